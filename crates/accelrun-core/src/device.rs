@@ -1,0 +1,172 @@
+//! What a machine has: vendors, devices, and the pool that inherited masks leave.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text::{Unknown, count};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase", try_from = "String")]
+pub enum Vendor {
+    Nvidia,
+    Amd,
+    Neuron,
+    Xpu,
+    Gaudi,
+    Ascend,
+    Biren,
+    Tpu,
+    Cpu,
+}
+
+impl Vendor {
+    pub const ALL: [Self; 9] = [
+        Self::Nvidia,
+        Self::Amd,
+        Self::Neuron,
+        Self::Xpu,
+        Self::Gaudi,
+        Self::Ascend,
+        Self::Biren,
+        Self::Tpu,
+        Self::Cpu,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvidia => "nvidia",
+            Self::Amd => "amd",
+            Self::Neuron => "neuron",
+            Self::Xpu => "xpu",
+            Self::Gaudi => "gaudi",
+            Self::Ascend => "ascend",
+            Self::Biren => "biren",
+            Self::Tpu => "tpu",
+            Self::Cpu => "cpu",
+        }
+    }
+}
+
+impl fmt::Display for Vendor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+impl FromStr for Vendor {
+    type Err = Unknown;
+
+    fn from_str(text: &str) -> Result<Self, Unknown> {
+        Self::ALL
+            .into_iter()
+            .find(|vendor| vendor.name().eq_ignore_ascii_case(text))
+            .ok_or_else(|| Unknown::new("vendor", text, Self::ALL.map(Self::name)))
+    }
+}
+
+impl TryFrom<String> for Vendor {
+    type Error = Unknown;
+
+    fn try_from(text: String) -> Result<Self, Unknown> {
+        text.parse()
+    }
+}
+
+/// The smallest unit handed out: a GPU, a slice or partition of one, a core, a chip or a socket.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    /// Stable on the host, whatever the masks and containers. Locks use this. It holds no comma.
+    pub id: String,
+    /// The token that the vendor's variable takes.
+    pub selector: String,
+    #[serde(default)]
+    pub name: String,
+    #[serde(default)]
+    pub memory_mib: Option<u64>,
+    #[serde(default)]
+    pub arch: Option<String>,
+    /// Admits one process at a time.
+    #[serde(default)]
+    pub exclusive: bool,
+    #[serde(default)]
+    pub capabilities: BTreeSet<String>,
+    /// For a capability that joins devices, such as `nvlink`: devices with the same number reach
+    /// each other. A capability that is not listed joins all the devices that have it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub islands: BTreeMap<String, u32>,
+    /// A process that sees this device can see no other, as with a MIG slice.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub solitary: bool,
+    /// Facts that the vendor's module keeps for itself, such as the CPUs of a socket.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub details: BTreeMap<String, String>,
+}
+
+/// Which sets of devices a vendor's runtime accepts. Runs are counted in numeric selectors.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grouping {
+    #[default]
+    Any,
+    /// A rising run with no gap.
+    Consecutive,
+    /// A run of one of these sizes that starts at a multiple of its size. The whole pool is
+    /// accepted too, since the caller's own process would get it.
+    Aligned(Vec<usize>),
+}
+
+/// The devices of one vendor that are left after the inherited masks, in the order in which the
+/// caller's own process would number them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Pool {
+    pub vendor: Vendor,
+    pub simulated: bool,
+    pub devices: Vec<Device>,
+    /// What is wrong: a device that is broken, a mask that leaves nothing.
+    pub problems: Vec<String>,
+    /// What is left out for a good reason: devices behind a mask, other vendors on the host.
+    pub notes: Vec<String>,
+    /// The vendor was asked for, by a flag or a rig. Only then do CPUs count as devices.
+    #[serde(skip)]
+    pub chosen: bool,
+    #[serde(skip)]
+    pub grouping: Grouping,
+}
+
+impl Pool {
+    pub fn new(vendor: Vendor, devices: Vec<Device>) -> Self {
+        Self {
+            vendor,
+            simulated: false,
+            devices,
+            problems: Vec::new(),
+            notes: Vec::new(),
+            chosen: false,
+            grouping: Grouping::Any,
+        }
+    }
+
+    /// The pool is `cpu` only because the host has no accelerator.
+    pub fn is_fallback(&self) -> bool {
+        self.vendor == Vendor::Cpu && !self.chosen
+    }
+
+    pub fn has_exclusive(&self) -> bool {
+        self.devices.iter().any(|device| device.exclusive)
+    }
+
+    pub fn index_of(&self, id: &str) -> Option<usize> {
+        self.devices.iter().position(|device| device.id == id)
+    }
+}
+
+impl fmt::Display for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = if self.simulated { "simulated " } else { "" };
+        let noun = format!("{kind}{} device", self.vendor);
+        f.write_str(&count(self.devices.len(), &noun))
+    }
+}

@@ -1,0 +1,1 @@
+//! Finds accelerators, and reads and writes each vendor's device mask.
