@@ -1,1 +1,87 @@
 //! Finds accelerators, and reads and writes each vendor's device mask.
+//!
+//! [`discover`] gives the pool that a [`Host`]'s environment leaves, and [`place`] gives the
+//! environment that confines a child to part of it. Neither starts a vendor's compute runtime in
+//! the calling process.
+
+mod backend;
+mod discovery;
+mod error;
+mod files;
+mod host;
+mod links;
+mod mask;
+mod parse;
+mod rdma;
+mod rig;
+mod tool;
+mod vendors;
+
+use std::collections::BTreeMap;
+
+use accelrun_core::device::{Device, Pool, Vendor};
+use accelrun_core::env::Placement;
+
+pub use discovery::discover;
+pub use error::Error;
+pub use host::Host;
+pub use vendors::nvidia::cuda::{PROBE_COMMAND, probe_main};
+
+use vendors::backend;
+
+/// What confines a child to `pool.devices[i]` for each `i` in `devices`.
+///
+/// The first device leads where the vendor [honours order](honours_order). No devices hides them
+/// all, except for CPUs, which no process can do without. A position that repeats or that the pool
+/// lacks is ignored. Keeping to [`Pool::grouping`] is the caller's part.
+pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
+    let backend = backend(pool.vendor);
+    let positions = mask::distinct(devices.iter().copied());
+    let mut chosen: Vec<&Device> = positions
+        .into_iter()
+        .filter_map(|position| pool.devices.get(position))
+        .collect();
+    if !backend.honours_order() {
+        chosen.sort_by_key(|device| mask::selector_order(device));
+    }
+    backend.write_mask(host, pool, &chosen)
+}
+
+/// Every variable that decides which devices the vendor's runtime sees, the main one first.
+pub fn mask_variables(vendor: Vendor) -> &'static [&'static str] {
+    backend(vendor).variables()
+}
+
+/// Whether the vendor's runtime accepts a rotated list and numbers its devices by it.
+pub fn honours_order(vendor: Vendor) -> bool {
+    backend(vendor).honours_order()
+}
+
+/// The MiB that anyone is using now, by device id. A device whose use is unknown is left out.
+pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
+    if pool.simulated || pool.devices.is_empty() {
+        return BTreeMap::new();
+    }
+    backend(pool.vendor).used_memory(host, pool)
+}
+
+/// The MiB that each process holds on its fullest device of the pool. It never runs a tool.
+///
+/// The keys are the host's process ids, which name nothing inside a pid namespace.
+pub fn process_memory(host: &Host, pool: &Pool) -> BTreeMap<u32, u64> {
+    let mut fullest = BTreeMap::new();
+    if !pool.simulated {
+        for (pid, mib) in backend(pool.vendor).process_memory(host, pool) {
+            let most = fullest.entry(pid).or_default();
+            *most = mib.max(*most);
+        }
+    }
+    fullest
+}
+
+/// Adds the capabilities that are too slow for [`discover`] to look for.
+pub fn probe_capabilities(host: &Host, pool: &mut Pool) {
+    if !pool.simulated && !pool.devices.is_empty() {
+        backend(pool.vendor).probe_capabilities(host, pool);
+    }
+}

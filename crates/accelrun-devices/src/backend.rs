@@ -1,0 +1,179 @@
+//! What a vendor's module provides, and what it is given to work with.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use accelrun_core::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::env::Placement;
+
+use crate::mask::{self, Reading};
+use crate::tool::Tool;
+use crate::{Error, Host, files};
+
+/// The key in [`Device::details`] that marks a GPU which draws on the host's memory.
+const INTEGRATED: &str = "integrated";
+
+pub(crate) trait Backend: Sync {
+    fn vendor(&self) -> Vendor;
+
+    /// The variables that decide what the runtime sees, the main one first.
+    fn variables(&self) -> &'static [&'static str];
+
+    /// Every device that the runtime could see with no mask set, in its order.
+    fn discover(&self, scan: &Scan) -> Result<Inventory, Error>;
+
+    /// The devices that the runtime is left with. They may come from a rig, so this goes by
+    /// their selectors, which need not start at 0, and never by the machine.
+    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device>;
+
+    /// `chosen` has no repeats, and is sorted unless the vendor honours order.
+    fn write_mask(&self, host: &Host, pool: &Pool, chosen: &[&Device]) -> Placement;
+
+    fn honours_order(&self) -> bool {
+        false
+    }
+
+    /// Every device of this vendor admits one process at a time.
+    fn exclusive(&self) -> bool {
+        false
+    }
+
+    fn grouping(&self) -> Grouping {
+        Grouping::Any
+    }
+
+    /// Whether a rig's selector is one that the vendor's variable can carry.
+    fn accepts_selector(&self, selector: &str) -> bool {
+        mask::is_index(selector)
+    }
+
+    fn used_memory(&self, _host: &Host, _pool: &Pool) -> BTreeMap<String, u64> {
+        BTreeMap::new()
+    }
+
+    /// A process id and its MiB, once for each device that it uses.
+    fn process_memory(&self, _host: &Host, _pool: &Pool) -> Vec<(u32, u64)> {
+        Vec::new()
+    }
+
+    fn probe_capabilities(&self, _host: &Host, _pool: &mut Pool) {}
+}
+
+/// One vendor's devices before any mask. With no devices, the vendor is absent.
+#[derive(Debug, Default)]
+pub(crate) struct Inventory {
+    pub devices: Vec<Device>,
+    /// Ids of devices that a mask may name but that are never handed out.
+    pub unusable: BTreeSet<String>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+impl Inventory {
+    pub fn of(devices: Vec<Device>) -> Self {
+        Self {
+            devices,
+            ..Self::default()
+        }
+    }
+
+    pub fn absent(why: String) -> Self {
+        Self {
+            notes: vec![why],
+            ..Self::default()
+        }
+    }
+
+    /// Tools are often installed on machines without the hardware, so only device nodes make a
+    /// failure an error. A tool that hangs is another matter: it found a driver to hang on.
+    pub fn unless_absent(found: Result<Self, Error>, has_nodes: bool) -> Result<Self, Error> {
+        match found {
+            Err(error) if !has_nodes && !error.is_stuck() => Ok(Self::absent(format!(
+                "{}; there is no device node either",
+                error.cause()
+            ))),
+            found => found,
+        }
+    }
+}
+
+/// One look at a host, which lists `/dev` once for all vendors.
+pub(crate) struct Scan<'a> {
+    pub host: &'a Host,
+    /// The caller named this vendor.
+    pub asked: bool,
+    dev: Vec<String>,
+}
+
+impl<'a> Scan<'a> {
+    pub fn new(host: &'a Host, asked: bool) -> Self {
+        let dev = files::names(&host.path("dev"));
+        Self { host, asked, dev }
+    }
+
+    /// Whether `/dev/<name>` exists.
+    pub fn has(&self, name: &str) -> bool {
+        self.dev.iter().any(|entry| entry == name)
+    }
+
+    /// The numbers `n` of `/dev/<prefix><n>`, rising.
+    pub fn nodes(&self, prefix: &str) -> Vec<u32> {
+        files::numbers_after(prefix, &self.dev)
+    }
+
+    /// The numbers `n` of `/dev/<folder>/<prefix><n>`, rising.
+    pub fn nodes_in(&self, folder: &str, prefix: &str) -> Vec<u32> {
+        if !self.has(folder) {
+            return Vec::new();
+        }
+        files::numbered(&self.host.path("dev").join(folder), prefix)
+    }
+
+    /// A vendor's tool, if it is worth asking. A root describes a machine by its nodes, so the
+    /// real machine's tools say nothing about vendors that have none there.
+    pub fn tool(&self, name: &str, folders: &[&str], has_nodes: bool) -> Option<Tool<'a>> {
+        match (has_nodes, self.host.is_rooted()) {
+            (true, _) => Tool::find(self.host, name, folders),
+            (false, false) => Tool::find(self.host, name, &[]),
+            (false, true) => None,
+        }
+    }
+}
+
+/// Reading and writing [`Device::details`].
+pub(crate) trait Details {
+    fn detail(&self, key: &str) -> Option<&str>;
+
+    fn set_detail(&mut self, key: &str, value: impl ToString);
+
+    fn number(&self, key: &str) -> Option<u32> {
+        self.detail(key)?.parse().ok()
+    }
+
+    fn is_integrated(&self) -> bool {
+        self.detail(INTEGRATED).is_some()
+    }
+
+    fn set_integrated(&mut self) {
+        self.set_detail(INTEGRATED, true);
+    }
+}
+
+impl Details for Device {
+    fn detail(&self, key: &str) -> Option<&str> {
+        self.details.get(key).map(String::as_str)
+    }
+
+    fn set_detail(&mut self, key: &str, value: impl ToString) {
+        self.details.insert(key.to_owned(), value.to_string());
+    }
+}
+
+/// A device with the three things that every one has.
+pub(crate) fn device(id: String, selector: impl ToString, name: &str) -> Device {
+    Device {
+        id,
+        selector: selector.to_string(),
+        name: name.to_owned(),
+        ..Device::default()
+    }
+}

@@ -1,0 +1,151 @@
+//! From a host to its pool: ask the vendors, choose one, and apply the inherited masks.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use accelrun_core::device::{Device, Pool, Vendor};
+use accelrun_core::size::MAX_MIB;
+use accelrun_core::text::{count, printable};
+
+use crate::backend::{Details, Inventory, Scan};
+use crate::mask::Reading;
+use crate::vendors::{BACKENDS, backend};
+use crate::{Error, Host, rdma};
+
+/// The devices that the host's environment leaves, in the order that its runtime numbers them.
+///
+/// With no `vendor`, the pool is that of the vendor with the most device memory, or else the CPUs.
+/// A `vendor` that the host lacks gives a pool with no devices and a problem that says so.
+pub fn discover(host: &Host, vendor: Option<Vendor>) -> Result<Pool, Error> {
+    let (found, inventory) = match (host.rig(), vendor) {
+        (Some(rig), _) => (rig.vendor, rig.inventory(vendor)?),
+        (None, Some(vendor)) => (vendor, named(host, vendor)?),
+        (None, None) => largest(host)?,
+    };
+    let mut pool = masked(host, found, inventory);
+    pool.simulated = host.rig().is_some();
+    pool.chosen = pool.simulated || vendor.is_some();
+    if !pool.simulated {
+        let shared = rdma::capabilities(host);
+        for device in &mut pool.devices {
+            device.capabilities.extend(shared.iter().cloned());
+        }
+    }
+    for message in pool.problems.iter_mut().chain(&mut pool.notes) {
+        *message = printable(message);
+    }
+    Ok(pool)
+}
+
+fn inventory(scan: &Scan, vendor: Vendor) -> Result<Inventory, Error> {
+    let backend = backend(vendor);
+    let mut inventory = backend.discover(scan).map_err(|error| error.of(vendor))?;
+    let mut ids = BTreeSet::new();
+    for device in &mut inventory.devices {
+        // Ids go into comma lists and locks, and names onto terminals, whatever a tool printed.
+        let unusable = inventory.unusable.contains(&device.id);
+        device.id = printable(&device.id).replace(',', "_");
+        while !ids.insert(device.id.clone()) {
+            device.id = format!("{}-{}", device.id, ids.len());
+        }
+        if unusable {
+            inventory.unusable.insert(device.id.clone());
+        }
+        device.name = printable(&device.name);
+        device.memory_mib = device.memory_mib.filter(|mib| (1..=MAX_MIB).contains(mib));
+        device.exclusive |= backend.exclusive();
+    }
+    Ok(inventory)
+}
+
+fn named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
+    let mut found = inventory(&Scan::new(host, true), vendor)?;
+    if found.devices.is_empty() {
+        let mut parts = vec![format!("this host has no {vendor} device")];
+        parts.append(&mut found.notes);
+        found.problems.push(parts.join(": "));
+    }
+    Ok(found)
+}
+
+/// The choice is made before the masks, so that hiding one vendor's devices from a child does not
+/// hand it another vendor's.
+fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
+    let scan = Scan::new(host, false);
+    let (mut present, mut failures, mut notes) = (Vec::new(), Vec::new(), Vec::new());
+    let vendors = BACKENDS.iter().map(|backend| backend.vendor());
+    for vendor in vendors.filter(|vendor| *vendor != Vendor::Cpu) {
+        match inventory(&scan, vendor) {
+            Ok(found) if found.devices.is_empty() => {
+                notes.extend(found.notes.iter().map(|why| format!("no {vendor}: {why}")));
+            }
+            Ok(found) => present.push((vendor, found)),
+            Err(error) => failures.push(error),
+        }
+    }
+    present.sort_by_key(|(_, found)| Reverse(weight(&found.devices)));
+    let has_discrete = present
+        .first()
+        .is_some_and(|(_, found)| !found.devices.iter().all(Details::is_integrated));
+    if !has_discrete && !failures.is_empty() {
+        // CPUs or an integrated GPU must not stand in for a card whose driver is broken.
+        return Err(failures.swap_remove(0));
+    }
+    let mut present = present.into_iter();
+    let (vendor, mut best) = match present.next() {
+        Some(best) => best,
+        None => (Vendor::Cpu, inventory(&scan, Vendor::Cpu)?),
+    };
+    best.problems.extend(failures.iter().map(Error::to_string));
+    best.notes.extend(notes);
+    best.notes.extend(present.map(|(other, found)| {
+        let devices = count(found.devices.len(), &format!("{other} device"));
+        format!("this host also has {devices}; ask for vendor {other} to use that pool")
+    }));
+    Ok((vendor, best))
+}
+
+fn weight(devices: &[Device]) -> (bool, u64, usize) {
+    let discrete = || devices.iter().filter(|device| !device.is_integrated());
+    let memory = discrete().filter_map(|device| device.memory_mib).sum();
+    (discrete().next().is_some(), memory, devices.len())
+}
+
+fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
+    let backend = backend(vendor);
+    let mut reading = Reading::new(host.env());
+    let mut pool = Pool::new(vendor, backend.read_mask(&mut reading, &inventory.devices));
+    pool.grouping = backend.grouping();
+    pool.problems = inventory.problems;
+    pool.notes = inventory.notes;
+
+    let (total, left) = (inventory.devices.len(), pool.devices.len());
+    let all = count(total, &format!("{vendor} device"));
+    let masks = reading.masks();
+    if total > 0 && left == 0 {
+        let mut parts = vec![format!("{masks} leaves none of the {all}")];
+        parts.extend(reading.remarks);
+        pool.problems.push(parts.join(": "));
+    } else if total > 0 {
+        if left < total {
+            let hidden = total - left;
+            pool.notes
+                .push(format!("{masks} hides {hidden} of the {all}"));
+        }
+        pool.notes.extend(reading.remarks);
+    }
+
+    let usable = |device: &Device| !inventory.unusable.contains(&device.id);
+    pool.devices.retain(usable);
+    if !pool.devices.iter().all(Details::is_integrated) {
+        for device in pool.devices.iter().filter(|device| device.is_integrated()) {
+            pool.notes.push(format!(
+                "device {} ({}) is an integrated GPU; leave it out of {} to keep work off it",
+                device.selector,
+                device.name,
+                backend.variables()[0]
+            ));
+        }
+    }
+    pool
+}

@@ -1,0 +1,110 @@
+//! Why discovery gave no answer. A vendor that is merely absent is not an error.
+
+use std::fmt;
+
+use accelrun_core::device::Vendor;
+use accelrun_core::text::printable;
+
+/// Enough for a driver's complaint, and little enough for a terminal.
+const QUOTE_LIMIT: usize = 400;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Usage,
+    Broken,
+    Stuck,
+    Unreadable,
+}
+
+/// What failed, the value or the words that were read, and what to try.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Error {
+    kind: Kind,
+    vendor: Option<Vendor>,
+    cause: String,
+    hint: String,
+}
+
+impl Error {
+    /// The caller's settings are at fault, not the machine.
+    pub fn is_usage(&self) -> bool {
+        self.kind == Kind::Usage
+    }
+
+    /// `broken`: a driver or tool reported a failure. `stuck`: a tool missed its deadline.
+    /// `unreadable`: an answer or a setting made no sense, or permission was denied.
+    pub fn state(&self) -> &'static str {
+        match self.kind {
+            Kind::Broken => "broken",
+            Kind::Stuck => "stuck",
+            Kind::Unreadable | Kind::Usage => "unreadable",
+        }
+    }
+
+    /// The vendor whose discovery failed.
+    pub fn vendor(&self) -> Option<Vendor> {
+        self.vendor
+    }
+
+    pub(crate) fn usage(cause: impl Into<String>, hint: &str) -> Self {
+        Self::new(Kind::Usage, cause.into(), hint)
+    }
+
+    pub(crate) fn broken(cause: impl Into<String>, hint: &str) -> Self {
+        Self::new(Kind::Broken, cause.into(), hint)
+    }
+
+    pub(crate) fn stuck(cause: impl Into<String>, hint: &str) -> Self {
+        Self::new(Kind::Stuck, cause.into(), hint)
+    }
+
+    pub(crate) fn unreadable(cause: impl Into<String>, hint: &str) -> Self {
+        Self::new(Kind::Unreadable, cause.into(), hint)
+    }
+
+    fn new(kind: Kind, cause: String, hint: &str) -> Self {
+        Self {
+            kind,
+            vendor: None,
+            cause,
+            hint: hint.to_owned(),
+        }
+    }
+
+    pub(crate) fn of(mut self, vendor: Vendor) -> Self {
+        self.vendor = Some(vendor);
+        self
+    }
+
+    /// Adds a second failure, of another way to the same answer.
+    pub(crate) fn and(mut self, other: &Self) -> Self {
+        self.cause = format!("{}; {}", self.cause, other.cause);
+        self
+    }
+
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.kind == Kind::Stuck
+    }
+
+    pub(crate) fn cause(&self) -> &str {
+        &self.cause
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(vendor) = self.vendor {
+            write!(f, "{vendor} discovery is {}: ", self.state())?;
+        }
+        write!(f, "{}; {}", printable(&self.cause), printable(&self.hint))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Someone else's text in quotes, cut to a length that can be read.
+pub(crate) fn quote(text: &str) -> String {
+    let start: String = text.chars().take(QUOTE_LIMIT).collect();
+    let more = if start.len() < text.len() { "..." } else { "" };
+    format!("\"{}{more}\"", printable(&start))
+}

@@ -1,0 +1,128 @@
+//! What the vendors' masks have in common: lists of selectors, and saying why one hides a device.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use accelrun_core::device::Device;
+use accelrun_core::env::{Env, Placement};
+
+use crate::error::quote;
+use crate::parse;
+
+/// An index that no device has, for runtimes where an empty list does not mean "none".
+pub const NO_DEVICE: u32 = 65535;
+
+/// The reading of one environment, which keeps what a person needs to understand its result.
+pub(crate) struct Reading<'a> {
+    pub env: &'a Env,
+    /// Why a mask means less than it seems to.
+    pub remarks: Vec<String>,
+    applied: Vec<String>,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(env: &'a Env) -> Self {
+        Self {
+            env,
+            remarks: Vec::new(),
+            applied: Vec::new(),
+        }
+    }
+
+    /// A mask's value. It is named in any message about hidden devices.
+    pub fn mask(&mut self, name: &str) -> Option<&'a str> {
+        let value = self.env.get(name)?;
+        self.applied.push(format!("{name}={}", quote(value)));
+        Some(value)
+    }
+
+    /// The masks that were read, with their values.
+    pub fn masks(&self) -> String {
+        self.applied.join(" with ")
+    }
+
+    pub fn remark(&mut self, remark: impl Into<String>) {
+        self.remarks.push(remark.into());
+    }
+
+    /// Notes that a runtime reads no further than `token`. An empty last token needs no note.
+    pub fn ends_at(&mut self, name: &str, token: &str, why: &str) {
+        if !token.is_empty() {
+            self.remark(format!("{name} ends at {}, which {why}", quote(token)));
+        }
+    }
+
+    /// For a list of indices whose runtime is not documented: it ends at the first entry that
+    /// names no device, and its order has no effect. Both choices can only hide more.
+    pub fn filter(&mut self, name: &str, devices: &[Device]) -> Option<BTreeSet<usize>> {
+        let indexed = Indexed::new(devices);
+        let mut named = BTreeSet::new();
+        for token in self.mask(name)?.split(',') {
+            match parse::digits(token.trim()).and_then(|index| indexed.get(index)) {
+                Some(position) => named.insert(position),
+                None => {
+                    self.ends_at(name, token, "names no device");
+                    break;
+                }
+            };
+        }
+        Some(named)
+    }
+}
+
+/// Positions in a list of devices, by numeric selector.
+pub(crate) struct Indexed(BTreeMap<u32, usize>);
+
+impl Indexed {
+    pub fn new(devices: &[Device]) -> Self {
+        let positions = devices.iter().enumerate();
+        let pairs = positions.filter_map(|(position, device)| Some((index(device)?, position)));
+        Self(pairs.collect())
+    }
+
+    pub fn get(&self, index: u32) -> Option<usize> {
+        self.0.get(&index).copied()
+    }
+}
+
+pub fn index(device: &Device) -> Option<u32> {
+    parse::digits(&device.selector)
+}
+
+/// A number as every runtime reads it: no sign, and no leading zero that could mean octal.
+pub fn is_index(selector: &str) -> bool {
+    parse::digits(selector).is_some_and(|n| n < NO_DEVICE && n.to_string() == selector)
+}
+
+/// A selector such as a UUID, which no runtime could mistake for a number.
+pub fn is_name(selector: &str) -> bool {
+    selector.starts_with(|c: char| c.is_ascii_alphabetic())
+        && selector.len() <= 256
+        && selector.chars().all(|c| c.is_ascii_graphic() && c != ',')
+}
+
+/// Sorts `2` before `10`, and `1.0` before `1.1`.
+pub fn selector_order(device: &Device) -> Vec<Option<u32>> {
+    device.selector.split('.').map(parse::digits).collect()
+}
+
+pub fn distinct(positions: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut seen = BTreeSet::new();
+    positions.into_iter().filter(|p| seen.insert(*p)).collect()
+}
+
+pub fn pick(devices: &[Device], positions: impl IntoIterator<Item = usize>) -> Vec<Device> {
+    positions.into_iter().map(|p| devices[p].clone()).collect()
+}
+
+pub fn join<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let texts: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.join(",")
+}
+
+/// Sets `name` to the selectors of `chosen`.
+pub fn listing(name: &str, chosen: &[&Device]) -> Placement {
+    let mut placement = Placement::default();
+    let selectors = chosen.iter().map(|device| &device.selector);
+    placement.env.set(name, join(selectors));
+    placement
+}

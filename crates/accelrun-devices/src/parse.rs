@@ -1,0 +1,264 @@
+//! The shapes that vendor tools print: numbers with units, CSV, boxed tables, reports and JSON.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+/// Text without colour codes, carriage returns or a byte-order mark.
+pub fn clean(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(bytes);
+    let mut plain = String::with_capacity(text.len());
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        match c {
+            '\u{1b}' => match chars.next() {
+                Some('[') => drop(chars.find(|c| ('@'..='~').contains(c))),
+                // `tput sgr0` also selects a character set, with one more letter.
+                Some('(') => drop(chars.next()),
+                _ => {}
+            },
+            '\r' | '\u{feff}' => {}
+            _ => plain.push(c),
+        }
+    }
+    plain
+}
+
+/// Decimal digits and nothing else.
+pub fn digits(text: &str) -> Option<u32> {
+    let plain = text.bytes().all(|byte| byte.is_ascii_digit());
+    text.parse().ok().filter(|_| plain)
+}
+
+/// The digits that a text starts with.
+pub fn leading_digits(text: &str) -> Option<u32> {
+    digits(text.split(|c: char| !c.is_ascii_digit()).next()?)
+}
+
+/// A decimal number, or a hexadecimal one after `0x`.
+pub fn integer(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// An amount in MiB, which is also the unit where none is given. Tools label binary units `MB`
+/// and `GB`. A separator before exactly three digits groups thousands; any other starts a fraction.
+pub fn mib(text: &str) -> Option<u64> {
+    let text = text.trim();
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let scale = match text[number.len()..].to_ascii_lowercase().as_str() {
+        "" | "mib" | "mb" => 1.0,
+        "gib" | "gb" => 1024.0,
+        _ => return None,
+    };
+    let separators = ['.', ',', '\'', ' ', '\u{a0}', '\u{202f}'];
+    let mut groups = number.trim_end().split(separators);
+    let mut plain = digits(groups.next()?)?.to_string();
+    for group in groups {
+        if group.len() != 3 || scale > 1.0 {
+            plain.push('.');
+        }
+        plain.push_str(group);
+    }
+    plain.parse().ok().map(|n: f64| (n * scale) as u64)
+}
+
+/// None for the ways in which tools say that they do not know.
+pub fn known(text: &str) -> Option<&str> {
+    let text = text.trim();
+    let unknown = matches!(text, "" | "-" | "N/A" | "NA") || text.starts_with('[');
+    (!unknown).then_some(text)
+}
+
+/// A PCI address as sysfs writes it. Tools give the domain eight digits, four or none.
+pub fn pci_address(text: &str) -> Option<String> {
+    let hex = |part: &str| u32::from_str_radix(part, 16).ok();
+    let (slot, function) = text.trim().split_once('.')?;
+    let (domain, bus, device) = match *slot.split(':').collect::<Vec<_>>() {
+        [bus, device] => (0, hex(bus)?, hex(device)?),
+        [domain, bus, device] => (hex(domain)?, hex(bus)?, hex(device)?),
+        _ => return None,
+    };
+    let function = hex(function)?;
+    Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
+}
+
+/// The numbers in a list such as `0-3,8`, as written. A range too long to be hardware is refused.
+pub fn ranges(text: &str) -> Option<Vec<u32>> {
+    const MOST: usize = 1 << 16;
+    let mut numbers = Vec::new();
+    for part in text.split(',') {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last) = (digits(first.trim())?, digits(last.trim())?);
+        if last.checked_sub(first)? as usize >= MOST - numbers.len() {
+            return None;
+        }
+        numbers.extend(first..=last);
+    }
+    Some(numbers)
+}
+
+/// Named values. Names are in lower case, since tools change their case between releases.
+#[derive(Debug, Default)]
+pub struct Record(BTreeMap<String, String>);
+
+impl Record {
+    /// Of two values with one name, the first stays.
+    pub fn add(&mut self, name: &str, value: &str) {
+        let entry = self.0.entry(name.trim().to_lowercase());
+        entry.or_insert_with(|| value.trim().to_owned());
+    }
+
+    pub fn zip<N: AsRef<str>>(names: &[N], values: &[&str]) -> Self {
+        let mut record = Self::default();
+        for (name, value) in names.iter().zip(values) {
+            record.add(name.as_ref(), value);
+        }
+        record
+    }
+
+    /// The members of a JSON object. Those of a nested object are named `outer.inner`.
+    pub fn from_json(object: &Value) -> Self {
+        let mut record = Self::default();
+        record.add_members("", object);
+        record
+    }
+
+    fn add_members(&mut self, prefix: &str, object: &Value) {
+        for (name, value) in object.as_object().into_iter().flatten() {
+            let name = format!("{prefix}{name}");
+            match value {
+                Value::Null => {}
+                Value::String(text) => self.add(&name, text),
+                Value::Object(_) => self.add_members(&format!("{name}."), value),
+                other => self.add(&name, &other.to_string()),
+            }
+        }
+    }
+
+    /// The value as printed, even where it stands for "unknown".
+    pub fn raw(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        known(self.raw(name)?)
+    }
+
+    pub fn index(&self, name: &str) -> Option<u32> {
+        digits(self.text(name)?)
+    }
+
+    pub fn integer(&self, name: &str) -> Option<u64> {
+        integer(self.text(name)?)
+    }
+
+    pub fn mib(&self, name: &str) -> Option<u64> {
+        mib(self.text(name)?)
+    }
+
+    pub fn address(&self, name: &str) -> Option<String> {
+        pci_address(self.text(name)?)
+    }
+}
+
+/// The rows of a query for `fields`. A header, where there is one, names the columns instead.
+/// Lines of any other width, such as warnings, are skipped.
+pub fn csv(text: &str, fields: &[&str]) -> Vec<Record> {
+    let mut names: Vec<&str> = fields.to_vec();
+    let mut rows = Vec::new();
+    for line in text.lines() {
+        // A comma with no blank after it may be a decimal comma, so that split comes second.
+        let splits = [", ", ","].map(|by| line.split(by).map(str::trim).collect::<Vec<_>>());
+        let is_header =
+            |cells: &&Vec<&str>| cells.len() > 1 && cells.iter().any(|cell| fields.contains(cell));
+        if let Some(header) = splits.iter().find(is_header) {
+            let without_unit = header.iter().filter_map(|name| name.split(" [").next());
+            names = without_unit.collect();
+        } else if let Some(cells) = splits.iter().find(|cells| cells.len() == names.len()) {
+            rows.push(Record::zip(&names, cells));
+        }
+    }
+    rows
+}
+
+/// The cells of a line drawn as `| a | b |`.
+pub fn boxed(line: &str) -> Option<Vec<&str>> {
+    let inner = line.trim().strip_prefix('|')?.strip_suffix('|')?;
+    Some(inner.split('|').map(str::trim).collect())
+}
+
+/// A report of `name : value` lines, cut into a record at each line that `opens` one.
+pub fn blocks(text: &str, opens: impl Fn(&str) -> bool) -> Vec<Record> {
+    let mut records: Vec<Record> = Vec::new();
+    for line in text.lines().map(str::trim) {
+        if opens(line) {
+            records.push(Record::default());
+        }
+        if let (Some(record), Some((name, value))) = (records.last_mut(), line.split_once(':')) {
+            record.add(name, value);
+        }
+    }
+    records
+}
+
+/// The first JSON document that starts a line and that `read` accepts. Warnings may come before
+/// or after it, and may start with a bracket themselves.
+pub fn json<T>(text: &str, read: impl Fn(&Value) -> Option<T>) -> Option<T> {
+    const MOST_TRIES: usize = 64;
+    let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
+    starts
+        .map(|start| text[start..].trim_start_matches([' ', '\t']))
+        .filter(|rest| rest.starts_with(['{', '[']))
+        .take(MOST_TRIES)
+        .filter_map(|rest| {
+            let mut documents = serde_json::Deserializer::from_str(rest).into_iter();
+            documents.next()?.ok()
+        })
+        .find_map(|document: Value| read(&document))
+}
+
+pub fn non_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
+    (!items.is_empty()).then_some(items)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn amounts_read_alike_in_every_locale() {
+        for text in [
+            "81559",
+            "81559 MiB",
+            "81,559",
+            "81.559",
+            "81 559 MiB",
+            "81559,00",
+        ] {
+            assert_eq!(mib(text), Some(81559), "{text}");
+        }
+        assert_eq!(mib("1,5 GB"), Some(1536));
+        for text in ["N/A", "[N/A]", "", "-1", "12 W", "1.2.3"] {
+            assert_eq!(mib(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn pci_addresses_get_one_spelling() {
+        for text in ["00000000:0B:00.0", "0000:0b:00.0", "0b:00.0"] {
+            assert_eq!(pci_address(text).as_deref(), Some("0000:0b:00.0"));
+        }
+        assert_eq!(pci_address("N/A"), None);
+    }
+
+    #[test]
+    fn a_range_cannot_run_backwards_or_exhaust_memory() {
+        assert_eq!(ranges("3-5,8"), Some(vec![3, 4, 5, 8]));
+        for text in ["5-3", "0-4000000000", "0-65535,0", "", "1,"] {
+            assert_eq!(ranges(text), None, "{text}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Asking a vendor's tool: finding it, trying its commands in turn, and quoting its failures.
+
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::PoisonError;
+
+use accelrun_core::env::EnvChange;
+use nix::unistd::{AccessFlags, access};
+
+use self::process::{Failure, OUTPUT_LIMIT_MIB};
+use crate::Host;
+use crate::error::{Error, quote};
+use crate::vendors::BACKENDS;
+
+pub(crate) use self::process::Output;
+
+const CHECK_DRIVER: &str = "run that command by hand, and check the driver";
+
+pub(crate) struct Tool<'a> {
+    host: &'a Host,
+    path: PathBuf,
+    /// Applied to the host's environment for this tool alone.
+    pub env: EnvChange,
+}
+
+impl<'a> Tool<'a> {
+    pub fn at(host: &'a Host, path: PathBuf) -> Self {
+        let mut env = EnvChange::default();
+        env.set("LC_ALL", "C");
+        Self { host, path, env }
+    }
+
+    /// Looks on `PATH`, and then in the vendor's install `folders`.
+    pub fn find(host: &'a Host, name: &str, folders: &[&str]) -> Option<Self> {
+        let listed = host.env().get("PATH").unwrap_or_default().split(':');
+        let listed = listed.filter(|folder| !folder.is_empty());
+        listed
+            .map(|folder| Path::new(folder).join(name))
+            .chain(folders.iter().map(|folder| host.path(folder).join(name)))
+            .find(|path| access(path, AccessFlags::X_OK).is_ok() && path.is_file())
+            .map(|path| Self::at(host, path))
+    }
+
+    /// The answer to the first of `commands` whose output `read` understands. An exit status is
+    /// no guide: tools fail with 0, and list their healthy devices with a failure.
+    pub fn ask<T>(
+        &self,
+        commands: &[&str],
+        read: impl Fn(&str, &Output) -> Option<T>,
+    ) -> Result<T, Error> {
+        let mut refusals = Vec::new();
+        for &arguments in commands {
+            let output = self.run(arguments)?;
+            match read(arguments, &output) {
+                Some(answer) => return Ok(answer),
+                None => refusals.push((arguments, output)),
+            }
+        }
+        Err(self.explain(&refusals))
+    }
+
+    /// For detail that discovery can do without.
+    pub fn optional<T>(&self, arguments: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
+        read(&self.run(arguments).ok()?.stdout)
+    }
+
+    fn explain(&self, refusals: &[(&str, Output)]) -> Error {
+        let gibberish = |output: &Output| {
+            output.succeeded() && (output.stderr.is_empty() || !output.stdout.trim().is_empty())
+        };
+        if let Some((arguments, output)) = refusals.iter().find(|(_, output)| gibberish(output)) {
+            let (command, words) = (self.spelled(arguments), quote(&output.words()));
+            return Error::unreadable(
+                format!("{command} printed no device that can be read: {words}"),
+                "run that command by hand; if it lists devices, report its output as a bug",
+            );
+        }
+        // The richest command comes first and the plainest last. Either may hold the reason.
+        let mut ends: Vec<_> = refusals.first().into_iter().collect();
+        ends.extend(refusals.last());
+        ends.reverse();
+        ends.dedup_by_key(|(_, output)| output.words());
+        let causes = ends.iter().rev().map(|(arguments, output)| {
+            let (command, words) = (self.spelled(arguments), quote(&output.words()));
+            format!("{command} {}: {words}", output.ending())
+        });
+        Error::broken(causes.collect::<Vec<_>>().join("; "), CHECK_DRIVER)
+    }
+
+    fn run(&self, arguments: &str) -> Result<Output, Error> {
+        let abandoned = || {
+            let lock = self.host.abandoned.lock();
+            lock.unwrap_or_else(PoisonError::into_inner)
+        };
+        if let Some(error) = abandoned().get(&self.path) {
+            return Err(error.clone());
+        }
+        let (spelled, timeout) = (self.spelled(arguments), self.host.tool_timeout());
+        let error = match process::run(self.command(arguments), timeout) {
+            Ok(output) => return Ok(output),
+            Err(Failure::Io(error)) => {
+                let cause = format!("{spelled} could not be run: {error}");
+                return Err(Error::broken(cause, "check how that tool is installed"));
+            }
+            Err(Failure::Deadline) => Error::stuck(
+                format!(
+                    "{spelled} did not answer within {}",
+                    humantime::format_duration(timeout)
+                ),
+                "check the driver, or raise ACCELRUN_TOOL_TIMEOUT",
+            ),
+            Err(Failure::Flood) => Error::unreadable(
+                format!("{spelled} printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
+                CHECK_DRIVER,
+            ),
+        };
+        abandoned().insert(self.path.clone(), error.clone());
+        Err(error)
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(arguments.split_whitespace()).env_clear();
+        // An `Env` answers by name and cannot be listed, so this asks it for every name that the
+        // process has, and for those that matter to a tool.
+        let own = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let masks = BACKENDS.iter().flat_map(|backend| backend.variables());
+        let needed = masks.chain(&["PATH", "LD_LIBRARY_PATH", "HOME", "ACCELRUN_ROOT"]);
+        let names = own
+            .chain(needed.map(|name| (*name).to_owned()))
+            .chain(self.env.set.keys().cloned());
+        let env = self.host.env().with(&self.env);
+        for name in names {
+            if let Some(value) = env.get(&name) {
+                command.env(&name, value);
+            }
+        }
+        command
+    }
+
+    fn spelled(&self, arguments: &str) -> String {
+        let command = format!("{} {arguments}", self.path.display());
+        format!("`{}`", command.trim_end())
+    }
+}

@@ -1,0 +1,180 @@
+//! Running one command to a deadline and an output limit, with no thread and no signal handler.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+
+use crate::parse;
+
+pub const OUTPUT_LIMIT_MIB: usize = 4;
+
+/// A process that is stuck in a driver does not die when killed, so that wait has an end too.
+const REAP_LIMIT: Duration = Duration::from_secs(1);
+
+pub enum Failure {
+    Io(io::Error),
+    Deadline,
+    Flood,
+}
+
+impl<E: Into<io::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Io(error.into())
+    }
+}
+
+/// What a command printed, without colour codes and carriage returns.
+pub struct Output {
+    pub stdout: String,
+    pub stderr: String,
+    /// None where the caller ignores `SIGCHLD`, which makes the kernel discard it.
+    status: Option<ExitStatus>,
+}
+
+impl Output {
+    pub fn succeeded(&self) -> bool {
+        self.status.is_none_or(|status| status.success())
+    }
+
+    /// Both streams on one line.
+    pub fn words(&self) -> String {
+        let streams = [&self.stderr, &self.stdout];
+        let words: Vec<&str> = streams.iter().flat_map(|s| s.split_whitespace()).collect();
+        words.join(" ")
+    }
+
+    pub fn ending(&self) -> String {
+        match self.status.map(|status| (status.code(), status.signal())) {
+            Some((Some(code), _)) => format!("exited with status {code}"),
+            Some((_, Some(signal))) => format!("was ended by signal {signal}"),
+            _ => "ended".to_owned(),
+        }
+    }
+}
+
+pub fn run(mut command: Command, timeout: Duration) -> Result<Output, Failure> {
+    let deadline = Instant::now() + timeout;
+    let mut child = spawn(&mut command)?;
+    let collected = collect(&mut child, deadline);
+    let status = end(&mut child);
+    let [stdout, stderr] = collected?;
+    Ok(Output {
+        stdout: parse::clean(&stdout),
+        stderr: parse::clean(&stderr),
+        status,
+    })
+}
+
+#[allow(unsafe_code)]
+fn spawn(command: &mut Command) -> io::Result<Child> {
+    command.stdin(Stdio::null()).process_group(0);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    let prepare = || {
+        // The caller may block signals, and a group of its own is out of Ctrl-C's reach.
+        SigSet::empty().thread_set_mask()?;
+        Ok(set_pdeathsig(Signal::SIGKILL)?)
+    };
+    // SAFETY: between fork and exec, `prepare` makes two system calls, and neither allocates nor
+    // takes a lock.
+    unsafe { command.pre_exec(prepare) }.spawn()
+}
+
+/// Reads until the command itself exits. End of file is no guide: a child may keep the pipes.
+fn collect(child: &mut Child, deadline: Instant) -> Result<[Vec<u8>; 2], Failure> {
+    let mut streams = [
+        Stream::new(child.stdout.take().map(OwnedFd::from))?,
+        Stream::new(child.stderr.take().map(OwnedFd::from))?,
+    ];
+    loop {
+        // Asked first, so that the last read finds all that the command wrote.
+        let exited = state(child) != Ok(WaitStatus::StillAlive);
+        for stream in &mut streams {
+            stream.drain()?;
+        }
+        if exited {
+            return Ok(streams.map(|stream| stream.bytes));
+        }
+        if Instant::now() >= deadline {
+            return Err(Failure::Deadline);
+        }
+        let pipes = streams.iter().filter_map(|stream| stream.pipe.as_ref());
+        let mut open: Vec<PollFd> = pipes
+            .map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN))
+            .collect();
+        // Once both pipes are closed, the exit is a moment away.
+        let milliseconds: u8 = if open.is_empty() { 1 } else { 20 };
+        match poll(&mut open, PollTimeout::from(milliseconds)) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+}
+
+/// Ends the command and whatever it left in its group. Until it is reaped its id cannot be
+/// reused, so the signal reaches no stranger.
+fn end(child: &mut Child) -> Option<ExitStatus> {
+    if state(child) == Err(Errno::ECHILD) {
+        return None;
+    }
+    let _ = killpg(pid(child), Signal::SIGKILL);
+    let _ = child.kill();
+    let deadline = Instant::now() + REAP_LIMIT;
+    loop {
+        match child.try_wait() {
+            Ok(None) if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(1)),
+            reaped => return reaped.ok().flatten(),
+        }
+    }
+}
+
+fn state(child: &Child) -> nix::Result<WaitStatus> {
+    let peek = WaitPidFlag::WEXITED | WaitPidFlag::WNOHANG | WaitPidFlag::WNOWAIT;
+    waitid(Id::Pid(pid(child)), peek)
+}
+
+fn pid(child: &Child) -> Pid {
+    Pid::from_raw(child.id().cast_signed())
+}
+
+struct Stream {
+    pipe: Option<File>,
+    bytes: Vec<u8>,
+}
+
+impl Stream {
+    fn new(pipe: Option<OwnedFd>) -> Result<Self, Failure> {
+        if let Some(pipe) = &pipe {
+            fcntl(pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        }
+        Ok(Self {
+            pipe: pipe.map(File::from),
+            bytes: Vec::new(),
+        })
+    }
+
+    fn drain(&mut self) -> Result<(), Failure> {
+        let Some(pipe) = &self.pipe else {
+            return Ok(());
+        };
+        let limit = OUTPUT_LIMIT_MIB << 20;
+        let room = (limit + 1 - self.bytes.len()) as u64;
+        match pipe.take(room).read_to_end(&mut self.bytes) {
+            _ if self.bytes.len() > limit => return Err(Failure::Flood),
+            Ok(_) => self.pipe = None,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+}

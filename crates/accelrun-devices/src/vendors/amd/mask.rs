@@ -1,0 +1,157 @@
+//! AMD's two masks in a row: ROCr picks from the host's GPUs, and HIP from what ROCr leaves.
+
+use accelrun_core::device::Device;
+use accelrun_core::env::Placement;
+
+use super::UUID;
+use crate::backend::Details;
+use crate::mask::{self, Reading};
+use crate::parse;
+
+pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+pub const HIP: &str = "HIP_VISIBLE_DEVICES";
+pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+pub const OPENCL: &str = "GPU_DEVICE_ORDINAL";
+
+/// `GPU-` and at least one of 16 digits.
+const UUID_LENGTHS: std::ops::RangeInclusive<usize> = 5..=20;
+
+/// A device, and the number by which the next mask knows it.
+type Numbered<'a> = (usize, &'a Device);
+
+pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+    let by_selector = devices.iter().all(|device| mask::index(device).is_some());
+    let number = |at, device| match mask::index(device) {
+        Some(index) if by_selector => index as usize,
+        _ => at,
+    };
+    let mut visible: Vec<Numbered> = devices
+        .iter()
+        .enumerate()
+        .map(|(at, device)| (number(at, device), device))
+        .collect();
+    let rocr = reading.mask(ROCR);
+    if let Some(value) = rocr {
+        let left = by_rocr(reading, value, &visible);
+        visible = left.into_iter().enumerate().collect();
+    }
+
+    let env = reading.env;
+    let second = if env.get(HIP).is_some() { HIP } else { CUDA };
+    let in_slurm = env.non_empty("SLURM_JOB_ID").is_some();
+    if in_slurm && second == CUDA && rocr.is_some() && rocr == env.get(CUDA) {
+        reading.remark(format!(
+            "Slurm wrote the same list to {ROCR} and {CUDA}, so it is applied once"
+        ));
+    } else if let Some(value) = reading.mask(second) {
+        let left = by_hip(reading, second, value, &visible);
+        if left.is_empty() && rocr.is_some() && !visible.is_empty() {
+            reading.remark(format!(
+                "{second} counts from 0 among those that {ROCR} leaves"
+            ));
+        }
+        return left.into_iter().cloned().collect();
+    }
+    visible.into_iter().map(|(_, gpu)| gpu.clone()).collect()
+}
+
+/// ROCr's mask replaces the inherited one, so it names the host's indices. HIP's and CUDA's count
+/// from 0 within it, and are equal because vLLM and Ray insist on that.
+pub fn write(chosen: &[&Device]) -> Placement {
+    let mut placement = mask::listing(ROCR, chosen);
+    let renumbered = mask::join(0..chosen.len());
+    placement.env.set(HIP, &renumbered);
+    placement.env.set(CUDA, renumbered);
+    placement.env.unset(OPENCL);
+    placement
+}
+
+fn by_rocr<'a>(reading: &mut Reading, value: &str, gpus: &[Numbered<'a>]) -> Vec<&'a Device> {
+    let mut left: Vec<&Device> = Vec::new();
+    for token in value.split_terminator(',').map(str::trim) {
+        if token.is_empty() {
+            reading.remark(format!(
+                "an empty entry in {ROCR} stops the runtime from starting"
+            ));
+            return Vec::new();
+        }
+        match rocr_entry(token, gpus) {
+            Some(gpu) if !holds(&left, gpu) => left.push(gpu),
+            Some(_) => {
+                reading.ends_at(ROCR, token, "repeats a device");
+                break;
+            }
+            None => {
+                reading.ends_at(ROCR, token, "does not name one device");
+                break;
+            }
+        }
+    }
+    left
+}
+
+fn rocr_entry<'a>(token: &str, gpus: &[Numbered<'a>]) -> Option<&'a Device> {
+    let mut all = gpus.iter().map(|(_, gpu)| *gpu);
+    if let Some(gpu) = all.clone().find(|gpu| gpu.selector == token) {
+        return Some(gpu);
+    }
+    let token = token.to_ascii_uppercase();
+    if !token.starts_with("GPU-") {
+        return numbered(gpus, c_integer(&token)?);
+    }
+    let starts = |gpu: &&Device| uuid(gpu).to_ascii_uppercase().starts_with(&token);
+    let first = all.find(starts)?;
+    (UUID_LENGTHS.contains(&token.len()) && all.find(starts).is_none()).then_some(first)
+}
+
+/// A whole token as C reads it with base 0: `0X1F` is hexadecimal and `010` is octal.
+fn c_integer(token: &str) -> Option<usize> {
+    let token = token.strip_prefix('+').unwrap_or(token);
+    let (digits, base) = match token.strip_prefix("0X") {
+        Some(digits) => (digits, 16),
+        None => (token, if token.starts_with('0') { 8 } else { 10 }),
+    };
+    let number = usize::from_str_radix(digits, base).ok();
+    number.filter(|_| !digits.starts_with('+'))
+}
+
+fn by_hip<'a>(
+    reading: &mut Reading,
+    name: &str,
+    value: &str,
+    gpus: &[Numbered<'a>],
+) -> Vec<&'a Device> {
+    let mut left: Vec<&Device> = Vec::new();
+    for token in value.split(',') {
+        let named = if token.starts_with("GPU-") {
+            let mut all = gpus.iter().map(|(_, gpu)| *gpu);
+            all.find(|gpu| uuid(gpu).starts_with(token))
+        } else {
+            let index = parse::digits(token).filter(|_| mask::is_index(token));
+            index.and_then(|index| numbered(gpus, index as usize))
+        };
+        match named {
+            Some(gpu) if holds(&left, gpu) => {}
+            Some(gpu) => left.push(gpu),
+            None => {
+                reading.ends_at(name, token, "names no device");
+                break;
+            }
+        }
+    }
+    left
+}
+
+fn numbered<'a>(gpus: &[Numbered<'a>], number: usize) -> Option<&'a Device> {
+    gpus.iter().find(|(n, _)| *n == number).map(|(_, gpu)| *gpu)
+}
+
+fn holds(gpus: &[&Device], gpu: &Device) -> bool {
+    gpus.iter().any(|held| std::ptr::eq(*held, gpu))
+}
+
+/// A rig that was written by hand may have the UUID as its selector or its id.
+fn uuid(gpu: &Device) -> &str {
+    let selector = Some(gpu.selector.as_str()).filter(|text| text.starts_with("GPU-"));
+    gpu.detail(UUID).or(selector).unwrap_or(&gpu.id)
+}

@@ -1,0 +1,210 @@
+//! AWS Neuron: logical NeuronCores, from `neuron-ls`, else sysfs.
+
+use std::path::PathBuf;
+
+use accelrun_core::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::env::Placement;
+use serde_json::Value;
+
+use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::mask::{self, Indexed, Reading};
+use crate::parse::{self, Record};
+use crate::{Error, Host, files};
+
+const VISIBLE: &str = "NEURON_RT_VISIBLE_CORES";
+const COUNT: &str = "NEURON_RT_NUM_CORES";
+const LOGICAL: &str = "NEURON_LOGICAL_NC_CONFIG";
+
+const SYSFS: &str = "sys/devices/virtual/neuron_device";
+/// The detail that holds how many physical cores make this logical one.
+const WIDTH: &str = "lnc";
+/// A chip with this many physical cores joins them in pairs unless told otherwise.
+const PAIRED_CORES: u32 = 8;
+const MOST_CORES: u32 = 64;
+
+pub struct Neuron;
+
+impl Backend for Neuron {
+    fn vendor(&self) -> Vendor {
+        Vendor::Neuron
+    }
+
+    fn variables(&self) -> &'static [&'static str] {
+        &[VISIBLE, COUNT, LOGICAL]
+    }
+
+    fn exclusive(&self) -> bool {
+        true
+    }
+
+    fn grouping(&self) -> Grouping {
+        Grouping::Consecutive
+    }
+
+    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+        let (host, mut nodes) = (scan.host, scan.nodes("neuron"));
+        if nodes.is_empty() && host.is_rooted() {
+            nodes = files::numbered(&host.path(SYSFS), "neuron");
+        }
+        let has_nodes = !nodes.is_empty();
+        let chips = match scan.tool("neuron-ls", &["opt/aws/neuron/bin"], has_nodes) {
+            Some(tool) => tool.ask(&["--json-output", ""], |_, output| {
+                parse::json(&output.stdout, from_json).or_else(|| from_table(&output.stdout))
+            }),
+            None => from_sysfs(host, &nodes),
+        };
+        Inventory::unless_absent(chips.map(|chips| inventory(host, chips)), has_nodes)
+    }
+
+    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+        let Some(value) = reading.mask(VISIBLE) else {
+            return devices.to_vec();
+        };
+        let rises = |cores: &Vec<u32>| cores.windows(2).all(|w| w[0].checked_add(1) == Some(w[1]));
+        let Some(cores) = parse::ranges(value).filter(rises) else {
+            reading.remark("the runtime takes only core ids that rise with no gap, such as 2-5");
+            return Vec::new();
+        };
+        let indexed = Indexed::new(devices);
+        if let Some(core) = cores.iter().find(|core| indexed.get(**core).is_none()) {
+            reading.remark(format!("{VISIBLE} names core {core}, which is not here"));
+        }
+        mask::pick(
+            devices,
+            cores.into_iter().filter_map(|core| indexed.get(core)),
+        )
+    }
+
+    /// A plain list, since Ray miscounts ranges.
+    fn write_mask(&self, _host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
+        let mut placement = mask::listing(VISIBLE, chosen);
+        // It asks for any free cores, whoever has leased them.
+        placement.env.unset(COUNT);
+        if let Some(width) = chosen.first().and_then(|core| core.number(WIDTH)) {
+            placement.env.set(LOGICAL, width.to_string());
+        }
+        placement
+    }
+}
+
+#[derive(Debug, Default)]
+struct Chip {
+    number: u32,
+    /// Logical cores. None for a chip that did not say.
+    cores: Option<u32>,
+    core_ids: Option<Vec<u32>>,
+    width: Option<u32>,
+    address: Option<String>,
+    memory_mib: Option<u64>,
+}
+
+fn sysfs(host: &Host, number: u32) -> PathBuf {
+    host.path(format!("{SYSFS}/neuron{number}"))
+}
+
+fn inventory(host: &Host, chips: Vec<Chip>) -> Inventory {
+    let mut inventory = Inventory::default();
+    for chip in chips {
+        let Some(count) = chip.cores.filter(|count| (1..=MOST_CORES).contains(count)) else {
+            let problem = format!(
+                "Neuron device {} is left out: it gives no cores",
+                chip.number
+            );
+            inventory.problems.push(problem);
+            continue;
+        };
+        let info = sysfs(host, chip.number).join("info");
+        let name = files::text(&info.join("architecture/device_name"));
+        let name = format!("{} core", name.as_deref().unwrap_or("Neuron"));
+        let identity = files::text(&info.join("serial_number"))
+            .or(chip.address)
+            .unwrap_or_else(|| chip.number.to_string());
+        let first = chip.number.saturating_mul(count);
+        let ids = chip.core_ids.filter(|ids| ids.len() == count as usize);
+        let ids = ids.unwrap_or_else(|| (first..first.saturating_add(count)).collect());
+        let width = chip.width.filter(|width| matches!(width, 1 | 2));
+        for (within, selector) in (0..).zip(ids) {
+            // Named for its first physical core, since a logical id moves with the width.
+            let id = format!("neuron-{identity}-core{}", within * width.unwrap_or(1));
+            let mut core = device(id, selector, &name);
+            core.memory_mib = chip.memory_mib.map(|mib| mib / u64::from(count));
+            if let Some(width) = width {
+                core.set_detail(WIDTH, width);
+            }
+            inventory.devices.push(core);
+        }
+    }
+    inventory.devices.sort_by_key(mask::index);
+    inventory.devices.dedup_by_key(|core| mask::index(core));
+    inventory
+}
+
+/// An answer in which no chip has cores is no answer.
+fn usable(chips: Vec<Chip>) -> Option<Vec<Chip>> {
+    let has_cores = |chip: &Chip| chip.cores.is_some_and(|n| (1..=MOST_CORES).contains(&n));
+    chips.iter().any(has_cores).then_some(chips)
+}
+
+fn from_json(json: &Value) -> Option<Vec<Chip>> {
+    let chip = |entry: &Value| {
+        let record = Record::from_json(entry);
+        let ids = entry.get("neuroncore_ids").cloned();
+        Some(Chip {
+            number: record.index("neuron_device")?,
+            cores: record.index("nc_count"),
+            core_ids: ids.and_then(|ids| serde_json::from_value(ids).ok()),
+            width: record.index("logical_neuroncore_config"),
+            address: record.address("bdf"),
+            memory_mib: record.integer("memory_size").map(|bytes| bytes >> 20),
+        })
+    };
+    usable(json.as_array()?.iter().filter_map(chip).collect())
+}
+
+/// The columns differ between releases, and each name is spread over two lines.
+fn from_table(text: &str) -> Option<Vec<Chip>> {
+    let mut rows = text.lines().filter_map(parse::boxed);
+    let (upper, lower) = (rows.next()?, rows.next()?);
+    let halves = upper.iter().zip(lower);
+    let names: Vec<String> = halves.map(|(a, b)| format!("{a} {b}")).collect();
+    let width = text
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("logical-neuroncore-config:"))
+        .and_then(|width| parse::digits(width.trim()));
+    let chip = |cells: Vec<&str>| {
+        let record = Record::zip(&names, &cells);
+        Some(Chip {
+            number: record.index("neuron device")?,
+            cores: record.index("neuron cores"),
+            core_ids: record.text("neuron core ids").and_then(parse::ranges),
+            width,
+            address: record.address("pci bdf"),
+            memory_mib: record.mib("neuron memory"),
+        })
+    };
+    usable(rows.filter_map(chip).collect())
+}
+
+/// Only root may read `core_count`, so this counts the cores' folders.
+fn from_sysfs(host: &Host, nodes: &[u32]) -> Result<Vec<Chip>, Error> {
+    let asked = host.env().get(LOGICAL).and_then(parse::digits);
+    let chip = |&number: &u32| {
+        let physical = files::numbered(&sysfs(host, number), "neuron_core").len() as u32;
+        let width = (physical == PAIRED_CORES).then_some(if asked == Some(1) { 1 } else { 2 });
+        Chip {
+            number,
+            cores: Some(physical / width.unwrap_or(1)),
+            width,
+            ..Chip::default()
+        }
+    };
+    if nodes.is_empty() {
+        return Ok(Vec::new());
+    }
+    usable(nodes.iter().map(chip).collect()).ok_or_else(|| {
+        Error::broken(
+            "the device nodes are there, but neuron-ls is not, and sysfs lists no cores",
+            "install aws-neuronx-tools",
+        )
+    })
+}

@@ -1,0 +1,146 @@
+//! NVIDIA: whole GPUs and MIG slices, from NVML, else `nvidia-smi`, else the driver's own files.
+
+pub(crate) mod cuda;
+mod gpu;
+mod mask;
+pub(crate) mod nvml;
+mod smi;
+mod topology;
+
+use std::collections::BTreeMap;
+
+use accelrun_core::device::{Device, Pool, Vendor};
+use accelrun_core::env::Placement;
+
+use self::gpu::{Gpu, Listing};
+use crate::backend::{Backend, Details, Inventory, Scan};
+use crate::mask::{Reading, is_index, is_name};
+use crate::{Error, Host, files, parse};
+
+pub struct Nvidia;
+
+impl Backend for Nvidia {
+    fn vendor(&self) -> Vendor {
+        Vendor::Nvidia
+    }
+
+    fn variables(&self) -> &'static [&'static str] {
+        &[mask::VISIBLE, mask::ORDER]
+    }
+
+    fn honours_order(&self) -> bool {
+        true
+    }
+
+    fn accepts_selector(&self, selector: &str) -> bool {
+        is_index(selector) || is_name(selector)
+    }
+
+    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+        let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.host);
+        // WSL's node serves every vendor; only NVIDIA's driver puts its tool in that folder.
+        let is_wsl = scan.has("dxg") && scan.host.path(smi::WSL).join(smi::NAME).exists();
+        let has_nodes = has_gpu_nodes || is_wsl || scan.has("nvidiactl");
+        let mut inventory = match list(scan, has_nodes) {
+            Ok(listing) => listing.into_inventory(),
+            // A container may be given the driver and its control node, but no GPU.
+            Err(error) if !has_gpu_nodes && error.cause().contains("No devices were found") => {
+                return Inventory::unless_absent(Err(error), false);
+            }
+            Err(error) => return Inventory::unless_absent(Err(error), has_nodes),
+        };
+        mask::learn_cuda_order(scan.host, &mut inventory);
+        Ok(inventory)
+    }
+
+    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+        mask::read(reading, devices)
+    }
+
+    fn write_mask(&self, host: &Host, pool: &Pool, chosen: &[&Device]) -> Placement {
+        mask::write(host.env(), pool, chosen)
+    }
+
+    fn used_memory(&self, host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
+        let own_memory = |device: &&Device| device.memory_mib.is_some() && !device.is_integrated();
+        let devices: Vec<&Device> = pool.devices.iter().filter(own_memory).collect();
+        if devices.is_empty() {
+            return BTreeMap::new();
+        }
+        let mut used = nvml::used_memory(host, &devices);
+        if used.is_empty() {
+            used = smi::used_memory(host);
+            used.retain(|id, _| devices.iter().any(|device| device.id == *id));
+        }
+        used
+    }
+
+    fn process_memory(&self, host: &Host, pool: &Pool) -> Vec<(u32, u64)> {
+        nvml::process_memory(host, &pool.devices)
+    }
+
+    fn probe_capabilities(&self, host: &Host, pool: &mut Pool) {
+        topology::probe(host, pool);
+    }
+}
+
+fn is_jetson(host: &Host) -> bool {
+    host.path("etc/nv_tegra_release").exists()
+}
+
+fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
+    let library_failure = match nvml::list(scan.host) {
+        Some(Ok(listing)) => return Ok(listing),
+        Some(Err(error)) => Some(error),
+        None => None,
+    };
+    let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes || scan.has("dxg"));
+    match (tool, library_failure) {
+        (Some(tool), Some(failure)) => smi::list(&tool).map_err(|error| error.and(&failure)),
+        (Some(tool), None) => smi::list(&tool),
+        (None, Some(failure)) => Err(failure),
+        (None, None) if has_nodes => from_driver_files(scan),
+        (None, None) => Ok(Listing::default()),
+    }
+}
+
+/// A container that was given only the `compute` part of the driver can run CUDA, though it has
+/// neither NVML nor the tool. So can an older Jetson.
+fn from_driver_files(scan: &Scan) -> Result<Listing, Error> {
+    let (folder, nodes) = (
+        scan.host.path("proc/driver/nvidia/gpus"),
+        scan.nodes("nvidia"),
+    );
+    let reports = files::names(&folder)
+        .into_iter()
+        .filter_map(|address| files::text(&folder.join(address).join("information")))
+        .flat_map(|text| parse::blocks(&text, |line| line.starts_with("Model:")))
+        .filter(|report| {
+            report
+                .index("device minor")
+                .is_some_and(|n| nodes.contains(&n))
+        });
+    let mut gpus: Vec<Gpu> = (0..)
+        .zip(reports)
+        .map(|(index, report)| Gpu {
+            uuid: report.text("gpu uuid").map(str::to_owned),
+            address: report.address("bus location"),
+            ..Gpu::new(index, report.text("model"))
+        })
+        .collect();
+    if gpus.is_empty() && is_jetson(scan.host) {
+        gpus.push(Gpu::new(0, Some("Jetson (nvgpu)")));
+    }
+    if gpus.is_empty() {
+        return Err(Error::broken(
+            "the device nodes are there, but neither libnvidia-ml.so.1 nor nvidia-smi is",
+            "install the driver's utilities, or start the container with --gpus",
+        ));
+    }
+    let note = "neither NVML nor nvidia-smi is installed, so memory, arch and MIG are unknown";
+    Ok(Listing {
+        gpus,
+        notes: vec![note.to_owned()],
+        ..Listing::default()
+    })
+}

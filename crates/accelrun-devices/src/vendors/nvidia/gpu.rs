@@ -1,0 +1,147 @@
+//! A GPU as any of NVIDIA's sources describes it, and the devices that it gives.
+
+use accelrun_core::device::Device;
+
+use crate::backend::{Details, Inventory, device};
+
+/// Details of a whole GPU: its number in NVML and `nvidia-smi`.
+pub const TOOL_INDEX: &str = "tool_index";
+/// Details of a slice: the UUID of its GPU, and the selector that the GPU would have.
+pub const PARENT: &str = "parent";
+pub const PARENT_INDEX: &str = "parent_index";
+
+#[derive(Debug, Default)]
+pub struct Listing {
+    pub gpus: Vec<Gpu>,
+    pub problems: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Gpu {
+    pub index: u32,
+    pub name: String,
+    pub uuid: Option<String>,
+    pub address: Option<String>,
+    pub memory_mib: Option<u64>,
+    pub used_mib: Option<u64>,
+    pub arch: Option<String>,
+    pub exclusive: bool,
+    /// Why it cannot be used. It keeps its index all the same.
+    pub fault: Option<String>,
+    /// None where the source does not say.
+    pub mig: Option<bool>,
+    pub slices: Vec<Slice>,
+}
+
+#[derive(Debug, Default)]
+pub struct Slice {
+    /// Counts from 0 on each GPU.
+    pub number: u32,
+    pub uuid: String,
+    pub name: String,
+    pub memory_mib: Option<u64>,
+    /// Slices of one GPU instance share its memory.
+    pub gpu_instance: Option<u32>,
+}
+
+impl Gpu {
+    pub fn new(index: u32, name: Option<&str>) -> Self {
+        Self {
+            index,
+            name: name.unwrap_or("NVIDIA GPU").to_owned(),
+            ..Self::default()
+        }
+    }
+
+    pub fn faulty(index: u32, fault: String) -> Self {
+        Self {
+            fault: Some(fault),
+            ..Self::new(index, None)
+        }
+    }
+
+    pub fn prohibit(&mut self) {
+        self.fault = Some("its compute mode is Prohibited".to_owned());
+    }
+
+    pub fn id(&self) -> String {
+        match (&self.uuid, &self.address) {
+            (Some(uuid), _) => uuid.clone(),
+            (None, Some(address)) => format!("nvidia-{address}"),
+            (None, None) => format!("nvidia-{}", self.index),
+        }
+    }
+
+    fn whole(&self, selector: u32) -> Device {
+        let mut whole = Device {
+            memory_mib: self.memory_mib,
+            arch: self.arch.clone(),
+            exclusive: self.exclusive,
+            ..device(self.id(), selector, &self.name)
+        };
+        whole.set_detail(TOOL_INDEX, self.index);
+        if self.name.contains("(nvgpu)") {
+            whole.set_integrated();
+        }
+        whole
+    }
+
+    fn slice(&self, selector: u32, slice: &Slice) -> Device {
+        let mut part = Device {
+            memory_mib: slice.memory_mib,
+            arch: self.arch.clone(),
+            exclusive: self.exclusive,
+            solitary: true,
+            ..device(slice.uuid.clone(), &slice.uuid, &slice.name)
+        };
+        part.set_detail(PARENT, self.id());
+        part.set_detail(PARENT_INDEX, selector);
+        part
+    }
+
+    fn has_shared_memory(&self) -> bool {
+        let mut seen = std::collections::BTreeSet::new();
+        let mut instances = self.slices.iter().filter_map(|slice| slice.gpu_instance);
+        instances.any(|instance| !seen.insert(instance))
+    }
+}
+
+impl Listing {
+    pub fn into_inventory(mut self) -> Inventory {
+        self.gpus.sort_by_key(|gpu| gpu.index);
+        self.gpus.dedup_by_key(|gpu| gpu.index);
+        // Children are told to number GPUs by PCI address, which NVML does not promise to do.
+        let selectors: Vec<u32> = self.gpus.iter().map(|gpu| gpu.index).collect();
+        if self.gpus.iter().all(|gpu| gpu.address.is_some()) {
+            self.gpus.sort_by_key(|gpu| gpu.address.clone());
+        }
+        let mut inventory = Inventory {
+            problems: self.problems,
+            notes: self.notes,
+            ..Inventory::default()
+        };
+        for (gpu, selector) in self.gpus.iter().zip(selectors) {
+            let unsliced = gpu.mig == Some(true) && gpu.slices.is_empty();
+            let fault = gpu.fault.as_deref();
+            if let Some(fault) = fault.or(unsliced.then_some("MIG is on, and it has no slices")) {
+                let problem = format!("GPU {} is left out: {fault}", gpu.index);
+                inventory.problems.push(problem);
+                inventory.unusable.insert(gpu.id());
+                inventory.devices.push(gpu.whole(selector));
+            } else if gpu.slices.is_empty() {
+                inventory.devices.push(gpu.whole(selector));
+            } else {
+                let slices = gpu.slices.iter().map(|slice| gpu.slice(selector, slice));
+                inventory.devices.extend(slices);
+            }
+            if gpu.has_shared_memory() {
+                inventory.notes.push(format!(
+                    "some MIG slices of GPU {} share one GPU instance, and so its memory",
+                    gpu.index
+                ));
+            }
+        }
+        inventory
+    }
+}

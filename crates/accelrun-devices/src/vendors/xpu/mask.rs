@@ -1,0 +1,153 @@
+//! Intel's two masks in a row: Level Zero's affinity mask, and then SYCL's selector.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use accelrun_core::device::Device;
+use accelrun_core::env::{Env, Placement};
+
+use super::{ASSUMED, TILES, tile};
+use crate::backend::Details;
+use crate::error::quote;
+use crate::mask::{self, NO_DEVICE, Reading};
+use crate::parse;
+
+pub const AFFINITY: &str = "ZE_AFFINITY_MASK";
+pub const SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
+pub const HIERARCHY: &str = "ZE_FLAT_DEVICE_HIERARCHY";
+pub const COMPOSITE: &str = "COMPOSITE";
+pub const FLAT: &str = "FLAT";
+
+const LEVEL_ZERO: &str = "level_zero";
+const OPENCL: &str = "opencl";
+
+/// The runtime ignores any other value, and other cases of these.
+pub fn inherited_hierarchy(env: &Env) -> Option<&str> {
+    let known = |value: &&str| [COMPOSITE, FLAT, "COMBINED"].contains(value);
+    env.get(HIERARCHY).filter(known)
+}
+
+fn hierarchy<'a>(env: &'a Env, device: &'a Device) -> &'a str {
+    let of_tile = device.selector.contains('.').then_some(COMPOSITE);
+    let known = of_tile.or(device.detail(ASSUMED));
+    known.or(inherited_hierarchy(env)).unwrap_or(FLAT)
+}
+
+pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+    let mut visible = devices.to_vec();
+    match reading.env.get(AFFINITY) {
+        None => {}
+        Some(value @ ("" | "default")) => {
+            reading.remark(format!("{AFFINITY}={} hides nothing", quote(value)));
+        }
+        Some(value) => {
+            reading.mask(AFFINITY);
+            visible = by_affinity(reading, value, devices);
+        }
+    }
+    if let Some(value) = reading.mask(SELECTOR) {
+        let admitted = |at| [LEVEL_ZERO, OPENCL].iter().any(|b| admits(value, b, at));
+        visible = mask::pick(&visible, (0..visible.len()).filter(|at| admitted(*at)));
+        if visible.is_empty() {
+            reading.remark(format!(
+                "{SELECTOR} takes terms such as {LEVEL_ZERO}:0, and counts from 0 among the \
+                 devices that {AFFINITY} leaves"
+            ));
+        }
+    }
+    visible
+}
+
+pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
+    let mut placement = mask::listing(AFFINITY, chosen);
+    let Some(first) = chosen.first() else {
+        // An empty mask hides nothing, but an index that is out of range is skipped.
+        placement.env.set(AFFINITY, NO_DEVICE.to_string());
+        return placement;
+    };
+    placement.env.set(HIERARCHY, hierarchy(env, first));
+    if let Some(inherited) = env.get(SELECTOR) {
+        // Its indices counted the inherited mask's devices.
+        let only_opencl = !inherited.contains(LEVEL_ZERO) && admits(inherited, OPENCL, 0);
+        let selector = if only_opencl && !admits(inherited, LEVEL_ZERO, 0) {
+            format!("{OPENCL}:gpu")
+        } else {
+            format!("{LEVEL_ZERO}:{}", mask::join(0..chosen.len()))
+        };
+        placement.env.set(SELECTOR, selector);
+    }
+    placement
+}
+
+/// A filter: the order of its entries has no effect, and those that name nothing are skipped.
+fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<Device> {
+    let number = |text: &str| parse::leading_digits(text.trim_start());
+    // For each index, its tiles that are named. None stands for all of it.
+    let mut named: BTreeMap<u32, BTreeSet<Option<u32>>> = BTreeMap::new();
+    for entry in value.split(',') {
+        let parts: Option<Vec<u32>> = entry.split('.').map(number).collect();
+        if let Some([index, rest @ ..]) = parts.as_deref() {
+            named
+                .entry(*index)
+                .or_default()
+                .insert(rest.first().copied());
+        }
+    }
+    let (mut visible, mut skipped_tiles) = (Vec::new(), false);
+    for device in devices {
+        let order = mask::selector_order(device);
+        let Some(parts) = order[0].and_then(|index| named.get(&index)) else {
+            continue;
+        };
+        if parts.contains(&None) || order.get(1).is_some_and(|own| parts.contains(own)) {
+            visible.push(device.clone());
+        } else if hierarchy(reading.env, device) != COMPOSITE {
+            skipped_tiles = true;
+        } else if order.len() == 1 {
+            visible.extend(some_tiles(device, parts.iter().flatten().copied()));
+        }
+    }
+    if skipped_tiles {
+        reading.remark(format!(
+            "card.tile entries count only under {HIERARCHY}={COMPOSITE}"
+        ));
+    }
+    visible
+}
+
+/// The whole card would be more than the caller was given, unless all its tiles are named.
+fn some_tiles(card: &Device, numbers: impl Iterator<Item = u32>) -> Vec<Device> {
+    let count = card.number(TILES);
+    let tiles: Vec<Device> = numbers
+        .filter(|number| count.is_none_or(|count| *number < count))
+        .map(|number| tile(card, number, format!("{}.{number}", card.selector)))
+        .collect();
+    if count == Some(tiles.len() as u32) {
+        return vec![card.clone()];
+    }
+    tiles
+}
+
+/// Whether a selector gives SYCL the device at `position` through `backend`.
+fn admits(selector: &str, backend: &str, position: usize) -> bool {
+    let (mut accepted, mut only_rejects) = (false, true);
+    for term in selector.to_ascii_lowercase().split_terminator(';') {
+        let Some((name, entries)) = term.split_once(':') else {
+            return false;
+        };
+        let rejects = name.starts_with('!');
+        let applies = [backend, "*"].contains(&name.trim_start_matches('!'));
+        let names = |entry: &str| {
+            let (device, part) = entry.split_once('.').unwrap_or((entry, "*"));
+            let is_device = matches!(device, "*" | "gpu") || device.parse() == Ok(position);
+            // A term for one tile cannot grant the whole device, but can forbid it.
+            is_device && (part == "*" || rejects)
+        };
+        let matches = applies && entries.split(',').any(names);
+        if matches && rejects {
+            return false;
+        }
+        accepted |= matches;
+        only_rejects &= rejects;
+    }
+    accepted || (only_rejects && !selector.is_empty())
+}
