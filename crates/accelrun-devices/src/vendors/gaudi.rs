@@ -54,7 +54,13 @@ impl Backend for Gaudi {
         let has_nodes = !known.is_empty();
         let tool = scan.tool("hl-smi", &FOLDERS, has_nodes || has_unknown);
         let cards = match &tool {
-            Some(tool) => tool.ask(&COMMANDS, from_tool),
+            Some(tool) => tool.ask(&COMMANDS, from_tool).map(|mut cards| {
+                for card in &mut cards {
+                    let twin = known.iter().find(|twin| twin.index == card.index);
+                    card.module = card.module.or(twin.and_then(|twin| twin.module));
+                }
+                cards
+            }),
             None => Ok(known),
         };
         let has_nodes = has_nodes || (has_unknown && tool.is_some());
@@ -145,16 +151,16 @@ fn from_tool(command: &str, output: &Output) -> Option<Vec<Card>> {
     let cards: Vec<Card> = match command.strip_prefix("-Q ") {
         Some(rest) => {
             let fields: Vec<&str> = rest.split(' ').next()?.split(',').collect();
-            let card = |row: &Record| {
+            let card = |(position, row): (u32, &Record)| {
                 Some(Card {
-                    index: row.index("index")?,
+                    index: row.raw("index").map_or(Some(position), parse::digits)?,
                     module: row.index("module_id"),
                     name: row.text("name").map(str::to_owned),
                     memory_mib: row.mib("memory.total"),
                 })
             };
             let rows = parse::csv(&output.stdout, &fields);
-            rows.iter().filter_map(card).collect()
+            (0..).zip(&rows).filter_map(card).collect()
         }
         None => {
             let opens = |line: &str| line.starts_with('[') && line.contains("] AIP");

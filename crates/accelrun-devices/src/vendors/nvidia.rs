@@ -89,12 +89,17 @@ fn is_jetson(host: &Host) -> bool {
 }
 
 fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
+    let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
+    // The loader takes scores of system calls to find no library, so it needs a reason to look.
+    let has_own_libraries = scan.host.env().non_empty("LD_LIBRARY_PATH").is_some();
+    if !(has_nodes || tool.is_some() || scan.asked || has_own_libraries) {
+        return Ok(Listing::default());
+    }
     let library_failure = match nvml::list(scan.host) {
         Some(Ok(listing)) => return Ok(listing),
         Some(Err(error)) => Some(error),
         None => None,
     };
-    let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes || scan.has("dxg"));
     match (tool, library_failure) {
         (Some(tool), Some(failure)) => smi::list(&tool).map_err(|error| error.and(&failure)),
         (Some(tool), None) => smi::list(&tool),

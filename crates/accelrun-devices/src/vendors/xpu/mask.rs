@@ -67,8 +67,10 @@ pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
     placement.env.set(HIERARCHY, hierarchy(env, first));
     if let Some(inherited) = env.get(SELECTOR) {
         // Its indices counted the inherited mask's devices.
-        let only_opencl = !inherited.contains(LEVEL_ZERO) && admits(inherited, OPENCL, 0);
-        let selector = if only_opencl && !admits(inherited, LEVEL_ZERO, 0) {
+        let only_opencl = inherited
+            .split_terminator(';')
+            .all(|term| term.starts_with(OPENCL));
+        let selector = if only_opencl {
             format!("{OPENCL}:gpu")
         } else {
             format!("{LEVEL_ZERO}:{}", mask::join(0..chosen.len()))
