@@ -1,0 +1,117 @@
+//! NVML and the CUDA probe, against a fake library. The loader reads its search path once, so each
+//! scenario is this program run again.
+
+use std::collections::BTreeMap;
+use std::process::{Command, ExitCode};
+
+use accelrun_core::device::{Device, Vendor};
+use accelrun_core::env::Env;
+use accelrun_devices::*;
+
+type Scenario = (
+    &'static str,
+    &'static [(&'static str, &'static str)],
+    fn(&Host),
+);
+
+const SCENARIOS: [Scenario; 4] = [
+    ("nvml_describes_gpus_slices_and_their_use", &[], describes),
+    (
+        "a_library_that_fails_is_quoted",
+        &[("FAKE_INIT", "18")],
+        fails,
+    ),
+    (
+        "cuda_says_what_an_index_means_among_unlike_gpus",
+        &[("FAKE_PAIR", "1"), ("CUDA_VISIBLE_DEVICES", "0")],
+        orders,
+    ),
+    (
+        "a_root_keeps_the_library_out",
+        &[("ACCELRUN_ROOT", env!("CARGO_MANIFEST_DIR"))],
+        rooted,
+    ),
+];
+
+fn describes(host: &Host) {
+    let mut pool = discover(host, Some(Vendor::Nvidia)).unwrap();
+    probe_capabilities(host, &mut pool);
+    let summary = |gpu: &Device| {
+        let (id, memory) = (&gpu.id[..6], gpu.memory_mib.unwrap());
+        // The machine that runs this may have an RDMA adapter.
+        let mut own = gpu.capabilities.clone();
+        own.retain(|name| name != "rdma" && name != "efa");
+        format!("{id} {memory} {} {} {own:?}", gpu.exclusive, gpu.solitary)
+    };
+    assert_eq!(
+        Vec::from_iter(pool.devices.iter().map(summary)),
+        [
+            r#"GPU-00 81559 false false {"multicast", "nvlink", "p2p"}"#,
+            r#"GPU-01 81559 true false {"nvlink", "p2p"}"#,
+            "MIG-04 9984 false true {}",
+        ]
+    );
+    assert_eq!(pool.devices[0].arch.as_deref(), Some("9.0"));
+    assert!(pool.problems[0].contains("GPU 2"), "{:?}", pool.problems);
+    // The fake refuses a second start.
+    assert_eq!(
+        Vec::from_iter(used_memory(host, &pool).into_values()),
+        [0, 100, 400]
+    );
+    assert_eq!(
+        process_memory(host, &pool),
+        BTreeMap::from([(7, 100), (8, 400)])
+    );
+}
+
+/// It is an error only on a machine that has NVIDIA's nodes.
+fn fails(host: &Host) {
+    let said = match discover(host, Some(Vendor::Nvidia)) {
+        Ok(pool) => pool.problems.concat(),
+        Err(error) => error.to_string(),
+    };
+    assert!(said.contains("NVML") && said.contains("mismatch"), "{said}");
+}
+
+fn orders(host: &Host) {
+    let pool = discover(host, Some(Vendor::Nvidia)).unwrap();
+    assert_eq!(pool.devices.len(), 1);
+    assert_eq!(
+        place(host, &pool, &[0]).env.set["CUDA_VISIBLE_DEVICES"],
+        "1"
+    );
+}
+
+fn rooted(host: &Host) {
+    assert!(discover(host, None).unwrap().is_fallback());
+}
+
+fn main() -> ExitCode {
+    if std::env::args().nth(1).as_deref() == Some(PROBE_COMMAND) {
+        return probe_main();
+    }
+    if let Ok(wanted) = std::env::var("SCENARIO") {
+        let (_, _, run) = SCENARIOS.iter().find(|(name, ..)| *name == wanted).unwrap();
+        run(&Host::new(Env::from_os(std::env::vars_os())).unwrap());
+        return ExitCode::SUCCESS;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("libnvidia-ml.so.1");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/libraries/fake.c");
+    let mut compiler = Command::new("cc");
+    compiler
+        .args(["-shared", "-fPIC", source, "-o"])
+        .arg(&library);
+    assert!(compiler.status().unwrap().success());
+    std::os::unix::fs::symlink(&library, folder.path().join("libcuda.so.1")).unwrap();
+    for (name, variables, _) in SCENARIOS {
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again.env_clear().envs(variables.iter().copied());
+        again
+            .env("SCENARIO", name)
+            .env("LD_LIBRARY_PATH", folder.path());
+        assert!(again.status().unwrap().success(), "{name}");
+        println!("test {name} ... ok");
+    }
+    ExitCode::SUCCESS
+}
