@@ -46,7 +46,8 @@ impl Machine {
 
     /// A shell script that starts in the root and logs its arguments to `calls`.
     pub fn script(&self, relative: &str, body: &str) {
-        let start = "#!/bin/sh\nPATH=/usr/bin:/bin\ncd \"$ACCELRUN_ROOT\" 2>/dev/null && echo \"$*\" >>calls";
+        let root = self.0.path().display();
+        let start = format!("#!/bin/sh\nPATH=/usr/bin:/bin\ncd '{root}'\necho \"$*\" >>calls");
         // Another process writes it: a file that this one had open while a second test forked
         // could not be run until that child had started.
         let write = r#"printf %s "$1" >"$0" && chmod +x "$0""#;
