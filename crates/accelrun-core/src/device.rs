@@ -134,6 +134,9 @@ pub struct Pool {
     pub chosen: bool,
     #[serde(skip)]
     pub grouping: Grouping,
+    /// Inside a lease of shares: how much of each device, by id, there is to hand out.
+    #[serde(skip)]
+    pub allotted_mib: BTreeMap<String, u64>,
 }
 
 impl Pool {
@@ -145,7 +148,7 @@ impl Pool {
             problems: Vec::new(),
             notes: Vec::new(),
             chosen: false,
-            grouping: Grouping::Any,
+            grouping: Grouping::Any, allotted_mib: BTreeMap::new(),
         }
     }
 
@@ -158,7 +161,12 @@ impl Pool {
         self.devices.iter().any(|device| device.exclusive)
     }
 
-    pub fn index_of(&self, id: &str) -> Option<usize> {
+    /// How much of a device can be booked, where that is known.
+pub fn room_mib(&self, device: &Device) -> Option<u64> {
+self.allotted_mib.get(&device.id).copied().or(device.memory_mib)
+}
+
+pub fn index_of(&self, id: &str) -> Option<usize> {
         self.devices.iter().position(|device| device.id == id)
     }
 }

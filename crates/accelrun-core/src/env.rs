@@ -71,6 +71,26 @@ impl EnvChange {
             self.set(&name, value);
         }
     }
+
+    /// Lines for a POSIX shell to `eval`.
+    pub fn shell_lines(&self) -> String {
+        let unset = self.unset.iter().map(|name| format!("unset {name}\n"));
+        let set = self.assignments().map(|pair| format!("export {pair}\n"));
+        unset.chain(set).collect()
+    }
+
+    /// Words to put before a command in a shell line.
+    pub fn shell_prefix(&self) -> String {
+        let unset = self.unset.iter().map(|name| format!("-u {name}"));
+        let words = ["env".to_owned()].into_iter().chain(unset);
+        let words: Vec<String> = words.chain(self.assignments()).collect();
+        words.join(" ")
+    }
+
+    fn assignments(&self) -> impl Iterator<Item = String> {
+        let pairs = self.set.iter();
+        pairs.map(|(name, value)| format!("{name}={}", quote(value)))
+    }
 }
 
 /// What confines a process to some devices.
@@ -81,4 +101,10 @@ pub struct Placement {
     /// CPU sockets have no variable: their mask is the process's affinity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cpus: Option<Vec<usize>>,
+}
+
+/// One word of a shell line.
+pub fn quote(value: &str) -> String {
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.quote(value).unwrap_or_default().into_owned()
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer};
+
 /// One PiB: far above any device, and low enough that sums cannot overflow.
 pub const MAX_MIB: u64 = 1 << 30;
 
@@ -37,6 +39,16 @@ impl FromStr for Mib {
         } else {
             Err(bad())
         }
+    }
+}
+
+impl<'de> Deserialize<'de> for Mib {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match serde_json::Value::deserialize(deserializer)? {
+            serde_json::Value::String(text) => text,
+            other => other.to_string(),
+        };
+        text.parse().map_err(serde::de::Error::custom)
     }
 }
 

@@ -74,3 +74,16 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
     }
 }
+
+/// Adds the nearest known key to serde's "unknown field `a`, expected one of `b`, `c`".
+pub fn with_nearest_key(message: &str) -> String {
+    let parts = message
+        .strip_prefix("unknown field `")
+        .and_then(|rest| rest.rsplit_once("`, expected"));
+    match parts {
+        Some((given, known)) => {
+            Unknown::new("key", given, known.split('`').skip(1).step_by(2)).to_string()
+        }
+        None => message.to_owned(),
+    }
+}

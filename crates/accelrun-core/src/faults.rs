@@ -1,0 +1,161 @@
+//! The one table of device faults, known by what the frameworks raise and print.
+
+use serde::Deserialize;
+
+use crate::pattern::Pattern;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// More room may cure it.
+    OutOfMemory,
+    /// Every later call in the process fails too.
+    Poisoned,
+}
+
+/// Patterns on `module.Type: message`, for each exception in a chain.
+const KNOWN: [(Fault, &str); 17] = [
+    // PyTorch and CuPy, whose class has the same name; TensorFlow.
+    (
+        Fault::OutOfMemory,
+        r"^[\w.]*\b(OutOfMemoryError|ResourceExhaustedError):",
+    ),
+    // JAX and other users of XLA.
+    (Fault::OutOfMemory, r"RESOURCE_EXHAUSTED"),
+    (
+        Fault::OutOfMemory,
+        r"(CUDA|HIP|XPU|NPU|SUPA)( error:| failure \d+)? '?out of memory",
+    ),
+    (
+        Fault::OutOfMemory,
+        r"CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|hipErrorOutOfMemory",
+    ),
+    (
+        Fault::OutOfMemory,
+        r"(CUBLAS|CUDNN|CUSOLVER|CUSPARSE|HIPBLAS)_STATUS_ALLOC_FAILED",
+    ),
+    (
+        Fault::OutOfMemory,
+        r"(UR_RESULT|ZE_RESULT)_ERROR_OUT_OF_DEVICE_MEMORY",
+    ),
+    // CUDA and HIP, in the runtime's words and by the names of their codes.
+    (
+        Fault::Poisoned,
+        r"device-side assert triggered|unspecified launch failure",
+    ),
+    (
+        Fault::Poisoned,
+        r"an illegal (memory access|instruction) was encountered",
+    ),
+    (
+        Fault::Poisoned,
+        r"(CUDA|HIP) error: (misaligned address|uncorrectable ECC|hardware stack error|the launch timed out)",
+    ),
+    (
+        Fault::Poisoned,
+        r"CUDA_ERROR_(ILLEGAL_ADDRESS|ILLEGAL_INSTRUCTION|MISALIGNED_ADDRESS|ASSERT|LAUNCH_FAILED|LAUNCH_TIMEOUT|ECC_UNCORRECTABLE)",
+    ),
+    (
+        Fault::Poisoned,
+        r"(cuda|hip|HIP_ERROR_)(Error)?(IllegalAddress|IllegalInstruction|MisalignedAddress|LaunchFailure|LaunchTimeOut)|(cuda|hip)ErrorAssert",
+    ),
+    (
+        Fault::Poisoned,
+        r"Memory access fault by GPU|HSA_STATUS_ERROR_(EXCEPTION|MEMORY_APERTURE_VIOLATION|MEMORY_FAULT)",
+    ),
+    // Intel's Level Zero, Ascend, Neuron, Gaudi and TPU.
+    (Fault::Poisoned, r"(UR_RESULT|ZE_RESULT)_ERROR_DEVICE_LOST"),
+    (
+        Fault::Poisoned,
+        r"(?i)\b(aicore|vector core) (exception|execution is abnormal)",
+    ),
+    (Fault::Poisoned, r"NRT_EXEC_(HW_ERR|UNIT_UNRECOVERABLE)"),
+    (Fault::Poisoned, r"synStatus[ =]+31\b"),
+    (Fault::Poisoned, r"Core halted unexpectedly"),
+];
+
+/// The `[faults]` table of the settings: patterns to add.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+pub struct Extra {
+    pub out_of_memory: Vec<Pattern>,
+    pub poisoned: Vec<Pattern>,
+}
+
+pub struct Faults(Vec<(Fault, Pattern)>);
+
+impl Faults {
+    pub fn new(extra: &Extra) -> Self {
+        let compile = |(fault, text)| (fault, Pattern::new(text).expect("a built-in pattern"));
+        let mut table: Vec<_> = KNOWN.into_iter().map(compile).collect();
+        table.extend(
+            extra
+                .out_of_memory
+                .iter()
+                .map(|p| (Fault::OutOfMemory, p.clone())),
+        );
+        table.extend(extra.poisoned.iter().map(|p| (Fault::Poisoned, p.clone())));
+        Self(table)
+    }
+
+    pub fn shows(&self, fault: Fault, errors: &[String]) -> bool {
+        let mut patterns = self.0.iter().filter(|(kind, _)| *kind == fault);
+        patterns.any(|(_, pattern)| errors.iter().any(|error| pattern.is_match(error)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_frameworks_errors_are_told_apart() {
+        use Fault::{OutOfMemory, Poisoned};
+        let faults = Faults::new(&Extra::default());
+        for (error, expected) in [
+            (
+                "torch.OutOfMemoryError: Tried to allocate 2.00 GiB",
+                Some(OutOfMemory),
+            ),
+            (
+                "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating",
+                Some(OutOfMemory),
+            ),
+            (
+                "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory",
+                Some(OutOfMemory),
+            ),
+            (
+                "builtins.RuntimeError: HIP out of memory.",
+                Some(OutOfMemory),
+            ),
+            (
+                "torch.AcceleratorError: CUDA error: out of memory",
+                Some(OutOfMemory),
+            ),
+            (
+                "torch.AcceleratorError: CUDA error: device-side assert triggered",
+                Some(Poisoned),
+            ),
+            (
+                "builtins.RuntimeError: HIP error: an illegal memory access was encountered",
+                Some(Poisoned),
+            ),
+            (
+                "jax.errors.JaxRuntimeError: INTERNAL: CUDA_ERROR_ILLEGAL_ADDRESS",
+                Some(Poisoned),
+            ),
+            (
+                "torch.AcceleratorError: CUDA error: invalid device ordinal",
+                None,
+            ),
+            ("builtins.MemoryError: ", None),
+            ("builtins.ValueError: the cache ran out of memory", None),
+        ] {
+            let errors = [error.to_owned()];
+            let found = [OutOfMemory, Poisoned]
+                .into_iter()
+                .find(|&f| faults.shows(f, &errors));
+            assert_eq!(found, expected, "{error}");
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The switches that keep JAX, PyTorch, CuPy and TensorFlow inside a lease.
+
+use crate::env::{Env, EnvChange};
+
+/// The first PyTorch that knows the allocator key for a cap. Older ones refuse to start with it.
+pub const TORCH_WITH_CAP: (u32, u32) = (2, 10);
+const TORCH_CAP_KEY: &str = "per_process_memory_fraction";
+/// PyTorch reads only the first of these that is set.
+const TORCH_VARIABLES: [&str; 3] = [
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_HIP_ALLOC_CONF",
+    "PYTORCH_ALLOC_CONF",
+];
+const HOST_DEVICES_FLAG: &str = "--xla_force_host_platform_device_count";
+
+/// JAX and TensorFlow otherwise take most of a device at their first operation.
+pub fn preallocation_off() -> EnvChange {
+    let mut change = EnvChange::default();
+    change.set("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
+    change.set("TF_FORCE_GPU_ALLOW_GROWTH", "true");
+    change
+}
+
+/// Whether this PyTorch version, such as `2.9.1+cu128`, takes a cap. An unknown one is given it.
+pub fn torch_takes_cap(version: Option<&str>) -> bool {
+    let number = version.and_then(|version| {
+        let mut parts = version.split(|c: char| !c.is_ascii_digit());
+        Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+    });
+    number.is_none_or(|number| number >= TORCH_WITH_CAP)
+}
+
+/// Caps each framework at `mib` of a device of `total_mib`. The user's other settings stay; a cap
+/// of theirs is replaced, since it was chosen for the suite and this one for the test.
+pub fn caps(env: &Env, mib: u64, total_mib: u64, torch: bool) -> EnvChange {
+    // Rounded down, so that the caps of shares never add up to more than the device.
+    let millionths = (mib.saturating_mul(1_000_000) / total_mib.max(1)).clamp(1, 1_000_000);
+    let fraction = format!("{:.6}", millionths as f64 / 1e6);
+    let fraction = match fraction.trim_end_matches('0') {
+        "1." => "1.0",
+        short => short,
+    };
+    let mut change = EnvChange::default();
+
+    // JAX raises if both names are set. Every version reads the older one.
+    let (mut used, mut other) = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION");
+    if env.non_empty(other).is_some() {
+        (used, other) = (other, used);
+    }
+    change.set(used, fraction);
+    change.unset(other);
+
+    change.set("CUPY_GPU_MEMORY_LIMIT", (mib << 20).to_string());
+
+    if torch {
+        let in_use = TORCH_VARIABLES
+            .into_iter()
+            .find(|name| env.get(name).is_some());
+        let name = in_use.unwrap_or(TORCH_VARIABLES[0]);
+        let cap = format!("{TORCH_CAP_KEY}:{fraction}");
+        let theirs = env.get(name).unwrap_or_default().split(',');
+        let kept = theirs
+            .filter(|item| !item.trim().is_empty() && !item.trim().starts_with(TORCH_CAP_KEY));
+        change.set(
+            name,
+            kept.chain([cap.as_str()]).collect::<Vec<_>>().join(","),
+        );
+    }
+    change
+}
+
+/// Gives JAX `devices` CPU devices, and keeps the user's other `XLA_FLAGS`.
+pub fn host_devices(env: &Env, devices: usize) -> EnvChange {
+    let devices = devices.max(1);
+    let flags = env.get("XLA_FLAGS").unwrap_or_default().trim();
+    let mut change = EnvChange::default();
+    // A value that does not start with a dash names a file, which a flag beside it would break.
+    let names_file = !flags.is_empty() && !flags.starts_with('-');
+    if !names_file {
+        // Ours goes first, because a bare word among the user's flags ends XLA's parsing.
+        let ours = format!("{HOST_DEVICES_FLAG}={devices}");
+        let theirs = words(flags).filter(|word| word.split('=').next() != Some(HOST_DEVICES_FLAG));
+        let all: Vec<&str> = [ours.as_str()].into_iter().chain(theirs).collect();
+        change.set("XLA_FLAGS", all.join(" "));
+    }
+    // This setting beats the flag.
+    if names_file || env.get("JAX_NUM_CPU_DEVICES").is_some() {
+        change.set("JAX_NUM_CPU_DEVICES", devices.to_string());
+    }
+    change
+}
+
+/// Splits at blanks outside quotes, and leaves each word as it was written.
+fn words(flags: &str) -> impl Iterator<Item = &str> {
+    let (mut quote, mut escaped) = (None, false);
+    let ends_word = move |c: char| {
+        match (quote, c) {
+            _ if escaped => escaped = false,
+            (Some('"'), '\\') => escaped = true,
+            (Some(open), _) if open == c => quote = None,
+            (None, '"' | '\'') => quote = Some(c),
+            (None, _) => return c.is_whitespace(),
+            _ => {}
+        }
+        false
+    };
+    flags.split(ends_word).filter(|word| !word.is_empty())
+}
+
+/// Gives OpenMP and BLAS a worker's part of the cores, unless the user has chosen a count.
+pub fn threads(env: &Env, cores: usize, workers: usize) -> EnvChange {
+    const NAMES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
+    let mut change = EnvChange::default();
+    // The BLAS variables beat OpenMP's, so setting them would override a user who set only that.
+    if env.non_empty(NAMES[0]).is_none() {
+        for name in NAMES
+            .into_iter()
+            .filter(|name| env.non_empty(name).is_none())
+        {
+            change.set(name, (cores / workers.max(1)).max(1).to_string());
+        }
+    }
+    change
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn caps_merge_with_what_the_user_has_set() {
+        let env = Env::from_iter([
+            ("XLA_CLIENT_MEM_FRACTION", ".9"),
+            (
+                "PYTORCH_ALLOC_CONF",
+                "per_process_memory_fraction:0.9,roundup_power2_divisions:[256:1,>:8]",
+            ),
+        ]);
+        let env = env.with(&caps(&env, 12288, 16384, true));
+        assert_eq!(env.get("XLA_CLIENT_MEM_FRACTION"), Some("0.75"));
+        assert_eq!(env.get("XLA_PYTHON_CLIENT_MEM_FRACTION"), None);
+        assert_eq!(env.get("PYTORCH_CUDA_ALLOC_CONF"), None);
+        assert_eq!(
+            env.get("PYTORCH_ALLOC_CONF"),
+            Some("roundup_power2_divisions:[256:1,>:8],per_process_memory_fraction:0.75")
+        );
+        assert_eq!(env.get("CUPY_GPU_MEMORY_LIMIT"), Some("12884901888"));
+    }
+
+    #[test]
+    fn an_old_torch_gets_no_key_that_it_would_refuse() {
+        assert!(!torch_takes_cap(Some("2.9.1+cu128")));
+        assert!(torch_takes_cap(Some("2.10.0a0")) && torch_takes_cap(None));
+    }
+
+    #[test]
+    fn host_devices_replace_the_flag_and_keep_the_rest() {
+        let flags = |value: &str| {
+            let env = Env::from_iter([("XLA_FLAGS", value)]);
+            env.with(&host_devices(&env, 2))
+        };
+        let merged = flags("--a='x  y' --xla_force_host_platform_device_count=8 --b");
+        assert_eq!(
+            merged.get("XLA_FLAGS"),
+            Some("--xla_force_host_platform_device_count=2 --a='x  y' --b")
+        );
+        let file = flags("flags.txt");
+        assert_eq!(file.get("XLA_FLAGS"), Some("flags.txt"));
+        assert_eq!(file.get("JAX_NUM_CPU_DEVICES"), Some("2"));
+    }
+}

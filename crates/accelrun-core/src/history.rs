@@ -1,0 +1,227 @@
+//! What earlier runs learnt about each test. It chooses a first lease, and never a verdict.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::Pool;
+
+pub const SCHEMA: u64 = 1;
+/// Room for about a million tests with long ids.
+pub const MAX_BYTES: u64 = 256 << 20;
+/// An entry that no run has renewed for this many days is dropped.
+const KEEP_DAYS: u64 = 90;
+const KEEP_POOLS: usize = 16;
+/// The bound on the whole file, in bytes of test ids plus this much for each entry's figures.
+const KEEP_BYTES: usize = 128 << 20;
+const ENTRY_BYTES: usize = 100;
+
+/// The lease under which a test's last verdict was reached, where that was not its own.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Width {
+    #[default]
+    Own,
+    /// Its own devices, whole.
+    Whole,
+    /// A share of every device.
+    Wide,
+    /// Every device, whole.
+    Pool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub seconds: f64,
+    #[serde(default)]
+    pub width: Width,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_mib: Option<u64>,
+    /// When it last ran, in days since 1970.
+    #[serde(default)]
+    pub day: u64,
+}
+
+pub type Entries = BTreeMap<String, Entry>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    schema: u64,
+    /// By kind of pool, then by test id.
+    pools: BTreeMap<String, Entries>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unusable {
+    #[error("it is damaged ({0})")]
+    Damaged(String),
+    #[error("it has format version {0}, and this accelrun reads version {SCHEMA}")]
+    Newer(u64),
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            schema: SCHEMA,
+            pools: BTreeMap::new(),
+        }
+    }
+}
+
+/// Pools of one kind give a test the same width and about the same time.
+pub fn pool_kind(pool: &Pool) -> String {
+    let mut models: Vec<String> = (pool.devices.iter())
+        .map(|d| {
+            format!(
+                "{} {} GiB",
+                d.name,
+                d.memory_mib.unwrap_or(0).div_ceil(1024)
+            )
+        })
+        .collect();
+    models.sort();
+    models.dedup();
+    format!("{pool}: {}", models.join(", "))
+}
+
+impl History {
+    pub fn parse(text: &str) -> Result<Self, Unusable> {
+        #[derive(Deserialize)]
+        struct Version {
+            schema: u64,
+        }
+        let damaged = |error: serde_json::Error| Unusable::Damaged(error.to_string());
+        let parsed = serde_json::from_str::<Self>(text);
+        let schema = match &parsed {
+            Ok(history) => history.schema,
+            Err(_) => {
+                serde_json::from_str::<Version>(text)
+                    .map_err(damaged)?
+                    .schema
+            }
+        };
+        if schema > SCHEMA {
+            return Err(Unusable::Newer(schema));
+        }
+        parsed.map_err(damaged)
+    }
+
+    pub fn into_entries(mut self, kind: &str) -> Entries {
+        self.pools.remove(kind).unwrap_or_default()
+    }
+
+    /// Adds what a run learnt, keeps the tests that it left out, and drops what has grown old.
+    pub fn record(
+        &mut self,
+        kind: &str,
+        learnt: impl IntoIterator<Item = (String, Entry)>,
+        today: u64,
+    ) {
+        let entries = self.pools.entry(kind.to_owned()).or_default();
+        for (test, entry) in learnt {
+            entries.insert(
+                test,
+                Entry {
+                    day: today,
+                    ..entry
+                },
+            );
+        }
+        for entries in self.pools.values_mut() {
+            entries.retain(|_, entry| today.saturating_sub(entry.day) <= KEEP_DAYS);
+        }
+        self.pools.retain(|_, entries| !entries.is_empty());
+        while self.pools.len() > KEEP_POOLS {
+            let last_used = |entries: &Entries| entries.values().map(|entry| entry.day).max();
+            let others = self.pools.iter().filter(|(name, _)| *name != kind);
+            let Some((oldest, _)) = others.min_by_key(|(_, entries)| last_used(entries)) else {
+                break;
+            };
+            self.pools.remove(&oldest.clone());
+        }
+        self.shrink_to(KEEP_BYTES);
+    }
+
+    /// Drops the oldest entries until the rest fit.
+    fn shrink_to(&mut self, limit: usize) {
+        let mut by_day: BTreeMap<u64, usize> = BTreeMap::new();
+        for (test, entry) in self.pools.values().flatten() {
+            *by_day.entry(entry.day).or_default() += test.len() + ENTRY_BYTES;
+        }
+        let mut excess = by_day.values().sum::<usize>().saturating_sub(limit);
+        for day in by_day.into_keys() {
+            if excess == 0 {
+                return;
+            }
+            for entries in self.pools.values_mut() {
+                entries.retain(|test, entry| {
+                    let keep = excess == 0 || entry.day != day;
+                    if !keep {
+                        excess = excess.saturating_sub(test.len() + ENTRY_BYTES);
+                    }
+                    keep
+                });
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ran(history: &mut History, test: &str, day: u64) {
+        history.record("pool", [(test.to_owned(), Entry::default())], day);
+    }
+
+    fn tests(history: History) -> Vec<String> {
+        history.into_entries("pool").into_keys().collect()
+    }
+
+    #[test]
+    fn a_partial_run_keeps_the_others_until_they_grow_old() {
+        let mut history = History::default();
+        ran(&mut history, "a", 0);
+        ran(&mut history, "b", KEEP_DAYS);
+        assert_eq!(tests(history.clone()), ["a", "b"]);
+        ran(&mut history, "c", KEEP_DAYS + 1);
+        assert_eq!(tests(history), ["b", "c"]);
+    }
+
+    #[test]
+    fn beyond_its_size_the_oldest_go_first() {
+        let mut history = History::default();
+        for (test, day) in [("c", 1), ("a", 2), ("b", 3)] {
+            ran(&mut history, test, day);
+        }
+        history.shrink_to(2 * (1 + ENTRY_BYTES));
+        assert_eq!(tests(history), ["a", "b"]);
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let text = r#"{"schema":1,"pools":{"pool":{"t":{"seconds":1.5,"width":"wide","peak_mib":9,"day":7}}}}"#;
+        let entry = Entry {
+            seconds: 1.5,
+            width: Width::Wide,
+            peak_mib: Some(9),
+            day: 7,
+        };
+        assert_eq!(
+            History::parse(text).unwrap().into_entries("pool")["t"],
+            entry
+        );
+    }
+
+    #[test]
+    fn a_newer_file_is_not_called_damaged() {
+        assert_eq!(
+            History::parse(r#"{"schema":2,"pools":7}"#),
+            Err(Unusable::Newer(2))
+        );
+        assert!(matches!(
+            History::parse(r#"{"schema":1,"pools":7}"#),
+            Err(Unusable::Damaged(_))
+        ));
+    }
+}

@@ -1,0 +1,216 @@
+//! What a test or a command asks for, as the marker, a rule or the flags say it.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
+
+use crate::device::Vendor;
+use crate::gate::{Arch, Capability};
+use crate::size::Mib;
+use crate::text::with_nearest_key;
+
+const MAX_DEVICES: u64 = 1 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Count {
+    Exactly(usize),
+    All,
+}
+
+impl FromStr for Count {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse::<u64>() {
+            Ok(n) if n <= MAX_DEVICES => Ok(Self::Exactly(n as usize)),
+            _ if text == "all" => Ok(Self::All),
+            _ => Err(format!(
+                "{text} is not a number of devices; write a whole number from 0, or \"all\""
+            )),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Count {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(text) if text == "all" => Ok(Self::All),
+            other => other.to_string().parse().map_err(D::Error::custom),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Need {
+    pub devices: Option<Count>,
+    pub memory: Option<Mib>,
+    #[serde(deserialize_with = "roles")]
+    pub roles: BTreeMap<String, usize>,
+    pub vendor: Option<Vendor>,
+    pub arch: Option<Arch>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub needs: Vec<Capability>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub variants: Vec<String>,
+}
+
+impl Need {
+    /// Reads the keywords of a marker. An error names the keyword and its value.
+    pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
+        let read = |map| Self::deserialize(Value::Object(map));
+        match read(keywords.clone()) {
+            Ok(need) => need.checked(),
+            Err(error) => {
+                let alone = |(key, value): (&String, &Value)| {
+                    let error = read(Map::from_iter([(key.clone(), value.clone())])).err()?;
+                    let cause = with_nearest_key(&error.to_string());
+                    Some(format!("{key}={value}: {cause}"))
+                };
+                Err(keywords.iter().find_map(alone).unwrap_or(error.to_string()))
+            }
+        }
+    }
+
+    /// Refuses keys that contradict each other.
+    pub fn checked(self) -> Result<Self, String> {
+        if !self.roles.is_empty() && (self.devices.is_some() || self.memory.is_some()) {
+            return Err(
+                "roles take whole devices and give their own count; leave out devices and memory"
+                    .into(),
+            );
+        }
+        if let (Some(Count::Exactly(0)), Some(memory)) = (self.devices, self.memory) {
+            return Err(format!(
+                "devices=0 hides every device, so it cannot have memory={memory}"
+            ));
+        }
+        Ok(self)
+    }
+
+    /// Fills what this need leaves open from the marker of an enclosing class or module.
+    pub fn within(mut self, outer: Self) -> Self {
+        if !self.declares_size() {
+            self.roles = outer.roles;
+        }
+        if self.roles.is_empty() {
+            let hidden = Some(Count::Exactly(0));
+            if self.memory.is_none() || outer.devices != hidden {
+                self.devices = self.devices.or(outer.devices);
+            }
+            if self.devices != hidden {
+                self.memory = self.memory.or(outer.memory);
+            }
+        }
+        self.vendor = self.vendor.or(outer.vendor);
+        self.arch = self.arch.or(outer.arch);
+        self.needs.extend(outer.needs);
+        if self.variants.is_empty() {
+            self.variants = outer.variants;
+        }
+        self
+    }
+
+    /// Without this, one device is only a guess.
+    pub fn declares_size(&self) -> bool {
+        self.devices.is_some() || self.memory.is_some() || !self.roles.is_empty()
+    }
+}
+
+fn roles<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, usize>, D::Error> {
+    let roles = BTreeMap::<String, usize>::deserialize(deserializer)?;
+    let sane = |count: &usize| (1..=MAX_DEVICES as usize).contains(count);
+    if roles.is_empty() || !roles.values().all(sane) {
+        return Err(D::Error::custom(
+            "give each role at least one device, as in {\"server\": 1, \"client\": 1}",
+        ));
+    }
+    Ok(roles)
+}
+
+/// A list, or one item by itself.
+pub(crate) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: serde::de::DeserializeOwned,
+{
+    match Value::deserialize(deserializer)? {
+        Value::Null => Ok(Vec::new()),
+        list @ Value::Array(_) => Vec::deserialize(list),
+        item => T::deserialize(item).map(|item| vec![item]),
+    }
+    .map_err(D::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn need(keywords: Value) -> Result<Need, String> {
+        Need::from_keywords(keywords.as_object().unwrap())
+    }
+
+    #[test]
+    fn an_error_names_the_keyword_and_its_value() {
+        for (keywords, expected) in [
+            (json!({"devices": -1}), "devices=-1"),
+            (json!({"devices": true}), "devices=true"),
+            (json!({"devices": 1.5}), "devices=1.5"),
+            (json!({"devices": 1, "memory": 12}), "memory=12"),
+            (json!({"device": 2}), "the nearest is \"devices\""),
+            (
+                json!({"needs": ["multicats"]}),
+                "the nearest is \"multicast\"",
+            ),
+            (json!({"vendor": "nvida"}), "the nearest is \"nvidia\""),
+            (json!({"roles": {"server": 0}}), "at least one device"),
+            (
+                json!({"roles": {"a": 1}, "devices": 1}),
+                "leave out devices",
+            ),
+            (json!({"devices": 0, "memory": "1G"}), "devices=0"),
+        ] {
+            let error = need(keywords).unwrap_err();
+            assert!(error.contains(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn the_closer_marker_wins_key_by_key_and_never_contradicts() {
+        let merged = |inner, outer| need(inner).unwrap().within(need(outer).unwrap());
+        for (inner, outer, expected) in [
+            (
+                json!({"devices": 2}),
+                json!({"devices": 1, "vendor": "amd"}),
+                json!({"devices": 2, "vendor": "amd"}),
+            ),
+            (
+                json!({"roles": {"a": 1}}),
+                json!({"devices": 2}),
+                json!({"roles": {"a": 1}}),
+            ),
+            (
+                json!({"devices": 2}),
+                json!({"roles": {"a": 1}}),
+                json!({"devices": 2}),
+            ),
+            (
+                json!({"devices": 0}),
+                json!({"memory": "1G"}),
+                json!({"devices": 0}),
+            ),
+            (
+                json!({"memory": "1G"}),
+                json!({"devices": 0}),
+                json!({"memory": "1G"}),
+            ),
+        ] {
+            assert_eq!(merged(inner, outer), need(expected).unwrap());
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! Regular expressions from the settings, compiled where they are read so that errors have a line.
+
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+
+const MAX_COMPILED_BYTES: usize = 8 << 20;
+
+/// Searched for anywhere in a text. `^` and `$` match at the ends of lines.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub fn new(text: &str) -> Result<Self, String> {
+        let mut builder = RegexBuilder::new(text);
+        builder.multi_line(true).crlf(true);
+        builder.size_limit(MAX_COMPILED_BYTES);
+        builder.build().map(Self).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default();
+            let cause = cause.trim_start_matches("error: ");
+            format!("{text:?} is not a regular expression: {cause}")
+        })
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.0.is_match(text.as_bytes())
+    }
+
+    pub fn find(&self, bytes: &[u8]) -> Option<std::ops::Range<usize>> {
+        self.0.find(bytes).map(|found| found.range())
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::new(&text)
+    }
+}

@@ -1,0 +1,347 @@
+//! A need held against a pool: the kind of lease that meets it, or why none ever can.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::allocator::{Ask, Candidate, Claim};
+use crate::device::{Device, Grouping, Pool};
+use crate::need::{Count, Need};
+use crate::size::Mib;
+use crate::text::count;
+
+/// What an unmarked test books until its peak is known.
+pub const DEFAULT_SHARE_MIB: u64 = 2048;
+/// How many default shares a device of unknown size takes.
+const SHARES_WHERE_UNKNOWN: u64 = 4;
+
+/// How much of each device. In this order, the larger of two amounts serves both.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Amount {
+    /// A booking without a cap, for a test that did not say.
+    Guessed(u64),
+    /// A booking that also caps the frameworks.
+    Declared(u64),
+    Whole,
+}
+
+/// Tests of one shape can share a worker.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Shape {
+    /// The devices that meet the gate, as places in the pool.
+    pub eligible: Vec<usize>,
+    /// How many devices each role gets; one group without roles.
+    pub groups: Vec<usize>,
+    pub amount: Amount,
+    /// Capabilities that must join the devices to each other.
+    pub links: Vec<String>,
+    /// The devices are for the holder's children, and the holder itself must stay off them.
+    pub hands_off: bool,
+    pub variant: Option<String>,
+}
+
+/// Why the pool can never meet a need. It names the need and the supply.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("needs {need}, but {supply}")]
+pub struct Unmet {
+    pub need: String,
+    pub supply: String,
+}
+
+fn unmet<T>(need: impl fmt::Display, supply: impl fmt::Display) -> Result<T, Unmet> {
+    Err(Unmet {
+        need: need.to_string(),
+        supply: supply.to_string(),
+    })
+}
+
+impl Shape {
+    /// The shape of a test with no marker.
+    pub fn unmarked(pool: &Pool) -> Self {
+        let groups = vec![pool.devices.len().min(1)];
+        let eligible = (0..pool.devices.len()).collect();
+        let amount = Amount::Guessed(DEFAULT_SHARE_MIB);
+        let shape = Self {
+            eligible,
+            groups,
+            amount,
+            links: Vec::new(),
+            hands_off: false,
+            variant: None,
+        };
+        shape.tidied(pool)
+    }
+
+    pub fn of(need: &Need, pool: &Pool) -> Result<Self, Unmet> {
+        let mut shape = Self::unmarked(pool);
+        shape.eligible = gate(need, pool)?;
+        if !need.declares_size() {
+            return Ok(shape.tidied(pool));
+        }
+        shape.links = need.needs.iter().map(|c| c.name().to_owned()).collect();
+        shape.amount = need
+            .memory
+            .map_or(Amount::Whole, |mib| Amount::Declared(mib.0));
+        shape.groups = match need.devices {
+            _ if !need.roles.is_empty() => need.roles.values().copied().collect(),
+            Some(Count::Exactly(n)) => vec![n],
+            Some(Count::All) => vec![shape.widest(pool).max(1)],
+            None => vec![1],
+        };
+        let wanted = match need.devices {
+            Some(Count::All) => "every device".to_owned(),
+            _ => count(shape.width(), "device"),
+        };
+        if shape.width() > 0 && pool.is_fallback() {
+            return unmet(wanted, "this host has no accelerator");
+        }
+        if shape.width() > pool.devices.len() {
+            return unmet(wanted, format!("the pool has {pool}"));
+        }
+        if shape.width() > shape.eligible.len() {
+            let supply = format!(
+                "only {} of the pool's {pool} meet its gate",
+                shape.eligible.len()
+            );
+            return unmet(wanted, supply);
+        }
+        if shape.width() > 0 && need.memory.is_none() && !pool.allotted_mib.is_empty() {
+return unmet(format!("{wanted}, whole"), "the lease around it has only a share");
+}
+if let Some(memory) = need.memory {
+            let size = |&index: &usize| pool.room_mib(&pool.devices[index]);
+            let largest = Mib(shape.eligible.iter().filter_map(size).max().unwrap_or(0));
+            shape
+                .eligible
+                .retain(|index| size(index).is_none_or(|mib| mib >= memory.0));
+            match shape.eligible.len() {
+                0 => return unmet(memory, format!("the largest device has {largest}")),
+                n if n < shape.width() => {
+                    let supply = format!("only {n} of the pool's {pool} have that much");
+                    return unmet(format!("{memory} on {wanted}"), supply);
+                }
+                _ => {}
+            }
+        }
+        let alone = |&index: &usize| pool.devices[index].exclusive || pool.devices[index].solitary;
+        shape.hands_off = !need.roles.is_empty() && shape.eligible.iter().any(alone);
+        let shape = shape.tidied(pool);
+        if shape.ask(pool).is_possible() {
+            Ok(shape)
+        } else {
+            unmet(wanted, shape.why_no_group(pool))
+        }
+    }
+
+    fn why_no_group(&self, pool: &Pool) -> String {
+        let rule = match &pool.grouping {
+            Grouping::Aligned(sizes) => {
+                format!("takes devices only in aligned blocks of {sizes:?}")
+            }
+            Grouping::Consecutive => "takes only consecutive devices".to_owned(),
+            Grouping::Any if self.links.is_empty() => {
+                "shows a process one slice at most".to_owned()
+            }
+            Grouping::Any => {
+                return format!("no such group is joined by {}", self.links.join(" and "));
+            }
+        };
+        format!(
+            "{} {rule}, and the pool's {pool} form no such group",
+            pool.vendor
+        )
+    }
+
+    /// Gives equal leases equal shapes, so that their tests share workers.
+    fn tidied(mut self, pool: &Pool) -> Self {
+        let devices = || self.eligible.iter().map(|&index| &pool.devices[index]);
+        self.links
+            .retain(|link| devices().any(|device| device.islands.contains_key(link)));
+        self.links.sort();
+        self.links.dedup();
+        if self.width() <= 1 {
+            self.links.clear();
+        }
+        if self.width() == 0 {
+            self.eligible = (0..pool.devices.len()).collect();
+            self.amount = Amount::Whole;
+        } else if devices().all(|device| self.booking(device, pool).is_none()) {
+            self.amount = Amount::Whole;
+        }
+        self
+    }
+
+    pub fn width(&self) -> usize {
+        self.groups.iter().sum()
+    }
+
+    pub fn is_share(&self) -> bool {
+        self.amount != Amount::Whole
+    }
+
+    pub fn with_amount(&self, amount: Amount, pool: &Pool) -> Self {
+        Self {
+            amount,
+            ..self.clone()
+        }
+        .tidied(pool)
+    }
+
+    /// The same amount of as many devices as one process can have. `None` if that is no more.
+    pub fn widened(&self, pool: &Pool) -> Option<Self> {
+        let mut wide = Self {
+            links: Vec::new(),
+            ..self.clone()
+        };
+        if self.width() == 0 {
+            wide.amount = Amount::Guessed(DEFAULT_SHARE_MIB);
+        }
+        wide.groups = vec![wide.widest(pool)];
+        (wide.width() > self.width() && !self.hands_off).then(|| wide.tidied(pool))
+    }
+
+    fn widest(&self, pool: &Pool) -> usize {
+        let possible = |&n: &usize| {
+            Self {
+                groups: vec![n],
+                ..self.clone()
+            }
+            .ask(pool)
+            .is_possible()
+        };
+        (1..=self.eligible.len()).rev().find(possible).unwrap_or(0)
+    }
+
+    /// One lease that serves the tests of both shapes, if there is one.
+    pub fn merged(&self, other: &Self, pool: &Pool) -> Option<Self> {
+        if self.variant != other.variant || self.hands_off != other.hands_off {
+            return None;
+        }
+        let mut both = if other.width() > self.width() {
+            other.clone()
+        } else {
+            self.clone()
+        };
+        both.eligible = self
+            .eligible
+            .iter()
+            .copied()
+            .filter(|i| other.eligible.contains(i))
+            .collect();
+        both.links = [self.links.clone(), other.links.clone()].concat();
+        if self.width() > 0 && other.width() > 0 {
+            if self.groups != other.groups {
+                both.groups = vec![both.width()];
+            }
+            both.amount = match (self.amount.min(other.amount), self.amount.max(other.amount)) {
+                (Amount::Guessed(a), Amount::Declared(b)) => Amount::Declared(a.max(b)),
+                (_, larger) => larger,
+            };
+        }
+        both.ask(pool).is_possible().then(|| both.tidied(pool))
+    }
+
+    fn booking(&self, device: &Device, pool: &Pool) -> Option<u64> {
+        match (self.amount, pool.room_mib(device)) {
+            _ if device.exclusive => None,
+            (Amount::Guessed(mib), Some(size)) => Some(mib.min(size)),
+            (Amount::Guessed(mib), None) => (mib <= DEFAULT_SHARE_MIB).then_some(DEFAULT_SHARE_MIB),
+            (Amount::Declared(mib), Some(_)) => Some(mib),
+            (Amount::Declared(_), None) | (Amount::Whole, _) => None,
+        }
+    }
+
+    pub fn ask(&self, pool: &Pool) -> Ask {
+        let mut islands = BTreeMap::new();
+        let candidate = |&index: &usize| {
+            let device = &pool.devices[index];
+            let capacity = pool.room_mib(device)
+                .unwrap_or(SHARES_WHERE_UNKNOWN * DEFAULT_SHARE_MIB);
+            let joined: Vec<_> = self
+                .links
+                .iter()
+                .map(|link| device.islands.get(link))
+                .collect();
+            let next = islands.len() as u32;
+            Candidate {
+                claim: Claim {
+                    device: device.id.clone(),
+                    mib: self.booking(device, pool),
+                },
+                capacity,
+                standing: standing_use(device, capacity),
+                island: *islands.entry(joined).or_insert(next),
+                position: device.selector.parse().ok(),
+                solitary: device.solitary,
+            }
+        };
+        let whole_pool = self.groups == [pool.devices.len()];
+        Ask {
+            groups: self.groups.clone(),
+            grouping: if whole_pool {
+                Grouping::Any
+            } else {
+                pool.grouping.clone()
+            },
+            candidates: self.eligible.iter().map(candidate).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.amount {
+            Amount::Whole => f.write_str(&count(self.width(), "whole device")),
+            Amount::Guessed(mib) | Amount::Declared(mib) => {
+                write!(f, "{} on {}", Mib(mib), count(self.width(), "device"))
+            }
+        }
+    }
+}
+
+/// What a desktop may hold: a tenth of the device, from 1 to 4 GiB, and at most a quarter of a
+/// small one. Where a device admits one process, any context at all is in the way.
+fn standing_use(device: &Device, capacity: u64) -> u64 {
+    if device.exclusive {
+        64
+    } else {
+        (capacity / 10).clamp(1024, 4096).min(capacity / 4)
+    }
+}
+
+/// The devices that meet the need's vendor, architecture and capabilities.
+fn gate(need: &Need, pool: &Pool) -> Result<Vec<usize>, Unmet> {
+    let mut left: Vec<usize> = (0..pool.devices.len()).collect();
+    if let Some(vendor) = need.vendor
+        && (vendor != pool.vendor || left.is_empty())
+    {
+        return unmet(format!("vendor {vendor}"), format!("the pool has {pool}"));
+    }
+    if let Some(arch) = &need.arch {
+        left.retain(|&index| arch.accepts(pool.devices[index].arch.as_deref()));
+        if left.is_empty() {
+            let mut found: Vec<_> = pool
+                .devices
+                .iter()
+                .filter_map(|d| d.arch.as_deref())
+                .collect();
+            found.sort_unstable();
+            found.dedup();
+            let found = if found.is_empty() {
+                "unknown".to_owned()
+            } else {
+                found.join(", ")
+            };
+            return unmet(
+                format!("arch {arch}"),
+                format!("the pool has {pool} (arch {found})"),
+            );
+        }
+    }
+    for capability in &need.needs {
+        left.retain(|&index| pool.devices[index].capabilities.contains(capability.name()));
+        if left.is_empty() {
+            return unmet(capability.name(), format!("the pool has {pool} without it"));
+        }
+    }
+    Ok(left)
+}

@@ -1,0 +1,133 @@
+//! Variants: an environment that forces one path through a library, and the line that proves it.
+
+mod scan;
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+pub use self::scan::{Evidence, Scanner};
+use crate::env::EnvChange;
+use crate::gate::Capability;
+use crate::pattern::Pattern;
+
+/// Keys that are absent keep a preset's value.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+pub struct Variant {
+    env: BTreeMap<Name, Setting>,
+    unset: Vec<Name>,
+    needs: Option<Vec<Capability>>,
+    proof: Option<Pattern>,
+    forbid: Option<Pattern>,
+    probe: Option<bool>,
+    log_file: Option<Name>,
+}
+
+/// The name of an environment variable, safe in a shell line.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+struct Name(String);
+
+impl TryFrom<String> for Name {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if !plain || !name.starts_with(|c: char| !c.is_ascii_digit()) {
+            return Err(format!(
+                "{name:?} is not the name of an environment variable"
+            ));
+        }
+        Ok(Self(name))
+    }
+}
+
+/// A variable's value. People write `1` as often as `"1"`.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Setting(String);
+
+impl TryFrom<serde_json::Value> for Setting {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        match value {
+            serde_json::Value::String(text) if !text.contains('\0') => Ok(Self(text)),
+            serde_json::Value::Number(number) if number.is_i64() => Ok(Self(number.to_string())),
+            other => Err(format!(
+                "{other} is no value for a variable; write it in quotes, as the library spells it"
+            )),
+        }
+    }
+}
+
+impl Variant {
+    pub fn presets() -> BTreeMap<String, Self> {
+        toml::from_str(include_str!("presets.toml")).expect("the built-in presets")
+    }
+
+    /// This variant's keys on top of a preset's. `env` and `unset` merge variable by variable.
+    pub fn over(mut self, mut preset: Self) -> Self {
+        preset.env.retain(|name, _| !self.unset.contains(name));
+        preset.env.append(&mut self.env);
+        preset.unset.append(&mut self.unset);
+        Self {
+            env: preset.env,
+            unset: preset.unset,
+            needs: self.needs.or(preset.needs),
+            proof: self.proof.or(preset.proof),
+            forbid: self.forbid.or(preset.forbid),
+            probe: self.probe.or(preset.probe),
+            log_file: self.log_file.or(preset.log_file),
+        }
+    }
+
+    pub fn env(&self) -> EnvChange {
+        let mut change = EnvChange::default();
+        for name in &self.unset {
+            change.unset(&name.0);
+        }
+        for (name, value) in &self.env {
+            change.set(&name.0, value.0.clone());
+        }
+        change
+    }
+
+    /// Every variable that this variant sets or removes.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let names = self.env.keys().chain(&self.unset).chain(&self.log_file);
+        names.map(|name| name.0.as_str())
+    }
+
+    pub fn needs(&self) -> &[Capability] {
+        self.needs.as_deref().unwrap_or_default()
+    }
+
+    /// An empty pattern takes a preset's away.
+    pub fn proof(&self) -> Option<&Pattern> {
+        self.proof
+            .as_ref()
+            .filter(|pattern| !pattern.as_str().is_empty())
+    }
+
+    pub fn forbid(&self) -> Option<&Pattern> {
+        self.forbid
+            .as_ref()
+            .filter(|pattern| !pattern.as_str().is_empty())
+    }
+
+    pub fn is_probe(&self) -> bool {
+        self.probe.unwrap_or(false)
+    }
+
+    /// Whether there is anything to look for in the output.
+    pub fn is_watched(&self) -> bool {
+        self.proof().is_some() || self.forbid().is_some()
+    }
+
+    /// The variable through which the library is told where to write its log.
+    pub fn log_file(&self) -> Option<&str> {
+        self.log_file.as_ref().map(|name| name.0.as_str())
+    }
+}
