@@ -148,7 +148,8 @@ impl Pool {
             problems: Vec::new(),
             notes: Vec::new(),
             chosen: false,
-            grouping: Grouping::Any, allotted_mib: BTreeMap::new(),
+            grouping: Grouping::Any,
+            allotted_mib: BTreeMap::new(),
         }
     }
 
@@ -162,11 +163,14 @@ impl Pool {
     }
 
     /// How much of a device can be booked, where that is known.
-pub fn room_mib(&self, device: &Device) -> Option<u64> {
-self.allotted_mib.get(&device.id).copied().or(device.memory_mib)
-}
+    pub fn room_mib(&self, device: &Device) -> Option<u64> {
+        self.allotted_mib
+            .get(&device.id)
+            .copied()
+            .or(device.memory_mib)
+    }
 
-pub fn index_of(&self, id: &str) -> Option<usize> {
+    pub fn index_of(&self, id: &str) -> Option<usize> {
         self.devices.iter().position(|device| device.id == id)
     }
 }

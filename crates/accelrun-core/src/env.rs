@@ -79,12 +79,11 @@ impl EnvChange {
         unset.chain(set).collect()
     }
 
-    /// Words to put before a command in a shell line.
+    /// The same on one line, to put before a command, or several, in a shell.
     pub fn shell_prefix(&self) -> String {
-        let unset = self.unset.iter().map(|name| format!("-u {name}"));
-        let words = ["env".to_owned()].into_iter().chain(unset);
-        let words: Vec<String> = words.chain(self.assignments()).collect();
-        words.join(" ")
+        let unset = self.unset.iter().map(|name| format!("unset {name} && "));
+        let set = self.assignments().map(|pair| format!("export {pair} && "));
+        unset.chain(set).collect::<String>().trim_end().to_owned()
     }
 
     fn assignments(&self) -> impl Iterator<Item = String> {

@@ -11,6 +11,7 @@ pub mod history;
 pub mod need;
 pub mod pattern;
 pub mod plan;
+pub mod policy;
 pub mod queue;
 pub mod scheduler;
 pub mod settings;

@@ -23,6 +23,11 @@ impl Pattern {
         })
     }
 
+    /// The pattern that matches just this text.
+    pub fn escape(text: &str) -> String {
+        regex::escape(text)
+    }
+
     pub fn is_match(&self, text: &str) -> bool {
         self.0.is_match(text.as_bytes())
     }

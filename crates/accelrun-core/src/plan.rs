@@ -40,6 +40,11 @@ impl Shapes {
         &self.pool
     }
 
+    /// Takes the same devices again, once more is known of their capabilities.
+    pub fn set_pool(&mut self, pool: Pool) {
+        self.pool = pool;
+    }
+
     pub fn intern(&mut self, shape: Shape) -> ShapeId {
         *self.ids.entry(shape).or_insert_with_key(|shape| {
             self.known.push((shape.clone(), shape.ask(&self.pool)));

@@ -105,9 +105,12 @@ impl Shape {
             return unmet(wanted, supply);
         }
         if shape.width() > 0 && need.memory.is_none() && !pool.allotted_mib.is_empty() {
-return unmet(format!("{wanted}, whole"), "the lease around it has only a share");
-}
-if let Some(memory) = need.memory {
+            return unmet(
+                format!("{wanted}, whole"),
+                "the lease around it has only a share",
+            );
+        }
+        if let Some(memory) = need.memory {
             let size = |&index: &usize| pool.room_mib(&pool.devices[index]);
             let largest = Mib(shape.eligible.iter().filter_map(size).max().unwrap_or(0));
             shape
@@ -254,7 +257,8 @@ if let Some(memory) = need.memory {
         let mut islands = BTreeMap::new();
         let candidate = |&index: &usize| {
             let device = &pool.devices[index];
-            let capacity = pool.room_mib(device)
+            let capacity = pool
+                .room_mib(device)
                 .unwrap_or(SHARES_WHERE_UNKNOWN * DEFAULT_SHARE_MIB);
             let joined: Vec<_> = self
                 .links

@@ -302,7 +302,9 @@ impl Scheduler {
             }
             State::Idle if !collecting => {}
             State::Starting | State::Idle => {
-                self.commands.push_back(Command::CannotStart(id));
+                if self.phase != Phase::Stopping {
+                    self.commands.push_back(Command::CannotStart(id));
+                }
                 self.release_work(id);
                 self.stop();
             }

@@ -54,7 +54,7 @@ pub struct Ending {
 pub enum Event {
     /// The answer to [`Command::Lease`]. It comes before any other event.
     Granted(Vec<Claim>),
-    /// The other answer: another job has the devices, and the lane now waits in the host's queue.
+    /// The other answer: another job has the devices.
     Refused,
     /// Something changed in the host's ledger, so refused lanes may ask again.
     HostChanged,
@@ -81,11 +81,13 @@ pub enum Event {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Command {
-    /// Take a lease now, or queue for it. For `adopt`, add it to the collector's empty one.
+    /// Take a lease now; for `adopt`, add it to the collector's empty one. Only a lane with no
+    /// worker is to `queue` when refused: two runs that queued for more would take turns for ever.
     Lease {
         lane: LaneId,
         ask: Ask,
         adopt: Option<WorkerId>,
+        queue: bool,
     },
     /// Leave the host's queue.
     Withdraw(LaneId),

@@ -66,7 +66,13 @@ impl Scheduler {
                 }
                 (Some(ask), _) => {
                     self.asked = Some((lane, adopt));
-                    self.commands.push_back(Command::Lease { lane, ask, adopt });
+                    let queue = self.serving(lane).all(|worker| worker.claims.is_none());
+                    self.commands.push_back(Command::Lease {
+                        lane,
+                        ask,
+                        adopt,
+                        queue,
+                    });
                     return;
                 }
             }
@@ -229,6 +235,7 @@ impl Scheduler {
         };
         self.lanes[lane.0].asking = Asking::Refused;
         if let Some(collector) = adopt {
+            self.lanes[lane.0].asking = Asking::MayRetry;
             self.dismiss(collector);
         }
     }

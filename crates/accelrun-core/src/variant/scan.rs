@@ -16,6 +16,24 @@ pub struct Evidence {
     pub forbidden: Option<String>,
 }
 
+impl Evidence {
+    /// Whether the variant holds, and the words for that.
+    pub fn finding(&self, variant: &Variant) -> (bool, String) {
+        match (&self.forbidden, &self.proof, variant.proof()) {
+            (Some(line), _, _) => (
+                false,
+                format!("not proven: a forbidden line was written: {line}"),
+            ),
+            (None, Some(line), _) => (true, format!("proven: {line}")),
+            (None, None, Some(pattern)) => (
+                false,
+                format!("not proven: no output matched {:?}", pattern.as_str()),
+            ),
+            (None, None, None) => (true, "not provable".to_owned()),
+        }
+    }
+}
+
 /// One scanner for each stream, since a line of one must not be joined to a line of another.
 #[derive(Debug, Default)]
 pub struct Scanner {

@@ -1,0 +1,187 @@
+//! The keeper's own process.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitCode, ExitStatus};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags};
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::unistd::{Pid, setpgid};
+use rustix::process::{WaitOptions, wait};
+
+use super::{Brief, END, Leak, Report, Status, inherited};
+use crate::signals::Signals;
+use crate::ticket::Hold;
+use crate::{Error, poll, tree};
+
+/// Helpers such as Python's resource tracker end by themselves just after their parent. Only what
+/// outlasts this is a leak.
+const STRAGGLERS: Duration = Duration::from_millis(200);
+
+/// `arguments` are the owner's brief, then the command.
+pub fn main(arguments: &[OsString]) -> ExitCode {
+    // Nothing but SIGKILL may take a keeper from its tree.
+    let _ = SigSet::all().thread_block();
+    let briefed = arguments.split_first().and_then(|(brief, command)| {
+        let brief: Brief = serde_json::from_slice(brief.as_encoded_bytes()).ok()?;
+        let hold = Hold {
+            slot: brief.slot,
+            locks: inherited(brief.locks)?,
+            file: inherited(brief.file)?.into(),
+        };
+        let control = inherited(brief.control)?;
+        rustix::io::fcntl_setfd(&control, rustix::io::FdFlags::CLOEXEC).ok()?;
+        Some((
+            brief,
+            hold,
+            UnixStream::from(control),
+            command.split_first()?,
+        ))
+    });
+    let Some((brief, hold, mut control, (program, arguments))) = briefed else {
+        eprintln!(
+            "accelrun: `{}` is started by accelrun itself; use `accelrun exec`",
+            super::COMMAND
+        );
+        return ExitCode::from(2);
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    match keep(&brief, &mut command, &control) {
+        Ok(report) => {
+            hold.release();
+            let _ = control.write_all(&serde_json::to_vec(&report).unwrap_or_default());
+            ExitCode::SUCCESS
+        }
+        // With no report, the owner takes the tree over.
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "accelrun: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Result<Report, Error> {
+    tree::adopt_orphans()?;
+    let children = Signals::catch(&[Signal::SIGCHLD])?;
+    if let Some(cpus) = &brief.cpus {
+        let mut set = CpuSet::new();
+        cpus.iter()
+            .try_for_each(|&cpu| set.set(cpu))
+            .map_err(Error::system("name the lease's CPUs"))?;
+        sched_setaffinity(Pid::from_raw(0), &set)
+            .map_err(Error::system("move to the lease's CPUs"))?;
+    }
+    let pid = match spawn(command, brief.own_group) {
+        Ok(pid) => pid,
+        Err(error) => {
+            return Ok(Report {
+                status: Status::NotStarted(error.raw_os_error().unwrap_or(0)),
+                leaks: Vec::new(),
+            });
+        }
+    };
+    // Out of the command's group, so that a SIGKILL for that group leaves the keeper to clear up.
+    let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
+
+    let status = loop {
+        let mut fds = [children.fd(), control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let ready = poll(&mut fds, None)?;
+        children.pending();
+        if let Some(status) = reap(pid) {
+            break status;
+        }
+        let mut byte = [END];
+        if ready[1] {
+            // The end of the stream, when the owner has gone, leaves `byte` as it is.
+            let _ = control.read(&mut byte);
+            match Signal::try_from(i32::from(byte[0])) {
+                Ok(signal) => pass_on(signal, pid, brief.own_group),
+                Err(_) => return Ok(end_early(pid)),
+            }
+        }
+    };
+
+    let began = Instant::now();
+    while tree::has_children() && began.elapsed() < STRAGGLERS {
+        poll(
+            &mut [PollFd::new(children.fd(), PollFlags::POLLIN)],
+            Some(STRAGGLERS.saturating_sub(began.elapsed())),
+        )?;
+        children.pending();
+    }
+    let mut leaks = Vec::new();
+    if tree::has_children() {
+        leaks = leftovers(pid);
+        tree::end_descendants(tree::GRACE);
+    }
+    Ok(Report { status, leaks })
+}
+
+#[allow(unsafe_code)]
+fn spawn(command: &mut Command, own_group: bool) -> io::Result<Pid> {
+    if own_group {
+        command.process_group(0);
+    }
+    // SAFETY: the closure makes one async-signal-safe call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+    Ok(Pid::from_raw(command.spawn()?.id() as i32))
+}
+
+/// Reaps every child that has ended, and gives the command's status if it is among them.
+fn reap(command: Pid) -> Option<Status> {
+    let mut found = None;
+    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
+        if pid.as_raw_nonzero().get() == command.as_raw() {
+            let status = ExitStatus::from_raw(status.as_raw());
+            found = status
+                .code()
+                .map(Status::Code)
+                .or(status.signal().map(Status::Signal));
+        }
+    }
+    found
+}
+
+/// A signal that ends a job goes to the command's whole group, as it would from a terminal.
+fn pass_on(signal: Signal, command: Pid, own_group: bool) {
+    let ends_job = matches!(
+        signal,
+        Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT | Signal::SIGKILL
+    );
+    if !(own_group && ends_job) || killpg(command, signal).is_err() {
+        let _ = kill(command, signal);
+    }
+}
+
+/// The top of each tree that the command has started and not waited for.
+fn leftovers(command: Pid) -> Vec<Leak> {
+    let (own, command) = (tree::own_pid(), command.as_raw() as u32);
+    let mut found = tree::descendants(own, &[]);
+    found.retain(|process| process.pid != command && [own, command].contains(&process.parent));
+    found
+        .into_iter()
+        .map(|process| Leak {
+            test: process.variable("PYTEST_CURRENT_TEST"),
+            process,
+        })
+        .collect()
+}
+
+fn end_early(command: Pid) -> Report {
+    let leaks = leftovers(command);
+    let mut status = None;
+    tree::end(tree::GRACE, None, || {
+        status = status.take().or_else(|| reap(command));
+        (status.is_none() || tree::has_children()).then(|| tree::descendants(tree::own_pid(), &[]))
+    });
+    Report {
+        status: status.unwrap_or(Status::Signal(Signal::SIGKILL as i32)),
+        leaks,
+    }
+}

@@ -1,0 +1,77 @@
+//! The file that describes a holder or a waiter. It names a command, never its arguments.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, SystemTime};
+
+use accelrun_core::allocator::{Ask, Claim};
+use accelrun_core::device::Vendor;
+use accelrun_core::text::printable;
+use serde::{Deserialize, Serialize};
+
+pub const SCHEMA: u32 = 1;
+/// Sizes in a waiter's request beyond this are damage, and would cost others time and memory.
+const MAX_GROUPS: usize = 4096;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    pub schema: u32,
+    /// The slot, and a random part that tells its successive holders apart.
+    pub id: String,
+    /// The lease that this one is carved out of; empty at the top.
+    pub scope: String,
+    /// The same for all the leases of one process, such as a pytest run.
+    pub job: String,
+    pub command: String,
+    pub user: u32,
+    /// For people only: it may belong to another pid namespace.
+    pub pid: u32,
+    /// When it was granted, or else queued, in milliseconds since 1970.
+    pub since: u64,
+    pub simulated: bool,
+    /// The vendor, where it was chosen. Nested leases choose the same.
+    pub vendor: Option<Vendor>,
+    pub claims: Vec<Claim>,
+    /// Empty until it is granted.
+    pub ports: Vec<u16>,
+    /// A waiter's place in the queue, and its request.
+    pub queued: Option<(u64, Ask)>,
+    /// For a lease whose keeper was killed: when its processes were first found to be gone.
+    pub gone: Option<u64>,
+}
+
+pub fn now_millis() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_millis() as u64)
+}
+
+impl Record {
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let record: Self = serde_json::from_slice(bytes).ok()?;
+        let small = |groups: &[usize]| {
+            groups.len() <= MAX_GROUPS && groups.iter().all(|&n| n <= MAX_GROUPS)
+        };
+        let sane = record
+            .queued
+            .as_ref()
+            .is_none_or(|(_, ask)| small(&ask.groups));
+        (record.schema == SCHEMA && sane).then_some(record)
+    }
+
+    pub fn write(&self, file: &File) -> io::Result<()> {
+        let bytes = serde_json::to_vec(self)?;
+        file.write_all_at(&bytes, 0)?;
+        file.set_len(bytes.len() as u64)
+    }
+
+    pub fn age(&self) -> Duration {
+        Duration::from_millis(now_millis().saturating_sub(self.since))
+    }
+
+    /// Safe for a terminal.
+    pub fn command_name(&self) -> String {
+        printable(&self.command.chars().take(64).collect::<String>())
+    }
+}

@@ -1,0 +1,50 @@
+//! Signals as events. They are blocked and read from a descriptor, so no handler ever runs and a
+//! child inherits the dispositions that the caller set.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use crate::Error;
+
+pub struct Signals(SignalFd);
+
+#[derive(Debug, Clone, Copy)]
+pub struct Received {
+    pub signal: Signal,
+    /// The kernel sent it, as it does for a key that is typed at the terminal.
+    pub from_kernel: bool,
+}
+
+impl Signals {
+    pub fn catch(signals: &[Signal]) -> Result<Self, Error> {
+        let set: SigSet = signals.iter().copied().collect();
+        set.thread_block().map_err(Error::system("block signals"))?;
+        let fd = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
+        fd.map(Self).map_err(Error::system("catch signals"))
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+
+    pub fn pending(&self) -> Vec<Received> {
+        let received = std::iter::from_fn(|| self.0.read_signal().ok()?).filter_map(|info| {
+            let signal = Signal::try_from(info.ssi_signo as i32).ok()?;
+            Some(Received {
+                signal,
+                from_kernel: info.ssi_code == nix::libc::SI_KERNEL,
+            })
+        });
+        received.collect()
+    }
+}
+
+/// A caller that ignores SIGCHLD passes that on, and then the kernel throws exit statuses away.
+#[allow(unsafe_code)]
+pub fn keep_exit_statuses() {
+    // SAFETY: the default disposition runs no code in this process.
+    let _ =
+        unsafe { nix::sys::signal::signal(Signal::SIGCHLD, nix::sys::signal::SigHandler::SigDfl) };
+}

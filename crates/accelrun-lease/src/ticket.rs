@@ -1,0 +1,177 @@
+//! One process's place in the ledger, from the queue to the end of its lease.
+
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::{AsFd, OwnedFd};
+
+use accelrun_core::allocator::{Ask, Claim};
+use accelrun_core::env::EnvChange;
+
+use crate::folder::{Folder, Turn};
+use crate::locks::{self, Lock};
+use crate::record::{Record, now_millis};
+use crate::{Error, ports};
+
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// The descriptors that are a lease. A keeper and its command inherit them.
+#[derive(Debug)]
+pub(crate) struct Hold {
+    pub slot: u16,
+    pub locks: OwnedFd,
+    /// Kept open for writing: when the last holder dies, its closing wakes the waiters.
+    pub file: File,
+}
+
+impl Hold {
+    /// Ends the lease for every process that shares these descriptors. Twice does no harm.
+    pub fn release(&self) {
+        let Ok(folder) = Folder::behind(self.locks.as_fd()) else {
+            return;
+        };
+        // Within one turn, so that a waiter who wakes at the removal finds the locks gone too.
+        let _turn = folder.turn();
+        if folder.names(self.slot, &self.file) {
+            folder.remove(self.slot);
+        }
+        let _ = locks::drop_all(self.locks.as_fd());
+    }
+}
+
+/// Dropping it leaves the queue or gives the devices back, unless processes may still use them.
+#[derive(Debug)]
+pub struct Ticket {
+    pub(crate) hold: Hold,
+    pub(crate) record: Record,
+    pub(crate) in_use: bool,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if !self.in_use {
+            self.hold.release();
+        }
+    }
+}
+
+impl Ticket {
+    pub(crate) fn new(folder: &Folder, mut record: Record) -> Result<Self, Error> {
+        let locks = folder.reopen()?;
+        let turn = folder.turn()?;
+        let taken = folder.slots()?;
+        for slot in (0..=u16::MAX).filter(|slot| !taken.contains(slot)) {
+            if !Lock::Present(slot)
+                .is_taken(folder.fd())
+                .map_err(folder.failed("lock"))?
+                && let Some(file) = folder.create(slot)?
+            {
+                Lock::Present(slot)
+                    .take(locks.as_fd())
+                    .map_err(folder.failed("lock"))?;
+                drop(turn);
+                record.id = format!("{slot}-{:016x}", random());
+                return Ok(Self {
+                    hold: Hold { slot, locks, file },
+                    record,
+                    in_use: false,
+                });
+            }
+        }
+        Err(folder.failed("find a free slot in")(
+            std::io::ErrorKind::StorageFull,
+        ))
+    }
+
+    pub fn id(&self) -> &str {
+        &self.record.id
+    }
+
+    pub fn claims(&self) -> &[Claim] {
+        &self.record.claims
+    }
+
+    pub fn ports(&self) -> &[u16] {
+        &self.record.ports
+    }
+
+    pub fn port_variables(&self) -> EnvChange {
+        let ports: Vec<String> = self.ports().iter().map(u16::to_string).collect();
+        let mut env = EnvChange::default();
+        env.set("MASTER_PORT", ports.first().cloned().unwrap_or_default());
+        env.set("ACCELRUN_PORTS", ports.join(","));
+        env
+    }
+
+    /// Gives the devices up without saying that they are free. The next taker waits for the
+    /// processes that carry this lease.
+    pub fn abandon(mut self) {
+        self.in_use = true;
+    }
+
+    pub(crate) fn order(&self) -> Option<u64> {
+        self.record.queued.as_ref().map(|(order, _)| *order)
+    }
+
+    /// `intact` says whether the ledger still shows this ticket's record as it was written.
+    pub(crate) fn enqueue(
+        &mut self,
+        folder: &Folder,
+        _: &Turn,
+        order: u64,
+        ask: &Ask,
+        intact: bool,
+    ) -> Result<(), Error> {
+        if intact
+            && self
+                .record
+                .queued
+                .as_ref()
+                .is_some_and(|(_, queued)| queued == ask)
+        {
+            return Ok(());
+        }
+        self.record.queued = Some((order, ask.clone()));
+        self.save(folder)?;
+        Lock::Waiting(self.hold.slot)
+            .take(self.hold.locks.as_fd())
+            .map_err(folder.failed("lock"))
+    }
+
+    pub(crate) fn grant(
+        &mut self,
+        folder: &Folder,
+        _: &Turn,
+        claims: Vec<Claim>,
+    ) -> Result<(), Error> {
+        if self.record.ports.is_empty() {
+            self.record.ports = ports::take(self.hold.locks.as_fd(), random())?;
+        }
+        (self.record.claims, self.record.queued, self.record.since) = (claims, None, now_millis());
+        self.save(folder)?;
+        let (slot, fd) = (self.hold.slot, self.hold.locks.as_fd());
+        for claim in &self.record.claims {
+            Lock::claim(slot, &self.record.scope, claim)
+                .take(fd)
+                .map_err(folder.failed("lock"))?;
+        }
+        Lock::Waiting(slot)
+            .drop_from(fd)
+            .map_err(folder.failed("lock"))
+    }
+
+    /// Makes the file anew if someone removed or replaced it.
+    fn save(&mut self, folder: &Folder) -> Result<(), Error> {
+        let slot = self.hold.slot;
+        if !folder.names(slot, &self.hold.file) && !self.in_use {
+            folder.remove(slot);
+            if let Some(file) = folder.create(slot)? {
+                self.hold.file = file;
+            }
+        }
+        self.record
+            .write(&self.hold.file)
+            .map_err(folder.failed("write to"))
+    }
+}

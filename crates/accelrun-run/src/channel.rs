@@ -1,0 +1,122 @@
+//! JSON lines over a socket pair, without ever blocking on the other side.
+
+use std::collections::VecDeque;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use nix::poll::{PollFd, PollFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+
+const CHUNK: usize = 64 << 10;
+
+pub struct Channel {
+    socket: UnixStream,
+    inbox: Vec<u8>,
+    /// This much of the inbox is known to hold no line break.
+    searched: usize,
+    outbox: VecDeque<u8>,
+    closed: bool,
+}
+
+impl Channel {
+    pub fn new(socket: UnixStream) -> Result<Self, Error> {
+        socket
+            .set_nonblocking(true)
+            .map_err(Error::io("set up a socket"))?;
+        Ok(Self {
+            socket,
+            inbox: Vec::new(),
+            searched: 0,
+            outbox: VecDeque::new(),
+            closed: false,
+        })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+
+    pub fn poll_fd(&self) -> Option<PollFd<'_>> {
+        let writes = if self.outbox.is_empty() {
+            PollFlags::empty()
+        } else {
+            PollFlags::POLLOUT
+        };
+        (!self.closed).then(|| PollFd::new(self.fd(), PollFlags::POLLIN | writes))
+    }
+
+    /// Queues a message for the next [`Self::flush`].
+    pub fn send(&mut self, message: &impl Serialize) {
+        if !self.closed {
+            serde_json::to_writer(&mut self.outbox, message).expect("messages are plain data");
+            self.outbox.push_back(b'\n');
+        }
+    }
+
+    pub fn flush(&mut self) {
+        while !self.outbox.is_empty() {
+            match self.socket.write(self.outbox.as_slices().0) {
+                Ok(written) => drop(self.outbox.drain(..written)),
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Err(_) => self.outbox.clear(),
+            }
+        }
+    }
+
+    /// Reads what has arrived.
+    pub fn fill(&mut self) {
+        let mut chunk = [0; CHUNK];
+        while !self.closed {
+            match self.socket.read(&mut chunk) {
+                Ok(read @ 1..) => {
+                    self.inbox.extend_from_slice(&chunk[..read]);
+                    if read < CHUNK {
+                        return;
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+                Ok(0) | Err(_) => self.closed = true,
+            }
+        }
+    }
+
+    /// The next whole message among those read.
+    pub fn take<T: DeserializeOwned>(&mut self) -> Option<io::Result<T>> {
+        let Some(newline) = self.inbox[self.searched..]
+            .iter()
+            .position(|&byte| byte == b'\n')
+        else {
+            self.searched = self.inbox.len();
+            return None;
+        };
+        let rest = self.inbox.split_off(self.searched + newline + 1);
+        let line = std::mem::replace(&mut self.inbox, rest);
+        self.searched = 0;
+        Some(serde_json::from_slice(&line).map_err(io::Error::from))
+    }
+
+    /// Sends what is queued and waits for a message. `None` once the other side has gone.
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
+        loop {
+            self.flush();
+            if let Some(message) = self.take() {
+                return message
+                    .map(Some)
+                    .map_err(Error::io("understand the pytest plugin"));
+            }
+            let Some(fd) = self.poll_fd() else {
+                return Ok(None);
+            };
+            accelrun_lease::poll(&mut [fd], None)?;
+            self.fill();
+        }
+    }
+}

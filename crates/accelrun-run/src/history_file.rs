@@ -1,0 +1,109 @@
+//! The history on disk. Nothing that is wrong with it can change a verdict.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use accelrun_core::history::{Entries, Entry, History, MAX_BYTES, Unusable};
+use accelrun_core::text::printable;
+use rustix::fs::{FlockOperation, flock};
+
+use crate::files::read_text;
+
+pub struct HistoryFile {
+    path: PathBuf,
+    kind: String,
+    /// The one warning of a run.
+    pub warning: Option<String>,
+}
+
+enum Trouble {
+    /// The file is set aside, and a new one begun.
+    Damaged(String),
+    /// The file is left as it is.
+    Foreign(String),
+}
+
+impl HistoryFile {
+    pub fn new(path: &Path, kind: String) -> Self {
+        // A link is written through, not replaced.
+        let path = fs::canonicalize(path)
+            .or_else(|_| std::path::absolute(path))
+            .unwrap_or(path.into());
+        Self {
+            path,
+            kind,
+            warning: None,
+        }
+    }
+
+    fn read(&self) -> Result<History, Trouble> {
+        match read_text(&self.path, MAX_BYTES) {
+            Ok(text) if text.trim().is_empty() => Ok(History::default()),
+            Ok(text) => History::parse(&text).map_err(|why| match why {
+                Unusable::Damaged(_) => Trouble::Damaged(why.to_string()),
+                Unusable::Newer(_) => Trouble::Foreign(why.to_string()),
+            }),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(History::default()),
+            Err(error) if error.kind() == ErrorKind::InvalidData => Err(Trouble::Damaged(
+                Unusable::Damaged(error.to_string()).to_string(),
+            )),
+            Err(error) => Err(Trouble::Foreign(error.to_string())),
+        }
+    }
+
+    pub fn load(&mut self) -> Entries {
+        let (why, fate) = match self.read() {
+            Ok(history) => return history.into_entries(&self.kind),
+            Err(Trouble::Damaged(why)) => (why, "it is set aside with the suffix .damaged"),
+            Err(Trouble::Foreign(why)) => (why, "it is left as it is"),
+        };
+        let why: String = printable(&why).chars().take(300).collect();
+        self.warning = Some(format!(
+            "history {:?} is not used: {why}; {fate}",
+            self.path
+        ));
+        Entries::new()
+    }
+
+    pub fn save(&mut self, learnt: impl Iterator<Item = (String, Entry)>) {
+        if let Err(error) = self.merge(learnt) {
+            self.warning
+                .get_or_insert(format!("cannot save history {:?}: {error}", self.path));
+        }
+    }
+
+    /// Reads the file again under a lock, so that two runs that end together both leave their mark.
+    fn merge(&self, learnt: impl Iterator<Item = (String, Entry)>) -> io::Result<()> {
+        let folder = self.path.parent().ok_or(ErrorKind::IsADirectory)?;
+        fs::create_dir_all(folder)?;
+        let lock = File::open(folder)?;
+        // Some network file systems refuse. The rename below still keeps the file whole.
+        let _ = flock(&lock, FlockOperation::LockExclusive);
+        let mut history = match self.read() {
+            Ok(history) => history,
+            Err(Trouble::Foreign(_)) => return Ok(()),
+            Err(Trouble::Damaged(_)) => {
+                let mut aside = self.path.clone().into_os_string();
+                aside.push(".damaged");
+                fs::rename(&self.path, aside)?;
+                History::default()
+            }
+        };
+        let today = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .map_or(0, |time| time.as_secs() / 86_400);
+        history.record(&self.kind, learnt, today);
+        let mut draft = tempfile::Builder::new()
+            .permissions(fs::Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        let mut writer = BufWriter::new(&mut draft);
+        serde_json::to_writer(&mut writer, &history)?;
+        writer.flush()?;
+        drop(writer);
+        draft.persist(&self.path)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,74 @@
+//! Follows the files of a folder as they grow, and looks in them for a variant's evidence.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use accelrun_core::env::EnvChange;
+use accelrun_core::variant::{Evidence, Scanner, Variant};
+
+use crate::Error;
+
+pub struct Logs {
+    folder: PathBuf,
+    /// How far each file has been read.
+    files: BTreeMap<PathBuf, (u64, Scanner)>,
+}
+
+impl Logs {
+    /// Points the variant's library at `folder`, with a file for each host and process.
+    pub fn new(folder: PathBuf, variant: &Variant, env: &mut EnvChange) -> Result<Self, Error> {
+        fs::create_dir_all(&folder).map_err(Error::io("make a folder for logs"))?;
+        if let Some(name) = variant.log_file() {
+            env.set(name, folder.join("log.%h.%p").to_string_lossy());
+        }
+        Ok(Self {
+            folder,
+            files: BTreeMap::new(),
+        })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Scans what is new, and shows it to `seen` with the file that it came from.
+    pub fn read(
+        &mut self,
+        variant: &Variant,
+        evidence: &mut Evidence,
+        mut seen: impl FnMut(&Path, &[u8]),
+    ) {
+        let mut chunk = vec![0; 256 << 10];
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let path = entry.path();
+            let (offset, scanner) = self.files.entry(path.clone()).or_default();
+            let Ok(length) = entry.metadata().map(|facts| facts.len()) else {
+                continue;
+            };
+            if length == *offset {
+                continue;
+            }
+            if length < *offset {
+                *offset = 0;
+            }
+            let Ok(file) = File::open(&path) else {
+                continue;
+            };
+            while let (true, Ok(read @ 1..)) = (*offset < length, file.read_at(&mut chunk, *offset))
+            {
+                *offset += read as u64;
+                scanner.feed(&chunk[..read], variant, evidence);
+                seen(&path, &chunk[..read]);
+            }
+        }
+    }
+
+    /// Judges last lines that have no line break.
+    pub fn finish(&mut self, variant: &Variant, evidence: &mut Evidence) {
+        for (_, scanner) in self.files.values_mut() {
+            scanner.finish(variant, evidence);
+        }
+    }
+}

@@ -1,0 +1,474 @@
+//! A test run. One loop owns all of its state; messages, signals and exits are its events.
+
+mod blame;
+mod hear;
+mod leases;
+mod output;
+mod results;
+mod suite;
+mod summary;
+mod variants;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use accelrun_core::allocator::Ask;
+use accelrun_core::device::Grouping;
+use accelrun_core::env::EnvChange;
+use accelrun_core::faults::Faults;
+use accelrun_core::frameworks;
+use accelrun_core::history::{Entries, pool_kind};
+use accelrun_core::plan::{ShapeId, Shapes};
+use accelrun_core::scheduler::{
+    AttemptId, COLLECTOR, Command, Event, LaneId, Limits, Scheduler, WorkerId,
+};
+use accelrun_core::shape::Amount;
+use accelrun_lease::signals::Signals;
+use accelrun_lease::{Answer, Terms, Ticket, poll, tree};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::Signal;
+
+use self::blame::Moments;
+use self::leases::{Leases, Reply};
+use self::results::{Attempt, Results};
+use self::worker::Worker;
+use crate::channel::Channel;
+use crate::history_file::HistoryFile;
+use crate::protocol::{
+    Abort, AbortKind, Collected, FromPlugin, Reported, Start, ToPlugin, ToWorker,
+};
+use crate::serve::{Context, refusal};
+use crate::{Error, placement};
+
+struct Run<'a> {
+    context: Context,
+    start: Start,
+    controller: &'a mut Channel,
+    scheduler: Scheduler,
+    leases: Leases,
+    /// The lease that was just granted, until the scheduler starts its worker.
+    granted: Option<Ticket>,
+    workers: BTreeMap<WorkerId, Worker>,
+    workers_started: usize,
+    terms: Terms,
+    /// What every worker gets, whatever its lease.
+    common_env: EnvChange,
+    remembered: Entries,
+    collected: Option<Collected>,
+    results: Results,
+    /// Compiled at the first error.
+    faults: Option<Faults>,
+    /// How the last worker ended, should that turn out to be a failed start.
+    last_words: String,
+    began: Instant,
+    moments: Moments,
+    queue_seen: f64,
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Controller,
+    Signals,
+    Ledger,
+    Output(WorkerId),
+    Messages(WorkerId),
+    Keeper(WorkerId),
+}
+
+pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> Result<(), Error> {
+    tree::adopt_orphans()?;
+    let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
+    let mut history = start
+        .history
+        .as_ref()
+        .map(|path| HistoryFile::new(path, pool_kind(&context.site.pool)));
+    let mut run = Run::new(context, start, controller);
+    run.obey_all();
+    run.controller.flush();
+    run.remembered = history.as_mut().map(HistoryFile::load).unwrap_or_default();
+    while !run.scheduler.is_done() {
+        run.turn(&signals)?;
+    }
+
+    run.results
+        .close(run.scheduler.was_stopped(), run.controller);
+    run.controller.flush();
+    if let Some(mut history) = history {
+        if run.results.verdicts.iter().any(Option::is_some) {
+            history.save(run.results.learnt());
+        }
+        run.results.warnings.extend(history.warning);
+    }
+    let summary = summary::lines(
+        &run.results,
+        &run.context.site.pool,
+        run.workers_started,
+        run.now(),
+    );
+    let failed = !(run.results.errors.is_empty() && run.results.unlisted_skips.is_empty());
+    run.controller.send(&ToPlugin::Done { summary, failed });
+    // The controller reads the spool files until it closes the channel, or dies.
+    while run.controller.receive::<FromPlugin>()?.is_some() {}
+    let _ = std::fs::remove_dir_all(&run.start.folder);
+    Ok(())
+}
+
+impl<'a> Run<'a> {
+    fn new(context: Context, start: Start, controller: &'a mut Channel) -> Self {
+        let limits = Limits {
+            workers: start.workers.unwrap_or(context.default_workers()),
+            exact: start.workers.is_some(),
+            per_device: start.per_device,
+            max_failures: start.max_failures,
+            keep_order: start.keep_order,
+        };
+        let env = context.site.host.env();
+        let mut common_env = EnvChange::default();
+        common_env.set("PYTEST_XDIST_WORKER_COUNT", limits.workers.to_string());
+        common_env.set("PYTEST_XDIST_TESTRUNUID", start.uid.clone());
+        // Parameters taken from a set must have the same ids, and the same values, in every worker.
+        if env
+            .non_empty("PYTHONHASHSEED")
+            .is_none_or(|seed| seed == "random")
+        {
+            common_env.set(
+                "PYTHONHASHSEED",
+                (RandomState::new().hash_one(()) as u32).to_string(),
+            );
+        }
+        Self {
+            scheduler: Scheduler::new(Shapes::new(context.site.pool.clone()), limits),
+            terms: Terms {
+                torch_cap: frameworks::torch_takes_cap(start.torch.as_deref()),
+                host_devices: context.settings.host_devices,
+            },
+            context,
+            start,
+            controller,
+            leases: Leases::default(),
+            granted: None,
+            workers: BTreeMap::new(),
+            workers_started: 0,
+            common_env,
+            remembered: Entries::new(),
+            collected: None,
+            results: Results::default(),
+            faults: None,
+            last_words: String::new(),
+            began: Instant::now(),
+            moments: Moments::new(),
+            queue_seen: 0.0,
+        }
+    }
+
+    fn now(&self) -> f64 {
+        self.began.elapsed().as_secs_f64()
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.scheduler.handle(self.now(), event);
+    }
+
+    /// Ends the run in good order, with an error for the controller to raise.
+    fn fail(&mut self, error: &Error) {
+        self.controller.send(&refusal(error));
+        self.tell(Event::Stop);
+    }
+
+    /// Waits for events, and handles those that have come.
+    fn turn(&mut self, signals: &Signals) -> Result<(), Error> {
+        self.controller.flush();
+        self.workers
+            .values_mut()
+            .for_each(|worker| worker.channel.flush());
+        let readable = |fd| PollFd::new(fd, PollFlags::POLLIN);
+        let mut sources = vec![(Source::Signals, readable(signals.fd()))];
+        sources.extend(self.controller.poll_fd().map(|fd| (Source::Controller, fd)));
+        sources.extend(self.leases.fd().map(|fd| (Source::Ledger, readable(fd))));
+        for (&id, worker) in &self.workers {
+            sources.extend(
+                worker
+                    .output
+                    .fds()
+                    .map(|fd| (Source::Output(id), readable(fd))),
+            );
+            sources.extend(
+                worker
+                    .channel
+                    .poll_fd()
+                    .map(|fd| (Source::Messages(id), fd)),
+            );
+            sources.push((Source::Keeper(id), readable(worker.keeper.fd())));
+        }
+        let tick = self
+            .scheduler
+            .deadline()
+            .map(|seconds| self.began + Duration::from_secs_f64(seconds));
+        let deadlines = self
+            .workers
+            .values()
+            .filter_map(|worker| worker.end_at)
+            .chain(tick)
+            .chain(self.leases.deadline());
+        let timeout = deadlines
+            .min()
+            .map(|time| time.saturating_duration_since(Instant::now()));
+        let (sources, mut fds): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
+        let ready = poll(&mut fds, timeout)?;
+
+        for (source, _) in sources.into_iter().zip(ready).filter(|(_, ready)| *ready) {
+            match source {
+                Source::Signals => self.signalled(signals),
+                Source::Controller => self.read_controller(),
+                Source::Ledger => {}
+                Source::Output(id) => self.read_output(id),
+                Source::Messages(id) => self.read_messages(id),
+                Source::Keeper(id) => self.ended(id),
+            }
+            self.obey_all();
+        }
+        let now = Instant::now();
+        for worker in self.workers.values_mut() {
+            if worker.end_at.take_if(|time| *time <= now).is_some() {
+                worker.keeper.end();
+            }
+        }
+        if self.leases.changed() {
+            self.tell(Event::HostChanged);
+        }
+        if tick.is_some_and(|tick| tick <= now) {
+            self.tell(Event::Tick);
+        }
+        self.obey_all();
+        Ok(())
+    }
+
+    fn signalled(&mut self, signals: &Signals) {
+        for received in signals.pending() {
+            let abort = Abort {
+                kind: AbortKind::Interrupt,
+                text: received.signal.to_string(),
+                code: None,
+            };
+            self.controller.send(&ToPlugin::Abort(&abort));
+            self.tell(Event::Interrupt);
+        }
+    }
+
+    fn read_controller(&mut self) {
+        self.controller.fill();
+        let mut kill = self.controller.is_closed();
+        while let Some(Ok(message)) = self.controller.take() {
+            match message {
+                FromPlugin::Input { worker, data } => self.begin(WorkerId(worker), &data),
+                FromPlugin::Stop {} => self.tell(Event::Stop),
+                FromPlugin::Interrupt {} => self.tell(Event::Interrupt),
+                FromPlugin::Kill {} => kill = true,
+                _ => {}
+            }
+        }
+        if kill {
+            self.tell(Event::Interrupt);
+            for worker in self.workers.values_mut() {
+                worker.cancelled = true;
+                worker.keeper.end();
+            }
+        }
+    }
+
+    fn begin(&mut self, id: WorkerId, data: &str) {
+        let Some(Worker {
+            channel,
+            output,
+            lease,
+            spool,
+            ..
+        }) = self.workers.get_mut(&id)
+        else {
+            return;
+        };
+        let captured = output.captured_file();
+        let suite = &self.context.rules;
+        channel.send(&ToWorker::Begin {
+            data,
+            collector: id == COLLECTOR,
+            spool,
+            captured: captured.as_deref(),
+            lease,
+            suite,
+        });
+    }
+
+    fn obey_all(&mut self) {
+        while let Some(command) = self.scheduler.next_command() {
+            self.obey(command);
+        }
+    }
+
+    fn obey(&mut self, command: Command) {
+        match command {
+            Command::Lease {
+                lane,
+                ask,
+                adopt,
+                queue,
+            } => {
+                let event = self
+                    .lease(lane, &ask, adopt, queue)
+                    .unwrap_or_else(|error| {
+                        self.fail(&error);
+                        Event::Refused
+                    });
+                self.tell(event);
+            }
+            Command::Withdraw(lane) => self.leases.withdraw(lane),
+            Command::Start {
+                worker,
+                slot,
+                shape,
+                ..
+            } => {
+                if let Err(error) = self.start_worker(worker, slot, shape) {
+                    self.fail(&error);
+                    self.tell(Event::Exited {
+                        worker,
+                        killed: false,
+                        failures: 0,
+                    });
+                }
+            }
+            Command::Next { worker, test } => {
+                let test = test.map(|test| self.results.suite.reference(test));
+                if let Some(worker) = self.workers.get_mut(&worker) {
+                    worker.channel.send(&ToWorker::Next { test });
+                }
+            }
+            Command::Run {
+                worker,
+                test,
+                attempt,
+            } => self.run_test(worker, test, attempt),
+            Command::Retire(id) => self
+                .workers
+                .get_mut(&id)
+                .into_iter()
+                .for_each(|worker| worker.channel.send(&ToWorker::Retire {})),
+            Command::Cancel(id) => self
+                .workers
+                .get_mut(&id)
+                .into_iter()
+                .for_each(Worker::cancel),
+            Command::Verdict(verdict) => {
+                let strict = self.start.strict.then_some(&self.context.settings);
+                self.results.settle(verdict, strict, self.controller);
+            }
+            Command::CannotStart(_) => {
+                self.controller
+                    .send(&refusal(&Error::Failure(std::mem::take(
+                        &mut self.last_words,
+                    ))))
+            }
+        }
+    }
+
+    fn lease(
+        &mut self,
+        lane: LaneId,
+        ask: &Ask,
+        adopt: Option<WorkerId>,
+        queue: bool,
+    ) -> Result<Event, Error> {
+        let site = &self.context.site;
+        if let Some(collector) = adopt.and_then(|id| self.workers.get_mut(&id)) {
+            let ticket = &mut collector.keeper.ticket;
+            return Ok(match site.ask(ticket, ask, false)? {
+                Answer::Granted => Event::Granted(ticket.claims().to_vec()),
+                Answer::Wait(_) => Event::Refused,
+            });
+        }
+        let stalled = queue
+            && self
+                .workers
+                .values()
+                .all(|worker| worker.keeper.ticket.claims().is_empty());
+        match self.leases.ask(site, lane, ask, queue, stalled)? {
+            Reply::Granted(ticket) => Ok(Event::Granted(
+                self.granted.insert(*ticket).claims().to_vec(),
+            )),
+            Reply::Refused(blocked) => {
+                if let Some(blocked) = blocked {
+                    self.controller.send(&ToPlugin::Say {
+                        text: format!("waiting for devices: {blocked}"),
+                    });
+                }
+                Ok(Event::Refused)
+            }
+        }
+    }
+
+    fn start_worker(&mut self, id: WorkerId, slot: usize, shape: ShapeId) -> Result<(), Error> {
+        let ticket = match self.granted.take() {
+            Some(ticket) => ticket,
+            None => {
+                let nothing = Ask {
+                    groups: Vec::new(),
+                    grouping: Grouping::Any,
+                    candidates: Vec::new(),
+                };
+                let mut ticket = self.context.site.ticket(leases::COMMAND)?;
+                self.context.site.ask(&mut ticket, &nothing, false)?;
+                ticket
+            }
+        };
+        let shape = self.scheduler.shapes().shape(shape).clone();
+        if let (Amount::Declared(_), false, Some(version)) =
+            (shape.amount, self.terms.torch_cap, &self.start.torch)
+        {
+            let (major, minor) = frameworks::TORCH_WITH_CAP;
+            self.results.warn(format!("PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"));
+        }
+        let worker = self.spawn(id, slot, &shape, ticket)?;
+        self.workers.insert(id, worker);
+        self.workers_started += 1;
+        self.controller
+            .send(&ToPlugin::Starting { worker: id.0, slot });
+        Ok(())
+    }
+
+    fn run_test(&mut self, id: WorkerId, test: usize, attempt: AttemptId) {
+        let from = self.now();
+        let worker = self
+            .workers
+            .get_mut(&id)
+            .expect("the scheduler feeds only live workers");
+        worker.attempt = Some(attempt);
+        worker.output.take_tail();
+        self.results.attempts.push(Attempt {
+            test,
+            worker: id,
+            devices: worker.devices.clone(),
+            began: self.moments.now(),
+            from,
+            until: None,
+            seconds: 0.0,
+            outcome: Reported::Failed,
+            reports: None,
+            peak_mib: None,
+            details: None,
+        });
+        let suite = &self.results.suite;
+        let roles = placement::roles(
+            &self.context.site,
+            suite.roles(test),
+            &worker.devices,
+            &worker.lease.own.env,
+            self.terms,
+        );
+        worker.channel.send(&ToWorker::Run {
+            test: suite.reference(test),
+            roles,
+        });
+    }
+}

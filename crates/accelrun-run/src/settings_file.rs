@@ -1,0 +1,66 @@
+//! Finds the settings: the nearest `accelrun.toml`, or `pyproject.toml` with `[tool.accelrun]`.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use accelrun_core::device::Vendor;
+use accelrun_core::settings::{MAX_BYTES, Settings, Source};
+
+use crate::Error;
+use crate::files::read_text;
+
+#[derive(Default)]
+pub struct Found {
+    pub settings: Settings,
+    /// The folder of the file, if there is one.
+    pub root: Option<PathBuf>,
+}
+
+/// Looks upward from each of `starts` in turn.
+pub fn find(starts: &[PathBuf]) -> Result<Found, Error> {
+    for folder in starts.iter().flat_map(|start| start.ancestors()) {
+        for name in ["accelrun.toml", "pyproject.toml"] {
+            if let Some(settings) = read(&folder.join(name), name == "pyproject.toml")? {
+                return Ok(Found {
+                    settings,
+                    root: Some(folder.to_owned()),
+                });
+            }
+        }
+    }
+    Ok(Found::default())
+}
+
+/// The settings for the current folder.
+pub fn here() -> Result<Settings, Error> {
+    Ok(find(std::env::current_dir().ok().as_slice())?.settings)
+}
+
+fn read(path: &Path, is_shared: bool) -> Result<Option<Settings>, Error> {
+    let text = match read_text(path, MAX_BYTES) {
+        Ok(text) => text,
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        // A folder on the way up that this user may not enter holds nothing for them.
+        Err(_) if !path.exists() => return Ok(None),
+        Err(error) => return Err(Error::Usage(format!("cannot read {path:?}: {error}"))),
+    };
+    // Faults in a file that has nothing for accelrun are for its own readers to report.
+    if is_shared && !text.contains("accelrun") {
+        return Ok(None);
+    }
+    let masks = Vendor::ALL
+        .into_iter()
+        .flat_map(accelrun_devices::mask_variables);
+    let masks: Vec<&str> = masks.copied().collect();
+    let source = Source {
+        name: &path.to_string_lossy(),
+        text: &text,
+        masks: &masks,
+    };
+    if is_shared {
+        source.pyproject()
+    } else {
+        source.settings().map(Some)
+    }
+    .map_err(Error::usage)
+}

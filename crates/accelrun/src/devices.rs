@@ -1,0 +1,130 @@
+//! `accelrun devices`.
+
+use std::fmt::Write;
+
+use accelrun_core::device::Pool;
+use accelrun_core::env::Env;
+use accelrun_core::size::Mib;
+use accelrun_devices::{Host, discover, probe_capabilities};
+use accelrun_run::Error;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{cli, print};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+pub struct Listing<'a> {
+    schema: u32,
+    state: &'static str,
+    #[serde(flatten)]
+    pool: &'a Pool,
+}
+
+impl<'a> Listing<'a> {
+    pub fn of(pool: &'a Pool) -> Self {
+        let absent = pool.is_fallback() || pool.devices.is_empty();
+        Self {
+            schema: SCHEMA,
+            state: if absent { "absent" } else { "present" },
+            pool,
+        }
+    }
+}
+
+pub fn run(env: Env, args: &cli::Devices) -> Result<(), Error> {
+    let host = Host::new(env)?;
+    let mut pool = match discover(&host, args.choice.vendor) {
+        Ok(pool) => pool,
+        Err(error) => {
+            if args.json && !error.is_usage() {
+                let (state, vendor, problems) =
+                    (error.state(), error.vendor(), [error.to_string()]);
+                print::json(
+                    &json!({"schema": SCHEMA, "state": state, "vendor": vendor, "simulated": false, "devices": [], "problems": problems}),
+                )?;
+            }
+            return Err(error.into());
+        }
+    };
+    if args.ctest {
+        return ctest(&pool);
+    }
+    probe_capabilities(&host, &mut pool);
+    if args.json {
+        print::json(&Listing::of(&pool))
+    } else {
+        print::out(&table(&pool))
+    }
+}
+
+fn table(pool: &Pool) -> String {
+    let rows = pool.devices.iter().map(|device| {
+        [
+            device.selector.clone(),
+            device.id.clone(),
+            device.name.clone(),
+            device
+                .memory_mib
+                .map_or("unknown".into(), |mib| Mib(mib).to_string()),
+            device.arch.clone().unwrap_or("unknown".into()),
+            if device.exclusive { "one" } else { "many" }.into(),
+            device
+                .capabilities
+                .iter()
+                .cloned()
+                .collect::<Vec<_>>()
+                .join(","),
+        ]
+    });
+    let header = [
+        "SELECTOR",
+        "ID",
+        "NAME",
+        "MEMORY",
+        "ARCH",
+        "PROCESSES",
+        "CAPABILITIES",
+    ];
+    let fallback = if pool.is_fallback() {
+        " (no accelerator was found)"
+    } else {
+        ""
+    };
+    let mut text = format!("{pool}{fallback}\n{}", print::table(header, rows));
+    for (kind, lines) in [("problem", &pool.problems), ("note", &pool.notes)] {
+        for line in lines {
+            let _ = writeln!(text, "{kind}: {line}");
+        }
+    }
+    text
+}
+
+/// CTest's ids take only lower-case letters, digits and `_`. A selector that has others, such as
+/// a slice's UUID, is replaced by the device's place in the pool.
+fn ctest(pool: &Pool) -> Result<(), Error> {
+    let plain = pool
+        .devices
+        .iter()
+        .all(|device| device.selector.parse::<u32>().is_ok());
+    let devices = pool
+        .devices
+        .iter()
+        .enumerate()
+        .filter(|_| !pool.is_fallback());
+    let id = |place: usize, selector: &str| {
+        if plain {
+            selector.to_owned()
+        } else {
+            format!("device_{place}")
+        }
+    };
+    let gpus: Vec<_> = devices
+        .map(|(place, device)| json!({"id": id(place, &device.selector), "slots": 1}))
+        .collect();
+    if pool.simulated {
+        print::note("the pool is simulated");
+    }
+    print::json(&json!({"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}))
+}

@@ -1,0 +1,185 @@
+//! `accelrun exec`: waits for a lease, and stands by while a keeper runs the command under it.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::{ExitCode, Stdio};
+
+use accelrun_core::env::Env;
+use accelrun_core::need::{Count, Need};
+use accelrun_core::shape::Shape;
+use accelrun_core::text::printable;
+use accelrun_core::variant::Variant;
+use accelrun_lease::keeper::{Keeper, Launch, Report, Status};
+use accelrun_lease::signals::Signals;
+use accelrun_lease::{Patience, Site, Terms, poll, tree};
+use accelrun_run::{Error, settings_file};
+use nix::poll::{PollFd, PollFlags};
+use nix::sys::signal::Signal::{self, *};
+
+use crate::relay::Relay;
+use crate::{cli, exit, print};
+
+const FORWARDED: [Signal; 8] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
+];
+
+pub fn run(env: Env, args: &cli::Exec) -> ExitCode {
+    ExitCode::from(lease_and_run(env, args).unwrap_or_else(|error| {
+        print::note(error);
+        exit::OWN_FAILURE
+    }))
+}
+
+fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
+    let settings = settings_file::here()?;
+    let variant = args
+        .variant
+        .as_deref()
+        .map(|name| settings.variant(name))
+        .transpose()
+        .map_err(Error::usage)?;
+    let patience = Patience::new(args.wait, &env)?;
+    let mut site = Site::open(env, args.choice.vendor)?;
+    let shape = shape(&mut site, args, variant.as_ref())?;
+
+    let name = Path::new(&args.command[0])
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy();
+    let mut ticket = site.ticket(&name)?;
+    let tell = |blocked: &_| print::note(format!("waiting for {shape}: {blocked}"));
+    let _watch = match site.acquire(&mut ticket, &shape.ask(&site.pool), patience, None, tell) {
+        Err(error @ accelrun_lease::Error::TimedOut { .. }) => {
+            print::note(error);
+            return Ok(exit::WAIT_RAN_OUT);
+        }
+        acquired => acquired?,
+    };
+
+    let devices = site.arrange(site.places(ticket.claims()), 0);
+    let terms = Terms {
+        torch_cap: !args.no_torch_cap,
+        host_devices: settings.host_devices,
+    };
+    let mut placement = site.environment(&ticket, &shape, &devices, terms);
+    let mut stdio = [Stdio::inherit(), Stdio::inherit(), Stdio::inherit()];
+    let mut relay = None;
+    if let Some(variant) = &variant {
+        placement.env.extend(variant.env());
+        if variant.is_watched() {
+            relay = Some(Relay::new(variant, &mut placement.env, &mut stdio)?);
+        }
+    }
+    tree::adopt_orphans()?;
+    let signals = Signals::catch(&FORWARDED)?;
+    // With a terminal the command shares this process group, and so gets Ctrl-C and Ctrl-Z itself.
+    // Without one it has its own, so that a signal to this group reaches it once, and not twice.
+    let own_group = std::fs::File::open("/dev/tty").is_err();
+    let keeper = Keeper::start(
+        ticket,
+        Launch {
+            command: &args.command,
+            placement: &placement,
+            own_group,
+            stdio,
+        },
+    )?;
+    let report = supervise(keeper, &signals, own_group, relay.as_mut())?;
+
+    for leak in &report.leaks {
+        let (child, pid) = (printable(&leak.process.name), leak.process.pid);
+        print::note(format!(
+            "{} leaked a process, {child} (pid {pid}), which was ended with its lease",
+            printable(&name)
+        ));
+    }
+    let code = match report.status {
+        Status::Code(code) => code as u8,
+        Status::Signal(signal) => exit::SIGNAL_BASE + signal as u8,
+        Status::NotStarted(errno) => {
+            let error = std::io::Error::from_raw_os_error(errno);
+            print::note(format!("cannot run {:?}: {error}", args.command[0]));
+            return Ok(if error.kind() == ErrorKind::NotFound {
+                exit::NOT_FOUND
+            } else {
+                exit::CANNOT_RUN
+            });
+        }
+    };
+    let Some((name, variant)) = args.variant.as_ref().zip(variant.as_ref()) else {
+        return Ok(code);
+    };
+    let (holds, finding) = relay
+        .map(Relay::finish)
+        .unwrap_or_default()
+        .finding(variant);
+    print::note(format!(
+        "variant {name}{} is {finding}",
+        if variant.is_probe() { " (probe)" } else { "" }
+    ));
+    Ok(if code == 0 && !holds && !variant.is_probe() {
+        exit::OWN_FAILURE
+    } else {
+        code
+    })
+}
+
+fn shape(site: &mut Site, args: &cli::Exec, variant: Option<&Variant>) -> Result<Shape, Error> {
+    let need = Need {
+        devices: args.devices.or(Some(Count::Exactly(1))),
+        memory: args.memory,
+        arch: args.arch.clone(),
+        needs: args
+            .needs
+            .iter()
+            .chain(variant.map_or(&[][..], Variant::needs))
+            .cloned()
+            .collect(),
+        ..Need::default()
+    };
+    let need = need.checked().map_err(Error::Usage)?;
+    if !need.needs.is_empty() {
+        accelrun_devices::probe_capabilities(&site.host, &mut site.pool);
+    }
+    Shape::of(&need, &site.pool).map_err(|unmet| {
+        let hint = if site.pool.is_fallback() {
+            "\nhint: --vendor cpu leases CPU sockets, and ACCELRUN_RIG simulates a pool"
+        } else {
+            ""
+        };
+        Error::Failure(format!("the command {}{hint}", site.explain(&unmet)))
+    })
+}
+
+fn supervise(
+    keeper: Keeper,
+    signals: &Signals,
+    own_group: bool,
+    mut relay: Option<&mut Relay>,
+) -> Result<Report, Error> {
+    loop {
+        let relayed = relay.iter().flat_map(|relay| relay.fds());
+        let fds = [keeper.fd(), signals.fd()].into_iter().chain(relayed);
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let ready = poll(&mut fds, relay.as_ref().and_then(|relay| relay.timeout()))?;
+        if let Some(relay) = &mut relay {
+            relay.pass_on();
+        }
+        if ready[0] {
+            break;
+        }
+        for received in signals.pending() {
+            // A hang-up goes to the session's leader alone; typed signals go to the whole group.
+            if own_group || !received.from_kernel || received.signal == SIGHUP {
+                keeper.signal(received.signal);
+            }
+        }
+    }
+    let report = keeper.finish(|| {
+        tree::end_descendants(tree::GRACE);
+        true
+    });
+    report.ok_or_else(|| {
+        Error::Failure("the lease's keeper was killed or failed, so the command was ended".into())
+    })
+}

@@ -1,0 +1,29 @@
+//! Exit codes. Each is a promise.
+
+use std::process::ExitCode;
+
+use accelrun_run::Error;
+
+use crate::print;
+
+/// A check failed, or discovery is broken.
+pub const FAILED: u8 = 1;
+pub const USAGE: u8 = 2;
+
+// `exec` otherwise returns its command's status.
+pub const WAIT_RAN_OUT: u8 = 124;
+pub const OWN_FAILURE: u8 = 125;
+pub const CANNOT_RUN: u8 = 126;
+pub const NOT_FOUND: u8 = 127;
+pub const SIGNAL_BASE: u8 = 128;
+
+pub fn report(result: Result<(), Error>) -> ExitCode {
+    let Err(error) = result else {
+        return ExitCode::SUCCESS;
+    };
+    print::note(&error);
+    ExitCode::from(match error {
+        Error::Usage(_) => USAGE,
+        Error::Failure(_) => FAILED,
+    })
+}

@@ -1,0 +1,270 @@
+//! `accelrun status`.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use accelrun_core::allocator::Claim;
+use accelrun_core::device::Pool;
+use accelrun_core::env::Env;
+use accelrun_core::size::Mib;
+use accelrun_core::text::count;
+use accelrun_devices::{Host, discover, used_memory};
+use accelrun_lease::{Entry, Ledger, Standing, Watch, poll};
+use accelrun_run::Error;
+use nix::poll::{PollFd, PollFlags};
+use serde::Serialize;
+
+use crate::{cli, print};
+
+const SCHEMA: u32 = 1;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+#[derive(Clone, PartialEq, Serialize)]
+struct Status {
+    schema: u32,
+    vendor: &'static str,
+    simulated: bool,
+    devices: Vec<Device>,
+    holders: Vec<Job>,
+    queue: Vec<Job>,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+struct Device {
+    id: String,
+    selector: String,
+    name: String,
+    memory_mib: Option<u64>,
+    used_mib: Option<u64>,
+    booked_mib: u64,
+    state: &'static str,
+    holders: usize,
+}
+
+/// A holder or a waiter. Where its record is damaged, only its devices are known.
+#[derive(Clone, PartialEq, Serialize)]
+struct Job {
+    state: &'static str,
+    command: Option<String>,
+    user: Option<u32>,
+    pid: Option<u32>,
+    age_seconds: Option<u64>,
+    nested: bool,
+    /// What it holds or, for a waiter, could use.
+    devices: Vec<String>,
+    count: usize,
+    /// `None` for whole devices.
+    memory_mib: Option<u64>,
+    ports: Vec<u16>,
+}
+
+pub fn run(env: Env, args: &cli::Status) -> Result<(), Error> {
+    let host = Host::new(env)?;
+    let ledger = Ledger::open(host.env())?;
+    let pool = discover(&host, args.choice.vendor)?;
+    let look = || {
+        Ok::<_, Error>(Status::of(
+            &pool,
+            &ledger.entries()?,
+            &used_memory(&host, &pool),
+        ))
+    };
+    if !args.watch {
+        let status = look()?;
+        return if args.json {
+            print::json(&status)
+        } else {
+            print::out(&status.text(&pool))
+        };
+    }
+    let (mut watch, mut shown) = (Watch::new(&ledger), None);
+    let redraws = std::io::stdout().is_terminal() && !args.json;
+    loop {
+        let status = look()?;
+        let changed = shown.replace(status.ageless()) != Some(status.ageless());
+        if redraws {
+            print::out(&format!("{CLEAR_SCREEN}{}", status.text(&pool)))?;
+        } else if changed && args.json {
+            print::out(&format!(
+                "{}\n",
+                serde_json::to_string(&status).expect("plain data")
+            ))?;
+        } else if changed {
+            print::out(&format!("{}\n", status.text(&pool)))?;
+        }
+        let mut fds: Vec<_> = watch
+            .fd()
+            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+            .into_iter()
+            .collect();
+        poll(&mut fds, Some(Duration::from_secs(1)))?;
+        // One picture for a burst of changes.
+        std::thread::sleep(Duration::from_millis(50));
+        watch.changed([].into_iter());
+    }
+}
+
+impl Job {
+    fn of(entry: &Entry, claims: Vec<Claim>, count: usize) -> Self {
+        let record = entry.record.as_ref();
+        Self {
+            state: match entry.standing {
+                Standing::Holding => "holding",
+                Standing::Waiting => "waiting",
+                Standing::Orphaned | Standing::Settling => "orphaned",
+            },
+            command: record.map(|record| record.command_name()),
+            user: record.map(|record| record.user),
+            pid: record.map(|record| record.pid),
+            age_seconds: record.map(|record| record.age().as_secs()),
+            nested: record.is_some_and(|record| !record.scope.is_empty()),
+            count,
+            memory_mib: claims.iter().filter_map(|claim| claim.mib).max(),
+            devices: claims.into_iter().map(|claim| claim.device).collect(),
+            ports: record
+                .map(|record| record.ports.clone())
+                .unwrap_or_default(),
+        }
+    }
+
+    fn row(&self, devices: String) -> [String; 7] {
+        let known = |value: Option<String>| value.unwrap_or("?".into());
+        let user = self.user.map(|uid| {
+            nix::unistd::User::from_uid(uid.into())
+                .ok()
+                .flatten()
+                .map_or(uid.to_string(), |user| user.name)
+        });
+        [
+            format!(
+                "{}{}",
+                self.state,
+                if self.nested { " (nested)" } else { "" }
+            ),
+            known(self.command.clone()),
+            known(user),
+            known(self.pid.map(|pid| pid.to_string())),
+            known(
+                self.age_seconds
+                    .map(|age| humantime::format_duration(Duration::from_secs(age)).to_string()),
+            ),
+            self.memory_mib
+                .map_or("whole".into(), |mib| Mib(mib).to_string()),
+            devices,
+        ]
+    }
+}
+
+impl Status {
+    fn of(pool: &Pool, entries: &[Entry], used: &BTreeMap<String, u64>) -> Self {
+        let holder = |entry: &Entry| {
+            let claims =
+                entry.described_claims(pool.devices.iter().map(|device| device.id.as_str()));
+            let count = claims.len();
+            (count > 0).then(|| Job::of(entry, claims, count))
+        };
+        let holders: Vec<Job> = entries.iter().filter_map(holder).collect();
+        let mut waiters: Vec<_> = entries
+            .iter()
+            .filter_map(|entry| Some((entry, entry.queued()?)))
+            .collect();
+        waiters.sort_by_key(|(_, (order, _))| *order);
+        let queue = waiters.into_iter().map(|(entry, (_, ask))| {
+            Job::of(
+                entry,
+                ask.candidates
+                    .iter()
+                    .map(|candidate| candidate.claim.clone())
+                    .collect(),
+                ask.groups.iter().sum(),
+            )
+        });
+        let devices = pool.devices.iter().map(|device| {
+            let here: Vec<&Job> = holders
+                .iter()
+                .filter(|job| !job.nested && job.devices.contains(&device.id))
+                .collect();
+            let whole = here.iter().any(|job| job.memory_mib.is_none());
+            let shares = here
+                .iter()
+                .filter_map(|job| job.memory_mib)
+                .fold(0, u64::saturating_add);
+            Device {
+                id: device.id.clone(),
+                selector: device.selector.clone(),
+                name: device.name.clone(),
+                memory_mib: device.memory_mib,
+                used_mib: used.get(&device.id).copied(),
+                booked_mib: if whole {
+                    device.memory_mib.unwrap_or(0)
+                } else {
+                    shares
+                },
+                state: if whole {
+                    "held"
+                } else if here.is_empty() {
+                    "free"
+                } else {
+                    "shared"
+                },
+                holders: here.len(),
+            }
+        });
+        Self {
+            schema: SCHEMA,
+            vendor: pool.vendor.name(),
+            simulated: pool.simulated,
+            devices: devices.collect(),
+            queue: queue.collect(),
+            holders,
+        }
+    }
+
+    fn ageless(&self) -> Self {
+        let mut status = self.clone();
+        status
+            .holders
+            .iter_mut()
+            .chain(&mut status.queue)
+            .for_each(|job| job.age_seconds = None);
+        status
+    }
+
+    fn text(&self, pool: &Pool) -> String {
+        let size = |mib: Option<u64>| mib.map_or("unknown".into(), |mib| Mib(mib).to_string());
+        let devices = self.devices.iter().map(|d| {
+            [
+                d.selector.clone(),
+                d.id.clone(),
+                d.state.into(),
+                size(Some(d.booked_mib)),
+                size(d.used_mib),
+                size(d.memory_mib),
+            ]
+        });
+        let holders = self
+            .holders
+            .iter()
+            .map(|job| job.row(job.devices.join(",")));
+        let waiters = self
+            .queue
+            .iter()
+            .map(|job| job.row(format!("any {} of {}", job.count, job.devices.len())));
+        format!(
+            "{pool}\n{}\n{}, {} waiting\n{}",
+            print::table(
+                ["SELECTOR", "ID", "STATE", "BOOKED", "IN USE", "MEMORY"],
+                devices
+            ),
+            count(self.holders.len(), "holder"),
+            self.queue.len(),
+            print::table(
+                [
+                    "STATE", "COMMAND", "USER", "PID", "AGE", "AMOUNT", "DEVICES"
+                ],
+                holders.chain(waiters)
+            ),
+        )
+    }
+}
