@@ -29,6 +29,12 @@ impl Env {
         self.get(name).filter(|value| !value.is_empty())
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     pub fn with(&self, change: &EnvChange) -> Self {
         let mut next = self.0.clone();
         next.retain(|name, _| !change.unset.contains(name));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::allocator::{Ask, Candidate, Claim};
-use crate::device::{Device, Grouping, Pool};
+use crate::device::{Device, Grouping, Pool, Vendor};
 use crate::need::{Count, Need};
 use crate::size::Mib;
 use crate::text::count;
@@ -246,6 +246,8 @@ impl Shape {
     fn booking(&self, device: &Device, pool: &Pool) -> Option<u64> {
         match (self.amount, pool.room_mib(device)) {
             _ if device.exclusive => None,
+            // A socket has no memory of its own to fill; the cores bound the workers.
+            (Amount::Guessed(_), None) if pool.vendor == Vendor::Cpu && !pool.simulated => Some(1),
             (Amount::Guessed(mib), Some(size)) => Some(mib.min(size)),
             (Amount::Guessed(mib), None) => (mib <= DEFAULT_SHARE_MIB).then_some(DEFAULT_SHARE_MIB),
             (Amount::Declared(mib), Some(_)) => Some(mib),

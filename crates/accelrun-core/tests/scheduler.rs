@@ -339,13 +339,13 @@ proptest! {
         limits in any_limits(),
         specs in prop::collection::vec(any_spec(), 0..70),
         dice in 1..u64::MAX,
-        outcomes in prop::collection::vec(0..9usize, 1..40),
+        outcomes in prop::collection::vec(0..10usize, 1..40),
     ) {
         use Outcome::*;
-        let kinds = [Some(Passed), Some(Passed), Some(Skipped), Some(Absent), Some(Failed), Some(Failed), Some(OutOfMemory), Some(Forbidden), None];
+        let kinds = [Some(Passed), Some(Passed), Some(Skipped), Some(Absent), Some(Failed), Some(Failed), Some(OutOfMemory), Some(Forbidden), Some(Poisoned), None];
         let run = run(&pool, limits, &specs, dice, &|test, _, before| kinds[outcomes[(test * 7 + before) % outcomes.len()]]);
         prop_assert!(run.stopped || run.verdicts.len() == run.tests, "a test was lost");
-        if specs.iter().all(|spec| spec.1.is_none()) {
+        if specs.iter().all(|spec| spec.1.is_none()) && !outcomes.contains(&8) {
             prop_assert!((0..run.tests).all(|test| run.leases(test).len() <= 4));
         }
     }

@@ -12,7 +12,6 @@ use nix::unistd::{AccessFlags, access};
 use self::process::{Failure, OUTPUT_LIMIT_MIB};
 use crate::Host;
 use crate::error::{Error, quote};
-use crate::vendors::BACKENDS;
 
 pub(crate) use self::process::Output;
 
@@ -123,20 +122,7 @@ impl<'a> Tool<'a> {
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.path);
         command.args(arguments.split_whitespace()).env_clear();
-        // An `Env` answers by name and cannot be listed, so this asks it for every name that the
-        // process has, and for those that matter to a tool.
-        let own = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
-        let masks = BACKENDS.iter().flat_map(|backend| backend.variables());
-        let needed = masks.chain(&["PATH", "LD_LIBRARY_PATH", "HOME", "ACCELRUN_ROOT"]);
-        let names = own
-            .chain(needed.map(|name| (*name).to_owned()))
-            .chain(self.env.set.keys().cloned());
-        let env = self.host.env().with(&self.env);
-        for name in names {
-            if let Some(value) = env.get(&name) {
-                command.env(&name, value);
-            }
-        }
+        command.envs(self.host.env().with(&self.env).iter());
         command
     }
 

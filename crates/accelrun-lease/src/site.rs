@@ -15,6 +15,8 @@ use crate::ticket::{Ticket, random};
 use crate::wait::Blocked;
 use crate::{Error, LEASE_VARIABLE};
 
+const NEURON_ROOT: &str = "NEURON_RT_ROOT_COMM_ID";
+
 pub enum Answer {
     Granted,
     Wait(Blocked),
@@ -307,6 +309,14 @@ impl Site {
         );
         let env = &mut placement.env;
         env.extend(ticket.port_variables());
+        // Neuron's collectives meet at an address, which two jobs on one host must not share.
+        if let (Vendor::Neuron, Some(port), None) = (
+            self.pool.vendor,
+            ticket.ports().last(),
+            self.host.env().get(NEURON_ROOT),
+        ) {
+            env.set(NEURON_ROOT, format!("localhost:{port}"));
+        }
         let separator = if self.is_nested() { "/" } else { "" };
         env.set(
             LEASE_VARIABLE,

@@ -108,6 +108,10 @@ pub enum FromPlugin {
         markers: Vec<Marker>,
     },
     Release {},
+    /// Which of these ids and reasons `allow-skips` does not list.
+    Unlisted {
+        skips: Vec<(String, String)>,
+    },
 }
 
 #[derive(Debug, Serialize)]
@@ -158,6 +162,9 @@ pub enum ToPlugin<'a> {
     Leased(View),
     Released {
         warnings: Vec<String>,
+    },
+    Unlisted {
+        skips: Vec<(String, String)>,
     },
 }
 
@@ -263,6 +270,9 @@ pub struct Finished {
     /// Each exception, as `module.Type: message`.
     #[serde(default)]
     pub errors: Vec<String>,
+    /// The context was found to work after the test before, so a fault is this test's own.
+    #[serde(default)]
+    pub began_sound: bool,
     #[serde(default)]
     pub peak_mib: Option<u64>,
 }

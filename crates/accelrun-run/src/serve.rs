@@ -102,6 +102,10 @@ pub fn serve(env: Env, fd: RawFd) -> Result<(), Error> {
     };
     if let Err(error) = converse(env, hello, &mut plugin) {
         plugin.send(&refusal(&error));
+        plugin.send(&ToPlugin::Done {
+            summary: Vec::new(),
+            failed: true,
+        });
         while plugin.receive::<Value>()?.is_some() {}
     }
     Ok(())
@@ -131,6 +135,10 @@ fn converse(env: Env, hello: Value, plugin: &mut Channel) -> Result<(), Error> {
             FromPlugin::Check { markers } => local.check(&mut context, &markers),
             FromPlugin::Lease { markers } => local.lease(&context, &markers, plugin),
             FromPlugin::Release {} => Ok(local.release()),
+            FromPlugin::Unlisted { mut skips } => {
+                skips.retain(|(id, reason)| !context.settings.allows_skip(id, reason));
+                Ok(ToPlugin::Unlisted { skips })
+            }
             FromPlugin::Input { .. }
             | FromPlugin::Stop {}
             | FromPlugin::Interrupt {}

@@ -26,11 +26,17 @@ enum Stage {
         first: Ended,
         narrow: ShapeId,
     },
-    /// The whole pool cured it, and it is to run as at first.
+    /// It met a poisoned context in a warm worker, and is to run in a fresh one.
+    Suspect {
+        first: Ended,
+    },
+    /// The second attempt cured it, and it is to run as at first. If it fails again, the cure
+    /// stands, with this width and route.
     Control {
         first: Ended,
         cure: Ended,
-        passed: bool,
+        width: Width,
+        route: Route,
     },
     Settled,
 }
@@ -82,6 +88,11 @@ impl Attempts {
         matches!(self.tests[test].stage, Stage::Open { again: false })
     }
 
+    /// Its next attempt must follow the tests that came before its first, or it would be no control.
+    pub fn needs_prelude(&self, test: usize) -> bool {
+        matches!(self.tests[test].stage, Stage::Control { width, .. } if width == self.tests[test].width)
+    }
+
     pub fn is_hopeless(&self) -> bool {
         self.uncured_in_a_row >= HOPELESS_AFTER
     }
@@ -99,13 +110,32 @@ impl Attempts {
             guessed,
             width,
         } = self.tests[test];
-        let failed = matches!(
-            outcome,
-            Outcome::Failed | Outcome::OutOfMemory | Outcome::Absent
-        );
+        let failed = !matches!(outcome, Outcome::Passed | Outcome::Skipped);
         match stage {
             _ if outcome == Outcome::Forbidden => self.settle(test, ended, Route::Direct),
-            Stage::Open { again } => {
+            Stage::Open { .. } if outcome == Outcome::Poisoned => {
+                self.tests[test].stage = Stage::Suspect { first: ended };
+                Judgement::Again(Retry {
+                    shape: on,
+                    fresh: true,
+                    decisive: true,
+                })
+            }
+            Stage::Suspect { first } if outcome == Outcome::Passed => {
+                self.tests[test].stage = Stage::Control {
+                    first,
+                    cure: ended,
+                    width,
+                    route: Route::Direct,
+                };
+                Judgement::Again(Retry {
+                    shape: on,
+                    fresh: true,
+                    decisive: true,
+                })
+            }
+            Stage::Open { .. } | Stage::Suspect { .. } => {
+                let again = matches!(stage, Stage::Open { again: true });
                 let is_share = shapes.shape(on).is_share();
                 // A test that is absent has not run at all, whatever it declared.
                 let wider = shapes
@@ -154,11 +184,16 @@ impl Attempts {
                 if !self.is_hopeless() {
                     self.uncured_in_a_row = 0;
                 }
-                let passed = outcome == Outcome::Passed;
+                let route = if outcome == Outcome::Passed {
+                    Route::Widened
+                } else {
+                    Route::Direct
+                };
                 self.tests[test].stage = Stage::Control {
                     first,
                     cure: ended,
-                    passed,
+                    width: Width::Pool,
+                    route,
                 };
                 Judgement::Again(Retry {
                     shape: narrow,
@@ -166,17 +201,11 @@ impl Attempts {
                     decisive: true,
                 })
             }
-            Stage::Control { cure, passed, .. } if failed && outcome != Outcome::Absent => {
-                self.tests[test].width = Width::Pool;
-                self.settle(
-                    test,
-                    cure,
-                    if passed {
-                        Route::Widened
-                    } else {
-                        Route::Direct
-                    },
-                )
+            Stage::Control {
+                cure, width, route, ..
+            } if failed && outcome != Outcome::Absent => {
+                self.tests[test].width = width;
+                self.settle(test, cure, route)
             }
             Stage::Control { first, .. } => self.settle(test, first, Route::Flaky),
             Stage::Settled => unreachable!("a settled test is never judged"),
@@ -194,7 +223,9 @@ impl Attempts {
         let tests = 0..self.tests.len();
         let stands = |test: usize| match self.tests[test].stage {
             Stage::Confirm { first, .. } => Some(self.settle(test, first, route)),
-            Stage::Control { first, .. } if interrupted => Some(self.settle(test, first, route)),
+            Stage::Suspect { first } | Stage::Control { first, .. } if interrupted => {
+                Some(self.settle(test, first, route))
+            }
             _ => None,
         };
         tests.filter_map(stands).collect()

@@ -126,6 +126,7 @@ impl Scheduler {
     /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
     fn may_run(&self, step: Step) -> bool {
         self.undecided.is_empty()
+            || !step.counts
             || self.group_of[step.test].is_some()
             || self.undecided.contains(&step.test)
     }

@@ -10,7 +10,7 @@ const BATCH_OF_EVEN_LOAD: f64 = 0.25;
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
     pub test: usize,
-    /// False for a test that runs again only because its group does.
+    /// False for a test that runs again only for the sake of another.
     pub counts: bool,
 }
 

@@ -22,6 +22,8 @@ use crate::plan::{self, ShapeId, Shapes, Test};
 pub const COLLECTOR: WorkerId = WorkerId(0);
 /// A worker that a signal ends while it starts may have met bad luck. This many are replaced.
 const KILLED_STARTS: usize = 2;
+/// How far back the test is sought that poisoned a context unnoticed.
+const PRELUDE_TESTS: usize = 20;
 /// Every test takes some time, which also makes batches split evenly among very short ones.
 const LEAST_SECONDS: f64 = 0.001;
 
@@ -52,6 +54,8 @@ struct Worker {
     steps: VecDeque<Step>,
     batch: Batch,
     in_the_way: bool,
+    /// The last tests that it ran, the latest first.
+    recent: VecDeque<usize>,
 }
 
 /// A `--dist` group. Its second attempts wait until it has run to its end, and then run it again.
@@ -97,6 +101,8 @@ pub struct Scheduler {
     informed: bool,
     group_of: Vec<Option<usize>>,
     groups: Vec<Group>,
+    /// For a test that met a poisoned context: those that ran before it in that worker.
+    preludes: BTreeMap<usize, Vec<usize>>,
     /// When the last first attempt began.
     firsts_begun: f64,
     /// Tests whose failure is being checked while `--maxfail` waits for the answer.
@@ -132,6 +138,7 @@ impl Scheduler {
             informed: false,
             group_of: Vec::new(),
             groups: Vec::new(),
+            preludes: BTreeMap::new(),
             firsts_begun: 0.0,
             undecided: BTreeSet::new(),
             failures: 0,
@@ -332,6 +339,20 @@ impl Scheduler {
             return;
         };
         worker.state = State::Idle;
+        let mut outcome = ending.outcome;
+        if outcome == Outcome::Poisoned {
+            if worker.recent.is_empty() || self.group_of[step.test].is_some() {
+                outcome = Outcome::Failed;
+            } else if step.counts {
+                self.preludes
+                    .entry(step.test)
+                    .or_insert_with(|| worker.recent.clone().into());
+            }
+        }
+        if self.group_of[step.test].is_none() {
+            worker.recent.truncate(PRELUDE_TESTS - 1);
+            worker.recent.push_front(step.test);
+        }
         let lane = &mut self.lanes[worker.lane.0];
         lane.pace.attempts += 1;
         lane.pace.real += self.now - since;
@@ -344,9 +365,9 @@ impl Scheduler {
                 attempt,
                 failures: ending.failures,
             };
-            let judgement =
-                self.attempts
-                    .judge(step.test, shape, ending.outcome, ended, &mut self.shapes);
+            let judgement = self
+                .attempts
+                .judge(step.test, shape, outcome, ended, &mut self.shapes);
 
             self.carry_out(step.test, judgement);
             if self.attempts.is_hopeless() && !was_hopeless {
@@ -368,7 +389,15 @@ impl Scheduler {
                 self.groups[group].retries.push((retry, test))
             }
             (Judgement::Again(retry), None) => {
-                self.enqueue(retry, vec![Step { test, counts: true }])
+                let prelude = self
+                    .preludes
+                    .get(&test)
+                    .filter(|_| self.attempts.needs_prelude(test));
+                let before = prelude.into_iter().flatten().rev().map(|&test| Step {
+                    test,
+                    counts: false,
+                });
+                self.enqueue(retry, before.chain([Step { test, counts: true }]).collect());
             }
         }
     }

@@ -37,6 +37,8 @@ pub enum Outcome {
     Absent,
     Failed,
     OutOfMemory,
+    /// It failed on a broken context, which an earlier test may have broken unnoticed.
+    Poisoned,
     /// It took a path that its variant forbids, which no other lease can undo.
     Forbidden,
 }

@@ -264,6 +264,7 @@ impl Scheduler {
             steps: VecDeque::new(),
             batch: Batch::default(),
             in_the_way: false,
+            recent: VecDeque::new(),
         };
         self.workers.insert(id, worker);
         id

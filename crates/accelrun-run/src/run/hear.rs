@@ -200,16 +200,18 @@ impl Run<'_> {
                     .get_or_insert_with(|| Faults::new(extra))
                     .shows(fault, &finished.errors)
         };
+        let poisoned = shows(Fault::Poisoned);
         let mut ending = Ending {
             outcome: match finished.outcome {
                 _ if finished.absent => Outcome::Absent,
                 Reported::Failed if shows(Fault::OutOfMemory) => Outcome::OutOfMemory,
+                Reported::Failed if poisoned && !finished.began_sound => Outcome::Poisoned,
                 Reported::Failed => Outcome::Failed,
                 Reported::Passed if finished.skips.is_empty() => Outcome::Passed,
                 Reported::Passed | Reported::Skipped | Reported::Xfailed => Outcome::Skipped,
             },
             failures: finished.failures,
-            spoiled: shows(Fault::Poisoned) || (forbidden.is_some() && worker.tainted.is_none()),
+            spoiled: poisoned || (forbidden.is_some() && worker.tainted.is_none()),
         };
         let mut details = Details {
             skips: finished.skips,
@@ -253,6 +255,12 @@ impl Run<'_> {
         }
         if details.fail.is_some() || !details.skips.is_empty() || !details.sections.is_empty() {
             attempt.details = Some(Box::new(details));
+        }
+        if poisoned && attempt.outcome != Reported::Failed {
+            let test = &self.results.suite.cases[attempt.test].id;
+            self.results.warn(format!(
+                "{test} poisoned its device context without failing; its worker was replaced"
+            ));
         }
         self.tell(Event::Finished(id, ending));
     }

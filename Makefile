@@ -1,0 +1,47 @@
+# Everything is installed into .venv, and tests and benchmarks use only what is installed there.
+PYTHON ?= python3
+VENV := .venv
+BIN := $(CURDIR)/$(VENV)/bin
+SOURCES := Cargo.toml Cargo.lock pyproject.toml \
+	$(shell find crates/*/src crates/*/Cargo.toml python -type f -not -name '*.pyc')
+export PATH := $(BIN):$(PATH)
+
+.PHONY: demo test lint install compare clean
+
+demo: install
+	@if accelrun devices --json | grep -q '"state": "absent"'; then \
+		echo "No accelerator was found, so the demo runs on a simulated pool."; \
+		export ACCELRUN_RIG=nvidia:4:16G; \
+	fi; \
+	accelrun devices && cd examples/suite && pytest --accel -v
+
+test: install
+	cargo test --workspace --locked --quiet
+	pytest -n 3
+
+lint: $(VENV)/tools
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
+	ruff format --check .
+	ruff check .
+	mypy
+
+install: $(VENV)/installed
+
+# Other people's suites must get plain pytest's verdicts. It installs JAX, and takes some minutes.
+compare: install
+	benches/with_suites.sh python benches/compare.py
+
+$(VENV)/tools: requirements-dev.txt
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+$(VENV)/installed: $(VENV)/tools $(SOURCES)
+	rm -rf dist
+	$(BIN)/maturin build --release --quiet --out dist
+	$(BIN)/pip install --quiet --no-deps --force-reinstall dist/*.whl
+	touch $@
+
+clean:
+	rm -rf $(VENV) $(VENV)-* dist target

@@ -1,0 +1,85 @@
+"""Copies what pytest captures to a file, where the binary looks for a variant's lines."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from accelrun.spool import Writer
+
+#: A library that logs everything can write far more than a report should carry.
+_KEPT_OF_A_SECTION = 1 << 20
+_CHUNK = 1 << 20
+
+
+class Captured:
+    def __init__(self, config: pytest.Config, path: str) -> None:
+        self._file = Writer(path)
+        self._libc = ctypes.CDLL(None)
+        #: Each report repeats the sections of the phases before it.
+        self._copied: dict[int, str] = {}
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        read = pytest.CaptureFixture.readouterr
+
+        def readouterr(fixture: pytest.CaptureFixture[Any]) -> Any:
+            """What a test reads from `capfd` or `capsys` never reaches a report."""
+            result = read(fixture)
+            for text in result:
+                self._copy(text)
+            return result
+
+        patch.setattr(pytest.CaptureFixture, "readouterr", readouterr)
+
+    def _copy(self, text: str | bytes) -> None:
+        for start in range(0, len(text), _CHUNK):
+            chunk = text[start : start + _CHUNK]
+            self._file.append(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk)
+        if text:
+            self._file.append(b"\n")
+
+    def _flush(self) -> Generator[None, Any, Any]:
+        """Native code's `printf` would otherwise wait in a buffer until the worker exits."""
+        try:
+            return (yield)
+        finally:
+            self._libc.fflush(None)
+            for stream in (sys.__stdout__, sys.__stderr__):
+                if stream is not None and not stream.closed:
+                    stream.flush()
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, Any]:
+        return (yield from self._flush())
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_teardown(self) -> Generator[None, Any, Any]:
+        return (yield from self._flush())
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._take_sections(report)
+        self._copied.clear()
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._take_sections(report)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+        result = yield
+        self._copied.clear()
+        item._report_sections.clear()
+        return result
+
+    def _take_sections(self, report: pytest.TestReport | pytest.CollectReport) -> None:
+        for index, (title, text) in enumerate(report.sections):
+            if not title.startswith(("Captured stdout", "Captured stderr")):
+                continue
+            if id(text) not in self._copied:
+                self._copied[id(text)] = text
+                self._copy(text)
+            if (cut := len(text) - _KEPT_OF_A_SECTION) > 0:
+                report.sections[index] = (title, f"[{cut} characters left out]\n{text[cut:]}")

@@ -1,0 +1,72 @@
+"""Asks the frameworks that a test has loaded and started. None is ever imported or started here."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+RUNTIMES = frozenset(
+    ["cupy", "habana_frameworks", "jax", "tensorflow", "torch", "torch_neuronx", "torch_xla"]
+)
+
+
+def _torch_cuda() -> Any:
+    cuda = sys.modules.get("torch.cuda") or getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda if cuda is not None and cuda.is_initialized() is True else None
+
+
+def _jax_peaks() -> Iterator[int]:
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    if bridge is not None and bridge.backends_are_initialized():
+        for device in bridge.local_devices():
+            yield (device.memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
+class Frameworks:
+    """Whatever goes wrong in asking means that the answer is unknown."""
+
+    def __init__(self) -> None:
+        self._highest: dict[str, int] = {}
+        #: The context was found to work after the last test.
+        self.sound = False
+
+    def check_context(self) -> Exception | None:
+        """A kernel's fault shows only at the next call, which must not be the next test's."""
+        self.sound = False
+        cuda = None
+        with contextlib.suppress(Exception):
+            cuda = _torch_cuda()
+        if cuda is not None:
+            try:
+                cuda.synchronize()
+            except Exception as error:
+                return error
+            self.sound = True
+        return None
+
+    def peak_mib(self) -> int | None:
+        """The most that the last test had on one device."""
+        if RUNTIMES.isdisjoint(sys.modules):
+            return None
+        peaks = [0]
+        with contextlib.suppress(Exception):
+            if (cuda := _torch_cuda()) is not None:
+                for device in range(cuda.device_count()):
+                    if peak := int(cuda.max_memory_allocated(device)):
+                        peaks.append(peak)
+                        cuda.reset_peak_memory_stats(device)
+        with contextlib.suppress(Exception):
+            peaks.append(self._if_higher("jax", max(_jax_peaks(), default=0)))
+        with contextlib.suppress(Exception):
+            if "cupy" in sys.modules:
+                pool = sys.modules["cupy"].get_default_memory_pool()
+                peaks.append(self._if_higher("cupy", pool.total_bytes()))
+        return -(-max(peaks) >> 20) or None
+
+    def _if_higher(self, name: str, figure: int) -> int:
+        """A figure that only ever grows belongs to the test that raised it."""
+        before = self._highest.get(name, 0)
+        self._highest[name] = max(before, int(figure))
+        return int(figure) if figure > before else 0

@@ -1,0 +1,22 @@
+"""Notices when a suite's own code changes the device mask that it was given."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+
+class Mask:
+    def __init__(self, variables: Iterable[str]) -> None:
+        self._given = {name: os.environ.get(name) for name in variables}
+
+    def changed(self, by: str) -> str | None:
+        """A warning for the first change only."""
+        for name, given in self._given.items():
+            if (now := os.environ.get(name)) != given:
+                self._given = {}
+                return (
+                    f"{by} rewrote the mask {name} from {given!r} to {now!r}; no isolation is "
+                    "claimed for that worker, so remove the code that sets it"
+                )
+        return None

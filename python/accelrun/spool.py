@@ -1,0 +1,69 @@
+"""How reports and plugins' data travel between a worker and the controller.
+
+Only built-in types are written, so reading never imports a test's modules or a framework.
+"""
+
+from __future__ import annotations
+
+import os
+import pickle
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+from accelrun.channel import write_all
+
+#: The offset and length of a record.
+Span = tuple[int, int]
+
+_BUILT_IN: tuple[Any, ...] = (str, int, float, bytes, tuple, list, dict, set, frozenset)
+
+
+def text_of(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return f"<unprintable {type(value).__name__}>"
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: object) -> Any:
+        if any(obj is kind for kind in _BUILT_IN):
+            return NotImplemented
+        for kind in _BUILT_IN[1:]:
+            if isinstance(obj, kind):
+                return kind, (kind(obj),)
+        return str, (str.__str__(text_of(obj)),)
+
+
+def dumps(value: object) -> bytes:
+    buffer = BytesIO()
+    _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
+    return buffer.getvalue()
+
+
+def pack(value: object) -> str:
+    """For data that the binary passes on unread."""
+    return dumps(value).hex()
+
+
+def unpack(text: str) -> Any:
+    return pickle.loads(bytes.fromhex(text))
+
+
+class Writer:
+    def __init__(self, path: str) -> None:
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._size = 0
+
+    def append(self, data: bytes) -> Span:
+        write_all(self._fd, data)
+        self._size += len(data)
+        return self._size - len(data), len(data)
+
+
+def read(folder: Path, worker: int, span: Span) -> Any:
+    offset, length = span
+    with open(f"{folder}/{worker}.spool", "rb") as file:
+        file.seek(offset)
+        return pickle.loads(file.read(length))

@@ -1,0 +1,17 @@
+import signal
+
+import pytest
+
+pytest.register_assert_rewrite("lab")
+
+from lab import Lab  # noqa: E402
+
+# A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def lab(tmp_path):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
