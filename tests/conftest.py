@@ -6,7 +6,7 @@ pytest.register_assert_rewrite("lab")
 
 from lab import Lab  # noqa: E402
 
-# A shell starts background jobs with SIGINT ignored, and the programs under test would inherit that.
+# A shell starts background jobs with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 

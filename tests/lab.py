@@ -1,4 +1,4 @@
-"""A small project in a folder of its own, on which the installed accelrun is run as a user would."""
+"""A small project in a folder of its own, where the installed accelrun is run as a user would."""
 
 import contextlib
 import itertools

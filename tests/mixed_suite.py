@@ -1,4 +1,4 @@
-"""The mixed suite: 53 sleeping tests that need 1, 2, 4 or all of 4 devices, whole, in shuffled order."""
+"""The mixed suite: 53 sleeping tests, shuffled, that need 1, 2, 4 or all of 4 devices, whole."""
 
 import random
 

@@ -56,8 +56,9 @@ def test_a_signal_reaches_the_command_once(lab, name, send):
 def test_the_command_starts_with_the_callers_signal_state(lab):
     show = "grep -E '^Sig(Blk|Ign)' /proc/self/status"
     result = lab.run("sh", "-c", f"trap '' HUP; {show}; accelrun exec -- {show}").expect(0)
-    lines = result.out.splitlines()
-    assert lines[:2] == lines[2:]
+    # The C library keeps the signals from 32 for itself.
+    masks = [int(line.split()[1], 16) & 0x7FFFFFFF for line in result.out.splitlines()]
+    assert masks[:2] == masks[2:] and masks[1] & 1
 
 
 def test_a_need_is_granted_whole_or_not_at_all(lab):

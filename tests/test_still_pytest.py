@@ -73,7 +73,7 @@ def test_every_kind_of_result_is_plain_pytests(lab, devices):
     lab.env["ACCELRUN_RIG"] = f"nvidia:{devices}:16G"
     lab.module(EVERY_KIND)
     lab.module("pytest.skip('whole module', allow_module_level=True)", "test_gone.py")
-    result = assert_same(lab, "--doctest-modules", "-ra")
+    result = assert_same(lab, "--doctest-modules", "-ra", "-o", "junit_family=legacy")
     result.expect(1, "assert [1] == [2]", "by the test", "Odd: careful", "not today", "no teardown")
     assert '<property name="thing" value="text"' in result.junit.read_text()
 
