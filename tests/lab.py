@@ -14,6 +14,8 @@ import xml.etree.ElementTree as ET
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 REPOSITORY = Path(__file__).parent.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ACCELRUN = str(SCRIPTS / "accelrun")
@@ -28,6 +30,12 @@ def wait_for(condition):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.02)
     return result
+
+
+def require(present, what):
+    """A laptop may lack it. CI may not, or a test would be lost."""
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
 
 
 def _stat(pid):
@@ -204,6 +212,12 @@ class Lab:
         """The same, once it has its lease; with the command's pid."""
         job = self.hold(*flags, **options)
         return job, int(wait_for(lambda: job.out))
+
+    def unshare(self, *namespaces):
+        """The start of a command that runs in new namespaces."""
+        command = ["unshare", *([] if os.geteuid() == 0 else ["-Ur"]), *namespaces]
+        require(self.run(*command, "true").code == 0, "namespaces")
+        return command
 
     def status(self):
         return self.accelrun("status", "--json").expect(0).json

@@ -76,6 +76,9 @@ class Front:
     def describe_workers(self) -> str:
         return ""
 
+    def pytest_configure(self) -> None:
+        checkout.verify(self.welcome["suite"])
+
     def pytest_report_header(self) -> list[str]:
         lines = [self.welcome["pool"] + self.describe_workers(), *self.welcome["remarks"]]
         return [f"accelrun: {line}" for line in lines]

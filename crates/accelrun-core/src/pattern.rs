@@ -1,13 +1,12 @@
 //! Regular expressions from the settings, compiled where they are read so that errors have a line.
 
 use regex::bytes::{Regex, RegexBuilder};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 
 const MAX_COMPILED_BYTES: usize = 8 << 20;
 
 /// Searched for anywhere in a text. `^` and `$` match at the ends of lines.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Debug, Clone)]
 pub struct Pattern(Regex);
 
 impl Pattern {
@@ -41,10 +40,22 @@ impl Pattern {
     }
 }
 
-impl TryFrom<String> for Pattern {
-    type Error = String;
+/// A visitor, since only an error raised inside one has the line of the item and not of its list.
+impl<'de> Deserialize<'de> for Pattern {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Compile;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        Self::new(&text)
+        impl de::Visitor<'_> for Compile {
+            type Value = Pattern;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str("a regular expression in quotes")
+            }
+
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
+                Pattern::new(text).map_err(E::custom)
+            }
+        }
+        deserializer.deserialize_str(Compile)
     }
 }
