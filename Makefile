@@ -6,7 +6,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find crates/*/src crates/*/Cargo.toml python -type f -not -name '*.pyc')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint install compare clean
+.PHONY: demo test lint install compare runners stress clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -31,6 +31,13 @@ install: $(VENV)/installed
 # Other people's suites must get plain pytest's verdicts. It installs JAX, and takes some minutes.
 compare: install
 	benches/with_suites.sh python benches/compare.py
+
+# The examples under real Bazel and cargo-nextest. CTest's is part of `test`.
+runners: install
+	pytest -m runners
+
+stress: install
+	python benches/stress.py
 
 $(VENV)/tools: requirements-dev.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)

@@ -52,7 +52,8 @@ def test_in_plain_pytest_a_roles_process_ends_with_its_lease(lab):
     lab.module("""
         @pytest.mark.accel(roles={"server": 1})
         def test_leaks(accel):
-            fakegpu.note("server", child=subprocess.Popen(["sleep", "600"], env=accel.env("server")).pid)
+            server = subprocess.Popen(["sleep", "600"], env=accel.env("server"))
+            fakegpu.note("server", child=server.pid)
     """)
     lab.pytest().expect(0, "test_leaks left sleep")
     assert not alive(lab.journal("server")[0]["child"]) and lab.all_free()

@@ -185,7 +185,8 @@ def test_unstable_ids_are_reported_by_name_and_sets_keep_their_values(lab):
     result = lab.accel("-n", "3", "-k", "set").expect(0, "8 passed")
     assert sorted(entry["word"] for entry in lab.journal("word")) == list("abcdefgh")
     lab.module(
-        "@pytest.mark.parametrize('n', [os.getpid()])\n@pytest.mark.accel(devices=1)\ndef test_unstable(n): pass"
+        "@pytest.mark.parametrize('n', [os.getpid()])\n"
+        "@pytest.mark.accel(devices=1)\ndef test_unstable(n): pass"
     )
     result = lab.accel().expect(1, "1 failed", "Ids must be the same in every process")
     assert "FAILED test_it.py::test_unstable[" in result.out

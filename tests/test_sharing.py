@@ -182,7 +182,11 @@ def test_sigkill_frees_the_device_once_the_tree_is_gone(lab, victim):
 
 
 def test_with_owner_and_keeper_killed_the_device_waits_for_all_who_carry_the_lease(lab):
-    script = "import os, subprocess as s; print(os.getpid(), s.Popen(['sleep', '600']).pid, flush=True); input()"
+    script = """if True:
+        import os, subprocess
+        print(os.getpid(), subprocess.Popen(["sleep", "600"]).pid, flush=True)
+        input()
+    """
     holder = lab.start(
         ACCELRUN, "exec", "--devices", "2", "--", "python", "-c", script, stdin=subprocess.PIPE
     )

@@ -85,7 +85,7 @@ def test_proof_is_found_wherever_it_is_written(lab, capture):
     ways = {
         "child": "os.system('echo via child >&2')",
         "native": "import ctypes; ctypes.CDLL(None).printf(b'via native\\\\n')",
-        "consumed": "capfd = request.getfixturevalue('capfd'); print('via consumed'); capfd.readouterr()",
+        "consumed": "c = request.getfixturevalue('capfd'); print('via consumed'); c.readouterr()",
         "teardown": "request.addfinalizer(lambda: print('via teardown', end=''))",
         "binary": "os.write(1, bytes(range(256)) * 20000 + b'via binary' + bytes(100000))",
     }

@@ -1,0 +1,1 @@
+../ctest/use_device.sh
