@@ -4,9 +4,10 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find crates/*/src crates/*/Cargo.toml python -type f -not -name '*.pyc')
+OUTER_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint install compare runners stress clean
+.PHONY: demo test lint install compare bench bench-gpu runners stress clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -35,6 +36,14 @@ compare: install
 # The examples under real Bazel and cargo-nextest. CTest's is part of `test`.
 runners: install
 	pytest -m runners
+
+# ROWS="exec empty" picks rows, and REPEATS how often each runs.
+bench: install
+	benches/with_suites.sh python benches/bench.py $(ROWS)
+
+# Run it where `python` has JAX for the GPU, optax 0.2.8, pytest-xdist and this project's wheel.
+bench-gpu:
+	$(OUTER_PYTHON) benches/bench.py exec-gpu optax-gpu
 
 stress: install
 	python benches/stress.py

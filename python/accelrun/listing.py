@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 
@@ -12,15 +14,21 @@ from accelrun.needs import VARIANT, Table, accel_markers
 from accelrun.recorder import Recorder, skip_reason
 
 
+class Found(NamedTuple):
+    session: pytest.Session
+    deselected: Sequence[pytest.Item]
+    inert: Sequence[Path]
+
+
 def send(
-    session: pytest.Session,
-    deselected: Sequence[pytest.Item],
+    found: Found,
     dist: str,
     recorder: Recorder,
     writer: spool.Writer,
     binary: Channel,
 ) -> None:
     """The binary gets each test's need, and the controller all that pytest would print."""
+    session, deselected, inert = found
     config, table = session.config, Table()
     groups: dict[str, int] = {}
     files: dict[object, int] = {}
@@ -49,6 +57,7 @@ def send(
         tests=tests,
         markers=table.rows,
         skips=[(r.nodeid, skip_reason(r)) for r in recorder.uncollected if r.skipped],
+        inert=[(files.setdefault(path, len(files)), str(path)) for path in inert],
         errors=sum(report.failed for report in recorder.uncollected),
         reports=writer.append(spool.dumps(for_controller)),
     )

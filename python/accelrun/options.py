@@ -44,6 +44,13 @@ def add(parser: pytest.Parser) -> None:
         help="Where to remember durations, widths and peak memory. Default: pytest's cache.",
     )
     option(
+        "--accel-cache",
+        choices=["run", "keep", "off"],
+        default="run",
+        help="Share one JAX compile cache among this run's workers (run, the default), "
+        "keep it between runs too (keep), or touch nothing (off).",
+    )
+    option(
         "--accel-policy",
         choices=["pin", "rotate"],
         help="Keep pytest-xdist, and give each of its workers one device (pin), "

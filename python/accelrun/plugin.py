@@ -1,4 +1,7 @@
-"""The entry point. It imports the rest only when asked, so an unused plugin costs nothing."""
+"""The entry point. It imports the rest only when asked, so an unused plugin costs nothing.
+
+Workers import it before pytest starts, hence PYTEST_DONT_REWRITE.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +26,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(
-    early_config: pytest.Config, parser: pytest.Parser
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
     """Runs before any conftest can touch a device, and before pytest captures output."""
     asked = early_config.known_args_namespace
     if asked.accel:
         from accelrun import xdist
 
-        xdist.stand_in_if_missing(early_config, parser)
+        xdist.stand_in_if_missing(early_config, parser, args)
     _take_role(early_config, asked)
     return (yield)
 

@@ -19,20 +19,22 @@ from typing import Any
 
 import pytest
 
-from accelrun import replay, spool, xdist
+from accelrun import compile_cache, replay, spool, xdist
 from accelrun.binary import Refusal
 from accelrun.channel import Closed, on_the_wire
 from accelrun.front import Front, terminal
 
+#: Nearly all that a worker allocates while it starts lives on, so it looks for garbage seldom.
 _BOOT = (
-    "import sys; sys.path[:] = {path}; from accelrun.worker import main; "
-    "sys.exit(main(int(sys.argv[1])))"
+    "import gc, sys; usual = gc.get_threshold(); gc.set_threshold(100_000); sys.path[:] = {path}; "
+    "from accelrun.worker import main; sys.exit(main(int(sys.argv[1]), usual))"
 )
 
 
 class Run:
     _session: pytest.Session
     _folder: Path
+    _cache: Path | None
 
     def __init__(
         self, front: Front, workers: int | None, limit: int, dist: str, path: list[str]
@@ -57,6 +59,7 @@ class Run:
             reporter.showfspath = False
         self._folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
         self._config.add_cleanup(self._clean_up)
+        self._cache = compile_cache.folder(self._config, self._folder)
         with self._catching_signals():
             self._start()
             self._listen(until=lambda: self._awaited is not None)
@@ -112,6 +115,14 @@ class Run:
             uncaptured=option.capture == "no",
             strict=option.accel_strict,
             history=str(history) if history else None,
+            cache=self._cache and str(self._cache),
+            selective=bool(
+                option.keyword
+                or option.accel_variant
+                or getattr(option, "lf", False)
+                or "accel" in option.markexpr
+                or all("::" in argument for argument in config.args)
+            ),
             torch=torch and torch.version,
             uid=self._uid,
         )
@@ -185,6 +196,7 @@ class Run:
             # pytest wipes the folder that it is given, and a worker's name is used again.
             "basetemp": factory and str(factory.getbasetemp() / f"popen-gw{slot}-{worker}"),
             "dist": self._dist,
+            "filters": compile_cache.RACE_FILTERS if self._cache else [],
         }
         self._send("input", worker=worker, data=spool.pack(brief))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from os import getpid
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +18,7 @@ from accelrun import checkout, listing, replay, spool, xdist
 from accelrun.channel import Channel, Closed, on_the_wire
 from accelrun.fixture import LEASE
 from accelrun.frameworks import Frameworks
+from accelrun.inert import InertModules
 from accelrun.mask import Mask
 from accelrun.needs import VARIANT, Needs, with_variant
 from accelrun.plugin import ROLE
@@ -28,12 +31,12 @@ _ABSENT = (
 )
 
 
-def main(fd: int) -> int:
+def main(fd: int, gc_threshold: tuple[int, int, int]) -> int:
     os.set_inheritable(fd, False)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     binary = Channel(fd)
     try:
-        worker = Worker(binary, binary.receive()[1])
+        worker = Worker(binary, binary.receive()[1], gc_threshold)
         sys.argv = worker.workerinput["mainargv"]
         code = pytest.main(worker.brief["args"], [_Registrar(worker), *worker.brief["plugins"]])
         binary.send("bye", output=spool.pack(worker.workeroutput))
@@ -57,7 +60,9 @@ class Worker:
     config: pytest.Config
     _recorder: Recorder
 
-    def __init__(self, binary: Channel, begin: Mapping[str, Any]) -> None:
+    def __init__(
+        self, binary: Channel, begin: Mapping[str, Any], gc_threshold: tuple[int, int, int]
+    ) -> None:
         self.brief = spool.unpack(begin["data"])
         self.workerinput = self.brief["workerinput"]
         self.workeroutput: dict[str, Any] = {}
@@ -68,6 +73,9 @@ class Worker:
         self._mask = Mask(begin["suite"]["masks"])
         self._frameworks = Frameworks()
         self._pid = getpid()
+        self._gc_thresholds = gc.get_threshold(), gc_threshold
+        self._inert = InertModules()
+        self._left_out = set(map(Path, begin["leave_out"]))
         self._deselected: list[pytest.Item] = []
         self._items: dict[str, list[pytest.Item]] = {}
         #: The running test, and the one whose fixtures are kept, once the binary has named it.
@@ -80,10 +88,16 @@ class Worker:
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
         self.config = early_config
+        gc.freeze()  # All that exists so far is pytest's own, and stays.
         vars(early_config).update(workerinput=self.workerinput, workeroutput=self.workeroutput)
         # pytest-cov would otherwise erase what the other workers have saved.
         early_config.known_args_namespace.cov_append = True
+        asked = early_config.known_args_namespace
+        asked.pythonwarnings = [*(asked.pythonwarnings or ()), *self.brief["filters"]]
         checkout.prefer(self._begin["suite"])
+        if self._begin["collector"]:
+            early_config.pluginmanager.register(self._inert)
+            self._binary.send("collecting")
         return (yield)
 
     def prepare(self) -> None:
@@ -122,6 +136,9 @@ class Worker:
             raise
         return result
 
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return collection_path in self._left_out or None
+
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
 
@@ -138,20 +155,26 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         if self._begin["collector"]:
-            dist, recorder = self.brief["dist"], self._recorder
-            listing.send(session, self._deselected, dist, recorder, self._spool, self._binary)
+            found = listing.Found(session, self._deselected, self._inert.paths())
+            listing.send(found, self.brief["dist"], self._recorder, self._spool, self._binary)
         else:
             self._recorder.forget()
         # A plugin that picks at random may have picked otherwise here than in the collector.
         for item in [*session.items, *self._deselected]:
             self._items.setdefault(on_the_wire(item.nodeid), []).append(item)
         self._check_mask("a conftest, plugin or test module")
+        starting, usual = self._gc_thresholds
+        if gc.get_threshold() == starting:
+            gc.set_threshold(*usual)
         self._binary.send("ready", pid=self._pid)
         undo = self.config.pluginmanager.add_hookcall_monitoring(self._before_hook, lambda *_: None)
         while (message := self._binary.receive())[0] == "run":
             self._run(session, **message[1])
         undo()
         self._tear_down_for(None)
+        # pytest and the interpreter collect several times more as they end, while devices wait.
+        gc.collect()
+        gc.freeze()
         return True
 
     def _find(self, test: Sequence[Any]) -> pytest.Item | None:

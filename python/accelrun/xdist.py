@@ -14,7 +14,7 @@ from accelrun.options import positive
 GROUPING_MODES = ("loadfile", "loadscope", "loadgroup")
 
 
-def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser) -> None:
+def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
     if hasattr(config.known_args_namespace, "numprocesses"):
         return
     group = parser.getgroup("accelrun")
@@ -31,6 +31,8 @@ def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser) -> None:
         default="no",
         help="Keep a file, a class or module, or an xdist_group in one worker.",
     )
+    # Their values were taken for paths, which would decide where pytest looks for conftests.
+    config.known_args_namespace.file_or_dir = parser.parse_known_args(list(args)).file_or_dir
     config.pluginmanager.register(_StandIn())
 
 

@@ -26,6 +26,8 @@ pub struct Candidate {
     /// The selector as a number, for vendors that accept only runs.
     pub position: Option<usize>,
     pub solitary: bool,
+    /// An integrated GPU, which is used only when no card has room.
+    pub spare: bool,
 }
 
 /// A request that stands by itself, so that any process can tell whether it fits.
@@ -112,7 +114,13 @@ impl Ask {
             .filter(|(candidate, taken)| candidate.fits(*taken))
             .collect();
         // Emptiest first, which spreads shares and prefers idle devices. Ties keep the pool's order.
-        free.sort_by_key(|(_, taken)| (taken.booked.saturating_add(taken.outside), taken.holders));
+        free.sort_by_key(|(candidate, taken)| {
+            (
+                candidate.spare,
+                taken.booked.saturating_add(taken.outside),
+                taken.holders,
+            )
+        });
         let mut tried = BTreeSet::new();
         let islands = free.iter().map(|(candidate, _)| candidate.island);
         islands

@@ -119,10 +119,15 @@ impl History {
     ) {
         let entries = self.pools.entry(kind.to_owned()).or_default();
         for (test, entry) in learnt {
+            // A warm worker often cannot tell a test's peak from what it held already.
+            let peak_mib = entry
+                .peak_mib
+                .or(entries.get(&test).and_then(|old| old.peak_mib));
             entries.insert(
                 test,
                 Entry {
                     day: today,
+                    peak_mib,
                     ..entry
                 },
             );

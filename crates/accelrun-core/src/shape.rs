@@ -278,6 +278,7 @@ impl Shape {
                 island: *islands.entry(joined).or_insert(next),
                 position: device.selector.parse().ok(),
                 solitary: device.solitary,
+                spare: device.details.contains_key("integrated"),
             }
         };
         let whole_pool = self.groups == [pool.devices.len()];

@@ -2,7 +2,7 @@
 
 mod common;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::allocator::{Claim, Load};
 use accelrun_core::device::Pool;
@@ -28,6 +28,7 @@ struct Process {
     slot: usize,
     shape: Shape,
     claims: Vec<Claim>,
+    families: Option<BTreeSet<usize>>,
     ran: usize,
     torn_down: bool,
 }
@@ -105,12 +106,14 @@ impl World<'_> {
                 }
                 self.send(Event::Granted(claims));
             }
-            Command::Start {
+            Command::Start(Start {
                 worker,
                 slot,
                 shape,
                 booked,
-            } => {
+                families,
+                ..
+            }) => {
                 assert_eq!(booked, self.granted.is_some());
                 assert!(
                     slot < self.limits.workers && self.processes.values().all(|p| p.slot != slot)
@@ -126,6 +129,7 @@ impl World<'_> {
                         slot,
                         shape,
                         claims,
+                        families,
                         ran: 0,
                         torn_down: false,
                     },
@@ -145,6 +149,12 @@ impl World<'_> {
                     "a test ran without its lease"
                 );
                 assert_eq!(attempt.0, self.run.attempts.len());
+                assert!(
+                    process
+                        .families
+                        .as_ref()
+                        .is_none_or(|only| only.contains(&(test / 5)))
+                );
                 self.run
                     .attempts
                     .push((test, process.shape.clone(), process.ran));
@@ -223,17 +233,21 @@ type Spec = (Need, Option<usize>, Option<Entry>);
 
 fn run(pool: &Pool, limits: Limits, specs: &[Spec], dice: u64, behaviour: Behaviour) -> Run {
     let mut shapes = Shapes::new(pool.clone());
-    let test = |(index, (need, group, history)): (usize, &Spec)| {
+    let test = |(need, group, history): &Spec| {
         let shape = shapes.intern(Shape::of(need, pool).ok()?);
         Some(Test {
             shape,
             guessed: !need.declares_size(),
             group: *group,
-            family: index / 5,
+            family: 0,
             history: *history,
         })
     };
-    let tests: Vec<Test> = specs.iter().enumerate().filter_map(test).collect();
+    let mut tests: Vec<Test> = specs.iter().filter_map(test).collect();
+    tests
+        .iter_mut()
+        .enumerate()
+        .for_each(|(index, test)| test.family = index / 5);
     let scheduler = Scheduler::new(shapes, limits);
     let run = Run {
         tests: tests.len(),
@@ -254,6 +268,9 @@ fn run(pool: &Pool, limits: Limits, specs: &[Spec], dice: u64, behaviour: Behavi
     };
     let early = world.roll(4);
     world.scheduler.expect_unmarked(early);
+    if dice.is_multiple_of(2) {
+        world.scheduler.name_families();
+    }
     for turn in 0..200_000 {
         while let Some(command) = world.scheduler.next_command() {
             world.obey(command);

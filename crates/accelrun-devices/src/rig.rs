@@ -74,7 +74,7 @@ impl Rig {
             .ok_or_else(|| format!("{} is not a count from 0 to {MAX_DEVICES}", quote(count)))?;
         let memory = parts.next().map(str::parse::<Mib>).transpose();
         let memory_mib = memory.map_err(|bad| bad.to_string())?.map(|mib| mib.0);
-        let name = format!("simulated {vendor} device");
+        let name = "simulated".to_owned();
         let devices = (0..count).map(|n| Device {
             memory_mib,
             ..device(format!("sim-{vendor}-{n}"), n, &name)

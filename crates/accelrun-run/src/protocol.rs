@@ -71,6 +71,10 @@ pub struct Start {
     pub uncaptured: bool,
     pub strict: bool,
     pub history: Option<PathBuf>,
+    /// The folder of the workers' JAX compile cache.
+    pub cache: Option<PathBuf>,
+    /// The command line picks out few tests, so no worker is started before the list is known.
+    pub selective: bool,
     pub torch: Option<String>,
     pub uid: String,
 }
@@ -231,6 +235,8 @@ pub struct Collected {
     pub markers: Vec<Vec<Marker>>,
     /// The ids and reasons of skipped modules.
     pub skips: Vec<(String, String)>,
+    /// The families and files of modules that only define tests.
+    pub inert: Vec<(usize, String)>,
     pub errors: usize,
     pub reports: Span,
 }
@@ -299,14 +305,24 @@ pub enum AbortKind {
 #[serde(rename_all = "snake_case")]
 pub enum FromWorker {
     Infer(Infer),
+    /// The collector has begun to load the suite's own code.
+    Collecting {},
     Collected(Collected),
-    Ready { pid: u32 },
+    Ready {
+        pid: u32,
+    },
     Next {},
     Finished(Finished),
-    Late { reports: Span },
-    Warn { text: String },
+    Late {
+        reports: Span,
+    },
+    Warn {
+        text: String,
+    },
     Abort(Abort),
-    Bye { output: String },
+    Bye {
+        output: String,
+    },
 }
 
 /// An id, and how many tests before it have the same.
@@ -321,6 +337,8 @@ pub enum ToWorker<'a> {
         spool: &'a str,
         /// Where to copy captured output, for a variant that looks for a line in it.
         captured: Option<&'a str>,
+        /// Modules that it need not import.
+        leave_out: &'a [String],
         lease: &'a View,
         suite: &'a SuiteRules,
     },

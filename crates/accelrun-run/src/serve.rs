@@ -76,8 +76,13 @@ impl Context {
         }
         let models = models
             .iter()
-            .map(|(model, selectors)| format!(" [{}] {model}", selectors.join(",")));
-        let text = format!("{pool}{}", models.collect::<Vec<_>>().join(";"));
+            .map(|(model, selectors)| format!("{}: {model}", selectors.join(",")));
+        let models = models.collect::<Vec<_>>().join("; ");
+        let text = if models.is_empty() {
+            pool.to_string()
+        } else {
+            format!("{pool} ({models})")
+        };
         Welcome {
             pool: accelrun_core::text::printable(&text),
             simulated: pool.simulated,

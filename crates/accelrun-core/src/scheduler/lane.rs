@@ -1,6 +1,6 @@
 //! The order of work in a lane: related tests together, long ones first, and a shared tail.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use crate::plan::ShapeId;
 
@@ -82,6 +82,10 @@ pub struct Lane {
     pub shape: ShapeId,
     /// Each unit needs a worker that has run nothing else.
     pub fresh: bool,
+    /// The families of all the tests that have been queued here.
+    pub families: BTreeSet<usize>,
+    /// Workers rely on that set, so later work of this shape gets a lane of its own.
+    pub sealed: bool,
     pub queue: VecDeque<Batch>,
     /// Units that no worker has committed to, here and in the workers' batches, and their time.
     pub units: usize,
@@ -113,6 +117,8 @@ impl Lane {
         Self {
             shape,
             fresh,
+            families: BTreeSet::new(),
+            sealed: false,
             queue: VecDeque::new(),
             units: 0,
             seconds: 0.0,

@@ -99,6 +99,9 @@ pub struct Scheduler {
     estimates: Vec<f64>,
     /// Whether the estimates come from history.
     informed: bool,
+    family_of: Vec<usize>,
+    /// Workers can start sooner if they know which families they need.
+    names_families: bool,
     group_of: Vec<Option<usize>>,
     groups: Vec<Group>,
     /// For a test that met a poisoned context: those that ran before it in that worker.
@@ -136,6 +139,8 @@ impl Scheduler {
             attempts_begun: 0,
             estimates: Vec::new(),
             informed: false,
+            family_of: Vec::new(),
+            names_families: false,
             group_of: Vec::new(),
             groups: Vec::new(),
             preludes: BTreeMap::new(),
@@ -178,10 +183,14 @@ impl Scheduler {
                 .push(known(test).unwrap_or(usual).max(LEAST_SECONDS));
         }
         self.group_of = vec![None; tests.len()];
+        self.family_of = tests.iter().map(|test| test.family).collect();
         let mut units: BTreeMap<LaneId, Vec<(usize, Unit)>> = BTreeMap::new();
         for job in plan::jobs(tests, &mut self.shapes) {
             let lane = self.lane(job.shape, false);
             self.lanes[lane.0].firsts += job.tests.len();
+            self.lanes[lane.0]
+                .families
+                .extend(job.tests.iter().map(|&test| tests[test].family));
             let steps = job.tests.iter().map(|&test| Step { test, counts: true });
             let unit = self.unit(steps.collect(), false);
             units
@@ -206,6 +215,7 @@ impl Scheduler {
         }
         self.count_failures(failures);
         self.assign_early_workers();
+        self.handle(now, Event::HostChanged);
         self.review = true;
     }
 
@@ -263,6 +273,10 @@ impl Scheduler {
             && (idle || self.phase == Phase::Stopping)
     }
 
+    pub fn is_collecting(&self) -> bool {
+        self.phase == Phase::Collecting
+    }
+
     /// The run was stopped, so tests without a verdict are to be expected.
     pub fn was_stopped(&self) -> bool {
         self.phase == Phase::Stopping
@@ -272,7 +286,7 @@ impl Scheduler {
         let found = self
             .lanes
             .iter()
-            .position(|lane| lane.shape == shape && lane.fresh == fresh);
+            .position(|lane| lane.shape == shape && lane.fresh == fresh && !lane.sealed);
         LaneId(found.unwrap_or_else(|| {
             self.lanes.push(Lane::new(shape, fresh));
             self.lanes.len() - 1
@@ -304,6 +318,8 @@ impl Scheduler {
                     },
                 );
             }
+            // It was started on a guess, and the suite may not need its kind at all.
+            State::Starting if self.is_collecting() && !collecting => self.expected = None,
             State::Starting if killed && !collecting && self.killed_starts < KILLED_STARTS => {
                 self.killed_starts += 1
             }
@@ -448,6 +464,8 @@ impl Scheduler {
         let lane = self.lane(retry.shape, retry.fresh);
         let lane = &mut self.lanes[lane.0];
         lane.count_in(&unit);
+        lane.families
+            .extend(unit.steps.iter().map(|step| self.family_of[step.test]));
         self.review |= unit.urgent || lane.units <= self.limits.workers;
         match lane.queue.back_mut() {
             _ if unit.urgent => lane.queue.push_front(Batch::of(unit)),

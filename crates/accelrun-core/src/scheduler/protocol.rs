@@ -1,5 +1,7 @@
 //! What the scheduler hears and what it says.
 
+use std::collections::BTreeSet;
+
 use crate::allocator::{Ask, Claim};
 use crate::history::Width;
 use crate::plan::ShapeId;
@@ -93,13 +95,8 @@ pub enum Command {
     },
     /// Leave the host's queue.
     Withdraw(LaneId),
-    /// Start a worker that sees `shape`: under the lease just granted, or else booking nothing.
-    Start {
-        worker: WorkerId,
-        slot: usize,
-        shape: ShapeId,
-        booked: bool,
-    },
+
+    Start(Start),
     /// The answer to [`Event::AsksNext`].
     Next {
         worker: WorkerId,
@@ -117,6 +114,20 @@ pub enum Command {
     Verdict(Verdict),
     /// The worker ended before it could run a test, and the run is stopping.
     CannotStart(WorkerId),
+}
+
+/// Start a worker that sees `shape`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Start {
+    pub worker: WorkerId,
+    pub slot: usize,
+    pub shape: ShapeId,
+    /// Under the lease that was just granted. Otherwise it books nothing.
+    pub booked: bool,
+    /// How many workers like it can run at once, and so share the cores.
+    pub peers: usize,
+    /// Where it is known: the only families whose tests it will be given.
+    pub families: Option<BTreeSet<usize>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

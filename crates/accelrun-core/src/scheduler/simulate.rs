@@ -41,9 +41,9 @@ pub fn replay(
                     scheduler.handle(now, claims.map_or(Event::Refused, Event::Granted));
                     continue;
                 }
-                Command::Start { worker, .. } => {
+                Command::Start(start) => {
                     result.starts += 1;
-                    (start_seconds, Event::Ready(worker))
+                    (start_seconds, Event::Ready(start.worker))
                 }
                 Command::Run { worker, test, .. } => (durations[test], Event::AsksNext(worker)),
                 Command::Next { worker, .. } => {

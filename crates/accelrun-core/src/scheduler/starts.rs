@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 
 use super::lane::{Asking, Batch};
-use super::{COLLECTOR, Command, LaneId, Phase, Scheduler, State, Worker, WorkerId};
+use super::{COLLECTOR, Command, LaneId, Phase, Scheduler, Start, State, Worker, WorkerId};
 use crate::allocator::{Ask, Claim};
 
 /// Without history, this many attempts must end before their pace is trusted.
@@ -33,6 +33,20 @@ impl Scheduler {
             self.expected = Some((self.lane(unmarked, false), workers));
             self.review = true;
         }
+    }
+
+    /// Asks for [`Start::families`] to be filled in from now on, where that costs no further starts.
+    pub fn name_families(&mut self) {
+        self.names_families = true;
+    }
+
+    fn seal(&mut self, id: LaneId) -> Option<BTreeSet<usize>> {
+        let settled =
+            !self.lanes.iter().any(|lane| lane.firsts > 0) && !self.runs_a_first_attempt();
+        let lane = &mut self.lanes[id.0];
+        lane.sealed |=
+            self.names_families && self.phase == Phase::Running && (lane.firsts > 0 || settled);
+        lane.sealed.then(|| lane.families.clone())
     }
 
     /// With the suite known, gives work to the workers that were started for it, or ends them.
@@ -66,7 +80,9 @@ impl Scheduler {
                 }
                 (Some(ask), _) => {
                     self.asked = Some((lane, adopt));
-                    let queue = self.serving(lane).all(|worker| worker.claims.is_none());
+                    let is_guess = self.is_collecting() && !self.workers.is_empty();
+                    let queue =
+                        !is_guess && self.serving(lane).all(|worker| worker.claims.is_none());
                     self.commands.push_back(Command::Lease {
                         lane,
                         ask,
@@ -188,10 +204,13 @@ impl Scheduler {
     /// Second attempts are gathered into one round, and not served one by one as they turn up.
     /// The round does not wait for a long last test.
     fn more_retries_may_come(&self) -> bool {
-        let first = |worker: &Worker| matches!(worker.state, State::Running { step, .. } if self.attempts.is_first(step.test));
         let recent = self.now - self.firsts_begun < self.start_seconds;
-        self.lanes.iter().any(|lane| lane.firsts > 0)
-            || (recent && self.workers.values().any(first))
+        self.lanes.iter().any(|lane| lane.firsts > 0) || (recent && self.runs_a_first_attempt())
+    }
+
+    fn runs_a_first_attempt(&self) -> bool {
+        let first = |state| matches!(state, State::Running { step, .. } if self.attempts.is_first(step.test));
+        self.workers.values().any(|worker| first(worker.state))
     }
 
     /// How many workers of a lane could run at once on an empty pool.
@@ -248,12 +267,15 @@ impl Scheduler {
             .find(|slot| !taken.contains(slot))
             .unwrap_or(taken.len());
         let (shape, booked) = (self.lanes[lane.0].shape, claims.is_some());
-        self.commands.push_back(Command::Start {
+        let (peers, families) = (self.room_for(lane), self.seal(lane));
+        self.commands.push_back(Command::Start(Start {
             worker: id,
             slot,
             shape,
             booked,
-        });
+            peers,
+            families,
+        }));
         let worker = Worker {
             slot,
             lane,

@@ -1,6 +1,6 @@
 //! What workers say and how they end, turned into the scheduler's events.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use accelrun_core::faults::{Fault, Faults};
 use accelrun_core::scheduler::{COLLECTOR, Ending, Event, Outcome, WorkerId};
@@ -17,6 +17,10 @@ use crate::protocol::{AbortKind, Collected, Finished, FromWorker, Reported, ToPl
 
 /// How often a run looks at whom it keeps waiting.
 const LOOK_AT_QUEUE: f64 = 0.05;
+/// A quicker collection is over before a guess at what to start could gain anything.
+const SLOW_COLLECTION: Duration = Duration::from_millis(250);
+/// The driver takes half a millisecond a device to answer, which is much after a very short test.
+const WORTH_ASKING_THE_DRIVER: f64 = 0.02;
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 
 impl Run<'_> {
@@ -55,6 +59,9 @@ impl Run<'_> {
             FromWorker::Infer(question) => worker.channel.send(&ToWorker::Inferred {
                 keywords: self.context.infer(&question),
             }),
+            FromWorker::Collecting {} => {
+                self.start_early = (!self.start.selective).then(|| Instant::now() + SLOW_COLLECTION)
+            }
             FromWorker::Collected(collected) => self.collected = Some(collected),
             FromWorker::Ready { pid } => {
                 worker.pid = Some(pid);
@@ -70,7 +77,8 @@ impl Run<'_> {
                 reports,
             }),
             FromWorker::Warn { text } => self.results.warn(text),
-            FromWorker::Abort(_) if worker.cancelled => {}
+            FromWorker::Abort(_)
+                if worker.cancelled || (id != COLLECTOR && self.scheduler.is_collecting()) => {}
             FromWorker::Abort(abort) => {
                 self.controller.send(&ToPlugin::Abort(&abort));
                 let gentle = matches!(abort.kind, AbortKind::ShouldStop | AbortKind::ShouldFail);
@@ -106,6 +114,10 @@ impl Run<'_> {
             reports: collected.reports,
             tests: collected.tests.len(),
         };
+        self.inert = std::mem::take(&mut collected.inert);
+        if !self.inert.is_empty() {
+            self.scheduler.name_families();
+        }
         let history = std::mem::take(&mut self.remembered);
         let planned = Suite::plan(
             collected,
@@ -238,7 +250,10 @@ impl Run<'_> {
 
         // A warm worker keeps what earlier tests took, so the driver's figure counts only where it grew.
         let site = &self.context.site;
-        let held = worker.pid.and_then(|pid| {
+        let asked = worker
+            .pid
+            .filter(|_| finished.seconds >= WORTH_ASKING_THE_DRIVER);
+        let held = asked.and_then(|pid| {
             accelrun_devices::process_memory(&site.host, &site.pool)
                 .get(&pid)
                 .copied()

@@ -1,6 +1,7 @@
 //! A test run. One loop owns all of its state; messages, signals and exits are its events.
 
 mod blame;
+mod cache;
 mod hear;
 mod leases;
 mod output;
@@ -20,9 +21,9 @@ use accelrun_core::env::EnvChange;
 use accelrun_core::faults::Faults;
 use accelrun_core::frameworks;
 use accelrun_core::history::{Entries, pool_kind};
-use accelrun_core::plan::{ShapeId, Shapes};
+use accelrun_core::plan::Shapes;
 use accelrun_core::scheduler::{
-    AttemptId, COLLECTOR, Command, Event, LaneId, Limits, Scheduler, WorkerId,
+    self, AttemptId, COLLECTOR, Command, Event, LaneId, Limits, Scheduler, WorkerId,
 };
 use accelrun_core::shape::Amount;
 use accelrun_lease::signals::Signals;
@@ -31,6 +32,7 @@ use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 
 use self::blame::Moments;
+use self::cache::Cache;
 use self::leases::{Leases, Reply};
 use self::results::{Attempt, Results};
 use self::worker::Worker;
@@ -57,6 +59,9 @@ struct Run<'a> {
     common_env: EnvChange,
     remembered: Entries,
     collected: Option<Collected>,
+    /// When to start workers beside the collector, should it still be at work.
+    start_early: Option<Instant>,
+    inert: Vec<(usize, String)>,
     results: Results,
     /// Compiled at the first error.
     faults: Option<Faults>,
@@ -84,7 +89,12 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
         .history
         .as_ref()
         .map(|path| HistoryFile::new(path, pool_kind(&context.site.pool)));
+    let cache = Cache::new(start.cache.as_deref(), context.site.host.env())?;
     let mut run = Run::new(context, start, controller);
+    if let Some(cache) = &cache {
+        run.common_env
+            .extend(cache.variables(run.context.site.host.env()));
+    }
     run.obey_all();
     run.controller.flush();
     run.remembered = history.as_mut().map(HistoryFile::load).unwrap_or_default();
@@ -101,6 +111,7 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
         }
         run.results.warnings.extend(history.warning);
     }
+    cache.iter().for_each(Cache::trim);
     let summary = summary::lines(
         &run.results,
         &run.context.site.pool,
@@ -154,6 +165,8 @@ impl<'a> Run<'a> {
             common_env,
             remembered: Entries::new(),
             collected: None,
+            start_early: None,
+            inert: Vec::new(),
             results: Results::default(),
             faults: None,
             last_words: String::new(),
@@ -211,6 +224,7 @@ impl<'a> Run<'a> {
             .values()
             .filter_map(|worker| worker.end_at)
             .chain(tick)
+            .chain(self.start_early)
             .chain(self.leases.deadline());
         let timeout = deadlines
             .min()
@@ -234,6 +248,9 @@ impl<'a> Run<'a> {
             if worker.end_at.take_if(|time| *time <= now).is_some() {
                 worker.keeper.end();
             }
+        }
+        if self.start_early.take_if(|time| *time <= now).is_some() {
+            self.scheduler.expect_unmarked(usize::MAX);
         }
         if self.leases.changed() {
             self.tell(Event::HostChanged);
@@ -284,6 +301,7 @@ impl<'a> Run<'a> {
             output,
             lease,
             spool,
+            leave_out,
             ..
         }) = self.workers.get_mut(&id)
         else {
@@ -296,6 +314,7 @@ impl<'a> Run<'a> {
             collector: id == COLLECTOR,
             spool,
             captured: captured.as_deref(),
+            leave_out,
             lease,
             suite,
         });
@@ -324,13 +343,9 @@ impl<'a> Run<'a> {
                 self.tell(event);
             }
             Command::Withdraw(lane) => self.leases.withdraw(lane),
-            Command::Start {
-                worker,
-                slot,
-                shape,
-                ..
-            } => {
-                if let Err(error) = self.start_worker(worker, slot, shape) {
+            Command::Start(start) => {
+                let worker = start.worker;
+                if let Err(error) = self.start_worker(&start) {
                     self.fail(&error);
                     self.tell(Event::Exited {
                         worker,
@@ -408,7 +423,7 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn start_worker(&mut self, id: WorkerId, slot: usize, shape: ShapeId) -> Result<(), Error> {
+    fn start_worker(&mut self, start: &scheduler::Start) -> Result<(), Error> {
         let ticket = match self.granted.take() {
             Some(ticket) => ticket,
             None => {
@@ -422,18 +437,20 @@ impl<'a> Run<'a> {
                 ticket
             }
         };
-        let shape = self.scheduler.shapes().shape(shape).clone();
+        let shape = self.scheduler.shapes().shape(start.shape).clone();
         if let (Amount::Declared(_), false, Some(version)) =
             (shape.amount, self.terms.torch_cap, &self.start.torch)
         {
             let (major, minor) = frameworks::TORCH_WITH_CAP;
             self.results.warn(format!("PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"));
         }
-        let worker = self.spawn(id, slot, &shape, ticket)?;
-        self.workers.insert(id, worker);
+        let worker = self.spawn(start, &shape, ticket)?;
+        self.workers.insert(start.worker, worker);
         self.workers_started += 1;
-        self.controller
-            .send(&ToPlugin::Starting { worker: id.0, slot });
+        self.controller.send(&ToPlugin::Starting {
+            worker: start.worker.0,
+            slot: start.slot,
+        });
         Ok(())
     }
 

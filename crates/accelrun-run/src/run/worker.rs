@@ -7,7 +7,8 @@ use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use accelrun_core::scheduler::{AttemptId, WorkerId};
+use accelrun_core::frameworks;
+use accelrun_core::scheduler::{AttemptId, Start};
 use accelrun_core::shape::Shape;
 use accelrun_lease::Ticket;
 use accelrun_lease::keeper::{self, Keeper, Launch, Status};
@@ -33,6 +34,7 @@ pub struct Worker {
     pub devices: Rc<[usize]>,
     pub lease: View,
     pub spool: String,
+    pub leave_out: Vec<String>,
     pub pid: Option<u32>,
     pub attempt: Option<AttemptId>,
     /// A forbidden line that it wrote before its first test. A new worker would do the same.
@@ -82,11 +84,11 @@ pub fn describe(status: Option<&Status>) -> String {
 impl Run<'_> {
     pub(super) fn spawn(
         &mut self,
-        id: WorkerId,
-        slot: usize,
+        start: &Start,
         shape: &Shape,
         ticket: Ticket,
     ) -> Result<Worker, Error> {
+        let (id, slot) = (start.worker, start.slot);
         let site = &self.context.site;
         // A collector that books nothing sees the whole pool all the same.
         let devices = match ticket.claims() {
@@ -120,6 +122,11 @@ impl Run<'_> {
         };
         let mut env = self.common_env.clone();
         env.set("PYTEST_XDIST_WORKER", format!("gw{slot}"));
+        env.extend(frameworks::threads(
+            site.host.env(),
+            self.context.cores,
+            start.peers,
+        ));
         env.extend(placement.env);
         placement.env = env;
 
@@ -141,6 +148,12 @@ impl Run<'_> {
             own_group: true,
             stdio: [Stdio::null(), stdout, stderr],
         };
+        let unneeded = |(family, _): &&(usize, String)| {
+            start
+                .families
+                .as_ref()
+                .is_some_and(|only| !only.contains(family))
+        };
         Ok(Worker {
             keeper: Keeper::start(ticket, launch)?,
             channel,
@@ -154,6 +167,12 @@ impl Run<'_> {
                 .join(format!("{}.spool", id.0))
                 .to_string_lossy()
                 .into_owned(),
+            leave_out: self
+                .inert
+                .iter()
+                .filter(unneeded)
+                .map(|(_, path)| path.clone())
+                .collect(),
             pid: None,
             attempt: None,
             tainted: None,

@@ -1,0 +1,271 @@
+"""Each row of docs/performance.md against its peer: interleaved, with medians and ranges.
+
+Usage: [REPEATS=N] bench.py [ROW...]
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import runpy
+import shutil
+import statistics
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+
+import runs
+
+ROOT = Path(__file__).parent.parent
+ACCELRUN = str(Path(sysconfig.get_path("scripts"), "accelrun"))
+CORES = str(len(os.sched_getaffinity(0)))
+FORGET = "--cache-clear"
+
+
+def race(repeats: int, **contenders: Callable[[], float]) -> dict[str, float]:
+    """Runs each in turn, again and again, and prints and returns the medians."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(int(os.environ.get("REPEATS", repeats))):
+        for name, contender in contenders.items():
+            times[name].append(contender())
+    for name, all_of in times.items():
+        scale, unit = (1, "s") if min(all_of) >= 0.1 else (1000, "ms")
+        low, middle, high = (scale * f(all_of) for f in (min, statistics.median, max))
+        print(f"  {name:24} {middle:8.3f} {unit} ({low:.3f} to {high:.3f}, {len(all_of)} runs)")
+    return {name: statistics.median(all_of) for name, all_of in times.items()}
+
+
+def ratio(label: str, value: float, target: str) -> None:
+    print(f"  {label}: {value:.2f} (target: {target})", flush=True)
+
+
+class Suite:
+    """Times runs of one suite, and stops if any two disagree on a verdict."""
+
+    def __init__(self, folder: Path, arguments: Sequence[str] = ()) -> None:
+        self._folder, self._arguments = folder, arguments
+        self._first: runs.Run | None = None
+
+    def check(self, run: runs.Run) -> float:
+        self._first = self._first or run
+        if differences := runs.differences(self._first, run):
+            sys.exit("verdicts differ:\n" + "\n".join(differences))
+        return run.seconds
+
+    def __call__(self, *flags: str, env: Mapping[str, str] | None = None) -> Callable[[], float]:
+        return lambda: self.check(runs.pytest(self._folder, [*flags, *self._arguments], env))
+
+
+def write_empty_tests(folder: Path, tests: int, body: str = "pass") -> None:
+    folder.mkdir(exist_ok=True)
+    for module in range(tests // 500):
+        functions = (f"def test_{n}():\n    {body.format(n=n)}\n" for n in range(500))
+        (folder / f"test_{module}.py").write_text("import pytest\n" + "".join(functions))
+
+
+def optax_gpu(folder: Path) -> None:
+    optax, off = Suite(folder, runs.OPTAX), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    xdist, ours = ("-n", "16", "--dist", "worksteal"), ("--accel", "--accel-require=nvidia")
+    by_hand = {**off, "JAX_COMPILATION_CACHE_DIR": str(folder / "by-hand")}
+    by_hand["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+
+    def xdist_with_empty_cache() -> float:
+        shutil.rmtree(folder / "by-hand", ignore_errors=True)
+        return optax(*xdist, env=by_hand)()
+
+    def with_kept_cache() -> float:
+        optax(*ours, "--accel-cache=keep")()
+        return optax(*ours, "--accel-cache=keep")()
+
+    median = race(
+        3,
+        serial=optax(),
+        xdist=optax(*xdist, env=off),
+        xdist_empty_cache=xdist_with_empty_cache,
+        xdist_kept_cache=optax(*xdist, env=by_hand),
+        first_run=optax(*ours, FORGET),
+        history=optax(*ours),
+        history_and_keep=with_kept_cache,
+    )
+    ratio("serial / first_run", median["serial"] / median["first_run"], "2")
+    for name, target, peer in [
+        ("first_run", "1.3", "xdist_empty_cache"),
+        ("history", "1.6", "xdist_empty_cache"),
+        ("history_and_keep", "2.8", "xdist_kept_cache"),
+    ]:
+        ratio(f"xdist / {name}", median["xdist"] / median[name], target)
+        ratio(f"{peer} / {name}", median[peer] / median[name], "above 1")
+
+
+def optax_cpu(folder: Path) -> None:
+    optax, cpu = Suite(folder, runs.OPTAX), {"JAX_PLATFORMS": "cpu"}
+    median = race(
+        3,
+        xdist=optax("-n", CORES, "--dist", "worksteal", env=cpu),
+        first_run=optax("--accel", "--accel-vendor=cpu", FORGET, env=cpu),
+    )
+    ratio("xdist / first_run", median["xdist"] / median["first_run"], "1.1")
+
+
+def mixed(folder: Path) -> None:
+    source = runpy.run_path(str(ROOT / "tests" / "mixed_suite.py"))["source"]
+    (folder / "test_mixed.py").write_text(source())
+    env = {"ACCELRUN_RIG": "nvidia:4", "FAKEGPU_CARDS": "4", "FAKEGPU_JOURNAL": os.devnull}
+    env["PYTHONPATH"] = str(ROOT / "tests" / "standin")
+    (folder / "pin.py").write_text(
+        "import os\n"
+        "os.environ['CUDA_VISIBLE_DEVICES'] = os.environ.get('PYTEST_XDIST_WORKER', '')[2:]\n"
+    )
+    suite, without = Suite(folder), ("-p", "no:accelrun")
+
+    def two_passes() -> float:
+        narrow = runs.pytest(folder, [*without, "-p", "pin", "-n", "4", "-k", "_on_1"], env)
+        wide = runs.pytest(folder, [*without, "-k", "not _on_1"], env)
+        both = narrow.verdicts | wide.verdicts
+        return suite.check(runs.Run(narrow.seconds + wide.seconds, narrow.code, both, ""))
+
+    suite("--accel", env=env)()
+    median = race(5, two_passes=two_passes, accelrun=suite("--accel", env=env))
+    ratio("accelrun / two_passes", median["accelrun"] / median["two_passes"], "at most 0.85")
+    ratio("accelrun / ideal 8.5 s", median["accelrun"] / 8.5, "at most 1.2")
+
+
+def traces(_folder: Path) -> None:
+    for trace in sorted((ROOT / "benches" / "traces").glob("*.json")):
+        command = ["cargo", "run", "-q", "-p", "accelrun-core", "--example", "replay", str(trace)]
+        subprocess.run(command, cwd=ROOT, check=True)
+
+
+def empty(folder: Path) -> None:
+    write_empty_tests(folder, 2000)
+    suite = Suite(folder)
+    median = race(9, xdist=suite("-n", "2"), accelrun=suite("--accel", "-n", "2"))
+    ratio("accelrun / xdist", median["accelrun"] / median["xdist"], "at most 1")
+
+
+def scale(folder: Path) -> None:
+    """A conftest reads the binary's peak memory, just before the controller lets it go."""
+    probe = (
+        "import os\n"
+        "def pytest_terminal_summary():\n"
+        "    for pid in open(f'/proc/self/task/{os.getpid()}/children').read().split():\n"
+        "        print([line for line in open(f'/proc/{pid}/status') if 'VmHWM' in line][0])\n"
+    )
+    peaks: list[int] = []
+
+    def contender(tests: int) -> Callable[[], float]:
+        write_empty_tests(folder / str(tests), tests)
+        (folder / str(tests) / "conftest.py").write_text(probe)
+
+        def run() -> float:
+            result = runs.pytest(folder / str(tests), ["--accel", "-n", "2"])
+            assert result.code == 0 and len(result.verdicts) == tests
+            peaks.extend(map(int, re.findall(r"VmHWM:\s*(\d+)", result.output)))
+            return result.seconds
+
+        return run
+
+    median = race(3, **{str(tests): contender(tests) for tests in (2000, 20_000, 200_000)})
+    for fewer, more in pairwise(median):
+        ratio(f"{more} / {fewer}", median[more] / median[fewer], "at most 11")
+    ratio("the binary's peak, MiB", max(peaks) / 1024, "under 200")
+
+
+def skips(folder: Path) -> None:
+    starts: list[int] = []
+    for body in ("pass", "if {n} % 5 < 2: pytest.skip()"):
+        write_empty_tests(folder, 5000, body)
+        run = runs.pytest(folder, ["--accel", FORGET], {"ACCELRUN_RIG": "nvidia:4:16G"})
+        starts += map(int, re.findall(r"(\d+) workers? started", run.output))
+        print(f"  {starts[-1]} worker starts: {run.last_line}")
+    ratio("further rounds of starts", (starts[1] - starts[0]) / max(4, int(CORES)), "at most 1")
+
+
+def timed(*command: str | Path, cwd: Path | None = None) -> Callable[[], float]:
+    def run() -> float:
+        began = time.perf_counter()
+        subprocess.run(command, check=True, cwd=cwd, stdout=subprocess.DEVNULL)
+        return time.perf_counter() - began
+
+    return run
+
+
+def exec_cost(folder: Path) -> None:
+    os.environ["ACCELRUN_RIG"] = "nvidia:4"
+    flock = timed(shutil.which("flock") or "flock", folder / "file", "true")
+    median = race(500, flock=flock, accelrun=timed(ACCELRUN, "exec", "--", "true"))
+    ratio("accelrun / flock", median["accelrun"] / median["flock"], "at most 2.5")
+
+
+def exec_gpu(folder: Path) -> None:
+    os.environ.pop("ACCELRUN_RIG", None)
+    nvml = "import ctypes, time; n = ctypes.CDLL('libnvidia-ml.so.1'); t = time.perf_counter(); "
+    nvml += "assert n.nvmlInit_v2() == 0; n.nvmlShutdown(); print(time.perf_counter() - t)"
+    median = race(
+        50,
+        flock=timed("flock", folder / "file", "true"),
+        nvml_start=lambda: float(subprocess.check_output([sys.executable, "-c", nvml])),
+        accelrun=timed(ACCELRUN, "exec", "--vendor", "nvidia", "--", "true"),
+    )
+    extra = median["accelrun"] - 2.5 * median["flock"]
+    ratio("NVML starts beyond 2.5 flocks", extra / median["nvml_start"], "at most 1")
+
+
+def handover(folder: Path) -> None:
+    """From the last act of one command to the first of the next, with a queue for one device."""
+    os.environ["ACCELRUN_RIG"] = "nvidia:1"
+    log, script, commands = folder / "log", folder / "stamp.sh", 12
+    script.write_text(f"echo $EPOCHREALTIME >>{log}; sleep 0.05; echo $EPOCHREALTIME >>{log}")
+    test = "add_test(t{0} bash {1})\nset_tests_properties(t{0} PROPERTIES RESOURCE_GROUPS gpus:1)\n"
+    tests = (test.format(index, script) for index in range(commands))
+    (folder / "CTestTestfile.cmake").write_text("".join(tests))
+    (folder / "gpus.json").write_bytes(subprocess.check_output([ACCELRUN, "devices", "--ctest"]))
+
+    def gap(run: Callable[[], float]) -> float:
+        log.unlink(missing_ok=True)
+        run()
+        stamps = [float(line.replace(",", ".")) for line in log.read_text().split()]
+        return statistics.median(b - a for a, b in zip(stamps[1::2], stamps[2::2], strict=False))
+
+    ctest = timed("ctest", "-j12", "--resource-spec-file", folder / "gpus.json", cwd=folder)
+    ours = timed("sh", "-c", f"{ACCELRUN} exec -- bash {script} 2>/dev/null & " * commands + "wait")
+    median = race(9, ctest=lambda: gap(ctest), accelrun=lambda: gap(ours))
+    ratio("accelrun / ctest", median["accelrun"] / median["ctest"], "below 1")
+
+
+def unused(folder: Path) -> None:
+    write_empty_tests(folder, 500)
+    suite = Suite(folder)
+    median = race(21, without=suite("-p", "no:accelrun"), installed=suite())
+    ratio("installed / without", median["installed"] / median["without"], "1, within the range")
+
+
+ROWS: dict[str, Callable[[Path], None]] = {
+    "traces": traces,
+    "exec": exec_cost,
+    "handover": handover,
+    "unused": unused,
+    "empty": empty,
+    "skips": skips,
+    "mixed": mixed,
+    "scale": scale,
+    "optax-cpu": optax_cpu,
+    "exec-gpu": exec_gpu,
+    "optax-gpu": optax_gpu,
+}
+
+if __name__ == "__main__":
+    # Users' modules are compiled once, and so are the benchmarks'.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    for row in sys.argv[1:] or [row for row in ROWS if not row.endswith("-gpu")]:
+        print(row, flush=True)
+        before = dict(os.environ)
+        with tempfile.TemporaryDirectory() as scratch:
+            ROWS[row](Path(scratch))
+        os.environ.clear()
+        os.environ.update(before)
