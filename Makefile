@@ -7,7 +7,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 OUTER_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint install compare bench bench-gpu runners stress clean
+.PHONY: demo test test-pytest8 lint install compare bench bench-gpu runners stress clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -19,6 +19,15 @@ demo: install
 test: install
 	cargo test --workspace --locked --quiet
 	pytest -n 3
+	$(MAKE) --no-print-directory test-pytest8
+
+# What touches pytest's insides, once more under the oldest pytest that is supported.
+test-pytest8: install
+	test -d $(VENV)-pytest8 || $(PYTHON) -m venv $(VENV)-pytest8
+	$(VENV)-pytest8/bin/pip install --quiet 'pytest==8.0.*' \
+		pytest-cov pytest-rerunfailures pytest-subtests pytest-timeout pytest-xdist
+	$(VENV)-pytest8/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
+	$(VENV)-pytest8/bin/pytest -n 3 tests/test_still_pytest.py tests/test_variants.py
 
 lint: $(VENV)/tools
 	cargo fmt --all --check

@@ -20,6 +20,7 @@ REPOSITORY = Path(__file__).parent.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ACCELRUN = str(SCRIPTS / "accelrun")
 DEADLINE = 120
+SUBTESTS = "" if hasattr(pytest, "Subtests") else ",pytest_subtests.plugin"
 PRELUDE = "import os, signal, subprocess, sys, time, unittest, warnings\nimport fakegpu, pytest\n"
 
 
@@ -133,7 +134,7 @@ class Lab:
             "PYTHONPATH": str(REPOSITORY / "tests" / "standin"),
             # Other plugins slow each start; tests that want one name it with -p.
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-            "PYTEST_PLUGINS": "accelrun.plugin",
+            "PYTEST_PLUGINS": "accelrun.plugin" + SUBTESTS,
             "ACCELRUN_LOCK_DIR": str(self.locks),
             "ACCELRUN_RIG": "nvidia:2:16G",
             "FAKEGPU_JOURNAL": str(folder / "journal"),

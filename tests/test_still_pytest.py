@@ -89,7 +89,7 @@ def test_a_failing_subtest_fails_the_run(lab):
                 for n in range(3):
                     with self.subTest(n=n): self.assertNotEqual(n, 2)
     """)
-    assert_same(lab, "-v").expect(1, "SUBFAILED(n=1)", "SUBFAILED(n=2)")
+    assert_same(lab, "-v").expect(1, "(n=1)", "(n=2)")
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,9 @@ impl TryFrom<String> for Vendor {
     }
 }
 
+/// The detail that marks a GPU which shares the CPU's package and memory.
+pub const INTEGRATED: &str = "integrated";
+
 /// The smallest unit handed out: a GPU, a slice or partition of one, a core, a chip or a socket.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::allocator::{Ask, Candidate, Claim};
-use crate::device::{Device, Grouping, Pool, Vendor};
+use crate::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use crate::need::{Count, Need};
 use crate::size::Mib;
 use crate::text::count;
@@ -278,7 +278,7 @@ impl Shape {
                 island: *islands.entry(joined).or_insert(next),
                 position: device.selector.parse().ok(),
                 solitary: device.solitary,
-                spare: device.details.contains_key("integrated"),
+                spare: device.details.contains_key(INTEGRATED),
             }
         };
         let whole_pool = self.groups == [pool.devices.len()];

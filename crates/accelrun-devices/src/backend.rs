@@ -10,7 +10,7 @@ use crate::tool::Tool;
 use crate::{Error, Host, files};
 
 /// The key in [`Device::details`] that marks a GPU which draws on the host's memory.
-const INTEGRATED: &str = "integrated";
+use accelrun_core::device::INTEGRATED;
 
 pub(crate) trait Backend: Sync {
     fn vendor(&self) -> Vendor;

@@ -105,6 +105,10 @@ impl Suite {
         (&self.cases[test].id, self.cases[test].repeat)
     }
 
+    pub fn is_unmarked(&self, test: usize) -> bool {
+        self.needs[self.cases[test].need] == Need::default()
+    }
+
     pub fn roles(&self, test: usize) -> &BTreeMap<String, usize> {
         &self.needs[self.cases[test].need].roles
     }

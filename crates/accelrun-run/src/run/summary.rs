@@ -161,9 +161,9 @@ fn second_attempts(page: &mut Page, results: &Results) {
         widened.collect(),
     );
 
-    // One rule for each function, whatever its parameters.
+    // One rule for each function, whatever its parameters. No rule applies to a test with a marker.
     let mut rules: Vec<(String, String)> = Vec::new();
-    for verdict in by(Route::Widened) {
+    for verdict in by(Route::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test)) {
         let function = id(verdict).split('[').next().unwrap_or_default();
         let devices = if verdict.width == Width::Whole {
             width(verdict).to_string()
