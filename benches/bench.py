@@ -224,7 +224,8 @@ def handover(folder: Path) -> None:
     test = "add_test(t{0} bash {1})\nset_tests_properties(t{0} PROPERTIES RESOURCE_GROUPS gpus:1)\n"
     tests = (test.format(index, script) for index in range(commands))
     (folder / "CTestTestfile.cmake").write_text("".join(tests))
-    (folder / "gpus.json").write_bytes(subprocess.check_output([ACCELRUN, "devices", "--ctest"]))
+    resources = subprocess.check_output([ACCELRUN, "devices", "--ctest"], stderr=subprocess.DEVNULL)
+    (folder / "gpus.json").write_bytes(resources)
 
     def gap(run: Callable[[], float]) -> float:
         log.unlink(missing_ok=True)
@@ -266,6 +267,8 @@ if __name__ == "__main__":
         print(row, flush=True)
         before = dict(os.environ)
         with tempfile.TemporaryDirectory() as scratch:
+            # pytest would otherwise spend time on clearing other runs' temporary folders.
+            os.environ["TMPDIR"] = scratch
             ROWS[row](Path(scratch))
         os.environ.clear()
         os.environ.update(before)

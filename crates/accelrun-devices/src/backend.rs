@@ -2,15 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use accelrun_core::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use accelrun_core::env::Placement;
 
 use crate::mask::{self, Reading};
 use crate::tool::Tool;
 use crate::{Error, Host, files};
-
-/// The key in [`Device::details`] that marks a GPU which draws on the host's memory.
-use accelrun_core::device::INTEGRATED;
 
 pub(crate) trait Backend: Sync {
     fn vendor(&self) -> Vendor;

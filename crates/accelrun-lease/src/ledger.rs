@@ -62,6 +62,10 @@ impl Entry {
         named.collect()
     }
 
+    pub(crate) fn holds_devices(&self) -> bool {
+        !self.locked.is_empty()
+    }
+
     /// What it holds, by its record or, without one, among the given devices.
     pub fn described_claims<'a>(&self, devices: impl IntoIterator<Item = &'a str>) -> Vec<Claim> {
         match &self.record {

@@ -47,7 +47,7 @@ impl Site {
         let (outer_scope, id) = path.rsplit_once('/').unwrap_or(("", path));
         let is_outer = |entry: &Entry| match &entry.record {
             Some(record) => record.id == id,
-            None => id.starts_with(&format!("{}-", entry.slot)),
+            None => entry.holds_devices() && id.starts_with(&format!("{}-", entry.slot)),
         };
         let outer = if path.is_empty() {
             None

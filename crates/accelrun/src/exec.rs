@@ -62,12 +62,13 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         host_devices: settings.host_devices,
     };
     let mut placement = site.environment(&ticket, &shape, &devices, terms);
-    let mut stdio = [Stdio::inherit(), Stdio::inherit(), Stdio::inherit()];
+    let mut stdio = None;
     let mut relay = None;
     if let Some(variant) = &variant {
         placement.env.extend(variant.env());
         if variant.is_watched() {
-            relay = Some(Relay::new(variant, &mut placement.env, &mut stdio)?);
+            let stdio = stdio.insert([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()]);
+            relay = Some(Relay::new(variant, &mut placement.env, stdio)?);
         }
     }
     tree::adopt_orphans()?;

@@ -6,12 +6,14 @@ mod process;
 use std::ffi::OsString;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use accelrun_core::env::Placement;
 use nix::sys::signal::Signal;
+use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
 pub use self::process::main;
@@ -62,11 +64,13 @@ pub struct Launch<'a> {
     pub placement: &'a Placement,
     /// Without it the command stays in the owner's process group, and so keeps the terminal.
     pub own_group: bool,
-    pub stdio: [Stdio; 3],
+    /// `None` keeps the owner's. Only an owner that has no other keeper may choose that, since
+    /// this one may then be a copy of it, with all its descriptors.
+    pub stdio: Option<[Stdio; 3]>,
 }
 
 pub struct Keeper {
-    child: Child,
+    pid: Pid,
     control: UnixStream,
     /// The owner holds the lease too, so that it lasts until both have gone.
     pub ticket: Ticket,
@@ -86,10 +90,60 @@ pub fn inheritable(fd: BorrowedFd) -> Result<OwnedFd, Error> {
 #[allow(unsafe_code)]
 pub fn inherited(fd: RawFd) -> Option<OwnedFd> {
     // SAFETY: F_GETFD only reads. It fails for a number that is not open. This process opens all of
-    // its own descriptors close-on-exec, so one without that flag has no other owner here, and
-    // each caller takes a number once.
+    // its own descriptors close-on-exec, so one without that flag has no other owner that will
+    // use it (a forked keeper never returns to its copy's), and each caller takes a number once.
     (fd > 2 && unsafe { nix::libc::fcntl(fd, nix::libc::F_GETFD) } == 0)
         .then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+impl Launch<'_> {
+    fn apply_env(&self, command: &mut Command) {
+        for name in &self.placement.env.unset {
+            command.env_remove(name);
+        }
+        command.envs(&self.placement.env.set);
+    }
+
+    /// Starts the binary anew as the keeper.
+    fn spawn(self, brief: &Brief) -> Result<Pid, Error> {
+        let brief = serde_json::to_string(brief).map_err(Error::system("brief a keeper"))?;
+        // The link serves when the binary's file was replaced during a long run.
+        let binary = std::env::current_exe().ok().filter(|path| path.exists());
+        let mut command = Command::new(binary.unwrap_or("/proc/self/exe".into()));
+        command
+            .arg0("accelrun")
+            .args([COMMAND, &brief])
+            .args(self.command);
+        self.apply_env(&mut command);
+        if self.own_group {
+            command.process_group(0);
+        }
+        if let Some([stdin, stdout, stderr]) = self.stdio {
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+        }
+        let child = command.spawn().map_err(Error::system("start a keeper"))?;
+        Ok(Pid::from_raw(child.id() as i32))
+    }
+
+    /// Makes a copy of this process the keeper, which takes a third off a short command's time.
+    /// `None` where this process has other threads, as a vendor's library may start.
+    #[allow(unsafe_code)]
+    fn fork(&self, brief: &Brief, owners_end: &UnixStream) -> Option<Pid> {
+        // The folder has one link for each thread, and two more.
+        std::fs::metadata("/proc/self/task")
+            .ok()
+            .filter(|threads| threads.nlink() == 3)?;
+        // SAFETY: with one thread, no lock can be held in the copy, so it may run any code.
+        match unsafe { nix::unistd::fork() }.ok()? {
+            ForkResult::Parent { child } => Some(child),
+            ForkResult::Child => {
+                // The copy never returns, so this is the only time that it closes the descriptor.
+                let _ = nix::unistd::close(owners_end.as_raw_fd());
+                let code = process::run(brief, self.command, |command| self.apply_env(command));
+                std::process::exit(code.into())
+            }
+        }
+    }
 }
 
 impl Keeper {
@@ -110,39 +164,22 @@ impl Keeper {
             own_group: launch.own_group,
             cpus: launch.placement.cpus.clone(),
         };
-        let brief = serde_json::to_string(&brief).map_err(Error::system("brief a keeper"))?;
-
-        // The link serves when the binary's file was replaced during a long run.
-        let binary = std::env::current_exe().ok().filter(|path| path.exists());
-        let mut command = Command::new(binary.unwrap_or("/proc/self/exe".into()));
-        command
-            .arg0("accelrun")
-            .args([COMMAND, &brief])
-            .args(launch.command);
-        for name in &launch.placement.env.unset {
-            command.env_remove(name);
-        }
-        command.envs(&launch.placement.env.set);
-        if launch.own_group {
-            command.process_group(0);
-        }
-        let [stdin, stdout, stderr] = launch.stdio;
-        let child = command
-            .stdin(stdin)
-            .stdout(stdout)
-            .stderr(stderr)
-            .spawn()
-            .map_err(Error::system("start a keeper"))?;
+        let forked = launch
+            .stdio
+            .is_none()
+            .then(|| launch.fork(&brief, &control))
+            .flatten();
+        let pid = forked.map_or_else(|| launch.spawn(&brief), Ok)?;
         ticket.in_use = true;
         Ok(Self {
-            child,
+            pid,
             control,
             ticket,
         })
     }
 
     pub fn pid(&self) -> u32 {
-        self.child.id()
+        self.pid.as_raw() as u32
     }
 
     /// Becomes readable when the keeper has finished, or died.
@@ -164,7 +201,7 @@ impl Keeper {
     pub fn finish(mut self, end_strays: impl FnOnce() -> bool) -> Option<Report> {
         let mut text = Vec::new();
         let _ = self.control.read_to_end(&mut text);
-        let _ = self.child.wait();
+        let _ = nix::sys::wait::waitpid(self.pid, None);
         let report = serde_json::from_slice(&text).ok();
         if report.is_none() && end_strays() {
             self.ticket.in_use = false;

@@ -25,10 +25,24 @@ const STRAGGLERS: Duration = Duration::from_millis(200);
 
 /// `arguments` are the owner's brief, then the command.
 pub fn main(arguments: &[OsString]) -> ExitCode {
+    let brief = arguments
+        .first()
+        .and_then(|brief| serde_json::from_slice(brief.as_encoded_bytes()).ok());
+    ExitCode::from(brief.map_or_else(refuse, |brief| run(&brief, &arguments[1..], |_| ())))
+}
+
+fn refuse() -> u8 {
+    eprintln!(
+        "accelrun: `{}` is started by accelrun itself; use `accelrun exec`",
+        super::COMMAND
+    );
+    2
+}
+
+pub(super) fn run(brief: &Brief, command: &[OsString], prepare: impl FnOnce(&mut Command)) -> u8 {
     // Nothing but SIGKILL may take a keeper from its tree.
     let _ = SigSet::all().thread_block();
-    let briefed = arguments.split_first().and_then(|(brief, command)| {
-        let brief: Brief = serde_json::from_slice(brief.as_encoded_bytes()).ok()?;
+    let take = || {
         let hold = Hold {
             slot: brief.slot,
             locks: inherited(brief.locks)?,
@@ -36,32 +50,23 @@ pub fn main(arguments: &[OsString]) -> ExitCode {
         };
         let control = inherited(brief.control)?;
         rustix::io::fcntl_setfd(&control, rustix::io::FdFlags::CLOEXEC).ok()?;
-        Some((
-            brief,
-            hold,
-            UnixStream::from(control),
-            command.split_first()?,
-        ))
-    });
-    let Some((brief, hold, mut control, (program, arguments))) = briefed else {
-        eprintln!(
-            "accelrun: `{}` is started by accelrun itself; use `accelrun exec`",
-            super::COMMAND
-        );
-        return ExitCode::from(2);
+        Some((hold, UnixStream::from(control), command.split_first()?))
+    };
+    let Some((hold, mut control, (program, arguments))) = take() else {
+        return refuse();
     };
     let mut command = Command::new(program);
-    command.args(arguments);
-    match keep(&brief, &mut command, &control) {
+    prepare(command.args(arguments));
+    match keep(brief, &mut command, &control) {
         Ok(report) => {
             hold.release();
             let _ = control.write_all(&serde_json::to_vec(&report).unwrap_or_default());
-            ExitCode::SUCCESS
+            0
         }
         // With no report, the owner takes the tree over.
         Err(error) => {
             let _ = writeln!(io::stderr(), "accelrun: {error}");
-            ExitCode::FAILURE
+            1
         }
     }
 }

@@ -146,7 +146,7 @@ impl Run<'_> {
             command: &command,
             placement: &placement,
             own_group: true,
-            stdio: [Stdio::null(), stdout, stderr],
+            stdio: Some([Stdio::null(), stdout, stderr]),
         };
         let unneeded = |(family, _): &&(usize, String)| {
             start
