@@ -230,3 +230,36 @@ def test_a_plugin_that_was_not_asked_for_loads_nothing(lab):
     """)
     assert "accelrun:" not in lab.pytest(env={"ACCELRUN_RIG": "nonsense"}).expect(0).out
     assert not lab.locks.exists()
+
+
+def test_stepwise_stops_at_a_final_failure_and_goes_on_from_there(lab):
+    lab.env["ACCELRUN_RIG"] = "nvidia:2"
+    lab.module("""
+        def test_wide(): assert fakegpu.count() == 2
+        def test_bad(): assert os.environ.get("FIXED")
+        def test_last(): pass
+    """)
+    assert lab.accel("--sw", "-n", "1").verdicts == {"test_wide": "passed", "test_bad": "failed"}
+    assert list(lab.accel("--sw", "-n", "1", env={"FIXED": "1"}).verdicts) == [
+        "test_bad",
+        "test_last",
+    ]
+
+
+def test_a_failure_is_still_reported_when_a_plugin_stops_the_run_for_it(lab):
+    lab.env["ACCELRUN_RIG"] = "nvidia:2"
+    lab.module("def test_a(request): request.session.shouldstop = 'enough'; assert False")
+    assert lab.accel().expect(2, "enough").verdicts == {"test_a": "failed"}
+
+
+def test_a_fixture_that_fakes_the_file_system_does_not_cut_the_worker_off(lab):
+    """As pyfakefs does, it also replaces what other modules have imported from `os`."""
+    lab.module("""
+        def test_a(monkeypatch):
+            real = [os.read, os.write]
+            for name, module in list(sys.modules.items()):
+                for key, value in list(vars(module).items()):
+                    if name.startswith(("accelrun", "os")) and any(value is f for f in real):
+                        monkeypatch.setattr(module, key, None)
+    """)
+    lab.accel().expect(0, "1 passed")

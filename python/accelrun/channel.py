@@ -1,13 +1,13 @@
 """JSON lines to and from the binary.
 
-Tests replace `json`, `os`, `open` and `socket`, so what is needed of them is bound at import.
+Tests replace `json`, `os`, `open` and `socket`, so this holds on to objects made before any test.
 """
 
 from __future__ import annotations
 
 from collections import deque
+from io import FileIO
 from json import JSONDecoder, JSONEncoder
-from os import read, write
 from typing import Any
 
 VERSION = 1
@@ -20,10 +20,10 @@ class Closed(Exception):
     """The binary has gone."""
 
 
-def write_all(fd: int, data: bytes | memoryview) -> None:
+def write_all(file: FileIO, data: bytes) -> None:
     rest = memoryview(data)
     while rest:
-        rest = rest[write(fd, rest) :]
+        rest = rest[file.write(rest) :]
 
 
 def on_the_wire(text: str) -> str:
@@ -33,13 +33,13 @@ def on_the_wire(text: str) -> str:
 
 class Channel:
     def __init__(self, fd: int) -> None:
-        self._fd = fd
+        self._file = FileIO(fd, "r+", closefd=False)
         self._lines: deque[bytes] = deque()
         self._partial: list[bytes] = []
 
     def write(self, message: object) -> None:
         try:
-            write_all(self._fd, _encode(message).encode("utf-8", "replace") + b"\n")
+            write_all(self._file, _encode(message).encode("utf-8", "replace") + b"\n")
         except OSError as error:
             raise Closed from error
 
@@ -50,7 +50,7 @@ class Channel:
         """The kind and the fields of the next message."""
         while not self._lines:
             try:
-                chunk = read(self._fd, 1 << 16)
+                chunk = self._file.read(1 << 16)
             except OSError as error:
                 raise Closed from error
             if not chunk:

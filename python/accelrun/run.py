@@ -89,6 +89,7 @@ class Run:
     def _start(self) -> None:
         config, option = self._config, self._config.option
         flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        stepwise = 1 + option.stepwise_skip if getattr(option, "stepwise", False) else 0
         unbuffered = ["-u"] if option.capture == "no" else []
         history = option.accel_history and config.invocation_params.dir / option.accel_history
         if not history and hasattr(config, "cache"):
@@ -107,7 +108,7 @@ class Run:
             folder=str(self._folder),
             workers=self._workers,
             per_device=option.accel_per_device,
-            max_failures=max(option.maxfail or 0, 0),
+            max_failures=max(option.maxfail or stepwise, 0),
             keep_order=any(
                 getattr(option, o, False) for o in ("failedfirst", "newfirst", "stepwise")
             ),

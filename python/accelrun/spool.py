@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import pickle
-from io import BytesIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +53,12 @@ def unpack(text: str) -> Any:
 
 class Writer:
     def __init__(self, path: str) -> None:
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        # It stays open until the process ends, since the last report can come at any time.
+        self._file = FileIO(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w", closefd=False)
         self._size = 0
 
     def append(self, data: bytes) -> Span:
-        write_all(self._fd, data)
+        write_all(self._file, data)
         self._size += len(data)
         return self._size - len(data), len(data)
 

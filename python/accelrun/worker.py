@@ -162,6 +162,9 @@ class Worker:
         # A plugin that picks at random may have picked otherwise here than in the collector.
         for item in [*session.items, *self._deselected]:
             self._items.setdefault(on_the_wire(item.nodeid), []).append(item)
+        # It would stop at a failure that is not final. The controller's copy sees only verdicts.
+        if self.config.pluginmanager.has_plugin("stepwiseplugin"):
+            self.config.pluginmanager.unregister(name="stepwiseplugin")
         self._check_mask("a conftest, plugin or test module")
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:

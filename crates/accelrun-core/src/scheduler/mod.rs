@@ -337,6 +337,10 @@ impl Scheduler {
         if let Some(claims) = self.workers.remove(&id).and_then(|worker| worker.claims) {
             self.load.remove(&claims);
         }
+        // Failures that can no longer be checked are reported, unless enough have been already.
+        if self.was_stopped() && self.workers.is_empty() && !self.has_failed_enough() {
+            self.give_up(true);
+        }
         self.review = true;
     }
 
@@ -478,9 +482,13 @@ impl Scheduler {
 
     fn count_failures(&mut self, failures: usize) {
         self.failures += failures;
-        if (1..=self.failures).contains(&self.limits.max_failures) {
+        if self.has_failed_enough() {
             self.stop();
         }
+    }
+
+    fn has_failed_enough(&self) -> bool {
+        (1..=self.failures).contains(&self.limits.max_failures)
     }
 
     fn stop(&mut self) {

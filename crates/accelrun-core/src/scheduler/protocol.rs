@@ -149,6 +149,6 @@ pub enum Route {
     Widened,
     /// It failed, and then passed under the same lease.
     Flaky,
-    /// It failed on one device, and the run was interrupted before that was checked.
+    /// It failed on one device, and the run was stopped before that was checked.
     Unconfirmed,
 }

@@ -153,7 +153,7 @@ impl Results {
         };
         match verdict.route {
             Route::Flaky => replay.sections.push(("accelrun", "Flaky: it failed, and then passed under the same lease. The failure stands.")),
-            Route::Unconfirmed => replay.sections.push(("accelrun", "The run was interrupted before this failure on one device was checked on the whole pool.")),
+            Route::Unconfirmed => replay.sections.push(("accelrun", "The run was stopped before this failure on one device was checked on the whole pool.")),
             Route::Direct | Route::Widened => {}
         }
         if let Some(tally) = self.variants.tally(case.variant.as_deref()) {
