@@ -1,5 +1,8 @@
 //! The settings file, from its text to one validated value.
 
+pub mod image;
+pub mod pipeline;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -31,6 +34,7 @@ pub struct Settings {
     pub host_devices: bool,
     pub rules: Vec<Rule>,
     pub faults: faults::Extra,
+    pub pipeline: pipeline::Pipeline,
     variants: BTreeMap<String, Variant>,
 }
 
@@ -52,6 +56,11 @@ struct File {
     rules: Vec<Spanned<RuleEntry>>,
     faults: faults::Extra,
     variants: BTreeMap<Spanned<String>, Variant>,
+    upstreams: pipeline::Table<pipeline::Upstream>,
+    images: pipeline::Table<pipeline::Image>,
+    builds: pipeline::Table<pipeline::Build>,
+    lanes: pipeline::Table<pipeline::Lane>,
+    ci: pipeline::Ci,
 }
 
 #[derive(Deserialize)]
@@ -117,7 +126,7 @@ impl Source<'_> {
         Error {
             file: printable(self.name),
             line: 1 + before.filter(|&byte| byte == b'\n').count(),
-            message: printable(&message.to_string()),
+            message: printable(&pipeline::without_logins(&message.to_string())),
         }
     }
 
@@ -126,6 +135,13 @@ impl Source<'_> {
             allow_skips: file.allow_skips,
             host_devices: file.host_devices,
             faults: file.faults,
+            pipeline: pipeline::Pipeline {
+                upstreams: file.upstreams,
+                images: file.images,
+                builds: file.builds,
+                lanes: file.lanes,
+                ci: file.ci,
+            },
             ..Settings::default()
         };
         for package in file.checkout {
@@ -149,6 +165,7 @@ impl Source<'_> {
             let rule = self.rule(entry, &settings)?;
             settings.rules.push(rule);
         }
+        self.check_pipeline(&settings)?;
         Ok(settings)
     }
 

@@ -25,6 +25,7 @@ use accelrun_core::env::Placement;
 pub use discovery::discover;
 pub use error::Error;
 pub use host::Host;
+pub use tool::process;
 pub use vendors::nvidia::cuda::{PROBE_COMMAND, probe_main};
 
 use vendors::backend;

@@ -1,6 +1,6 @@
 //! Asking a vendor's tool: finding it, trying its commands in turn, and quoting its failures.
 
-mod process;
+pub mod process;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

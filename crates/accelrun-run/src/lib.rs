@@ -2,7 +2,7 @@
 
 mod channel;
 mod error;
-mod files;
+pub mod files;
 mod history_file;
 mod local;
 pub mod logs;

@@ -57,6 +57,8 @@ Examples:
   accelrun status --watch
   accelrun status --json | jq .queue")]
     Status(Status),
+    #[command(flatten)]
+    Chain(crate::chain::Command),
     /// Print a completion script for a shell
     #[command(after_help = "\
 Examples:

@@ -1,5 +1,6 @@
 //! The `accelrun` binary: flags and settings in, one call to a crate, text out.
 
+mod chain;
 mod cli;
 mod devices;
 mod env;
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         Command::Env(args) => exit::report(env::run(env, &args)),
         Command::Exec(args) => exec::run(env, &args),
         Command::Status(args) => exit::report(status::run(env, &args)),
+        Command::Chain(command) => exit::report(chain::run(env, command)),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "accelrun", &mut script);

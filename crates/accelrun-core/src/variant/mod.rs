@@ -27,7 +27,7 @@ pub struct Variant {
 /// The name of an environment variable, safe in a shell line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-struct Name(String);
+pub(crate) struct Name(pub(crate) String);
 
 impl TryFrom<String> for Name {
     type Error = String;
@@ -46,7 +46,7 @@ impl TryFrom<String> for Name {
 /// A variable's value. People write `1` as often as `"1"`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-struct Setting(String);
+pub(crate) struct Setting(pub(crate) String);
 
 impl TryFrom<serde_json::Value> for Setting {
     type Error = String;

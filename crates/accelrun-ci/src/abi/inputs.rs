@@ -1,0 +1,257 @@
+//! From the paths that were given to their libraries, read side by side.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use accelrun_run::Error;
+use serde::Serialize;
+
+use super::elf::{self, Budget, Dynamic};
+use super::names::{self, StringAbi};
+use super::wheel::{self, MAX_VERSION_FILE, Member};
+use crate::files;
+
+/// Each reader holds one file's tables, so this bounds the memory.
+const MAX_READERS: usize = 4;
+const MAX_LIBRARIES: usize = 10_000;
+
+pub struct Library {
+    /// The wheel, folder or file that it came from, as a number.
+    pub source: usize,
+    pub label: String,
+    /// The file's name, and those of links to it.
+    pub names: Vec<String>,
+    pub dynamic: Dynamic,
+    new_string_lead: OnceLock<i64>,
+}
+
+impl Library {
+    /// How many more of its names use the C++11 string than the old one.
+    pub fn new_string_lead(&self) -> i64 {
+        *self.new_string_lead.get_or_init(|| {
+            let imports = self.dynamic.imports.iter().map(|it| (&it.name, false));
+            let all = imports.chain(self.dynamic.exports.iter().map(|name| (name, true)));
+            let votes = all.filter_map(|(name, is_export)| names::string_abi(name, is_export));
+            votes
+                .map(|abi| if abi == StringAbi::Cxx11 { 1 } else { -1 })
+                .sum()
+        })
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Commit {
+    pub file: String,
+    pub name: String,
+    pub commit: String,
+}
+
+/// A file, or a member of one.
+struct Place {
+    source: usize,
+    path: PathBuf,
+    member: Option<Member>,
+    names: Vec<String>,
+}
+
+trait Input: Read + Seek {}
+impl<T: Read + Seek> Input for T {}
+
+impl Place {
+    fn label(&self) -> String {
+        match &self.member {
+            Some(member) => format!("{}:{}", self.path.display(), member.name),
+            None => self.path.display().to_string(),
+        }
+    }
+
+    fn open(&self) -> io::Result<Box<dyn Input + '_>> {
+        Ok(match &self.member {
+            Some(member) => Box::new(member.open(&self.path)?),
+            None => Box::new(File::open(&self.path)?),
+        })
+    }
+
+    fn text(&self) -> String {
+        let mut bytes = Vec::new();
+        // What cannot be read holds no commit, and is no linker script.
+        let _ = self
+            .open()
+            .and_then(|file| file.take(MAX_VERSION_FILE).read_to_end(&mut bytes));
+        accelrun_core::text::decode(&bytes).unwrap_or_default()
+    }
+
+    /// None for a linker script, which has a library's name and is never loaded.
+    fn library(&self, budget: &Budget) -> Result<Option<Library>, Error> {
+        let file = self.open().map_err(|error| error.to_string());
+        match file.and_then(|file| elf::read(file, budget)) {
+            Ok(dynamic) => Ok(Some(Library {
+                source: self.source,
+                label: self.label(),
+                names: self.names.clone(),
+                dynamic,
+                new_string_lead: OnceLock::new(),
+            })),
+            Err(_) if is_linker_script(&self.text()) => Ok(None),
+            Err(why) => Err(files::unreadable(Path::new(&self.label()), why)),
+        }
+    }
+}
+
+fn is_linker_script(text: &str) -> bool {
+    let mut lines = text.lines().map(|line| line.replace(' ', ""));
+    lines.any(|line| line.starts_with("INPUT(") || line.starts_with("GROUP("))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// `a.so` and `a.so.1.2`, but not `a.so.1-gdb.py` or `a.so.debug`.
+fn is_library(path: &str) -> bool {
+    let numbered = |part: &str| part.starts_with(|c: char| c.is_ascii_digit());
+    let mut parts = file_name(path).rsplit('.');
+    parts.find(|part| !numbered(part)) == Some("so") && parts.next().is_some()
+}
+
+/// A package's own, and not that of something that it bundles.
+fn is_version_file(path: &str) -> bool {
+    matches!(
+        path.split_once('/'),
+        Some((_, "version.py" | "_version.py"))
+    )
+}
+
+#[derive(Default)]
+struct Places {
+    libraries: Vec<Place>,
+    version_files: Vec<Place>,
+    /// By real path: a wheel that is met twice, or the library that several links lead to.
+    seen: BTreeMap<PathBuf, Option<usize>>,
+    sources: usize,
+}
+
+impl Places {
+    fn add_path(&mut self, path: &Path) -> Result<(), Error> {
+        self.sources += 1;
+        let source = self.sources;
+        if path.is_file() {
+            return self.add_file(source, path);
+        }
+        if !path.is_dir() {
+            return Err(Error::Usage(format!(
+                "{path:?} is not a wheel, a folder or a library"
+            )));
+        }
+        let below = files::below(path)?;
+        if below.is_empty() {
+            return Err(Error::Failure(format!("{path:?} is empty")));
+        }
+        for file in below.into_iter().filter(|file| file.is_file()) {
+            let name = file.strip_prefix(path).unwrap_or(&file).to_string_lossy();
+            if is_library(&name) || name.ends_with(".whl") {
+                self.add_file(source, &file)?;
+            } else if is_version_file(&name) || name == "version.py" {
+                self.version_files.push(Place {
+                    source,
+                    path: file,
+                    member: None,
+                    names: Vec::new(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, source: usize, path: &Path) -> Result<(), Error> {
+        let real = path
+            .canonicalize()
+            .map_err(|error| files::unreadable(path, error))?;
+        let name = file_name(&path.to_string_lossy()).to_owned();
+        if let Some(known) = self.seen.get(&real) {
+            if let Some(index) = known {
+                self.libraries[*index].names.push(name);
+            }
+            return Ok(());
+        }
+        if !name.ends_with(".whl") && !name.ends_with(".zip") {
+            self.seen.insert(real, Some(self.libraries.len()));
+            self.libraries.push(Place {
+                source,
+                path: path.into(),
+                member: None,
+                names: vec![name],
+            });
+            return Ok(());
+        }
+        self.seen.insert(real, None);
+        self.sources += 1;
+        let members = wheel::members(path, |name| is_library(name) || is_version_file(name));
+        for member in members.map_err(|why| files::unreadable(path, why))? {
+            let list = match is_library(&member.name) {
+                true => &mut self.libraries,
+                false => &mut self.version_files,
+            };
+            list.push(Place {
+                source: self.sources,
+                path: path.into(),
+                names: vec![file_name(&member.name).to_owned()],
+                member: Some(member),
+            });
+        }
+        Ok(())
+    }
+}
+
+pub fn read(paths: &[PathBuf]) -> Result<(Vec<Library>, Vec<Commit>), Error> {
+    let mut places = Places::default();
+    for path in paths {
+        places.add_path(path)?;
+        if places.libraries.len() > MAX_LIBRARIES {
+            return Err(files::unreadable(
+                path,
+                format!("it brings the libraries beyond the limit of {MAX_LIBRARIES}"),
+            ));
+        }
+    }
+    let mut commits = Vec::new();
+    for place in &places.version_files {
+        commits.extend(wheel::commits(&place.text()).map(|(name, commit)| Commit {
+            file: place.label(),
+            name: name.to_owned(),
+            commit: commit.to_owned(),
+        }));
+    }
+    Ok((read_all(places.libraries)?, commits))
+}
+
+fn read_all(mut places: Vec<Place>) -> Result<Vec<Library>, Error> {
+    // The largest first, so that no reader starts one when the others have finished.
+    places.sort_by_key(|place| std::cmp::Reverse(place.member.as_ref().map(|it| it.size)));
+    let (next, budget) = (AtomicUsize::new(0), Budget::default());
+    let reader = || -> Result<Vec<Library>, Error> {
+        let mut found = Vec::new();
+        while let Some(place) = places.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let stop = |_: &Error| next.store(places.len(), Ordering::Relaxed);
+            found.extend(place.library(&budget).inspect_err(stop)?);
+        }
+        Ok(found)
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let read = std::thread::scope(|scope| {
+        let readers: Vec<_> = (0..cores.min(MAX_READERS))
+            .map(|_| scope.spawn(reader))
+            .collect();
+        let results = readers
+            .into_iter()
+            .map(|it| it.join().expect("readers do not panic"));
+        results.collect::<Result<Vec<_>, _>>()
+    });
+    let mut libraries: Vec<Library> = read?.into_iter().flatten().collect();
+    libraries.sort_by(|a, b| (a.source, &a.label).cmp(&(b.source, &b.label)));
+    Ok(libraries)
+}

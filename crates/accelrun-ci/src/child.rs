@@ -1,0 +1,24 @@
+//! Other people's programs, run to a deadline.
+
+use std::process::Command;
+use std::time::Duration;
+
+use accelrun_devices::process::{self, Failure, OUTPUT_LIMIT_MIB, Output};
+
+/// The error continues a sentence that starts with the program's name.
+pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
+    process::run(command, timeout).map_err(|failure| match failure {
+        Failure::Io(error) => format!("could not be run: {error}"),
+        Failure::Deadline => format!("did not end within {}", humantime::format_duration(timeout)),
+        Failure::Flood => format!("printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
+    })
+}
+
+/// The end of what a program said, which is where its reason is.
+pub fn last_words(text: &str) -> String {
+    const MOST: usize = 600;
+    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let skipped = words.chars().count().saturating_sub(MOST);
+    let end: String = words.chars().skip(skipped).collect();
+    accelrun_core::text::printable(&end)
+}

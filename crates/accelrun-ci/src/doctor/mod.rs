@@ -1,0 +1,136 @@
+//! The check before a lane starts: is this host what the lane says it is?
+
+mod judge;
+mod python;
+
+use accelrun_core::env::Env;
+use accelrun_core::policy::Requirement;
+use accelrun_devices::{Host, discover};
+use accelrun_lease::Ledger;
+use accelrun_run::Error;
+use serde::Serialize;
+
+pub use self::python::Python;
+use crate::project::Project;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Ok,
+    Warning,
+    Failure,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    pub check: &'static str,
+    pub level: Level,
+    pub text: String,
+    /// What to try. Only a finding that is in order has none.
+    pub hint: Option<String>,
+}
+
+impl Finding {
+    fn ok(check: &'static str, text: impl Into<String>) -> Self {
+        Self {
+            check,
+            level: Level::Ok,
+            text: text.into(),
+            hint: None,
+        }
+    }
+
+    fn warning(check: &'static str, text: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self {
+            level: Level::Warning,
+            hint: Some(hint.into()),
+            ..Self::ok(check, text)
+        }
+    }
+
+    fn failure(check: &'static str, text: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self {
+            level: Level::Failure,
+            ..Self::warning(check, text, hint)
+        }
+    }
+}
+
+pub struct Checks<'a> {
+    pub require: Option<Requirement>,
+    pub frameworks: &'a [String],
+    /// Beside those of the settings.
+    pub checkouts: &'a [String],
+    pub python: Python,
+}
+
+/// A failure stops no later check, so that one run of a lane shows all that is wrong with it.
+pub fn examine(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Finding>, Error> {
+    let host = Host::new(env)?;
+    let mut findings = Vec::new();
+    // A rig of another vendor is a finding here, and not a mistake in the flags.
+    let is_rig = host.env().non_empty("ACCELRUN_RIG").is_some();
+    let vendor = checks.require.map(|it| it.vendor).filter(|_| !is_rig);
+    match discover(&host, vendor) {
+        Ok(pool) => {
+            findings.push(judge::pool(&pool, checks.require));
+            findings.extend(judge::masks(host.env(), &pool));
+            let frameworks = checks.frameworks.iter();
+            findings.extend(frameworks.map(|name| checks.python.framework(name, &pool)));
+        }
+        Err(error) if error.is_usage() => return Err(error.into()),
+        Err(error) => {
+            let hint = "repair that first: masks and frameworks are not checked without a pool";
+            findings.push(Finding::failure("pool", error.to_string(), hint));
+        }
+    }
+    let listed = &project.settings.checkout;
+    let asked = checks.checkouts.iter().filter(|it| !listed.contains(it));
+    for package in listed.iter().chain(asked) {
+        findings.push(
+            checks
+                .python
+                .checkout(package, &project.root, listed.contains(package)),
+        );
+    }
+    findings.extend([lock_folder(host.env()), shm()]);
+    Ok(findings)
+}
+
+fn lock_folder(env: &Env) -> Finding {
+    let usable = || -> Result<String, Error> {
+        let ledger = Ledger::open(env)?;
+        ledger.entries()?;
+        let path = ledger.path();
+        tempfile::tempfile_in(path).map_err(|error| {
+            Error::Failure(format!("cannot write to the lock folder {path:?}: {error}"))
+        })?;
+        Ok(format!("{path:?} can be locked and written to"))
+    };
+    match usable().map_err(|error| error.to_string()) {
+        Ok(text) => Finding::ok("locks", text),
+        Err(error) => {
+            let otherwise = (
+                &*error,
+                "set ACCELRUN_LOCK_DIR to a folder that every job on this host can write to",
+            );
+            let (text, hint) = error.split_once("\nhint: ").unwrap_or(otherwise);
+            Finding::failure("locks", text, hint)
+        }
+    }
+}
+
+fn shm() -> Finding {
+    match nix::sys::statvfs::statvfs("/dev/shm") {
+        Ok(facts) => {
+            let mib =
+                |blocks| ((u128::from(blocks) * u128::from(facts.fragment_size())) >> 20) as u64;
+            judge::shm(mib(facts.blocks()), mib(facts.blocks_available()))
+        }
+        Err(error) => Finding::warning(
+            "shm",
+            format!("cannot read /dev/shm: {error}"),
+            "mount a tmpfs there",
+        ),
+    }
+}

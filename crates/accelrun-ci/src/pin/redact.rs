@@ -1,0 +1,49 @@
+//! Keeps the credentials in a repository's address out of locks and messages.
+
+/// The parts of an address that may be secret. A user's name is one only where tokens are written
+/// in its place; for ssh it is needed, and public.
+fn split(address: &str) -> (String, Vec<&str>) {
+    let Some((scheme, rest)) = address.split_once("://") else {
+        return (address.to_owned(), Vec::new());
+    };
+    if scheme == "file" {
+        return (address.to_owned(), Vec::new());
+    }
+    // A password that was pasted unescaped may hold a `/`; then what looks like a port is none.
+    let authority = rest.split('/').next().unwrap_or_default();
+    let odd_port = |(_, port): (&str, &str)| !port.contains(']') && port.parse::<u16>().is_err();
+    let has_password = match authority.split_once('@') {
+        Some((login, _)) => login.contains(':'),
+        None => authority.rsplit_once(':').is_some_and(odd_port),
+    };
+    let within = if has_password { rest } else { authority };
+    let (login, place) = match within.rfind('@') {
+        Some(at) => (&rest[..at], &rest[at + 1..]),
+        None => ("", rest),
+    };
+    let (place, query) = place.split_once('?').unwrap_or((place, ""));
+    let (user, password) = login.split_once(':').unwrap_or((login, ""));
+    let mut secrets = vec![password, query];
+    let public = if scheme.contains("ssh") && !user.is_empty() {
+        format!("{scheme}://{user}@{place}")
+    } else {
+        secrets.push(user);
+        format!("{scheme}://{place}")
+    };
+    secrets.retain(|secret| !secret.is_empty());
+    (public, secrets)
+}
+
+pub fn address(address: &str) -> String {
+    split(address).0
+}
+
+/// What git said about `address`. Its own settings may have rewritten that with another login, so
+/// every address in the text is cleaned too.
+pub fn message(text: &str, address: &str) -> String {
+    let words: Vec<String> = text.split_whitespace().map(self::address).collect();
+    // Shorter pieces would match inside ordinary words.
+    let pieces = split(address).1.into_iter().flat_map(|s| s.split('/'));
+    let pieces = pieces.filter(|piece| piece.len() > 3);
+    pieces.fold(words.join(" "), |text, secret| text.replace(secret, "***"))
+}

@@ -1,0 +1,254 @@
+//! Asks a registry for an image's digest, by the OCI distribution API.
+//!
+//! No message quotes a header or a body: a server may echo the credentials that it was sent.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use accelrun_core::env::Env;
+use accelrun_core::settings::image::{DOCKER_HUB, Reference, is_digest};
+use serde_json::Value;
+use ureq::http::{Method, Request, Response, StatusCode, Uri};
+use ureq::tls::{RootCerts, TlsConfig};
+use ureq::{Agent, Body};
+
+use super::challenge::Challenge;
+use super::logins::{self, Login};
+use crate::files::hex;
+
+/// A registry answers "not found" for a manifest of a type that is not listed. With the indexes
+/// listed, the digest of a multi-architecture image is that of its index.
+const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+const MAX_BODY_BYTES: u64 = 4 << 20;
+
+pub struct Registries<'a> {
+    pub env: &'a Env,
+    pub timeout: Duration,
+}
+
+impl Registries<'_> {
+    /// None only where the registry itself says that there is no such image.
+    pub fn digest(&self, image: &Reference) -> Result<Option<String>, String> {
+        let host = match image.registry.as_str() {
+            DOCKER_HUB => "registry-1.docker.io",
+            other => other,
+        };
+        let place = format!("{host}/v2/{}/manifests/{}", image.repository, image.version);
+        let mut url = format!("https://{place}");
+        // HEAD does not count against a limit on pulls.
+        let mut answer = self.manifest(Method::HEAD, &url, None);
+        // Like Docker, allow plain HTTP to this host's own registries, and to no other.
+        if answer
+            .as_ref()
+            .is_err_and(|e| !matches!(e, ureq::Error::Timeout(_)))
+            && is_loopback(&url)
+        {
+            let plain = format!("http://{place}");
+            if let Ok(found) = self.manifest(Method::HEAD, &plain, None)
+                && found.status() != StatusCode::BAD_REQUEST
+            {
+                (url, answer) = (plain, Ok(found));
+            }
+        }
+        let mut answer = answer.map_err(|error| self.unreachable(host, error))?;
+        let mut authorization = None;
+        let ask = |method, authorization: &Option<String>| {
+            let answer = self.manifest(method, &url, authorization.as_deref());
+            answer.map_err(|error| self.unreachable(host, error))
+        };
+        if answer.status() == StatusCode::UNAUTHORIZED {
+            authorization = self.authorize(image, &url, &answer)?;
+            answer = ask(Method::HEAD, &authorization)?;
+        }
+        match (
+            answer.status().as_u16(),
+            header(&answer, "docker-content-digest"),
+        ) {
+            (200, Some(digest)) if is_digest(digest) => checked(image, digest.to_owned()),
+            // Only a body tells a registry's "not found" from that of a proxy or a web server.
+            (200 | 404 | 405, _) => self.read_manifest(image, ask(Method::GET, &authorization)?),
+            _ => Err(refusal(&image.registry, answer.status())),
+        }
+    }
+
+    fn read_manifest(
+        &self,
+        image: &Reference,
+        answer: Response<Body>,
+    ) -> Result<Option<String>, String> {
+        let (host, status) = (&image.registry, answer.status());
+        let bytes = self.body(host, answer)?;
+        let json: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let code = json["errors"][0]["code"].as_str();
+        match status.as_u16() {
+            200 if image.has_digest() && !image.version.starts_with("sha256:") => {
+                Ok(Some(image.version.clone()))
+            }
+            200 if json["schemaVersion"] == 2 => {
+                let digest = ring::digest::digest(&ring::digest::SHA256, &bytes);
+                checked(image, format!("sha256:{}", hex(digest.as_ref())))
+            }
+            404 if matches!(
+                code,
+                Some("MANIFEST_UNKNOWN" | "NAME_UNKNOWN" | "NOT_FOUND")
+            ) =>
+            {
+                Ok(None)
+            }
+            200 | 404 => Err(format!(
+                "{host} answered {status}, but not as a registry does; check the host's name and the proxy"
+            )),
+            _ => Err(refusal(host, status)),
+        }
+    }
+
+    /// The `Authorization` header that answers a registry's challenge.
+    fn authorize(
+        &self,
+        image: &Reference,
+        url: &str,
+        answer: &Response<Body>,
+    ) -> Result<Option<String>, String> {
+        let challenge = Challenge::parse(header(answer, "www-authenticate").unwrap_or_default());
+        let login = logins::find(self.env, &image.registry, self.timeout)?;
+        let (realm, "bearer") = (challenge.parameters.get("realm"), &*challenge.scheme) else {
+            return Ok(match login {
+                Some(Login::Basic(pair)) => Some(format!("Basic {pair}")),
+                _ => None,
+            });
+        };
+        let service = format!("the token service of {}", image.registry);
+        let is_safe = |realm: &&String| match is_loopback(realm) {
+            true => is_loopback(url),
+            false => realm.starts_with("https://"),
+        };
+        let realm = realm.filter(is_safe).ok_or_else(|| {
+            format!("{service} has no public HTTPS address, so no login is sent to it")
+        })?;
+        let scope = format!("repository:{}:pull", image.repository);
+        let mut fields = vec![("scope", scope.as_str())];
+        fields.extend(
+            challenge
+                .parameters
+                .get("service")
+                .map(|name| ("service", name.as_str())),
+        );
+        let agent = self.agent(realm);
+        let answer = match &login {
+            Some(Login::Identity(token)) => {
+                fields.extend([
+                    ("grant_type", "refresh_token"),
+                    ("client_id", "accelrun"),
+                    ("refresh_token", token),
+                ]);
+                agent.post(realm).send_form(fields)
+            }
+            Some(Login::Basic(pair)) => agent
+                .get(realm)
+                .query_pairs(fields)
+                .header("authorization", format!("Basic {pair}"))
+                .call(),
+            None => agent.get(realm).query_pairs(fields).call(),
+        };
+        let answer = answer.map_err(|error| self.unreachable(&service, error))?;
+        if !answer.status().is_success() {
+            return Err(refusal(&service, answer.status()));
+        }
+        let json: Value = serde_json::from_slice(&self.body(&service, answer)?).unwrap_or_default();
+        let token = json["token"].as_str().or(json["access_token"].as_str());
+        let token = token.ok_or_else(|| format!("{service} gave no token"))?;
+        Ok(Some(format!("Bearer {token}")))
+    }
+
+    fn manifest(
+        &self,
+        method: Method,
+        url: &str,
+        authorization: Option<&str>,
+    ) -> Result<Response<Body>, ureq::Error> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header("accept", ACCEPT);
+        if let Some(authorization) = authorization {
+            request = request.header("authorization", authorization);
+        }
+        self.agent(url).run(request.body(())?)
+    }
+
+    /// It takes its proxy from the environment, and drops credentials at a redirect.
+    fn agent(&self, url: &str) -> Agent {
+        // rustls deprecates ring for having no post-quantum key exchange. Its other provider would
+        // add a large C library, and code that runs at the start of every `accelrun exec`.
+        #[allow(deprecated)]
+        let ciphers = Arc::new(rustls::crypto::ring::default_provider());
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(ciphers);
+        let config = Agent::config_builder()
+            .tls_config(tls.build())
+            .http_status_as_error(false)
+            .timeout_global(Some(self.timeout))
+            .user_agent(concat!("accelrun/", env!("CARGO_PKG_VERSION")));
+        let config = match is_loopback(url) {
+            true => config.proxy(None),
+            false => config.https_only(true),
+        };
+        config.build().into()
+    }
+
+    fn body(&self, host: &str, answer: Response<Body>) -> Result<Vec<u8>, String> {
+        let body = answer.into_body().into_with_config().limit(MAX_BODY_BYTES);
+        body.read_to_vec()
+            .map_err(|error| self.unreachable(host, error))
+    }
+
+    fn unreachable(&self, host: &str, error: ureq::Error) -> String {
+        match error {
+            ureq::Error::Timeout(_) => format!(
+                "{host} did not answer within {}; try again, or raise --timeout",
+                humantime::format_duration(self.timeout)
+            ),
+            other => format!(
+                "cannot ask {host}: {}",
+                crate::child::last_words(&super::redact::message(&other.to_string(), ""))
+            ),
+        }
+    }
+}
+
+fn checked(image: &Reference, digest: String) -> Result<Option<String>, String> {
+    if image.has_digest() && digest != image.version {
+        return Err(format!(
+            "the registry answered with another digest, {digest}"
+        ));
+    }
+    Ok(Some(digest))
+}
+
+fn header<'a>(answer: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    answer.headers().get(name)?.to_str().ok()
+}
+
+fn refusal(host: &str, status: StatusCode) -> String {
+    let hint = match status.as_u16() {
+        401 | 403 => {
+            "run `docker login`, and check the repository's name: some registries answer so for one that does not exist"
+        }
+        429 => "this is a rate limit; try again later, or run `docker login` for a higher one",
+        _ => "try again later",
+    };
+    format!("{host} answered {status}; {hint}")
+}
+
+fn is_loopback(url: &str) -> bool {
+    let uri = url.parse::<Uri>().ok();
+    uri.as_ref().and_then(Uri::host).is_some_and(|host| {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+    })
+}

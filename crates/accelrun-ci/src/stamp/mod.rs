@@ -1,0 +1,177 @@
+//! The stamp beside a build's outputs: what they were built from, and what they are.
+
+pub mod targets;
+pub mod verify;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+use accelrun_core::env::Env;
+use accelrun_run::Error;
+use accelrun_run::files::read_text;
+use ring::digest::{Context, SHA256};
+use serde::{Deserialize, Serialize};
+
+use self::targets::Target;
+use crate::abi::{self, StringAbi};
+use crate::files;
+use crate::lock::{self, Lock};
+use crate::pin::git;
+use crate::project::Project;
+
+/// Not a hidden file, since tools that upload artifacts leave those out.
+pub const FILE: &str = "accelrun-stamp.json";
+const SCHEMA: u32 = 1;
+const MAX_BYTES: u64 = 128 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    schema: u32,
+    pub lock: Lock,
+    /// Empty where they are not known.
+    #[serde(default)]
+    pub architectures: Vec<String>,
+    pub cxx_abi: Option<StringAbi>,
+    pub files: BTreeMap<String, String>,
+}
+
+impl Stamp {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut stamp: Self = files::parse(text, SCHEMA)?;
+        stamp.lock = stamp.lock.checked()?;
+        targets::list(&stamp.architectures.join(" "))?;
+        Ok(stamp)
+    }
+
+    fn read(path: &Path) -> Result<Self, Error> {
+        let text = read_text(path, MAX_BYTES).map_err(|error| files::unreadable(path, error))?;
+        Self::parse(&text).map_err(|why| files::unreadable(path, why))
+    }
+}
+
+/// `given` targets replace those of the environment. `tell` hears of what stays unknown.
+pub fn stamp(
+    project: &Project,
+    folder: &Path,
+    env: &Env,
+    given: Option<BTreeSet<Target>>,
+    tell: impl Fn(String),
+) -> Result<Stamp, Error> {
+    if !folder.is_dir() {
+        return Err(Error::Usage(format!(
+            "{folder:?} is not a folder; name the one that holds the build's outputs"
+        )));
+    }
+    let lock = project.lock()?.ok_or_else(|| {
+        Error::Failure(format!(
+            "there is no {} in {:?}; run `accelrun pin` before the build",
+            lock::FILE,
+            project.root
+        ))
+    })?;
+    check_checkouts(project, &lock)?;
+    let files = hashes(folder)?;
+    if files.is_empty() {
+        return Err(Error::Failure(format!(
+            "{folder:?} is empty, so the build made nothing there"
+        )));
+    }
+    let targets = given.map_or_else(|| targets::from_env(&build_env(project, folder, env)), Ok);
+    let targets = targets.unwrap_or_else(|why| {
+        tell(format!(
+            "no architecture is recorded: {why}; --arch names them"
+        ));
+        BTreeSet::new()
+    });
+    let cxx_abi = abi::string_abi(folder).unwrap_or_else(|why| {
+        tell(format!("no C++ ABI is recorded: {why}"));
+        None
+    });
+    let stamp = Stamp {
+        schema: SCHEMA,
+        lock,
+        architectures: targets.iter().map(Target::to_string).collect(),
+        cxx_abi,
+        files,
+    };
+    files::replace(&folder.join(FILE), &files::json(&stamp))?;
+    Ok(stamp)
+}
+
+/// The environment, over the `env` of the one build in the settings whose outputs these are.
+fn build_env(project: &Project, folder: &Path, env: &Env) -> Env {
+    let real = |path: &Path| path.canonicalize().ok();
+    let builds = project.settings.pipeline.builds.values();
+    let ours: Vec<_> = builds
+        .filter(|build| real(&project.root.join(build.outputs.get_ref())) == real(folder))
+        .collect();
+    match ours[..] {
+        [build] => build.env.iter().chain(env.iter()).collect(),
+        _ => env.clone(),
+    }
+}
+
+fn check_checkouts(project: &Project, lock: &Lock) -> Result<(), Error> {
+    let upstreams = &project.settings.pipeline.upstreams;
+    if let Some(name) = upstreams
+        .keys()
+        .find(|name| !lock.upstreams.contains_key(name.get_ref()))
+    {
+        return Err(Error::Failure(format!(
+            "upstream {name} is not in {}; run `accelrun pin`",
+            lock::FILE
+        )));
+    }
+    for (name, pinned) in &lock.upstreams {
+        let path = upstreams
+            .get(name.as_str())
+            .map_or(name.as_str(), |it| it.path(name));
+        let head = git::head(&project.root.join(path)).map_err(|why| {
+            Error::Failure(format!("cannot tell which commit {path:?} is at: {why}"))
+        })?;
+        if let Some(head) = head.filter(|head| *head != pinned.commit) {
+            return Err(Error::Failure(format!(
+                "upstream {name} is pinned at {}, but {path:?} is at {head}; check out the pinned commit, and build again",
+                pinned.commit
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// A link to a file counts as that file, since copying often turns one into the other.
+fn hashes(folder: &Path) -> Result<BTreeMap<String, String>, Error> {
+    let mut hashes = BTreeMap::new();
+    for path in files::below(folder)? {
+        let name = path.strip_prefix(folder).ok().and_then(Path::to_str);
+        let name = name.ok_or_else(|| files::unreadable(&path, "its name is not UTF-8"))?;
+        if name == FILE {
+            continue;
+        }
+        let hash = if path.is_file() {
+            sha256(&path)
+        } else if path.is_symlink() {
+            fs::read_link(&path).map(|target| format!("link:{}", target.display()))
+        } else {
+            Err(io::Error::other("it is not a file"))
+        };
+        hashes.insert(
+            name.to_owned(),
+            hash.map_err(|e| files::unreadable(&path, e))?,
+        );
+    }
+    Ok(hashes)
+}
+
+fn sha256(path: &Path) -> io::Result<String> {
+    let (mut file, mut context) = (File::open(path)?, Context::new(&SHA256));
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(format!("sha256:{}", files::hex(context.finish().as_ref()))),
+            length => context.update(&buffer[..length]),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The steps that jobs are made of. Values from the settings enter scripts only as quoted words.
+
+use accelrun_core::env::quote;
+use accelrun_core::settings::pipeline::{Text, Upstream};
+
+use super::yaml::{Map, Node, expression};
+use crate::lock;
+
+/// Hidden, so that pytest collects nothing in it.
+pub const BUILDS: &str = ".accelrun/builds";
+pub const REPORTS: &str = ".accelrun/reports";
+pub const ARCHIVES: &str = ".accelrun/archives";
+
+pub fn run(name: &str, lines: &[&str]) -> Map {
+    Map::of("name", name).with("run", lines.join("\n"))
+}
+
+pub fn checkout() -> Map {
+    Map::of("uses", "actions/checkout@v5").with("with", Map::of("persist-credentials", false))
+}
+
+pub fn upload(name: impl Into<Node>, path: impl Into<Node>) -> Map {
+    let inputs = Map::of("name", name)
+        .with("path", path)
+        .with("if-no-files-found", "error")
+        .with("include-hidden-files", true)
+        // For a job that is run again.
+        .with("overwrite", true);
+    Map::of("uses", "actions/upload-artifact@v4").with("with", inputs)
+}
+
+pub fn download(inputs: Map) -> Map {
+    Map::of("uses", "actions/download-artifact@v5").with("with", inputs)
+}
+
+pub fn download_lock() -> Map {
+    download(Map::of("name", lock::FILE))
+}
+
+pub fn upstream(name: &str, upstream: &Upstream) -> Map {
+    let path = upstream.path(name);
+    let (folder, git_dir) = (quote(path), quote(&format!("{path}/.git")));
+    let lines = [
+        &format!("git init --quiet {folder}"),
+        // With no change of folder, a relative address means what it meant to `pin`.
+        &format!(
+            "git --git-dir {git_dir} config remote.origin.url {}",
+            quote(upstream.git.get_ref())
+        ),
+        &format!("git --git-dir {git_dir} fetch --quiet --depth 1 origin \"$COMMIT\""),
+        &format!("git -C {folder} checkout --quiet --force --detach \"$COMMIT\""),
+        &format!("git -C {folder} submodule update --quiet --init --recursive --depth 1"),
+    ];
+    let commit = expression(format!("needs.pin.outputs.upstream-{name}"));
+    run(
+        &format!("Check out {name} at its pinned commit"),
+        &lines.map(String::as_str),
+    )
+    .with("env", Map::of("COMMIT", commit))
+}
+
+/// Outputs travel as one archive, since an artifact keeps neither permissions nor links.
+pub fn stamp_and_keep(build: &str, outputs: &str) -> [Map; 2] {
+    let (outputs, archive) = (quote(outputs), format!("{ARCHIVES}/{build}.tar"));
+    let lines = [
+        &format!("accelrun stamp {outputs}"),
+        &format!("mkdir -p {ARCHIVES}"),
+        &format!("tar -cf {archive} -C {outputs} ."),
+    ];
+    [
+        run("Stamp the outputs", &lines.map(String::as_str)),
+        upload(format!("build.{build}"), archive),
+    ]
+}
+
+pub fn folders(builds: &[Text]) -> String {
+    let folders: Vec<String> = builds
+        .iter()
+        .map(|name| format!("{BUILDS}/{name}"))
+        .collect();
+    folders.join(" ")
+}
+
+/// Downloads and unpacks builds.
+pub fn fetch(builds: &[Text]) -> Vec<Map> {
+    let one = |name| download(Map::of("name", format!("build.{name}")).with("path", ARCHIVES));
+    let unpack = |name| format!("tar -xf {ARCHIVES}/{name}.tar --no-same-owner -C {BUILDS}/{name}");
+    let mut lines = vec![format!("mkdir -p {}", folders(builds))];
+    lines.extend(builds.iter().map(unpack));
+    let unpacking = run("Unpack the builds", &[&lines.join("\n")]);
+    builds.iter().map(one).chain([unpacking]).collect()
+}
+
+pub fn verify(builds: &[Text]) -> Map {
+    run(
+        "Verify the builds",
+        &[&format!("accelrun verify {}", folders(builds))],
+    )
+}
+
+/// pip would keep an installed wheel of the same version, as images often have. The second call
+/// brings what the wheels depend on.
+pub fn install_wheels(builds: &[Text]) -> Map {
+    let find = format!(
+        "find {} -name '*.whl' -exec python3 -m pip install",
+        folders(builds)
+    );
+    let lines = [
+        &format!("{find} --force-reinstall --no-deps {{}} +"),
+        &format!("{find} {{}} +"),
+    ];
+    run("Install the builds' wheels", &lines.map(String::as_str))
+}
+
+/// The name is known only at run time: the repository's, and the chosen candidate's tag.
+pub fn build_image(name: &str, dockerfile: &str) -> Map {
+    let lines = [
+        &format!(
+            "image=\"ghcr.io/${{GITHUB_REPOSITORY,,}}/${{TAG:-{}:latest}}\"",
+            name.to_lowercase()
+        ),
+        r#"printf %s "$TOKEN" | docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin"#,
+        &format!(
+            r#"docker buildx build --push --tag "$image" --file {} \"#,
+            quote(dockerfile)
+        ),
+        r#"  --build-arg BASE_IMAGE="$BASE_IMAGE" --metadata-file "$RUNNER_TEMP/image.json" ."#,
+        r#"digest=$(grep -oP '"containerimage.digest": *"\K[^"]+' "$RUNNER_TEMP/image.json")"#,
+        r#"echo "image=$image@$digest" >>"$GITHUB_OUTPUT""#,
+    ];
+    let env = Map::of(
+        "BASE_IMAGE",
+        expression(format!("needs.pin.outputs.image-{name}")),
+    )
+    .with("TAG", expression(format!("needs.pin.outputs.tag-{name}")))
+    .with("TOKEN", expression("github.token"));
+    run("Build on the pinned base, and push", &lines)
+        .with("id", "image")
+        .with("env", env)
+}

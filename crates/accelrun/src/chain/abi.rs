@@ -1,0 +1,95 @@
+//! `accelrun abi`.
+
+use std::path::PathBuf;
+
+use accelrun_ci::abi::{self, Missing, Report};
+use accelrun_core::text::count;
+use accelrun_run::Error;
+
+use crate::print;
+
+const MOST_SHOWN: usize = 100;
+
+pub fn run(paths: &[PathBuf], json: bool) -> Result<(), Error> {
+    let report = abi::check(paths)?;
+    if json {
+        print::json(&report)?;
+    } else {
+        super::lines(text(&report))?;
+    }
+    match (report.missing.len(), report.problems.len()) {
+        (0, 0) => Ok(()),
+        (0, problems) => Err(Error::Failure(format!(
+            "abi found {}",
+            count(problems, "problem")
+        ))),
+        (missing, _) => Err(Error::Failure(count(missing, "missing symbol"))),
+    }
+}
+
+fn text(report: &Report) -> Vec<String> {
+    let mut lines: Vec<String> = report
+        .missing
+        .iter()
+        .take(MOST_SHOWN)
+        .flat_map(missing)
+        .collect();
+    if let Some(more @ 1..) = report.missing.len().checked_sub(MOST_SHOWN) {
+        lines.push(format!("and {more} more, which --json lists"));
+    }
+    lines.extend(report.problems.iter().map(|it| format!("problem: {it}")));
+    lines.extend(report.unchecked.iter().map(|it| {
+        let why = match it.absent.is_empty() {
+            true => "defined by a library that it does not link to".to_owned(),
+            false => format!("{} not given", it.absent.join(", ")),
+        };
+        format!(
+            "not checked: {} of {} ({why})",
+            count(it.symbols.len(), "import"),
+            it.library
+        )
+    }));
+    lines.extend(report.notes.iter().map(|it| format!("note: {it}")));
+    let commits = report.commits.iter();
+    lines.extend(commits.map(|it| format!("commit: {} is {} in {}", it.commit, it.name, it.file)));
+    let read = count(report.libraries, "ELF file");
+    if report.libraries == 0 {
+        lines.push("there is no shared library among these, so nothing was checked".into());
+    } else if report.missing.is_empty() {
+        lines.push(format!("no symbol is known to be missing among {read}"));
+    }
+    lines
+}
+
+fn missing(missing: &Missing) -> Vec<String> {
+    let mut lines = vec![format!("missing: {}", missing.demangled)];
+    if missing.symbol != missing.demangled {
+        lines.push(format!("  symbol     {}", missing.symbol));
+    }
+    lines.extend(
+        missing
+            .needed_by
+            .iter()
+            .map(|it| format!("  needed by  {it}")),
+    );
+    match &missing.nearest {
+        Some(nearest) => lines.extend([
+            format!("  nearest    {}", nearest.demangled),
+            format!("  in         {}", nearest.library),
+        ]),
+        None => lines.extend(
+            missing
+                .looked_in
+                .iter()
+                .take(5)
+                .map(|it| format!("  not in     {it}")),
+        ),
+    }
+    lines.extend(
+        missing
+            .cause
+            .map(|it| format!("  likely     {}", it.describe(&missing.symbol))),
+    );
+    lines.push(String::new());
+    lines
+}
