@@ -1,0 +1,225 @@
+"""`accelrun ci github`: the settings that it reads, the YAML that it writes, and what that does."""
+
+import contextlib
+import json
+import random
+import shutil
+import sys
+
+import pytest
+from ci_lab import TOOL_PATH, Registry, Upstream, tool
+from ci_runner import WORKFLOW, Runner, load
+from lab import REPOSITORY
+
+# False until the plugin has --accel-report and --accel-shard, and the binary has `merge`.
+HAS_REPORTS = False
+REPORTS_STAND_IN = """
+def pytest_addoption(parser):
+    parser.addoption("--accel-report")
+    parser.addoption("--accel-shard")
+
+def pytest_configure(config):
+    open(config.option.accel_report, "w").write("{}")
+"""
+INSTALLED = '[ci]\ninstall = "accelrun --version"\n'
+MAKE_WHEEL = """
+import subprocess, sys, zipfile, os
+name = sys.argv[1]
+commit = subprocess.check_output("git -C torch rev-parse HEAD".split(), text=True).strip()
+os.mkdir("dist")
+with zipfile.ZipFile(f"dist/{name}-1-py3-none-any.whl", "w") as wheel:
+    wheel.writestr(f"{name}.py", f"COMMIT = {commit!r}")
+    info = f"{name}-1.dist-info"
+    wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: {name}\\nVersion: 1\\n")
+    wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n")
+    wheel.writestr(f"{info}/RECORD", "")
+"""
+
+
+def generate(lab, settings):
+    lab.write("accelrun.toml", settings)
+    lab.accelrun("ci", "github").expect(0)
+    return Runner(lab)
+
+
+def lint(lab):
+    lab.write("labels.yml", "self-hosted-runner: {labels: [gpu, mi300]}")
+    command = [tool("actionlint"), "-config-file", "labels.yml", WORKFLOW]
+    lab.run(*command, env={"PATH": TOOL_PATH}).expect(0)
+
+
+@pytest.mark.parametrize("name", ["xla", "mori"])
+def test_the_examples_are_current_and_pass_actionlint(lab, name):
+    shutil.copytree(REPOSITORY / "examples/pipelines" / name, lab.project, dirs_exist_ok=True)
+    lab.accelrun("ci", "github", "--check").expect(0)
+    lint(lab)
+    workflow = load(lab.project)
+    assert workflow["permissions"] == {"contents": "read"}
+    for job_name, job in workflow["jobs"].items():
+        assert ("write" in job.get("permissions", {}).values()) == job_name.startswith("image-")
+        assert job_name.startswith("lane-") or job["runs-on"] == "ubuntu-latest"
+    assert lab.accelrun("exec", "--", "true").code == 0
+
+
+def test_two_builds_get_one_commit_while_the_upstream_moves(lab):
+    upstream = Upstream(lab.home / "upstream")
+    lab.write("make_wheel.py", MAKE_WHEEL)
+    builds = "".join(
+        f'[builds.{name}]\nupstreams = ["torch"]\noutputs = "dist"\nenv.CUDAARCHS = 86\n'
+        f'run = "python3 make_wheel.py {name}"\n'
+        for name in ("early", "late")
+    )
+    lane = """
+        [lanes.gpu]
+        builds = ["early", "late"]
+        upstreams = ["torch"]
+        require = "nvidia:2"
+        run = '''python3 -c 'import early, late; print(early.COMMIT, late.COMMIT)'
+        git -C torch rev-parse HEAD'''
+    """
+    runner = generate(lab, INSTALLED + upstream.settings() + builds + lane)
+    assert list(runner.jobs) == ["pin", "build-early", "build-late", "check", "lane-gpu"]
+    site = str(lab.home / "site")
+    lab.env |= {"PIP_TARGET": site, "PYTHONPATH": site, "PIP_NO_INDEX": "1"}
+    lab.env["PIP_DISABLE_PIP_VERSION_CHECK"] = "1"
+    for name in list(runner.jobs)[:-1]:
+        runner.passes(name)
+        assert upstream.move() != upstream.first
+    assert runner.job("lane-gpu")[0][-1].expect(0).out.split() == [upstream.first] * 3
+
+    lab.rig({"arch": "7.5"}, {"arch": "7.5"})
+    runner.job("lane-gpu")[0][-1].expect(1, "cannot run on 7.5")
+    # Only part of the pipeline is run again, on a new pin.
+    runner.passes("pin")
+    runner.passes("build-late")
+    runner.job("check")[0][-1].expect(1, upstream.first, "builds/early", "builds/late")
+
+
+def test_shards_keep_their_reports_and_the_merge_misses_none(lab):
+    if not HAS_REPORTS:
+        lab.write("conftest.py", REPORTS_STAND_IN)
+    lab.module(
+        """
+        @pytest.mark.parametrize("n", range(4))
+        def test_it(n):
+            assert os.environ["SWITCH"] == "on" and "BREAK" not in os.environ
+        """,
+        name="suite/test_it.py",
+    )
+    lane = """
+        [variants.own]
+        env = { SWITCH = "on" }
+        [lanes.gpu]
+        shards = 2
+        variants = ["own"]
+        run = "cd suite && pytest --accel --confcutdir=.."
+    """
+    runner = generate(lab, INSTALLED + lane)
+    assert runner.jobs["lane-gpu"]["strategy"]["matrix"] == {"shard": [1, 2]}
+    lint(lab)
+    runner.passes("pin")
+    runner.passes("lane-gpu", 1)
+    runner.job("merge")[0][-1].expect(1, "left no report: .accelrun/reports/gpu.2.json")
+    lab.env["BREAK"] = "1"
+    runner.job("lane-gpu", 2)[0][-1].expect(1, "failed")
+    assert (runner.artifacts / "report.gpu.2/gpu.2.json").exists()
+    if HAS_REPORTS:
+        runner.job("merge")[0][-1].expect(1, "test_it")
+        del lab.env["BREAK"]
+        runner.passes("lane-gpu", 2)
+        assert (runner.passes("merge") / "junit.xml").read_text().count("<testcase") == 4
+
+
+def test_a_lane_that_is_not_pytest_gets_variants_and_shards_but_no_options(lab):
+    lane = """
+        [variants.own]
+        env = { SWITCH = "on" }
+        proof = "via on"
+        [lanes.bench]
+        shards = 3
+        variants = ["own"]
+        run = '''echo "it's via $SWITCH, $SHARD/$SHARDS, [${PYTEST_ADDOPTS:-}]"'''
+    """
+    runner = generate(lab, INSTALLED + lane)
+    runner.passes("pin")
+    runner.job("lane-bench", 2)[0][-1].expect(0, "it's via on, 2/3, []", "proven")
+    assert "merge" not in runner.jobs
+
+
+def test_an_image_is_built_on_the_pinned_base_under_its_candidates_tag(lab):
+    # A stand-in for docker, which notes its arguments and reports a digest.
+    lab.tool(
+        "docker",
+        """
+        [ "$1" = login ] && exec cat >/dev/null
+        echo "$@" >>"$HOME/docker.log"
+        echo '{"containerimage.digest": "sha256:abc"}' >"$RUNNER_TEMP/image.json"
+        """,
+    )
+    lab.env |= {"GITHUB_REPOSITORY": "Team/Repo", "GITHUB_ACTOR": "actor"}
+    with contextlib.closing(Registry(lab.home)) as registry:
+        base = f"{registry.host}/rocm"
+        digest = registry.push("rocm", "old")["digest"]
+        listed = ", ".join(f'{{ image = "{base}:{it}", tag = "m:{it}" }}' for it in ("new", "old"))
+        image = f'[images.base]\ndockerfile = "ci/a file"\ncandidates = [{listed}]\n'
+        runner = generate(lab, INSTALLED + image + '[lanes.a]\nimage = "base"\nrun = "true"')
+        runner.passes("pin")
+    runner.passes("image-base")
+    assert f"BASE_IMAGE={base}:old@{digest}" in (lab.home / "docker.log").read_text()
+    assert runner.outputs["image-base"] == {"image": "ghcr.io/team/repo/m:old@sha256:abc"}
+    assert runner.jobs["lane-a"]["container"]["image"] == "${{ needs.image-base.outputs.image }}"
+
+
+def test_any_text_stays_text(lab):
+    pieces = [*"a \t\n\r'\"\\#:-|>%@&*![]{},`$é\x1b\x85\u2028", "${{ github.token }}", "no", "010"]
+    chance = random.Random(2026)
+    texts = ["".join(chance.choices(pieces, k=chance.randrange(6))) for _ in range(600)]
+    values = {f"V{index}": text for index, text in enumerate(texts)} | {"ON": "x", "NO": "1"}
+    upstream = Upstream(lab.home / "it's $(touch made) ${{ x }}")
+    show = f"{sys.executable} -c 'import json, os; print(json.dumps(dict(os.environ)))'"
+    lane = f'[lanes.a]\nupstreams = ["torch"]\nrun = {json.dumps(show)}\n[lanes.a.env]\n'
+    lane += "".join(f"{name} = {json.dumps(text)}\n" for name, text in values.items())
+    runner = generate(lab, INSTALLED + upstream.settings() + 'path = "a b;c"\n' + lane)
+    runner.passes("pin")
+    results, folder = runner.job("lane-a")
+    assert values.items() <= results[-1].expect(0).json.items()
+    assert (folder / "a b;c/.git").exists() and not (folder / "made").exists()
+
+
+def test_check_notices_a_stale_file_and_a_strangers_file_is_kept(lab):
+    lab.accelrun("ci", "github").expect(2, "no accelrun.toml")
+    lab.write("pyproject.toml", '[tool.accelrun.lanes.a]\nrun = "true"\nsecrets = ["HF_TOKEN"]')
+    lab.accelrun("ci", "github", "--check").expect(1, "stale")
+    path = lab.write(WORKFLOW, "name: mine\n")
+    lab.accelrun("ci", "github").expect(1, "not written by accelrun")
+    path.unlink()
+    lab.accelrun("ci", "github").expect(0)
+    test = load(lab.project)["jobs"]["lane-a"]["steps"][-1]
+    assert test["env"] == {"HF_TOKEN": "${{ secrets.HF_TOKEN }}"}
+    path.write_text(path.read_text(), encoding="utf-8-sig", newline="\r\n")
+    lab.accelrun("ci", "github", "--check").expect(0)
+    lab.write("pyproject.toml", '[tool.accelrun.lanes.a]\nrun = "make"')
+    lab.accelrun("ci", "github", "--check").expect(1, "run: make")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('runson = "gpu"', ["line 3", 'nearest is "runs-on"']),
+        ('builds = ["wheel"]', ["line 3", 'unknown build "wheel"']),
+        ('require = "nvidia:two"', ["line 3", "nvidia:2"]),
+        ('variants = ["nccl-smh"]', ["line 3", "nccl-shm"]),
+        ("shards = 0", ["line 3", "1 to 256"]),
+        ("shards = 2", ["every shard would run everything"]),
+        ('[lanes."a; b"]\nrun = "x"', ["line 3", "letters, digits"]),
+        ('[images.a]\ncandidates = [{ image = "a", tga = "b" }]', ["line 4", 'nearest is "tag"']),
+        ('[images.a]\ncandidates = ["me:hunter2@host/a"]', ["line 4", "is not an image"]),
+        ('[upstreams.a]\ngit = "https://me:hunter2@host.invalid/a"', ["holds a login"]),
+        ('[upstreams]\na = "https://me:hunter2@host.invalid/a"', ["line 4", "invalid type"]),
+        ('[builds.a]\nrun = "x"\noutputs = "../dist"', ["line 5", "not a path below"]),
+        ('[builds.a]\nrun = "x"\noutputs = "dist"\nbuilds = ["a"]', ["line 3", "circle"]),
+    ],
+)
+def test_bad_settings_are_explained(lab, line, words):
+    lab.write("accelrun.toml", f'[lanes.a]\nrun = "true"\n{line}\n')
+    assert "hunter2" not in lab.accelrun("ci", "github").expect(2, *words).text
