@@ -202,6 +202,13 @@ def test_check_notices_a_stale_file_and_a_strangers_file_is_kept(lab):
     lab.accelrun("ci", "github", "--check").expect(1, "run: make")
 
 
+def test_settings_that_windows_saved_give_the_same_workflow(lab):
+    settings = '[lanes.a]\nrun = """\nmake\nmake check\n"""\n'
+    generate(lab, settings)
+    (lab.project / "accelrun.toml").write_text(settings, encoding="utf-8-sig", newline="\r\n")
+    lab.accelrun("ci", "github", "--check").expect(0)
+
+
 @pytest.mark.parametrize(
     ("line", "words"),
     [

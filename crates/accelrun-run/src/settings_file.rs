@@ -38,7 +38,8 @@ pub fn here() -> Result<Settings, Error> {
 
 fn read(path: &Path, is_shared: bool) -> Result<Option<Settings>, Error> {
     let text = match read_text(path, MAX_BYTES) {
-        Ok(text) => text,
+        // TOML keeps the line ends within a string, and a shell script cannot have Windows' own.
+        Ok(text) => text.replace("\r\n", "\n"),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         // A folder on the way up that this user may not enter holds nothing for them.
         Err(_) if !path.exists() => return Ok(None),
