@@ -7,7 +7,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 OUTER_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-pytest8 lint install compare bench bench-gpu runners stress clean
+.PHONY: demo test test-pytest8 lint install compare bench bench-gpu runners stress wheel-table clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -56,6 +56,10 @@ bench-gpu:
 
 stress: install
 	python benches/stress.py
+
+# `accelrun abi` must count the missing symbols of published wheels. It downloads about 2.3 GB.
+wheel-table: install
+	python benches/wheel_table.py $(or $(WHEELS),$(or $(TMPDIR),/tmp)/accelrun-wheels)
 
 $(VENV)/tools: requirements-dev.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
