@@ -7,10 +7,11 @@ import sys
 
 import pytest
 
-from accelrun import xdist
+from accelrun import record, xdist
 from accelrun.front import Front
 from accelrun.needs import Needs
 from accelrun.run import Run
+from accelrun.shard import Shard
 
 _NO_DEBUGGER = (
     "{flag} needs a terminal, which the workers of --accel do not have. Run that one test under a "
@@ -23,9 +24,11 @@ class Controller(Front):
 
     def __init__(self, config: pytest.Config, asked: argparse.Namespace) -> None:
         self._path = list(sys.path)
-        super().__init__(config, asked)
         listing = ("collectonly", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
         self._only_lists = any(getattr(asked, name, False) for name in listing)
+        if not self._only_lists:
+            record.discard_stale(config, asked)
+        super().__init__(config, asked)
         if self._only_lists:
             config.pluginmanager.register(Needs(self.welcome["suite"], self.binary, lists=True))
         else:
@@ -54,6 +57,8 @@ class Controller(Front):
         if (most := getattr(option, "maxprocesses", None)) and most < self._worker_limit():
             self._workers = most
         xdist.switch_off(option)
+        if option.accel_shard:
+            self.config.pluginmanager.register(Shard(self.binary, self._dist), Shard.NAME)
         if not self._only_lists:
             run = Run(self, self._workers, self._worker_limit(), self._dist, self._path)
             self.config.pluginmanager.register(run)

@@ -38,6 +38,9 @@ def add(parser: pytest.Parser) -> None:
         metavar="A,B",
         help="Run each selected test under each of these variants.",
     )
+    option("--accel-shard", metavar="I/N", help="Run only the Ith of N parts, from 1.")
+    option("--accel-report", metavar="FILE", help="Write a JSON report, for accelrun merge.")
+    option("--accel-html", metavar="FILE", help="Write a page with the run's timeline.")
     option(
         "--accel-history",
         metavar="FILE",

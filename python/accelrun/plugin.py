@@ -54,6 +54,11 @@ def _take_role(config: pytest.Config, asked: argparse.Namespace) -> None:
     role: object
     if asked.accel and asked.accel_policy:
         raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
+    for name in ("shard", "report", "html"):
+        if (value := getattr(asked, f"accel_{name}")) is not None and not asked.accel:
+            raise pytest.UsageError(f"--accel-{name} needs --accel")
+        if value == "":
+            raise pytest.UsageError(f"--accel-{name} was given an empty value")
     if asked.accel:
         from accelrun.controller import Controller
 

@@ -39,6 +39,9 @@ def amend(events: Sequence[Event], verdict: Mapping[str, Any]) -> None:
     """Makes a test's reports say what the binary has decided."""
     reports = [event[1] for event in events if event[0] == "report"]
     failed = [report for report in reports if report.failed]
+    if "properties" in verdict:
+        last = reports[-1]
+        last.user_properties = [*last.user_properties, *map(tuple, verdict["properties"])]
     sections = [tuple(section) for section in verdict.get("sections", ())]
     if "fail" in verdict and failed:
         sections.append(("accelrun", verdict["fail"]))

@@ -19,10 +19,11 @@ from typing import Any
 
 import pytest
 
-from accelrun import compile_cache, replay, spool, xdist
+from accelrun import compile_cache, record, replay, spool, xdist
 from accelrun.binary import Refusal
 from accelrun.channel import Closed, on_the_wire
 from accelrun.front import Front, terminal
+from accelrun.shard import Shard
 
 #: Nearly all that a worker allocates while it starts lives on, so it looks for garbage seldom.
 _BOOT = (
@@ -51,6 +52,7 @@ class Run:
         self._signals = 0
         self._told_to_stop = False
         self._done = False
+        self._shard: Shard | None = self._config.pluginmanager.get_plugin(Shard.NAME)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> bool:
@@ -125,6 +127,7 @@ class Run:
             ),
             torch=torch and torch.version,
             uid=self._uid,
+            wanted=record.wanted(config, self._binary, self._folder),
         )
 
     def _send(self, kind: str, /, **fields: object) -> None:
@@ -168,6 +171,8 @@ class Run:
             "error": self._error,
             "done": self._finished,
         }
+        if self._shard:
+            handlers["shard"] = self._shard.told
         while not (self._done or until()):
             try:
                 kind, fields = self._binary.receive()
@@ -202,6 +207,8 @@ class Run:
 
     def _collected(self, reports: spool.Span, tests: int) -> None:
         listing = spool.read(self._folder, 0, reports)
+        if self._shard:
+            self._shard.narrow(listing)
         self._awaited = Counter(map(on_the_wire, listing["ids"]))
         self._locations = listing["locations"]
         self._session.testscollected = tests

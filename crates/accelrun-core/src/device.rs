@@ -123,7 +123,7 @@ pub enum Grouping {
 
 /// The devices of one vendor that are left after the inherited masks, in the order in which the
 /// caller's own process would number them.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
     pub vendor: Vendor,
     pub simulated: bool,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::device::Pool;
+use crate::device::{Pool, Vendor};
 
 pub const SCHEMA: u64 = 1;
 /// Room for about a million tests with long ids.
@@ -108,6 +108,21 @@ impl History {
 
     pub fn into_entries(mut self, kind: &str) -> Entries {
         self.pools.remove(kind).unwrap_or_default()
+    }
+
+    /// Each test's longest time on any pool of this vendor, or else on any pool at all. Shards are
+    /// split by these, since siblings may land on different models.
+    pub fn into_durations(mut self, vendor: Vendor) -> BTreeMap<String, f64> {
+        let noun = format!(" {vendor} device");
+        if self.pools.keys().any(|kind| kind.contains(&noun)) {
+            self.pools.retain(|kind, _| kind.contains(&noun));
+        }
+        let mut longest = BTreeMap::new();
+        for (test, entry) in self.pools.into_values().flatten() {
+            let seconds = longest.entry(test).or_insert(entry.seconds);
+            *seconds = entry.seconds.max(*seconds);
+        }
+        longest
     }
 
     /// Adds what a run learnt, keeps the tests that it left out, and drops what has grown old.

@@ -1,11 +1,13 @@
 //! The history on disk. Nothing that is wrong with it can change a verdict.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use accelrun_core::device::Vendor;
 use accelrun_core::history::{Entries, Entry, History, MAX_BYTES, Unusable};
 use accelrun_core::text::printable;
 use rustix::fs::{FlockOperation, flock};
@@ -17,6 +19,7 @@ pub struct HistoryFile {
     kind: String,
     /// The one warning of a run.
     pub warning: Option<String>,
+    pub read_only: bool,
 }
 
 enum Trouble {
@@ -36,6 +39,7 @@ impl HistoryFile {
             path,
             kind,
             warning: None,
+            read_only: false,
         }
     }
 
@@ -57,8 +61,10 @@ impl HistoryFile {
     pub fn load(&mut self) -> Entries {
         let (why, fate) = match self.read() {
             Ok(history) => return history.into_entries(&self.kind),
-            Err(Trouble::Damaged(why)) => (why, "it is set aside with the suffix .damaged"),
-            Err(Trouble::Foreign(why)) => (why, "it is left as it is"),
+            Err(Trouble::Damaged(why)) if !self.read_only => {
+                (why, "it is set aside with the suffix .damaged")
+            }
+            Err(Trouble::Damaged(why) | Trouble::Foreign(why)) => (why, "it is left as it is"),
         };
         let why: String = printable(&why).chars().take(300).collect();
         self.warning = Some(format!(
@@ -68,8 +74,15 @@ impl HistoryFile {
         Entries::new()
     }
 
+    /// What shards are split by. It is for [`Self::load`] to warn of a file that is of no use.
+    pub fn durations(&self, vendor: Vendor) -> BTreeMap<String, f64> {
+        self.read().unwrap_or_default().into_durations(vendor)
+    }
+
     pub fn save(&mut self, learnt: impl Iterator<Item = (String, Entry)>) {
-        if let Err(error) = self.merge(learnt) {
+        if !self.read_only
+            && let Err(error) = self.merge(learnt)
+        {
             self.warning
                 .get_or_insert(format!("cannot save history {:?}: {error}", self.path));
         }

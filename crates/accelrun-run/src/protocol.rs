@@ -77,6 +77,7 @@ pub struct Start {
     pub selective: bool,
     pub torch: Option<String>,
     pub uid: String,
+    pub wanted: crate::run::Wanted,
 }
 
 #[derive(Debug, Deserialize)]
@@ -103,6 +104,11 @@ pub enum FromPlugin {
         workers: usize,
     },
     Infer(Infer),
+    /// Which of these ids, with their groups, are the shard's.
+    Split {
+        shard: crate::shards::Request,
+        tests: Vec<(String, Option<usize>)>,
+    },
     /// Whether this process can run a test with these markers.
     Check {
         markers: Vec<Marker>,
@@ -133,6 +139,10 @@ pub enum ToPlugin<'a> {
     Collected {
         reports: Span,
         tests: usize,
+    },
+    /// The places of this shard's tests in the list.
+    Shard {
+        own: Vec<usize>,
     },
     Verdict(Replay<'a>),
     /// Reports that belong to no attempt, such as an error in the last teardown.
@@ -189,6 +199,9 @@ pub struct Replay<'a> {
     /// A failure is to be reported as expected.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub probe: bool,
+    /// For the test's entry in a JUnit file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]

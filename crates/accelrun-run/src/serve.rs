@@ -106,6 +106,9 @@ pub fn serve(env: Env, fd: RawFd) -> Result<(), Error> {
         return Ok(());
     };
     if let Err(error) = converse(env, hello, &mut plugin) {
+        if plugin.is_closed() {
+            return Err(error);
+        }
         plugin.send(&refusal(&error));
         plugin.send(&ToPlugin::Done {
             summary: Vec::new(),
@@ -136,6 +139,11 @@ fn converse(env: Env, hello: Value, plugin: &mut Channel) -> Result<(), Error> {
             FromPlugin::Infer(question) => Ok(ToPlugin::Inferred {
                 keywords: context.infer(&question),
             }),
+            FromPlugin::Split { shard, tests } => {
+                let tests = tests.iter().map(|(id, group)| (id.as_str(), *group));
+                let taken = shard.take(tests, context.site.pool.vendor);
+                taken.map(|(own, _)| ToPlugin::Shard { own })
+            }
             FromPlugin::Place { policy, workers } => place(&context, &policy, workers),
             FromPlugin::Check { markers } => local.check(&mut context, &markers),
             FromPlugin::Lease { markers } => local.lease(&context, &markers, plugin),

@@ -46,6 +46,12 @@ Examples:
 Exit status: the command's own (128 + signal); 124 when the wait ran out; 125 for any failure of
 accelrun's; 126 when the command cannot be run; 127 when it is not found.")]
     Exec(Exec),
+    /// Turn a run's report into a page with its timeline
+    Report(crate::reports::Report),
+    /// Join the reports of shards and lanes, and fail unless every test ran somewhere
+    Merge(crate::reports::Merge),
+    /// Run a suite over a Slurm cluster, as a job array of shards
+    Slurm(crate::slurm::Slurm),
     /// Print a worker's device mask, with no lease, for any runner
     #[command(after_help = "\
 Examples:

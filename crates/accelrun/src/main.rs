@@ -7,6 +7,8 @@ mod exec;
 mod exit;
 mod print;
 mod relay;
+mod reports;
+mod slurm;
 mod status;
 
 use std::ffi::OsString;
@@ -45,6 +47,9 @@ fn main() -> ExitCode {
     };
     match cli.command {
         Command::Devices(args) => exit::report(devices::run(env, &args)),
+        Command::Report(args) => reports::report(&args),
+        Command::Merge(args) => reports::merge(&env, args),
+        Command::Slurm(args) => slurm::run(&env, args),
         Command::Env(args) => exit::report(env::run(env, &args)),
         Command::Exec(args) => exec::run(env, &args),
         Command::Status(args) => exit::report(status::run(env, &args)),

@@ -109,6 +109,7 @@ impl Run<'_> {
     }
 
     fn load(&mut self, mut collected: Collected) -> Result<(), Error> {
+        self.take_shard(&mut collected)?;
         let (errors, skips) = (collected.errors, std::mem::take(&mut collected.skips));
         let announcement = ToPlugin::Collected {
             reports: collected.reports,
@@ -147,6 +148,7 @@ impl Run<'_> {
             self.results
                 .skip_unmet(case, reason, strict, self.controller);
         }
+        self.record.unmet = planned.unmet;
         Ok(())
     }
 

@@ -5,6 +5,7 @@ mod cache;
 mod hear;
 mod leases;
 mod output;
+mod record;
 mod results;
 mod suite;
 mod summary;
@@ -34,6 +35,8 @@ use nix::sys::signal::Signal;
 use self::blame::Moments;
 use self::cache::Cache;
 use self::leases::{Leases, Reply};
+use self::record::Record;
+pub(crate) use self::record::Wanted;
 use self::results::{Attempt, Results};
 use self::worker::Worker;
 use crate::channel::Channel;
@@ -70,6 +73,7 @@ struct Run<'a> {
     began: Instant,
     moments: Moments,
     queue_seen: f64,
+    record: Record,
 }
 
 #[derive(Clone, Copy)]
@@ -94,6 +98,10 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
     if let Some(cache) = &cache {
         run.common_env
             .extend(cache.variables(run.context.site.host.env()));
+    }
+    run.begin_record()?;
+    if let Some(history) = &mut history {
+        history.read_only = run.start.wanted.splits_by_history();
     }
     run.obey_all();
     run.controller.flush();
@@ -120,10 +128,12 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
     );
     let failed = !(run.results.errors.is_empty() && run.results.unlisted_skips.is_empty());
     run.controller.send(&ToPlugin::Done { summary, failed });
+    let end = run.now();
     // The controller reads the spool files until it closes the channel, or dies.
     while run.controller.receive::<FromPlugin>()?.is_some() {}
+    let recorded = run.end_record(end);
     let _ = std::fs::remove_dir_all(&run.start.folder);
-    Ok(())
+    recorded
 }
 
 impl<'a> Run<'a> {
@@ -173,6 +183,7 @@ impl<'a> Run<'a> {
             began: Instant::now(),
             moments: Moments::new(),
             queue_seen: 0.0,
+            record: Record::default(),
         }
     }
 
@@ -181,7 +192,9 @@ impl<'a> Run<'a> {
     }
 
     fn tell(&mut self, event: Event) {
-        self.scheduler.handle(self.now(), event);
+        let now = self.now();
+        self.record.journal.event(now, &event);
+        self.scheduler.handle(now, event);
     }
 
     /// Ends the run in good order, with an error for the controller to raise.
@@ -322,6 +335,7 @@ impl<'a> Run<'a> {
 
     fn obey_all(&mut self) {
         while let Some(command) = self.scheduler.next_command() {
+            self.record.journal.command(self.now(), &command);
             self.obey(command);
         }
     }

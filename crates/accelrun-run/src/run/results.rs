@@ -56,6 +56,8 @@ pub struct Results {
     pub warnings: Vec<String>,
     /// What fails the run without failing a test.
     pub errors: Vec<String>,
+    /// The pool's, where a JUnit file is to name each test's devices.
+    pub device_ids: Option<Vec<String>>,
 }
 
 impl Results {
@@ -100,6 +102,7 @@ impl Results {
         controller.send(&ToPlugin::Verdict(Replay {
             id: &case.id,
             skip: Some(reason),
+            properties: self.properties(case, &[]),
             ..Replay::default()
         }));
     }
@@ -149,6 +152,7 @@ impl Results {
                 .flat_map(|details| &details.sections)
                 .map(|(title, text)| (*title, text.as_str()))
                 .collect(),
+            properties: self.properties(case, &attempt.devices),
             ..Replay::default()
         };
         match verdict.route {
@@ -166,6 +170,16 @@ impl Results {
             } += 1;
         }
         controller.send(&ToPlugin::Verdict(replay));
+    }
+
+    fn properties(&self, case: &Case, devices: &[usize]) -> Vec<(&'static str, String)> {
+        let Some(ids) = &self.device_ids else {
+            return Vec::new();
+        };
+        let ids: Vec<&str> = devices.iter().map(|&device| ids[device].as_str()).collect();
+        let devices = (!ids.is_empty()).then(|| ("accelrun.devices", ids.join(",")));
+        let variant = case.variant.clone().map(|name| ("accelrun.variant", name));
+        devices.into_iter().chain(variant).collect()
     }
 
     pub fn prove(&mut self, variant: Option<&str>, line: String, controller: &mut Channel) {

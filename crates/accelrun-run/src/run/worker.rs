@@ -96,6 +96,7 @@ impl Run<'_> {
             claims => site.places(claims),
         };
         let devices = site.arrange(devices, slot);
+        self.record.journal.started(self.now(), id, slot, &devices);
         let mut placement = site.environment(&ticket, shape, &devices, self.terms);
         let variant = shape
             .variant

@@ -1,0 +1,276 @@
+//! The report of a run, or of several that were merged: its format, and how it is read.
+
+pub mod junit;
+mod lanes;
+pub mod merge;
+pub mod summary;
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::Pool;
+use crate::history::Width;
+use crate::shard::Part;
+use crate::text::printable;
+
+pub const SCHEMA: u64 = 1;
+/// Room for about two million tests.
+pub const MAX_BYTES: u64 = 1 << 30;
+
+/// `Tests` is a list where one is read, and a stream where a run writes its own.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report<Tests = Vec<Test>> {
+    pub schema: u64,
+    pub pool: Listing,
+    /// Every run came to its end, and no shard is missing.
+    pub complete: bool,
+    /// Why the merge that wrote it failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<String>,
+    pub runs: Vec<Run>,
+    pub tests: Tests,
+}
+
+/// A pool as `accelrun devices --json` prints it, so it serves as a rig file.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Listing {
+    pub schema: u64,
+    #[serde(flatten)]
+    pub pool: Pool,
+}
+
+impl From<Pool> for Listing {
+    fn from(pool: Pool) -> Self {
+        Self { schema: 1, pool }
+    }
+}
+
+/// One `pytest --accel`. The times of its workers, waits and tests are seconds from `began`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub uid: String,
+    pub host: String,
+    pub pool: Pool,
+    pub shard: Option<Part>,
+    /// In seconds since 1970.
+    pub began: f64,
+    pub seconds: f64,
+    pub complete: bool,
+    /// pytest's, unless it was killed.
+    pub exit_code: Option<i32>,
+    /// How many tests it was to run.
+    pub planned: usize,
+    #[serde(default)]
+    pub workers: Vec<Worker>,
+    #[serde(default)]
+    pub waits: Vec<Wait>,
+    #[serde(default)]
+    pub variants: Vec<Variant>,
+    /// What failed the run without failing a test.
+    #[serde(default)]
+    pub errors: Vec<String>,
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
+impl Run {
+    /// What to call it in a sentence.
+    pub fn name(&self) -> String {
+        let what =
+            (self.shard.as_ref()).map_or("the run".into(), |part| format!("shard {}", part.shard));
+        format!("{what} on {} ({})", self.host, self.pool)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Worker {
+    pub name: String,
+    pub devices: Vec<String>,
+    pub start: f64,
+    pub ready: Option<f64>,
+}
+
+/// A time in which tests waited for devices that another job had.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Wait {
+    pub start: f64,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Variant {
+    pub name: String,
+    pub probe: bool,
+    pub evidence: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    // In the order in which one lane's result gives way to another's.
+    Skipped,
+    Xfailed,
+    Xpassed,
+    Passed,
+    /// The run ended before this test had a verdict.
+    #[default]
+    Unfinished,
+    /// In setup, teardown or collection.
+    Error,
+    Failed,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Skipped => "skipped",
+            Self::Xfailed => "xfailed",
+            Self::Xpassed => "xpassed",
+            Self::Passed => "passed",
+            Self::Unfinished => "unfinished",
+            Self::Error => "error",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Failed)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Test {
+    pub id: String,
+    pub variant: Option<String>,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    /// Of the attempt that gave the verdict, as are the three fields after it.
+    pub devices: Vec<String>,
+    pub start: Option<f64>,
+    pub seconds: f64,
+    pub peak_memory_mib: Option<u64>,
+    pub attempts: usize,
+    /// Its place in `runs`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub run: usize,
+    /// The failure as pytest printed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub text: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub width: Width,
+    /// Skipped for a need that the pool cannot meet.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unmet: bool,
+    /// A skip that the run's own `allow-skips` listed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allowed: bool,
+    /// No test, but a module or folder that was skipped, or could not be collected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub collector: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_attempts: Vec<Attempt>,
+    /// After a merge: its results in the other lanes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_runs: Vec<Test>,
+}
+
+impl Test {
+    /// Its result in each run, the deciding one first.
+    pub fn results(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.other_runs)
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub outcome: Outcome,
+    pub devices: Vec<String>,
+    pub start: f64,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is cut short ({0})")]
+    CutShort(String),
+    #[error("it is not a report of accelrun's ({0}); pytest --accel --accel-report writes one")]
+    OtherKind(String),
+    #[error("it is damaged ({0})")]
+    Damaged(String),
+    #[error(
+        "it has format version {0}, and this accelrun reads version {SCHEMA}; upgrade accelrun"
+    )]
+    Newer(u64),
+}
+
+impl Report {
+    pub fn parse(text: &str) -> Result<Self, Unreadable> {
+        let mut report: Self =
+            serde_json::from_str(text).map_err(|error| diagnose(text, &error))?;
+        if report.schema > SCHEMA {
+            return Err(Unreadable::Newer(report.schema));
+        }
+        if let Some(flaw) = report.flaw() {
+            return Err(Unreadable::Damaged(flaw.into()));
+        }
+        if let ([run], []) = (&mut report.runs[..], &report.problems[..]) {
+            run.complete &= report.complete;
+        }
+        Ok(report)
+    }
+
+    /// What the code that takes a report relies on.
+    fn flaw(&self) -> Option<&'static str> {
+        let mut shards = self.runs.iter().filter_map(|run| run.shard.as_ref());
+        let mut others = self.tests.iter().flat_map(|test| &test.other_runs);
+        if self.schema == 0 {
+            Some("there is no format version 0")
+        } else if self.runs.is_empty() {
+            Some("it lists no run")
+        } else if shards.any(|part| !part.shard.is_valid()) {
+            Some("a shard's number is out of range")
+        } else if (self.tests.iter().flat_map(Test::results))
+            .any(|test| test.run >= self.runs.len())
+        {
+            Some("a test belongs to a run that is not listed")
+        } else if others.any(|other| !other.other_runs.is_empty()) {
+            Some("other_runs is nested")
+        } else {
+            None
+        }
+    }
+}
+
+fn diagnose(text: &str, error: &serde_json::Error) -> Unreadable {
+    #[derive(Deserialize)]
+    struct Outline {
+        schema: u64,
+        runs: Option<serde::de::IgnoredAny>,
+    }
+    // serde quotes the value that it met, which may be of any length.
+    let cause = |error: &serde_json::Error| {
+        let whole = error.to_string();
+        let head: String = whole.chars().take(200).collect();
+        printable(&if head == whole {
+            head
+        } else {
+            format!("{head}... at line {}", error.line())
+        })
+    };
+    match serde_json::from_str::<Outline>(text) {
+        _ if text.trim().is_empty() => Unreadable::Empty,
+        Ok(Outline { schema, .. }) if schema > SCHEMA => Unreadable::Newer(schema),
+        Ok(Outline { runs: Some(_), .. }) => Unreadable::Damaged(cause(error)),
+        Ok(_) => Unreadable::OtherKind("it has no \"runs\"".into()),
+        Err(error) if error.is_eof() => Unreadable::CutShort(cause(&error)),
+        Err(error) if error.is_syntax() && text.trim_start().starts_with('{') => {
+            Unreadable::Damaged(cause(&error))
+        }
+        Err(error) => Unreadable::OtherKind(cause(&error)),
+    }
+}

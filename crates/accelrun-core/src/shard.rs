@@ -1,0 +1,164 @@
+//! Splits a suite into shards. Every host must reach the same split alone, so it depends on
+//! nothing but the set of ids, their groups and the given durations: not on their order.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+pub const MAX_SHARDS: usize = 10_000;
+/// What a test costs beyond its own time. It also spreads tests that take no time at all.
+const OVERHEAD_MICROS: u64 = 1000;
+
+/// One of `count`, from 1.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    pub fn is_valid(self) -> bool {
+        (1..=self.count).contains(&self.index) && self.count <= MAX_SHARDS
+    }
+}
+
+impl FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (index, count) = text.split_once('/')?;
+            let (index, count) = (index.trim().parse().ok()?, count.trim().parse().ok()?);
+            Some(Self { index, count }).filter(|shard| shard.is_valid())
+        };
+        parse().ok_or_else(|| {
+            format!("write I/N, such as 2/4, with I from 1 to N and N up to {MAX_SHARDS}")
+        })
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// A shard, and the digests by which its siblings are known.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Part {
+    #[serde(flatten)]
+    pub shard: Shard,
+    /// Of the whole suite's ids.
+    pub suite: String,
+    /// Of those ids, each with its shard.
+    pub split: String,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Item<'a> {
+    pub id: &'a str,
+    pub group: Option<usize>,
+    pub seconds: Option<f64>,
+}
+
+/// Tests that stay together: a group, or all that have one id.
+struct Unit<'a> {
+    /// The least of its ids, since a group's number depends on the order of collection.
+    name: &'a str,
+    weight: u64,
+}
+
+/// The shard of each item, from 0.
+pub fn split(items: &[Item], count: usize) -> Vec<usize> {
+    let micros = |item: &Item| {
+        let seconds = item.seconds.filter(|s| (0.0..1e7).contains(s))?;
+        Some((seconds * 1e6) as u64 + OVERHEAD_MICROS)
+    };
+    let known = items.iter().filter_map(micros);
+    let (timed, sum) = known.fold((0, 0), |(n, sum), one| (n + 1, sum + u128::from(one)));
+    let usual = sum.checked_div(timed).map_or(1, |mean| mean as u64);
+
+    let mut numbers: HashMap<Result<usize, &str>, usize> = HashMap::new();
+    let mut units: Vec<Unit> = Vec::new();
+    let mut unit_of = Vec::with_capacity(items.len());
+    for item in items {
+        let number = *numbers.entry(item.group.ok_or(item.id)).or_insert_with(|| {
+            units.push(Unit {
+                name: item.id,
+                weight: 0,
+            });
+            units.len() - 1
+        });
+        let unit = &mut units[number];
+        unit.name = unit.name.min(item.id);
+        unit.weight = unit.weight.saturating_add(micros(item).unwrap_or(usual));
+        unit_of.push(number);
+    }
+    drop(numbers);
+
+    let mut order: Vec<usize> = (0..units.len()).collect();
+    order.sort_by_cached_key(|&number| {
+        let Unit { name, weight } = units[number];
+        (Reverse(weight), xxh3_64(name.as_bytes()), name)
+    });
+    let heaviest_first = order.iter().map(|&number| &units[number]);
+    let chosen = if timed > 0 {
+        by_time(heaviest_first, count)
+    } else {
+        by_name(heaviest_first, count, items.len().div_ceil(count) as u64)
+    };
+    let mut shard_of = vec![0; units.len()];
+    for (number, shard) in order.into_iter().zip(chosen) {
+        shard_of[number] = shard;
+    }
+    unit_of.into_iter().map(|unit| shard_of[unit]).collect()
+}
+
+/// Each unit goes to the shard that has the least so far.
+fn by_time<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize) -> Vec<usize> {
+    let mut loads: BinaryHeap<_> = (0..count).map(|shard| Reverse((0u64, shard))).collect();
+    let place = |unit: &Unit| {
+        let mut lightest = loads.peek_mut().expect("at least one shard");
+        lightest.0.0 = lightest.0.0.saturating_add(unit.weight);
+        lightest.0.1
+    };
+    units.map(place).collect()
+}
+
+/// Each unit goes where its name points, or to the next shard with room. So the shards are of one
+/// size, and a new test moves few others.
+fn by_name<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize, room: u64) -> Vec<usize> {
+    let mut loads = vec![0; count];
+    let place = |unit: &Unit| {
+        let home = (xxh3_64(unit.name.as_bytes()) % count as u64) as usize;
+        let round = || (home..count).chain(0..home);
+        let shard = round()
+            .find(|&shard| loads[shard] + unit.weight <= room)
+            .or_else(|| round().min_by_key(|&shard| loads[shard]))
+            .unwrap_or(home);
+        loads[shard] += unit.weight;
+        shard
+    };
+    units.map(place).collect()
+}
+
+/// The positions of the shard's own items, and what its report must say.
+pub fn take(items: &[Item], shard: Shard) -> (Vec<usize>, Part) {
+    let shards = split(items, shard.count);
+    let digest = |seed: &dyn Fn(usize) -> u64| {
+        let each = items.iter().enumerate();
+        let each = each.map(|(place, item)| xxh3_64_with_seed(item.id.as_bytes(), seed(place)));
+        format!("{:016x}", each.fold(0, u64::wrapping_add))
+    };
+    let part = Part {
+        shard,
+        suite: digest(&|_| 0),
+        split: digest(&|place| shards[place] as u64 + 1),
+    };
+    let own = (0..items.len()).filter(|&place| shards[place] + 1 == shard.index);
+    (own.collect(), part)
+}

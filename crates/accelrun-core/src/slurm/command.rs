@@ -1,0 +1,69 @@
+//! The user's pytest command, and the batch script that runs one shard of it.
+
+use crate::env::quote;
+
+pub struct Command {
+    words: Vec<String>,
+    /// Where pytest's options end: at a `--` of its own, or with the words.
+    end: usize,
+}
+
+impl Command {
+    pub fn new(words: Vec<String>) -> Self {
+        let is_pytest =
+            |word: &String| matches!(word.rsplit('/').next(), Some("pytest" | "py.test"));
+        let start = words.iter().position(is_pytest).unwrap_or(words.len());
+        let end = (start..words.len())
+            .find(|&place| words[place] == "--")
+            .unwrap_or(words.len());
+        Self { words, end }
+    }
+
+    /// Removes an option that names a file, which every job would otherwise write at once.
+    pub fn take(&mut self, flag: &str) -> Result<Option<String>, String> {
+        let (mut found, mut place) = (None, 0);
+        while place < self.end {
+            let (value, length) = match self.words[place].strip_prefix(flag) {
+                Some("") if place + 1 == self.end => return Err(format!("{flag} needs a value")),
+                Some("") => (self.words[place + 1].clone(), 2),
+                Some(rest) if rest.starts_with('=') => (rest[1..].to_owned(), 1),
+                _ => {
+                    place += 1;
+                    continue;
+                }
+            };
+            self.words.drain(place..place + length);
+            self.end -= length;
+            found = Some(value);
+        }
+        Ok(found)
+    }
+
+    /// The script takes the number of the try. It makes a folder named `INDEX.TRY.RESTART`, since
+    /// processes on a node that Slurm has given up may live on, and still write their report.
+    pub fn script(&self, jobs: usize, cwd: &str, folder: &str, history: Option<&str>) -> String {
+        let line = |words: &[String]| {
+            words
+                .iter()
+                .map(|word| quote(word))
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
+        let (before, after) = (line(&self.words[..self.end]), line(&self.words[self.end..]));
+        let history = history
+            .map(|path| quote(&format!("--accel-history={path}")))
+            .unwrap_or_default();
+        let (cwd, folder) = (quote(cwd), quote(folder));
+        format!(
+            r#"#!/bin/sh
+set -eu
+folder={folder}
+test -f "$folder/job.sh"
+own="$folder/$SLURM_ARRAY_TASK_ID.$1.${{SLURM_RESTART_COUNT:-0}}"
+mkdir -p "$own"
+cd {cwd}
+exec {before} --accel "--accel-shard=$SLURM_ARRAY_TASK_ID/{jobs}" "--accel-report=$own/report.json" {history} {after}
+"#
+        )
+    }
+}

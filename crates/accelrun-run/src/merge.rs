@@ -1,0 +1,102 @@
+//! Merges report files, and writes what was asked for.
+
+use std::path::{Path, PathBuf};
+
+use accelrun_core::env::Env;
+use accelrun_core::report::junit;
+use accelrun_core::report::merge::{Merged, Merger, Skips};
+use accelrun_core::report::summary::Summary;
+
+use crate::history_file::HistoryFile;
+use crate::{Error, page, report_file, settings_file};
+
+#[derive(Debug, Default)]
+pub struct Outputs {
+    pub report: Option<PathBuf>,
+    pub html: Option<PathBuf>,
+    pub junit: Option<PathBuf>,
+    pub history: Option<PathBuf>,
+}
+
+pub struct Verdict {
+    pub summary: String,
+    pub warnings: Vec<String>,
+    pub holds: bool,
+}
+
+pub fn files(env: &Env, paths: &[PathBuf], outputs: &Outputs) -> Result<Verdict, Error> {
+    for output in [&outputs.html, &outputs.junit, &outputs.history]
+        .into_iter()
+        .flatten()
+    {
+        spare_inputs(paths, output)?;
+    }
+    let found = settings_file::find(std::env::current_dir().ok().as_slice())?;
+    let skips = match found.root {
+        Some(_) => Skips::Listed(&found.settings),
+        None => Skips::AsRecorded,
+    };
+    let mut merger = Merger::default();
+    for path in paths {
+        merger.add(report_file::read(path)?);
+    }
+    let merged = merger.finish(skips, Vec::new());
+    publish(
+        env,
+        &merged.ok_or_else(|| Error::usage("name at least one report"))?,
+        outputs,
+    )
+}
+
+pub fn page(report: &Path, html: &Path) -> Result<(), Error> {
+    spare_inputs(&[report.to_owned()], html)?;
+    page::write(html, &report_file::read(report)?)
+}
+
+/// `--junit *.json` would otherwise cost the first report.
+fn spare_inputs(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
+    let Ok(real) = output.canonicalize() else {
+        return Ok(());
+    };
+    let is_input = inputs
+        .iter()
+        .any(|input| input.canonicalize().is_ok_and(|input| input == real));
+    if is_input || report_file::is_report(output) {
+        return Err(Error::Usage(format!(
+            "{output:?} is a report, and would be overwritten; name another file"
+        )));
+    }
+    Ok(())
+}
+
+pub(crate) fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Verdict, Error> {
+    if let Some(path) = &outputs.report {
+        report_file::write(path, &merged.report)?;
+    }
+    if let Some(path) = &outputs.html {
+        page::write(path, &merged.report)?;
+    }
+    if let Some(path) = &outputs.junit {
+        report_file::replace(path, |out| junit::write(merged, out))?;
+    }
+    let mut warnings = Vec::new();
+    if let Some(path) = &outputs.history {
+        for (kind, entries) in merged.learnt() {
+            let mut file = HistoryFile::new(path, kind);
+            // Only reading tells of a file that is damaged, or of a newer version.
+            file.load();
+            file.save(entries.into_iter());
+            warnings.extend(file.warning);
+        }
+    }
+    let summary = Summary::of(merged);
+    if let Some(path) = env.non_empty("GITHUB_STEP_SUMMARY") {
+        let added = report_file::append_step_summary(path.as_ref(), &summary.markdown());
+        warnings.extend(added.err().map(|error| error.to_string()));
+    }
+    Ok(Verdict {
+        summary: summary.text(),
+        warnings,
+        holds: merged.report.problems.is_empty(),
+    })
+}

@@ -1,0 +1,54 @@
+//! The report as one HTML file. The page carries the report as JSON and draws it by script, which
+//! only ever sets text: nothing from a test is parsed as markup.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use accelrun_core::report::Report;
+use serde::Serialize;
+use serde_json::ser::{Formatter, Serializer};
+
+use crate::{Error, report_file};
+
+const BEFORE: &str = concat!(
+    include_str!("head.html"),
+    "<style>\n",
+    include_str!("page.css"),
+    "</style>\n",
+    include_str!("body.html"),
+    r#"<script id="report" type="application/json">"#,
+);
+const AFTER: &str = concat!(
+    "</script>\n<script>\n\"use strict\";\n",
+    include_str!("model.js"),
+    include_str!("timeline.js"),
+    include_str!("tables.js"),
+    "</script>\n</html>\n",
+);
+
+pub fn write(path: &Path, report: &Report<impl Serialize>) -> Result<(), Error> {
+    report_file::replace(path, |out| {
+        out.write_all(BEFORE.as_bytes())?;
+        report.serialize(&mut Serializer::with_formatter(&mut *out, InsideScript))?;
+        out.write_all(AFTER.as_bytes())
+    })
+}
+
+/// Only a `<` can end a script element, or change how its end is found.
+struct InsideScript;
+
+impl Formatter for InsideScript {
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        for (place, piece) in text.split('<').enumerate() {
+            if place > 0 {
+                out.write_all(br"\u003c")?;
+            }
+            out.write_all(piece.as_bytes())?;
+        }
+        Ok(())
+    }
+}

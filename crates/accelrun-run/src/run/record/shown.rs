@@ -1,0 +1,112 @@
+//! What pytest showed, from the file in which the controller notes it line by line.
+//!
+//! Only the places of the lines are kept, so that failure texts are never all in memory.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use accelrun_core::report::Outcome;
+use serde::Deserialize;
+
+use crate::protocol::Span;
+
+pub const FILE_NAME: &str = "shown.jsonl";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line {
+    Test(Told),
+    /// An error in a teardown that came after the test's verdict.
+    Late(Told),
+    Collector(Told),
+    Exit(i32),
+}
+
+#[derive(Deserialize)]
+pub struct Told {
+    pub id: String,
+    pub outcome: Outcome,
+    pub reason: Option<String>,
+    pub text: String,
+}
+
+pub struct Shown {
+    file: File,
+    /// For each of the run's tests.
+    pub tests: Vec<Option<Span>>,
+    pub late: BTreeMap<usize, Vec<Span>>,
+    /// Collectors, and results that a plugin made up for ids that are no test's.
+    pub others: Vec<Span>,
+    pub collection_failed: bool,
+    pub exit_code: Option<i32>,
+}
+
+impl Shown {
+    /// `tests` has each test's id, and whether a verdict was sent for it.
+    pub fn read(path: &Path, tests: &[(&str, bool)]) -> io::Result<Self> {
+        let mut by_id: Vec<usize> = (0..tests.len()).collect();
+        by_id.sort_by_key(|&test| (tests[test].0, !tests[test].1));
+        // At the first place of each id: how many tests of that id have been seen.
+        let mut seen = vec![0; tests.len() + 1];
+        let mut shown = Self {
+            file: File::open(path)?,
+            tests: vec![None; tests.len()],
+            late: BTreeMap::new(),
+            others: Vec::new(),
+            collection_failed: false,
+            exit_code: None,
+        };
+        let mut offset = 0;
+        for bytes in BufReader::new(File::open(path)?).split(b'\n') {
+            let bytes = bytes?;
+            let span = (offset, bytes.len() as u64);
+            offset += span.1 + 1;
+            let first = |id: &str| by_id.partition_point(|&test| tests[test].0 < id);
+            let at = |place: usize, id: &str| {
+                by_id
+                    .get(place)
+                    .copied()
+                    .filter(|&test| tests[test].0 == id)
+            };
+            match serde_json::from_slice(&bytes) {
+                Ok(Line::Test(told)) => {
+                    let first = first(&told.id);
+                    match (at(first + seen[first], &told.id), at(first, &told.id)) {
+                        (Some(test), _) => {
+                            shown.tests[test] = Some(span);
+                            seen[first] += 1;
+                        }
+                        (None, Some(test)) => shown.late.entry(test).or_default().push(span),
+                        (None, None) => shown.others.push(span),
+                    }
+                }
+                Ok(Line::Late(told)) => match at(first(&told.id), &told.id) {
+                    Some(test) => shown.late.entry(test).or_default().push(span),
+                    None => shown.others.push(span),
+                },
+                Ok(Line::Collector(told)) => {
+                    shown.collection_failed |= told.outcome.is_failure();
+                    shown.others.push(span);
+                }
+                Ok(Line::Exit(code)) => shown.exit_code = Some(code),
+                // The controller was killed in the middle of a line.
+                Err(_) => break,
+            }
+        }
+        Ok(shown)
+    }
+
+    /// With whether it is a collector's.
+    pub fn told(&self, (offset, length): Span) -> Option<(Told, bool)> {
+        let mut bytes = vec![0; length as usize];
+        self.file.read_exact_at(&mut bytes, offset).ok()?;
+        match serde_json::from_slice(&bytes).ok()? {
+            Line::Test(told) | Line::Late(told) => Some((told, false)),
+            Line::Collector(told) => Some((told, true)),
+            Line::Exit(_) => None,
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! `--accel-shard`: the split of a list of tests, by the history that the user gave.
+
+use std::path::PathBuf;
+
+use accelrun_core::device::Vendor;
+use accelrun_core::shard::{self, Item, Part, Shard};
+use serde::Deserialize;
+
+use crate::Error;
+use crate::history_file::HistoryFile;
+
+#[derive(Debug, Deserialize)]
+pub struct Request {
+    text: String,
+    /// Never the one in pytest's cache, which differs from host to host.
+    pub history: Option<PathBuf>,
+}
+
+impl Request {
+    pub fn shard(&self) -> Result<Shard, Error> {
+        let refuse = |hint| Error::Usage(format!("--accel-shard={:?}: {hint}", self.text));
+        self.text.parse().map_err(refuse)
+    }
+
+    /// `tests` are ids with their `--dist` groups. Gives the places of the shard's own.
+    pub fn take<'a>(
+        &self,
+        tests: impl Iterator<Item = (&'a str, Option<usize>)>,
+        vendor: Vendor,
+    ) -> Result<(Vec<usize>, Part), Error> {
+        let history = self
+            .history
+            .as_deref()
+            .map(|path| HistoryFile::new(path, String::new()).durations(vendor));
+        let history = history.unwrap_or_default();
+        let items = tests.map(|(id, group)| Item {
+            id,
+            group,
+            seconds: history.get(id).copied(),
+        });
+        let items: Vec<Item> = items.collect();
+        drop(history);
+        Ok(shard::take(&items, self.shard()?))
+    }
+}

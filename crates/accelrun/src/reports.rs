@@ -1,0 +1,98 @@
+//! `accelrun report` and `accelrun merge`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use accelrun_core::env::Env;
+use accelrun_run::Error;
+use accelrun_run::merge::{self, Verdict};
+use clap::Args;
+
+use crate::{exit, print};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  pytest --accel --accel-report run.json
+  accelrun report run.json --html run.html")]
+pub struct Report {
+    /// From pytest --accel-report, or from accelrun merge --report
+    #[arg(value_name = "RUN.json")]
+    report: PathBuf,
+    /// The page to write
+    #[arg(long, value_name = "OUT")]
+    html: PathBuf,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  accelrun merge cpu.json cuda-1.json cuda-2.json --junit all.xml --html all.html
+
+Exit status: 1 for a failed test, a missing or incomplete shard, or a test that every lane skipped
+and allow-skips does not list; 2 for a report that cannot be read.")]
+pub struct Merge {
+    /// The reports of every shard of every lane
+    #[arg(required = true, value_name = "RUN.json")]
+    reports: Vec<PathBuf>,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+#[derive(Args)]
+pub struct Outputs {
+    /// Write the merged report
+    #[arg(long, value_name = "OUT")]
+    report: Option<PathBuf>,
+    /// Write its page
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+    /// Write a JUnit file
+    #[arg(long, value_name = "OUT")]
+    junit: Option<PathBuf>,
+    /// Add the durations to this history, by which shards are balanced
+    #[arg(long, value_name = "FILE")]
+    history: Option<PathBuf>,
+}
+
+impl From<Outputs> for merge::Outputs {
+    fn from(
+        Outputs {
+            report,
+            html,
+            junit,
+            history,
+        }: Outputs,
+    ) -> Self {
+        Self {
+            report,
+            html,
+            junit,
+            history,
+        }
+    }
+}
+
+pub fn report(args: &Report) -> ExitCode {
+    exit::report(merge::page(&args.report, &args.html))
+}
+
+pub fn merge(env: &Env, args: Merge) -> ExitCode {
+    conclude(merge::files(env, &args.reports, &args.outputs.into()))
+}
+
+pub fn conclude(verdict: Result<Verdict, Error>) -> ExitCode {
+    let verdict = match verdict {
+        Ok(verdict) => verdict,
+        Err(error) => return exit::report(Err(error)),
+    };
+    for warning in &verdict.warnings {
+        print::note(format_args!("warning: {warning}"));
+    }
+    if verdict.holds {
+        return exit::report(print::out(&verdict.summary));
+    }
+    // Not `print::out`, for which a reader that has gone means success.
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), verdict.summary.as_bytes());
+    ExitCode::from(exit::FAILED)
+}

@@ -1,0 +1,75 @@
+//! `accelrun slurm`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use accelrun_core::env::Env;
+use accelrun_core::shard::MAX_SHARDS;
+use accelrun_run::slurm::{self, Request};
+use clap::{Args, value_parser};
+
+use crate::{print, reports};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  accelrun slurm --jobs 8 --devices 4 --partition gpu --time 30 -- pytest tests
+  accelrun slurm --jobs 8 --history history.json --html run.html --sbatch=--mem=64G -- pytest")]
+pub struct Slurm {
+    /// How many shards, each a job on one node
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_SHARDS as i64))]
+    jobs: u16,
+    /// Devices for each job
+    #[arg(long, value_name = "K", default_value_t = 1)]
+    devices: u16,
+    /// What the cluster calls a device, such as gpu:h100
+    #[arg(long, value_name = "NAME", default_value = "gpu")]
+    gres: String,
+    /// Cores for each job [default: the cluster's]
+    #[arg(long, value_name = "N")]
+    cpus: Option<u16>,
+    /// Slurm's partition
+    #[arg(long, short, value_name = "NAME")]
+    partition: Option<String>,
+    /// Slurm's account
+    #[arg(long, short = 'A', value_name = "NAME")]
+    account: Option<String>,
+    /// Each job's time limit, as sbatch takes it: 30 (minutes), 1:30:00
+    #[arg(long, short, value_name = "LIMIT")]
+    time: Option<String>,
+    /// Any other option for sbatch, as in --sbatch=--qos=high. May be repeated
+    #[arg(long, value_name = "OPTION", allow_hyphen_values = true)]
+    sbatch: Vec<String>,
+    /// A folder that the nodes share with this host, for logs and reports
+    #[arg(long, value_name = "DIR", default_value = ".accelrun")]
+    folder: PathBuf,
+    #[command(flatten)]
+    outputs: reports::Outputs,
+    /// The pytest command. --accel and each job's shard are added to it
+    #[arg(required = true, last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+pub fn run(env: &Env, args: Slurm) -> ExitCode {
+    let options = [
+        (
+            "gres",
+            (args.devices > 0).then(|| format!("{}:{}", args.gres, args.devices)),
+        ),
+        ("cpus-per-task", args.cpus.map(|cpus| cpus.to_string())),
+        ("partition", args.partition),
+        ("account", args.account),
+        ("time", args.time),
+    ];
+    let options = options
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+    let request = Request {
+        jobs: args.jobs.into(),
+        options: options.chain(args.sbatch).collect(),
+        folder: args.folder,
+        command: args.command,
+        outputs: args.outputs.into(),
+    };
+    reports::conclude(slurm::run(env, request, &|text| print::note(text)))
+}
