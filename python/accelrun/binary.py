@@ -96,11 +96,13 @@ class Binary(Channel):
         how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
         return f"the scheduler {how}"
 
-    def close(self) -> int | None:
+    def close(self) -> None:
         """The binary then ends every worker, and exits once their devices are free."""
         if os.getpid() == self._owner:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
             self._process.wait()
-        return self._process.returncode
+
+    def has_failed(self) -> bool:
+        return bool(self._process.returncode)

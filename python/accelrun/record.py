@@ -122,7 +122,8 @@ class Witness:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """The binary writes the files once its channel is closed, and says so if it cannot."""
         self._write("exit", int(session.exitstatus))
-        if self._binary.close() and not session.exitstatus:
+        self._binary.close()
+        if self._binary.has_failed() and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_unconfigure(self) -> None:

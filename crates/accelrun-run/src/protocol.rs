@@ -77,7 +77,7 @@ pub struct Start {
     pub selective: bool,
     pub torch: Option<String>,
     pub uid: String,
-    pub wanted: crate::run::Wanted,
+    pub wanted: Box<crate::run::Wanted>,
 }
 
 #[derive(Debug, Deserialize)]

@@ -14,12 +14,13 @@ const KINDS = {
   xpassed: { sign: "X", colour: "passed" },
   xfailed: { sign: "x", colour: "skipped", hatch: "slant" },
   skipped: { sign: "–", colour: "skipped", hatch: "slant" },
-  "other attempt": { sign: "↻", colour: "paper", outline: true },
+  "other attempt": { sign: "↻", colour: "rule", outline: true },
   "worker start": { sign: "▸", colour: "start", hatch: "dots" },
   "wait for another job": { sign: "…", colour: "wait", hatch: "level" },
 };
 
-const results = report.tests.flatMap((test) => [test, ...(test.other_runs ?? [])]);
+// Every shard collects a module that is skipped, and once is enough to show it.
+const results = report.tests.flatMap((test) => (test.collector ? [test] : [test, ...(test.other_runs ?? [])]));
 const poolName = (pool) =>
   plural(pool.devices.length, `${pool.simulated ? "simulated " : ""}${pool.vendor} device`);
 const runName = (run) =>

@@ -1,5 +1,4 @@
-// The timeline. It draws only what is in view, and a pixel only once, so its cost follows the
-// window and not the suite.
+// The timeline. It paints only what is in view, and skips bars that add no pixel.
 
 const canvas = byId("timeline");
 const scroller = byId("rows");
@@ -32,21 +31,25 @@ function fillFor({ colour, hatch }) {
   return pen.createPattern(tile, "repeat");
 }
 
+function frame(pen, colour, x, y, width, height) {
+  pen.strokeStyle = colours(colour);
+  pen.strokeRect(x + 0.5, y + 0.5, width - 1, height - 1);
+}
+
 function paintBar(pen, kind, label, x, y, width, height) {
   const { sign, outline } = KINDS[kind];
   pen.fillStyle = fills[kind];
   pen.fillRect(x, y, width, height);
-  if (outline) {
-    pen.strokeStyle = colours("soft");
-    pen.strokeRect(x + 0.5, y + 0.5, Math.max(0, width - 1), height - 1);
-  }
+  if (outline) frame(pen, "soft", x, y, width, height);
   if (width < 14 || height < 12) return;
+  pen.fillStyle = colours("ink");
+  const baseline = y + height / 2 + 4;
+  if (width < 44) return pen.fillText(sign, x + 3, baseline);
   pen.save();
   pen.beginPath();
   pen.rect(x, y, width - 2, height);
   pen.clip();
-  pen.fillStyle = colours("ink");
-  pen.fillText(width < 44 ? sign : `${sign} ${label.slice(0, 200)}`, x + 3, y + height / 2 + 4);
+  pen.fillText(`${sign} ${label.slice(0, 200)}`, x + 3, baseline);
   pen.restore();
 }
 
@@ -84,29 +87,49 @@ function firstEndingAfter(track, time) {
   return low;
 }
 
-function drawTrack(pen, track, y, height) {
-  const first = firstEndingAfter(track, view.from);
-  // Failures and matches come last and on top, so that a short one is not lost among its neighbours.
-  for (const marked of [false, true]) {
-    let covered = -Infinity;
-    for (let i = first; i < track.length && track[i].from <= view.to; i++) {
-      const bar = track[i];
-      const stands = view.matches ? view.matches.has(bar.test) : KINDS[bar.kind].colour === "failed";
-      const chosen = bar.test !== undefined && bar.test === view.chosen;
-      if ((stands || chosen) !== marked) continue;
-      const [x, right] = [Math.max(LEFT, xOf(bar.from)), Math.min(view.width, xOf(bar.to))];
-      if (right < covered && !chosen) continue;
-      const width = Math.max(marked ? 3 : 1, right - x - 1);
-      covered = x + width + (width < 2 ? 0 : 1);
-      pen.globalAlpha = view.matches && !marked ? 0.2 : 1;
-      paintBar(pen, bar.kind, bar.label, x, y, width, height);
-      if (chosen || (marked && !view.matches)) {
-        pen.strokeStyle = colours("ink");
-        pen.strokeRect(x + 0.5, y + 0.5, width - 1, height - 1);
-      }
+function drawBars(pen, bars, y, height, marked) {
+  const perSecond = scale();
+  // Neighbours of one kind that are too thin to tell apart are painted as one strip.
+  let strip = null;
+  const flush = () => {
+    if (!strip) return;
+    pen.fillStyle = fills[strip.kind];
+    pen.fillRect(strip.x, y, strip.right - strip.x, height);
+    strip = null;
+  };
+  let covered = -Infinity;
+  for (const bar of bars) {
+    const x = Math.round(Math.max(LEFT, LEFT + (bar.from - view.from) * perSecond));
+    const right = Math.round(Math.min(view.width, LEFT + (bar.to - view.from) * perSecond));
+    const chosen = bar.test === view.chosen;
+    if (right <= covered && !chosen) continue;
+    covered = Math.max(right, x + (marked ? 3 : 1));
+    if (covered - x < 3) {
+      if (strip?.kind !== bar.kind || strip.right < x) flush();
+      strip ??= { kind: bar.kind, x };
+      strip.right = covered;
+      continue;
     }
+    flush();
+    const width = Math.max(marked ? 3 : 2, right - x - 1);
+    paintBar(pen, bar.kind, bar.label, x, y, width, height);
+    if (chosen || (marked && !view.matches)) frame(pen, "ink", x, y, width, height);
   }
+  flush();
+}
+
+// Failures and matches come last and on top, so that a short one is not lost among its neighbours.
+function drawTrack(pen, track, y, height) {
+  const [plain, marked] = [[], []];
+  for (let i = firstEndingAfter(track, view.from); i < track.length && track[i].from <= view.to; i++) {
+    const bar = track[i];
+    const stands = view.matches ? view.matches.has(bar.test) : bar.kind === "failed" || bar.kind === "error";
+    (stands || bar.test === view.chosen ? marked : plain).push(bar);
+  }
+  pen.globalAlpha = view.matches ? 0.2 : 1;
+  drawBars(pen, plain, y, height, false);
   pen.globalAlpha = 1;
+  drawBars(pen, marked, y, height, true);
 }
 
 function drawAxis(pen) {
@@ -118,7 +141,7 @@ function drawAxis(pen) {
   const digits = Math.max(0, -Math.floor(Math.log10(step)));
   for (let n = Math.ceil(view.from / step); n * step <= view.to; n++) {
     pen.fillRect(xOf(n * step), 6, 1, AXIS - 6);
-    pen.fillText(`${(n * step).toFixed(digits)} s`, xOf(n * step) + 4, 15);
+    if (xOf(n * step) < view.width - 44) pen.fillText(`${(n * step).toFixed(digits)} s`, xOf(n * step) + 4, 15);
   }
 }
 
