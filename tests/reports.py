@@ -1,0 +1,61 @@
+"""What the tests of reports, shards, merge and Slurm share."""
+
+import json
+
+#: One test for each way to end. `test_wide` needs a second attempt on a pool of two.
+EVERY_ENDING = """
+    @pytest.fixture
+    def broken(): raise OSError("no fixture")
+    @pytest.fixture
+    def messy():
+        yield
+        raise OSError("no teardown")
+
+    def test_passes(): fakegpu.work(0.05)
+    @pytest.mark.accel(devices=1)
+    def test_fails():
+        print("said before failing")
+        assert 1 + 1 == 3, "arithmetic"
+    @pytest.mark.accel(devices=1)
+    def test_setup(broken): pass
+    @pytest.mark.accel(devices=1)
+    def test_teardown(messy): pass
+    @pytest.mark.accel(devices=1)
+    def test_skips(): pytest.skip("not today")
+    @pytest.mark.accel(devices=1)
+    @pytest.mark.xfail(reason="known")
+    def test_xfails(): assert False
+    @pytest.mark.xfail(reason="cured")
+    def test_xpasses(): pass
+    @pytest.mark.accel(devices=64)
+    def test_huge(): pass
+    def test_wide():
+        if fakegpu.count() < 2: pytest.skip("needs 2")
+"""
+
+MARKUP = "</script><img src=x onerror=window.hit=1><!-- <script>window.hit=2</script> ]]> `` & \"'"
+HOSTILE = f"""
+    @pytest.mark.accel(devices=1)
+    @pytest.mark.parametrize("text", [{MARKUP!r}])
+    def test_markup(text):
+        print("\\x1b[31m\\x00\\udc80" + text)
+        raise ValueError("\\x1b[2J" + text + "\\n# heading")
+"""
+
+
+def load(lab, name="run.json"):
+    return json.loads((lab.project / name).read_text())
+
+
+def by_name(report):
+    return {test["id"].split("::", 1)[-1]: test for test in report["tests"]}
+
+
+def outcomes(report):
+    found = {name: test["outcome"] for name, test in by_name(report).items()}
+    assert len(found) == len(report["tests"]), "a test is there twice"
+    return found
+
+
+def properties(case):
+    return {entry.get("name"): entry.get("value") for entry in case.iter("property")}
