@@ -57,6 +57,21 @@ bench-gpu:
 stress: install
 	python benches/stress.py
 
+.PHONY: test-slurm bench-reports bench-scaling picture
+
+# Starts a real Slurm of two nodes in a private network, and stops it again. It takes some minutes.
+test-slurm: install
+	tests/cluster/with_slurm.sh pytest -v tests/cluster/on_slurm.py
+
+bench-reports: install
+	for part in merge page memory; do python benches/reports.py $$part || exit; done
+
+bench-scaling:
+	cargo run --release --locked --quiet -p accelrun-core --example scaling benches/traces/optax-h100.json
+
+picture: install
+	python tests/picture.py docs/timeline.png
+
 $(VENV)/tools: requirements-dev.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
