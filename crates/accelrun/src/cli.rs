@@ -28,7 +28,9 @@ pub struct Cli {
     pub command: Command,
 }
 
+// Only the chosen command's options are built, so the others add nothing to the start of `exec`.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show the pool, and why anything is left out of it
     #[command(after_help = "\
