@@ -103,3 +103,6 @@ class Binary(Channel):
                 self._socket.shutdown(socket.SHUT_RDWR)
             self._socket.close()
             self._process.wait()
+
+    def has_failed(self) -> bool:
+        return bool(self._process.returncode)
