@@ -11,16 +11,6 @@ from ci_lab import TOOL_PATH, Registry, Upstream, tool
 from ci_runner import WORKFLOW, Runner, load
 from lab import REPOSITORY
 
-# False until the plugin has --accel-report and --accel-shard, and the binary has `merge`.
-HAS_REPORTS = False
-REPORTS_STAND_IN = """
-def pytest_addoption(parser):
-    parser.addoption("--accel-report")
-    parser.addoption("--accel-shard")
-
-def pytest_configure(config):
-    open(config.option.accel_report, "w").write("{}")
-"""
 INSTALLED = '[ci]\ninstall = "accelrun --version"\n'
 MAKE_WHEEL = """
 import subprocess, sys, zipfile, os
@@ -96,8 +86,6 @@ def test_two_builds_get_one_commit_while_the_upstream_moves(lab):
 
 
 def test_shards_keep_their_reports_and_the_merge_misses_none(lab):
-    if not HAS_REPORTS:
-        lab.write("conftest.py", REPORTS_STAND_IN)
     lab.module(
         """
         @pytest.mark.parametrize("n", range(4))
@@ -123,11 +111,10 @@ def test_shards_keep_their_reports_and_the_merge_misses_none(lab):
     lab.env["BREAK"] = "1"
     runner.job("lane-gpu", 2)[0][-1].expect(1, "failed")
     assert (runner.artifacts / "report.gpu.2/gpu.2.json").exists()
-    if HAS_REPORTS:
-        runner.job("merge")[0][-1].expect(1, "test_it")
-        del lab.env["BREAK"]
-        runner.passes("lane-gpu", 2)
-        assert (runner.passes("merge") / "junit.xml").read_text().count("<testcase") == 4
+    runner.job("merge")[0][-1].expect(1, "test_it")
+    del lab.env["BREAK"]
+    runner.passes("lane-gpu", 2)
+    assert (runner.passes("merge") / "junit.xml").read_text().count("<testcase") == 4
 
 
 def test_a_lane_that_is_not_pytest_gets_variants_and_shards_but_no_options(lab):

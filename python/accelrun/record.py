@@ -11,9 +11,8 @@ from typing import Any
 
 import pytest
 
-from accelrun import shard
+from accelrun import shard, spool
 from accelrun.binary import Binary
-from accelrun.channel import write_all
 from accelrun.recorder import is_subtest, skip_reason
 
 #: Longer texts lose their middle.
@@ -85,13 +84,13 @@ class Witness:
 
     def __init__(self, binary: Binary, path: Path) -> None:
         self._binary = binary
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._file = spool.Writer(str(path))
         self._encode = json.JSONEncoder(ensure_ascii=False).encode
         #: The reports of the test that is being replayed.
         self._reports: list[pytest.TestReport] | None = None
 
     def _write(self, kind: str, value: object) -> None:
-        write_all(self._fd, self._encode({kind: value}).encode("utf-8", "replace") + b"\n")
+        self._file.append(self._encode({kind: value}).encode("utf-8", "replace") + b"\n")
 
     def _note(self, kind: str, nodeid: str, reports: list[Any]) -> None:
         outcome, reason, text = _verdict(reports)
@@ -127,4 +126,4 @@ class Witness:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_unconfigure(self) -> None:
-        os.close(self._fd)
+        self._file.close()

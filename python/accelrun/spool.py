@@ -53,7 +53,7 @@ def unpack(text: str) -> Any:
 
 class Writer:
     def __init__(self, path: str) -> None:
-        # It stays open until the process ends, since the last report can come at any time.
+        # A worker's stays open until the process ends, since a report can come at any time.
         self._file = FileIO(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w", closefd=False)
         self._size = 0
 
@@ -61,6 +61,9 @@ class Writer:
         write_all(self._file, data)
         self._size += len(data)
         return self._size - len(data), len(data)
+
+    def close(self) -> None:
+        os.close(self._file.fileno())
 
 
 def read(folder: Path, worker: int, span: Span) -> Any:

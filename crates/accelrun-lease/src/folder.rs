@@ -33,7 +33,7 @@ impl Drop for Turn<'_> {
     }
 }
 
-fn name(slot: u16) -> String {
+pub fn name(slot: u16) -> String {
     format!("{slot}.json")
 }
 

@@ -11,7 +11,7 @@ use accelrun_core::size::Mib;
 use accelrun_core::text::{count, printable};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags};
-use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use crate::ledger::{Entry, Ledger, SETTLE_MILLIS, Standing};
 use crate::{Answer, Error, Site, Ticket, folder};
@@ -207,26 +207,51 @@ impl Patience {
 }
 
 /// Tells when the ledger has changed.
+#[derive(Default)]
 pub struct Watch {
-    /// `None` where the user's inotify instances are used up; then time is all that passes.
     inotify: Option<Inotify>,
+    /// `None` where the user's inotify instances or watches are used up; then only time passes.
+    target: Option<WatchDescriptor>,
     echoes: Vec<Duration>,
 }
 
 impl Watch {
     /// Ask once more after making it, or a change just before would be missed.
     pub fn new(ledger: &Ledger) -> Self {
-        let events = AddWatchFlags::IN_DELETE
-            | AddWatchFlags::IN_MODIFY
-            | AddWatchFlags::IN_CLOSE_WRITE
-            | AddWatchFlags::IN_MOVED_FROM;
-        let events = events | AddWatchFlags::from_bits_retain(nix::libc::IN_EXCL_UNLINK);
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
-        let inotify = inotify.filter(|inotify| inotify.add_watch(ledger.path(), events).is_ok());
-        Self {
+        let mut watch = Self {
             inotify,
-            echoes: Vec::new(),
+            ..Self::default()
+        };
+        watch.aim(ledger, None);
+        watch
+    }
+
+    /// Watches one slot's file, or else the folder, so that a change wakes one waiter of a long
+    /// queue and not all. True if that is a new target; then ask once more.
+    fn aim(&mut self, ledger: &Ledger, slot: Option<u16>) -> bool {
+        use AddWatchFlags as On;
+        let Some(inotify) = &self.inotify else {
+            return false;
+        };
+        let changes = On::IN_MODIFY | On::IN_CLOSE_WRITE;
+        let on_file = |slot| {
+            let path = ledger.path().join(folder::name(slot));
+            inotify
+                .add_watch(&path, changes | On::IN_ATTRIB | On::IN_DONT_FOLLOW)
+                .ok()
+        };
+        let on_folder = || {
+            let removals =
+                On::IN_DELETE | On::IN_MOVED_FROM | On::from_bits_retain(nix::libc::IN_EXCL_UNLINK);
+            inotify.add_watch(ledger.path(), changes | removals).ok()
+        };
+        let target = slot.and_then(on_file).or_else(on_folder);
+        let old = std::mem::replace(&mut self.target, target);
+        if let Some(old) = old.filter(|&old| Some(old) != target) {
+            let _ = inotify.rm_watch(old);
         }
+        old != target
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -235,7 +260,7 @@ impl Watch {
 
     /// When to look again without an event. Call once for each refusal.
     pub fn timeout(&mut self) -> Option<Duration> {
-        if self.inotify.is_none() {
+        if self.target.is_none() {
             Some(LOOK_AGAIN)
         } else {
             self.echoes.pop()
@@ -294,16 +319,16 @@ impl Site {
         let mut watch: Option<Watch> = None;
         loop {
             let Answer::Wait(blocked) = self.ask(ticket, ask, true)? else {
-                return Ok(Some(watch.unwrap_or(Watch {
-                    inotify: None,
-                    echoes: Vec::new(),
-                })));
+                return Ok(Some(watch.unwrap_or_default()));
             };
             let look = patience.endure(&blocked)?;
             let Some(watch) = &mut watch else {
                 watch = Some(Watch::new(&self.ledger));
                 continue;
             };
+            if watch.aim(&self.ledger, blocked.behind) {
+                continue;
+            }
             if let Some(waiting) = waiting.take() {
                 waiting(&blocked);
             }
