@@ -46,8 +46,13 @@ def _stat(pid):
         return None
 
 
+def state(pid):
+    """The kernel's letter for it. One that is gone counts as a zombie."""
+    return (_stat(pid) or "Z")[0]
+
+
 def alive(pid):
-    return (_stat(pid) or "Z")[0] != "Z"
+    return state(pid) != "Z"
 
 
 def parent(pid):

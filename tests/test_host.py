@@ -6,7 +6,7 @@ import select
 import sys
 
 import pytest
-from lab import ACCELRUN, REPOSITORY, require, wait_for
+from lab import ACCELRUN, REPOSITORY, require, state, wait_for
 
 #: It can read and search everywhere, since the interpreter may be in root's home, but not write.
 OTHER_USER = (
@@ -102,10 +102,12 @@ def test_an_interactive_command_keeps_its_terminal(lab):
     script = lab.write(
         "ask.py",
         """
-        import signal
-        signal.signal(signal.SIGINT, lambda *_: print("interrupted"))
-        while (line := input("asking ")) != "end":
-            print(line.upper())
+        import signal, fakegpu
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        fakegpu.note("started")
+        signal.sigwait([signal.SIGINT])
+        print("interrupted")
+        print(input().upper(), "and", len(signal.sigpending()), "more signals")
         raise SystemExit(7)
     """,
     )
@@ -120,19 +122,16 @@ def test_an_interactive_command_keeps_its_terminal(lab):
         return words.encode() in screen
 
     try:
-        for keys, answer in [
-            (f"accelrun exec -- python {script}\n", "asking"),
-            ("\x03", "interrupted"),
-            ("\x1a", "Stopped"),
-            ("fg; echo status $?\n", "ask.py"),
-            ("typed\n", "TYPED"),
-            ("end\n", "status 7"),
-        ]:
-            if keys.startswith("fg"):
-                screen[:] = screen.replace(b"ask.py", b"")
-            os.write(ours, keys.encode())
-            wait_for(lambda: shows(answer))  # noqa: B023
-        assert screen.count(b"interrupted") == 1
+        os.write(ours, f"accelrun exec -- python {script}\n".encode())
+        command = wait_for(lambda: lab.journal("started"))[0]["pid"]
+        os.write(ours, b"\x03")
+        wait_for(lambda: shows("interrupted"))
+        os.write(ours, b"\x1a")
+        wait_for(lambda: shows("Stopped") and state(command) == "T")
+        os.write(ours, b"fg; echo status $?\n")
+        wait_for(lambda: state(command) != "T")
+        os.write(ours, b"typed\n")
+        wait_for(lambda: shows("TYPED and 0 more signals") and shows("status 7"))
     finally:
         os.close(ours)
         os.close(theirs)

@@ -24,6 +24,7 @@ from accelrun.needs import VARIANT, Needs, with_variant
 from accelrun.plugin import ROLE
 from accelrun.recorder import Recorder, describe
 
+_MANY = 100
 _ABSENT = (
     "{nodeid} was collected at the start, but a worker that sees {devices} has no test of that id. "
     "Ids must be the same in every process: give `ids=` to parameters that are random, or whose "
@@ -75,6 +76,7 @@ class Worker:
         self._pid = getpid()
         self._gc_thresholds = gc.get_threshold(), gc_threshold
         self._inert = InertModules()
+        self._unmarked = 0
         self._left_out = set(map(Path, begin["leave_out"]))
         self._deselected: list[pytest.Item] = []
         self._items: dict[str, list[pytest.Item]] = {}
@@ -97,7 +99,7 @@ class Worker:
         checkout.prefer(self._begin["suite"])
         if self._begin["collector"]:
             early_config.pluginmanager.register(self._inert)
-            self._binary.send("collecting")
+            self._binary.send("collecting", many_unmarked=False)
         return (yield)
 
     def prepare(self) -> None:
@@ -138,6 +140,12 @@ class Worker:
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return collection_path in self._left_out or None
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if self._begin["collector"] and self._unmarked < _MANY:
+            self._unmarked += item.get_closest_marker("accel") is None
+            if self._unmarked == _MANY:
+                self._binary.send("collecting", many_unmarked=True)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items

@@ -318,8 +318,10 @@ pub enum AbortKind {
 #[serde(rename_all = "snake_case")]
 pub enum FromWorker {
     Infer(Infer),
-    /// The collector has begun to load the suite's own code.
-    Collecting {},
+    /// The collector has begun to load the suite's own code, or has found many unmarked tests.
+    Collecting {
+        many_unmarked: bool,
+    },
     Collected(Collected),
     Ready {
         pid: u32,

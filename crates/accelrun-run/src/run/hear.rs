@@ -59,9 +59,7 @@ impl Run<'_> {
             FromWorker::Infer(question) => worker.channel.send(&ToWorker::Inferred {
                 keywords: self.context.infer(&question),
             }),
-            FromWorker::Collecting {} => {
-                self.start_early = (!self.start.selective).then(|| Instant::now() + SLOW_COLLECTION)
-            }
+            FromWorker::Collecting { many_unmarked } => self.plan_early_starts(many_unmarked),
             FromWorker::Collected(collected) => self.collected = Some(collected),
             FromWorker::Ready { pid } => {
                 worker.pid = Some(pid);
@@ -92,6 +90,22 @@ impl Run<'_> {
             }
             FromWorker::Bye { output } => worker.said_goodbye(output),
         }
+    }
+
+    /// On several devices the tests may all declare their needs, so the first guess is a small one.
+    fn plan_early_starts(&mut self, many_unmarked: bool) {
+        let devices = self.context.site.pool.devices.len();
+        let workers = if many_unmarked || devices <= 1 {
+            usize::MAX
+        } else {
+            devices
+        };
+        let time = match self.start_early {
+            Some((time, _)) => time,
+            None if many_unmarked => Instant::now(),
+            None => Instant::now() + SLOW_COLLECTION,
+        };
+        self.start_early = (!self.start.selective).then_some((time, workers));
     }
 
     fn ready(&mut self, id: WorkerId) {

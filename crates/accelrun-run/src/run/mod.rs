@@ -56,8 +56,8 @@ struct Run<'a> {
     common_env: EnvChange,
     remembered: Entries,
     collected: Option<Collected>,
-    /// When to start workers beside the collector, should it still be at work.
-    start_early: Option<Instant>,
+    /// When to start workers beside the collector, should it still be at work, and how many.
+    start_early: Option<(Instant, usize)>,
     inert: Vec<(usize, String)>,
     results: Results,
     /// Compiled at the first error.
@@ -231,7 +231,7 @@ impl<'a> Run<'a> {
             .values()
             .filter_map(|worker| worker.end_at)
             .chain(tick)
-            .chain(self.start_early)
+            .chain(self.start_early.map(|(time, _)| time))
             .chain(self.leases.deadline());
         let timeout = deadlines
             .min()
@@ -256,8 +256,8 @@ impl<'a> Run<'a> {
                 worker.keeper.end();
             }
         }
-        if self.start_early.take_if(|time| *time <= now).is_some() {
-            self.scheduler.expect_unmarked(usize::MAX);
+        if let Some((_, workers)) = self.start_early.take_if(|(time, _)| *time <= now) {
+            self.scheduler.expect_unmarked(workers);
         }
         if self.leases.changed() {
             self.tell(Event::HostChanged);
