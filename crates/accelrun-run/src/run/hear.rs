@@ -100,12 +100,12 @@ impl Run<'_> {
         } else {
             devices
         };
-        let time = match self.start_early {
-            Some((time, _)) => time,
-            None if many_unmarked => Instant::now(),
-            None => Instant::now() + SLOW_COLLECTION,
+        let wait = if many_unmarked {
+            Duration::ZERO
+        } else {
+            SLOW_COLLECTION
         };
-        self.start_early = (!self.start.selective).then_some((time, workers));
+        self.start_early = (!self.start.selective).then(|| (Instant::now() + wait, workers));
     }
 
     fn ready(&mut self, id: WorkerId) {

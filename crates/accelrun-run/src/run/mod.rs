@@ -97,6 +97,13 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
     if let Some(history) = &mut history {
         history.read_only = run.start.wanted.splits_by_history();
     }
+    // The user has asked for these workers, and on one device there is little else to start.
+    if run.start.workers.is_some()
+        && run.context.site.pool.devices.len() <= 1
+        && !run.start.selective
+    {
+        run.scheduler.expect_unmarked(usize::MAX);
+    }
     run.obey_all();
     run.controller.flush();
     run.remembered = history.as_mut().map(HistoryFile::load).unwrap_or_default();
