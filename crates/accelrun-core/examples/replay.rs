@@ -2,11 +2,11 @@
 //!
 //! Usage: replay TRACE.json [START_SECONDS]. A trace is a list of `[test id, seconds]`.
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::history::Entry;
-use accelrun_core::plan::{Shapes, Test};
+use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::scheduler::Limits;
 use accelrun_core::scheduler::simulate::{Replay, replay};
+use accelrun_core::scheduling::history::Entry;
+use accelrun_core::scheduling::plan::{Shapes, Test};
 
 /// One device with room for every worker. `error` is how far history is off, up and down in turn.
 fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f64>) -> Replay {

@@ -2,12 +2,12 @@
 //!
 //! The argument is a trace, a JSON list of `[id, seconds]`. The output is a Markdown table.
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::history::Entry;
-use accelrun_core::plan::{Shapes, Test};
+use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::scheduler::Limits;
 use accelrun_core::scheduler::simulate::replay;
-use accelrun_core::shard::{Item, split};
+use accelrun_core::scheduling::history::Entry;
+use accelrun_core::scheduling::plan::{Shapes, Test};
+use accelrun_core::scheduling::shard::{Item, split};
 
 const NODE_DEVICES: usize = 8;
 const START_SECONDS: f64 = 5.0;

@@ -4,12 +4,12 @@ mod common;
 
 use std::collections::BTreeSet;
 
-use accelrun_core::allocator::{Ask, Claim, Load};
-use accelrun_core::device::{Grouping, Pool};
-use accelrun_core::need::Need;
-use accelrun_core::queue;
-use accelrun_core::shape::Shape;
-use accelrun_core::size::Mib;
+use accelrun_core::allocation::allocator::{Ask, Claim, Load};
+use accelrun_core::allocation::queue;
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::device::{Grouping, Pool};
+use accelrun_core::model::need::Need;
+use accelrun_core::model::size::Mib;
 use common::*;
 use proptest::prelude::*;
 

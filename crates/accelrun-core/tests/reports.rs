@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::report::merge::{Merged, Merger, Skips};
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{Outcome, Report, Unreadable, junit};
-use accelrun_core::shard::{self, Item, Part, Shard};
+use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
 use accelrun_core::slurm::command::Command;
 use accelrun_core::slurm::{Array, statuses};
 use common::*;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use accelrun_core::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use crate::mask::{self, Reading};
 use crate::tool::Tool;

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::size::MAX_MIB;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::size::MAX_MIB;
 use accelrun_core::text::{count, printable};
 
 use crate::backend::{Details, Inventory, Scan};

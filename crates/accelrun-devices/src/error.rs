@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 use accelrun_core::text::printable;
 
 /// Enough for a driver's complaint, and little enough for a terminal.

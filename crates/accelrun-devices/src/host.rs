@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 

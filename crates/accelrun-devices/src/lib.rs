@@ -19,8 +19,8 @@ mod vendors;
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 pub use discovery::discover;
 pub use error::Error;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use accelrun_core::device::Device;
+use accelrun_core::model::device::Device;
 
 use crate::backend::Details;
 

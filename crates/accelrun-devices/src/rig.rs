@@ -5,8 +5,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use accelrun_core::device::{Device, Vendor};
-use accelrun_core::size::{MAX_MIB, Mib};
+use accelrun_core::model::device::{Device, Vendor};
+use accelrun_core::model::size::{MAX_MIB, Mib};
 use accelrun_core::text::{decode, printable};
 use serde::Deserialize;
 use serde_json::Value;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::PoisonError;
 
-use accelrun_core::env::EnvChange;
+use accelrun_core::model::env::EnvChange;
 use nix::unistd::{AccessFlags, access};
 
 use self::process::{Failure, OUTPUT_LIMIT_MIB};

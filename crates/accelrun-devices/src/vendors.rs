@@ -10,7 +10,7 @@ pub(crate) mod nvidia;
 mod tpu;
 mod xpu;
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 
 use crate::backend::Backend;
 

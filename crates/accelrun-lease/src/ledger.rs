@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use accelrun_core::allocator::{Ask, Claim};
-use accelrun_core::env::Env;
+use accelrun_core::allocation::allocator::{Ask, Claim};
+use accelrun_core::model::env::Env;
 
 use crate::folder::{self, Folder, Turn};
 use crate::locks::{self, DeviceKey, Lock};

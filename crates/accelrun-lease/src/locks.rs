@@ -7,7 +7,7 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use accelrun_core::allocator::Claim;
+use accelrun_core::allocation::allocator::Claim;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 

@@ -5,8 +5,8 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime};
 
-use accelrun_core::allocator::{Ask, Claim};
-use accelrun_core::device::Vendor;
+use accelrun_core::allocation::allocator::{Ask, Claim};
+use accelrun_core::model::device::Vendor;
 use accelrun_core::text::printable;
 use serde::{Deserialize, Serialize};
 

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::allocator::{Ask, Claim, Load};
-use accelrun_core::device::{Pool, Vendor};
-use accelrun_core::env::{Env, Placement};
-use accelrun_core::shape::{Amount, Shape, Unmet};
-use accelrun_core::{frameworks, queue};
+use accelrun_core::allocation::allocator::{Ask, Claim, Load};
+use accelrun_core::allocation::shape::{Amount, Shape, Unmet};
+use accelrun_core::allocation::{frameworks, queue};
+use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::{Env, Placement};
 use accelrun_devices::Host;
 
 use crate::ledger::{Entry, Ledger, Names, Standing};

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 
-use accelrun_core::allocator::{Ask, Claim};
-use accelrun_core::env::EnvChange;
+use accelrun_core::allocation::allocator::{Ask, Claim};
+use accelrun_core::model::env::EnvChange;
 
 use crate::folder::{Folder, Turn};
 use crate::locks::{self, Lock};

@@ -4,10 +4,10 @@ use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use accelrun_core::allocator::{Ask, Load};
-use accelrun_core::env::Env;
-use accelrun_core::queue;
-use accelrun_core::size::Mib;
+use accelrun_core::allocation::allocator::{Ask, Load};
+use accelrun_core::allocation::queue;
+use accelrun_core::model::env::Env;
+use accelrun_core::model::size::Mib;
 use accelrun_core::text::{count, printable};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags};

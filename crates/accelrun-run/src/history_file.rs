@@ -7,8 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use accelrun_core::device::Vendor;
-use accelrun_core::history::{Entries, Entry, History, MAX_BYTES, Unusable};
+use accelrun_core::model::device::Vendor;
+use accelrun_core::scheduling::history::{Entries, Entry, History, MAX_BYTES, Unusable};
 use accelrun_core::text::printable;
 use rustix::fs::{FlockOperation, flock};
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use accelrun_core::declare::{self, Marker};
-use accelrun_core::device::Pool;
-use accelrun_core::env::Env;
-use accelrun_core::need::{Count, Need};
-use accelrun_core::shape::Shape;
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::env::Env;
+use accelrun_core::model::need::{Count, Need};
+use accelrun_core::settings::declare::{self, Marker};
 use accelrun_core::text::printable;
 use accelrun_devices::Host;
 use accelrun_lease::{Patience, Terms, Ticket, tree};

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use accelrun_core::env::EnvChange;
+use accelrun_core::model::env::EnvChange;
 use accelrun_core::variant::{Evidence, Scanner, Variant};
 
 use crate::Error;

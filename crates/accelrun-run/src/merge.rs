@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::report::junit;
 use accelrun_core::report::merge::{Merged, Merger, Skips};
 use accelrun_core::report::summary::Summary;

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::allocator::Load;
-use accelrun_core::device::Pool;
-use accelrun_core::env::{EnvChange, Placement};
-use accelrun_core::frameworks;
-use accelrun_core::policy::Policy;
-use accelrun_core::shape::{Amount, Shape};
+use accelrun_core::allocation::allocator::Load;
+use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::policy::Policy;
+use accelrun_core::allocation::shape::{Amount, Shape};
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_devices::{Host, honours_order, place};
 use accelrun_lease::{Site, Terms};
 

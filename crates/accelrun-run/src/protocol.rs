@@ -7,8 +7,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use accelrun_core::declare::Marker;
-use accelrun_core::env::{EnvChange, Placement};
+use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::settings::declare::Marker;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::os::fd::RawFd;
 
-use accelrun_core::declare;
-use accelrun_core::device::Vendor;
-use accelrun_core::env::Env;
-use accelrun_core::frameworks;
-use accelrun_core::policy::{Policy, Requirement};
+use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::policy::{Policy, Requirement};
+use accelrun_core::model::device::Vendor;
+use accelrun_core::model::env::Env;
+use accelrun_core::model::size::Mib;
 use accelrun_core::settings::Settings;
-use accelrun_core::size::Mib;
+use accelrun_core::settings::declare;
 use accelrun_lease::{Site, keeper};
 use serde_json::{Map, Value};
 

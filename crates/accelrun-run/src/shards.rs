@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use accelrun_core::device::Vendor;
-use accelrun_core::shard::{self, Item, Part, Shard};
+use accelrun_core::model::device::Vendor;
+use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
 use serde::Deserialize;
 
 use crate::Error;

@@ -3,11 +3,11 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use accelrun_core::device::Vendor;
-use accelrun_core::gate::{Arch, Capability};
-use accelrun_core::need::Count;
-use accelrun_core::policy::Policy;
-use accelrun_core::size::Mib;
+use accelrun_core::allocation::policy::Policy;
+use accelrun_core::model::device::Vendor;
+use accelrun_core::model::gate::{Arch, Capability};
+use accelrun_core::model::need::Count;
+use accelrun_core::model::size::Mib;
 use accelrun_lease::Patience;
 use clap::{Args, Parser, Subcommand};
 

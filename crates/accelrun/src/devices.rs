@@ -2,9 +2,9 @@
 
 use std::fmt::Write;
 
-use accelrun_core::device::Pool;
-use accelrun_core::env::Env;
-use accelrun_core::size::Mib;
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::env::Env;
+use accelrun_core::model::size::Mib;
 use accelrun_devices::{Host, discover, probe_capabilities};
 use accelrun_run::Error;
 use serde::Serialize;

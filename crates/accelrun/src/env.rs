@@ -1,6 +1,6 @@
 //! `accelrun env`.
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
 use accelrun_run::{Error, placement, settings_file};
 

@@ -4,9 +4,9 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::process::{ExitCode, Stdio};
 
-use accelrun_core::env::Env;
-use accelrun_core::need::{Count, Need};
-use accelrun_core::shape::Shape;
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::env::Env;
+use accelrun_core::model::need::{Count, Need};
 use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::keeper::{Keeper, Launch, Report, Status};

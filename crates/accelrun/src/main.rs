@@ -15,7 +15,7 @@ mod status;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::{Cli, Command};

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Stdio;
 use std::time::Duration;
 
-use accelrun_core::env::EnvChange;
+use accelrun_core::model::env::EnvChange;
 use accelrun_core::variant::{Evidence, Scanner, Variant};
 use accelrun_run::Error;
 use accelrun_run::logs::Logs;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_run::Error;
 use accelrun_run::merge::{self, Verdict};
 use clap::Args;

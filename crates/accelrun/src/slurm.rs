@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use accelrun_core::env::Env;
-use accelrun_core::shard::MAX_SHARDS;
+use accelrun_core::model::env::Env;
+use accelrun_core::scheduling::shard::MAX_SHARDS;
 use accelrun_run::slurm::{self, Request};
 use clap::{Args, value_parser};
 

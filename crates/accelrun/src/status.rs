@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use accelrun_core::allocator::Claim;
-use accelrun_core::device::Pool;
-use accelrun_core::env::Env;
-use accelrun_core::size::Mib;
+use accelrun_core::allocation::allocator::Claim;
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::env::Env;
+use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
 use accelrun_devices::{Host, discover, used_memory};
 use accelrun_lease::{Entry, Ledger, Standing, Watch, poll};

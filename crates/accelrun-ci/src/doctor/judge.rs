@@ -1,9 +1,9 @@
 //! What the doctor makes of a pool, an environment and a size. Nothing here does I/O.
 
-use accelrun_core::device::{Pool, Vendor};
-use accelrun_core::env::Env;
-use accelrun_core::policy::Requirement;
-use accelrun_core::size::Mib;
+use accelrun_core::allocation::policy::Requirement;
+use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::Env;
+use accelrun_core::model::size::Mib;
 use accelrun_devices::mask_variables;
 
 use super::Finding;

@@ -3,8 +3,8 @@
 mod judge;
 mod python;
 
-use accelrun_core::env::Env;
-use accelrun_core::policy::Requirement;
+use accelrun_core::allocation::policy::Requirement;
+use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
 use accelrun_lease::Ledger;
 use accelrun_run::Error;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use accelrun_core::device::{Pool, Vendor};
+use accelrun_core::model::device::{Pool, Vendor};
 use serde::Deserialize;
 
 use super::Finding;

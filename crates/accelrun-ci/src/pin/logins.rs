@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::settings::image::DOCKER_HUB;
 use accelrun_run::files::read_text;
 use base64::prelude::{BASE64_STANDARD, Engine};

@@ -11,7 +11,7 @@ use std::fs::OpenOptions;
 use std::io::Write;
 use std::time::Duration;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::settings::pipeline;
 use accelrun_run::Error;
 

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::settings::image::{DOCKER_HUB, Reference, is_digest};
 use serde_json::Value;
 use ureq::http::{Method, Request, Response, StatusCode, Uri};

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_run::Error;
 use accelrun_run::files::read_text;
 use ring::digest::{Context, SHA256};

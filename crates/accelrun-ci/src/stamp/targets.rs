@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 
 /// The variables by which build systems are told their targets.
 const VARIABLES: [&str; 9] = [

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use accelrun_core::device::{Pool, Vendor};
-use accelrun_core::env::Env;
+use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
 use accelrun_run::Error;
 

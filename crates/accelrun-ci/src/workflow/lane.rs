@@ -1,8 +1,8 @@
 //! A lane's job, and the job that joins the lanes' reports.
 
-use accelrun_core::device::Vendor;
-use accelrun_core::env::quote;
-use accelrun_core::policy::Requirement;
+use accelrun_core::allocation::policy::Requirement;
+use accelrun_core::model::device::Vendor;
+use accelrun_core::model::env::quote;
 use accelrun_core::settings::pipeline::{Lane, Text};
 
 use super::steps::{self, REPORTS};

@@ -1,6 +1,6 @@
 //! The steps that jobs are made of. Values from the settings enter scripts only as quoted words.
 
-use accelrun_core::env::quote;
+use accelrun_core::model::env::quote;
 use accelrun_core::settings::pipeline::{Text, Upstream};
 
 use super::yaml::{Map, Node, expression};

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::Run;
-use crate::device::Vendor;
-use crate::shard::Part;
+use crate::model::device::Vendor;
+use crate::scheduling::shard::Part;
 use crate::text::count;
 
 /// Longer lists of shards end with a count of the rest.

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Outcome, Report, Run, SCHEMA, Test, lanes};
-use crate::device::Pool;
-use crate::history::{Entry, pool_kind};
+use crate::model::device::Pool;
+use crate::scheduling::history::{Entry, pool_kind};
 use crate::settings::Settings;
 use crate::text::count;
 

@@ -7,9 +7,9 @@ pub mod summary;
 
 use serde::{Deserialize, Serialize};
 
-use crate::device::Pool;
-use crate::history::Width;
-use crate::shard::Part;
+use crate::model::device::Pool;
+use crate::scheduling::history::Escalation;
+use crate::scheduling::shard::Part;
 use crate::text::printable;
 
 pub const SCHEMA: u64 = 1;
@@ -156,7 +156,7 @@ pub struct Test {
     #[serde(default, skip_serializing_if = "is_default")]
     pub text: String,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub width: Width,
+    pub width: Escalation,
     /// Skipped for a need that the pool cannot meet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unmet: bool,

@@ -1,8 +1,8 @@
 //! Second attempts. One device for an unmarked test is a guess, so only a pass under it is final.
 
 use super::protocol::{AttemptId, Outcome, Route, Verdict};
-use crate::history::Width;
-use crate::plan::{ShapeId, Shapes};
+use crate::scheduling::history::Escalation;
+use crate::scheduling::plan::{ShapeId, Shapes};
 
 /// After this many failures in a row that the whole pool does not cure, failures stand at once.
 const HOPELESS_AFTER: usize = 20;
@@ -35,7 +35,7 @@ enum Stage {
     Control {
         first: Ended,
         cure: Ended,
-        width: Width,
+        width: Escalation,
         route: Route,
     },
     Settled,
@@ -45,7 +45,7 @@ enum Stage {
 struct Progress {
     stage: Stage,
     guessed: bool,
-    width: Width,
+    width: Escalation,
 }
 
 /// Where a test is to run next.
@@ -71,7 +71,7 @@ pub struct Attempts {
 }
 
 impl Attempts {
-    pub fn add(&mut self, guessed: bool, width: Width) {
+    pub fn add(&mut self, guessed: bool, width: Escalation) {
         let stage = Stage::Open { again: false };
         self.tests.push(Progress {
             stage,
@@ -141,20 +141,28 @@ impl Attempts {
                 let wider = shapes
                     .widened(on)
                     .filter(|_| guessed || outcome == Outcome::Absent);
-                let was_whole = matches!(width, Width::Whole | Width::Pool);
+                let was_whole = matches!(width, Escalation::Whole | Escalation::Pool);
                 match (outcome, wider) {
                     (Outcome::OutOfMemory, _) if is_share => {
-                        let was_wide = width == Width::Wide;
+                        let was_wide = width == Escalation::Wide;
                         self.reopen(
                             test,
                             shapes.whole(on),
-                            if was_wide { Width::Pool } else { Width::Whole },
+                            if was_wide {
+                                Escalation::Pool
+                            } else {
+                                Escalation::Whole
+                            },
                         )
                     }
                     (Outcome::Skipped | Outcome::Absent, Some(wide)) => self.reopen(
                         test,
                         wide,
-                        if was_whole { Width::Pool } else { Width::Wide },
+                        if was_whole {
+                            Escalation::Pool
+                        } else {
+                            Escalation::Wide
+                        },
                     ),
                     (_, Some(wide)) if failed && !self.is_hopeless() => {
                         self.tests[test].stage = Stage::Confirm {
@@ -192,7 +200,7 @@ impl Attempts {
                 self.tests[test].stage = Stage::Control {
                     first,
                     cure: ended,
-                    width: Width::Pool,
+                    width: Escalation::Pool,
                     route,
                 };
                 Judgement::Again(Retry {
@@ -231,7 +239,7 @@ impl Attempts {
         tests.filter_map(stands).collect()
     }
 
-    fn reopen(&mut self, test: usize, shape: ShapeId, width: Width) -> Judgement {
+    fn reopen(&mut self, test: usize, shape: ShapeId, width: Escalation) -> Judgement {
         self.tests[test].stage = Stage::Open { again: true };
         self.tests[test].width = width;
         Judgement::Again(Retry {

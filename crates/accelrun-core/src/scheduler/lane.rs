@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::plan::ShapeId;
+use crate::scheduling::plan::ShapeId;
 
 /// A batch holds at most this part of a worker's even load, so that the last ones end together.
 const BATCH_OF_EVEN_LOAD: f64 = 0.25;

@@ -16,9 +16,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use self::attempts::{Attempts, Retry};
 use self::lane::{Asking, Batch, Lane, Step, Unit};
 pub use self::protocol::*;
-use crate::allocator::{Claim, Load};
-use crate::history::Width;
-use crate::plan::{self, ShapeId, Shapes, Test};
+use crate::allocation::allocator::{Claim, Load};
+use crate::scheduling::history::Escalation;
+use crate::scheduling::plan::{self, ShapeId, Shapes, Test};
 
 pub const COLLECTOR: WorkerId = WorkerId(0);
 /// Every test takes some time, which also makes batches split evenly among very short ones.
@@ -174,7 +174,7 @@ impl Scheduler {
             let remembered = test.history.filter(|_| test.guessed);
             self.attempts.add(
                 test.guessed,
-                remembered.map_or(Width::Own, |entry| entry.width),
+                remembered.map_or(Escalation::Own, |entry| entry.width),
             );
             self.estimates
                 .push(known(test).unwrap_or(usual).max(LEAST_SECONDS));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::allocator::{Ask, Claim};
-use crate::history::Width;
-use crate::plan::ShapeId;
+use crate::allocation::allocator::{Ask, Claim};
+use crate::scheduling::history::Escalation;
+use crate::scheduling::plan::ShapeId;
 
 /// A worker process. Numbers are never used twice; the first is the collector.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -136,7 +136,7 @@ pub struct Verdict {
     /// The attempt to report.
     pub attempt: AttemptId,
     /// The lease to begin with next time.
-    pub width: Width,
+    pub width: Escalation,
     pub route: Route,
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{COLLECTOR, Command, Ending, Event, Limits, Outcome, Scheduler};
-use crate::plan::{Shapes, Test};
+use crate::scheduling::plan::{Shapes, Test};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Replay {

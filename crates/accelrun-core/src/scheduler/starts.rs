@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::lane::{Asking, Batch};
 use super::{COLLECTOR, Command, LaneId, Phase, Scheduler, Start, State, Worker, WorkerId};
-use crate::allocator::{Ask, Claim};
+use crate::allocation::allocator::{Ask, Claim};
 
 /// Without history, this many attempts must end before their pace is trusted.
 const ENOUGH_TO_JUDGE: usize = 20;

@@ -1,6 +1,6 @@
 //! The user's pytest command, and the batch script that runs one shard of it.
 
-use crate::env::quote;
+use crate::model::env::quote;
 
 pub struct Command {
     words: Vec<String>,

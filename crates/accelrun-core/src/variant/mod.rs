@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 pub use self::scan::{Evidence, Scanner};
-use crate::env::EnvChange;
-use crate::gate::Capability;
+use crate::model::env::EnvChange;
+use crate::model::gate::Capability;
 use crate::pattern::Pattern;
 
 /// Keys that are absent keep a preset's value.

@@ -1,9 +1,9 @@
 //! Pools, needs and the seeded configuration that the property tests share.
 #![allow(dead_code)]
 
-use accelrun_core::device::{Device, Grouping, Pool, Vendor};
-use accelrun_core::need::{Count, Need};
-use accelrun_core::size::Mib;
+use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::model::need::{Count, Need};
+use accelrun_core::model::size::Mib;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

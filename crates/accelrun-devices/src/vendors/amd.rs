@@ -6,8 +6,8 @@ mod smi;
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use crate::backend::{Backend, Details, Inventory, Scan, device};
 use crate::mask::{Reading, is_index, is_name};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use crate::backend::{Backend, Inventory, Scan, device};
 use crate::mask::{self, Indexed, Reading};

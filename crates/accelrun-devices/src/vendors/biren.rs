@@ -1,8 +1,8 @@
 //! Biren: one device for each card's node, described by `brsmi`. Little is documented, so the
 //! nodes are trusted over the tool.
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use crate::backend::{Backend, Inventory, Scan, device};
 use crate::mask::{self, Reading};

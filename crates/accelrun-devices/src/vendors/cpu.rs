@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 

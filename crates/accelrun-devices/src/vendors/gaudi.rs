@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::{Device, Grouping, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use crate::backend::{Backend, Inventory, Scan, device};
 use crate::error::quote;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use accelrun_core::device::{Device, Grouping, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 use serde_json::Value;
 
 use crate::backend::{Backend, Details, Inventory, Scan, device};

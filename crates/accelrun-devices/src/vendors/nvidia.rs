@@ -9,8 +9,8 @@ mod topology;
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use self::gpu::{Gpu, Listing};
 use crate::backend::{Backend, Details, Inventory, Scan};

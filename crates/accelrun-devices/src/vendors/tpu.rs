@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use accelrun_core::device::{Device, Grouping, Pool, Vendor};
-use accelrun_core::env::{EnvChange, Placement};
+use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
+use accelrun_core::model::env::{EnvChange, Placement};
 
 use crate::backend::{Backend, Inventory, Scan, device};
 use crate::mask::{self, Reading};

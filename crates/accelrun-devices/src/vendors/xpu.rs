@@ -4,8 +4,8 @@
 mod cards;
 mod mask;
 
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::env::Placement;
 
 use self::cards::Card;
 use crate::backend::{Backend, Details, Inventory, Scan, device};

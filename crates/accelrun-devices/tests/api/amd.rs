@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 use accelrun_devices::{probe_capabilities, process_memory, used_memory};
 
 use crate::machine::*;

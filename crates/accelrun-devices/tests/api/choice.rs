@@ -1,6 +1,6 @@
 //! Which vendor becomes the pool, and what the whole host adds to it.
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 
 use crate::machine::*;
 use crate::{amd, nvidia};

@@ -1,6 +1,6 @@
 //! CPU sockets, and the affinity that confines a child to some.
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 use accelrun_devices::{Host, discover, place};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;

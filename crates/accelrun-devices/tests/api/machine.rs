@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use accelrun_core::device::{Pool, Vendor};
-use accelrun_core::env::{Env, EnvChange};
+use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::{Env, EnvChange};
 use accelrun_devices::{Error, Host, discover, place};
 use tempfile::TempDir;
 
@@ -148,7 +148,8 @@ pub fn memory(pool: &Pool) -> Vec<Option<u64>> {
 }
 
 pub fn having(pool: &Pool, capability: &str) -> Vec<bool> {
-    let has = |device: &accelrun_core::device::Device| device.capabilities.contains(capability);
+    let has =
+        |device: &accelrun_core::model::device::Device| device.capabilities.contains(capability);
     pool.devices.iter().map(has).collect()
 }
 

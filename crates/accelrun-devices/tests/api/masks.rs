@@ -1,6 +1,6 @@
 //! Each runtime's way of reading its mask, and what is written for it, on rigs.
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 use accelrun_devices::{honours_order, mask_variables};
 
 use crate::machine::*;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 use accelrun_devices::{probe_capabilities, used_memory};
 
 use crate::machine::*;
@@ -280,7 +280,7 @@ fn without_the_utilities_the_drivers_files_are_read() {
     );
 }
 
-fn probed(cell: impl Fn(usize, usize) -> &'static str) -> accelrun_core::device::Pool {
+fn probed(cell: impl Fn(usize, usize) -> &'static str) -> accelrun_core::model::device::Pool {
     let mut matrix = "\t\x1b[4mGPU0\tGPU1\tGPU2\tGPU3\tNIC0\tCPU Affinity\x1b[0m\n".to_owned();
     for a in 0..4 {
         let cells: Vec<&str> = (0..4)

@@ -1,6 +1,6 @@
 //! Discovery for Ascend, Biren and TPU.
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 
 use crate::machine::*;
 

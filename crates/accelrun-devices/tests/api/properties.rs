@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use accelrun_core::device::{Grouping, Pool, Vendor};
+use accelrun_core::model::device::{Grouping, Pool, Vendor};
 use accelrun_devices::{discover, mask_variables, probe_capabilities, used_memory};
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -1,6 +1,6 @@
 //! Simulated pools, and the other settings that a host reads.
 
-use accelrun_core::device::{Grouping, Vendor};
+use accelrun_core::model::device::{Grouping, Vendor};
 use accelrun_devices::{Host, discover, place, probe_capabilities, used_memory};
 
 use crate::machine::*;

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 use accelrun_devices::discover;
 use nix::sys::signal::{SigSet, Signal};
 

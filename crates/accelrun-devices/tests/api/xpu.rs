@@ -1,6 +1,6 @@
 //! Intel's cards and tiles.
 
-use accelrun_core::device::Vendor;
+use accelrun_core::model::device::Vendor;
 
 use crate::machine::*;
 

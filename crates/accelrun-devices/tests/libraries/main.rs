@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::process::{Command, ExitCode};
 
-use accelrun_core::device::{Device, Vendor};
-use accelrun_core::env::Env;
+use accelrun_core::model::device::{Device, Vendor};
+use accelrun_core::model::env::Env;
 use accelrun_devices::*;
 
 type Scenario = (

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use accelrun_core::env::Placement;
+use accelrun_core::model::env::Placement;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};

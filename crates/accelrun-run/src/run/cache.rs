@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use accelrun_core::env::{Env, EnvChange};
-use accelrun_core::size::Mib;
+use accelrun_core::model::env::{Env, EnvChange};
+use accelrun_core::model::size::Mib;
 
 use crate::Error;
 

@@ -5,7 +5,7 @@ use std::collections::btree_map::Entry;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use accelrun_core::allocator::Ask;
+use accelrun_core::allocation::allocator::Ask;
 use accelrun_core::scheduler::LaneId;
 use accelrun_lease::{Answer, Blocked, Patience, Site, Ticket, Watch};
 

@@ -17,12 +17,12 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use accelrun_core::env::EnvChange;
+use accelrun_core::allocation::frameworks;
 use accelrun_core::faults::Faults;
-use accelrun_core::frameworks;
-use accelrun_core::history::{Entries, pool_kind};
-use accelrun_core::plan::Shapes;
+use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduler::{COLLECTOR, Event, Limits, Scheduler, WorkerId};
+use accelrun_core::scheduling::history::{Entries, pool_kind};
+use accelrun_core::scheduling::plan::Shapes;
 use accelrun_lease::signals::Signals;
 use accelrun_lease::{Terms, Ticket, poll, tree};
 use nix::poll::{PollFd, PollFlags};

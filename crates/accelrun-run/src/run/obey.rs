@@ -1,10 +1,10 @@
 //! The scheduler's commands, carried out.
 
-use accelrun_core::allocator::Ask;
-use accelrun_core::device::Grouping;
-use accelrun_core::frameworks;
+use accelrun_core::allocation::allocator::Ask;
+use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::shape::Amount;
+use accelrun_core::model::device::Grouping;
 use accelrun_core::scheduler::{self, AttemptId, Command, Event, LaneId, WorkerId};
-use accelrun_core::shape::Amount;
 use accelrun_lease::Answer;
 
 use super::Run;

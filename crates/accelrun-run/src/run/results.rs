@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::history::{Entry, Width};
 use accelrun_core::scheduler::{Route, Verdict, WorkerId};
+use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::settings::Settings;
 
 use super::blame::Moment;
@@ -229,7 +229,7 @@ impl Results {
         self.verdicts.iter().flatten().map(|verdict| {
             let attempt = &self.attempts[verdict.attempt.0];
             let width = if verdict.route == Route::Flaky {
-                Width::Own
+                Escalation::Own
             } else {
                 verdict.width
             };

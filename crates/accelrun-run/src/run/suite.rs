@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use accelrun_core::declare;
-use accelrun_core::history::Entries;
-use accelrun_core::need::Need;
-use accelrun_core::plan::{ShapeId, Shapes, Test};
-use accelrun_core::shape::Shape;
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::need::Need;
+use accelrun_core::scheduling::history::Entries;
+use accelrun_core::scheduling::plan::{ShapeId, Shapes, Test};
+use accelrun_core::settings::declare;
 
 use super::variants::Variants;
 use crate::Error;

@@ -1,9 +1,9 @@
 //! The lines that accelrun adds to pytest's summary.
 
-use accelrun_core::device::Pool;
-use accelrun_core::history::Width;
+use accelrun_core::model::device::Pool;
 use accelrun_core::pattern::Pattern;
 use accelrun_core::scheduler::{Route, Verdict};
+use accelrun_core::scheduling::history::Escalation;
 use accelrun_core::text::{count, printable};
 
 use super::results::{Results, SkipCause};
@@ -144,7 +144,7 @@ fn second_attempts(page: &mut Page, results: &Results) {
     let id = |verdict: &Verdict| results.suite.cases[verdict.test].id.as_str();
     let width = |verdict: &Verdict| results.attempts[verdict.attempt.0].devices.len();
     let widened = by(Route::Widened).map(|verdict| {
-        let kind = if verdict.width == Width::Wide {
+        let kind = if verdict.width == Escalation::Wide {
             "shared device"
         } else {
             "whole device"
@@ -165,7 +165,7 @@ fn second_attempts(page: &mut Page, results: &Results) {
     let mut rules: Vec<(String, String)> = Vec::new();
     for verdict in by(Route::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test)) {
         let function = id(verdict).split('[').next().unwrap_or_default();
-        let devices = if verdict.width == Width::Whole {
+        let devices = if verdict.width == Escalation::Whole {
             width(verdict).to_string()
         } else {
             "\"all\"".into()

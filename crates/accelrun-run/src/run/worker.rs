@@ -7,9 +7,9 @@ use std::process::Stdio;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use accelrun_core::frameworks;
+use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::shape::Shape;
 use accelrun_core::scheduler::{AttemptId, Start};
-use accelrun_core::shape::Shape;
 use accelrun_lease::Ticket;
 use accelrun_lease::keeper::{self, Keeper, Launch, Status};
 use nix::sys::signal::Signal;

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::report::merge::{Merger, Skips};
 use accelrun_core::slurm::command::Command;
 use accelrun_core::slurm::{Array, FORGOTTEN, Job, Phase, progress};

@@ -7,8 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use accelrun_core::device::Vendor;
-use accelrun_core::env::Env;
+use accelrun_core::model::device::Vendor;
+use accelrun_core::model::env::Env;
 use accelrun_core::slurm::{Array, Status, statuses};
 use accelrun_core::text::printable;
 

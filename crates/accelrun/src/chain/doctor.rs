@@ -2,7 +2,7 @@
 
 use accelrun_ci::doctor::{self, Checks, Finding, Level, Python};
 use accelrun_ci::project::Project;
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::text::count;
 use accelrun_run::Error;
 use serde_json::json;

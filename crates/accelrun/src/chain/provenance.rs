@@ -7,7 +7,7 @@ use std::time::Duration;
 use accelrun_ci::project::Project;
 use accelrun_ci::stamp::targets::Target;
 use accelrun_ci::stamp::{self, Stamp};
-use accelrun_core::env::Env;
+use accelrun_core::model::env::Env;
 use accelrun_core::text::{count, printable};
 use accelrun_run::Error;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use toml::Spanned;
 
 use super::{Build, FRAMEWORKS, Image, Lane, Table, Text, Upstream, is_name};
-use crate::policy::Requirement;
+use crate::allocation::policy::Requirement;
 use crate::settings::image::Reference;
 use crate::settings::{Error, Settings, Source};
 use crate::text::Unknown;

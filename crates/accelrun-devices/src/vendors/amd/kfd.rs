@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use accelrun_core::device::Device;
+use accelrun_core::model::device::Device;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 

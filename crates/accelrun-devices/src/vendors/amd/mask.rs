@@ -1,7 +1,7 @@
 //! AMD's two masks in a row: ROCr picks from the host's GPUs, and HIP from what ROCr leaves.
 
-use accelrun_core::device::Device;
-use accelrun_core::env::Placement;
+use accelrun_core::model::device::Device;
+use accelrun_core::model::env::Placement;
 
 use super::UUID;
 use crate::backend::Details;

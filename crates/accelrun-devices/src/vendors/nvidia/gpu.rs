@@ -1,6 +1,6 @@
 //! A GPU as any of NVIDIA's sources describes it, and the devices that it gives.
 
-use accelrun_core::device::Device;
+use accelrun_core::model::device::Device;
 
 use crate::backend::{Details, Inventory, device};
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use accelrun_core::device::{Device, Pool};
-use accelrun_core::env::{Env, Placement};
+use accelrun_core::model::device::{Device, Pool};
+use accelrun_core::model::env::{Env, Placement};
 
 use super::cuda;
 use super::gpu::{PARENT, PARENT_INDEX};

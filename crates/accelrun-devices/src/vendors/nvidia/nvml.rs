@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::device::Device;
+use accelrun_core::model::device::Device;
 use nix::sys::signal::{SigSet, SigmaskHow};
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus};
 use nvml_wrapper::enums::device::UsedGpuMemory;

@@ -1,6 +1,6 @@
 //! NVIDIA's capabilities: `nvlink`, `p2p` and `multicast`. MIG slices have none of them.
 
-use accelrun_core::device::{Device, Pool};
+use accelrun_core::model::device::{Device, Pool};
 use nvml_wrapper::enum_wrappers::device::P2pCapabilitiesIndex;
 
 use super::gpu::TOOL_INDEX;

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use accelrun_core::device::Device;
-use accelrun_core::env::{Env, Placement};
+use accelrun_core::model::device::Device;
+use accelrun_core::model::env::{Env, Placement};
 
 use super::{ASSUMED, TILES, tile};
 use crate::backend::Details;

@@ -3,9 +3,9 @@
 
 use std::io;
 
-use accelrun_core::history::Width;
 use accelrun_core::report::{self, Outcome, Test};
 use accelrun_core::scheduler::Route;
+use accelrun_core::scheduling::history::Escalation;
 use serde::{Serialize, Serializer};
 
 use super::rounded;
@@ -120,7 +120,7 @@ impl<'a> Entries<'a> {
             .or(own.clone().last().copied());
         if let Some(verdict) = verdict {
             test.width = if verdict.route == Route::Flaky {
-                Width::Own
+                Escalation::Own
             } else {
                 verdict.width
             };

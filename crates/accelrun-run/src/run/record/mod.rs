@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{self, Report, SCHEMA};
-use accelrun_core::shard::Part;
+use accelrun_core::scheduling::shard::Part;
 use accelrun_core::text::count;
 use serde::{Deserialize, Serialize};
 

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::allocator::{Ask, Candidate, Claim};
-use crate::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
-use crate::need::{Count, Need};
-use crate::size::Mib;
+use crate::allocation::allocator::{Ask, Candidate, Claim};
+use crate::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
+use crate::model::need::{Count, Need};
+use crate::model::size::Mib;
 use crate::text::count;
 
 /// What an unmarked test books until its peak is known.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use crate::device::{Pool, Vendor};
+use crate::model::device::{Pool, Vendor};
 use crate::text::{Unknown, count};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::device::{Pool, Vendor};
+use crate::model::device::{Pool, Vendor};
 
 pub const SCHEMA: u64 = 1;
 /// Room for about a million tests with long ids.
@@ -19,7 +19,7 @@ const ENTRY_BYTES: usize = 100;
 /// The lease under which a test's last verdict was reached, where that was not its own.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Width {
+pub enum Escalation {
     #[default]
     Own,
     /// Its own devices, whole.
@@ -34,7 +34,7 @@ pub enum Width {
 pub struct Entry {
     pub seconds: f64,
     #[serde(default)]
-    pub width: Width,
+    pub width: Escalation,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_mib: Option<u64>,
     /// When it last ran, in days since 1970.
@@ -223,7 +223,7 @@ mod tests {
         let text = r#"{"schema":1,"pools":{"pool":{"t":{"seconds":1.5,"width":"wide","peak_mib":9,"day":7}}}}"#;
         let entry = Entry {
             seconds: 1.5,
-            width: Width::Wide,
+            width: Escalation::Wide,
             peak_mib: Some(9),
             day: 7,
         };

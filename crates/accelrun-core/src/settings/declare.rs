@@ -3,10 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::device::Pool;
-use crate::need::Need;
+use crate::allocation::shape::Shape;
+use crate::model::device::Pool;
+use crate::model::need::Need;
 use crate::settings::Settings;
-use crate::shape::Shape;
 
 /// DeepSpeed's class attribute, which the plugin passes on as if it were a marker.
 const CLASS_WORLD_SIZE: &str = "cls.world_size";

@@ -1,5 +1,6 @@
 //! The settings file, from its text to one validated value.
 
+pub mod declare;
 pub mod image;
 pub mod pipeline;
 
@@ -11,7 +12,7 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 
 use crate::faults;
-use crate::need::Need;
+use crate::model::need::Need;
 use crate::pattern::Pattern;
 use crate::text::{Unknown, printable, with_nearest_key};
 use crate::variant::Variant;

@@ -1,6 +1,6 @@
 //! Fairness among waiters: who may be served now, and who should make room.
 
-use crate::allocator::{Ask, Claim, Load};
+use crate::allocation::allocator::{Ask, Claim, Load};
 
 /// Serves the waiters ahead in order, on paper, and returns the load that is left for the next one.
 ///

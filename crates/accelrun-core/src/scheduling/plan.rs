@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use crate::allocator::Ask;
-use crate::device::Pool;
-use crate::history::{Entry, Width};
-use crate::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
+use crate::allocation::allocator::Ask;
+use crate::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
+use crate::model::device::Pool;
+use crate::scheduling::history::{Entry, Escalation};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(usize);
@@ -96,10 +96,10 @@ impl Shapes {
             let amount = Amount::Guessed(share_class(peak));
             id = self.derive(id, Derivation::With(amount)).unwrap_or(id);
         }
-        if matches!(entry.width, Width::Wide | Width::Pool) {
+        if matches!(entry.width, Escalation::Wide | Escalation::Pool) {
             id = self.widened(id).unwrap_or(id);
         }
-        if matches!(entry.width, Width::Whole | Width::Pool) {
+        if matches!(entry.width, Escalation::Whole | Escalation::Pool) {
             id = self.whole(id);
         }
         id
@@ -109,7 +109,7 @@ impl Shapes {
 /// Rounds a peak up to 2, 3, 4, 6, 8, 12, ... GiB, since each size needs workers of its own.
 fn share_class(peak_mib: u64) -> u64 {
     let power = peak_mib
-        .clamp(DEFAULT_SHARE_MIB, crate::size::MAX_MIB)
+        .clamp(DEFAULT_SHARE_MIB, crate::model::size::MAX_MIB)
         .next_power_of_two();
     if power > DEFAULT_SHARE_MIB && peak_mib <= power / 4 * 3 {
         power / 4 * 3

@@ -1,6 +1,6 @@
 //! The switches that keep JAX, PyTorch, CuPy and TensorFlow inside a lease.
 
-use crate::env::{Env, EnvChange};
+use crate::model::env::{Env, EnvChange};
 
 /// The first PyTorch that knows the allocator key for a cap. Older ones refuse to start with it.
 pub const TORCH_WITH_CAP: (u32, u32) = (2, 10);

@@ -7,9 +7,9 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-use crate::device::Vendor;
-use crate::gate::{Arch, Capability};
-use crate::size::Mib;
+use crate::model::device::Vendor;
+use crate::model::gate::{Arch, Capability};
+use crate::model::size::Mib;
 use crate::text::with_nearest_key;
 
 const MAX_DEVICES: u64 = 1 << 20;

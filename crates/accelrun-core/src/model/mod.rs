@@ -1,0 +1,7 @@
+//! What a host has and what a test asks for, as plain values.
+
+pub mod device;
+pub mod env;
+pub mod gate;
+pub mod need;
+pub mod size;
