@@ -3,10 +3,11 @@
 //! Usage: replay TRACE.json [START_SECONDS]. A trace is a list of `[test id, seconds]`.
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
-use accelrun_core::scheduler::Limits;
-use accelrun_core::scheduler::simulate::{Replay, replay};
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::{Shapes, Test};
+use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::shapes::Shapes;
+use accelrun_core::scheduling::simulate::{Replay, replay};
+use accelrun_core::scheduling::{FileId, Limits, PerTest};
 
 /// One device with room for every worker. `error` is how far history is off, up and down in turn.
 fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f64>) -> Replay {
@@ -18,10 +19,10 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
     let mut shapes = Shapes::new(Pool::new(Vendor::Nvidia, vec![card]));
     let shape = shapes.unmarked();
     let module = |id: &str| id.split(['.', ':']).next().map(str::to_owned);
-    let mut tests: Vec<Test> = Vec::new();
+    let (mut tests, mut file) = (PerTest::default(), 0);
     for (index, (id, seconds)) in trace.iter().enumerate() {
         let is_new = index > 0 && module(id) != module(&trace[index - 1].0);
-        let family = tests.last().map_or(0, |last| last.family) + usize::from(is_new);
+        file += usize::from(is_new);
         let sign = if index % 2 == 0 { 1.0 } else { -1.0 };
         let history = error.map(|error| Entry {
             seconds: seconds * (1.0 + sign * error),
@@ -31,7 +32,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
             shape,
             guessed: true,
             group: None,
-            family,
+            file: FileId(file),
             history,
         });
     }
@@ -40,7 +41,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
         workers,
         ..Limits::default()
     };
-    let result = replay(shapes, limits, &tests, &durations, start, workers);
+    let result = replay(shapes, limits, tests, &durations, start, workers);
     assert_eq!(result.verdicts, trace.len());
     result
 }

@@ -3,11 +3,12 @@
 //! The argument is a trace, a JSON list of `[id, seconds]`. The output is a Markdown table.
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
-use accelrun_core::scheduler::Limits;
-use accelrun_core::scheduler::simulate::replay;
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::{Shapes, Test};
+use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::shard::{Item, split};
+use accelrun_core::scheduling::simulate::replay;
+use accelrun_core::scheduling::{FileId, Limits};
 
 const NODE_DEVICES: usize = 8;
 const START_SECONDS: f64 = 5.0;
@@ -15,7 +16,7 @@ const LARGE_COPIES: usize = 200;
 
 type Suite = Vec<(String, f64)>;
 
-/// One job, with a worker for each device. Tests of one class are a family.
+/// One job, with a worker for each device. Tests of one class stay together.
 fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 {
     let device = |index: usize| Device {
         id: format!("card{index}"),
@@ -29,12 +30,12 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
     ));
     let shape = shapes.unmarked();
     let classes = suite.chunk_by(|a, b| a.0.split("::").next() == b.0.split("::").next());
-    let tests = classes.enumerate().flat_map(|(family, class)| {
+    let tests = classes.enumerate().flat_map(|(file, class)| {
         class.iter().map(move |test| Test {
             shape,
             guessed: true,
             group: None,
-            family,
+            file: FileId(file),
             history: informed.then(|| Entry {
                 seconds: test.1,
                 ..Entry::default()
@@ -50,7 +51,7 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
     let result = replay(
         shapes,
         limits,
-        &tests.collect::<Vec<_>>(),
+        tests.collect(),
         &durations,
         START_SECONDS,
         0,

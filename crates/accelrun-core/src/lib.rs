@@ -6,7 +6,6 @@ pub mod faults;
 pub mod model;
 pub mod pattern;
 pub mod report;
-pub mod scheduler;
 pub mod scheduling;
 pub mod settings;
 pub mod slurm;

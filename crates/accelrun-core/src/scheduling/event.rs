@@ -1,0 +1,227 @@
+//! All that goes into the scheduler, and all that comes out.
+
+use std::collections::BTreeSet;
+
+use super::history::Escalation;
+use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
+use super::plan::Test;
+use super::shapes::Shapes;
+use crate::allocation::allocator::{Ask, Claim};
+use crate::allocation::shape::Shape;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    pub workers: usize,
+    /// The user chose that number, so workers are started even where they would not pay.
+    pub exact: bool,
+    pub per_device: Option<usize>,
+    /// Stop after this many failures; 0 never stops.
+    pub max_failures: usize,
+    /// The collected order means something (`--failed-first`), so history may not change it.
+    pub keep_order: bool,
+}
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    ExpectUnmarked(EarlyStart),
+    /// The suite, once the collector is ready.
+    Collected(Box<Collected>),
+    LeaseGranted {
+        queue: QueueId,
+        claims: Vec<Claim>,
+    },
+    /// Another job has the devices.
+    LeaseRefused {
+        queue: QueueId,
+    },
+    /// Something changed in the host's ledger, so refused queues may ask again.
+    LedgerChanged,
+    /// These workers, and no others, are in the way of another job.
+    InTheWay(Vec<WorkerId>),
+    /// The worker has collected, and can run tests.
+    Ready(WorkerId),
+    /// The worker is about to tear its test down, and must know which fixtures to keep.
+    AsksNext(WorkerId),
+    Finished(WorkerId, Ending),
+    /// The worker is ending its session by itself, and the run with it, as after `pytest.exit`.
+    Aborted(WorkerId),
+    /// pytest has ended in the worker, so only the interpreter's exit is left.
+    Exiting(WorkerId),
+    /// The worker and all its children are gone.
+    Exited {
+        worker: WorkerId,
+        /// By a signal, which may have been bad luck.
+        killed: bool,
+        /// For the test that it was running, or the tests that it was started for.
+        ending: Ending,
+    },
+    /// Start nothing more; running tests finish.
+    Stop,
+    /// Start nothing more; running tests are cut short and get no verdict.
+    Interrupt,
+    /// The same, with no time for fixtures to be torn down.
+    Kill,
+    /// The time of the scheduler's deadline has come.
+    Tick,
+}
+
+/// Workers for unmarked tests, to start while the collector is still at work.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct EarlyStart {
+    pub workers: usize,
+    pub after_seconds: f64,
+}
+
+impl EarlyStart {
+    pub const AT_ONCE: Self = Self {
+        workers: usize::MAX,
+        after_seconds: 0.0,
+    };
+    /// A quicker collection is over before a guess could gain anything.
+    const SLOW_COLLECTION: f64 = 0.25;
+
+    /// On several devices the tests may all declare their needs, so the first guess is a small one.
+    pub fn guess(devices: usize, many_unmarked: bool) -> Self {
+        if many_unmarked {
+            return Self::AT_ONCE;
+        }
+        Self {
+            workers: if devices <= 1 { usize::MAX } else { devices },
+            after_seconds: Self::SLOW_COLLECTION,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Collected {
+    pub tests: PerTest<Test>,
+    /// Those that `tests` name, and the pool as it is known by now.
+    pub shapes: Shapes,
+    /// Collection errors, which count towards [`Limits::max_failures`].
+    pub failures: usize,
+    /// Workers would start sooner with [`Start::files`].
+    pub wants_files: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Passed,
+    /// Skipped or xfailed, in whole or in a subtest.
+    Skipped,
+    /// This worker did not collect the test.
+    Absent,
+    Failed,
+    OutOfMemory,
+    /// It failed on a broken context, which an earlier test may have broken unnoticed.
+    Poisoned,
+    /// It took a path that its variant forbids, which no other lease can undo.
+    Forbidden,
+    /// No worker could be started for it.
+    NotStarted,
+}
+
+/// How an attempt ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    /// What this attempt adds to the count for `--maxfail`, if it becomes the verdict.
+    pub failures: usize,
+    /// The worker must not run another test.
+    pub replace_worker: bool,
+}
+
+impl Ending {
+    pub fn of(outcome: Outcome) -> Self {
+        Self {
+            outcome,
+            failures: usize::from(!matches!(outcome, Outcome::Passed | Outcome::Skipped)),
+            replace_worker: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Command {
+    /// Answer with [`Event::LeaseGranted`] or [`Event::LeaseRefused`]. Other events may come first.
+    RequestLease(LeaseRequest),
+    /// Leave the host's queue, or give back a lease that no worker has taken.
+    CancelRequest(QueueId),
+    Start(Start),
+    /// The answer to [`Event::AsksNext`].
+    Next {
+        worker: WorkerId,
+        test: Option<TestId>,
+    },
+    Run {
+        worker: WorkerId,
+        test: TestId,
+        attempt: AttemptId,
+        /// False for a test that runs again only for the sake of another.
+        judged: bool,
+    },
+    /// Let the worker end in good order.
+    Retire(WorkerId),
+    /// Interrupt a worker that is starting or running, so that it tears its fixtures down.
+    Interrupt(WorkerId),
+    /// End the worker's whole process tree.
+    Kill(WorkerId),
+    /// The worker ended before it could run a test.
+    CannotStart(WorkerId),
+    /// An attempt that failed with the start of that worker.
+    NotStarted {
+        worker: WorkerId,
+        test: TestId,
+        attempt: AttemptId,
+    },
+    Verdict(Verdict),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LeaseRequest {
+    pub queue: QueueId,
+    pub ask: Ask,
+    /// Add it to this worker's empty lease, in place of starting another.
+    pub adopt: Option<WorkerId>,
+    /// Join the host's queue if refused. Only a queue with no worker does: two runs that queued
+    /// for more would take turns for ever.
+    pub wait: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Start {
+    pub worker: WorkerId,
+    /// The lowest number that no live worker has. It gives the worker its name.
+    pub slot: usize,
+    pub shape: Shape,
+    /// The queue whose lease was just granted. Without one the worker books nothing.
+    pub lease: Option<QueueId>,
+    /// The places in the pool of the devices that the process is to see.
+    pub devices: Vec<usize>,
+    /// How many workers like it can run at once, and so share the cores.
+    pub peers: usize,
+    /// Where it is known: the only files whose tests it will be given.
+    pub files: Option<BTreeSet<FileId>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Verdict {
+    pub test: TestId,
+    /// The attempt to report.
+    pub attempt: AttemptId,
+    /// The lease to begin with next time.
+    pub escalation: Escalation,
+    pub resolution: Resolution,
+}
+
+/// How a verdict was reached.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Resolution {
+    /// As plain pytest would have.
+    Direct,
+    /// It passed only with more devices, or more memory.
+    Widened,
+    /// It failed, and then passed under the same lease.
+    Flaky,
+    /// It failed on one device, and that could not be checked.
+    Unconfirmed,
+}

@@ -1,0 +1,331 @@
+//! The work that no worker has committed to, in one queue for each kind of worker.
+//!
+//! Related tests stay together, long ones go first, and the tail is shared.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::{Index, IndexMut};
+
+use super::ids::{FileId, QueueId, TestId, WorkerId};
+use super::plan::Plan;
+use super::shapes::ShapeId;
+
+/// A batch holds at most this part of a worker's even load, so that the last ones end together.
+const BATCH_OF_EVEN_LOAD: f64 = 0.25;
+/// Without history, this many attempts must end before their pace is trusted.
+const ENOUGH_FOR_A_PACE: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Step {
+    pub test: TestId,
+    /// False for a test that runs again only for the sake of another.
+    pub judged: bool,
+}
+
+impl Step {
+    pub fn judged(test: TestId) -> Self {
+        Self { test, judged: true }
+    }
+}
+
+/// Steps that one worker must run in order.
+#[derive(Debug)]
+pub struct Unit {
+    steps: Vec<Step>,
+    seconds: f64,
+    /// Under `--maxfail`, everything else waits for it.
+    urgent: bool,
+}
+
+impl Unit {
+    pub fn new(steps: Vec<Step>, urgent: bool, plan: &Plan) -> Self {
+        Self {
+            seconds: steps.iter().map(|step| plan.seconds(step.test)).sum(),
+            steps,
+            urgent,
+        }
+    }
+}
+
+/// Units that stay with one worker until another has nothing to do.
+#[derive(Debug, Default)]
+struct Batch {
+    units: VecDeque<Unit>,
+    seconds: f64,
+}
+
+impl Batch {
+    fn of(unit: Unit) -> Self {
+        let mut batch = Self::default();
+        batch.push(unit);
+        batch
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.units.front().is_some_and(|unit| unit.urgent)
+    }
+
+    fn push(&mut self, unit: Unit) {
+        self.seconds += unit.seconds;
+        self.units.push_back(unit);
+    }
+
+    fn pop(&mut self) -> Option<Unit> {
+        let unit = self.units.pop_front()?;
+        self.seconds = (self.seconds - unit.seconds).max(0.0);
+        Some(unit)
+    }
+
+    /// Gives away the later half of the work, and at least one unit.
+    fn split(&mut self) -> Self {
+        let mut later = Self::default();
+        while let Some(last) = self.units.back() {
+            if !later.units.is_empty() && later.seconds + last.seconds > self.seconds {
+                break;
+            }
+            self.seconds = (self.seconds - last.seconds).max(0.0);
+            later.seconds += last.seconds;
+            later.units.extend(self.units.pop_back());
+        }
+        later.units.make_contiguous().reverse();
+        later
+    }
+}
+
+/// What a worker must be, to serve a queue.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub shape: ShapeId,
+    /// Each unit needs a worker that has run nothing else.
+    pub fresh: bool,
+}
+
+impl Kind {
+    pub fn warm(shape: ShapeId) -> Self {
+        Self {
+            shape,
+            fresh: false,
+        }
+    }
+
+    pub fn fresh(shape: ShapeId) -> Self {
+        Self { shape, fresh: true }
+    }
+}
+
+/// How real durations compare with the expected ones, over the attempts that have ended.
+#[derive(Debug, Default)]
+struct Pace {
+    attempts: usize,
+    expected: f64,
+    real: f64,
+}
+
+#[derive(Debug)]
+pub struct WorkQueue {
+    kind: Kind,
+    /// The files of all the tests that have been queued here.
+    files: BTreeSet<FileId>,
+    /// Workers rely on that set, so later work of this kind gets a queue of its own.
+    closed: bool,
+    waiting: VecDeque<Batch>,
+    lent: BTreeMap<WorkerId, Batch>,
+    /// In `waiting` and `lent` together.
+    units: usize,
+    seconds: f64,
+    /// First attempts that have not begun.
+    first_attempts: usize,
+    pace: Pace,
+}
+
+impl WorkQueue {
+    fn new(kind: Kind) -> Self {
+        Self {
+            kind,
+            files: BTreeSet::new(),
+            closed: false,
+            waiting: VecDeque::new(),
+            lent: BTreeMap::new(),
+            units: 0,
+            seconds: 0.0,
+            first_attempts: 0,
+            pace: Pace::default(),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.units == 0
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.seconds
+    }
+
+    pub fn has_first_attempts(&self) -> bool {
+        self.first_attempts > 0
+    }
+
+    pub fn has_urgent(&self) -> bool {
+        self.waiting.front().is_some_and(Batch::is_urgent)
+    }
+
+    /// Real seconds for each expected one, once that can be told.
+    pub fn pace(&self) -> Option<f64> {
+        (self.pace.attempts >= ENOUGH_FOR_A_PACE).then(|| self.pace.real / self.pace.expected)
+    }
+
+    /// The only files whose tests will ever be here, once the queue is closed.
+    pub fn files(&self) -> Option<&BTreeSet<FileId>> {
+        self.closed.then_some(&self.files)
+    }
+
+    pub fn close(&mut self) {
+        self.closed = true;
+    }
+
+    pub fn first_attempt_began(&mut self) {
+        self.first_attempts -= 1;
+    }
+
+    pub fn attempt_took(&mut self, expected: f64, real: f64) {
+        self.pace.attempts += 1;
+        self.pace.expected += expected;
+        self.pace.real += real;
+    }
+
+    /// Queues first attempts, given in collected order. With `workers` known to share them, and
+    /// durations to go by, the longest batches go first.
+    pub fn fill(&mut self, units: Vec<Unit>, workers: Option<usize>, plan: &Plan) {
+        let total: f64 = units.iter().map(|unit| unit.seconds).sum();
+        let most = workers.map_or(f64::INFINITY, |n| total / n as f64 * BATCH_OF_EVEN_LOAD);
+        let mut batches: Vec<Batch> = Vec::new();
+        let mut last_file = None;
+        for unit in units {
+            self.count_in(&unit, plan);
+            self.first_attempts += unit.steps.len();
+            let file = Some(plan.file(unit.steps[0].test));
+            match batches.last_mut() {
+                Some(batch) if last_file == file && batch.seconds + unit.seconds <= most => {
+                    batch.push(unit)
+                }
+                _ => batches.push(Batch::of(unit)),
+            }
+            last_file = file;
+        }
+        if workers.is_some() {
+            batches.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        }
+        self.waiting.extend(batches);
+    }
+
+    /// Queues a retry.
+    pub fn push(&mut self, unit: Unit, plan: &Plan) {
+        self.count_in(&unit, plan);
+        match self.waiting.back_mut() {
+            _ if unit.urgent => self.waiting.push_front(Batch::of(unit)),
+            Some(batch) if !self.kind.fresh && !batch.is_urgent() => batch.push(unit),
+            _ => self.waiting.push_back(Batch::of(unit)),
+        }
+    }
+
+    /// From the worker's own batch, or a new one, or else half of the largest that another has.
+    pub fn take(&mut self, worker: WorkerId) -> Option<Vec<Step>> {
+        if self
+            .lent
+            .get(&worker)
+            .is_none_or(|own| own.units.is_empty())
+        {
+            let batch = self.waiting.pop_front().or_else(|| {
+                let others = self.lent.values_mut().filter(|b| !b.units.is_empty());
+                let largest = others.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+                largest.map(Batch::split)
+            })?;
+            self.lent.insert(worker, batch);
+        }
+        let unit = self.lent.get_mut(&worker)?.pop()?;
+        Some(self.count_out(unit))
+    }
+
+    pub fn take_urgent(&mut self) -> Option<Vec<Step>> {
+        if !self.has_urgent() {
+            return None;
+        }
+        let unit = self.waiting.pop_front()?.pop()?;
+        Some(self.count_out(unit))
+    }
+
+    /// Takes back a worker's batch, and the steps that it had committed to.
+    pub fn put_back(&mut self, worker: WorkerId, committed: Option<Unit>, plan: &Plan) {
+        let behind_urgent = self.waiting.iter().take_while(|b| b.is_urgent()).count();
+        if let Some(batch) = self.lent.remove(&worker).filter(|b| !b.units.is_empty()) {
+            self.waiting.insert(behind_urgent, batch);
+        }
+        if let Some(unit) = committed {
+            self.count_in(&unit, plan);
+            self.waiting.insert(behind_urgent, Batch::of(unit));
+        }
+    }
+
+    /// Empties a queue that no worker serves.
+    pub fn drain(&mut self) -> Vec<Step> {
+        (self.units, self.seconds, self.first_attempts) = (0, 0.0, 0);
+        let units = self.waiting.drain(..).flat_map(|batch| batch.units);
+        units.flat_map(|unit| unit.steps).collect()
+    }
+
+    fn count_in(&mut self, unit: &Unit, plan: &Plan) {
+        self.units += 1;
+        self.seconds += unit.seconds;
+        let files = unit.steps.iter().map(|step| plan.file(step.test));
+        self.files.extend(files);
+    }
+
+    fn count_out(&mut self, unit: Unit) -> Vec<Step> {
+        self.units -= 1;
+        self.seconds = (self.seconds - unit.seconds).max(0.0);
+        unit.steps
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Queues(Vec<WorkQueue>);
+
+impl Queues {
+    /// The open queue of this kind, which is made if there is none.
+    pub fn open(&mut self, kind: Kind) -> QueueId {
+        let found = self.iter().find(|(_, q)| q.kind == kind && !q.closed);
+        found.map(|(id, _)| id).unwrap_or_else(|| {
+            self.0.push(WorkQueue::new(kind));
+            QueueId(self.0.len() - 1)
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (QueueId, &WorkQueue)> {
+        (0..).map(QueueId).zip(&self.0)
+    }
+
+    pub fn are_empty(&self) -> bool {
+        self.0.iter().all(WorkQueue::is_empty)
+    }
+
+    pub fn have_first_attempts(&self) -> bool {
+        self.0.iter().any(WorkQueue::has_first_attempts)
+    }
+}
+
+impl Index<QueueId> for Queues {
+    type Output = WorkQueue;
+
+    fn index(&self, id: QueueId) -> &WorkQueue {
+        &self.0[id.0]
+    }
+}
+
+impl IndexMut<QueueId> for Queues {
+    fn index_mut(&mut self, id: QueueId) -> &mut WorkQueue {
+        &mut self.0[id.0]
+    }
+}

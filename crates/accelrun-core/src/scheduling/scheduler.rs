@@ -1,0 +1,537 @@
+//! The scheduler: it passes each event to the components that it concerns, and gathers commands.
+//!
+//! Workers pull. Each is told its next test as late as pytest allows, when it begins to tear the
+//! current one down, so that no test waits behind a long one while another worker is idle.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::event::{Collected, Command, EarlyStart, Ending, Event, Limits, Outcome, Start};
+use super::failure_limit::FailureLimit;
+use super::ids::{QueueId, WorkerId};
+use super::plan::{self, Plan, Test};
+use super::queues::{Kind, Queues, Step, Unit};
+use super::retries::{Decision, Retries};
+use super::shapes::Shapes;
+use super::starts::{self, Demand, Situation, Starts};
+use super::worker::{Activity, Running, Worker, WorkerState};
+use super::workers::Workers;
+use crate::allocation::allocator::Claim;
+use crate::model::device::Pool;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Collecting,
+    Running { names_files: bool },
+    Stopping,
+}
+
+pub struct Scheduler {
+    limits: Limits,
+    phase: Phase,
+    now: f64,
+    commands: VecDeque<Command>,
+    /// No event has come since it last looked for workers to start or end.
+    reviewed: bool,
+    shapes: Shapes,
+    plan: Plan,
+    queues: Queues,
+    workers: Workers,
+    starts: Starts,
+    retries: Retries,
+    failure_limit: FailureLimit,
+}
+
+impl Scheduler {
+    /// Begins a run by starting the collector, which sees the whole pool.
+    pub fn new(pool: Pool, limits: Limits) -> Self {
+        let mut scheduler = Self {
+            limits: Limits {
+                workers: limits.workers.max(1),
+                ..limits
+            },
+            phase: Phase::Collecting,
+            now: 0.0,
+            commands: VecDeque::new(),
+            reviewed: false,
+            shapes: Shapes::new(pool),
+            plan: Plan::default(),
+            queues: Queues::default(),
+            workers: Workers::default(),
+            starts: Starts::default(),
+            retries: Retries::default(),
+            failure_limit: FailureLimit::new(limits.max_failures),
+        };
+        scheduler.start_collector();
+        scheduler
+    }
+
+    /// `now` is in seconds since the run began.
+    pub fn handle(&mut self, now: f64, event: Event) {
+        (self.now, self.reviewed) = (now, false);
+        match event {
+            Event::Ready(id)
+            | Event::AsksNext(id)
+            | Event::Finished(id, _)
+            | Event::Aborted(id)
+            | Event::Exiting(id)
+            | Event::Exited { worker: id, .. }
+                if self.workers.get(id).is_none() => {}
+            Event::ExpectUnmarked(early) => self.expect_unmarked(early),
+            Event::Collected(suite) => self.queue_suite(*suite),
+            Event::LeaseGranted { queue, claims } => self.granted(queue, claims),
+            Event::LeaseRefused { queue } => {
+                let collector = self.starts.refused(queue);
+                if let Some(id) = collector.filter(|&id| self.workers.get(id).is_some()) {
+                    self.dismiss(id);
+                }
+            }
+            Event::LedgerChanged => self.starts.ledger_changed(),
+            Event::InTheWay(ids) => self.workers.set_in_the_way(ids),
+            Event::Ready(id) => {
+                if let Some(seconds) = self.workers[id].become_ready(now) {
+                    self.starts.took(id, seconds);
+                    self.feed(id);
+                }
+            }
+            Event::AsksNext(id) => self.answer_next(id),
+            Event::Finished(id, ending) => self.finished(id, ending),
+            Event::Aborted(id) => {
+                self.workers[id].stop(now);
+                self.interrupt();
+            }
+            Event::Exiting(id) => self.workers[id].expect_exit(now),
+            Event::Exited {
+                worker,
+                killed,
+                ending,
+            } => self.exited(worker, killed, ending),
+            Event::Stop => self.phase = Phase::Stopping,
+            Event::Interrupt => self.interrupt(),
+            Event::Kill => {
+                self.interrupt();
+                for id in self.workers.ids(|_| true) {
+                    self.workers[id].stop(now);
+                    self.commands.push_back(self.workers[id].kill());
+                }
+            }
+            Event::Tick => self.commands.extend(self.workers.kill_overdue(now)),
+        }
+    }
+
+    /// Call until it gives `None` after each event.
+    pub fn next_command(&mut self) -> Option<Command> {
+        if self.commands.is_empty() && !self.reviewed && !self.starts.awaits_answer() {
+            self.review();
+        }
+        self.commands.pop_front()
+    }
+
+    /// When to send [`Event::Tick`], if nothing else happens.
+    pub fn deadline(&self) -> Option<f64> {
+        let deadlines = [self.starts.deadline(), self.workers.deadline()];
+        deadlines.into_iter().flatten().reduce(f64::min)
+    }
+
+    pub fn worker_state(&self, id: WorkerId) -> Option<&WorkerState> {
+        self.workers.get(id).map(Worker::state)
+    }
+
+    pub fn is_done(&self) -> bool {
+        let has_work = self.is_collecting() || !self.queues.are_empty();
+        let is_quiet = self.commands.is_empty() && !self.starts.awaits_answer();
+        self.workers.is_empty() && is_quiet && (self.was_stopped() || !has_work)
+    }
+
+    pub fn is_collecting(&self) -> bool {
+        self.phase == Phase::Collecting
+    }
+
+    /// The run was stopped, so tests without a verdict are to be expected.
+    pub fn was_stopped(&self) -> bool {
+        self.phase == Phase::Stopping
+    }
+
+    fn demand(&self) -> Demand {
+        match self.phase {
+            Phase::Collecting => Demand::Expected,
+            Phase::Running { .. } if self.failure_limit.is_waiting() => Demand::Urgent,
+            Phase::Running { .. } => Demand::Queued,
+            Phase::Stopping => Demand::Nothing,
+        }
+    }
+
+    fn start_collector(&mut self) {
+        let unmarked = self.shapes.unmarked();
+        let everything = self.shapes.widened(unmarked).unwrap_or(unmarked);
+        if self.shapes.pool().has_exclusive() {
+            // Importing a test module may open a device, and these admit one process.
+            let queue = self.queues.open(Kind::warm(self.shapes.whole(everything)));
+            self.starts.expect(queue, 1, self.now);
+        } else {
+            let queue = self.queues.open(Kind::warm(everything));
+            self.start(queue, None);
+        }
+    }
+
+    fn expect_unmarked(&mut self, early: EarlyStart) {
+        if self.is_collecting() && !self.shapes.pool().has_exclusive() {
+            let queue = self.queues.open(Kind::warm(self.shapes.unmarked()));
+            let from = self.now + early.after_seconds;
+            self.starts.expect(queue, early.workers, from);
+        }
+    }
+
+    fn queue_suite(&mut self, suite: Collected) {
+        if !self.is_collecting() {
+            return;
+        }
+        self.phase = Phase::Running {
+            names_files: suite.wants_files,
+        };
+        let own = self.shapes.absorb(suite.shapes);
+        let with_own_shape = |test: &Test| Test {
+            shape: own(test.shape),
+            ..*test
+        };
+        let tests = suite.tests.values().map(with_own_shape).collect();
+        let sequences = plan::sequences(&tests, &mut self.shapes);
+        (self.plan, self.retries) = (Plan::new(&tests), Retries::new(&tests, &sequences));
+        let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
+        for sequence in sequences {
+            let queue = self.queues.open(Kind::warm(sequence.shape));
+            let steps = sequence.tests.into_iter().map(Step::judged).collect();
+            let unit = Unit::new(steps, false, &self.plan);
+            units.entry(queue).or_default().push(unit);
+        }
+        for (queue, units) in units {
+            let workers = self.room_for(queue);
+            let reorder = self.plan.has_history() && workers > 1 && !self.limits.keep_order;
+            self.queues[queue].fill(units, reorder.then_some(workers), &self.plan);
+        }
+        self.count_failures(suite.failures);
+        // Workers that were started on a guess get work now, or are ended.
+        for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
+            self.workers[id].finish_collecting();
+            self.commit_or_dismiss(id);
+        }
+        self.starts.ledger_changed();
+    }
+
+    /// Asks for one lease, if one is called for. Otherwise finds work for idle workers, or ends them.
+    fn review(&mut self) {
+        let request = self.starts.next(&Situation {
+            now: self.now,
+            demand: self.demand(),
+            limits: &self.limits,
+            shapes: &self.shapes,
+            plan: &self.plan,
+            queues: &self.queues,
+            workers: &self.workers,
+        });
+        self.commands.extend(request);
+        if self.commands.is_empty() && !self.is_collecting() {
+            let has_no_test = |w: &Worker| w.is_serving() && w.state().activity() != Activity::Test;
+            for id in self.workers.ids(has_no_test) {
+                match self.workers[id].state() {
+                    _ if self.was_stopped() => self.dismiss(id),
+                    WorkerState::Collecting { .. } => self.dismiss(id),
+                    _ => self.feed(id),
+                }
+            }
+        }
+        self.reviewed = self.commands.is_empty();
+    }
+
+    fn room_for(&self, queue: QueueId) -> usize {
+        let ask = self.shapes.ask(self.queues[queue].kind().shape);
+        starts::room_for(ask, &self.limits)
+    }
+
+    fn granted(&mut self, queue: QueueId, claims: Vec<Claim>) {
+        let id = match self.starts.granted(queue) {
+            // The lease has gone with the worker.
+            Some(collector) if self.workers.get(collector).is_none() => return,
+            Some(collector) => {
+                self.workers.adopt(collector, claims);
+                collector
+            }
+            None if self.was_stopped() => {
+                return self.commands.push_back(Command::CancelRequest(queue));
+            }
+            None => self.start(queue, Some(claims)),
+        };
+        if !self.is_collecting() && self.workers[id].is_serving() {
+            self.commit_or_dismiss(id);
+        }
+    }
+
+    fn start(&mut self, queue: QueueId, lease: Option<Vec<Claim>>) -> WorkerId {
+        // Closing a queue that further retries may come to would cost further starts.
+        let is_complete = self.queues[queue].has_first_attempts()
+            || !(self.queues.have_first_attempts() || self.workers.run_a_first_attempt());
+        if self.phase == (Phase::Running { names_files: true }) && is_complete {
+            self.queues[queue].close();
+        }
+        let pool = self.shapes.pool();
+        let place = |claim: &Claim| pool.index_of(&claim.device);
+        let devices: Vec<usize> = match &lease {
+            Some(claims) => claims.iter().filter_map(place).collect(),
+            None => (0..pool.devices.len()).collect(),
+        };
+        let (peers, leased) = (self.room_for(queue), lease.as_ref().map(|_| queue));
+        let worker = self.workers.start(queue, lease, &devices, self.now);
+        self.commands.push_back(Command::Start(Start {
+            worker: worker.id(),
+            slot: worker.slot(),
+            shape: self.shapes.shape(self.queues[queue].kind().shape).clone(),
+            lease: leased,
+            devices,
+            peers,
+            files: self.queues[queue].files().cloned(),
+        }));
+        worker.id()
+    }
+
+    /// Gives an idle worker its next test, or retires it.
+    fn feed(&mut self, id: WorkerId) {
+        let queue = self.workers[id].queue();
+        let shape = self.shapes.shape(self.queues[queue].kind().shape);
+        // The collector may have opened any device, so no whole one is used until it is gone.
+        let must_wait = self.workers.unleased().is_some() && !shape.is_share() && shape.width() > 0;
+        if self.is_collecting() || must_wait || *self.workers[id].state() != WorkerState::Idle {
+            return;
+        }
+        let Some(step) = self.next_step(id) else {
+            return self.dismiss(id);
+        };
+        let (is_first, attempt) = (self.retries.is_first(step), self.retries.new_attempt());
+        if is_first {
+            self.queues[queue].first_attempt_began();
+            self.starts.first_attempt_began(self.now);
+        }
+        self.workers[id].pop_step();
+        self.workers[id].begin(step, attempt, is_first, self.now);
+        self.commands.push_back(Command::Run {
+            worker: id,
+            test: step.test,
+            attempt,
+            judged: step.judged,
+        });
+    }
+
+    fn answer_next(&mut self, id: WorkerId) {
+        let state = self.workers[id].state();
+        let goes_on = matches!(state, WorkerState::Running(running) if !running.is_last);
+        let step = goes_on.then(|| self.next_step(id)).flatten();
+        if step.is_none() {
+            self.workers[id].tell_last();
+        }
+        self.commands.push_back(Command::Next {
+            worker: id,
+            test: step.map(|step| step.test),
+        });
+    }
+
+    /// The step that a worker is to run next, which it now commits to.
+    fn next_step(&mut self, id: WorkerId) -> Option<Step> {
+        while !self.was_stopped() {
+            match self.workers[id].steps().front().copied() {
+                Some(step) if step.judged && !self.retries.is_open(step) => {
+                    self.workers[id].pop_step();
+                    let decisions = self.retries.step_ended(step);
+                    self.apply(decisions);
+                }
+                Some(step) => return self.may_run(step).then_some(step),
+                None if self.may_take_more(id) && self.commit(id) => {}
+                None => break,
+            }
+        }
+        None
+    }
+
+    /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
+    fn may_run(&self, step: Step) -> bool {
+        !self.failure_limit.is_waiting()
+            || !step.judged
+            || self.retries.is_grouped(step.test)
+            || self.failure_limit.waits_for(step.test)
+    }
+
+    fn may_take_more(&self, id: WorkerId) -> bool {
+        let worker = &self.workers[id];
+        worker.working_since().is_none_or(|since| {
+            let had_its_turn = self.now - since >= self.starts.turn_seconds();
+            let makes_way = had_its_turn && self.workers.is_in_the_way(id);
+            !(self.queues[worker.queue()].kind().fresh || makes_way)
+        })
+    }
+
+    /// A worker has its first test from the start, so that none is started in vain.
+    fn commit_or_dismiss(&mut self, id: WorkerId) {
+        if !self.commit(id) {
+            self.dismiss(id);
+        }
+    }
+
+    /// Commits a worker to its next unit. False if there is none that it may take.
+    fn commit(&mut self, id: WorkerId) -> bool {
+        let queue = self.workers[id].queue();
+        let steps = match self.failure_limit.is_waiting() {
+            true => self.queues[queue].take_urgent(),
+            false => self.queues[queue].take(id).or_else(|| self.overtake(id)),
+        };
+        steps.map(|steps| self.workers[id].commit(steps)).is_some()
+    }
+
+    /// At the very end, a warm worker takes the test of one that is still far from ready.
+    fn overtake(&mut self, id: WorkerId) -> Option<Vec<Step>> {
+        let (worker, queue) = (&self.workers[id], self.workers[id].queue());
+        let is_warm = worker.state().activity() != Activity::Start;
+        if !is_warm || self.limits.exact || self.queues[queue].kind().fresh {
+            return None;
+        }
+        let is_late = |other: &&Worker| self.starts.is_far_from_ready(other, self.now);
+        let late = self.workers.serving(queue).rfind(is_late)?.id();
+        self.dismiss(late);
+        self.queues[queue].take(id)
+    }
+
+    /// Ends a worker that is not running a test.
+    fn dismiss(&mut self, id: WorkerId) {
+        if let Some(command) = self.workers[id].dismiss(self.now) {
+            self.commands.push_back(command);
+            self.put_back(id);
+        }
+    }
+
+    /// Queues again all that a worker has not begun.
+    fn put_back(&mut self, id: WorkerId) {
+        let steps = self.workers[id].take_steps();
+        let is_awaited = |step: &Step| step.judged && self.failure_limit.waits_for(step.test);
+        let urgent = steps.iter().any(is_awaited);
+        let unit = (!steps.is_empty()).then(|| Unit::new(steps, urgent, &self.plan));
+        self.queues[self.workers[id].queue()].put_back(id, unit, &self.plan);
+    }
+
+    fn finished(&mut self, id: WorkerId, ending: Ending) {
+        match self.end_attempt(id, ending) {
+            // After its last test a worker has torn down its session, and must not set it up again.
+            Some(running) if running.is_last || ending.replace_worker => self.dismiss(id),
+            Some(_) => self.feed(id),
+            None => {}
+        }
+    }
+
+    /// Judges the attempt that a worker was running, and leaves the worker idle.
+    fn end_attempt(&mut self, id: WorkerId, ending: Ending) -> Option<Running> {
+        let worker = &mut self.workers[id];
+        let running @ Running { step, attempt, .. } = worker.finish()?;
+        let queue = &mut self.queues[worker.queue()];
+        queue.attempt_took(self.plan.seconds(step.test), self.now - running.since);
+        let place = (queue.kind().shape, worker.recent());
+        let decisions = (self.retries).judge(step, attempt, ending, place, &mut self.shapes);
+        if !self.retries.is_grouped(step.test) {
+            worker.remember(step.test);
+        }
+        if step.judged {
+            self.failure_limit.stop_waiting_for(step.test);
+        }
+        self.apply(decisions);
+        Some(running)
+    }
+
+    fn apply(&mut self, decisions: Vec<Decision>) {
+        let had_failed_enough = self.failure_limit.is_reached();
+        for decision in decisions {
+            match decision {
+                // Failures that stand all at once are reported only up to the limit.
+                Decision::Verdict(..) if self.failure_limit.is_reached() && !had_failed_enough => {}
+                Decision::Verdict(verdict, failures) => {
+                    self.failure_limit.stop_waiting_for(verdict.test);
+                    self.commands.push_back(Command::Verdict(verdict));
+                    self.count_failures(failures);
+                }
+                Decision::Queue(retry, steps) => {
+                    let urgent = retry.checks_failure && self.failure_limit.is_set();
+                    let open = steps.iter().filter(|&&s| urgent && self.retries.is_open(s));
+                    self.failure_limit.wait_for(open.map(|step| step.test));
+                    let queue = self.queues.open(retry.kind);
+                    self.queues[queue].push(Unit::new(steps, urgent, &self.plan), &self.plan);
+                }
+            }
+        }
+    }
+
+    fn count_failures(&mut self, failures: usize) {
+        self.failure_limit.count(failures);
+        if self.failure_limit.is_reached() {
+            self.phase = Phase::Stopping;
+        }
+    }
+
+    fn exited(&mut self, id: WorkerId, killed: bool, ending: Ending) {
+        self.end_attempt(id, ending);
+        self.put_back(id);
+        let (state, queue) = (self.workers[id].state().clone(), self.workers[id].queue());
+        self.workers.remove(id);
+        match state {
+            _ if self.was_stopped() => {}
+            WorkerState::Collecting { .. } if self.is_collecting() => {
+                self.commands.push_back(Command::CannotStart(id));
+                self.phase = Phase::Stopping;
+            }
+            // It was started on a guess, and the suite may not need its kind at all.
+            WorkerState::Starting if self.is_collecting() => self.starts.expect_nothing(),
+            WorkerState::Starting if killed && self.starts.forgive_kill() => {}
+            WorkerState::Starting => self.start_failed(id, queue, ending),
+            _ => {}
+        }
+        // Failures that can no longer be checked are reported, unless enough have been already.
+        if self.was_stopped() && self.workers.is_empty() && !self.failure_limit.is_reached() {
+            self.abandon_checks();
+        }
+    }
+
+    /// The queue makes do with the workers that it has. With none its tests fail, and only those.
+    fn start_failed(&mut self, worker: WorkerId, queue: QueueId, ending: Ending) {
+        self.commands.push_back(Command::CannotStart(worker));
+        let others = self.workers.serving(queue).count();
+        self.starts.limit(queue, others.max(1));
+        if others > 0 {
+            return;
+        }
+        let ending = Ending {
+            outcome: Outcome::NotStarted,
+            ..ending
+        };
+        let place = (self.queues[queue].kind().shape, &VecDeque::new());
+        for step in self.queues[queue].drain() {
+            let decisions = if self.retries.is_open(step) && !self.was_stopped() {
+                let attempt = self.retries.new_attempt();
+                self.commands.push_back(Command::NotStarted {
+                    worker,
+                    test: step.test,
+                    attempt,
+                });
+                (self.retries).judge(step, attempt, ending, place, &mut self.shapes)
+            } else {
+                self.retries.step_ended(step)
+            };
+            self.apply(decisions);
+        }
+    }
+
+    fn abandon_checks(&mut self) {
+        for decision in self.retries.abandon() {
+            self.apply(vec![decision]);
+        }
+    }
+
+    fn interrupt(&mut self) {
+        self.abandon_checks();
+        self.phase = Phase::Stopping;
+        for id in self.workers.ids(|w| w.state().activity() == Activity::Test) {
+            self.commands.extend(self.workers[id].interrupt(self.now));
+        }
+    }
+}

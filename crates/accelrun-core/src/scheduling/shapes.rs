@@ -1,0 +1,143 @@
+//! The shapes of one run, and the larger ones that follow from each.
+
+use std::collections::HashMap;
+
+use crate::allocation::allocator::Ask;
+use crate::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
+use crate::model::device::Pool;
+use crate::scheduling::history::{Entry, Escalation};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ShapeId(usize);
+
+/// The shapes of one run, each stored once. A suite has many tests and few shapes.
+#[derive(Debug, Clone)]
+pub struct Shapes {
+    pool: Pool,
+    known: Vec<(Shape, Ask)>,
+    ids: HashMap<Shape, ShapeId>,
+    derived: HashMap<(ShapeId, Derivation), Option<ShapeId>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum Derivation {
+    Widened,
+    With(Amount),
+    Merged(ShapeId),
+}
+
+impl Shapes {
+    pub fn new(pool: Pool) -> Self {
+        Self {
+            pool,
+            known: Vec::new(),
+            ids: HashMap::new(),
+            derived: HashMap::new(),
+        }
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Takes the same devices again, once more is known of their capabilities.
+    pub fn set_pool(&mut self, pool: Pool) {
+        self.pool = pool;
+    }
+
+    pub fn intern(&mut self, shape: Shape) -> ShapeId {
+        *self.ids.entry(shape).or_insert_with_key(|shape| {
+            self.known.push((shape.clone(), shape.ask(&self.pool)));
+            ShapeId(self.known.len() - 1)
+        })
+    }
+
+    /// Takes another table's pool and shapes, and gives the ids that those have here.
+    pub fn absorb(&mut self, other: Self) -> impl Fn(ShapeId) -> ShapeId + use<> {
+        self.pool = other.pool;
+        let shapes = other.known.into_iter().map(|(shape, _)| self.intern(shape));
+        let own: Vec<ShapeId> = shapes.collect();
+        move |id| own[id.0]
+    }
+
+    pub fn unmarked(&mut self) -> ShapeId {
+        self.intern(Shape::unmarked(&self.pool))
+    }
+
+    pub fn shape(&self, id: ShapeId) -> &Shape {
+        &self.known[id.0].0
+    }
+
+    pub fn ask(&self, id: ShapeId) -> &Ask {
+        &self.known[id.0].1
+    }
+
+    pub fn widened(&mut self, id: ShapeId) -> Option<ShapeId> {
+        self.derive(id, Derivation::Widened)
+    }
+
+    pub fn whole(&mut self, id: ShapeId) -> ShapeId {
+        self.derive(id, Derivation::With(Amount::Whole))
+            .unwrap_or(id)
+    }
+
+    /// One lease that serves the tests of both shapes, if there is one.
+    pub fn merged(&mut self, id: ShapeId, other: ShapeId) -> Option<ShapeId> {
+        self.derive(id, Derivation::Merged(other))
+    }
+
+    fn derive(&mut self, id: ShapeId, how: Derivation) -> Option<ShapeId> {
+        if let Some(&known) = self.derived.get(&(id, how)) {
+            return known;
+        }
+        let (from, pool) = (self.shape(id), &self.pool);
+        let shape = match how {
+            Derivation::Widened => from.widened(pool),
+            Derivation::With(amount) => Some(from.with_amount(amount, pool)),
+            Derivation::Merged(other) => from.merged(self.shape(other), pool),
+        };
+        let result = shape.map(|shape| self.intern(shape));
+        self.derived.insert((id, how), result);
+        result
+    }
+
+    /// The lease that an unmarked test ended with last time.
+    pub fn remembered(&mut self, mut id: ShapeId, entry: &Entry) -> ShapeId {
+        if let Some(peak) = entry.peak_mib
+            && self.shape(id).is_share()
+        {
+            let amount = Amount::Guessed(share_class(peak));
+            id = self.derive(id, Derivation::With(amount)).unwrap_or(id);
+        }
+        if matches!(entry.width, Escalation::Wide | Escalation::Pool) {
+            id = self.widened(id).unwrap_or(id);
+        }
+        if matches!(entry.width, Escalation::Whole | Escalation::Pool) {
+            id = self.whole(id);
+        }
+        id
+    }
+}
+
+/// Rounds a peak up to 2, 3, 4, 6, 8, 12, ... GiB, since each size needs workers of its own.
+fn share_class(peak_mib: u64) -> u64 {
+    let power = peak_mib
+        .clamp(DEFAULT_SHARE_MIB, crate::model::size::MAX_MIB)
+        .next_power_of_two();
+    if power > DEFAULT_SHARE_MIB && peak_mib <= power / 4 * 3 {
+        power / 4 * 3
+    } else {
+        power
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::share_class;
+
+    #[test]
+    fn a_share_covers_the_peak_in_few_sizes() {
+        let classes = [0, 2048, 2049, 3073, 5000, 9000, 13000].map(share_class);
+        assert_eq!(classes, [2048, 2048, 3072, 4096, 6144, 12288, 16384]);
+    }
+}

@@ -1,0 +1,108 @@
+//! Replays known durations through the real scheduler, on a clock of its own.
+
+use std::collections::BTreeMap;
+
+use super::event::{Collected, Command, EarlyStart, Ending, Event, Limits, Outcome};
+use super::ids::{COLLECTOR, PerTest};
+use super::plan::Test;
+use super::scheduler::Scheduler;
+use super::shapes::Shapes;
+use crate::allocation::allocator::Load;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Replay {
+    pub seconds: f64,
+    pub starts: usize,
+    pub verdicts: usize,
+}
+
+/// Every test passes in its duration, and every worker starts in `start_seconds`.
+/// `early` workers start beside the collector.
+pub fn replay(
+    shapes: Shapes,
+    limits: Limits,
+    tests: PerTest<Test>,
+    durations: &[f64],
+    start_seconds: f64,
+    early: usize,
+) -> Replay {
+    let mut scheduler = Scheduler::new(shapes.pool().clone(), limits);
+    let early = EarlyStart {
+        workers: early,
+        after_seconds: 0.0,
+    };
+    scheduler.handle(0.0, Event::ExpectUnmarked(early));
+    let mut suite = Some(Box::new(Collected {
+        tests,
+        shapes,
+        failures: 0,
+        wants_files: false,
+    }));
+    let mut result = Replay {
+        seconds: 0.0,
+        starts: 0,
+        verdicts: 0,
+    };
+    let (mut load, mut leases, mut granted) = (Load::default(), BTreeMap::new(), Vec::new());
+    // By time in microseconds, then in the order in which they were caused.
+    let mut due: BTreeMap<(u64, usize), Event> = BTreeMap::new();
+    let mut caused = 0;
+    let passed = Ending::of(Outcome::Passed);
+    loop {
+        let now = result.seconds;
+        while let Some(command) = scheduler.next_command() {
+            let (delay, event) = match command {
+                Command::RequestLease(request) => {
+                    let claims = request.ask.allocate(&load);
+                    let claims = claims.expect("the scheduler asks only for what fits");
+                    load.add(&claims);
+                    match request.adopt {
+                        Some(worker) => drop(leases.insert(worker, claims.clone())),
+                        None => granted = claims.clone(),
+                    }
+                    let queue = request.queue;
+                    scheduler.handle(now, Event::LeaseGranted { queue, claims });
+                    continue;
+                }
+                Command::Start(start) => {
+                    result.starts += 1;
+                    leases.insert(start.worker, std::mem::take(&mut granted));
+                    (start_seconds, Event::Ready(start.worker))
+                }
+                Command::Run { worker, test, .. } => (durations[test.0], Event::AsksNext(worker)),
+                Command::Next { worker, .. } => (0.0, Event::Finished(worker, passed)),
+                Command::Retire(worker) | Command::Interrupt(worker) => {
+                    let exited = Event::Exited {
+                        worker,
+                        killed: false,
+                        ending: passed,
+                    };
+                    (0.0, exited)
+                }
+                Command::Verdict(_) => {
+                    result.verdicts += 1;
+                    continue;
+                }
+                _ => continue,
+            };
+            caused += 1;
+            due.insert((((now + delay) * 1e6).round() as u64, caused), event);
+        }
+        let Some(next) = due.first_entry().filter(|_| !scheduler.is_done()) else {
+            return result;
+        };
+        let time = next.key().0 as f64 / 1e6;
+        let (time, event) = match scheduler.deadline() {
+            Some(deadline) if deadline < time => (deadline, Event::Tick),
+            _ => (time, next.remove()),
+        };
+        result.seconds = time.max(now);
+        if let Event::Exited { worker, .. } = event {
+            load.remove(&leases.remove(&worker).unwrap_or_default());
+        }
+        let collected = suite.take_if(|_| matches!(event, Event::Ready(COLLECTOR)));
+        for event in [event].into_iter().chain(collected.map(Event::Collected)) {
+            scheduler.handle(result.seconds, event);
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Which worker to start next. A start costs seconds, so each one must pay for itself.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::event::{Command, LeaseRequest, Limits};
+use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::plan::Plan;
+use super::queues::Queues;
+use super::shapes::Shapes;
+use super::worker::{Worker, WorkerState};
+use super::workers::Workers;
+use crate::allocation::allocator::Ask;
+
+/// A decision to wait is looked at again after one start's time, and no sooner than this.
+const SHORTEST_WAIT: f64 = 0.05;
+/// A worker that a signal ends while it starts may have met bad luck. This many in a row are replaced.
+const KILLED_STARTS: usize = 2;
+/// Before a worker makes way for another job it works for this many times its start, and for a
+/// second at least. Two runs would otherwise spend their time starting workers.
+const TURN_IN_STARTS: f64 = 3.0;
+const SHORTEST_TURN: f64 = 1.0;
+/// A starting worker keeps its first test if it is expected within this many seconds.
+const NEARLY_READY: f64 = 0.2;
+
+/// What workers are wanted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Demand {
+    /// The suite is not known yet.
+    Expected,
+    Queued,
+    /// `--maxfail` waits for a failure to be checked.
+    Urgent,
+    Nothing,
+}
+
+/// The rest of the scheduler, as far as a start depends on it.
+pub struct Situation<'a> {
+    pub now: f64,
+    pub demand: Demand,
+    pub limits: &'a Limits,
+    pub shapes: &'a Shapes,
+    pub plan: &'a Plan,
+    pub queues: &'a Queues,
+    pub workers: &'a Workers,
+}
+
+/// Where a queue stands with the host's ledger.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Request {
+    Open { adopt: Option<WorkerId> },
+    Refused,
+    MayRetry,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Expectation {
+    queue: QueueId,
+    workers: usize,
+    from: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct Starts {
+    /// How long a worker takes to become ready.
+    seconds: f64,
+    killed_in_a_row: usize,
+    /// Workers to start before the suite is known.
+    expected: Option<Expectation>,
+    requests: BTreeMap<QueueId, Request>,
+    /// For a queue where a start failed while others worked: how many those were.
+    most_workers: BTreeMap<QueueId, usize>,
+    last_first_attempt: f64,
+    deadline: Option<f64>,
+}
+
+impl Starts {
+    pub fn expect(&mut self, queue: QueueId, workers: usize, from: f64) {
+        self.expected = Some(Expectation {
+            queue,
+            workers,
+            from,
+        });
+    }
+
+    pub fn expect_nothing(&mut self) {
+        self.expected = None;
+    }
+
+    pub fn took(&mut self, worker: WorkerId, seconds: f64) {
+        self.killed_in_a_row = 0;
+        self.seconds = match worker {
+            COLLECTOR => seconds,
+            _ => (self.seconds + seconds) / 2.0,
+        };
+    }
+
+    /// Whether to try again after a worker was killed while it started.
+    pub fn forgive_kill(&mut self) -> bool {
+        self.killed_in_a_row += 1;
+        self.killed_in_a_row <= KILLED_STARTS
+    }
+
+    pub fn limit(&mut self, queue: QueueId, workers: usize) {
+        self.most_workers.insert(queue, workers);
+    }
+
+    pub fn first_attempt_began(&mut self, now: f64) {
+        self.last_first_attempt = now;
+    }
+
+    /// How long a worker works before it makes way for another job.
+    pub fn turn_seconds(&self) -> f64 {
+        (TURN_IN_STARTS * self.seconds).max(SHORTEST_TURN)
+    }
+
+    pub fn is_far_from_ready(&self, worker: &Worker, now: f64) -> bool {
+        *worker.state() == WorkerState::Starting
+            && worker.started() + self.seconds - now > NEARLY_READY
+    }
+
+    /// When a start that was put off is to be weighed again.
+    pub fn deadline(&self) -> Option<f64> {
+        self.deadline
+    }
+
+    pub fn awaits_answer(&self) -> bool {
+        let is_open = |request| matches!(request, &Request::Open { .. });
+        self.requests.values().any(is_open)
+    }
+
+    /// Gives the worker that the lease was asked for, if it exists already.
+    pub fn granted(&mut self, queue: QueueId) -> Option<WorkerId> {
+        match self.requests.remove(&queue)? {
+            Request::Open { adopt } => adopt,
+            Request::Refused | Request::MayRetry => None,
+        }
+    }
+
+    /// Gives the same. Such a worker is dismissed, and a lease asked for in the usual way.
+    pub fn refused(&mut self, queue: QueueId) -> Option<WorkerId> {
+        let adopt = self.granted(queue);
+        let next = adopt.map_or(Request::Refused, |_| Request::MayRetry);
+        self.requests.insert(queue, next);
+        adopt
+    }
+
+    pub fn ledger_changed(&mut self) {
+        for request in self.requests.values_mut() {
+            if *request == Request::Refused {
+                *request = Request::MayRetry;
+            }
+        }
+    }
+
+    /// The next lease to ask for, or request to cancel. Leases are asked for one at a time, since
+    /// each answer changes what fits.
+    pub fn next(&mut self, run: &Situation) -> Option<Command> {
+        self.deadline = None;
+        let mut queues: Vec<QueueId> = run.queues.iter().map(|(id, _)| id).collect();
+        queues.sort_by_key(|&queue| priority(queue, run));
+        for queue in queues {
+            let adopt = adoptable(queue, run);
+            let ask = self.wanted_lease(queue, adopt.is_some(), run);
+            match (ask, self.requests.get(&queue)) {
+                (None, None) | (Some(_), Some(Request::Refused)) => {}
+                (None, Some(_)) => {
+                    self.requests.remove(&queue);
+                    return Some(Command::CancelRequest(queue));
+                }
+                (Some(ask), _) => {
+                    self.requests.insert(queue, Request::Open { adopt });
+                    let is_guess = run.demand == Demand::Expected && !run.workers.is_empty();
+                    let is_served = run.workers.serving(queue).any(|w| w.lease().is_some());
+                    return Some(Command::RequestLease(LeaseRequest {
+                        queue,
+                        ask,
+                        adopt,
+                        wait: !is_guess && !is_served,
+                    }));
+                }
+            }
+        }
+        None
+    }
+
+    fn wanted_lease(&mut self, queue: QueueId, adopting: bool, run: &Situation) -> Option<Ask> {
+        let most = match (run.demand, self.expected) {
+            (Demand::Expected, Some(expected)) if expected.queue == queue => {
+                if run.now < expected.from {
+                    self.deadline = Some(expected.from);
+                    return None;
+                }
+                Some(expected.workers)
+            }
+            (Demand::Urgent, _) if run.queues[queue].has_urgent() => None,
+            (Demand::Queued, _) if !run.queues[queue].is_empty() => {
+                self.most_workers.get(&queue).copied()
+            }
+            _ => return None,
+        };
+        if (!adopting && run.workers.len() >= run.limits.workers)
+            || most.is_some_and(|most| run.workers.serving(queue).count() >= most)
+        {
+            return None;
+        }
+        let load = run.workers.load();
+        let mut ask = Cow::Borrowed(run.shapes.ask(run.queues[queue].kind().shape));
+        if let Some(most) = run.limits.per_device {
+            let candidates = &mut ask.to_mut().candidates;
+            candidates.retain(|candidate| load.of(&candidate.claim.device).holders < most);
+        }
+        ask.allocate(load)?;
+        if run.demand == Demand::Queued && !adopting && !self.pays(queue, run) {
+            self.deadline = Some(run.now + self.seconds.max(SHORTEST_WAIT));
+            return None;
+        }
+        Some(ask.into_owned())
+    }
+
+    /// A start pays if the other workers would still have tests to begin when it is ready.
+    fn pays(&self, id: QueueId, run: &Situation) -> bool {
+        let queue = &run.queues[id];
+        if !queue.has_first_attempts() && self.more_retries_may_come(run) {
+            return false;
+        }
+        let is_served = run.workers.serving(id).next().is_some();
+        let pace = queue.pace().or(run.plan.has_history().then_some(1.0));
+        let Some(pace) = pace.filter(|_| is_served && !queue.kind().fresh && !run.limits.exact)
+        else {
+            return true;
+        };
+        let seconds = |test| pace * run.plan.seconds(test);
+        let spare = |worker: &Worker| {
+            let committed: f64 = worker.steps().iter().map(|step| seconds(step.test)).sum();
+            let free = match worker.state() {
+                WorkerState::Starting => run.now.max(worker.started() + self.seconds),
+                // A test that is overdue may take as long again.
+                WorkerState::Running(running) => {
+                    (running.since + seconds(running.step.test)).max(2.0 * run.now - running.since)
+                }
+                _ => run.now,
+            };
+            (run.now + self.seconds - free - committed).max(0.0)
+        };
+        pace * queue.seconds() > run.workers.serving(id).map(spare).sum()
+    }
+
+    /// Retries are gathered into one round, and not served one by one as they turn up. The round
+    /// does not wait for a long last test.
+    fn more_retries_may_come(&self, run: &Situation) -> bool {
+        let recent = run.now - self.last_first_attempt < self.seconds;
+        run.queues.have_first_attempts() || (recent && run.workers.run_a_first_attempt())
+    }
+}
+
+/// Wide and large work first: it is the hardest to fit in later.
+fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
+    let queue = &run.queues[id];
+    let shape = run.shapes.shape(queue.kind().shape);
+    let size = (
+        shape.width() > 0,
+        shape.amount,
+        shape.width(),
+        Reverse(shape.eligible.len()),
+    );
+    let is_retries = !queue.has_first_attempts();
+    (!queue.has_urgent(), is_retries, Reverse(size), id)
+}
+
+/// The collector is a warm worker. It can stay for a queue whose lease is all that it sees.
+fn adoptable(queue: QueueId, run: &Situation) -> Option<WorkerId> {
+    let collector = run.workers.unleased()?;
+    let width = run.shapes.shape(run.queues[queue].kind().shape).width();
+    let fits = collector.queue() == queue && collector.can_stay_with(width);
+    (fits && run.demand != Demand::Expected).then_some(collector.id())
+}
+
+/// How many workers with this lease could run at once on an empty pool.
+pub fn room_for(ask: &Ask, limits: &Limits) -> usize {
+    let width: usize = ask.groups.iter().sum();
+    let most = limits.per_device.unwrap_or(limits.workers);
+    let places = ask.candidates.iter().map(|candidate| {
+        let shares = |mib: u64| candidate.capacity / mib.max(1);
+        (candidate.claim.mib.map_or(1, shares) as usize).min(most)
+    });
+    let workers = places.sum::<usize>().checked_div(width);
+    workers.unwrap_or(usize::MAX).clamp(1, limits.workers)
+}

@@ -1,0 +1,277 @@
+//! One worker's life. Only the methods here change its state.
+//!
+//! ```text
+//! Collecting ─┐
+//!             ├─▶ Idle ◀─▶ Running
+//! Starting ───┘    │
+//!                  └─▶ Retiring         any state ─▶ Stopping
+//! ```
+
+use std::collections::VecDeque;
+
+use super::event::Command;
+use super::ids::{AttemptId, QueueId, TestId, WorkerId};
+use super::queues::Step;
+use crate::allocation::allocator::Claim;
+
+/// For fixtures to be torn down after an interrupt, before the tree is killed.
+const SECONDS_AFTER_INTERRUPT: f64 = 5.0;
+/// For the interpreter to exit once pytest has ended, which a stray thread or child can prevent.
+const SECONDS_TO_EXIT: f64 = 10.0;
+/// How far back the test is sought that poisoned a context unnoticed.
+const REMEMBERED_TESTS: usize = 20;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum WorkerState {
+    /// It lists the suite, and sees these places of the pool. Even once it is `ready` it runs no
+    /// test, unless it gets a lease on all of them.
+    Collecting {
+        sees: Vec<usize>,
+        ready: bool,
+    },
+    Starting,
+    Idle,
+    Running(Running),
+    /// It was told that no test is left for it.
+    Retiring,
+    /// It is being ended, and nothing that it reports counts.
+    Stopping {
+        during: Activity,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Running {
+    pub(super) step: Step,
+    pub attempt: AttemptId,
+    /// It is the first attempt of its test.
+    pub(super) is_first: bool,
+    pub(super) since: f64,
+    /// The worker was told that no test follows, so it is tearing its session down.
+    pub(super) is_last: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Activity {
+    Start,
+    Test,
+    Nothing,
+}
+
+impl WorkerState {
+    /// What it is doing or, if it is stopping, what it was stopped in.
+    pub fn activity(&self) -> Activity {
+        match self {
+            Self::Collecting { ready: false, .. } | Self::Starting => Activity::Start,
+            Self::Running(_) => Activity::Test,
+            Self::Collecting { ready: true, .. } | Self::Idle | Self::Retiring => Activity::Nothing,
+            Self::Stopping { during } => *during,
+        }
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        matches!(self, Self::Stopping { .. })
+    }
+}
+
+#[derive(Debug)]
+pub struct Worker {
+    id: WorkerId,
+    slot: usize,
+    queue: QueueId,
+    /// `None` for a collector that books nothing.
+    lease: Option<Vec<Claim>>,
+    state: WorkerState,
+    started: f64,
+    /// When it began its first test.
+    working_since: Option<f64>,
+    kill_at: Option<f64>,
+    /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
+    steps: VecDeque<Step>,
+    /// The last tests that it ran, in order.
+    recent: VecDeque<TestId>,
+}
+
+impl Worker {
+    pub fn new(
+        id: WorkerId,
+        slot: usize,
+        queue: QueueId,
+        lease: Option<Vec<Claim>>,
+        state: WorkerState,
+        now: f64,
+    ) -> Self {
+        Self {
+            id,
+            slot,
+            queue,
+            lease,
+            state,
+            started: now,
+            working_since: None,
+            kill_at: None,
+            steps: VecDeque::new(),
+            recent: VecDeque::new(),
+        }
+    }
+
+    pub fn id(&self) -> WorkerId {
+        self.id
+    }
+
+    pub fn slot(&self) -> usize {
+        self.slot
+    }
+
+    pub fn queue(&self) -> QueueId {
+        self.queue
+    }
+
+    pub fn lease(&self) -> Option<&[Claim]> {
+        self.lease.as_deref()
+    }
+
+    pub fn state(&self) -> &WorkerState {
+        &self.state
+    }
+
+    pub fn started(&self) -> f64 {
+        self.started
+    }
+
+    pub fn working_since(&self) -> Option<f64> {
+        self.working_since
+    }
+
+    pub fn kill_at(&self) -> Option<f64> {
+        self.kill_at
+    }
+
+    pub fn steps(&self) -> &VecDeque<Step> {
+        &self.steps
+    }
+
+    pub fn recent(&self) -> &VecDeque<TestId> {
+        &self.recent
+    }
+
+    /// Whether it can still be given a test.
+    pub fn is_serving(&self) -> bool {
+        match self.state {
+            WorkerState::Running(running) => !running.is_last,
+            WorkerState::Collecting { .. } | WorkerState::Starting | WorkerState::Idle => true,
+            WorkerState::Retiring | WorkerState::Stopping { .. } => false,
+        }
+    }
+
+    /// Gives how long its start took, unless it is being ended.
+    pub fn become_ready(&mut self, now: f64) -> Option<f64> {
+        match &mut self.state {
+            WorkerState::Collecting { ready, .. } => *ready = true,
+            WorkerState::Starting => self.state = WorkerState::Idle,
+            _ => return None,
+        }
+        Some(now - self.started)
+    }
+
+    /// Whether it is a ready collector, and a lease of this many devices would cover what it sees.
+    pub fn can_stay_with(&self, devices: usize) -> bool {
+        matches!(&self.state, WorkerState::Collecting { sees, ready: true } if sees.len() == devices)
+    }
+
+    pub fn take_lease(&mut self, claims: Vec<Claim>) {
+        self.lease = Some(claims);
+        self.finish_collecting();
+    }
+
+    /// Makes a collector an ordinary worker, if it has leased all that it sees.
+    pub fn finish_collecting(&mut self) {
+        if self.lease().is_some_and(|l| self.can_stay_with(l.len())) {
+            self.state = WorkerState::Idle;
+        }
+    }
+
+    pub fn commit(&mut self, steps: Vec<Step>) {
+        self.steps.extend(steps);
+    }
+
+    pub fn pop_step(&mut self) -> Option<Step> {
+        self.steps.pop_front()
+    }
+
+    pub fn take_steps(&mut self) -> Vec<Step> {
+        std::mem::take(&mut self.steps).into()
+    }
+
+    pub fn begin(&mut self, step: Step, attempt: AttemptId, is_first: bool, now: f64) {
+        debug_assert_eq!(self.state, WorkerState::Idle);
+        self.working_since.get_or_insert(now);
+        self.state = WorkerState::Running(Running {
+            step,
+            attempt,
+            is_first,
+            since: now,
+            is_last: false,
+        });
+    }
+
+    pub fn tell_last(&mut self) {
+        if let WorkerState::Running(running) = &mut self.state {
+            running.is_last = true;
+        }
+    }
+
+    /// Gives the attempt that has ended, unless none counts.
+    pub fn finish(&mut self) -> Option<Running> {
+        let WorkerState::Running(running) = self.state else {
+            return None;
+        };
+        self.state = WorkerState::Idle;
+        Some(running)
+    }
+
+    pub fn remember(&mut self, test: TestId) {
+        if self.recent.len() == REMEMBERED_TESTS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(test);
+    }
+
+    /// Ends it, unless it is running a test.
+    pub fn dismiss(&mut self, now: f64) -> Option<Command> {
+        match self.state.activity() {
+            Activity::Start => self.interrupt(now),
+            Activity::Nothing if self.is_serving() => {
+                self.state = WorkerState::Retiring;
+                Some(Command::Retire(self.id))
+            }
+            Activity::Nothing | Activity::Test => None,
+        }
+    }
+
+    pub fn interrupt(&mut self, now: f64) -> Option<Command> {
+        self.stop(now).then_some(Command::Interrupt(self.id))
+    }
+
+    /// Leaves it a few seconds to end. False if it was stopping already.
+    pub fn stop(&mut self, now: f64) -> bool {
+        if self.state.is_stopping() {
+            return false;
+        }
+        let during = self.state.activity();
+        self.state = WorkerState::Stopping { during };
+        if during != Activity::Nothing {
+            self.kill_at.get_or_insert(now + SECONDS_AFTER_INTERRUPT);
+        }
+        true
+    }
+
+    pub fn expect_exit(&mut self, now: f64) {
+        self.kill_at.get_or_insert(now + SECONDS_TO_EXIT);
+    }
+
+    pub fn kill(&mut self) -> Command {
+        self.kill_at = None;
+        Command::Kill(self.id)
+    }
+}

@@ -1,0 +1,127 @@
+//! The live workers, and what they hold together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut};
+
+use super::event::Command;
+use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::worker::{Worker, WorkerState};
+use crate::allocation::allocator::{Claim, Load};
+
+#[derive(Debug, Default)]
+pub struct Workers {
+    live: BTreeMap<WorkerId, Worker>,
+    started: usize,
+    /// This run's own leases. Other jobs' are the ledger's business.
+    load: Load,
+    /// Those that keep another job waiting.
+    in_the_way: Vec<WorkerId>,
+}
+
+impl Workers {
+    /// The first is the collector.
+    pub fn start(
+        &mut self,
+        queue: QueueId,
+        lease: Option<Vec<Claim>>,
+        sees: &[usize],
+        now: f64,
+    ) -> &Worker {
+        let id = WorkerId(self.started);
+        self.started += 1;
+        let taken: BTreeSet<usize> = self.iter().map(Worker::slot).collect();
+        let slot = (0..taken.len()).find(|slot| !taken.contains(slot));
+        let state = match id {
+            COLLECTOR => WorkerState::Collecting {
+                sees: sees.to_vec(),
+                ready: false,
+            },
+            _ => WorkerState::Starting,
+        };
+        self.load.add(lease.as_deref().unwrap_or_default());
+        let worker = Worker::new(id, slot.unwrap_or(taken.len()), queue, lease, state, now);
+        self.live.entry(id).or_insert(worker)
+    }
+
+    /// Gives a worker that booked nothing its lease.
+    pub fn adopt(&mut self, id: WorkerId, claims: Vec<Claim>) {
+        self.load.add(&claims);
+        self[id].take_lease(claims);
+    }
+
+    pub fn remove(&mut self, id: WorkerId) {
+        if let Some(worker) = self.live.remove(&id) {
+            self.load.remove(worker.lease().unwrap_or_default());
+        }
+    }
+
+    pub fn get(&self, id: WorkerId) -> Option<&Worker> {
+        self.live.get(&id)
+    }
+
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Worker> {
+        self.live.values()
+    }
+
+    pub fn ids(&self, wanted: impl Fn(&Worker) -> bool) -> Vec<WorkerId> {
+        self.iter().filter(|w| wanted(w)).map(Worker::id).collect()
+    }
+
+    pub fn serving(&self, queue: QueueId) -> impl DoubleEndedIterator<Item = &Worker> {
+        self.iter()
+            .filter(move |worker| worker.queue() == queue && worker.is_serving())
+    }
+
+    pub fn len(&self) -> usize {
+        self.live.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.live.is_empty()
+    }
+
+    pub fn load(&self) -> &Load {
+        &self.load
+    }
+
+    /// The collector, for as long as it may have opened devices that it has not leased.
+    pub fn unleased(&self) -> Option<&Worker> {
+        self.get(COLLECTOR).filter(|w| w.lease().is_none())
+    }
+
+    pub fn run_a_first_attempt(&self) -> bool {
+        let first = |w: &Worker| matches!(w.state(), WorkerState::Running(r) if r.is_first);
+        self.iter().any(first)
+    }
+
+    pub fn set_in_the_way(&mut self, ids: Vec<WorkerId>) {
+        self.in_the_way = ids;
+    }
+
+    pub fn is_in_the_way(&self, id: WorkerId) -> bool {
+        self.in_the_way.contains(&id)
+    }
+
+    pub fn deadline(&self) -> Option<f64> {
+        self.iter().filter_map(Worker::kill_at).reduce(f64::min)
+    }
+
+    pub fn kill_overdue(&mut self, now: f64) -> impl Iterator<Item = Command> {
+        let is_overdue = move |w: &&mut Worker| w.kill_at().is_some_and(|time| time <= now);
+        self.live.values_mut().filter(is_overdue).map(Worker::kill)
+    }
+}
+
+impl Index<WorkerId> for Workers {
+    type Output = Worker;
+
+    fn index(&self, id: WorkerId) -> &Worker {
+        &self.live[&id]
+    }
+}
+
+impl IndexMut<WorkerId> for Workers {
+    fn index_mut(&mut self, id: WorkerId) -> &mut Worker {
+        self.live.get_mut(&id).expect("a live worker")
+    }
+}

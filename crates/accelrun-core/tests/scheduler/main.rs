@@ -1,0 +1,7 @@
+//! The scheduler against a simulated world.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod properties;
+mod scenarios;
+mod world;

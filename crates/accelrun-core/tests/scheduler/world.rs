@@ -1,0 +1,367 @@
+//! A world of processes that answers in any order, and checks each command as it is given.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use accelrun_core::allocation::allocator::{Claim, Load};
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::need::Need;
+use accelrun_core::scheduling::history::Entry;
+use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::shapes::Shapes;
+use accelrun_core::scheduling::*;
+
+const TESTS_IN_A_FILE: usize = 5;
+
+#[derive(Debug, Clone, Default)]
+pub struct Spec {
+    pub need: Need,
+    pub group: Option<usize>,
+    pub history: Option<Entry>,
+}
+
+/// Where a test finds itself.
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub test: usize,
+    pub shape: Shape,
+    /// The tests that its worker has run.
+    pub before: Vec<usize>,
+    /// How often the test has run.
+    pub tries: usize,
+    /// False where it runs for the sake of another test.
+    pub is_own: bool,
+}
+
+pub struct Setup<'a> {
+    pub pool: Pool,
+    pub limits: Limits,
+    pub specs: Vec<Spec>,
+    /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
+    pub seed: u64,
+    pub interrupts: bool,
+    /// `None` is a crash.
+    pub ending: &'a dyn Fn(&Attempt) -> Option<Ending>,
+    pub can_start: &'a dyn Fn(&Shape) -> bool,
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub tests: usize,
+    pub verdicts: BTreeMap<usize, Verdict>,
+    pub attempts: Vec<Attempt>,
+    pub not_started: BTreeSet<usize>,
+    pub starts: usize,
+    pub adoptions: usize,
+    pub stopped: bool,
+    pub interrupted: bool,
+    /// Those of the attempts that became verdicts.
+    pub failures: usize,
+}
+
+impl Run {
+    pub fn leases(&self, test: usize) -> Vec<String> {
+        let own = self.attempts.iter().filter(|attempt| attempt.test == test);
+        own.map(|attempt| attempt.shape.to_string()).collect()
+    }
+
+    pub fn order(&self) -> Vec<usize> {
+        self.attempts.iter().map(|attempt| attempt.test).collect()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Doing {
+    Starting,
+    Waiting,
+    Running(AttemptId),
+    TearingDown(AttemptId),
+    Leaving,
+}
+
+struct Process {
+    doing: Doing,
+    start: Start,
+    lease: Option<Vec<Claim>>,
+    ran: Vec<usize>,
+    torn_down: bool,
+}
+
+struct World<'a> {
+    setup: Setup<'a>,
+    scheduler: Scheduler,
+    suite: Option<Collected>,
+    processes: BTreeMap<WorkerId, Process>,
+    load: Load,
+    request: Option<LeaseRequest>,
+    granted: BTreeMap<QueueId, Vec<Claim>>,
+    was_refused: bool,
+    failures: BTreeMap<AttemptId, usize>,
+    now: f64,
+    run: Run,
+}
+
+pub fn run(setup: Setup) -> Run {
+    let mut shapes = Shapes::new(setup.pool.clone());
+    let mut tests = PerTest::default();
+    for spec in &setup.specs {
+        if let Ok(shape) = Shape::of(&spec.need, &setup.pool) {
+            tests.push(Test {
+                shape: shapes.intern(shape),
+                guessed: !spec.need.declares_size(),
+                group: spec.group.map(GroupId),
+                file: FileId(tests.len() / TESTS_IN_A_FILE),
+                history: spec.history,
+            });
+        }
+    }
+    let mut world = World {
+        scheduler: Scheduler::new(setup.pool.clone(), setup.limits),
+        run: Run {
+            tests: tests.len(),
+            ..Run::default()
+        },
+        suite: Some(Collected {
+            tests,
+            shapes,
+            failures: 0,
+            wants_files: setup.seed.is_multiple_of(2),
+        }),
+        setup,
+        processes: BTreeMap::new(),
+        load: Load::default(),
+        request: None,
+        granted: BTreeMap::new(),
+        was_refused: false,
+        failures: BTreeMap::new(),
+        now: 0.0,
+    };
+    let early = EarlyStart {
+        workers: world.roll(4),
+        after_seconds: world.roll(2) as f64,
+    };
+    world.send(Event::ExpectUnmarked(early));
+    for turn in 0..200_000 {
+        while let Some(command) = world.scheduler.next_command() {
+            world.execute(command);
+        }
+        if world.scheduler.is_done() {
+            assert!(world.processes.is_empty() && world.granted.is_empty());
+            world.run.stopped = world.scheduler.was_stopped();
+            return world.run;
+        }
+        world.let_something_happen(turn);
+    }
+    panic!("the run does not end");
+}
+
+impl World<'_> {
+    fn roll(&mut self, sides: usize) -> usize {
+        let dice = &mut self.setup.seed;
+        *dice ^= *dice << 13;
+        *dice ^= *dice >> 7;
+        *dice ^= *dice << 17;
+        (*dice % sides as u64) as usize
+    }
+
+    fn one_in(&mut self, sides: usize) -> bool {
+        self.roll(sides) == 1
+    }
+
+    fn send(&mut self, event: Event) {
+        self.scheduler.handle(self.now, event);
+    }
+
+    fn process(&mut self, worker: WorkerId) -> &mut Process {
+        self.processes.get_mut(&worker).expect("a live worker")
+    }
+
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::RequestLease(request) => {
+                assert!(self.request.replace(request).is_none());
+                if !self.one_in(4) {
+                    self.answer_request();
+                }
+            }
+            Command::CancelRequest(queue) => {
+                let unused = self.granted.remove(&queue);
+                self.load.remove(&unused.unwrap_or_default());
+            }
+            Command::Start(start) => {
+                let is_free = self.processes.values().all(|p| p.start.slot != start.slot);
+                assert!(is_free && start.slot < self.setup.limits.workers);
+                let process = Process {
+                    doing: Doing::Starting,
+                    lease: start.lease.map(|q| self.granted.remove(&q).unwrap()),
+                    ran: Vec::new(),
+                    torn_down: false,
+                    start,
+                };
+                self.processes.insert(process.start.worker, process);
+                self.run.starts += 1;
+            }
+            Command::Run {
+                worker,
+                test,
+                attempt,
+                judged,
+            } => {
+                self.check_run(worker, test);
+                let process = self.process(worker);
+                let (shape, before) = (process.start.shape.clone(), process.ran.clone());
+                process.doing = Doing::Running(attempt);
+                process.ran.push(test.0);
+                self.note_attempt(attempt, test, shape, before);
+                self.run.attempts[attempt.0].is_own = judged;
+            }
+            Command::NotStarted { test, attempt, .. } => {
+                self.run.not_started.insert(test.0);
+                self.failures.insert(attempt, 1);
+                self.note_attempt(attempt, test, Shape::unmarked(&self.setup.pool), Vec::new());
+            }
+            Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
+            Command::Retire(worker) | Command::Interrupt(worker) | Command::Kill(worker) => {
+                self.process(worker).doing = Doing::Leaving
+            }
+            Command::Verdict(verdict) => {
+                assert_eq!(self.run.attempts[verdict.attempt.0].test, verdict.test.0);
+                let earlier = self.run.verdicts.insert(verdict.test.0, verdict);
+                assert_eq!(earlier, None, "two verdicts");
+                self.run.failures += self.failures[&verdict.attempt];
+            }
+            Command::CannotStart(_) => {}
+        }
+    }
+
+    /// What a process can reach is decided when it starts, whatever it books later.
+    fn check_run(&self, worker: WorkerId, test: TestId) {
+        let process = &self.processes[&worker];
+        assert!(process.doing == Doing::Waiting && !process.torn_down);
+        let sees = |process: &Process| -> BTreeSet<String> {
+            let id = |&place: &usize| self.setup.pool.devices[place].id.clone();
+            process.start.devices.iter().map(id).collect()
+        };
+        let lease = process.lease.as_ref().expect("a test ran without a lease");
+        let leased: BTreeSet<String> = lease.iter().map(|c| c.device.clone()).collect();
+        assert_eq!(
+            sees(process),
+            leased,
+            "it sees other devices than it leased"
+        );
+        assert_eq!(leased.len(), process.start.shape.width());
+        for claim in lease.iter().filter(|_| !process.start.shape.is_share()) {
+            let seeing = self.processes.values();
+            let seeing = seeing.filter(|other| sees(other).contains(&claim.device));
+            assert_eq!(seeing.count(), 1, "another process sees a whole device");
+        }
+        let file = FileId(test.0 / TESTS_IN_A_FILE);
+        let files = process.start.files.as_ref();
+        assert!(files.is_none_or(|only| only.contains(&file)));
+    }
+
+    fn note_attempt(&mut self, id: AttemptId, test: TestId, shape: Shape, before: Vec<usize>) {
+        let attempts = &mut self.run.attempts;
+        assert_eq!(id.0, attempts.len());
+        attempts.push(Attempt {
+            test: test.0,
+            shape,
+            before,
+            is_own: true,
+            tries: attempts.iter().filter(|a| a.test == test.0).count(),
+        });
+    }
+
+    fn answer_request(&mut self) {
+        let request = self.request.take().expect("a request");
+        let (queue, adopter) = (request.queue, request.adopt);
+        if self.one_in(5) || adopter.is_some_and(|id| !self.processes.contains_key(&id)) {
+            self.was_refused = true;
+            return self.send(Event::LeaseRefused { queue });
+        }
+        let claims = request.ask.allocate(&self.load);
+        let claims = claims.expect("the run waits for itself");
+        self.load.add(&claims);
+        let most = self.setup.limits.per_device.unwrap_or(usize::MAX);
+        assert!(
+            claims
+                .iter()
+                .all(|c| self.load.of(&c.device).holders <= most)
+        );
+        match adopter {
+            Some(worker) => self.process(worker).lease = Some(claims.clone()),
+            None => drop(self.granted.insert(queue, claims.clone())),
+        }
+        self.run.adoptions += usize::from(adopter.is_some());
+        self.send(Event::LeaseGranted { queue, claims });
+    }
+
+    fn let_something_happen(&mut self, turn: usize) {
+        self.now += 0.01 + self.roll(100) as f64 / 100.0;
+        let active = self.processes.iter();
+        let active = active.filter(|(_, process)| process.doing != Doing::Waiting);
+        let active: Vec<WorkerId> = active.map(|(&id, _)| id).collect();
+        let deadline = self.scheduler.deadline();
+        if self.request.is_some() && (active.is_empty() || self.one_in(2)) {
+            self.answer_request();
+        } else if self.was_refused && (active.is_empty() || self.one_in(3)) {
+            self.was_refused = false;
+            self.send(Event::LedgerChanged);
+        } else if deadline.is_some_and(|time| time <= self.now) && self.request.is_none() {
+            self.send(Event::Tick);
+        } else if self.one_in(30) {
+            self.send(Event::InTheWay(active.into_iter().step_by(2).collect()));
+        } else if self.setup.interrupts && self.one_in(100) {
+            self.run.interrupted = true;
+            let kind = self.roll(3);
+            self.send([Event::Stop, Event::Interrupt, Event::Kill][kind].clone());
+        } else {
+            assert!(!active.is_empty(), "the run is stuck");
+            let pick = (turn + self.roll(active.len())) % active.len();
+            self.advance(active[pick]);
+        }
+    }
+
+    fn advance(&mut self, worker: WorkerId) {
+        let doing = self.process(worker).doing;
+        let is_collecting = doing == Doing::Starting && worker == COLLECTOR;
+        if !is_collecting && self.one_in(60) {
+            return self.exit(worker, true);
+        }
+        let can_start =
+            is_collecting || (self.setup.can_start)(&self.processes[&worker].start.shape);
+        let (next, event) = match doing {
+            Doing::Starting if can_start => (Doing::Waiting, Event::Ready(worker)),
+            Doing::Starting | Doing::Leaving | Doing::Waiting => return self.exit(worker, false),
+            Doing::Running(attempt) if !self.one_in(8) => {
+                (Doing::TearingDown(attempt), Event::AsksNext(worker))
+            }
+            Doing::Running(attempt) | Doing::TearingDown(attempt) => {
+                let Some(mut ending) = (self.setup.ending)(&self.run.attempts[attempt.0]) else {
+                    return self.exit(worker, true);
+                };
+                ending.replace_worker |= self.one_in(20);
+                self.failures.insert(attempt, ending.failures);
+                (Doing::Waiting, Event::Finished(worker, ending))
+            }
+        };
+        self.process(worker).doing = next;
+        self.send(event);
+        if let Some(suite) = self.suite.take_if(|_| is_collecting) {
+            self.send(Event::Collected(Box::new(suite)));
+        }
+    }
+
+    fn exit(&mut self, worker: WorkerId, killed: bool) {
+        let process = self.processes.remove(&worker).unwrap();
+        self.load.remove(&process.lease.unwrap_or_default());
+        if let Doing::Running(attempt) | Doing::TearingDown(attempt) = process.doing {
+            self.failures.insert(attempt, 1);
+        }
+        self.send(Event::Exited {
+            worker,
+            killed,
+            ending: classify::crash(false, false),
+        });
+    }
+}
