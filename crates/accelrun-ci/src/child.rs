@@ -3,11 +3,11 @@
 use std::process::Command;
 use std::time::Duration;
 
-use accelrun_devices::process::{self, Failure, OUTPUT_LIMIT_MIB, Output};
+use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 
 /// The error continues a sentence that starts with the program's name.
 pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
-    process::run(command, timeout).map_err(|failure| match failure {
+    command::run(command, timeout).map_err(|failure| match failure {
         Failure::Io(error) => format!("could not be run: {error}"),
         Failure::Deadline => format!("did not end within {}", humantime::format_duration(timeout)),
         Failure::Flood => format!("printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),

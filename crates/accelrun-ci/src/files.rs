@@ -1,12 +1,10 @@
 //! The chain's own files: versioned JSON, replaced whole or not at all; and walking a folder.
 
-use std::fs::{self, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use accelrun_core::text::printable;
-use accelrun_run::Error;
+use accelrun_sys::ReleasedError as Error;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -34,17 +32,12 @@ pub fn json(value: &impl Serialize) -> String {
 }
 
 pub fn replace(path: &Path, text: &str) -> Result<(), Error> {
-    let write = || -> io::Result<()> {
-        let folder = path.parent().unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    write().map_err(|error| Error::Failure(format!("cannot write {path:?}: {error}")))
+    let written = accelrun_sys::files::replace(path, |out| {
+        out.write_all(text.as_bytes())?;
+        out.flush()?;
+        out.get_ref().sync_all()
+    });
+    written.map_err(|error| Error::Failure(format!("cannot write {path:?}: {error}")))
 }
 
 pub fn unreadable(path: &Path, why: impl ToString) -> Error {

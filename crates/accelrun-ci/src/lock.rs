@@ -5,8 +5,8 @@ use std::path::Path;
 
 use accelrun_core::settings::image::is_digest;
 use accelrun_core::settings::pipeline::is_name;
-use accelrun_run::Error;
-use accelrun_run::files::read_text;
+use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::files::read_text;
 use serde::{Deserialize, Serialize};
 
 use crate::files;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use accelrun_core::settings::Settings;
-use accelrun_run::{Error, settings_file};
+use accelrun_sys::{ReleasedError as Error, settings_file};
 
 use crate::lock::{self, Lock};
 
@@ -16,7 +16,10 @@ pub struct Project {
 impl Project {
     pub fn here() -> Result<Self, Error> {
         let here = std::env::current_dir().map_err(Error::io("find the current folder"))?;
-        let found = settings_file::find(std::slice::from_ref(&here))?;
+        let found = settings_file::find(
+            std::slice::from_ref(&here),
+            &accelrun_devices::all_mask_variables(),
+        )?;
         Ok(Self {
             settings: found.settings,
             has_settings: found.root.is_some(),

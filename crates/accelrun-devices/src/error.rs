@@ -93,10 +93,22 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(vendor) = self.vendor {
-            write!(f, "{vendor} discovery is {}: ", self.state())?;
-        }
-        write!(f, "{}; {}", printable(&self.cause), printable(&self.hint))
+        accelrun_sys::Error::from(self.clone()).fmt(f)
+    }
+}
+
+impl From<Error> for accelrun_sys::Error {
+    fn from(error: Error) -> Self {
+        let cause = printable(&error.cause);
+        let message = match error.vendor {
+            Some(vendor) => format!("{vendor} discovery is {}: {cause}", error.state()),
+            None => cause,
+        };
+        let general = match error.is_usage() {
+            true => Self::usage(message),
+            false => Self::failure(message),
+        };
+        general.with_inline_hint(printable(&error.hint))
     }
 }
 

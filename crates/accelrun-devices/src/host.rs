@@ -7,6 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use accelrun_core::model::env::Env;
+use accelrun_sys::duration;
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::NvmlError;
 
@@ -15,7 +16,6 @@ use crate::rig::Rig;
 use crate::vendors::nvidia::nvml;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Keep one for the life of the process: it holds NVML open, and remembers which tools hang.
 pub struct Host {
@@ -95,16 +95,10 @@ fn root(value: &str) -> Result<PathBuf, Error> {
 }
 
 fn tool_timeout(value: &str) -> Result<Duration, Error> {
-    let parsed = match value.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(value.trim()).ok(),
-    };
-    parsed
-        .filter(|timeout| !timeout.is_zero() && *timeout <= LONGEST_TIMEOUT)
-        .ok_or_else(|| {
-            Error::usage(
-                format!("ACCELRUN_TOOL_TIMEOUT={} is not a deadline", quote(value)),
-                "write a time above zero and up to a day, such as 10, 500ms or 2m",
-            )
-        })
+    duration::parse_deadline(value.trim()).map_err(|_| {
+        Error::usage(
+            format!("ACCELRUN_TOOL_TIMEOUT={} is not a deadline", quote(value)),
+            "write a time above zero and up to a day, such as 10, 500ms or 2m",
+        )
+    })
 }

@@ -5,6 +5,7 @@
 //! the calling process.
 
 mod backend;
+mod compat;
 mod discovery;
 mod error;
 mod files;
@@ -22,10 +23,11 @@ use std::collections::BTreeMap;
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
+#[doc(hidden)]
+pub use compat::*;
 pub use discovery::discover;
 pub use error::Error;
 pub use host::Host;
-pub use tool::process;
 pub use vendors::nvidia::cuda::{PROBE_COMMAND, probe_main};
 
 use vendors::backend;
@@ -51,6 +53,15 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
 /// Every variable that decides which devices the vendor's runtime sees, the main one first.
 pub fn mask_variables(vendor: Vendor) -> &'static [&'static str] {
     backend(vendor).variables()
+}
+
+/// The [`mask_variables`] of every vendor.
+pub fn all_mask_variables() -> Vec<&'static str> {
+    Vendor::ALL
+        .into_iter()
+        .flat_map(mask_variables)
+        .copied()
+        .collect()
 }
 
 /// Whether the vendor's runtime accepts a rotated list and numbers its devices by it.

@@ -4,26 +4,6 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-/// Text without colour codes, carriage returns or a byte-order mark.
-pub fn clean(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(bytes);
-    let mut plain = String::with_capacity(text.len());
-    let mut chars = text.chars();
-    while let Some(c) = chars.next() {
-        match c {
-            '\u{1b}' => match chars.next() {
-                Some('[') => drop(chars.find(|c| ('@'..='~').contains(c))),
-                // `tput sgr0` also selects a character set, with one more letter.
-                Some('(') => drop(chars.next()),
-                _ => {}
-            },
-            '\r' | '\u{feff}' => {}
-            _ => plain.push(c),
-        }
-    }
-    plain
-}
-
 /// Decimal digits and nothing else.
 pub fn digits(text: &str) -> Option<u32> {
     let plain = text.bytes().all(|byte| byte.is_ascii_digit());

@@ -1,19 +1,15 @@
 //! Asking a vendor's tool: finding it, trying its commands in turn, and quoting its failures.
 
-pub mod process;
-
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::PoisonError;
 
 use accelrun_core::model::env::EnvChange;
+use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 use nix::unistd::{AccessFlags, access};
 
-use self::process::{Failure, OUTPUT_LIMIT_MIB};
 use crate::Host;
 use crate::error::{Error, quote};
-
-pub(crate) use self::process::Output;
 
 const CHECK_DRIVER: &str = "run that command by hand, and check the driver";
 
@@ -97,7 +93,7 @@ impl<'a> Tool<'a> {
             return Err(error.clone());
         }
         let (spelled, timeout) = (self.spelled(arguments), self.host.tool_timeout());
-        let error = match process::run(self.command(arguments), timeout) {
+        let error = match command::run(self.command(arguments), timeout) {
             Ok(output) => return Ok(output),
             Err(Failure::Io(error)) => {
                 let cause = format!("{spelled} could not be run: {error}");

@@ -1,43 +1,105 @@
 //! What can go wrong with a lease.
 
-use std::io;
 use std::path::PathBuf;
+use std::{fmt, io};
 
-#[derive(Debug, thiserror::Error)]
+use accelrun_sys::CallError;
+
+#[derive(Debug)]
 pub enum Error {
-    #[error(
-        "cannot {action} the lock folder {path:?}: {source}\nhint: set ACCELRUN_LOCK_DIR to a writable folder on a local file system, the same for every job on this host"
-    )]
     Folder {
         action: &'static str,
         path: PathBuf,
         source: io::Error,
     },
-    #[error(
-        "another process has kept the lock folder {0:?} locked for {1} s\nhint: look for a stopped accelrun process"
-    )]
+    /// The lock folder, and the seconds for which another process has kept it locked.
     Jammed(PathBuf, u64),
-    #[error("no block of free TCP ports is left from {0} to {1}")]
     NoPorts(u16, u16),
-    #[error("{name}={value:?} is not a duration; write it like 30s or 10m")]
-    BadDuration { name: &'static str, value: String },
-    #[error("gave up after {waited}, waiting for {blocked}")]
-    TimedOut { waited: String, blocked: String },
-    #[error("cannot {0}: {1}")]
+    BadDuration {
+        name: &'static str,
+        value: String,
+    },
+    TimedOut {
+        waited: String,
+        blocked: String,
+    },
     System(&'static str, io::Error),
-    #[error(transparent)]
-    Devices(#[from] accelrun_devices::Error),
+    Devices(accelrun_devices::Error),
 }
 
 impl Error {
     pub fn is_usage(&self) -> bool {
-        match self {
-            Self::Devices(error) => error.is_usage(),
-            other => matches!(other, Self::BadDuration { .. }),
-        }
+        self.general().is_usage()
     }
 
     pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |error| Self::System(action, error.into())
+    }
+
+    /// The kind, the message and the hint.
+    fn general(&self) -> accelrun_sys::Error {
+        let failure = |message: String| accelrun_sys::Error::failure(message);
+        match self {
+            Self::Folder {
+                action,
+                path,
+                source,
+            } => failure(format!(
+                "cannot {action} the lock folder {path:?}: {source}"
+            ))
+            .with_hint(
+                "set ACCELRUN_LOCK_DIR to a writable folder on a local file system, the same \
+                     for every job on this host",
+            ),
+            Self::Jammed(path, seconds) => failure(format!(
+                "another process has kept the lock folder {path:?} locked for {seconds} s"
+            ))
+            .with_hint("look for a stopped accelrun process"),
+            Self::NoPorts(first, last) => failure(format!(
+                "no block of free TCP ports is left from {first} to {last}"
+            )),
+            Self::BadDuration { name, value } => {
+                accelrun_sys::Error::usage(format!("{name}={value:?} is not a duration"))
+                    .with_inline_hint("write it like 30s or 10m")
+            }
+            Self::TimedOut { waited, blocked } => {
+                failure(format!("gave up after {waited}, waiting for {blocked}"))
+            }
+            Self::System(action, source) => failure(format!("cannot {action}: {source}")),
+            Self::Devices(error) => error.clone().into(),
+        }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.general().fmt(f)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Folder { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+}
+
+impl From<accelrun_devices::Error> for Error {
+    fn from(error: accelrun_devices::Error) -> Self {
+        Self::Devices(error)
+    }
+}
+
+impl From<CallError> for Error {
+    fn from(error: CallError) -> Self {
+        Self::System(error.action, error.source)
+    }
+}
+
+impl From<Error> for accelrun_sys::Error {
+    fn from(error: Error) -> Self {
+        error.general()
     }
 }

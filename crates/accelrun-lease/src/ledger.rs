@@ -9,7 +9,7 @@ use accelrun_core::model::env::Env;
 use crate::folder::{self, Folder, Turn};
 use crate::locks::{self, DeviceKey, Lock};
 use crate::record::{Record, now_millis};
-use crate::{Error, tree};
+use crate::{Error, nesting};
 
 /// A dying process drops its locks about 100 ms before its device memory is free. With no keeper
 /// left to see it reaped, its devices rest for this long.
@@ -166,7 +166,7 @@ impl Ledger {
         let record = self.record(slot);
         let was_record = record.is_some();
         if let Some(mut record) = record.filter(|record| !record.ports.is_empty()) {
-            let orphaned = !tree::carriers(&record.id).is_empty();
+            let orphaned = !nesting::carriers(&record.id).is_empty();
             let now = now_millis();
             if !orphaned && record.gone.is_none() {
                 record.gone = Some(now);

@@ -9,7 +9,7 @@ use accelrun_core::allocation::queue;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::{count, printable};
-use nix::errno::Errno;
+use accelrun_sys::{duration, poll};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
@@ -155,12 +155,7 @@ impl Patience {
 
     /// `10m`, `1h 30m`, or a number of seconds.
     pub fn parse(text: &str) -> Result<Duration, String> {
-        let seconds = text
-            .parse()
-            .ok()
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let parsed = seconds.or_else(|| humantime::parse_duration(text).ok());
-        parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 30s or 10m"))
+        duration::parse(text)
     }
 
     /// When to ask again if no event comes first, or the error that ends the wait.
@@ -290,15 +285,6 @@ impl Watch {
             }
         }
         changed
-    }
-}
-
-/// Waits until a descriptor is ready or the time is up, and says which are.
-pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) -> Result<Vec<bool>, Error> {
-    let timeout = timeout.map(|timeout| timeout.min(Duration::from_secs(86_400)).into());
-    match nix::poll::ppoll(fds, timeout, None) {
-        Ok(_) | Err(Errno::EINTR) => Ok(fds.iter().map(|fd| fd.any().unwrap_or(true)).collect()),
-        Err(errno) => Err(Error::system("wait for events")(errno)),
     }
 }
 

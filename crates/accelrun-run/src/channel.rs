@@ -5,11 +5,10 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 
+use accelrun_sys::Error;
 use nix::poll::{PollFd, PollFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::Error;
 
 const CHUNK: usize = 64 << 10;
 
@@ -115,7 +114,7 @@ impl Channel {
             let Some(fd) = self.poll_fd() else {
                 return Ok(None);
             };
-            accelrun_lease::poll(&mut [fd], None)?;
+            accelrun_sys::poll(&mut [fd], None)?;
             self.fill();
         }
     }

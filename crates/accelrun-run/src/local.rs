@@ -9,12 +9,14 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::settings::declare::{self, Marker};
 use accelrun_core::text::printable;
 use accelrun_devices::Host;
-use accelrun_lease::{Patience, Terms, Ticket, tree};
+use accelrun_lease::{Patience, Terms, Ticket, carriers};
+use accelrun_sys::Error;
+use accelrun_sys::tree;
 
 use crate::channel::Channel;
+use crate::placement;
 use crate::protocol::{ToPlugin, View};
 use crate::serve::Context;
-use crate::{Error, placement};
 
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 
@@ -54,7 +56,7 @@ impl Local {
         context: &mut Context,
         markers: &[Marker],
     ) -> Result<ToPlugin<'static>, Error> {
-        let need = declare::declared(markers, &context.settings).map_err(Error::Usage)?;
+        let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
         if !need.needs.is_empty() {
             context.probe_capabilities();
         }
@@ -92,7 +94,7 @@ impl Local {
     ) -> Result<ToPlugin<'static>, Error> {
         self.release();
         let site = &context.site;
-        let need = declare::declared(markers, &context.settings).map_err(Error::Usage)?;
+        let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
         let nothing = Need {
             devices: Some(Count::Exactly(0)),
             ..Need::default()
@@ -103,7 +105,7 @@ impl Local {
             &need
         };
         let shape =
-            Shape::of(leased, &site.pool).map_err(|unmet| Error::Failure(site.explain(&unmet)))?;
+            Shape::of(leased, &site.pool).map_err(|unmet| Error::failure(site.explain(&unmet)))?;
         let (mut ticket, patience) = (
             site.ticket("pytest")?,
             Patience::new(None, site.host.env())?,
@@ -116,7 +118,7 @@ impl Local {
             Some(plugin.fd()),
             tell,
         )?
-        .ok_or_else(|| Error::Failure("the wait for a lease was interrupted".into()))?;
+        .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
 
         let devices = site.arrange(site.places(ticket.claims()), 0);
         let terms = Terms {
@@ -154,7 +156,7 @@ impl Local {
             .take()
             .filter(|ticket| !ticket.claims().is_empty())
         {
-            let left = tree::carriers(ticket.id());
+            let left = carriers(ticket.id());
             if !left.is_empty() {
                 let mut own = tree::descendants(self.pytest, &[]);
                 own.retain(|process| left.contains(process));
@@ -174,7 +176,7 @@ impl Local {
                     own.retain(tree::Process::is_running);
                     (!own.is_empty()).then(|| own.clone())
                 });
-                if !tree::carriers(ticket.id()).is_empty() {
+                if !carriers(ticket.id()).is_empty() {
                     ticket.abandon();
                 }
             }

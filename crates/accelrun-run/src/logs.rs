@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::variant::{Evidence, Scanner, Variant};
-
-use crate::Error;
+use accelrun_sys::Error;
 
 pub struct Logs {
     folder: PathBuf,

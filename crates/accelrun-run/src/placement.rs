@@ -10,8 +10,8 @@ use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_devices::{Host, honours_order, place};
 use accelrun_lease::{Site, Terms};
+use accelrun_sys::Error;
 
-use crate::Error;
 use crate::protocol::Role;
 
 /// A worker's environment under a policy.
@@ -24,7 +24,7 @@ pub fn by_policy(
 ) -> Result<Placement, Error> {
     let devices = policy
         .devices(pool, worker, honours_order(pool.vendor))
-        .map_err(Error::Usage)?;
+        .map_err(Error::usage)?;
     let mut placement = place(host, pool, &devices);
     // Workers may share a device. Those who tune the frameworks themselves keep their choice.
     let mut sharing = frameworks::preallocation_off();

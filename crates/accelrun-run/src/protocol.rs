@@ -106,7 +106,7 @@ pub enum FromPlugin {
     Infer(Infer),
     /// Which of these ids, with their groups, are the shard's.
     Split {
-        shard: crate::shards::Request,
+        shard: accelrun_report::shards::Request,
         tests: Vec<(String, Option<usize>)>,
     },
     /// Whether this process can run a test with these markers.

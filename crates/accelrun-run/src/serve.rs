@@ -10,13 +10,16 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::settings::Settings;
 use accelrun_core::settings::declare;
-use accelrun_lease::{Site, keeper};
+use accelrun_lease::Site;
+use accelrun_sys::Error;
+use accelrun_sys::descriptors;
+use accelrun_sys::settings_file;
 use serde_json::{Map, Value};
 
 use crate::channel::Channel;
 use crate::local::Local;
 use crate::protocol::{FromPlugin, Hello, Infer, SuiteRules, ToPlugin, VERSION, Welcome};
-use crate::{Error, placement, run, settings_file};
+use crate::{placement, run};
 
 /// The first argument with which the plugin starts the binary.
 pub const COMMAND: &str = "serve";
@@ -96,11 +99,10 @@ impl Context {
 }
 
 /// Talks to the plugin on the inherited socket `fd` until it closes.
-pub fn serve(env: Env, fd: RawFd) -> Result<(), Error> {
-    let socket = keeper::inherited(fd)
+pub fn serve_plugin(env: Env, fd: RawFd) -> Result<(), Error> {
+    let socket = descriptors::inherited(fd)
         .ok_or_else(|| Error::usage("this command is for the pytest plugin"))?;
-    rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC)
-        .map_err(|errno| Error::io("set up a socket")(errno.into()))?;
+    descriptors::close_on_exec(&socket).map_err(Error::io("set up a socket"))?;
     let mut plugin = Channel::new(socket.into())?;
     let Some(hello) = plugin.receive::<Value>()? else {
         return Ok(());
@@ -122,13 +124,13 @@ pub fn serve(env: Env, fd: RawFd) -> Result<(), Error> {
 pub(crate) fn refusal(error: &Error) -> ToPlugin<'static> {
     ToPlugin::Error {
         text: error.to_string(),
-        usage: matches!(error, Error::Usage(_)),
+        usage: error.is_usage(),
     }
 }
 
 fn converse(env: Env, hello: Value, plugin: &mut Channel) -> Result<(), Error> {
     let hello: Hello = serde_json::from_value(hello).ok().filter(|hello: &Hello| hello.version == VERSION).ok_or_else(|| {
-        Error::Failure("the accelrun binary and its pytest plugin are of different versions; install the wheel again".into())
+        Error::failure("the accelrun binary and its pytest plugin are of different versions; install the wheel again")
     })?;
     let mut context = greet(&env, &hello)?;
     let mut local = Local::new(hello.caller.is_some().then_some(env));
@@ -170,18 +172,18 @@ fn greet(env: &Env, hello: &Hello) -> Result<Context, Error> {
         let parse = |value: &str| {
             value
                 .parse()
-                .map_err(|error| Error::Usage(format!("{name}={value}: {error}")))
+                .map_err(|error| Error::usage(format!("{name}={value}: {error}")))
         };
         value.map(parse).transpose()
     }
     let vendor: Option<Vendor> = flag("--accel-vendor", hello.vendor.as_deref())?;
     let required: Option<Requirement> = flag("--accel-require", hello.require.as_deref())?;
-    let found = settings_file::find(&hello.folders)?;
+    let found = settings_file::find(&hello.folders, &accelrun_devices::all_mask_variables())?;
     let settings = found.settings;
     for name in &hello.variants {
         settings
             .variant(name)
-            .map_err(|error| Error::Usage(format!("--accel-variant: {error}")))?;
+            .map_err(|error| Error::usage(format!("--accel-variant: {error}")))?;
     }
     let env = hello
         .caller
@@ -195,7 +197,7 @@ fn greet(env: &Env, hello: &Hello) -> Result<Context, Error> {
     if let Some(required) = required {
         required
             .check(&site.pool)
-            .map_err(|unmet| Error::Failure(format!("--accel-require: {unmet}")))?;
+            .map_err(|unmet| Error::failure(format!("--accel-require: {unmet}")))?;
     }
     let rules = SuiteRules {
         markers: declare::marker_names(&settings),

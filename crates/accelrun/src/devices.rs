@@ -6,7 +6,7 @@ use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_devices::{Host, discover, probe_capabilities};
-use accelrun_run::Error;
+use accelrun_sys::Error;
 use serde::Serialize;
 use serde_json::json;
 

@@ -2,12 +2,13 @@
 
 use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
-use accelrun_run::{Error, placement, settings_file};
+use accelrun_run::placement;
+use accelrun_sys::{Error, settings_file};
 
 use crate::{cli, print};
 
 pub fn run(env: Env, args: &cli::Env) -> Result<(), Error> {
-    let settings = settings_file::here()?;
+    let settings = settings_file::here(&accelrun_devices::all_mask_variables())?.settings;
     let host = Host::new(env)?;
     let pool = discover(&host, args.choice.vendor)?;
     let placement = placement::by_policy(

@@ -10,9 +10,9 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::keeper::{Keeper, Launch, Report, Status};
-use accelrun_lease::signals::Signals;
-use accelrun_lease::{Patience, Site, Terms, poll, tree};
-use accelrun_run::{Error, settings_file};
+use accelrun_lease::{Patience, Site, Terms};
+use accelrun_sys::signals::Signals;
+use accelrun_sys::{Error, poll, settings_file, tree};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal::{self, *};
 
@@ -31,7 +31,7 @@ pub fn run(env: Env, args: &cli::Exec) -> ExitCode {
 }
 
 fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
-    let settings = settings_file::here()?;
+    let settings = settings_file::here(&accelrun_devices::all_mask_variables())?.settings;
     let variant = args
         .variant
         .as_deref()
@@ -138,7 +138,7 @@ fn shape(site: &mut Site, args: &cli::Exec, variant: Option<&Variant>) -> Result
             .collect(),
         ..Need::default()
     };
-    let need = need.checked().map_err(Error::Usage)?;
+    let need = need.checked().map_err(Error::usage)?;
     if !need.needs.is_empty() {
         accelrun_devices::probe_capabilities(&site.host, &mut site.pool);
     }
@@ -148,7 +148,7 @@ fn shape(site: &mut Site, args: &cli::Exec, variant: Option<&Variant>) -> Result
         } else {
             ""
         };
-        Error::Failure(format!("the command {}{hint}", site.explain(&unmet)))
+        Error::failure(format!("the command {}{hint}", site.explain(&unmet)))
     })
 }
 
@@ -181,6 +181,6 @@ fn supervise(
         true
     });
     report.ok_or_else(|| {
-        Error::Failure("the lease's keeper was killed or failed, so the command was ended".into())
+        Error::failure("the lease's keeper was killed or failed, so the command was ended")
     })
 }

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use accelrun_run::Error;
+use accelrun_sys::Error;
 
 use crate::print;
 
@@ -22,8 +22,5 @@ pub fn report(result: Result<(), Error>) -> ExitCode {
         return ExitCode::SUCCESS;
     };
     print::note(&error);
-    ExitCode::from(match error {
-        Error::Usage(_) => USAGE,
-        Error::Failure(_) => FAILED,
-    })
+    ExitCode::from(if error.is_usage() { USAGE } else { FAILED })
 }

@@ -31,11 +31,11 @@ fn main() -> ExitCode {
         Some(accelrun_devices::PROBE_COMMAND) => return accelrun_devices::probe_main(),
         _ => {}
     }
-    accelrun_lease::signals::keep_exit_statuses();
+    accelrun_sys::signals::keep_exit_statuses();
     let env = Env::from_os(std::env::vars_os());
     if first == Some(accelrun_run::COMMAND) {
         let socket = arguments.get(2).and_then(|fd| fd.to_str()?.parse().ok());
-        return exit::report(accelrun_run::serve(env, socket.unwrap_or(-1)));
+        return exit::report(accelrun_run::serve_plugin(env, socket.unwrap_or(-1)));
     }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,

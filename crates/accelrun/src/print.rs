@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use accelrun_core::text::printable;
-use accelrun_run::Error;
+use accelrun_sys::Error;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 

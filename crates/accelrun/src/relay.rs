@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::variant::{Evidence, Scanner, Variant};
-use accelrun_run::Error;
 use accelrun_run::logs::Logs;
+use accelrun_sys::Error;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use tempfile::TempDir;
 
@@ -32,7 +32,7 @@ impl<'a> Relay<'a> {
         for (stream, target) in streams.iter_mut().zip(&mut stdio[1..]) {
             let (reader, writer) = io::pipe().map_err(Error::io("make a pipe"))?;
             fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
-                .map_err(|errno| Error::io("make a pipe")(errno.into()))?;
+                .map_err(Error::io("make a pipe"))?;
             (stream.0, *target) = (Some(reader), writer.into());
         }
         let mut logs = None;

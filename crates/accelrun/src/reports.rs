@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use accelrun_core::model::env::Env;
-use accelrun_run::Error;
-use accelrun_run::merge::{self, Verdict};
+use accelrun_report::merge::{self, Verdict};
+use accelrun_sys::Error;
 use clap::Args;
 
 use crate::{exit, print};
@@ -78,7 +78,8 @@ pub fn report(args: &Report) -> ExitCode {
 }
 
 pub fn merge(env: &Env, args: Merge) -> ExitCode {
-    conclude(merge::files(env, &args.reports, &args.outputs.into()))
+    let found = accelrun_sys::settings_file::here(&accelrun_devices::all_mask_variables());
+    conclude(found.and_then(|found| merge::files(env, &found, &args.reports, &args.outputs.into())))
 }
 
 pub fn conclude(verdict: Result<Verdict, Error>) -> ExitCode {

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use accelrun_cluster::Request;
 use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::shard::MAX_SHARDS;
-use accelrun_run::slurm::{self, Request};
 use clap::{Args, value_parser};
 
 use crate::{print, reports};
@@ -71,5 +71,7 @@ pub fn run(env: &Env, args: Slurm) -> ExitCode {
         command: args.command,
         outputs: args.outputs.into(),
     };
-    reports::conclude(slurm::run(env, request, &|text| print::note(text)))
+    reports::conclude(accelrun_cluster::run(env, request, &|text| {
+        print::note(text)
+    }))
 }

@@ -10,8 +10,9 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
 use accelrun_devices::{Host, discover, used_memory};
-use accelrun_lease::{Entry, Ledger, Standing, Watch, poll};
-use accelrun_run::Error;
+use accelrun_lease::{Entry, Ledger, Standing, Watch};
+use accelrun_sys::Error;
+use accelrun_sys::poll;
 use nix::poll::{PollFd, PollFlags};
 use serde::Serialize;
 

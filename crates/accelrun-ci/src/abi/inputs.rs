@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use accelrun_run::Error;
+use accelrun_sys::ReleasedError as Error;
 use serde::Serialize;
 
 use super::elf::{self, Budget, Dynamic};

@@ -11,7 +11,7 @@ pub(crate) mod wheel;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use accelrun_run::Error;
+use accelrun_sys::ReleasedError as Error;
 use serde::Serialize;
 
 pub use self::explain::{Cause, Nearest};

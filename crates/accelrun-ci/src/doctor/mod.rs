@@ -7,7 +7,7 @@ use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
 use accelrun_lease::Ledger;
-use accelrun_run::Error;
+use accelrun_sys::ReleasedError as Error;
 use serde::Serialize;
 
 pub use self::python::Python;
@@ -98,24 +98,23 @@ pub fn examine(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Findi
 }
 
 fn lock_folder(env: &Env) -> Finding {
-    let usable = || -> Result<String, Error> {
+    let usable = || -> Result<String, accelrun_sys::Error> {
         let ledger = Ledger::open(env)?;
         ledger.entries()?;
         let path = ledger.path();
         tempfile::tempfile_in(path).map_err(|error| {
-            Error::Failure(format!("cannot write to the lock folder {path:?}: {error}"))
+            accelrun_sys::Error::failure(format!(
+                "cannot write to the lock folder {path:?}: {error}"
+            ))
         })?;
         Ok(format!("{path:?} can be locked and written to"))
     };
-    match usable().map_err(|error| error.to_string()) {
+    match usable() {
         Ok(text) => Finding::ok("locks", text),
         Err(error) => {
-            let otherwise = (
-                &*error,
-                "set ACCELRUN_LOCK_DIR to a folder that every job on this host can write to",
-            );
-            let (text, hint) = error.split_once("\nhint: ").unwrap_or(otherwise);
-            Finding::failure("locks", text, hint)
+            let otherwise =
+                "set ACCELRUN_LOCK_DIR to a folder that every job on this host can write to";
+            Finding::failure("locks", error.message(), error.hint().unwrap_or(otherwise))
         }
     }
 }

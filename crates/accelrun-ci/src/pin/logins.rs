@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::image::DOCKER_HUB;
-use accelrun_run::files::read_text;
+use accelrun_sys::files::read_text;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 

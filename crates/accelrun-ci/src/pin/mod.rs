@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::pipeline;
-use accelrun_run::Error;
+use accelrun_sys::ReleasedError as Error;
 
 use self::registry::Registries;
 use crate::files;

@@ -9,8 +9,8 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use accelrun_core::model::env::Env;
-use accelrun_run::Error;
-use accelrun_run::files::read_text;
+use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::files::read_text;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 

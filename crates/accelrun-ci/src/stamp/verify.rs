@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
-use accelrun_run::Error;
+use accelrun_sys::ReleasedError as Error;
 
 use super::targets::Target;
 use super::{FILE, Stamp, hashes};

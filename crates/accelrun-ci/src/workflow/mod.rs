@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use accelrun_core::settings::MAX_BYTES;
 use accelrun_core::settings::pipeline::{Build, Labels, Pipeline, Text, Variables};
-use accelrun_run::Error;
-use accelrun_run::files::read_text;
+use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::files::read_text;
 
 use self::yaml::{Map, Node, expression};
 use crate::pin::redact;

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::Placement;
+use accelrun_sys::command::Output;
 
 use crate::backend::{Backend, Inventory, Scan, device};
 use crate::error::quote;
 use crate::mask::{self, Indexed, NO_DEVICE, Reading};
 use crate::parse::{self, Record};
-use crate::tool::Output;
 use crate::{Error, Host, files};
 
 const VISIBLE: &str = "HABANA_VISIBLE_MODULES";

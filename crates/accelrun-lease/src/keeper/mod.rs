@@ -5,25 +5,26 @@ mod process;
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use accelrun_core::model::env::Placement;
+use accelrun_sys::descriptors;
+use accelrun_sys::tree::Process;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid};
 use serde::{Deserialize, Serialize};
 
 pub use self::process::main;
-use crate::tree::Process;
+#[doc(hidden)]
+pub use crate::compat::in_keeper::*;
 use crate::{Error, Ticket};
 
 /// The first argument that makes the binary a keeper.
 pub const COMMAND: &str = "keep";
-/// Inherited descriptors lie above those that shell scripts use by number.
-const FIRST_INHERITED: RawFd = 100;
 /// On the control socket, any other byte is a signal to pass on.
 const END: u8 = 0;
 
@@ -74,26 +75,6 @@ pub struct Keeper {
     control: UnixStream,
     /// The owner holds the lease too, so that it lasts until both have gone.
     pub ticket: Ticket,
-}
-
-/// A copy that children inherit. Owners have one thread, so only the next child gets it.
-pub fn inheritable(fd: BorrowedFd) -> Result<OwnedFd, Error> {
-    let copy = rustix::io::fcntl_dupfd_cloexec(fd, FIRST_INHERITED)
-        .or_else(|_| rustix::io::fcntl_dupfd_cloexec(fd, 3));
-    let copy = copy.map_err(Error::system("copy a descriptor"))?;
-    rustix::io::fcntl_setfd(&copy, rustix::io::FdFlags::empty())
-        .map_err(Error::system("copy a descriptor"))?;
-    Ok(copy)
-}
-
-/// Takes over a descriptor that the parent process passed on and named.
-#[allow(unsafe_code)]
-pub fn inherited(fd: RawFd) -> Option<OwnedFd> {
-    // SAFETY: F_GETFD only reads. It fails for a number that is not open. This process opens all of
-    // its own descriptors close-on-exec, so one without that flag has no other owner that will
-    // use it (a forked keeper never returns to its copy's), and each caller takes a number once.
-    (fd > 2 && unsafe { nix::libc::fcntl(fd, nix::libc::F_GETFD) } == 0)
-        .then(|| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 impl Launch<'_> {
@@ -151,9 +132,9 @@ impl Keeper {
         let (control, theirs) = UnixStream::pair().map_err(Error::system("make a socket pair"))?;
         let hold = &ticket.hold;
         let passed = [
-            inheritable(hold.locks.as_fd())?,
-            inheritable(hold.file.as_fd())?,
-            inheritable(theirs.as_fd())?,
+            descriptors::inheritable(hold.locks.as_fd())?,
+            descriptors::inheritable(hold.file.as_fd())?,
+            descriptors::inheritable(theirs.as_fd())?,
         ];
         let [locks, file, theirs] = passed.each_ref().map(AsRawFd::as_raw_fd);
         let brief = Brief {

@@ -5,19 +5,19 @@ use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitCode, ExitStatus};
+use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use nix::poll::{PollFd, PollFlags};
+use accelrun_sys::descriptors::{close_on_exec, inherited};
+use accelrun_sys::signals::Signals;
+use accelrun_sys::{poll, readable, tree};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
-use rustix::process::{WaitOptions, wait};
 
-use super::{Brief, END, Leak, Report, Status, inherited};
-use crate::signals::Signals;
+use super::{Brief, END, Leak, Report, Status};
+use crate::Error;
 use crate::ticket::Hold;
-use crate::{Error, poll, tree};
 
 /// Helpers such as Python's resource tracker end by themselves just after their parent. Only what
 /// outlasts this is a leak.
@@ -49,7 +49,7 @@ pub(super) fn run(brief: &Brief, command: &[OsString], prepare: impl FnOnce(&mut
             file: inherited(brief.file)?.into(),
         };
         let control = inherited(brief.control)?;
-        rustix::io::fcntl_setfd(&control, rustix::io::FdFlags::CLOEXEC).ok()?;
+        close_on_exec(&control).ok()?;
         Some((hold, UnixStream::from(control), command.split_first()?))
     };
     let Some((hold, mut control, (program, arguments))) = take() else {
@@ -95,7 +95,7 @@ fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Resul
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
 
     let status = loop {
-        let mut fds = [children.fd(), control.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        let mut fds = [children.fd(), control.as_fd()].map(readable);
         let ready = poll(&mut fds, None)?;
         children.pending();
         if let Some(status) = reap(pid) {
@@ -115,7 +115,7 @@ fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Resul
     let began = Instant::now();
     while tree::has_children() && began.elapsed() < STRAGGLERS {
         poll(
-            &mut [PollFd::new(children.fd(), PollFlags::POLLIN)],
+            &mut [readable(children.fd())],
             Some(STRAGGLERS.saturating_sub(began.elapsed())),
         )?;
         children.pending();
@@ -141,9 +141,8 @@ fn spawn(command: &mut Command, own_group: bool) -> io::Result<Pid> {
 /// Reaps every child that has ended, and gives the command's status if it is among them.
 fn reap(command: Pid) -> Option<Status> {
     let mut found = None;
-    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
-        if pid.as_raw_nonzero().get() == command.as_raw() {
-            let status = ExitStatus::from_raw(status.as_raw());
+    while let Some((pid, status)) = tree::reap_child() {
+        if pid == command {
             found = status
                 .code()
                 .map(Status::Code)

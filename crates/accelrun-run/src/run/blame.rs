@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use accelrun_lease::keeper::Leak;
-use rustix::time::{ClockId, clock_gettime};
+use nix::time::ClockId;
 
 /// The kernel gives the start of a process in hundredths of a second.
 const TICKS_A_SECOND: u64 = 100;
@@ -24,9 +24,9 @@ impl Moments {
     }
 
     pub fn now(&self) -> Moment {
-        let time = clock_gettime(ClockId::Boottime);
-        let tick = time.tv_sec as u64 * TICKS_A_SECOND
-            + time.tv_nsec as u64 * TICKS_A_SECOND / 1_000_000_000;
+        let time = ClockId::CLOCK_BOOTTIME.now().expect("Linux has this clock");
+        let tick = time.tv_sec() as u64 * TICKS_A_SECOND
+            + time.tv_nsec() as u64 * TICKS_A_SECOND / 1_000_000_000;
         let mut text = [0; 128];
         let last_pid = self.0.as_ref().and_then(|file| {
             let read = file.read_at(&mut text, 0).ok()?;

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use accelrun_core::model::env::{Env, EnvChange};
 use accelrun_core::model::size::Mib;
-
-use crate::Error;
+use accelrun_sys::Error;
 
 const FOLDER_VARIABLE: &str = "JAX_COMPILATION_CACHE_DIR";
 /// By default JAX keeps only what took a second to compile, and a suite's time is in the rest.
@@ -23,7 +22,7 @@ impl Cache {
     /// `None` where the user has a cache of their own.
     pub fn new(folder: Option<&Path>, env: &Env) -> Result<Option<Self>, Error> {
         let limit = env.non_empty(LIMIT_VARIABLE).map_or(Ok(LIMIT), str::parse);
-        let limit = limit.map_err(|error| Error::Usage(format!("{LIMIT_VARIABLE}: {error}")))?;
+        let limit = limit.map_err(|error| Error::usage(format!("{LIMIT_VARIABLE}: {error}")))?;
         let folder = folder.filter(|_| env.get(FOLDER_VARIABLE).is_none());
         Ok(folder.map(|folder| Self {
             folder: folder.into(),

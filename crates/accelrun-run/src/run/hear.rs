@@ -6,13 +6,13 @@ use accelrun_core::faults::{Fault, Faults};
 use accelrun_core::scheduler::{COLLECTOR, Ending, Event, Outcome, WorkerId};
 use accelrun_core::text::printable;
 use accelrun_lease::keeper::{Leak, Status};
-use accelrun_lease::tree;
+use accelrun_sys::Error;
+use accelrun_sys::tree;
 
 use super::results::{Details, SkipCause};
 use super::suite::Suite;
 use super::worker::{self, Worker};
 use super::{Run, blame};
-use crate::Error;
 use crate::protocol::{AbortKind, Collected, Finished, FromWorker, Reported, ToPlugin, ToWorker};
 
 /// How often a run looks at whom it keeps waiting.

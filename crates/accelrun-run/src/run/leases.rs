@@ -8,8 +8,7 @@ use std::time::Instant;
 use accelrun_core::allocation::allocator::Ask;
 use accelrun_core::scheduler::LaneId;
 use accelrun_lease::{Answer, Blocked, Patience, Site, Ticket, Watch};
-
-use crate::Error;
+use accelrun_sys::Error;
 
 pub const COMMAND: &str = "pytest";
 

@@ -23,8 +23,11 @@ use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduler::{COLLECTOR, Event, Limits, Scheduler, WorkerId};
 use accelrun_core::scheduling::history::{Entries, pool_kind};
 use accelrun_core::scheduling::plan::Shapes;
-use accelrun_lease::signals::Signals;
-use accelrun_lease::{Terms, Ticket, poll, tree};
+use accelrun_lease::{Terms, Ticket};
+use accelrun_report::history_file::HistoryFile;
+use accelrun_sys::Error;
+use accelrun_sys::signals::Signals;
+use accelrun_sys::{poll, tree};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 
@@ -35,9 +38,7 @@ use self::record::Record;
 pub(crate) use self::record::Wanted;
 use self::results::Results;
 use self::worker::Worker;
-use crate::Error;
 use crate::channel::Channel;
-use crate::history_file::HistoryFile;
 use crate::protocol::{Abort, AbortKind, Collected, FromPlugin, Start, ToPlugin, ToWorker};
 use crate::serve::{Context, refusal};
 

@@ -6,14 +6,15 @@ use accelrun_core::allocation::shape::Amount;
 use accelrun_core::model::device::Grouping;
 use accelrun_core::scheduler::{self, AttemptId, Command, Event, LaneId, WorkerId};
 use accelrun_lease::Answer;
+use accelrun_sys::Error;
 
 use super::Run;
 use super::leases::{self, Reply};
 use super::results::Attempt;
 use super::worker::Worker;
+use crate::placement;
 use crate::protocol::{Reported, ToPlugin, ToWorker};
 use crate::serve::refusal;
-use crate::{Error, placement};
 
 impl Run<'_> {
     pub(super) fn obey_all(&mut self) {
@@ -78,7 +79,7 @@ impl Run<'_> {
             }
             Command::CannotStart(_) => {
                 self.controller
-                    .send(&refusal(&Error::Failure(std::mem::take(
+                    .send(&refusal(&Error::failure(std::mem::take(
                         &mut self.last_words,
                     ))))
             }

@@ -6,9 +6,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::process::Stdio;
 
 use accelrun_core::variant::{Evidence, Scanner, Variant};
-use rustix::fs::{OFlags, fcntl_setfl};
+use accelrun_sys::Error;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
-use crate::Error;
 use crate::logs::Logs;
 
 /// Enough for a traceback of every thread.
@@ -67,8 +67,8 @@ impl Output {
     pub fn new(search: Option<Search>) -> Result<(Self, [Stdio; 2]), Error> {
         let pipe = || {
             let (reader, writer) = io::pipe()?;
-            fcntl_setfl(&reader, OFlags::NONBLOCK)?;
-            Ok((Some(reader), Stdio::from(writer)))
+            fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+            io::Result::Ok((Some(reader), Stdio::from(writer)))
         };
         let ((out, to_out), (err, to_err)) = (
             pipe().map_err(Error::io("make a pipe"))?,

@@ -7,9 +7,9 @@ use accelrun_core::model::need::Need;
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{ShapeId, Shapes, Test};
 use accelrun_core::settings::declare;
+use accelrun_sys::Error;
 
 use super::variants::Variants;
-use crate::Error;
 use crate::protocol::{Collected, CollectedTest, TestRef};
 use crate::serve::Context;
 
@@ -122,7 +122,7 @@ fn read_needs(collected: &Collected, context: &Context) -> Result<Vec<Need>, Err
                 .iter()
                 .find(|test| test.1 == index)
                 .map_or("", |test| &test.0);
-            Error::Usage(format!("bad accel marker on {test}: {error}"))
+            Error::usage(format!("bad accel marker on {test}: {error}"))
         })
     };
     collected.markers.iter().enumerate().map(read).collect()

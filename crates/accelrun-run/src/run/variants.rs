@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use accelrun_core::scheduler::Verdict;
 use accelrun_core::settings::Settings;
 use accelrun_core::variant::{Evidence, Variant};
-
-use crate::Error;
+use accelrun_sys::Error;
 
 pub struct Tally {
     pub variant: Variant,

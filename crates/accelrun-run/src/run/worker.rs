@@ -11,12 +11,12 @@ use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::scheduler::{AttemptId, Start};
 use accelrun_lease::Ticket;
-use accelrun_lease::keeper::{self, Keeper, Launch, Status};
+use accelrun_lease::keeper::{Keeper, Launch, Status};
+use accelrun_sys::Error;
 use nix::sys::signal::Signal;
 
 use super::Run;
 use super::output::{Output, Search};
-use crate::Error;
 use crate::channel::Channel;
 use crate::logs::Logs;
 use crate::protocol::View;
@@ -132,7 +132,7 @@ impl Run<'_> {
         placement.env = env;
 
         let (ours, theirs) = UnixStream::pair().map_err(Error::io("make a socket pair"))?;
-        let theirs = keeper::inheritable(theirs.as_fd())?;
+        let theirs = accelrun_sys::descriptors::inheritable(theirs.as_fd())?;
         let socket = theirs.as_raw_fd().to_string();
         let command: Vec<OsString> = self
             .start

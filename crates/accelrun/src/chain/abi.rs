@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use accelrun_ci::abi::{self, Missing, Report};
 use accelrun_core::text::count;
-use accelrun_run::Error;
+use accelrun_sys::Error;
 
 use crate::print;
 
@@ -19,11 +19,11 @@ pub fn run(paths: &[PathBuf], json: bool) -> Result<(), Error> {
     }
     match (report.missing.len(), report.problems.len()) {
         (0, 0) => Ok(()),
-        (0, problems) => Err(Error::Failure(format!(
+        (0, problems) => Err(Error::failure(format!(
             "abi found {}",
             count(problems, "problem")
         ))),
-        (missing, _) => Err(Error::Failure(count(missing, "missing symbol"))),
+        (missing, _) => Err(Error::failure(count(missing, "missing symbol"))),
     }
 }
 

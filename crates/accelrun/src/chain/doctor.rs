@@ -4,7 +4,7 @@ use accelrun_ci::doctor::{self, Checks, Finding, Level, Python};
 use accelrun_ci::project::Project;
 use accelrun_core::model::env::Env;
 use accelrun_core::text::count;
-use accelrun_run::Error;
+use accelrun_sys::Error;
 use serde_json::json;
 
 use crate::print;
@@ -33,7 +33,7 @@ pub fn run(env: Env, args: super::Doctor) -> Result<(), Error> {
         .count()
     {
         0 => Ok(()),
-        failed => Err(Error::Failure(format!("{} failed", count(failed, "check")))),
+        failed => Err(Error::failure(format!("{} failed", count(failed, "check")))),
     }
 }
 

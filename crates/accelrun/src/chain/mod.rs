@@ -17,7 +17,7 @@ use accelrun_core::model::env::Env;
 use accelrun_core::settings::pipeline::FRAMEWORKS;
 use accelrun_core::text::printable;
 use accelrun_lease::Patience;
-use accelrun_run::Error;
+use accelrun_sys::Error;
 use clap::{Args, Subcommand};
 
 use crate::print;

@@ -9,7 +9,7 @@ use accelrun_ci::stamp::targets::Target;
 use accelrun_ci::stamp::{self, Stamp};
 use accelrun_core::model::env::Env;
 use accelrun_core::text::{count, printable};
-use accelrun_run::Error;
+use accelrun_sys::Error;
 
 use super::lines;
 use crate::print;
@@ -51,7 +51,7 @@ pub fn verify(env: Env, folders: &[PathBuf]) -> Result<(), Error> {
             print::note(printable(problem));
         }
         let problems = count(verdict.problems.len(), "problem");
-        return Err(Error::Failure(format!("verify found {problems}")));
+        return Err(Error::failure(format!("verify found {problems}")));
     }
     let stamps = verdict.stamps.iter();
     let verified = stamps.map(|(folder, stamp)| format!("verified {}", summary(folder, stamp)));

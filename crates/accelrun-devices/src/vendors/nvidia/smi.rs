@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use accelrun_sys::command::Output;
+
 use super::gpu::{Gpu, Listing, Slice};
 use crate::error::quote;
 use crate::parse::{self, Record};
-use crate::tool::{Output, Tool};
+use crate::tool::Tool;
 use crate::{Error, Host, mask};
 
 pub const NAME: &str = "nvidia-smi";

@@ -11,6 +11,10 @@ use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{self, Report, SCHEMA};
 use accelrun_core::scheduling::shard::Part;
 use accelrun_core::text::count;
+use accelrun_report::report_file;
+use accelrun_report::shards;
+use accelrun_report::{html, step_summary};
+use accelrun_sys::Error;
 use serde::{Deserialize, Serialize};
 
 use self::entries::Entries;
@@ -18,7 +22,6 @@ use self::journal::Journal;
 use super::Run;
 use super::suite::Case;
 use crate::protocol::{Collected, ToPlugin};
-use crate::{Error, page, report_file, shards};
 
 #[derive(Debug, Deserialize)]
 pub struct Wanted {
@@ -135,7 +138,7 @@ impl Run<'_> {
                 .iter()
                 .for_each(|error| summary.problem(error));
             // A container may have the variable without the file, which is no fault of the suite.
-            if let Err(error) = report_file::append_step_summary(path, &summary.markdown()) {
+            if let Err(error) = step_summary::append(path, &summary.markdown()) {
                 eprintln!("\naccelrun: warning: {error}");
             }
         }
@@ -151,7 +154,7 @@ impl Run<'_> {
             report_file::write(path, report)?;
         }
         if let Some(path) = self.start.wanted.html.as_deref().filter(|path| now(path)) {
-            page::write(path, report)?;
+            html::write(path, report)?;
         }
         Ok(())
     }
@@ -184,8 +187,8 @@ impl Run<'_> {
         });
         let run = report::Run {
             uid: self.start.uid.clone(),
-            host: rustix::system::uname()
-                .nodename()
+            host: nix::unistd::gethostname()
+                .unwrap_or_default()
                 .to_string_lossy()
                 .into_owned(),
             pool: site.pool.clone(),

@@ -1,8 +1,5 @@
 //! A run over a cluster: submits the shards as a job array, follows the jobs, and merges.
 
-mod folder;
-mod tools;
-
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,13 +9,15 @@ use accelrun_core::report::merge::{Merger, Skips};
 use accelrun_core::slurm::command::Command;
 use accelrun_core::slurm::{Array, FORGOTTEN, Job, Phase, progress};
 use accelrun_core::text::{count, printable};
-use accelrun_lease::signals::Signals;
+use accelrun_report::merge::{self, Outputs, Verdict};
+use accelrun_report::report_file;
+use accelrun_sys::Error;
+use accelrun_sys::signals::Signals;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 
-use self::folder::{Folder, as_text};
-use crate::merge::{self, Outputs, Verdict};
-use crate::{Error, report_file};
+use crate::folder::{Folder, as_text};
+use crate::slurm;
 
 /// The pause between two looks at the queue is a tenth of the time so far, within these bounds.
 const PAUSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
@@ -51,7 +50,7 @@ struct Cluster<'a> {
 
 pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Verdict, Error> {
     let (mut command, mut outputs) = (Command::new(request.command), request.outputs);
-    adopt_files(&mut command, &mut outputs).map_err(Error::Usage)?;
+    adopt_files(&mut command, &mut outputs).map_err(Error::usage)?;
     let cwd = std::env::current_dir().map_err(Error::io("find the current folder"))?;
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let folder = Folder::new(&cwd.join(&request.folder))?;
@@ -107,9 +106,9 @@ pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Verdict, E
     let merger = cluster.gather(&mut problems);
     // This is one run on many hosts, so a skip means what it means on one.
     let Some(merged) = merger.finish(Skips::Any, problems.clone()) else {
-        return Err(Error::Failure(format!(
+        return Err(Error::failure(format!(
             "no shard left a report:\n{}",
-            tools::quoted(&problems.join("\n"))
+            slurm::quoted(&problems.join("\n"))
         )));
     };
     let verdict = merge::publish(env, &merged, &outputs)?;
@@ -172,7 +171,7 @@ impl Cluster<'_> {
             self.folder.script(),
             tries.to_string(),
         ]);
-        tools::submit(&arguments)
+        slurm::submit(&arguments)
     }
 
     fn live_arrays(&self) -> BTreeSet<Array> {
@@ -182,13 +181,13 @@ impl Cluster<'_> {
 
     fn look(&mut self) -> Result<(), Error> {
         for array in self.live_arrays() {
-            let (mut queue, mut accounts) = (tools::queue(self.env, &array)?, None);
+            let (mut queue, mut accounts) = (slurm::queue(self.env, &array)?, None);
             for job in self.jobs.iter_mut().filter(|job| job.array == array) {
                 if let Some(status) = queue.remove(&job.index) {
                     job.status = status;
                 } else if !job.phase().is_over() {
                     let accounts =
-                        accounts.get_or_insert_with(|| tools::accounts(self.env, &array));
+                        accounts.get_or_insert_with(|| slurm::accounts(self.env, &array));
                     match accounts
                         .remove(&job.index)
                         .filter(|status| Phase::of(&status.state).is_over())
@@ -204,12 +203,12 @@ impl Cluster<'_> {
 
     /// Waits, unless a signal comes.
     fn pause(&self, time: Duration) -> Result<(), Error> {
-        accelrun_lease::poll(
+        accelrun_sys::poll(
             &mut [PollFd::new(self.signals.fd(), PollFlags::POLLIN)],
             Some(time),
         )?;
         match self.signals.pending().first() {
-            Some(received) => Err(Error::Failure(format!(
+            Some(received) => Err(Error::failure(format!(
                 "interrupted by {}",
                 received.signal
             ))),
@@ -245,7 +244,7 @@ impl Cluster<'_> {
         let since = Instant::now();
         while let Some(job) = ended().find(|job| !self.folder.log(job).exists()) {
             if since.elapsed() > FILE_DELAY {
-                return Err(Error::Failure(format!(
+                return Err(Error::failure(format!(
                     "shard {} ended as {} and left no log in {:?}: the nodes need a shared folder, and \
                      that seems to be none\nhint: run from a shared file system, or name a shared --folder",
                     job.index,
@@ -277,7 +276,7 @@ impl Cluster<'_> {
     /// A second signal ends the wait for the jobs to go.
     fn cancel(&mut self) {
         for array in self.live_arrays() {
-            if let Err(error) = tools::cancel(self.env, &array) {
+            if let Err(error) = slurm::cancel(self.env, &array) {
                 (self.say)(&format!(
                     "{error}\njob {0} may still be running: try scancel {0}",
                     array.id
@@ -325,7 +324,7 @@ impl Cluster<'_> {
                 quoted += 1;
                 (self.say)(&format!(
                     "the log of {name} ends:\n{}",
-                    tools::quoted(&tail)
+                    slurm::quoted(&tail)
                 ));
             }
             report.into_iter().for_each(|report| merger.add(report));

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::Error;
+use crate::CallError;
 
 pub struct Signals(SignalFd);
 
@@ -18,11 +18,11 @@ pub struct Received {
 }
 
 impl Signals {
-    pub fn catch(signals: &[Signal]) -> Result<Self, Error> {
+    pub fn catch(signals: &[Signal]) -> Result<Self, CallError> {
         let set: SigSet = signals.iter().copied().collect();
-        set.thread_block().map_err(Error::system("block signals"))?;
+        set.thread_block().map_err(CallError::of("block signals"))?;
         let fd = SignalFd::with_flags(&set, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
-        fd.map(Self).map_err(Error::system("catch signals"))
+        fd.map(Self).map_err(CallError::of("catch signals"))
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {

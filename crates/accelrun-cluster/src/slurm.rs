@@ -11,8 +11,7 @@ use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::Env;
 use accelrun_core::slurm::{Array, Status, statuses};
 use accelrun_core::text::printable;
-
-use crate::Error;
+use accelrun_sys::Error;
 
 /// Slurm's commands retry a silent controller for about a minute themselves.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -46,7 +45,7 @@ pub fn submit(arguments: &[String]) -> Result<Array, Error> {
     }
     let output = call(sbatch.arg("--parsable").args(arguments))?;
     Array::parse(&output)
-        .ok_or_else(|| Error::Failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
+        .ok_or_else(|| Error::failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
 }
 
 /// The tasks that the queue still knows.
@@ -112,14 +111,14 @@ fn call(command: &mut Command) -> Result<String, Error> {
     let tool = command.get_program().to_string_lossy().into_owned();
     match output(command) {
         Ok((true, out, _)) => Ok(out),
-        Ok((false, out, err)) => Err(Error::Failure(format!(
+        Ok((false, out, err)) => Err(Error::failure(format!(
             "{tool} refused:\n{}",
             quoted(&(err + &out))
         ))),
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Failure(format!(
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::failure(format!(
             "{tool} is not on PATH; run this on a host from which Slurm jobs are submitted"
         ))),
-        Err(error) => Err(Error::Failure(format!("cannot run {tool}: {error}"))),
+        Err(error) => Err(Error::failure(format!("cannot run {tool}: {error}"))),
     }
 }
 

@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use accelrun_core::model::device::Vendor;
 use accelrun_core::scheduling::history::{Entries, Entry, History, MAX_BYTES, Unusable};
 use accelrun_core::text::printable;
-use rustix::fs::{FlockOperation, flock};
-
-use crate::files::read_text;
+use accelrun_sys::files::{read_text, replace};
+use nix::fcntl::{Flock, FlockArg};
 
 pub struct HistoryFile {
     path: PathBuf,
@@ -92,9 +90,8 @@ impl HistoryFile {
     fn merge(&self, learnt: impl Iterator<Item = (String, Entry)>) -> io::Result<()> {
         let folder = self.path.parent().ok_or(ErrorKind::IsADirectory)?;
         fs::create_dir_all(folder)?;
-        let lock = File::open(folder)?;
         // Some network file systems refuse. The rename below still keeps the file whole.
-        let _ = flock(&lock, FlockOperation::LockExclusive);
+        let _lock = Flock::lock(File::open(folder)?, FlockArg::LockExclusive);
         let mut history = match self.read() {
             Ok(history) => history,
             Err(Trouble::Foreign(_)) => return Ok(()),
@@ -109,14 +106,6 @@ impl HistoryFile {
             .elapsed()
             .map_or(0, |time| time.as_secs() / 86_400);
         history.record(&self.kind, learnt, today);
-        let mut draft = tempfile::Builder::new()
-            .permissions(fs::Permissions::from_mode(0o666))
-            .tempfile_in(folder)?;
-        let mut writer = BufWriter::new(&mut draft);
-        serde_json::to_writer(&mut writer, &history)?;
-        writer.flush()?;
-        drop(writer);
-        draft.persist(&self.path)?;
-        Ok(())
+        replace(&self.path, |out| Ok(serde_json::to_writer(out, &history)?))
     }
 }

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use accelrun_core::report::Report;
+use accelrun_sys::Error;
+use accelrun_sys::files::write_output;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
-
-use crate::{Error, report_file};
 
 const BEFORE: &str = concat!(
     include_str!("head.html"),
@@ -27,7 +27,7 @@ const AFTER: &str = concat!(
 );
 
 pub fn write(path: &Path, report: &Report<impl Serialize>) -> Result<(), Error> {
-    report_file::replace(path, |out| {
+    write_output(path, |out| {
         out.write_all(BEFORE.as_bytes())?;
         report.serialize(&mut Serializer::with_formatter(&mut *out, InsideScript))?;
         out.write_all(AFTER.as_bytes())

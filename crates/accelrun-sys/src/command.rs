@@ -1,4 +1,7 @@
 //! Running one command to a deadline and an output limit, with no thread and no signal handler.
+//!
+//! Written by hand because the libraries for this neither cap the output nor give up on a child
+//! that a driver keeps from dying.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -14,8 +17,6 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
-
-use crate::parse;
 
 pub const OUTPUT_LIMIT_MIB: usize = 4;
 
@@ -70,10 +71,23 @@ pub fn run(mut command: Command, timeout: Duration) -> Result<Output, Failure> {
     let status = end(&mut child);
     let [stdout, stderr] = collected?;
     Ok(Output {
-        stdout: parse::clean(&stdout),
-        stderr: parse::clean(&stderr),
+        stdout: plain_text(&stdout),
+        stderr: plain_text(&stderr),
         status,
     })
+}
+
+fn plain_text(bytes: &[u8]) -> String {
+    let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
+    // The library drops control characters too. Tabs part a tool's columns, and the others are
+    // quoted when a tool fails, so they are led past it.
+    let is_kept = |c: char| c.is_control() && !matches!(c, '\x1b' | '\r' | '\n');
+    let mut plain = String::with_capacity(text.len());
+    for piece in text.split_inclusive(is_kept) {
+        plain += &strip_ansi_escapes::strip_str(piece.trim_end_matches(is_kept));
+        plain.extend(piece.chars().next_back().filter(|&c| is_kept(c)));
+    }
+    plain
 }
 
 #[allow(unsafe_code)]
@@ -176,5 +190,16 @@ impl Stream {
             Err(error) => return Err(error.into()),
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn colours_and_carriage_returns_go_and_tabs_stay() {
+        let printed = b"\xef\xbb\xbf\t\x1b[4mGPU0\tGPU1\x1b(B\x1b[m\r\nGPU0\t X \xff\n";
+        assert_eq!(plain_text(printed), "\tGPU0\tGPU1\nGPU0\t X \u{fffd}\n");
     }
 }

@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use accelrun_core::model::device::Vendor;
 use accelrun_core::settings::{MAX_BYTES, Settings, Source};
 
 use crate::Error;
@@ -16,11 +15,12 @@ pub struct Found {
     pub root: Option<PathBuf>,
 }
 
-/// Looks upward from each of `starts` in turn.
-pub fn find(starts: &[PathBuf]) -> Result<Found, Error> {
+/// Looks upward from each of `starts` in turn. `masks` are the variables that choose devices, which
+/// a variant may not set.
+pub fn find(starts: &[PathBuf], masks: &[&str]) -> Result<Found, Error> {
     for folder in starts.iter().flat_map(|start| start.ancestors()) {
         for name in ["accelrun.toml", "pyproject.toml"] {
-            if let Some(settings) = read(&folder.join(name), name == "pyproject.toml")? {
+            if let Some(settings) = read(&folder.join(name), name == "pyproject.toml", masks)? {
                 return Ok(Found {
                     settings,
                     root: Some(folder.to_owned()),
@@ -32,31 +32,27 @@ pub fn find(starts: &[PathBuf]) -> Result<Found, Error> {
 }
 
 /// The settings for the current folder.
-pub fn here() -> Result<Settings, Error> {
-    Ok(find(std::env::current_dir().ok().as_slice())?.settings)
+pub fn here(masks: &[&str]) -> Result<Found, Error> {
+    find(std::env::current_dir().ok().as_slice(), masks)
 }
 
-fn read(path: &Path, is_shared: bool) -> Result<Option<Settings>, Error> {
+fn read(path: &Path, is_shared: bool, masks: &[&str]) -> Result<Option<Settings>, Error> {
     let text = match read_text(path, MAX_BYTES) {
         // TOML keeps the line ends within a string, and a shell script cannot have Windows' own.
         Ok(text) => text.replace("\r\n", "\n"),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         // A folder on the way up that this user may not enter holds nothing for them.
         Err(_) if !path.exists() => return Ok(None),
-        Err(error) => return Err(Error::Usage(format!("cannot read {path:?}: {error}"))),
+        Err(error) => return Err(Error::usage(format!("cannot read {path:?}: {error}"))),
     };
     // Faults in a file that has nothing for accelrun are for its own readers to report.
     if is_shared && !text.contains("accelrun") {
         return Ok(None);
     }
-    let masks = Vendor::ALL
-        .into_iter()
-        .flat_map(accelrun_devices::mask_variables);
-    let masks: Vec<&str> = masks.copied().collect();
     let source = Source {
         name: &path.to_string_lossy(),
         text: &text,
-        masks: &masks,
+        masks,
     };
     if is_shared {
         source.pyproject()

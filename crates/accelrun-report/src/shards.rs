@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use accelrun_core::model::device::Vendor;
 use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
+use accelrun_sys::Error;
 use serde::Deserialize;
 
-use crate::Error;
 use crate::history_file::HistoryFile;
 
 #[derive(Debug, Deserialize)]
@@ -18,7 +18,7 @@ pub struct Request {
 
 impl Request {
     pub fn shard(&self) -> Result<Shard, Error> {
-        let refuse = |hint| Error::Usage(format!("--accel-shard={:?}: {hint}", self.text));
+        let refuse = |hint| Error::usage(format!("--accel-shard={:?}: {hint}", self.text));
         self.text.parse().map_err(refuse)
     }
 

@@ -1,17 +1,25 @@
 //! Process trees, read from `/proc`. Only descendants are ever signalled.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io::Read;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
-use nix::sys::wait::{WaitPidFlag, waitpid};
-use rustix::fs::{Mode, OFlags};
-use rustix::process::Signal;
+use nix::fcntl::{OFlag, openat};
+use nix::libc;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::Mode;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+use procfs::FromRead;
+use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
 
-use crate::LEASE_VARIABLE;
+use crate::CallError;
 
 /// From SIGTERM to SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(3);
@@ -27,46 +35,36 @@ pub struct Process {
 }
 
 impl Process {
-    fn parse(stat: &[u8]) -> Option<Self> {
-        let stat = String::from_utf8_lossy(stat);
-        let (pid, rest) = stat.split_once(" (")?;
-        let (name, fields) = rest.rsplit_once(") ")?;
-        let fields: Vec<&str> = fields.split(' ').collect();
-        Some(Self {
-            pid: pid.parse().ok()?,
-            parent: fields.get(1)?.parse().ok()?,
-            name: name.to_owned(),
-            started: fields.get(19)?.parse().ok()?,
+    fn of(stat: Stat) -> Self {
+        Self {
+            pid: stat.pid.cast_unsigned(),
+            parent: stat.ppid.cast_unsigned(),
+            name: stat.comm,
+            started: stat.starttime,
             // A process whose first thread has ended looks like a zombie, and runs on.
-            is_zombie: fields[0] == "Z" && *fields.get(17)? == "1",
-        })
+            is_zombie: stat.state == 'Z' && stat.num_threads == 1,
+        }
+    }
+
+    fn read(pid: u32) -> Option<Self> {
+        Stat::from_file(format!("/proc/{pid}/stat"))
+            .ok()
+            .map(Self::of)
     }
 
     /// Through its folder in `/proc`, so that a process which has reused the number is never hit.
     fn signal(&self, signal: Signal) -> Option<()> {
-        let flags = OFlags::CLOEXEC;
-        let folder = rustix::fs::open(
-            format!("/proc/{}", self.pid),
-            flags | OFlags::DIRECTORY,
-            Mode::empty(),
-        )
-        .ok()?;
-        let mut stat = Vec::new();
-        fs::File::from(rustix::fs::openat(&folder, "stat", flags, Mode::empty()).ok()?)
-            .read_to_end(&mut stat)
-            .ok()?;
-        Self::parse(&stat).filter(|now| now.started == self.started)?;
-        let sent = rustix::process::pidfd_send_signal(&folder, signal);
+        let folder = File::open(format!("/proc/{}", self.pid)).ok()?;
+        let stat = openat(&folder, "stat", OFlag::O_CLOEXEC, Mode::empty()).ok()?;
+        let now = Stat::from_read(File::from(stat)).ok()?;
+        if now.starttime != self.started {
+            return None;
+        }
         // Old kernels and some sandboxes lack that call. A number will do where /proc is our own.
-        if sent.is_err() && own_pid() == std::process::id() {
-            rustix::process::kill_process(rustix::process::Pid::from_raw(self.pid as i32)?, signal)
-                .ok()?;
+        if pidfd_send_signal(&folder, signal).is_err() && own_pid() == std::process::id() {
+            kill(Pid::from_raw(now.pid), signal).ok()?;
         }
         Some(())
-    }
-
-    fn read(pid: u32) -> Option<Self> {
-        Self::parse(&fs::read(format!("/proc/{pid}/stat")).ok()?)
     }
 
     pub fn is_running(&self) -> bool {
@@ -75,43 +73,36 @@ impl Process {
 
     /// A variable as the process was started with it.
     pub fn variable(&self, name: &str) -> Option<String> {
-        let environ = fs::read(format!("/proc/{}/environ", self.pid)).ok()?;
-        let mut pairs = environ.split(|&byte| byte == 0);
-        let value =
-            pairs.find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-        Some(String::from_utf8_lossy(value).into_owned())
+        let process = procfs::process::Process::new(self.pid.cast_signed()).ok()?;
+        let value = process.environ().ok()?.remove(OsStr::new(name))?;
+        Some(value.to_string_lossy().into_owned())
     }
+}
 
-    pub fn carries(&self, lease: &str) -> bool {
-        self.variable(LEASE_VARIABLE)
-            .is_some_and(|path| path.split('/').any(|id| id == lease))
-    }
+/// nix has no wrapper for this call.
+#[allow(unsafe_code)]
+fn pidfd_send_signal(process: &File, signal: Signal) -> nix::Result<()> {
+    let (fd, no_info) = (process.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
+    // SAFETY: the descriptor is open, and with a null pointer the kernel reads no memory.
+    let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal as i32, no_info, 0) };
+    Errno::result(sent).map(drop)
 }
 
 /// This process as `/proc` numbers it, which may be mounted from an outer pid namespace.
 pub fn own_pid() -> u32 {
-    let link = fs::read_link("/proc/self").ok();
-    link.and_then(|link| link.to_str()?.parse().ok())
-        .unwrap_or_else(std::process::id)
+    let own = procfs::process::Process::myself();
+    own.map_or_else(|_| std::process::id(), |own| own.pid.cast_unsigned())
 }
 
 pub fn parent_pid() -> u32 {
     Process::read(own_pid()).map_or(u32::MAX, |process| process.parent)
 }
 
-fn all() -> Vec<Process> {
-    let folders = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let processes =
-        folders.filter_map(|folder| Process::read(folder.file_name().to_str()?.parse().ok()?));
+/// Every process that this one can see, and that has not ended.
+pub fn all() -> Vec<Process> {
+    let listed = procfs::process::all_processes().into_iter().flatten();
+    let processes = listed.filter_map(|process| process.ok()?.stat().ok().map(Process::of));
     processes.filter(|process| !process.is_zombie).collect()
-}
-
-/// The processes that were started under a lease, as far as this one can see them.
-pub fn carriers(lease: &str) -> Vec<Process> {
-    all()
-        .into_iter()
-        .filter(|process| process.carries(lease))
-        .collect()
 }
 
 /// Everything below `root`, except the trees of `spared`.
@@ -147,10 +138,10 @@ pub fn end(
         }
         for process in processes {
             if began.elapsed() >= grace {
-                process.signal(Signal::KILL);
+                process.signal(Signal::SIGKILL);
             } else if warned.insert((process.pid, process.started)) {
-                process.signal(Signal::TERM);
-                process.signal(Signal::CONT);
+                process.signal(Signal::SIGTERM);
+                process.signal(Signal::SIGCONT);
             }
         }
         std::thread::sleep(pause);
@@ -159,11 +150,21 @@ pub fn end(
     true
 }
 
+/// Reaps one child that has ended, if there is one.
+#[allow(unsafe_code)]
+pub fn reap_child() -> Option<(Pid, ExitStatus)> {
+    let mut status = 0;
+    // nix's `waitpid` loses the status of a child that a real-time signal ended.
+    // SAFETY: the pointer is to a local of the type that the call writes.
+    let pid = unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) };
+    (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
+}
+
 /// Reaps what has ended, and says whether this process has any child left.
 pub fn has_children() -> bool {
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
-            Ok(nix::sys::wait::WaitStatus::StillAlive) => return true,
+            Ok(WaitStatus::StillAlive) => return true,
             Err(Errno::ECHILD) => return false,
             _ => {}
         }
@@ -188,16 +189,13 @@ pub fn end_strays(keepers: &[u32], limit: Duration) -> bool {
             (!strays.is_empty()).then_some(strays)
         });
     for pid in seen {
-        let _ = waitpid(
-            nix::unistd::Pid::from_raw(pid as i32),
-            Some(WaitPidFlag::WNOHANG),
-        );
+        let _ = waitpid(Pid::from_raw(pid.cast_signed()), Some(WaitPidFlag::WNOHANG));
     }
     gone
 }
 
 /// Orphans below this process become its children, so no double fork or new session escapes it.
-pub fn adopt_orphans() -> Result<(), crate::Error> {
+pub fn adopt_orphans() -> Result<(), CallError> {
     crate::signals::keep_exit_statuses();
-    nix::sys::prctl::set_child_subreaper(true).map_err(crate::Error::system("become a subreaper"))
+    nix::sys::prctl::set_child_subreaper(true).map_err(CallError::of("become a subreaper"))
 }

@@ -6,9 +6,12 @@ use accelrun_core::model::env::Env;
 use accelrun_core::report::junit;
 use accelrun_core::report::merge::{Merged, Merger, Skips};
 use accelrun_core::report::summary::Summary;
+use accelrun_sys::Error;
+use accelrun_sys::files::write_output;
+use accelrun_sys::settings_file::Found;
 
 use crate::history_file::HistoryFile;
-use crate::{Error, page, report_file, settings_file};
+use crate::{html, report_file, step_summary};
 
 #[derive(Debug, Default)]
 pub struct Outputs {
@@ -24,14 +27,18 @@ pub struct Verdict {
     pub holds: bool,
 }
 
-pub fn files(env: &Env, paths: &[PathBuf], outputs: &Outputs) -> Result<Verdict, Error> {
+pub fn files(
+    env: &Env,
+    found: &Found,
+    paths: &[PathBuf],
+    outputs: &Outputs,
+) -> Result<Verdict, Error> {
     for output in [&outputs.html, &outputs.junit, &outputs.history]
         .into_iter()
         .flatten()
     {
         spare_inputs(paths, output)?;
     }
-    let found = settings_file::find(std::env::current_dir().ok().as_slice())?;
     let skips = match found.root {
         Some(_) => Skips::Listed(&found.settings),
         None => Skips::AsRecorded,
@@ -50,7 +57,7 @@ pub fn files(env: &Env, paths: &[PathBuf], outputs: &Outputs) -> Result<Verdict,
 
 pub fn page(report: &Path, html: &Path) -> Result<(), Error> {
     spare_inputs(&[report.to_owned()], html)?;
-    page::write(html, &report_file::read(report)?)
+    html::write(html, &report_file::read(report)?)
 }
 
 /// `--junit *.json` would otherwise cost the first report.
@@ -62,22 +69,22 @@ fn spare_inputs(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
         .iter()
         .any(|input| input.canonicalize().is_ok_and(|input| input == real));
     if is_input || report_file::is_report(output) {
-        return Err(Error::Usage(format!(
+        return Err(Error::usage(format!(
             "{output:?} is a report, and would be overwritten; name another file"
         )));
     }
     Ok(())
 }
 
-pub(crate) fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Verdict, Error> {
+pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Verdict, Error> {
     if let Some(path) = &outputs.report {
         report_file::write(path, &merged.report)?;
     }
     if let Some(path) = &outputs.html {
-        page::write(path, &merged.report)?;
+        html::write(path, &merged.report)?;
     }
     if let Some(path) = &outputs.junit {
-        report_file::replace(path, |out| junit::write(merged, out))?;
+        write_output(path, |out| junit::write(merged, out))?;
     }
     let mut warnings = Vec::new();
     if let Some(path) = &outputs.history {
@@ -91,7 +98,7 @@ pub(crate) fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<V
     }
     let summary = Summary::of(merged);
     if let Some(path) = env.non_empty("GITHUB_STEP_SUMMARY") {
-        let added = report_file::append_step_summary(path.as_ref(), &summary.markdown());
+        let added = step_summary::append(path.as_ref(), &summary.markdown());
         warnings.extend(added.err().map(|error| error.to_string()));
     }
     Ok(Verdict {

@@ -5,8 +5,7 @@ use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use accelrun_core::slurm::Job;
-
-use crate::Error;
+use accelrun_sys::Error;
 
 const LOG_TAIL_BYTES: u64 = 2000;
 
@@ -16,7 +15,7 @@ pub struct Folder(String);
 pub fn as_text(path: &Path) -> Result<String, Error> {
     let text = path.to_str().map(str::to_owned);
     text.ok_or_else(|| {
-        Error::Usage(format!(
+        Error::usage(format!(
             "{path:?} is not UTF-8, and cannot be passed to Slurm"
         ))
     })
@@ -25,7 +24,7 @@ pub fn as_text(path: &Path) -> Result<String, Error> {
 impl Folder {
     pub fn new(parent: &Path) -> Result<Self, Error> {
         if as_text(parent)?.contains('\\') {
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "Slurm cannot write logs below {parent:?}, which has a backslash; choose another --folder"
             )));
         }
@@ -39,7 +38,7 @@ impl Folder {
             io::Result::Ok(folder)
         };
         let folder = make().map_err(|error| {
-            Error::Failure(format!(
+            Error::failure(format!(
                 "cannot make a folder in {parent:?}: {error}; choose another --folder"
             ))
         })?;
@@ -58,7 +57,7 @@ impl Folder {
     pub fn freeze_history(&self, history: &Path) -> Result<String, Error> {
         let copy = format!("{}/history.json", self.0);
         match fs::copy(history, &copy) {
-            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::Usage(format!(
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(Error::usage(format!(
                 "cannot read history {history:?}: {error}"
             ))),
             _ => Ok(copy),

@@ -1,0 +1,42 @@
+//! Lengths of time as users write them.
+
+use std::time::Duration;
+
+const LONGEST_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// `10m`, `1h 30m`, or a number of seconds.
+pub fn parse(text: &str) -> Result<Duration, String> {
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 30s or 10m"))
+}
+
+/// The time that a command is given to end.
+pub fn parse_deadline(text: &str) -> Result<Duration, String> {
+    match parse(text)? {
+        time if !time.is_zero() && time <= LONGEST_DEADLINE => Ok(time),
+        _ => Err("write a time above zero and up to a day".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_number_is_seconds() {
+        assert_eq!(parse("1.5"), Ok(Duration::from_millis(1500)));
+        assert_eq!(parse("1h 30m"), Ok(Duration::from_secs(5400)));
+        for text in ["", "-1", "inf", "soon"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_deadline_is_above_zero_and_up_to_a_day() {
+        assert!(parse_deadline("24h").is_ok());
+        assert!(parse_deadline("0").is_err() && parse_deadline("25h").is_err());
+    }
+}

@@ -1,0 +1,92 @@
+//! Reading the text files that users bring, and writing files so that none is ever seen in part.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use accelrun_core::text::decode;
+
+use crate::Error;
+
+pub type Writer<'a> = BufWriter<&'a File>;
+
+/// Refuses what is too large, and what is not a file, since a pipe might never end.
+pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
+    let facts = fs::metadata(path)?;
+    if !facts.is_file() {
+        return Err(io::Error::other("it is not a file"));
+    }
+    if facts.len() > max_bytes {
+        let limit = format!("it is larger than the limit of {} MiB", max_bytes >> 20);
+        return Err(io::Error::new(ErrorKind::FileTooLarge, limit));
+    }
+    let not_text = || io::Error::new(ErrorKind::InvalidData, "it is not UTF-8 or UTF-16 text");
+    decode(&fs::read(path)?).ok_or_else(not_text)
+}
+
+/// Puts a whole new file in the place of whatever `path` names, a link too, and makes its folder.
+/// Nothing waits for the disk: a `fill` that wants that can flush, and sync the writer's file.
+pub fn replace(path: &Path, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
+    fs::create_dir_all(folder)?;
+    // The umask decides who may read it, as for any other file.
+    let draft = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    write_to(draft.as_file(), fill)?;
+    draft.persist(&path)?;
+    Ok(())
+}
+
+/// [`replace`] for a path that the user named. A link is written through, and a pipe or a device,
+/// such as `/dev/stdout`, is not renamed away.
+pub fn write_output(
+    path: &Path,
+    fill: impl FnOnce(&mut Writer) -> io::Result<()>,
+) -> Result<(), Error> {
+    let written = if fs::metadata(path).is_ok_and(|facts| !facts.is_file()) {
+        let file = File::options().write(true).open(path);
+        file.and_then(|file| write_to(&file, fill))
+    } else {
+        replace(fs::canonicalize(path).as_deref().unwrap_or(path), fill)
+    };
+    written.map_err(|error| Error::failure(format!("cannot write {path:?}: {error}")))
+}
+
+fn write_to(file: &File, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
+    let mut writer = BufWriter::with_capacity(1 << 16, file);
+    fill(&mut writer)?;
+    writer.flush()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_that_fails_leaves_the_old_file_and_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        replace(&path, |out| out.write_all(b"old")).unwrap();
+        let failed = replace(&path, |out| {
+            out.write_all(b"new")?;
+            Err(ErrorKind::StorageFull.into())
+        });
+        assert!(failed.is_err());
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn an_output_is_written_through_a_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+        fs::write(&file, "old").unwrap();
+        std::os::unix::fs::symlink(&file, &link).unwrap();
+        write_output(&link, |out| out.write_all(b"new")).unwrap();
+        assert!(link.is_symlink());
+        assert_eq!(fs::read(&file).unwrap(), b"new");
+    }
+}

@@ -1,0 +1,17 @@
+//! The plumbing that the other crates share: the error, processes, signals, descriptors and files.
+
+pub mod command;
+mod compat;
+pub mod descriptors;
+pub mod duration;
+mod error;
+pub mod files;
+mod poll;
+pub mod settings_file;
+pub mod signals;
+pub mod tree;
+
+#[doc(hidden)]
+pub use self::compat::*;
+pub use self::error::{CallError, Error};
+pub use self::poll::{poll, readable};
