@@ -2,13 +2,15 @@
 
 mod channel;
 mod compat;
-mod local;
-pub mod logs;
-pub mod placement;
+mod context;
 mod protocol;
+mod query_mode;
+mod reporter;
 mod run;
-mod serve;
+mod server;
+mod suite;
+mod worker;
 
 #[doc(hidden)]
 pub use self::compat::*;
-pub use self::serve::{COMMAND, serve_plugin};
+pub use self::server::{COMMAND, serve_plugin};

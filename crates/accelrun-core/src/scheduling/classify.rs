@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::event::{Ending, Outcome};
-use super::ids::AttemptId;
+use super::ids::{AttemptId, TestId};
 use super::worker::{Activity, WorkerState};
 use crate::faults::{Fault, Faults};
 
@@ -98,7 +98,7 @@ pub enum Exit {
     },
     BeforeReady,
     /// This attempt fails.
-    DuringTest(AttemptId),
+    DuringTest(AttemptId, TestId),
     /// Between tests or after the last, before pytest had ended.
     Unexpected,
     Orderly,
@@ -109,7 +109,7 @@ pub fn exit(state: &WorkerState, pytest_ended: bool) -> Exit {
         WorkerState::Stopping { during } => Exit::Stopped {
             was_ready: *during != Activity::Start,
         },
-        WorkerState::Running(running) => Exit::DuringTest(running.attempt),
+        WorkerState::Running(running) => Exit::DuringTest(running.attempt, running.test()),
         _ if state.activity() == Activity::Start => Exit::BeforeReady,
         _ if pytest_ended => Exit::Orderly,
         _ => Exit::Unexpected,

@@ -73,15 +73,20 @@ pub struct EarlyStart {
 }
 
 impl EarlyStart {
-    pub const AT_ONCE: Self = Self {
+    const AT_ONCE: Self = Self {
         workers: usize::MAX,
         after_seconds: 0.0,
     };
     /// A quicker collection is over before a guess could gain anything.
     const SLOW_COLLECTION: f64 = 0.25;
 
+    /// The user has asked for these workers, and on one device there is little else to start.
+    pub fn before_collection(devices: usize, limits: &Limits) -> Option<Self> {
+        (limits.exact && devices <= 1).then_some(Self::AT_ONCE)
+    }
+
     /// On several devices the tests may all declare their needs, so the first guess is a small one.
-    pub fn guess(devices: usize, many_unmarked: bool) -> Self {
+    pub fn during_collection(devices: usize, many_unmarked: bool) -> Self {
         if many_unmarked {
             return Self::AT_ONCE;
         }

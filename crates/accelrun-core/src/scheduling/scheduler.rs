@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::event::{Collected, Command, EarlyStart, Ending, Event, Limits, Outcome, Start};
 use super::failure_limit::FailureLimit;
-use super::ids::{QueueId, WorkerId};
+use super::ids::{COLLECTOR, QueueId, WorkerId};
 use super::plan::{self, Plan, Test};
 use super::queues::{Kind, Queues, Step, Unit};
 use super::retries::{Decision, Retries};
@@ -134,6 +134,12 @@ impl Scheduler {
 
     pub fn worker_state(&self, id: WorkerId) -> Option<&WorkerState> {
         self.workers.get(id).map(Worker::state)
+    }
+
+    /// Whether a worker's wish to end the run counts. One that was started on a guess has no say.
+    pub fn may_abort(&self, id: WorkerId) -> bool {
+        let is_guess = self.is_collecting() && id != COLLECTOR;
+        !is_guess && self.worker_state(id).is_some_and(|s| !s.is_stopping())
     }
 
     pub fn is_done(&self) -> bool {

@@ -77,10 +77,12 @@ pub struct Starts {
 
 impl Starts {
     pub fn expect(&mut self, queue: QueueId, workers: usize, from: f64) {
+        // A later guess never puts off an earlier one's start.
+        let earlier = self.expected.map(|expected| expected.from);
         self.expected = Some(Expectation {
             queue,
             workers,
-            from,
+            from: earlier.map_or(from, |earlier| earlier.min(from)),
         });
     }
 

@@ -51,6 +51,12 @@ pub struct Running {
     pub(super) is_last: bool,
 }
 
+impl Running {
+    pub fn test(&self) -> TestId {
+        self.step.test
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Activity {
     Start,

@@ -1,112 +1,112 @@
-//! A run's requests to the ledger, none of which blocks the loop.
+//! A run's dealings with the ledger, none of which waits for another job.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use accelrun_core::allocation::allocator::Ask;
-use accelrun_core::scheduler::LaneId;
-use accelrun_lease::{Answer, Blocked, Patience, Site, Ticket, Watch};
+use accelrun_core::allocation::allocator::Claim;
+use accelrun_core::scheduling::{LeaseRequest, QueueId, WorkerId};
+use accelrun_lease::request::{self, Answer};
+use accelrun_lease::wait::{Reply, Requests, Urgency, WaitLimit};
+use accelrun_lease::{Blocked, Client, Ticket};
 use accelrun_sys::Error;
 
-pub const COMMAND: &str = "pytest";
+use crate::context::JOB_NAME;
+use crate::worker::WorkerSet;
 
-struct Request {
-    ticket: Ticket,
-    patience: Patience,
-    blocked: Option<Blocked>,
-    told: bool,
+/// How often a run looks at whom it keeps waiting.
+const SECONDS_BETWEEN_LOOKS: f64 = 0.05;
+
+pub enum Outcome {
+    Granted(Vec<Claim>),
+    /// With the reason, the first time that the whole run stands still for it.
+    Refused(Option<Blocked>),
 }
 
-pub enum Reply {
-    Granted(Box<Ticket>),
-    /// With a line for the user, the first time that the whole run stands still for it.
-    Refused(Option<String>),
-}
-
-#[derive(Default)]
 pub struct Leases {
-    requests: BTreeMap<LaneId, Request>,
-    watch: Option<Watch>,
-    look_again: Option<Instant>,
+    requests: Requests<QueueId>,
+    /// Until the scheduler starts their workers.
+    granted: BTreeMap<QueueId, Ticket>,
+    last_look: f64,
 }
 
 impl Leases {
-    /// `stalled` says that no test is running meanwhile. Only then can the wait run out.
-    pub fn ask(
-        &mut self,
-        site: &Site,
-        lane: LaneId,
-        ask: &Ask,
-        queue: bool,
-        stalled: bool,
-    ) -> Result<Reply, Error> {
-        let patience = Patience::new(None, site.host.env())?;
-        let request = match self.requests.entry(lane) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Request {
-                ticket: site.ticket(COMMAND)?,
-                patience,
-                blocked: None,
-                told: false,
-            }),
-        };
-        let Answer::Wait(blocked) = site.ask(&mut request.ticket, ask, queue)? else {
-            let granted = self.requests.remove(&lane).expect("the request just made");
-            return Ok(Reply::Granted(Box::new(granted.ticket)));
-        };
-        if !stalled {
-            request.patience = patience;
-        }
-        let look = request.patience.endure(&blocked)?;
-        let tell = stalled && !std::mem::replace(&mut request.told, true);
-        let line = tell.then(|| blocked.to_string());
-        request.blocked = Some(blocked);
-        let now = Instant::now();
-        let soonest = match &mut self.watch {
-            Some(watch) => look
-                .into_iter()
-                .chain(watch.timeout())
-                .min()
-                .map(|wait| now + wait),
-            None => {
-                self.watch = Some(Watch::new(&site.ledger));
-                Some(now)
-            }
-        };
-        self.look_again = self.look_again.into_iter().chain(soonest).min();
-        Ok(Reply::Refused(line))
+    pub fn new(client: &Client) -> Result<Self, Error> {
+        Ok(Self {
+            requests: Requests::new(JOB_NAME, WaitLimit::new(None, client.host.env())?),
+            granted: BTreeMap::new(),
+            last_look: 0.0,
+        })
     }
 
-    pub fn withdraw(&mut self, lane: LaneId) {
-        self.requests.remove(&lane);
+    pub fn request(
+        &mut self,
+        client: &Client,
+        request: &LeaseRequest,
+        workers: &mut WorkerSet,
+    ) -> Result<Outcome, Error> {
+        if let Some(collector) = request.adopt.and_then(|id| workers.get(id)) {
+            let ticket = collector.process.ticket_mut();
+            return Ok(match request::ask(client, ticket, &request.ask, false)? {
+                Answer::Granted => Outcome::Granted(ticket.claims().to_vec()),
+                Answer::Wait(_) => Outcome::Refused(None),
+            });
+        }
+        let mut tickets = workers.iter().map(|(_, handle)| handle.process.ticket());
+        let urgency = match request.wait {
+            false => Urgency::IfFree,
+            true if tickets.all(|ticket| ticket.claims().is_empty()) => Urgency::Stalled,
+            true => Urgency::Queued,
+        };
+        Ok(match self.requests.ask(client, request.queue, &request.ask, urgency)? {
+            Reply::Granted(ticket) => {
+                let claims = ticket.claims().to_vec();
+                self.granted.insert(request.queue, *ticket);
+                Outcome::Granted(claims)
+            }
+            Reply::Refused(news) => Outcome::Refused(news),
+        })
+    }
+
+    pub fn cancel(&mut self, queue: QueueId) {
+        self.requests.withdraw(&queue);
+        self.granted.remove(&queue);
+    }
+
+    /// The lease that a queue was granted or, without a queue, one that books no device.
+    pub fn take(&mut self, client: &Client, queue: Option<QueueId>) -> Result<Ticket, Error> {
+        Ok(match queue {
+            Some(queue) => self.granted.remove(&queue).expect("a granted lease"),
+            None => request::ports_only(client, JOB_NAME)?,
+        })
+    }
+
+    /// The workers that keep other jobs waiting, unless that was looked at a moment ago.
+    pub fn in_the_way(
+        &mut self,
+        client: &Client,
+        workers: &WorkerSet,
+        now: f64,
+    ) -> Option<Vec<WorkerId>> {
+        if now - self.last_look < SECONDS_BETWEEN_LOOKS {
+            return None;
+        }
+        self.last_look = now;
+        let leases = workers.iter().map(|(id, it)| (id, it.process.ticket().claims()));
+        let (ids, claims): (Vec<_>, Vec<_>) = leases.unzip();
+        let places = request::in_the_way(client, &claims).unwrap_or_default();
+        Some(places.into_iter().map(|place| ids[place]).collect())
     }
 
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.watch
-            .as_ref()
-            .filter(|_| !self.requests.is_empty())?
-            .fd()
+        self.requests.fd()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.look_again.filter(|_| !self.requests.is_empty())
+        self.requests.deadline()
     }
 
-    /// Whether refused requests should be made again.
-    pub fn changed(&mut self) -> bool {
-        let Some(watch) = self.watch.as_mut().filter(|_| !self.requests.is_empty()) else {
-            return false;
-        };
-        let due = self
-            .look_again
-            .take_if(|time| *time <= Instant::now())
-            .is_some();
-        watch.changed(
-            self.requests
-                .values()
-                .filter_map(|request| request.blocked.as_ref()),
-        ) || due
+    pub fn should_ask_again(&mut self) -> bool {
+        self.requests.should_ask_again()
     }
 }

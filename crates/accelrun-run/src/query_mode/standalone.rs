@@ -1,5 +1,6 @@
 //! The marker and the fixture in a pytest that accelrun does not drive: plain, or under a policy.
 
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use accelrun_core::allocation::shape::Shape;
@@ -9,18 +10,18 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::settings::declare::{self, Marker};
 use accelrun_core::text::printable;
 use accelrun_devices::Host;
-use accelrun_lease::{Patience, Terms, Ticket, carriers};
+use accelrun_lease::environment::{self, FrameworkOptions, Holder};
+use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_lease::{Ticket, carriers};
 use accelrun_sys::Error;
 use accelrun_sys::tree;
 
-use crate::channel::Channel;
-use crate::placement;
-use crate::protocol::{ToPlugin, View};
-use crate::serve::Context;
+use crate::context::{Context, JOB_NAME};
+use crate::protocol::{LeaseView, RoleView};
 
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 
-pub struct Local {
+pub struct Standalone {
     /// The environment of a worker whose mask is narrower than the caller's.
     narrowed: Option<Env>,
     ticket: Option<Ticket>,
@@ -28,7 +29,7 @@ pub struct Local {
     pytest: u32,
 }
 
-impl Local {
+impl Standalone {
     pub fn new(narrowed: Option<Env>) -> Self {
         Self {
             narrowed,
@@ -39,7 +40,7 @@ impl Local {
 
     /// The devices that the pytest process itself can see.
     fn own_pool(&self, context: &Context) -> Result<Pool, Error> {
-        let mut pool = context.site.pool.clone();
+        let mut pool = context.client.pool.clone();
         if let Some(env) = &self.narrowed {
             let seen = accelrun_devices::discover(&Host::new(env.clone())?, Some(pool.vendor))?;
             pool.devices = seen
@@ -51,19 +52,20 @@ impl Local {
         Ok(pool)
     }
 
-    pub fn check(
+    /// Why this process cannot run a test with these markers, if it cannot.
+    pub fn why_skip(
         &self,
         context: &mut Context,
         markers: &[Marker],
-    ) -> Result<ToPlugin<'static>, Error> {
+    ) -> Result<Option<String>, Error> {
         let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
         if !need.needs.is_empty() {
-            context.probe_capabilities();
+            context.find_capabilities();
         }
-        let skip = match Shape::of(&need, &context.site.pool) {
+        let skip = match Shape::of(&need, &context.client.pool) {
             Err(unmet) => Some(format!(
                 "{}, also under --accel",
-                context.site.explain(&unmet)
+                context.client.explain(&unmet)
             )),
             Ok(_) if !need.variants.is_empty() => Some(format!(
                 "needs a worker for each variant ({}); run with --accel",
@@ -82,7 +84,7 @@ impl Local {
                 })
             }
         };
-        Ok(ToPlugin::Checked { skip })
+        Ok(skip)
     }
 
     /// Ports for the test, and its roles from the caller's whole pool. Any message ends the wait.
@@ -90,10 +92,10 @@ impl Local {
         &mut self,
         context: &Context,
         markers: &[Marker],
-        plugin: &Channel,
-    ) -> Result<ToPlugin<'static>, Error> {
+        plugin: BorrowedFd,
+    ) -> Result<LeaseView, Error> {
         self.release();
-        let site = &context.site;
+        let client = &context.client;
         let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
         let nothing = Need {
             devices: Some(Count::Exactly(0)),
@@ -105,29 +107,29 @@ impl Local {
             &need
         };
         let shape =
-            Shape::of(leased, &site.pool).map_err(|unmet| Error::failure(site.explain(&unmet)))?;
-        let (mut ticket, patience) = (
-            site.ticket("pytest")?,
-            Patience::new(None, site.host.env())?,
+            Shape::of(leased, &client.pool).map_err(|unmet| Error::failure(client.explain(&unmet)))?;
+        let (mut ticket, limit) = (
+            client.ticket(JOB_NAME)?,
+            WaitLimit::new(None, client.host.env())?,
         );
         let tell = |blocked: &_| eprintln!("accelrun: waiting for {shape}: {blocked}");
-        site.acquire(
+        wait::acquire(
+            client,
             &mut ticket,
-            &shape.ask(&site.pool),
-            patience,
-            Some(plugin.fd()),
+            &shape.ask(&client.pool),
+            limit,
+            Some(plugin),
             tell,
         )?
         .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
 
-        let devices = site.arrange(site.places(ticket.claims()), 0);
-        let terms = Terms {
+        let options = FrameworkOptions {
             torch_cap: false,
             host_devices: context.settings.host_devices,
         };
-        let mut view = View {
+        let mut view = LeaseView {
             ports: ticket.ports().to_vec(),
-            ..View::default()
+            ..LeaseView::default()
         };
         if need.roles.is_empty() {
             view.devices = self
@@ -138,18 +140,18 @@ impl Local {
                 .collect();
             view.own = ticket.port_variables().into();
         } else {
-            let env = site.environment(&ticket, &shape, &devices, terms).env;
-            view.devices = site.ids(&devices);
-            view.roles = placement::roles(site, &need.roles, &devices, &env, terms);
-            view.own = env.into();
+            let holder = Holder::new(client, &ticket, &shape, None, 0, options);
+            view.devices = environment::ids(&client.pool, &holder.devices);
+            view.roles = RoleView::of_all(holder.roles(client, &need.roles));
+            view.own = holder.placement.env.into();
         }
         self.ticket = Some(ticket);
-        Ok(ToPlugin::Leased(view))
+        Ok(view)
     }
 
     /// The roles' processes are pytest's children, so this lease has no keeper. Those that the
     /// test left behind are ended here; any that have left pytest's tree keep the devices taken.
-    pub fn release(&mut self) -> ToPlugin<'static> {
+    pub fn release(&mut self) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Some(ticket) = self
             .ticket
@@ -181,11 +183,11 @@ impl Local {
                 }
             }
         }
-        ToPlugin::Released { warnings }
+        warnings
     }
 }
 
-impl Drop for Local {
+impl Drop for Standalone {
     fn drop(&mut self) {
         self.release();
     }

@@ -2,22 +2,22 @@
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::pattern::Pattern;
-use accelrun_core::scheduler::{Route, Verdict};
+use accelrun_core::scheduling::{Resolution, Verdict};
 use accelrun_core::scheduling::history::Escalation;
 use accelrun_core::text::{count, printable};
 
-use super::results::{Results, SkipCause};
-use super::variants::Tally;
-use crate::protocol::{Line, Tone};
+use super::event::Finding;
+use super::results::{Results, SkipCause, Tally};
+use crate::protocol::controller::{Line, Tone};
 
 /// Longer lists end with a count of the rest.
 const LISTED: usize = 20;
 const REASON_CHARS: usize = 200;
 
 #[derive(Default)]
-struct Page(Vec<Line>);
+struct Lines(Vec<Line>);
 
-impl Page {
+impl Lines {
     fn line(&mut self, tone: Tone, text: impl AsRef<str>) {
         self.0.push(Line(tone, printable(text.as_ref())));
     }
@@ -36,27 +36,27 @@ impl Page {
     }
 }
 
-pub fn lines(results: &Results, pool: &Pool, workers_started: usize, seconds: f64) -> Vec<Line> {
-    let mut page = Page::default();
-    page.line(
+pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
+    let mut lines = Lines::default();
+    lines.line(
         Tone::Plain,
         format!(
             "{pool}, {} started, {seconds:.1} s",
-            count(workers_started, "worker")
+            count(results.workers.len(), "worker")
         ),
     );
-    devices(&mut page, results, pool, seconds);
-    skips(&mut page, results);
-    second_attempts(&mut page, results);
-    variants(&mut page, results);
+    devices(&mut lines, results, pool, seconds);
+    skips(&mut lines, results);
+    retries(&mut lines, results);
+    variants(&mut lines, results);
     let cut_short = results
         .attempts
         .iter()
         .filter(|attempt| attempt.until.is_none());
     let cut_short = cut_short
-        .map(|attempt| results.suite.cases[attempt.test].id.clone())
+        .map(|attempt| results.suite.id(attempt.test).to_owned())
         .collect();
-    page.list(
+    lines.list(
         Tone::Warning,
         "interrupted while running:".into(),
         cut_short,
@@ -69,14 +69,14 @@ pub fn lines(results: &Results, pool: &Pool, workers_started: usize, seconds: f6
         "--accel-strict: {} that allow-skips does not list:",
         count(results.unlisted_skips.len(), "skip")
     );
-    page.list(Tone::Error, title, unlisted.collect());
+    lines.list(Tone::Error, title, unlisted.collect());
     for warning in &results.warnings {
-        page.line(Tone::Warning, format!("warning: {warning}"));
+        lines.line(Tone::Warning, format!("warning: {warning}"));
     }
     for error in &results.errors {
-        page.line(Tone::Error, format!("error: {error}"));
+        lines.line(Tone::Error, format!("error: {error}"));
     }
-    page.0
+    lines.0
 }
 
 fn short(reason: &str) -> String {
@@ -84,7 +84,7 @@ fn short(reason: &str) -> String {
 }
 
 /// A device is busy while at least one test runs on it.
-fn devices(page: &mut Page, results: &Results, pool: &Pool, seconds: f64) {
+fn devices(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     // For each device: busy time, the end of its last test, and its tests.
     let mut usage = vec![(0.0, 0.0, 0); pool.devices.len()];
     for attempt in &results.attempts {
@@ -98,7 +98,7 @@ fn devices(page: &mut Page, results: &Results, pool: &Pool, seconds: f64) {
     }
     for (device, (busy, _, tests)) in pool.devices.iter().zip(usage) {
         let part = 100.0 * busy / seconds;
-        page.line(
+        lines.line(
             Tone::Plain,
             format!(
                 "  device {} ({}): busy {busy:.1} s ({part:.0}%), {}",
@@ -110,7 +110,7 @@ fn devices(page: &mut Page, results: &Results, pool: &Pool, seconds: f64) {
     }
 }
 
-fn skips(page: &mut Page, results: &Results) {
+fn skips(lines: &mut Lines, results: &Results) {
     for (cause, tone, title) in [
         (
             SkipCause::Hardware,
@@ -129,22 +129,22 @@ fn skips(page: &mut Page, results: &Results) {
         let items = reasons
             .iter()
             .map(|((_, reason), n)| format!("[{n}] {}", short(reason)));
-        page.list(tone, format!("{total} {title}:"), items.collect());
+        lines.list(tone, format!("{total} {title}:"), items.collect());
     }
 }
 
-fn second_attempts(page: &mut Page, results: &Results) {
-    let by = |route| {
+fn retries(lines: &mut Lines, results: &Results) {
+    let by = |resolution| {
         results
             .verdicts
-            .iter()
+            .values()
             .flatten()
-            .filter(move |verdict| verdict.route == route)
+            .filter(move |verdict| verdict.resolution == resolution)
     };
-    let id = |verdict: &Verdict| results.suite.cases[verdict.test].id.as_str();
-    let width = |verdict: &Verdict| results.attempts[verdict.attempt.0].devices.len();
-    let widened = by(Route::Widened).map(|verdict| {
-        let kind = if verdict.width == Escalation::Wide {
+    let id = |verdict: &Verdict| results.suite.id(verdict.test);
+    let width = |verdict: &Verdict| results.attempt(verdict.attempt).devices.len();
+    let widened = by(Resolution::Widened).map(|verdict| {
+        let kind = if verdict.escalation == Escalation::Wide {
             "shared device"
         } else {
             "whole device"
@@ -155,17 +155,17 @@ fn second_attempts(page: &mut Page, results: &Results) {
             count(width(verdict), kind)
         )
     });
-    page.list(
+    lines.list(
         Tone::Plain,
-        format!("{} widened:", count(by(Route::Widened).count(), "test")),
+        format!("{} widened:", count(by(Resolution::Widened).count(), "test")),
         widened.collect(),
     );
 
     // One rule for each function, whatever its parameters. No rule applies to a test with a marker.
     let mut rules: Vec<(String, String)> = Vec::new();
-    for verdict in by(Route::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test)) {
+    for verdict in by(Resolution::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test)) {
         let function = id(verdict).split('[').next().unwrap_or_default();
-        let devices = if verdict.width == Escalation::Whole {
+        let devices = if verdict.escalation == Escalation::Whole {
             width(verdict).to_string()
         } else {
             "\"all\"".into()
@@ -176,7 +176,7 @@ fn second_attempts(page: &mut Page, results: &Results) {
         }
     }
     if !rules.is_empty() {
-        page.line(
+        lines.line(
             Tone::Plain,
             "these rules in accelrun.toml would place them at once:",
         );
@@ -193,13 +193,13 @@ fn second_attempts(page: &mut Page, results: &Results) {
             format!("match = {pattern}"),
             format!("need = {{ devices = {devices} }}"),
         ] {
-            page.line(Tone::Plain, format!("  {line}"));
+            lines.line(Tone::Plain, format!("  {line}"));
         }
     }
-    let flaky: Vec<String> = by(Route::Flaky)
+    let flaky: Vec<String> = by(Resolution::Flaky)
         .map(|verdict| id(verdict).to_owned())
         .collect();
-    page.list(
+    lines.list(
         Tone::Error,
         format!(
             "{} (failed, then passed under the same lease):",
@@ -209,48 +209,27 @@ fn second_attempts(page: &mut Page, results: &Results) {
     );
 }
 
-fn variants(page: &mut Page, results: &Results) {
-    let label = |name: &str, tally: &Tally| {
-        format!(
-            "{name}{}",
-            if tally.variant.is_probe() {
-                " (probe)"
-            } else {
-                ""
-            }
-        )
+fn variants(lines: &mut Lines, results: &Results) {
+    let label = |finding: &Finding| {
+        let probe = if finding.is_probe { " (probe)" } else { "" };
+        format!("{}{probe}", finding.variant)
     };
-    let all = &results.variants.0;
-    let Some(width) = all
-        .iter()
-        .map(|(name, tally)| label(name, tally).len().max("variant".len()))
-        .max()
-    else {
+    let widths = results.findings.iter().map(|finding| label(finding).len());
+    let Some(width) = widths.max().map(|width| width.max("variant".len())) else {
         return;
     };
-    page.line(
-        Tone::Plain,
-        format!(
-            "{:width$}  passed  failed  skipped  no hardware  evidence",
-            "variant"
-        ),
-    );
-    for (name, tally) in all {
-        let (holds, evidence) = tally.evidence.finding(&tally.variant);
-        let tone = if holds { Tone::Plain } else { Tone::Warning };
+    let header = format!("{:width$}  passed  failed  skipped  no hardware  evidence", "variant");
+    lines.line(Tone::Plain, header);
+    for finding in &results.findings {
+        let tone = if finding.holds { Tone::Plain } else { Tone::Warning };
         let Tally {
             passed,
             failed,
             skipped,
             unmet,
-            ..
-        } = tally;
-        page.line(
-            tone,
-            format!(
-                "{:width$}  {passed:6}  {failed:6}  {skipped:7}  {unmet:11}  {evidence}",
-                label(name, tally)
-            ),
-        );
+        } = results.tallies.get(&finding.variant).copied().unwrap_or_default();
+        let (label, evidence) = (label(finding), &finding.evidence);
+        let row = format!("{label:width$}  {passed:6}  {failed:6}  {skipped:7}  {unmet:11}  {evidence}");
+        lines.line(tone, row);
     }
 }

@@ -13,12 +13,12 @@ const THRESHOLD_VARIABLE: &str = "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS";
 const LIMIT_VARIABLE: &str = "ACCELRUN_CACHE_LIMIT";
 const LIMIT: Mib = Mib(2048);
 
-pub struct Cache {
+pub struct CompileCache {
     folder: PathBuf,
     limit: Mib,
 }
 
-impl Cache {
+impl CompileCache {
     /// `None` where the user has a cache of their own.
     pub fn new(folder: Option<&Path>, env: &Env) -> Result<Option<Self>, Error> {
         let limit = env.non_empty(LIMIT_VARIABLE).map_or(Ok(LIMIT), str::parse);

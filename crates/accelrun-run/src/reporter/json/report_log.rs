@@ -13,27 +13,27 @@ use serde::Deserialize;
 
 use crate::protocol::Span;
 
-pub const FILE_NAME: &str = "shown.jsonl";
+pub const FILE_NAME: &str = "report-log.jsonl";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Line {
-    Test(Told),
+    Test(Entry),
     /// An error in a teardown that came after the test's verdict.
-    Late(Told),
-    Collector(Told),
+    Late(Entry),
+    Collector(Entry),
     Exit(i32),
 }
 
 #[derive(Deserialize)]
-pub struct Told {
+pub struct Entry {
     pub id: String,
     pub outcome: Outcome,
     pub reason: Option<String>,
     pub text: String,
 }
 
-pub struct Shown {
+pub struct ReportLog {
     file: File,
     /// For each of the run's tests.
     pub tests: Vec<Option<Span>>,
@@ -44,14 +44,14 @@ pub struct Shown {
     pub exit_code: Option<i32>,
 }
 
-impl Shown {
+impl ReportLog {
     /// `tests` has each test's id, and whether a verdict was sent for it.
     pub fn read(path: &Path, tests: &[(&str, bool)]) -> io::Result<Self> {
         let mut by_id: Vec<usize> = (0..tests.len()).collect();
         by_id.sort_by_key(|&test| (tests[test].0, !tests[test].1));
         // At the first place of each id: how many tests of that id have been seen.
         let mut seen = vec![0; tests.len() + 1];
-        let mut shown = Self {
+        let mut log = Self {
             file: File::open(path)?,
             tests: vec![None; tests.len()],
             late: BTreeMap::new(),
@@ -72,40 +72,40 @@ impl Shown {
                     .filter(|&test| tests[test].0 == id)
             };
             match serde_json::from_slice(&bytes) {
-                Ok(Line::Test(told)) => {
-                    let first = first(&told.id);
-                    match (at(first + seen[first], &told.id), at(first, &told.id)) {
+                Ok(Line::Test(entry)) => {
+                    let first = first(&entry.id);
+                    match (at(first + seen[first], &entry.id), at(first, &entry.id)) {
                         (Some(test), _) => {
-                            shown.tests[test] = Some(span);
+                            log.tests[test] = Some(span);
                             seen[first] += 1;
                         }
-                        (None, Some(test)) => shown.late.entry(test).or_default().push(span),
-                        (None, None) => shown.others.push(span),
+                        (None, Some(test)) => log.late.entry(test).or_default().push(span),
+                        (None, None) => log.others.push(span),
                     }
                 }
-                Ok(Line::Late(told)) => match at(first(&told.id), &told.id) {
-                    Some(test) => shown.late.entry(test).or_default().push(span),
-                    None => shown.others.push(span),
+                Ok(Line::Late(entry)) => match at(first(&entry.id), &entry.id) {
+                    Some(test) => log.late.entry(test).or_default().push(span),
+                    None => log.others.push(span),
                 },
-                Ok(Line::Collector(told)) => {
-                    shown.collection_failed |= told.outcome.is_failure();
-                    shown.others.push(span);
+                Ok(Line::Collector(entry)) => {
+                    log.collection_failed |= entry.outcome.is_failure();
+                    log.others.push(span);
                 }
-                Ok(Line::Exit(code)) => shown.exit_code = Some(code),
+                Ok(Line::Exit(code)) => log.exit_code = Some(code),
                 // The controller was killed in the middle of a line.
                 Err(_) => break,
             }
         }
-        Ok(shown)
+        Ok(log)
     }
 
     /// With whether it is a collector's.
-    pub fn told(&self, (offset, length): Span) -> Option<(Told, bool)> {
+    pub fn entry(&self, (offset, length): Span) -> Option<(Entry, bool)> {
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(&mut bytes, offset).ok()?;
         match serde_json::from_slice(&bytes).ok()? {
-            Line::Test(told) | Line::Late(told) => Some((told, false)),
-            Line::Collector(told) => Some((told, true)),
+            Line::Test(entry) | Line::Late(entry) => Some((entry, false)),
+            Line::Collector(entry) => Some((entry, true)),
             Line::Exit(_) => None,
         }
     }

@@ -1,0 +1,139 @@
+//! What is settled when the plugin greets the binary: the pool, the ledger and the settings.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
+
+use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::policy::{Policy, Requirement};
+use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::Env;
+use accelrun_core::model::size::Mib;
+use accelrun_core::settings::{Settings, declare};
+use accelrun_core::text::printable;
+use accelrun_lease::Client;
+use accelrun_sys::{Error, settings_file};
+
+use crate::protocol::query::{Hello, Welcome};
+use crate::protocol::{Infer, Keywords, SuiteRules};
+
+/// The name under which other jobs see the plugin's leases.
+pub const JOB_NAME: &str = "pytest";
+
+pub struct Context {
+    pub client: Client,
+    pub settings: Settings,
+    pub rules: SuiteRules,
+    pub cores: usize,
+    knows_capabilities: bool,
+}
+
+impl Context {
+    pub fn new(env: &Env, hello: &Hello) -> Result<Self, Error> {
+        let vendor: Option<Vendor> = flag("--accel-vendor", hello.vendor.as_deref())?;
+        let required: Option<Requirement> = flag("--accel-require", hello.require.as_deref())?;
+        let found = settings_file::find(&hello.folders, &accelrun_devices::all_mask_variables())?;
+        let settings = found.settings;
+        for name in &hello.variants {
+            let refuse = |error| Error::usage(format!("--accel-variant: {error}"));
+            settings.variant(name).map_err(refuse)?;
+        }
+        let env = env.with(&hello.caller.clone().unwrap_or_default());
+        // A requirement chooses among a host's vendors. A rig has one, which may simply not meet it.
+        let implied = required
+            .map(|required| required.vendor)
+            .filter(|_| env.non_empty("ACCELRUN_RIG").is_none());
+        let client = Client::open(env, vendor.or(implied))?;
+        if let Some(required) = required {
+            let refuse = |unmet| Error::failure(format!("--accel-require: {unmet}"));
+            required.check(&client.pool).map_err(refuse)?;
+        }
+        let masks = accelrun_devices::mask_variables(client.pool.vendor);
+        let rules = SuiteRules {
+            markers: declare::marker_names(&settings),
+            patterns: settings.rules.iter().any(|rule| rule.marker.is_none()),
+            variants: hello.variants.clone(),
+            checkout: settings.checkout.clone(),
+            root: found.root.map(|root| root.to_string_lossy().into_owned()),
+            masks: masks.iter().map(|&name| name.to_owned()).collect(),
+        };
+        Ok(Self {
+            client,
+            settings,
+            rules,
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            knows_capabilities: false,
+        })
+    }
+
+    pub fn pool(&self) -> &Pool {
+        &self.client.pool
+    }
+
+    pub fn env(&self) -> &Env {
+        self.client.host.env()
+    }
+
+    pub fn default_workers(&self) -> usize {
+        self.cores.max(self.pool().devices.len())
+    }
+
+    /// Some capabilities cost a process to find, so they are looked for only once a need names one.
+    pub fn find_capabilities(&mut self) {
+        if !std::mem::replace(&mut self.knows_capabilities, true) {
+            accelrun_devices::probe_capabilities(&self.client.host, &mut self.client.pool);
+        }
+    }
+
+    pub fn infer(&self, question: &Infer) -> Vec<Keywords> {
+        let infer = |(id, markers): &(String, usize)| {
+            let markers = question.markers.get(*markers)?;
+            declare::inferred(id, markers, &self.settings, self.pool())
+        };
+        question.tests.iter().map(infer).collect()
+    }
+
+    pub fn welcome(&self) -> Welcome {
+        let pool = self.pool();
+        let mut controller = frameworks::preallocation_off();
+        if pool.has_exclusive() {
+            let places = 0..pool.devices.len();
+            let shared: Vec<usize> = places.filter(|&at| !pool.devices[at].exclusive).collect();
+            controller.extend(accelrun_devices::place(&self.client.host, pool, &shared).env);
+        }
+        Welcome {
+            pool: printable(&with_models(pool)),
+            simulated: pool.simulated,
+            remarks: pool.problems.iter().chain(&pool.notes).cloned().collect(),
+            default_workers: self.default_workers(),
+            most_workers: Policy::most_workers(pool),
+            controller,
+            suite: self.rules.clone(),
+        }
+    }
+}
+
+fn flag<T: FromStr<Err: Display>>(name: &str, value: Option<&str>) -> Result<Option<T>, Error> {
+    let parse = |value: &str| {
+        let refuse = |error| Error::usage(format!("{name}={value}: {error}"));
+        value.parse().map_err(refuse)
+    };
+    value.map(parse).transpose()
+}
+
+fn with_models(pool: &Pool) -> String {
+    let mut models: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    for device in &pool.devices {
+        let memory = device.memory_mib.map(|mib| format!(", {}", Mib(mib)));
+        let model = format!("{}{}", device.name, memory.unwrap_or_default());
+        models.entry(model).or_default().push(&device.selector);
+    }
+    let models: Vec<String> = models
+        .iter()
+        .map(|(model, selectors)| format!("{}: {model}", selectors.join(",")))
+        .collect();
+    match models.is_empty() {
+        true => pool.to_string(),
+        false => format!("{pool} ({})", models.join("; ")),
+    }
+}

@@ -1,0 +1,109 @@
+//! What more than one kind of peer sends or gets.
+
+use std::collections::BTreeMap;
+
+use accelrun_core::model::env::EnvChange;
+use accelrun_core::settings::declare::Marker;
+use accelrun_sys::Error;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+/// The offset and length of a record in a spool file.
+pub type Span = (u64, u64);
+
+/// Those of the `accel` marker to add to a test, if any.
+pub type Keywords = Option<Map<String, Value>>;
+
+/// What every process that collects must know.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SuiteRules {
+    /// The markers that can give a need.
+    pub markers: Vec<String>,
+    /// Whether a rule could fit a test with none of those.
+    pub patterns: bool,
+    pub variants: Vec<String>,
+    pub checkout: Vec<String>,
+    pub root: Option<String>,
+    pub masks: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Infer {
+    /// Each test's id, and its markers as an index into `markers`.
+    pub tests: Vec<(String, usize)>,
+    pub markers: Vec<Vec<Marker>>,
+}
+
+/// A lease as the `accel` fixture shows it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct LeaseView {
+    pub devices: Vec<String>,
+    pub ports: Vec<u16>,
+    pub variant: Option<String>,
+    pub own: RoleView,
+    pub roles: BTreeMap<String, RoleView>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct RoleView {
+    #[serde(flatten)]
+    pub env: EnvChange,
+    pub exports: String,
+}
+
+impl RoleView {
+    pub fn of_all(roles: BTreeMap<String, EnvChange>) -> BTreeMap<String, Self> {
+        let views = roles.into_iter().map(|(name, env)| (name, env.into()));
+        views.collect()
+    }
+}
+
+impl From<EnvChange> for RoleView {
+    fn from(env: EnvChange) -> Self {
+        Self {
+            exports: env.shell_prefix(),
+            env,
+        }
+    }
+}
+
+/// An error, for the plugin to raise.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Refusal {
+    pub message: String,
+    pub hint: Option<String>,
+    /// Further lines, such as a worker's output.
+    pub details: Option<String>,
+    pub usage: bool,
+}
+
+impl From<&Error> for Refusal {
+    fn from(error: &Error) -> Self {
+        Self {
+            message: error.message().to_owned(),
+            hint: error.hint().map(str::to_owned),
+            details: None,
+            usage: error.is_usage(),
+        }
+    }
+}
+
+/// A test or a plugin in a worker asked pytest to end.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Abort {
+    pub kind: AbortKind,
+    pub text: String,
+    pub code: Option<i32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AbortKind {
+    /// `pytest.exit`.
+    Exit,
+    Interrupt,
+    Usage,
+    ShouldStop,
+    ShouldFail,
+}

@@ -1,0 +1,131 @@
+//! Between the binary and the user's pytest, during a run.
+
+use std::ops::Not;
+use std::path::PathBuf;
+
+use accelrun_report::shards;
+use serde::{Deserialize, Serialize};
+
+use super::{Abort, Refusal, Span};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum FromController {
+    Start(Box<RunOptions>),
+    /// What other plugins want a worker to know. The binary does not look inside.
+    WorkerInput { worker: usize, data: String },
+    Stop {},
+    Interrupt {},
+    Kill {},
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunOptions {
+    /// The command that starts a worker. The number of its socket is added.
+    pub command: Vec<String>,
+    /// A private folder for this run, which is removed at its end.
+    pub folder: PathBuf,
+    pub workers: Option<usize>,
+    pub per_device: Option<usize>,
+    pub max_failures: usize,
+    pub keep_order: bool,
+    pub keep_going_after_collection_errors: bool,
+    /// pytest's `-s`.
+    pub uncaptured: bool,
+    pub strict: bool,
+    pub history: Option<PathBuf>,
+    /// The folder of the workers' JAX compile cache.
+    pub cache: Option<PathBuf>,
+    /// The command line picks out few tests, so no worker is started before the list is known.
+    pub selective: bool,
+    /// The installed version.
+    pub torch: Option<String>,
+    pub uid: String,
+    pub outputs: Outputs,
+    pub shard: Option<shards::Request>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outputs {
+    pub report: Option<PathBuf>,
+    pub html: Option<PathBuf>,
+    pub step_summary: Option<PathBuf>,
+    /// Each test's devices and variant, for a JUnit file.
+    pub properties: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToController {
+    Error(Refusal),
+    /// Answered with [`FromController::WorkerInput`].
+    WorkerStarting {
+        worker: usize,
+        slot: usize,
+    },
+    /// The places of this shard's tests in the list.
+    Shard {
+        own: Vec<usize>,
+    },
+    Collected {
+        reports: Span,
+        tests: usize,
+    },
+    Verdict(Replay),
+    /// Reports that belong to no attempt, such as an error in the last teardown.
+    LateReports {
+        worker: usize,
+        reports: Span,
+    },
+    WorkerExited {
+        worker: usize,
+        /// What its plugins left for the controller's.
+        output: Option<String>,
+        error: Option<String>,
+    },
+    Notice {
+        text: String,
+    },
+    Abort(Abort),
+    Done {
+        summary: Vec<Line>,
+        failed: bool,
+    },
+}
+
+/// One test's verdict.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Replay {
+    pub id: String,
+    /// The worker, and the place in its spool file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reports: Option<(usize, Span)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip: Option<String>,
+    /// The test fails with this text, whatever its reports say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fail: Option<String>,
+    /// Titles and texts to show with a failure.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sections: Vec<(String, String)>,
+    /// A failure is to be reported as expected.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub probe: bool,
+    /// For the test's entry in a JUnit file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub properties: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Tone {
+    Plain,
+    Warning,
+    Error,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Line(pub Tone, pub String);

@@ -1,0 +1,95 @@
+//! The greeting, and the single questions that any pytest process may ask after it.
+
+use std::path::PathBuf;
+
+use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::settings::declare::Marker;
+use accelrun_report::shards;
+use serde::{Deserialize, Serialize};
+
+use super::{Infer, Keywords, LeaseView, Refusal, SuiteRules};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Query {
+    Hello(Hello),
+    Place {
+        policy: String,
+        workers: usize,
+    },
+    Infer(Infer),
+    /// Which of these ids, with their groups, are the shard's.
+    Split {
+        shard: shards::Request,
+        tests: Vec<(String, Option<usize>)>,
+    },
+    /// Whether this process can run a test with these markers.
+    Check {
+        markers: Vec<Marker>,
+    },
+    /// Leases ports and roles until `Release`.
+    Lease {
+        markers: Vec<Marker>,
+    },
+    Release {},
+    /// Which of these ids and reasons `allow-skips` does not list.
+    Unlisted {
+        skips: Vec<(String, String)>,
+    },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hello {
+    pub version: u32,
+    /// Where to look for settings.
+    pub folders: Vec<PathBuf>,
+    pub vendor: Option<String>,
+    pub require: Option<String>,
+    pub variants: Vec<String>,
+    /// In a worker of pytest-xdist: what undoes its placement.
+    pub caller: Option<EnvChange>,
+    /// Where the run is to write its report.
+    pub report: Option<PathBuf>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    Welcome(Welcome),
+    Error(Refusal),
+    Placed {
+        placements: Vec<Placement>,
+    },
+    Inferred {
+        keywords: Vec<Keywords>,
+    },
+    /// The places of this shard's tests in the list.
+    Shard {
+        own: Vec<usize>,
+    },
+    Checked {
+        skip: Option<String>,
+    },
+    Leased(LeaseView),
+    Released {
+        warnings: Vec<String>,
+    },
+    Unlisted {
+        skips: Vec<(String, String)>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Welcome {
+    /// The pool, for the header.
+    pub pool: String,
+    pub simulated: bool,
+    pub remarks: Vec<String>,
+    pub default_workers: usize,
+    /// The limit where devices admit one process.
+    pub most_workers: Option<usize>,
+    /// Keeps the controller off the devices.
+    pub controller: EnvChange,
+    pub suite: SuiteRules,
+}

@@ -1,0 +1,129 @@
+//! Between the binary and a worker.
+
+use std::collections::BTreeMap;
+
+use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::settings::declare::Marker;
+use serde::{Deserialize, Serialize};
+
+use super::{Abort, Infer, Keywords, LeaseView, RoleView, Span, SuiteRules};
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum FromWorker {
+    Infer(Infer),
+    /// The collector has begun to load the suite's own code, or has found many unmarked tests.
+    Collecting {
+        many_unmarked: bool,
+    },
+    Collected(Listing),
+    Ready {
+        pid: u32,
+    },
+    Next {},
+    Finished(Finished),
+    LateReports {
+        reports: Span,
+    },
+    Warn {
+        text: String,
+    },
+    Abort(Abort),
+    /// pytest has ended, and its plugins leave this for the controller's.
+    Exiting {
+        output: String,
+    },
+}
+
+/// The collector's list.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Listing {
+    pub tests: Vec<ListedTest>,
+    /// The distinct lists of `accel` markers.
+    pub markers: Vec<Vec<Marker>>,
+    /// The ids and reasons of skipped modules.
+    pub skips: Vec<(String, String)>,
+    /// The numbers and paths of files that only define tests.
+    pub inert: Vec<(usize, String)>,
+    pub errors: usize,
+    pub reports: Span,
+}
+
+impl Listing {
+    /// Leaves only the tests at these places, which rise.
+    pub fn keep(&mut self, places: &[usize]) {
+        let tests = std::mem::take(&mut self.tests).into_iter().enumerate();
+        let kept = tests.filter(|(place, _)| places.binary_search(place).is_ok());
+        self.tests = kept.map(|(_, test)| test).collect();
+    }
+}
+
+/// It travels as a list of these values, since a suite has many.
+#[derive(Debug, Deserialize)]
+pub struct ListedTest {
+    pub id: String,
+    /// An index into [`Listing::markers`].
+    pub markers: usize,
+    pub variant: Option<String>,
+    pub file: usize,
+    pub group: Option<usize>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Finished {
+    pub outcome: Reported,
+    pub reports: Span,
+    pub seconds: f64,
+    /// The worker did not collect the test, and the reports say why.
+    #[serde(default)]
+    pub absent: bool,
+    #[serde(default)]
+    pub failures: usize,
+    /// The reasons of the test's skip, or of its subtests'.
+    #[serde(default)]
+    pub skips: Vec<String>,
+    /// Each exception, as `module.Type: message`.
+    #[serde(default)]
+    pub errors: Vec<String>,
+    /// The context was found to work after the test before.
+    #[serde(default)]
+    pub context_was_healthy: bool,
+    #[serde(default)]
+    pub peak_mib: Option<u64>,
+}
+
+/// An id, and how many tests before it have the same.
+pub type TestName = (String, usize);
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToWorker {
+    Begin(Box<Begin>),
+    Inferred {
+        keywords: Vec<Keywords>,
+    },
+    Next {
+        test: Option<TestName>,
+    },
+    Run {
+        test: TestName,
+        roles: BTreeMap<String, RoleView>,
+    },
+    Retire {},
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Begin {
+    /// From the controller.
+    pub data: String,
+    pub collector: bool,
+    pub spool: String,
+    /// Where to copy captured output, for a variant that looks for a line in it.
+    pub captured: Option<String>,
+    /// Files that it need not import.
+    pub leave_out: Vec<String>,
+    pub lease: LeaseView,
+    pub suite: SuiteRules,
+}

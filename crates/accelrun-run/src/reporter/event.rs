@@ -1,0 +1,113 @@
+//! What happens in a run, as the reporters are told it.
+
+use std::rc::Rc;
+
+use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::scheduling::shard::Part;
+use accelrun_core::scheduling::{AttemptId, QueueId, TestId, Verdict, WorkerId};
+
+use crate::protocol::{Abort, Refusal, Span};
+use crate::suite::Suite;
+
+pub enum RunEvent {
+    WorkerStarted {
+        worker: WorkerId,
+        slot: usize,
+        /// Places in the pool.
+        devices: Rc<[usize]>,
+    },
+    WorkerReady(WorkerId),
+    WorkerExited {
+        worker: WorkerId,
+        /// What its plugins left, or else how it ended. `None` if it was stopped as it started.
+        for_plugins: Option<Result<String, String>>,
+    },
+    /// Another job has the devices of a queue that no worker serves.
+    WaitBegan(QueueId),
+    WaitEnded(QueueId),
+    /// A line to show at once.
+    Notice(String),
+    ShardTaken {
+        own: Vec<usize>,
+        part: Part,
+    },
+    Collected {
+        suite: Rc<Suite>,
+        /// In the collector's spool file.
+        reports: Span,
+    },
+    ModuleSkipped {
+        id: String,
+        reason: String,
+    },
+    /// By its place among the suite's unmet tests.
+    TestUnmet(usize),
+    AttemptBegan {
+        attempt: AttemptId,
+        test: TestId,
+        worker: WorkerId,
+    },
+    AttemptEnded(AttemptId, AttemptEnd),
+    Verdict {
+        verdict: Verdict,
+        /// Why it fails, although its attempt passed.
+        overruled: Option<String>,
+    },
+    /// The run has ended, and a test has no verdict.
+    TestLost(TestId),
+    /// Reports that belong to no attempt.
+    LateReports {
+        worker: WorkerId,
+        reports: Span,
+    },
+    VariantJudged(Finding),
+    Aborted(Abort),
+    /// pytest is to raise this, once the run has ended.
+    Fatal(Refusal),
+    /// It fails the run without failing a test.
+    Error(String),
+    Warning(String),
+}
+
+pub struct AttemptEnd {
+    pub outcome: Reported,
+    /// As the worker timed it, if it lived to.
+    pub seconds: Option<f64>,
+    pub reports: Option<Span>,
+    pub peak_mib: Option<u64>,
+    pub details: Details,
+}
+
+impl AttemptEnd {
+    /// For an attempt that has no reports.
+    pub fn failed(why: String) -> Self {
+        Self {
+            outcome: Reported::Failed,
+            seconds: None,
+            reports: None,
+            peak_mib: None,
+            details: Details {
+                fail: Some(why),
+                ..Details::default()
+            },
+        }
+    }
+}
+
+/// What few attempts have.
+#[derive(Default, PartialEq)]
+pub struct Details {
+    pub skips: Vec<String>,
+    /// Why it fails, where its reports do not say so.
+    pub fail: Option<String>,
+    /// Titles and texts to show with a failure.
+    pub sections: Vec<(&'static str, String)>,
+}
+
+/// What a variant's output showed, over the whole run.
+pub struct Finding {
+    pub variant: String,
+    pub is_probe: bool,
+    pub holds: bool,
+    pub evidence: String,
+}

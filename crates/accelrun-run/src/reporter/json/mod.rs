@@ -1,0 +1,161 @@
+//! The files of `--accel-report` and `--accel-html`, and a CI job's summary.
+
+mod entries;
+mod report_log;
+mod waits;
+
+use std::path::Path;
+use std::time::SystemTime;
+
+use accelrun_core::report::summary::Summary;
+use accelrun_core::report::{self, Report, SCHEMA};
+use accelrun_core::scheduling::shard::Part;
+use accelrun_core::text::count;
+use accelrun_lease::environment::ids;
+use accelrun_report::{html, report_file, step_summary};
+use accelrun_sys::Error;
+use serde::Serialize;
+
+use self::entries::Entries;
+use self::waits::Waits;
+use super::event::RunEvent;
+use super::results::{Results, rounded};
+use crate::context::Context;
+use crate::protocol::controller::RunOptions;
+
+pub struct JsonReporter<'a> {
+    options: &'a RunOptions,
+    /// In seconds since 1970.
+    began: f64,
+    shard: Option<Part>,
+    waits: Waits,
+}
+
+impl<'a> JsonReporter<'a> {
+    /// A path that cannot be written is found now, and a run that is killed outright leaves an
+    /// incomplete report in place of an earlier run's.
+    pub fn begin(options: &'a RunOptions, context: &Context) -> Result<Self, Error> {
+        let shard = options.shard.as_ref().map(|request| request.shard());
+        let reporter = Self {
+            options,
+            began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
+            shard: shard.transpose()?.map(|shard| Part {
+                shard,
+                suite: String::new(),
+                split: String::new(),
+            }),
+            waits: Waits::default(),
+        };
+        let empty = reporter.report([(); 0], &Results::default(), 0.0, context);
+        let can_be_replaced = |path: &Path| !path.exists() || path.is_file() || path.is_dir();
+        reporter.write(&empty, can_be_replaced).map_err(Error::usage)?;
+        Ok(reporter)
+    }
+
+    pub fn record(&mut self, now: f64, event: &RunEvent) {
+        match event {
+            RunEvent::ShardTaken { part, .. } => self.shard = Some(part.clone()),
+            RunEvent::WaitBegan(queue) => self.waits.begin(*queue, now),
+            RunEvent::WaitEnded(queue) => self.waits.end(*queue, now),
+            _ => {}
+        }
+    }
+
+    pub fn end(
+        &self,
+        results: &Results,
+        was_stopped: bool,
+        seconds: f64,
+        context: &Context,
+    ) -> Result<(), Error> {
+        let outputs = &self.options.outputs;
+        if outputs.report.is_none() && outputs.html.is_none() && outputs.step_summary.is_none() {
+            return Ok(());
+        }
+        let entries = Entries::new(results, context, &self.options.folder, seconds)
+            .map_err(Error::io("read back the verdicts"))?;
+        let log = entries.log();
+        let (exit_code, planned) = (log.exit_code, log.tests.len());
+        let complete = !was_stopped
+            && !log.collection_failed
+            && matches!(exit_code, Some(0 | 1 | 5))
+            && log.tests.iter().all(Option::is_some);
+        let mut report = self.report(entries, results, seconds, context);
+        report.complete = complete;
+        let run = &mut report.runs[0];
+        (run.complete, run.exit_code, run.planned) = (complete, exit_code, planned);
+        self.write(&report, |_| true)?;
+        if let Some(path) = &outputs.step_summary {
+            let mut summary = Summary::new(&report);
+            report.tests.iter().for_each(|test| summary.count(&test));
+            for error in &report.runs[0].errors {
+                summary.problem(error);
+            }
+            // A container may have the variable without the file, which is no fault of the suite.
+            if let Err(error) = step_summary::append(path, &summary.markdown()) {
+                eprintln!("\naccelrun: warning: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        report: &Report<impl Serialize>,
+        is_due: impl Fn(&Path) -> bool,
+    ) -> Result<(), Error> {
+        let outputs = &self.options.outputs;
+        if let Some(path) = outputs.report.as_deref().filter(|path| is_due(path)) {
+            report_file::write(path, report)?;
+        }
+        if let Some(path) = outputs.html.as_deref().filter(|path| is_due(path)) {
+            html::write(path, report)?;
+        }
+        Ok(())
+    }
+
+    /// As yet incomplete.
+    fn report<T>(&self, tests: T, results: &Results, seconds: f64, context: &Context) -> Report<T> {
+        let pool = context.pool();
+        let workers = results.workers.values().map(|started| report::WorkerStart {
+            name: format!("gw{}", started.slot),
+            devices: ids(pool, &started.devices),
+            start: rounded(started.from),
+            ready: started.until.map(rounded),
+        });
+        let variants = results.findings.iter().map(|it| report::VariantEvidence {
+            name: it.variant.clone(),
+            probe: it.is_probe,
+            evidence: it.evidence.clone(),
+        });
+        let unlisted = results.unlisted_skips.first().map(|(id, _)| {
+            let skips = count(results.unlisted_skips.len(), "skip");
+            format!("--accel-strict: {skips} that allow-skips does not list, such as {id}")
+        });
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        let run = report::Run {
+            uid: self.options.uid.clone(),
+            host: host.to_string_lossy().into_owned(),
+            pool: pool.clone(),
+            shard: self.shard.clone(),
+            began: rounded(self.began),
+            seconds: rounded(seconds),
+            complete: false,
+            exit_code: None,
+            planned: 0,
+            workers: workers.collect(),
+            waits: self.waits.until(seconds),
+            variants: variants.collect(),
+            errors: results.errors.iter().cloned().chain(unlisted).collect(),
+            warnings: results.warnings.clone(),
+        };
+        Report {
+            schema: SCHEMA,
+            pool: pool.clone().into(),
+            complete: false,
+            problems: Vec::new(),
+            runs: vec![run],
+            tests,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! All that a run shows or writes. The run emits [`RunEvent`]s, and never asks what came of them.
+
+mod event;
+mod json;
+mod pytest;
+mod results;
+mod summary;
+
+use std::time::Instant;
+
+use accelrun_report::history_file::HistoryFile;
+use accelrun_sys::Error;
+use serde::de::IgnoredAny;
+
+pub use self::event::{AttemptEnd, Details, Finding, RunEvent};
+use self::json::JsonReporter;
+use self::results::Results;
+use crate::channel::Channel;
+use crate::context::Context;
+use crate::protocol::controller::{RunOptions, ToController};
+
+pub struct Reporters<'a> {
+    options: &'a RunOptions,
+    controller: &'a mut Channel,
+    began: Instant,
+    results: Results,
+    json: JsonReporter<'a>,
+}
+
+impl<'a> Reporters<'a> {
+    pub fn begin(
+        options: &'a RunOptions,
+        controller: &'a mut Channel,
+        context: &Context,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            json: JsonReporter::begin(options, context)?,
+            options,
+            controller,
+            began: Instant::now(),
+            results: Results::default(),
+        })
+    }
+
+    /// Seconds since the run began.
+    pub fn now(&self) -> f64 {
+        self.began.elapsed().as_secs_f64()
+    }
+
+    pub fn controller(&mut self) -> &mut Channel {
+        self.controller
+    }
+
+    pub fn emit(&mut self, event: RunEvent, context: &Context) {
+        let now = self.now();
+        let junit_pool = self.options.outputs.properties.then(|| context.pool());
+        if let Some(message) = pytest::message(&event, &self.results, junit_pool) {
+            self.controller.send(&message);
+        }
+        self.json.record(now, &event);
+        let strict = self.options.strict.then_some(&context.settings);
+        self.results.record(now, event, strict);
+    }
+
+    /// Saves the history, sends the summary and, once pytest has shown all, writes the report.
+    pub fn end(
+        mut self,
+        history: Option<HistoryFile>,
+        was_stopped: bool,
+        context: &Context,
+    ) -> Result<(), Error> {
+        self.controller.flush();
+        if let Some(mut history) = history {
+            if self.results.verdicts.values().any(Option::is_some) {
+                history.save(self.results.learnt());
+            }
+            self.results.warnings.extend(history.warning);
+        }
+        let seconds = self.now();
+        self.controller.send(&ToController::Done {
+            summary: summary::lines(&self.results, context.pool(), seconds),
+            failed: self.results.has_errors(),
+        });
+        // The controller reads the spool files until it closes the channel, or dies.
+        while self.controller.receive::<IgnoredAny>()?.is_some() {}
+        self.json.end(&self.results, was_stopped, seconds, context)
+    }
+}

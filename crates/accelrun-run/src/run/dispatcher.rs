@@ -1,0 +1,422 @@
+//! Turns what the controller and the workers do into the scheduler's events, and carries out its
+//! commands. It decides nothing itself.
+
+use std::time::{Duration, Instant};
+
+use accelrun_core::allocation::frameworks::{self, TORCH_WITH_CAP};
+use accelrun_core::allocation::shape::Amount;
+use accelrun_core::scheduling::history::Entries;
+use accelrun_core::scheduling::{
+    Activity, COLLECTOR, Command, EarlyStart, Event, LeaseRequest, Limits, Scheduler, Start,
+    WorkerId, classify,
+};
+use accelrun_report::history_file::HistoryFile;
+use accelrun_sys::{Error, readable};
+use nix::poll::PollFd;
+use nix::sys::signal::Signal;
+
+use super::judge::Judge;
+use super::leases::{Leases, Outcome};
+use crate::channel::Channel;
+use crate::context::Context;
+use crate::protocol::controller::{FromController, RunOptions};
+use crate::protocol::worker::{FromWorker, Listing, ToWorker};
+use crate::protocol::{Abort, AbortKind};
+use crate::reporter::{Reporters, RunEvent};
+use crate::worker::WorkerSet;
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    Controller,
+    Ledger,
+    Output(WorkerId),
+    Messages(WorkerId),
+    Exit(WorkerId),
+}
+
+/// What the suite is planned from, until the collector is ready.
+#[derive(Default)]
+struct Collection {
+    history: Entries,
+    listing: Option<Listing>,
+}
+
+pub struct Dispatcher<'a> {
+    context: Context,
+    options: &'a RunOptions,
+    scheduler: Scheduler,
+    leases: Leases,
+    workers: WorkerSet,
+    judge: Judge,
+    reporters: Reporters<'a>,
+    collection: Collection,
+}
+
+impl<'a> Dispatcher<'a> {
+    /// Starts the collector.
+    pub fn start(
+        context: Context,
+        options: &'a RunOptions,
+        workers: WorkerSet,
+        controller: &'a mut Channel,
+    ) -> Result<Self, Error> {
+        let limits = Limits {
+            workers: options.workers.unwrap_or(context.default_workers()),
+            exact: options.workers.is_some(),
+            per_device: options.per_device,
+            max_failures: options.max_failures,
+            keep_order: options.keep_order,
+        };
+        let mut dispatcher = Self {
+            scheduler: Scheduler::new(context.pool().clone(), limits),
+            leases: Leases::new(&context.client)?,
+            reporters: Reporters::begin(options, controller, &context)?,
+            judge: Judge::default(),
+            collection: Collection::default(),
+            context,
+            options,
+            workers,
+        };
+        let devices = dispatcher.context.pool().devices.len();
+        dispatcher.expect(EarlyStart::before_collection(devices, &limits));
+        dispatcher.execute_all();
+        dispatcher.reporters.controller().flush();
+        Ok(dispatcher)
+    }
+
+    pub fn remember(&mut self, history: Entries) {
+        self.collection.history = history;
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.scheduler.is_done()
+    }
+
+    pub fn end(mut self, history: Option<HistoryFile>) -> Result<(), Error> {
+        let was_stopped = self.scheduler.was_stopped();
+        self.judge.end(was_stopped);
+        self.emit_judged();
+        self.reporters.end(history, was_stopped, &self.context)
+    }
+
+    /// Sends what is queued, and gives all that is to be waited for.
+    pub fn sources(&mut self) -> impl Iterator<Item = (Source, PollFd<'_>)> {
+        self.workers.flush();
+        let controller = self.reporters.controller();
+        controller.flush();
+        let controller = controller.poll_fd().map(|fd| (Source::Controller, fd));
+        let ledger = self.leases.fd().map(|fd| (Source::Ledger, readable(fd)));
+        let workers = self.workers.iter().flat_map(|(id, worker)| {
+            let output = worker.output.fds().map(move |fd| (Source::Output(id), readable(fd)));
+            let messages = worker.channel.poll_fd().map(|fd| (Source::Messages(id), fd));
+            let exit = (Source::Exit(id), readable(worker.process.exit_fd()));
+            output.chain(messages).chain([exit])
+        });
+        controller.into_iter().chain(ledger).chain(workers)
+    }
+
+    /// When to call [`Self::on_time`] at the latest.
+    pub fn timeout(&self) -> Option<Duration> {
+        let left = |time: f64| Duration::from_secs_f64((time - self.reporters.now()).max(0.0));
+        let ledger = self.leases.deadline();
+        let ledger = ledger.map(|time| time.saturating_duration_since(Instant::now()));
+        self.scheduler.deadline().map(left).into_iter().chain(ledger).min()
+    }
+
+    pub fn on_ready(&mut self, source: Source) {
+        match source {
+            Source::Controller => self.read_controller(),
+            Source::Ledger => {}
+            Source::Output(id) => self.read_output(id),
+            Source::Messages(id) => self.read_messages(id),
+            Source::Exit(id) => self.exited(id),
+        }
+        self.execute_all();
+    }
+
+    pub fn on_signal(&mut self, signal: Signal) {
+        self.emit(RunEvent::Aborted(Abort {
+            kind: AbortKind::Interrupt,
+            text: signal.to_string(),
+            code: None,
+        }));
+        self.schedule(Event::Interrupt);
+        self.execute_all();
+    }
+
+    /// Call after every wait.
+    pub fn on_time(&mut self) {
+        if self.leases.should_ask_again() {
+            self.schedule(Event::LedgerChanged);
+        }
+        if self.scheduler.deadline().is_some_and(|time| time <= self.reporters.now()) {
+            self.schedule(Event::Tick);
+        }
+        self.execute_all();
+    }
+
+    fn schedule(&mut self, event: Event) {
+        self.scheduler.handle(self.reporters.now(), event);
+    }
+
+    fn emit(&mut self, event: RunEvent) {
+        self.reporters.emit(event, &self.context);
+    }
+
+    fn emit_judged(&mut self) {
+        for event in self.judge.events() {
+            self.reporters.emit(event, &self.context);
+        }
+    }
+
+    /// Ends the run in good order, with an error for the controller to raise.
+    fn fail(&mut self, error: &Error) {
+        self.emit(RunEvent::Fatal(error.into()));
+        self.schedule(Event::Stop);
+    }
+
+    fn expect(&mut self, early: Option<EarlyStart>) {
+        if let Some(early) = early.filter(|_| !self.options.selective) {
+            self.schedule(Event::ExpectUnmarked(early));
+        }
+    }
+
+    fn read_controller(&mut self) {
+        self.reporters.controller().fill();
+        while let Some(message) = self.reporters.controller().take() {
+            match message {
+                Ok(FromController::WorkerInput { worker, data }) => {
+                    if let Some(worker) = self.workers.get(WorkerId(worker)) {
+                        worker.begin(data);
+                    }
+                }
+                Ok(FromController::Start(_)) => {}
+                Ok(FromController::Stop {}) => self.schedule(Event::Stop),
+                Ok(FromController::Interrupt {}) => self.schedule(Event::Interrupt),
+                Ok(FromController::Kill {}) => self.schedule(Event::Kill),
+                Err(error) => self.fail(&Error::io("understand the pytest plugin")(error)),
+            }
+        }
+        if self.reporters.controller().is_closed() {
+            self.schedule(Event::Kill);
+        }
+    }
+
+    /// What a worker writes outside its tests is shown only under `-s`, since every worker repeats it.
+    fn read_output(&mut self, id: WorkerId) {
+        if let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id)) {
+            let is_cut_short = state.is_stopping() && state.activity() == Activity::Start;
+            let is_testing = state.activity() == Activity::Test;
+            worker.output.read(is_testing || (self.options.uncaptured && !is_cut_short));
+        }
+    }
+
+    fn read_messages(&mut self, id: WorkerId) {
+        if let Some(worker) = self.workers.get(id) {
+            worker.channel.fill();
+        }
+        while let Some(worker) = self.workers.get(id) {
+            match worker.channel.take() {
+                Some(Ok(message)) => self.on_message(id, message),
+                // Something in the worker wrote to its socket. Its end fails the running test.
+                Some(Err(_)) => worker.process.kill(),
+                None => break,
+            }
+            self.execute_all();
+        }
+    }
+
+    fn on_message(&mut self, id: WorkerId, message: FromWorker) {
+        if matches!(message, FromWorker::Ready { .. } | FromWorker::Finished(_)) {
+            self.read_output(id);
+        }
+        let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id)) else {
+            return;
+        };
+        match message {
+            FromWorker::Infer(question) => worker.channel.send(&ToWorker::Inferred {
+                keywords: self.context.infer(&question),
+            }),
+            FromWorker::Collecting { many_unmarked } => {
+                let devices = self.context.pool().devices.len();
+                self.expect(Some(EarlyStart::during_collection(devices, many_unmarked)));
+            }
+            FromWorker::Collected(listing) => self.collection.listing = Some(listing),
+            FromWorker::Ready { pid } => {
+                worker.seen.pid = Some(pid);
+                self.judge.ready(worker);
+                self.emit(RunEvent::WorkerReady(id));
+                self.schedule(Event::Ready(id));
+                if let Some(listing) = self.collection.listing.take_if(|_| id == COLLECTOR) {
+                    self.plan(listing).unwrap_or_else(|error| self.fail(&error));
+                }
+            }
+            FromWorker::Next {} => {
+                let (client, now) = (&self.context.client, self.reporters.now());
+                if let Some(workers) = self.leases.in_the_way(client, &self.workers, now) {
+                    self.schedule(Event::InTheWay(workers));
+                }
+                self.schedule(Event::AsksNext(id));
+            }
+            FromWorker::Finished(finished) => {
+                if let Some(ending) = self.judge.finished(worker, state, finished, &self.context) {
+                    self.schedule(Event::Finished(id, ending));
+                }
+            }
+            FromWorker::LateReports { reports } => self.emit(RunEvent::LateReports {
+                worker: id,
+                reports,
+            }),
+            FromWorker::Warn { text } => self.emit(RunEvent::Warning(text)),
+            FromWorker::Abort(abort) if self.scheduler.may_abort(id) => {
+                let goes_on = matches!(abort.kind, AbortKind::ShouldStop | AbortKind::ShouldFail);
+                self.emit(RunEvent::Aborted(abort));
+                self.schedule(if goes_on { Event::Stop } else { Event::Aborted(id) });
+            }
+            FromWorker::Abort(_) => {}
+            FromWorker::Exiting { output } => {
+                worker.seen.plugin_output = Some(output);
+                self.schedule(Event::Exiting(id));
+            }
+        }
+    }
+
+    fn plan(&mut self, mut listing: Listing) -> Result<(), Error> {
+        if let Some(request) = &self.options.shard {
+            let tests = listing.tests.iter().map(|test| (test.id.as_str(), test.group));
+            let (own, part) = request.take(tests, self.context.pool().vendor)?;
+            listing.keep(&own);
+            self.emit(RunEvent::ShardTaken { own, part });
+        }
+        self.workers.set_inert(&listing.inert);
+        let history = std::mem::take(&mut self.collection.history);
+        let collected = self.judge.plan(listing, &history, &mut self.context)?;
+        drop(history);
+        self.emit_judged();
+        if collected.failures > 0 && !self.options.keep_going_after_collection_errors {
+            self.schedule(Event::Stop);
+        }
+        self.schedule(Event::Collected(Box::new(collected)));
+        if !self.scheduler.was_stopped() {
+            let unmet = 0..self.judge.suite().unmet.len();
+            unmet.for_each(|place| self.emit(RunEvent::TestUnmet(place)));
+        }
+        Ok(())
+    }
+
+    fn exited(&mut self, id: WorkerId) {
+        self.read_messages(id);
+        self.read_output(id);
+        if let Some((worker, state)) = self.workers.remove(id).zip(self.scheduler.worker_state(id)) {
+            let exited = Event::Exited {
+                worker: id,
+                killed: worker.was_killed(),
+                ending: self.judge.exited(id, worker, state),
+            };
+            self.schedule(exited);
+        }
+    }
+
+    fn execute_all(&mut self) {
+        self.emit_judged();
+        while let Some(command) = self.scheduler.next_command() {
+            self.execute(command);
+            self.emit_judged();
+        }
+    }
+
+    fn execute(&mut self, command: Command) {
+        match command {
+            Command::RequestLease(request) => self.request_lease(&request),
+            Command::CancelRequest(queue) => {
+                self.leases.cancel(queue);
+                self.emit(RunEvent::WaitEnded(queue));
+            }
+            Command::Start(start) => {
+                if let Err(error) = self.start_worker(&start) {
+                    self.fail(&error);
+                    self.schedule(Event::Exited {
+                        worker: start.worker,
+                        killed: false,
+                        ending: classify::crash(false, false),
+                    });
+                }
+            }
+            Command::Next { worker, test } => {
+                let test = test.map(|test| self.judge.suite().name(test));
+                self.workers.send(worker, &ToWorker::Next { test });
+            }
+            Command::Run {
+                worker,
+                test,
+                attempt,
+                ..
+            } => {
+                self.workers.run_test(worker, test, self.judge.suite(), &self.context);
+                self.emit(RunEvent::AttemptBegan {
+                    attempt,
+                    test,
+                    worker,
+                });
+            }
+            Command::NotStarted {
+                worker,
+                test,
+                attempt,
+            } => {
+                self.emit(RunEvent::AttemptBegan {
+                    attempt,
+                    test,
+                    worker,
+                });
+                self.judge.not_started(attempt);
+            }
+            Command::Retire(id) => self.workers.send(id, &ToWorker::Retire {}),
+            Command::Interrupt(id) => self.workers.get(id).into_iter().for_each(|w| w.process.interrupt()),
+            Command::Kill(id) => self.workers.get(id).into_iter().for_each(|w| w.process.kill()),
+            Command::CannotStart(_) => self.judge.cannot_start(),
+            Command::Verdict(verdict) => self.judge.verdict(verdict),
+        }
+    }
+
+    fn request_lease(&mut self, request: &LeaseRequest) {
+        let queue = request.queue;
+        match self.leases.request(&self.context.client, request, &mut self.workers) {
+            Ok(Outcome::Granted(claims)) => {
+                self.emit(RunEvent::WaitEnded(queue));
+                return self.schedule(Event::LeaseGranted { queue, claims });
+            }
+            Ok(Outcome::Refused(news)) => {
+                if request.wait {
+                    self.emit(RunEvent::WaitBegan(queue));
+                }
+                if let Some(blocked) = news {
+                    self.emit(RunEvent::Notice(format!("waiting for devices: {blocked}")));
+                }
+            }
+            Err(error) => self.fail(&error),
+        }
+        self.schedule(Event::LeaseRefused { queue });
+    }
+
+    fn start_worker(&mut self, start: &Start) -> Result<(), Error> {
+        if let (Amount::Declared(_), Some(version)) = (start.shape.amount, &self.options.torch)
+            && !frameworks::torch_takes_cap(Some(version))
+        {
+            let (major, minor) = TORCH_WITH_CAP;
+            self.emit(RunEvent::Warning(format!(
+                "PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"
+            )));
+        }
+        let ticket = self.leases.take(&self.context.client, start.lease)?;
+        let variant = self.judge.variant(start.shape.variant.as_deref());
+        let worker = self.workers.start(start, ticket, variant, &self.context)?;
+        let devices = worker.holder.devices.as_slice().into();
+        self.emit(RunEvent::WorkerStarted {
+            worker: start.worker,
+            slot: start.slot,
+            devices,
+        });
+        Ok(())
+    }
+}

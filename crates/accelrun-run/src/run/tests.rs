@@ -1,0 +1,283 @@
+//! Whole runs on a rig, with the real loop, ledger and protocol, and threads in place of pytest.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use accelrun_core::model::env::Env;
+use accelrun_lease::Ticket;
+use accelrun_lease::keeper::{CommandExit, KeeperReport};
+use accelrun_sys::Error;
+use serde_json::{Value, json};
+
+use crate::channel::Channel;
+use crate::context::Context;
+use crate::protocol::controller::{Replay, RunOptions, ToController};
+use crate::protocol::worker::ToWorker;
+use crate::worker::{Launch, Launcher, Process};
+
+enum Act {
+    Report(&'static str),
+    Crash,
+    /// Until it is interrupted.
+    Hang,
+    Send(Value),
+}
+
+#[derive(Clone)]
+struct Script {
+    /// Ids, and the `devices` of their markers.
+    tests: Vec<(&'static str, Option<usize>)>,
+    /// Given the test and how many devices it sees.
+    act: fn(&str, usize) -> Act,
+    can_start: fn(usize) -> bool,
+    /// Each attempt's test and mask.
+    journal: Arc<Mutex<Vec<(String, String)>>>,
+}
+
+struct Thread {
+    ticket: Ticket,
+    socket: UnixStream,
+    exit: UnixStream,
+    worker: JoinHandle<CommandExit>,
+}
+
+impl Launcher for Script {
+    fn launch(&mut self, launch: Launch) -> Result<Box<dyn Process>, Error> {
+        let (script, socket) = (self.clone(), launch.socket.try_clone().unwrap());
+        let mask = launch.placement.env.set["CUDA_VISIBLE_DEVICES"].clone();
+        let (exit, alive) = UnixStream::pair().unwrap();
+        let worker = thread::spawn(move || {
+            let _alive = alive;
+            let mut binary = Channel::new(launch.socket).unwrap();
+            let status = script.work(&mut binary, &mask);
+            binary.flush();
+            status.unwrap_or(CommandExit::Code(2))
+        });
+        Ok(Box::new(Thread {
+            ticket: launch.ticket,
+            socket,
+            exit,
+            worker,
+        }))
+    }
+}
+
+impl Process for Thread {
+    fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    fn ticket_mut(&mut self) -> &mut Ticket {
+        &mut self.ticket
+    }
+
+    fn root_pid(&self) -> u32 {
+        std::process::id()
+    }
+
+    fn exit_fd(&self) -> BorrowedFd<'_> {
+        self.exit.as_fd()
+    }
+
+    fn interrupt(&self) {
+        self.socket.shutdown(std::net::Shutdown::Read).unwrap();
+    }
+
+    fn kill(&self) {
+        self.interrupt();
+    }
+
+    fn finish(self: Box<Self>, _: &[u32]) -> Option<KeeperReport> {
+        Some(KeeperReport {
+            status: self.worker.join().unwrap(),
+            leaks: Vec::new(),
+        })
+    }
+}
+
+impl Script {
+    fn new(tests: &[(&'static str, Option<usize>)], act: fn(&str, usize) -> Act) -> Self {
+        Self {
+            tests: tests.to_vec(),
+            act,
+            can_start: |_| true,
+            journal: Arc::default(),
+        }
+    }
+
+    /// `None` when it is interrupted.
+    fn work(&self, binary: &mut Channel, mask: &str) -> Option<CommandExit> {
+        let receive = |binary: &mut Channel| binary.receive::<ToWorker>().unwrap();
+        let ToWorker::Begin(begin) = receive(binary)? else {
+            panic!("the first message is `begin`");
+        };
+        let devices = begin.lease.devices.len();
+        if begin.collector {
+            let marker = |n| json!([{"name": "accel", "kwargs": {"devices": n}}]);
+            let markers = self.tests.iter().map(|test| test.1.map_or(json!([]), marker));
+            let tests = (0..).zip(&self.tests);
+            let tests = tests.map(|(n, test)| json!([test.0, n, null, 0, null]));
+            binary.send(&json!({"collected": {
+                "tests": tests.collect::<Value>(), "markers": markers.collect::<Value>(),
+                "skips": [], "inert": [], "errors": 0, "reports": [0, 0],
+            }}));
+        } else if !(self.can_start)(devices) {
+            return Some(CommandExit::Code(3));
+        }
+        binary.send(&json!({"ready": {"pid": 1}}));
+        while let ToWorker::Run { test, .. } = receive(binary)? {
+            let entry = (test.0.clone(), mask.to_owned());
+            self.journal.lock().unwrap().push(entry);
+            match (self.act)(&test.0, devices) {
+                Act::Report(outcome) => {
+                    binary.send(&json!({"next": {}}));
+                    receive(binary)?;
+                    // The test can tell from the span which attempt is replayed.
+                    binary.send(&json!({"finished": {
+                        "outcome": outcome, "reports": [devices, 0], "seconds": 0.0,
+                        "failures": usize::from(outcome == "failed"),
+                    }}));
+                }
+                Act::Crash => return Some(CommandExit::Signal(11)),
+                Act::Hang => drop(receive(binary)?),
+                Act::Send(message) => binary.send(&message),
+            }
+        }
+        binary.send(&json!({"exiting": {"output": ""}}));
+        Some(CommandExit::Code(0))
+    }
+
+    fn masks(&self, test: &str) -> Vec<String> {
+        let journal = self.journal.lock().unwrap();
+        let own = journal.iter().filter(|(id, _)| id == test);
+        own.map(|(_, mask)| mask.clone()).collect()
+    }
+}
+
+/// What the controller was told.
+#[derive(Default)]
+struct Told {
+    verdicts: BTreeMap<String, Replay>,
+    errors: Vec<String>,
+    summary: String,
+}
+
+/// Runs on two devices with one worker. The controller answers each verdict with `reply`.
+fn run(script: &Script, reply: Option<Value>) -> Told {
+    let folder = tempfile::tempdir().unwrap();
+    let locks = folder.path().join("locks");
+    let env = Env::from_iter([
+        ("ACCELRUN_RIG", "nvidia:2:16G"),
+        ("ACCELRUN_LOCK_DIR", locks.to_str().unwrap()),
+    ]);
+    let hello = json!({"version": 0, "folders": [], "variants": []});
+    let context = Context::new(&env, &serde_json::from_value(hello).unwrap()).unwrap();
+    let options = RunOptions {
+        folder: folder.path().join("run"),
+        workers: Some(1),
+        ..RunOptions::default()
+    };
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let controller = thread::spawn(move || control(Channel::new(theirs).unwrap(), reply));
+    let mut channel = Channel::new(ours).unwrap();
+    super::run(context, &options, Box::new(script.clone()), &mut channel).unwrap();
+    assert_eq!(locks.read_dir().unwrap().count(), 0, "a lease is left");
+    controller.join().unwrap()
+}
+
+fn control(mut binary: Channel, reply: Option<Value>) -> Told {
+    let mut told = Told::default();
+    loop {
+        match binary.receive().unwrap().expect("a run ends with `done`") {
+            ToController::WorkerStarting { worker, .. } => {
+                binary.send(&json!({"worker_input": {"worker": worker, "data": ""}}))
+            }
+            ToController::Verdict(verdict) => {
+                assert!(told.verdicts.insert(verdict.id.clone(), verdict).is_none());
+                reply.iter().for_each(|message| binary.send(message));
+            }
+            ToController::Error(error) => told.errors.push(error.message),
+            ToController::Abort(abort) => told.errors.push(abort.text),
+            ToController::Done { summary, .. } => {
+                told.summary = summary.into_iter().map(|line| line.1 + "\n").collect();
+                return told;
+            }
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn a_skip_on_one_device_is_held_back_and_the_attempt_on_both_is_replayed() {
+    let script = Script::new(&[("a", None), ("wide", None)], |test, devices| {
+        Act::Report(if (test, devices) == ("wide", 1) { "skipped" } else { "passed" })
+    });
+    let told = run(&script, None);
+    assert_eq!(script.masks("wide"), ["0", "0,1"]);
+    assert_eq!(told.verdicts["wide"].reports.unwrap().1, (2, 0));
+    assert!(told.summary.contains("wide (passed on 2 shared devices)"));
+}
+
+#[test]
+fn a_crash_fails_its_own_test_and_no_other() {
+    let tests = [("a", Some(1)), ("dies", Some(1)), ("z", Some(1))];
+    let script = Script::new(&tests, |test, _| match test {
+        "dies" => Act::Crash,
+        _ => Act::Report("passed"),
+    });
+    let told = run(&script, None);
+    let failure = told.verdicts["dies"].fail.as_ref().unwrap();
+    assert!(failure.contains("SIGSEGV") && failure.ends_with("while running dies"));
+    assert!(["a", "z"].iter().all(|id| told.verdicts[*id].fail.is_none()));
+}
+
+#[test]
+fn a_queue_that_cannot_start_a_worker_fails_alone() {
+    let script = Script {
+        can_start: |devices| devices == 1,
+        ..Script::new(&[("two", Some(2)), ("one", Some(1))], |_, _| Act::Report("passed"))
+    };
+    let told = run(&script, None);
+    assert!(told.verdicts["two"].fail.as_ref().unwrap().contains("status 3"));
+    assert!(told.verdicts["one"].fail.is_none() && told.verdicts["one"].reports.is_some());
+    assert!(matches!(&told.errors[..], [error] if error.contains("before it could run a test")));
+}
+
+#[test]
+fn a_test_that_the_pool_cannot_meet_is_skipped_without_a_worker() {
+    let told = run(&Script::new(&[("many", Some(3))], |_, _| Act::Crash), None);
+    assert!(told.verdicts["many"].skip.as_ref().unwrap().contains("needs 3 devices"));
+    assert!(told.summary.contains("1 worker started"), "{}", told.summary);
+}
+
+#[test]
+fn an_interrupt_cuts_the_running_test_short_and_begins_no_other() {
+    let tests = [("a", Some(1)), ("hangs", Some(1)), ("z", Some(1))];
+    let script = Script::new(&tests, |test, _| match test {
+        "hangs" => Act::Hang,
+        _ => Act::Report("passed"),
+    });
+    let told = run(&script, Some(json!({"interrupt": {}})));
+    assert_eq!(Vec::from_iter(told.verdicts.keys()), ["a"]);
+    assert!(told.summary.contains("interrupted while running:\n  hangs\n"));
+}
+
+#[test]
+fn a_worker_that_writes_nonsense_is_ended_and_its_test_fails() {
+    let script = Script::new(&[("noisy", Some(1)), ("z", Some(1))], |test, _| match test {
+        "noisy" => Act::Send(json!("nonsense")),
+        _ => Act::Report("passed"),
+    });
+    let told = run(&script, None);
+    assert!(told.verdicts["noisy"].fail.is_some() && told.verdicts["z"].fail.is_none());
+}
+
+#[test]
+fn a_malformed_message_from_the_controller_is_an_error() {
+    let tests = [("a", Some(2)), ("b", Some(1))];
+    let told = run(&Script::new(&tests, |_, _| Act::Report("passed")), Some(json!({"pause": {}})));
+    assert!(told.errors[0].contains("cannot understand the pytest plugin"));
+}

@@ -1,0 +1,84 @@
+//! The binary as the plugin starts it: one greeting, then single questions, and perhaps a run.
+
+use std::os::fd::RawFd;
+
+use accelrun_core::model::env::Env;
+use accelrun_report::report_file;
+use accelrun_sys::{Error, descriptors, tree};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use crate::channel::Channel;
+use crate::context::Context;
+use crate::protocol::VERSION;
+use crate::protocol::controller::{FromController, ToController};
+use crate::protocol::query::{Answer, Query};
+use crate::query_mode::QueryMode;
+use crate::run;
+use crate::worker::KeeperLauncher;
+
+/// The first argument with which the plugin starts the binary.
+pub const COMMAND: &str = "serve";
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Request {
+    Query(Query),
+    Run(FromController),
+}
+
+/// Talks to the plugin on the inherited socket `fd` until it closes.
+pub fn serve_plugin(env: Env, fd: RawFd) -> Result<(), Error> {
+    let socket = descriptors::inherited(fd)
+        .ok_or_else(|| Error::usage("this command is for the pytest plugin"))?;
+    descriptors::close_on_exec(&socket).map_err(Error::io("set up a socket"))?;
+    let mut plugin = Channel::new(socket.into())?;
+    let Some(greeting) = plugin.receive()? else {
+        return Ok(());
+    };
+    if let Err(error) = serve(env, greeting, &mut plugin) {
+        if plugin.is_closed() {
+            return Err(error);
+        }
+        plugin.send(&ToController::Error((&error).into()));
+        plugin.send(&ToController::Done {
+            summary: Vec::new(),
+            failed: true,
+        });
+        while plugin.receive::<IgnoredAny>()?.is_some() {}
+    }
+    Ok(())
+}
+
+fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
+    let hello = match serde_json::from_value(greeting) {
+        Ok(Query::Hello(hello)) if hello.version == VERSION => hello,
+        _ => {
+            let skew = "the accelrun binary and its pytest plugin are of different versions";
+            return Err(Error::failure(skew).with_hint("install the wheel again"));
+        }
+    };
+    // If this run cannot even start, an earlier one's report must not pass for its own.
+    if let Some(report) = &hello.report {
+        report_file::discard_stale(report);
+    }
+    let mut context = Context::new(&env, &hello)?;
+    let mut queries = QueryMode::new(hello.caller.is_some().then_some(env));
+    plugin.send(&Answer::Welcome(context.welcome()));
+    while let Some(request) = plugin.receive()? {
+        match request {
+            Request::Query(query) => {
+                let answer = queries.answer(query, &mut context, plugin.fd());
+                plugin.send(&answer.unwrap_or_else(|error| Answer::Error((&error).into())));
+            }
+            Request::Run(FromController::Start(options)) => {
+                tree::adopt_orphans()?;
+                let launcher = Box::new(KeeperLauncher::new(options.command.clone()));
+                return run::run(context, &options, launcher, plugin);
+            }
+            Request::Run(_) => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The collector's list, held against the pool.
+
+use std::collections::{BTreeMap, HashMap};
+
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::need::Need;
+use accelrun_core::scheduling::history::Entries;
+use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::proofs::Proofs;
+use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
+use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, TestId};
+use accelrun_core::settings::declare;
+use accelrun_sys::Error;
+
+use crate::context::Context;
+use crate::protocol::worker::{ListedTest, Listing, TestName};
+
+/// A test as pytest knows it.
+pub struct Item {
+    pub id: String,
+    /// How many tests before it have the same id.
+    repeat: usize,
+    need: usize,
+    pub variant: Option<String>,
+    pub is_probe: bool,
+}
+
+#[derive(Default)]
+pub struct Suite {
+    /// The tests to run.
+    pub items: PerTest<Item>,
+    /// Tests that this pool can never run, and why.
+    pub unmet: Vec<(Item, String)>,
+    needs: Vec<Need>,
+}
+
+impl Suite {
+    /// Also gives the same tests as the scheduler takes them, and adds their variants to `proofs`.
+    pub fn plan(
+        listing: Listing,
+        context: &mut Context,
+        proofs: &mut Proofs,
+        history: &Entries,
+    ) -> Result<(Self, Collected), Error> {
+        let needs = read_needs(&listing, context)?;
+        for name in listing.tests.iter().filter_map(|t| t.variant.as_deref()) {
+            if proofs.variant(Some(name)).is_none() {
+                let variant = context.settings.variant(name).map_err(Error::usage)?;
+                proofs.add(name.to_owned(), variant);
+            }
+        }
+        if needs.iter().any(|need| !need.needs.is_empty())
+            || proofs.iter().any(|(_, it, _)| !it.needs().is_empty())
+        {
+            context.find_capabilities();
+        }
+        let mut suite = Self {
+            needs,
+            ..Self::default()
+        };
+        let (mut shapes, mut tests) = (Shapes::new(context.pool().clone()), PerTest::default());
+        let mut fits: HashMap<(usize, Option<String>), Result<ShapeId, String>> = HashMap::new();
+        let repeats = repeats(&listing.tests);
+        for (listed, repeat) in listing.tests.into_iter().zip(repeats) {
+            let item = Item {
+                is_probe: proofs.is_probe(listed.variant.as_deref()),
+                id: listed.id,
+                repeat,
+                need: listed.markers,
+                variant: listed.variant,
+            };
+            let need = &suite.needs[item.need];
+            let fit = fits.entry((item.need, item.variant.clone()));
+            match fit.or_insert_with(|| Ok(shapes.intern(shape(need, &item, proofs, context)?))) {
+                Ok(shape) => {
+                    tests.push(Test {
+                        shape: *shape,
+                        guessed: !need.declares_size(),
+                        group: listed.group.map(GroupId),
+                        file: FileId(listed.file),
+                        history: history.get(&item.id).copied(),
+                    });
+                    suite.items.push(item);
+                }
+                Err(reason) => suite.unmet.push((item, reason.clone())),
+            }
+        }
+        let collected = Collected {
+            tests,
+            shapes,
+            failures: listing.errors,
+            wants_files: !listing.inert.is_empty(),
+        };
+        Ok((suite, collected))
+    }
+
+    pub fn id(&self, test: TestId) -> &str {
+        &self.items[test].id
+    }
+
+    pub fn name(&self, test: TestId) -> TestName {
+        (self.id(test).to_owned(), self.items[test].repeat)
+    }
+
+    pub fn is_unmarked(&self, test: TestId) -> bool {
+        self.needs[self.items[test].need] == Need::default()
+    }
+
+    pub fn roles(&self, test: TestId) -> &BTreeMap<String, usize> {
+        &self.needs[self.items[test].need].roles
+    }
+}
+
+/// The lease that an item needs, or why this pool has none.
+fn shape(need: &Need, item: &Item, proofs: &Proofs, context: &Context) -> Result<Shape, String> {
+    let mut need = need.clone();
+    if let Some(variant) = proofs.variant(item.variant.as_deref()) {
+        need.needs.extend_from_slice(variant.needs());
+    }
+    let shape = Shape::of(&need, context.pool()).map_err(|unmet| context.client.explain(&unmet))?;
+    Ok(Shape {
+        variant: item.variant.clone(),
+        ..shape
+    })
+}
+
+fn read_needs(listing: &Listing, context: &Context) -> Result<Vec<Need>, Error> {
+    let read = |(index, markers): (usize, &Vec<_>)| {
+        declare::declared(markers, &context.settings).map_err(|error| {
+            let test = listing.tests.iter().find(|test| test.markers == index);
+            let id = test.map_or("", |test| &test.id);
+            Error::usage(format!("bad accel marker on {id}: {error}"))
+        })
+    };
+    listing.markers.iter().enumerate().map(read).collect()
+}
+
+fn repeats(tests: &[ListedTest]) -> Vec<usize> {
+    let mut seen: HashMap<&str, usize> = HashMap::with_capacity(tests.len());
+    let repeat = |id| *seen.entry(id).and_modify(|count| *count += 1).or_default();
+    tests.iter().map(|t| t.id.as_str()).map(repeat).collect()
+}

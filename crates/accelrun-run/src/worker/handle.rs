@@ -1,0 +1,98 @@
+//! The run's hold on one worker: its process, its channel, its output, and what has been seen of it.
+
+use accelrun_core::scheduling::TestId;
+use accelrun_core::variant::Evidence;
+use accelrun_lease::environment::Holder;
+use accelrun_lease::keeper::{CommandExit, Leak};
+use accelrun_sys::clock::Moment;
+use nix::sys::signal::Signal;
+
+use super::launcher::Process;
+use super::output::Output;
+use crate::channel::Channel;
+use crate::protocol::worker::{Begin, ToWorker};
+
+pub struct Handle {
+    pub process: Box<dyn Process>,
+    pub channel: Channel,
+    pub output: Output,
+    pub holder: Holder,
+    pub slot: usize,
+    pub variant: Option<String>,
+    /// Its first message, until the controller has given its part of it.
+    pub(super) begin: Option<Box<Begin>>,
+    pub seen: Seen,
+}
+
+#[derive(Default)]
+pub struct Seen {
+    /// The interpreter's, which the driver knows it by.
+    pub pid: Option<u32>,
+    /// A forbidden line that it wrote before its first test.
+    pub forbidden_at_start: Option<String>,
+    /// The most device memory that the driver has shown for it.
+    pub driver_mib: u64,
+    /// Its tests, and when each began.
+    pub tests: Vec<(TestId, Moment)>,
+    /// What its plugins left for the controller's, once pytest has ended.
+    pub plugin_output: Option<String>,
+}
+
+/// What is left of a worker that has ended.
+pub struct Exited {
+    pub slot: usize,
+    pub variant: Option<String>,
+    pub seen: Seen,
+    /// `None` if its keeper was killed.
+    pub status: Option<CommandExit>,
+    pub leaks: Vec<Leak>,
+    pub evidence: Evidence,
+    /// The end of what it wrote since its last test began.
+    pub output: String,
+}
+
+impl Handle {
+    pub fn begin(&mut self, data: String) {
+        if let Some(mut begin) = self.begin.take() {
+            begin.data = data;
+            self.channel.send(&ToWorker::Begin(begin));
+        }
+    }
+
+    pub(super) fn finish(mut self, others: &[u32]) -> Exited {
+        let report = self.process.finish(others);
+        let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
+        Exited {
+            slot: self.slot,
+            variant: self.variant,
+            seen: self.seen,
+            status,
+            leaks: leaks.unwrap_or_default(),
+            evidence: self.output.take_evidence().0,
+            output: self.output.take_tail(),
+        }
+    }
+}
+
+impl Exited {
+    pub fn was_killed(&self) -> bool {
+        matches!(self.status, None | Some(CommandExit::Signal(_)))
+    }
+
+    /// Such as "worker gw1 exited with status 3".
+    pub fn describe(&self) -> String {
+        let how = match self.status {
+            Some(CommandExit::Code(code)) => format!("exited with status {code}"),
+            Some(CommandExit::Signal(number)) => {
+                let name = Signal::try_from(number).map_or("a signal", Signal::as_str);
+                format!("crashed with {name} (signal {number})")
+            }
+            Some(CommandExit::NotStarted(errno)) => {
+                let cause = std::io::Error::from_raw_os_error(errno);
+                format!("could not be run: {cause}")
+            }
+            None => "was ended because its keeper was killed".to_owned(),
+        };
+        format!("worker gw{} {how}", self.slot)
+    }
+}

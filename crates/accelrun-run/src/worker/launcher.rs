@@ -1,0 +1,102 @@
+//! How a worker's process comes to be. The run knows only these two traits.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::time::Duration;
+
+use accelrun_core::model::env::Placement;
+use accelrun_lease::Ticket;
+use accelrun_lease::keeper::{self, Keeper, KeeperReport};
+use accelrun_sys::{Error, descriptors, tree};
+use nix::sys::signal::Signal;
+
+const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
+
+pub struct Launch {
+    /// The lease, which lasts until the process and all its children are gone.
+    pub ticket: Ticket,
+    pub placement: Placement,
+    /// The worker's end of its channel.
+    pub socket: UnixStream,
+    /// Its stdout and stderr.
+    pub output: [Stdio; 2],
+}
+
+pub trait Launcher {
+    fn launch(&mut self, launch: Launch) -> Result<Box<dyn Process>, Error>;
+}
+
+/// A worker and all its children.
+pub trait Process {
+    fn ticket(&self) -> &Ticket;
+    fn ticket_mut(&mut self) -> &mut Ticket;
+    /// The top of its tree.
+    fn root_pid(&self) -> u32;
+    /// Becomes readable when it has ended.
+    fn exit_fd(&self) -> BorrowedFd<'_>;
+    fn interrupt(&self);
+    fn kill(&self);
+    /// Call once it has ended. `None` if its keeper was killed; the trees of `others` are spared
+    /// in clearing up after that.
+    fn finish(self: Box<Self>, others: &[u32]) -> Option<KeeperReport>;
+}
+
+/// Starts a new interpreter under a keeper.
+pub struct KeeperLauncher {
+    command: Vec<String>,
+}
+
+impl KeeperLauncher {
+    /// The number of the worker's socket is added to `command`.
+    pub fn new(command: Vec<String>) -> Self {
+        Self { command }
+    }
+}
+
+impl Launcher for KeeperLauncher {
+    fn launch(&mut self, launch: Launch) -> Result<Box<dyn Process>, Error> {
+        let socket = descriptors::inheritable(launch.socket.as_fd())?;
+        let number = socket.as_raw_fd().to_string();
+        let command = self.command.iter().chain([&number]).map(OsString::from);
+        let [stdout, stderr] = launch.output;
+        let command = keeper::Launch {
+            command: &command.collect::<Vec<_>>(),
+            placement: &launch.placement,
+            own_group: true,
+            stdio: Some([Stdio::null(), stdout, stderr]),
+        };
+        Ok(Box::new(Keeper::start(launch.ticket, command)?))
+    }
+}
+
+impl Process for Keeper {
+    fn ticket(&self) -> &Ticket {
+        &self.ticket
+    }
+
+    fn ticket_mut(&mut self) -> &mut Ticket {
+        &mut self.ticket
+    }
+
+    fn root_pid(&self) -> u32 {
+        self.pid()
+    }
+
+    fn exit_fd(&self) -> BorrowedFd<'_> {
+        self.fd()
+    }
+
+    fn interrupt(&self) {
+        self.signal(Signal::SIGINT);
+    }
+
+    fn kill(&self) {
+        self.end();
+    }
+
+    fn finish(self: Box<Self>, others: &[u32]) -> Option<KeeperReport> {
+        Keeper::finish(*self, || tree::end_strays(others, UNKILLABLE_AFTER))
+    }
+}
