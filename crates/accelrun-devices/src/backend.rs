@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{Env, EnvChange, Placement};
 
 use crate::mask::{self, Reading};
 use crate::tool::Tool;
@@ -24,6 +24,11 @@ pub(crate) trait Backend: Sync {
 
     /// `chosen` has no repeats, and is sorted unless the vendor honours order.
     fn write_mask(&self, host: &Host, pool: &Pool, chosen: &[&Device]) -> Placement;
+
+    /// What the runtime needs to keep apart from other holders, given a lease's ports.
+    fn lease_variables(&self, _env: &Env, _ports: &[u16]) -> EnvChange {
+        EnvChange::default()
+    }
 
     fn honours_order(&self) -> bool {
         false

@@ -21,7 +21,7 @@ mod vendors;
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{EnvChange, Placement};
 
 #[doc(hidden)]
 pub use compat::*;
@@ -48,6 +48,11 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
         chosen.sort_by_key(|device| mask::selector_order(device));
     }
     backend.write_mask(host, pool, &chosen)
+}
+
+/// The vendor's own variables for the holder of a lease with these ports.
+pub fn lease_variables(host: &Host, pool: &Pool, ports: &[u16]) -> EnvChange {
+    backend(pool.vendor).lease_variables(host.env(), ports)
 }
 
 /// Every variable that decides which devices the vendor's runtime sees, the main one first.

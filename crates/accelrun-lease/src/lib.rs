@@ -1,24 +1,30 @@
 //! The host-wide ledger, and the supervision of the process trees that hold its leases.
+//!
+//! A [`Client`] takes a [`Ticket`] and [waits](wait) until it is granted. The ticket then gives the
+//! holder's [`environment`], and a [`keeper`] runs the holder and gives the devices back.
 
+pub mod blame;
+mod blocked;
+mod client;
 mod compat;
+pub mod environment;
 mod error;
-mod folder;
 pub mod keeper;
 mod ledger;
-mod locks;
 mod nesting;
+pub mod output;
 mod ports;
-mod record;
-mod site;
+pub mod request;
 mod ticket;
-mod wait;
+pub mod wait;
 
+pub use self::blocked::Blocked;
+pub use self::client::Client;
 #[doc(hidden)]
 pub use self::compat::*;
 pub use self::error::Error;
-pub use self::ledger::{Entry, Ledger, Standing};
-pub use self::nesting::{LEASE_VARIABLE, carriers};
-pub use self::record::Record;
-pub use self::site::{Answer, Site, Terms};
+pub use self::ledger::Ledger;
+pub use self::ledger::carriers::{LEASE_VARIABLE, carriers};
+pub use self::ledger::entry::{Entry, EntryState};
+pub use self::ledger::record::Record;
 pub use self::ticket::Ticket;
-pub use self::wait::{Blocked, Patience, Watch};

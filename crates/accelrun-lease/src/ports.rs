@@ -10,7 +10,7 @@ use nix::sys::socket::{
 };
 
 use crate::Error;
-use crate::locks::Lock;
+use crate::ledger::locks::Lock;
 
 /// Below the kernel's ephemeral ports, and below 29500, where PyTorch and DeepSpeed put theirs.
 const FIRST: u16 = 20000;

@@ -7,9 +7,9 @@ use std::os::fd::{AsFd, OwnedFd};
 use accelrun_core::allocation::allocator::{Ask, Claim};
 use accelrun_core::model::env::EnvChange;
 
-use crate::folder::{Folder, Turn};
-use crate::locks::{self, Lock};
-use crate::record::{Record, now_millis};
+use crate::ledger::folder::{Folder, FolderLock};
+use crate::ledger::locks::{self, Lock};
+use crate::ledger::record::{Record, now_millis};
 use crate::{Error, ports};
 
 pub fn random() -> u64 {
@@ -18,21 +18,21 @@ pub fn random() -> u64 {
 
 /// The descriptors that are a lease. A keeper and its command inherit them.
 #[derive(Debug)]
-pub(crate) struct Hold {
+pub(crate) struct LeaseDescriptors {
     pub slot: u16,
     pub locks: OwnedFd,
     /// Kept open for writing: when the last holder dies, its closing wakes the waiters.
     pub file: File,
 }
 
-impl Hold {
+impl LeaseDescriptors {
     /// Ends the lease for every process that shares these descriptors. Twice does no harm.
     pub fn release(&self) {
         let Ok(folder) = Folder::behind(self.locks.as_fd()) else {
             return;
         };
-        // Within one turn, so that a waiter who wakes at the removal finds the locks gone too.
-        let _turn = folder.turn();
+        // Under the folder's lock, so that a waiter who wakes at the removal finds the locks gone too.
+        let _locked = folder.lock();
         if folder.names(self.slot, &self.file) {
             folder.remove(self.slot);
         }
@@ -43,7 +43,7 @@ impl Hold {
 /// Dropping it leaves the queue or gives the devices back, unless processes may still use them.
 #[derive(Debug)]
 pub struct Ticket {
-    pub(crate) hold: Hold,
+    pub(crate) descriptors: LeaseDescriptors,
     pub(crate) record: Record,
     pub(crate) in_use: bool,
 }
@@ -51,7 +51,7 @@ pub struct Ticket {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if !self.in_use {
-            self.hold.release();
+            self.descriptors.release();
         }
     }
 }
@@ -59,7 +59,7 @@ impl Drop for Ticket {
 impl Ticket {
     pub(crate) fn new(folder: &Folder, mut record: Record) -> Result<Self, Error> {
         let locks = folder.reopen()?;
-        let turn = folder.turn()?;
+        let locked = folder.lock()?;
         let taken = folder.slots()?;
         for slot in (0..=u16::MAX).filter(|slot| !taken.contains(slot)) {
             if !Lock::Present(slot)
@@ -70,10 +70,10 @@ impl Ticket {
                 Lock::Present(slot)
                     .take(locks.as_fd())
                     .map_err(folder.failed("lock"))?;
-                drop(turn);
+                drop(locked);
                 record.id = format!("{slot}-{:016x}", random());
                 return Ok(Self {
-                    hold: Hold { slot, locks, file },
+                    descriptors: LeaseDescriptors { slot, locks, file },
                     record,
                     in_use: false,
                 });
@@ -118,7 +118,7 @@ impl Ticket {
     pub(crate) fn enqueue(
         &mut self,
         folder: &Folder,
-        _: &Turn,
+        _: &FolderLock,
         order: u64,
         ask: &Ask,
         intact: bool,
@@ -134,23 +134,23 @@ impl Ticket {
         }
         self.record.queued = Some((order, ask.clone()));
         self.save(folder)?;
-        Lock::Waiting(self.hold.slot)
-            .take(self.hold.locks.as_fd())
+        Lock::Waiting(self.descriptors.slot)
+            .take(self.descriptors.locks.as_fd())
             .map_err(folder.failed("lock"))
     }
 
     pub(crate) fn grant(
         &mut self,
         folder: &Folder,
-        _: &Turn,
+        _: &FolderLock,
         claims: Vec<Claim>,
     ) -> Result<(), Error> {
         if self.record.ports.is_empty() {
-            self.record.ports = ports::take(self.hold.locks.as_fd(), random())?;
+            self.record.ports = ports::take(self.descriptors.locks.as_fd(), random())?;
         }
         (self.record.claims, self.record.queued, self.record.since) = (claims, None, now_millis());
         self.save(folder)?;
-        let (slot, fd) = (self.hold.slot, self.hold.locks.as_fd());
+        let (slot, fd) = (self.descriptors.slot, self.descriptors.locks.as_fd());
         for claim in &self.record.claims {
             Lock::claim(slot, &self.record.scope, claim)
                 .take(fd)
@@ -163,15 +163,15 @@ impl Ticket {
 
     /// Makes the file anew if someone removed or replaced it.
     fn save(&mut self, folder: &Folder) -> Result<(), Error> {
-        let slot = self.hold.slot;
-        if !folder.names(slot, &self.hold.file) && !self.in_use {
+        let slot = self.descriptors.slot;
+        if !folder.names(slot, &self.descriptors.file) && !self.in_use {
             folder.remove(slot);
             if let Some(file) = folder.create(slot)? {
-                self.hold.file = file;
+                self.descriptors.file = file;
             }
         }
         self.record
-            .write(&self.hold.file)
+            .write(&self.descriptors.file)
             .map_err(folder.failed("write to"))
     }
 }

@@ -11,6 +11,41 @@ pub mod files {
     pub use accelrun_sys::files::read_text;
 }
 
+pub mod logs {
+    use std::path::{Path, PathBuf};
+
+    use accelrun_core::model::env::EnvChange;
+    use accelrun_core::variant::{Evidence, Variant};
+    use accelrun_lease::output::LogFolder;
+
+    use super::Error;
+
+    pub struct Logs(LogFolder);
+
+    impl Logs {
+        pub fn new(folder: PathBuf, variant: &Variant, env: &mut EnvChange) -> Result<Self, Error> {
+            Ok(Self(LogFolder::new(folder, variant, env)?))
+        }
+
+        pub fn folder(&self) -> &Path {
+            self.0.folder()
+        }
+
+        pub fn read(
+            &mut self,
+            variant: &Variant,
+            evidence: &mut Evidence,
+            seen: impl FnMut(&Path, &[u8]),
+        ) {
+            self.0.read(variant, evidence, seen);
+        }
+
+        pub fn finish(&mut self, variant: &Variant, evidence: &mut Evidence) {
+            self.0.finish(variant, evidence);
+        }
+    }
+}
+
 pub mod merge {
     use std::path::{Path, PathBuf};
 
@@ -25,6 +60,32 @@ pub mod merge {
 
     pub fn page(report: &Path, html: &Path) -> Result<(), Error> {
         Ok(accelrun_report::merge::page(report, html)?)
+    }
+}
+
+pub mod placement {
+    use accelrun_core::allocation::policy::Policy;
+    use accelrun_core::model::device::Pool;
+    use accelrun_core::model::env::Placement;
+    use accelrun_devices::Host;
+    use accelrun_lease::environment;
+
+    use super::Error;
+
+    pub fn by_policy(
+        host: &Host,
+        pool: &Pool,
+        policy: Policy,
+        worker: usize,
+        host_devices: bool,
+    ) -> Result<Placement, Error> {
+        Ok(environment::by_policy(
+            host,
+            pool,
+            policy,
+            worker,
+            host_devices,
+        )?)
     }
 }
 

@@ -3,8 +3,6 @@
 mod channel;
 mod compat;
 mod local;
-pub mod logs;
-pub mod placement;
 mod protocol;
 mod run;
 mod serve;

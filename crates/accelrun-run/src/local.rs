@@ -9,12 +9,13 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::settings::declare::{self, Marker};
 use accelrun_core::text::printable;
 use accelrun_devices::Host;
-use accelrun_lease::{Patience, Terms, Ticket, carriers};
+use accelrun_lease::environment::{self, FrameworkOptions, Holder};
+use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_lease::{Ticket, carriers};
 use accelrun_sys::Error;
 use accelrun_sys::tree;
 
 use crate::channel::Channel;
-use crate::placement;
 use crate::protocol::{ToPlugin, View};
 use crate::serve::Context;
 
@@ -106,22 +107,22 @@ impl Local {
         };
         let shape =
             Shape::of(leased, &site.pool).map_err(|unmet| Error::failure(site.explain(&unmet)))?;
-        let (mut ticket, patience) = (
+        let (mut ticket, limit) = (
             site.ticket("pytest")?,
-            Patience::new(None, site.host.env())?,
+            WaitLimit::new(None, site.host.env())?,
         );
         let tell = |blocked: &_| eprintln!("accelrun: waiting for {shape}: {blocked}");
-        site.acquire(
+        wait::acquire(
+            site,
             &mut ticket,
             &shape.ask(&site.pool),
-            patience,
+            limit,
             Some(plugin.fd()),
             tell,
         )?
         .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
 
-        let devices = site.arrange(site.places(ticket.claims()), 0);
-        let terms = Terms {
+        let options = FrameworkOptions {
             torch_cap: false,
             host_devices: context.settings.host_devices,
         };
@@ -138,10 +139,11 @@ impl Local {
                 .collect();
             view.own = ticket.port_variables().into();
         } else {
-            let env = site.environment(&ticket, &shape, &devices, terms).env;
-            view.devices = site.ids(&devices);
-            view.roles = placement::roles(site, &need.roles, &devices, &env, terms);
-            view.own = env.into();
+            let holder = Holder::new(site, &ticket, &shape, None, 0, options);
+            view.devices = environment::ids(&site.pool, &holder.devices);
+            let roles = holder.roles(site, &need.roles).into_iter();
+            view.roles = roles.map(|(name, env)| (name, env.into())).collect();
+            view.own = holder.placement.env.into();
         }
         self.ticket = Some(ticket);
         Ok(ToPlugin::Leased(view))

@@ -10,7 +10,7 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::settings::Settings;
 use accelrun_core::settings::declare;
-use accelrun_lease::Site;
+use accelrun_lease::{Client, environment};
 use accelrun_sys::Error;
 use accelrun_sys::descriptors;
 use accelrun_sys::settings_file;
@@ -19,14 +19,14 @@ use serde_json::{Map, Value};
 use crate::channel::Channel;
 use crate::local::Local;
 use crate::protocol::{FromPlugin, Hello, Infer, SuiteRules, ToPlugin, VERSION, Welcome};
-use crate::{placement, run};
+use crate::run;
 
 /// The first argument with which the plugin starts the binary.
 pub const COMMAND: &str = "serve";
 
 /// What was settled at the greeting.
 pub(crate) struct Context {
-    pub site: Site,
+    pub site: Client,
     pub settings: Settings,
     pub rules: SuiteRules,
     pub cores: usize,
@@ -193,7 +193,7 @@ fn greet(env: &Env, hello: &Hello) -> Result<Context, Error> {
     let implied = required
         .map(|required| required.vendor)
         .filter(|_| env.non_empty("ACCELRUN_RIG").is_none());
-    let site = Site::open(env, vendor.or(implied))?;
+    let site = Client::open(env, vendor.or(implied))?;
     if let Some(required) = required {
         required
             .check(&site.pool)
@@ -219,9 +219,9 @@ fn greet(env: &Env, hello: &Hello) -> Result<Context, Error> {
 
 fn place(context: &Context, policy: &str, workers: usize) -> Result<ToPlugin<'static>, Error> {
     let policy = policy.parse().map_err(Error::usage)?;
-    let Site { host, pool, .. } = &context.site;
+    let Client { host, pool, .. } = &context.site;
     let each =
-        |worker| placement::by_policy(host, pool, policy, worker, context.settings.host_devices);
+        |worker| environment::by_policy(host, pool, policy, worker, context.settings.host_devices);
     Ok(ToPlugin::Placed {
         placements: (0..workers).map(each).collect::<Result<_, _>>()?,
     })

@@ -1,5 +1,6 @@
 //! The plumbing that the other crates share: the error, processes, signals, descriptors and files.
 
+pub mod clock;
 pub mod command;
 mod compat;
 pub mod descriptors;

@@ -8,7 +8,7 @@ use accelrun_core::model::device::Vendor;
 use accelrun_core::model::gate::{Arch, Capability};
 use accelrun_core::model::need::Count;
 use accelrun_core::model::size::Mib;
-use accelrun_lease::Patience;
+use accelrun_sys::duration;
 use clap::{Args, Parser, Subcommand};
 
 /// Runs test suites and commands on leased accelerators.
@@ -113,7 +113,7 @@ pub struct Exec {
     #[arg(long, value_name = "NAME")]
     pub variant: Option<String>,
     /// Give up after this long, such as 30s or 10m [default: wait for other leases without limit]
-    #[arg(long, value_name = "TIME", value_parser = Patience::parse)]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     pub wait: Option<Duration>,
     #[command(flatten)]
     pub choice: Choice,

@@ -2,7 +2,7 @@
 
 use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
-use accelrun_run::placement;
+use accelrun_lease::environment;
 use accelrun_sys::{Error, settings_file};
 
 use crate::{cli, print};
@@ -11,7 +11,7 @@ pub fn run(env: Env, args: &cli::Env) -> Result<(), Error> {
     let settings = settings_file::here(&accelrun_devices::all_mask_variables())?.settings;
     let host = Host::new(env)?;
     let pool = discover(&host, args.choice.vendor)?;
-    let placement = placement::by_policy(
+    let placement = environment::by_policy(
         &host,
         &pool,
         args.policy,

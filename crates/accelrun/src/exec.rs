@@ -2,15 +2,17 @@
 
 use std::io::ErrorKind;
 use std::path::Path;
-use std::process::{ExitCode, Stdio};
+use std::process::ExitCode;
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
-use accelrun_lease::keeper::{Keeper, Launch, Report, Status};
-use accelrun_lease::{Patience, Site, Terms};
+use accelrun_lease::Client;
+use accelrun_lease::environment::{FrameworkOptions, Holder};
+use accelrun_lease::keeper::{CommandExit, Keeper, KeeperReport, Launch};
+use accelrun_lease::wait::{self, WaitLimit};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::{Error, poll, settings_file, tree};
 use nix::poll::{PollFd, PollFlags};
@@ -38,17 +40,24 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         .map(|name| settings.variant(name))
         .transpose()
         .map_err(Error::usage)?;
-    let patience = Patience::new(args.wait, &env)?;
-    let mut site = Site::open(env, args.choice.vendor)?;
-    let shape = shape(&mut site, args, variant.as_ref())?;
+    let limit = WaitLimit::new(args.wait, &env)?;
+    let mut client = Client::open(env, args.choice.vendor)?;
+    let shape = shape(&mut client, args, variant.as_ref())?;
 
     let name = Path::new(&args.command[0])
         .file_name()
         .unwrap_or_default()
         .to_string_lossy();
-    let mut ticket = site.ticket(&name)?;
+    let mut ticket = client.ticket(&name)?;
     let tell = |blocked: &_| print::note(format!("waiting for {shape}: {blocked}"));
-    let _watch = match site.acquire(&mut ticket, &shape.ask(&site.pool), patience, None, tell) {
+    let _watch = match wait::acquire(
+        &client,
+        &mut ticket,
+        &shape.ask(&client.pool),
+        limit,
+        None,
+        tell,
+    ) {
         Err(error @ accelrun_lease::Error::TimedOut { .. }) => {
             print::note(error);
             return Ok(exit::WAIT_RAN_OUT);
@@ -56,21 +65,15 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         acquired => acquired?,
     };
 
-    let devices = site.arrange(site.places(ticket.claims()), 0);
-    let terms = Terms {
+    let options = FrameworkOptions {
         torch_cap: !args.no_torch_cap,
         host_devices: settings.host_devices,
     };
-    let mut placement = site.environment(&ticket, &shape, &devices, terms);
-    let mut stdio = None;
-    let mut relay = None;
-    if let Some(variant) = &variant {
-        placement.env.extend(variant.env());
-        if variant.is_watched() {
-            let stdio = stdio.insert([Stdio::inherit(), Stdio::inherit(), Stdio::inherit()]);
-            relay = Some(Relay::new(variant, &mut placement.env, stdio)?);
-        }
-    }
+    let mut placement =
+        Holder::new(&client, &ticket, &shape, variant.as_ref(), 0, options).placement;
+    let watched = variant.as_ref().filter(|variant| variant.is_watched());
+    let relay = watched.map(|variant| Relay::new(variant, &mut placement.env));
+    let (mut relay, stdio) = relay.transpose()?.unzip();
     tree::adopt_orphans()?;
     let signals = Signals::catch(&FORWARDED)?;
     // With a terminal the command shares this process group, and so gets Ctrl-C and Ctrl-Z itself.
@@ -95,9 +98,9 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         ));
     }
     let code = match report.status {
-        Status::Code(code) => code as u8,
-        Status::Signal(signal) => exit::SIGNAL_BASE + signal as u8,
-        Status::NotStarted(errno) => {
+        CommandExit::Code(code) => code as u8,
+        CommandExit::Signal(signal) => exit::SIGNAL_BASE + signal as u8,
+        CommandExit::NotStarted(errno) => {
             let error = std::io::Error::from_raw_os_error(errno);
             print::note(format!("cannot run {:?}: {error}", args.command[0]));
             return Ok(if error.kind() == ErrorKind::NotFound {
@@ -125,7 +128,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
     })
 }
 
-fn shape(site: &mut Site, args: &cli::Exec, variant: Option<&Variant>) -> Result<Shape, Error> {
+fn shape(client: &mut Client, args: &cli::Exec, variant: Option<&Variant>) -> Result<Shape, Error> {
     let need = Need {
         devices: args.devices.or(Some(Count::Exactly(1))),
         memory: args.memory,
@@ -140,15 +143,15 @@ fn shape(site: &mut Site, args: &cli::Exec, variant: Option<&Variant>) -> Result
     };
     let need = need.checked().map_err(Error::usage)?;
     if !need.needs.is_empty() {
-        accelrun_devices::probe_capabilities(&site.host, &mut site.pool);
+        accelrun_devices::probe_capabilities(&client.host, &mut client.pool);
     }
-    Shape::of(&need, &site.pool).map_err(|unmet| {
-        let hint = if site.pool.is_fallback() {
-            "\nhint: --vendor cpu leases CPU sockets, and ACCELRUN_RIG simulates a pool"
-        } else {
-            ""
-        };
-        Error::failure(format!("the command {}{hint}", site.explain(&unmet)))
+    Shape::of(&need, &client.pool).map_err(|unmet| {
+        let error = Error::failure(format!("the command {}", client.explain(&unmet)));
+        match client.pool.is_fallback() {
+            true => error
+                .with_hint("--vendor cpu leases CPU sockets, and ACCELRUN_RIG simulates a pool"),
+            false => error,
+        }
     })
 }
 
@@ -157,7 +160,7 @@ fn supervise(
     signals: &Signals,
     own_group: bool,
     mut relay: Option<&mut Relay>,
-) -> Result<Report, Error> {
+) -> Result<KeeperReport, Error> {
     loop {
         let relayed = relay.iter().flat_map(|relay| relay.fds());
         let fds = [keeper.fd(), signals.fd()].into_iter().chain(relayed);

@@ -10,7 +10,8 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
 use accelrun_devices::{Host, discover, used_memory};
-use accelrun_lease::{Entry, Ledger, Standing, Watch};
+use accelrun_lease::wait::LedgerWatch;
+use accelrun_lease::{Entry, EntryState, Ledger};
 use accelrun_sys::Error;
 use accelrun_sys::poll;
 use nix::poll::{PollFd, PollFlags};
@@ -79,7 +80,7 @@ pub fn run(env: Env, args: &cli::Status) -> Result<(), Error> {
             print::out(&status.text(&pool))
         };
     }
-    let (mut watch, mut shown) = (Watch::new(&ledger), None);
+    let (mut watch, mut shown) = (LedgerWatch::new(&ledger), None);
     let redraws = std::io::stdout().is_terminal() && !args.json;
     loop {
         let status = look()?;
@@ -111,9 +112,9 @@ impl Job {
         let record = entry.record.as_ref();
         Self {
             state: match entry.standing {
-                Standing::Holding => "holding",
-                Standing::Waiting => "waiting",
-                Standing::Orphaned | Standing::Settling => "orphaned",
+                EntryState::Holding => "holding",
+                EntryState::Waiting => "waiting",
+                EntryState::Orphaned | EntryState::Settling => "orphaned",
             },
             command: record.map(|record| record.command_name()),
             user: record.map(|record| record.user),

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{Env, EnvChange, Placement};
 use serde_json::Value;
 
 use crate::backend::{Backend, Details, Inventory, Scan, device};
@@ -14,6 +14,7 @@ use crate::{Error, Host, files};
 const VISIBLE: &str = "NEURON_RT_VISIBLE_CORES";
 const COUNT: &str = "NEURON_RT_NUM_CORES";
 const LOGICAL: &str = "NEURON_LOGICAL_NC_CONFIG";
+const ROOT: &str = "NEURON_RT_ROOT_COMM_ID";
 
 const SYSFS: &str = "sys/devices/virtual/neuron_device";
 /// The detail that holds how many physical cores make this logical one.
@@ -84,6 +85,15 @@ impl Backend for Neuron {
             placement.env.set(LOGICAL, width.to_string());
         }
         placement
+    }
+
+    /// Collectives meet at an address, which two jobs on one host must not share.
+    fn lease_variables(&self, env: &Env, ports: &[u16]) -> EnvChange {
+        let mut change = EnvChange::default();
+        if let (Some(port), None) = (ports.last(), env.get(ROOT)) {
+            change.set(ROOT, format!("localhost:{port}"));
+        }
+        change
     }
 }
 

@@ -15,51 +15,56 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
 
-use super::{Brief, END, Leak, Report, Status};
+use super::protocol::{COMMAND, CommandExit, END, Handover, KeeperReport, Leak};
 use crate::Error;
-use crate::ticket::Hold;
+use crate::ticket::LeaseDescriptors;
 
 /// Helpers such as Python's resource tracker end by themselves just after their parent. Only what
 /// outlasts this is a leak.
 const STRAGGLERS: Duration = Duration::from_millis(200);
 
-/// `arguments` are the owner's brief, then the command.
+/// `arguments` are the owner's handover, then the command.
 pub fn main(arguments: &[OsString]) -> ExitCode {
-    let brief = arguments
+    let handover = arguments
         .first()
-        .and_then(|brief| serde_json::from_slice(brief.as_encoded_bytes()).ok());
-    ExitCode::from(brief.map_or_else(refuse, |brief| run(&brief, &arguments[1..], |_| ())))
+        .and_then(|handover| serde_json::from_slice(handover.as_encoded_bytes()).ok());
+    ExitCode::from(handover.map_or_else(refuse, |handover| run(&handover, &arguments[1..], |_| ())))
 }
 
 fn refuse() -> u8 {
-    eprintln!(
-        "accelrun: `{}` is started by accelrun itself; use `accelrun exec`",
-        super::COMMAND
-    );
+    eprintln!("accelrun: `{COMMAND}` is started by accelrun itself; use `accelrun exec`");
     2
 }
 
-pub(super) fn run(brief: &Brief, command: &[OsString], prepare: impl FnOnce(&mut Command)) -> u8 {
+pub(super) fn run(
+    handover: &Handover,
+    command: &[OsString],
+    prepare: impl FnOnce(&mut Command),
+) -> u8 {
     // Nothing but SIGKILL may take a keeper from its tree.
     let _ = SigSet::all().thread_block();
     let take = || {
-        let hold = Hold {
-            slot: brief.slot,
-            locks: inherited(brief.locks)?,
-            file: inherited(brief.file)?.into(),
+        let descriptors = LeaseDescriptors {
+            slot: handover.slot,
+            locks: inherited(handover.locks)?,
+            file: inherited(handover.file)?.into(),
         };
-        let control = inherited(brief.control)?;
+        let control = inherited(handover.control)?;
         close_on_exec(&control).ok()?;
-        Some((hold, UnixStream::from(control), command.split_first()?))
+        Some((
+            descriptors,
+            UnixStream::from(control),
+            command.split_first()?,
+        ))
     };
-    let Some((hold, mut control, (program, arguments))) = take() else {
+    let Some((descriptors, mut control, (program, arguments))) = take() else {
         return refuse();
     };
     let mut command = Command::new(program);
     prepare(command.args(arguments));
-    match keep(brief, &mut command, &control) {
+    match keep(handover, &mut command, &control) {
         Ok(report) => {
-            hold.release();
+            descriptors.release();
             let _ = control.write_all(&serde_json::to_vec(&report).unwrap_or_default());
             0
         }
@@ -71,10 +76,14 @@ pub(super) fn run(brief: &Brief, command: &[OsString], prepare: impl FnOnce(&mut
     }
 }
 
-fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Result<Report, Error> {
+fn keep(
+    handover: &Handover,
+    command: &mut Command,
+    mut control: &UnixStream,
+) -> Result<KeeperReport, Error> {
     tree::adopt_orphans()?;
     let children = Signals::catch(&[Signal::SIGCHLD])?;
-    if let Some(cpus) = &brief.cpus {
+    if let Some(cpus) = &handover.cpus {
         let mut set = CpuSet::new();
         cpus.iter()
             .try_for_each(|&cpu| set.set(cpu))
@@ -82,11 +91,11 @@ fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Resul
         sched_setaffinity(Pid::from_raw(0), &set)
             .map_err(Error::system("move to the lease's CPUs"))?;
     }
-    let pid = match spawn(command, brief.own_group) {
+    let pid = match spawn(command, handover.own_group) {
         Ok(pid) => pid,
         Err(error) => {
-            return Ok(Report {
-                status: Status::NotStarted(error.raw_os_error().unwrap_or(0)),
+            return Ok(KeeperReport {
+                status: CommandExit::NotStarted(error.raw_os_error().unwrap_or(0)),
                 leaks: Vec::new(),
             });
         }
@@ -106,7 +115,7 @@ fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Resul
             // The end of the stream, when the owner has gone, leaves `byte` as it is.
             let _ = control.read(&mut byte);
             match Signal::try_from(i32::from(byte[0])) {
-                Ok(signal) => pass_on(signal, pid, brief.own_group),
+                Ok(signal) => pass_on(signal, pid, handover.own_group),
                 Err(_) => return Ok(end_early(pid)),
             }
         }
@@ -125,7 +134,7 @@ fn keep(brief: &Brief, command: &mut Command, mut control: &UnixStream) -> Resul
         leaks = leftovers(pid);
         tree::end_descendants(tree::GRACE);
     }
-    Ok(Report { status, leaks })
+    Ok(KeeperReport { status, leaks })
 }
 
 #[allow(unsafe_code)]
@@ -139,14 +148,14 @@ fn spawn(command: &mut Command, own_group: bool) -> io::Result<Pid> {
 }
 
 /// Reaps every child that has ended, and gives the command's status if it is among them.
-fn reap(command: Pid) -> Option<Status> {
+fn reap(command: Pid) -> Option<CommandExit> {
     let mut found = None;
     while let Some((pid, status)) = tree::reap_child() {
         if pid == command {
             found = status
                 .code()
-                .map(Status::Code)
-                .or(status.signal().map(Status::Signal));
+                .map(CommandExit::Code)
+                .or(status.signal().map(CommandExit::Signal));
         }
     }
     found
@@ -177,15 +186,15 @@ fn leftovers(command: Pid) -> Vec<Leak> {
         .collect()
 }
 
-fn end_early(command: Pid) -> Report {
+fn end_early(command: Pid) -> KeeperReport {
     let leaks = leftovers(command);
     let mut status = None;
     tree::end(tree::GRACE, None, || {
         status = status.take().or_else(|| reap(command));
         (status.is_none() || tree::has_children()).then(|| tree::descendants(tree::own_pid(), &[]))
     });
-    Report {
-        status: status.unwrap_or(Status::Signal(Signal::SIGKILL as i32)),
+    KeeperReport {
+        status: status.unwrap_or(CommandExit::Signal(Signal::SIGKILL as i32)),
         leaks,
     }
 }

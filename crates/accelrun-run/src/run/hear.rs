@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 use accelrun_core::faults::{Fault, Faults};
 use accelrun_core::scheduler::{COLLECTOR, Ending, Event, Outcome, WorkerId};
 use accelrun_core::text::printable;
-use accelrun_lease::keeper::{Leak, Status};
+use accelrun_lease::keeper::{CommandExit, Leak};
+use accelrun_lease::{blame, request};
 use accelrun_sys::Error;
 use accelrun_sys::tree;
 
+use super::Run;
 use super::results::{Details, SkipCause};
 use super::suite::Suite;
 use super::worker::{self, Worker};
-use super::{Run, blame};
 use crate::protocol::{AbortKind, Collected, Finished, FromWorker, Reported, ToPlugin, ToWorker};
 
 /// How often a run looks at whom it keeps waiting.
@@ -178,7 +179,7 @@ impl Run<'_> {
             .iter()
             .map(|(&id, worker)| (id, worker.keeper.ticket.claims()))
             .unzip();
-        let places = self.context.site.in_the_way(&claims).unwrap_or_default();
+        let places = request::in_the_way(&self.context.site, &claims).unwrap_or_default();
         self.tell(Event::InTheWay(
             places.into_iter().map(|place| ids[place]).collect(),
         ));
@@ -374,7 +375,10 @@ impl Run<'_> {
                 },
             ));
         }
-        let killed = !matches!(status, Some(Status::Code(_) | Status::NotStarted(_)));
+        let killed = !matches!(
+            status,
+            Some(CommandExit::Code(_) | CommandExit::NotStarted(_))
+        );
         self.tell(Event::Exited {
             worker: id,
             killed,
@@ -396,7 +400,7 @@ impl Run<'_> {
                     attempt.began,
                 )
             });
-            let culprit = blame::culprit(leak, tests).unwrap_or("collection");
+            let culprit = blame::leaking_test(leak, tests).unwrap_or("collection");
             let (name, pid) = (printable(&leak.process.name), leak.process.pid);
             self.results.warn(format!(
                 "{culprit} leaked a process, {name} (pid {pid}), which was ended with its worker"

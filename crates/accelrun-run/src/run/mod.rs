@@ -1,9 +1,7 @@
 //! A test run. One loop owns all of its state; messages, signals and exits are its events.
 
-mod blame;
 mod cache;
 mod hear;
-mod leases;
 mod obey;
 mod output;
 mod record;
@@ -20,20 +18,21 @@ use std::time::{Duration, Instant};
 use accelrun_core::allocation::frameworks;
 use accelrun_core::faults::Faults;
 use accelrun_core::model::env::EnvChange;
-use accelrun_core::scheduler::{COLLECTOR, Event, Limits, Scheduler, WorkerId};
+use accelrun_core::scheduler::{COLLECTOR, Event, LaneId, Limits, Scheduler, WorkerId};
 use accelrun_core::scheduling::history::{Entries, pool_kind};
 use accelrun_core::scheduling::plan::Shapes;
-use accelrun_lease::{Terms, Ticket};
+use accelrun_lease::Ticket;
+use accelrun_lease::environment::FrameworkOptions;
+use accelrun_lease::wait::{Requests, WaitLimit};
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
+use accelrun_sys::clock::ProcessClock;
 use accelrun_sys::signals::Signals;
 use accelrun_sys::{poll, tree};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::Signal;
 
-use self::blame::Moments;
 use self::cache::Cache;
-use self::leases::Leases;
 use self::record::Record;
 pub(crate) use self::record::Wanted;
 use self::results::Results;
@@ -42,17 +41,20 @@ use crate::channel::Channel;
 use crate::protocol::{Abort, AbortKind, Collected, FromPlugin, Start, ToPlugin, ToWorker};
 use crate::serve::{Context, refusal};
 
+/// The name under which other jobs see a run's leases.
+const COMMAND: &str = "pytest";
+
 struct Run<'a> {
     context: Context,
     start: Start,
     controller: &'a mut Channel,
     scheduler: Scheduler,
-    leases: Leases,
+    leases: Requests<LaneId>,
     /// The lease that was just granted, until the scheduler starts its worker.
     granted: Option<Ticket>,
     workers: BTreeMap<WorkerId, Worker>,
     workers_started: usize,
-    terms: Terms,
+    terms: FrameworkOptions,
     /// What every worker gets, whatever its lease.
     common_env: EnvChange,
     remembered: Entries,
@@ -66,7 +68,7 @@ struct Run<'a> {
     /// How the last worker ended, should that turn out to be a failed start.
     last_words: String,
     began: Instant,
-    moments: Moments,
+    moments: ProcessClock,
     queue_seen: f64,
     record: Record,
 }
@@ -89,7 +91,8 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
         .as_ref()
         .map(|path| HistoryFile::new(path, pool_kind(&context.site.pool)));
     let cache = Cache::new(start.cache.as_deref(), context.site.host.env())?;
-    let mut run = Run::new(context, start, controller);
+    let limit = WaitLimit::new(None, context.site.host.env())?;
+    let mut run = Run::new(context, start, limit, controller);
     if let Some(cache) = &cache {
         run.common_env
             .extend(cache.variables(run.context.site.host.env()));
@@ -139,7 +142,7 @@ pub(crate) fn run(context: Context, start: Start, controller: &mut Channel) -> R
 }
 
 impl<'a> Run<'a> {
-    fn new(context: Context, start: Start, controller: &'a mut Channel) -> Self {
+    fn new(context: Context, start: Start, limit: WaitLimit, controller: &'a mut Channel) -> Self {
         let limits = Limits {
             workers: start.workers.unwrap_or(context.default_workers()),
             exact: start.workers.is_some(),
@@ -163,14 +166,14 @@ impl<'a> Run<'a> {
         }
         Self {
             scheduler: Scheduler::new(Shapes::new(context.site.pool.clone()), limits),
-            terms: Terms {
+            terms: FrameworkOptions {
                 torch_cap: frameworks::torch_takes_cap(start.torch.as_deref()),
                 host_devices: context.settings.host_devices,
             },
             context,
             start,
             controller,
-            leases: Leases::default(),
+            leases: Requests::new(COMMAND, limit),
             granted: None,
             workers: BTreeMap::new(),
             workers_started: 0,
@@ -183,7 +186,7 @@ impl<'a> Run<'a> {
             faults: None,
             last_words: String::new(),
             began: Instant::now(),
-            moments: Moments::new(),
+            moments: ProcessClock::default(),
             queue_seen: 0.0,
             record: Record::default(),
         }
@@ -267,7 +270,7 @@ impl<'a> Run<'a> {
         if let Some((_, workers)) = self.start_early.take_if(|(time, _)| *time <= now) {
             self.scheduler.expect_unmarked(workers);
         }
-        if self.leases.changed() {
+        if self.leases.should_ask_again() {
             self.tell(Event::HostChanged);
         }
         if tick.is_some_and(|tick| tick <= now) {

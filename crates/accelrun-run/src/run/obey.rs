@@ -3,16 +3,14 @@
 use accelrun_core::allocation::allocator::Ask;
 use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::shape::Amount;
-use accelrun_core::model::device::Grouping;
 use accelrun_core::scheduler::{self, AttemptId, Command, Event, LaneId, WorkerId};
-use accelrun_lease::Answer;
+use accelrun_lease::request::{self, Answer};
+use accelrun_lease::wait::{Reply, Urgency};
 use accelrun_sys::Error;
 
-use super::Run;
-use super::leases::{self, Reply};
 use super::results::Attempt;
 use super::worker::Worker;
-use crate::placement;
+use super::{COMMAND, Run};
 use crate::protocol::{Reported, ToPlugin, ToWorker};
 use crate::serve::refusal;
 
@@ -40,7 +38,7 @@ impl Run<'_> {
                     });
                 self.tell(event);
             }
-            Command::Withdraw(lane) => self.leases.withdraw(lane),
+            Command::Withdraw(lane) => self.leases.withdraw(&lane),
             Command::Start(start) => {
                 let worker = start.worker;
                 if let Err(error) = self.start_worker(&start) {
@@ -96,17 +94,21 @@ impl Run<'_> {
         let site = &self.context.site;
         if let Some(collector) = adopt.and_then(|id| self.workers.get_mut(&id)) {
             let ticket = &mut collector.keeper.ticket;
-            return Ok(match site.ask(ticket, ask, false)? {
+            return Ok(match request::ask(site, ticket, ask, false)? {
                 Answer::Granted => Event::Granted(ticket.claims().to_vec()),
                 Answer::Wait(_) => Event::Refused,
             });
         }
-        let stalled = queue
-            && self
-                .workers
-                .values()
-                .all(|worker| worker.keeper.ticket.claims().is_empty());
-        match self.leases.ask(site, lane, ask, queue, stalled)? {
+        let idle = self
+            .workers
+            .values()
+            .all(|worker| worker.keeper.ticket.claims().is_empty());
+        let urgency = match (queue, idle) {
+            (false, _) => Urgency::IfFree,
+            (true, false) => Urgency::Queued,
+            (true, true) => Urgency::Stalled,
+        };
+        match self.leases.ask(site, lane, ask, urgency)? {
             Reply::Granted(ticket) => Ok(Event::Granted(
                 self.granted.insert(*ticket).claims().to_vec(),
             )),
@@ -124,16 +126,7 @@ impl Run<'_> {
     fn start_worker(&mut self, start: &scheduler::Start) -> Result<(), Error> {
         let ticket = match self.granted.take() {
             Some(ticket) => ticket,
-            None => {
-                let nothing = Ask {
-                    groups: Vec::new(),
-                    grouping: Grouping::Any,
-                    candidates: Vec::new(),
-                };
-                let mut ticket = self.context.site.ticket(leases::COMMAND)?;
-                self.context.site.ask(&mut ticket, &nothing, false)?;
-                ticket
-            }
+            None => request::ports_only(&self.context.site, COMMAND)?,
         };
         let shape = self.scheduler.shapes().shape(start.shape).clone();
         if let (Amount::Declared(_), false, Some(version)) =
@@ -174,13 +167,11 @@ impl Run<'_> {
             details: None,
         });
         let suite = &self.results.suite;
-        let roles = placement::roles(
-            &self.context.site,
-            suite.roles(test),
-            &worker.devices,
-            &worker.lease.own.env,
-            self.terms,
-        );
+        let roles = worker.holder.roles(&self.context.site, suite.roles(test));
+        let roles = roles
+            .into_iter()
+            .map(|(name, env)| (name, env.into()))
+            .collect();
         worker.channel.send(&ToWorker::Run {
             test: suite.reference(test),
             roles,

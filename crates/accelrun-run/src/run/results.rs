@@ -6,8 +6,8 @@ use std::rc::Rc;
 use accelrun_core::scheduler::{Route, Verdict, WorkerId};
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::settings::Settings;
+use accelrun_sys::clock::Moment;
 
-use super::blame::Moment;
 use super::suite::{Case, Suite};
 use super::variants::Variants;
 use crate::channel::Channel;

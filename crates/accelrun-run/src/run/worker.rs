@@ -11,14 +11,15 @@ use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::scheduler::{AttemptId, Start};
 use accelrun_lease::Ticket;
-use accelrun_lease::keeper::{Keeper, Launch, Status};
+use accelrun_lease::environment::{self, Holder};
+use accelrun_lease::keeper::{CommandExit, Keeper, Launch};
+use accelrun_lease::output::{LogFolder, Scan};
 use accelrun_sys::Error;
 use nix::sys::signal::Signal;
 
 use super::Run;
-use super::output::{Output, Search};
+use super::output::Output;
 use crate::channel::Channel;
-use crate::logs::Logs;
 use crate::protocol::View;
 
 /// For fixtures to be torn down after an interrupt, before the keeper ends the tree.
@@ -32,6 +33,7 @@ pub struct Worker {
     pub output: Output,
     pub slot: usize,
     pub devices: Rc<[usize]>,
+    pub holder: Holder,
     pub lease: View,
     pub spool: String,
     pub leave_out: Vec<String>,
@@ -66,14 +68,14 @@ impl Worker {
 }
 
 /// How a worker ended, to follow its name in a sentence.
-pub fn describe(status: Option<&Status>) -> String {
+pub fn describe(status: Option<&CommandExit>) -> String {
     match status {
-        Some(Status::Code(code)) => format!("exited with status {code}"),
-        Some(&Status::Signal(number)) => {
+        Some(CommandExit::Code(code)) => format!("exited with status {code}"),
+        Some(&CommandExit::Signal(number)) => {
             let name = Signal::try_from(number).map_or("a signal", Signal::as_str);
             format!("crashed with {name} (signal {number})")
         }
-        Some(&Status::NotStarted(errno)) => format!(
+        Some(&CommandExit::NotStarted(errno)) => format!(
             "could not be run: {}",
             std::io::Error::from_raw_os_error(errno)
         ),
@@ -90,32 +92,22 @@ impl Run<'_> {
     ) -> Result<Worker, Error> {
         let (id, slot) = (start.worker, start.slot);
         let site = &self.context.site;
-        // A collector that books nothing sees the whole pool all the same.
-        let devices = match ticket.claims() {
-            [] if shape.width() > 0 => (0..site.pool.devices.len()).collect(),
-            claims => site.places(claims),
-        };
-        let devices = site.arrange(devices, slot);
-        self.record.journal.started(self.now(), id, slot, &devices);
-        let mut placement = site.environment(&ticket, shape, &devices, self.terms);
         let variant = shape
             .variant
             .as_deref()
             .map(|name| self.results.variants.get(name));
-        let mut search = None;
-        if let Some(variant) = variant {
-            placement.env.extend(variant.env());
-            if variant.is_watched() {
-                let logs = Logs::new(
-                    self.start.folder.join(format!("{}.logs", id.0)),
-                    variant,
-                    &mut placement.env,
-                )?;
-                search = Some(Search::new(variant.clone(), logs));
-            }
+        let mut holder = Holder::new(site, &ticket, shape, variant, slot, self.terms);
+        let devices = holder.devices.clone();
+        self.record.journal.started(self.now(), id, slot, &devices);
+        let mut scan = None;
+        if let Some(variant) = variant.filter(|variant| variant.is_watched()) {
+            let folder = self.start.folder.join(format!("{}.logs", id.0));
+            let logs = LogFolder::new(folder, variant, &mut holder.placement.env)?;
+            scan = Some(Scan::new(variant.clone(), Some(logs)));
         }
+        let mut placement = holder.placement.clone();
         let lease = View {
-            devices: site.ids(&devices),
+            devices: environment::ids(&site.pool, &devices),
             ports: ticket.ports().to_vec(),
             variant: shape.variant.clone(),
             own: placement.env.clone().into(),
@@ -141,7 +133,7 @@ impl Run<'_> {
             .chain([&socket])
             .map(OsString::from)
             .collect();
-        let (output, [stdout, stderr]) = Output::new(search)?;
+        let (output, [stdout, stderr]) = Output::new(scan)?;
         let channel = Channel::new(ours)?;
         let launch = Launch {
             command: &command,
@@ -161,6 +153,7 @@ impl Run<'_> {
             output,
             slot,
             devices: devices.into(),
+            holder,
             lease,
             spool: self
                 .start

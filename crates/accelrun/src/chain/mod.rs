@@ -16,8 +16,8 @@ use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::pipeline::FRAMEWORKS;
 use accelrun_core::text::printable;
-use accelrun_lease::Patience;
 use accelrun_sys::Error;
+use accelrun_sys::duration::parse_deadline;
 use clap::{Args, Subcommand};
 
 use crate::print;
@@ -36,7 +36,7 @@ Examples:
   accelrun pin && jq -r .upstreams.torch.commit accelrun.lock")]
     Pin {
         /// The deadline for each call of git or of a registry
-        #[arg(long, value_name = "TIME", default_value = "60s", value_parser = deadline)]
+        #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_deadline)]
         timeout: Duration,
     },
     /// Record the lock, and what a build made, beside its outputs
@@ -108,17 +108,10 @@ pub struct Doctor {
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     python: OsString,
     /// The deadline for each framework and package
-    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = deadline)]
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = parse_deadline)]
     timeout: Duration,
     #[arg(long, help = "Print JSON")]
     json: bool,
-}
-
-fn deadline(text: &str) -> Result<Duration, String> {
-    let time = Patience::parse(text)?;
-    let fits = !time.is_zero() && time <= Duration::from_secs(24 * 60 * 60);
-    fits.then_some(time)
-        .ok_or("write a time above zero and up to a day".into())
 }
 
 pub fn run(env: Env, command: Command) -> Result<(), Error> {

@@ -147,7 +147,10 @@ impl<'a> Entries<'a> {
                 Reported::Xfailed => Outcome::Xfailed,
                 Reported::Failed => Outcome::Failed,
             },
-            devices: self.run.context.site.ids(&attempt.devices),
+            devices: accelrun_lease::environment::ids(
+                &self.run.context.site.pool,
+                &attempt.devices,
+            ),
             start: rounded(attempt.from),
             seconds: rounded(
                 attempt

@@ -164,7 +164,7 @@ impl Run<'_> {
         let (site, results, journal) = (&self.context.site, &self.results, &self.record.journal);
         let workers = journal.workers.values().map(|started| report::Worker {
             name: format!("gw{}", started.slot),
-            devices: site.ids(&started.devices),
+            devices: accelrun_lease::environment::ids(&site.pool, &started.devices),
             start: rounded(started.from),
             ready: started.until.map(rounded),
         });

@@ -3,13 +3,17 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::fs::{self, AtFlags, FlockOperation, Mode, OFlags};
-use rustix::io::Errno;
+use nix::dir::Dir;
+use nix::errno::Errno;
+use nix::fcntl::{AtFlags, OFlag, open, openat};
+use nix::libc;
+use nix::sys::stat::{Mode, fchmod, fstat, fstatat, umask};
+use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
 
 use crate::Error;
 
@@ -17,7 +21,7 @@ pub const DEFAULT: &str = "/dev/shm/accelrun";
 /// Room for the request of a waiter on the largest pool.
 const MAX_RECORD_BYTES: u64 = 2 << 20;
 const JAMMED_AFTER: Duration = Duration::from_secs(30);
-const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 
 pub struct Folder {
     fd: OwnedFd,
@@ -25,12 +29,19 @@ pub struct Folder {
 }
 
 /// While this lives, no other process reads or changes the ledger.
-pub struct Turn<'a>(&'a Folder);
+pub struct FolderLock<'a>(&'a Folder);
 
-impl Drop for Turn<'_> {
+impl Drop for FolderLock<'_> {
     fn drop(&mut self) {
-        let _ = fs::flock(&self.0.fd, FlockOperation::Unlock);
+        let _ = flock(&self.0.fd, libc::LOCK_UN);
     }
+}
+
+/// nix's `Flock` wants to own its descriptor, and panics when an unlock fails.
+#[allow(unsafe_code)]
+fn flock(fd: &OwnedFd, operation: libc::c_int) -> nix::Result<()> {
+    // SAFETY: the descriptor is open, and the call touches no memory.
+    Errno::result(unsafe { libc::flock(fd.as_raw_fd(), operation) }).map(drop)
 }
 
 pub fn name(slot: u16) -> String {
@@ -47,7 +58,7 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self, Error> {
         // Anyone can plant a link at the default path. A path that the user gave is their choice.
         let flags = if path == Path::new(DEFAULT) {
-            DIRECTORY | OFlags::NOFOLLOW
+            DIRECTORY | OFlag::O_NOFOLLOW
         } else {
             DIRECTORY
         };
@@ -56,21 +67,21 @@ impl Folder {
             path: path.into(),
             source: errno.into(),
         };
-        let fd = match fs::open(path, flags, Mode::empty()) {
-            Err(Errno::NOENT) => {
+        let fd = match open(path, flags, Mode::empty()) {
+            Err(Errno::ENOENT) => {
                 // Not sticky, so that any user can clear what a killed holder left. The umask is
                 // lifted so that no other user ever finds the folder closed.
-                let umask = rustix::process::umask(Mode::empty());
-                let made = fs::mkdir(path, Mode::from(0o777));
-                rustix::process::umask(umask);
+                let mask = umask(Mode::empty());
+                let made = mkdir(path, Mode::from_bits_truncate(0o777));
+                umask(mask);
                 made.or_else(|errno| {
-                    if errno == Errno::EXIST {
+                    if errno == Errno::EEXIST {
                         Ok(())
                     } else {
                         Err(failed("create", errno))
                     }
                 })?;
-                fs::open(path, flags, Mode::empty())
+                open(path, flags, Mode::empty())
             }
             opened => opened,
         };
@@ -83,7 +94,7 @@ impl Folder {
     /// The same folder, for a process that was handed only a descriptor.
     pub fn behind(fd: BorrowedFd) -> io::Result<Self> {
         Ok(Self {
-            fd: fs::openat(fd, ".", DIRECTORY, Mode::empty())?,
+            fd: openat(fd, ".", DIRECTORY, Mode::empty())?,
             path: ".".into(),
         })
     }
@@ -111,16 +122,16 @@ impl Folder {
             .map_err(self.failed("open"))
     }
 
-    /// Turns last microseconds. Blocking for one could hang for good behind a stopped process.
-    pub fn turn(&self) -> Result<Turn<'_>, Error> {
+    /// The lock is held for microseconds. Blocking for it could hang for good behind a stopped process.
+    pub fn lock(&self) -> Result<FolderLock<'_>, Error> {
         let (began, mut pause) = (Instant::now(), Duration::from_micros(50));
         loop {
-            match fs::flock(&self.fd, FlockOperation::NonBlockingLockExclusive) {
-                Ok(()) => return Ok(Turn(self)),
-                Err(Errno::WOULDBLOCK) if began.elapsed() < JAMMED_AFTER => {
+            match flock(&self.fd, libc::LOCK_EX | libc::LOCK_NB) {
+                Ok(()) => return Ok(FolderLock(self)),
+                Err(Errno::EWOULDBLOCK) if began.elapsed() < JAMMED_AFTER => {
                     std::thread::sleep(pause)
                 }
-                Err(Errno::WOULDBLOCK) => {
+                Err(Errno::EWOULDBLOCK) => {
                     return Err(Error::Jammed(self.path.clone(), JAMMED_AFTER.as_secs()));
                 }
                 Err(errno) => return Err(self.failed("lock")(errno)),
@@ -131,52 +142,55 @@ impl Folder {
 
     /// The slots that have a file.
     pub fn slots(&self) -> Result<Vec<u16>, Error> {
-        let entries = fs::Dir::read_from(&self.fd).map_err(self.failed("read"))?;
+        let mut entries =
+            Dir::openat(&self.fd, ".", DIRECTORY, Mode::empty()).map_err(self.failed("read"))?;
         Ok(entries
+            .iter()
             .filter_map(|entry| slot_of(entry.ok()?.file_name().to_str().ok()?))
             .collect())
     }
 
     /// Opens a slot's file, unless it is a link of either kind, a pipe or a device.
-    fn plain_file(&self, slot: u16, access: OFlags) -> Option<File> {
-        let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(fs::openat(&self.fd, name(slot), flags, Mode::empty()).ok()?);
+    fn plain_file(&self, slot: u16, access: OFlag) -> Option<File> {
+        let flags =
+            access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+        let file = File::from(openat(&self.fd, &*name(slot), flags, Mode::empty()).ok()?);
         let facts = file.metadata().ok()?;
         (facts.is_file() && facts.nlink() == 1 && facts.len() <= MAX_RECORD_BYTES).then_some(file)
     }
 
     pub fn read(&self, slot: u16) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(1024);
-        let file = self.plain_file(slot, OFlags::RDONLY)?;
+        let file = self.plain_file(slot, OFlag::O_RDONLY)?;
         file.take(MAX_RECORD_BYTES).read_to_end(&mut bytes).ok()?;
         Some(bytes)
     }
 
     /// For a file that was just read as a record.
     pub fn edit(&self, slot: u16) -> Option<File> {
-        self.plain_file(slot, OFlags::WRONLY)
+        self.plain_file(slot, OFlag::O_WRONLY)
     }
 
     /// `None` if the name is taken.
     pub fn create(&self, slot: u16) -> Result<Option<File>, Error> {
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mode = Mode::from(0o666);
-        match fs::openat(&self.fd, name(slot), flags, mode) {
-            Ok(fd) => fs::fchmod(&fd, mode)
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        let mode = Mode::from_bits_truncate(0o666);
+        match openat(&self.fd, &*name(slot), flags, mode) {
+            Ok(fd) => fchmod(&fd, mode)
                 .map(|()| Some(fd.into()))
                 .map_err(self.failed("write to")),
-            Err(Errno::EXIST) => Ok(None),
+            Err(Errno::EEXIST) => Ok(None),
             Err(errno) => Err(self.failed("write to")(errno)),
         }
     }
 
     pub fn remove(&self, slot: u16) -> bool {
-        fs::unlinkat(&self.fd, name(slot), AtFlags::empty()).is_ok()
+        unlinkat(&self.fd, &*name(slot), UnlinkatFlags::NoRemoveDir).is_ok()
     }
 
     /// Whether a slot's name still leads to this file.
     pub fn names(&self, slot: u16, file: &File) -> bool {
-        let named = fs::statat(&self.fd, name(slot), AtFlags::SYMLINK_NOFOLLOW);
-        matches!((named, fs::fstat(file)), (Ok(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
+        let named = fstatat(&self.fd, &*name(slot), AtFlags::AT_SYMLINK_NOFOLLOW);
+        matches!((named, fstat(file)), (Ok(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
     }
 }

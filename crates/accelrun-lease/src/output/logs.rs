@@ -9,13 +9,13 @@ use accelrun_core::model::env::EnvChange;
 use accelrun_core::variant::{Evidence, Scanner, Variant};
 use accelrun_sys::Error;
 
-pub struct Logs {
+pub struct LogFolder {
     folder: PathBuf,
     /// How far each file has been read.
     files: BTreeMap<PathBuf, (u64, Scanner)>,
 }
 
-impl Logs {
+impl LogFolder {
     /// Points the variant's library at `folder`, with a file for each host and process.
     pub fn new(folder: PathBuf, variant: &Variant, env: &mut EnvChange) -> Result<Self, Error> {
         fs::create_dir_all(&folder).map_err(Error::io("make a folder for logs"))?;

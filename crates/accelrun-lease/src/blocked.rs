@@ -1,0 +1,106 @@
+//! Why a request must wait: for whom, and what will end the wait.
+
+use std::fmt;
+
+use accelrun_core::allocation::allocator::{Ask, Load};
+use accelrun_core::allocation::queue;
+use accelrun_core::model::size::Mib;
+use accelrun_core::text::{count, printable};
+
+use crate::ledger::entry::{Entry, EntryState};
+
+const NAMED_AT_MOST: usize = 3;
+
+#[derive(Debug, Clone)]
+pub struct Blocked {
+    causes: Vec<String>,
+    pub(crate) slot: u16,
+    /// Nothing can change before the waiter in this slot has moved, so a long queue wakes one by one.
+    pub(crate) behind: Option<u16>,
+    /// No lease is in the way, only memory that outsiders use or that a killed process left.
+    pub(crate) by_outsiders: bool,
+    /// A holder's end would send no event.
+    pub(crate) silent: bool,
+    pub(crate) settling: bool,
+}
+
+impl Blocked {
+    pub(crate) fn new(
+        ask: &Ask,
+        slot: u16,
+        holders: &[&Entry],
+        ahead: &[(&Entry, &Ask)],
+        leased: Load,
+        taken: Load,
+    ) -> Self {
+        let mut causes: Vec<String> = holders
+            .iter()
+            .take(NAMED_AT_MOST)
+            .map(|entry| entry.describe())
+            .collect();
+        causes.dedup();
+        if holders.len() > NAMED_AT_MOST {
+            causes.push(count(holders.len() - NAMED_AT_MOST, "more holder"));
+        }
+        for candidate in &ask.candidates {
+            let (device, outside) = (
+                &candidate.claim.device,
+                taken.of(&candidate.claim.device).outside,
+            );
+            if outside > candidate.standing {
+                causes.push(format!(
+                    "{} in use outside accelrun on {}",
+                    Mib(outside),
+                    printable(device)
+                ));
+            }
+        }
+        let overlaps = |theirs: &Ask| {
+            ask.candidates
+                .iter()
+                .any(|c| theirs.could_use(&c.claim.device))
+        };
+        let rivals: Vec<_> = ahead
+            .iter()
+            .filter(|(_, theirs)| overlaps(theirs))
+            .collect();
+        if let Some((first, _)) = rivals.first() {
+            causes.push(format!(
+                "{} ahead, first {}",
+                count(rivals.len(), "waiter"),
+                first.describe()
+            ));
+        }
+        let behind = ahead.split_last().and_then(|((entry, theirs), before)| {
+            let covers = ask
+                .candidates
+                .iter()
+                .all(|c| theirs.could_use(&c.claim.device));
+            let left = queue::behind(taken, before.iter().map(|(_, ask)| *ask));
+            (covers && theirs.allocate(&left).is_none()).then_some(entry.slot)
+        });
+        Self {
+            causes,
+            slot,
+            behind,
+            by_outsiders: ask
+                .allocate(&queue::behind(leased, ahead.iter().map(|(_, ask)| *ask)))
+                .is_some(),
+            silent: holders
+                .iter()
+                .any(|entry| entry.standing != EntryState::Holding || entry.record.is_none()),
+            settling: holders
+                .iter()
+                .any(|entry| entry.standing == EntryState::Settling),
+        }
+    }
+}
+
+impl fmt::Display for Blocked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.causes.is_empty() {
+            true => f.write_str("memory in use outside accelrun"),
+            false => f.write_str(&self.causes.join("; ")),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! One job as the ledger knows it: its pool, and the lease around it, if there is one.
+
+use accelrun_core::allocation::shape::Unmet;
+use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::Env;
+use accelrun_devices::Host;
+
+use crate::ledger::record::{self, Record};
+use crate::nesting::{OuterLease, Scope};
+use crate::ticket::random;
+use crate::{Error, Ledger, Ticket};
+
+pub struct Client {
+    pub host: Host,
+    pub pool: Pool,
+    pub ledger: Ledger,
+    pub(crate) scope: Scope,
+    /// In all of this job's records, so that its own requests do not hold each other up.
+    pub(crate) job: String,
+}
+
+impl Client {
+    pub fn open(env: Env, vendor: Option<Vendor>) -> Result<Self, Error> {
+        let host = Host::new(env)?;
+        let ledger = Ledger::open(host.env())?;
+        let outer = OuterLease::find(host.env(), &ledger)?;
+        let has_rig = host.env().non_empty("ACCELRUN_RIG").is_some();
+        let inherited = outer
+            .as_ref()
+            .filter(|_| !has_rig)
+            .and_then(OuterLease::vendor);
+        let mut pool = accelrun_devices::discover(&host, vendor.or(inherited))?;
+        let scope = outer.map_or_else(Scope::default, |outer| outer.narrow(&mut pool));
+        Ok(Self {
+            host,
+            pool,
+            ledger,
+            scope,
+            job: format!("{:016x}", random()),
+        })
+    }
+
+    pub fn is_nested(&self) -> bool {
+        !self.scope.path().is_empty()
+    }
+
+    /// Why a need can never be met here, with what would change that.
+    pub fn explain(&self, unmet: &Unmet) -> String {
+        let mut text = unmet.to_string();
+        if self.is_nested() {
+            let need = &unmet.need;
+            text += &format!(
+                "; this runs inside another lease, so the outer test or command should declare {need} \
+                 (devices= or memory= in its marker, --devices or --memory for accelrun exec)"
+            );
+        } else if self.pool.devices.is_empty() && !self.pool.problems.is_empty() {
+            text += &format!(" ({})", self.pool.problems.join("; "));
+        }
+        text
+    }
+
+    /// A place in the ledger that holds nothing yet.
+    pub fn ticket(&self, command: &str) -> Result<Ticket, Error> {
+        let record = Record {
+            schema: record::SCHEMA,
+            id: String::new(),
+            scope: self.scope.path().to_owned(),
+            job: self.job.clone(),
+            command: command.chars().take(64).collect(),
+            user: nix::unistd::getuid().as_raw(),
+            pid: std::process::id(),
+            since: record::now_millis(),
+            simulated: self.pool.simulated,
+            vendor: self.pool.chosen.then_some(self.pool.vendor),
+            claims: Vec::new(),
+            ports: Vec::new(),
+            queued: None,
+            gone: None,
+        };
+        Ticket::new(&self.ledger.folder, record)
+    }
+}

@@ -1,0 +1,189 @@
+//! What a process is told of its devices: under a lease, in a role within one, or by a policy.
+
+use std::collections::BTreeMap;
+
+use accelrun_core::allocation::allocator::{Claim, Load};
+use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::policy::Policy;
+use accelrun_core::allocation::shape::{Amount, Shape};
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::variant::Variant;
+use accelrun_devices::{Host, honours_order, lease_variables, place};
+use accelrun_sys::Error;
+
+use crate::ledger::FOLDER_VARIABLE;
+use crate::{Client, LEASE_VARIABLE, Ticket};
+
+/// Which of the frameworks' switches a holder gets.
+#[derive(Debug, Clone, Copy)]
+pub struct FrameworkOptions {
+    /// PyTorch, if there is one, is new enough to take a cap.
+    pub torch_cap: bool,
+    pub host_devices: bool,
+}
+
+/// What the process that holds a lease is started with.
+#[derive(Debug, Clone)]
+pub struct Holder {
+    /// Places in the pool, in the order in which the holder numbers them.
+    pub devices: Vec<usize>,
+    /// The mask, the ports, the lease's name, the frameworks' switches and the variant's variables.
+    pub placement: Placement,
+    options: FrameworkOptions,
+}
+
+impl Holder {
+    /// `lead` says which of the devices comes first, so that the holders of the same ones start on
+    /// different ones. A ticket that books none of the shape's devices sees the whole pool.
+    pub fn new(
+        client: &Client,
+        ticket: &Ticket,
+        shape: &Shape,
+        variant: Option<&Variant>,
+        lead: usize,
+        options: FrameworkOptions,
+    ) -> Self {
+        let pool = &client.pool;
+        let devices = match ticket.claims() {
+            [] if shape.width() > 0 => (0..pool.devices.len()).collect(),
+            claims => places(pool, claims),
+        };
+        let devices = arrange(pool, devices, lead);
+        let mut placement = under_lease(client, ticket, shape, &devices, options);
+        placement
+            .env
+            .extend(variant.map(Variant::env).unwrap_or_default());
+        Self {
+            devices,
+            placement,
+            options,
+        }
+    }
+
+    /// Divides the devices among roles, which come with how many each takes. A role's environment
+    /// is the holder's with a mask of its own.
+    pub fn roles(
+        &self,
+        client: &Client,
+        roles: &BTreeMap<String, usize>,
+    ) -> BTreeMap<String, EnvChange> {
+        if roles.is_empty() {
+            return BTreeMap::new();
+        }
+        let pool = &client.pool;
+        let mut eligible = self.devices.clone();
+        eligible.sort_unstable();
+        let shape = Shape {
+            eligible,
+            groups: roles.values().copied().collect(),
+            amount: Amount::Whole,
+            ..Shape::unmarked(pool)
+        };
+        let claims = shape.ask(pool).allocate(&Load::default());
+        let mut devices = claims
+            .map_or(shape.eligible, |claims| places(pool, &claims))
+            .into_iter();
+        let role = |(name, &count): (&String, &usize)| {
+            let own: Vec<usize> = devices.by_ref().take(count).collect();
+            let mut env = self.placement.env.clone();
+            env.extend(confine(client, &own, Amount::Whole, self.options).env);
+            (name.clone(), env)
+        };
+        roles.iter().map(role).collect()
+    }
+}
+
+/// A worker's environment under a policy, which takes no lease.
+pub fn by_policy(
+    host: &Host,
+    pool: &Pool,
+    policy: Policy,
+    worker: usize,
+    host_devices: bool,
+) -> Result<Placement, Error> {
+    let devices = policy
+        .devices(pool, worker, honours_order(pool.vendor))
+        .map_err(Error::usage)?;
+    let mut placement = place(host, pool, &devices);
+    // Workers may share a device. Those who tune the frameworks themselves keep their choice.
+    let mut sharing = frameworks::preallocation_off();
+    sharing.set.retain(|name, _| host.env().get(name).is_none());
+    placement.env.extend(sharing);
+    if host_devices {
+        placement
+            .env
+            .extend(frameworks::host_devices(host.env(), devices.len()));
+    }
+    Ok(placement)
+}
+
+/// The ids of the devices at these places in the pool.
+pub fn ids(pool: &Pool, devices: &[usize]) -> Vec<String> {
+    let ids = devices.iter().map(|&place| pool.devices[place].id.clone());
+    ids.collect()
+}
+
+pub(crate) fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
+    let places = claims
+        .iter()
+        .filter_map(|claim| pool.index_of(&claim.device));
+    places.collect()
+}
+
+pub(crate) fn arrange(pool: &Pool, mut devices: Vec<usize>, lead: usize) -> Vec<usize> {
+    devices.sort_unstable();
+    if !devices.is_empty() && honours_order(pool.vendor) {
+        let by = lead % devices.len();
+        devices.rotate_left(by);
+    }
+    devices
+}
+
+pub(crate) fn under_lease(
+    client: &Client,
+    ticket: &Ticket,
+    shape: &Shape,
+    devices: &[usize],
+    options: FrameworkOptions,
+) -> Placement {
+    let seen = if shape.hands_off { &[] } else { devices };
+    let mut placement = confine(client, seen, shape.amount, options);
+    let env = &mut placement.env;
+    env.extend(ticket.port_variables());
+    env.extend(lease_variables(&client.host, &client.pool, ticket.ports()));
+    env.set(LEASE_VARIABLE, client.scope.path_of(ticket.id()));
+    // A relative path would name another folder once the holder has moved.
+    let folder = client.host.env().non_empty(FOLDER_VARIABLE);
+    if folder.is_some_and(|path| !path.starts_with('/')) {
+        env.set(FOLDER_VARIABLE, client.ledger.path().to_string_lossy());
+    }
+    placement
+}
+
+/// The mask for some devices of a lease, their ids, and the frameworks' switches.
+pub(crate) fn confine(
+    client: &Client,
+    devices: &[usize],
+    amount: Amount,
+    options: FrameworkOptions,
+) -> Placement {
+    let (pool, given) = (&client.pool, client.host.env());
+    let mut placement = place(&client.host, pool, devices);
+    let env = &mut placement.env;
+    env.set("ACCELRUN_DEVICES", ids(pool, devices).join(","));
+    if amount != Amount::Whole {
+        env.extend(frameworks::preallocation_off());
+    }
+    // One fraction serves every device, so it is taken of the largest.
+    let sizes = devices
+        .iter()
+        .filter_map(|&place| pool.devices[place].memory_mib);
+    if let (Amount::Declared(mib), Some(total)) = (amount, sizes.max()) {
+        env.extend(frameworks::caps(given, mib, total, options.torch_cap));
+    }
+    if options.host_devices {
+        env.extend(frameworks::host_devices(given, devices.len()));
+    }
+    placement
+}

@@ -1,0 +1,93 @@
+//! One holder or waiter, as a reader of the ledger sees it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use accelrun_core::allocation::allocator::{Ask, Claim};
+
+use super::locks::DeviceKey;
+use super::record::Record;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EntryState {
+    Holding,
+    Waiting,
+    /// Its keeper was killed, and processes that carry the lease are still there.
+    Orphaned,
+    /// Its keeper was killed, and its processes have only just gone.
+    Settling,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub slot: u16,
+    pub standing: EntryState,
+    /// `None` if the file is damaged or gone. The holder's claims are known all the same.
+    pub record: Option<Record>,
+    pub(super) locked: Vec<(DeviceKey, Option<u64>)>,
+}
+
+/// Turns the keys in locks back into the ids of the devices that the caller knows.
+pub(crate) struct DeviceNames<'a>(BTreeMap<DeviceKey, Vec<&'a str>>);
+
+impl<'a> DeviceNames<'a> {
+    pub fn new(scope: &str, devices: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut names: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for device in devices.into_iter().collect::<BTreeSet<_>>() {
+            names
+                .entry(DeviceKey::new(scope, device))
+                .or_default()
+                .push(device);
+        }
+        Self(names)
+    }
+}
+
+impl Entry {
+    pub(crate) fn claims(&self, names: &DeviceNames) -> Vec<Claim> {
+        let named = self.locked.iter().flat_map(|&(key, mib)| {
+            let devices = names.0.get(&key).into_iter().flatten();
+            devices.map(move |&device| Claim {
+                device: device.into(),
+                mib,
+            })
+        });
+        named.collect()
+    }
+
+    pub(crate) fn holds_devices(&self) -> bool {
+        !self.locked.is_empty()
+    }
+
+    /// What it holds, by its record or, without one, among the given devices.
+    pub fn described_claims<'a>(&self, devices: impl IntoIterator<Item = &'a str>) -> Vec<Claim> {
+        match &self.record {
+            Some(record) => record.claims.clone(),
+            None => self.claims(&DeviceNames::new("", devices)),
+        }
+    }
+
+    /// A waiter's place in the queue, and its request.
+    pub fn queued(&self) -> Option<(u64, &Ask)> {
+        let (order, ask) = self.record.as_ref()?.queued.as_ref()?;
+        (self.standing == EntryState::Waiting).then_some((*order, ask))
+    }
+
+    /// One phrase for a terminal.
+    pub fn describe(&self) -> String {
+        let Some(record) = &self.record else {
+            return "a holder whose record is damaged".into();
+        };
+        let age =
+            humantime::format_duration(std::time::Duration::from_secs(record.age().as_secs()));
+        let who = format!(
+            "{} (pid {}, user {}, {age})",
+            record.command_name(),
+            record.pid,
+            record.user
+        );
+        match self.standing {
+            EntryState::Holding | EntryState::Waiting => who,
+            EntryState::Orphaned | EntryState::Settling => format!("the processes left by {who}"),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Reads the ledger: the kernel's locks say who holds what, and the files describe them.
+
+pub mod carriers;
+pub mod entry;
+pub mod folder;
+pub mod locks;
+pub mod record;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use accelrun_core::model::env::Env;
+
+use self::carriers::carriers;
+use self::entry::{Entry, EntryState};
+use self::folder::{Folder, FolderLock};
+use self::locks::{DeviceKey, Lock};
+use self::record::{Record, now_millis};
+use crate::Error;
+
+pub const FOLDER_VARIABLE: &str = "ACCELRUN_LOCK_DIR";
+/// A dying process drops its locks about 100 ms before its device memory is free. With no keeper
+/// left to see it reaped, its devices rest for this long.
+pub const SETTLE_MILLIS: u64 = 300;
+
+pub struct Ledger {
+    pub(crate) folder: Folder,
+}
+
+impl Ledger {
+    pub fn open(env: &Env) -> Result<Self, Error> {
+        let path = Path::new(env.non_empty(FOLDER_VARIABLE).unwrap_or(folder::DEFAULT));
+        let path = std::path::absolute(path).map_err(Error::system("find the current folder"))?;
+        Ok(Self {
+            folder: Folder::open(&path)?,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn entries(&self) -> Result<Vec<Entry>, Error> {
+        self.read_and_sweep(&self.folder.lock()?)
+    }
+
+    pub fn anyone_waits(&self) -> bool {
+        locks::anyone_waits(self.folder.fd()).unwrap_or(false)
+    }
+
+    /// The entries, after clearing what dead holders and waiters have left.
+    pub(crate) fn read_and_sweep(&self, _: &FolderLock) -> Result<Vec<Entry>, Error> {
+        let mut entries: BTreeMap<u16, Entry> = BTreeMap::new();
+        for lock in locks::all(self.folder.fd()).map_err(self.folder.failed("read the locks on"))? {
+            let (Lock::Present(slot) | Lock::Waiting(slot) | Lock::Claim { slot, .. }) = lock
+            else {
+                continue;
+            };
+            let fresh = || Entry {
+                slot,
+                standing: EntryState::Holding,
+                record: self.record(slot),
+                locked: Vec::new(),
+            };
+            let entry = entries.entry(slot).or_insert_with(fresh);
+            match lock {
+                Lock::Waiting(_) => entry.standing = EntryState::Waiting,
+                Lock::Claim { device, mib, .. } => entry.locked.push((device, mib)),
+                Lock::Present(_) | Lock::Ports(_) => {}
+            }
+        }
+        let mut dead = self.folder.slots()?;
+        dead.retain(|slot| !entries.contains_key(slot));
+        Ok(entries
+            .into_values()
+            .chain(dead.into_iter().filter_map(|slot| self.sweep(slot)))
+            .collect())
+    }
+
+    fn record(&self, slot: u16) -> Option<Record> {
+        Record::parse(&self.folder.read(slot)?)
+    }
+
+    /// A file without locks. A keeper removes its own, so this one's was killed. It stays an
+    /// entry for as long as its devices may be in use, and is then removed.
+    fn sweep(&self, slot: u16) -> Option<Entry> {
+        let record = self.record(slot);
+        let was_record = record.is_some();
+        if let Some(mut record) = record.filter(|record| !record.ports.is_empty()) {
+            let orphaned = !carriers(&record.id).is_empty();
+            let now = now_millis();
+            if !orphaned && record.gone.is_none() {
+                record.gone = Some(now);
+                // If the time cannot be noted, the rest would never end.
+                let noted = self
+                    .folder
+                    .edit(slot)
+                    .is_some_and(|file| record.write(&file).is_ok());
+                record.gone = Some(if noted { now } else { 0 });
+            }
+            if orphaned
+                || record
+                    .gone
+                    .is_some_and(|gone| now.abs_diff(gone) < SETTLE_MILLIS)
+            {
+                let standing = if orphaned {
+                    EntryState::Orphaned
+                } else {
+                    EntryState::Settling
+                };
+                let locked = record
+                    .claims
+                    .iter()
+                    .map(|c| (DeviceKey::new(&record.scope, &c.device), c.mib));
+                return Some(Entry {
+                    slot,
+                    standing,
+                    locked: locked.collect(),
+                    record: Some(record),
+                });
+            }
+        }
+        // In a sticky folder another user's file cannot be removed, only emptied.
+        if !self.folder.remove(slot) && was_record {
+            self.folder.edit(slot).map(|file| file.set_len(0));
+        }
+        None
+    }
+}

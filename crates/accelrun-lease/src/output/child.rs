@@ -1,0 +1,132 @@
+//! Reads what a child writes, without blocking. The caller decides what is passed on or kept.
+
+use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+use std::process::Stdio;
+
+use accelrun_core::variant::{Evidence, Scanner, Variant};
+use accelrun_sys::Error;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+
+use super::LogFolder;
+
+/// One read takes at most a full pipe, so a child that never stops writing cannot stall a loop.
+const PIPE_BYTES: usize = 64 << 10;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    /// Writes to this process's own stream of that name.
+    pub fn pass_on(self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Stdout => io::stdout()
+                .write_all(bytes)
+                .and_then(|()| io::stdout().flush()),
+            Self::Stderr => io::stderr().write_all(bytes),
+        }
+    }
+}
+
+/// The search for one variant's proof and forbidden line.
+pub struct Scan {
+    variant: Variant,
+    logs: Option<LogFolder>,
+    /// For stdout and stderr.
+    scanners: [Scanner; 2],
+    evidence: Evidence,
+}
+
+impl Scan {
+    pub fn new(variant: Variant, logs: Option<LogFolder>) -> Self {
+        Self {
+            variant,
+            logs,
+            scanners: Default::default(),
+            evidence: Evidence::default(),
+        }
+    }
+}
+
+pub struct ChildOutput {
+    /// Stdout and stderr, until each ends.
+    pipes: [Option<PipeReader>; 2],
+    scan: Option<Scan>,
+}
+
+impl ChildOutput {
+    /// Also gives the child's stdout and stderr.
+    pub fn new(scan: Option<Scan>) -> Result<(Self, [Stdio; 2]), Error> {
+        let pipe = || {
+            let (reader, writer) = io::pipe().map_err(Error::io("make a pipe"))?;
+            fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
+                .map_err(Error::io("make a pipe"))?;
+            Ok::<_, Error>((Some(reader), Stdio::from(writer)))
+        };
+        let ((out, to_out), (err, to_err)) = (pipe()?, pipe()?);
+        let pipes = [out, err];
+        Ok((Self { pipes, scan }, [to_out, to_err]))
+    }
+
+    /// The pipes to poll. Log files send no event.
+    pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.pipes.iter().flatten().map(PipeReader::as_fd)
+    }
+
+    /// Every file in it is scanned, whoever writes it.
+    pub fn log_folder(&self) -> Option<&Path> {
+        Some(self.scan.as_ref()?.logs.as_ref()?.folder())
+    }
+
+    /// Scans what is in the pipes, shows it to `seen`, and says whether there was anything.
+    ///
+    /// An error from `seen` closes that pipe, so the child learns that its reader has gone.
+    pub fn read_pipes(&mut self, mut seen: impl FnMut(Stream, &[u8]) -> io::Result<()>) -> bool {
+        let (mut chunk, mut any) = ([0; PIPE_BYTES], false);
+        for (pipe, stream) in self.pipes.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
+            match pipe.as_mut().map(|pipe| pipe.read(&mut chunk)) {
+                Some(Ok(read @ 1..)) => {
+                    any = true;
+                    let bytes = &chunk[..read];
+                    if let Some(scan) = &mut self.scan {
+                        let scanner = &mut scan.scanners[stream as usize];
+                        scanner.feed(bytes, &scan.variant, &mut scan.evidence);
+                    }
+                    if seen(stream, bytes).is_err() {
+                        *pipe = None;
+                    }
+                }
+                Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => {}
+                _ => *pipe = None,
+            }
+        }
+        any
+    }
+
+    /// Scans what is new in the log files, and shows it to `seen` with the file that it came from.
+    pub fn read_logs(&mut self, seen: impl FnMut(&Path, &[u8])) {
+        if let Some(scan) = &mut self.scan
+            && let Some(logs) = &mut scan.logs
+        {
+            logs.read(&scan.variant, &mut scan.evidence, seen);
+        }
+    }
+
+    /// What the reads since the last call have found. A line without a line break counts as ended.
+    pub fn take_evidence(&mut self) -> Evidence {
+        let Some(scan) = &mut self.scan else {
+            return Evidence::default();
+        };
+        if let Some(logs) = &mut scan.logs {
+            logs.finish(&scan.variant, &mut scan.evidence);
+        }
+        for scanner in &mut scan.scanners {
+            scanner.finish(&scan.variant, &mut scan.evidence);
+        }
+        std::mem::take(&mut scan.evidence)
+    }
+}

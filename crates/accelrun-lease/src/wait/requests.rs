@@ -1,0 +1,210 @@
+//! A job's open requests. Nothing here blocks but [`acquire`], which is a loop around one of them.
+
+use std::collections::BTreeMap;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
+
+use accelrun_core::allocation::allocator::Ask;
+use accelrun_sys::{poll, readable};
+
+use super::{LedgerWatch, WaitLimit};
+use crate::request::{self, Answer};
+use crate::{Blocked, Client, Error, Ticket};
+
+/// What becomes of a request that cannot be granted now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Urgency {
+    /// It takes no place in the queue, so it holds no other job up.
+    IfFree,
+    /// It joins the queue, and the job has other work meanwhile.
+    Queued,
+    /// It joins the queue, and the job stands still. Only this time counts against the limit.
+    Stalled,
+}
+
+#[derive(Debug)]
+pub enum Reply {
+    Granted(Box<Ticket>),
+    /// With the reason to tell the user, the first time that the job stands still for it.
+    Refused(Option<Blocked>),
+}
+
+struct Refusal {
+    blocked: Blocked,
+    limit: WaitLimit,
+    told: bool,
+}
+
+/// Requests under keys of the caller's choice. Poll [`Self::fd`] until [`Self::deadline`], and
+/// when [`Self::should_ask_again`] says so, [`Self::ask`] once more for each that was refused.
+pub struct Requests<K> {
+    /// The name under which other jobs see these requests.
+    command: String,
+    limit: WaitLimit,
+    tickets: BTreeMap<K, Ticket>,
+    refusals: Refusals<K>,
+}
+
+impl<K: Ord + Clone> Requests<K> {
+    /// Each request gets the whole of `limit`.
+    pub fn new(command: &str, limit: WaitLimit) -> Self {
+        Self {
+            command: command.to_owned(),
+            limit,
+            tickets: BTreeMap::new(),
+            refusals: Refusals::new(),
+        }
+    }
+
+    /// Grants all of `ask` or nothing. A refused request keeps its place in the queue until it is
+    /// granted or withdrawn. An error, such as the end of the limit, withdraws it.
+    pub fn ask(
+        &mut self,
+        client: &Client,
+        key: K,
+        ask: &Ask,
+        urgency: Urgency,
+    ) -> Result<Reply, Error> {
+        let mut ticket = match self.tickets.remove(&key) {
+            Some(ticket) => ticket,
+            None => client.ticket(&self.command)?,
+        };
+        let earlier = self.refusals.open.remove(&key);
+        let queue = urgency != Urgency::IfFree;
+        let Answer::Wait(blocked) = request::ask(client, &mut ticket, ask, queue)? else {
+            return Ok(Reply::Granted(Box::new(ticket)));
+        };
+        let stalled = urgency == Urgency::Stalled;
+        let told = earlier.as_ref().is_some_and(|earlier| earlier.told);
+        let news = (stalled && !told).then(|| blocked.clone());
+        let limit = match earlier {
+            Some(earlier) if stalled => earlier.limit,
+            _ => self.limit.restarted(),
+        };
+        let refusal = Refusal {
+            blocked,
+            limit,
+            told: told || stalled,
+        };
+        self.refusals.add(client, key.clone(), refusal)?;
+        self.tickets.insert(key, ticket);
+        Ok(Reply::Refused(news))
+    }
+
+    pub fn withdraw(&mut self, key: &K) {
+        self.tickets.remove(key);
+        self.refusals.open.remove(key);
+    }
+
+    /// Becomes readable when the ledger changes. `None` while nothing waits.
+    pub fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.refusals.fd()
+    }
+
+    /// When to call [`Self::should_ask_again`] even if [`Self::fd`] stays quiet.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.refusals.deadline()
+    }
+
+    /// Takes the events that have come. It is cheap enough for every turn of a loop.
+    pub fn should_ask_again(&mut self) -> bool {
+        self.refusals.should_ask_again()
+    }
+}
+
+/// Knows when refused requests may get another answer.
+struct Refusals<K> {
+    open: BTreeMap<K, Refusal>,
+    /// Made at the first refusal, since most jobs never wait.
+    watch: Option<LedgerWatch>,
+    ask_again_at: Option<Instant>,
+}
+
+impl<K: Ord> Refusals<K> {
+    fn new() -> Self {
+        Self {
+            open: BTreeMap::new(),
+            watch: None,
+            ask_again_at: None,
+        }
+    }
+
+    fn add(&mut self, client: &Client, key: K, mut refusal: Refusal) -> Result<(), Error> {
+        let look = refusal.limit.next_look(&refusal.blocked)?;
+        let behind = refusal.blocked.behind;
+        self.open.insert(key, refusal);
+        let all_behind =
+            behind.filter(|_| self.open.values().all(|it| it.blocked.behind == behind));
+        let is_new = self.watch.is_none();
+        let watch = self
+            .watch
+            .get_or_insert_with(|| LedgerWatch::new(&client.ledger));
+        // A change between the refusal and the start of a watch would be missed.
+        let pause = match watch.set_target(&client.ledger, all_behind) || is_new {
+            true => Some(Duration::ZERO),
+            false => look.into_iter().chain(watch.timeout()).min(),
+        };
+        let at = pause.and_then(|pause| Instant::now().checked_add(pause));
+        self.ask_again_at = self.ask_again_at.into_iter().chain(at).min();
+        Ok(())
+    }
+
+    fn fd(&self) -> Option<BorrowedFd<'_>> {
+        self.watch.as_ref().filter(|_| !self.open.is_empty())?.fd()
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.ask_again_at.filter(|_| !self.open.is_empty())
+    }
+
+    fn should_ask_again(&mut self) -> bool {
+        let Some(watch) = self.watch.as_mut().filter(|_| !self.open.is_empty()) else {
+            return false;
+        };
+        let due = self.ask_again_at.take_if(|time| *time <= Instant::now());
+        watch.changed(self.open.values().map(|it| &it.blocked)) || due.is_some()
+    }
+}
+
+/// Waits for `ask`, and tells `waiting` once for whom. `None` if `cancel` became readable.
+///
+/// The watch is returned because closing one takes milliseconds, which the holder's start should
+/// not wait for.
+pub fn acquire(
+    client: &Client,
+    ticket: &mut Ticket,
+    ask: &Ask,
+    limit: WaitLimit,
+    cancel: Option<BorrowedFd>,
+    waiting: impl FnOnce(&Blocked),
+) -> Result<Option<LedgerWatch>, Error> {
+    let (mut refusals, mut waiting) = (Refusals::<()>::new(), Some(waiting));
+    while let Answer::Wait(blocked) = request::ask(client, ticket, ask, true)? {
+        let refusal = Refusal {
+            blocked,
+            limit: refusals
+                .open
+                .get(&())
+                .map_or(limit, |earlier| earlier.limit),
+            told: true,
+        };
+        refusals.add(client, (), refusal)?;
+        while !refusals.should_ask_again() {
+            if let Some(waiting) = waiting.take() {
+                waiting(&refusals.open[&()].blocked);
+            }
+            let left = refusals
+                .deadline()
+                .map(|time| time.saturating_duration_since(Instant::now()));
+            let mut fds: Vec<_> = cancel
+                .into_iter()
+                .chain(refusals.fd())
+                .map(readable)
+                .collect();
+            if poll(&mut fds, left)?.first() == Some(&true) && cancel.is_some() {
+                return Ok(None);
+            }
+        }
+    }
+    Ok(Some(refusals.watch.unwrap_or_default()))
+}
