@@ -1,4 +1,7 @@
-"""accelrun's pytest plugin. It speaks pytest; the binary takes every decision.
+"""accelrun's pytest plugin. The binary schedules and leases; the plugin handles pytest.
+
+The plugin also decides what only pytest or Python can tell, such as which modules a worker may
+leave out and what outcome a test's reports add up to.
 
 Workers import this package before pytest starts, hence PYTEST_DONT_REWRITE.
 """

@@ -1,10 +1,13 @@
-"""The plugin's command-line options."""
+"""The plugin's command-line options, which choose the role that a process plays."""
 
 from __future__ import annotations
 
 import argparse
 
 import pytest
+
+#: The name of the plugin that plays this process's role, once it has one.
+ROLE_PLUGIN = "accelrun-role"
 
 
 def positive(text: str) -> int:
@@ -59,6 +62,19 @@ def add(parser: pytest.Parser) -> None:
         help="Keep pytest-xdist, and give each of its workers one device (pin), "
         "or the pool with its own device first (rotate).",
     )
+
+
+def check(options: argparse.Namespace) -> None:
+    """Refuses options that do not go together."""
+    if options.accel and options.accel_policy:
+        raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
+    for name in ("shard", "report", "html"):
+        if (value := getattr(options, f"accel_{name}")) is not None and not options.accel:
+            raise pytest.UsageError(f"--accel-{name} needs --accel")
+        if value == "":
+            raise pytest.UsageError(f"--accel-{name} was given an empty value")
+    if options.accel_variant and not options.accel:
+        raise pytest.UsageError("--accel-variant needs --accel: each variant has its own workers")
 
 
 def variants(options: argparse.Namespace) -> list[str]:

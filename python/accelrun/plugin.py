@@ -6,18 +6,13 @@ Workers import it before pytest starts, hence PYTEST_DONT_REWRITE.
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Generator
 
 import pytest
 
 from accelrun import options
 from accelrun.fixture import LEASE, Accel
-
-#: The part that this process plays, once it has one.
-ROLE = "accelrun-role"
-#: How the controller of a policy briefs a worker of pytest-xdist.
-POLICY_VARIABLE = "ACCELRUN_POLICY_WORKER"
+from accelrun.options import ROLE_PLUGIN
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -29,12 +24,12 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, parser: pytest.Parser, args: list[str]
 ) -> Generator[None, None, None]:
     """Runs before any conftest can touch a device, and before pytest captures output."""
-    asked = early_config.known_args_namespace
-    if asked.accel:
-        from accelrun import xdist
+    option = early_config.known_args_namespace
+    if option.accel:
+        from accelrun.shared import xdist
 
         xdist.stand_in_if_missing(early_config, parser, args)
-    _take_role(early_config, asked)
+    _take_role(early_config, option)
     return (yield)
 
 
@@ -42,36 +37,32 @@ def pytest_load_initial_conftests(
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     # Where a conftest has loaded this plugin, or added the flag, the hook above came too early.
     _take_role(config, config.option)
-    prepare = getattr(config.pluginmanager.get_plugin(ROLE), "prepare", None)
+    prepare = getattr(config.pluginmanager.get_plugin(ROLE_PLUGIN), "prepare", None)
     if prepare is not None:
         prepare()
     return (yield)
 
 
-def _take_role(config: pytest.Config, asked: argparse.Namespace) -> None:
-    if config.pluginmanager.has_plugin(ROLE) or getattr(asked, "help", False) or asked.version:
+def _take_role(config: pytest.Config, option: argparse.Namespace) -> None:
+    if (
+        config.pluginmanager.has_plugin(ROLE_PLUGIN)
+        or getattr(option, "help", False)
+        or option.version
+    ):
         return
+    options.check(option)
     role: object
-    if asked.accel and asked.accel_policy:
-        raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
-    for name in ("shard", "report", "html"):
-        if (value := getattr(asked, f"accel_{name}")) is not None and not asked.accel:
-            raise pytest.UsageError(f"--accel-{name} needs --accel")
-        if value == "":
-            raise pytest.UsageError(f"--accel-{name} was given an empty value")
-    if asked.accel:
-        from accelrun.controller import Controller
+    if option.accel:
+        from accelrun.controller.plugin import Controller
 
-        role = Controller(config, asked)
-    elif asked.accel_variant:
-        raise pytest.UsageError("--accel-variant needs --accel: each variant has its own workers")
-    elif asked.accel_policy or asked.accel_require or asked.accel_strict or asked.accel_vendor:
-        from accelrun.policy import take_role
+        role = Controller(config, option)
+    elif option.accel_policy or option.accel_require or option.accel_strict or option.accel_vendor:
+        from accelrun.standalone.policy import take_role
 
-        role = take_role(config, asked, os.environ.pop(POLICY_VARIABLE, None))
+        role = take_role(config, option)
     else:
         return
-    config.pluginmanager.register(role, ROLE)
+    config.pluginmanager.register(role, ROLE_PLUGIN)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -84,19 +75,19 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     """In plain pytest, wakes the plugin if a test or `-m` asks for it."""
-    if config.pluginmanager.has_plugin(ROLE):
+    if config.pluginmanager.has_plugin(ROLE_PLUGIN):
         return
     selects = "accel" in config.option.markexpr
-    if selects or any(map(_asks, items)):
-        from accelrun.local import Local
+    if selects or any(map(_uses_accel, items)):
+        from accelrun.standalone.leases import Leases
 
-        local = Local(config, config.option)
-        config.pluginmanager.register(local, ROLE)
+        leases = Leases(config, config.option)
+        config.pluginmanager.register(leases, ROLE_PLUGIN)
         if selects:
-            local.apply_rules(items)
+            leases.apply_rules(items)
 
 
-def _asks(item: pytest.Item) -> bool:
+def _uses_accel(item: pytest.Item) -> bool:
     return "accel" in getattr(item, "fixturenames", ()) or bool(item.get_closest_marker("accel"))
 
 
@@ -106,12 +97,12 @@ def accel(request: pytest.FixtureRequest) -> Accel:
     config = request.config
     if LEASE not in config.stash:
         # It was asked for by `getfixturevalue`, so nothing was leased ahead.
-        from accelrun.local import Local
+        from accelrun.standalone.leases import Leases
 
-        local = config.pluginmanager.get_plugin(ROLE)
-        if not isinstance(local, Local):
-            local = Local(config, config.option)
-            config.pluginmanager.register(local, ROLE)
-        local.lease(request.node)
-        request.addfinalizer(lambda: local.release(request.node))
+        leases = config.pluginmanager.get_plugin(ROLE_PLUGIN)
+        if not isinstance(leases, Leases):
+            leases = Leases(config, config.option)
+            config.pluginmanager.register(leases, ROLE_PLUGIN)
+        leases.lease(request.node)
+        request.addfinalizer(lambda: leases.release(request.node))
     return Accel(config.stash[LEASE])

@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Generator, Iterator
-from typing import Any
+from collections.abc import Generator, Iterable, Iterator
 
 import pytest
 
-from accelrun.spool import text_of
-
-Event = tuple[Any, ...]
+from accelrun import _pytest_compat as compat
+from accelrun.protocol import Outcome, Span
+from accelrun.shared import spool
+from accelrun.shared.payloads import Event, Location, ReportData, StoredEvent
+from accelrun.shared.reports import Report, reports_in, skip_reason
+from accelrun.shared.spool import text_of
 
 #: A fault's words stand near one end of a long message.
 _MESSAGE_ENDS = 2000
 _MOST_ERRORS = 50
-
-
-def is_subtest(report: object) -> bool:
-    return type(report).__name__.lower() == "subtestreport"
-
-
-def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
-    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
-    return str(reason).removeprefix("Skipped: ")
 
 
 def describe(error: BaseException) -> Iterator[str]:
@@ -42,66 +35,67 @@ def describe(error: BaseException) -> Iterator[str]:
 
 
 class Recorder:
-    def __init__(self, config: pytest.Config) -> None:
+    def __init__(self, config: pytest.Config, spool_file: spool.Writer) -> None:
         self._config = config
+        self._spool = spool_file
         self._events: list[Event] = []
         self.errors: list[str] = []
         #: Reports of collectors that failed or were skipped.
         self.uncollected: list[pytest.CollectReport] = []
 
-    def reports(self) -> list[Any]:
-        return [event[1] for event in self._events if event[0] == "report"]
-
-    def add(self, *event: object) -> None:
-        self._events.append(event)
-
-    def extend(self, events: list[Event]) -> None:
+    def extend(self, events: Iterable[Event]) -> None:
         self._events += events
 
     def forget(self) -> None:
         self._events = []
 
-    def take(self) -> list[Event]:
+    def take(self) -> list[StoredEvent]:
         """The events since the last call, with each report as plain data."""
         events, self._events, self.errors = self._events, [], []
-        serialize = self._config.hook.pytest_report_to_serializable
-        return [
-            (kind, serialize(config=self._config, report=rest[0]))
-            if kind in ("report", "collect")
-            else (kind, *rest)
-            for kind, *rest in events
-        ]
+        return [self._stored(event) for event in events]
 
-    def verdict(self) -> dict[str, object]:
-        """What the binary needs to know of the test that has just run."""
-        reports = self.reports()
-        failures = sum(r.failed and not hasattr(r, "wasxfail") for r in reports)
+    def _stored(self, event: Event) -> StoredEvent:
+        if event[0] == "report":
+            return "report", self._serialize(event[1])
+        if event[0] == "collect":
+            return "collect", self._serialize(event[1])
+        return event
+
+    def _serialize(self, report: Report) -> ReportData:
+        config = self._config
+        data: ReportData = config.hook.pytest_report_to_serializable(config=config, report=report)
+        return data
+
+    def write_to_spool(self) -> Span:
+        return self._spool.append(spool.dumps(self.take()))
+
+    def outcome(self) -> tuple[Outcome, int, list[str]]:
+        """That of the test that has just run, its number of failures, and its skips' reasons."""
+        reports = reports_in(self._events)
+        if failures := sum(r.failed and not hasattr(r, "wasxfail") for r in reports):
+            return "failed", failures, []
         skipped = [r for r in reports if r.skipped]
-        if failures:
-            return {"outcome": "failed", "failures": failures}
-        if skipped:
-            reasons = [skip_reason(r) for r in skipped if not hasattr(r, "wasxfail")]
-            whole = not all(map(is_subtest, skipped))
-            outcome = "xfailed" if not reasons else "skipped" if whole else "passed"
-            return {"outcome": outcome, "skips": reasons}
-        return {"outcome": "passed"}
+        reasons = [skip_reason(r) for r in skipped if not hasattr(r, "wasxfail")]
+        if skipped and not reasons:
+            return "xfailed", 0, []
+        return "passed" if all(map(compat.is_subtest, skipped)) else "skipped", 0, reasons
 
     def has_verdict(self) -> bool:
         """A plugin can swallow a test. Under `--setup-only`, none is ever called."""
         called = "setup" if self._config.getoption("setuponly", False) else "call"
-        return any(r.failed or r.skipped or r.when == called for r in self.reports())
+        return any(r.failed or r.skipped or r.when == called for r in reports_in(self._events))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
             self.uncollected.append(report)
         # `--lf` forgets a module's old error when it sees the module pass.
-        self.add("collect", report)
+        self._events.append(("collect", report))
 
-    def pytest_runtest_logstart(self, nodeid: str, location: object) -> None:
-        self.add("start", nodeid, location)
+    def pytest_runtest_logstart(self, nodeid: str, location: Location) -> None:
+        self._events.append(("start", nodeid, location))
 
-    def pytest_runtest_logfinish(self, nodeid: str, location: object) -> None:
-        self.add("finish", nodeid, location)
+    def pytest_runtest_logfinish(self, nodeid: str, location: Location) -> None:
+        self._events.append(("finish", nodeid, location))
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -109,8 +103,10 @@ class Recorder:
             # A test with a failed subtest turns failed only inside this hook.
             self._config.hook.pytest_report_teststatus(report=report, config=self._config)
         if str(report.outcome) == "rerun":
-            self._events = [e for e in self._events if e[0] != "report" or not is_subtest(e[1])]
-        self.add("report", report)
+            self._events = [
+                e for e in self._events if e[0] != "report" or not compat.is_subtest(e[1])
+            ]
+        self._events.append(("report", report))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -129,5 +125,5 @@ class Recorder:
         # The controller was configured too, and has those warnings already.
         if when != "config":
             seen, kind = warning_message, warning_message.category
-            details = (kind.__module__, kind.__name__, seen.filename, seen.lineno, seen.line)
-            self.add("warning", text_of(seen.message), details, when, nodeid, location)
+            origin = (kind.__module__, kind.__name__, seen.filename, seen.lineno, seen.line)
+            self._events.append(("warning", text_of(seen.message), origin, when, nodeid, location))

@@ -1,49 +1,23 @@
-"""For a report: asks the binary for one, and notes every verdict as pytest shows it."""
+"""Logs every result as pytest shows it. The binary builds its reports from that log."""
 
 from __future__ import annotations
 
-import argparse
-import contextlib
-import json
-import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import pytest
 
-from accelrun import shard, spool
-from accelrun.binary import Binary
-from accelrun.recorder import is_subtest, skip_reason
+from accelrun import _pytest_compat as compat
+from accelrun.protocol import json_line
+from accelrun.shared import spool
+from accelrun.shared.binary import Binary
+from accelrun.shared.reports import Report, skip_reason
 
+_FILE_NAME = "report-log.jsonl"
 #: Longer texts lose their middle.
 _TEXT_CHARS = 64_000
 _REASON_CHARS = 2000
-
-
-def discard_stale(config: pytest.Config, asked: argparse.Namespace) -> None:
-    """If this run cannot even start, an earlier one's report must not pass for its own."""
-    if asked.accel_report:
-        path = (config.invocation_params.dir / asked.accel_report).resolve()
-        with contextlib.suppress(OSError):
-            if path.is_file():
-                with path.open("rb") as file:
-                    if file.read(10) == b'{"schema":':
-                        path.unlink()
-
-
-def wanted(config: pytest.Config, binary: Binary, folder: Path) -> dict[str, object]:
-    """What to tell the binary. Where it is to write anything, a witness is set to work."""
-    option = config.option
-    names = {
-        "report": option.accel_report,
-        "html": option.accel_html,
-        "step_summary": os.environ.get("GITHUB_STEP_SUMMARY"),
-    }
-    files = {key: str(config.invocation_params.dir / name) for key, name in names.items() if name}
-    if files:
-        config.pluginmanager.register(Witness(binary, folder / "shown.jsonl"))
-    properties = bool(getattr(option, "xmlpath", None))
-    return {**files, "properties": properties, "shard": shard.request(config)}
 
 
 def _cut(text: str, most: int) -> str:
@@ -52,15 +26,14 @@ def _cut(text: str, most: int) -> str:
     return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
 
 
-def _message(report: Any) -> str:
-    crash = getattr(report.longrepr, "reprcrash", None)
-    if crash is not None:
-        return str(crash.message)
+def _message(report: Report) -> str:
+    if (message := compat.crash_message(report)) is not None:
+        return message
     lines = str(report.longrepr).strip().splitlines() or [""]
     return next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[0])
 
 
-def _verdict(reports: list[Any]) -> tuple[str, str | None, str]:
+def _result(reports: Sequence[Report]) -> tuple[str, str | None, str]:
     """The outcome, reason and text that one test's reports add up to."""
     if failed := [report for report in reports if report.failed]:
         called = [report for report in failed if report.when == "call"]
@@ -69,7 +42,7 @@ def _verdict(reports: list[Any]) -> tuple[str, str | None, str]:
         texts += [f"----- {title} -----\n{content}" for title, content in sections]
         return "failed" if called else "error", _message((called or failed)[0]), "\n".join(texts)
     for report in reports:
-        if is_subtest(report):
+        if compat.is_subtest(report):
             continue
         if hasattr(report, "wasxfail"):
             reason = report.wasxfail.removeprefix("reason: ")
@@ -79,27 +52,28 @@ def _verdict(reports: list[Any]) -> tuple[str, str | None, str]:
     return "passed", None, ""
 
 
-class Witness:
+class ReportLog:
     """Each line is written at once, so that it is there even if this process is killed."""
 
-    def __init__(self, binary: Binary, path: Path) -> None:
+    def __init__(self, binary: Binary, folder: Path) -> None:
         self._binary = binary
-        self._file = spool.Writer(str(path))
-        self._encode = json.JSONEncoder(ensure_ascii=False).encode
+        self._file = spool.Writer(str(folder / _FILE_NAME))
         #: The reports of the test that is being replayed.
         self._reports: list[pytest.TestReport] | None = None
 
     def _write(self, kind: str, value: object) -> None:
-        self._file.append(self._encode({kind: value}).encode("utf-8", "replace") + b"\n")
+        self._file.append(json_line({kind: value}))
 
-    def _note(self, kind: str, nodeid: str, reports: list[Any]) -> None:
-        outcome, reason, text = _verdict(reports)
+    def _write_result(
+        self, kind: Literal["collector", "test", "late"], nodeid: str, reports: Sequence[Report]
+    ) -> None:
+        outcome, reason, text = _result(reports)
         reason, text = reason and _cut(reason, _REASON_CHARS), _cut(text, _TEXT_CHARS)
         self._write(kind, {"id": nodeid, "outcome": outcome, "reason": reason, "text": text})
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
-            self._note("collector", report.nodeid, [report])
+            self._write_result("collector", report.nodeid, [report])
 
     def pytest_runtest_logstart(self) -> None:
         self._reports = []
@@ -109,13 +83,13 @@ class Witness:
         if self._reports is not None:
             self._reports.append(report)
         elif report.failed:
-            self._note("late", report.nodeid, [report])
+            self._write_result("late", report.nodeid, [report])
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         reports, self._reports = self._reports or [], None
         # pytest-rerunfailures starts and finishes the test once for each of its tries.
         if not any(str(report.outcome) == "rerun" for report in reports):
-            self._note("test", nodeid, reports)
+            self._write_result("test", nodeid, reports)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

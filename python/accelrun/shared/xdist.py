@@ -1,14 +1,13 @@
-"""pytest-xdist's options, fixtures and hooks, on which suites and other plugins rely."""
+"""pytest-xdist's options, fixtures and groups, on which suites and other plugins rely."""
 
 from __future__ import annotations
 
 import argparse
-import sys
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Iterable
 
 import pytest
 
+from accelrun import _pytest_compat as compat
 from accelrun.options import positive
 
 GROUPING_MODES = ("loadfile", "loadscope", "loadgroup")
@@ -18,8 +17,8 @@ def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser, args: list
     if hasattr(config.known_args_namespace, "numprocesses"):
         return
     group = parser.getgroup("accelrun")
-    # The public call keeps short options in lower case for pytest itself.
-    group._addoption(
+    compat.add_short_option(
+        group,
         "-n",
         "--numprocesses",
         type=lambda text: text if text in ("auto", "logical") else text != "0" and positive(text),
@@ -31,8 +30,7 @@ def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser, args: list
         default="no",
         help="Keep a file, a class or module, or an xdist_group in one worker.",
     )
-    # Their values were taken for paths, which would decide where pytest looks for conftests.
-    config.known_args_namespace.file_or_dir = parser.parse_known_args(list(args)).file_or_dir
+    compat.reparse_paths(config, parser, args)
     config.pluginmanager.register(_StandIn())
 
 
@@ -56,8 +54,14 @@ def switch_off(option: argparse.Namespace) -> None:
     option.numprocesses, option.dist, option.distload, option.tx = None, "no", False, []
 
 
-def group_of(item: pytest.Item, mode: str) -> str | None:
-    """Tests with the same answer run in one worker."""
+def group_numbers(items: Iterable[pytest.Item], mode: str) -> list[int | None]:
+    """Tests with the same number run in one worker."""
+    numbers: dict[str, int] = {}
+    groups = (_group_of(item, mode) for item in items)
+    return [None if group is None else numbers.setdefault(group, len(numbers)) for group in groups]
+
+
+def _group_of(item: pytest.Item, mode: str) -> str | None:
     if mode == "loadfile":
         return item.nodeid.partition("::")[0]
     if mode == "loadscope" and item.parent is not None:
@@ -67,30 +71,3 @@ def group_of(item: pytest.Item, mode: str) -> str | None:
         names = {str(m.args[0] if m.args else m.kwargs.get("name", "default")) for m in marks}
         return "_".join(sorted(names)) or None
     return None
-
-
-class Node:
-    """A worker, as plugins that support pytest-xdist expect to see one in the controller."""
-
-    def __init__(self, config: pytest.Config, workerinput: dict[str, Any]) -> None:
-        self.config = config
-        self.workerinput = workerinput
-        self.workeroutput: dict[str, Any] = {}
-        self.nodemanager = SimpleNamespace(roots=[])
-        where = SimpleNamespace(platform=sys.platform, version_info=sys.version_info)
-        self.gateway = SimpleNamespace(
-            id=workerinput["workerid"], spec=SimpleNamespace(popen=True), _rinfo=lambda: where
-        )
-        # pytest-randomly passes its seed on only where pytest-xdist is installed.
-        if hasattr(config.option, "randomly_seed"):
-            workerinput["randomly_seed"] = config.option.randomly_seed
-        self._call("pytest_configure_node")
-
-    def down(self, output: dict[str, Any], error: str | None) -> None:
-        self.workeroutput = output
-        self._call("pytest_testnodedown", error=error)
-
-    def _call(self, name: str, **arguments: object) -> None:
-        hook = getattr(self.config.hook, name, None)
-        if hook is not None:
-            hook(node=self, **arguments)

@@ -30,11 +30,11 @@ class Frameworks:
     def __init__(self) -> None:
         self._highest: dict[str, int] = {}
         #: The context was found to work after the last test.
-        self.sound = False
+        self.context_is_healthy = False
 
     def check_context(self) -> Exception | None:
         """A kernel's fault shows only at the next call, which must not be the next test's."""
-        self.sound = False
+        self.context_is_healthy = False
         cuda = None
         with contextlib.suppress(Exception):
             cuda = _torch_cuda()
@@ -43,7 +43,7 @@ class Frameworks:
                 cuda.synchronize()
             except Exception as error:
                 return error
-            self.sound = True
+            self.context_is_healthy = True
         return None
 
     def peak_mib(self) -> int | None:

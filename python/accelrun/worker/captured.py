@@ -9,36 +9,32 @@ from typing import Any
 
 import pytest
 
-from accelrun.spool import Writer
+from accelrun import _pytest_compat as compat
+from accelrun.shared.spool import Writer
 
 #: A library that logs everything can write far more than a report should carry.
 _KEPT_OF_A_SECTION = 1 << 20
 _CHUNK = 1 << 20
 
 
-class Captured:
+class CapturedOutput:
     def __init__(self, config: pytest.Config, path: str) -> None:
         self._file = Writer(path)
         self._libc = ctypes.CDLL(None)
         #: Each report repeats the sections of the phases before it.
         self._copied: dict[int, str] = {}
-        patch = pytest.MonkeyPatch()
-        config.add_cleanup(patch.undo)
-        read = pytest.CaptureFixture.readouterr
+        compat.watch_readouterr(config, self._copy_from_fixture)
 
-        def readouterr(fixture: pytest.CaptureFixture[Any]) -> Any:
-            """What a test reads from `capfd` or `capsys` never reaches a report."""
-            result = read(fixture)
-            for text in result:
-                self._copy(text)
-            return result
+    def _copy_from_fixture(self, output: str | bytes) -> None:
+        if isinstance(output, str):
+            self._copy(output)
+        elif output:
+            self._file.append(output)
+            self._file.append(b"\n")
 
-        patch.setattr(pytest.CaptureFixture, "readouterr", readouterr)
-
-    def _copy(self, text: str | bytes) -> None:
+    def _copy(self, text: str) -> None:
         for start in range(0, len(text), _CHUNK):
-            chunk = text[start : start + _CHUNK]
-            self._file.append(chunk.encode(errors="replace") if isinstance(chunk, str) else chunk)
+            self._file.append(text[start : start + _CHUNK].encode(errors="replace"))
         if text:
             self._file.append(b"\n")
 
@@ -71,7 +67,7 @@ class Captured:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         result = yield
         self._copied.clear()
-        item._report_sections.clear()
+        compat.drop_captured_output(item)
         return result
 
     def _take_sections(self, report: pytest.TestReport | pytest.CollectReport) -> None:

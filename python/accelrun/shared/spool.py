@@ -1,4 +1,4 @@
-"""How reports and plugins' data travel between a worker and the controller.
+"""Writes and reads what travels between a worker and the controller, past the binary.
 
 Only built-in types are written, so reading never imports a test's modules or a framework.
 """
@@ -11,10 +11,8 @@ from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any
 
-from accelrun.channel import write_all
-
-#: The offset and length of a record.
-Span = tuple[int, int]
+from accelrun.protocol import Span
+from accelrun.shared.channel import write_all
 
 _BUILT_IN: tuple[Any, ...] = (str, int, float, bytes, tuple, list, dict, set, frozenset)
 

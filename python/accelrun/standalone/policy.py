@@ -7,42 +7,52 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import pytest
 
-from accelrun import checkout
-from accelrun.binary import Binary, Refusal
-from accelrun.front import Front, undoing
-from accelrun.local import Local
-from accelrun.mask import Mask
-from accelrun.plugin import POLICY_VARIABLE
-from accelrun.recorder import skip_reason
+from accelrun._record import Record, fields_of, from_json
+from accelrun.protocol import EnvChange, Place, Placed, Placement, Skip, SuiteRules, Unlisted
+from accelrun.shared import checkout
+from accelrun.shared.binary import Binary, BinaryError
+from accelrun.shared.main_process import MainProcess
+from accelrun.shared.mask import Mask
+from accelrun.shared.reports import skip_reason
+from accelrun.standalone.leases import Leases
 
+#: Carries a `PolicySetup` to a worker of pytest-xdist.
+_SETUP_VARIABLE = "ACCELRUN_POLICY_WORKER"
+#: The key in a worker's `workeroutput`.
 _WARNINGS = "accelrun_warnings"
 
 
-def take_role(config: pytest.Config, asked: argparse.Namespace, brief: str | None) -> Local:
-    if brief is not None:
-        return PolicyWorker(config, asked, json.loads(brief))
-    front = PolicyFront(config, asked)
-    config.pluginmanager.register(front)
-    return _Ruled(config, asked, front.welcome["suite"], binary=front.binary)
+class PolicySetup(Record):
+    #: What undoes the worker's placement.
+    caller: EnvChange
+    suite: SuiteRules
 
 
-class _Ruled(Local):
+def take_role(config: pytest.Config, option: argparse.Namespace) -> Leases:
+    if (setup := os.environ.pop(_SETUP_VARIABLE, None)) is not None:
+        return PolicyWorker(config, option, from_json(PolicySetup, json.loads(setup)))
+    main = PolicyMain(config, option)
+    config.pluginmanager.register(main)
+    return _LeasesWithRules(config, option, main.welcome.suite, binary=main.binary)
+
+
+class _LeasesWithRules(Leases):
     """Rules and `checkout` apply wherever one of accelrun's flags was given."""
 
     def __init__(
         self,
         config: pytest.Config,
-        asked: argparse.Namespace,
-        suite: Mapping[str, Any],
-        caller: Mapping[str, Any] | None = None,
+        option: argparse.Namespace,
+        suite: SuiteRules,
+        caller: EnvChange | None = None,
         binary: Binary | None = None,
     ) -> None:
-        super().__init__(config, asked, caller, binary)
+        super().__init__(config, option, caller, binary)
         self._suite = suite
 
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
@@ -50,15 +60,15 @@ class _Ruled(Local):
         self.apply_rules(items)
 
 
-class PolicyWorker(_Ruled):
+class PolicyWorker(_LeasesWithRules):
     """A worker of pytest-xdist. Its mask was set before its interpreter started."""
 
     def __init__(
-        self, config: pytest.Config, asked: argparse.Namespace, brief: Mapping[str, Any]
+        self, config: pytest.Config, option: argparse.Namespace, setup: PolicySetup
     ) -> None:
-        super().__init__(config, asked, brief["suite"], caller=brief["caller"])
-        self._mask = Mask(brief["suite"]["masks"])
-        checkout.prefer(brief["suite"])
+        super().__init__(config, option, setup.suite, caller=setup.caller)
+        self._mask = Mask(setup.suite.masks)
+        checkout.prefer(setup.suite)
 
     def _check_mask(self, by: str) -> None:
         if (warning := self._mask.changed(by)) is not None:
@@ -74,25 +84,27 @@ class PolicyWorker(_Ruled):
         self._check_mask(nodeid)
 
 
-class PolicyFront(Front):
-    def __init__(self, config: pytest.Config, asked: argparse.Namespace) -> None:
-        super().__init__(config, asked)
-        self._policy: str | None = asked.accel_policy
+class PolicyMain(MainProcess):
+    """The pytest that the user started, which places the workers of pytest-xdist."""
+
+    def __init__(self, config: pytest.Config, option: argparse.Namespace) -> None:
+        super().__init__(config, option)
+        self._policy: str | None = option.accel_policy
         self._caller = dict(os.environ)
-        self._undo: Mapping[str, Any] = {"set": {}, "unset": []}
-        self._skips: list[tuple[str, str]] = []
+        self._undo = EnvChange(set={}, unset=[])
+        self._skips: list[Skip] = []
         self._note = ""
-        if self._policy and not hasattr(asked, "numprocesses"):
+        if self._policy and not hasattr(option, "numprocesses"):
             raise pytest.UsageError("--accel-policy needs pytest-xdist; install it, or use --accel")
-        distributes = getattr(asked, "numprocesses", None) or getattr(asked, "tx", None)
-        if self._policy and distributes and not asked.collectonly:
+        distributes = getattr(option, "numprocesses", None) or getattr(option, "tx", None)
+        if self._policy and distributes and not option.collectonly:
             self._undo = self.stay_off_the_devices()
         elif self._policy:
             self._note = "; no workers, so the policy places nothing"
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self) -> Generator[None, object, object]:
-        option, most = self.config.option, self.welcome["most_workers"]
+        option, most = self.config.option, self.welcome.most_workers
         if self._policy and most and option.numprocesses:
             option.maxprocesses = min(option.maxprocesses or most, most)
             self._note = f"; at most {most} worker{'s' * (most != 1)}: a device admits one process"
@@ -104,30 +116,28 @@ class PolicyFront(Front):
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
         """A worker that replaces a crashed one is started from the same spec, so takes its slot."""
-        placements: list[dict[str, Any]] = [{"set": {}, "unset": []} for _ in specs]
+        placements = [Placement(set={}, unset=[]) for _ in specs]
         if self._policy:
             if not all(spec.popen and not spec.via for spec in specs):
                 raise pytest.UsageError("--accel-policy places only workers on this host")
             try:
-                answer = self.binary.ask("place", policy=self._policy, workers=len(specs))
-            except Refusal as refusal:
-                raise refusal.for_pytest() from None
-            placements = answer["placements"]
+                answer = self.binary.ask(Place(policy=self._policy, workers=len(specs)), Placed)
+            except BinaryError as error:
+                raise error.for_pytest() from None
+            placements = answer.placements
         for spec, placement in zip(specs, placements, strict=True):
             if spec.popen:
                 python = spec.python or shlex.quote(sys.executable)
                 spec.python = f"{shlex.join(self._launcher(placement))} {python}"
 
-    def _launcher(self, placement: Mapping[str, Any]) -> list[str]:
-        brief = {"caller": undoing(placement, self._caller), "suite": self.welcome["suite"]}
-        values = {**self._undo["set"], **placement["set"], POLICY_VARIABLE: json.dumps(brief)}
-        unset = [*self._undo["unset"], *placement["unset"]]
-        words = ["/usr/bin/env", *(f"-u{name}" for name in unset)]
-        words += [
-            f"{name}={value}" for name, value in values.items() if name not in placement["unset"]
-        ]
-        if "cpus" in placement:
-            words += ["taskset", "-c", ",".join(map(str, placement["cpus"]))]
+    def _launcher(self, placement: Placement) -> list[str]:
+        setup = PolicySetup(caller=placement.inverse(self._caller), suite=self.welcome.suite)
+        values = {**self._undo.set, **placement.set}
+        values[_SETUP_VARIABLE] = json.dumps(setup, default=fields_of)
+        words = ["/usr/bin/env", *(f"-u{name}" for name in [*self._undo.unset, *placement.unset])]
+        words += [f"{name}={text}" for name, text in values.items() if name not in placement.unset]
+        if placement.cpus is not None:
+            words += ["taskset", "-c", ",".join(map(str, placement.cpus))]
         return words
 
     @pytest.hookimpl(optionalhook=True)
@@ -144,7 +154,7 @@ class PolicyFront(Front):
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if not (self.config.option.accel_strict and self._skips):
             return
-        if unlisted := self.binary.ask("unlisted", skips=self._skips)["skips"]:
+        if unlisted := self.binary.ask(Unlisted(skips=self._skips), Unlisted).skips:
             self.summary.append(("error", "--accel-strict: allow-skips does not list these skips:"))
             self.summary += [("plain", f"  {nodeid}: {reason!r}") for nodeid, reason in unlisted]
             if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):

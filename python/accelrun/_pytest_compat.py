@@ -1,0 +1,222 @@
+"""Every use of what pytest and Python keep private. Look here first when either has a release."""
+
+from __future__ import annotations
+
+import copy
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    # pytest exports this type only from 8.4.
+    from _pytest.terminal import TerminalReporter as TerminalReporter
+
+# Start-up.
+
+
+def interpreter_flags() -> list[str]:
+    """Nothing public turns `sys.flags` back into a command line; `multiprocessing` uses this."""
+    return list(subprocess._args_from_interpreter_flags())  # type: ignore[attr-defined]
+
+
+def add_short_option(group: pytest.OptionGroup, *names: str, **attributes: Any) -> None:
+    """The public call keeps short options in lower case for pytest itself."""
+    group._addoption(*names, **attributes)
+
+
+def reparse_paths(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+    """A late option's values were taken for paths, which decide where conftests are looked for."""
+    config.known_args_namespace.file_or_dir = parser.parse_known_args(list(args)).file_or_dir
+
+
+def base_temp_folder(config: pytest.Config) -> Path | None:
+    """The factory is public only as a fixture, and the controller runs none."""
+    factory: pytest.TempPathFactory | None = getattr(config, "_tmp_path_factory", None)
+    return None if factory is None else factory.getbasetemp()
+
+
+def local_gateway(name: str) -> object:
+    """execnet's gateway to a worker on this host. pytest-cov calls its private `_rinfo`."""
+    where = SimpleNamespace(platform=sys.platform, version_info=sys.version_info)
+    return SimpleNamespace(id=name, spec=SimpleNamespace(popen=True), _rinfo=lambda: where)
+
+
+# Items.
+
+
+def set_nodeid(item: Any, nodeid: str) -> None:
+    """pytest has no public way to change an id. Newer releases keep it parsed."""
+    if hasattr(item, "_id"):
+        item._id = type(item._id).parse(nodeid)
+    else:
+        item._nodeid = nodeid
+
+
+def set_location_name(item: pytest.Item, name: str) -> None:
+    """Reports take their heading from this cached property, which no hook can change."""
+    path, line, _ = item.location
+    item.location = path, line, name
+
+
+def copy_item(item: pytest.Item) -> pytest.Item:
+    """Nodes have no public copy, and their keywords are of a private class that points back."""
+    twin = copy.copy(item)
+    twin.own_markers = list(item.own_markers)
+    twin.stash = pytest.Stash()
+    twin.keywords = type(item.keywords)(twin)  # type: ignore[call-arg]
+    twin.keywords.update(item.keywords)
+    return twin
+
+
+def skip_at_item(reason: str) -> BaseException:
+    """The public skip would be located in the plugin, and not at the test as a marker's is."""
+    return pytest.skip.Exception(reason, _use_item_location=True)
+
+
+# Running tests.
+
+
+def choose_nextitem_late(
+    config: pytest.Config,
+    choose: Callable[[pytest.Item, pytest.Item | None], pytest.Item | None],
+) -> Callable[[], None]:
+    """Lets `choose(item, nextitem)` replace `nextitem` as a teardown begins. Returns the undo.
+
+    pytest takes the next test before this one starts, which would tie it to a worker that may be
+    busy for long. No hook can change another's arguments, but pluggy shows its monitors the very
+    dictionary that it then calls every implementation with.
+    """
+
+    def before(name: str, _implementations: object, arguments: Any) -> None:
+        if name == "pytest_runtest_teardown":
+            arguments["nextitem"] = choose(arguments["item"], arguments["nextitem"])
+
+    return config.pluginmanager.add_hookcall_monitoring(before, lambda *_: None)
+
+
+def teardown_of(session: pytest.Session, keep_for: pytest.Item | None) -> Callable[[], None]:
+    """The public way is the teardown hook, which plugins expect once for each test."""
+    return lambda: session._setupstate.teardown_exact(keep_for)
+
+
+def disable_stepwise(config: pytest.Config) -> None:
+    """By now the option has been read, so its plugin must go, by pytest's internal name."""
+    if config.pluginmanager.has_plugin("stepwiseplugin"):
+        config.pluginmanager.unregister(name="stepwiseplugin")
+
+
+def remember_for_new_first(session: pytest.Session, nodeids: Iterable[str]) -> None:
+    """`--new-first` learns ids only from items, and the controller has none."""
+    seen = getattr(session.config.pluginmanager.get_plugin("nfplugin"), "cached_nodeids", None)
+    if seen is not None:
+        root = getattr(session, "id", None)
+        seen.update(map(type(root).parse, nodeids) if root else nodeids)
+
+
+# Captured output.
+
+
+def watch_readouterr(config: pytest.Config, see: Callable[[str | bytes], None]) -> None:
+    """What a test reads from `capfd` or `capsys` reaches no report and no hook."""
+    read = pytest.CaptureFixture.readouterr
+
+    def readouterr(fixture: pytest.CaptureFixture[Any]) -> Any:
+        result = read(fixture)
+        for output in result:
+            see(output)
+        return result
+
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    patch.setattr(pytest.CaptureFixture, "readouterr", readouterr)
+
+
+def drop_captured_output(item: pytest.Item) -> None:
+    """An item keeps its output until the session ends, and nothing public frees it."""
+    item._report_sections.clear()
+
+
+# Reports.
+
+
+def is_subtest(report: object) -> bool:
+    """pytest 9 and pytest-subtests each have a class, and spell its name differently."""
+    return type(report).__name__.lower() == "subtestreport"
+
+
+def load_report(config: pytest.Config, data: dict[str, Any]) -> Any:
+    """A subtest's values are printed already, and pytest would quote them a second time."""
+    context = data.get("_subtest.context")
+    report = config.hook.pytest_report_from_serializable(config=config, data=data)
+    if context is not None:
+        object.__setattr__(report.context, "kwargs", context["kwargs"])
+    return report
+
+
+def crash_message(report: pytest.TestReport | pytest.CollectReport) -> str | None:
+    """The message of pytest's short summary. The classes of `longrepr` are not exported."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    return None if crash is None else str(crash.message)
+
+
+def warning_message(
+    warning: Warning | str, category: type[Warning], file: str, lineno: int, line: str | None = None
+) -> warnings.WarningMessage:
+    """pytest's hook takes this class, whose constructor Python does not document."""
+    return warnings.WarningMessage(warning, category, file, lineno, line=line)
+
+
+def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
+    """The public way is a fixture, and the controller runs none."""
+    for plugin in config.pluginmanager.get_plugins():
+        if type(plugin).__name__ == "LogXML":
+            plugin.add_global_property(name, value)
+
+
+# The terminal.
+
+
+def terminal(config: pytest.Config) -> TerminalReporter | None:
+    """Outside the summary's hook, the reporter can be had only by its plugin's name."""
+    reporter: TerminalReporter | None = config.pluginmanager.get_plugin("terminalreporter")
+    return reporter
+
+
+def shows_header(reporter: TerminalReporter) -> bool:
+    """No hook tells a plugin that its header was left out."""
+    return reporter.showheader and not reporter.no_header
+
+
+def hide_file_names(reporter: TerminalReporter) -> None:
+    """No option gives progress without file names at normal verbosity; pytest-xdist does this."""
+    reporter.showfspath = False
+
+
+def mute_terminal(config: pytest.Config) -> None:
+    """Takes the reporter's hooks away. Plugins still write through it, so it cannot be blocked."""
+    if (reporter := config.pluginmanager.unregister(name="terminalreporter")) is not None:
+        for name in dir(reporter):
+            if name.startswith("pytest_"):
+                setattr(reporter, name, None)
+        config.pluginmanager.register(reporter, "terminalreporter")
+
+
+def show_collected(
+    reporter: TerminalReporter,
+    selected: int,
+    deselected: Sequence[str],
+    lines: Sequence[str | Sequence[str]],
+) -> None:
+    """The reporter counts only items for its line "collected N", and the controller has none."""
+    if deselected:
+        stand_ins: list[Any] = [SimpleNamespace(nodeid=nodeid) for nodeid in deselected]
+        reporter.pytest_deselected(stand_ins)
+    reporter._numcollected = selected + len(deselected)
+    reporter.report_collect(final=True)
+    reporter._write_report_lines_from_hooks(lines)

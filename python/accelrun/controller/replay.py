@@ -1,0 +1,78 @@
+"""Replays a worker's events through the controller's hooks, as if the test had run there."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+
+import pytest
+
+from accelrun import _pytest_compat as compat
+from accelrun.protocol import Verdict
+from accelrun.shared.payloads import Event, StoredEvent, WarningEvent
+from accelrun.shared.reports import record_warning, reports_in
+
+
+def amend(events: Sequence[Event], verdict: Verdict) -> None:
+    """Makes a test's reports say what the binary has decided."""
+    reports = reports_in(events)
+    failed = [report for report in reports if report.failed]
+    if verdict.properties:
+        reports[-1].user_properties = [*reports[-1].user_properties, *verdict.properties]
+    sections = list(verdict.sections)
+    if verdict.fail is not None and failed:
+        sections.append(("accelrun", verdict.fail))
+    elif verdict.fail is not None:
+        own = (r for r in reversed(reports) if r.when != "teardown" and not compat.is_subtest(r))
+        last = next(own)
+        last.outcome, last.longrepr = "failed", verdict.fail
+        vars(last).pop("wasxfail", None)
+        failed = [last]
+    for report in failed:
+        report.sections += sections
+        if verdict.probe:
+            report.outcome, report.wasxfail = "skipped", "a probe, which does not fail the run"
+
+
+class Replayer:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._categories: dict[tuple[str, str], type[Warning]] = {}
+
+    def load(self, events: Iterable[StoredEvent]) -> list[Event]:
+        return [self._loaded(event) for event in events]
+
+    def _loaded(self, event: StoredEvent) -> Event:
+        if event[0] == "report":
+            return "report", compat.load_report(self._config, event[1])
+        if event[0] == "collect":
+            return "collect", compat.load_report(self._config, event[1])
+        return event
+
+    def play(self, events: Iterable[Event]) -> None:
+        hook = self._config.hook
+        for event in events:
+            if event[0] == "report":
+                hook.pytest_runtest_logreport(report=event[1])
+            elif event[0] == "start":
+                hook.pytest_runtest_logstart(nodeid=event[1], location=event[2])
+            elif event[0] == "finish":
+                hook.pytest_runtest_logfinish(nodeid=event[1], location=event[2])
+            elif event[0] == "collect":
+                hook.pytest_collectreport(report=event[1])
+            else:
+                self._warn(event)
+
+    def _warn(self, event: WarningEvent) -> None:
+        _, text, (module, name, filename, lineno, line), when, nodeid, location = event
+        message = compat.warning_message(text, self._category(module, name), filename, lineno, line)
+        record_warning(self._config, message, when, nodeid, location)
+
+    def _category(self, module: str, name: str) -> type[Warning]:
+        """A class of the same name serves where the real one would have to be imported."""
+        if (module, name) not in self._categories:
+            real = getattr(sys.modules.get(module), name, None)
+            if not (isinstance(real, type) and issubclass(real, Warning)):
+                real = type(name, (Warning,), {"__module__": module})
+            self._categories[module, name] = real
+        return self._categories[module, name]

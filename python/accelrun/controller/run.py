@@ -1,0 +1,129 @@
+"""Takes the place of pytest's collection and test loop, and dispatches the binary's messages."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from accelrun import _pytest_compat as compat
+from accelrun import protocol
+from accelrun._record import Record
+from accelrun.controller import compile_cache
+from accelrun.controller.ending import Ending
+from accelrun.controller.report_log import ReportLog
+from accelrun.controller.results import Results
+from accelrun.controller.shard import Sharding
+from accelrun.controller.start import RunOptions, start_message
+from accelrun.controller.workers import Workers
+from accelrun.shared.binary import BinaryError
+from accelrun.shared.channel import ChannelClosed
+from accelrun.shared.main_process import MainProcess
+
+
+class Run:
+    # These need the session, so they are made when collection begins.
+    _session: pytest.Session
+    _workers: Workers
+    _results: Results
+    _ending: Ending
+
+    def __init__(self, main: MainProcess, options: RunOptions, sharding: Sharding | None) -> None:
+        self._config, self._binary, self._summary = main.config, main.binary, main.summary
+        self._options = options
+        self._sharding = sharding
+        self._done = False
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection(self, session: pytest.Session) -> bool:
+        config, options = self._config, self._options
+        if (reporter := compat.terminal(config)) is not None:
+            compat.hide_file_names(reporter)
+        folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
+        config.add_cleanup(lambda: self._clean_up(folder))
+        cache = compile_cache.folder(config, folder)
+        filters = compile_cache.RACE_FILTERS if cache else []
+        self._session = session
+        self._workers = Workers(config, options.worker_limit, options.dist, filters)
+        self._results = Results(session, folder, self._sharding)
+        self._ending = Ending(session, self._binary)
+        with self._ending.catching_signals():
+            start = start_message(config, options, self._workers.run_uid, folder, cache)
+            if start.outputs.report or start.outputs.html or start.outputs.step_summary:
+                config.pluginmanager.register(ReportLog(self._binary, folder))
+            self._binary.post(start)
+            while not (self._done or self._results.has_collected):
+                self._receive()
+        return True
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self) -> bool:
+        self._ending.note_collection_errors()
+        with self._ending.catching_signals():
+            while not self._done:
+                self._receive()
+        self._ending.raise_cause()
+        return True
+
+    def _clean_up(self, folder: Path) -> None:
+        self._binary.close()
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def _receive(self) -> None:
+        try:
+            message = self._binary.receive()
+        except ChannelClosed:
+            self._end_without_binary()
+            return
+        self._dispatch(message)
+        self._ending.stop_if_pytest_would()
+
+    def _dispatch(self, message: Record) -> None:
+        match message:
+            case protocol.Verdict():
+                self._results.show_verdict(message)
+            case protocol.WorkerLateReports():
+                self._results.show_late_reports(message.worker, message.reports)
+            case protocol.Shard():
+                self._results.set_shard(message)
+            case protocol.SuiteCollected():
+                self._results.show_collected(message)
+            case protocol.WorkerStarting():
+                self._binary.post(self._workers.starting(message))
+            case protocol.WorkerExited():
+                self._workers.exited(message)
+            case protocol.Notice():
+                self._show_notice(message.text)
+            case protocol.Abort():
+                self._ending.note_abort(message)
+            case protocol.Error():
+                self._end_with_error(BinaryError.of(message))
+            case protocol.Done():
+                self._done = True
+                self._summary[:0] = message.summary
+                self._session.testsfailed += message.failed
+            case _:
+                raise protocol.unexpected(message, "news of the run")
+
+    def _show_notice(self, text: str) -> None:
+        if (reporter := compat.terminal(self._config)) is not None:
+            reporter.write_line(f"accelrun: {text}", yellow=True)
+            reporter.flush()
+
+    def _end_with_error(self, error: BinaryError) -> None:
+        if error.usage:
+            self._ending.note(error.for_pytest())
+            return
+        # pytest prints the cause of an interruption as a rule of one line.
+        self._summary.append(("error", f"error: {error.message}"))
+        self._summary.extend(("plain", line) for line in error.notes)
+        self._ending.note_interruption("accelrun cannot go on; see its summary")
+
+    def _end_without_binary(self) -> None:
+        """No verdict can come any more, so each test that lacks one fails by name."""
+        cause = self._binary.describe_exit()
+        self._done = True
+        self._end_with_error(BinaryError(cause))
+        self._results.fail_awaited(cause)

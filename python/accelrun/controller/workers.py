@@ -1,0 +1,76 @@
+"""Gives each worker its setup, and shows it to plugins as pytest-xdist would."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+
+from accelrun import _pytest_compat as compat
+from accelrun.protocol import WorkerExited, WorkerInput, WorkerStarting
+from accelrun.shared import spool
+from accelrun.shared.payloads import WorkerSetup
+
+
+class Workers:
+    def __init__(
+        self, config: pytest.Config, limit: int, dist: str, warning_filters: list[str]
+    ) -> None:
+        self.run_uid = os.urandom(16).hex()
+        self._config = config
+        self._limit = limit
+        self._dist = dist
+        self._warning_filters = warning_filters
+        self._nodes: dict[int, _Node] = {}
+
+    def starting(self, message: WorkerStarting) -> WorkerInput:
+        worker, name = message.worker, f"gw{message.slot}"
+        workerinput = {
+            "workerid": name,
+            "workercount": self._limit,
+            "testrunuid": self.run_uid,
+            "mainargv": sys.argv,
+        }
+        self._nodes[worker] = _Node(self._config, workerinput)
+        invocation, temp = self._config.invocation_params, compat.base_temp_folder(self._config)
+        setup = WorkerSetup(
+            workerinput=workerinput,
+            args=list(invocation.args),
+            plugins=[plugin for plugin in invocation.plugins or () if isinstance(plugin, str)],
+            # pytest wipes the folder that it is given, and a worker's name is used again.
+            basetemp=None if temp is None else str(temp / f"popen-{name}-{worker}"),
+            dist=self._dist,
+            warning_filters=self._warning_filters,
+        )
+        return WorkerInput(worker=worker, data=setup.pack())
+
+    def exited(self, message: WorkerExited) -> None:
+        if (node := self._nodes.pop(message.worker, None)) is not None:
+            node.down(spool.unpack(message.output) if message.output else {}, message.error)
+
+
+class _Node:
+    """A worker, as plugins that support pytest-xdist expect to see one in the controller."""
+
+    def __init__(self, config: pytest.Config, workerinput: dict[str, Any]) -> None:
+        self.config = config
+        self.workerinput = workerinput
+        self.workeroutput: dict[str, Any] = {}
+        self.nodemanager = SimpleNamespace(roots=[])
+        self.gateway = compat.local_gateway(workerinput["workerid"])
+        # pytest-randomly passes its seed on only where pytest-xdist is installed.
+        if hasattr(config.option, "randomly_seed"):
+            workerinput["randomly_seed"] = config.option.randomly_seed
+        self._call("pytest_configure_node")
+
+    def down(self, output: dict[str, Any], error: str | None) -> None:
+        self.workeroutput = output
+        self._call("pytest_testnodedown", error=error)
+
+    def _call(self, name: str, **arguments: object) -> None:
+        hook = getattr(self.config.hook, name, None)
+        if hook is not None:
+            hook(node=self, **arguments)

@@ -1,0 +1,55 @@
+"""Reads pytest's reports, and makes up those that no test has given."""
+
+from __future__ import annotations
+
+import time
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import pytest
+
+from accelrun.shared.payloads import Event, Location
+
+Report = pytest.TestReport | pytest.CollectReport
+
+
+def reports_in(events: Iterable[Event]) -> list[pytest.TestReport]:
+    return [event[1] for event in events if event[0] == "report"]
+
+
+def skip_reason(report: Report) -> str:
+    reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longrepr
+    return str(reason).removeprefix("Skipped: ")
+
+
+def location_from(nodeid: str) -> Location:
+    path, _, name = nodeid.partition("::")
+    return path, None, name.replace("::", ".")
+
+
+def made_up_events(nodeid: str, location: Location, outcome: str, longrepr: object) -> list[Event]:
+    """The events of a test that did not report for itself."""
+    now = time.time()
+
+    def report(when: Any, outcome: Any = "passed", longrepr: Any = None) -> Event:
+        made = pytest.TestReport(nodeid, location, {}, outcome, longrepr, when, start=now, stop=now)
+        return "report", made
+
+    if outcome == "skipped":
+        phases = [report("setup", outcome, longrepr)]
+    else:
+        phases = [report("setup"), report("call", outcome, longrepr)]
+    return [("start", nodeid, location), *phases, report("teardown"), ("finish", nodeid, location)]
+
+
+def record_warning(
+    config: pytest.Config,
+    message: warnings.WarningMessage,
+    when: str,
+    nodeid: str,
+    location: object,
+) -> None:
+    config.hook.pytest_warning_recorded.call_historic(
+        kwargs={"warning_message": message, "when": when, "nodeid": nodeid, "location": location}
+    )

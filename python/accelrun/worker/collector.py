@@ -1,0 +1,77 @@
+"""What only the first worker does: its list of tests is the suite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pytest
+
+from accelrun.protocol import Collected, CollectedTest, Collecting
+from accelrun.shared import spool, xdist
+from accelrun.shared.channel import Channel
+from accelrun.shared.collection import VARIANT
+from accelrun.shared.markers import MarkerTable, accel_markers
+from accelrun.shared.payloads import Listing
+from accelrun.shared.reports import skip_reason
+from accelrun.worker.inert import InertModules
+from accelrun.worker.recorder import Recorder
+
+#: With this many unmarked tests, the binary may start workers before the list is whole.
+_MANY_UNMARKED = 100
+
+
+class Collector:
+    def __init__(self, binary: Channel, spool_file: spool.Writer, dist: str) -> None:
+        self._binary = binary
+        self._spool = spool_file
+        self._dist = dist
+        self._inert = InertModules()
+        self._unmarked = 0
+
+    def begin(self, config: pytest.Config) -> None:
+        """Comes just before the suite's own code is loaded."""
+        config.pluginmanager.register(self._inert)
+        self._binary.send(Collecting(many_unmarked=False))
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if self._unmarked < _MANY_UNMARKED:
+            self._unmarked += item.get_closest_marker("accel") is None
+            if self._unmarked == _MANY_UNMARKED:
+                self._binary.send(Collecting(many_unmarked=True))
+
+    def send_suite(
+        self, session: pytest.Session, deselected: Sequence[pytest.Item], recorder: Recorder
+    ) -> None:
+        """The binary gets each test's need, and the controller all that pytest would print."""
+        config, items, table = session.config, session.items, MarkerTable()
+        inert = self._inert.paths()
+        files: dict[Path, int] = {}
+        tests: list[CollectedTest] = []
+        locations = {}
+        for item, group in zip(items, xdist.group_numbers(items, self._dist), strict=True):
+            markers, variant = accel_markers(item), item.stash.get(VARIANT, None)
+            file = files.setdefault(item.path, len(files))
+            tests.append((item.nodeid, table.add(markers), variant, file, group))
+            # Finding one takes time, and only a test with a need can be skipped without a worker.
+            if markers or variant:
+                locations[item.nodeid] = (str(item.path), item.location)
+        lines = config.hook.pytest_report_collectionfinish(
+            config=config, start_path=config.invocation_params.dir, items=items
+        )
+        listing = Listing(
+            events=recorder.take(),
+            ids=[item.nodeid for item in items],
+            deselected=[item.nodeid for item in deselected],
+            locations=locations,
+            lines=lines,
+        )
+        collected = Collected(
+            tests=tests,
+            markers=table.rows,
+            skips=[(r.nodeid, skip_reason(r)) for r in recorder.uncollected if r.skipped],
+            inert=[(files.setdefault(path, len(files)), str(path)) for path in inert],
+            errors=sum(report.failed for report in recorder.uncollected),
+            reports=listing.write(self._spool),
+        )
+        self._binary.send(collected)

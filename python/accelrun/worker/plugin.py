@@ -1,0 +1,141 @@
+"""The worker's plugin: configures pytest, and takes the place of its test loop."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Generator, Sequence
+from os import getpid
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from accelrun import _pytest_compat as compat
+from accelrun.options import ROLE_PLUGIN
+from accelrun.protocol import Abort, Begin, Ready
+from accelrun.shared import checkout, spool, xdist
+from accelrun.shared.channel import Channel
+from accelrun.shared.collection import CollectionHooks
+from accelrun.shared.mask import Mask
+from accelrun.shared.payloads import WorkerSetup
+from accelrun.worker.collector import Collector
+from accelrun.worker.recorder import Recorder
+from accelrun.worker.runner import Runner
+
+
+class Worker:
+    _config: pytest.Config
+    _recorder: Recorder
+
+    def __init__(
+        self,
+        binary: Channel,
+        begin: Begin,
+        setup: WorkerSetup,
+        usual_gc_threshold: tuple[int, int, int],
+    ) -> None:
+        self.workeroutput: dict[str, Any] = {}
+        self._binary = binary
+        self._begin = begin
+        self._setup = setup
+        self._spool = spool.Writer(begin.spool)
+        self._mask = Mask(begin.suite.masks)
+        self._pid = getpid()
+        self._gc_thresholds = gc.get_threshold(), usual_gc_threshold
+        self._collector = Collector(binary, self._spool, setup.dist) if begin.collector else None
+        self._left_out = set(map(Path, begin.leave_out))
+        self._deselected: list[pytest.Item] = []
+
+    def register(self, plugins: pytest.PytestPluginManager) -> None:
+        """By the worker's name the entry point knows that this process has its role."""
+        begin = self._begin
+        plugins.register(self, ROLE_PLUGIN)
+        if self._collector is not None:
+            plugins.register(self._collector)
+        plugins.register(
+            CollectionHooks(begin.suite, self._binary, begin.collector, begin.lease.variant)
+        )
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        self._config, setup = early_config, self._setup
+        gc.freeze()  # All that exists so far is pytest's own, and stays.
+        vars(early_config).update(workerinput=setup.workerinput, workeroutput=self.workeroutput)
+        option = early_config.known_args_namespace
+        # pytest-cov would otherwise erase what the other workers have saved.
+        option.cov_append = True
+        option.pythonwarnings = [*(option.pythonwarnings or ()), *setup.warning_filters]
+        checkout.prefer(self._begin.suite)
+        if self._collector is not None:
+            self._collector.begin(early_config)
+        return (yield)
+
+    def prepare(self) -> None:
+        config, option = self._config, self._config.option
+        xdist.switch_off(option)
+        option.basetemp, option.log_file_mode = self._setup.basetemp, "a"
+        option.maxfail, option.cacheclear = 0, False
+        if self._collector is None:
+            # An id may not exist on fewer devices, and pytest would refuse the whole line for it.
+            files = (argument.partition("::")[0] for argument in config.args)
+            config.args = list(dict.fromkeys(files))
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        # Results are the controller's to print.
+        compat.mute_terminal(config)
+        self._recorder = Recorder(config, self._spool)
+        config.pluginmanager.register(self._recorder)
+        if self._begin.captured:
+            from accelrun.worker.captured import CapturedOutput
+
+            config.pluginmanager.register(CapturedOutput(config, self._begin.captured))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection(self) -> Generator[None, object, object]:
+        try:
+            result = yield
+            checkout.verify(self._begin.suite)
+        except pytest.UsageError as error:
+            self._binary.send(Abort(kind="usage", text="\n".join(map(str, error.args)), code=None))
+            raise
+        return result
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return collection_path in self._left_out or None
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected += items
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        error = excinfo.value
+        if isinstance(error, pytest.exit.Exception):
+            self._binary.send(Abort(kind="exit", text=error.msg, code=error.returncode))
+        else:
+            self._binary.send(Abort(kind="interrupt", text=str(error), code=None))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        if self._collector is not None:
+            self._collector.send_suite(session, self._deselected, self._recorder)
+        else:
+            self._recorder.forget()
+        # A plugin that picks at random may have picked otherwise here than in the collector.
+        items = [*session.items, *self._deselected]
+        runner = Runner(
+            session, items, self._binary, self._recorder, self._begin.lease, self._mask, self._pid
+        )
+        # It would stop at a failure that is not final. The controller's copy sees only verdicts.
+        compat.disable_stepwise(self._config)
+        runner.check_mask("a conftest, plugin or test module")
+        starting, usual = self._gc_thresholds
+        if gc.get_threshold() == starting:
+            gc.set_threshold(*usual)
+        self._binary.send(Ready(pid=self._pid))
+        runner.run_until_retired()
+        # pytest and the interpreter collect several times more as they end, while devices wait.
+        gc.collect()
+        gc.freeze()
+        return True
