@@ -89,21 +89,22 @@ def framework(name: str, vendor: str) -> str:
 
 def checkout(package: str, root: str, how: str) -> str:
     try:
-        rules = importlib.import_module("accelrun.checkout")
+        rules = importlib.import_module("accelrun.shared.checkout")
     except ImportError as error:
         hint = f"install accelrun's wheel for {sys.executable}, or name another with --python"
         raise Finding(f"the plugin cannot be imported: {error}", hint) from None
-    suite = {"checkout": [package], "root": root}
     try:
         # The plugin puts the tree first only for the packages in the settings.
         if how != "settings":
-            rules.verify(suite)
-        rules.prefer(suite)
-    except Exception as error:
-        text, _, hint = str(error).removeprefix("accelrun: checkout: ").partition("; ")
-        if how != "settings" and hint.startswith("uninstall"):
+            rules.check_imports([package], root)
+        rules.put_first([package], root)
+    except rules.CheckoutError as error:
+        hint = error.hint
+        if how != "settings" and isinstance(error, rules.OtherCopyError):
             hint = f'add checkout = ["{package}"] to the settings, or uninstall that copy'
-        raise Finding(text, hint) from None
+        raise Finding(error.message, hint) from None
+    except Exception as error:
+        raise Finding(str(error), "") from None
     return f"{package} is imported from the tree at {root}"
 
 
