@@ -69,6 +69,9 @@ impl Default for History {
 }
 
 /// Pools of one kind give a test the same width and about the same time.
+///
+/// This is the key in users' files, so it shares no code with any message: it is
+/// `COUNT [simulated ]VENDOR device[s]: MODEL SIZE GiB[, ...]`, and must stay so.
 pub fn pool_kind(pool: &Pool) -> String {
     let mut models: Vec<String> = (pool.devices.iter())
         .map(|d| {
@@ -81,7 +84,17 @@ pub fn pool_kind(pool: &Pool) -> String {
         .collect();
     models.sort();
     models.dedup();
-    format!("{pool}: {}", models.join(", "))
+    let (count, vendor) = (pool.devices.len(), pool.vendor.name());
+    let simulated = if pool.simulated { "simulated " } else { "" };
+    let plural = if count == 1 { "" } else { "s" };
+    let models = models.join(", ");
+    format!("{count} {simulated}{vendor} device{plural}: {models}")
+}
+
+/// The vendor's field of a [`pool_kind`].
+fn vendor_of(kind: &str) -> Option<Vendor> {
+    let (devices, _models) = kind.split_once(':')?;
+    devices.rsplit(' ').nth(1)?.parse().ok()
 }
 
 impl History {
@@ -113,9 +126,9 @@ impl History {
     /// Each test's longest time on any pool of this vendor, or else on any pool at all. Shards are
     /// split by these, since siblings may land on different models.
     pub fn into_durations(mut self, vendor: Vendor) -> BTreeMap<String, f64> {
-        let noun = format!(" {vendor} device");
-        if self.pools.keys().any(|kind| kind.contains(&noun)) {
-            self.pools.retain(|kind, _| kind.contains(&noun));
+        let is_ours = |kind: &String| vendor_of(kind) == Some(vendor);
+        if self.pools.keys().any(is_ours) {
+            self.pools.retain(|kind, _| is_ours(kind));
         }
         let mut longest = BTreeMap::new();
         for (test, entry) in self.pools.into_values().flatten() {
@@ -216,6 +229,12 @@ mod tests {
         }
         history.shrink_to(2 * (1 + ENTRY_BYTES));
         assert_eq!(tests(history), ["a", "b"]);
+    }
+
+    #[test]
+    fn a_models_name_does_not_pass_for_a_vendor() {
+        let kind = "2 simulated nvidia devices: an amd device: 16 GiB";
+        assert_eq!(vendor_of(kind), Some(Vendor::Nvidia));
     }
 
     #[test]
