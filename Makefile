@@ -76,6 +76,28 @@ bench-scaling:
 picture: install
 	python tests/picture.py docs/timeline.png
 
+.PHONY: take-turns test-released-source
+
+# The first release, from git's history. RELEASED=PATH names a binary of it that is built already.
+RELEASE_COMMIT := 4fb15b5
+RELEASE := target/$(RELEASE_COMMIT)
+RELEASED ?= $(RELEASE)/target/release/accelrun
+
+# That release and this tree share one lock folder, and must never share a device.
+take-turns: install $(RELEASED)
+	python benches/take_turns.py $(RELEASED)
+
+# Programs that were written against that release's crates must still compile.
+test-released-source: $(RELEASE)/Cargo.toml
+	tests/released_source.sh $(RELEASE)
+
+$(RELEASE)/Cargo.toml:
+	mkdir -p $(RELEASE)
+	git archive $(RELEASE_COMMIT) | tar -x -C $(RELEASE)
+
+$(RELEASE)/target/release/accelrun: $(RELEASE)/Cargo.toml
+	cargo build --release --locked --quiet --manifest-path $< --target-dir $(RELEASE)/target
+
 $(VENV)/tools: requirements-dev.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
