@@ -63,16 +63,8 @@ pub fn printable(text: &str) -> String {
 
 /// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
+    let (text, _encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then(|| text.into_owned())
 }
 
 /// Adds the nearest known key to serde's "unknown field `a`, expected one of `b`, `c`".
