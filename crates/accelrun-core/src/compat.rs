@@ -8,3 +8,20 @@ pub use crate::settings::declare;
 pub mod history {
     pub use crate::scheduling::history::{Escalation as Width, *};
 }
+
+pub(crate) mod in_text {
+    use crate::text::Unknown;
+
+    /// Adds the nearest known key to serde's "unknown field `a`, expected one of `b`, `c`".
+    pub fn with_nearest_key(message: &str) -> String {
+        let parts = message
+            .strip_prefix("unknown field `")
+            .and_then(|rest| rest.rsplit_once("`, expected"));
+        match parts {
+            Some((given, known)) => {
+                Unknown::new("key", given, known.split('`').skip(1).step_by(2)).to_string()
+            }
+            None => message.to_owned(),
+        }
+    }
+}

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::known_keys::only_known_keys;
 use crate::pattern::Pattern;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -75,11 +76,13 @@ const KNOWN: [(Fault, &str); 17] = [
 
 /// The `[faults]` table of the settings: patterns to add.
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Extra {
     pub out_of_memory: Vec<Pattern>,
     pub poisoned: Vec<Pattern>,
 }
+
+only_known_keys!(Extra);
 
 pub struct Faults(Vec<(Fault, Pattern)>);
 

@@ -3,6 +3,7 @@
 pub mod allocation;
 mod compat;
 pub mod faults;
+mod known_keys;
 pub mod model;
 pub mod pattern;
 pub mod report;

@@ -15,9 +15,7 @@ impl Pattern {
         builder.multi_line(true).crlf(true);
         builder.size_limit(MAX_COMPILED_BYTES);
         builder.build().map(Self).map_err(|error| {
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default();
-            let cause = cause.trim_start_matches("error: ");
+            let cause = syntax_error(text).unwrap_or_else(|| error.to_string());
             format!("{text:?} is not a regular expression: {cause}")
         })
     }
@@ -37,6 +35,16 @@ impl Pattern {
 
     pub fn as_str(&self) -> &str {
         self.0.as_str()
+    }
+}
+
+/// `regex` gives its reason only at the end of a drawing of several lines.
+fn syntax_error(text: &str) -> Option<String> {
+    let mut parser = regex_syntax::ParserBuilder::new().utf8(false).build();
+    match parser.parse(text).err()? {
+        regex_syntax::Error::Parse(error) => Some(error.kind().to_string()),
+        regex_syntax::Error::Translate(error) => Some(error.kind().to_string()),
+        _ => None,
     }
 }
 

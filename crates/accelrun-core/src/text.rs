@@ -2,6 +2,9 @@
 
 use std::fmt::{self, Write};
 
+#[doc(hidden)]
+pub use crate::compat::in_text::*;
+
 /// A name that is not one of the known ones, with the nearest that is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unknown {
@@ -65,17 +68,4 @@ pub fn printable(text: &str) -> String {
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     (!malformed).then(|| text.into_owned())
-}
-
-/// Adds the nearest known key to serde's "unknown field `a`, expected one of `b`, `c`".
-pub fn with_nearest_key(message: &str) -> String {
-    let parts = message
-        .strip_prefix("unknown field `")
-        .and_then(|rest| rest.rsplit_once("`, expected"));
-    match parts {
-        Some((given, known)) => {
-            Unknown::new("key", given, known.split('`').skip(1).step_by(2)).to_string()
-        }
-        None => message.to_owned(),
-    }
 }

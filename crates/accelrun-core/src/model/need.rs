@@ -7,10 +7,10 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use crate::known_keys::KnownKeys;
 use crate::model::device::Vendor;
 use crate::model::gate::{Arch, Capability};
 use crate::model::size::Mib;
-use crate::text::with_nearest_key;
 
 const MAX_DEVICES: u64 = 1 << 20;
 
@@ -61,14 +61,13 @@ pub struct Need {
 impl Need {
     /// Reads the keywords of a marker. An error names the keyword and its value.
     pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
-        let read = |map| Self::deserialize(Value::Object(map));
+        let read = |map| Self::deserialize(KnownKeys(Value::Object(map)));
         match read(keywords.clone()) {
             Ok(need) => need.checked(),
             Err(error) => {
                 let alone = |(key, value): (&String, &Value)| {
                     let error = read(Map::from_iter([(key.clone(), value.clone())])).err()?;
-                    let cause = with_nearest_key(&error.to_string());
-                    Some(format!("{key}={value}: {cause}"))
+                    Some(format!("{key}={value}: {error}"))
                 };
                 Err(keywords.iter().find_map(alone).unwrap_or(error.to_string()))
             }

@@ -12,9 +12,10 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 
 use crate::faults;
+use crate::known_keys::only_known_keys;
 use crate::model::need::Need;
 use crate::pattern::Pattern;
-use crate::text::{Unknown, printable, with_nearest_key};
+use crate::text::{Unknown, printable};
 use crate::variant::Variant;
 
 /// Far above any settings that people write.
@@ -49,7 +50,7 @@ pub struct Rule {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
 struct File {
     allow_skips: Vec<Pattern>,
     checkout: Vec<Spanned<String>>,
@@ -65,13 +66,15 @@ struct File {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 struct RuleEntry {
     #[serde(rename = "match")]
     pattern: Option<Pattern>,
     marker: Option<String>,
     need: BTreeMap<Spanned<String>, Value>,
 }
+
+only_known_keys!(File, RuleEntry);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -112,7 +115,7 @@ impl Source<'_> {
     fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
         toml::from_str(self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
-            let mut message = with_nearest_key(error.message().trim());
+            let mut message = error.message().trim().to_owned();
             let found = self.text.get(span.clone()).unwrap_or_default();
             if (1..80).contains(&found.len()) && !message.contains(found.trim_matches(['"', '\'']))
             {

@@ -7,13 +7,14 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 pub use self::scan::{Evidence, Scanner};
+use crate::known_keys::only_known_keys;
 use crate::model::env::EnvChange;
 use crate::model::gate::Capability;
 use crate::pattern::Pattern;
 
 /// Keys that are absent keep a preset's value.
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Variant {
     env: BTreeMap<Name, Setting>,
     unset: Vec<Name>,
@@ -23,6 +24,8 @@ pub struct Variant {
     probe: Option<bool>,
     log_file: Option<Name>,
 }
+
+only_known_keys!(Variant);
 
 /// The name of an environment variable, safe in a shell line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, value::MapAccessDeserializer, value::SeqAccessDeserializer};
 use toml::Spanned;
 
+use crate::known_keys::only_known_keys;
 use crate::variant::{Name, Setting};
 
 pub const FRAMEWORKS: [&str; 3] = ["torch", "jax", "cupy"];
@@ -27,7 +28,7 @@ pub struct Pipeline {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 pub struct Upstream {
     pub git: Text,
     #[serde(rename = "ref")]
@@ -49,14 +50,14 @@ impl Upstream {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 pub struct Image {
     candidates: Vec<Spanned<Short<Tagged>>>,
     pub dockerfile: Option<Text>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 struct Tagged {
     image: String,
     tag: Option<String>,
@@ -73,7 +74,7 @@ impl Image {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(remote = "Self", rename_all = "kebab-case")]
 pub struct Build {
     pub run: Text,
     pub outputs: Text,
@@ -90,7 +91,7 @@ pub struct Build {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(remote = "Self", rename_all = "kebab-case")]
 pub struct Lane {
     pub run: Text,
     pub runs_on: Option<Labels>,
@@ -128,12 +129,14 @@ impl Lane {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Ci {
     pub install: Option<String>,
     pub runs_on: Option<Labels>,
     pub branches: Option<Vec<String>>,
 }
+
+only_known_keys!(Upstream, Image, Tagged, Build, Lane, Ci);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Variables(BTreeMap<Name, Setting>);
