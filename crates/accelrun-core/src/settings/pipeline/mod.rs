@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, value::MapAccessDeserializer, value::SeqAccessDeserializer};
 use toml::Spanned;
 
+pub(super) use self::check::check;
 use crate::known_keys::only_known_keys;
 use crate::variant::{Name, Setting};
 
@@ -201,12 +202,6 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Short<T> {
 
         deserializer.deserialize_any(Either(std::marker::PhantomData))
     }
-}
-
-/// An error may quote any value of the file, and an upstream's address may hold a token.
-pub(super) fn without_logins(message: &str) -> String {
-    let login = regex::Regex::new(r"://\S*@").expect("a valid pattern");
-    login.replace_all(message, "://").into_owned()
 }
 
 /// Fit for a job's id, a step's output and a folder.
