@@ -9,6 +9,7 @@ pub mod pattern;
 pub mod report;
 pub mod scheduler;
 pub mod scheduling;
+pub mod schema;
 pub mod settings;
 pub mod slurm;
 pub mod text;

@@ -5,11 +5,14 @@ mod lanes;
 pub mod merge;
 pub mod summary;
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::device::Pool;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::shard::Part;
+use crate::schema::{self, Versioned};
 use crate::text::printable;
 
 pub const SCHEMA: u64 = 1;
@@ -208,13 +211,20 @@ pub enum Unreadable {
     Newer(u64),
 }
 
+impl Versioned for Report {
+    const READABLE: RangeInclusive<u64> = 0..=SCHEMA;
+
+    fn schema(&self) -> u64 {
+        self.schema
+    }
+}
+
 impl Report {
     pub fn parse(text: &str) -> Result<Self, Unreadable> {
-        let mut report: Self =
-            serde_json::from_str(text).map_err(|error| diagnose(text, &error))?;
-        if report.schema > SCHEMA {
-            return Err(Unreadable::Newer(report.schema));
-        }
+        let mut report: Self = schema::parse(text).map_err(|error| match error {
+            schema::Error::OtherVersion(schema) => Unreadable::Newer(schema),
+            schema::Error::Malformed(error) => diagnose(text, &error),
+        })?;
         if let Some(flaw) = report.flaw() {
             return Err(Unreadable::Damaged(flaw.into()));
         }
@@ -249,7 +259,8 @@ impl Report {
 fn diagnose(text: &str, error: &serde_json::Error) -> Unreadable {
     #[derive(Deserialize)]
     struct Outline {
-        schema: u64,
+        #[serde(rename = "schema")]
+        _required: u64,
         runs: Option<serde::de::IgnoredAny>,
     }
     // serde quotes the value that it met, which may be of any length.
@@ -264,7 +275,6 @@ fn diagnose(text: &str, error: &serde_json::Error) -> Unreadable {
     };
     match serde_json::from_str::<Outline>(text) {
         _ if text.trim().is_empty() => Unreadable::Empty,
-        Ok(Outline { schema, .. }) if schema > SCHEMA => Unreadable::Newer(schema),
         Ok(Outline { runs: Some(_), .. }) => Unreadable::Damaged(cause(error)),
         Ok(_) => Unreadable::OtherKind("it has no \"runs\"".into()),
         Err(error) if error.is_eof() => Unreadable::CutShort(cause(&error)),

@@ -1,10 +1,12 @@
 //! What earlier runs learnt about each test. It chooses a first lease, and never a verdict.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::device::{Pool, Vendor};
+use crate::schema::{self, Versioned};
 
 pub const SCHEMA: u64 = 1;
 /// Room for about a million tests with long ids.
@@ -97,26 +99,20 @@ fn vendor_of(kind: &str) -> Option<Vendor> {
     devices.rsplit(' ').nth(1)?.parse().ok()
 }
 
+impl Versioned for History {
+    const READABLE: RangeInclusive<u64> = 0..=SCHEMA;
+
+    fn schema(&self) -> u64 {
+        self.schema
+    }
+}
+
 impl History {
     pub fn parse(text: &str) -> Result<Self, Unusable> {
-        #[derive(Deserialize)]
-        struct Version {
-            schema: u64,
-        }
-        let damaged = |error: serde_json::Error| Unusable::Damaged(error.to_string());
-        let parsed = serde_json::from_str::<Self>(text);
-        let schema = match &parsed {
-            Ok(history) => history.schema,
-            Err(_) => {
-                serde_json::from_str::<Version>(text)
-                    .map_err(damaged)?
-                    .schema
-            }
-        };
-        if schema > SCHEMA {
-            return Err(Unusable::Newer(schema));
-        }
-        parsed.map_err(damaged)
+        schema::parse(text).map_err(|error| match error {
+            schema::Error::OtherVersion(schema) => Unusable::Newer(schema),
+            schema::Error::Malformed(error) => Unusable::Damaged(error.to_string()),
+        })
     }
 
     pub fn into_entries(mut self, kind: &str) -> Entries {
