@@ -9,6 +9,8 @@ pub mod history {
     pub use crate::scheduling::history::{Escalation as Width, *};
 }
 
+// A module that still exists re-exports its `in_` module from here.
+
 pub(crate) mod in_text {
     use crate::text::Unknown;
 
@@ -24,4 +26,16 @@ pub(crate) mod in_text {
             None => message.to_owned(),
         }
     }
+}
+
+pub(crate) mod in_report {
+    pub use crate::report::{Rig as Listing, VariantEvidence as Variant, WorkerStart as Worker};
+}
+
+pub(crate) mod in_slurm {
+    pub use crate::slurm::{JobStatus as Status, ShardJob as Job};
+}
+
+pub(crate) mod in_slurm_command {
+    pub use crate::slurm::command::PytestCommand as Command;
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::{Outcome, Report, Run, SCHEMA, Test, lanes};
+use super::{Outcome, Report, Run, SCHEMA, Test, siblings};
 use crate::model::device::Pool;
 use crate::scheduling::history::{Entry, pool_kind};
 use crate::settings::Settings;
@@ -57,7 +57,7 @@ impl Merger {
     pub fn finish(self, skips: Skips, mut problems: Vec<String>) -> Option<Merged> {
         let Self { runs, results, .. } = self;
         let pool = all_devices(&runs)?;
-        problems.extend(lanes::problems(&runs));
+        problems.extend(siblings::problems(&runs));
         let mut held = vec![(0, false); runs.len()];
         for result in &results {
             held[result.run].0 += usize::from(!result.collector);
@@ -140,8 +140,9 @@ fn incompleteness(run: &Run, tests: usize) -> Option<String> {
 }
 
 fn may_skip(result: &Test, run: &Run, skips: Skips) -> bool {
-    let probe =
-        |variant: &super::Variant| variant.probe && Some(&variant.name) == result.variant.as_ref();
+    let probe = |variant: &super::VariantEvidence| {
+        variant.probe && Some(&variant.name) == result.variant.as_ref()
+    };
     run.variants.iter().any(probe)
         || match skips {
             Skips::Listed(settings) => {

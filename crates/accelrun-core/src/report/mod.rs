@@ -1,14 +1,16 @@
 //! The report of a run, or of several that were merged: its format, and how it is read.
 
 pub mod junit;
-mod lanes;
 pub mod merge;
+mod siblings;
 pub mod summary;
 
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+#[doc(hidden)]
+pub use crate::compat::in_report::*;
 use crate::model::device::Pool;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::shard::Part;
@@ -23,7 +25,7 @@ pub const MAX_BYTES: u64 = 1 << 30;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report<Tests = Vec<Test>> {
     pub schema: u64,
-    pub pool: Listing,
+    pub pool: Rig,
     /// Every run came to its end, and no shard is missing.
     pub complete: bool,
     /// Why the merge that wrote it failed.
@@ -35,13 +37,13 @@ pub struct Report<Tests = Vec<Test>> {
 
 /// A pool as `accelrun devices --json` prints it, so it serves as a rig file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct Rig {
     pub schema: u64,
     #[serde(flatten)]
     pub pool: Pool,
 }
 
-impl From<Pool> for Listing {
+impl From<Pool> for Rig {
     fn from(pool: Pool) -> Self {
         Self { schema: 1, pool }
     }
@@ -63,11 +65,11 @@ pub struct Run {
     /// How many tests it was to run.
     pub planned: usize,
     #[serde(default)]
-    pub workers: Vec<Worker>,
+    pub workers: Vec<WorkerStart>,
     #[serde(default)]
     pub waits: Vec<Wait>,
     #[serde(default)]
-    pub variants: Vec<Variant>,
+    pub variants: Vec<VariantEvidence>,
     /// What failed the run without failing a test.
     #[serde(default)]
     pub errors: Vec<String>,
@@ -85,7 +87,7 @@ impl Run {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Worker {
+pub struct WorkerStart {
     pub name: String,
     pub devices: Vec<String>,
     pub start: f64,
@@ -100,7 +102,7 @@ pub struct Wait {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Variant {
+pub struct VariantEvidence {
     pub name: String,
     pub probe: bool,
     pub evidence: String,

@@ -1,14 +1,16 @@
 //! The user's pytest command, and the batch script that runs one shard of it.
 
+#[doc(hidden)]
+pub use crate::compat::in_slurm_command::*;
 use crate::model::env::quote;
 
-pub struct Command {
+pub struct PytestCommand {
     words: Vec<String>,
     /// Where pytest's options end: at a `--` of its own, or with the words.
     end: usize,
 }
 
-impl Command {
+impl PytestCommand {
     pub fn new(words: Vec<String>) -> Self {
         let is_pytest =
             |word: &String| matches!(word.rsplit('/').next(), Some("pytest" | "py.test"));

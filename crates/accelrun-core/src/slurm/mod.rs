@@ -7,6 +7,9 @@ pub mod command;
 
 use std::collections::BTreeMap;
 
+#[doc(hidden)]
+pub use crate::compat::in_slurm::*;
+
 /// A shard that was lost with its node is submitted again, once.
 const MOST_TRIES: usize = 2;
 /// Not a state of Slurm's: neither the queue nor the accounts know the job.
@@ -66,7 +69,7 @@ impl Array {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Status {
+pub struct JobStatus {
     pub state: String,
     /// Why it waits, or its node.
     pub detail: String,
@@ -74,7 +77,7 @@ pub struct Status {
 
 /// Lines of `ID_INDEX|STATE|DETAIL`, from `squeue` or `sacct`, by index. A later line wins, as
 /// the later run of a job that was requeued.
-pub fn statuses(array: &Array, output: &str) -> BTreeMap<usize, Status> {
+pub fn statuses(array: &Array, output: &str) -> BTreeMap<usize, JobStatus> {
     let prefix = format!("{}_", array.id);
     let read = |line: &str| {
         let mut fields = line.trim().strip_prefix(&prefix)?.splitn(3, '|');
@@ -86,23 +89,23 @@ pub fn statuses(array: &Array, output: &str) -> BTreeMap<usize, Status> {
             .unwrap_or_default()
             .trim_matches(['(', ')'])
             .to_owned();
-        Some((index, Status { state, detail }))
+        Some((index, JobStatus { state, detail }))
     };
     output.lines().filter_map(read).collect()
 }
 
 /// The latest submission of one shard.
 #[derive(Debug, Clone)]
-pub struct Job {
+pub struct ShardJob {
     pub index: usize,
     pub array: Array,
     pub tries: usize,
-    pub status: Status,
+    pub status: JobStatus,
 }
 
-impl Job {
+impl ShardJob {
     pub fn new(index: usize, array: Array, tries: usize) -> Self {
-        let status = Status {
+        let status = JobStatus {
             state: "PENDING".into(),
             detail: String::new(),
         };
@@ -141,7 +144,7 @@ impl Job {
     }
 }
 
-pub fn progress(jobs: &[Job]) -> String {
+pub fn progress(jobs: &[ShardJob]) -> String {
     let number = |phase| jobs.iter().filter(|job| job.phase() == phase).count();
     let (waiting, running) = (number(Phase::Waiting), number(Phase::Running));
     let reasons = jobs
