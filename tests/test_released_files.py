@@ -1,6 +1,7 @@
 """What the first release wrote is read whole, and what releases share is still written alike."""
 
 import fcntl
+import importlib.metadata
 import json
 import os
 import re
@@ -92,15 +93,43 @@ def test_a_lock_goes_into_a_stamp_whole_and_a_stamp_is_still_checked(lab):
     lab.accelrun("verify", "dist").expect(1, missing, "8.6, 9.0a+PTX, gfx942", "found 2 problems")
 
 
-@pytest.mark.parametrize("name", ["xla", "mori", "odd"])
-def test_a_workflow_is_current_and_is_written_with_the_same_meaning(lab, name):
+def released_workflow(lab, name):
+    """The workflow installs the version that wrote it, which is all that may differ."""
     folder = RELEASED / "workflows" / name
     shutil.copy(folder / "accelrun.toml", lab.project)
-    path = lab.write(WORKFLOW, "")
-    shutil.copy(folder / "accelrun.yml", path)
-    lab.accelrun("ci", "github", "--check").expect(0)
-    lab.accelrun("ci", "github").expect(0)
-    assert load(lab.project) == yaml.safe_load((folder / "accelrun.yml").read_text())
+    text = (folder / "accelrun.yml").read_text()
+    text = text.replace("accelrun==0.1.0", f"accelrun=={importlib.metadata.version('accelrun')}")
+    (lab.project / WORKFLOW).parent.mkdir(parents=True)
+    (lab.project / WORKFLOW).write_text(text)
+    return text
+
+
+@pytest.mark.parametrize("name", ["xla", "mori", "odd"])
+def test_a_workflow_is_current_and_is_written_with_the_same_meaning(lab, name):
+    then = yaml.safe_load(released_workflow(lab, name))
+    # To PyYAML, and not to GitHub, a bare `on` is true.
+    then["on"] = then.pop(True)
+    for flags in (["--check"], [], ["--check"]):
+        lab.accelrun("ci", "github", *flags).expect(0)
+    assert load(lab.project) == then
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("runs-on: large", "runs-on: small", 'jobs.build-lib has "runs-on: small"'),
+        ('"010"', "10", "jobs.lane-bench.env has"),
+        ("SHARDS: 3", 'SHARDS: "3"', "SHARDS"),
+        ("${{ '${{' }} github", "${{ github", "OUT="),
+        ("[1, 2, 3]", "[1, 2]", "shard has nothing there"),
+        ("name: accelrun\n", "name: accelrun\nconcurrency: one\n", "concurrency: one"),
+        ("name: accelrun\n", "name: accelrun\nname: accelrun\n", "not YAML"),
+    ],
+)
+def test_a_workflow_whose_meaning_has_changed_is_stale(lab, old, new, words):
+    text = released_workflow(lab, "odd")
+    (lab.project / WORKFLOW).write_text(text.replace(old, new, 1))
+    lab.accelrun("ci", "github", "--check").expect(1, "stale", words)
 
 
 @pytest.fixture

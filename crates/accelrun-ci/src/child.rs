@@ -15,7 +15,7 @@ pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
 }
 
 /// The end of what a program said, which is where its reason is.
-pub fn last_words(text: &str) -> String {
+pub fn tail(text: &str) -> String {
     const MOST: usize = 600;
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
     let skipped = words.chars().count().saturating_sub(MOST);

@@ -3,28 +3,22 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use accelrun_core::schema::{self, Versioned};
 use accelrun_core::text::printable;
-use accelrun_sys::ReleasedError as Error;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use accelrun_sys::Error;
+use serde::Serialize;
 
 const MAX_DEPTH: usize = 64;
 const MAX_FILES: usize = 500_000;
 
-/// The version is read first, since a later format may have any shape.
-pub fn parse<T: DeserializeOwned>(text: &str, known: u32) -> Result<T, String> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        schema: u32,
-    }
-    let unreadable = |error: serde_json::Error| printable(&error.to_string());
-    let Versioned { schema } = serde_json::from_str(text).map_err(unreadable)?;
-    if schema != known {
-        return Err(format!(
-            "it has schema {schema}, and this accelrun reads schema {known}; use one version of accelrun in every job"
-        ));
-    }
-    serde_json::from_str(text).map_err(unreadable)
+pub fn parse<T: Versioned>(text: &str) -> Result<T, String> {
+    schema::parse(text).map_err(|error| match error {
+        schema::Error::OtherVersion(schema) => format!(
+            "it has schema {schema}, and this accelrun reads schema {}; use one version of accelrun in every job",
+            T::READABLE.end()
+        ),
+        schema::Error::Malformed(error) => printable(&error.to_string()),
+    })
 }
 
 pub fn json(value: &impl Serialize) -> String {
@@ -37,12 +31,12 @@ pub fn replace(path: &Path, text: &str) -> Result<(), Error> {
         out.flush()?;
         out.get_ref().sync_all()
     });
-    written.map_err(|error| Error::Failure(format!("cannot write {path:?}: {error}")))
+    written.map_err(|error| Error::failure(format!("cannot write {path:?}: {error}")))
 }
 
 pub fn unreadable(path: &Path, why: impl ToString) -> Error {
     let why = printable(&why.to_string());
-    Error::Failure(format!("cannot read {path:?}: {why}"))
+    Error::failure(format!("cannot read {path:?}: {why}"))
 }
 
 /// Everything below `folder` but the folders, in order. Links to folders are not entered.

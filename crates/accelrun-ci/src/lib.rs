@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod child;
+mod compat;
 pub mod doctor;
 mod files;
 pub mod lock;

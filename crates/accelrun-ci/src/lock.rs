@@ -1,11 +1,13 @@
 //! `accelrun.lock`: the commit of each upstream and the digest of each image.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
+use accelrun_core::schema::Versioned;
 use accelrun_core::settings::image::is_digest;
 use accelrun_core::settings::pipeline::is_name;
-use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::Error;
 use accelrun_sys::files::read_text;
 use serde::{Deserialize, Serialize};
 
@@ -52,15 +54,24 @@ pub fn is_commit(text: &str) -> bool {
     matches!(text.len(), 40 | 64) && text.chars().all(|c| c.is_ascii_hexdigit())
 }
 
+impl Versioned for Lock {
+    const READABLE: RangeInclusive<u64> = SCHEMA as u64..=SCHEMA as u64;
+
+    fn schema(&self) -> u64 {
+        self.schema.into()
+    }
+}
+
 impl Lock {
-    pub fn read(path: &Path) -> Result<Self, Error> {
+    pub fn load(path: &Path) -> Result<Self, Error> {
         let text = read_text(path, MAX_BYTES).map_err(|error| error.to_string());
-        text.and_then(|text| Self::parse(&text))
-            .map_err(|why| files::unreadable(path, format!("{why}; `accelrun pin` writes it anew")))
+        text.and_then(|text| Self::parse(&text)).map_err(|why| {
+            files::unreadable(path, why).with_inline_hint("`accelrun pin` writes it anew")
+        })
     }
 
     pub fn parse(text: &str) -> Result<Self, String> {
-        files::parse::<Self>(text, SCHEMA)?.checked()
+        files::parse::<Self>(text)?.checked()
     }
 
     /// A lock may have been edited by hand, and goes on into stamps and messages.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use accelrun_core::settings::Settings;
-use accelrun_sys::{ReleasedError as Error, settings_file};
+use accelrun_sys::{Error, settings_file};
 
 use crate::lock::{self, Lock};
 
@@ -14,7 +14,7 @@ pub struct Project {
 }
 
 impl Project {
-    pub fn here() -> Result<Self, Error> {
+    pub fn find() -> Result<Self, Error> {
         let here = std::env::current_dir().map_err(Error::io("find the current folder"))?;
         let found = settings_file::find(
             std::slice::from_ref(&here),
@@ -28,9 +28,9 @@ impl Project {
     }
 
     /// For the commands that have nothing to do without settings.
-    pub fn with_settings(self) -> Result<Self, Error> {
+    pub fn require_settings(self) -> Result<Self, Error> {
         if !self.has_settings {
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "there is no accelrun.toml, and no pyproject.toml with [tool.accelrun], in {:?} or above it",
                 self.root
             )));
@@ -42,8 +42,8 @@ impl Project {
         self.root.join(lock::FILE)
     }
 
-    pub fn lock(&self) -> Result<Option<Lock>, Error> {
+    pub fn read_lock(&self) -> Result<Option<Lock>, Error> {
         let path = self.lock_path();
-        path.exists().then(|| Lock::read(&path)).transpose()
+        path.exists().then(|| Lock::load(&path)).transpose()
     }
 }

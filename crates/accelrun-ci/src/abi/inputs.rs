@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::Error;
 use serde::Serialize;
 
 use super::elf::{self, Budget, Dynamic};
@@ -143,13 +143,13 @@ impl Places {
             return self.add_file(source, path);
         }
         if !path.is_dir() {
-            return Err(Error::Usage(format!(
+            return Err(Error::usage(format!(
                 "{path:?} is not a wheel, a folder or a library"
             )));
         }
         let below = files::below(path)?;
         if below.is_empty() {
-            return Err(Error::Failure(format!("{path:?} is empty")));
+            return Err(Error::failure(format!("{path:?} is empty")));
         }
         for file in below.into_iter().filter(|file| file.is_file()) {
             let name = file.strip_prefix(path).unwrap_or(&file).to_string_lossy();

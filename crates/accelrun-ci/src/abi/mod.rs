@@ -11,7 +11,7 @@ pub(crate) mod wheel;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::Error;
 use serde::Serialize;
 
 pub use self::explain::{Cause, Nearest};
@@ -19,13 +19,15 @@ pub use self::inputs::Commit;
 use self::inputs::Library;
 pub use self::names::StringAbi;
 use self::resolve::Links;
+#[doc(hidden)]
+pub use crate::compat::in_abi::*;
 
 const SCHEMA: u32 = 1;
 /// Looking for the nearest symbol is the slow part, and nobody reads more than this many.
 const MAX_EXPLAINED: usize = 2000;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub struct Analysis {
     schema: u32,
     pub libraries: usize,
     pub missing: Vec<Missing>,
@@ -54,12 +56,12 @@ pub struct Unchecked {
     pub absent: Vec<String>,
 }
 
-pub fn check(paths: &[PathBuf]) -> Result<Report, Error> {
+pub fn analyze(paths: &[PathBuf]) -> Result<Analysis, Error> {
     let (libraries, commits) = inputs::read(paths)?;
     Ok(judge(&libraries, commits))
 }
 
-fn judge(libraries: &[Library], commits: Vec<Commit>) -> Report {
+fn judge(libraries: &[Library], commits: Vec<Commit>) -> Analysis {
     let links = Links::new(libraries);
     let mut missing: BTreeMap<&str, Missing> = BTreeMap::new();
     let mut unchecked = Vec::new();
@@ -90,7 +92,7 @@ fn judge(libraries: &[Library], commits: Vec<Commit>) -> Report {
         }
     }
     let (problems, notes) = links.oddities();
-    Report {
+    Analysis {
         schema: SCHEMA,
         libraries: libraries.len(),
         missing: missing.into_values().collect(),

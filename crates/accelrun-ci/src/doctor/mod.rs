@@ -1,5 +1,6 @@
 //! The check before a lane starts: is this host what the lane says it is?
 
+mod finding;
 mod judge;
 mod python;
 
@@ -7,54 +8,13 @@ use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
 use accelrun_lease::Ledger;
-use accelrun_sys::ReleasedError as Error;
-use serde::Serialize;
+use accelrun_sys::Error;
 
+pub use self::finding::{Finding, Level};
 pub use self::python::Python;
+#[doc(hidden)]
+pub use crate::compat::in_doctor::*;
 use crate::project::Project;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Ok,
-    Warning,
-    Failure,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub level: Level,
-    pub text: String,
-    /// What to try. Only a finding that is in order has none.
-    pub hint: Option<String>,
-}
-
-impl Finding {
-    fn ok(check: &'static str, text: impl Into<String>) -> Self {
-        Self {
-            check,
-            level: Level::Ok,
-            text: text.into(),
-            hint: None,
-        }
-    }
-
-    fn warning(check: &'static str, text: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self {
-            level: Level::Warning,
-            hint: Some(hint.into()),
-            ..Self::ok(check, text)
-        }
-    }
-
-    fn failure(check: &'static str, text: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self {
-            level: Level::Failure,
-            ..Self::warning(check, text, hint)
-        }
-    }
-}
 
 pub struct Checks<'a> {
     pub require: Option<Requirement>,
@@ -65,7 +25,7 @@ pub struct Checks<'a> {
 }
 
 /// A failure stops no later check, so that one run of a lane shows all that is wrong with it.
-pub fn examine(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Finding>, Error> {
+pub fn diagnose(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Finding>, Error> {
     let host = Host::new(env)?;
     let mut findings = Vec::new();
     // A rig of another vendor is a finding here, and not a mistake in the flags.
@@ -98,14 +58,12 @@ pub fn examine(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Findi
 }
 
 fn lock_folder(env: &Env) -> Finding {
-    let usable = || -> Result<String, accelrun_sys::Error> {
+    let usable = || -> Result<String, Error> {
         let ledger = Ledger::open(env)?;
         ledger.entries()?;
         let path = ledger.path();
         tempfile::tempfile_in(path).map_err(|error| {
-            accelrun_sys::Error::failure(format!(
-                "cannot write to the lock folder {path:?}: {error}"
-            ))
+            Error::failure(format!("cannot write to the lock folder {path:?}: {error}"))
         })?;
         Ok(format!("{path:?} can be locked and written to"))
     };

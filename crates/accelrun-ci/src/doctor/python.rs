@@ -95,7 +95,7 @@ impl Python {
             _ => failed(format!(
                 "{}: {}",
                 output.ending(),
-                child::last_words(&output.stderr)
+                child::tail(&output.stderr)
             )),
         }
     }

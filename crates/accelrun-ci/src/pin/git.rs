@@ -4,6 +4,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use accelrun_sys::Error;
+
 use super::redact;
 use crate::child;
 use crate::lock::is_commit;
@@ -21,7 +23,7 @@ pub fn resolve(
     address: &str,
     reference: &str,
     timeout: Duration,
-) -> Result<String, String> {
+) -> Result<String, Error> {
     if is_commit(reference) {
         return Ok(reference.to_ascii_lowercase());
     }
@@ -31,13 +33,14 @@ pub fn resolve(
     for name in full_names(reference) {
         command.arg(&name).arg(name + "^{}");
     }
-    let failed = |why: String| format!("git ls-remote {public:?} {why}");
+    let failed = |why: String| Error::failure(format!("git ls-remote {public:?} {why}"));
     let output = child::run(command, timeout).map_err(failed)?;
     if !output.succeeded() {
-        let words = child::last_words(&redact::message(&output.stderr, address));
+        let words = child::tail(&redact::message(&output.stderr, address));
         return Err(failed(format!("{}: {words}", output.ending())));
     }
-    choose(&output.stdout, reference).map_err(|why| format!("{public:?} {why}"))
+    choose(&output.stdout, reference)
+        .map_err(|(why, hint)| Error::failure(format!("{public:?} {why}")).with_inline_hint(hint))
 }
 
 fn full_names(reference: &str) -> Vec<String> {
@@ -51,7 +54,8 @@ fn full_names(reference: &str) -> Vec<String> {
 }
 
 /// `ls-remote` matches the ends of names, and lists an annotated tag's commit under `NAME^{}`.
-pub fn choose(listing: &str, reference: &str) -> Result<String, String> {
+/// The error is what the repository has, and what to try.
+pub fn choose(listing: &str, reference: &str) -> Result<String, (String, String)> {
     let listed = |wanted: &str| {
         let mut lines = listing.lines().filter_map(|line| line.split_once('\t'));
         lines.find_map(|(id, name)| (name == wanted && is_commit(id)).then_some(id))
@@ -59,13 +63,14 @@ pub fn choose(listing: &str, reference: &str) -> Result<String, String> {
     let names = full_names(reference);
     let commit = |name: &String| listed(&format!("{name}^{{}}")).or_else(|| listed(name));
     match names.iter().filter_map(commit).collect::<Vec<_>>()[..] {
-        [branch, tag] if branch != tag => Err(format!(
-            "has both a branch and a tag {reference:?}; write {}",
-            names.join(" or ")
+        [branch, tag] if branch != tag => Err((
+            format!("has both a branch and a tag {reference:?}"),
+            format!("write {}", names.join(" or ")),
         )),
         [commit, ..] => Ok(commit.to_owned()),
-        [] => Err(format!(
-            "has no branch or tag {reference:?}; check its spelling, or write a commit id in full"
+        [] => Err((
+            format!("has no branch or tag {reference:?}"),
+            "check its spelling, or write a commit id in full".into(),
         )),
     }
 }
@@ -81,6 +86,6 @@ pub fn head(folder: &Path) -> Result<Option<String>, String> {
     let output = child::run(command, LOCAL_TIMEOUT).map_err(|why| format!("git {why}"))?;
     match output.stdout.trim() {
         commit if is_commit(commit) => Ok(Some(commit.to_owned())),
-        _ => Err(child::last_words(&output.stderr)),
+        _ => Err(child::tail(&output.stderr)),
     }
 }

@@ -1,4 +1,7 @@
 //! The logins that `docker login` has stored. No error here quotes what was read.
+//!
+//! The `docker_credential` crate waits for a helper without a deadline, and gives no way to end
+//! one. A helper that waits for a locked keyring would hang the job.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,11 +10,12 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::image::DOCKER_HUB;
+use accelrun_sys::Error;
 use accelrun_sys::files::read_text;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
-use crate::child;
+use crate::{child, files};
 
 const MAX_BYTES: u64 = 4 << 20;
 const HUB_KEY: &str = "https://index.docker.io/v1/";
@@ -51,7 +55,7 @@ struct Stored {
     password: String,
 }
 
-pub fn find(env: &Env, registry: &str, timeout: Duration) -> Result<Option<Login>, String> {
+pub fn find(env: &Env, registry: &str, timeout: Duration) -> Result<Option<Login>, Error> {
     let home = || Some(Path::new(env.non_empty("HOME")?).join(".docker"));
     let folder = env
         .non_empty("DOCKER_CONFIG")
@@ -60,12 +64,12 @@ pub fn find(env: &Env, registry: &str, timeout: Duration) -> Result<Option<Login
     let Some(path) = folder.map(|f| f.join("config.json")).filter(|p| p.exists()) else {
         return Ok(None);
     };
-    let text = read_text(&path, MAX_BYTES).map_err(|e| format!("cannot read {path:?}: {e}"))?;
+    let text = read_text(&path, MAX_BYTES).map_err(|error| files::unreadable(&path, error))?;
     let config: Config = serde_json::from_str(&text).map_err(|error| {
-        format!(
+        Error::failure(format!(
             "{path:?}, line {}: this is not Docker's settings file",
             error.line()
-        )
+        ))
     })?;
     let key = if registry == DOCKER_HUB {
         HUB_KEY
@@ -101,18 +105,19 @@ fn host_of(key: &str) -> &str {
     place.split('/').next().unwrap_or_default()
 }
 
-fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login>, String> {
+fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login>, Error> {
     let program = format!("docker-credential-{helper}");
     // It reads the registry from standard input, which the runner with the deadline keeps closed.
     let mut command = Command::new("sh");
     command.args(["-c", r#"printf %s "$1" | "$0" get"#, &program, key]);
-    let output = child::run(command, timeout).map_err(|why| format!("{program:?} {why}"))?;
+    let output =
+        child::run(command, timeout).map_err(|why| Error::failure(format!("{program:?} {why}")))?;
     match serde_json::from_str::<Stored>(&output.stdout) {
         Ok(stored) if output.succeeded() => Ok(stored.login()),
         _ if output.words().contains("credentials not found") => Ok(None),
-        _ => Err(format!(
-            "{program:?} {} and gave no login; run `docker login`, or take it out of Docker's config.json",
-            output.ending()
-        )),
+        _ => Err(
+            Error::failure(format!("{program:?} {} and gave no login", output.ending()))
+                .with_inline_hint("run `docker login`, or take it out of Docker's config.json"),
+        ),
     }
 }

@@ -13,19 +13,21 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::pipeline;
-use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::Error;
 
 use self::registry::Registries;
+#[doc(hidden)]
+pub use crate::compat::in_pin::*;
 use crate::files;
 use crate::lock::{self, Lock};
 use crate::project::Project;
 
-/// Nothing is written until everything is resolved. `tell` hears of each candidate passed over.
-pub fn pin(
+/// Nothing is written until everything is resolved. `note` is told of each candidate passed over.
+pub fn write_lock(
     project: &Project,
     env: &Env,
     timeout: Duration,
-    tell: impl Fn(String),
+    note: impl Fn(String),
 ) -> Result<Lock, Error> {
     let settings = &project.settings.pipeline;
     let mut lock = Lock {
@@ -36,7 +38,7 @@ pub fn pin(
     for (name, upstream) in &settings.upstreams {
         let (address, reference) = (upstream.git.get_ref(), upstream.reference());
         let commit = git::resolve(&project.root, address, reference, timeout)
-            .map_err(|why| Error::Failure(format!("upstream {name}: {why}")))?;
+            .map_err(about(format!("upstream {name}")))?;
         let pinned = lock::Upstream {
             git: redact::address(address),
             reference: reference.to_owned(),
@@ -47,9 +49,9 @@ pub fn pin(
     let registries = Registries { env, timeout };
     for (name, image) in &settings.images {
         let pinned = first_that_exists(&registries, image, |absent| {
-            tell(format!("image {name}: {absent} was not found"));
+            note(format!("image {name}: {absent} was not found"));
         });
-        let pinned = pinned.map_err(|why| Error::Failure(format!("image {name}: {why}")))?;
+        let pinned = pinned.map_err(about(format!("image {name}")))?;
         lock.images.insert(name.to_string(), pinned);
     }
     // Before the lock, so that a failure here leaves the old one too.
@@ -57,7 +59,7 @@ pub fn pin(
         let file = OpenOptions::new().create(true).append(true).open(path);
         file.and_then(|mut file| file.write_all(lock.step_outputs().as_bytes()))
             .map_err(|error| {
-                Error::Failure(format!("cannot write to GITHUB_OUTPUT={path:?}: {error}"))
+                Error::failure(format!("cannot write to GITHUB_OUTPUT={path:?}: {error}"))
             })?;
     }
     files::replace(&project.lock_path(), &files::json(&lock))?;
@@ -68,10 +70,10 @@ fn first_that_exists(
     registries: &Registries,
     image: &pipeline::Image,
     absent: impl Fn(&str),
-) -> Result<lock::Image, String> {
+) -> Result<lock::Image, Error> {
     for (candidate, tag) in image.candidates() {
-        let found = registries.digest(&candidate.parse()?);
-        match found.map_err(|why| format!("{candidate}: {why}"))? {
+        let found = registries.digest(&candidate.parse().map_err(Error::failure)?);
+        match found.map_err(about(candidate.to_owned()))? {
             Some(digest) => {
                 return Ok(lock::Image {
                     image: candidate.to_owned(),
@@ -82,5 +84,17 @@ fn first_that_exists(
             None => absent(candidate),
         }
     }
-    Err("no candidate exists; check their names and tags, or add one that does".into())
+    Err(Error::failure("no candidate exists")
+        .with_inline_hint("check their names and tags, or add one that does"))
+}
+
+/// For `map_err`: names what was being pinned, and keeps the hint.
+fn about(subject: String) -> impl FnOnce(Error) -> Error {
+    move |cause| {
+        let error = Error::failure(format!("{subject}: {}", cause.message()));
+        cause
+            .hint()
+            .into_iter()
+            .fold(error, Error::with_inline_hint)
+    }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::image::{DOCKER_HUB, Reference, is_digest};
+use accelrun_sys::Error;
 use serde_json::Value;
 use ureq::http::{Method, Request, Response, StatusCode, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
@@ -15,6 +16,8 @@ use ureq::{Agent, Body};
 
 use super::challenge::Challenge;
 use super::logins::{self, Login};
+use super::redact;
+use crate::child;
 use crate::files::hex;
 
 /// A registry answers "not found" for a manifest of a type that is not listed. With the indexes
@@ -32,7 +35,7 @@ pub struct Registries<'a> {
 
 impl Registries<'_> {
     /// None only where the registry itself says that there is no such image.
-    pub fn digest(&self, image: &Reference) -> Result<Option<String>, String> {
+    pub fn digest(&self, image: &Reference) -> Result<Option<String>, Error> {
         let host = match image.registry.as_str() {
             DOCKER_HUB => "registry-1.docker.io",
             other => other,
@@ -79,7 +82,7 @@ impl Registries<'_> {
         &self,
         image: &Reference,
         answer: Response<Body>,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<String>, Error> {
         let (host, status) = (&image.registry, answer.status());
         let bytes = self.body(host, answer)?;
         let json: Value = serde_json::from_slice(&bytes).unwrap_or_default();
@@ -99,9 +102,10 @@ impl Registries<'_> {
             {
                 Ok(None)
             }
-            200 | 404 => Err(format!(
-                "{host} answered {status}, but not as a registry does; check the host's name and the proxy"
-            )),
+            200 | 404 => Err(Error::failure(format!(
+                "{host} answered {status}, but not as a registry does"
+            ))
+            .with_inline_hint("check the host's name and the proxy")),
             _ => Err(refusal(host, status)),
         }
     }
@@ -112,7 +116,7 @@ impl Registries<'_> {
         image: &Reference,
         url: &str,
         answer: &Response<Body>,
-    ) -> Result<Option<String>, String> {
+    ) -> Result<Option<String>, Error> {
         let challenge = Challenge::parse(header(answer, "www-authenticate").unwrap_or_default());
         let login = logins::find(self.env, &image.registry, self.timeout)?;
         let (realm, "bearer") = (challenge.parameters.get("realm"), &*challenge.scheme) else {
@@ -127,7 +131,9 @@ impl Registries<'_> {
             false => realm.starts_with("https://"),
         };
         let realm = realm.filter(is_safe).ok_or_else(|| {
-            format!("{service} has no public HTTPS address, so no login is sent to it")
+            Error::failure(format!(
+                "{service} has no public HTTPS address, so no login is sent to it"
+            ))
         })?;
         let scope = format!("repository:{}:pull", image.repository);
         let mut fields = vec![("scope", scope.as_str())];
@@ -160,7 +166,7 @@ impl Registries<'_> {
         }
         let json: Value = serde_json::from_slice(&self.body(&service, answer)?).unwrap_or_default();
         let token = json["token"].as_str().or(json["access_token"].as_str());
-        let token = token.ok_or_else(|| format!("{service} gave no token"))?;
+        let token = token.ok_or_else(|| Error::failure(format!("{service} gave no token")))?;
         Ok(Some(format!("Bearer {token}")))
     }
 
@@ -201,31 +207,28 @@ impl Registries<'_> {
         config.build().into()
     }
 
-    fn body(&self, host: &str, answer: Response<Body>) -> Result<Vec<u8>, String> {
+    fn body(&self, host: &str, answer: Response<Body>) -> Result<Vec<u8>, Error> {
         let body = answer.into_body().into_with_config().limit(MAX_BODY_BYTES);
         body.read_to_vec()
             .map_err(|error| self.unreachable(host, error))
     }
 
-    fn unreachable(&self, host: &str, error: ureq::Error) -> String {
-        match error {
-            ureq::Error::Timeout(_) => format!(
-                "{host} did not answer within {}; try again, or raise --timeout",
-                humantime::format_duration(self.timeout)
-            ),
-            other => format!(
-                "cannot ask {host}: {}",
-                crate::child::last_words(&super::redact::message(&other.to_string(), ""))
-            ),
+    fn unreachable(&self, host: &str, error: ureq::Error) -> Error {
+        if let ureq::Error::Timeout(_) = error {
+            let limit = humantime::format_duration(self.timeout);
+            return Error::failure(format!("{host} did not answer within {limit}"))
+                .with_inline_hint("try again, or raise --timeout");
         }
+        let cause = child::tail(&redact::message(&error.to_string(), ""));
+        Error::failure(format!("cannot ask {host}: {cause}"))
     }
 }
 
-fn checked(image: &Reference, digest: String) -> Result<Option<String>, String> {
+fn checked(image: &Reference, digest: String) -> Result<Option<String>, Error> {
     if image.has_digest() && digest != image.version {
-        return Err(format!(
+        return Err(Error::failure(format!(
             "the registry answered with another digest, {digest}"
-        ));
+        )));
     }
     Ok(Some(digest))
 }
@@ -234,7 +237,7 @@ fn header<'a>(answer: &'a Response<Body>, name: &str) -> Option<&'a str> {
     answer.headers().get(name)?.to_str().ok()
 }
 
-fn refusal(host: &str, status: StatusCode) -> String {
+fn refusal(host: &str, status: StatusCode) -> Error {
     let hint = match status.as_u16() {
         401 | 403 => {
             "run `docker login`, and check the repository's name: some registries answer so for one that does not exist"
@@ -242,7 +245,7 @@ fn refusal(host: &str, status: StatusCode) -> String {
         429 => "this is a rate limit; try again later, or run `docker login` for a higher one",
         _ => "try again later",
     };
-    format!("{host} answered {status}; {hint}")
+    Error::failure(format!("{host} answered {status}")).with_inline_hint(hint)
 }
 
 fn is_loopback(url: &str) -> bool {

@@ -6,16 +6,20 @@ pub mod verify;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use accelrun_core::model::env::Env;
-use accelrun_sys::ReleasedError as Error;
+use accelrun_core::schema::Versioned;
+use accelrun_sys::Error;
 use accelrun_sys::files::read_text;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use self::targets::Target;
 use crate::abi::{self, StringAbi};
+#[doc(hidden)]
+pub use crate::compat::in_stamp::*;
 use crate::files;
 use crate::lock::{self, Lock};
 use crate::pin::git;
@@ -37,9 +41,17 @@ pub struct Stamp {
     pub files: BTreeMap<String, String>,
 }
 
+impl Versioned for Stamp {
+    const READABLE: RangeInclusive<u64> = SCHEMA as u64..=SCHEMA as u64;
+
+    fn schema(&self) -> u64 {
+        self.schema.into()
+    }
+}
+
 impl Stamp {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut stamp: Self = files::parse(text, SCHEMA)?;
+        let mut stamp: Self = files::parse(text)?;
         stamp.lock = stamp.lock.checked()?;
         targets::list(&stamp.architectures.join(" "))?;
         Ok(stamp)
@@ -51,42 +63,38 @@ impl Stamp {
     }
 }
 
-/// `given` targets replace those of the environment. `tell` hears of what stays unknown.
-pub fn stamp(
+/// `given` targets replace those of the environment. `note` is told of what stays unknown.
+pub fn write(
     project: &Project,
     folder: &Path,
     env: &Env,
     given: Option<BTreeSet<Target>>,
-    tell: impl Fn(String),
+    note: impl Fn(String),
 ) -> Result<Stamp, Error> {
     if !folder.is_dir() {
-        return Err(Error::Usage(format!(
-            "{folder:?} is not a folder; name the one that holds the build's outputs"
-        )));
+        return Err(Error::usage(format!("{folder:?} is not a folder"))
+            .with_inline_hint("name the one that holds the build's outputs"));
     }
-    let lock = project.lock()?.ok_or_else(|| {
-        Error::Failure(format!(
-            "there is no {} in {:?}; run `accelrun pin` before the build",
-            lock::FILE,
-            project.root
-        ))
+    let lock = project.read_lock()?.ok_or_else(|| {
+        Error::failure(format!("there is no {} in {:?}", lock::FILE, project.root))
+            .with_inline_hint("run `accelrun pin` before the build")
     })?;
     check_checkouts(project, &lock)?;
     let files = hashes(folder)?;
     if files.is_empty() {
-        return Err(Error::Failure(format!(
+        return Err(Error::failure(format!(
             "{folder:?} is empty, so the build made nothing there"
         )));
     }
     let targets = given.map_or_else(|| targets::from_env(&build_env(project, folder, env)), Ok);
     let targets = targets.unwrap_or_else(|why| {
-        tell(format!(
+        note(format!(
             "no architecture is recorded: {why}; --arch names them"
         ));
         BTreeSet::new()
     });
     let cxx_abi = abi::string_abi(folder).unwrap_or_else(|why| {
-        tell(format!("no C++ ABI is recorded: {why}"));
+        note(format!("no C++ ABI is recorded: {why}"));
         None
     });
     let stamp = Stamp {
@@ -119,23 +127,24 @@ fn check_checkouts(project: &Project, lock: &Lock) -> Result<(), Error> {
         .keys()
         .find(|name| !lock.upstreams.contains_key(name.get_ref()))
     {
-        return Err(Error::Failure(format!(
-            "upstream {name} is not in {}; run `accelrun pin`",
-            lock::FILE
-        )));
+        return Err(
+            Error::failure(format!("upstream {name} is not in {}", lock::FILE))
+                .with_inline_hint("run `accelrun pin`"),
+        );
     }
     for (name, pinned) in &lock.upstreams {
         let path = upstreams
             .get(name.as_str())
             .map_or(name.as_str(), |it| it.path(name));
         let head = git::head(&project.root.join(path)).map_err(|why| {
-            Error::Failure(format!("cannot tell which commit {path:?} is at: {why}"))
+            Error::failure(format!("cannot tell which commit {path:?} is at: {why}"))
         })?;
         if let Some(head) = head.filter(|head| *head != pinned.commit) {
-            return Err(Error::Failure(format!(
-                "upstream {name} is pinned at {}, but {path:?} is at {head}; check out the pinned commit, and build again",
+            return Err(Error::failure(format!(
+                "upstream {name} is pinned at {}, but {path:?} is at {head}",
                 pinned.commit
-            )));
+            ))
+            .with_inline_hint("check out the pinned commit, and build again"));
         }
     }
     Ok(())

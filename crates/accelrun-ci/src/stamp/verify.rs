@@ -6,21 +6,23 @@ use std::path::{Path, PathBuf};
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_devices::{Host, discover};
-use accelrun_sys::ReleasedError as Error;
+use accelrun_sys::Error;
 
 use super::targets::Target;
 use super::{FILE, Stamp, hashes};
+#[doc(hidden)]
+pub use crate::compat::in_verify::*;
 use crate::project::Project;
 
 #[derive(Default)]
-pub struct Verdict {
+pub struct Verification {
     pub stamps: Vec<(PathBuf, Stamp)>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
 
-pub fn verify(project: &Project, folders: &[PathBuf], env: Env) -> Result<Verdict, Error> {
-    let mut verdict = Verdict::default();
+pub fn check(project: &Project, folders: &[PathBuf], env: Env) -> Result<Verification, Error> {
+    let mut verification = Verification::default();
     for folder in folders {
         if !folder.join(FILE).exists() {
             let what = if folder.is_dir() {
@@ -28,20 +30,20 @@ pub fn verify(project: &Project, folders: &[PathBuf], env: Env) -> Result<Verdic
             } else {
                 "is not a folder, so it has no stamp"
             };
-            verdict.problems.push(format!(
+            verification.problems.push(format!(
                 "{folder:?} {what}; run `accelrun stamp` on the outputs after the build"
             ));
             continue;
         }
         let stamp = Stamp::read(&folder.join(FILE))?;
-        verdict
+        verification
             .problems
             .extend(changes(folder, &stamp.files, &hashes(folder)?));
-        verdict.stamps.push((folder.clone(), stamp));
+        verification.stamps.push((folder.clone(), stamp));
     }
 
-    let own = project.lock()?;
-    let stamped = verdict
+    let own = project.read_lock()?;
+    let stamped = verification
         .stamps
         .iter()
         .map(|(folder, stamp)| (folder.clone(), &stamp.lock));
@@ -50,21 +52,21 @@ pub fn verify(project: &Project, folders: &[PathBuf], env: Env) -> Result<Verdic
         .collect();
     if let [(first, ours), others @ ..] = &locks[..] {
         for (other, theirs) in others {
-            verdict.problems.extend(ours.differences(theirs).into_iter().map(|[what, a, b]| {
+            verification.problems.extend(ours.differences(theirs).into_iter().map(|[what, a, b]| {
                 format!("{what} is {a} in {first:?}, but {b} in {other:?}; build everything from one pin")
             }));
         }
     }
 
     // With nothing to compare, a broken driver is not this command's concern.
-    if verdict
+    if verification
         .stamps
         .iter()
         .any(|(_, stamp)| !stamp.architectures.is_empty())
     {
-        verdict.compare_with(&discover(&Host::new(env)?, None)?);
+        verification.compare_with(&discover(&Host::new(env)?, None)?);
     }
-    Ok(verdict)
+    Ok(verification)
 }
 
 fn changes(
@@ -87,7 +89,7 @@ fn changes(
     changed.collect()
 }
 
-impl Verdict {
+impl Verification {
     /// A test may land on any device of the pool, so each must be able to run each build.
     fn compare_with(&mut self, pool: &Pool) {
         if pool.vendor == Vendor::Cpu || pool.devices.is_empty() {

@@ -3,123 +3,107 @@
 use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::quote;
-use accelrun_core::settings::pipeline::{Lane, Text};
+use accelrun_core::settings::pipeline::{Lane, Pipeline, Text};
+use serde_saphyr::FlowSeq;
 
+use super::jobs;
 use super::steps::{self, REPORTS};
-use super::yaml::{Map, Node, expression};
-use super::{Jobs, Place};
+use super::syntax::{Inputs, Job, Matrix, Step, Strategy, Value, expression, list};
 
-impl Jobs<'_> {
-    pub(super) fn lane(&self, name: &str, lane: &Lane) -> Map {
-        let options = lane
-            .container_options
-            .clone()
-            .unwrap_or_else(|| container_options(lane));
-        let mut job = self.start(Place {
-            after: if lane.builds.is_empty() {
-                Vec::new()
-            } else {
-                vec!["check".into()]
+pub fn job(settings: &Pipeline, name: &str, lane: &Lane) -> Job {
+    let (shards, mut env) = (lane.shards(), jobs::variables(&lane.env));
+    if shards > 1 {
+        env.insert("SHARD".into(), expression("matrix.shard"));
+        env.insert("SHARDS".into(), Value::Number(shards));
+    }
+    let mut all = jobs::prepare(settings, &lane.upstreams, &lane.builds);
+    all.push(doctor(lane));
+    all.extend(tests(name, lane).into_iter().map(|step| Step {
+        env: jobs::secrets(&lane.secrets),
+        ..step
+    }));
+    all.extend(lane.is_accel().then(|| keep_report(name, lane)));
+
+    let after = (!lane.builds.is_empty()).then(|| "check".to_owned());
+    let options = (lane.container_options.clone()).unwrap_or_else(|| container_options(lane));
+    Job {
+        runs_on: jobs::runner(settings, lane.runs_on.as_ref()),
+        strategy: (shards > 1).then(|| Strategy {
+            fail_fast: false,
+            matrix: Matrix {
+                shard: FlowSeq((1..=shards).collect()),
             },
-            runs_on: lane.runs_on.as_ref(),
-            image: lane.image.as_ref(),
-            options: &options,
-        });
-        let (shards, mut env) = (lane.shards(), super::variables(&lane.env));
-        if shards > 1 {
-            let matrix = Map::of("shard", (1..=shards).collect::<Vec<_>>());
-            job = job.with(
-                "strategy",
-                Map::of("fail-fast", false).with("matrix", matrix),
-            );
-            env = env
-                .with("SHARD", expression("matrix.shard"))
-                .with("SHARDS", shards);
-        }
-
-        let mut all = self.prepare(&lane.upstreams, &lane.builds);
-        let require = lane
-            .require
-            .iter()
-            .map(|it| format!(" --require {}", quote(it.get_ref())));
-        let frameworks = lane
-            .frameworks
-            .iter()
-            .map(|it| format!(" --framework {it}"));
-        let flags: String = require.chain(frameworks).collect();
-        all.push(steps::run(
-            "Check the host",
-            &[&format!("accelrun doctor{flags}")],
-        ));
-        let secrets = super::secrets(&lane.secrets);
-        all.extend(
-            tests(name, lane)
-                .into_iter()
-                .map(|step| step.with("env", secrets.clone())),
-        );
-        if lane.is_accel() {
-            let stem = stem(name, lane, "${{ matrix.shard }}");
-            let (name, path) = (format!("report.{stem}"), format!("{REPORTS}/{stem}.json"));
-            let upload = steps::upload(Node::Text(name), Node::Text(path));
-            all.push(Map::of("if", expression("!cancelled()")).and(upload));
-        }
-        job.with("env", env).with("steps", all)
+        }),
+        env,
+        steps: all,
+        ..jobs::in_image(settings, after.into_iter(), lane.image.as_ref(), &options)
     }
+}
 
-    /// None where no lane writes a report.
-    pub(super) fn merge(&self) -> Option<Map> {
-        let lanes = self
-            .settings
-            .lanes
-            .iter()
-            .filter(|(_, lane)| lane.is_accel());
-        let reports = lanes.clone().flat_map(|(name, lane)| {
-            let shards = 1..=lane.shards();
-            shards.map(move |shard| {
-                format!(
-                    "  {REPORTS}/{}.json",
-                    stem(name.get_ref(), lane, &shard.to_string())
-                )
-            })
-        });
-        let reports: Vec<String> = reports.collect();
-        if reports.is_empty() {
-            return None;
-        }
-        // Every file is named: a pattern would pass over the lane that never got to write one.
-        let merge = [
-            "reports=(",
-            &reports.join("\n"),
-            ")",
-            "missing=0",
-            r#"for report in "${reports[@]}"; do"#,
-            r#"  [ -s "$report" ] || { echo "::error::A lane left no report: $report"; missing=1; }"#,
-            "done",
-            r#"[ "$missing" = 0 ]"#,
-            r#"accelrun merge "${reports[@]}" --junit junit.xml"#,
-        ];
-        let always = || Map::of("if", expression("!cancelled()"));
-        let inputs = Map::of("pattern", "report.*")
-            .with("path", REPORTS)
-            .with("merge-multiple", true);
-        let written = Map::of(
-            "if",
-            expression("!cancelled() && hashFiles('junit.xml') != ''"),
-        );
-        let mut all = self.opening();
-        all.extend([
-            steps::download(inputs),
-            steps::run("Merge the lanes' reports", &merge),
-            written.and(steps::upload("junit", "junit.xml")),
-        ]);
-        let needs: Vec<String> = lanes.map(|(name, _)| format!("lane-{name}")).collect();
-        Some(
-            always()
-                .with("needs", needs)
-                .with("runs-on", self.runner(None))
-                .with("steps", all),
-        )
+fn doctor(lane: &Lane) -> Step {
+    let require = (lane.require.iter()).map(|it| format!(" --require {}", quote(it.get_ref())));
+    let frameworks = (lane.frameworks.iter()).map(|it| format!(" --framework {it}"));
+    let flags: String = require.chain(frameworks).collect();
+    steps::run("Check the host", &[&format!("accelrun doctor{flags}")])
+}
+
+fn keep_report(name: &str, lane: &Lane) -> Step {
+    let stem = stem(name, lane, "${{ matrix.shard }}");
+    let (name, path) = (format!("report.{stem}"), format!("{REPORTS}/{stem}.json"));
+    Step {
+        condition: Some(expression("!cancelled()")),
+        ..steps::upload(Value::Template(name), Value::Template(path))
     }
+}
+
+/// None where no lane writes a report.
+pub fn merge(settings: &Pipeline) -> Option<Job> {
+    let lanes = settings.lanes.iter().filter(|(_, lane)| lane.is_accel());
+    let reports = lanes.clone().flat_map(|(name, lane)| {
+        let shards = 1..=lane.shards();
+        shards.map(move |shard| {
+            format!(
+                "  {REPORTS}/{}.json",
+                stem(name.get_ref(), lane, &shard.to_string())
+            )
+        })
+    });
+    let reports: Vec<String> = reports.collect();
+    if reports.is_empty() {
+        return None;
+    }
+    // Every file is named: a pattern would pass over the lane that never got to write one.
+    let merge = [
+        "reports=(",
+        &reports.join("\n"),
+        ")",
+        "missing=0",
+        r#"for report in "${reports[@]}"; do"#,
+        r#"  [ -s "$report" ] || { echo "::error::A lane left no report: $report"; missing=1; }"#,
+        "done",
+        r#"[ "$missing" = 0 ]"#,
+        r#"accelrun merge "${reports[@]}" --junit junit.xml"#,
+    ];
+    let mut all = jobs::opening(settings);
+    all.extend([
+        steps::download(Inputs::DownloadMatching {
+            pattern: "report.*",
+            path: REPORTS,
+            merge_multiple: true,
+        }),
+        steps::run("Merge the lanes' reports", &merge),
+        Step {
+            condition: Some(expression("!cancelled() && hashFiles('junit.xml') != ''")),
+            ..steps::upload("junit", "junit.xml")
+        },
+    ]);
+    Some(Job {
+        condition: Some(expression("!cancelled()")),
+        needs: list(lanes.map(|(name, _)| format!("lane-{name}"))),
+        runs_on: jobs::runner(settings, None),
+        steps: all,
+        ..Job::default()
+    })
 }
 
 /// A name holds no dot, so no two lanes' reports can have one name.
@@ -147,7 +131,7 @@ fn container_options(lane: &Lane) -> String {
 
 /// The lane's own `run` is never edited. pytest takes its options from the environment, and any
 /// other command is run once under each variant.
-fn tests(name: &str, lane: &Lane) -> Vec<Map> {
+fn tests(name: &str, lane: &Lane) -> Vec<Step> {
     let run = lane.run.get_ref().as_str();
     if lane.is_accel() {
         let mut options = vec![format!(

@@ -3,7 +3,7 @@
 use accelrun_core::model::env::quote;
 use accelrun_core::settings::pipeline::{Text, Upstream};
 
-use super::yaml::{Map, Node, expression};
+use super::syntax::{Inputs, Step, Value, Work, expression};
 use crate::lock;
 
 /// Hidden, so that pytest collects nothing in it.
@@ -11,33 +11,46 @@ pub const BUILDS: &str = ".accelrun/builds";
 pub const REPORTS: &str = ".accelrun/reports";
 pub const ARCHIVES: &str = ".accelrun/archives";
 
-pub fn run(name: &str, lines: &[&str]) -> Map {
-    Map::of("name", name).with("run", lines.join("\n"))
+pub fn run(name: &str, lines: &[&str]) -> Step {
+    let (name, run) = (name.into(), lines.join("\n").into());
+    Work::Script { name, run }.into()
 }
 
-pub fn checkout() -> Map {
-    Map::of("uses", "actions/checkout@v5").with("with", Map::of("persist-credentials", false))
+fn action(uses: &'static str, with: Inputs) -> Step {
+    Work::Action { uses, with }.into()
 }
 
-pub fn upload(name: impl Into<Node>, path: impl Into<Node>) -> Map {
-    let inputs = Map::of("name", name)
-        .with("path", path)
-        .with("if-no-files-found", "error")
-        .with("include-hidden-files", true)
+pub fn checkout() -> Step {
+    let inputs = Inputs::Checkout {
+        persist_credentials: false,
+    };
+    action("actions/checkout@v5", inputs)
+}
+
+pub fn upload(name: impl Into<Value>, path: impl Into<Value>) -> Step {
+    let inputs = Inputs::Upload {
+        name: name.into(),
+        path: path.into(),
+        if_no_files_found: "error",
+        include_hidden_files: true,
         // For a job that is run again.
-        .with("overwrite", true);
-    Map::of("uses", "actions/upload-artifact@v4").with("with", inputs)
+        overwrite: true,
+    };
+    action("actions/upload-artifact@v4", inputs)
 }
 
-pub fn download(inputs: Map) -> Map {
-    Map::of("uses", "actions/download-artifact@v5").with("with", inputs)
+pub fn download(inputs: Inputs) -> Step {
+    action("actions/download-artifact@v5", inputs)
 }
 
-pub fn download_lock() -> Map {
-    download(Map::of("name", lock::FILE))
+pub fn download_lock() -> Step {
+    download(Inputs::Download {
+        name: lock::FILE.into(),
+        path: None,
+    })
 }
 
-pub fn upstream(name: &str, upstream: &Upstream) -> Map {
+pub fn upstream(name: &str, upstream: &Upstream) -> Step {
     let path = upstream.path(name);
     let (folder, git_dir) = (quote(path), quote(&format!("{path}/.git")));
     let lines = [
@@ -52,15 +65,15 @@ pub fn upstream(name: &str, upstream: &Upstream) -> Map {
         &format!("git -C {folder} submodule update --quiet --init --recursive --depth 1"),
     ];
     let commit = expression(format!("needs.pin.outputs.upstream-{name}"));
-    run(
-        &format!("Check out {name} at its pinned commit"),
-        &lines.map(String::as_str),
-    )
-    .with("env", Map::of("COMMIT", commit))
+    let title = format!("Check out {name} at its pinned commit");
+    Step {
+        env: [("COMMIT".into(), commit)].into(),
+        ..run(&title, &lines.map(String::as_str))
+    }
 }
 
 /// Outputs travel as one archive, since an artifact keeps neither permissions nor links.
-pub fn stamp_and_keep(build: &str, outputs: &str) -> [Map; 2] {
+pub fn stamp_and_keep(build: &str, outputs: &str) -> [Step; 2] {
     let (outputs, archive) = (quote(outputs), format!("{ARCHIVES}/{build}.tar"));
     let lines = [
         &format!("accelrun stamp {outputs}"),
@@ -82,8 +95,13 @@ pub fn folders(builds: &[Text]) -> String {
 }
 
 /// Downloads and unpacks builds.
-pub fn fetch(builds: &[Text]) -> Vec<Map> {
-    let one = |name| download(Map::of("name", format!("build.{name}")).with("path", ARCHIVES));
+pub fn fetch(builds: &[Text]) -> Vec<Step> {
+    let one = |name| {
+        download(Inputs::Download {
+            name: format!("build.{name}").into(),
+            path: Some(ARCHIVES),
+        })
+    };
     let unpack = |name| format!("tar -xf {ARCHIVES}/{name}.tar --no-same-owner -C {BUILDS}/{name}");
     let mut lines = vec![format!("mkdir -p {}", folders(builds))];
     lines.extend(builds.iter().map(unpack));
@@ -91,7 +109,7 @@ pub fn fetch(builds: &[Text]) -> Vec<Map> {
     builds.iter().map(one).chain([unpacking]).collect()
 }
 
-pub fn verify(builds: &[Text]) -> Map {
+pub fn verify(builds: &[Text]) -> Step {
     run(
         "Verify the builds",
         &[&format!("accelrun verify {}", folders(builds))],
@@ -100,7 +118,7 @@ pub fn verify(builds: &[Text]) -> Map {
 
 /// pip would keep an installed wheel of the same version, as images often have. The second call
 /// brings what the wheels depend on.
-pub fn install_wheels(builds: &[Text]) -> Map {
+pub fn install_wheels(builds: &[Text]) -> Step {
     let find = format!(
         "find {} -name '*.whl' -exec python3 -m pip install",
         folders(builds)
@@ -113,7 +131,7 @@ pub fn install_wheels(builds: &[Text]) -> Map {
 }
 
 /// The name is known only at run time: the repository's, and the chosen candidate's tag.
-pub fn build_image(name: &str, dockerfile: &str) -> Map {
+pub fn build_image(name: &str, dockerfile: &str) -> Step {
     let lines = [
         &format!(
             "image=\"ghcr.io/${{GITHUB_REPOSITORY,,}}/${{TAG:-{}:latest}}\"",
@@ -128,13 +146,16 @@ pub fn build_image(name: &str, dockerfile: &str) -> Map {
         r#"digest=$(grep -oP '"containerimage.digest": *"\K[^"]+' "$RUNNER_TEMP/image.json")"#,
         r#"echo "image=$image@$digest" >>"$GITHUB_OUTPUT""#,
     ];
-    let env = Map::of(
-        "BASE_IMAGE",
-        expression(format!("needs.pin.outputs.image-{name}")),
-    )
-    .with("TAG", expression(format!("needs.pin.outputs.tag-{name}")))
-    .with("TOKEN", expression("github.token"));
-    run("Build on the pinned base, and push", &lines)
-        .with("id", "image")
-        .with("env", env)
+    let env = [
+        ("BASE_IMAGE", format!("needs.pin.outputs.image-{name}")),
+        ("TAG", format!("needs.pin.outputs.tag-{name}")),
+        ("TOKEN", "github.token".into()),
+    ];
+    Step {
+        id: Some("image"),
+        env: env
+            .map(|(name, code)| (name.into(), expression(code)))
+            .into(),
+        ..run("Build on the pinned base, and push", &lines)
+    }
 }

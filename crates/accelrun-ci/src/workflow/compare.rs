@@ -1,0 +1,65 @@
+//! Compares a workflow's text with what it should mean. Layout, quotes and comments do not count.
+
+use serde_json::Value;
+
+/// How much of a value is quoted.
+const SHOWN_CHARS: usize = 200;
+
+/// The first place where `text` does not mean `wanted`, in words.
+pub fn difference(text: &str, wanted: &Value) -> Option<String> {
+    // As for GitHub, `on` and `no` are text.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    match serde_saphyr::from_str_with_options(text, options) {
+        Ok(found) => below("", "", Some(&found), Some(wanted)),
+        Err(error) => Some(format!("it is not YAML ({error})")),
+    }
+}
+
+/// The values are those of `key`, within `place`.
+fn below(place: &str, key: &str, found: Option<&Value>, wanted: Option<&Value>) -> Option<String> {
+    let inner = format!("{place}{}{key}", if place.is_empty() { "" } else { "." });
+    match (found, wanted) {
+        _ if found == wanted => None,
+        (Some(Value::Object(found)), Some(Value::Object(wanted))) => {
+            let mut keys = wanted.keys().chain(found.keys());
+            keys.find_map(|key| below(&inner, key, found.get(key), wanted.get(key)))
+        }
+        (Some(Value::Array(found)), Some(Value::Array(wanted))) => {
+            let mut items = 0..found.len().max(wanted.len());
+            items.find_map(|at| below(&inner, &(at + 1).to_string(), found.get(at), wanted.get(at)))
+        }
+        _ if key.is_empty() => Some("it holds no workflow".into()),
+        _ => {
+            let [found, wanted] = shown(key, [found, wanted]);
+            let place = if place.is_empty() { "it" } else { place };
+            Some(format!(
+                "{place} has {found}, and the settings give {wanted}"
+            ))
+        }
+    }
+}
+
+/// Of two scripts, only the lines from the first that differs.
+fn shown(key: &str, values: [Option<&Value>; 2]) -> [String; 2] {
+    let texts = values.map(|value| match value {
+        Some(Value::String(text)) if values.iter().flatten().all(|it| it.is_string()) => {
+            Some(text.clone())
+        }
+        other => other.map(Value::to_string),
+    });
+    let [a, b] = texts
+        .each_ref()
+        .map(|text| text.as_deref().unwrap_or_default().split_inclusive('\n'));
+    let alike: usize = a
+        .zip(b)
+        .take_while(|(a, b)| a == b)
+        .map(|(line, _)| line.len())
+        .sum();
+    texts.map(|text| match text {
+        Some(text) => {
+            let rest: String = text[alike..].chars().take(SHOWN_CHARS).collect();
+            format!("{:?}", format!("{key}: {rest}"))
+        }
+        None => "nothing there".into(),
+    })
+}

@@ -1,0 +1,208 @@
+//! The part of GitHub's workflow syntax that accelrun writes. What is empty is left out.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_saphyr::FlowSeq;
+
+/// A value in a place where GitHub evaluates `${{ }}`.
+#[derive(Debug, Clone, Serialize)]
+#[serde(untagged)]
+pub enum Value {
+    /// Text with expressions in it. Other people's text comes in by [`From`], which escapes them.
+    Template(String),
+    Number(u32),
+}
+
+impl<T: AsRef<str>> From<T> for Value {
+    /// `${{` is written as an expression that gives those three characters.
+    fn from(text: T) -> Self {
+        Self::Template(text.as_ref().replace("${{", "${{ '${{' }}"))
+    }
+}
+
+pub fn expression(code: impl AsRef<str>) -> Value {
+    Value::Template(format!("${{{{ {} }}}}", code.as_ref()))
+}
+
+pub type Values = BTreeMap<String, Value>;
+/// Written on one line.
+pub type List = FlowSeq<Vec<Value>>;
+
+pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<List> {
+    let items: Vec<Value> = items.into_iter().map(Value::from).collect();
+    (!items.is_empty()).then_some(FlowSeq(items))
+}
+
+#[derive(Serialize)]
+pub struct Workflow {
+    pub name: &'static str,
+    pub on: Events,
+    pub permissions: Permissions,
+    pub defaults: Defaults,
+    pub jobs: IndexMap<String, Job>,
+}
+
+#[derive(Serialize)]
+pub struct Events {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub push: Option<Branches>,
+    pub pull_request: NoFilter,
+    pub workflow_dispatch: NoFilter,
+}
+
+#[derive(Serialize)]
+pub struct Branches {
+    pub branches: List,
+}
+
+#[derive(Serialize)]
+pub struct NoFilter {}
+
+#[derive(Serialize)]
+pub struct Permissions {
+    pub contents: Access,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packages: Option<Access>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Read,
+    Write,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Defaults {
+    Run { shell: &'static str },
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Job {
+    #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub needs: Option<List>,
+    pub runs_on: Runner,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub permissions: Option<Permissions>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strategy: Option<Strategy>,
+    #[serde(skip_serializing_if = "Values::is_empty")]
+    pub outputs: Values,
+    #[serde(skip_serializing_if = "Values::is_empty")]
+    pub env: Values,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Runner {
+    Label(Value),
+    Labels(List),
+}
+
+impl Default for Runner {
+    fn default() -> Self {
+        Self::Label("ubuntu-latest".into())
+    }
+}
+
+#[derive(Serialize)]
+pub struct Container {
+    pub image: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub options: Option<Value>,
+}
+
+#[derive(Serialize)]
+pub struct Credentials {
+    pub username: Value,
+    pub password: Value,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Strategy {
+    pub fail_fast: bool,
+    pub matrix: Matrix,
+}
+
+#[derive(Serialize)]
+pub struct Matrix {
+    pub shard: FlowSeq<Vec<u32>>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
+    pub condition: Option<Value>,
+    #[serde(flatten)]
+    pub work: Work,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<&'static str>,
+    #[serde(skip_serializing_if = "Values::is_empty")]
+    pub env: Values,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Work {
+    Script { name: Value, run: Value },
+    Action { uses: &'static str, with: Inputs },
+}
+
+impl From<Work> for Step {
+    fn from(work: Work) -> Self {
+        Self {
+            condition: None,
+            work,
+            id: None,
+            env: Values::new(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+#[serde(untagged, rename_all_fields = "kebab-case")]
+pub enum Inputs {
+    Checkout {
+        persist_credentials: bool,
+    },
+    Upload {
+        name: Value,
+        path: Value,
+        if_no_files_found: &'static str,
+        include_hidden_files: bool,
+        overwrite: bool,
+    },
+    Download {
+        name: Value,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        path: Option<&'static str>,
+    },
+    DownloadMatching {
+        pattern: &'static str,
+        path: &'static str,
+        merge_multiple: bool,
+    },
+}
+
+impl Workflow {
+    pub fn yaml(&self) -> String {
+        // A long command stays on one line, where it can be searched for.
+        let options = serde_saphyr::ser_options! {
+            compact_list_indent: false,
+            folded_wrap_chars: usize::MAX,
+        };
+        serde_saphyr::to_string_with_options(self, options).expect("plain data")
+    }
+}
