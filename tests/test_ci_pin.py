@@ -9,6 +9,7 @@ import urllib.parse
 
 import pytest
 from ci_lab import Registry, Upstream, digest, git, server, tool
+from lab import alive, wait_for
 
 SECRET = "s3cret-t0ken"
 LOGIN = base64.b64encode(f"me:{SECRET}".encode()).decode()
@@ -220,3 +221,14 @@ def test_tls_tokens_and_each_kind_of_stored_login(lab, registry):
                 result = lab.accelrun("pin").expect(0, "v2 was not found", pushed["digest"])
                 shown = result.text + str(lock(lab))
                 assert SECRET not in shown and LOGIN not in shown
+
+
+def test_a_login_helper_that_hangs_is_ended(lab):
+    lab.tool("docker-credential-lab", 'echo $$ >"$HOME/helper"; exec sleep 600')
+    lab.write("../.docker/config.json", json.dumps({"credsStore": "lab"}))
+    with server(lambda _: (401, {"WWW-Authenticate": 'Basic realm="x"'}, b"")) as host:
+        candidates(lab, f"{host}/a")
+        lab.accelrun("pin", "--timeout=2s").expect(
+            1, 'docker-credential-lab" did not end within 2s'
+        )
+    wait_for(lambda: not alive(int((lab.home / "helper").read_text())))

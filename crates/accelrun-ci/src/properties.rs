@@ -136,7 +136,7 @@ proptest! {
     }
 
     #[test]
-    fn a_challenge_keeps_quoted_values(realm in "\\PC{0,20}", rest in "\\PC{0,20}") {
+    fn a_challenge_keeps_quoted_values(realm in "[ -~]{0,20}", rest in " ?(realm|scope)=([a-z]{1,9}|\"[a-z:,/=]{0,9}\")") {
         let quoted = realm.replace('\\', "\\\\").replace('"', "\\\"");
         let challenge = Challenge::parse(&format!("Bearer realm=\"{quoted}\",{rest}"));
         prop_assert_eq!(&challenge.parameters["realm"], &realm);

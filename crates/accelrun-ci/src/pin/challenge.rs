@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-#[derive(Debug, PartialEq, Eq)]
+use http_auth::ChallengeParser;
+
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Challenge {
     /// In lower case, as are the parameters' names.
     pub scheme: String,
@@ -10,36 +12,18 @@ pub struct Challenge {
 }
 
 impl Challenge {
+    /// The header's first challenge. One that is malformed has no scheme.
     pub fn parse(header: &str) -> Self {
-        let header = header.trim();
-        let (scheme, mut rest) = header.split_once(' ').unwrap_or((header, ""));
-        let mut parameters = BTreeMap::new();
-        while let Some((name, after)) = rest.split_once('=') {
-            let value;
-            (value, rest) = first_value(after.trim_start());
-            let name = name.trim_matches([' ', ',']).to_ascii_lowercase();
-            parameters.entry(name).or_insert(value);
-        }
+        let Some(Ok(first)) = ChallengeParser::new(header.trim()).next() else {
+            return Self::default();
+        };
+        // Of two parameters with one name, the first counts.
+        let parameters = first.params.iter().rev();
         Self {
-            scheme: scheme.to_ascii_lowercase(),
-            parameters,
+            scheme: first.scheme.to_ascii_lowercase(),
+            parameters: parameters
+                .map(|(name, value)| (name.to_ascii_lowercase(), value.to_unescaped()))
+                .collect(),
         }
     }
-}
-
-/// A quoted value may hold commas, as a scope of `pull,push` does.
-fn first_value(text: &str) -> (String, &str) {
-    let Some(quoted) = text.strip_prefix('"') else {
-        let (value, rest) = text.split_once(',').unwrap_or((text, ""));
-        return (value.trim().to_owned(), rest);
-    };
-    let (mut value, mut chars) = (String::new(), quoted.chars());
-    while let Some(c) = chars.next() {
-        match c {
-            '"' => break,
-            '\\' => value.extend(chars.next()),
-            _ => value.push(c),
-        }
-    }
-    (value, chars.as_str())
 }
