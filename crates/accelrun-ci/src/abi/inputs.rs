@@ -76,13 +76,13 @@ impl Place {
         })
     }
 
-    fn text(&self) -> String {
+    /// The start of a version file or a linker script. Only their ASCII matters.
+    fn text(&self) -> io::Result<String> {
         let mut bytes = Vec::new();
-        // What cannot be read holds no commit, and is no linker script.
-        let _ = self
-            .open()
-            .and_then(|file| file.take(MAX_VERSION_FILE).read_to_end(&mut bytes));
-        accelrun_core::text::decode(&bytes).unwrap_or_default()
+        self.open()?
+            .take(MAX_VERSION_FILE)
+            .read_to_end(&mut bytes)?;
+        Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
     /// None for a linker script, which has a library's name and is never loaded.
@@ -96,15 +96,17 @@ impl Place {
                 dynamic,
                 new_string_lead: OnceLock::new(),
             })),
-            Err(_) if is_linker_script(&self.text()) => Ok(None),
+            Err(_) if self.text().is_ok_and(|text| is_linker_script(&text)) => Ok(None),
             Err(why) => Err(files::unreadable(Path::new(&self.label()), why)),
         }
     }
 }
 
+/// The linker, too, takes a file for a script only if it is not ELF.
 fn is_linker_script(text: &str) -> bool {
     let mut lines = text.lines().map(|line| line.replace(' ', ""));
-    lines.any(|line| line.starts_with("INPUT(") || line.starts_with("GROUP("))
+    !text.as_bytes().starts_with(&object::elf::ELFMAG)
+        && lines.any(|line| line.starts_with("INPUT(") || line.starts_with("GROUP("))
 }
 
 fn file_name(path: &str) -> &str {
@@ -220,7 +222,9 @@ pub fn read(paths: &[PathBuf]) -> Result<(Vec<Library>, Vec<Commit>), Error> {
     }
     let mut commits = Vec::new();
     for place in &places.version_files {
-        commits.extend(wheel::commits(&place.text()).map(|(name, commit)| Commit {
+        let text =
+            (place.text()).map_err(|error| files::unreadable(Path::new(&place.label()), error))?;
+        commits.extend(wheel::commits(&text).map(|(name, commit)| Commit {
             file: place.label(),
             name: name.to_owned(),
             commit: commit.to_owned(),
