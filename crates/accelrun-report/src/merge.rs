@@ -69,9 +69,10 @@ fn spare_inputs(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
         .iter()
         .any(|input| input.canonicalize().is_ok_and(|input| input == real));
     if is_input || report_file::is_report(output) {
-        return Err(Error::usage(format!(
-            "{output:?} is a report, and would be overwritten; name another file"
-        )));
+        return Err(
+            Error::usage(format!("{output:?} is a report, and would be overwritten"))
+                .with_inline_hint("name another file"),
+        );
     }
     Ok(())
 }
