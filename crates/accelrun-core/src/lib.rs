@@ -3,10 +3,12 @@
 pub mod allocation;
 mod compat;
 pub mod faults;
+mod known_keys;
 pub mod model;
 pub mod pattern;
 pub mod report;
 pub mod scheduling;
+pub mod schema;
 pub mod settings;
 pub mod slurm;
 pub mod text;

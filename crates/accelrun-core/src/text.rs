@@ -2,6 +2,9 @@
 
 use std::fmt::{self, Write};
 
+#[doc(hidden)]
+pub use crate::compat::in_text::*;
+
 /// A name that is not one of the known ones, with the nearest that is.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unknown {
@@ -63,27 +66,6 @@ pub fn printable(text: &str) -> String {
 
 /// The text of a file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks::<2>();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        String::from_utf16(&units).ok().filter(|_| odd.is_empty())
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-}
-
-/// Adds the nearest known key to serde's "unknown field `a`, expected one of `b`, `c`".
-pub fn with_nearest_key(message: &str) -> String {
-    let parts = message
-        .strip_prefix("unknown field `")
-        .and_then(|rest| rest.rsplit_once("`, expected"));
-    match parts {
-        Some((given, known)) => {
-            Unknown::new("key", given, known.split('`').skip(1).step_by(2)).to_string()
-        }
-        None => message.to_owned(),
-    }
+    let (text, _encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!malformed).then(|| text.into_owned())
 }

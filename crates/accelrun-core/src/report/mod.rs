@@ -1,15 +1,20 @@
 //! The report of a run, or of several that were merged: its format, and how it is read.
 
 pub mod junit;
-mod lanes;
 pub mod merge;
+mod siblings;
 pub mod summary;
+
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+#[doc(hidden)]
+pub use crate::compat::in_report::*;
 use crate::model::device::Pool;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::shard::Part;
+use crate::schema::{self, Versioned};
 use crate::text::printable;
 
 pub const SCHEMA: u64 = 1;
@@ -20,7 +25,7 @@ pub const MAX_BYTES: u64 = 1 << 30;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report<Tests = Vec<Test>> {
     pub schema: u64,
-    pub pool: Listing,
+    pub pool: Rig,
     /// Every run came to its end, and no shard is missing.
     pub complete: bool,
     /// Why the merge that wrote it failed.
@@ -32,13 +37,13 @@ pub struct Report<Tests = Vec<Test>> {
 
 /// A pool as `accelrun devices --json` prints it, so it serves as a rig file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Listing {
+pub struct Rig {
     pub schema: u64,
     #[serde(flatten)]
     pub pool: Pool,
 }
 
-impl From<Pool> for Listing {
+impl From<Pool> for Rig {
     fn from(pool: Pool) -> Self {
         Self { schema: 1, pool }
     }
@@ -60,11 +65,11 @@ pub struct Run {
     /// How many tests it was to run.
     pub planned: usize,
     #[serde(default)]
-    pub workers: Vec<Worker>,
+    pub workers: Vec<WorkerStart>,
     #[serde(default)]
     pub waits: Vec<Wait>,
     #[serde(default)]
-    pub variants: Vec<Variant>,
+    pub variants: Vec<VariantEvidence>,
     /// What failed the run without failing a test.
     #[serde(default)]
     pub errors: Vec<String>,
@@ -82,7 +87,7 @@ impl Run {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Worker {
+pub struct WorkerStart {
     pub name: String,
     pub devices: Vec<String>,
     pub start: f64,
@@ -97,7 +102,7 @@ pub struct Wait {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Variant {
+pub struct VariantEvidence {
     pub name: String,
     pub probe: bool,
     pub evidence: String,
@@ -208,13 +213,20 @@ pub enum Unreadable {
     Newer(u64),
 }
 
+impl Versioned for Report {
+    const READABLE: RangeInclusive<u64> = 0..=SCHEMA;
+
+    fn schema(&self) -> u64 {
+        self.schema
+    }
+}
+
 impl Report {
     pub fn parse(text: &str) -> Result<Self, Unreadable> {
-        let mut report: Self =
-            serde_json::from_str(text).map_err(|error| diagnose(text, &error))?;
-        if report.schema > SCHEMA {
-            return Err(Unreadable::Newer(report.schema));
-        }
+        let mut report: Self = schema::parse(text).map_err(|error| match error {
+            schema::Error::OtherVersion(schema) => Unreadable::Newer(schema),
+            schema::Error::Malformed(error) => diagnose(text, &error),
+        })?;
         if let Some(flaw) = report.flaw() {
             return Err(Unreadable::Damaged(flaw.into()));
         }
@@ -249,7 +261,8 @@ impl Report {
 fn diagnose(text: &str, error: &serde_json::Error) -> Unreadable {
     #[derive(Deserialize)]
     struct Outline {
-        schema: u64,
+        #[serde(rename = "schema")]
+        _required: u64,
         runs: Option<serde::de::IgnoredAny>,
     }
     // serde quotes the value that it met, which may be of any length.
@@ -264,7 +277,6 @@ fn diagnose(text: &str, error: &serde_json::Error) -> Unreadable {
     };
     match serde_json::from_str::<Outline>(text) {
         _ if text.trim().is_empty() => Unreadable::Empty,
-        Ok(Outline { schema, .. }) if schema > SCHEMA => Unreadable::Newer(schema),
         Ok(Outline { runs: Some(_), .. }) => Unreadable::Damaged(cause(error)),
         Ok(_) => Unreadable::OtherKind("it has no \"runs\"".into()),
         Err(error) if error.is_eof() => Unreadable::CutShort(cause(&error)),

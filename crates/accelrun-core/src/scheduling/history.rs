@@ -1,10 +1,12 @@
 //! What earlier runs learnt about each test. It chooses a first lease, and never a verdict.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::device::{Pool, Vendor};
+use crate::schema::{self, Versioned};
 
 pub const SCHEMA: u64 = 1;
 /// Room for about a million tests with long ids.
@@ -69,6 +71,9 @@ impl Default for History {
 }
 
 /// Pools of one kind give a test the same width and about the same time.
+///
+/// This is the key in users' files, so it shares no code with any message: it is
+/// `COUNT [simulated ]VENDOR device[s]: MODEL SIZE GiB[, ...]`, and must stay so.
 pub fn pool_kind(pool: &Pool) -> String {
     let mut models: Vec<String> = (pool.devices.iter())
         .map(|d| {
@@ -81,29 +86,33 @@ pub fn pool_kind(pool: &Pool) -> String {
         .collect();
     models.sort();
     models.dedup();
-    format!("{pool}: {}", models.join(", "))
+    let (count, vendor) = (pool.devices.len(), pool.vendor.name());
+    let simulated = if pool.simulated { "simulated " } else { "" };
+    let plural = if count == 1 { "" } else { "s" };
+    let models = models.join(", ");
+    format!("{count} {simulated}{vendor} device{plural}: {models}")
+}
+
+/// The vendor's field of a [`pool_kind`].
+fn vendor_of(kind: &str) -> Option<Vendor> {
+    let (devices, _models) = kind.split_once(':')?;
+    devices.rsplit(' ').nth(1)?.parse().ok()
+}
+
+impl Versioned for History {
+    const READABLE: RangeInclusive<u64> = 0..=SCHEMA;
+
+    fn schema(&self) -> u64 {
+        self.schema
+    }
 }
 
 impl History {
     pub fn parse(text: &str) -> Result<Self, Unusable> {
-        #[derive(Deserialize)]
-        struct Version {
-            schema: u64,
-        }
-        let damaged = |error: serde_json::Error| Unusable::Damaged(error.to_string());
-        let parsed = serde_json::from_str::<Self>(text);
-        let schema = match &parsed {
-            Ok(history) => history.schema,
-            Err(_) => {
-                serde_json::from_str::<Version>(text)
-                    .map_err(damaged)?
-                    .schema
-            }
-        };
-        if schema > SCHEMA {
-            return Err(Unusable::Newer(schema));
-        }
-        parsed.map_err(damaged)
+        schema::parse(text).map_err(|error| match error {
+            schema::Error::OtherVersion(schema) => Unusable::Newer(schema),
+            schema::Error::Malformed(error) => Unusable::Damaged(error.to_string()),
+        })
     }
 
     pub fn into_entries(mut self, kind: &str) -> Entries {
@@ -113,9 +122,9 @@ impl History {
     /// Each test's longest time on any pool of this vendor, or else on any pool at all. Shards are
     /// split by these, since siblings may land on different models.
     pub fn into_durations(mut self, vendor: Vendor) -> BTreeMap<String, f64> {
-        let noun = format!(" {vendor} device");
-        if self.pools.keys().any(|kind| kind.contains(&noun)) {
-            self.pools.retain(|kind, _| kind.contains(&noun));
+        let is_ours = |kind: &String| vendor_of(kind) == Some(vendor);
+        if self.pools.keys().any(is_ours) {
+            self.pools.retain(|kind, _| is_ours(kind));
         }
         let mut longest = BTreeMap::new();
         for (test, entry) in self.pools.into_values().flatten() {
@@ -216,6 +225,12 @@ mod tests {
         }
         history.shrink_to(2 * (1 + ENTRY_BYTES));
         assert_eq!(tests(history), ["a", "b"]);
+    }
+
+    #[test]
+    fn a_models_name_does_not_pass_for_a_vendor() {
+        let kind = "2 simulated nvidia devices: an amd device: 16 GiB";
+        assert_eq!(vendor_of(kind), Some(Vendor::Nvidia));
     }
 
     #[test]

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use serde::de::{self, Deserializer, value::MapAccessDeserializer, value::SeqAccessDeserializer};
 use toml::Spanned;
 
+pub(super) use self::check::check;
+use crate::known_keys::only_known_keys;
 use crate::variant::{Name, Setting};
 
 pub const FRAMEWORKS: [&str; 3] = ["torch", "jax", "cupy"];
@@ -27,7 +29,7 @@ pub struct Pipeline {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 pub struct Upstream {
     pub git: Text,
     #[serde(rename = "ref")]
@@ -49,14 +51,14 @@ impl Upstream {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 pub struct Image {
     candidates: Vec<Spanned<Short<Tagged>>>,
     pub dockerfile: Option<Text>,
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(remote = "Self")]
 struct Tagged {
     image: String,
     tag: Option<String>,
@@ -73,7 +75,7 @@ impl Image {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(remote = "Self", rename_all = "kebab-case")]
 pub struct Build {
     pub run: Text,
     pub outputs: Text,
@@ -90,7 +92,7 @@ pub struct Build {
 }
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(remote = "Self", rename_all = "kebab-case")]
 pub struct Lane {
     pub run: Text,
     pub runs_on: Option<Labels>,
@@ -128,12 +130,14 @@ impl Lane {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(deny_unknown_fields, default, rename_all = "kebab-case")]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Ci {
     pub install: Option<String>,
     pub runs_on: Option<Labels>,
     pub branches: Option<Vec<String>>,
 }
+
+only_known_keys!(Upstream, Image, Tagged, Build, Lane, Ci);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Variables(BTreeMap<Name, Setting>);
@@ -198,12 +202,6 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Short<T> {
 
         deserializer.deserialize_any(Either(std::marker::PhantomData))
     }
-}
-
-/// An error may quote any value of the file, and an upstream's address may hold a token.
-pub(super) fn without_logins(message: &str) -> String {
-    let login = regex::Regex::new(r"://\S*@").expect("a valid pattern");
-    login.replace_all(message, "://").into_owned()
 }
 
 /// Fit for a job's id, a step's output and a folder.
