@@ -13,7 +13,10 @@ use super::{Abort, Refusal, Span};
 pub enum FromController {
     Start(Box<RunOptions>),
     /// What other plugins want a worker to know. The binary does not look inside.
-    WorkerInput { worker: usize, data: String },
+    WorkerInput {
+        worker: usize,
+        data: String,
+    },
     Stop {},
     Interrupt {},
     Kill {},

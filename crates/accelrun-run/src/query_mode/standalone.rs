@@ -106,8 +106,8 @@ impl Standalone {
         } else {
             &need
         };
-        let shape =
-            Shape::of(leased, &client.pool).map_err(|unmet| Error::failure(client.explain(&unmet)))?;
+        let shape = Shape::of(leased, &client.pool)
+            .map_err(|unmet| Error::failure(client.explain(&unmet)))?;
         let (mut ticket, limit) = (
             client.ticket(JOB_NAME)?,
             WaitLimit::new(None, client.host.env())?,

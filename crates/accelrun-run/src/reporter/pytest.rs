@@ -68,7 +68,10 @@ pub fn message(
 }
 
 fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Replay {
-    let (item, attempt) = (&results.suite.items[verdict.test], results.attempt(verdict.attempt));
+    let (item, attempt) = (
+        &results.suite.items[verdict.test],
+        results.attempt(verdict.attempt),
+    );
     let details = attempt.details.as_deref();
     let own = details.iter().flat_map(|details| &details.sections);
     let note = match verdict.resolution {
@@ -82,7 +85,9 @@ fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Re
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
         skip: None,
         fail: details.and_then(|details| details.fail.clone()),
-        sections: sections.map(|(title, text)| (title.into(), text.into())).collect(),
+        sections: sections
+            .map(|(title, text)| (title.into(), text.into()))
+            .collect(),
         probe: item.is_probe,
         properties: properties(item, &attempt.devices, junit_pool),
     }
@@ -94,6 +99,7 @@ fn properties(item: &Item, devices: &[usize], pool: Option<&Pool>) -> Vec<(Strin
     };
     let devices = (!devices.is_empty()).then(|| ids(pool, devices).join(","));
     let values = [("devices", devices), ("variant", item.variant.clone())];
-    let property = |(name, value): (&str, Option<String>)| Some((format!("accelrun.{name}"), value?));
+    let property =
+        |(name, value): (&str, Option<String>)| Some((format!("accelrun.{name}"), value?));
     values.into_iter().filter_map(property).collect()
 }

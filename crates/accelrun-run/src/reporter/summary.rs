@@ -2,8 +2,8 @@
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::pattern::Pattern;
-use accelrun_core::scheduling::{Resolution, Verdict};
 use accelrun_core::scheduling::history::Escalation;
+use accelrun_core::scheduling::{Resolution, Verdict};
 use accelrun_core::text::{count, printable};
 
 use super::event::Finding;
@@ -157,13 +157,17 @@ fn retries(lines: &mut Lines, results: &Results) {
     });
     lines.list(
         Tone::Plain,
-        format!("{} widened:", count(by(Resolution::Widened).count(), "test")),
+        format!(
+            "{} widened:",
+            count(by(Resolution::Widened).count(), "test")
+        ),
         widened.collect(),
     );
 
     // One rule for each function, whatever its parameters. No rule applies to a test with a marker.
     let mut rules: Vec<(String, String)> = Vec::new();
-    for verdict in by(Resolution::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test)) {
+    for verdict in by(Resolution::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test))
+    {
         let function = id(verdict).split('[').next().unwrap_or_default();
         let devices = if verdict.escalation == Escalation::Whole {
             width(verdict).to_string()
@@ -218,18 +222,30 @@ fn variants(lines: &mut Lines, results: &Results) {
     let Some(width) = widths.max().map(|width| width.max("variant".len())) else {
         return;
     };
-    let header = format!("{:width$}  passed  failed  skipped  no hardware  evidence", "variant");
+    let header = format!(
+        "{:width$}  passed  failed  skipped  no hardware  evidence",
+        "variant"
+    );
     lines.line(Tone::Plain, header);
     for finding in &results.findings {
-        let tone = if finding.holds { Tone::Plain } else { Tone::Warning };
+        let tone = if finding.holds {
+            Tone::Plain
+        } else {
+            Tone::Warning
+        };
         let Tally {
             passed,
             failed,
             skipped,
             unmet,
-        } = results.tallies.get(&finding.variant).copied().unwrap_or_default();
+        } = results
+            .tallies
+            .get(&finding.variant)
+            .copied()
+            .unwrap_or_default();
         let (label, evidence) = (label(finding), &finding.evidence);
-        let row = format!("{label:width$}  {passed:6}  {failed:6}  {skipped:7}  {unmet:11}  {evidence}");
+        let row =
+            format!("{label:width$}  {passed:6}  {failed:6}  {skipped:7}  {unmet:11}  {evidence}");
         lines.line(tone, row);
     }
 }

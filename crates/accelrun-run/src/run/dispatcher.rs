@@ -107,8 +107,14 @@ impl<'a> Dispatcher<'a> {
         let controller = controller.poll_fd().map(|fd| (Source::Controller, fd));
         let ledger = self.leases.fd().map(|fd| (Source::Ledger, readable(fd)));
         let workers = self.workers.iter().flat_map(|(id, worker)| {
-            let output = worker.output.fds().map(move |fd| (Source::Output(id), readable(fd)));
-            let messages = worker.channel.poll_fd().map(|fd| (Source::Messages(id), fd));
+            let output = worker
+                .output
+                .fds()
+                .map(move |fd| (Source::Output(id), readable(fd)));
+            let messages = worker
+                .channel
+                .poll_fd()
+                .map(|fd| (Source::Messages(id), fd));
             let exit = (Source::Exit(id), readable(worker.process.exit_fd()));
             output.chain(messages).chain([exit])
         });
@@ -120,7 +126,12 @@ impl<'a> Dispatcher<'a> {
         let left = |time: f64| Duration::from_secs_f64((time - self.reporters.now()).max(0.0));
         let ledger = self.leases.deadline();
         let ledger = ledger.map(|time| time.saturating_duration_since(Instant::now()));
-        self.scheduler.deadline().map(left).into_iter().chain(ledger).min()
+        self.scheduler
+            .deadline()
+            .map(left)
+            .into_iter()
+            .chain(ledger)
+            .min()
     }
 
     pub fn on_ready(&mut self, source: Source) {
@@ -149,7 +160,11 @@ impl<'a> Dispatcher<'a> {
         if self.leases.should_ask_again() {
             self.schedule(Event::LedgerChanged);
         }
-        if self.scheduler.deadline().is_some_and(|time| time <= self.reporters.now()) {
+        if self
+            .scheduler
+            .deadline()
+            .is_some_and(|time| time <= self.reporters.now())
+        {
             self.schedule(Event::Tick);
         }
         self.execute_all();
@@ -207,7 +222,9 @@ impl<'a> Dispatcher<'a> {
         if let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id)) {
             let is_cut_short = state.is_stopping() && state.activity() == Activity::Start;
             let is_testing = state.activity() == Activity::Test;
-            worker.output.read(is_testing || (self.options.uncaptured && !is_cut_short));
+            worker
+                .output
+                .read(is_testing || (self.options.uncaptured && !is_cut_short));
         }
     }
 
@@ -230,7 +247,8 @@ impl<'a> Dispatcher<'a> {
         if matches!(message, FromWorker::Ready { .. } | FromWorker::Finished(_)) {
             self.read_output(id);
         }
-        let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id)) else {
+        let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id))
+        else {
             return;
         };
         match message {
@@ -271,7 +289,11 @@ impl<'a> Dispatcher<'a> {
             FromWorker::Abort(abort) if self.scheduler.may_abort(id) => {
                 let goes_on = matches!(abort.kind, AbortKind::ShouldStop | AbortKind::ShouldFail);
                 self.emit(RunEvent::Aborted(abort));
-                self.schedule(if goes_on { Event::Stop } else { Event::Aborted(id) });
+                self.schedule(if goes_on {
+                    Event::Stop
+                } else {
+                    Event::Aborted(id)
+                });
             }
             FromWorker::Abort(_) => {}
             FromWorker::Exiting { output } => {
@@ -283,7 +305,10 @@ impl<'a> Dispatcher<'a> {
 
     fn plan(&mut self, mut listing: Listing) -> Result<(), Error> {
         if let Some(request) = &self.options.shard {
-            let tests = listing.tests.iter().map(|test| (test.id.as_str(), test.group));
+            let tests = listing
+                .tests
+                .iter()
+                .map(|test| (test.id.as_str(), test.group));
             let (own, part) = request.take(tests, self.context.pool().vendor)?;
             listing.keep(&own);
             self.emit(RunEvent::ShardTaken { own, part });
@@ -307,7 +332,8 @@ impl<'a> Dispatcher<'a> {
     fn exited(&mut self, id: WorkerId) {
         self.read_messages(id);
         self.read_output(id);
-        if let Some((worker, state)) = self.workers.remove(id).zip(self.scheduler.worker_state(id)) {
+        if let Some((worker, state)) = self.workers.remove(id).zip(self.scheduler.worker_state(id))
+        {
             let exited = Event::Exited {
                 worker: id,
                 killed: worker.was_killed(),
@@ -352,7 +378,8 @@ impl<'a> Dispatcher<'a> {
                 attempt,
                 ..
             } => {
-                self.workers.run_test(worker, test, self.judge.suite(), &self.context);
+                self.workers
+                    .run_test(worker, test, self.judge.suite(), &self.context);
                 self.emit(RunEvent::AttemptBegan {
                     attempt,
                     test,
@@ -372,8 +399,16 @@ impl<'a> Dispatcher<'a> {
                 self.judge.not_started(attempt);
             }
             Command::Retire(id) => self.workers.send(id, &ToWorker::Retire {}),
-            Command::Interrupt(id) => self.workers.get(id).into_iter().for_each(|w| w.process.interrupt()),
-            Command::Kill(id) => self.workers.get(id).into_iter().for_each(|w| w.process.kill()),
+            Command::Interrupt(id) => self
+                .workers
+                .get(id)
+                .into_iter()
+                .for_each(|w| w.process.interrupt()),
+            Command::Kill(id) => self
+                .workers
+                .get(id)
+                .into_iter()
+                .for_each(|w| w.process.kill()),
             Command::CannotStart(_) => self.judge.cannot_start(),
             Command::Verdict(verdict) => self.judge.verdict(verdict),
         }
@@ -381,7 +416,10 @@ impl<'a> Dispatcher<'a> {
 
     fn request_lease(&mut self, request: &LeaseRequest) {
         let queue = request.queue;
-        match self.leases.request(&self.context.client, request, &mut self.workers) {
+        match self
+            .leases
+            .request(&self.context.client, request, &mut self.workers)
+        {
             Ok(Outcome::Granted(claims)) => {
                 self.emit(RunEvent::WaitEnded(queue));
                 return self.schedule(Event::LeaseGranted { queue, claims });

@@ -89,7 +89,9 @@ impl Judge {
         let WorkerState::Running(running) = state else {
             return None;
         };
-        let peak_mib = finished.peak_mib.max(driver_growth(worker, &finished, context));
+        let peak_mib = finished
+            .peak_mib
+            .max(driver_growth(worker, &finished, context));
         let variant = worker.variant.as_deref();
         let judged = classify::attempt(&Observed {
             reported: finished.outcome,
@@ -177,7 +179,8 @@ impl Judge {
         let message = format!("{} before it could run a test", worker.describe());
         if self.proofs.is_probe(worker.variant.as_deref()) {
             let last = worker.output.lines().last().unwrap_or_default();
-            self.events.push(RunEvent::Warning(format!("{message}. {last}")));
+            self.events
+                .push(RunEvent::Warning(format!("{message}. {last}")));
         } else if !std::mem::replace(&mut self.has_reported_a_start, true) {
             self.events.push(RunEvent::Fatal(Refusal {
                 message: format!("{message}. Its output:"),
@@ -208,7 +211,10 @@ impl Judge {
         for (verdict, why) in self.proofs.unproven() {
             self.report(verdict, Some(why));
         }
-        let lost = self.has_verdict.iter().filter(|(_, has)| !**has && !was_stopped);
+        let lost = self
+            .has_verdict
+            .iter()
+            .filter(|(_, has)| !**has && !was_stopped);
         let lost: Vec<TestId> = lost.map(|(test, _)| test).collect();
         self.events.extend(lost.into_iter().map(RunEvent::TestLost));
         for (name, variant, evidence) in self.proofs.iter() {
@@ -227,7 +233,8 @@ impl Judge {
     }
 
     fn attempt_ended(&mut self, attempt: AttemptId, end: AttemptEnd) {
-        self.passed.resize(self.passed.len().max(attempt.0 + 1), false);
+        self.passed
+            .resize(self.passed.len().max(attempt.0 + 1), false);
         self.passed[attempt.0] = end.outcome == Reported::Passed;
         self.events.push(RunEvent::AttemptEnded(attempt, end));
     }
@@ -261,7 +268,10 @@ impl Judge {
 
 /// A warm worker keeps what earlier tests took, so the driver's figure counts only where it grew.
 fn driver_growth(worker: &mut Handle, finished: &Finished, context: &Context) -> Option<u64> {
-    let pid = worker.seen.pid.filter(|_| finished.seconds >= WORTH_ASKING_THE_DRIVER)?;
+    let pid = worker
+        .seen
+        .pid
+        .filter(|_| finished.seconds >= WORTH_ASKING_THE_DRIVER)?;
     let held = *accelrun_devices::process_memory(&context.client.host, context.pool()).get(&pid)?;
     let before = worker.seen.driver_mib;
     worker.seen.driver_mib = held.max(before);

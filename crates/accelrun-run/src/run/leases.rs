@@ -58,14 +58,19 @@ impl Leases {
             true if tickets.all(|ticket| ticket.claims().is_empty()) => Urgency::Stalled,
             true => Urgency::Queued,
         };
-        Ok(match self.requests.ask(client, request.queue, &request.ask, urgency)? {
-            Reply::Granted(ticket) => {
-                let claims = ticket.claims().to_vec();
-                self.granted.insert(request.queue, *ticket);
-                Outcome::Granted(claims)
-            }
-            Reply::Refused(news) => Outcome::Refused(news),
-        })
+        Ok(
+            match self
+                .requests
+                .ask(client, request.queue, &request.ask, urgency)?
+            {
+                Reply::Granted(ticket) => {
+                    let claims = ticket.claims().to_vec();
+                    self.granted.insert(request.queue, *ticket);
+                    Outcome::Granted(claims)
+                }
+                Reply::Refused(news) => Outcome::Refused(news),
+            },
+        )
     }
 
     pub fn cancel(&mut self, queue: QueueId) {
@@ -92,7 +97,9 @@ impl Leases {
             return None;
         }
         self.last_look = now;
-        let leases = workers.iter().map(|(id, it)| (id, it.process.ticket().claims()));
+        let leases = workers
+            .iter()
+            .map(|(id, it)| (id, it.process.ticket().claims()));
         let (ids, claims): (Vec<_>, Vec<_>) = leases.unzip();
         let places = request::in_the_way(client, &claims).unwrap_or_default();
         Some(places.into_iter().map(|place| ids[place]).collect())

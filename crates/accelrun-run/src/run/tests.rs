@@ -117,7 +117,10 @@ impl Script {
         let devices = begin.lease.devices.len();
         if begin.collector {
             let marker = |n| json!([{"name": "accel", "kwargs": {"devices": n}}]);
-            let markers = self.tests.iter().map(|test| test.1.map_or(json!([]), marker));
+            let markers = self
+                .tests
+                .iter()
+                .map(|test| test.1.map_or(json!([]), marker));
             let tests = (0..).zip(&self.tests);
             let tests = tests.map(|(n, test)| json!([test.0, n, null, 0, null]));
             binary.send(&json!({"collected": {
@@ -213,7 +216,11 @@ fn control(mut binary: Channel, reply: Option<Value>) -> Told {
 #[test]
 fn a_skip_on_one_device_is_held_back_and_the_attempt_on_both_is_replayed() {
     let script = Script::new(&[("a", None), ("wide", None)], |test, devices| {
-        Act::Report(if (test, devices) == ("wide", 1) { "skipped" } else { "passed" })
+        Act::Report(if (test, devices) == ("wide", 1) {
+            "skipped"
+        } else {
+            "passed"
+        })
     });
     let told = run(&script, None);
     assert_eq!(script.masks("wide"), ["0", "0,1"]);
@@ -231,17 +238,29 @@ fn a_crash_fails_its_own_test_and_no_other() {
     let told = run(&script, None);
     let failure = told.verdicts["dies"].fail.as_ref().unwrap();
     assert!(failure.contains("SIGSEGV") && failure.ends_with("while running dies"));
-    assert!(["a", "z"].iter().all(|id| told.verdicts[*id].fail.is_none()));
+    assert!(
+        ["a", "z"]
+            .iter()
+            .all(|id| told.verdicts[*id].fail.is_none())
+    );
 }
 
 #[test]
 fn a_queue_that_cannot_start_a_worker_fails_alone() {
     let script = Script {
         can_start: |devices| devices == 1,
-        ..Script::new(&[("two", Some(2)), ("one", Some(1))], |_, _| Act::Report("passed"))
+        ..Script::new(&[("two", Some(2)), ("one", Some(1))], |_, _| {
+            Act::Report("passed")
+        })
     };
     let told = run(&script, None);
-    assert!(told.verdicts["two"].fail.as_ref().unwrap().contains("status 3"));
+    assert!(
+        told.verdicts["two"]
+            .fail
+            .as_ref()
+            .unwrap()
+            .contains("status 3")
+    );
     assert!(told.verdicts["one"].fail.is_none() && told.verdicts["one"].reports.is_some());
     assert!(matches!(&told.errors[..], [error] if error.contains("before it could run a test")));
 }
@@ -249,8 +268,18 @@ fn a_queue_that_cannot_start_a_worker_fails_alone() {
 #[test]
 fn a_test_that_the_pool_cannot_meet_is_skipped_without_a_worker() {
     let told = run(&Script::new(&[("many", Some(3))], |_, _| Act::Crash), None);
-    assert!(told.verdicts["many"].skip.as_ref().unwrap().contains("needs 3 devices"));
-    assert!(told.summary.contains("1 worker started"), "{}", told.summary);
+    assert!(
+        told.verdicts["many"]
+            .skip
+            .as_ref()
+            .unwrap()
+            .contains("needs 3 devices")
+    );
+    assert!(
+        told.summary.contains("1 worker started"),
+        "{}",
+        told.summary
+    );
 }
 
 #[test]
@@ -262,15 +291,21 @@ fn an_interrupt_cuts_the_running_test_short_and_begins_no_other() {
     });
     let told = run(&script, Some(json!({"interrupt": {}})));
     assert_eq!(Vec::from_iter(told.verdicts.keys()), ["a"]);
-    assert!(told.summary.contains("interrupted while running:\n  hangs\n"));
+    assert!(
+        told.summary
+            .contains("interrupted while running:\n  hangs\n")
+    );
 }
 
 #[test]
 fn a_worker_that_writes_nonsense_is_ended_and_its_test_fails() {
-    let script = Script::new(&[("noisy", Some(1)), ("z", Some(1))], |test, _| match test {
-        "noisy" => Act::Send(json!("nonsense")),
-        _ => Act::Report("passed"),
-    });
+    let script = Script::new(
+        &[("noisy", Some(1)), ("z", Some(1))],
+        |test, _| match test {
+            "noisy" => Act::Send(json!("nonsense")),
+            _ => Act::Report("passed"),
+        },
+    );
     let told = run(&script, None);
     assert!(told.verdicts["noisy"].fail.is_some() && told.verdicts["z"].fail.is_none());
 }
@@ -278,6 +313,9 @@ fn a_worker_that_writes_nonsense_is_ended_and_its_test_fails() {
 #[test]
 fn a_malformed_message_from_the_controller_is_an_error() {
     let tests = [("a", Some(2)), ("b", Some(1))];
-    let told = run(&Script::new(&tests, |_, _| Act::Report("passed")), Some(json!({"pause": {}})));
+    let told = run(
+        &Script::new(&tests, |_, _| Act::Report("passed")),
+        Some(json!({"pause": {}})),
+    );
     assert!(told.errors[0].contains("cannot understand the pytest plugin"));
 }

@@ -44,7 +44,11 @@ impl Environment {
     pub fn of(&self, start: &Start, lease: EnvChange, context: &Context) -> EnvChange {
         let mut env = self.common.clone();
         env.set("PYTEST_XDIST_WORKER", format!("gw{}", start.slot));
-        env.extend(frameworks::threads(context.env(), context.cores, start.peers));
+        env.extend(frameworks::threads(
+            context.env(),
+            context.cores,
+            start.peers,
+        ));
         env.extend(lease);
         env
     }

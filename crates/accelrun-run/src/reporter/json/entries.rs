@@ -112,8 +112,12 @@ impl<'a> Entries<'a> {
 
     fn add_attempts(&self, test: &mut Test, id: TestId) {
         let test_of = |&attempt: &AttemptId| self.results.attempt(attempt).test;
-        let from = self.attempts.partition_point(|attempt| test_of(attempt) < id);
-        let until = self.attempts.partition_point(|attempt| test_of(attempt) <= id);
+        let from = self
+            .attempts
+            .partition_point(|attempt| test_of(attempt) < id);
+        let until = self
+            .attempts
+            .partition_point(|attempt| test_of(attempt) <= id);
         let (own, verdict) = (&self.attempts[from..until], self.results.verdicts[id]);
         let deciding = verdict.map(|it| it.attempt).or(own.last().copied());
         test.width = verdict.as_ref().map(next_escalation).unwrap_or_default();

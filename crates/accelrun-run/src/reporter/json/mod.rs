@@ -38,7 +38,10 @@ impl<'a> JsonReporter<'a> {
         let shard = options.shard.as_ref().map(|request| request.shard());
         let reporter = Self {
             options,
-            began: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
+            began: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_secs_f64(),
             shard: shard.transpose()?.map(|shard| Part {
                 shard,
                 suite: String::new(),
@@ -48,7 +51,9 @@ impl<'a> JsonReporter<'a> {
         };
         let empty = reporter.report([(); 0], &Results::default(), 0.0, context);
         let can_be_replaced = |path: &Path| !path.exists() || path.is_file() || path.is_dir();
-        reporter.write(&empty, can_be_replaced).map_err(Error::usage)?;
+        reporter
+            .write(&empty, can_be_replaced)
+            .map_err(Error::usage)?;
         Ok(reporter)
     }
 
