@@ -173,6 +173,14 @@ def test_any_text_stays_text(lab):
     assert (folder / "a b;c/.git").exists() and not (folder / "made").exists()
 
 
+def test_a_branch_pattern_and_a_label_stay_text(lab):
+    texts = ["v?", "a?@", "**", "!main", "a,b", "1.0"]
+    ci = f"[ci]\nbranches = {json.dumps(texts)}\nruns-on = {json.dumps(texts)}\n"
+    runner = generate(lab, ci + '[lanes.a]\nrun = "true"')
+    assert load(lab.project)["on"]["push"]["branches"] == runner.jobs["pin"]["runs-on"] == texts
+    lab.accelrun("ci", "github", "--check").expect(0)
+
+
 def test_check_notices_a_stale_file_and_a_strangers_file_is_kept(lab):
     lab.accelrun("ci", "github").expect(2, "no accelrun.toml")
     lab.write("pyproject.toml", '[tool.accelrun.lanes.a]\nrun = "true"\nsecrets = ["HF_TOKEN"]')

@@ -10,7 +10,7 @@ use accelrun_sys::files::read_text;
 use indexmap::IndexMap;
 
 use super::syntax::{
-    Access, Branches, Defaults, Events, Job, NoFilter, Permissions, Workflow, list,
+    Access, Branches, Defaults, Events, Job, NoFilter, Permissions, Value, Workflow,
 };
 use super::{compare, jobs, lane};
 use crate::files;
@@ -60,7 +60,9 @@ fn workflow(settings: &Pipeline) -> Result<Workflow, Error> {
     Ok(Workflow {
         name: "accelrun",
         on: Events {
-            push: list(branches).map(|branches| Branches { branches }),
+            push: (!branches.is_empty()).then(|| Branches {
+                branches: branches.iter().map(Value::from).collect(),
+            }),
             pull_request: NoFilter {},
             workflow_dispatch: NoFilter {},
         },

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use accelrun_core::settings::pipeline::{Build, Labels, Pipeline, Text, Variables};
-use serde_saphyr::FlowSeq;
 
 use super::steps;
 use super::syntax::{
-    Access, Container, Credentials, Job, Permissions, Runner, Step, Value, Values, expression, list,
+    Access, Container, Credentials, Job, Permissions, Runner, Step, Value, Values, expression,
+    needs,
 };
 use crate::lock;
 
@@ -51,7 +51,7 @@ pub fn pin(settings: &Pipeline) -> Job {
 
 pub fn image(settings: &Pipeline, name: &str, dockerfile: &str) -> Job {
     Job {
-        needs: list(["pin"]),
+        needs: needs(["pin"]),
         runs_on: runner(settings, None),
         permissions: Some(on_packages(Access::Write)),
         outputs: [("image".into(), expression("steps.image.outputs.image"))].into(),
@@ -99,7 +99,7 @@ pub fn check(settings: &Pipeline) -> Option<Job> {
         steps::run("Check the symbols", &[&lines.join("\n")]),
     ]);
     Some(Job {
-        needs: list(builds.iter().map(|name| format!("build-{name}"))),
+        needs: needs(builds.iter().map(|name| format!("build-{name}"))),
         runs_on: runner(settings, None),
         steps: all,
         ..Job::default()
@@ -111,7 +111,7 @@ pub fn runner(settings: &Pipeline, own: Option<&Labels>) -> Runner {
     match labels.map(|labels| &labels.0[..]) {
         None => Runner::default(),
         Some([label]) => Runner::Label(label.into()),
-        Some(labels) => Runner::Labels(FlowSeq(labels.iter().map(Value::from).collect())),
+        Some(labels) => Runner::Labels(labels.iter().map(Value::from).collect()),
     }
 }
 
@@ -123,7 +123,7 @@ pub fn in_image(
     options: &str,
 ) -> Job {
     let built = image.filter(|&name| settings.images[name].dockerfile.is_some());
-    let needs = ["pin".to_owned()].into_iter().chain(after);
+    let earlier = ["pin".to_owned()].into_iter().chain(after);
     let container = image.map(|name| Container {
         image: expression(match built {
             Some(_) => format!("needs.image-{name}.outputs.image"),
@@ -136,7 +136,7 @@ pub fn in_image(
         options: (!options.is_empty()).then(|| options.into()),
     });
     Job {
-        needs: list(needs.chain(built.map(|name| format!("image-{name}")))),
+        needs: needs(earlier.chain(built.map(|name| format!("image-{name}")))),
         permissions: built.map(|_| on_packages(Access::Read)),
         container,
         ..Job::default()

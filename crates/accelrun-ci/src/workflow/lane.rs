@@ -8,7 +8,7 @@ use serde_saphyr::FlowSeq;
 
 use super::jobs;
 use super::steps::{self, REPORTS};
-use super::syntax::{Inputs, Job, Matrix, Step, Strategy, Value, expression, list};
+use super::syntax::{Inputs, Job, Matrix, Step, Strategy, Value, expression, needs};
 
 pub fn job(settings: &Pipeline, name: &str, lane: &Lane) -> Job {
     let (shards, mut env) = (lane.shards(), jobs::variables(&lane.env));
@@ -99,7 +99,7 @@ pub fn merge(settings: &Pipeline) -> Option<Job> {
     ]);
     Some(Job {
         condition: Some(expression("!cancelled()")),
-        needs: list(lanes.map(|(name, _)| format!("lane-{name}"))),
+        needs: needs(lanes.map(|(name, _)| format!("lane-{name}"))),
         runs_on: jobs::runner(settings, None),
         steps: all,
         ..Job::default()

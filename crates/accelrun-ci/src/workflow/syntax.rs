@@ -27,12 +27,12 @@ pub fn expression(code: impl AsRef<str>) -> Value {
 }
 
 pub type Values = BTreeMap<String, Value>;
-/// Written on one line.
-pub type List = FlowSeq<Vec<Value>>;
+/// Written on one line, which suits only plain names: there, readers of YAML 1.1 stop at a `?` that
+/// the serializer leaves bare.
+pub type JobIds = FlowSeq<Vec<String>>;
 
-pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> Option<List> {
-    let items: Vec<Value> = items.into_iter().map(Value::from).collect();
-    (!items.is_empty()).then_some(FlowSeq(items))
+pub fn needs(ids: impl IntoIterator<Item = impl Into<String>>) -> Option<JobIds> {
+    Some(FlowSeq(ids.into_iter().map(Into::into).collect()))
 }
 
 #[derive(Serialize)]
@@ -54,7 +54,7 @@ pub struct Events {
 
 #[derive(Serialize)]
 pub struct Branches {
-    pub branches: List,
+    pub branches: Vec<Value>,
 }
 
 #[derive(Serialize)]
@@ -86,7 +86,7 @@ pub struct Job {
     #[serde(rename = "if", skip_serializing_if = "Option::is_none")]
     pub condition: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub needs: Option<List>,
+    pub needs: Option<JobIds>,
     pub runs_on: Runner,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permissions: Option<Permissions>,
@@ -105,7 +105,7 @@ pub struct Job {
 #[serde(untagged)]
 pub enum Runner {
     Label(Value),
-    Labels(List),
+    Labels(Vec<Value>),
 }
 
 impl Default for Runner {

@@ -1,19 +1,16 @@
 # Written by `accelrun ci github`. To change it, change accelrun's settings and run that again.
 name: accelrun
-
-on:
+"on":
   push:
-    branches: [main]
+    branches:
+      - main
   pull_request: {}
   workflow_dispatch: {}
-
 permissions:
   contents: read
-
 defaults:
   run:
     shell: bash
-
 jobs:
   pin:
     runs-on: ubuntu-latest
@@ -38,7 +35,6 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   image-rocm:
     needs: [pin]
     runs-on: ubuntu-latest
@@ -64,7 +60,6 @@ jobs:
           BASE_IMAGE: ${{ needs.pin.outputs.image-rocm }}
           TAG: ${{ needs.pin.outputs.tag-rocm }}
           TOKEN: ${{ github.token }}
-
   build-mori:
     needs: [pin, image-rocm]
     runs-on: ubuntu-latest
@@ -97,11 +92,10 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: build.mori
-          path: ".accelrun/archives/mori.tar"
+          path: .accelrun/archives/mori.tar
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   check:
     needs: [build-mori]
     runs-on: ubuntu-latest
@@ -117,7 +111,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: build.mori
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - name: Unpack the builds
         run: |-
           mkdir -p .accelrun/builds/mori
@@ -126,10 +120,11 @@ jobs:
         run: accelrun verify .accelrun/builds/mori
       - name: Check the symbols
         run: accelrun abi .accelrun/builds/mori
-
   lane-transports:
     needs: [pin, check, image-rocm]
-    runs-on: [self-hosted, mi300]
+    runs-on:
+      - self-hosted
+      - mi300
     permissions:
       contents: read
       packages: read
@@ -138,7 +133,7 @@ jobs:
       credentials:
         username: ${{ github.actor }}
         password: ${{ github.token }}
-      options: "--ipc host --device /dev/kfd --device /dev/dri --group-add video"
+      options: --ipc host --device /dev/kfd --device /dev/dri --group-add video
     steps:
       - uses: actions/checkout@v5
         with:
@@ -151,7 +146,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: build.mori
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - name: Unpack the builds
         run: |-
           mkdir -p .accelrun/builds/mori
@@ -173,11 +168,10 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: report.transports
-          path: ".accelrun/reports/transports.json"
+          path: .accelrun/reports/transports.json
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   merge:
     if: ${{ !cancelled() }}
     needs: [lane-transports]
@@ -191,7 +185,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           pattern: report.*
-          path: ".accelrun/reports"
+          path: .accelrun/reports
           merge-multiple: true
       - name: Merge the lanes' reports
         run: |-

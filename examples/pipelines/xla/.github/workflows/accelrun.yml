@@ -1,26 +1,23 @@
 # Written by `accelrun ci github`. To change it, change accelrun's settings and run that again.
 name: accelrun
-
-on:
+"on":
   push:
-    branches: [main]
+    branches:
+      - main
   pull_request: {}
   workflow_dispatch: {}
-
 permissions:
   contents: read
-
 defaults:
   run:
     shell: bash
-
 jobs:
   pin:
     runs-on: ubuntu-latest
     outputs:
-      upstream-torch: ${{ steps.pin.outputs.upstream-torch }}
       image-dev: ${{ steps.pin.outputs.image-dev }}
       tag-dev: ${{ steps.pin.outputs.tag-dev }}
+      upstream-torch: ${{ steps.pin.outputs.upstream-torch }}
     steps:
       - uses: actions/checkout@v5
         with:
@@ -39,7 +36,6 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   image-dev:
     needs: [pin]
     runs-on: ubuntu-latest
@@ -65,7 +61,6 @@ jobs:
           BASE_IMAGE: ${{ needs.pin.outputs.image-dev }}
           TAG: ${{ needs.pin.outputs.tag-dev }}
           TOKEN: ${{ github.token }}
-
   build-torch-cpu:
     needs: [pin, image-dev]
     runs-on: ubuntu-latest
@@ -107,11 +102,10 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: build.torch-cpu
-          path: ".accelrun/archives/torch-cpu.tar"
+          path: .accelrun/archives/torch-cpu.tar
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   build-torch-cuda:
     needs: [pin, image-dev]
     runs-on: ubuntu-latest
@@ -154,11 +148,10 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: build.torch-cuda
-          path: ".accelrun/archives/torch-cuda.tar"
+          path: .accelrun/archives/torch-cuda.tar
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   build-torch-xla:
     needs: [pin, build-torch-cpu, image-dev]
     runs-on: ubuntu-latest
@@ -191,7 +184,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-cpu
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - name: Unpack the builds
         run: |-
           mkdir -p .accelrun/builds/torch-cpu
@@ -212,11 +205,10 @@ jobs:
       - uses: actions/upload-artifact@v4
         with:
           name: build.torch-xla
-          path: ".accelrun/archives/torch-xla.tar"
+          path: .accelrun/archives/torch-xla.tar
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   check:
     needs: [build-torch-cpu, build-torch-cuda, build-torch-xla]
     runs-on: ubuntu-latest
@@ -232,15 +224,15 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-cpu
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-cuda
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-xla
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - name: Unpack the builds
         run: |-
           mkdir -p .accelrun/builds/torch-cpu .accelrun/builds/torch-cuda .accelrun/builds/torch-xla
@@ -253,7 +245,6 @@ jobs:
         run: |-
           accelrun abi .accelrun/builds/torch-cpu .accelrun/builds/torch-xla
           accelrun abi .accelrun/builds/torch-cuda .accelrun/builds/torch-xla
-
   lane-cpu:
     needs: [pin, check, image-dev]
     runs-on: ubuntu-latest
@@ -265,7 +256,7 @@ jobs:
       credentials:
         username: ${{ github.actor }}
         password: ${{ github.token }}
-      options: "--ipc host"
+      options: --ipc host
     env:
       PJRT_DEVICE: CPU
     steps:
@@ -280,11 +271,11 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-cpu
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-xla
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - name: Unpack the builds
         run: |-
           mkdir -p .accelrun/builds/torch-cpu .accelrun/builds/torch-xla
@@ -307,14 +298,15 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: report.cpu
-          path: ".accelrun/reports/cpu.json"
+          path: .accelrun/reports/cpu.json
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   lane-cuda:
     needs: [pin, check, image-dev]
-    runs-on: [self-hosted, gpu]
+    runs-on:
+      - self-hosted
+      - gpu
     permissions:
       contents: read
       packages: read
@@ -323,7 +315,7 @@ jobs:
       credentials:
         username: ${{ github.actor }}
         password: ${{ github.token }}
-      options: "--ipc host --gpus all"
+      options: --ipc host --gpus all
     strategy:
       fail-fast: false
       matrix:
@@ -353,11 +345,11 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-cuda
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - uses: actions/download-artifact@v5
         with:
           name: build.torch-xla
-          path: ".accelrun/archives"
+          path: .accelrun/archives
       - name: Unpack the builds
         run: |-
           mkdir -p .accelrun/builds/torch-cuda .accelrun/builds/torch-xla
@@ -380,11 +372,10 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: report.cuda.${{ matrix.shard }}
-          path: ".accelrun/reports/cuda.${{ matrix.shard }}.json"
+          path: .accelrun/reports/cuda.${{ matrix.shard }}.json
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
-
   merge:
     if: ${{ !cancelled() }}
     needs: [lane-cpu, lane-cuda]
@@ -398,7 +389,7 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           pattern: report.*
-          path: ".accelrun/reports"
+          path: .accelrun/reports
           merge-multiple: true
       - name: Merge the lanes' reports
         run: |-
