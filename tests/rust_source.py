@@ -134,7 +134,9 @@ def _read(module, tokens, folder):
         elif token in _DEFINERS and not depth and before != "'":
             module.items.add(after)
         elif token.isidentifier() and before not in ("::", ".", "fn") and after != ":":
-            module.mentions.append(_path_at(tokens, at))
+            # Any other word in lower case is a variable, which may share a function's name.
+            if after in ("::", "(") or not token.islower():
+                module.mentions.append(_path_at(tokens, at))
         depth += (token == "{") - (token == "}")
         is_public, at = token == "pub", end
     return module

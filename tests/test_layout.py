@@ -117,6 +117,7 @@ SOUND = {
         ("one/src/low/mod.rs", "use super::*; fn f(it: High) {}", "cycle"),
         ("one/src/low/mod.rs", "pub use crate::High;", None),
         ("one/src/low/mod.rs", "pub use crate::High; fn f(it: High) {}", "cycle"),
+        ("one/src/low/mod.rs", "pub use crate::high::high; fn f() { let high = 1; }", None),
         ("one/src/high.rs", "impl<'a> Low<'a> { fn more() {} }", "impl"),
         ("one/src/high.rs", "use crate::Old;", "compat"),
         ("two/src/main.rs", "fn f(it: one::old::Low) {}", "compat"),
