@@ -115,7 +115,7 @@ fn check_upstream(upstream: &Upstream) -> Result<(), Fault> {
         let message = format!("{text:?} is not a branch, a tag, HEAD or a whole commit id");
         demand(holds, reference, message)?;
     }
-    upstream.path.iter().try_for_each(|path| inside(path))
+    upstream.path.iter().try_for_each(inside)
 }
 
 fn check_image(name: &Text, image: &Image) -> Result<(), Fault> {
@@ -127,7 +127,7 @@ fn check_image(name: &Text, image: &Image) -> Result<(), Fault> {
         let plain = !tag.map(read).transpose()?.is_some_and(|t| t.has_digest());
         demand(plain, entry, "a tag has no digest")?;
     }
-    image.dockerfile.iter().try_for_each(|p| inside(p))
+    image.dockerfile.iter().try_for_each(inside)
 }
 
 fn check_job(run: &Text, secrets: &[Text]) -> Result<(), Fault> {
