@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
 
+use crate::machine::Machine;
 use crate::mask::{self, Reading};
 use crate::tool::Tool;
-use crate::{Error, Host, files};
+use crate::{Error, files};
 
 pub(crate) trait Backend: Sync {
     fn vendor(&self) -> Vendor;
@@ -23,7 +24,7 @@ pub(crate) trait Backend: Sync {
     fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device>;
 
     /// `chosen` has no repeats, and is sorted unless the vendor honours order.
-    fn write_mask(&self, host: &Host, pool: &Pool, chosen: &[&Device]) -> Placement;
+    fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement;
 
     /// What the runtime needs to keep apart from other holders, given a lease's ports.
     fn lease_variables(&self, _env: &Env, _ports: &[u16]) -> EnvChange {
@@ -48,16 +49,16 @@ pub(crate) trait Backend: Sync {
         mask::is_index(selector)
     }
 
-    fn used_memory(&self, _host: &Host, _pool: &Pool) -> BTreeMap<String, u64> {
+    fn used_memory(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, u64> {
         BTreeMap::new()
     }
 
     /// A process id and its MiB, once for each device that it uses.
-    fn process_memory(&self, _host: &Host, _pool: &Pool) -> Vec<(u32, u64)> {
+    fn process_memory(&self, _machine: &Machine, _pool: &Pool) -> Vec<(u32, u64)> {
         Vec::new()
     }
 
-    fn probe_capabilities(&self, _host: &Host, _pool: &mut Pool) {}
+    fn probe_capabilities(&self, _machine: &Machine, _pool: &mut Pool) {}
 }
 
 /// One vendor's devices before any mask. With no devices, the vendor is absent.
@@ -100,16 +101,20 @@ impl Inventory {
 
 /// One look at a host, which lists `/dev` once for all vendors.
 pub(crate) struct Scan<'a> {
-    pub host: &'a Host,
+    pub machine: &'a Machine,
     /// The caller named this vendor.
     pub asked: bool,
     dev: Vec<String>,
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(host: &'a Host, asked: bool) -> Self {
-        let dev = files::names(&host.path("dev"));
-        Self { host, asked, dev }
+    pub fn new(machine: &'a Machine, asked: bool) -> Self {
+        let dev = files::names(&machine.path("dev"));
+        Self {
+            machine,
+            asked,
+            dev,
+        }
     }
 
     /// Whether `/dev/<name>` exists.
@@ -127,15 +132,15 @@ impl<'a> Scan<'a> {
         if !self.has(folder) {
             return Vec::new();
         }
-        files::numbered(&self.host.path("dev").join(folder), prefix)
+        files::numbered(&self.machine.path("dev").join(folder), prefix)
     }
 
     /// A vendor's tool, if it is worth asking. A root describes a machine by its nodes, so the
     /// real machine's tools say nothing about vendors that have none there.
     pub fn tool(&self, name: &str, folders: &[&str], has_nodes: bool) -> Option<Tool<'a>> {
-        match (has_nodes, self.host.is_rooted()) {
-            (true, _) => Tool::find(self.host, name, folders),
-            (false, false) => Tool::find(self.host, name, &[]),
+        match (has_nodes, self.machine.is_rooted()) {
+            (true, _) => Tool::find(self.machine, name, folders),
+            (false, false) => Tool::find(self.machine, name, &[]),
             (false, true) => None,
         }
     }

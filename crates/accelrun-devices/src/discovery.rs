@@ -17,16 +17,16 @@ use crate::{Error, Host, rdma};
 /// With no `vendor`, the pool is that of the vendor with the most device memory, or else the CPUs.
 /// A `vendor` that the host lacks gives a pool with no devices and a problem that says so.
 pub fn discover(host: &Host, vendor: Option<Vendor>) -> Result<Pool, Error> {
-    let (found, inventory) = match (host.rig(), vendor) {
+    let (found, inventory) = match (&host.rig, vendor) {
         (Some(rig), _) => (rig.vendor, rig.inventory(vendor)?),
         (None, Some(vendor)) => (vendor, named(host, vendor)?),
         (None, None) => largest(host)?,
     };
     let mut pool = masked(host, found, inventory);
-    pool.simulated = host.rig().is_some();
+    pool.simulated = host.rig.is_some();
     pool.chosen = pool.simulated || vendor.is_some();
     if !pool.simulated {
-        let shared = rdma::capabilities(host);
+        let shared = rdma::capabilities(&host.machine);
         for device in &mut pool.devices {
             device.capabilities.extend(shared.iter().cloned());
         }
@@ -59,7 +59,7 @@ fn inventory(scan: &Scan, vendor: Vendor) -> Result<Inventory, Error> {
 }
 
 fn named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
-    let mut found = inventory(&Scan::new(host, true), vendor)?;
+    let mut found = inventory(&Scan::new(&host.machine, true), vendor)?;
     if found.devices.is_empty() {
         let mut parts = vec![format!("this host has no {vendor} device")];
         parts.append(&mut found.notes);
@@ -71,7 +71,7 @@ fn named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
 /// The choice is made before the masks, so that hiding one vendor's devices from a child does not
 /// hand it another vendor's.
 fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
-    let scan = Scan::new(host, false);
+    let scan = Scan::new(&host.machine, false);
     let (mut present, mut failures, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     let vendors = BACKENDS.iter().map(|backend| backend.vendor());
     for vendor in vendors.filter(|vendor| *vendor != Vendor::Cpu) {

@@ -23,6 +23,8 @@ pub struct Error {
     vendor: Option<Vendor>,
     cause: String,
     hint: String,
+    /// The driver answered, and its answer was that it has no device.
+    no_devices: bool,
 }
 
 impl Error {
@@ -68,6 +70,7 @@ impl Error {
             vendor: None,
             cause,
             hint: hint.to_owned(),
+            no_devices: false,
         }
     }
 
@@ -79,7 +82,17 @@ impl Error {
     /// Adds a second failure, of another way to the same answer.
     pub(crate) fn and(mut self, other: &Self) -> Self {
         self.cause = format!("{}; {}", self.cause, other.cause);
+        self.no_devices |= other.no_devices;
         self
+    }
+
+    pub(crate) fn with_no_devices(mut self, no_devices: bool) -> Self {
+        self.no_devices = no_devices;
+        self
+    }
+
+    pub(crate) fn found_no_devices(&self) -> bool {
+        self.no_devices
     }
 
     pub(crate) fn is_stuck(&self) -> bool {

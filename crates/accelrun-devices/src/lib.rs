@@ -11,6 +11,7 @@ mod error;
 mod files;
 mod host;
 mod links;
+mod machine;
 mod mask;
 mod parse;
 mod rdma;
@@ -47,7 +48,7 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
     if !backend.honours_order() {
         chosen.sort_by_key(|device| mask::selector_order(device));
     }
-    backend.write_mask(host, pool, &chosen)
+    backend.write_mask(&host.machine, pool, &chosen)
 }
 
 /// The vendor's own variables for the holder of a lease with these ports.
@@ -79,7 +80,7 @@ pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
     if pool.simulated || pool.devices.is_empty() {
         return BTreeMap::new();
     }
-    backend(pool.vendor).used_memory(host, pool)
+    backend(pool.vendor).used_memory(&host.machine, pool)
 }
 
 /// The MiB that each process holds on its fullest device of the pool. It never runs a tool.
@@ -88,7 +89,7 @@ pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
 pub fn process_memory(host: &Host, pool: &Pool) -> BTreeMap<u32, u64> {
     let mut fullest = BTreeMap::new();
     if !pool.simulated {
-        for (pid, mib) in backend(pool.vendor).process_memory(host, pool) {
+        for (pid, mib) in backend(pool.vendor).process_memory(&host.machine, pool) {
             let most = fullest.entry(pid).or_default();
             *most = mib.max(*most);
         }
@@ -99,6 +100,6 @@ pub fn process_memory(host: &Host, pool: &Pool) -> BTreeMap<u32, u64> {
 /// Adds the capabilities that are too slow for [`discover`] to look for.
 pub fn probe_capabilities(host: &Host, pool: &mut Pool) {
     if !pool.simulated && !pool.devices.is_empty() {
-        backend(pool.vendor).probe_capabilities(host, pool);
+        backend(pool.vendor).probe_capabilities(&host.machine, pool);
     }
 }

@@ -33,7 +33,7 @@ pub fn mib(text: &str) -> Option<u64> {
         "gib" | "gb" => 1024.0,
         _ => return None,
     };
-    let separators = ['.', ',', '\'', ' ', '\u{a0}', '\u{202f}'];
+    let separators = ['.', ',', ' '];
     let mut groups = number.trim_end().split(separators);
     let mut plain = digits(groups.next()?)?.to_string();
     for group in groups {
@@ -145,7 +145,8 @@ impl Record {
 }
 
 /// The rows of a query for `fields`. A header, where there is one, names the columns instead.
-/// Lines of any other width, such as warnings, are skipped.
+/// Lines of any other width, such as warnings, are skipped. The tools quote nothing, so
+/// this is not the CSV that a library reads.
 pub fn csv(text: &str, fields: &[&str]) -> Vec<Record> {
     let mut names: Vec<&str> = fields.to_vec();
     let mut rows = Vec::new();
@@ -185,8 +186,9 @@ pub fn blocks(text: &str, opens: impl Fn(&str) -> bool) -> Vec<Record> {
 }
 
 /// The first JSON document that starts a line and that `read` accepts. Warnings may come before
-/// or after it, and may start with a bracket themselves.
+/// or after it, and may start with a bracket themselves, as amd-smi's do.
 pub fn json<T>(text: &str, read: impl Fn(&Value) -> Option<T>) -> Option<T> {
+    // Each try may read to the end of the text.
     const MOST_TRIES: usize = 64;
     let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
     starts

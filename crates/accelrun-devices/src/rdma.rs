@@ -5,16 +5,17 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
-use crate::{Host, files};
+use crate::files;
+use crate::machine::Machine;
 
 const AMAZON: u64 = 0x1d0f;
 
-pub fn capabilities(host: &Host) -> BTreeSet<String> {
+pub fn capabilities(machine: &Machine) -> BTreeSet<String> {
     let mut found = BTreeSet::new();
-    let class = host.path("sys/class/infiniband");
+    let class = machine.path("sys/class/infiniband");
     for name in files::names(&class) {
         let nic = class.join(&name);
-        if has_active_port(&nic) && has_node(host, &name) {
+        if has_active_port(&nic) && has_node(machine, &name) {
             found.insert("rdma".to_owned());
             // udev may rename the adapter, so its PCI vendor counts too.
             if name.starts_with("efa") || files::number(&nic.join("device/vendor")) == Some(AMAZON)
@@ -36,15 +37,15 @@ fn has_active_port(nic: &Path) -> bool {
 }
 
 /// A container sees the host's adapters in sysfs, whether or not it was given their nodes.
-fn has_node(host: &Host, nic: &str) -> bool {
-    let class = host.path("sys/class/infiniband_verbs");
+fn has_node(machine: &Machine, nic: &str) -> bool {
+    let class = machine.path("sys/class/infiniband_verbs");
     let verbs = files::names(&class);
     if verbs.is_empty() {
-        return host.is_rooted();
+        return machine.is_rooted();
     }
     verbs
         .iter()
         .filter(|name| files::text(&class.join(name).join("ibdev")).as_deref() == Some(nic))
-        .map(|name| host.path("dev/infiniband").join(name))
+        .map(|name| machine.path("dev/infiniband").join(name))
         .any(|node| access(&node, AccessFlags::R_OK | AccessFlags::W_OK).is_ok())
 }

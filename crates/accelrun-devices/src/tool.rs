@@ -8,34 +8,34 @@ use accelrun_core::model::env::EnvChange;
 use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 use nix::unistd::{AccessFlags, access};
 
-use crate::Host;
 use crate::error::{Error, quote};
+use crate::machine::Machine;
 
 const CHECK_DRIVER: &str = "run that command by hand, and check the driver";
 
 pub(crate) struct Tool<'a> {
-    host: &'a Host,
+    machine: &'a Machine,
     path: PathBuf,
     /// Applied to the host's environment for this tool alone.
     pub env: EnvChange,
 }
 
 impl<'a> Tool<'a> {
-    pub fn at(host: &'a Host, path: PathBuf) -> Self {
+    pub fn at(machine: &'a Machine, path: PathBuf) -> Self {
         let mut env = EnvChange::default();
         env.set("LC_ALL", "C");
-        Self { host, path, env }
+        Self { machine, path, env }
     }
 
     /// Looks on `PATH`, and then in the vendor's install `folders`.
-    pub fn find(host: &'a Host, name: &str, folders: &[&str]) -> Option<Self> {
-        let listed = host.env().get("PATH").unwrap_or_default().split(':');
+    pub fn find(machine: &'a Machine, name: &str, folders: &[&str]) -> Option<Self> {
+        let listed = machine.env().get("PATH").unwrap_or_default().split(':');
         let listed = listed.filter(|folder| !folder.is_empty());
         listed
             .map(|folder| Path::new(folder).join(name))
-            .chain(folders.iter().map(|folder| host.path(folder).join(name)))
+            .chain(folders.iter().map(|folder| machine.path(folder).join(name)))
             .find(|path| access(path, AccessFlags::X_OK).is_ok() && path.is_file())
-            .map(|path| Self::at(host, path))
+            .map(|path| Self::at(machine, path))
     }
 
     /// The answer to the first of `commands` whose output `read` understands. An exit status is
@@ -86,13 +86,13 @@ impl<'a> Tool<'a> {
 
     fn run(&self, arguments: &str) -> Result<Output, Error> {
         let abandoned = || {
-            let lock = self.host.abandoned.lock();
+            let lock = self.machine.abandoned.lock();
             lock.unwrap_or_else(PoisonError::into_inner)
         };
         if let Some(error) = abandoned().get(&self.path) {
             return Err(error.clone());
         }
-        let (spelled, timeout) = (self.spelled(arguments), self.host.tool_timeout());
+        let (spelled, timeout) = (self.spelled(arguments), self.machine.tool_timeout());
         let error = match command::run(self.command(arguments), timeout) {
             Ok(output) => return Ok(output),
             Err(Failure::Io(error)) => {
@@ -118,7 +118,7 @@ impl<'a> Tool<'a> {
     fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(&self.path);
         command.args(arguments.split_whitespace()).env_clear();
-        command.envs(self.host.env().with(&self.env).iter());
+        command.envs(self.machine.env().with(&self.env).iter());
         command
     }
 

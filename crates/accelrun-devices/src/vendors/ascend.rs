@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
+use crate::Error;
 use crate::backend::{Backend, Inventory, Scan, device};
+use crate::machine::Machine;
 use crate::mask::{self, Indexed, Reading};
 use crate::parse::{self, Record};
 use crate::tool::Tool;
-use crate::{Error, Host};
 
 const VISIBLE: &str = "ASCEND_RT_VISIBLE_DEVICES";
 
@@ -70,7 +71,7 @@ impl Backend for Ascend {
         mask::pick(devices, named)
     }
 
-    fn write_mask(&self, _host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
+    fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         mask::listing(VISIBLE, chosen)
     }
 }

@@ -5,8 +5,9 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
 use crate::backend::{Backend, Inventory, Scan, device};
+use crate::machine::Machine;
 use crate::mask::{self, Reading};
-use crate::{Error, Host, parse};
+use crate::{Error, parse};
 
 const VISIBLE: &str = "SUPA_VISIBLE_DEVICES";
 
@@ -42,7 +43,7 @@ impl Backend for Biren {
         }
     }
 
-    fn write_mask(&self, _host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
+    fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         mask::listing(VISIBLE, chosen)
     }
 }

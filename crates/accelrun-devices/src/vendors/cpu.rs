@@ -9,8 +9,9 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
 use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::machine::Machine;
 use crate::mask::{self, Reading};
-use crate::{Error, Host, files, parse};
+use crate::{Error, files, parse};
 
 /// Stands in for the affinity on a rig, whose sockets have no CPUs.
 const SIMULATED_MASK: &str = "ACCELRUN_RIG_SOCKETS";
@@ -33,12 +34,12 @@ impl Backend for Cpu {
     }
 
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
-        let (host, affinity) = (scan.host, affinity());
-        let (kind, mut units) = match sockets(host) {
+        let (machine, affinity) = (scan.machine, affinity());
+        let (kind, mut units) = match sockets(machine) {
             Some(sockets) => ("socket", sockets),
-            None => ("node", numa_nodes(host)),
+            None => ("node", numa_nodes(machine)),
         };
-        let (total, hidden) = (units.len(), hidden_by(host, &affinity, &units));
+        let (total, hidden) = (units.len(), hidden_by(machine, &affinity, &units));
         for cpus in units.values_mut() {
             cpus.retain(|cpu| !hidden.contains(cpu));
         }
@@ -69,7 +70,7 @@ impl Backend for Cpu {
         }
     }
 
-    fn write_mask(&self, host: &Host, pool: &Pool, chosen: &[&Device]) -> Placement {
+    fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
         if pool.simulated && !chosen.is_empty() {
             return mask::listing(SIMULATED_MASK, chosen);
         }
@@ -77,7 +78,7 @@ impl Backend for Cpu {
             .iter()
             .filter_map(|unit| parse::ranges(unit.detail(CPUS)?));
         let mut cpus: Cpus = lists.flatten().collect();
-        if host.is_rooted() {
+        if machine.is_rooted() {
             // A root may describe CPUs that this machine lacks, which the kernel would refuse.
             cpus = &cpus & &affinity();
         }
@@ -114,13 +115,13 @@ fn affinity() -> Cpus {
 
 /// The CPUs that the affinity forbids. Under a root that takes a machine to which the affinity
 /// can apply: one whose CPUs all exist here, and of which some may be used.
-fn hidden_by(host: &Host, affinity: &Cpus, units: &Units) -> Cpus {
+fn hidden_by(machine: &Machine, affinity: &Cpus, units: &Units) -> Cpus {
     let described: Cpus = units.values().flatten().copied().collect();
     let fits = || {
         let online = cpu_list(&Path::new("/").join(CPU_FOLDER).join("online"));
         described.is_subset(online.as_ref().unwrap_or(affinity)) && !described.is_disjoint(affinity)
     };
-    if host.is_rooted() && !fits() {
+    if machine.is_rooted() && !fits() {
         return Cpus::new();
     }
     &described - affinity
@@ -128,13 +129,13 @@ fn hidden_by(host: &Host, affinity: &Cpus, units: &Units) -> Cpus {
 
 /// None where the package ids cannot be trusted: POWER reports -1, and an ARM chip one for each
 /// cluster of cores.
-fn sockets(host: &Host) -> Option<Units> {
+fn sockets(machine: &Machine) -> Option<Units> {
     let (mut sockets, mut placed) = (Units::new(), Cpus::new());
-    for cpu in files::numbered(&host.path(CPU_FOLDER), "cpu") {
+    for cpu in files::numbered(&machine.path(CPU_FOLDER), "cpu") {
         if placed.contains(&cpu) {
             continue;
         }
-        let topology = host.path(format!("{CPU_FOLDER}/cpu{cpu}/topology"));
+        let topology = machine.path(format!("{CPU_FOLDER}/cpu{cpu}/topology"));
         // A CPU that is offline has no topology.
         let Some(id) = files::text(&topology.join("physical_package_id")) else {
             continue;
@@ -146,16 +147,16 @@ fn sockets(host: &Host) -> Option<Units> {
         sockets.entry(parse::digits(&id)?).or_default().extend(cpus);
     }
     let is_x86 = || {
-        let info = || files::text(&host.path("proc/cpuinfo"));
-        (cfg!(target_arch = "x86_64") && !host.is_rooted())
+        let info = || files::text(&machine.path("proc/cpuinfo"));
+        (cfg!(target_arch = "x86_64") && !machine.is_rooted())
             || info().is_none_or(|info| info.contains("physical id"))
     };
     (sockets.len() == 1 || (sockets.len() > 1 && is_x86())).then_some(sockets)
 }
 
 /// Nodes that hold only memory are left out.
-fn numa_nodes(host: &Host) -> Units {
-    let folder = host.path("sys/devices/system/node");
+fn numa_nodes(machine: &Machine) -> Units {
+    let folder = machine.path("sys/devices/system/node");
     let cpus = |node| Some((node, cpu_list(&folder.join(format!("node{node}/cpulist")))?));
     files::numbered(&folder, "node")
         .into_iter()

@@ -10,9 +10,10 @@ use accelrun_sys::command::Output;
 
 use crate::backend::{Backend, Inventory, Scan, device};
 use crate::error::quote;
+use crate::machine::Machine;
 use crate::mask::{self, Indexed, NO_DEVICE, Reading};
 use crate::parse::{self, Record};
-use crate::{Error, Host, files};
+use crate::{Error, files};
 
 const VISIBLE: &str = "HABANA_VISIBLE_MODULES";
 const MODULE: &str = "HLS_MODULE_ID";
@@ -89,7 +90,7 @@ impl Backend for Gaudi {
         visible
     }
 
-    fn write_mask(&self, _host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
+    fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         let mut placement = mask::listing(VISIBLE, chosen);
         match chosen {
             // An empty list raises an exception wherever the cards are merely counted.
@@ -182,17 +183,17 @@ fn from_tool(command: &str, output: &Output) -> Option<Vec<Card>> {
 /// The cards that have a node here, and whether there are nodes of unknown make too:
 /// `/dev/accel` serves every vendor's accelerators.
 fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
-    let host = scan.host;
+    let machine = scan.machine;
     let controls = scan.nodes_in("accel", "accel_controlD");
     let mut nodes = scan.nodes_in("accel", "accel");
-    if host.is_rooted() && !scan.has("accel") {
-        nodes = files::numbered(&host.path("sys/class/accel"), "accel");
+    if machine.is_rooted() && !scan.has("accel") {
+        nodes = files::numbered(&machine.path("sys/class/accel"), "accel");
     }
     let (mut cards, mut has_unknown) = (Vec::new(), false);
     for index in nodes {
         let folder = format!("sys/class/accel/accel{index}/device");
-        let card = from_sysfs(host, index, &folder);
-        match files::number(&host.path(folder).join("vendor")) {
+        let card = from_sysfs(machine, index, &folder);
+        match files::number(&machine.path(folder).join("vendor")) {
             Some(HABANA) => cards.push(card),
             Some(_) => {}
             None if card.module.is_some() || controls.contains(&index) => cards.push(card),
@@ -200,14 +201,14 @@ fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
         }
     }
     if cards.is_empty() {
-        let old = |index| from_sysfs(host, index, &format!("sys/class/habanalabs/hl{index}"));
+        let old = |index| from_sysfs(machine, index, &format!("sys/class/habanalabs/hl{index}"));
         cards.extend(scan.nodes("hl").into_iter().map(old));
     }
     (cards, has_unknown)
 }
 
-fn from_sysfs(host: &Host, index: u32, folder: &str) -> Card {
-    let own = host.path(folder);
+fn from_sysfs(machine: &Machine, index: u32, folder: &str) -> Card {
+    let own = machine.path(folder);
     let address = files::text(&own.join("pci_addr")).or_else(|| files::link_name(&own));
     let address = address.as_deref().and_then(parse::pci_address);
     // Where the module id is depends on the driver's version.
@@ -216,7 +217,10 @@ fn from_sysfs(host: &Host, index: u32, folder: &str) -> Card {
         Some(format!("sys/devices/virtual/accel/accel{index}/device")),
         Some(format!("sys/devices/virtual/accel/accel{index}")),
     ];
-    let elsewhere = elsewhere.into_iter().flatten().map(|path| host.path(path));
+    let elsewhere = elsewhere
+        .into_iter()
+        .flatten()
+        .map(|path| machine.path(path));
     let module = std::iter::once(own.clone())
         .chain(elsewhere)
         .find_map(|folder| parse::digits(&files::text(&folder.join("module_id"))?));

@@ -7,9 +7,10 @@ use accelrun_core::model::env::{Env, EnvChange, Placement};
 use serde_json::Value;
 
 use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::machine::Machine;
 use crate::mask::{self, Indexed, Reading};
 use crate::parse::{self, Record};
-use crate::{Error, Host, files};
+use crate::{Error, files};
 
 const VISIBLE: &str = "NEURON_RT_VISIBLE_CORES";
 const COUNT: &str = "NEURON_RT_NUM_CORES";
@@ -43,18 +44,18 @@ impl Backend for Neuron {
     }
 
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
-        let (host, mut nodes) = (scan.host, scan.nodes("neuron"));
-        if nodes.is_empty() && host.is_rooted() {
-            nodes = files::numbered(&host.path(SYSFS), "neuron");
+        let (machine, mut nodes) = (scan.machine, scan.nodes("neuron"));
+        if nodes.is_empty() && machine.is_rooted() {
+            nodes = files::numbered(&machine.path(SYSFS), "neuron");
         }
         let has_nodes = !nodes.is_empty();
         let chips = match scan.tool("neuron-ls", &["opt/aws/neuron/bin"], has_nodes) {
             Some(tool) => tool.ask(&["--json-output", ""], |_, output| {
                 parse::json(&output.stdout, from_json).or_else(|| from_table(&output.stdout))
             }),
-            None => from_sysfs(host, &nodes),
+            None => from_sysfs(machine, &nodes),
         };
-        Inventory::unless_absent(chips.map(|chips| inventory(host, chips)), has_nodes)
+        Inventory::unless_absent(chips.map(|chips| inventory(machine, chips)), has_nodes)
     }
 
     fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
@@ -77,7 +78,7 @@ impl Backend for Neuron {
     }
 
     /// A plain list, since Ray miscounts ranges.
-    fn write_mask(&self, _host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
+    fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         let mut placement = mask::listing(VISIBLE, chosen);
         // It asks for any free cores, whoever has leased them.
         placement.env.unset(COUNT);
@@ -108,11 +109,11 @@ struct Chip {
     memory_mib: Option<u64>,
 }
 
-fn sysfs(host: &Host, number: u32) -> PathBuf {
-    host.path(format!("{SYSFS}/neuron{number}"))
+fn sysfs(machine: &Machine, number: u32) -> PathBuf {
+    machine.path(format!("{SYSFS}/neuron{number}"))
 }
 
-fn inventory(host: &Host, chips: Vec<Chip>) -> Inventory {
+fn inventory(machine: &Machine, chips: Vec<Chip>) -> Inventory {
     let mut inventory = Inventory::default();
     for chip in chips {
         let Some(count) = chip.cores.filter(|count| (1..=MOST_CORES).contains(count)) else {
@@ -123,7 +124,7 @@ fn inventory(host: &Host, chips: Vec<Chip>) -> Inventory {
             inventory.problems.push(problem);
             continue;
         };
-        let info = sysfs(host, chip.number).join("info");
+        let info = sysfs(machine, chip.number).join("info");
         let name = files::text(&info.join("architecture/device_name"));
         let name = format!("{} core", name.as_deref().unwrap_or("Neuron"));
         let identity = files::text(&info.join("serial_number"))
@@ -196,10 +197,10 @@ fn from_table(text: &str) -> Option<Vec<Chip>> {
 }
 
 /// Only root may read `core_count`, so this counts the cores' folders.
-fn from_sysfs(host: &Host, nodes: &[u32]) -> Result<Vec<Chip>, Error> {
-    let asked = host.env().get(LOGICAL).and_then(parse::digits);
+fn from_sysfs(machine: &Machine, nodes: &[u32]) -> Result<Vec<Chip>, Error> {
+    let asked = machine.env().get(LOGICAL).and_then(parse::digits);
     let chip = |&number: &u32| {
-        let physical = files::numbered(&sysfs(host, number), "neuron_core").len() as u32;
+        let physical = files::numbered(&sysfs(machine, number), "neuron_core").len() as u32;
         let width = (physical == PAIRED_CORES).then_some(if asked == Some(1) { 1 } else { 2 });
         Chip {
             number,

@@ -3,7 +3,7 @@
 pub(crate) mod cuda;
 mod gpu;
 mod mask;
-pub(crate) mod nvml;
+mod nvml;
 mod smi;
 mod topology;
 
@@ -14,8 +14,9 @@ use accelrun_core::model::env::Placement;
 
 use self::gpu::{Gpu, Listing};
 use crate::backend::{Backend, Details, Inventory, Scan};
+use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
-use crate::{Error, Host, files, parse};
+use crate::{Error, files, parse};
 
 pub struct Nvidia;
 
@@ -25,7 +26,7 @@ impl Backend for Nvidia {
     }
 
     fn variables(&self) -> &'static [&'static str] {
-        &[mask::VISIBLE, mask::ORDER]
+        &[cuda::VISIBLE, mask::ORDER]
     }
 
     fn honours_order(&self) -> bool {
@@ -37,19 +38,19 @@ impl Backend for Nvidia {
     }
 
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
-        let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.host);
+        let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.machine);
         // WSL's node serves every vendor; only NVIDIA's driver puts its tool in that folder.
-        let is_wsl = scan.has("dxg") && scan.host.path(smi::WSL).join(smi::NAME).exists();
+        let is_wsl = scan.has("dxg") && scan.machine.path(smi::WSL).join(smi::NAME).exists();
         let has_nodes = has_gpu_nodes || is_wsl || scan.has("nvidiactl");
         let mut inventory = match list(scan, has_nodes) {
             Ok(listing) => listing.into_inventory(),
             // A container may be given the driver and its control node, but no GPU.
-            Err(error) if !has_gpu_nodes && error.cause().contains("No devices were found") => {
+            Err(error) if !has_gpu_nodes && error.found_no_devices() => {
                 return Inventory::unless_absent(Err(error), false);
             }
             Err(error) => return Inventory::unless_absent(Err(error), has_nodes),
         };
-        mask::learn_cuda_order(scan.host, &mut inventory);
+        mask::learn_cuda_order(scan.machine, &mut inventory);
         Ok(inventory)
     }
 
@@ -57,45 +58,45 @@ impl Backend for Nvidia {
         mask::read(reading, devices)
     }
 
-    fn write_mask(&self, host: &Host, pool: &Pool, chosen: &[&Device]) -> Placement {
-        mask::write(host.env(), pool, chosen)
+    fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
+        mask::write(machine.env(), pool, chosen)
     }
 
-    fn used_memory(&self, host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
+    fn used_memory(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, u64> {
         let own_memory = |device: &&Device| device.memory_mib.is_some() && !device.is_integrated();
         let devices: Vec<&Device> = pool.devices.iter().filter(own_memory).collect();
         if devices.is_empty() {
             return BTreeMap::new();
         }
-        let mut used = nvml::used_memory(host, &devices);
+        let mut used = nvml::used_memory(machine, &devices);
         if used.is_empty() {
-            used = smi::used_memory(host);
+            used = smi::used_memory(machine);
             used.retain(|id, _| devices.iter().any(|device| device.id == *id));
         }
         used
     }
 
-    fn process_memory(&self, host: &Host, pool: &Pool) -> Vec<(u32, u64)> {
-        nvml::process_memory(host, &pool.devices)
+    fn process_memory(&self, machine: &Machine, pool: &Pool) -> Vec<(u32, u64)> {
+        nvml::process_memory(machine, &pool.devices)
     }
 
-    fn probe_capabilities(&self, host: &Host, pool: &mut Pool) {
-        topology::probe(host, pool);
+    fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {
+        topology::probe(machine, pool);
     }
 }
 
-fn is_jetson(host: &Host) -> bool {
-    host.path("etc/nv_tegra_release").exists()
+fn is_jetson(machine: &Machine) -> bool {
+    machine.path("etc/nv_tegra_release").exists()
 }
 
 fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
     // The loader takes scores of system calls to find no library, so it needs a reason to look.
-    let has_own_libraries = scan.host.env().non_empty("LD_LIBRARY_PATH").is_some();
+    let has_own_libraries = scan.machine.env().non_empty("LD_LIBRARY_PATH").is_some();
     if !(has_nodes || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
     }
-    let library_failure = match nvml::list(scan.host) {
+    let library_failure = match nvml::list(scan.machine) {
         Some(Ok(listing)) => return Ok(listing),
         Some(Err(error)) => Some(error),
         None => None,
@@ -113,7 +114,7 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
 /// neither NVML nor the tool. So can an older Jetson.
 fn from_driver_files(scan: &Scan) -> Result<Listing, Error> {
     let (folder, nodes) = (
-        scan.host.path("proc/driver/nvidia/gpus"),
+        scan.machine.path("proc/driver/nvidia/gpus"),
         scan.nodes("nvidia"),
     );
     let reports = files::names(&folder)
@@ -133,7 +134,7 @@ fn from_driver_files(scan: &Scan) -> Result<Listing, Error> {
             ..Gpu::new(index, report.text("model"))
         })
         .collect();
-    if gpus.is_empty() && is_jetson(scan.host) {
+    if gpus.is_empty() && is_jetson(scan.machine) {
         gpus.push(Gpu::new(0, Some("Jetson (nvgpu)")));
     }
     if gpus.is_empty() {

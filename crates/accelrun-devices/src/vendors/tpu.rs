@@ -7,8 +7,9 @@ use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 
 use crate::backend::{Backend, Inventory, Scan, device};
+use crate::machine::Machine;
 use crate::mask::{self, Reading};
-use crate::{Error, Host, files, parse};
+use crate::{Error, files, parse};
 
 const VISIBLE: &str = "TPU_VISIBLE_CHIPS";
 const OLD_VISIBLE: &str = "TPU_VISIBLE_DEVICES";
@@ -39,21 +40,21 @@ impl Backend for Tpu {
     }
 
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
-        let host = scan.host;
+        let machine = scan.machine;
         let (accel, vfio) = (scan.nodes("accel"), scan.nodes_in("vfio", ""));
         let has_nodes = !accel.is_empty() || !vfio.is_empty();
-        if !has_nodes && !host.is_rooted() {
+        if !has_nodes && !machine.is_rooted() {
             return Ok(Inventory::default());
         }
-        let addresses = files::names(&host.path(PCI));
-        if addresses.is_empty() && host.is_rooted() {
+        let addresses = files::names(&machine.path(PCI));
+        if addresses.is_empty() && machine.is_rooted() {
             // Unlike a VFIO group, such a node is made only by the TPU driver.
             let chip = |(at, node)| device(format!("tpu-accel{node}"), at, "TPU");
             return Ok(Inventory::of(accel.iter().enumerate().map(chip).collect()));
         }
         let (mut devices, mut slots) = (Vec::new(), BTreeSet::new());
         for address in addresses {
-            let folder = host.path(PCI).join(&address);
+            let folder = machine.path(PCI).join(&address);
             let Some((model, gib)) = model(&folder) else {
                 continue;
             };
@@ -67,7 +68,7 @@ impl Backend for Tpu {
             let has_node = match group.as_deref().and_then(parse::digits) {
                 _ if !accel.is_empty() => accel.contains(&(slots.len() as u32 - 1)),
                 Some(group) => vfio.contains(&group) || !has_nodes,
-                None => host.is_rooted(),
+                None => machine.is_rooted(),
             };
             if has_node {
                 devices.push(Device {
@@ -91,20 +92,20 @@ impl Backend for Tpu {
         mask::pick(devices, (0..devices.len()).filter(named))
     }
 
-    fn write_mask(&self, host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
+    fn write_mask(&self, machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         let mut placement = mask::listing(VISIBLE, chosen);
-        if host.env().get(OLD_VISIBLE).is_some() {
+        if machine.env().get(OLD_VISIBLE).is_some() {
             placement.env.extend(mask::listing(OLD_VISIBLE, chosen).env);
         }
         if !chosen.is_empty() {
-            placement.env.extend(independence(host, chosen));
+            placement.env.extend(independence(machine, chosen));
         }
         placement
     }
 }
 
 /// What makes a process a job of its own, on part of one host.
-fn independence(host: &Host, chosen: &[&Device]) -> EnvChange {
+fn independence(machine: &Machine, chosen: &[&Device]) -> EnvChange {
     let mut env = EnvChange::default();
     let layout = match chosen.len() {
         1 => Some("1,1,1"),
@@ -123,7 +124,7 @@ fn independence(host: &Host, chosen: &[&Device]) -> EnvChange {
     }
     // Without this, libtpu takes a lock on the whole host.
     env.set("ALLOW_MULTIPLE_LIBTPU_LOAD", "true");
-    let peers = host.env().get("TPU_WORKER_HOSTNAMES");
+    let peers = machine.env().get("TPU_WORKER_HOSTNAMES");
     if peers.is_some_and(|hosts| hosts.contains(',')) {
         // On one host of a pod, libtpu would wait for the others.
         env.set("TPU_SKIP_MDS_QUERY", "1");

@@ -3,20 +3,19 @@
 
 mod cards;
 mod mask;
+mod tiles;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
 use self::cards::Card;
+use self::tiles::{ASSUMED, TILES, tile};
+use crate::Error;
 use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::machine::Machine;
 use crate::mask::{Reading, is_index};
-use crate::{Error, Host};
 
 const PCI_ORDER: &str = "ZE_ENABLE_PCI_ID_DEVICE_ORDER";
-
-// Details of a device: the hierarchy under which its selector holds, and a whole card's tiles.
-const ASSUMED: &str = "hierarchy";
-const TILES: &str = "tiles";
 
 pub struct Xpu;
 
@@ -54,7 +53,7 @@ impl Backend for Xpu {
             (None, None) if must_work => Ok(Vec::new()),
             (None, None) => return Ok(Inventory::default()),
         };
-        let found = listed.map(|listed| inventory(scan.host, cards::join(listed, nodes)));
+        let found = listed.map(|listed| inventory(scan.machine, cards::join(listed, nodes)));
         Inventory::unless_absent(found, must_work)
     }
 
@@ -62,20 +61,20 @@ impl Backend for Xpu {
         mask::read(reading, devices)
     }
 
-    fn write_mask(&self, host: &Host, _pool: &Pool, chosen: &[&Device]) -> Placement {
-        mask::write(host.env(), chosen)
+    fn write_mask(&self, machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
+        mask::write(machine.env(), chosen)
     }
 }
 
-fn inventory(host: &Host, mut cards: Vec<Card>) -> Inventory {
-    let by_address_alone = host.env().get(PCI_ORDER) == Some("1");
+fn inventory(machine: &Machine, mut cards: Vec<Card>) -> Inventory {
+    let by_address_alone = machine.env().get(PCI_ORDER) == Some("1");
     cards.sort_by_key(|card| (card.integrated && !by_address_alone, card.address.clone()));
     let default = if cards.iter().any(Card::is_max) {
         mask::FLAT
     } else {
         mask::COMPOSITE
     };
-    let hierarchy = mask::inherited_hierarchy(host.env()).unwrap_or(default);
+    let hierarchy = mask::inherited_hierarchy(machine.env()).unwrap_or(default);
     let mut devices = Vec::new();
     for (at, card) in cards.iter().enumerate() {
         let identity = card.address.clone().unwrap_or_else(|| at.to_string());
@@ -96,15 +95,4 @@ fn inventory(host: &Host, mut cards: Vec<Card>) -> Inventory {
         }
     }
     Inventory::of(devices)
-}
-
-fn tile(card: &Device, number: u32, selector: String) -> Device {
-    let mut tile = card.clone();
-    tile.details.remove(TILES);
-    tile.id = format!("{}-tile{number}", card.id);
-    tile.selector = selector;
-    tile.name = format!("{} tile {number}", card.name);
-    let shares = card.memory_mib.zip(card.number(TILES));
-    tile.memory_mib = shares.and_then(|(mib, tiles)| mib.checked_div(tiles.into()));
-    tile
 }

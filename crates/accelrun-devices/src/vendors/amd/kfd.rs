@@ -8,11 +8,12 @@ use accelrun_core::model::device::Device;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::Gpu;
+use super::gpu::Gpu;
 use crate::backend::{Details, Inventory, Scan};
 use crate::error::{Error, quote};
+use crate::files;
 use crate::links::Links;
-use crate::{Host, files};
+use crate::machine::Machine;
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 const PROCESSES: &str = "sys/class/kfd/kfd/proc";
@@ -69,11 +70,11 @@ struct Topology {
 }
 
 impl Topology {
-    fn read(host: &Host) -> Option<Self> {
-        let numbers = files::numbered(&host.path(NODES), "");
+    fn read(machine: &Machine) -> Option<Self> {
+        let numbers = files::numbered(&machine.path(NODES), "");
         let mut topology = Self::default();
         for &number in &numbers {
-            let folder = host.path(NODES).join(number.to_string());
+            let folder = machine.path(NODES).join(number.to_string());
             let why = match Properties::read(&folder) {
                 Ok(properties) if properties.get("simd_count") == Some(0) => continue,
                 Ok(properties) if properties.get("simd_count").is_some() => {
@@ -113,7 +114,7 @@ impl Topology {
 }
 
 impl Node {
-    fn gpu(&self, host: &Host) -> Gpu {
+    fn gpu(&self, machine: &Machine) -> Gpu {
         let properties = &self.properties;
         let address = properties.non_zero("location_id").map(|id| {
             let domain = properties.get("domain").unwrap_or(0);
@@ -142,14 +143,14 @@ impl Node {
             node: Some(self.number),
             address,
             unique_id: properties.get("unique_id"),
-            name: minor.and_then(|minor| files::text(&drm(host, minor).join("product_name"))),
+            name: minor.and_then(|minor| files::text(&drm(machine, minor).join("product_name"))),
             arch,
             memory_mib: bytes.map(|bytes| bytes >> 20),
         }
     }
 
-    fn device(&self, host: &Host, index: usize) -> Device {
-        let mut device = self.gpu(host).device(index);
+    fn device(&self, machine: &Machine, index: usize) -> Device {
+        let mut device = self.gpu(machine).device(index);
         device.set_detail(NODE, self.number);
         if let Some(id) = files::number(&self.folder.join("gpu_id")) {
             device.set_detail(GPU_ID, id);
@@ -166,11 +167,11 @@ impl Node {
     /// Whether the runtime counts this GPU. It skips one whose render node is missing or kept by
     /// a cgroup, but does not start at all where the user lacks the node's group.
     fn is_accessible(&self, scan: &Scan) -> Result<bool, Error> {
-        if scan.host.is_rooted() && !scan.has("dri") {
+        if scan.machine.is_rooted() && !scan.has("dri") {
             return Ok(true);
         }
         let minor = self.properties.get("drm_render_minor").unwrap_or(0);
-        let node = scan.host.path(format!("dev/dri/renderD{minor}"));
+        let node = scan.machine.path(format!("dev/dri/renderD{minor}"));
         match files::try_open(&node) {
             Err(error) if error.raw_os_error() == Some(Errno::EACCES as i32) => Err(denied(&node)),
             opened => Ok(opened.is_ok()),
@@ -178,8 +179,8 @@ impl Node {
     }
 }
 
-fn drm(host: &Host, minor: u64) -> PathBuf {
-    host.path(format!("sys/class/drm/renderD{minor}/device"))
+fn drm(machine: &Machine, minor: u64) -> PathBuf {
+    machine.path(format!("sys/class/drm/renderD{minor}/device"))
 }
 
 fn denied(node: &Path) -> Error {
@@ -191,14 +192,17 @@ fn denied(node: &Path) -> Error {
 
 /// None where there is no topology to read.
 pub fn discover(scan: &Scan) -> Option<Result<Inventory, Error>> {
-    let host = scan.host;
-    if !scan.has("kfd") && !host.is_rooted() {
+    let machine = scan.machine;
+    if !scan.has("kfd") && !machine.is_rooted() {
         // A container shows the host's topology, and so do the tools, with no GPU to use.
-        return host.path(NODES).exists().then(|| Ok(Inventory::default()));
+        return machine
+            .path(NODES)
+            .exists()
+            .then(|| Ok(Inventory::default()));
     }
-    let topology = Topology::read(host)?;
+    let topology = Topology::read(machine)?;
     let only_graphics = || {
-        let mut gpus = topology.nodes.iter().map(|node| node.gpu(host));
+        let mut gpus = topology.nodes.iter().map(|node| node.gpu(machine));
         !topology.nodes.is_empty() && gpus.all(|gpu| gpu.is_integrated())
     };
     Some(match inventory(scan, &topology) {
@@ -214,7 +218,7 @@ fn inventory(scan: &Scan, topology: &Topology) -> Result<Inventory, Error> {
     let mut inventory = Inventory::default();
     for node in &topology.nodes {
         if node.is_accessible(scan)? {
-            let device = node.device(scan.host, inventory.devices.len());
+            let device = node.device(scan.machine, inventory.devices.len());
             inventory.devices.push(device);
         }
     }
@@ -231,7 +235,7 @@ fn inventory(scan: &Scan, topology: &Topology) -> Result<Inventory, Error> {
             None => Ok(inventory),
         };
     }
-    let kfd = scan.host.path("dev/kfd");
+    let kfd = scan.machine.path("dev/kfd");
     if access(&kfd, AccessFlags::R_OK | AccessFlags::W_OK) == Err(Errno::EACCES) {
         return Err(denied(&kfd));
     }
@@ -242,8 +246,8 @@ fn inventory(scan: &Scan, topology: &Topology) -> Result<Inventory, Error> {
 }
 
 /// Sets `xgmi` and `p2p` from the links, which on a partitioned host are thousands of files.
-pub fn mark_links(host: &Host, devices: &mut [Device]) {
-    let Some(topology) = Topology::read(host) else {
+pub fn mark_links(machine: &Machine, devices: &mut [Device]) {
+    let Some(topology) = Topology::read(machine) else {
         return;
     };
     let gpus: BTreeSet<u32> = topology.nodes.iter().map(|node| node.number).collect();
@@ -266,11 +270,11 @@ pub fn mark_links(host: &Host, devices: &mut [Device]) {
 }
 
 /// Each process's id, a device that it uses, and its bytes there.
-pub fn process_bytes<'a>(host: &Host, devices: &'a [Device]) -> Vec<(u32, &'a Device, u64)> {
+pub fn process_bytes<'a>(machine: &Machine, devices: &'a [Device]) -> Vec<(u32, &'a Device, u64)> {
     let mut uses = Vec::new();
-    for pid in files::numbered(&host.path(PROCESSES), "") {
+    for pid in files::numbered(&machine.path(PROCESSES), "") {
         for device in devices {
-            let file = |id| host.path(format!("{PROCESSES}/{pid}/vram_{id}"));
+            let file = |id| machine.path(format!("{PROCESSES}/{pid}/vram_{id}"));
             let bytes = device
                 .number(GPU_ID)
                 .and_then(|id| files::number(&file(id)));
@@ -281,18 +285,18 @@ pub fn process_bytes<'a>(host: &Host, devices: &'a [Device]) -> Vec<(u32, &'a De
     uses
 }
 
-pub fn used_memory(host: &Host, devices: &[Device]) -> BTreeMap<String, u64> {
-    let uses = std::cell::LazyCell::new(|| process_bytes(host, devices));
+pub fn used_memory(machine: &Machine, devices: &[Device]) -> BTreeMap<String, u64> {
+    let uses = std::cell::LazyCell::new(|| process_bytes(machine, devices));
     let by_processes = |device: &Device| {
         device
             .number(GPU_ID)
-            .filter(|_| host.path(PROCESSES).exists())?;
+            .filter(|_| machine.path(PROCESSES).exists())?;
         let own = uses.iter().filter(|(_, used, _)| used.id == device.id);
         Some(own.map(|(_, _, bytes)| *bytes).fold(0, u64::saturating_add))
     };
     // DRM counts graphics too, but it counts for a whole board, so it cannot speak for a partition.
     let by_driver = |device: &Device| {
-        let folder = drm(host, device.number(RENDER_MINOR)?.into());
+        let folder = drm(machine, device.number(RENDER_MINOR)?.into());
         let board = files::number(&folder.join("mem_info_vram_total")).map(|bytes| bytes >> 20);
         let is_part = board
             .zip(device.memory_mib)

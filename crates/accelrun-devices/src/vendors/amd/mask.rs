@@ -3,7 +3,7 @@
 use accelrun_core::model::device::Device;
 use accelrun_core::model::env::Placement;
 
-use super::UUID;
+use super::gpu::UUID;
 use crate::backend::Details;
 use crate::mask::{self, Reading};
 use crate::parse;

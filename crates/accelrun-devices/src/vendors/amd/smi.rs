@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::Gpu;
+use super::gpu::Gpu;
 use crate::Error;
 use crate::backend::{Inventory, Scan};
 use crate::parse::{self, Record};

@@ -8,12 +8,14 @@ use std::process::ExitCode;
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
-use super::mask::VISIBLE;
+use crate::machine::Machine;
+use crate::parse;
 use crate::tool::Tool;
-use crate::{Host, parse};
 
 /// The program that uses this crate runs [`probe_main`] when this is its first argument.
 pub const PROBE_COMMAND: &str = "probe-cuda";
+
+pub(super) const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
 const ATTRIBUTE_MULTICAST_SUPPORTED: c_int = 132;
 
@@ -24,11 +26,11 @@ pub(super) struct CudaGpu {
 }
 
 /// Every GPU, in CUDA's own order. The probe opens no context, so it takes no device from anyone.
-pub(super) fn ask(host: &Host) -> Option<Vec<CudaGpu>> {
-    if host.is_rooted() {
+pub(super) fn ask(machine: &Machine) -> Option<Vec<CudaGpu>> {
+    if machine.is_rooted() {
         return None;
     }
-    let mut probe = Tool::at(host, std::env::current_exe().ok()?);
+    let mut probe = Tool::at(machine, std::env::current_exe().ok()?);
     probe.env.unset(VISIBLE);
     probe.optional(PROBE_COMMAND, |text| {
         parse::json(text, |gpus| Vec::deserialize(gpus).ok())

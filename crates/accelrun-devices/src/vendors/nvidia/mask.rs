@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use accelrun_core::model::device::{Device, Pool};
 use accelrun_core::model::env::{Env, Placement};
 
-use super::cuda;
+use super::cuda::{self, VISIBLE};
 use super::gpu::{PARENT, PARENT_INDEX};
 use crate::backend::{Details, Inventory};
 use crate::error::quote;
+use crate::machine::Machine;
 use crate::mask::{self, Reading};
-use crate::{Host, parse};
+use crate::parse;
 
-pub const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 pub const ORDER: &str = "CUDA_DEVICE_ORDER";
 const BY_ADDRESS: &str = "PCI_BUS_ID";
 const INJECTED: &str = "NVIDIA_VISIBLE_DEVICES";
@@ -53,8 +53,8 @@ pub fn write(env: &Env, pool: &Pool, chosen: &[&Device]) -> Placement {
 
 /// By default CUDA puts the fastest GPU first, so on a host with unlike GPUs only CUDA knows what
 /// an inherited index means.
-pub fn learn_cuda_order(host: &Host, inventory: &mut Inventory) {
-    let (env, devices) = (host.env(), &mut inventory.devices);
+pub fn learn_cuda_order(machine: &Machine, inventory: &mut Inventory) {
+    let (env, devices) = (machine.env(), &mut inventory.devices);
     let working = devices
         .iter()
         .filter(|d| !inventory.unusable.contains(&d.id));
@@ -64,7 +64,7 @@ pub fn learn_cuda_order(host: &Host, inventory: &mut Inventory) {
     if models.len() < 2 || !has_indices || env.get(ORDER) == Some(BY_ADDRESS) {
         return;
     }
-    let order = cuda::ask(host).unwrap_or_default();
+    let order = cuda::ask(machine).unwrap_or_default();
     let place = |device: &Device| order.iter().position(|gpu| gpu.uuid == device.id);
     match devices.iter().map(place).collect::<Option<Vec<_>>>() {
         Some(places) => {

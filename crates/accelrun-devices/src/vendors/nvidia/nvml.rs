@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::Device;
-use nix::sys::signal::{SigSet, SigmaskHow};
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
@@ -12,39 +11,29 @@ use nvml_wrapper::{Device as Handle, Nvml};
 use super::gpu::{Gpu, Listing, Slice, TOOL_INDEX};
 use crate::backend::Details;
 use crate::links::Links;
-use crate::{Error, Host, parse};
+use crate::machine::Machine;
+use crate::{Error, parse};
 
-pub fn start() -> Result<Nvml, NvmlError> {
-    // NVML starts a thread, which inherits this mask. Without it, that thread would be sent the
-    // signals that the caller blocks later on, in order to read them from a descriptor.
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let started = Nvml::init();
-    if let Ok(before) = before {
-        let _ = before.thread_set_mask();
-    }
-    started
-}
-
-fn library(host: &Host) -> Option<&Nvml> {
-    host.nvml()?.as_ref().ok()
+fn library(machine: &Machine) -> Option<&Nvml> {
+    machine.nvml()?.as_ref().ok()
 }
 
 /// None where the library is not installed or must not be used.
-pub fn list(host: &Host) -> Option<Result<Listing, Error>> {
+pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
     let broken = |why: &dyn std::fmt::Display| {
         Error::broken(
             format!("NVML failed: {why}"),
             "run nvidia-smi, and check that the driver and its libraries match",
         )
     };
-    let nvml = match host.nvml()? {
+    let nvml = match machine.nvml()? {
         Ok(nvml) => nvml,
         Err(NvmlError::LibloadingError(_)) => return None,
         Err(error) => return Some(Err(broken(error))),
     };
     Some(match gpus(nvml) {
         Err(error) => Err(broken(&error)),
-        Ok(gpus) if gpus.is_empty() => Err(broken(&"No devices were found")),
+        Ok(gpus) if gpus.is_empty() => Err(broken(&"No devices were found").with_no_devices(true)),
         Ok(gpus) if gpus.iter().all(|gpu| gpu.uuid.is_none()) => {
             Err(broken(&gpus[0].fault.as_deref().unwrap_or_default()))
         }
@@ -128,18 +117,18 @@ fn handle<'a>(nvml: &'a Nvml, device: &Device) -> Option<Handle<'a>> {
 }
 
 /// The wrapper asks for version 2 of the figures, whose `used` leaves out the driver's reserve.
-pub fn used_memory(host: &Host, devices: &[&Device]) -> BTreeMap<String, u64> {
+pub fn used_memory(machine: &Machine, devices: &[&Device]) -> BTreeMap<String, u64> {
     let used = |device: &&Device| {
-        let memory = handle(library(host)?, device)?.memory_info().ok()?;
+        let memory = handle(library(machine)?, device)?.memory_info().ok()?;
         Some((device.id.clone(), memory.used >> 20))
     };
     devices.iter().filter_map(used).collect()
 }
 
-pub fn process_memory(host: &Host, devices: &[Device]) -> Vec<(u32, u64)> {
+pub fn process_memory(machine: &Machine, devices: &[Device]) -> Vec<(u32, u64)> {
     devices
         .iter()
-        .filter_map(|device| handle(library(host)?, device))
+        .filter_map(|device| handle(library(machine)?, device))
         .flat_map(|handle| handle.running_compute_processes().unwrap_or_default())
         .filter_map(|process| match process.used_gpu_memory {
             UsedGpuMemory::Used(bytes) => Some((process.pid, bytes.div_ceil(1 << 20))),
@@ -149,8 +138,8 @@ pub fn process_memory(host: &Host, devices: &[Device]) -> Vec<(u32, u64)> {
 }
 
 /// The pairs of GPUs that can reach each other in this way. None where NVML does not say.
-pub fn links(host: &Host, way: P2pCapabilitiesIndex) -> Option<Links> {
-    let nvml = library(host)?;
+pub fn links(machine: &Machine, way: P2pCapabilitiesIndex) -> Option<Links> {
+    let nvml = library(machine)?;
     let handles: Vec<(u32, Handle)> = (0..nvml.device_count().ok()?)
         .filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)))
         .collect();

@@ -1,14 +1,16 @@
 //! `nvidia-smi`: its CSV query, its plain listing, and the two reports that size MIG slices.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use accelrun_sys::command::Output;
 
 use super::gpu::{Gpu, Listing, Slice};
 use crate::error::quote;
+use crate::machine::Machine;
 use crate::parse::{self, Record};
 use crate::tool::Tool;
-use crate::{Error, Host, mask};
+use crate::{Error, mask};
 
 pub const NAME: &str = "nvidia-smi";
 pub const WSL: &str = "usr/lib/wsl/lib";
@@ -22,20 +24,24 @@ const QUERIES: [&str; 3] = [
     "--query-gpu=index,uuid,name,memory.total --format=csv,noheader,nounits",
 ];
 const LIST: &str = "-L";
+const NO_DEVICES: &str = "No devices were found";
 const LOST: &str = "Unable to determine the device handle for";
 
 /// A profile's name rounds its memory up: `1g.18gb` has 16384 MiB, or 910 MiB for each "gb".
 const LEAST_MIB_PER_PROFILE_GB: u64 = 900;
 
-pub fn find(host: &Host) -> Option<Tool<'_>> {
-    Tool::find(host, NAME, &[WSL])
+pub fn find(machine: &Machine) -> Option<Tool<'_>> {
+    Tool::find(machine, NAME, &[WSL])
 }
 
 pub fn list(tool: &Tool) -> Result<Listing, Error> {
     let commands = [&QUERIES[..], &[LIST]].concat();
-    let (command, mut listing) = tool.ask(&commands, |command, output| {
+    let no_devices = Cell::new(false);
+    let answer = tool.ask(&commands, |command, output| {
+        no_devices.set(no_devices.get() || output.words().contains(NO_DEVICES));
         Some((command.to_owned(), read(command, output)?))
-    })?;
+    });
+    let (command, mut listing) = answer.map_err(|error| error.with_no_devices(no_devices.get()))?;
     let may_be_sliced = |gpu: &Gpu| gpu.fault.is_none() && gpu.mig != Some(false);
     if command != LIST && listing.gpus.iter().any(may_be_sliced) {
         match tool.ask(&[LIST], read) {
@@ -60,8 +66,8 @@ pub fn list(tool: &Tool) -> Result<Listing, Error> {
 }
 
 /// By device id. The tool gives no figure for a slice.
-pub fn used_memory(host: &Host) -> BTreeMap<String, u64> {
-    let listing = find(host).and_then(|tool| tool.ask(&QUERIES[..2], read).ok());
+pub fn used_memory(machine: &Machine) -> BTreeMap<String, u64> {
+    let listing = find(machine).and_then(|tool| tool.ask(&QUERIES[..2], read).ok());
     let gpus = listing.into_iter().flat_map(|listing| listing.gpus);
     gpus.filter_map(|gpu| Some((gpu.id(), gpu.used_mib?)))
         .collect()

@@ -7,35 +7,36 @@ use super::gpu::TOOL_INDEX;
 use super::{cuda, nvml, smi};
 use crate::backend::Details;
 use crate::links::Links;
-use crate::{Host, parse};
+use crate::machine::Machine;
+use crate::parse;
 
 /// A Hopper GPU has 18 links, so only a switch lets it give them all to each of several peers.
 const ALL_LINKS: u32 = 18;
 
-pub fn probe(host: &Host, pool: &mut Pool) {
+pub fn probe(machine: &Machine, pool: &mut Pool) {
     let printed = std::cell::LazyCell::new(|| {
-        let matrix = smi::find(host).and_then(|tool| tool.optional("topo -m", bonds));
+        let matrix = smi::find(machine).and_then(|tool| tool.optional("topo -m", bonds));
         matrix.unwrap_or_default()
     });
     let at_least = |least| -> Links {
         let wide = printed.iter().filter(|(_, _, width)| *width >= least);
         wide.map(|&(a, b, _)| (a, b)).collect()
     };
-    let nvlink = nvml::links(host, P2pCapabilitiesIndex::NvLink).unwrap_or_else(|| at_least(1));
+    let nvlink = nvml::links(machine, P2pCapabilitiesIndex::NvLink).unwrap_or_else(|| at_least(1));
     nvlink.mark("nvlink", TOOL_INDEX, &mut pool.devices);
     // A PCIe path does not imply peer access, so without NVML only NVLink vouches for it.
-    let p2p = nvml::links(host, P2pCapabilitiesIndex::Read);
+    let p2p = nvml::links(machine, P2pCapabilitiesIndex::Read);
     let p2p = p2p.as_ref().unwrap_or(&nvlink);
     p2p.mark("p2p", TOOL_INDEX, &mut pool.devices);
 
-    let answers = cuda::ask(host);
+    let answers = cuda::ask(machine);
     let mut guessed = false;
     for device in &mut pool.devices {
         let multicast = match &answers {
             Some(gpus) => gpus
                 .iter()
                 .any(|gpu| gpu.uuid == device.id && gpu.multicast),
-            None => is_switched_hopper(host, device, || at_least(ALL_LINKS)),
+            None => is_switched_hopper(machine, device, || at_least(ALL_LINKS)),
         };
         if multicast && !device.solitary {
             device.capabilities.insert("multicast".to_owned());
@@ -48,12 +49,12 @@ pub fn probe(host: &Host, pool: &mut Pool) {
     }
 }
 
-fn is_switched_hopper(host: &Host, device: &Device, full_links: impl Fn() -> Links) -> bool {
+fn is_switched_hopper(machine: &Machine, device: &Device, full_links: impl Fn() -> Links) -> bool {
     let major = device.arch.as_deref().and_then(parse::leading_digits);
     let has_full_peers = |index| full_links().peers(index) > 1;
     major >= Some(9)
         && device.capabilities.contains("nvlink")
-        && (host.path("dev/nvidia-nvswitch0").exists()
+        && (machine.path("dev/nvidia-nvswitch0").exists()
             || device.number(TOOL_INDEX).is_some_and(has_full_peers))
 }
 

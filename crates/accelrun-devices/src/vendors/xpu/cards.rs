@@ -54,22 +54,22 @@ impl Card {
 /// The cards whose render nodes open, since the runtime counts no others, and whether a root has
 /// nodes of unknown make.
 pub fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
-    let host = scan.host;
-    let sysfs_only = host.is_rooted() && !scan.has("dri");
+    let machine = scan.machine;
+    let sysfs_only = machine.is_rooted() && !scan.has("dri");
     let minors = if sysfs_only {
-        files::numbered(&host.path("sys/class/drm"), "renderD")
+        files::numbered(&machine.path("sys/class/drm"), "renderD")
     } else {
         scan.nodes_in("dri", "renderD")
     };
     let (mut cards, mut has_unknown) = (Vec::new(), false);
     for minor in minors {
-        let folder = host.path(format!("sys/class/drm/renderD{minor}/device"));
-        let node = host.path(format!("dev/dri/renderD{minor}"));
+        let folder = machine.path(format!("sys/class/drm/renderD{minor}/device"));
+        let node = machine.path(format!("dev/dri/renderD{minor}"));
         match files::number(&folder.join("vendor")) {
             Some(INTEL) if sysfs_only || files::try_open(&node).is_ok() => {
                 cards.extend(from_sysfs(&folder));
             }
-            None if host.is_rooted() && !sysfs_only && !scan.has("kfd") => has_unknown = true,
+            None if machine.is_rooted() && !sysfs_only && !scan.has("kfd") => has_unknown = true,
             _ => {}
         }
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::model::device::Device;
 use accelrun_core::model::env::{Env, Placement};
 
-use super::{ASSUMED, TILES, tile};
+use super::tiles::{ASSUMED, TILES, tile};
 use crate::backend::Details;
 use crate::error::quote;
 use crate::mask::{self, NO_DEVICE, Reading};

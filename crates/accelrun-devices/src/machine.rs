@@ -1,0 +1,104 @@
+//! The machine as a vendor's module sees it: an environment, a root folder, and what is kept open.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use accelrun_core::model::env::Env;
+use accelrun_sys::duration;
+use nix::sys::signal::{SigSet, SigmaskHow};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::NvmlError;
+
+use crate::error::{Error, quote};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Machine {
+    env: Env,
+    root: Option<PathBuf>,
+    tool_timeout: Duration,
+    nvml: OnceLock<Result<Nvml, NvmlError>>,
+    /// Tools that hung or flooded, with the error that every later request gets at once.
+    pub abandoned: Mutex<BTreeMap<PathBuf, Error>>,
+}
+
+impl Machine {
+    pub fn new(env: Env) -> Result<Self, Error> {
+        let timeout = env.non_empty("ACCELRUN_TOOL_TIMEOUT");
+        Ok(Self {
+            root: env.non_empty("ACCELRUN_ROOT").map(root).transpose()?,
+            tool_timeout: timeout.map_or(Ok(DEFAULT_TIMEOUT), tool_timeout)?,
+            nvml: OnceLock::new(),
+            abandoned: Mutex::default(),
+            env,
+        })
+    }
+
+    pub fn env(&self) -> &Env {
+        &self.env
+    }
+
+    /// A path of the machine, given without its leading slash.
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        let root = self.root.as_deref().unwrap_or(Path::new("/"));
+        root.join(relative)
+    }
+
+    pub fn is_rooted(&self) -> bool {
+        self.root.is_some()
+    }
+
+    pub fn tool_timeout(&self) -> Duration {
+        self.tool_timeout
+    }
+
+    /// None under a root: a library would describe the real machine.
+    pub fn nvml(&self) -> Option<&Result<Nvml, NvmlError>> {
+        (!self.is_rooted()).then(|| self.nvml.get_or_init(start_nvml))
+    }
+}
+
+impl fmt::Debug for Machine {
+    // The environment is left out: it may hold secrets.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Machine")
+            .field("root", &self.root)
+            .field("tool_timeout", &self.tool_timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+fn start_nvml() -> Result<Nvml, NvmlError> {
+    // NVML starts a thread, which inherits this mask. Without it, that thread would be sent the
+    // signals that the caller blocks later on, in order to read them from a descriptor.
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let started = Nvml::init();
+    if let Ok(before) = before {
+        let _ = before.thread_set_mask();
+    }
+    started
+}
+
+fn root(value: &str) -> Result<PathBuf, Error> {
+    std::path::absolute(value)
+        .ok()
+        .filter(|path| path.is_dir())
+        .ok_or_else(|| {
+            Error::usage(
+                format!("ACCELRUN_ROOT={} is not a folder", quote(value)),
+                "name a folder that holds sys, proc and dev, or unset it",
+            )
+        })
+}
+
+fn tool_timeout(value: &str) -> Result<Duration, Error> {
+    duration::parse_deadline(value.trim()).map_err(|_| {
+        Error::usage(
+            format!("ACCELRUN_TOOL_TIMEOUT={} is not a deadline", quote(value)),
+            "write a time above zero and up to a day, such as 10, 500ms or 2m",
+        )
+    })
+}

@@ -1,0 +1,20 @@
+//! Cards with several tiles, which Level Zero shows whole or one by one.
+
+use accelrun_core::model::device::Device;
+
+use crate::backend::Details;
+
+// Details of a device: the hierarchy under which its selector holds, and a whole card's tiles.
+pub const ASSUMED: &str = "hierarchy";
+pub const TILES: &str = "tiles";
+
+pub fn tile(card: &Device, number: u32, selector: String) -> Device {
+    let mut tile = card.clone();
+    tile.details.remove(TILES);
+    tile.id = format!("{}-tile{number}", card.id);
+    tile.selector = selector;
+    tile.name = format!("{} tile {number}", card.name);
+    let shares = card.memory_mib.zip(card.number(TILES));
+    tile.memory_mib = shares.and_then(|(mib, tiles)| mib.checked_div(tiles.into()));
+    tile
+}
