@@ -1,17 +1,18 @@
-//! Slurm's own commands: submit, ask and cancel.
+//! Slurm, through its own commands: sbatch, squeue, sacct and scancel.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, ErrorKind, Read, Seek};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::io::ErrorKind;
+use std::process::Command;
+use std::time::Duration;
 
-use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::Env;
-use accelrun_core::slurm::{Array, Status, statuses};
-use accelrun_core::text::printable;
+use accelrun_core::slurm::{Array, FORGOTTEN, Phase, Status, statuses};
 use accelrun_sys::Error;
+use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
+
+use crate::folder::Folder;
+use crate::queue_system::{QueueSystem, Shards};
+use crate::quote::quoted;
 
 /// Slurm's commands retry a silent controller for about a minute themselves.
 const DEADLINE: Duration = Duration::from_secs(180);
@@ -32,124 +33,153 @@ const NUMBERING: [&str; 4] = [
     "ZE_FLAT_DEVICE_HIERARCHY",
 ];
 
-pub fn submit(arguments: &[String]) -> Result<Array, Error> {
-    let mut sbatch = Command::new("sbatch");
-    let masks = Vendor::ALL
-        .into_iter()
-        .flat_map(accelrun_devices::mask_variables);
-    for name in masks
-        .filter(|name| !NUMBERING.contains(name))
-        .chain(&NOT_FOR_JOBS)
-    {
-        sbatch.env_remove(name);
+/// Slurm's own requeue holds a job back for two minutes, and has no limit.
+const DEFAULTS: [&str; 4] = [
+    "--job-name=accelrun",
+    "--no-requeue",
+    "--nodes=1",
+    "--export=ALL",
+];
+
+pub struct Slurm<'a> {
+    pub env: &'a Env,
+    /// For sbatch, after the defaults, over which they win.
+    pub options: Vec<String>,
+}
+
+impl QueueSystem for Slurm<'_> {
+    fn submit(&self, folder: &Folder, shards: Shards, tries: usize) -> Result<Array, Error> {
+        let mut sbatch = Command::new("sbatch");
+        let masks = accelrun_devices::all_mask_variables().into_iter();
+        for name in masks
+            .filter(|name| !NUMBERING.contains(name))
+            .chain(NOT_FOR_JOBS)
+        {
+            sbatch.env_remove(name);
+        }
+        sbatch.arg("--parsable").args(DEFAULTS).args(&self.options);
+        sbatch.args([
+            match shards {
+                Shards::UpTo(last) => format!("--array=1-{last}"),
+                Shards::One(shard) => format!("--array={shard}"),
+            },
+            format!("--output={}", folder.log_pattern(tries)),
+            "--open-mode=append".into(),
+            folder.script(),
+            tries.to_string(),
+        ]);
+        let output = accepted("sbatch", call(sbatch)?)?;
+        Array::parse(&output)
+            .ok_or_else(|| Error::failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
     }
-    let output = call(sbatch.arg("--parsable").args(arguments))?;
-    Array::parse(&output)
-        .ok_or_else(|| Error::failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
-}
 
-/// The tasks that the queue still knows.
-pub fn queue(env: &Env, array: &Array) -> Result<BTreeMap<usize, Status>, Error> {
-    let mut squeue = about("squeue", env, array);
-    squeue.args([
-        "--noheader",
-        "--all",
-        "--array",
-        "--states=all",
-        "--format=%F_%K|%T|%R",
-    ]);
-    match call(squeue.arg(format!("--jobs={}", array.id))) {
-        Err(error) if error.to_string().contains("Invalid job id") => Ok(BTreeMap::new()),
-        output => Ok(statuses(array, &output?)),
+    fn poll(&self, array: &Array, live: &[usize]) -> Result<BTreeMap<usize, Status>, Error> {
+        let (mut known, mut accounts) = (self.queue(array)?, None);
+        for &shard in live {
+            known.entry(shard).or_insert_with(|| {
+                let accounts = accounts.get_or_insert_with(|| self.accounts(array));
+                let ended = accounts
+                    .remove(&shard)
+                    .filter(|status| Phase::of(&status.state).is_over());
+                ended.unwrap_or(Status {
+                    state: FORGOTTEN.into(),
+                    detail: String::new(),
+                })
+            });
+        }
+        Ok(known)
+    }
+
+    fn cancel(&self, array: &Array) -> Result<(), Error> {
+        let (mut scancel, id) = (self.about("scancel", array), array.id);
+        scancel.arg(id.to_string());
+        let answer = call(scancel).and_then(|output| accepted("scancel", output));
+        answer.map(drop).map_err(|error| {
+            Error::failure(format!(
+                "{error}\njob {id} may still be running: try scancel {id}"
+            ))
+        })
     }
 }
 
-/// Many clusters keep no accounts, so a refusal is an empty answer.
-pub fn accounts(env: &Env, array: &Array) -> BTreeMap<usize, Status> {
-    let mut sacct = about("sacct", env, array);
-    sacct.args([
-        "--noheader",
-        "--parsable2",
-        "--allocations",
-        "--format=JobID,State,NodeList",
-    ]);
-    statuses(
-        array,
-        &call(sacct.arg(format!("--jobs={}", array.id))).unwrap_or_default(),
-    )
-}
-
-pub fn cancel(env: &Env, array: &Array) -> Result<(), Error> {
-    call(about("scancel", env, array).arg(array.id.to_string())).map(drop)
-}
-
-/// Without the user's defaults for that tool, which could filter the jobs away.
-fn about(tool: &str, env: &Env, array: &Array) -> Command {
-    let mut command = Command::new(tool);
-    let prefix = format!("{}_", tool.to_uppercase());
-    for (name, _) in env.iter().filter(|(name, _)| name.starts_with(&prefix)) {
-        command.env_remove(name);
+impl Slurm<'_> {
+    /// The jobs that the queue still knows.
+    fn queue(&self, array: &Array) -> Result<BTreeMap<usize, Status>, Error> {
+        let mut squeue = self.about("squeue", array);
+        squeue.args([
+            "--noheader",
+            "--all",
+            "--array",
+            "--states=all",
+            "--format=%F_%K|%T|%R",
+        ]);
+        squeue.arg(format!("--jobs={}", array.id));
+        let output = call(squeue)?;
+        // Its exit status is the same as for a controller that is down.
+        if !output.succeeded() && output.words().contains("Invalid job id") {
+            return Ok(BTreeMap::new());
+        }
+        Ok(statuses(array, &accepted("squeue", output)?))
     }
-    command.args(
-        array
-            .cluster
+
+    /// Many clusters keep no accounts, so a refusal is an empty answer.
+    fn accounts(&self, array: &Array) -> BTreeMap<usize, Status> {
+        let mut sacct = self.about("sacct", array);
+        sacct.args([
+            "--noheader",
+            "--parsable2",
+            "--allocations",
+            "--format=JobID,State,NodeList",
+        ]);
+        sacct.arg(format!("--jobs={}", array.id));
+        let answer = call(sacct).and_then(|output| accepted("sacct", output));
+        statuses(array, &answer.unwrap_or_default())
+    }
+
+    /// Without the user's defaults for that tool, which could filter the jobs away.
+    fn about(&self, tool: &str, array: &Array) -> Command {
+        let mut command = Command::new(tool);
+        let prefix = format!("{}_", tool.to_uppercase());
+        for (name, _) in self
+            .env
             .iter()
-            .map(|name| format!("--clusters={name}")),
-    );
-    command
-}
-
-pub fn quoted(text: &str) -> String {
-    let lines = text
-        .trim()
-        .lines()
-        .map(|line| format!("  | {}", printable(line)));
-    lines.collect::<Vec<_>>().join("\n")
-}
-
-fn call(command: &mut Command) -> Result<String, Error> {
-    let tool = command.get_program().to_string_lossy().into_owned();
-    match output(command) {
-        Ok((true, out, _)) => Ok(out),
-        Ok((false, out, err)) => Err(Error::failure(format!(
-            "{tool} refused:\n{}",
-            quoted(&(err + &out))
-        ))),
-        Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::failure(format!(
-            "{tool} is not on PATH; run this on a host from which Slurm jobs are submitted"
-        ))),
-        Err(error) => Err(Error::failure(format!("cannot run {tool}: {error}"))),
+            .filter(|(name, _)| name.starts_with(&prefix))
+        {
+            command.env_remove(name);
+        }
+        command.args(
+            array
+                .cluster
+                .iter()
+                .map(|name| format!("--clusters={name}")),
+        );
+        command
     }
 }
 
-fn output(command: &mut Command) -> io::Result<(bool, String, String)> {
-    let (out, err) = (tempfile::tempfile()?, tempfile::tempfile()?);
-    // In a group of its own, so that Ctrl-C cannot end an sbatch before it has told the id to cancel.
-    command.process_group(0).stdin(Stdio::null());
-    let mut child = command
-        .stdout(out.try_clone()?)
-        .stderr(err.try_clone()?)
-        .spawn()?;
-    let began = Instant::now();
-    let status = loop {
-        if let Some(status) = child.try_wait()? {
-            break status;
+/// The runner gives the tool a process group of its own, so Ctrl-C cannot end an sbatch before it
+/// has told the id to cancel.
+fn call(command: Command) -> Result<Output, Error> {
+    let tool = command.get_program().to_string_lossy().into_owned();
+    command::run(command, DEADLINE).map_err(|failure| {
+        let cannot = |why: String| Error::failure(format!("cannot run {tool}: {why}"));
+        match failure {
+            Failure::Io(error) if error.kind() == ErrorKind::NotFound => {
+                Error::failure(format!("{tool} is not on PATH"))
+                    .with_inline_hint("run this on a host from which Slurm jobs are submitted")
+            }
+            Failure::Io(error) => cannot(error.to_string()),
+            Failure::Deadline => cannot(format!("it gave no answer in {} s", DEADLINE.as_secs())),
+            Failure::Flood => cannot(format!("it printed more than {OUTPUT_LIMIT_MIB} MiB")),
         }
-        if began.elapsed() > DEADLINE {
-            child.kill()?;
-            child.wait()?;
-            return Err(io::Error::other(format!(
-                "it gave no answer in {} s",
-                DEADLINE.as_secs()
-            )));
-        }
-        std::thread::sleep(Duration::from_millis(10));
-    };
-    let text = |mut file: File| {
-        let mut bytes = Vec::new();
-        file.rewind()?;
-        file.read_to_end(&mut bytes)?;
-        io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
-    };
-    Ok((status.success(), text(out)?, text(err)?))
+    })
+}
+
+/// The tool's stdout, unless it failed.
+fn accepted(tool: &str, output: Output) -> Result<String, Error> {
+    if output.succeeded() {
+        return Ok(output.stdout);
+    }
+    let words = quoted(&(output.stderr + &output.stdout));
+    Err(Error::failure(format!("{tool} refused:\n{words}")))
 }

@@ -1,0 +1,57 @@
+//! Reads the reports that the jobs left, and says what is wrong where there is none.
+
+use accelrun_core::report::merge::Merger;
+use accelrun_core::slurm::Job;
+use accelrun_report::report_file;
+
+use crate::folder::Folder;
+use crate::quote;
+
+/// The logs of this many jobs are quoted.
+const QUOTED_LOGS: usize = 3;
+
+pub fn gather(
+    jobs: &[Job],
+    folder: &Folder,
+    say: &dyn Fn(&str),
+    problems: &mut Vec<String>,
+) -> Merger {
+    let (mut merger, names, mut quoted) = (Merger::default(), folder.list(), 0);
+    for job in jobs {
+        let path = folder.report(job, &names).filter(|path| path.exists());
+        let read = path.map(|path| report_file::read(&path)).transpose();
+        let report = read.unwrap_or_else(|error| {
+            problems.push(error.to_string());
+            None
+        });
+        let exit_code = report.as_ref().and_then(|report| report.runs[0].exit_code);
+        let name = format!(
+            "shard {}/{} (job {}_{})",
+            job.index,
+            jobs.len(),
+            job.array.id,
+            job.index
+        );
+        problems.extend(
+            job.fault(report.is_some(), exit_code)
+                .map(|fault| format!("{name} {fault}")),
+        );
+        // Where no failed test explains a job's failure, its last words may.
+        let explained = report
+            .as_ref()
+            .is_some_and(|report| report.tests.iter().any(|test| test.outcome.is_failure()));
+        if job.status.state == "FAILED"
+            && !explained
+            && quoted < QUOTED_LOGS
+            && let Ok(tail) = folder.log_tail(job)
+        {
+            quoted += 1;
+            say(&format!(
+                "the log of {name} ends:\n{}",
+                quote::quoted(&tail)
+            ));
+        }
+        report.into_iter().for_each(|report| merger.add(report));
+    }
+    merger
+}

@@ -1,0 +1,169 @@
+//! The submitted jobs, followed until all have ended. One that is lost is submitted again.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use accelrun_core::slurm::{Array, Job, Phase, progress};
+use accelrun_core::text::{count, printable};
+use accelrun_sys::signals::Signals;
+use accelrun_sys::{Error, poll, readable};
+
+use crate::folder::Folder;
+use crate::queue_system::{QueueSystem, Shards};
+
+/// The pause between two looks at the queue is a tenth of the time so far, within these bounds.
+const PAUSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
+/// How long the controller may be out of reach. The jobs do not need it meanwhile.
+const OUTAGE: Duration = Duration::from_secs(600);
+/// How long cancelled jobs get to end and leave their reports.
+const AFTER_CANCEL: Duration = Duration::from_secs(60);
+/// How long a job's files may take to be seen here.
+const FILE_DELAY: Duration = Duration::from_secs(5);
+
+pub struct Jobs<'a> {
+    system: &'a dyn QueueSystem,
+    folder: &'a Folder,
+    signals: &'a Signals,
+    say: &'a dyn Fn(&str),
+    jobs: Vec<Job>,
+}
+
+impl<'a> Jobs<'a> {
+    /// Any of `signals` interrupts the wait for them.
+    pub fn submit(
+        system: &'a dyn QueueSystem,
+        folder: &'a Folder,
+        shards: usize,
+        signals: &'a Signals,
+        say: &'a dyn Fn(&str),
+    ) -> Result<Self, Error> {
+        let array = system.submit(folder, Shards::UpTo(shards), 1)?;
+        say(&format!(
+            "submitted {} as job {}; logs are in {:?}",
+            count(shards, "shard"),
+            array.id,
+            folder.path()
+        ));
+        let jobs = (1..=shards).map(|shard| Job::new(shard, array.clone(), 1));
+        Ok(Self {
+            system,
+            folder,
+            signals,
+            say,
+            jobs: jobs.collect(),
+        })
+    }
+
+    /// The latest submission of each shard.
+    pub fn latest(&self) -> &[Job] {
+        &self.jobs
+    }
+
+    fn live(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().filter(|job| !job.phase().is_over())
+    }
+
+    fn live_arrays(&self) -> BTreeSet<Array> {
+        self.live().map(|job| job.array.clone()).collect()
+    }
+
+    fn look(&mut self) -> Result<(), Error> {
+        for array in self.live_arrays() {
+            let live = self.live().filter(|job| job.array == array);
+            let live: Vec<usize> = live.map(|job| job.index).collect();
+            let mut statuses = self.system.poll(&array, &live)?;
+            for job in self.jobs.iter_mut().filter(|job| job.array == array) {
+                if let Some(status) = statuses.remove(&job.index) {
+                    job.status = status;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits, unless a signal comes.
+    fn pause(&self, time: Duration) -> Result<(), Error> {
+        poll(&mut [readable(self.signals.fd())], Some(time))?;
+        match self.signals.pending().first() {
+            Some(received) => Err(Error::failure(format!(
+                "interrupted by {}",
+                received.signal
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn follow(&mut self) -> Result<(), Error> {
+        let (began, mut answered, mut said) = (Instant::now(), Instant::now(), String::new());
+        while !self.live_arrays().is_empty() {
+            self.pause((began.elapsed() / 10).clamp(PAUSE.0, PAUSE.1))?;
+            let news = match self.look() {
+                Ok(()) => {
+                    answered = Instant::now();
+                    self.check_shared()?;
+                    self.submit_lost()?;
+                    printable(&progress(&self.jobs))
+                }
+                Err(error) if answered.elapsed() > OUTAGE => return Err(error),
+                Err(error) => format!("{error}\ntrying again"),
+            };
+            if news != said {
+                (self.say)(&news);
+                said = news;
+            }
+        }
+        Ok(())
+    }
+
+    /// The first thing that Slurm does for a job is to make its log.
+    fn check_shared(&self) -> Result<(), Error> {
+        let ended = || self.jobs.iter().filter(|job| job.phase() == Phase::Ended);
+        let since = Instant::now();
+        while let Some(job) = ended().find(|job| !self.folder.log(job).exists()) {
+            if since.elapsed() > FILE_DELAY {
+                return Err(Error::failure(format!(
+                    "shard {} ended as {} and left no log in {:?}: the nodes need a shared folder, and \
+                     that seems to be none",
+                    job.index,
+                    job.status.state,
+                    self.folder.path()
+                )).with_hint("run from a shared file system, or name a shared --folder"));
+            }
+            self.pause(PAUSE.0)?;
+            self.folder.list();
+        }
+        Ok(())
+    }
+
+    fn submit_lost(&mut self) -> Result<(), Error> {
+        for place in 0..self.jobs.len() {
+            let job = &self.jobs[place];
+            if job.deserves_another_try() {
+                let array =
+                    self.system
+                        .submit(self.folder, Shards::One(job.index), job.tries + 1)?;
+                (self.say)(&format!(
+                    "shard {} was lost ({}); submitted again as job {}",
+                    job.index, job.status.state, array.id
+                ));
+                self.jobs[place] = Job::new(job.index, array, job.tries + 1);
+            }
+        }
+        Ok(())
+    }
+
+    /// A second signal ends the wait for the jobs to go.
+    pub fn cancel(&mut self) {
+        for array in self.live_arrays() {
+            if let Err(error) = self.system.cancel(&array) {
+                (self.say)(&error.to_string());
+            }
+        }
+        let since = Instant::now();
+        while self.look().is_ok() && !self.live_arrays().is_empty() {
+            if since.elapsed() > AFTER_CANCEL || self.pause(PAUSE.0).is_err() {
+                return;
+            }
+        }
+    }
+}

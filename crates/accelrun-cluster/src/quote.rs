@@ -1,0 +1,11 @@
+//! Other programs' words within a message.
+
+use accelrun_core::text::printable;
+
+pub fn quoted(text: &str) -> String {
+    let lines = text
+        .trim()
+        .lines()
+        .map(|line| format!("  | {}", printable(line)));
+    lines.collect::<Vec<_>>().join("\n")
+}
