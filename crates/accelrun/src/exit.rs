@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use accelrun_sys::Error;
 
-use crate::print;
+use crate::output;
 
 /// A check failed, or discovery is broken.
 pub const FAILED: u8 = 1;
@@ -17,10 +17,11 @@ pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 pub const SIGNAL_BASE: u8 = 128;
 
-pub fn report(result: Result<(), Error>) -> ExitCode {
+/// Also shows the error.
+pub fn code(result: Result<(), Error>) -> ExitCode {
     let Err(error) = result else {
         return ExitCode::SUCCESS;
     };
-    print::note(&error);
+    output::note(&error);
     ExitCode::from(if error.is_usage() { USAGE } else { FAILED })
 }

@@ -1,24 +1,16 @@
 //! The `accelrun` binary: flags and settings in, one call to a crate, text out.
 
-mod chain;
-mod cli;
-mod devices;
-mod env;
-mod exec;
+mod commands;
 mod exit;
-mod print;
-mod relay;
-mod reports;
-mod slurm;
-mod status;
+mod output;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use accelrun_core::model::env::Env;
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 
-use crate::cli::{Cli, Command};
+use crate::commands::Cli;
 
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
@@ -35,7 +27,7 @@ fn main() -> ExitCode {
     let env = Env::from_os(std::env::vars_os());
     if first == Some(accelrun_run::COMMAND) {
         let socket = arguments.get(2).and_then(|fd| fd.to_str()?.parse().ok());
-        return exit::report(accelrun_run::serve_plugin(env, socket.unwrap_or(-1)));
+        return exit::code(accelrun_run::serve_plugin(env, socket.unwrap_or(-1)));
     }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
@@ -46,19 +38,5 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    match cli.command {
-        Command::Devices(args) => exit::report(devices::run(env, &args)),
-        Command::Report(args) => reports::report(&args),
-        Command::Merge(args) => reports::merge(&env, args),
-        Command::Slurm(args) => slurm::run(&env, args),
-        Command::Env(args) => exit::report(env::run(env, &args)),
-        Command::Exec(args) => exec::run(env, &args),
-        Command::Status(args) => exit::report(status::run(env, &args)),
-        Command::Chain(command) => exit::report(chain::run(env, command)),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "accelrun", &mut script);
-            exit::report(print::out(&String::from_utf8_lossy(&script)))
-        }
-    }
+    commands::run(env, cli)
 }

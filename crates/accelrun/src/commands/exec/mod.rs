@@ -1,39 +1,85 @@
 //! `accelrun exec`: waits for a lease, and stands by while a keeper runs the command under it.
 
+mod relay;
+
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::env::Env;
+use accelrun_core::model::gate::{Arch, Capability};
 use accelrun_core::model::need::{Count, Need};
+use accelrun_core::model::size::Mib;
 use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::Client;
 use accelrun_lease::environment::{FrameworkOptions, Holder};
 use accelrun_lease::keeper::{CommandExit, Keeper, KeeperReport, Launch};
 use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_sys::duration;
 use accelrun_sys::signals::Signals;
-use accelrun_sys::{Error, poll, settings_file, tree};
-use nix::poll::{PollFd, PollFlags};
+use accelrun_sys::{Error, poll, readable, tree};
+use clap::Args;
 use nix::sys::signal::Signal::{self, *};
 
-use crate::relay::Relay;
-use crate::{cli, exit, print};
+use self::relay::Relay;
+use super::shared::{self, VendorFlag};
+use crate::{exit, output};
 
 const FORWARDED: [Signal; 8] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
 ];
 
-pub fn run(env: Env, args: &cli::Exec) -> ExitCode {
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  accelrun exec -- python train.py                    one whole device
+  accelrun exec --memory 8G --wait 10m -- ./unit      a share of one device
+  accelrun exec --devices 2 --variant nccl-shm -- ./all_reduce
+
+Exit status: the command's own (128 + signal); 124 when the wait ran out; 125 for any failure of
+accelrun's; 126 when the command cannot be run; 127 when it is not found.")]
+pub struct Flags {
+    /// How many devices: a number, 0 to hide them all, or "all" [default: 1]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    devices: Option<Count>,
+    /// A share of this size on each device, such as 8G, in place of whole devices
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Mib>,
+    /// Leave PyTorch without a cap under --memory; versions before 2.10 refuse to start with one
+    #[arg(long, requires = "memory")]
+    no_torch_cap: bool,
+    /// Only devices with these capabilities: efa, multicast, nvlink, p2p, rdma, sdma, xgmi
+    #[arg(long, value_name = "CAP", value_delimiter = ',')]
+    needs: Vec<Capability>,
+    /// Only devices of this architecture, such as ">=9.0", "10.*" or gfx942
+    #[arg(long)]
+    arch: Option<Arch>,
+    /// Run under a variant's environment, and fail without its proof
+    #[arg(long, value_name = "NAME")]
+    variant: Option<String>,
+    /// Give up after this long, such as 30s or 10m [default: wait for other leases without limit]
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    wait: Option<Duration>,
+    #[command(flatten)]
+    choice: VendorFlag,
+    /// The command and its arguments, which are passed untouched
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND", value_hint = clap::ValueHint::CommandWithArguments)]
+    command: Vec<OsString>,
+}
+
+pub fn run(env: Env, args: &Flags) -> ExitCode {
     ExitCode::from(lease_and_run(env, args).unwrap_or_else(|error| {
-        print::note(error);
+        output::note(error);
         exit::OWN_FAILURE
     }))
 }
 
-fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
-    let settings = settings_file::here(&accelrun_devices::all_mask_variables())?.settings;
+fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
+    let settings = shared::settings()?.settings;
     let variant = args
         .variant
         .as_deref()
@@ -49,7 +95,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         .unwrap_or_default()
         .to_string_lossy();
     let mut ticket = client.ticket(&name)?;
-    let tell = |blocked: &_| print::note(format!("waiting for {shape}: {blocked}"));
+    let tell = |blocked: &_| output::note(format!("waiting for {shape}: {blocked}"));
     let _watch = match wait::acquire(
         &client,
         &mut ticket,
@@ -59,7 +105,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         tell,
     ) {
         Err(error @ accelrun_lease::Error::TimedOut { .. }) => {
-            print::note(error);
+            output::note(error);
             return Ok(exit::WAIT_RAN_OUT);
         }
         acquired => acquired?,
@@ -92,7 +138,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
 
     for leak in &report.leaks {
         let (child, pid) = (printable(&leak.process.name), leak.process.pid);
-        print::note(format!(
+        output::note(format!(
             "{} leaked a process, {child} (pid {pid}), which was ended with its lease",
             printable(&name)
         ));
@@ -102,7 +148,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         CommandExit::Signal(signal) => exit::SIGNAL_BASE + signal as u8,
         CommandExit::NotStarted(errno) => {
             let error = std::io::Error::from_raw_os_error(errno);
-            print::note(format!("cannot run {:?}: {error}", args.command[0]));
+            output::note(format!("cannot run {:?}: {error}", args.command[0]));
             return Ok(if error.kind() == ErrorKind::NotFound {
                 exit::NOT_FOUND
             } else {
@@ -117,7 +163,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
         .map(Relay::finish)
         .unwrap_or_default()
         .finding(variant);
-    print::note(format!(
+    output::note(format!(
         "variant {name}{} is {finding}",
         if variant.is_probe() { " (probe)" } else { "" }
     ));
@@ -128,7 +174,7 @@ fn lease_and_run(env: Env, args: &cli::Exec) -> Result<u8, Error> {
     })
 }
 
-fn shape(client: &mut Client, args: &cli::Exec, variant: Option<&Variant>) -> Result<Shape, Error> {
+fn shape(client: &mut Client, args: &Flags, variant: Option<&Variant>) -> Result<Shape, Error> {
     let need = Need {
         devices: args.devices.or(Some(Count::Exactly(1))),
         memory: args.memory,
@@ -164,7 +210,7 @@ fn supervise(
     loop {
         let relayed = relay.iter().flat_map(|relay| relay.fds());
         let fds = [keeper.fd(), signals.fd()].into_iter().chain(relayed);
-        let mut fds: Vec<_> = fds.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        let mut fds: Vec<_> = fds.map(readable).collect();
         let ready = poll(&mut fds, relay.as_ref().and_then(|relay| relay.timeout()))?;
         if let Some(relay) = &mut relay {
             relay.pass_on();

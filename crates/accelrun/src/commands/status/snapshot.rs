@@ -1,29 +1,21 @@
-//! `accelrun status`.
+//! The ledger at one moment, as JSON and as tables.
 
 use std::collections::BTreeMap;
-use std::io::IsTerminal;
 use std::time::Duration;
 
 use accelrun_core::allocation::allocator::Claim;
 use accelrun_core::model::device::Pool;
-use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
-use accelrun_devices::{Host, discover, used_memory};
-use accelrun_lease::wait::LedgerWatch;
-use accelrun_lease::{Entry, EntryState, Ledger};
-use accelrun_sys::Error;
-use accelrun_sys::poll;
-use nix::poll::{PollFd, PollFlags};
+use accelrun_lease::{Entry, EntryState};
 use serde::Serialize;
 
-use crate::{cli, print};
+use crate::output;
 
 const SCHEMA: u32 = 1;
-const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(Clone, PartialEq, Serialize)]
-struct Status {
+pub struct Snapshot {
     schema: u32,
     vendor: &'static str,
     simulated: bool,
@@ -59,52 +51,6 @@ struct Job {
     /// `None` for whole devices.
     memory_mib: Option<u64>,
     ports: Vec<u16>,
-}
-
-pub fn run(env: Env, args: &cli::Status) -> Result<(), Error> {
-    let host = Host::new(env)?;
-    let ledger = Ledger::open(host.env())?;
-    let pool = discover(&host, args.choice.vendor)?;
-    let look = || {
-        Ok::<_, Error>(Status::of(
-            &pool,
-            &ledger.entries()?,
-            &used_memory(&host, &pool),
-        ))
-    };
-    if !args.watch {
-        let status = look()?;
-        return if args.json {
-            print::json(&status)
-        } else {
-            print::out(&status.text(&pool))
-        };
-    }
-    let (mut watch, mut shown) = (LedgerWatch::new(&ledger), None);
-    let redraws = std::io::stdout().is_terminal() && !args.json;
-    loop {
-        let status = look()?;
-        let changed = shown.replace(status.ageless()) != Some(status.ageless());
-        if redraws {
-            print::out(&format!("{CLEAR_SCREEN}{}", status.text(&pool)))?;
-        } else if changed && args.json {
-            print::out(&format!(
-                "{}\n",
-                serde_json::to_string(&status).expect("plain data")
-            ))?;
-        } else if changed {
-            print::out(&format!("{}\n", status.text(&pool)))?;
-        }
-        let mut fds: Vec<_> = watch
-            .fd()
-            .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
-            .into_iter()
-            .collect();
-        poll(&mut fds, Some(Duration::from_secs(1)))?;
-        // One picture for a burst of changes.
-        std::thread::sleep(Duration::from_millis(50));
-        watch.changed([].into_iter());
-    }
 }
 
 impl Job {
@@ -158,8 +104,8 @@ impl Job {
     }
 }
 
-impl Status {
-    fn of(pool: &Pool, entries: &[Entry], used: &BTreeMap<String, u64>) -> Self {
+impl Snapshot {
+    pub fn of(pool: &Pool, entries: &[Entry], used: &BTreeMap<String, u64>) -> Self {
         let holder = |entry: &Entry| {
             let claims =
                 entry.described_claims(pool.devices.iter().map(|device| device.id.as_str()));
@@ -223,7 +169,7 @@ impl Status {
         }
     }
 
-    fn ageless(&self) -> Self {
+    pub fn ageless(&self) -> Self {
         let mut status = self.clone();
         status
             .holders
@@ -233,7 +179,7 @@ impl Status {
         status
     }
 
-    fn text(&self, pool: &Pool) -> String {
+    pub fn text(&self, pool: &Pool) -> String {
         let size = |mib: Option<u64>| mib.map_or("unknown".into(), |mib| Mib(mib).to_string());
         let devices = self.devices.iter().map(|d| {
             [
@@ -255,13 +201,13 @@ impl Status {
             .map(|job| job.row(format!("any {} of {}", job.count, job.devices.len())));
         format!(
             "{pool}\n{}\n{}, {} waiting\n{}",
-            print::table(
+            output::table(
                 ["SELECTOR", "ID", "STATE", "BOOKED", "IN USE", "MEMORY"],
                 devices
             ),
             count(self.holders.len(), "holder"),
             self.queue.len(),
-            print::table(
+            output::table(
                 [
                     "STATE", "COMMAND", "USER", "PID", "AGE", "AMOUNT", "DEVICES"
                 ],

@@ -7,15 +7,32 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_devices::{Host, discover, probe_capabilities};
 use accelrun_sys::Error;
+use clap::Args;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{cli, print};
+use super::shared::VendorFlag;
+use crate::output;
 
 const SCHEMA: u32 = 1;
 
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  accelrun devices --json > rig.json      save this pool, to rehearse with ACCELRUN_RIG=rig.json
+  accelrun devices --ctest > gpus.json    for ctest --resource-spec-file")]
+pub struct Flags {
+    #[arg(long, help = "Print JSON")]
+    json: bool,
+    /// Print a resource file for CTest
+    #[arg(long, conflicts_with = "json")]
+    ctest: bool,
+    #[command(flatten)]
+    choice: VendorFlag,
+}
+
 #[derive(Serialize)]
-pub struct Listing<'a> {
+struct Listing<'a> {
     schema: u32,
     state: &'static str,
     #[serde(flatten)]
@@ -23,7 +40,7 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    pub fn of(pool: &'a Pool) -> Self {
+    fn of(pool: &'a Pool) -> Self {
         let absent = pool.is_fallback() || pool.devices.is_empty();
         Self {
             schema: SCHEMA,
@@ -33,7 +50,7 @@ impl<'a> Listing<'a> {
     }
 }
 
-pub fn run(env: Env, args: &cli::Devices) -> Result<(), Error> {
+pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let host = Host::new(env)?;
     let mut pool = match discover(&host, args.choice.vendor) {
         Ok(pool) => pool,
@@ -41,7 +58,7 @@ pub fn run(env: Env, args: &cli::Devices) -> Result<(), Error> {
             if args.json && !error.is_usage() {
                 let (state, vendor, problems) =
                     (error.state(), error.vendor(), [error.to_string()]);
-                print::json(
+                output::json(
                     &json!({"schema": SCHEMA, "state": state, "vendor": vendor, "simulated": false, "devices": [], "problems": problems}),
                 )?;
             }
@@ -53,9 +70,9 @@ pub fn run(env: Env, args: &cli::Devices) -> Result<(), Error> {
     }
     probe_capabilities(&host, &mut pool);
     if args.json {
-        print::json(&Listing::of(&pool))
+        output::json(&Listing::of(&pool))
     } else {
-        print::out(&table(&pool))
+        output::text(&table(&pool))
     }
 }
 
@@ -92,7 +109,7 @@ fn table(pool: &Pool) -> String {
     } else {
         ""
     };
-    let mut text = format!("{pool}{fallback}\n{}", print::table(header, rows));
+    let mut text = format!("{pool}{fallback}\n{}", output::table(header, rows));
     for (kind, lines) in [("problem", &pool.problems), ("note", &pool.notes)] {
         for line in lines {
             let _ = writeln!(text, "{kind}: {line}");
@@ -124,7 +141,7 @@ fn ctest(pool: &Pool) -> Result<(), Error> {
         .map(|(place, device)| json!({"id": id(place, &device.selector), "slots": 1}))
         .collect();
     if pool.simulated {
-        print::note("the pool is simulated");
+        output::note("the pool is simulated");
     }
-    print::json(&json!({"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}))
+    output::json(&json!({"version": {"major": 1, "minor": 0}, "local": [{"gpus": gpus}]}))
 }

@@ -8,14 +8,15 @@ use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::shard::MAX_SHARDS;
 use clap::{Args, value_parser};
 
-use crate::{print, reports};
+use super::merge;
+use crate::output;
 
 #[derive(Args)]
 #[command(after_help = "\
 Examples:
   accelrun slurm --jobs 8 --devices 4 --partition gpu --time 30 -- pytest tests
   accelrun slurm --jobs 8 --history history.json --html run.html --sbatch=--mem=64G -- pytest")]
-pub struct Slurm {
+pub struct Flags {
     /// How many shards, each a job on one node
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_SHARDS as i64))]
     jobs: u16,
@@ -44,13 +45,13 @@ pub struct Slurm {
     #[arg(long, value_name = "DIR", default_value = ".accelrun")]
     folder: PathBuf,
     #[command(flatten)]
-    outputs: reports::Outputs,
+    outputs: merge::Outputs,
     /// The pytest command. --accel and each job's shard are added to it
     #[arg(required = true, last = true, value_name = "COMMAND")]
     command: Vec<String>,
 }
 
-pub fn run(env: &Env, args: Slurm) -> ExitCode {
+pub fn run(env: &Env, args: Flags) -> ExitCode {
     let options = [
         (
             "gres",
@@ -71,7 +72,7 @@ pub fn run(env: &Env, args: Slurm) -> ExitCode {
         command: args.command,
         outputs: args.outputs.into(),
     };
-    reports::conclude(accelrun_cluster::run(env, request, &|text| {
-        print::note(text)
+    merge::conclude(accelrun_cluster::run(env, request, &|text| {
+        output::note(text)
     }))
 }

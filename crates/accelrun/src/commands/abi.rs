@@ -5,17 +5,30 @@ use std::path::PathBuf;
 use accelrun_ci::abi::{self, Missing, Report};
 use accelrun_core::text::count;
 use accelrun_sys::Error;
+use clap::Args;
 
-use crate::print;
+use crate::output;
 
 const MOST_SHOWN: usize = 100;
 
-pub fn run(paths: &[PathBuf], json: bool) -> Result<(), Error> {
-    let report = abi::check(paths)?;
-    if json {
-        print::json(&report)?;
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  accelrun abi torch-*.whl torch_xla-*.whl
+  accelrun abi build/libext.so .venv/lib/python3.12/site-packages/torch")]
+pub struct Flags {
+    #[arg(value_name = "PATH", required = true, help = "What is loaded together")]
+    paths: Vec<PathBuf>,
+    #[arg(long, help = "Print JSON")]
+    json: bool,
+}
+
+pub fn run(args: &Flags) -> Result<(), Error> {
+    let report = abi::check(&args.paths)?;
+    if args.json {
+        output::json(&report)?;
     } else {
-        super::lines(text(&report))?;
+        output::lines(text(&report))?;
     }
     match (report.missing.len(), report.problems.len()) {
         (0, 0) => Ok(()),

@@ -1,4 +1,4 @@
-//! `accelrun report` and `accelrun merge`.
+//! `accelrun merge`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,21 +8,8 @@ use accelrun_report::merge::{self, Verdict};
 use accelrun_sys::Error;
 use clap::Args;
 
-use crate::{exit, print};
-
-#[derive(Args)]
-#[command(after_help = "\
-Examples:
-  pytest --accel --accel-report run.json
-  accelrun report run.json --html run.html")]
-pub struct Report {
-    /// From pytest --accel-report, or from accelrun merge --report
-    #[arg(value_name = "RUN.json")]
-    report: PathBuf,
-    /// The page to write
-    #[arg(long, value_name = "OUT")]
-    html: PathBuf,
-}
+use super::shared;
+use crate::{exit, output};
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -31,7 +18,7 @@ Examples:
 
 Exit status: 1 for a failed test, a missing or incomplete shard, or a test that every lane skipped
 and allow-skips does not list; 2 for a report that cannot be read.")]
-pub struct Merge {
+pub struct Flags {
     /// The reports of every shard of every lane
     #[arg(required = true, value_name = "RUN.json")]
     reports: Vec<PathBuf>,
@@ -73,27 +60,23 @@ impl From<Outputs> for merge::Outputs {
     }
 }
 
-pub fn report(args: &Report) -> ExitCode {
-    exit::report(merge::page(&args.report, &args.html))
-}
-
-pub fn merge(env: &Env, args: Merge) -> ExitCode {
-    let found = accelrun_sys::settings_file::here(&accelrun_devices::all_mask_variables());
+pub fn run(env: &Env, args: Flags) -> ExitCode {
+    let found = shared::settings();
     conclude(found.and_then(|found| merge::files(env, &found, &args.reports, &args.outputs.into())))
 }
 
 pub fn conclude(verdict: Result<Verdict, Error>) -> ExitCode {
     let verdict = match verdict {
         Ok(verdict) => verdict,
-        Err(error) => return exit::report(Err(error)),
+        Err(error) => return exit::code(Err(error)),
     };
     for warning in &verdict.warnings {
-        print::note(format_args!("warning: {warning}"));
+        output::note(format_args!("warning: {warning}"));
     }
     if verdict.holds {
-        return exit::report(print::out(&verdict.summary));
+        return exit::code(output::text(&verdict.summary));
     }
-    // Not `print::out`, for which a reader that has gone means success.
+    // Not `output::text`, for which a reader that has gone means success.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), verdict.summary.as_bytes());
     ExitCode::from(exit::FAILED)
 }

@@ -9,7 +9,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 
 /// A reader that has seen enough, such as `head`, ends the program quietly.
-pub fn out(text: &str) -> Result<(), Error> {
+pub fn text(text: &str) -> Result<(), Error> {
     match io::stdout()
         .write_all(text.as_bytes())
         .and_then(|()| io::stdout().flush())
@@ -20,10 +20,16 @@ pub fn out(text: &str) -> Result<(), Error> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<(), Error> {
-    out(&format!(
+    text(&format!(
         "{}\n",
         serde_json::to_string_pretty(value).expect("plain data")
     ))
+}
+
+/// Each may hold anyone's text.
+pub fn lines(lines: impl IntoIterator<Item = String>) -> Result<(), Error> {
+    let lines = lines.into_iter().map(|line| printable(&line) + "\n");
+    text(&lines.collect::<String>())
 }
 
 pub fn note(text: impl Display) {

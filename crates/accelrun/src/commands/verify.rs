@@ -1,0 +1,38 @@
+//! `accelrun verify`.
+
+use std::path::PathBuf;
+
+use accelrun_ci::project::Project;
+use accelrun_ci::stamp;
+use accelrun_core::model::env::Env;
+use accelrun_core::text::{count, printable};
+use accelrun_sys::Error;
+use clap::Args;
+
+use super::stamp::summary;
+use crate::output;
+
+const MOST_PROBLEMS_SHOWN: usize = 50;
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  accelrun verify torch/dist xla/dist")]
+pub struct Flags {
+    #[arg(value_name = "DIR", required = true, help = "Stamped folders")]
+    folders: Vec<PathBuf>,
+}
+
+pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
+    let verdict = stamp::verify::verify(&Project::here()?, &args.folders, env)?;
+    if !verdict.problems.is_empty() {
+        for problem in verdict.problems.iter().take(MOST_PROBLEMS_SHOWN) {
+            output::note(printable(problem));
+        }
+        let problems = count(verdict.problems.len(), "problem");
+        return Err(Error::failure(format!("verify found {problems}")));
+    }
+    let stamps = verdict.stamps.iter();
+    let verified = stamps.map(|(folder, stamp)| format!("verified {}", summary(folder, stamp)));
+    output::lines(verified.chain(verdict.notes))
+}
