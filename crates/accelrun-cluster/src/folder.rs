@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use accelrun_core::slurm::Job;
+use accelrun_core::slurm::ShardJob;
 use accelrun_sys::Error;
 
 const LOG_TAIL_BYTES: u64 = 2000;
@@ -68,11 +68,11 @@ impl Folder {
         format!("{}/%a.{tries}.log", self.0.replace('%', "%%"))
     }
 
-    pub fn log(&self, job: &Job) -> PathBuf {
+    pub fn log(&self, job: &ShardJob) -> PathBuf {
         format!("{}/{}.{}.log", self.0, job.index, job.tries).into()
     }
 
-    pub fn log_tail(&self, job: &Job) -> io::Result<String> {
+    pub fn log_tail(&self, job: &ShardJob) -> io::Result<String> {
         let (mut file, mut bytes) = (File::open(self.log(job))?, Vec::new());
         file.seek(SeekFrom::Start(
             file.metadata()?.len().saturating_sub(LOG_TAIL_BYTES),
@@ -90,7 +90,7 @@ impl Folder {
     }
 
     /// Where the job's last run began to write, if it did. Earlier runs of a requeued job do not count.
-    pub fn report(&self, job: &Job, names: &[String]) -> Option<PathBuf> {
+    pub fn report(&self, job: &ShardJob, names: &[String]) -> Option<PathBuf> {
         let prefix = format!("{}.{}.", job.index, job.tries);
         let restarts = names
             .iter()

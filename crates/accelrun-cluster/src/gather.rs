@@ -1,7 +1,7 @@
 //! Reads the reports that the jobs left, and says what is wrong where there is none.
 
 use accelrun_core::report::merge::Merger;
-use accelrun_core::slurm::Job;
+use accelrun_core::slurm::ShardJob;
 use accelrun_report::report_file;
 
 use crate::folder::Folder;
@@ -11,7 +11,7 @@ use crate::quote;
 const QUOTED_LOGS: usize = 3;
 
 pub fn gather(
-    jobs: &[Job],
+    jobs: &[ShardJob],
     folder: &Folder,
     say: &dyn Fn(&str),
     problems: &mut Vec<String>,

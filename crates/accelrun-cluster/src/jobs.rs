@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use accelrun_core::slurm::{Array, Job, Phase, progress};
+use accelrun_core::slurm::{Array, Phase, ShardJob, progress};
 use accelrun_core::text::{count, printable};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::{Error, poll, readable};
@@ -25,7 +25,7 @@ pub struct Jobs<'a> {
     folder: &'a Folder,
     signals: &'a Signals,
     say: &'a dyn Fn(&str),
-    jobs: Vec<Job>,
+    jobs: Vec<ShardJob>,
 }
 
 impl<'a> Jobs<'a> {
@@ -44,7 +44,7 @@ impl<'a> Jobs<'a> {
             array.id,
             folder.path()
         ));
-        let jobs = (1..=shards).map(|shard| Job::new(shard, array.clone(), 1));
+        let jobs = (1..=shards).map(|shard| ShardJob::new(shard, array.clone(), 1));
         Ok(Self {
             system,
             folder,
@@ -55,11 +55,11 @@ impl<'a> Jobs<'a> {
     }
 
     /// The latest submission of each shard.
-    pub fn latest(&self) -> &[Job] {
+    pub fn latest(&self) -> &[ShardJob] {
         &self.jobs
     }
 
-    fn live(&self) -> impl Iterator<Item = &Job> {
+    fn live(&self) -> impl Iterator<Item = &ShardJob> {
         self.jobs.iter().filter(|job| !job.phase().is_over())
     }
 
@@ -146,7 +146,7 @@ impl<'a> Jobs<'a> {
                     "shard {} was lost ({}); submitted again as job {}",
                     job.index, job.status.state, array.id
                 ));
-                self.jobs[place] = Job::new(job.index, array, job.tries + 1);
+                self.jobs[place] = ShardJob::new(job.index, array, job.tries + 1);
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::slurm::{Array, Status};
+use accelrun_core::slurm::{Array, JobStatus};
 use accelrun_sys::Error;
 
 use crate::folder::Folder;
@@ -12,7 +12,7 @@ pub trait QueueSystem {
     fn submit(&self, folder: &Folder, shards: Shards, tries: usize) -> Result<Array, Error>;
 
     /// How the array's jobs stand, by shard. Each shard in `live` gets an answer.
-    fn poll(&self, array: &Array, live: &[usize]) -> Result<BTreeMap<usize, Status>, Error>;
+    fn poll(&self, array: &Array, live: &[usize]) -> Result<BTreeMap<usize, JobStatus>, Error>;
 
     fn cancel(&self, array: &Array) -> Result<(), Error>;
 }

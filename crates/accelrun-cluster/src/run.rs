@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use accelrun_core::model::env::Env;
 use accelrun_core::report::merge::Skips;
-use accelrun_core::slurm::command::Command;
-use accelrun_report::merge::{self, Outputs, Verdict};
+use accelrun_core::slurm::command::PytestCommand;
+use accelrun_report::merge::{self, Conclusion, Outputs};
 use accelrun_sys::Error;
 use accelrun_sys::signals::Signals;
 use nix::sys::signal::Signal;
@@ -25,8 +25,8 @@ pub struct Request {
     pub outputs: Outputs,
 }
 
-pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Verdict, Error> {
-    let (mut command, mut outputs) = (Command::new(request.command), request.outputs);
+pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Conclusion, Error> {
+    let (mut command, mut outputs) = (PytestCommand::new(request.command), request.outputs);
     adopt_files(&mut command, &mut outputs).map_err(Error::usage)?;
     let cwd = std::env::current_dir().map_err(Error::io("find the current folder"))?;
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
@@ -54,8 +54,8 @@ pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Verdict, E
             quoted(&problems.join("\n"))
         )));
     };
-    let verdict = merge::publish(env, &merged, &outputs)?;
-    if verdict.holds {
+    let conclusion = merge::publish(env, &merged, &outputs)?;
+    if conclusion.holds {
         folder.remove();
     } else {
         say(&format!(
@@ -63,12 +63,12 @@ pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Verdict, E
             folder.path()
         ));
     }
-    Ok(verdict)
+    Ok(conclusion)
 }
 
 fn write_script(
     folder: &Folder,
-    command: &Command,
+    command: &PytestCommand,
     shards: usize,
     cwd: &Path,
     outputs: &Outputs,
@@ -82,7 +82,7 @@ fn write_script(
 }
 
 /// The files that the pytest command names are written once, from the merge.
-fn adopt_files(command: &mut Command, outputs: &mut Outputs) -> Result<(), String> {
+fn adopt_files(command: &mut PytestCommand, outputs: &mut Outputs) -> Result<(), String> {
     if command.take("--accel-shard")?.is_some() {
         return Err("leave out --accel-shard: --jobs gives the number of shards".into());
     }

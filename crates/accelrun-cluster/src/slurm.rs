@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use accelrun_core::model::env::Env;
-use accelrun_core::slurm::{Array, FORGOTTEN, Phase, Status, statuses};
+use accelrun_core::slurm::{Array, FORGOTTEN, JobStatus, Phase, statuses};
 use accelrun_sys::Error;
 use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 
@@ -73,7 +73,7 @@ impl QueueSystem for Slurm<'_> {
             .ok_or_else(|| Error::failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
     }
 
-    fn poll(&self, array: &Array, live: &[usize]) -> Result<BTreeMap<usize, Status>, Error> {
+    fn poll(&self, array: &Array, live: &[usize]) -> Result<BTreeMap<usize, JobStatus>, Error> {
         let (mut known, mut accounts) = (self.queue(array)?, None);
         for &shard in live {
             known.entry(shard).or_insert_with(|| {
@@ -81,7 +81,7 @@ impl QueueSystem for Slurm<'_> {
                 let ended = accounts
                     .remove(&shard)
                     .filter(|status| Phase::of(&status.state).is_over());
-                ended.unwrap_or(Status {
+                ended.unwrap_or(JobStatus {
                     state: FORGOTTEN.into(),
                     detail: String::new(),
                 })
@@ -104,7 +104,7 @@ impl QueueSystem for Slurm<'_> {
 
 impl Slurm<'_> {
     /// The jobs that the queue still knows.
-    fn queue(&self, array: &Array) -> Result<BTreeMap<usize, Status>, Error> {
+    fn queue(&self, array: &Array) -> Result<BTreeMap<usize, JobStatus>, Error> {
         let mut squeue = self.about("squeue", array);
         squeue.args([
             "--noheader",
@@ -123,7 +123,7 @@ impl Slurm<'_> {
     }
 
     /// Many clusters keep no accounts, so a refusal is an empty answer.
-    fn accounts(&self, array: &Array) -> BTreeMap<usize, Status> {
+    fn accounts(&self, array: &Array) -> BTreeMap<usize, JobStatus> {
         let mut sacct = self.about("sacct", array);
         sacct.args([
             "--noheader",

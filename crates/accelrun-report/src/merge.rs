@@ -21,7 +21,8 @@ pub struct Outputs {
     pub history: Option<PathBuf>,
 }
 
-pub struct Verdict {
+/// What a merge has to say, and whether all of it holds.
+pub struct Conclusion {
     pub summary: String,
     pub warnings: Vec<String>,
     pub holds: bool,
@@ -32,7 +33,7 @@ pub fn files(
     found: &Found,
     paths: &[PathBuf],
     outputs: &Outputs,
-) -> Result<Verdict, Error> {
+) -> Result<Conclusion, Error> {
     for output in [&outputs.html, &outputs.junit, &outputs.history]
         .into_iter()
         .flatten()
@@ -77,7 +78,7 @@ fn spare_inputs(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Verdict, Error> {
+pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Conclusion, Error> {
     if let Some(path) = &outputs.report {
         report_file::write(path, &merged.report)?;
     }
@@ -102,7 +103,7 @@ pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Verdict,
         let added = step_summary::append(path.as_ref(), &summary.markdown());
         warnings.extend(added.err().map(|error| error.to_string()));
     }
-    Ok(Verdict {
+    Ok(Conclusion {
         summary: summary.text(),
         warnings,
         holds: merged.report.problems.is_empty(),

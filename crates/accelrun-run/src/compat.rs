@@ -49,7 +49,7 @@ pub mod logs {
 pub mod merge {
     use std::path::{Path, PathBuf};
 
-    pub use accelrun_report::merge::{Outputs, Verdict};
+    pub use accelrun_report::merge::{Conclusion as Verdict, Outputs};
 
     use super::{Env, Error, settings_file};
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use accelrun_ci::abi::{self, Missing, Report};
+use accelrun_ci::abi::{self, Analysis, Missing};
 use accelrun_core::text::count;
 use accelrun_sys::Error;
 use clap::Args;
@@ -24,13 +24,13 @@ pub struct Flags {
 }
 
 pub fn run(args: &Flags) -> Result<(), Error> {
-    let report = abi::check(&args.paths)?;
+    let analysis = abi::analyze(&args.paths)?;
     if args.json {
-        output::json(&report)?;
+        output::json(&analysis)?;
     } else {
-        output::lines(text(&report))?;
+        output::lines(text(&analysis))?;
     }
-    match (report.missing.len(), report.problems.len()) {
+    match (analysis.missing.len(), analysis.problems.len()) {
         (0, 0) => Ok(()),
         (0, problems) => Err(Error::failure(format!(
             "abi found {}",
@@ -40,18 +40,18 @@ pub fn run(args: &Flags) -> Result<(), Error> {
     }
 }
 
-fn text(report: &Report) -> Vec<String> {
-    let mut lines: Vec<String> = report
+fn text(analysis: &Analysis) -> Vec<String> {
+    let mut lines: Vec<String> = analysis
         .missing
         .iter()
         .take(MOST_SHOWN)
         .flat_map(missing)
         .collect();
-    if let Some(more @ 1..) = report.missing.len().checked_sub(MOST_SHOWN) {
+    if let Some(more @ 1..) = analysis.missing.len().checked_sub(MOST_SHOWN) {
         lines.push(format!("and {more} more, which --json lists"));
     }
-    lines.extend(report.problems.iter().map(|it| format!("problem: {it}")));
-    lines.extend(report.unchecked.iter().map(|it| {
+    lines.extend(analysis.problems.iter().map(|it| format!("problem: {it}")));
+    lines.extend(analysis.unchecked.iter().map(|it| {
         let why = match it.absent.is_empty() {
             true => "defined by a library that it does not link to".to_owned(),
             false => format!("{} not given", it.absent.join(", ")),
@@ -62,13 +62,13 @@ fn text(report: &Report) -> Vec<String> {
             it.library
         )
     }));
-    lines.extend(report.notes.iter().map(|it| format!("note: {it}")));
-    let commits = report.commits.iter();
+    lines.extend(analysis.notes.iter().map(|it| format!("note: {it}")));
+    let commits = analysis.commits.iter();
     lines.extend(commits.map(|it| format!("commit: {} is {} in {}", it.commit, it.name, it.file)));
-    let read = count(report.libraries, "ELF file");
-    if report.libraries == 0 {
+    let read = count(analysis.libraries, "ELF file");
+    if analysis.libraries == 0 {
         lines.push("there is no shared library among these, so nothing was checked".into());
-    } else if report.missing.is_empty() {
+    } else if analysis.missing.is_empty() {
         lines.push(format!("no symbol is known to be missing among {read}"));
     }
     lines

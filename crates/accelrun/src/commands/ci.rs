@@ -1,7 +1,7 @@
 //! `accelrun ci`.
 
 use accelrun_ci::project::Project;
-use accelrun_ci::workflow;
+use accelrun_ci::workflow::github;
 use accelrun_sys::Error;
 use clap::Subcommand;
 
@@ -25,9 +25,9 @@ Examples:
 
 pub fn run(service: Service) -> Result<(), Error> {
     let Service::Github { check } = service;
-    let project = Project::here()?.with_settings()?;
+    let project = Project::find()?.require_settings()?;
     output::lines([match check {
-        true => format!("{} is up to date", workflow::check(&project)?.display()),
-        false => format!("wrote {}", workflow::write(&project)?.display()),
+        true => format!("{} is up to date", github::check(&project)?.display()),
+        false => format!("wrote {}", github::write(&project)?.display()),
     }])
 }

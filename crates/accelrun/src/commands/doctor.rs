@@ -53,7 +53,7 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
             timeout: args.timeout,
         },
     };
-    let findings = doctor::examine(&Project::here()?, env, &checks)?;
+    let findings = doctor::diagnose(&Project::find()?, env, &checks)?;
     if args.json {
         output::json(&json!({"schema": SCHEMA, "findings": findings}))?;
     } else {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use accelrun_core::model::env::Env;
-use accelrun_report::merge::{self, Verdict};
+use accelrun_report::merge::{self, Conclusion};
 use accelrun_sys::Error;
 use clap::Args;
 
@@ -65,18 +65,18 @@ pub fn run(env: &Env, args: Flags) -> ExitCode {
     conclude(found.and_then(|found| merge::files(env, &found, &args.reports, &args.outputs.into())))
 }
 
-pub fn conclude(verdict: Result<Verdict, Error>) -> ExitCode {
-    let verdict = match verdict {
-        Ok(verdict) => verdict,
+pub fn conclude(conclusion: Result<Conclusion, Error>) -> ExitCode {
+    let conclusion = match conclusion {
+        Ok(conclusion) => conclusion,
         Err(error) => return exit::code(Err(error)),
     };
-    for warning in &verdict.warnings {
+    for warning in &conclusion.warnings {
         output::note(format_args!("warning: {warning}"));
     }
-    if verdict.holds {
-        return exit::code(output::text(&verdict.summary));
+    if conclusion.holds {
+        return exit::code(output::text(&conclusion.summary));
     }
     // Not `output::text`, for which a reader that has gone means success.
-    let _ = std::io::Write::write_all(&mut std::io::stdout(), verdict.summary.as_bytes());
+    let _ = std::io::Write::write_all(&mut std::io::stdout(), conclusion.summary.as_bytes());
     ExitCode::from(exit::FAILED)
 }

@@ -21,8 +21,8 @@ pub struct Flags {
 }
 
 pub fn run(env: &Env, args: &Flags) -> Result<(), Error> {
-    let project = Project::here()?.with_settings()?;
-    let lock = accelrun_ci::pin::pin(&project, env, args.timeout, output::note)?;
+    let project = Project::find()?.require_settings()?;
+    let lock = accelrun_ci::pin::write_lock(&project, env, args.timeout, output::note)?;
     if lock.upstreams.is_empty() && lock.images.is_empty() {
         output::note("the settings have no upstreams and no images, so the lock is empty");
     }

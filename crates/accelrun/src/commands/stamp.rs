@@ -27,7 +27,7 @@ pub struct Flags {
 }
 
 pub fn run(env: &Env, Flags { folder, arch }: Flags) -> Result<(), Error> {
-    let stamp = stamp::stamp(&Project::here()?, &folder, env, arch, output::note)?;
+    let stamp = stamp::write(&Project::find()?, &folder, env, arch, output::note)?;
     output::lines([format!("stamped {}", summary(&folder, &stamp))])
 }
 

@@ -24,15 +24,15 @@ pub struct Flags {
 }
 
 pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
-    let verdict = stamp::verify::verify(&Project::here()?, &args.folders, env)?;
-    if !verdict.problems.is_empty() {
-        for problem in verdict.problems.iter().take(MOST_PROBLEMS_SHOWN) {
+    let verification = stamp::verify::check(&Project::find()?, &args.folders, env)?;
+    if !verification.problems.is_empty() {
+        for problem in verification.problems.iter().take(MOST_PROBLEMS_SHOWN) {
             output::note(printable(problem));
         }
-        let problems = count(verdict.problems.len(), "problem");
+        let problems = count(verification.problems.len(), "problem");
         return Err(Error::failure(format!("verify found {problems}")));
     }
-    let stamps = verdict.stamps.iter();
+    let stamps = verification.stamps.iter();
     let verified = stamps.map(|(folder, stamp)| format!("verified {}", summary(folder, stamp)));
-    output::lines(verified.chain(verdict.notes))
+    output::lines(verified.chain(verification.notes))
 }
