@@ -15,16 +15,16 @@ fn released(name: &str) -> PathBuf {
 
 #[test]
 fn a_report_is_merged_and_written() {
-    let folder = tempfile::tempdir().unwrap();
+    let junit = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{}.xml", std::process::id()));
     let outputs = Outputs {
-        junit: Some(folder.path().join("all.xml")),
+        junit: Some(junit.clone()),
         ..Outputs::default()
     };
     let merged = merge::files(&Env::default(), &[released("merged.json")], &outputs);
     let Verdict { summary, holds, .. } = merged.unwrap();
     assert!(!holds && summary.contains("4 tests failed"), "{summary}");
-    let junit = read_text(&outputs.junit.unwrap(), 1 << 20).unwrap();
-    assert!(junit.contains("arithmetic"));
+    assert!(read_text(&junit, 1 << 20).unwrap().contains("arithmetic"));
+    std::fs::remove_file(junit).unwrap();
 }
 
 #[test]
