@@ -1,4 +1,7 @@
 //! A merged report as JUnit XML, with the names that pytest's own file would give.
+//!
+//! The elements are streamed through `quick-xml`. `quick-junit` removes the tabs from every text,
+//! which garbles captured output, and holds a second copy of all tests in memory.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
