@@ -95,6 +95,12 @@ def _path_at(tokens, at):
     return tuple(path)
 
 
+def _starts_path(before, token, after):
+    # Any other word in lower case is a variable, which may share a function's name.
+    names_item = after in ("::", "(") or not token.islower()
+    return token.isidentifier() and names_item and before not in ("::", ".", "fn") and after != ":"
+
+
 def _read_impl(module, tokens):
     start = _after_group(tokens, 1) if tokens[1] == "<" else 1
     if "for" not in tokens[: tokens.index("{")]:
@@ -133,10 +139,8 @@ def _read(module, tokens, folder):
             _read_impl(module, tokens[at : _after_item(tokens, at)])
         elif token in _DEFINERS and not depth and before != "'":
             module.items.add(after)
-        elif token.isidentifier() and before not in ("::", ".", "fn") and after != ":":
-            # Any other word in lower case is a variable, which may share a function's name.
-            if after in ("::", "(") or not token.islower():
-                module.mentions.append(_path_at(tokens, at))
+        elif _starts_path(before, token, after):
+            module.mentions.append(_path_at(tokens, at))
         depth += (token == "{") - (token == "}")
         is_public, at = token == "pub", end
     return module
