@@ -34,22 +34,27 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// `lead` says which of the devices comes first, so that the holders of the same ones start on
-    /// different ones. A ticket that books none of the shape's devices sees the whole pool.
+    /// For a holder that sees just what its ticket books.
     pub fn new(
         client: &Client,
         ticket: &Ticket,
         shape: &Shape,
         variant: Option<&Variant>,
-        lead: usize,
         options: FrameworkOptions,
     ) -> Self {
-        let pool = &client.pool;
-        let devices = match ticket.claims() {
-            [] if shape.width() > 0 => (0..pool.devices.len()).collect(),
-            claims => places(pool, claims),
-        };
-        let devices = arrange(pool, devices, lead);
+        let devices = arrange(&client.pool, places(&client.pool, ticket.claims()), 0);
+        Self::seeing(devices, client, ticket, shape, variant, options)
+    }
+
+    /// `devices` come from [`arrange`].
+    pub fn seeing(
+        devices: Vec<usize>,
+        client: &Client,
+        ticket: &Ticket,
+        shape: &Shape,
+        variant: Option<&Variant>,
+        options: FrameworkOptions,
+    ) -> Self {
         let mut placement = under_lease(client, ticket, shape, &devices, options);
         placement
             .env
@@ -131,7 +136,9 @@ pub(crate) fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
     places.collect()
 }
 
-pub(crate) fn arrange(pool: &Pool, mut devices: Vec<usize>, lead: usize) -> Vec<usize> {
+/// Puts devices in the order in which a holder will number them. `lead` says which comes first, so
+/// that the holders of the same ones start on different ones.
+pub fn arrange(pool: &Pool, mut devices: Vec<usize>, lead: usize) -> Vec<usize> {
     devices.sort_unstable();
     if !devices.is_empty() && honours_order(pool.vendor) {
         let by = lead % devices.len();

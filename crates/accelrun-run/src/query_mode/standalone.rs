@@ -140,7 +140,7 @@ impl Standalone {
                 .collect();
             view.own = ticket.port_variables().into();
         } else {
-            let holder = Holder::new(client, &ticket, &shape, None, 0, options);
+            let holder = Holder::new(client, &ticket, &shape, None, options);
             view.devices = environment::ids(&client.pool, &holder.devices);
             view.roles = RoleView::of_all(holder.roles(client, &need.roles));
             view.own = holder.placement.env.into();

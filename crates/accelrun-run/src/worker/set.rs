@@ -80,14 +80,10 @@ impl WorkerSet {
     ) -> Result<&Handle, Error> {
         let file = |ending| self.folder.join(format!("{}.{ending}", start.worker.0));
         let frameworks = self.environment.frameworks();
-        let mut holder = Holder::new(
-            &context.client,
-            &ticket,
-            &start.shape,
-            variant,
-            start.slot,
-            frameworks,
-        );
+        let devices = environment::arrange(context.pool(), start.devices.clone(), start.slot);
+        let client = &context.client;
+        let mut holder =
+            Holder::seeing(devices, client, &ticket, &start.shape, variant, frameworks);
         let mut scan = None;
         if let Some(variant) = variant.filter(|variant| variant.is_watched()) {
             let logs = LogFolder::new(file("logs"), variant, &mut holder.placement.env)?;

@@ -115,8 +115,7 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
         torch_cap: !args.no_torch_cap,
         host_devices: settings.host_devices,
     };
-    let mut placement =
-        Holder::new(&client, &ticket, &shape, variant.as_ref(), 0, options).placement;
+    let mut placement = Holder::new(&client, &ticket, &shape, variant.as_ref(), options).placement;
     let watched = variant.as_ref().filter(|variant| variant.is_watched());
     let relay = watched.map(|variant| Relay::new(variant, &mut placement.env));
     let (mut relay, stdio) = relay.transpose()?.unzip();
