@@ -1,0 +1,87 @@
+"""Sets up a host with a stand-in NVIDIA driver: fakegpu.py is its runtime, fakenvml.c its NVML.
+
+    driver = Driver(lab.env, lab.home, cards=2)   # changes that environment: no rig, and this NVML
+    driver.outsider(0, 9000)                      # MiB that no process in view holds; 0 frees them
+    driver.spoil(1)                               # every use of that card fails from now on
+    driver.lose(1)                                # NVML cannot reach it either
+    lab.accel(env={"CUDA_VISIBLE_DEVICES": fakegpu.uuid(1)})
+
+With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`. With
+`nvml=False` the pool is a rig, so memory runs out just the same but accelrun cannot see it.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import subprocess
+import tempfile
+from collections.abc import MutableMapping
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ECC = "CUDA error: uncorrectable ECC error encountered"
+
+
+@functools.cache
+def library() -> Path:
+    """Compiles NVML once for each version of its source."""
+    source = HERE / "fakenvml.c"
+    version = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
+    built = HERE.parent.parent / "target" / "standin" / version / "libnvidia-ml.so.1"
+    if not built.exists():
+        built.parent.mkdir(parents=True, exist_ok=True)
+        # Tests that run side by side must not load a file that is half written.
+        with tempfile.TemporaryDirectory(dir=built.parent) as folder:
+            draft = Path(folder, built.name)
+            subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", draft, source], check=True)
+            draft.replace(built)
+    return built
+
+
+class Driver:
+    def __init__(
+        self,
+        env: MutableMapping[str, str],
+        folder: Path,
+        cards: int = 2,
+        *,
+        mib: int = 16384,
+        context_mib: int = 512,
+        slices: int = 0,
+        nvml: bool = True,
+    ) -> None:
+        self.state = folder / "driver"
+        self.state.mkdir(parents=True, exist_ok=True)
+        env.update(
+            FAKEGPU_STATE=str(self.state),
+            FAKEGPU_CARDS=str(cards),
+            FAKEGPU_MIB=str(mib),
+            FAKEGPU_CONTEXT_MIB=str(context_mib),
+            FAKEGPU_SLICES=str(slices),
+        )
+        if nvml:
+            env.pop("ACCELRUN_RIG", None)
+            paths = [str(library().parent), env.get("LD_LIBRARY_PATH")]
+            env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+        else:
+            env["ACCELRUN_RIG"] = f"nvidia:{cards}:{mib}M"
+
+    def _write(self, name: str, text: str = "") -> None:
+        draft = self.state / f"draft.{name}"
+        draft.write_text(text)
+        draft.replace(self.state / name)
+
+    def outsider(self, card: int, mib: int) -> None:
+        self._write(f"memory.{card}.0", str(mib))
+
+    def spoil(self, card: int, error: str = ECC) -> None:
+        """NVML counts an ECC error. Of any other it knows nothing."""
+        self._write(f"bad.{card}", error)
+        if error == ECC:
+            self._write(f"ecc.{card}")
+
+    def lose(self, card: int) -> None:
+        self.spoil(card, "CUDA error: unknown error")
+        self._write(f"lost.{card}")
