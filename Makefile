@@ -76,6 +76,17 @@ bench-scaling:
 picture: install
 	python tests/picture.py docs/timeline.png
 
+.PHONY: fidelity
+
+# Generated suites must get plain pytest's verdicts. PROGRAMS=FOLDER tests the pytest that is there,
+# and ARGS=--resume goes on where a run stopped; ARGS=--help has the rest.
+SUITES ?= 1000
+SEED ?= 0
+JOBS ?= 2
+fidelity: $(if $(PROGRAMS),,install)
+	PYTHONPATH=benches:tests/standin $(or $(PROGRAMS),$(BIN))/python -m fidelity \
+		--suites $(SUITES) --seed $(SEED) --jobs $(JOBS) $(ARGS)
+
 .PHONY: take-turns test-released-source
 
 # The first release, from git's history. RELEASED=PATH names a binary of it that is built already.

@@ -1,0 +1,26 @@
+"""Generated suites must get plain pytest's verdicts and exit code under `--accel`.
+
+A seed gives a pool, flags, and a suite of 2 to 6 tests with one to three features. It runs under
+plain pytest, which does not load accelrun, and under `--accel` without history and then with it.
+
+Three differences are allowed, each only in a test that was generated to be one, and only where
+accelrun's summary names it: a flaky test stays red; a fault is charged to the test that caused it;
+a test that only lacked memory which earlier tests kept passes.
+
+What no runner can know without running everything on the whole pool in one process is not drawn:
+
+- a test that passes on one device, or beside fewer earlier tests, yet fails or skips at run time
+  under plain pytest. So a polluter comes before its victim only within a `--dist` group, or with
+  one worker that keeps one shape;
+- a skip for want of another test's set-up;
+- tests after an unconditional `pytest.exit`, or after a crash of plain pytest. There only what
+  plain pytest reported is compared, and redness, and the crashing test must be failed.
+
+As under xdist, the teardown error of a class, module or session fixture lands on whichever test ran
+last in each worker. It must be shown and the exit code agree; those tests are compared by their
+call. After a sticky fault that goes unnoticed, the victims must pass, the run must be red, and the
+culprit must be named. A process that ends badly after its last test must give exit 1.
+
+The referee's host is idle and healthy, and one process can see all of it. So there are no
+outsiders, bad cards or MIG slices here.
+"""

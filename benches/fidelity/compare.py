@@ -1,0 +1,95 @@
+"""Says how a run under `--accel` differs from plain pytest's, beyond the three exceptions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fidelity.model import Known
+from fidelity.outcome import TEARDOWN_ERROR, Outcome
+
+ABSENT = "absent"
+
+
+@dataclass(frozen=True)
+class Difference:
+    #: It holds no test's name, so it stays the same while a suite shrinks.
+    kind: str
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.kind}" if self.subject else self.kind
+
+
+@dataclass
+class _Due:
+    """The verdicts that `--accel` owes, and the tests that its summary must name for them."""
+
+    verdicts: dict[str, str]
+    named: set[str]
+    #: A fault was charged to a test, so the run is red whatever the verdicts.
+    charged: bool = False
+
+
+def _due(known: Known, plain: Outcome, ours: Outcome) -> _Due:
+    due = _Due(dict(plain.verdicts), set())
+    failed = {test for test, verdict in plain.verdicts.items() if verdict == "failed"}
+    for test in known.flaky:
+        if plain.verdicts.get(test) == "passed":
+            due.verdicts[test] = "failed"
+            # Without a second attempt nobody has seen that it is flaky.
+            if ("lucky", test) in ours.notes:
+                due.named.add(test)
+    excused = {it: by for it, by in known.polluted.items() if ours.verdicts.get(it) == "passed"}
+    for victim, culprit in (known.poisoned | excused).items():
+        if victim in failed:
+            due.verdicts[victim], due.charged = "passed", True
+            due.named.add(culprit)
+            if ours.verdicts.get(culprit) == "failed":
+                due.verdicts[culprit] = "failed"
+    for test, must_pass in known.starved.items():
+        if test in failed and (must_pass or ours.verdicts.get(test) == "passed"):
+            due.verdicts[test] = "passed"
+            # On another card it lacked nothing, and then there is nothing to tell.
+            if ("short", test) in ours.notes:
+                due.named.add(test)
+    return due
+
+
+def _due_code(known: Known, plain: Outcome, due: _Due) -> int | None:
+    if plain.code == known.bad_ending:
+        return 1
+    if plain.code not in (0, 1) or due.verdicts == plain.verdicts:
+        return plain.code
+    red = [it in ("failed", "error") or TEARDOWN_ERROR in it for it in due.verdicts.values()]
+    shown = [words in plain.output for words in known.shared_teardowns | known.late_errors]
+    return int(due.charged or any(red) or any(shown))
+
+
+def compare(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
+    if plain.code is None or ours.code is None:
+        yield Difference("plain pytest did not end" if plain.code is None else "it did not end")
+        return
+    # Two runs that both fail to start would agree, whatever the product does.
+    if plain.code in (1, 3, 4) and not (plain.verdicts or known.exits):
+        yield Difference("plain pytest could not run the suite")
+        return
+    due = _due(known, plain, ours)
+    if known.crashes:
+        due.verdicts[known.crashes] = "failed"
+    for test in sorted({*due.verdicts, *ours.verdicts}):
+        wanted, got = due.verdicts.get(test, ABSENT), ours.verdicts.get(test, ABSENT)
+        if got != wanted and test != known.exits:
+            yield Difference(f"{got}, not {wanted}", test)
+    if known.crashes or known.exits:
+        if bool(ours.code) != bool(plain.code):
+            yield Difference(f"exit {ours.code}, where plain pytest gave {plain.code}")
+    elif ours.code != (code := _due_code(known, plain, due)):
+        yield Difference(f"exit {ours.code}, not {code}")
+    for test in sorted(due.named):
+        if not ours.summary_names(test):
+            yield Difference("not named in the summary", test)
+    for words in sorted(known.shared_teardowns):
+        if (words in plain.output) != (words in ours.output):
+            kind = "not shown" if words in plain.output else "shown only under --accel"
+            yield Difference(f"teardown error {kind}", repr(words))

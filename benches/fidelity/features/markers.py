@@ -1,0 +1,60 @@
+"""Tests with accelrun's marker, or with a size that it infers from another project's."""
+
+from __future__ import annotations
+
+from fidelity.features.memory import LARGE
+from fidelity.features.table import either_way, feature, few, fixture
+from fidelity.model import Code, Context, Test, Trait
+
+
+def _needing(count: int, it: Context) -> str:
+    return f"if {few(count)}: pytest.skip('too few')\n{either_way(it)}"
+
+
+@feature(Trait.DECLARES, Trait.WIDTH)
+def declared_devices(it: Context) -> Code:
+    count, name = it.need(), it.name("declared")
+    forms = [
+        Test(name, _needing(count, it), (f"accel(devices={count})",)),
+        Test(name, either_way(it), ("accel(devices=1)",)),
+        Test(name, "pass", ("accel(devices=0)",)),
+        Test(name, f"fakegpu.use({it.pool.size - 1})", ("accel(devices='all')",)),
+    ]
+    return Code([it.random.choice(forms)])
+
+
+@feature(Trait.DECLARES, Trait.MEMORY)
+def declared_memory(it: Context) -> Code:
+    body, mark = f"stage.alloc({LARGE}).free()", "accel(memory='10G')"
+    return Code([Test(it.name(f"large{number}"), body, (mark,)) for number in range(2)])
+
+
+@feature(Trait.DECLARES)
+def optional(it: Context) -> Code:
+    count = it.pool.size + it.random.randint(0, 1)
+    mark = it.pick(f"accel(devices={count}, optional=True)", "accel(vendor='amd', optional=True)")
+    return Code([Test(it.name("optional"), _needing(it.random.randint(1, count), it), (mark,))])
+
+
+@feature()
+def alone(it: Context) -> Code:
+    body = _needing(it.random.randint(1, it.pool.size), it)
+    return Code([Test(it.name("alone"), body, ("accel(alone=True)",))])
+
+
+@feature(Trait.NEEDS_THE_END)
+def last(it: Context) -> Code:
+    body = _needing(it.random.randint(1, it.pool.size), it)
+    return Code([Test(it.name("last"), body, ("accel(last=True)",))])
+
+
+@feature(Trait.WIDTH)
+def inferred_size(it: Context) -> Code:
+    """The guess may be right, too small for a fixture, or more than the test needs."""
+    size = it.random.randint(1, it.pool.size + 1)
+    gate = fixture(f"gate_{it.id}", f"if {few(it.met())}: pytest.skip('too few')")
+    test = Test(it.name("world"), either_way(it), fixtures=it.pick("", f"gate_{it.id}"))
+    if it.random.random() < 0.5:
+        return Code([test], module=gate, class_body=f"world_size = {size}")
+    test.marks = (it.pick(f"world_size({size})", f"distributed(num_gpus={size})"),)
+    return Code([test], module=gate)

@@ -1,0 +1,28 @@
+"""A pytest plugin that writes down each report as it is shown, so that a crash loses none."""
+
+from __future__ import annotations
+
+import json
+import os
+
+import pytest
+
+
+def _record(report: pytest.TestReport | pytest.CollectReport) -> None:
+    # Workers load this plugin too, and their attempts are no verdicts.
+    if os.getppid() != int(os.environ["FIDELITY_PARENT"]):
+        return
+    outcome: str = report.outcome
+    if hasattr(report, "wasxfail") and not report.failed:
+        outcome = "xfailed" if report.skipped else "xpassed"
+    with open(os.path.join(os.environ["FIDELITY_RUN"], "reports"), "a") as reports:
+        print(json.dumps([report.nodeid, report.when, outcome, report.longreprtext]), file=reports)
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    _record(report)
+
+
+def pytest_collectreport(report: pytest.CollectReport) -> None:
+    if not report.passed:
+        _record(report)

@@ -1,0 +1,90 @@
+"""What generated tests call to stage a fault. Its files last for one run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import fakegpu
+
+#: State of the process, for one test to leave to another.
+settings: set[str] = set()
+_RUN = Path(os.environ["FIDELITY_RUN"])
+#: How long a test waits for a neighbour, which may never come. 0 where none can.
+_PATIENCE = float(os.environ["FIDELITY_PATIENCE"])
+
+
+def _is_first(event: str) -> bool:
+    try:
+        (_RUN / event).touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _await(event: str) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while not (_RUN / event).exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def unlucky(spare_plain: bool) -> bool:
+    """True at a run's first call."""
+    if not _is_first("drawn"):
+        fakegpu.note("lucky")
+        return False
+    return not (spare_plain and _RUN.name == "plain")
+
+
+@contextlib.contextmanager
+def crowded() -> Iterator[None]:
+    """At the first attempt, runs while the test that calls `crowd` holds its memory."""
+    if _is_first("waiting"):
+        _await("crowding")
+    try:
+        yield
+    finally:
+        _is_first("done")
+
+
+def crowd(mib: int) -> None:
+    block = alloc(mib)
+    if _is_first("crowding"):
+        _await("done")
+    block.free()
+
+
+def alloc(mib: int) -> fakegpu.Block:
+    try:
+        return fakegpu.alloc(mib)
+    except fakegpu.OutOfMemoryError:
+        fakegpu.note("short")
+        raise
+
+
+def alloc_in_a_child(mib: int) -> None:
+    """Only the child's output says why it failed."""
+    script = "import os, fakegpu; fakegpu.alloc(int(os.environ['MIB']))"
+    subprocess.run([sys.executable, "-Sc", script], check=True, env={**os.environ, "MIB": str(mib)})
+
+
+def use_in_a_fork(relay: bool) -> None:
+    """The child's error is raised again here, as a process pool does, or only printed."""
+    reading, writing = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            fakegpu.use()
+        except RuntimeError as error:
+            os.write(writing if relay else 2, f"{error}\n".encode())
+            os._exit(1)
+        os._exit(0)
+    os.close(writing)
+    with open(reading) as pipe:
+        words = pipe.read()
+    if os.waitpid(child, 0)[1]:
+        raise RuntimeError(words or "the child failed")

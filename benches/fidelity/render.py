@@ -1,0 +1,66 @@
+"""Turns a suite into its files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from random import Random
+from textwrap import indent
+
+from fidelity.features import FEATURES
+from fidelity.model import Code, Context, Known, Suite, Test, Trait
+
+_IMPORTS = "import atexit, os, signal, sys, time\nimport fakegpu, pytest, stage"
+#: Each of these built-in plugins costs every process some time, and no suite uses it.
+_UNUSED = "doctest pastebin stepwise junitxml legacypath unraisableexception threadexception"
+_INI = f"""[pytest]
+addopts = -q -rN --tb=short --assert=plain {" ".join(f"-p no:{it}" for it in _UNUSED.split())}
+markers =
+    accel
+    distributed
+    world_size
+    xdist_group
+"""
+
+
+@dataclass
+class Project:
+    files: dict[str, str]
+    known: Known
+    tests: int
+
+
+def _function(test: Test, in_class: bool) -> str:
+    marks = "".join(f"@pytest.mark.{mark}\n" for mark in test.marks)
+    arguments = ", ".join(filter(None, ["self" if in_class else "", test.fixtures]))
+    return f"{marks}def {test.name}({arguments}):\n{indent(test.body, '    ')}"
+
+
+def _source(code: Code, name: str, in_class: bool) -> list[str]:
+    in_class = in_class or bool(code.class_body)
+    functions = [_function(test, in_class) for test in code.tests]
+    if in_class:
+        body = "\n\n".join(filter(None, [code.class_body, *functions]))
+        functions = [f"class Test{name.upper()}:\n{indent(body, '    ')}"]
+    return [code.module, *functions]
+
+
+def render(suite: Suite) -> Project:
+    project = Project({"pytest.ini": _INI}, Known(), 0)
+    modules: dict[str, list[str]] = {}
+    closed = True
+    for number, piece in enumerate(suite.pieces):
+        feature, name = FEATURES[piece.feature], f"p{number}"
+        code = feature.write(
+            Context(Random(piece.seed), name, suite.pool, suite.flags, project.known)
+        )
+        if closed or piece.new_file or Trait.OWN_FILE in feature.traits:
+            module = modules[f"test_{number}.py"] = []
+        closed = Trait.OWN_FILE in feature.traits
+        module += _source(code, name, piece.in_class)
+        if code.conftest:
+            modules.setdefault("conftest.py", []).append(code.conftest)
+        project.files.update(code.files)
+        project.tests += len(code.tests)
+    for path, parts in modules.items():
+        project.files[path] = "\n\n".join(it.strip() for it in [_IMPORTS, *parts] if it) + "\n"
+    return project
