@@ -35,6 +35,13 @@ def add(parser: pytest.Parser) -> None:
         help="Fail the run for any skip that allow-skips does not list.",
     )
     option(
+        "--accel-recheck",
+        choices=["all", "skips", "none"],
+        default="all",
+        help="Which first attempts under a guessed size run again on more devices: "
+        "skips and failures (all, the default), only skips, or none.",
+    )
+    option(
         "--accel-variant",
         action="append",
         default=[],

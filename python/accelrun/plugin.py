@@ -68,7 +68,8 @@ def _take_role(config: pytest.Config, option: argparse.Namespace) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=()): "
+        "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=(), "
+        "optional=False, alone=False, last=False): "
         "what the test needs from accelrun's pool of devices.",
     )
 

@@ -18,8 +18,9 @@ VERSION = 2
 Span = tuple[int, int]
 #: An id, and how many tests before it have the same.
 TestRef = tuple[str, int]
-#: A test's id, index into the lists of markers, variant, file's number and `--dist` group.
-CollectedTest = tuple[str, int, str | None, int, int | None]
+#: A test's id, index into the lists of markers, variant, file's number and group; whether a marker
+#: skips it; and how often a plugin lets it run again.
+CollectedTest = tuple[str, int, str | None, int, int | None, bool, int]
 #: A test's or a module's id, and the reason.
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
@@ -211,6 +212,7 @@ class Start(Record):
     keep_going_after_collection_errors: bool
     uncaptured: bool
     strict: bool
+    recheck: Literal["all", "skips", "none"]
     history: str | None
     #: The folder of the workers' JAX compile cache.
     cache: str | None
@@ -248,7 +250,13 @@ class WorkerStarting(Record):
     slot: int
 
 
+class WorkerReady(Record):
+    worker: int
+
+
 class SuiteCollected(Record):
+    #: Whose spool file has the list.
+    worker: int
     reports: Span
     tests: int
 
@@ -262,6 +270,8 @@ class Verdict(Record):
     fail: str | None = None
     #: Titles and texts to show with a failure.
     sections: Sequence[tuple[str, str]] = ()
+    #: How its earlier attempts crashed, which a plugin's reruns have made up for.
+    reruns: Sequence[str] = ()
     #: A failure is to be reported as expected.
     probe: bool = False
     #: For the test's entry in a JUnit file.
@@ -269,6 +279,8 @@ class Verdict(Record):
 
 
 class WorkerLateReports(Record):
+    """The failures among these reports come after their test's verdict."""
+
     worker: int
     reports: Span
 
@@ -304,7 +316,8 @@ class Collected(Record):
     skips: list[Skip]
     #: The numbers and paths of files that only define tests.
     inert: list[tuple[int, str]]
-    errors: int
+    #: The message of each error in collection.
+    errors: list[str]
     reports: Span
 
 
@@ -314,6 +327,22 @@ class Ready(Record):
 
 class AskNext(Record):
     """Which test comes after the one that is about to be torn down."""
+
+
+class Failure(Record):
+    #: The phase, the exception's class and its lines.
+    place: str
+    message: str
+    in_teardown: bool
+    #: The place of an error in a teardown that also ended fixtures of other tests.
+    shared_teardown: str | None
+
+
+class Failing(Record):
+    """The running test has failed. It is sent at once, in case the worker does not live on."""
+
+    failure: Failure
+    text: str
 
 
 class Finished(Record):
@@ -329,6 +358,13 @@ class Finished(Record):
     errors: list[str]
     #: The context was found to work after the test before, so a fault is this test's own.
     context_was_healthy: bool
+    #: Why it does not work now.
+    context_fault: str | None
+    failure: Failure | None
+    #: The ends of what pytest captured, unless the test passed.
+    output: str
+    #: How often a plugin ran it again within this attempt.
+    reruns: int
     peak_mib: int | None
 
 
@@ -339,6 +375,10 @@ class LateReports(Record):
 
 
 class Warn(Record):
+    text: str
+
+
+class MaskRewritten(Record):
     text: str
 
 
@@ -353,6 +393,8 @@ class Abort(Record):
 class Exiting(Record):
     #: pytest-xdist's `workeroutput`, packed.
     output: str
+    #: What went wrong at the session's end.
+    error: str | None
 
 
 # To a worker.
@@ -362,6 +404,8 @@ class Begin(Record):
     #: That of `WorkerInput`.
     data: str
     collector: bool
+    #: No other worker could have more devices, so it runs even a test that it has deselected.
+    is_widest: bool
     spool: str
     #: Where to copy captured output, for a variant that looks for a line in it.
     captured: str | None
@@ -419,6 +463,7 @@ CONTROLLER_TO_BINARY: Kinds = {
 BINARY_TO_CONTROLLER: Kinds = {
     "error": Error,
     "worker_starting": WorkerStarting,
+    "worker_ready": WorkerReady,
     "shard": Shard,
     "collected": SuiteCollected,
     "verdict": Verdict,
@@ -434,9 +479,11 @@ WORKER_TO_BINARY: Kinds = {
     "collected": Collected,
     "ready": Ready,
     "next": AskNext,
+    "failing": Failing,
     "finished": Finished,
     "late_reports": LateReports,
     "warn": Warn,
+    "mask_rewritten": MaskRewritten,
     "abort": Abort,
     "exiting": Exiting,
 }

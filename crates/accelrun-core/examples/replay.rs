@@ -4,7 +4,7 @@
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::simulate::{Replay, replay};
 use accelrun_core::scheduling::{FileId, Limits, PerTest};
@@ -30,7 +30,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
         });
         tests.push(Test {
             shape,
-            guessed: true,
+            traits: Traits::guessed(true),
             group: None,
             file: FileId(file),
             history,

@@ -4,7 +4,7 @@
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::shard::{Item, split};
 use accelrun_core::scheduling::simulate::replay;
@@ -33,7 +33,7 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
     let tests = classes.enumerate().flat_map(|(file, class)| {
         class.iter().map(move |test| Test {
             shape,
-            guessed: true,
+            traits: Traits::guessed(true),
             group: None,
             file: FileId(file),
             history: informed.then(|| Entry {

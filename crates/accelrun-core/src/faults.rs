@@ -20,8 +20,11 @@ const KNOWN: [(Fault, &str); 17] = [
         Fault::OutOfMemory,
         r"^[\w.]*\b(OutOfMemoryError|ResourceExhaustedError):",
     ),
-    // JAX and other users of XLA.
-    (Fault::OutOfMemory, r"RESOURCE_EXHAUSTED"),
+    // JAX and other users of XLA. gRPC has the same code for a quota.
+    (
+        Fault::OutOfMemory,
+        r"RESOURCE_EXHAUSTED.*((?i-u:memory|alloc)|OOM)",
+    ),
     (
         Fault::OutOfMemory,
         r"(CUDA|HIP|XPU|NPU|SUPA)( error:| failure \d+)? '?out of memory",
@@ -84,7 +87,68 @@ pub struct Extra {
 
 only_known_keys!(Extra);
 
+/// No list of errors is complete, so a line also counts if it has a device, memory and a lack.
+const DEVICE: &str = r"(?i-u)\b(cuda|gpu|vram|hbm|hip|rocm|xpu|npu|hpu|tpu|neuron|device|accelerator|cublas|cudnn|cufft|cusolver|cusparse|nccl|triton|kv.cache)";
+const MEMORY: &str = r"(?i-u)memory|\boom\b|alloc|vram|hbm";
+const LACK: &str = r"(?i-u)out of|insufficient|not enough|exhaust|fail|unable|can(not|'t)|could not|less than|too (little|low)|\boom\b";
+/// A log that only reports free memory says no more than this. An error or a skip means it.
+const WISH: &str = r"(?i-u)\b(free|available|requir|need|only|exceed|larger|at least)";
+/// Libraries that fail to start on a full device, and do not say why.
+const STARVED: &str = r"(CUBLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)|DNN library initialization failed|(?i-u:failed to create cu(blas|dnn|solver|fft))|Unable to find a valid cuDNN algorithm";
+const REFUSED_FORK: &str = r"(?i-u)(initiali[sz]|start|cuda).* in (a )?forked|after (a )?fork|before forking|cudaErrorInitializationError|CUDA_ERROR_NOT_INITIALIZED|CUDA error: initialization error";
+const DEVICE_COUNT: &str = r"(?i-u)invalid device (ordinal|id|index)|device.(index|id|ordinal).*out of range|device_count|num(ber of |_)(\w+ )?(devices|gpus)|\b(requires?|needs?|expect(s|ed)?|at least|only|more than|fewer than) (at least )?(\d+|one|two|four|eight) (\w+ ){0,2}(devices?|gpus?|accelerators?)\b";
+
 pub struct Faults(Vec<(Fault, Pattern)>);
+
+/// Reads what a text is about, where no exact words are known.
+pub struct Subjects {
+    device: Pattern,
+    memory: Pattern,
+    lack: Pattern,
+    wish: Pattern,
+    starved: Pattern,
+    refused_fork: Pattern,
+    device_count: Pattern,
+}
+
+impl Default for Subjects {
+    fn default() -> Self {
+        let compile = |text| Pattern::new(text).expect("a built-in pattern");
+        Self {
+            device: compile(DEVICE),
+            memory: compile(MEMORY),
+            lack: compile(LACK),
+            wish: compile(WISH),
+            starved: compile(STARVED),
+            refused_fork: compile(REFUSED_FORK),
+            device_count: compile(DEVICE_COUNT),
+        }
+    }
+}
+
+impl Subjects {
+    /// For an exception's message, or the reason of a skip.
+    pub fn message_lacks_memory(&self, text: &str) -> bool {
+        self.output_lacks_memory(text) || self.on_memory(text).any(|line| self.wish.is_match(line))
+    }
+
+    pub fn output_lacks_memory(&self, text: &str) -> bool {
+        self.starved.is_match(text) || self.on_memory(text).any(|line| self.lack.is_match(line))
+    }
+
+    pub fn refuses_fork(&self, text: &str) -> bool {
+        self.refused_fork.is_match(text)
+    }
+
+    pub fn names_device_count(&self, text: &str) -> bool {
+        self.device_count.is_match(text)
+    }
+
+    fn on_memory<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        text.lines()
+            .filter(|line| self.memory.is_match(line) && self.device.is_match(line))
+    }
+}
 
 impl Faults {
     pub fn new(extra: &Extra) -> Self {

@@ -19,6 +19,8 @@ pub struct Blocked {
     pub(crate) behind: Option<u16>,
     /// No lease is in the way, only memory that outsiders use or that a killed process left.
     pub(crate) by_outsiders: bool,
+    /// The ids of the devices on which they hold memory.
+    used_outside: Vec<String>,
     /// A holder's end would send no event.
     pub(crate) silent: bool,
     pub(crate) settling: bool,
@@ -42,12 +44,14 @@ impl Blocked {
         if holders.len() > NAMED_AT_MOST {
             causes.push(count(holders.len() - NAMED_AT_MOST, "more holder"));
         }
+        let mut used_outside = Vec::new();
         for candidate in &ask.candidates {
             let (device, outside) = (
                 &candidate.claim.device,
                 taken.of(&candidate.claim.device).outside,
             );
             if outside > candidate.standing {
+                used_outside.push(device.clone());
                 causes.push(format!(
                     "{} in use outside accelrun on {}",
                     Mib(outside),
@@ -83,6 +87,7 @@ impl Blocked {
             causes,
             slot,
             behind,
+            used_outside,
             by_outsiders: ask
                 .allocate(&queue::behind(leased, ahead.iter().map(|(_, ask)| *ask)))
                 .is_some(),
@@ -93,6 +98,11 @@ impl Blocked {
                 .iter()
                 .any(|entry| entry.standing == EntryState::Settling),
         }
+    }
+
+    /// The ids of the devices that other programs use, if nothing else is in the way.
+    pub fn only_outsiders(&self) -> Option<&[String]> {
+        self.by_outsiders.then_some(&self.used_outside)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::handling::Handling;
 use accelrun_core::model::need::Need;
 use accelrun_core::scheduling::history::Entries;
-use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
-use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, TestId};
+use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, Recheck, TestId};
 use accelrun_core::settings::declare;
 use accelrun_sys::Error;
 
@@ -32,6 +33,8 @@ pub struct Suite {
     /// Tests that this pool can never run, and why.
     pub unmet: Vec<(Item, String)>,
     needs: Vec<Need>,
+    /// Whether each comes from a marker, the test's own or a rule's.
+    is_marked: Vec<bool>,
 }
 
 impl Suite {
@@ -41,8 +44,14 @@ impl Suite {
         context: &mut Context,
         proofs: &mut Proofs,
         history: &Entries,
+        recheck: Recheck,
     ) -> Result<(Self, Collected), Error> {
-        let needs = read_needs(&listing, context)?;
+        let mut needs = read_needs(&listing, context)?;
+        let handlings: Vec<_> = listing
+            .markers
+            .iter()
+            .map(|it| declare::handling(it))
+            .collect();
         for name in listing.tests.iter().filter_map(|t| t.variant.as_deref()) {
             if proofs.variant(Some(name)).is_none() {
                 let variant = context.settings.variant(name).map_err(Error::usage)?;
@@ -54,7 +63,20 @@ impl Suite {
         {
             context.find_capabilities();
         }
+        for (need, handling) in needs.iter_mut().zip(&handlings) {
+            if handling.is_optional() && Shape::of(need, context.pool()).is_err() {
+                *need = Need::default();
+            }
+        }
+        let is_marked =
+            |(markers, it): (&Vec<_>, &Handling)| !markers.is_empty() && !it.is_inferred();
         let mut suite = Self {
+            is_marked: listing
+                .markers
+                .iter()
+                .zip(&handlings)
+                .map(is_marked)
+                .collect(),
             needs,
             ..Self::default()
         };
@@ -69,13 +91,20 @@ impl Suite {
                 need: listed.markers,
                 variant: listed.variant,
             };
-            let need = &suite.needs[item.need];
+            let (need, handling) = (&suite.needs[item.need], handlings[item.need]);
             let fit = fits.entry((item.need, item.variant.clone()));
             match fit.or_insert_with(|| Ok(shapes.intern(shape(need, &item, proofs, context)?))) {
                 Ok(shape) => {
                     tests.push(Test {
                         shape: *shape,
-                        guessed: !need.declares_size(),
+                        traits: Traits {
+                            guessed: !need.declares_size() || handling.is_inferred(),
+                            skips_on_pool: listed.is_skipped && item.variant.is_none(),
+                            reruns: listed.reruns.try_into().unwrap_or(u8::MAX),
+                            alone: handling.is_alone(),
+                            last: handling.is_last(),
+                            has_roles: !need.roles.is_empty(),
+                        },
                         group: listed.group.map(GroupId),
                         file: FileId(listed.file),
                         history: history.get(&item.id).copied(),
@@ -88,7 +117,8 @@ impl Suite {
         let collected = Collected {
             tests,
             shapes,
-            failures: listing.errors,
+            failures: listing.errors.len(),
+            recheck,
             wants_files: !listing.inert.is_empty(),
         };
         Ok((suite, collected))
@@ -103,7 +133,7 @@ impl Suite {
     }
 
     pub fn is_unmarked(&self, test: TestId) -> bool {
-        self.needs[self.items[test].need] == Need::default()
+        !self.is_marked[self.items[test].need]
     }
 
     pub fn roles(&self, test: TestId) -> &BTreeMap<String, usize> {

@@ -61,6 +61,16 @@ fn write_to(file: &File, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io
     writer.flush()
 }
 
+/// Whether the folder's file system has no room for another page, or for another file.
+pub fn is_full(folder: &Path) -> bool {
+    const PAGES_TO_SPARE: u64 = 4;
+    nix::sys::statvfs::statvfs(folder).is_ok_and(|room| {
+        // A file system that counts neither reports a total of 0.
+        (room.blocks() > 0 && room.blocks_available() < PAGES_TO_SPARE)
+            || (room.files() > 0 && room.files_available() == 0)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -18,6 +18,7 @@ from accelrun.shared.reports import location_from, made_up_events
 class Results:
     def __init__(self, session: pytest.Session, folder: Path, sharding: Sharding | None) -> None:
         self.has_collected = False
+        self.ids: list[str] = []
         self._session = session
         self._folder = folder
         self._sharding = sharding
@@ -31,11 +32,11 @@ class Results:
         self._shard = shard
 
     def show_collected(self, message: SuiteCollected) -> None:
-        listing = Listing.read(self._folder, message.reports)
+        listing = Listing.read(self._folder, message.worker, message.reports)
         ids, others = listing.ids, list[str]()
         if self._sharding is not None:
             ids, others = self._sharding.select(ids, self._shard)
-        self.has_collected = True
+        self.has_collected, self.ids = True, ids
         self._awaited = Counter(map(on_the_wire, ids))
         self._locations = listing.locations
         self._session.testscollected = message.tests
@@ -52,7 +53,8 @@ class Results:
         self._replayer.play(events)
 
     def show_late_reports(self, worker: int, reports: Span) -> None:
-        self._replayer.play(self._read(worker, reports))
+        events = self._read(worker, reports)
+        self._replayer.play(e for e in events if e[0] == "report" and e[1].failed)
 
     def fail_awaited(self, cause: str) -> None:
         for nodeid in list(self._awaited.elements()):

@@ -92,6 +92,8 @@ class Run:
                 self._results.show_collected(message)
             case protocol.WorkerStarting():
                 self._binary.post(self._workers.starting(message))
+            case protocol.WorkerReady():
+                self._workers.ready(message, self._results.ids)
             case protocol.WorkerExited():
                 self._workers.exited(message)
             case protocol.Notice():

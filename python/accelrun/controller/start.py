@@ -61,6 +61,7 @@ def start_message(
         keep_going_after_collection_errors=option.continue_on_collection_errors,
         uncaptured=option.capture == "no",
         strict=option.accel_strict,
+        recheck=option.accel_recheck,
         history=_history_file(config),
         cache=None if cache is None else str(cache),
         selective=_selects_few(config),

@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from accelrun import _pytest_compat as compat
-from accelrun.protocol import WorkerExited, WorkerInput, WorkerStarting
+from accelrun.protocol import WorkerExited, WorkerInput, WorkerReady, WorkerStarting
 from accelrun.shared import spool
 from accelrun.shared.payloads import WorkerSetup
 
@@ -46,6 +46,9 @@ class Workers:
             warning_filters=self._warning_filters,
         )
         return WorkerInput(worker=worker, data=setup.pack())
+
+    def ready(self, message: WorkerReady, ids: list[str]) -> None:
+        """`ids` is empty until the collector's list has come, which follows its own message."""
 
     def exited(self, message: WorkerExited) -> None:
         if (node := self._nodes.pop(message.worker, None)) is not None:

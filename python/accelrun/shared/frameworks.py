@@ -17,6 +17,12 @@ def _torch_cuda() -> Any:
     return cuda if cuda is not None and cuda.is_initialized() is True else None
 
 
+def _cupy_has_context() -> bool:
+    """Asking its memory pool would start CUDA. The driver refuses this call until that is done."""
+    driver = sys.modules.get("cupy_backends.cuda.api.driver")
+    return driver is not None and bool(driver.ctxGetCurrent())
+
+
 def _jax_peaks() -> Iterator[int]:
     bridge = sys.modules.get("jax._src.xla_bridge")
     if bridge is not None and bridge.backends_are_initialized():
@@ -53,14 +59,14 @@ class Frameworks:
         peaks = [0]
         with contextlib.suppress(Exception):
             if (cuda := _torch_cuda()) is not None:
+                # The counters are never reset, since the suite may read them too.
                 for device in range(cuda.device_count()):
-                    if peak := int(cuda.max_memory_allocated(device)):
-                        peaks.append(peak)
-                        cuda.reset_peak_memory_stats(device)
+                    peak = cuda.max_memory_allocated(device)
+                    peaks.append(self._if_higher(f"torch {device}", peak))
         with contextlib.suppress(Exception):
             peaks.append(self._if_higher("jax", max(_jax_peaks(), default=0)))
         with contextlib.suppress(Exception):
-            if "cupy" in sys.modules:
+            if _cupy_has_context():
                 pool = sys.modules["cupy"].get_default_memory_pool()
                 peaks.append(self._if_higher("cupy", pool.total_bytes()))
         return -(-max(peaks) >> 20) or None

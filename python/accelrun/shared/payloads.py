@@ -44,8 +44,6 @@ StoredEvent = (
     | tuple[Literal["collect"], ReportData]
 )
 
-_COLLECTOR = 0
-
 
 def read_events(folder: Path, worker: int, span: Span) -> list[StoredEvent]:
     events: list[StoredEvent] = spool.read(folder, worker, span)
@@ -67,8 +65,8 @@ class Listing(Record):
         return spool_file.append(spool.dumps(fields_of(self)))
 
     @classmethod
-    def read(cls, folder: Path, span: Span) -> Listing:
-        return cls(**spool.read(folder, _COLLECTOR, span))
+    def read(cls, folder: Path, collector: int, span: Span) -> Listing:
+        return cls(**spool.read(folder, collector, span))
 
 
 class WorkerSetup(Record):

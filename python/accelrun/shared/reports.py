@@ -23,6 +23,12 @@ def skip_reason(report: Report) -> str:
     return str(reason).removeprefix("Skipped: ")
 
 
+def error_lines(report: Report) -> str:
+    """What was raised, without the source around it."""
+    lines = str(report.longrepr).strip().splitlines()
+    return "\n".join([line[1:].strip() for line in lines if line.startswith("E ")] or lines[-1:])
+
+
 def location_from(nodeid: str) -> Location:
     path, _, name = nodeid.partition("::")
     return path, None, name.replace("::", ".")

@@ -8,17 +8,28 @@ from pathlib import Path
 import pytest
 
 from accelrun.protocol import Collected, CollectedTest, Collecting
-from accelrun.shared import spool, xdist
+from accelrun.shared import reruns, spool, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import VARIANT
 from accelrun.shared.markers import MarkerTable, accel_markers
 from accelrun.shared.payloads import Listing
-from accelrun.shared.reports import skip_reason
+from accelrun.shared.reports import error_lines, skip_reason
 from accelrun.worker.inert import InertModules
 from accelrun.worker.recorder import Recorder
 
 #: With this many unmarked tests, the binary may start workers before the list is whole.
 _MANY_UNMARKED = 100
+
+
+def _is_skipped(item: pytest.Item) -> bool:
+    """By a marker or decorator whose condition is settled. Others are judged only at set-up."""
+    for mark in item.iter_markers():
+        if mark.name == "skip":
+            return True
+        if mark.name == "skipif" and any(it is True for it in (*mark.args, *mark.kwargs.values())):
+            return True
+    owners = (getattr(item, "cls", None), getattr(item, "function", None))
+    return any(getattr(owner, "__unittest_skip__", False) is True for owner in owners)
 
 
 class Collector:
@@ -52,7 +63,8 @@ class Collector:
         for item, group in zip(items, xdist.group_numbers(items, self._dist), strict=True):
             markers, variant = accel_markers(item), item.stash.get(VARIANT, None)
             file = files.setdefault(item.path, len(files))
-            tests.append((item.nodeid, table.add(markers), variant, file, group))
+            need, skipped = table.add(markers), _is_skipped(item)
+            tests.append((item.nodeid, need, variant, file, group, skipped, reruns.allowed(item)))
             # Finding one takes time, and only a test with a need can be skipped without a worker.
             if markers or variant:
                 locations[item.nodeid] = (str(item.path), item.location)
@@ -71,7 +83,7 @@ class Collector:
             markers=table.rows,
             skips=[(r.nodeid, skip_reason(r)) for r in recorder.uncollected if r.skipped],
             inert=[(files.setdefault(path, len(files)), str(path)) for path in inert],
-            errors=sum(report.failed for report in recorder.uncollected),
+            errors=[error_lines(report) for report in recorder.uncollected if report.failed],
             reports=listing.write(self._spool),
         )
         self._binary.send(collected)

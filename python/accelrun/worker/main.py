@@ -24,8 +24,9 @@ def main(fd: int, usual_gc_threshold: tuple[int, int, int]) -> int:
         setup = WorkerSetup.unpack(begin.data)
         worker = Worker(binary, begin, setup, usual_gc_threshold)
         sys.argv = setup.workerinput["mainargv"]
-        code = pytest.main(setup.args, [_Registrar(worker), *setup.plugins])
-        binary.send(Exiting(output=spool.pack(worker.workeroutput)))
+        status = pytest.main(setup.args, [_Registrar(worker), *setup.plugins])
+        code, error = worker.judge_exit(status)
+        binary.send(Exiting(output=spool.pack(worker.workeroutput), error=error))
     except (ChannelClosed, KeyboardInterrupt):
         return pytest.ExitCode.INTERRUPTED
     return code

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import os
 from collections.abc import Generator, Sequence
 from os import getpid
 from pathlib import Path
@@ -12,7 +13,7 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.options import ROLE_PLUGIN
-from accelrun.protocol import Abort, Begin, Ready
+from accelrun.protocol import Abort, Begin, MaskRewritten, Ready
 from accelrun.shared import checkout, spool, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import CollectionHooks
@@ -45,6 +46,9 @@ class Worker:
         self._collector = Collector(binary, self._spool, setup.dist) if begin.collector else None
         self._left_out = set(map(Path, begin.leave_out))
         self._deselected: list[pytest.Item] = []
+        self._was_ready = False
+        #: As pytest had it before any plugin had its say at the session's end.
+        self._exit_status: int | None = None
 
     def register(self, plugins: pytest.PytestPluginManager) -> None:
         """By the worker's name the entry point knows that this process has its role."""
@@ -95,6 +99,7 @@ class Worker:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
+        self._check_mask("a conftest or plugin")
         try:
             result = yield
             checkout.verify(self._begin.suite)
@@ -103,6 +108,19 @@ class Worker:
             raise
         return result
 
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, object, object]:
+        report = yield
+        is_module = isinstance(collector, pytest.File)
+        self._check_mask(collector.nodeid if is_module else f"a conftest in {collector.path}")
+        return report
+
+    def _check_mask(self, by: str) -> None:
+        if (text := self._mask.changed(by)) is not None:
+            self._binary.send(MaskRewritten(text=text))
+
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
         return collection_path in self._left_out or None
 
@@ -110,6 +128,8 @@ class Worker:
         self._deselected += items
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if getpid() != self._pid:
+            os._exit(pytest.ExitCode.INTERRUPTED)  # A test's forked child does not speak for it.
         error = excinfo.value
         if isinstance(error, pytest.exit.Exception):
             self._binary.send(Abort(kind="exit", text=error.msg, code=error.returncode))
@@ -122,20 +142,38 @@ class Worker:
             self._collector.send_suite(session, self._deselected, self._recorder)
         else:
             self._recorder.forget()
-        # A plugin that picks at random may have picked otherwise here than in the collector.
-        items = [*session.items, *self._deselected]
+        # A test that is deselected here may need more devices. If there are no more, a plugin
+        # that picks at random has only picked otherwise than in the collector.
+        begin = self._begin
+        items = [*session.items, *(self._deselected if begin.is_widest else ())]
         runner = Runner(
-            session, items, self._binary, self._recorder, self._begin.lease, self._mask, self._pid
+            session, items, self._binary, self._recorder, begin.lease, self._check_mask, self._pid
         )
         # It would stop at a failure that is not final. The controller's copy sees only verdicts.
         compat.disable_stepwise(self._config)
-        runner.check_mask("a conftest, plugin or test module")
+        self._check_mask("a conftest or plugin")
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:
             gc.set_threshold(*usual)
         self._binary.send(Ready(pid=self._pid))
+        self._was_ready = True
         runner.run_until_retired()
+        # Failures are the binary's to count, so any status but 0 will be a plugin's doing.
+        session.testsfailed = 0
         # pytest and the interpreter collect several times more as they end, while devices wait.
         gc.collect()
         gc.freeze()
         return True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:
+        self._exit_status = exitstatus
+        return (yield)
+
+    def judge_exit(self, status: int) -> tuple[int, str | None]:
+        """The process's own status, given pytest's, and the error at the session's end."""
+        if not self._was_ready or self._exit_status == pytest.ExitCode.INTERNAL_ERROR:
+            return status, None
+        if status in (pytest.ExitCode.OK, self._exit_status):
+            return 0, None
+        return 0, f"a plugin or conftest set its exit status to {int(status)}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Iterable
 
 import pytest
 
@@ -14,32 +14,12 @@ from accelrun.shared.payloads import Event, Location, ReportData, StoredEvent
 from accelrun.shared.reports import Report, reports_in, skip_reason
 from accelrun.shared.spool import text_of
 
-#: A fault's words stand near one end of a long message.
-_MESSAGE_ENDS = 2000
-_MOST_ERRORS = 50
-
-
-def describe(error: BaseException) -> Iterator[str]:
-    """`module.Type: message` for an exception, and for those behind and inside it."""
-    found, seen = [error], {id(error)}
-    for one in found:
-        message = text_of(one)
-        if len(message) > 2 * _MESSAGE_ENDS:
-            message = f"{message[:_MESSAGE_ENDS]}\n{message[-_MESSAGE_ENDS:]}"
-        yield f"{type(one).__module__}.{type(one).__name__}: {message}"
-        members = getattr(one, "exceptions", ())
-        for other in [one.__cause__, one.__context__, *(members if type(members) is tuple else ())]:
-            if isinstance(other, BaseException) and id(other) not in seen:
-                seen.add(id(other))
-                found.append(other)
-
 
 class Recorder:
     def __init__(self, config: pytest.Config, spool_file: spool.Writer) -> None:
         self._config = config
         self._spool = spool_file
         self._events: list[Event] = []
-        self.errors: list[str] = []
         #: Reports of collectors that failed or were skipped.
         self.uncollected: list[pytest.CollectReport] = []
 
@@ -51,7 +31,7 @@ class Recorder:
 
     def take(self) -> list[StoredEvent]:
         """The events since the last call, with each report as plain data."""
-        events, self._events, self.errors = self._events, [], []
+        events, self._events = self._events, []
         return [self._stored(event) for event in events]
 
     def _stored(self, event: Event) -> StoredEvent:
@@ -69,9 +49,12 @@ class Recorder:
     def write_to_spool(self) -> Span:
         return self._spool.append(spool.dumps(self.take()))
 
+    def reports(self) -> list[pytest.TestReport]:
+        return reports_in(self._events)
+
     def outcome(self) -> tuple[Outcome, int, list[str]]:
         """That of the test that has just run, its number of failures, and its skips' reasons."""
-        reports = reports_in(self._events)
+        reports = self.reports()
         if failures := sum(r.failed and not hasattr(r, "wasxfail") for r in reports):
             return "failed", failures, []
         skipped = [r for r in reports if r.skipped]
@@ -83,7 +66,7 @@ class Recorder:
     def has_verdict(self) -> bool:
         """A plugin can swallow a test. Under `--setup-only`, none is ever called."""
         called = "setup" if self._config.getoption("setuponly", False) else "call"
-        return any(r.failed or r.skipped or r.when == called for r in reports_in(self._events))
+        return any(r.failed or r.skipped or r.when == called for r in self.reports())
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -107,17 +90,6 @@ class Recorder:
                 e for e in self._events if e[0] != "report" or not compat.is_subtest(e[1])
             ]
         self._events.append(("report", report))
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
-        error = call.excinfo and call.excinfo.value
-        is_plain_skip = isinstance(error, pytest.skip.Exception) and not error.__context__
-        if error is not None and not is_plain_skip and len(self.errors) < _MOST_ERRORS:
-            self.errors += describe(error)
-        return report
 
     def pytest_warning_recorded(
         self, warning_message: warnings.WarningMessage, when: str, nodeid: str, location: object

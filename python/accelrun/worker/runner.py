@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from time import perf_counter
 
 import pytest
@@ -12,10 +12,10 @@ from accelrun import protocol
 from accelrun.fixture import LEASE
 from accelrun.shared.channel import Channel
 from accelrun.shared.frameworks import Frameworks
-from accelrun.shared.mask import Mask
 from accelrun.shared.payloads import Location
-from accelrun.shared.reports import location_from, made_up_events
-from accelrun.worker.recorder import Recorder, describe
+from accelrun.shared.reports import error_lines, location_from, made_up_events
+from accelrun.worker.failures import Failures, describe, ends_of, headline
+from accelrun.worker.recorder import Recorder
 from accelrun.worker.sequence import ItemSequence
 
 _ABSENT = (
@@ -23,6 +23,11 @@ _ABSENT = (
     "Ids must be the same in every process: give `ids=` to parameters that are random, or whose "
     "id holds a time, a path, a process id or an address."
 )
+
+
+def _captured(reports: list[pytest.TestReport]) -> str:
+    """The last report has the output of every phase, the children's too."""
+    return "\n".join(ends_of(text) for report in reports[-1:] for _, text in report.sections)
 
 
 class Runner:
@@ -33,18 +38,20 @@ class Runner:
         binary: Channel,
         recorder: Recorder,
         lease: protocol.Leased,
-        mask: Mask,
+        check_mask: Callable[[str], None],
         pid: int,
     ) -> None:
         self._session = session
         self._binary = binary
         self._recorder = recorder
         self._lease = lease
-        self._mask = mask
+        self._check_mask = check_mask
+        self._failures = Failures(binary, pid)
         self._sequence = ItemSequence(items, binary, recorder, pid)
         self._frameworks = Frameworks()
 
     def run_until_retired(self) -> None:
+        self._session.config.pluginmanager.register(self._failures)
         undo = compat.choose_nextitem_late(self._session.config, self._sequence.choose_nextitem)
         while isinstance(message := self._binary.receive(), protocol.RunTest):
             self._attempt(message)
@@ -53,10 +60,6 @@ class Runner:
         undo()
         self._sequence.tear_down(keep_for=None)
 
-    def check_mask(self, by: str) -> None:
-        if (warning := self._mask.changed(by)) is not None:
-            self._binary.send(protocol.Warn(text=warning))
-
     def _attempt(self, message: protocol.RunTest) -> None:
         nodeid, item = message.test[0], self._sequence.find(message.test)
         began, context_was_healthy = perf_counter(), self._frameworks.context_is_healthy
@@ -64,21 +67,27 @@ class Runner:
             self._record_absence(nodeid)
         else:
             self._run(item, message.roles)
-        if (fault := self._frameworks.check_context()) is not None:
-            self._recorder.errors += describe(fault)
-        self.check_mask(nodeid)
+        fault = self._frameworks.check_context()
+        self._check_mask(nodeid)
         self._pass_on_stop()
         outcome, failures, skips = self._recorder.outcome()
+        reports = self._recorder.reports()
+        errors, failure = self._failures.take(reports, self._sequence.ended_shared_fixtures())
+        if item is None:
+            errors += [ends_of(error_lines(report)) for report in reports if report.failed]
         finished = protocol.Finished(
             outcome=outcome,
             failures=failures,
             skips=skips,
             absent=item is None,
             seconds=perf_counter() - began,
-            errors=self._recorder.errors,
+            errors=errors if fault is None else [*errors, *describe(fault)],
             context_was_healthy=context_was_healthy,
+            context_fault=None if fault is None else headline(fault),
+            failure=failure,
+            output="" if outcome == "passed" else _captured(reports),
+            reruns=sum(str(report.outcome) == "rerun" for report in reports),
             peak_mib=self._frameworks.peak_mib(),
-            # This empties the recorder, so it comes last.
             reports=self._recorder.write_to_spool(),
         )
         self._binary.send(finished)

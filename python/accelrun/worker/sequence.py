@@ -29,6 +29,8 @@ class ItemSequence:
         self._current: pytest.Item | None = None
         self._following: pytest.Item | None = None
         self._knows_following = True
+        #: For each test that has run here: the properties that it had before.
+        self._properties: dict[pytest.Item, list[tuple[str, object]]] = {}
 
     def find(self, test: TestRef) -> pytest.Item | None:
         nodeid, repeat = test
@@ -40,8 +42,14 @@ class ItemSequence:
             self.tear_down(keep_for=item)
 
     def run(self, item: pytest.Item) -> None:
-        if (variant := item.stash.get(VARIANT, None)) is not None and item is not self._current:
-            compat.set_location_name(item, with_variant(item.location[2], variant))
+        if item in self._properties:
+            # Nothing of an earlier attempt belongs in this one's reports.
+            item.user_properties[:] = self._properties[item]
+            compat.drop_captured_output(item)
+        else:
+            self._properties[item] = list(item.user_properties)
+            if (variant := item.stash.get(VARIANT, None)) is not None:
+                compat.set_location_name(item, with_variant(item.location[2], variant))
         self._current, self._knows_following = item, False
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=_any_other(item))
         if getpid() != self._pid:
@@ -59,6 +67,11 @@ class ItemSequence:
         self._ask_for_following(item)
         return self._following
 
+    def ended_shared_fixtures(self) -> bool:
+        """Whether the last teardown went beyond its own test, into its class or module."""
+        last, following = self._current, self._following
+        return following is None or last is None or following.parent is not last.parent
+
     def tear_down(self, keep_for: pytest.Item | None) -> None:
         """Ends fixtures that were kept for a test which is not coming after all."""
         last, self._following = self._current, keep_for
@@ -73,7 +86,9 @@ class ItemSequence:
         if not self._knows_following:
             self._knows_following = True
             test = self._binary.ask(AskNext(), Next).test
-            self._following = None if test is None else self.find(test) or _any_other(item)
+            following = None if test is None else self.find(test) or _any_other(item)
+            # pytest would keep even the test's own fixtures for itself.
+            self._following = compat.copy_item(item) if following is item else following
 
 
 def _any_other(item: pytest.Item) -> pytest.Item | None:

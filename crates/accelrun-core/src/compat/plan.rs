@@ -31,7 +31,7 @@ pub fn jobs(tests: &[Test], shapes: &mut Shapes) -> Vec<Job> {
 pub(super) fn typed(tests: &[Test]) -> PerTest<plan::Test> {
     let typed = |test: &Test| plan::Test {
         shape: test.shape,
-        guessed: test.guessed,
+        traits: plan::Traits::guessed(test.guessed),
         group: test.group.map(GroupId),
         file: FileId(test.family),
         history: test.history,

@@ -5,10 +5,28 @@ use std::collections::BTreeSet;
 use super::plan::{self, ShapeId, Shapes, Test};
 use crate::allocation::allocator::{Ask, Claim};
 use crate::scheduling::history::Escalation;
-use crate::scheduling::{self, Collected, EarlyStart};
-pub use crate::scheduling::{
-    AttemptId, COLLECTOR, Limits, QueueId as LaneId, Resolution as Route, WorkerId,
-};
+use crate::scheduling::{self, Collected, EarlyStart, Recheck, Resolution, Signs};
+pub use crate::scheduling::{AttemptId, COLLECTOR, Limits, QueueId as LaneId, WorkerId};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    Direct,
+    Widened,
+    Flaky,
+    Unconfirmed,
+}
+
+impl From<Resolution> for Route {
+    fn from(resolution: Resolution) -> Self {
+        use Resolution::*;
+        match resolution {
+            Direct | Poisoned(_) | Reordered(_) | AfterOthers => Self::Direct,
+            Widened | NeedsDevices(_) | NeedsMemory(_) => Self::Widened,
+            Flaky => Self::Flaky,
+            Unconfirmed | Blocked => Self::Unconfirmed,
+        }
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
@@ -30,18 +48,24 @@ pub struct Ending {
 
 impl From<Ending> for scheduling::Ending {
     fn from(ending: Ending) -> Self {
+        let outcome = match ending.outcome {
+            Outcome::Passed => scheduling::Outcome::Passed,
+            Outcome::Skipped => scheduling::Outcome::Skipped,
+            Outcome::Absent => scheduling::Outcome::Absent,
+            Outcome::Failed | Outcome::OutOfMemory | Outcome::Poisoned => {
+                scheduling::Outcome::Failed
+            }
+            Outcome::Forbidden => scheduling::Outcome::Forbidden,
+        };
         Self {
-            outcome: match ending.outcome {
-                Outcome::Passed => scheduling::Outcome::Passed,
-                Outcome::Skipped => scheduling::Outcome::Skipped,
-                Outcome::Absent => scheduling::Outcome::Absent,
-                Outcome::Failed => scheduling::Outcome::Failed,
-                Outcome::OutOfMemory => scheduling::Outcome::OutOfMemory,
-                Outcome::Poisoned => scheduling::Outcome::Poisoned,
-                Outcome::Forbidden => scheduling::Outcome::Forbidden,
-            },
             failures: ending.failures,
             replace_worker: ending.spoiled,
+            signs: Signs {
+                memory: ending.outcome == Outcome::OutOfMemory,
+                poisoned: ending.outcome == Outcome::Poisoned,
+                ..Signs::default()
+            },
+            ..Self::of(outcome)
         }
     }
 }
@@ -156,6 +180,7 @@ impl Scheduler {
             shapes: self.shapes.clone(),
             failures,
             wants_files: self.names_families,
+            recheck: Recheck::All,
         });
         self.now = now;
         self.inner.handle(now, scheduling::Event::Collected(suite));
@@ -168,7 +193,10 @@ impl Scheduler {
             Event::Granted(claims) => {
                 (self.asked.take()).map(|queue| New::LeaseGranted { queue, claims })
             }
-            Event::Refused => self.asked.take().map(|queue| New::LeaseRefused { queue }),
+            Event::Refused => self.asked.take().map(|queue| New::LeaseRefused {
+                queue,
+                outsiders: None,
+            }),
             Event::HostChanged => Some(New::LedgerChanged),
             Event::InTheWay(workers) => Some(New::InTheWay(workers)),
             Event::Ready(worker) => Some(New::Ready(worker)),
@@ -183,7 +211,7 @@ impl Scheduler {
                 killed,
                 ending: scheduling::Ending {
                     failures,
-                    ..scheduling::classify::crash(false, false)
+                    ..scheduling::Ending::of(scheduling::Outcome::Failed)
                 },
             }),
             Event::Stop => Some(New::Stop),
@@ -245,9 +273,9 @@ impl Scheduler {
                     test: verdict.test.0,
                     attempt: verdict.attempt,
                     width: verdict.escalation,
-                    route: verdict.resolution,
+                    route: verdict.resolution.into(),
                 }),
-                New::Kill(_) => continue,
+                New::Kill(_) | New::Exit(_) | New::LateFailure(_) | New::Shortfall(_) => continue,
             });
         }
     }

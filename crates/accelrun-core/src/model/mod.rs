@@ -3,5 +3,6 @@
 pub mod device;
 pub mod env;
 pub mod gate;
+pub mod handling;
 pub mod need;
 pub mod size;

@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use crate::known_keys::KnownKeys;
 use crate::model::device::Vendor;
 use crate::model::gate::{Arch, Capability};
+use crate::model::handling::Handling;
 use crate::model::size::Mib;
 
 const MAX_DEVICES: u64 = 1 << 20;
@@ -61,7 +62,11 @@ pub struct Need {
 impl Need {
     /// Reads the keywords of a marker. An error names the keyword and its value.
     pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
-        let read = |map| Self::deserialize(KnownKeys(Value::Object(map)));
+        Handling::from_keywords(keywords)?;
+        let read = |mut map: Map<String, Value>| {
+            map.retain(|key, _| !Handling::KEYS.contains(&key.as_str()));
+            Self::deserialize(KnownKeys(Value::Object(map), &Handling::KEYS))
+        };
         match read(keywords.clone()) {
             Ok(need) => need.checked(),
             Err(error) => {

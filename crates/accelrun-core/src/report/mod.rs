@@ -173,6 +173,12 @@ pub struct Test {
     pub collector: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_attempts: Vec<Attempt>,
+    /// Where it ran more than once: every attempt in order, with why it was made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempt_log: Vec<LoggedAttempt>,
+    /// It is placed on every device because it once failed with this on fewer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub narrow_error: Option<String>,
     /// After a merge: its results in the other lanes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_runs: Vec<Test>,
@@ -195,6 +201,16 @@ pub struct Attempt {
     pub devices: Vec<String>,
     pub start: f64,
     pub seconds: f64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LoggedAttempt {
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    /// Text, so that a report with a later release's reasons still opens.
+    pub why: String,
+    /// The error's last line, or the reason of a skip.
+    pub error: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

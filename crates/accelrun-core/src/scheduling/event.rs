@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::history::Escalation;
+use super::ending::Ending;
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
 use super::plan::Test;
 use super::shapes::Shapes;
+use super::verdict::{Reason, Recheck, Verdict};
 use crate::allocation::allocator::{Ask, Claim};
 use crate::allocation::shape::Shape;
 
@@ -26,6 +27,8 @@ pub enum Event {
     ExpectUnmarked(EarlyStart),
     /// The suite, once the collector is ready.
     Collected(Box<Collected>),
+    /// The collector lacked memory that early workers may have held, so it is to start again alone.
+    CollectAgain,
     LeaseGranted {
         queue: QueueId,
         claims: Vec<Claim>,
@@ -33,6 +36,8 @@ pub enum Event {
     /// Another job has the devices.
     LeaseRefused {
         queue: QueueId,
+        /// If no lease is in the way: the places of the devices that other programs use.
+        outsiders: Option<Vec<usize>>,
     },
     /// Something changed in the host's ledger, so refused queues may ask again.
     LedgerChanged,
@@ -106,43 +111,7 @@ pub struct Collected {
     pub failures: usize,
     /// Workers would start sooner with [`Start::files`].
     pub wants_files: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
-    Passed,
-    /// Skipped or xfailed, in whole or in a subtest.
-    Skipped,
-    /// This worker did not collect the test.
-    Absent,
-    Failed,
-    OutOfMemory,
-    /// It failed on a broken context, which an earlier test may have broken unnoticed.
-    Poisoned,
-    /// It took a path that its variant forbids, which no other lease can undo.
-    Forbidden,
-    /// No worker could be started for it.
-    NotStarted,
-}
-
-/// How an attempt ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ending {
-    pub outcome: Outcome,
-    /// What this attempt adds to the count for `--maxfail`, if it becomes the verdict.
-    pub failures: usize,
-    /// The worker must not run another test.
-    pub replace_worker: bool,
-}
-
-impl Ending {
-    pub fn of(outcome: Outcome) -> Self {
-        Self {
-            outcome,
-            failures: usize::from(!matches!(outcome, Outcome::Passed | Outcome::Skipped)),
-            replace_worker: false,
-        }
-    }
+    pub recheck: Recheck,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -161,8 +130,7 @@ pub enum Command {
         worker: WorkerId,
         test: TestId,
         attempt: AttemptId,
-        /// False for a test that runs again only for the sake of another.
-        judged: bool,
+        reason: Reason,
     },
     /// Let the worker end in good order.
     Retire(WorkerId),
@@ -177,8 +145,15 @@ pub enum Command {
         worker: WorkerId,
         test: TestId,
         attempt: AttemptId,
+        reason: Reason,
     },
     Verdict(Verdict),
+    /// A test whose verdict is out has failed when its group ran again with more devices.
+    LateFailure(AttemptId),
+    /// This attempt's `pytest.exit` ends the run, once the tests before it have their verdicts.
+    Exit(AttemptId),
+    /// Retries make do with less than they should have, since other programs use these devices.
+    Shortfall(Vec<usize>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -195,9 +170,12 @@ pub struct LeaseRequest {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Start {
     pub worker: WorkerId,
+    pub is_collector: bool,
     /// The lowest number that no live worker has. It gives the worker its name.
     pub slot: usize,
     pub shape: Shape,
+    /// No other worker could have more devices.
+    pub is_widest: bool,
     /// The queue whose lease was just granted. Without one the worker books nothing.
     pub lease: Option<QueueId>,
     /// The places in the pool of the devices that the process is to see.
@@ -206,27 +184,4 @@ pub struct Start {
     pub peers: usize,
     /// Where it is known: the only files whose tests it will be given.
     pub files: Option<BTreeSet<FileId>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Verdict {
-    pub test: TestId,
-    /// The attempt to report.
-    pub attempt: AttemptId,
-    /// The lease to begin with next time.
-    pub escalation: Escalation,
-    pub resolution: Resolution,
-}
-
-/// How a verdict was reached.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Resolution {
-    /// As plain pytest would have.
-    Direct,
-    /// It passed only with more devices, or more memory.
-    Widened,
-    /// It failed, and then passed under the same lease.
-    Flaky,
-    /// It failed on one device, and that could not be checked.
-    Unconfirmed,
 }

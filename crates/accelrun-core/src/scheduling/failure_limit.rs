@@ -42,6 +42,10 @@ impl FailureLimit {
         self.awaited.remove(&test);
     }
 
+    pub fn keep_waiting_for(&mut self, is_open: impl Fn(TestId) -> bool) {
+        self.awaited.retain(|&test| is_open(test));
+    }
+
     pub fn is_waiting(&self) -> bool {
         !self.awaited.is_empty()
     }

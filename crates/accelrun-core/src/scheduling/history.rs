@@ -32,6 +32,32 @@ pub enum Escalation {
     Pool,
 }
 
+impl Escalation {
+    pub fn has_every_device(self) -> bool {
+        matches!(self, Self::Wide | Self::Pool)
+    }
+
+    pub fn has_whole_devices(self) -> bool {
+        matches!(self, Self::Whole | Self::Pool)
+    }
+
+    pub fn with_every_device(self) -> Self {
+        if self.has_whole_devices() {
+            Self::Pool
+        } else {
+            Self::Wide
+        }
+    }
+
+    pub fn with_whole_devices(self) -> Self {
+        if self.has_every_device() {
+            Self::Pool
+        } else {
+            Self::Whole
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub seconds: f64,
@@ -45,12 +71,16 @@ pub struct Entry {
 }
 
 pub type Entries = BTreeMap<String, Entry>;
+/// For each test that is placed on every device because it failed on fewer: that error's last line.
+pub type NarrowErrors = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct History {
     schema: u64,
     /// By kind of pool, then by test id.
     pools: BTreeMap<String, Entries>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    narrow_errors: BTreeMap<String, NarrowErrors>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -66,6 +96,7 @@ impl Default for History {
         Self {
             schema: SCHEMA,
             pools: BTreeMap::new(),
+            narrow_errors: BTreeMap::new(),
         }
     }
 }
@@ -117,6 +148,23 @@ impl History {
 
     pub fn into_entries(mut self, kind: &str) -> Entries {
         self.pools.remove(kind).unwrap_or_default()
+    }
+
+    pub fn narrow_errors(&self, kind: &str) -> NarrowErrors {
+        self.narrow_errors.get(kind).cloned().unwrap_or_default()
+    }
+
+    /// Call after [`Self::record`]. An error is kept for as long as its test is placed on every device.
+    pub fn record_narrow_errors(&mut self, kind: &str, errors: NarrowErrors) {
+        self.narrow_errors
+            .entry(kind.to_owned())
+            .or_default()
+            .extend(errors);
+        for (kind, errors) in &mut self.narrow_errors {
+            let entry = |test: &String| self.pools.get(kind)?.get(test);
+            errors.retain(|test, _| entry(test).is_some_and(|it| it.width.has_every_device()));
+        }
+        self.narrow_errors.retain(|_, errors| !errors.is_empty());
     }
 
     /// Each test's longest time on any pool of this vendor, or else on any pool at all. Shards are

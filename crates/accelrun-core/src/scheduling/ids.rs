@@ -18,7 +18,7 @@ pub struct GroupId(pub usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WorkerId(pub usize);
 
-/// The first worker, which lists the suite.
+/// The first worker, which lists the suite unless it has to start again.
 pub const COLLECTOR: WorkerId = WorkerId(0);
 
 /// A queue of tests that the same workers can run.

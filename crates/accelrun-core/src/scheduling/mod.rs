@@ -4,11 +4,12 @@
 //! owns one part of the state: `queues`, `workers`, `starts`, `retries` and `failure_limit`.
 
 pub mod classify;
+mod ending;
 mod event;
 mod failure_limit;
 pub mod history;
 mod ids;
-mod ladder;
+mod kind;
 pub mod plan;
 pub mod proofs;
 mod queues;
@@ -18,13 +19,13 @@ pub mod shapes;
 pub mod shard;
 pub mod simulate;
 mod starts;
+mod verdict;
 mod worker;
 mod workers;
 
-pub use self::event::{
-    Collected, Command, EarlyStart, Ending, Event, LeaseRequest, Limits, Outcome, Resolution,
-    Start, Verdict,
-};
+pub use self::ending::{Ending, Outcome, Signature, Signs};
+pub use self::event::{Collected, Command, EarlyStart, Event, LeaseRequest, Limits, Start};
 pub use self::ids::{AttemptId, COLLECTOR, FileId, GroupId, PerTest, QueueId, TestId, WorkerId};
-pub use self::scheduler::Scheduler;
-pub use self::worker::{Activity, Running, WorkerState};
+pub use self::scheduler::{AbortMeans, Scheduler};
+pub use self::verdict::{MOST_ATTEMPTS, Reason, Recheck, Resolution, Verdict};
+pub use self::worker::{Activity, REMEMBERED_TESTS, Running, WorkerState};

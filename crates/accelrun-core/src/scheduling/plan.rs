@@ -13,11 +13,32 @@ const LEAST_SECONDS: f64 = 0.001;
 #[derive(Debug, Clone, Copy)]
 pub struct Test {
     pub shape: ShapeId,
-    /// It did not declare a size.
-    pub guessed: bool,
+    pub traits: Traits,
     pub group: Option<GroupId>,
     pub file: FileId,
     pub history: Option<Entry>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Traits {
+    /// It did not declare a size, or only through another project's marker.
+    pub guessed: bool,
+    /// The collector can see that it is skipped with the whole pool in view.
+    pub skips_on_pool: bool,
+    /// How often a plugin lets it run again, which the plugin cannot do after a crash.
+    pub reruns: u8,
+    pub alone: bool,
+    pub last: bool,
+    pub has_roles: bool,
+}
+
+impl Traits {
+    pub fn guessed(guessed: bool) -> Self {
+        Self {
+            guessed,
+            ..Self::default()
+        }
+    }
 }
 
 /// Tests that run one after another in one worker: a single test, or a group.
@@ -33,7 +54,7 @@ pub fn sequences(tests: &PerTest<Test>, shapes: &mut Shapes) -> Vec<Sequence> {
     let mut parts_of_group: HashMap<GroupId, Vec<usize>> = HashMap::new();
     for (id, test) in tests.iter() {
         let shape = match &test.history {
-            Some(entry) if test.guessed => shapes.remembered(test.shape, entry),
+            Some(entry) if test.traits.guessed => shapes.remembered(test.shape, entry),
             _ => test.shape,
         };
         if let Some(group) = test.group {
@@ -60,6 +81,8 @@ pub(super) struct Plan {
     /// From history, or else the mean of the tests that have one.
     seconds: PerTest<f64>,
     files: PerTest<FileId>,
+    shapes: PerTest<ShapeId>,
+    traits: PerTest<Traits>,
     has_history: bool,
 }
 
@@ -75,6 +98,8 @@ impl Plan {
         Self {
             seconds: tests.values().map(seconds).collect(),
             files: tests.values().map(|test| test.file).collect(),
+            shapes: tests.values().map(|test| test.shape).collect(),
+            traits: tests.values().map(|test| test.traits).collect(),
             has_history: 2 * count > tests.len(),
         }
     }
@@ -85,6 +110,21 @@ impl Plan {
 
     pub fn file(&self, test: TestId) -> FileId {
         self.files[test]
+    }
+
+    /// As it was declared, whatever history says.
+    pub fn shape(&self, test: TestId) -> ShapeId {
+        self.shapes[test]
+    }
+
+    pub fn traits(&self, test: TestId) -> Traits {
+        self.traits[test]
+    }
+
+    /// Whether it may run ahead of any other test whose lease is large enough.
+    pub fn can_run_anywhere(&self, test: TestId) -> bool {
+        let traits = self.traits[test];
+        !(traits.alone || traits.last || traits.has_roles)
     }
 
     /// Whether most of the expected times were measured.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::event::Verdict;
+use super::verdict::Verdict;
 use crate::variant::{Evidence, Variant};
 
 #[derive(Debug)]

@@ -6,8 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 
 use super::ids::{FileId, QueueId, TestId, WorkerId};
+use super::kind::Kind;
 use super::plan::Plan;
-use super::shapes::ShapeId;
+use super::verdict::Reason;
 
 /// A batch holds at most this part of a worker's even load, so that the last ones end together.
 const BATCH_OF_EVEN_LOAD: f64 = 0.25;
@@ -17,13 +18,29 @@ const ENOUGH_FOR_A_PACE: usize = 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Step {
     pub test: TestId,
-    /// False for a test that runs again only for the sake of another.
-    pub judged: bool,
+    pub reason: Reason,
+    /// False where it runs ahead of another test, and so apart from its own group.
+    pub is_in_sequence: bool,
 }
 
 impl Step {
-    pub fn judged(test: TestId) -> Self {
-        Self { test, judged: true }
+    pub fn new(test: TestId, reason: Reason) -> Self {
+        Self {
+            test,
+            reason,
+            is_in_sequence: true,
+        }
+    }
+
+    pub fn ahead(test: TestId) -> Self {
+        Self {
+            is_in_sequence: false,
+            ..Self::new(test, Reason::ForAnother)
+        }
+    }
+
+    pub fn is_judged(self) -> bool {
+        self.reason != Reason::ForAnother
     }
 }
 
@@ -43,6 +60,15 @@ impl Unit {
             steps,
             urgent,
         }
+    }
+
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    fn first_attempts(&self) -> usize {
+        let first = |step: &&Step| step.reason == Reason::First;
+        self.steps.iter().filter(first).count()
     }
 }
 
@@ -88,27 +114,6 @@ impl Batch {
         }
         later.units.make_contiguous().reverse();
         later
-    }
-}
-
-/// What a worker must be, to serve a queue.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Kind {
-    pub shape: ShapeId,
-    /// Each unit needs a worker that has run nothing else.
-    pub fresh: bool,
-}
-
-impl Kind {
-    pub fn warm(shape: ShapeId) -> Self {
-        Self {
-            shape,
-            fresh: false,
-        }
-    }
-
-    pub fn fresh(shape: ShapeId) -> Self {
-        Self { shape, fresh: true }
     }
 }
 
@@ -186,8 +191,9 @@ impl WorkQueue {
         self.closed = true;
     }
 
-    pub fn first_attempt_began(&mut self) {
-        self.first_attempts -= 1;
+    /// A worker has begun or dropped one of its steps.
+    pub fn step_taken(&mut self, step: Step) {
+        self.first_attempts -= usize::from(step.reason == Reason::First);
     }
 
     pub fn attempt_took(&mut self, expected: f64, real: f64) {
@@ -205,7 +211,7 @@ impl WorkQueue {
         let mut last_file = None;
         for unit in units {
             self.count_in(&unit, plan);
-            self.first_attempts += unit.steps.len();
+            self.first_attempts += unit.first_attempts();
             let file = Some(plan.file(unit.steps[0].test));
             match batches.last_mut() {
                 Some(batch) if last_file == file && batch.seconds + unit.seconds <= most => {
@@ -221,8 +227,9 @@ impl WorkQueue {
         self.waiting.extend(batches);
     }
 
-    /// Queues a retry.
+    /// Queues a retry, or work from another queue.
     pub fn push(&mut self, unit: Unit, plan: &Plan) {
+        self.first_attempts += unit.first_attempts();
         self.count_in(&unit, plan);
         match self.waiting.back_mut() {
             _ if unit.urgent => self.waiting.push_front(Batch::of(unit)),
@@ -270,10 +277,12 @@ impl WorkQueue {
     }
 
     /// Empties a queue that no worker serves.
-    pub fn drain(&mut self) -> Vec<Step> {
+    pub fn drain(&mut self) -> Vec<Unit> {
         (self.units, self.seconds, self.first_attempts) = (0, 0.0, 0);
-        let units = self.waiting.drain(..).flat_map(|batch| batch.units);
-        units.flat_map(|unit| unit.steps).collect()
+        self.waiting
+            .drain(..)
+            .flat_map(|batch| batch.units)
+            .collect()
     }
 
     fn count_in(&mut self, unit: &Unit, plan: &Plan) {
@@ -296,7 +305,23 @@ pub struct Queues(Vec<WorkQueue>);
 impl Queues {
     /// The open queue of this kind, which is made if there is none.
     pub fn open(&mut self, kind: Kind) -> QueueId {
-        let found = self.iter().find(|(_, q)| q.kind == kind && !q.closed);
+        self.find(kind, |_| false)
+    }
+
+    /// Queues a unit. A closed queue takes it too, if its workers have the unit's files.
+    pub fn push(&mut self, kind: Kind, unit: Unit, plan: &Plan) {
+        let has_files = |queue: &WorkQueue| {
+            let mut files = unit.steps.iter().map(|step| plan.file(step.test));
+            files.all(|file| queue.files.contains(&file))
+        };
+        let queue = self.find(kind, has_files);
+        self[queue].push(unit, plan);
+    }
+
+    fn find(&mut self, kind: Kind, takes_it: impl Fn(&WorkQueue) -> bool) -> QueueId {
+        let found = self
+            .iter()
+            .find(|(_, q)| q.kind == kind && (!q.closed || takes_it(q)));
         found.map(|(id, _)| id).unwrap_or_else(|| {
             self.0.push(WorkQueue::new(kind));
             QueueId(self.0.len() - 1)
@@ -311,8 +336,12 @@ impl Queues {
         self.0.iter().all(WorkQueue::is_empty)
     }
 
-    pub fn have_first_attempts(&self) -> bool {
-        self.0.iter().any(WorkQueue::has_first_attempts)
+    /// Whether any first attempt is left that comes no later than work of this kind.
+    pub fn have_first_attempts_before(&self, kind: Kind) -> bool {
+        let is_before = |queue: &WorkQueue| queue.kind.turn <= kind.turn;
+        self.0
+            .iter()
+            .any(|it| it.has_first_attempts() && is_before(it))
     }
 }
 

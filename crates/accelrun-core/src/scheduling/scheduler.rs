@@ -5,14 +5,17 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::event::{Collected, Command, EarlyStart, Ending, Event, Limits, Outcome, Start};
+use super::ending::{Ending, Outcome};
+use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
 use super::failure_limit::FailureLimit;
-use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::ids::{AttemptId, COLLECTOR, QueueId, WorkerId};
+use super::kind::Kind;
 use super::plan::{self, Plan, Test};
-use super::queues::{Kind, Queues, Step, Unit};
-use super::retries::{Decision, Retries};
+use super::queues::{Queues, Step, Unit};
+use super::retries::{Attempt, Decision, Retries};
 use super::shapes::Shapes;
 use super::starts::{self, Demand, Situation, Starts};
+use super::verdict::Reason;
 use super::worker::{Activity, Running, Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Claim;
@@ -23,6 +26,16 @@ enum Phase {
     Collecting,
     Running { names_files: bool },
     Stopping,
+}
+
+/// What a worker's wish to end the run comes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AbortMeans {
+    EndRun,
+    /// Only this attempt ends: its lease may be the cause, and earlier tests are still to run.
+    EndAttempt(AttemptId),
+    /// It is being stopped, or has yet to start, and its exit will say the rest.
+    Nothing,
 }
 
 pub struct Scheduler {
@@ -79,17 +92,14 @@ impl Scheduler {
             Event::ExpectUnmarked(early) => self.expect_unmarked(early),
             Event::Collected(suite) => self.queue_suite(*suite),
             Event::LeaseGranted { queue, claims } => self.granted(queue, claims),
-            Event::LeaseRefused { queue } => {
-                let collector = self.starts.refused(queue);
-                if let Some(id) = collector.filter(|&id| self.workers.get(id).is_some()) {
-                    self.dismiss(id);
-                }
-            }
+            Event::LeaseRefused { queue, outsiders } => self.refused(queue, outsiders),
+            Event::CollectAgain => self.collect_again(),
             Event::LedgerChanged => self.starts.ledger_changed(),
             Event::InTheWay(ids) => self.workers.set_in_the_way(ids),
             Event::Ready(id) => {
                 if let Some(seconds) = self.workers[id].become_ready(now) {
-                    self.starts.took(id, seconds);
+                    self.starts
+                        .took(seconds, self.workers.collector() == Some(id));
                     self.feed(id);
                 }
             }
@@ -136,10 +146,25 @@ impl Scheduler {
         self.workers.get(id).map(Worker::state)
     }
 
-    /// Whether a worker's wish to end the run counts. One that was started on a guess has no say.
-    pub fn may_abort(&self, id: WorkerId) -> bool {
-        let is_guess = self.is_collecting() && id != COLLECTOR;
-        !is_guess && self.worker_state(id).is_some_and(|s| !s.is_stopping())
+    /// `is_exit` is for `pytest.exit` and usage errors, which a suite may raise for too few devices.
+    pub fn weigh_abort(&self, id: WorkerId, is_exit: bool) -> AbortMeans {
+        match self.worker_state(id) {
+            None | Some(WorkerState::Stopping { .. }) => AbortMeans::Nothing,
+            Some(WorkerState::Starting) if is_exit || self.is_collecting() => AbortMeans::Nothing,
+            Some(WorkerState::Running(running)) if is_exit => {
+                AbortMeans::EndAttempt(running.attempt)
+            }
+            Some(_) => AbortMeans::EndRun,
+        }
+    }
+
+    pub fn was_collector(&self, id: WorkerId) -> bool {
+        self.workers.collector() == Some(id)
+    }
+
+    /// Whether other workers may have taken the memory that the collector lacked.
+    pub fn may_collect_again(&self) -> bool {
+        self.is_collecting() && self.workers.started_early()
     }
 
     pub fn is_done(&self) -> bool {
@@ -152,9 +177,17 @@ impl Scheduler {
         self.phase == Phase::Collecting
     }
 
-    /// The run was stopped, so tests without a verdict are to be expected.
+    /// Tests without a verdict are to be expected.
+    pub fn ended_early(&self) -> bool {
+        self.was_stopped() || self.retries.is_cut_off()
+    }
+
     pub fn was_stopped(&self) -> bool {
         self.phase == Phase::Stopping
+    }
+
+    fn is_restarting(&self) -> bool {
+        self.workers.collector().is_none() && !self.shapes.pool().has_exclusive()
     }
 
     fn demand(&self) -> Demand {
@@ -171,19 +204,32 @@ impl Scheduler {
         let everything = self.shapes.widened(unmarked).unwrap_or(unmarked);
         if self.shapes.pool().has_exclusive() {
             // Importing a test module may open a device, and these admit one process.
-            let queue = self.queues.open(Kind::warm(self.shapes.whole(everything)));
-            self.starts.expect(queue, 1, self.now);
+            let whole = Kind::early(self.shapes.whole(everything), self.limits.workers);
+            self.starts.expect(self.queues.open(whole), 1, self.now);
         } else {
-            let queue = self.queues.open(Kind::warm(everything));
+            let queue = self
+                .queues
+                .open(Kind::early(everything, self.limits.workers));
             self.start(queue, None);
         }
     }
 
+    /// The next collector starts once every worker has gone.
+    fn collect_again(&mut self) {
+        self.starts.expect_nothing();
+        self.workers.forget_collector();
+        for id in self.workers.ids(|_| true) {
+            self.dismiss(id);
+        }
+    }
+
     fn expect_unmarked(&mut self, early: EarlyStart) {
-        if self.is_collecting() && !self.shapes.pool().has_exclusive() {
-            let queue = self.queues.open(Kind::warm(self.shapes.unmarked()));
+        let is_first_try = self.workers.collector() == Some(COLLECTOR);
+        if self.is_collecting() && is_first_try && !self.shapes.pool().has_exclusive() {
+            let kind = Kind::early(self.shapes.unmarked(), self.limits.workers);
             let from = self.now + early.after_seconds;
-            self.starts.expect(queue, early.workers, from);
+            self.starts
+                .expect(self.queues.open(kind), early.workers, from);
         }
     }
 
@@ -201,11 +247,14 @@ impl Scheduler {
         };
         let tests = suite.tests.values().map(with_own_shape).collect();
         let sequences = plan::sequences(&tests, &mut self.shapes);
-        (self.plan, self.retries) = (Plan::new(&tests), Retries::new(&tests, &sequences));
+        self.plan = Plan::new(&tests);
+        self.retries = Retries::new(&tests, &sequences, suite.recheck);
+        let kinds = Kind::of_sequences(&sequences, &self.plan, self.limits.workers);
         let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
-        for sequence in sequences {
-            let queue = self.queues.open(Kind::warm(sequence.shape));
-            let steps = sequence.tests.into_iter().map(Step::judged).collect();
+        for (sequence, kind) in sequences.into_iter().zip(kinds) {
+            let queue = self.queues.open(kind);
+            let first = |test| Step::new(test, Reason::First);
+            let steps = sequence.tests.into_iter().map(first).collect();
             let unit = Unit::new(steps, false, &self.plan);
             units.entry(queue).or_default().push(unit);
         }
@@ -225,6 +274,9 @@ impl Scheduler {
 
     /// Asks for one lease, if one is called for. Otherwise finds work for idle workers, or ends them.
     fn review(&mut self) {
+        if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
+            self.start_collector();
+        }
         let request = self.starts.next(&Situation {
             now: self.now,
             demand: self.demand(),
@@ -249,8 +301,57 @@ impl Scheduler {
     }
 
     fn room_for(&self, queue: QueueId) -> usize {
-        let ask = self.shapes.ask(self.queues[queue].kind().shape);
-        starts::room_for(ask, &self.limits)
+        match self.queues[queue].kind() {
+            Kind { alone: true, .. } => 1,
+            Kind { shape, .. } => starts::room_for(self.shapes.ask(shape), &self.limits),
+        }
+    }
+
+    fn refused(&mut self, queue: QueueId, outsiders: Option<Vec<usize>>) {
+        let collector = self.starts.refused(queue);
+        if let Some(id) = collector.filter(|&id| self.workers.get(id).is_some()) {
+            self.dismiss(id);
+        }
+        // While a worker lives, memory that it has not booked looks like an outsider's.
+        if let Some(busy) = outsiders.filter(|_| self.workers.is_empty()) {
+            self.make_do(queue, busy);
+        }
+    }
+
+    /// An outsider may stay for good, so work on a lease of accelrun's own choosing takes what it
+    /// can get, or does without. Work that asked for its lease goes on waiting.
+    fn make_do(&mut self, queue: QueueId, busy: Vec<usize>) {
+        let (kind, mut has_changed) = (self.queues[queue].kind(), false);
+        for unit in self.queues[queue].drain() {
+            let steps = unit.steps().to_vec();
+            let is_retry = steps.iter().all(|step| step.reason != Reason::First);
+            let is_ours = steps.iter().all(|&step| self.retries.is_escalated(step));
+            // One device again would show a retry nothing new.
+            let lesser = self
+                .shapes
+                .despite(kind.shape, &busy, 1 + usize::from(is_retry));
+            has_changed |= is_retry || (is_ours && lesser.is_some());
+            match lesser.filter(|_| is_ours) {
+                Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
+                None if !is_retry => self.queues[queue].push(unit, &self.plan),
+                None => steps.into_iter().for_each(|step| self.block(step)),
+            }
+        }
+        self.commands
+            .extend(has_changed.then_some(Command::Shortfall(busy)));
+    }
+
+    fn block(&mut self, step: Step) {
+        if self.retries.is_open(step) {
+            let decisions = self.retries.block(step.test, &self.plan, &mut self.shapes);
+            self.apply(decisions);
+        }
+        self.drop_step(step);
+    }
+
+    fn drop_step(&mut self, step: Step) {
+        let decisions = self.retries.step_ended(step, &self.plan, &mut self.shapes);
+        self.apply(decisions);
     }
 
     fn granted(&mut self, queue: QueueId, claims: Vec<Claim>) {
@@ -261,7 +362,7 @@ impl Scheduler {
                 self.workers.adopt(collector, claims);
                 collector
             }
-            None if self.was_stopped() => {
+            None if self.was_stopped() || self.is_restarting() => {
                 return self.commands.push_back(Command::CancelRequest(queue));
             }
             None => self.start(queue, Some(claims)),
@@ -272,9 +373,11 @@ impl Scheduler {
     }
 
     fn start(&mut self, queue: QueueId, lease: Option<Vec<Claim>>) -> WorkerId {
+        let kind = self.queues[queue].kind();
         // Closing a queue that further retries may come to would cost further starts.
         let is_complete = self.queues[queue].has_first_attempts()
-            || !(self.queues.have_first_attempts() || self.workers.run_a_first_attempt());
+            || !(self.queues.have_first_attempts_before(kind)
+                || self.workers.run_a_first_attempt());
         if self.phase == (Phase::Running { names_files: true }) && is_complete {
             self.queues[queue].close();
         }
@@ -288,8 +391,10 @@ impl Scheduler {
         let worker = self.workers.start(queue, lease, &devices, self.now);
         self.commands.push_back(Command::Start(Start {
             worker: worker.id(),
+            is_collector: matches!(worker.state(), WorkerState::Collecting { .. }),
             slot: worker.slot(),
-            shape: self.shapes.shape(self.queues[queue].kind().shape).clone(),
+            shape: self.shapes.shape(kind.shape).clone(),
+            is_widest: self.shapes.widened(kind.shape).is_none(),
             lease: leased,
             devices,
             peers,
@@ -310,18 +415,18 @@ impl Scheduler {
         let Some(step) = self.next_step(id) else {
             return self.dismiss(id);
         };
-        let (is_first, attempt) = (self.retries.is_first(step), self.retries.new_attempt());
-        if is_first {
-            self.queues[queue].first_attempt_began();
+        let attempt = self.retries.new_attempt();
+        self.queues[queue].step_taken(step);
+        if step.reason == Reason::First {
             self.starts.first_attempt_began(self.now);
         }
         self.workers[id].pop_step();
-        self.workers[id].begin(step, attempt, is_first, self.now);
+        self.workers[id].begin(step, attempt, self.now);
         self.commands.push_back(Command::Run {
             worker: id,
             test: step.test,
             attempt,
-            judged: step.judged,
+            reason: step.reason,
         });
     }
 
@@ -342,10 +447,10 @@ impl Scheduler {
     fn next_step(&mut self, id: WorkerId) -> Option<Step> {
         while !self.was_stopped() {
             match self.workers[id].steps().front().copied() {
-                Some(step) if step.judged && !self.retries.is_open(step) => {
+                Some(step) if !self.is_needed(id, step) => {
                     self.workers[id].pop_step();
-                    let decisions = self.retries.step_ended(step);
-                    self.apply(decisions);
+                    self.queues[self.workers[id].queue()].step_taken(step);
+                    self.drop_step(step);
                 }
                 Some(step) => return self.may_run(step).then_some(step),
                 None if self.may_take_more(id) && self.commit(id) => {}
@@ -355,10 +460,19 @@ impl Scheduler {
         None
     }
 
+    /// A step is dropped once no test that it runs for is open. A group's run is never cut short.
+    fn is_needed(&self, id: WorkerId, step: Step) -> bool {
+        let is_open = |step: &Step| self.retries.is_open(*step);
+        match step.is_in_sequence {
+            true => !step.is_judged() || is_open(&step),
+            false => self.workers[id].steps().iter().any(is_open),
+        }
+    }
+
     /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
     fn may_run(&self, step: Step) -> bool {
         !self.failure_limit.is_waiting()
-            || !step.judged
+            || !step.is_judged()
             || self.retries.is_grouped(step.test)
             || self.failure_limit.waits_for(step.test)
     }
@@ -368,7 +482,7 @@ impl Scheduler {
         worker.working_since().is_none_or(|since| {
             let had_its_turn = self.now - since >= self.starts.turn_seconds();
             let makes_way = had_its_turn && self.workers.is_in_the_way(id);
-            !(self.queues[worker.queue()].kind().fresh || makes_way)
+            !(self.queues[worker.queue()].kind().fresh || worker.is_spent() || makes_way)
         })
     }
 
@@ -413,33 +527,60 @@ impl Scheduler {
     /// Queues again all that a worker has not begun.
     fn put_back(&mut self, id: WorkerId) {
         let steps = self.workers[id].take_steps();
-        let is_awaited = |step: &Step| step.judged && self.failure_limit.waits_for(step.test);
+        let is_awaited = |step: &Step| step.is_judged() && self.failure_limit.waits_for(step.test);
         let urgent = steps.iter().any(is_awaited);
         let unit = (!steps.is_empty()).then(|| Unit::new(steps, urgent, &self.plan));
         self.queues[self.workers[id].queue()].put_back(id, unit, &self.plan);
     }
 
     fn finished(&mut self, id: WorkerId, ending: Ending) {
-        match self.end_attempt(id, ending) {
-            // After its last test a worker has torn down its session, and must not set it up again.
-            Some(running) if running.is_last || ending.replace_worker => self.dismiss(id),
-            Some(_) => self.feed(id),
-            None => {}
+        let Some(running) = self.end_attempt(id, ending) else {
+            return;
+        };
+        let queue = self.workers[id].queue();
+        if ending.ran_out_of_memory() {
+            self.workers[id].spend();
+        }
+        // Its imports alone did not fit beside the others'.
+        if ending.outcome == Outcome::Absent && ending.signs.memory {
+            self.starts
+                .limit(queue, self.workers.serving(queue).count().max(2) - 1);
+        }
+        // A group would lose its state with its worker, so it is run to its end first.
+        let is_in_group =
+            self.retries.is_grouped(running.step.test) && ending.outcome != Outcome::Absent;
+        let is_spent = self.workers[id].is_spent() && !is_in_group;
+        // After its last test a worker has torn down its session, and must not set it up again.
+        if running.is_last || ending.replace_worker || is_spent {
+            self.dismiss(id);
+        } else {
+            self.feed(id);
+        }
+        let may_be_the_lease =
+            ending.outcome == Outcome::Exited && self.retries.is_open(running.step);
+        if may_be_the_lease && !self.starts.forgive_exit(queue) {
+            self.start_failed(id, queue, ending);
         }
     }
 
     /// Judges the attempt that a worker was running, and leaves the worker idle.
     fn end_attempt(&mut self, id: WorkerId, ending: Ending) -> Option<Running> {
         let worker = &mut self.workers[id];
-        let running @ Running { step, attempt, .. } = worker.finish()?;
+        let running @ Running { step, .. } = worker.finish()?;
         let queue = &mut self.queues[worker.queue()];
         queue.attempt_took(self.plan.seconds(step.test), self.now - running.since);
-        let place = (queue.kind().shape, worker.recent());
-        let decisions = (self.retries).judge(step, attempt, ending, place, &mut self.shapes);
-        if !self.retries.is_grouped(step.test) {
+        let attempt = Attempt {
+            id: running.attempt,
+            step,
+            ending,
+            shape: queue.kind().shape,
+            before: worker.recent(),
+        };
+        let decisions = self.retries.judge(attempt, &self.plan, &mut self.shapes);
+        if ending.has_run {
             worker.remember(step.test);
         }
-        if step.judged {
+        if step.is_judged() {
             self.failure_limit.stop_waiting_for(step.test);
         }
         self.apply(decisions);
@@ -457,12 +598,29 @@ impl Scheduler {
                     self.commands.push_back(Command::Verdict(verdict));
                     self.count_failures(failures);
                 }
+                Decision::Exit(attempt) => {
+                    self.failure_limit.keep_waiting_for(|test| {
+                        self.retries.holds_failure(Step::new(test, Reason::First))
+                    });
+                    self.commands.push_back(Command::Exit(attempt));
+                }
+                Decision::LateFailure(attempt, failures) => {
+                    self.commands.push_back(Command::LateFailure(attempt));
+                    self.count_failures(failures);
+                }
                 Decision::Queue(retry, steps) => {
-                    let urgent = retry.checks_failure && self.failure_limit.is_set();
-                    let open = steps.iter().filter(|&&s| urgent && self.retries.is_open(s));
-                    self.failure_limit.wait_for(open.map(|step| step.test));
-                    let queue = self.queues.open(retry.kind);
-                    self.queues[queue].push(Unit::new(steps, urgent, &self.plan), &self.plan);
+                    let awaited = steps
+                        .iter()
+                        .filter(|&&step| self.retries.holds_failure(step));
+                    let awaited: Vec<_> = awaited.map(|step| step.test).collect();
+                    let urgent = self.failure_limit.is_set() && !awaited.is_empty();
+                    self.failure_limit
+                        .wait_for(awaited.into_iter().filter(|_| urgent));
+                    let tests = steps.iter().map(|step| step.test);
+                    let kind =
+                        Kind::of_retry(retry.shape, retry.fresh, retry.reason, tests, &self.plan);
+                    self.queues
+                        .push(kind, Unit::new(steps, urgent, &self.plan), &self.plan);
                 }
             }
         }
@@ -482,6 +640,10 @@ impl Scheduler {
         self.workers.remove(id);
         match state {
             _ if self.was_stopped() => {}
+            _ if self.is_collecting() && self.is_restarting() => {}
+            WorkerState::Collecting { .. } if ending.signs.memory && self.may_collect_again() => {
+                self.collect_again()
+            }
             WorkerState::Collecting { .. } if self.is_collecting() => {
                 self.commands.push_back(Command::CannotStart(id));
                 self.phase = Phase::Stopping;
@@ -489,46 +651,59 @@ impl Scheduler {
             // It was started on a guess, and the suite may not need its kind at all.
             WorkerState::Starting if self.is_collecting() => self.starts.expect_nothing(),
             WorkerState::Starting if killed && self.starts.forgive_kill() => {}
-            WorkerState::Starting => self.start_failed(id, queue, ending),
+            WorkerState::Starting => {
+                self.commands.push_back(Command::CannotStart(id));
+                self.start_failed(id, queue, ending);
+            }
             _ => {}
         }
         // Failures that can no longer be checked are reported, unless enough have been already.
-        if self.was_stopped() && self.workers.is_empty() && !self.failure_limit.is_reached() {
+        let is_over = self.was_stopped() || (self.retries.is_cut_off() && self.queues.are_empty());
+        if is_over && self.workers.is_empty() && !self.failure_limit.is_reached() {
             self.abandon_checks();
         }
     }
 
-    /// The queue makes do with the workers that it has. With none its tests fail, and only those.
+    /// The queue makes do with the workers that it has. With none, each of its tests has an attempt
+    /// that did not start, and the other queues go on.
     fn start_failed(&mut self, worker: WorkerId, queue: QueueId, ending: Ending) {
-        self.commands.push_back(Command::CannotStart(worker));
         let others = self.workers.serving(queue).count();
         self.starts.limit(queue, others.max(1));
         if others > 0 {
             return;
         }
-        let ending = Ending {
+        let mut ending = Ending {
             outcome: Outcome::NotStarted,
             ..ending
         };
-        let place = (self.queues[queue].kind().shape, &VecDeque::new());
-        for step in self.queues[queue].drain() {
-            let decisions = if self.retries.is_open(step) && !self.was_stopped() {
-                let attempt = self.retries.new_attempt();
-                self.commands.push_back(Command::NotStarted {
-                    worker,
-                    test: step.test,
-                    attempt,
-                });
-                (self.retries).judge(step, attempt, ending, place, &mut self.shapes)
-            } else {
-                self.retries.step_ended(step)
+        ending.signs.crashed = false;
+        let units = self.queues[queue].drain();
+        for &step in units.iter().flat_map(Unit::steps) {
+            if !self.retries.is_open(step) || self.was_stopped() {
+                self.drop_step(step);
+                continue;
+            }
+            let attempt = Attempt {
+                id: self.retries.new_attempt(),
+                step,
+                ending,
+                shape: self.queues[queue].kind().shape,
+                before: &VecDeque::new(),
             };
+            self.commands.push_back(Command::NotStarted {
+                worker,
+                test: step.test,
+                attempt: attempt.id,
+                reason: step.reason,
+            });
+            let decisions = self.retries.judge(attempt, &self.plan, &mut self.shapes);
+            self.failure_limit.stop_waiting_for(step.test);
             self.apply(decisions);
         }
     }
 
     fn abandon_checks(&mut self) {
-        for decision in self.retries.abandon() {
+        for decision in self.retries.abandon(&self.plan, &mut self.shapes) {
             self.apply(vec![decision]);
         }
     }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::allocation::allocator::Ask;
 use crate::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
 use crate::model::device::Pool;
-use crate::scheduling::history::{Entry, Escalation};
+use crate::scheduling::history::Entry;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(usize);
@@ -81,6 +81,27 @@ impl Shapes {
             .unwrap_or(id)
     }
 
+    /// As many devices as one process can have, whole.
+    pub fn whole_pool(&mut self, id: ShapeId) -> ShapeId {
+        let wide = self.widened(id).unwrap_or(id);
+        self.whole(wide)
+    }
+
+    /// The next best lease while other programs use the `busy` devices: shares of the same ones,
+    /// or else the rest, if those are at least `least` or as many as before.
+    pub fn despite(&mut self, id: ShapeId, busy: &[usize], least: usize) -> Option<ShapeId> {
+        let share = self.derive(id, Derivation::With(Amount::Guessed(DEFAULT_SHARE_MIB)));
+        if !self.shape(id).is_share() && share != Some(id) {
+            return share;
+        }
+        let mut rest = self.shape(id).clone();
+        let (eligible, width) = (rest.eligible.len(), rest.width());
+        rest.eligible.retain(|place| !busy.contains(place));
+        rest.groups = vec![width.min(rest.eligible.len())];
+        let is_enough = rest.width() >= least.min(width) && rest.eligible.len() < eligible;
+        (is_enough && rest.ask(&self.pool).is_possible()).then(|| self.intern(rest))
+    }
+
     /// One lease that serves the tests of both shapes, if there is one.
     pub fn merged(&mut self, id: ShapeId, other: ShapeId) -> Option<ShapeId> {
         self.derive(id, Derivation::Merged(other))
@@ -104,15 +125,15 @@ impl Shapes {
     /// The lease that an unmarked test ended with last time.
     pub fn remembered(&mut self, mut id: ShapeId, entry: &Entry) -> ShapeId {
         if let Some(peak) = entry.peak_mib
-            && self.shape(id).is_share()
+            && matches!(self.shape(id).amount, Amount::Guessed(_))
         {
             let amount = Amount::Guessed(share_class(peak));
             id = self.derive(id, Derivation::With(amount)).unwrap_or(id);
         }
-        if matches!(entry.width, Escalation::Wide | Escalation::Pool) {
+        if entry.width.has_every_device() {
             id = self.widened(id).unwrap_or(id);
         }
-        if matches!(entry.width, Escalation::Whole | Escalation::Pool) {
+        if entry.width.has_whole_devices() {
             id = self.whole(id);
         }
         id

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::event::{Collected, Command, EarlyStart, Ending, Event, Limits, Outcome};
+use super::ending::{Ending, Outcome};
+use super::event::{Collected, Command, EarlyStart, Event, Limits};
 use super::ids::{COLLECTOR, PerTest};
 use super::plan::Test;
 use super::scheduler::Scheduler;
 use super::shapes::Shapes;
+use super::verdict::Recheck;
 use crate::allocation::allocator::Load;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -37,6 +39,7 @@ pub fn replay(
         shapes,
         failures: 0,
         wants_files: false,
+        recheck: Recheck::All,
     }));
     let mut result = Replay {
         seconds: 0.0,

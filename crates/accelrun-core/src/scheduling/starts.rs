@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::event::{Command, LeaseRequest, Limits};
-use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::ids::{QueueId, WorkerId};
+use super::kind::Turn;
 use super::plan::Plan;
 use super::queues::Queues;
 use super::shapes::Shapes;
@@ -71,6 +72,8 @@ pub struct Starts {
     requests: BTreeMap<QueueId, Request>,
     /// For a queue where a start failed while others worked: how many those were.
     most_workers: BTreeMap<QueueId, usize>,
+    /// Queues in which a worker has called `pytest.exit`.
+    exits: BTreeSet<QueueId>,
     last_first_attempt: f64,
     deadline: Option<f64>,
 }
@@ -90,11 +93,11 @@ impl Starts {
         self.expected = None;
     }
 
-    pub fn took(&mut self, worker: WorkerId, seconds: f64) {
+    pub fn took(&mut self, seconds: f64, is_collector: bool) {
         self.killed_in_a_row = 0;
-        self.seconds = match worker {
-            COLLECTOR => seconds,
-            _ => (self.seconds + seconds) / 2.0,
+        self.seconds = match is_collector {
+            true => seconds,
+            false => (self.seconds + seconds) / 2.0,
         };
     }
 
@@ -106,6 +109,11 @@ impl Starts {
 
     pub fn limit(&mut self, queue: QueueId, workers: usize) {
         self.most_workers.insert(queue, workers);
+    }
+
+    /// Notes a `pytest.exit` in a queue's worker. False from the second on: each test would cost a start.
+    pub fn forgive_exit(&mut self, queue: QueueId) -> bool {
+        self.exits.insert(queue)
     }
 
     pub fn first_attempt_began(&mut self, now: f64) {
@@ -162,9 +170,13 @@ impl Starts {
         self.deadline = None;
         let mut queues: Vec<QueueId> = run.queues.iter().map(|(id, _)| id).collect();
         queues.sort_by_key(|&queue| priority(queue, run));
+        let turn = current_turn(run);
         for queue in queues {
             let adopt = adoptable(queue, run);
-            let ask = self.wanted_lease(queue, adopt.is_some(), run);
+            let may_start = has_its_turn(queue, turn, adopt, run);
+            let ask = may_start
+                .then(|| self.wanted_lease(queue, adopt.is_some(), run))
+                .flatten();
             match (ask, self.requests.get(&queue)) {
                 (None, None) | (Some(_), Some(Request::Refused)) => {}
                 (None, Some(_)) => {
@@ -224,7 +236,7 @@ impl Starts {
     /// A start pays if the other workers would still have tests to begin when it is ready.
     fn pays(&self, id: QueueId, run: &Situation) -> bool {
         let queue = &run.queues[id];
-        if !queue.has_first_attempts() && self.more_retries_may_come(run) {
+        if !queue.has_first_attempts() && self.more_retries_may_come(id, run) {
             return false;
         }
         let is_served = run.workers.serving(id).next().is_some();
@@ -251,9 +263,10 @@ impl Starts {
 
     /// Retries are gathered into one round, and not served one by one as they turn up. The round
     /// does not wait for a long last test.
-    fn more_retries_may_come(&self, run: &Situation) -> bool {
+    fn more_retries_may_come(&self, id: QueueId, run: &Situation) -> bool {
         let recent = run.now - self.last_first_attempt < self.seconds;
-        run.queues.have_first_attempts() || (recent && run.workers.run_a_first_attempt())
+        run.queues.have_first_attempts_before(run.queues[id].kind())
+            || (recent && run.workers.run_a_first_attempt())
     }
 }
 
@@ -268,7 +281,29 @@ fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
         Reverse(shape.eligible.len()),
     );
     let is_retries = !queue.has_first_attempts();
-    (!queue.has_urgent(), is_retries, Reverse(size), id)
+    (
+        !queue.has_urgent(),
+        is_retries,
+        queue.kind().alone,
+        Reverse(size),
+        id,
+    )
+}
+
+/// The earliest turn that still has work, or a worker.
+fn current_turn(run: &Situation) -> Option<Turn> {
+    let queued = run.queues.iter().filter(|(_, queue)| !queue.is_empty());
+    let served = run.workers.iter().filter(|worker| worker.lease().is_some());
+    let queues = queued.map(|(id, _)| id).chain(served.map(Worker::queue));
+    queues.map(|id| run.queues[id].kind().turn).min()
+}
+
+/// Whether `last`, `alone` and the collected order let a worker of this queue start now.
+fn has_its_turn(id: QueueId, turn: Option<Turn>, adopt: Option<WorkerId>, run: &Situation) -> bool {
+    let kind = run.queues[id].kind();
+    let is_due = run.demand == Demand::Urgent || turn.is_none_or(|turn| kind.turn <= turn);
+    let mut others = run.workers.iter().filter(|other| Some(other.id()) != adopt);
+    is_due && others.all(|other| !kind.alone && !run.queues[other.queue()].kind().alone)
 }
 
 /// The collector is a warm worker. It can stay for a queue whose lease is all that it sees.

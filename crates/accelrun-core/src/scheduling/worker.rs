@@ -18,8 +18,8 @@ use crate::allocation::allocator::Claim;
 const SECONDS_AFTER_INTERRUPT: f64 = 5.0;
 /// For the interpreter to exit once pytest has ended, which a stray thread or child can prevent.
 const SECONDS_TO_EXIT: f64 = 10.0;
-/// How far back the test is sought that poisoned a context unnoticed.
-const REMEMBERED_TESTS: usize = 20;
+/// How far back the test is sought that made a later one fail.
+pub const REMEMBERED_TESTS: usize = 50;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum WorkerState {
@@ -44,8 +44,6 @@ pub enum WorkerState {
 pub struct Running {
     pub(super) step: Step,
     pub attempt: AttemptId,
-    /// It is the first attempt of its test.
-    pub(super) is_first: bool,
     pub(super) since: f64,
     /// The worker was told that no test follows, so it is tearing its session down.
     pub(super) is_last: bool,
@@ -92,9 +90,11 @@ pub struct Worker {
     /// When it began its first test.
     working_since: Option<f64>,
     kill_at: Option<f64>,
+    /// It finishes the steps that it has committed to, and takes no others.
+    is_spent: bool,
     /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
     steps: VecDeque<Step>,
-    /// The last tests that it ran, in order.
+    /// The last tests that it ran and did not skip, in order.
     recent: VecDeque<TestId>,
 }
 
@@ -116,6 +116,7 @@ impl Worker {
             started: now,
             working_since: None,
             kill_at: None,
+            is_spent: false,
             steps: VecDeque::new(),
             recent: VecDeque::new(),
         }
@@ -159,6 +160,14 @@ impl Worker {
 
     pub fn recent(&self) -> &VecDeque<TestId> {
         &self.recent
+    }
+
+    pub fn is_spent(&self) -> bool {
+        self.is_spent
+    }
+
+    pub fn spend(&mut self) {
+        self.is_spent = true;
     }
 
     /// Whether it can still be given a test.
@@ -209,13 +218,12 @@ impl Worker {
         std::mem::take(&mut self.steps).into()
     }
 
-    pub fn begin(&mut self, step: Step, attempt: AttemptId, is_first: bool, now: f64) {
+    pub fn begin(&mut self, step: Step, attempt: AttemptId, now: f64) {
         debug_assert_eq!(self.state, WorkerState::Idle);
         self.working_since.get_or_insert(now);
         self.state = WorkerState::Running(Running {
             step,
             attempt,
-            is_first,
             since: now,
             is_last: false,
         });

@@ -5,6 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use super::event::Command;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::verdict::Reason;
 use super::worker::{Worker, WorkerState};
 use crate::allocation::allocator::{Claim, Load};
 
@@ -12,6 +13,8 @@ use crate::allocation::allocator::{Claim, Load};
 pub struct Workers {
     live: BTreeMap<WorkerId, Worker>,
     started: usize,
+    /// The worker that lists the suite, once it has been started.
+    collector: Option<WorkerId>,
     /// This run's own leases. Other jobs' are the ledger's business.
     load: Load,
     /// Those that keep another job waiting.
@@ -19,7 +22,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// The first is the collector.
+    /// The first is the collector, and the first after [`Self::forget_collector`].
     pub fn start(
         &mut self,
         queue: QueueId,
@@ -31,16 +34,29 @@ impl Workers {
         self.started += 1;
         let taken: BTreeSet<usize> = self.iter().map(Worker::slot).collect();
         let slot = (0..taken.len()).find(|slot| !taken.contains(slot));
-        let state = match id {
-            COLLECTOR => WorkerState::Collecting {
+        let state = match *self.collector.get_or_insert(id) == id {
+            true => WorkerState::Collecting {
                 sees: sees.to_vec(),
                 ready: false,
             },
-            _ => WorkerState::Starting,
+            false => WorkerState::Starting,
         };
         self.load.add(lease.as_deref().unwrap_or_default());
         let worker = Worker::new(id, slot.unwrap_or(taken.len()), queue, lease, state, now);
         self.live.entry(id).or_insert(worker)
+    }
+
+    pub fn collector(&self) -> Option<WorkerId> {
+        self.collector
+    }
+
+    pub fn forget_collector(&mut self) {
+        self.collector = None;
+    }
+
+    /// Whether the collector has had company.
+    pub fn started_early(&self) -> bool {
+        self.collector == Some(COLLECTOR) && self.started > 1
     }
 
     /// Gives a worker that booked nothing its lease.
@@ -86,11 +102,11 @@ impl Workers {
 
     /// The collector, for as long as it may have opened devices that it has not leased.
     pub fn unleased(&self) -> Option<&Worker> {
-        self.get(COLLECTOR).filter(|w| w.lease().is_none())
+        self.get(self.collector?).filter(|w| w.lease().is_none())
     }
 
     pub fn run_a_first_attempt(&self) -> bool {
-        let first = |w: &Worker| matches!(w.state(), WorkerState::Running(r) if r.is_first);
+        let first = |w: &Worker| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First);
         self.iter().any(first)
     }
 

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::allocation::shape::Shape;
 use crate::model::device::Pool;
+use crate::model::handling::Handling;
 use crate::model::need::Need;
 use crate::settings::Settings;
 
@@ -51,6 +52,14 @@ pub fn declared(markers: &[Marker], settings: &Settings) -> Result<Need, String>
         })
 }
 
+/// How those markers want it run. Call after [`declared`], which refuses bad values.
+pub fn handling(markers: &[Marker]) -> Handling {
+    let each = markers
+        .iter()
+        .map(|marker| Handling::from_keywords(&marker.kwargs));
+    each.flatten().fold(Handling::default(), Handling::within)
+}
+
 /// The keywords of the `accel` marker to add to a test that has none.
 pub fn inferred(
     test: &str,
@@ -81,8 +90,9 @@ pub fn inferred(
     let need = Need::from_keywords(&keywords)
         .ok()
         .filter(Need::declares_size)?;
-    // Any class may have an attribute of that name, so it must never be the cause of a skip.
+    // Any class may have an attribute of that name, so one that does not fit is passed over.
     let only_attribute = counted.is_some_and(|(marker, _)| marker.name == CLASS_WORLD_SIZE);
+    keywords.insert("inferred".into(), true.into());
     (!only_attribute || Shape::of(&need, pool).is_ok()).then_some(keywords)
 }
 

@@ -22,6 +22,8 @@ pub const MAX_BYTES: u64 = 4 << 20;
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub allow_skips: Vec<Pattern>,
+    /// A worker that ends badly outside a test does not fail the run.
+    pub allow_exit_errors: bool,
     pub checkout: Vec<String>,
     pub host_devices: bool,
     pub rules: Vec<Rule>,

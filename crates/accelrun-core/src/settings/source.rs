@@ -26,6 +26,7 @@ pub struct Error {
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 struct File {
     allow_skips: Vec<Pattern>,
+    allow_exit_errors: bool,
     checkout: Vec<Spanned<String>>,
     host_devices: bool,
     rules: Vec<Spanned<RuleEntry>>,
@@ -110,6 +111,7 @@ impl Source<'_> {
     fn checked(&self, file: File) -> Result<Settings, Error> {
         let mut settings = Settings {
             allow_skips: file.allow_skips,
+            allow_exit_errors: file.allow_exit_errors,
             host_devices: file.host_devices,
             faults: file.faults,
             pipeline: pipeline::Pipeline {

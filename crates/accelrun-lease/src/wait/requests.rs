@@ -91,6 +91,11 @@ impl<K: Ord + Clone> Requests<K> {
         Ok(Reply::Refused(news))
     }
 
+    /// Why a request was last refused.
+    pub fn blocked(&self, key: &K) -> Option<&Blocked> {
+        Some(&self.refusals.open.get(key)?.blocked)
+    }
+
     pub fn withdraw(&mut self, key: &K) {
         self.tickets.remove(key);
         self.refusals.open.remove(key);

@@ -3,6 +3,7 @@
 use std::ops::Not;
 use std::path::PathBuf;
 
+use accelrun_core::scheduling::Recheck;
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,7 @@ pub struct RunOptions {
     /// pytest's `-s`.
     pub uncaptured: bool,
     pub strict: bool,
+    pub recheck: Recheck,
     pub history: Option<PathBuf>,
     /// The folder of the workers' JAX compile cache.
     pub cache: Option<PathBuf>,
@@ -72,12 +74,17 @@ pub enum ToController {
     Shard {
         own: Vec<usize>,
     },
+    WorkerReady {
+        worker: usize,
+    },
     Collected {
+        /// Whose spool file has the list.
+        worker: usize,
         reports: Span,
         tests: usize,
     },
     Verdict(Replay),
-    /// Reports that belong to no attempt, such as an error in the last teardown.
+    /// The failures among these reports come after their test's verdict, as in the last teardown.
     LateReports {
         worker: usize,
         reports: Span,
@@ -114,6 +121,9 @@ pub struct Replay {
     /// Titles and texts to show with a failure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sections: Vec<(String, String)>,
+    /// How its earlier attempts crashed, which a plugin's reruns have made up for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub reruns: Vec<String>,
     /// A failure is to be reported as expected.
     #[serde(skip_serializing_if = "Not::not")]
     pub probe: bool,

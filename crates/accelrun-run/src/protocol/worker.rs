@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::scheduling::classify::{Failure, Reported};
 use accelrun_core::settings::declare::Marker;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,8 @@ pub enum FromWorker {
         pid: u32,
     },
     Next {},
+    /// The running test has failed. It comes at once, in case the worker does not live to say more.
+    Failing(Failing),
     Finished(Finished),
     LateReports {
         reports: Span,
@@ -28,10 +30,16 @@ pub enum FromWorker {
     Warn {
         text: String,
     },
+    /// The suite's own code has changed the mask.
+    MaskRewritten {
+        text: String,
+    },
     Abort(Abort),
     /// pytest has ended, and its plugins leave this for the controller's.
     Exiting {
         output: String,
+        /// What went wrong at the session's end.
+        error: Option<String>,
     },
 }
 
@@ -46,7 +54,8 @@ pub struct Listing {
     pub skips: Vec<(String, String)>,
     /// The numbers and paths of files that only define tests.
     pub inert: Vec<(usize, String)>,
-    pub errors: usize,
+    /// The message of each error in collection.
+    pub errors: Vec<String>,
     pub reports: Span,
 }
 
@@ -68,6 +77,18 @@ pub struct ListedTest {
     pub variant: Option<String>,
     pub file: usize,
     pub group: Option<usize>,
+    /// A marker or decorator skips it, as the collector sees it.
+    pub is_skipped: bool,
+    /// How often a plugin lets it run again.
+    pub reruns: usize,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Failing {
+    pub failure: Failure,
+    /// As pytest would print it.
+    pub text: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -90,6 +111,17 @@ pub struct Finished {
     /// The context was found to work after the test before.
     #[serde(default)]
     pub context_was_healthy: bool,
+    /// Why it does not work now.
+    #[serde(default)]
+    pub context_fault: Option<String>,
+    #[serde(default)]
+    pub failure: Option<Failure>,
+    /// The end of what pytest captured, unless the test passed.
+    #[serde(default)]
+    pub output: String,
+    /// How often a plugin ran it again within this attempt.
+    #[serde(default)]
+    pub reruns: usize,
     #[serde(default)]
     pub peak_mib: Option<u64>,
 }
@@ -119,6 +151,8 @@ pub struct Begin {
     /// From the controller.
     pub data: String,
     pub collector: bool,
+    /// No other worker could have more devices, so it runs even a test that it has deselected.
+    pub is_widest: bool,
     pub spool: String,
     /// Where to copy captured output, for a variant that looks for a line in it.
     pub captured: Option<String>,

@@ -63,6 +63,7 @@ impl Standalone {
             context.find_capabilities();
         }
         let skip = match Shape::of(&need, &context.client.pool) {
+            Err(_) if declare::handling(markers).is_optional() => None,
             Err(unmet) => Some(format!(
                 "{}, also under --accel",
                 context.client.explain(&unmet)
@@ -96,7 +97,10 @@ impl Standalone {
     ) -> Result<LeaseView, Error> {
         self.release();
         let client = &context.client;
-        let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
+        let mut need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
+        if declare::handling(markers).is_optional() && Shape::of(&need, &client.pool).is_err() {
+            need = Need::default();
+        }
         let nothing = Need {
             devices: Some(Count::Exactly(0)),
             ..Need::default()

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::scheduling::history::NarrowErrors;
 use accelrun_core::scheduling::shard::Part;
-use accelrun_core::scheduling::{AttemptId, QueueId, TestId, Verdict, WorkerId};
+use accelrun_core::scheduling::{AttemptId, QueueId, Reason, TestId, Verdict, WorkerId};
 
 use crate::protocol::{Abort, Refusal, Span};
 use crate::suite::Suite;
@@ -15,6 +16,7 @@ pub enum RunEvent {
         slot: usize,
         /// Places in the pool.
         devices: Rc<[usize]>,
+        is_share: bool,
     },
     WorkerReady(WorkerId),
     WorkerExited {
@@ -33,7 +35,8 @@ pub enum RunEvent {
     },
     Collected {
         suite: Rc<Suite>,
-        /// In the collector's spool file.
+        collector: WorkerId,
+        /// In its spool file.
         reports: Span,
     },
     ModuleSkipped {
@@ -46,6 +49,7 @@ pub enum RunEvent {
         attempt: AttemptId,
         test: TestId,
         worker: WorkerId,
+        reason: Reason,
     },
     AttemptEnded(AttemptId, AttemptEnd),
     Verdict {
@@ -55,6 +59,8 @@ pub enum RunEvent {
     },
     /// The run has ended, and a test has no verdict.
     TestLost(TestId),
+    /// A test whose verdict is out has failed in this attempt.
+    LateFailure(AttemptId),
     /// Reports that belong to no attempt.
     LateReports {
         worker: WorkerId,
@@ -62,6 +68,8 @@ pub enum RunEvent {
     },
     VariantJudged(Finding),
     Aborted(Abort),
+    /// The history's errors of tests that once failed on fewer devices.
+    Remembered(NarrowErrors),
     /// pytest is to raise this, once the run has ended.
     Fatal(Refusal),
     /// It fails the run without failing a test.
@@ -87,6 +95,7 @@ impl AttemptEnd {
             reports: None,
             peak_mib: None,
             details: Details {
+                error: Some(why.clone()),
                 fail: Some(why),
                 ..Details::default()
             },
@@ -97,11 +106,30 @@ impl AttemptEnd {
 /// What few attempts have.
 #[derive(Default, PartialEq)]
 pub struct Details {
+    /// The last line of its error.
+    pub error: Option<String>,
     pub skips: Vec<String>,
     /// Why it fails, where its reports do not say so.
     pub fail: Option<String>,
     /// Titles and texts to show with a failure.
     pub sections: Vec<(&'static str, String)>,
+    /// How often a plugin ran the test again within it.
+    pub reruns: usize,
+    pub broke_context: bool,
+    /// Its error names a device count or ordinal.
+    pub names_devices: bool,
+}
+
+impl Details {
+    pub const NONE: &Self = &Self {
+        error: None,
+        skips: Vec::new(),
+        fail: None,
+        sections: Vec::new(),
+        reruns: 0,
+        broke_context: false,
+        names_devices: false,
+    };
 }
 
 /// What a variant's output showed, over the whole run.

@@ -66,13 +66,13 @@ impl<'a> Reporters<'a> {
     pub fn end(
         mut self,
         history: Option<HistoryFile>,
-        was_stopped: bool,
+        ended_early: bool,
         context: &Context,
     ) -> Result<(), Error> {
         self.controller.flush();
         if let Some(mut history) = history {
             if self.results.verdicts.values().any(Option::is_some) {
-                history.save(self.results.learnt());
+                history.save(self.results.learnt(), self.results.narrow_errors());
             }
             self.results.warnings.extend(history.warning);
         }
@@ -83,6 +83,6 @@ impl<'a> Reporters<'a> {
         });
         // The controller reads the spool files until it closes the channel, or dies.
         while self.controller.receive::<IgnoredAny>()?.is_some() {}
-        self.json.end(&self.results, was_stopped, seconds, context)
+        self.json.end(&self.results, ended_early, seconds, context)
     }
 }

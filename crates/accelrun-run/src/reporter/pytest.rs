@@ -1,17 +1,13 @@
 //! What the controller is told, so that pytest and its plugins show the run as their own.
 
 use accelrun_core::model::device::Pool;
-use accelrun_core::scheduling::{Resolution, Verdict};
+use accelrun_core::scheduling::{Reason, Resolution, Verdict};
 use accelrun_lease::environment::ids;
 
 use super::event::RunEvent;
-use super::results::Results;
+use super::results::{Attempt, Results};
 use crate::protocol::controller::{Replay, ToController};
 use crate::suite::Item;
-
-const FLAKY: &str = "Flaky: it failed, and then passed under the same lease. The failure stands.";
-const UNCONFIRMED: &str =
-    "The run was stopped before this failure on one device was checked on the whole pool.";
 
 /// `junit_pool` is the pool, where a JUnit file is to name each test's devices.
 pub fn message(
@@ -32,9 +28,15 @@ pub fn message(
             output: left.clone().ok(),
             error: left.clone().err(),
         },
+        RunEvent::WorkerReady(worker) => ToController::WorkerReady { worker: worker.0 },
         RunEvent::Notice(text) => ToController::Notice { text: text.clone() },
         RunEvent::ShardTaken { own, .. } => ToController::Shard { own: own.clone() },
-        RunEvent::Collected { suite, reports } => ToController::Collected {
+        RunEvent::Collected {
+            suite,
+            collector,
+            reports,
+        } => ToController::Collected {
+            worker: collector.0,
             reports: *reports,
             tests: suite.items.len() + suite.unmet.len(),
         },
@@ -61,6 +63,10 @@ pub fn message(
             worker: worker.0,
             reports,
         },
+        &RunEvent::LateFailure(attempt) => ToController::LateReports {
+            worker: results.attempt(attempt).worker.0,
+            reports: results.attempt(attempt).reports?,
+        },
         RunEvent::Aborted(abort) => ToController::Abort(abort.clone()),
         RunEvent::Fatal(refusal) => ToController::Error(refusal.clone()),
         _ => return None,
@@ -72,25 +78,39 @@ fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Re
         &results.suite.items[verdict.test],
         results.attempt(verdict.attempt),
     );
-    let details = attempt.details.as_deref();
-    let own = details.iter().flat_map(|details| &details.sections);
-    let note = match verdict.resolution {
-        Resolution::Flaky => Some(("accelrun", FLAKY)),
-        Resolution::Unconfirmed => Some(("accelrun", UNCONFIRMED)),
-        Resolution::Direct | Resolution::Widened => None,
-    };
-    let sections = own.map(|(title, text)| (*title, text.as_str())).chain(note);
+    let details = attempt.details();
+    let note = note(verdict.resolution, attempt, results).map(|text| ("accelrun", text));
+    let sections = details.sections.iter().cloned().chain(note);
+    // Only a crash is run again here. The plugin shows its own reruns.
+    let attempts = results.attempts_of(verdict.test).into_iter();
+    let reruns = attempts
+        .map(|id| results.attempt(id))
+        .filter(|it| it.reason == Reason::Rerun);
+    let crashes = reruns.filter_map(|it| results.attempt(it.previous?).details().fail.clone());
     Replay {
         id: item.id.clone(),
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
         skip: None,
-        fail: details.and_then(|details| details.fail.clone()),
-        sections: sections
-            .map(|(title, text)| (title.into(), text.into()))
-            .collect(),
+        fail: details.fail.clone(),
+        sections: sections.map(|(title, text)| (title.into(), text)).collect(),
+        reruns: crashes.collect(),
         probe: item.is_probe,
         properties: properties(item, &attempt.devices, junit_pool),
     }
+}
+
+/// What to say beside a failure.
+fn note(resolution: Resolution, attempt: &Attempt, results: &Results) -> Option<String> {
+    Some(match resolution {
+        Resolution::Flaky => "Flaky: it failed, and also passed, with no cause found. The failure stands.".into(),
+        Resolution::AfterOthers => format!(
+            "It passes in a fresh worker. As in plain pytest, it fails {}.",
+            results.describe_before(attempt)
+        ),
+        Resolution::Unconfirmed => "This failure was not checked to the end: the run was stopped, or no worker could start.".into(),
+        Resolution::Blocked => "This failure could not be checked: programs outside accelrun use the devices.".into(),
+        _ => return None,
+    })
 }
 
 fn properties(item: &Item, devices: &[usize], pool: Option<&Pool>) -> Vec<(String, String)> {

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::history::{Entry, Escalation};
-use accelrun_core::scheduling::{AttemptId, PerTest, Resolution, TestId, Verdict, WorkerId};
+use accelrun_core::scheduling::history::{Entry, Escalation, NarrowErrors};
+use accelrun_core::scheduling::{
+    AttemptId, PerTest, REMEMBERED_TESTS, Reason, Resolution, TestId, Verdict, WorkerId,
+};
 use accelrun_core::settings::Settings;
 
 use super::event::{Details, Finding, RunEvent};
@@ -15,6 +17,8 @@ use crate::suite::{Item, Suite};
 pub struct Started {
     pub slot: usize,
     pub devices: Rc<[usize]>,
+    pub is_share: bool,
+    last_attempt: Option<AttemptId>,
     /// In seconds from the start of the run, as all times here.
     pub from: f64,
     /// When it was ready, or else gone.
@@ -23,7 +27,12 @@ pub struct Started {
 
 pub struct Attempt {
     pub test: TestId,
+    pub reason: Reason,
     pub worker: WorkerId,
+    /// The one before it in its worker.
+    after: Option<AttemptId>,
+    /// The same test's attempt before it.
+    pub previous: Option<AttemptId>,
     pub devices: Rc<[usize]>,
     pub from: f64,
     /// `None` if it was cut short.
@@ -32,7 +41,23 @@ pub struct Attempt {
     pub outcome: Reported,
     pub reports: Option<Span>,
     pub peak_mib: Option<u64>,
-    pub details: Option<Box<Details>>,
+    details: Option<Box<Details>>,
+}
+
+impl Attempt {
+    pub fn details(&self) -> &Details {
+        self.details.as_deref().unwrap_or(Details::NONE)
+    }
+
+    /// The last line of its error, or the reason of its skip.
+    pub fn error(&self) -> Option<&str> {
+        let details = self.details();
+        details
+            .error
+            .as_ref()
+            .or(details.skips.first())
+            .map(String::as_str)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +81,8 @@ pub struct Results {
     pub workers: BTreeMap<WorkerId, Started>,
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
+    pub last_attempts: PerTest<Option<AttemptId>>,
+    remembered_errors: NarrowErrors,
     pub tallies: BTreeMap<String, Tally>,
     pub findings: Vec<Finding>,
     /// How many skips had each reason.
@@ -74,10 +101,13 @@ impl Results {
                 worker,
                 slot,
                 devices,
+                is_share,
             } => {
                 let started = Started {
                     slot,
                     devices,
+                    is_share,
+                    last_attempt: None,
                     from: now,
                     until: None,
                 };
@@ -90,6 +120,7 @@ impl Results {
             }
             RunEvent::Collected { suite, .. } => {
                 self.verdicts = suite.items.values().map(|_| None).collect();
+                self.last_attempts = suite.items.values().map(|_| None).collect();
                 self.suite = suite;
             }
             RunEvent::ModuleSkipped { id, reason } => {
@@ -105,11 +136,17 @@ impl Results {
                 attempt,
                 test,
                 worker,
+                reason,
             } => {
                 assert_eq!(attempt.0, self.attempts.len(), "attempts begin in order");
-                let started = self.workers.get(&worker);
+                let mut started = self.workers.get_mut(&worker);
                 self.attempts.push(Attempt {
                     test,
+                    reason,
+                    after: started
+                        .as_mut()
+                        .and_then(|it| it.last_attempt.replace(attempt)),
+                    previous: self.last_attempts[test].replace(attempt),
                     worker,
                     devices: started.map(|it| it.devices.clone()).unwrap_or_default(),
                     from: now,
@@ -132,15 +169,59 @@ impl Results {
             RunEvent::Verdict { verdict, overruled } => {
                 self.count_verdict(verdict, overruled.is_some(), strict)
             }
+            RunEvent::Remembered(errors) => self.remembered_errors = errors,
             RunEvent::VariantJudged(finding) => self.findings.push(finding),
             RunEvent::Warning(text) if !self.warnings.contains(&text) => self.warnings.push(text),
-            RunEvent::Error(text) => self.errors.push(text),
+            RunEvent::Error(text) if !self.errors.contains(&text) => self.errors.push(text),
             _ => {}
         }
     }
 
     pub fn attempt(&self, id: AttemptId) -> &Attempt {
         &self.attempts[id.0]
+    }
+
+    /// All of a test's attempts, in order.
+    pub fn attempts_of(&self, test: TestId) -> Vec<AttemptId> {
+        let back = std::iter::successors(self.last_attempts[test], |&id| self.attempt(id).previous);
+        let mut attempts: Vec<AttemptId> = back.collect();
+        attempts.reverse();
+        attempts
+    }
+
+    /// Such as "after a, b", with the nearest test first.
+    pub fn describe_before(&self, attempt: &Attempt) -> String {
+        let earlier = std::iter::successors(attempt.after, |&id| self.attempt(id).after);
+        let ran = earlier
+            .map(|id| self.attempt(id))
+            .filter(|it| it.outcome != Reported::Skipped);
+        let ids: Vec<&str> = ran
+            .take(REMEMBERED_TESTS)
+            .map(|it| self.suite.id(it.test))
+            .collect();
+        match ids.is_empty() {
+            true => "first in its worker".to_owned(),
+            false => format!("after {}", ids.join(", ")),
+        }
+    }
+
+    /// The error for which a test is placed on every device, from this run or an earlier one.
+    pub fn narrow_error(&self, verdict: &Verdict) -> Option<&str> {
+        let remembered = self.remembered_errors.get(self.suite.id(verdict.test));
+        match verdict.resolution {
+            Resolution::NeedsDevices(first) => self.attempt(first).error(),
+            _ => remembered
+                .filter(|_| verdict.escalation.has_every_device())
+                .map(String::as_str),
+        }
+    }
+
+    pub fn narrow_errors(&self) -> NarrowErrors {
+        let entry = |it: &Verdict| Some((self.narrow_error(it)?.to_owned(), it.test));
+        let errors = self.verdicts.values().flatten().filter_map(entry);
+        errors
+            .map(|(error, test)| (self.suite.id(test).to_owned(), error))
+            .collect()
     }
 
     /// Whether the run fails for a cause other than a test.
@@ -164,6 +245,9 @@ impl Results {
 
     fn count_verdict(&mut self, verdict: Verdict, overruled: bool, strict: Option<&Settings>) {
         self.verdicts[verdict.test] = Some(verdict);
+        if let Resolution::Poisoned(first) = verdict.resolution {
+            self.count_poisoning(first);
+        }
         let (suite, attempt) = (self.suite.clone(), self.attempt(verdict.attempt));
         let (item, outcome) = (&suite.items[verdict.test], attempt.outcome);
         let skips = attempt.details.as_ref().map(|it| it.skips.clone());
@@ -175,6 +259,21 @@ impl Results {
         for reason in skips.unwrap_or_default() {
             let strict = strict.filter(|_| !item.is_probe);
             self.count_skip(SkipCause::Suite, &item.id, &reason, strict);
+        }
+    }
+
+    /// The victim passes, so the run itself must fail.
+    fn count_poisoning(&mut self, victim: AttemptId) {
+        let victim = self.attempt(victim);
+        let (item, before) = (&self.suite.items[victim.test], self.describe_before(victim));
+        let text = format!(
+            "an earlier test poisoned the device context without failing: {} passes in a fresh worker, and fails {before}: {}",
+            item.id,
+            victim.error().unwrap_or_default()
+        );
+        match item.is_probe {
+            true => self.warnings.push(text),
+            false => self.errors.push(text),
         }
     }
 

@@ -5,25 +5,26 @@ use std::time::{Duration, Instant};
 
 use accelrun_core::allocation::frameworks::{self, TORCH_WITH_CAP};
 use accelrun_core::allocation::shape::Amount;
-use accelrun_core::scheduling::history::Entries;
+use accelrun_core::scheduling::history::{Entries, NarrowErrors};
 use accelrun_core::scheduling::{
-    Activity, COLLECTOR, Command, EarlyStart, Event, LeaseRequest, Limits, Scheduler, Start,
-    WorkerId, classify,
+    AbortMeans, Activity, Command, EarlyStart, Ending, Event, LeaseRequest, Limits, Outcome,
+    Scheduler, Start, WorkerId,
 };
+use accelrun_lease::environment;
 use accelrun_report::history_file::HistoryFile;
-use accelrun_sys::{Error, readable};
+use accelrun_sys::{Error, files, readable};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 
 use super::judge::Judge;
-use super::leases::{Leases, Outcome};
+use super::leases::{LeaseReply, Leases};
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
 use crate::protocol::worker::{FromWorker, Listing, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
-use crate::worker::WorkerSet;
+use crate::worker::{Handle, WorkerSet};
 
 #[derive(Clone, Copy)]
 pub enum Source {
@@ -38,7 +39,7 @@ pub enum Source {
 #[derive(Default)]
 struct Collection {
     history: Entries,
-    listing: Option<Listing>,
+    listing: Option<(WorkerId, Listing)>,
 }
 
 pub struct Dispatcher<'a> {
@@ -84,8 +85,9 @@ impl<'a> Dispatcher<'a> {
         Ok(dispatcher)
     }
 
-    pub fn remember(&mut self, history: Entries) {
+    pub fn remember(&mut self, history: Entries, errors: NarrowErrors) {
         self.collection.history = history;
+        self.emit(RunEvent::Remembered(errors));
     }
 
     pub fn is_done(&self) -> bool {
@@ -93,10 +95,10 @@ impl<'a> Dispatcher<'a> {
     }
 
     pub fn end(mut self, history: Option<HistoryFile>) -> Result<(), Error> {
-        let was_stopped = self.scheduler.was_stopped();
-        self.judge.end(was_stopped);
+        let ended_early = self.scheduler.ended_early();
+        self.judge.end(ended_early);
         self.emit_judged();
-        self.reporters.end(history, was_stopped, &self.context)
+        self.reporters.end(history, ended_early, &self.context)
     }
 
     /// Sends what is queued, and gives all that is to be waited for.
@@ -259,14 +261,15 @@ impl<'a> Dispatcher<'a> {
                 let devices = self.context.pool().devices.len();
                 self.expect(Some(EarlyStart::during_collection(devices, many_unmarked)));
             }
-            FromWorker::Collected(listing) => self.collection.listing = Some(listing),
+            FromWorker::Collected(listing) => self.collection.listing = Some((id, listing)),
             FromWorker::Ready { pid } => {
                 worker.seen.pid = Some(pid);
                 self.judge.ready(worker);
                 self.emit(RunEvent::WorkerReady(id));
                 self.schedule(Event::Ready(id));
-                if let Some(listing) = self.collection.listing.take_if(|_| id == COLLECTOR) {
-                    self.plan(listing).unwrap_or_else(|error| self.fail(&error));
+                if let Some((_, listing)) = self.collection.listing.take_if(|it| it.0 == id) {
+                    self.plan(id, listing)
+                        .unwrap_or_else(|error| self.fail(&error));
                 }
             }
             FromWorker::Next {} => {
@@ -278,15 +281,33 @@ impl<'a> Dispatcher<'a> {
             }
             FromWorker::Finished(finished) => {
                 if let Some(ending) = self.judge.finished(worker, state, finished, &self.context) {
+                    self.check_room(ending);
                     self.schedule(Event::Finished(id, ending));
                 }
+            }
+            FromWorker::Failing(failing) => _ = worker.seen.failing.get_or_insert(failing),
+            FromWorker::MaskRewritten { text } if self.options.strict => {
+                self.emit(RunEvent::Error(text))
             }
             FromWorker::LateReports { reports } => self.emit(RunEvent::LateReports {
                 worker: id,
                 reports,
             }),
-            FromWorker::Warn { text } => self.emit(RunEvent::Warning(text)),
-            FromWorker::Abort(abort) if self.scheduler.may_abort(id) => {
+            FromWorker::Warn { text } | FromWorker::MaskRewritten { text } => {
+                self.emit(RunEvent::Warning(text))
+            }
+            FromWorker::Abort(abort) => self.on_abort(id, abort),
+            FromWorker::Exiting { output, error } => {
+                (worker.seen.plugin_output, worker.seen.session_error) = (Some(output), error);
+                self.schedule(Event::Exiting(id));
+            }
+        }
+    }
+
+    fn on_abort(&mut self, id: WorkerId, abort: Abort) {
+        let is_exit = matches!(abort.kind, AbortKind::Exit | AbortKind::Usage);
+        match self.scheduler.weigh_abort(id, is_exit) {
+            AbortMeans::EndRun => {
                 let goes_on = matches!(abort.kind, AbortKind::ShouldStop | AbortKind::ShouldFail);
                 self.emit(RunEvent::Aborted(abort));
                 self.schedule(if goes_on {
@@ -295,15 +316,38 @@ impl<'a> Dispatcher<'a> {
                     Event::Aborted(id)
                 });
             }
-            FromWorker::Abort(_) => {}
-            FromWorker::Exiting { output } => {
-                worker.seen.plugin_output = Some(output);
-                self.schedule(Event::Exiting(id));
+            AbortMeans::EndAttempt(attempt) => {
+                let ending = self.judge.aborted(attempt, abort, &self.context);
+                self.schedule(Event::Finished(id, ending));
+            }
+            AbortMeans::Nothing => {
+                if let Some(worker) = self.workers.get(id) {
+                    worker.seen.abort = Some(abort.text);
+                }
             }
         }
     }
 
-    fn plan(&mut self, mut listing: Listing) -> Result<(), Error> {
+    /// With no room for reports and captured output, a failure says nothing about its test.
+    fn check_room(&mut self, ending: Ending) {
+        let folder = &self.options.folder;
+        if !ending.outcome.is_green() && !self.scheduler.was_stopped() && files::is_full(folder) {
+            let error = Error::failure(format!(
+                "no space is left in {:?}",
+                folder.parent().unwrap_or(folder)
+            ));
+            self.emit(RunEvent::Fatal(
+                (&error.with_hint("make room, or set TMPDIR to a larger folder")).into(),
+            ));
+            self.schedule(Event::Interrupt);
+        }
+    }
+
+    fn plan(&mut self, collector: WorkerId, mut listing: Listing) -> Result<(), Error> {
+        if self.scheduler.may_collect_again() && self.judge.lacked_memory(&listing, &self.context) {
+            self.schedule(Event::CollectAgain);
+            return Ok(());
+        }
         if let Some(request) = &self.options.shard {
             let tests = listing
                 .tests
@@ -314,8 +358,13 @@ impl<'a> Dispatcher<'a> {
             self.emit(RunEvent::ShardTaken { own, part });
         }
         self.workers.set_inert(&listing.inert);
-        let history = std::mem::take(&mut self.collection.history);
-        let collected = self.judge.plan(listing, &history, &mut self.context)?;
+        let (history, recheck) = (
+            std::mem::take(&mut self.collection.history),
+            self.options.recheck,
+        );
+        let collected =
+            self.judge
+                .plan((collector, listing), &history, recheck, &mut self.context)?;
         drop(history);
         self.emit_judged();
         if collected.failures > 0 && !self.options.keep_going_after_collection_errors {
@@ -334,12 +383,16 @@ impl<'a> Dispatcher<'a> {
         self.read_output(id);
         if let Some((worker, state)) = self.workers.remove(id).zip(self.scheduler.worker_state(id))
         {
-            let exited = Event::Exited {
+            let (killed, is_idle) = (worker.was_killed(), state.activity() == Activity::Nothing);
+            let ending = self.judge.exited(id, worker, state, &self.context);
+            if !is_idle {
+                self.check_room(ending);
+            }
+            self.schedule(Event::Exited {
                 worker: id,
-                killed: worker.was_killed(),
-                ending: self.judge.exited(id, worker, state),
-            };
-            self.schedule(exited);
+                killed,
+                ending,
+            });
         }
     }
 
@@ -364,7 +417,7 @@ impl<'a> Dispatcher<'a> {
                     self.schedule(Event::Exited {
                         worker: start.worker,
                         killed: false,
-                        ending: classify::crash(false, false),
+                        ending: Ending::of(Outcome::NotStarted),
                     });
                 }
             }
@@ -376,7 +429,7 @@ impl<'a> Dispatcher<'a> {
                 worker,
                 test,
                 attempt,
-                ..
+                reason,
             } => {
                 self.workers
                     .run_test(worker, test, self.judge.suite(), &self.context);
@@ -384,19 +437,22 @@ impl<'a> Dispatcher<'a> {
                     attempt,
                     test,
                     worker,
+                    reason,
                 });
             }
             Command::NotStarted {
                 worker,
                 test,
                 attempt,
+                reason,
             } => {
                 self.emit(RunEvent::AttemptBegan {
                     attempt,
                     test,
                     worker,
+                    reason,
                 });
-                self.judge.not_started(attempt);
+                self.judge.not_started(attempt, worker);
             }
             Command::Retire(id) => self.workers.send(id, &ToWorker::Retire {}),
             Command::Interrupt(id) => self
@@ -404,13 +460,17 @@ impl<'a> Dispatcher<'a> {
                 .get(id)
                 .into_iter()
                 .for_each(|w| w.process.interrupt()),
-            Command::Kill(id) => self
-                .workers
-                .get(id)
-                .into_iter()
-                .for_each(|w| w.process.kill()),
-            Command::CannotStart(_) => self.judge.cannot_start(),
+            Command::Kill(id) => self.workers.get(id).into_iter().for_each(Handle::kill),
+            Command::CannotStart(id) => self
+                .judge
+                .cannot_start(id, self.scheduler.was_collector(id)),
             Command::Verdict(verdict) => self.judge.verdict(verdict),
+            Command::LateFailure(attempt) => self.emit(RunEvent::LateFailure(attempt)),
+            Command::Exit(attempt) => self.judge.exit_at(attempt),
+            Command::Shortfall(busy) => self.emit(RunEvent::Warning(format!(
+                "programs outside accelrun use {}, so retries made do with what was left",
+                environment::ids(self.context.pool(), &busy).join(", ")
+            ))),
         }
     }
 
@@ -420,11 +480,11 @@ impl<'a> Dispatcher<'a> {
             .leases
             .request(&self.context.client, request, &mut self.workers)
         {
-            Ok(Outcome::Granted(claims)) => {
+            Ok(LeaseReply::Granted(claims)) => {
                 self.emit(RunEvent::WaitEnded(queue));
                 return self.schedule(Event::LeaseGranted { queue, claims });
             }
-            Ok(Outcome::Refused(news)) => {
+            Ok(LeaseReply::Refused(news)) => {
                 if request.wait {
                     self.emit(RunEvent::WaitBegan(queue));
                 }
@@ -434,7 +494,8 @@ impl<'a> Dispatcher<'a> {
             }
             Err(error) => self.fail(&error),
         }
-        self.schedule(Event::LeaseRefused { queue });
+        let outsiders = self.leases.outsiders(&self.context.client, queue);
+        self.schedule(Event::LeaseRefused { queue, outsiders });
     }
 
     fn start_worker(&mut self, start: &Start) -> Result<(), Error> {
@@ -454,6 +515,7 @@ impl<'a> Dispatcher<'a> {
             worker: start.worker,
             slot: start.slot,
             devices,
+            is_share: start.shape.is_share(),
         });
         Ok(())
     }

@@ -1,41 +1,48 @@
-//! Gathers what is known of an attempt or an exit, has core judge it, and says what is to be reported.
+//! Has core judge each attempt and exit, and says what is to be reported, and when.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::faults::Faults;
-use accelrun_core::scheduling::classify::{self, Exit, Observed, Reported, Signs};
+use accelrun_core::scheduling::classify::{self, Exit, Failure, Observed, Overruled, Reported};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
-    AttemptId, Collected, Ending, PerTest, TestId, Verdict, WorkerId, WorkerState,
+    AttemptId, Collected, Ending, Outcome, PerTest, Recheck, Verdict, WorkerId, WorkerState,
 };
-use accelrun_core::text::printable;
 use accelrun_core::variant::{Evidence, Variant};
-use accelrun_lease::blame;
 use accelrun_sys::Error;
 
+use super::exits;
+use super::observer::{self, Observer};
 use crate::context::Context;
-use crate::protocol::Refusal;
+use crate::protocol::Abort;
 use crate::protocol::worker::{Finished, Listing};
 use crate::reporter::{AttemptEnd, Details, Finding, RunEvent};
 use crate::suite::Suite;
 use crate::worker::{Exited, Handle};
 
-/// The driver takes half a millisecond a device to answer, which is much after a very short test.
-const WORTH_ASKING_THE_DRIVER: f64 = 0.02;
+/// What matters of an attempt, should it become its test's last.
+#[derive(Default)]
+enum Fate {
+    #[default]
+    Other,
+    /// It may have to wait for its variant's proof.
+    Passed,
+    NotStarted(WorkerId),
+    Exited(Box<Abort>),
+}
 
 #[derive(Default)]
 pub struct Judge {
     suite: Rc<Suite>,
     proofs: Proofs,
-    /// Compiled at the first error.
-    faults: Option<Faults>,
-    /// Whether each attempt passed.
-    passed: Vec<bool>,
+    observer: Observer,
+    fates: Vec<Fate>,
     has_verdict: PerTest<bool>,
-    /// The last worker that ended before it was ready.
-    failed_start: Option<Exited>,
-    has_reported_a_start: bool,
+    /// Workers that ended before they were ready, until their output has been shown.
+    failed_starts: BTreeMap<WorkerId, Exited>,
+    /// The `pytest.exit` that ends the run, once the tests before it have their verdicts.
+    exit: Option<AttemptId>,
     events: Vec<RunEvent>,
 }
 
@@ -53,18 +60,29 @@ impl Judge {
         self.proofs.variant(name)
     }
 
+    /// Whether a module failed or was skipped for want of device memory.
+    pub fn lacked_memory(&mut self, listing: &Listing, context: &Context) -> bool {
+        let reasons = listing.skips.iter().map(|(_, reason)| reason);
+        let messages: Vec<String> = listing.errors.iter().chain(reasons).cloned().collect();
+        self.observer.signs(&messages, "", context).memory
+    }
+
     pub fn plan(
         &mut self,
-        mut listing: Listing,
+        (collector, mut listing): (WorkerId, Listing),
         history: &Entries,
+        recheck: Recheck,
         context: &mut Context,
     ) -> Result<Collected, Error> {
         let (reports, skips) = (listing.reports, std::mem::take(&mut listing.skips));
-        let (suite, collected) = Suite::plan(listing, context, &mut self.proofs, history)?;
+        let (suite, collected) = Suite::plan(listing, context, &mut self.proofs, history, recheck)?;
         self.has_verdict = suite.items.values().map(|_| false).collect();
         self.suite = Rc::new(suite);
-        let suite = self.suite.clone();
-        self.events.push(RunEvent::Collected { suite, reports });
+        self.events.push(RunEvent::Collected {
+            suite: self.suite.clone(),
+            collector,
+            reports,
+        });
         let skipped = |(id, reason)| RunEvent::ModuleSkipped { id, reason };
         self.events.extend(skips.into_iter().map(skipped));
         Ok(collected)
@@ -89,134 +107,197 @@ impl Judge {
         let WorkerState::Running(running) = state else {
             return None;
         };
-        let peak_mib = finished
-            .peak_mib
-            .max(driver_growth(worker, &finished, context));
+        let peak_mib =
+            observer::driver_peak(worker, finished.seconds, context).max(finished.peak_mib);
+        let messages = [
+            &finished.errors[..],
+            &finished.skips,
+            finished.context_fault.as_slice(),
+        ]
+        .concat();
+        let mut signs = Default::default();
+        if finished.outcome != Reported::Passed || !messages.is_empty() {
+            let output = finished.output + &worker.output.take_tail();
+            signs = self.observer.signs(&messages, &output, context);
+            signs.crowded = self.observer.is_crowded(worker, context);
+        }
         let variant = worker.variant.as_deref();
-        let judged = classify::attempt(&Observed {
+        let (ending, overruled) = classify::attempt(&Observed {
             reported: finished.outcome,
             absent: finished.absent,
             failures: finished.failures,
             has_skips: !finished.skips.is_empty(),
-            signs: self.signs(&finished.errors, context),
+            signs,
+            signature: finished
+                .failure
+                .as_ref()
+                .map(Failure::signature)
+                .unwrap_or_default(),
             context_was_healthy: finished.context_was_healthy,
+            context_is_broken: finished.context_fault.is_some(),
             forbidden: evidence.forbidden.as_deref(),
             forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
             is_probe: self.proofs.is_probe(variant),
         });
-        let mut end = AttemptEnd {
-            outcome: finished.outcome,
+        let fail = overruled.map(|why| match why {
+            Overruled::Forbidden(line) => {
+                format!(
+                    "variant {} took a forbidden path: {line}",
+                    variant.unwrap_or_default()
+                )
+            }
+            Overruled::BrokeContext => format!(
+                "the test left its device context poisoned: {}",
+                finished.context_fault.unwrap_or_default()
+            ),
+        });
+        let outcome = if fail.is_some() {
+            Reported::Failed
+        } else {
+            finished.outcome
+        };
+        let has_log = outcome == Reported::Failed && !library_log.is_empty();
+        let details = Details {
+            error: fail.clone().or(finished.failure.map(|it| it.message)),
+            skips: if fail.is_some() {
+                Vec::new()
+            } else {
+                finished.skips
+            },
+            sections: Vec::from_iter(has_log.then_some(("Library log", library_log))),
+            fail,
+            reruns: finished.reruns,
+            broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
+            names_devices: signs.names_devices,
+        };
+        let end = AttemptEnd {
+            outcome,
             seconds: Some(finished.seconds),
             reports: Some(finished.reports),
             peak_mib,
-            details: Details::default(),
+            details,
         };
-        match judged.forbidden.zip(variant) {
-            Some((line, name)) => {
-                end.outcome = Reported::Failed;
-                end.details.fail = Some(format!("variant {name} took a forbidden path: {line}"));
-            }
-            None => end.details.skips = finished.skips,
+        let fate = if outcome == Reported::Passed {
+            Fate::Passed
+        } else {
+            Fate::Other
+        };
+        self.attempt_ended(running.attempt, end, fate);
+        Some(ending)
+    }
+
+    /// An attempt has called `pytest.exit`.
+    pub fn aborted(&mut self, attempt: AttemptId, abort: Abort, context: &Context) -> Ending {
+        let signs = self
+            .observer
+            .signs(std::slice::from_ref(&abort.text), "", context);
+        let end = AttemptEnd::failed(format!("pytest.exit: {}", abort.text));
+        self.attempt_ended(attempt, end, Fate::Exited(abort.into()));
+        Ending {
+            signs,
+            replace_worker: true,
+            ..Ending::of(Outcome::Exited)
         }
-        if end.outcome == Reported::Failed && !library_log.is_empty() {
-            end.details.sections.push(("Library log", library_log));
-        }
-        if judged.poisoned_unnoticed {
-            let test = self.suite.id(running.test());
-            self.events.push(RunEvent::Warning(format!(
-                "{test} poisoned its device context without failing; its worker was replaced"
-            )));
-        }
-        self.attempt_ended(running.attempt, end);
-        Some(judged.ending)
     }
 
     /// Gives the ending of the test that the worker was running, or was started for.
-    pub fn exited(&mut self, id: WorkerId, mut worker: Exited, state: &WorkerState) -> Ending {
+    pub fn exited(
+        &mut self,
+        id: WorkerId,
+        mut worker: Exited,
+        state: &WorkerState,
+        context: &Context,
+    ) -> Ending {
         self.weigh(worker.variant.as_deref(), &worker.evidence);
-        let (how, forbidden) = (worker.describe(), worker.evidence.forbidden.take());
         let is_probe = self.proofs.is_probe(worker.variant.as_deref());
-        let ending = classify::crash(forbidden.is_some(), is_probe);
-        let exit = classify::exit(state, worker.seen.plugin_output.is_some());
-        match (exit, forbidden) {
-            (Exit::DuringTest(attempt, test), forbidden) => {
-                let test = self.suite.id(test);
-                let mut end = AttemptEnd::failed(format!("{how} while running {test}"));
-                let output = Some(worker.output.clone()).filter(|text| !text.is_empty());
-                let sections = [("Worker output", output), ("Forbidden line", forbidden)];
-                let sections = sections.into_iter();
-                end.details.sections = sections.filter_map(|(t, text)| Some((t, text?))).collect();
-                self.attempt_ended(attempt, end);
-            }
-            (_, Some(line)) if !is_probe => self.events.push(RunEvent::Error(format!(
-                "worker gw{} wrote a forbidden line outside its tests: {line}",
-                worker.slot
-            ))),
-            (Exit::Unexpected, _) => {
-                let last = worker.output.lines().last().unwrap_or_default();
-                let warning = format!("{how} outside any test. {last}");
-                self.events.push(RunEvent::Warning(warning));
-            }
-            _ => {}
+        let exit = classify::exit(state, worker.departure());
+        if let Exit::DuringTest(attempt, test) = exit {
+            let end = exits::crashed_attempt(&worker, self.suite.id(test));
+            self.attempt_ended(attempt, end, Fate::Other);
+        } else {
+            let allows_errors = context.settings.allow_exit_errors;
+            self.events
+                .extend(exits::outside_tests(&worker, exit, is_probe, allows_errors));
         }
         if !matches!(exit, Exit::Stopped { .. }) {
-            self.blame_leaks(&worker);
+            self.events.extend(exits::leaks(&worker, &self.suite));
         }
-        let for_plugins = worker.seen.plugin_output.take().ok_or(how);
+        let for_plugins = worker.seen.plugin_output.take().ok_or(worker.describe());
         self.events.push(RunEvent::WorkerExited {
             worker: id,
             for_plugins: (exit != Exit::Stopped { was_ready: false }).then_some(for_plugins),
         });
-        self.failed_start = Some(worker);
+        let has_failed = matches!(exit, Exit::DuringTest(..) | Exit::BeforeReady);
+        let (messages, output) = if has_failed {
+            worker.last_texts()
+        } else {
+            Default::default()
+        };
+        let signs = self.observer.signs(&messages, output, context);
+        let ending = classify::crash(
+            signs,
+            worker.signature(),
+            worker.evidence.forbidden.is_some(),
+            is_probe,
+        );
+        if exit == Exit::BeforeReady || matches!(state, WorkerState::Collecting { .. }) {
+            self.failed_starts.insert(id, worker);
+        }
         ending
     }
 
-    /// The first failed start is shown in full, and fails the run unless its variant is a probe.
-    pub fn cannot_start(&mut self) {
-        let Some(worker) = &self.failed_start else {
-            return;
-        };
-        let message = format!("{} before it could run a test", worker.describe());
-        if self.proofs.is_probe(worker.variant.as_deref()) {
-            let last = worker.output.lines().last().unwrap_or_default();
-            self.events
-                .push(RunEvent::Warning(format!("{message}. {last}")));
-        } else if !std::mem::replace(&mut self.has_reported_a_start, true) {
-            self.events.push(RunEvent::Fatal(Refusal {
-                message: format!("{message}. Its output:"),
-                hint: None,
-                details: Some(worker.output.clone()),
-                usage: false,
-            }));
+    /// Without a collector there is no run. Other workers may yet be made up for.
+    pub fn cannot_start(&mut self, id: WorkerId, was_collector: bool) {
+        if let Some(worker) = self.failed_starts.get(&id) {
+            self.events.push(match was_collector {
+                true => RunEvent::Fatal(exits::fatal_start(worker)),
+                false => RunEvent::Warning(exits::failed_start(worker)),
+            });
         }
     }
 
-    pub fn not_started(&mut self, attempt: AttemptId) {
-        let how = self.failed_start.as_ref().map(Exited::describe);
-        let why = format!("{} before it could run this test", how.unwrap_or_default());
-        self.attempt_ended(attempt, AttemptEnd::failed(why));
+    pub fn not_started(&mut self, attempt: AttemptId, id: WorkerId) {
+        let why = self.failed_starts.get(&id).map(exits::failed_start);
+        let why = why.unwrap_or("its workers called pytest.exit before they came to it".into());
+        self.attempt_ended(attempt, AttemptEnd::failed(why), Fate::NotStarted(id));
     }
 
-    /// A pass may have to wait for its variant's proof.
     pub fn verdict(&mut self, verdict: Verdict) {
         self.has_verdict[verdict.test] = true;
-        let variant = self.suite.items[verdict.test].variant.as_deref();
-        if !(self.passed[verdict.attempt.0] && self.proofs.hold(variant, verdict)) {
-            self.report(verdict, None);
+        let item = &self.suite.items[verdict.test];
+        match self.fates[verdict.attempt.0] {
+            Fate::Passed if self.proofs.hold(item.variant.as_deref(), verdict) => return,
+            Fate::NotStarted(id) if !item.is_probe => {
+                let fatal = self
+                    .failed_starts
+                    .remove(&id)
+                    .as_ref()
+                    .map(exits::fatal_start);
+                self.events.extend(fatal.map(RunEvent::Fatal));
+            }
+            _ => {}
         }
+        self.report(verdict, None);
     }
 
-    /// Passes that were never proven fail. So does a test with no verdict, unless the run was stopped.
-    pub fn end(&mut self, was_stopped: bool) {
+    pub fn exit_at(&mut self, attempt: AttemptId) {
+        self.exit = Some(attempt);
+    }
+
+    /// Passes that were never proven fail. So does a test with no verdict, unless the run ended early.
+    pub fn end(&mut self, ended_early: bool) {
+        if let Some(Fate::Exited(abort)) = self.exit.map(|attempt| &self.fates[attempt.0]) {
+            self.events.push(RunEvent::Aborted(Abort::clone(abort)));
+        }
         for (verdict, why) in self.proofs.unproven() {
             self.report(verdict, Some(why));
         }
         let lost = self
             .has_verdict
             .iter()
-            .filter(|(_, has)| !**has && !was_stopped);
-        let lost: Vec<TestId> = lost.map(|(test, _)| test).collect();
-        self.events.extend(lost.into_iter().map(RunEvent::TestLost));
+            .filter(|(_, has)| !**has && !ended_early);
+        self.events
+            .extend(lost.map(|(test, _)| RunEvent::TestLost(test)));
         for (name, variant, evidence) in self.proofs.iter() {
             let (holds, evidence) = evidence.finding(variant);
             self.events.push(RunEvent::VariantJudged(Finding {
@@ -232,10 +313,10 @@ impl Judge {
         self.events.push(RunEvent::Verdict { verdict, overruled });
     }
 
-    fn attempt_ended(&mut self, attempt: AttemptId, end: AttemptEnd) {
-        self.passed
-            .resize(self.passed.len().max(attempt.0 + 1), false);
-        self.passed[attempt.0] = end.outcome == Reported::Passed;
+    fn attempt_ended(&mut self, attempt: AttemptId, end: AttemptEnd, fate: Fate) {
+        let known = self.fates.len().max(attempt.0 + 1);
+        self.fates.resize_with(known, Fate::default);
+        self.fates[attempt.0] = fate;
         self.events.push(RunEvent::AttemptEnded(attempt, end));
     }
 
@@ -244,36 +325,4 @@ impl Judge {
             self.report(verdict, None);
         }
     }
-
-    fn signs(&mut self, errors: &[String], context: &Context) -> Signs {
-        if errors.is_empty() {
-            return Signs::default();
-        }
-        let compile = || Faults::new(&context.settings.faults);
-        Signs::in_errors(errors, self.faults.get_or_insert_with(compile))
-    }
-
-    fn blame_leaks(&mut self, worker: &Exited) {
-        let tests = worker.seen.tests.iter();
-        let tests = tests.map(|&(test, began)| (self.suite.id(test), began));
-        for leak in &worker.leaks {
-            let culprit = blame::leaking_test(leak, tests.clone()).unwrap_or("collection");
-            let (name, pid) = (printable(&leak.process.name), leak.process.pid);
-            self.events.push(RunEvent::Warning(format!(
-                "{culprit} leaked a process, {name} (pid {pid}), which was ended with its worker"
-            )));
-        }
-    }
-}
-
-/// A warm worker keeps what earlier tests took, so the driver's figure counts only where it grew.
-fn driver_growth(worker: &mut Handle, finished: &Finished, context: &Context) -> Option<u64> {
-    let pid = worker
-        .seen
-        .pid
-        .filter(|_| finished.seconds >= WORTH_ASKING_THE_DRIVER)?;
-    let held = *accelrun_devices::process_memory(&context.client.host, context.pool()).get(&pid)?;
-    let before = worker.seen.driver_mib;
-    worker.seen.driver_mib = held.max(before);
-    (held > before).then_some(held)
 }

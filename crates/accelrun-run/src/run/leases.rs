@@ -17,7 +17,7 @@ use crate::worker::WorkerSet;
 /// How often a run looks at whom it keeps waiting.
 const SECONDS_BETWEEN_LOOKS: f64 = 0.05;
 
-pub enum Outcome {
+pub enum LeaseReply {
     Granted(Vec<Claim>),
     /// With the reason, the first time that the whole run stands still for it.
     Refused(Option<Blocked>),
@@ -44,12 +44,12 @@ impl Leases {
         client: &Client,
         request: &LeaseRequest,
         workers: &mut WorkerSet,
-    ) -> Result<Outcome, Error> {
+    ) -> Result<LeaseReply, Error> {
         if let Some(collector) = request.adopt.and_then(|id| workers.get(id)) {
             let ticket = collector.process.ticket_mut();
             return Ok(match request::ask(client, ticket, &request.ask, false)? {
-                Answer::Granted => Outcome::Granted(ticket.claims().to_vec()),
-                Answer::Wait(_) => Outcome::Refused(None),
+                Answer::Granted => LeaseReply::Granted(ticket.claims().to_vec()),
+                Answer::Wait(_) => LeaseReply::Refused(None),
             });
         }
         let mut tickets = workers.iter().map(|(_, handle)| handle.process.ticket());
@@ -66,10 +66,20 @@ impl Leases {
                 Reply::Granted(ticket) => {
                     let claims = ticket.claims().to_vec();
                     self.granted.insert(request.queue, *ticket);
-                    Outcome::Granted(claims)
+                    LeaseReply::Granted(claims)
                 }
-                Reply::Refused(news) => Outcome::Refused(news),
+                Reply::Refused(news) => LeaseReply::Refused(news),
             },
+        )
+    }
+
+    /// For a refused request that no lease is in the way of: the devices that other programs use.
+    pub fn outsiders(&self, client: &Client, queue: QueueId) -> Option<Vec<usize>> {
+        let ids = self.requests.blocked(&queue)?.only_outsiders()?;
+        Some(
+            ids.iter()
+                .filter_map(|id| client.pool.index_of(id))
+                .collect(),
         )
     }
 

@@ -3,8 +3,10 @@
 mod compile_cache;
 mod dispatcher;
 mod event_loop;
+mod exits;
 mod judge;
 mod leases;
+mod observer;
 #[cfg(test)]
 mod tests;
 
@@ -39,7 +41,8 @@ pub fn run(
     });
     let mut dispatcher = Dispatcher::start(context, options, workers, controller)?;
     // The collector is starting meanwhile.
-    dispatcher.remember(history.as_mut().map(HistoryFile::load).unwrap_or_default());
+    let (entries, errors) = history.as_mut().map(HistoryFile::load).unwrap_or_default();
+    dispatcher.remember(entries, errors);
     event_loop.run(&mut dispatcher)?;
     cache.iter().for_each(CompileCache::trim);
     let reported = dispatcher.end(history);

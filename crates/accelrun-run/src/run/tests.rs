@@ -122,10 +122,10 @@ impl Script {
                 .iter()
                 .map(|test| test.1.map_or(json!([]), marker));
             let tests = (0..).zip(&self.tests);
-            let tests = tests.map(|(n, test)| json!([test.0, n, null, 0, null]));
+            let tests = tests.map(|(n, test)| json!([test.0, n, null, 0, null, false, 0]));
             binary.send(&json!({"collected": {
                 "tests": tests.collect::<Value>(), "markers": markers.collect::<Value>(),
-                "skips": [], "inert": [], "errors": 0, "reports": [0, 0],
+                "skips": [], "inert": [], "errors": [], "reports": [0, 0],
             }}));
         } else if !(self.can_start)(devices) {
             return Some(CommandExit::Code(3));

@@ -1,6 +1,7 @@
 //! The run's hold on one worker: its process, its channel, its output, and what has been seen of it.
 
-use accelrun_core::scheduling::TestId;
+use accelrun_core::scheduling::classify::{Departure, Failure};
+use accelrun_core::scheduling::{Signature, TestId};
 use accelrun_core::variant::Evidence;
 use accelrun_lease::environment::Holder;
 use accelrun_lease::keeper::{CommandExit, Leak};
@@ -10,7 +11,7 @@ use nix::sys::signal::Signal;
 use super::launcher::Process;
 use super::output::Output;
 use crate::channel::Channel;
-use crate::protocol::worker::{Begin, ToWorker};
+use crate::protocol::worker::{Begin, Failing, ToWorker};
 
 pub struct Handle {
     pub process: Box<dyn Process>,
@@ -18,6 +19,7 @@ pub struct Handle {
     pub output: Output,
     pub holder: Holder,
     pub slot: usize,
+    pub is_share: bool,
     pub variant: Option<String>,
     /// Its first message, until the controller has given its part of it.
     pub(super) begin: Option<Box<Begin>>,
@@ -36,6 +38,12 @@ pub struct Seen {
     pub tests: Vec<(TestId, Moment)>,
     /// What its plugins left for the controller's, once pytest has ended.
     pub plugin_output: Option<String>,
+    pub session_error: Option<String>,
+    /// The first failure of the running test.
+    pub failing: Option<Failing>,
+    /// Why pytest ended in it before it was ready.
+    pub abort: Option<String>,
+    pub was_killed_by_run: bool,
 }
 
 /// What is left of a worker that has ended.
@@ -59,6 +67,11 @@ impl Handle {
         }
     }
 
+    pub fn kill(&mut self) {
+        self.seen.was_killed_by_run = true;
+        self.process.kill();
+    }
+
     pub(super) fn finish(mut self, others: &[u32]) -> Exited {
         let report = self.process.finish(others);
         let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
@@ -79,9 +92,46 @@ impl Exited {
         matches!(self.status, None | Some(CommandExit::Signal(_)))
     }
 
+    pub fn departure(&self) -> Departure {
+        Departure {
+            session_ended_well: self.seen.plugin_output.is_some()
+                && self.seen.session_error.is_none(),
+            exited_with_zero: self.status == Some(CommandExit::Code(0)),
+            was_killed_by_run: self.seen.was_killed_by_run,
+        }
+    }
+
+    /// The messages and the output that may tell why it ended.
+    pub fn last_texts(&self) -> (Vec<String>, &str) {
+        let logged = self.seen.failing.as_ref().map(|it| &it.failure.message);
+        let messages = logged.into_iter().chain(&self.seen.abort);
+        (messages.cloned().collect(), &self.output)
+    }
+
+    /// Of the failure that it logged, or else of how it ended.
+    pub fn signature(&self) -> Signature {
+        let death = Failure {
+            place: self.how(),
+            ..Failure::default()
+        };
+        self.seen
+            .failing
+            .as_ref()
+            .map_or(&death, |it| &it.failure)
+            .signature()
+    }
+
+    pub fn name(&self) -> String {
+        format!("gw{}", self.slot)
+    }
+
     /// Such as "worker gw1 exited with status 3".
     pub fn describe(&self) -> String {
-        let how = match self.status {
+        format!("worker {} {}", self.name(), self.how())
+    }
+
+    fn how(&self) -> String {
+        match self.status {
             Some(CommandExit::Code(code)) => format!("exited with status {code}"),
             Some(CommandExit::Signal(number)) => {
                 let name = Signal::try_from(number).map_or("a signal", Signal::as_str);
@@ -92,7 +142,6 @@ impl Exited {
                 format!("could not be run: {cause}")
             }
             None => "was ended because its keeper was killed".to_owned(),
-        };
-        format!("worker gw{} {how}", self.slot)
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use accelrun_core::model::env::Placement;
-use accelrun_core::scheduling::{COLLECTOR, FileId, Start, TestId, WorkerId};
+use accelrun_core::scheduling::{FileId, Start, TestId, WorkerId};
 use accelrun_core::variant::Variant;
 use accelrun_lease::Ticket;
 use accelrun_lease::environment::{self, Holder};
@@ -94,7 +94,8 @@ impl WorkerSet {
         let needless = self.inert.iter().filter(|(file, _)| is_needless(file));
         let begin = Begin {
             data: String::new(),
-            collector: start.worker == COLLECTOR,
+            collector: start.is_collector,
+            is_widest: start.is_widest,
             spool: file("spool").to_string_lossy().into_owned(),
             captured: output.captured_file(),
             leave_out: needless.map(|(_, path)| path.clone()).collect(),
@@ -123,6 +124,7 @@ impl WorkerSet {
             output,
             holder,
             slot: start.slot,
+            is_share: start.shape.is_share(),
             variant: start.shape.variant.clone(),
             begin: Some(Box::new(begin)),
             seen: Seen::default(),
@@ -134,6 +136,7 @@ impl WorkerSet {
             return;
         };
         handle.output.take_tail();
+        handle.seen.failing = None;
         handle.seen.tests.push((test, self.clock.now()));
         let roles = handle.holder.roles(&context.client, suite.roles(test));
         handle.channel.send(&ToWorker::Run {

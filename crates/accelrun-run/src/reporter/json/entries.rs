@@ -4,9 +4,9 @@
 use std::io;
 use std::path::Path;
 
-use accelrun_core::report::{self, Outcome, Test};
+use accelrun_core::report::{self, LoggedAttempt, Outcome, Test};
+use accelrun_core::scheduling::TestId;
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::{AttemptId, TestId};
 use accelrun_lease::environment::ids;
 use serde::{Serialize, Serializer};
 
@@ -20,8 +20,6 @@ pub struct Entries<'a> {
     context: &'a Context,
     /// It numbers the suite's tests, and then the unmet ones.
     log: ReportLog,
-    /// All attempts, by test.
-    attempts: Vec<AttemptId>,
     /// When the run ended, and with it any attempt that was cut short.
     end: f64,
 }
@@ -38,13 +36,10 @@ impl<'a> Entries<'a> {
         let scheduled = scheduled.map(|(test, verdict)| (suite.id(test), verdict.is_some()));
         let unmet = suite.unmet.iter().map(|(item, _)| (item.id.as_str(), true));
         let tests: Vec<_> = scheduled.chain(unmet).collect();
-        let mut attempts: Vec<_> = (0..results.attempts.len()).map(AttemptId).collect();
-        attempts.sort_by_key(|&id| results.attempt(id).test);
         Ok(Self {
             results,
             context,
             log: ReportLog::read(&folder.join(report_log::FILE_NAME), &tests)?,
-            attempts,
             end,
         })
     }
@@ -111,23 +106,25 @@ impl<'a> Entries<'a> {
     }
 
     fn add_attempts(&self, test: &mut Test, id: TestId) {
-        let test_of = |&attempt: &AttemptId| self.results.attempt(attempt).test;
-        let from = self
-            .attempts
-            .partition_point(|attempt| test_of(attempt) < id);
-        let until = self
-            .attempts
-            .partition_point(|attempt| test_of(attempt) <= id);
-        let (own, verdict) = (&self.attempts[from..until], self.results.verdicts[id]);
+        let (own, verdict) = (self.results.attempts_of(id), self.results.verdicts[id]);
         let deciding = verdict.map(|it| it.attempt).or(own.last().copied());
         test.width = verdict.as_ref().map(next_escalation).unwrap_or_default();
-        for &id in own {
-            let attempt = self.attempt(self.results.attempt(id));
-            test.attempts += 1;
+        let narrow_error = verdict.and_then(|it| self.results.narrow_error(&it));
+        test.narrow_error = narrow_error.map(str::to_owned);
+        for &id in &own {
+            let whole = self.results.attempt(id);
+            let attempt = self.attempt(whole);
+            test.attempts += 1 + whole.details().reruns;
+            if own.len() > 1 {
+                test.attempt_log.push(LoggedAttempt {
+                    attempt: attempt.clone(),
+                    why: whole.reason.name().to_owned(),
+                    error: whole.error().map(str::to_owned),
+                });
+            }
             if Some(id) == deciding {
                 (test.devices, test.start) = (attempt.devices, Some(attempt.start));
-                test.seconds = attempt.seconds;
-                test.peak_memory_mib = self.results.attempt(id).peak_mib;
+                (test.seconds, test.peak_memory_mib) = (attempt.seconds, whole.peak_mib);
             } else {
                 test.other_attempts.push(attempt);
             }

@@ -69,7 +69,7 @@ impl<'a> JsonReporter<'a> {
     pub fn end(
         &self,
         results: &Results,
-        was_stopped: bool,
+        ended_early: bool,
         seconds: f64,
         context: &Context,
     ) -> Result<(), Error> {
@@ -81,7 +81,7 @@ impl<'a> JsonReporter<'a> {
             .map_err(Error::io("read back the verdicts"))?;
         let log = entries.log();
         let (exit_code, planned) = (log.exit_code, log.tests.len());
-        let complete = !was_stopped
+        let complete = !ended_early
             && !log.collection_failed
             && matches!(exit_code, Some(0 | 1 | 5))
             && log.tests.iter().all(Option::is_some);

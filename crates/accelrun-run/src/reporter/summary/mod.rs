@@ -1,40 +1,16 @@
 //! The lines that accelrun adds to pytest's summary.
 
-use accelrun_core::model::device::Pool;
-use accelrun_core::pattern::Pattern;
-use accelrun_core::scheduling::history::Escalation;
-use accelrun_core::scheduling::{Resolution, Verdict};
-use accelrun_core::text::{count, printable};
+mod lines;
+mod retries;
+mod rules;
 
+use accelrun_core::model::device::Pool;
+use accelrun_core::text::count;
+
+use self::lines::{Lines, short};
 use super::event::Finding;
 use super::results::{Results, SkipCause, Tally};
 use crate::protocol::controller::{Line, Tone};
-
-/// Longer lists end with a count of the rest.
-const LISTED: usize = 20;
-const REASON_CHARS: usize = 200;
-
-#[derive(Default)]
-struct Lines(Vec<Line>);
-
-impl Lines {
-    fn line(&mut self, tone: Tone, text: impl AsRef<str>) {
-        self.0.push(Line(tone, printable(text.as_ref())));
-    }
-
-    fn list(&mut self, tone: Tone, title: String, items: Vec<String>) {
-        if items.is_empty() {
-            return;
-        }
-        self.line(tone, title);
-        for item in items.iter().take(LISTED) {
-            self.line(Tone::Plain, format!("  {item}"));
-        }
-        if items.len() > LISTED {
-            self.line(Tone::Plain, format!("  and {} more", items.len() - LISTED));
-        }
-    }
-}
 
 pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
     let mut lines = Lines::default();
@@ -47,7 +23,7 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
     );
     devices(&mut lines, results, pool, seconds);
     skips(&mut lines, results);
-    retries(&mut lines, results);
+    retries::add(&mut lines, results);
     variants(&mut lines, results);
     let cut_short = results
         .attempts
@@ -79,21 +55,21 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
     lines.0
 }
 
-fn short(reason: &str) -> String {
-    reason.chars().take(REASON_CHARS).collect()
-}
-
 /// A device is busy while at least one test runs on it.
 fn devices(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
-    // For each device: busy time, the end of its last test, and its tests.
+    // For each device: busy time, the end of its last attempt, and the tests that got their verdict on it.
     let mut usage = vec![(0.0, 0.0, 0); pool.devices.len()];
     for attempt in &results.attempts {
         let until = attempt.until.unwrap_or(seconds);
         for &device in attempt.devices.iter() {
-            let (busy, last, tests) = &mut usage[device];
+            let (busy, last, _) = &mut usage[device];
             *busy += (until - attempt.from.max(*last)).max(0.0);
             *last = until.max(*last);
-            *tests += 1;
+        }
+    }
+    for verdict in results.verdicts.values().flatten() {
+        for &device in results.attempt(verdict.attempt).devices.iter() {
+            usage[device].2 += 1;
         }
     }
     for (device, (busy, _, tests)) in pool.devices.iter().zip(usage) {
@@ -131,86 +107,6 @@ fn skips(lines: &mut Lines, results: &Results) {
             .map(|((_, reason), n)| format!("[{n}] {}", short(reason)));
         lines.list(tone, format!("{total} {title}:"), items.collect());
     }
-}
-
-fn retries(lines: &mut Lines, results: &Results) {
-    let by = |resolution| {
-        results
-            .verdicts
-            .values()
-            .flatten()
-            .filter(move |verdict| verdict.resolution == resolution)
-    };
-    let id = |verdict: &Verdict| results.suite.id(verdict.test);
-    let width = |verdict: &Verdict| results.attempt(verdict.attempt).devices.len();
-    let widened = by(Resolution::Widened).map(|verdict| {
-        let kind = if verdict.escalation == Escalation::Wide {
-            "shared device"
-        } else {
-            "whole device"
-        };
-        format!(
-            "{} (passed on {})",
-            id(verdict),
-            count(width(verdict), kind)
-        )
-    });
-    lines.list(
-        Tone::Plain,
-        format!(
-            "{} widened:",
-            count(by(Resolution::Widened).count(), "test")
-        ),
-        widened.collect(),
-    );
-
-    // One rule for each function, whatever its parameters. No rule applies to a test with a marker.
-    let mut rules: Vec<(String, String)> = Vec::new();
-    for verdict in by(Resolution::Widened).filter(|verdict| results.suite.is_unmarked(verdict.test))
-    {
-        let function = id(verdict).split('[').next().unwrap_or_default();
-        let devices = if verdict.escalation == Escalation::Whole {
-            width(verdict).to_string()
-        } else {
-            "\"all\"".into()
-        };
-        let rule = (format!("^{}(\\[|$)", Pattern::escape(function)), devices);
-        if rules.len() < LISTED && !rules.contains(&rule) {
-            rules.push(rule);
-        }
-    }
-    if !rules.is_empty() {
-        lines.line(
-            Tone::Plain,
-            "these rules in accelrun.toml would place them at once:",
-        );
-    }
-    for (pattern, devices) in rules {
-        let literal = !pattern.contains('\'') && pattern == printable(&pattern);
-        let pattern = if literal {
-            format!("'{pattern}'")
-        } else {
-            serde_json::Value::from(pattern).to_string()
-        };
-        for line in [
-            "[[rules]]".into(),
-            format!("match = {pattern}"),
-            format!("need = {{ devices = {devices} }}"),
-        ] {
-            lines.line(Tone::Plain, format!("  {line}"));
-        }
-    }
-    let flaky: Vec<String> = by(Resolution::Flaky)
-        .map(|verdict| id(verdict).to_owned())
-        .collect();
-    lines.list(
-        Tone::Error,
-        format!(
-            "{} (failed, then passed under the same lease):",
-            count(flaky.len(), "flaky test")
-        ),
-        flaky,
-    );
 }
 
 fn variants(lines: &mut Lines, results: &Results) {

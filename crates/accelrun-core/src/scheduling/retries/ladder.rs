@@ -1,0 +1,343 @@
+//! One test's attempts: what follows each, and which becomes its verdict.
+//!
+//! A pass is final. Anything else may be accelrun's own doing, so the test runs again as plain
+//! pytest would have run it. Each remedy is tried once, so the attempts come to an end.
+
+use super::check::{Ended, Finding, Retry};
+use super::crowding_check::CrowdingCheck;
+use super::device_check::DeviceCheck;
+use super::order_check::{OrderCheck, Suspicion};
+use crate::scheduling::ending::{Ending, Outcome};
+use crate::scheduling::history::Escalation;
+use crate::scheduling::plan::Traits;
+use crate::scheduling::shapes::{ShapeId, Shapes};
+use crate::scheduling::verdict::{MOST_ATTEMPTS, Reason, Recheck, Resolution};
+
+pub enum Next {
+    Verdict(Ended, Resolution),
+    Retry(Retry),
+}
+
+/// What the rest of the run has to say.
+pub struct Rules<'a> {
+    pub traits: Traits,
+    pub is_grouped: bool,
+    pub recheck: Recheck,
+    /// False once such checks have long been in vain.
+    pub checks_order: bool,
+    /// A test that plain pytest runs shortly before this one needs whole devices.
+    pub follows_whole: bool,
+    pub shapes: &'a mut Shapes,
+}
+
+#[derive(Debug, Clone)]
+enum Pending {
+    /// The next attempt is judged by itself, as this one was.
+    Retry(Ended, Retry),
+    Crowding(CrowdingCheck),
+    Devices(DeviceCheck),
+    Order(OrderCheck),
+}
+
+impl Pending {
+    /// The attempt that stands if nothing comes of it.
+    fn first(&self) -> &Ended {
+        match self {
+            Self::Retry(first, _) => first,
+            Self::Crowding(check) => &check.first,
+            Self::Devices(check) => &check.first,
+            Self::Order(check) => &check.first,
+        }
+    }
+
+    fn retry(&self) -> Retry {
+        match self {
+            Self::Retry(_, retry) => retry.clone(),
+            Self::Crowding(check) => check.retry(),
+            Self::Devices(check) => check.retry(),
+            Self::Order(check) => check.retry(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Tried {
+    more_devices: bool,
+    whole_devices: bool,
+    fresh_and_whole: bool,
+    whole_pool: bool,
+    order: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Ladder {
+    /// Boxed, since most tests have only one attempt.
+    pending: Option<Box<Pending>>,
+    /// Once it is settled: whether it passed or was skipped.
+    is_green: Option<bool>,
+    attempts: u8,
+    reruns: u8,
+    tried: Tried,
+    /// A check has seen it green.
+    has_passed: bool,
+    escalation: Escalation,
+    /// What a green verdict would owe to.
+    cured_by: Resolution,
+}
+
+impl Ladder {
+    pub fn new(escalation: Escalation) -> Self {
+        Self {
+            pending: None,
+            is_green: None,
+            attempts: 0,
+            reruns: 0,
+            tried: Tried::default(),
+            has_passed: false,
+            escalation,
+            cured_by: Resolution::Direct,
+        }
+    }
+
+    pub fn escalation(&self) -> Escalation {
+        self.escalation
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.is_green.is_some()
+    }
+
+    pub fn is_green(&self) -> bool {
+        self.is_green == Some(true)
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    /// Whether it has a failure that would be lost if it never ran again.
+    pub fn holds_failure(&self) -> bool {
+        self.pending
+            .as_ref()
+            .is_some_and(|it| it.first().is_failure())
+    }
+
+    /// Whether its order is to be checked, with nothing to show that this will help.
+    pub fn is_speculating(&self) -> bool {
+        matches!(self.pending.as_deref(), Some(Pending::Order(check)) if check.is_speculative())
+    }
+
+    /// Whether a skip or `pytest.exit` under this shape would be put down to its size.
+    fn would_widen(&self, shape: ShapeId, rules: &mut Rules) -> bool {
+        rules.traits.guessed
+            && rules.recheck != Recheck::None
+            && !self.tried.more_devices
+            && rules.shapes.widened(shape).is_some()
+    }
+
+    pub fn climb(&mut self, ended: Ended, rules: &mut Rules) -> Next {
+        let (pending, Ending { outcome, signs, .. }) = (self.pending.take(), ended.ending);
+        if signs.crashed && self.reruns < rules.traits.reruns && self.attempts == 0 {
+            self.reruns += 1;
+            let retry = Retry::new(Reason::Rerun, ended.shape, false);
+            return self.wait_for(Pending::Retry(ended, retry));
+        }
+        self.attempts += 1;
+        let next = match pending.map(|pending| *pending) {
+            _ if outcome == Outcome::Forbidden => self.settle(ended, Resolution::Direct),
+            None | Some(Pending::Retry(..)) => self.judge_alone(ended, rules),
+            Some(check) if outcome == Outcome::NotStarted => {
+                self.settle(check.first().clone(), Resolution::Unconfirmed)
+            }
+            Some(check) => self.continue_check(check, ended, rules),
+        };
+        match usize::from(self.attempts) < MOST_ATTEMPTS {
+            true => next,
+            false => self.give_up(Resolution::Unconfirmed).unwrap_or(next),
+        }
+    }
+
+    /// Lets the attempt that awaits a retry stand.
+    pub fn give_up(&mut self, resolution: Resolution) -> Option<Next> {
+        let first = self.pending.take()?.first().clone();
+        Some(self.settle(first, resolution))
+    }
+
+    /// Settles it with no verdict, unless it has one.
+    pub fn cancel(&mut self) {
+        self.pending = None;
+        self.is_green.get_or_insert(false);
+    }
+
+    fn judge_alone(&mut self, ended: Ended, rules: &mut Rules) -> Next {
+        let (Ending { outcome, signs, .. }, on) = (ended.ending, ended.shape);
+        // What the collector has seen skipped with the whole pool in view must not end as a pass.
+        let is_final = match rules.traits.skips_on_pool {
+            true => Outcome::Skipped,
+            false => Outcome::Passed,
+        };
+        if outcome == is_final {
+            return self.settle_cured(ended);
+        }
+        let may_blame_others = !ended.is_fresh() && !self.tried.order;
+        if signs.poisoned && may_blame_others && !rules.is_grouped {
+            return self.check_order(ended, Suspicion::Poisoned, on);
+        }
+        let shape = rules.shapes.shape(on);
+        let is_share = shape.is_share();
+        let had_all_the_memory = shape.width() == 0 || (!is_share && ended.is_fresh());
+        if signs.memory && !had_all_the_memory && !self.tried.fresh_and_whole {
+            // A skip leaves nothing behind, so skips can share a worker at first.
+            let shares_worker =
+                outcome == Outcome::Skipped && is_share && !self.tried.whole_devices;
+            return self.give_more_memory(ended, !shares_worker, rules);
+        }
+        if signs.refused_fork && ended.is_failure() && may_blame_others {
+            return self.check_order(ended, Suspicion::RefusedFork, on);
+        }
+        if signs.crowded && is_share && !self.tried.whole_devices && !signs.names_devices {
+            if outcome == Outcome::Skipped {
+                return self.give_more_memory(ended, false, rules);
+            } else if ended.is_failure() {
+                self.tried.whole_devices = true;
+                return self.wait_for(Pending::Crowding(CrowdingCheck::new(ended, rules.shapes)));
+            }
+        }
+        let checks_devices = rules.traits.guessed && rules.recheck == Recheck::All;
+        // A test that has not run at all goes wide whatever it declared.
+        let has_not_run = matches!(outcome, Outcome::Absent | Outcome::NotStarted);
+        match rules.shapes.widened(on) {
+            Some(wide) if ended.is_failure() && checks_devices && !self.tried.whole_pool => {
+                let fresh = self.tried.order || self.tried.fresh_and_whole;
+                self.tried.whole_pool = true;
+                self.wait_for(Pending::Devices(DeviceCheck::new(
+                    ended,
+                    wide,
+                    fresh,
+                    rules.shapes,
+                )))
+            }
+            _ if ended.is_failure() && !ended.in_plain_order => {
+                self.suspect_order(ended, on, rules)
+            }
+            _ if ended.is_failure() => self.settle_cured(ended),
+            Some(wide)
+                if (has_not_run && !self.tried.more_devices) || self.would_widen(on, rules) =>
+            {
+                self.give_more_devices(ended, wide)
+            }
+            _ => self.settle_cured(ended),
+        }
+    }
+
+    fn give_more_devices(&mut self, ended: Ended, wide: ShapeId) -> Next {
+        self.tried.more_devices = true;
+        self.escalation = self.escalation.with_every_device();
+        if self.cured_by == Resolution::Direct {
+            self.cured_by = Resolution::Widened;
+        }
+        let fresh = self.tried.order || self.tried.fresh_and_whole;
+        self.wait_for(Pending::Retry(
+            ended,
+            Retry::new(Reason::MoreDevices, wide, fresh),
+        ))
+    }
+
+    fn give_more_memory(&mut self, ended: Ended, fresh: bool, rules: &mut Rules) -> Next {
+        (self.tried.whole_devices, self.tried.fresh_and_whole) = (true, fresh);
+        self.credit(Resolution::NeedsMemory(ended.attempt));
+        let whole = rules.shapes.whole(ended.shape);
+        self.wait_for(Pending::Retry(
+            ended,
+            Retry::new(Reason::MoreMemory, whole, fresh),
+        ))
+    }
+
+    /// An error in a shared teardown may be another test's, and would be lost with this attempt.
+    fn suspect_order(&mut self, first: Ended, shape: ShapeId, rules: &Rules) -> Next {
+        let is_own = first.ending.signature.shared_teardown.is_none();
+        let is_wanted = rules.checks_order && rules.recheck == Recheck::All;
+        let has_to_learn = !first.in_plain_order || (self.has_passed && !first.is_fresh());
+        match is_own && is_wanted && has_to_learn && !self.tried.order {
+            true => self.check_order(first, Suspicion::Unsigned, shape),
+            false => self.settle_cured(first),
+        }
+    }
+
+    fn check_order(&mut self, first: Ended, suspicion: Suspicion, shape: ShapeId) -> Next {
+        self.tried.order = true;
+        self.wait_for(Pending::Order(OrderCheck::new(first, suspicion, shape)))
+    }
+
+    fn continue_check(&mut self, mut check: Pending, ended: Ended, rules: &mut Rules) -> Next {
+        self.has_passed |= ended.is_green();
+        let finding = match &mut check {
+            Pending::Retry(..) => Finding::OtherCause(ended),
+            Pending::Crowding(check) => check.see(ended),
+            Pending::Devices(check) => check.see(ended, rules.shapes),
+            Pending::Order(check) => check.see(ended),
+        };
+        match finding {
+            Finding::Open => self.wait_for(check),
+            Finding::Stands(ended, resolution) => self.settle(ended, resolution),
+            Finding::OtherCause(ended) => self.judge_alone(ended, rules),
+            Finding::SetAside(cure, resolution) => {
+                self.credit(resolution);
+                self.has_passed = false;
+                match resolution {
+                    Resolution::NeedsDevices(_) => self.settle_cured(cure),
+                    // A skip may still be for want of devices.
+                    _ => self.judge_alone(cure, rules),
+                }
+            }
+            // Shares let several such checks run side by side, where the tests ahead can do with them.
+            Finding::NotDevices(ended, shape) => {
+                let shape = if rules.follows_whole {
+                    ended.shape
+                } else {
+                    shape
+                };
+                self.suspect_order(ended, shape, rules)
+            }
+        }
+    }
+
+    /// Notes a cause that was set aside. The one that the user most needs to know of is kept.
+    fn credit(&mut self, cause: Resolution) {
+        self.escalation = match cause {
+            Resolution::NeedsDevices(_) => Escalation::Pool,
+            Resolution::NeedsMemory(_) => self.escalation.with_whole_devices(),
+            _ => self.escalation,
+        };
+        self.cured_by = match (self.cured_by, cause) {
+            (kept @ Resolution::Poisoned(_), _) => kept,
+            (kept, Resolution::NeedsMemory(_)) if kept.set_aside().is_some() => kept,
+            _ => cause,
+        };
+    }
+
+    fn wait_for(&mut self, pending: Pending) -> Next {
+        Next::Retry(self.pending.insert(Box::new(pending)).retry())
+    }
+
+    /// Makes an attempt the verdict, with whatever it owes to earlier ones.
+    fn settle_cured(&mut self, ended: Ended) -> Next {
+        use Resolution::*;
+        let resolution = match (self.cured_by, ended.ending.outcome) {
+            (Poisoned(_), _) | (_, Outcome::Passed) => self.cured_by,
+            (NeedsDevices(_) | Reordered(_), Outcome::Skipped) => self.cured_by,
+            _ => Direct,
+        };
+        self.settle(ended, resolution)
+    }
+
+    fn settle(&mut self, ended: Ended, resolution: Resolution) -> Next {
+        (self.pending, self.is_green) = (None, Some(ended.is_green()));
+        // Which attempt meets the error of a shared teardown is chance.
+        let is_flaky = self.has_passed && ended.is_failure() && !ended.ending.signature.in_teardown;
+        match resolution {
+            Resolution::Direct if is_flaky => Next::Verdict(ended, Resolution::Flaky),
+            _ => Next::Verdict(ended, resolution),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What is reported of a worker that has ended.
+
+use accelrun_core::scheduling::classify::Exit;
+use accelrun_core::text::printable;
+use accelrun_lease::blame;
+
+use crate::protocol::Refusal;
+use crate::reporter::{AttemptEnd, RunEvent};
+use crate::suite::Suite;
+use crate::worker::Exited;
+
+/// The end of the attempt that the worker died in.
+pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
+    let mut end = AttemptEnd::failed(format!("{} while running {test}", worker.describe()));
+    let logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
+    let sections = [
+        ("Failure that was logged before the worker ended", logged),
+        (
+            "Worker output",
+            Some(worker.output.clone()).filter(|text| !text.is_empty()),
+        ),
+        ("Forbidden line", worker.evidence.forbidden.clone()),
+    ];
+    let present = |(title, text): (_, Option<String>)| Some((title, text?));
+    end.details.sections = sections.into_iter().filter_map(present).collect();
+    end
+}
+
+/// What an exit outside any test means for the run. A probe never fails it.
+pub fn outside_tests(
+    worker: &Exited,
+    exit: Exit,
+    is_probe: bool,
+    allows_errors: bool,
+) -> Option<RunEvent> {
+    let name = worker.name();
+    if let Some(line) = worker.evidence.forbidden.as_ref().filter(|_| !is_probe) {
+        let error = format!("worker {name} wrote a forbidden line outside its tests: {line}");
+        return Some(RunEvent::Error(error));
+    }
+    let text = match (exit, &worker.seen.session_error) {
+        (Exit::Badly, Some(error)) => {
+            format!("worker {name} failed at the end of its session: {error}")
+        }
+        (Exit::Badly, None) => format!(
+            "{} outside any test{}",
+            worker.describe(),
+            last_words(worker)
+        ),
+        (Exit::Overdue, _) => {
+            let why = "a thread or an exit handler kept it from exiting";
+            return Some(RunEvent::Warning(format!(
+                "worker {name} was killed: {why}"
+            )));
+        }
+        _ => return None,
+    };
+    Some(match is_probe || allows_errors {
+        true => RunEvent::Warning(text),
+        false => RunEvent::Error(format!(
+            "{text} (allow-exit-errors = true makes this a warning)"
+        )),
+    })
+}
+
+pub fn leaks(worker: &Exited, suite: &Suite) -> impl Iterator<Item = RunEvent> {
+    let tests = worker.seen.tests.iter();
+    let tests = tests.map(|&(test, began)| (suite.id(test), began));
+    worker.leaks.iter().map(move |leak| {
+        let culprit = blame::leaking_test(leak, tests.clone()).unwrap_or("collection");
+        let (name, pid) = (printable(&leak.process.name), leak.process.pid);
+        RunEvent::Warning(format!(
+            "{culprit} leaked a process, {name} (pid {pid}), which was ended with its worker"
+        ))
+    })
+}
+
+/// In one line, for a start that other workers made up for.
+pub fn failed_start(worker: &Exited) -> String {
+    format!(
+        "{} before it could run a test{}",
+        worker.describe(),
+        last_words(worker)
+    )
+}
+
+/// In full, for a start that cost tests their run.
+pub fn fatal_start(worker: &Exited) -> Refusal {
+    let abort = worker.seen.abort.iter().map(|text| format!("\n{text}"));
+    Refusal {
+        message: format!(
+            "{} before it could run a test. Its output:",
+            worker.describe()
+        ),
+        hint: None,
+        details: Some(worker.output.clone() + &abort.collect::<String>()),
+        usage: false,
+    }
+}
+
+fn last_words(worker: &Exited) -> String {
+    let last = worker
+        .seen
+        .abort
+        .as_deref()
+        .or(worker.output.lines().last());
+    last.map(|line| format!(": {line}")).unwrap_or_default()
+}

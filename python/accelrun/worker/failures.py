@@ -1,0 +1,101 @@
+"""Notes the exceptions of the running test, by which the binary tells one failure from another."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator
+from os import getpid
+from pathlib import Path
+from traceback import walk_tb
+
+import pytest
+
+from accelrun.protocol import Failing, Failure
+from accelrun.shared.channel import Channel
+from accelrun.shared.spool import text_of
+
+#: A fault's words stand near one end of a long text.
+_TEXT_ENDS = 4000
+_MESSAGE_CHARS = 500
+_MOST_ERRORS = 50
+
+
+def ends_of(text: str) -> str:
+    if len(text) <= 2 * _TEXT_ENDS:
+        return text
+    return f"{text[:_TEXT_ENDS]}\n{text[-_TEXT_ENDS:]}"
+
+
+def describe(error: BaseException) -> Iterator[str]:
+    """`module.Type: message` for an exception, and for those behind and inside it."""
+    found, seen = [error], {id(error)}
+    for one in found:
+        yield f"{type(one).__module__}.{type(one).__name__}: {ends_of(text_of(one))}"
+        members = getattr(one, "exceptions", ())
+        for other in [one.__cause__, one.__context__, *(members if type(members) is tuple else ())]:
+            if isinstance(other, BaseException) and id(other) not in seen:
+                seen.add(id(other))
+                found.append(other)
+
+
+def headline(error: BaseException) -> str:
+    """As a traceback ends."""
+    first_line = text_of(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"[:_MESSAGE_CHARS].removesuffix(": ")
+
+
+def _failure(report: pytest.TestReport, error: BaseException | None, file: Path) -> Failure:
+    """The place is where it was raised, and the last line of the test's own file on the way."""
+    place = str(report.when)
+    if error is None:
+        message = str(report.longrepr).strip().rpartition("\n")[2][:_MESSAGE_CHARS]
+    else:
+        lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
+        own = [line for name, line in lines if name == str(file)]
+        place, message = f"{place} {type(error).__name__} {lines[-1:]} {own[-1:]}", headline(error)
+    in_teardown = report.when == "teardown"
+    return Failure(place=place, message=message, in_teardown=in_teardown, shared_teardown=None)
+
+
+class Failures:
+    def __init__(self, binary: Channel, pid: int) -> None:
+        self._binary = binary
+        self._pid = pid
+        #: Plugins may yet turn each report into an expected failure, or into a rerun.
+        self._noted: list[tuple[pytest.TestReport, Failure, list[str]]] = []
+
+    @pytest.hookimpl(wrapper=True, trylast=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        error = call.excinfo and call.excinfo.value
+        is_plain_skip = isinstance(error, pytest.skip.Exception) and not error.__context__
+        if error is not None and not is_plain_skip and len(self._noted) < _MOST_ERRORS:
+            failure = _failure(report, error, item.path)
+            self._noted.append((report, failure, [*describe(error)]))
+            # A conftest may end the process as soon as it sees this report.
+            if report.failed and getpid() == self._pid:
+                self._binary.send(Failing(failure=failure, text=ends_of(report.longreprtext)))
+        return report
+
+    def take(
+        self, reports: list[pytest.TestReport], ended_shared_fixtures: bool
+    ) -> tuple[list[str], Failure | None]:
+        """The exceptions of the attempt that gave `reports`, and its first failure."""
+        noted, self._noted = self._noted, []
+        errors = [text for r, _, texts in noted if str(r.outcome) != "rerun" for text in texts]
+        known = {id(report): failure for report, failure, _ in noted}
+        failed = [
+            known.get(id(report)) or _failure(report, None, Path())
+            for report in reports
+            if report.failed and not hasattr(report, "wasxfail")
+        ]
+        if not failed:
+            return errors, None
+        first, last = failed[0], failed[-1]
+        return errors, Failure(
+            place=first.place,
+            message=first.message,
+            in_teardown=first.in_teardown,
+            shared_teardown=last.place if last.in_teardown and ended_shared_fixtures else None,
+        )
