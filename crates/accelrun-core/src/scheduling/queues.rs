@@ -19,8 +19,8 @@ const ENOUGH_FOR_A_PACE: usize = 20;
 pub struct Step {
     pub test: TestId,
     pub reason: Reason,
-    /// False where it runs ahead of another test, and so apart from its own group.
-    pub is_in_sequence: bool,
+    /// It is part of a run of its whole group, if it has one.
+    pub is_with_group: bool,
 }
 
 impl Step {
@@ -28,14 +28,14 @@ impl Step {
         Self {
             test,
             reason,
-            is_in_sequence: true,
+            is_with_group: true,
         }
     }
 
-    pub fn ahead(test: TestId) -> Self {
+    pub fn apart(test: TestId, reason: Reason) -> Self {
         Self {
-            is_in_sequence: false,
-            ..Self::new(test, Reason::ForAnother)
+            is_with_group: false,
+            ..Self::new(test, reason)
         }
     }
 

@@ -463,7 +463,7 @@ impl Scheduler {
     /// A step is dropped once no test that it runs for is open. A group's run is never cut short.
     fn is_needed(&self, id: WorkerId, step: Step) -> bool {
         let is_open = |step: &Step| self.retries.is_open(*step);
-        match step.is_in_sequence {
+        match step.is_with_group {
             true => !step.is_judged() || is_open(&step),
             false => self.workers[id].steps().iter().any(is_open),
         }

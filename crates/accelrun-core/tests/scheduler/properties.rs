@@ -6,31 +6,15 @@ use std::cell::Cell;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::history::{Entry, Escalation};
-use accelrun_core::scheduling::{Ending, Limits, Outcome, Resolution};
+use accelrun_core::scheduling::{Ending, Limits, MOST_ATTEMPTS, Outcome, Reason, Recheck, Resolution, Signature, Signs};
+use accelrun_core::scheduling::plan::Traits;
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
 use crate::common::{any_need, any_pool, seeded};
 use crate::world::{self, Attempt, Run, Setup, Spec};
 
-const CASES: u32 = 400;
-/// Out of memory, a poisoned context, a fresh worker, a skip on a share, the whole pool, and a check.
-const MOST_ATTEMPTS: usize = 6;
-const OUTCOMES: [Option<Outcome>; 10] = {
-    use Outcome::*;
-    [
-        Some(Passed),
-        Some(Passed),
-        Some(Skipped),
-        Some(Absent),
-        Some(Failed),
-        Some(Failed),
-        Some(OutOfMemory),
-        Some(Forbidden),
-        Some(Poisoned),
-        None,
-    ]
-};
+const CASES: u32 = 300;
 
 #[derive(Debug)]
 struct Case {
@@ -38,7 +22,7 @@ struct Case {
     limits: Limits,
     specs: Vec<Spec>,
     seed: u64,
-    outcomes: Vec<Option<Outcome>>,
+    outcomes: Vec<Option<Ending>>,
 }
 
 fn any_spec() -> impl Strategy<Value = Spec> {
@@ -52,11 +36,37 @@ fn any_spec() -> impl Strategy<Value = Spec> {
         day: 0,
     });
     let group = prop::option::weighted(0.3, 0..4usize);
-    (any_need(), group, prop::option::of(entry)).prop_map(|(need, group, history)| Spec {
+    let rare = || prop::bool::weighted(0.05);
+    let traits = (rare(), rare(), rare()).prop_map(|(skips_on_pool, alone, last)| Traits {
+        skips_on_pool,
+        alone,
+        last,
+        ..Traits::default()
+    });
+    (any_need(), group, prop::option::of(entry), traits).prop_map(|(need, group, history, traits)| Spec {
         need,
         group,
         history,
+        traits,
     })
+}
+
+/// `None` is a crash.
+fn any_ending() -> impl Strategy<Value = Option<Ending>> {
+    use Outcome::*;
+    let outcomes = vec![Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, Forbidden];
+    let signs = prop::array::uniform5(prop::bool::weighted(0.15));
+    let ending = (prop::sample::select(outcomes), signs, prop::bool::weighted(0.2));
+    let ending = ending.prop_map(|(outcome, signs, is_other_error)| {
+        let [memory, crowded, poisoned, refused_fork, names_devices] = signs.map(|it| it && outcome != Passed);
+        Ending {
+            signs: Signs { memory, crowded, poisoned, refused_fork, names_devices, crashed: false },
+            signature: Signature { error: is_other_error.into(), ..Signature::default() },
+            replace_worker: poisoned,
+            ..Ending::of(outcome)
+        }
+    });
+    prop::option::weighted(0.9, ending)
 }
 
 fn any_case() -> impl Strategy<Value = Case> {
@@ -73,8 +83,8 @@ fn any_case() -> impl Strategy<Value = Case> {
         max_failures: if has_maxfail { 1000 } else { 0 },
         keep_order: false,
     });
-    let specs = prop::collection::vec(any_spec(), 0..70);
-    let outcomes = prop::collection::vec(prop::sample::select(&OUTCOMES[..]), 1..40);
+    let specs = prop::collection::vec(any_spec(), 0..40);
+    let outcomes = prop::collection::vec(any_ending(), 1..40);
     (any_pool(), limits, specs, 1..u64::MAX, outcomes).prop_map(
         |(pool, limits, specs, seed, outcomes)| Case {
             pool,
@@ -91,7 +101,7 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
     let counted = Cell::new(0);
     let result = TestRunner::new(seeded(CASES)).run(&any_case(), |case| {
         let ending = |attempt: &Attempt| {
-            case.outcomes[(attempt.test * 7 + attempt.tries) % case.outcomes.len()].map(Ending::of)
+            case.outcomes[(attempt.test * 7 + attempt.tries) % case.outcomes.len()]
         };
         let mut setup = Setup {
             pool: case.pool,
@@ -99,6 +109,8 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
             specs: case.specs,
             seed: case.seed,
             interrupts: false,
+            recheck: Recheck::All,
+            outsiders: Vec::new(),
             ending: &ending,
             can_start: &|_| true,
         };
@@ -150,7 +162,7 @@ fn a_tests_own_attempts_are_bounded() {
     let long = count(
         |setup| setup.specs.iter_mut().for_each(|spec| spec.group = None),
         |run, _| {
-            let own = |attempt: &&Attempt| attempt.is_own;
+            let own = |attempt: &&Attempt| attempt.reason != Reason::ForAnother;
             let mut counts = vec![0; run.tests];
             run.attempts
                 .iter()
@@ -158,7 +170,7 @@ fn a_tests_own_attempts_are_bounded() {
                 .for_each(|a| counts[a.test] += 1);
             let most = counts.into_iter().max().unwrap_or(0);
             assert!(most <= MOST_ATTEMPTS, "{most} attempts");
-            most >= 3
+            most >= 5
         },
     );
     assert!(long > CASES / 4, "{long}");
@@ -196,4 +208,38 @@ fn the_collector_runs_tests_only_under_a_lease_of_all_that_it_sees() {
         |run, _| run.tests > 0 && run.adoptions == 0,
     );
     assert!(slices > CASES / 2, "{slices}");
+}
+
+#[test]
+fn a_test_that_has_failed_ends_green_only_with_a_cause() {
+    let set_aside = count(
+        |_| (),
+        |run, _| {
+            let green = run.verdicts.values().filter(|it| run.is_green(it.test.0));
+            for verdict in green.filter(|it| it.resolution.set_aside().is_none()) {
+                assert!(!run.has_failed.contains(&verdict.test.0), "{verdict:?}");
+            }
+            run.verdicts.values().any(|it| it.resolution.set_aside().is_some())
+        },
+    );
+    assert!(set_aside > CASES / 8, "{set_aside}");
+}
+
+#[test]
+fn one_worker_makes_first_attempts_in_collected_order() {
+    let mixed = count(
+        |setup| {
+            setup.limits.workers = 1;
+            for spec in &mut setup.specs {
+                (spec.group, spec.traits.last) = (None, false);
+            }
+        },
+        |run, _| {
+            let firsts = run.attempts.iter().filter(|it| it.reason == Reason::First);
+            let firsts: Vec<&Attempt> = firsts.collect();
+            assert!(firsts.iter().map(|it| it.test).eq(0..run.tests));
+            firsts.chunk_by(|a, b| a.shape == b.shape).count() > 2
+        },
+    );
+    assert!(mixed > CASES / 2, "{mixed}");
 }

@@ -7,7 +7,7 @@ use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::need::Need;
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::Test;
+use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::*;
 
@@ -18,6 +18,8 @@ pub struct Spec {
     pub need: Need,
     pub group: Option<usize>,
     pub history: Option<Entry>,
+    /// Whether it is guessed follows from the need.
+    pub traits: Traits,
 }
 
 /// Where a test finds itself.
@@ -29,8 +31,7 @@ pub struct Attempt {
     pub before: Vec<usize>,
     /// How often the test has run.
     pub tries: usize,
-    /// False where it runs for the sake of another test.
-    pub is_own: bool,
+    pub reason: Reason,
 }
 
 pub struct Setup<'a> {
@@ -40,6 +41,9 @@ pub struct Setup<'a> {
     /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
     pub seed: u64,
     pub interrupts: bool,
+    pub recheck: Recheck,
+    /// The places of devices that a program outside has filled.
+    pub outsiders: Vec<usize>,
     /// `None` is a crash.
     pub ending: &'a dyn Fn(&Attempt) -> Option<Ending>,
     pub can_start: &'a dyn Fn(&Shape) -> bool,
@@ -55,6 +59,12 @@ pub struct Run {
     pub adoptions: usize,
     pub stopped: bool,
     pub interrupted: bool,
+    /// The test whose `pytest.exit` stands.
+    pub exit: Option<usize>,
+    /// The attempts that were green.
+    pub green: BTreeSet<AttemptId>,
+    /// The tests that reported a failure in an attempt of their own.
+    pub has_failed: BTreeSet<usize>,
     /// Those of the attempts that became verdicts.
     pub failures: usize,
 }
@@ -63,6 +73,15 @@ impl Run {
     pub fn leases(&self, test: usize) -> Vec<String> {
         let own = self.attempts.iter().filter(|attempt| attempt.test == test);
         own.map(|attempt| attempt.shape.to_string()).collect()
+    }
+
+    pub fn reasons(&self, test: usize) -> Vec<Reason> {
+        let own = self.attempts.iter().filter(|attempt| attempt.test == test);
+        own.map(|attempt| attempt.reason).collect()
+    }
+
+    pub fn is_green(&self, test: usize) -> bool {
+        self.green.contains(&self.verdicts[&test].attempt)
     }
 
     pub fn order(&self) -> Vec<usize> {
@@ -91,12 +110,14 @@ struct World<'a> {
     setup: Setup<'a>,
     scheduler: Scheduler,
     suite: Option<Collected>,
+    traits: PerTest<Traits>,
     processes: BTreeMap<WorkerId, Process>,
     load: Load,
     request: Option<LeaseRequest>,
     granted: BTreeMap<QueueId, Vec<Claim>>,
     was_refused: bool,
     failures: BTreeMap<AttemptId, usize>,
+    tries: BTreeMap<TestId, usize>,
     now: f64,
     run: Run,
 }
@@ -108,14 +129,19 @@ pub fn run(setup: Setup) -> Run {
         if let Ok(shape) = Shape::of(&spec.need, &setup.pool) {
             tests.push(Test {
                 shape: shapes.intern(shape),
-                guessed: !spec.need.declares_size(),
+                traits: Traits {
+ guessed: !spec.need.declares_size(),
+ ..spec.traits
+ },
                 group: spec.group.map(GroupId),
                 file: FileId(tests.len() / TESTS_IN_A_FILE),
                 history: spec.history,
             });
         }
     }
+    let traits = tests.values().map(|test| test.traits).collect();
     let mut world = World {
+        traits,
         scheduler: Scheduler::new(setup.pool.clone(), setup.limits),
         run: Run {
             tests: tests.len(),
@@ -126,6 +152,7 @@ pub fn run(setup: Setup) -> Run {
             shapes,
             failures: 0,
             wants_files: setup.seed.is_multiple_of(2),
+            recheck: setup.recheck,
         }),
         setup,
         processes: BTreeMap::new(),
@@ -134,6 +161,7 @@ pub fn run(setup: Setup) -> Run {
         granted: BTreeMap::new(),
         was_refused: false,
         failures: BTreeMap::new(),
+        tries: BTreeMap::new(),
         now: 0.0,
     };
     let early = EarlyStart {
@@ -205,20 +233,19 @@ impl World<'_> {
                 worker,
                 test,
                 attempt,
-                judged,
+                reason,
             } => {
                 self.check_run(worker, test);
                 let process = self.process(worker);
                 let (shape, before) = (process.start.shape.clone(), process.ran.clone());
                 process.doing = Doing::Running(attempt);
                 process.ran.push(test.0);
-                self.note_attempt(attempt, test, shape, before);
-                self.run.attempts[attempt.0].is_own = judged;
+                self.note_attempt(attempt, test, reason, shape, before);
             }
-            Command::NotStarted { test, attempt, .. } => {
+            Command::NotStarted { test, attempt, reason, .. } => {
                 self.run.not_started.insert(test.0);
                 self.failures.insert(attempt, 1);
-                self.note_attempt(attempt, test, Shape::unmarked(&self.setup.pool), Vec::new());
+                self.note_attempt(attempt, test, reason, Shape::unmarked(&self.setup.pool), Vec::new());
             }
             Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
             Command::Retire(worker) | Command::Interrupt(worker) | Command::Kill(worker) => {
@@ -230,7 +257,9 @@ impl World<'_> {
                 assert_eq!(earlier, None, "two verdicts");
                 self.run.failures += self.failures[&verdict.attempt];
             }
-            Command::CannotStart(_) => {}
+            Command::LateFailure(attempt) => self.run.failures += self.failures[&attempt],
+            Command::Exit(attempt) => self.run.exit = Some(self.run.attempts[attempt.0].test),
+            Command::CannotStart(_) | Command::Shortfall(_) => {}
         }
     }
 
@@ -255,20 +284,27 @@ impl World<'_> {
             let seeing = seeing.filter(|other| sees(other).contains(&claim.device));
             assert_eq!(seeing.count(), 1, "another process sees a whole device");
         }
+        let running = self.processes.values().filter_map(|other| match other.doing {
+            Doing::Running(id) | Doing::TearingDown(id) => Some(TestId(self.run.attempts[id.0].test)),
+            _ => None,
+        });
+        for other in running {
+            assert!(!self.traits[test].alone && !self.traits[other].alone, "not alone");
+        }
         let file = FileId(test.0 / TESTS_IN_A_FILE);
         let files = process.start.files.as_ref();
         assert!(files.is_none_or(|only| only.contains(&file)));
     }
 
-    fn note_attempt(&mut self, id: AttemptId, test: TestId, shape: Shape, before: Vec<usize>) {
-        let attempts = &mut self.run.attempts;
+    fn note_attempt(&mut self, id: AttemptId, test: TestId, reason: Reason, shape: Shape, before: Vec<usize>) {
+        let (attempts, tries) = (&mut self.run.attempts, self.tries.entry(test).or_default());
         assert_eq!(id.0, attempts.len());
         attempts.push(Attempt {
             test: test.0,
             shape,
             before,
-            is_own: true,
-            tries: attempts.iter().filter(|a| a.test == test.0).count(),
+            reason,
+            tries: std::mem::replace(tries, *tries + 1),
         });
     }
 
@@ -277,10 +313,19 @@ impl World<'_> {
         let (queue, adopter) = (request.queue, request.adopt);
         if self.one_in(5) || adopter.is_some_and(|id| !self.processes.contains_key(&id)) {
             self.was_refused = true;
-            return self.send(Event::LeaseRefused { queue });
+            let outsiders = None;
+            return self.send(Event::LeaseRefused { queue, outsiders });
         }
-        let claims = request.ask.allocate(&self.load);
-        let claims = claims.expect("the run waits for itself");
+        assert!(request.ask.allocate(&self.load).is_some(), "the run waits for itself");
+        let mut taken = self.load.clone();
+        for &place in &self.setup.outsiders {
+            taken.observe(&self.setup.pool.devices[place].id, u64::MAX);
+        }
+        let Some(claims) = request.ask.allocate(&taken) else {
+            self.was_refused = true;
+            let outsiders = Some(self.setup.outsiders.clone());
+            return self.send(Event::LeaseRefused { queue, outsiders });
+        };
         self.load.add(&claims);
         let most = self.setup.limits.per_device.unwrap_or(usize::MAX);
         assert!(
@@ -342,6 +387,11 @@ impl World<'_> {
                 };
                 ending.replace_worker |= self.one_in(20);
                 self.failures.insert(attempt, ending.failures);
+                self.run.green.extend(ending.outcome.is_green().then_some(attempt));
+                let Attempt { test, reason, .. } = self.run.attempts[attempt.0];
+                if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
+                    self.run.has_failed.insert(test);
+                }
                 (Doing::Waiting, Event::Finished(worker, ending))
             }
         };
@@ -361,7 +411,7 @@ impl World<'_> {
         self.send(Event::Exited {
             worker,
             killed,
-            ending: classify::crash(false, false),
+            ending: classify::crash(Signs::default(), Signature::default(), false, false),
         });
     }
 }

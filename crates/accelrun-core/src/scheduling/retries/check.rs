@@ -66,6 +66,8 @@ pub struct Retry {
     /// In a worker that has run nothing else.
     pub fresh: bool,
     pub ahead: Ahead,
+    /// Without its group, which may hold the culprit.
+    pub apart: bool,
 }
 
 impl Retry {
@@ -75,6 +77,7 @@ impl Retry {
             shape,
             fresh,
             ahead: Ahead::Nothing,
+            apart: false,
         }
     }
 }

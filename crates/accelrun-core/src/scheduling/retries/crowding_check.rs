@@ -38,7 +38,7 @@ impl CrowdingCheck {
                 _ => Finding::Open,
             }
         } else if self.passes == 0 {
-            Finding::OtherCause(ended.following(&self.first))
+            Finding::OtherCause(ended)
         } else if !ended.is_fresh() && !self.fresh {
             // Its own earlier passes may have kept the memory.
             (self.fresh, self.passes) = (true, 0);

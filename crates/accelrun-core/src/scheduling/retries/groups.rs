@@ -62,8 +62,8 @@ impl Group {
     }
 
     /// After the last step: one run of the whole group for each kind of retry.
-    pub fn step_ended(&mut self) -> Vec<(Retry, Vec<Step>)> {
-        self.steps_left -= 1;
+    pub fn step_ended(&mut self, step: Step) -> Vec<(Retry, Vec<Step>)> {
+        self.steps_left -= usize::from(step.is_with_group);
         if self.steps_left > 0 {
             return Vec::new();
         }

@@ -21,7 +21,6 @@ pub enum Next {
 /// What the rest of the run has to say.
 pub struct Rules<'a> {
     pub traits: Traits,
-    pub is_grouped: bool,
     pub recheck: Recheck,
     /// False once such checks have long been in vain.
     pub checks_order: bool,
@@ -78,6 +77,8 @@ pub struct Ladder {
     attempts: u8,
     reruns: u8,
     tried: Tried,
+    /// It stands in place of any green attempt, unless a cause has been shown.
+    first_failure: Option<Box<Ended>>,
     /// A check has seen it green.
     has_passed: bool,
     escalation: Escalation,
@@ -93,6 +94,7 @@ impl Ladder {
             attempts: 0,
             reruns: 0,
             tried: Tried::default(),
+            first_failure: None,
             has_passed: false,
             escalation,
             cured_by: Resolution::Direct,
@@ -117,9 +119,7 @@ impl Ladder {
 
     /// Whether it has a failure that would be lost if it never ran again.
     pub fn holds_failure(&self) -> bool {
-        self.pending
-            .as_ref()
-            .is_some_and(|it| it.first().is_failure())
+        self.is_pending() && self.first_failure.is_some()
     }
 
     /// Whether its order is to be checked, with nothing to show that this will help.
@@ -143,6 +143,9 @@ impl Ladder {
             return self.wait_for(Pending::Retry(ended, retry));
         }
         self.attempts += 1;
+        if ended.is_failure() && self.first_failure.is_none() {
+ self.first_failure = Some(Box::new(ended.clone()));
+}
         let next = match pending.map(|pending| *pending) {
             _ if outcome == Outcome::Forbidden => self.settle(ended, Resolution::Direct),
             None | Some(Pending::Retry(..)) => self.judge_alone(ended, rules),
@@ -170,6 +173,10 @@ impl Ladder {
     }
 
     fn judge_alone(&mut self, ended: Ended, rules: &mut Rules) -> Next {
+        let ended = match &self.first_failure {
+            Some(first) => ended.following(first),
+            None => ended,
+        };
         let (Ending { outcome, signs, .. }, on) = (ended.ending, ended.shape);
         // What the collector has seen skipped with the whole pool in view must not end as a pass.
         let is_final = match rules.traits.skips_on_pool {
@@ -180,7 +187,7 @@ impl Ladder {
             return self.settle_cured(ended);
         }
         let may_blame_others = !ended.is_fresh() && !self.tried.order;
-        if signs.poisoned && may_blame_others && !rules.is_grouped {
+        if signs.poisoned && may_blame_others {
             return self.check_order(ended, Suspicion::Poisoned, on);
         }
         let shape = rules.shapes.shape(on);
@@ -322,16 +329,19 @@ impl Ladder {
 
     /// Makes an attempt the verdict, with whatever it owes to earlier ones.
     fn settle_cured(&mut self, ended: Ended) -> Next {
-        use Resolution::*;
         let resolution = match (self.cured_by, ended.ending.outcome) {
-            (Poisoned(_), _) | (_, Outcome::Passed) => self.cured_by,
-            (NeedsDevices(_) | Reordered(_), Outcome::Skipped) => self.cured_by,
-            _ => Direct,
+            (Resolution::Poisoned(_), _) | (_, Outcome::Passed) => self.cured_by,
+            (_, Outcome::Skipped) if self.first_failure.is_some() => self.cured_by,
+            _ => Resolution::Direct,
         };
         self.settle(ended, resolution)
     }
 
     fn settle(&mut self, ended: Ended, resolution: Resolution) -> Next {
+        let is_unearned = ended.is_green() && resolution.set_aside().is_none();
+        if let Some(failure) = self.first_failure.take().filter(|_| is_unearned) {
+            return self.settle(*failure, Resolution::Flaky);
+        }
         (self.pending, self.is_green) = (None, Some(ended.is_green()));
         // Which attempt meets the error of a shared teardown is chance.
         let is_flaky = self.has_passed && ended.is_failure() && !ended.ending.signature.in_teardown;

@@ -128,10 +128,10 @@ impl Retries {
 
     /// Call for every step that has run or been dropped. The last of a group queues its retries.
     pub fn step_ended(&mut self, step: Step, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
-        let Some(group) = self.groups.of(step.test).filter(|_| step.is_in_sequence) else {
+        let Some(group) = self.groups.of(step.test) else {
             return Vec::new();
         };
-        let (again, released) = (group.step_ended(), group.release_if_done());
+        let (again, released) = (group.step_ended(step), group.release_if_done());
         let queue = |(retry, steps)| self.with_tests_ahead(retry, steps, plan, shapes);
         let released = released.into_iter().map(Decision::from);
         again.into_iter().map(queue).chain(released).collect()
@@ -156,7 +156,6 @@ impl Retries {
         let is_pending = self.ladders[test].is_pending();
         Rules {
             traits: plan.traits(test),
-            is_grouped: self.is_grouped(test),
             recheck: self.recheck,
             checks_order: self.vain_order_checks < VAIN_ORDER_CHECKS,
             follows_whole: is_pending && self.order.follows_whole(test, plan, shapes),
@@ -209,7 +208,7 @@ impl Retries {
     /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
     fn overrule(&mut self, attempt: &Attempt) -> Option<Decision> {
         let (test, failures) = (attempt.step.test, attempt.ending.failures);
-        if !self.ladders[test].is_green() || !attempt.step.is_in_sequence {
+        if !self.ladders[test].is_green() || !attempt.step.is_with_group {
             return None;
         }
         let Some((verdict, counted)) = self.groups.of(test)?.held(test) else {
@@ -249,12 +248,12 @@ impl Retries {
                 return self.cut_off(test, ended.attempt);
             }
             (Next::Verdict(ended, resolution), _) => (ended, resolution),
-            (Next::Retry(retry), Some(group)) => {
+            (Next::Retry(retry), Some(group)) if !retry.apart => {
                 group.add_retry(retry, test);
                 return Vec::new();
             }
-            (Next::Retry(retry), None) => {
-                let steps = vec![Step::new(test, retry.reason)];
+            (Next::Retry(retry), _) => {
+                let steps = vec![Step::apart(test, retry.reason)];
                 return vec![self.with_tests_ahead(retry, steps, plan, shapes)];
             }
         };
@@ -300,7 +299,7 @@ impl Retries {
         let ahead = ahead
             .into_iter()
             .filter(|test| !is_own(test))
-            .map(Step::ahead);
+            .map(|test| Step::apart(test, Reason::ForAnother));
         let steps = ahead.chain(steps.iter().copied()).collect();
         Decision::Queue(retry, steps)
     }

@@ -55,6 +55,7 @@ impl OrderCheck {
         };
         Retry {
             ahead,
+            apart: self.suspicion == Suspicion::Poisoned,
             ..Retry::new(reason, self.shape, true)
         }
     }
