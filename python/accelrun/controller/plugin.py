@@ -10,6 +10,8 @@ import pytest
 from accelrun.controller.run import Run
 from accelrun.controller.shard import Sharding
 from accelrun.controller.start import RunOptions, path_from, shard_request
+from accelrun.plugins.active import adapt_all
+from accelrun.plugins.process import Process
 from accelrun.shared import xdist
 from accelrun.shared.collection import CollectionHooks
 from accelrun.shared.main_process import MainProcess
@@ -57,6 +59,7 @@ class Controller(MainProcess):
         if (most := getattr(option, "maxprocesses", None)) and most < self._worker_limit():
             self._workers = most
         xdist.switch_off(option)
+        adapt_all(Process(self.config, "lister" if self._only_lists else "controller", self._warn))
         sharding = None
         if (shard := shard_request(self.config)) is not None:
             sharding = Sharding(self.binary, shard, dist)
@@ -69,6 +72,9 @@ class Controller(MainProcess):
                 sys_path=self._sys_path,
             )
             self.config.pluginmanager.register(Run(self, run_options, sharding))
+
+    def _warn(self, text: str) -> None:
+        self.summary.append(("warning", f"warning: {text}"))
 
     def _worker_limit(self) -> int:
         return self._workers or self.welcome.default_workers

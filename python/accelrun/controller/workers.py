@@ -49,7 +49,7 @@ class Workers:
 
     def exited(self, message: WorkerExited) -> None:
         if (node := self._nodes.pop(message.worker, None)) is not None:
-            node.down(spool.unpack(message.output) if message.output else {}, message.error)
+            node.down(spool.unpack(message.output) if message.output else None, message.error)
 
 
 class _Node:
@@ -58,16 +58,14 @@ class _Node:
     def __init__(self, config: pytest.Config, workerinput: dict[str, Any]) -> None:
         self.config = config
         self.workerinput = workerinput
-        self.workeroutput: dict[str, Any] = {}
         self.nodemanager = SimpleNamespace(roots=[])
         self.gateway = compat.local_gateway(workerinput["workerid"])
-        # pytest-randomly passes its seed on only where pytest-xdist is installed.
-        if hasattr(config.option, "randomly_seed"):
-            workerinput["randomly_seed"] = config.option.randomly_seed
         self._call("pytest_configure_node")
 
-    def down(self, output: dict[str, Any], error: str | None) -> None:
-        self.workeroutput = output
+    def down(self, output: dict[str, Any] | None, error: str | None) -> None:
+        # Plugins know a worker that crashed by its not having the attribute.
+        if output is not None:
+            self.workeroutput = output
         self._call("pytest_testnodedown", error=error)
 
     def _call(self, name: str, **arguments: object) -> None:

@@ -20,6 +20,11 @@ def with_variant(name: str, variant: str) -> str:
     return f"{name[:-1]}-{variant}]" if name.endswith("]") else f"{name}[{variant}]"
 
 
+def without_variant(name: str, variant: str) -> str:
+    alone = f"[{variant}]"
+    return name.removesuffix(alone) if name.endswith(alone) else f"{name[: -len(alone)]}]"
+
+
 def _assign_variant(item: pytest.Item, variant: str) -> None:
     """The id is changed in place, since `parametrize` does not reach unittest."""
     compat.set_nodeid(item, with_variant(item.nodeid, variant))

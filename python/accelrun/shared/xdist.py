@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.options import positive
+from accelrun.shared import groups
 
 GROUPING_MODES = ("loadfile", "loadscope", "loadgroup")
 
@@ -54,11 +55,13 @@ def switch_off(option: argparse.Namespace) -> None:
     option.numprocesses, option.dist, option.distload, option.tx = None, "no", False, []
 
 
-def group_numbers(items: Iterable[pytest.Item], mode: str) -> list[int | None]:
-    """Tests with the same number run in one worker."""
-    numbers: dict[str, int] = {}
-    groups = (_group_of(item, mode) for item in items)
-    return [None if group is None else numbers.setdefault(group, len(numbers)) for group in groups]
+def group_numbers(items: Sequence[pytest.Item], mode: str) -> list[int | None]:
+    """Tests with the same number run in one worker, for `--dist` or for another plugin."""
+    named: dict[str, list[pytest.Item]] = {}
+    for item in items:
+        if (name := _group_of(item, mode)) is not None:
+            named.setdefault(name, []).append(item)
+    return groups.numbered(items, [*named.values(), *groups.related(items)])
 
 
 def _group_of(item: pytest.Item, mode: str) -> str | None:

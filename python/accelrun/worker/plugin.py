@@ -12,7 +12,9 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.options import ROLE_PLUGIN
-from accelrun.protocol import Abort, Begin, Ready
+from accelrun.plugins.active import adapt_all
+from accelrun.plugins.process import Process, Role
+from accelrun.protocol import Abort, Begin, Ready, Warn
 from accelrun.shared import checkout, spool, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import CollectionHooks
@@ -77,6 +79,8 @@ class Worker:
         xdist.switch_off(option)
         option.basetemp, option.log_file_mode = self._setup.basetemp, "a"
         option.maxfail, option.cacheclear = 0, False
+        role: Role = "worker" if self._collector is None else "collector"
+        adapt_all(Process(config, role, lambda text: self._binary.send(Warn(text=text))))
         if self._collector is None:
             # An id may not exist on fewer devices, and pytest would refuse the whole line for it.
             files = (argument.partition("::")[0] for argument in config.args)

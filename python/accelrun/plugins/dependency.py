@@ -1,0 +1,135 @@
+"""pytest-dependency: a test runs in the worker that knows how its dependencies ended."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+import pytest_dependency
+from pytest_dependency import DependencyManager
+
+from accelrun.plugins.process import Process, attach, detach
+from accelrun.shared import groups
+from accelrun.shared.collection import VARIANT, without_variant
+
+#: Where a name holds, and the name.
+_Name = tuple[object, str]
+#: How many leading parts of an id each scope leaves out of a test's name.
+_SCOPES = {"session": 0, "package": 0, "module": 1, "class": 2}
+
+
+def adapt(process: Process) -> None:
+    groups.add_relation(process.config, _related)
+    if process.is_worker:
+        process.register(_NotesMissing(process.config))
+    elif process.role == "controller":
+        process.register(_WarnsOfMissing(process))
+
+
+def _plain_id(item: pytest.Item) -> str:
+    variant = item.stash.get(VARIANT, None)
+    return item.nodeid if variant is None else without_variant(item.nodeid, variant)
+
+
+def _is_recorded(item: pytest.Item) -> bool:
+    return bool(item.get_closest_marker("dependency") or pytest_dependency._automark)
+
+
+def _given_name(item: pytest.Item) -> str | None:
+    mark = item.get_closest_marker("dependency")
+    return None if mark is None else mark.kwargs.get("name")
+
+
+def _name_in(scope: str, item: pytest.Item, name: str) -> _Name:
+    return item.getparent(DependencyManager.ScopeCls[scope]), name
+
+
+def _by_name(items: Iterable[pytest.Item]) -> dict[_Name, list[pytest.Item]]:
+    named: dict[_Name, list[pytest.Item]] = {}
+    for item in filter(_is_recorded, items):
+        for scope, left_out in _SCOPES.items():
+            name = _given_name(item) or _plain_id(item).split("::", left_out)[-1]
+            named.setdefault(_name_in(scope, item, name), []).append(item)
+    return named
+
+
+def _related(items: Sequence[pytest.Item]) -> Iterator[Sequence[pytest.Item]]:
+    named = _by_name(items)
+    modules: dict[object, list[pytest.Item]] = {}
+    for item in items:
+        modules.setdefault(getattr(item, "module", None), []).append(item)
+        mark = item.get_closest_marker("dependency")
+        if mark is not None and (scope := mark.kwargs.get("scope", "module")) in _SCOPES:
+            for name in mark.kwargs.get("depends") or ():
+                yield [item, *named.get(_name_in(scope, item, name), ())]
+    # What a call of `depends` will ask for cannot be known ahead.
+    callers = pytest_dependency.depends, sys.modules["pytest_dependency"]
+    for module, tests in modules.items():
+        values = getattr(module, "__dict__", {}).values()
+        if any(value is caller for value in values for caller in callers):
+            yield tests
+
+
+class _NotesMissing:
+    """Notes the dependencies that this worker has collected and has not run."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._named: dict[_Name, list[pytest.Item]] | None = None
+        self._missing: list[str] = []
+        check = DependencyManager.checkDepend
+
+        def note_and_check(manager: Any, names: Iterable[str], item: pytest.Item) -> None:
+            names = list(names)
+            self._note(item, manager.scope, [n for n in names if n not in manager.results])
+            check(manager, names, item)
+
+        patch = pytest.MonkeyPatch()
+        config.add_cleanup(patch.undo)
+        patch.setattr(DependencyManager, "checkDepend", note_and_check)
+
+    def _note(self, item: pytest.Item, scope: str, unknown: list[str]) -> None:
+        for name in unknown:
+            if self._named is None:
+                self._named = _by_name(item.session.items)
+            self._missing += [it.nodeid for it in self._named.get(_name_in(scope, item, name), ())]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if VARIANT in item.stash and _is_recorded(item) and not _given_name(item):
+            # Others know the test by the name that it has without its variant.
+            plain = SimpleNamespace(nodeid=_plain_id(item))
+            for scope in _SCOPES:
+                if manager := DependencyManager.getManager(item, scope):
+                    manager.addResult(plain, None, report)
+        if report.when == "teardown" and self._missing:
+            attach(report, "dependency", self._missing)
+            self._missing = []
+        return report
+
+
+class _WarnsOfMissing:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._places: dict[str, int] = {}
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._places = self._places or {nodeid: place for place, nodeid in enumerate(ids)}
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        own = self._places.get(report.nodeid, 0)
+        # Plain pytest would not know a test that comes later, or is not selected, either.
+        missing = detach(report, "dependency") or ()
+        if earlier := [nodeid for nodeid in missing if self._places.get(nodeid, own) < own]:
+            self._process.warn(
+                f"{report.nodeid} depends on {earlier[0]}, which did not run in its worker, so "
+                "pytest-dependency did not know how it ended; name it in the marker's depends=, "
+                "and give both tests needs that one lease can meet"
+            )

@@ -1,0 +1,39 @@
+"""What the code for each plugin is given, and how it sends a result from worker to controller."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import pytest
+
+#: The first worker is the collector. A lister is the user's pytest under `--collect-only`.
+Role = Literal["controller", "lister", "collector", "worker"]
+
+
+class Process:
+    """A pytest process that has read its options, and has not yet configured its plugins."""
+
+    def __init__(self, config: pytest.Config, role: Role, warn: Callable[[str], None]) -> None:
+        self.config = config
+        self.role = role
+        self.is_worker = role in ("collector", "worker")
+        #: Adds a warning to the run's summary. pytest's own could be filtered, or made errors.
+        self.warn = warn
+
+    def register(self, hooks: object) -> None:
+        self.config.pluginmanager.register(hooks)
+
+    def register_unless_present(self, kind: type, **arguments: object) -> None:
+        """For hooks that a plugin registers only where it finds pytest-xdist."""
+        if not any(isinstance(it, kind) for it in self.config.pluginmanager.get_plugins()):
+            self.register(kind(**arguments))
+
+
+def attach(report: pytest.TestReport | pytest.CollectReport, name: str, data: object) -> None:
+    """The controller gets only the reports of the attempt that counts, and so only its data."""
+    vars(report)[f"accelrun_{name}"] = data
+
+
+def detach(report: pytest.TestReport | pytest.CollectReport, name: str) -> Any:
+    return vars(report).pop(f"accelrun_{name}", None)

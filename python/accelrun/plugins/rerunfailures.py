@@ -1,0 +1,42 @@
+"""pytest-rerunfailures: reruns are reported without pytest-xdist too, and judged in one place."""
+
+from __future__ import annotations
+
+import pytest
+import pytest_rerunfailures
+
+from accelrun.plugins.process import Process
+
+#: The plugin's exit code for `--fail-on-flaky`.
+_FLAKY = 7
+
+
+def adapt(process: Process) -> None:
+    option = process.config.option
+    if process.is_worker:
+        # A worker hides its reruns unless it finds a release of pytest-xdist that can carry them.
+        vars(pytest_rerunfailures)["works_with_current_xdist"] = lambda: True
+        option.fail_on_flaky = False
+    elif process.role == "controller":
+        if getattr(option, "fail_on_flaky", False):
+            process.register(_FailsOnFlaky())
+        if getattr(option, "max_suite_reruns", None) is not None:
+            process.warn(
+                "--max-suite-reruns is not exact under --accel: it counts the reruns of attempts "
+                "that were set aside, leaves out those after a crash, and without pytest-xdist "
+                "holds for each worker"
+            )
+
+
+class _FailsOnFlaky:
+    """The plugin asks the session's items, and the controller has none."""
+
+    def __init__(self) -> None:
+        self._has_rerun = False
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._has_rerun |= str(report.outcome) == "rerun"
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._has_rerun and not session.exitstatus:
+            session.exitstatus = _FLAKY
