@@ -7,7 +7,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 OUTER_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-pytest8 lint install compare bench bench-gpu runners stress wheel-table clean
+.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu runners stress wheel-table clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -19,7 +19,7 @@ demo: install
 test: install
 	cargo test --workspace --locked --quiet
 	pytest -n 3
-	$(MAKE) --no-print-directory test-pytest8
+	$(MAKE) --no-print-directory test-pytest8 test-plugins
 
 # What touches pytest's insides, once more under the oldest pytest that is supported.
 test-pytest8: install
@@ -28,6 +28,13 @@ test-pytest8: install
 		pytest-cov pytest-rerunfailures pytest-subtests pytest-timeout pytest-xdist
 	$(VENV)-pytest8/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
 	$(VENV)-pytest8/bin/pytest -n 3 tests/test_still_pytest.py tests/test_variants.py
+
+# Other plugins would slow and reorder the other tests, so they have an environment of their own.
+# pytest-xdist is in a folder beside it, so that a test can have it or truly lack it.
+test-plugins: install $(VENV)-plugins/tools
+	$(VENV)-plugins/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
+	PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(VENV)-plugins/bin/pytest -p xdist.plugin -n 3 -m plugins tests/test_plugins*.py
 
 lint: $(VENV)/tools
 	cargo fmt --all --check
@@ -101,6 +108,12 @@ $(RELEASE)/target/release/accelrun: $(RELEASE)/Cargo.toml
 $(VENV)/tools: requirements-dev.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet -r requirements-dev.txt
+	touch $@
+
+$(VENV)-plugins/tools: requirements-plugins.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	$(@D)/bin/pip install --quiet --no-deps --target $(@D)/xdist 'pytest-xdist>=3.8' execnet
 	touch $@
 
 $(VENV)/installed: $(VENV)/tools $(SOURCES)

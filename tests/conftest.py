@@ -2,9 +2,10 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("lab")
+pytest.register_assert_rewrite("lab", "plugin_lab")
 
 from lab import Lab  # noqa: E402
+from plugin_lab import load  # noqa: E402, F401
 
 # A shell starts background jobs with SIGINT ignored, which the programs under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
