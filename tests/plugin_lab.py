@@ -23,7 +23,7 @@ def load(request, lab):
         lab.env["PYTHONPATH"] += f":{XDIST}"
 
     def load(*names):
-        names = [*names, "xdist"] if request.param else names
+        names = ["xdist", *names] if request.param else names
         lab.env["PYTEST_ADDOPTS"] = " ".join(f"-p {name}" for name in names)
 
     return load

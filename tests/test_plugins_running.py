@@ -94,7 +94,7 @@ def test_a_crash_is_rerun(lab, load):
     result.expect(0, "1 passed, 1 rerun", "RERUN test_it.py::test_a")
     assert result.verdicts == {"test_a": "passed"}
     (test,) = json.loads((lab.project / "report.json").read_text())["tests"]
-    assert (test["outcome"], len(test["attempts"])) == ("passed", 2)
+    assert (test["outcome"], test["attempts"]) == ("passed", 2)
 
 
 def test_a_test_that_always_crashes_uses_up_its_reruns(lab, load):
@@ -171,6 +171,9 @@ def test_dependencies_are_met_or_missed_as_in_plain_pytest(lab, load):
         @mark(depends=["test_wide"])
         @pytest.mark.accel(devices=1)
         def test_fails(): assert False
+        @mark(depends=["test_wide"])
+        @pytest.mark.accel(devices=1)
+        def test_passes(): pass
         @mark(depends=["broken"])
         def test_skipped(): pass
         class TestClass:
@@ -190,7 +193,7 @@ def test_dependencies_are_met_or_missed_as_in_plain_pytest(lab, load):
         """,
         "test_later.py",
     )
-    result = same_as_plain(lab, accel=["-n", "2"]).expect(1, "2 failed, 5 passed, 1 skipped")
+    result = same_as_plain(lab, accel=["-n", "2"]).expect(1, "2 failed, 6 passed, 1 skipped")
     assert "warning:" not in result.text
 
 

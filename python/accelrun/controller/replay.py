@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.protocol import Verdict
+from accelrun.shared import reruns
 from accelrun.shared.payloads import Event, StoredEvent, WarningEvent
 from accelrun.shared.reports import record_warning, reports_in
 
 
-def amend(events: Sequence[Event], verdict: Verdict) -> None:
+def amend(events: list[Event], verdict: Verdict) -> None:
     """Makes a test's reports say what the binary has decided."""
     reports = reports_in(events)
     failed = [report for report in reports if report.failed]
@@ -32,6 +33,8 @@ def amend(events: Sequence[Event], verdict: Verdict) -> None:
         report.sections += sections
         if verdict.probe:
             report.outcome, report.wasxfail = "skipped", "a probe, which does not fail the run"
+    if verdict.reruns:
+        events[:0] = reruns.after_crashes(verdict.reruns, reports)
 
 
 class Replayer:

@@ -90,6 +90,7 @@ class Run:
                 self._results.set_shard(message)
             case protocol.SuiteCollected():
                 self._results.show_collected(message)
+                self._workers.announce(self._results.ids)
             case protocol.WorkerStarting():
                 self._binary.post(self._workers.starting(message))
             case protocol.WorkerReady():

@@ -25,6 +25,7 @@ class Workers:
         self._dist = dist
         self._warning_filters = warning_filters
         self._nodes: dict[int, _Node] = {}
+        self._unannounced: list[int] = []
 
     def starting(self, message: WorkerStarting) -> WorkerInput:
         worker, name = message.worker, f"gw{message.slot}"
@@ -48,7 +49,16 @@ class Workers:
         return WorkerInput(worker=worker, data=setup.pack())
 
     def ready(self, message: WorkerReady, ids: list[str]) -> None:
-        """`ids` is empty until the collector's list has come, which follows its own message."""
+        """`ids` is empty until the collector's list has come, and a worker waits for that."""
+        self._unannounced.append(message.worker)
+        if ids:
+            self.announce(ids)
+
+    def announce(self, ids: list[str]) -> None:
+        """Tells plugins of the workers that are ready, and of the suite."""
+        while self._unannounced:
+            if (node := self._nodes.get(self._unannounced.pop(0))) is not None:
+                node.ready(ids)
 
     def exited(self, message: WorkerExited) -> None:
         if (node := self._nodes.pop(message.worker, None)) is not None:
@@ -64,6 +74,10 @@ class _Node:
         self.nodemanager = SimpleNamespace(roots=[])
         self.gateway = compat.local_gateway(workerinput["workerid"])
         self._call("pytest_configure_node")
+
+    def ready(self, ids: list[str]) -> None:
+        self._call("pytest_testnodeready")
+        self._call("pytest_xdist_node_collection_finished", ids=ids)
 
     def down(self, output: dict[str, Any] | None, error: str | None) -> None:
         # Plugins know a worker that crashed by its not having the attribute.

@@ -63,7 +63,8 @@ class _Measures:
         if report.when == "teardown" and measured:
             attach(report, "benchmark", [_packed(one, item) for one in measured])
             measured.clear()
-            if not any(mark.kwargs.get("alone") for mark in item.iter_markers("accel")):
+            is_alone = any(mark.kwargs.get("alone") for mark in item.iter_markers("accel"))
+            if not is_alone and not uses_fixture(item, "benchmark"):
                 self._process.warn(
                     f"{item.nodeid} asked for the benchmark fixture only as it ran, so it was "
                     "measured beside other tests; mark it accel(devices=1, alone=True)"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -17,6 +16,8 @@ from accelrun.shared.collection import VARIANT, without_variant
 
 #: Where a name holds, and the name.
 _Name = tuple[object, str]
+#: The ids of dependencies, and whether each was taken as met all the same.
+_Unmet = dict[str, bool]
 #: How many leading parts of an id each scope leaves out of a test's name.
 _SCOPES = {"session": 0, "package": 0, "module": 1, "class": 2}
 
@@ -24,9 +25,9 @@ _SCOPES = {"session": 0, "package": 0, "module": 1, "class": 2}
 def adapt(process: Process) -> None:
     groups.add_relation(process.config, _related)
     if process.is_worker:
-        process.register(_NotesMissing(process.config))
+        process.register(_NotesUnmet(process.config))
     elif process.role == "controller":
-        process.register(_WarnsOfMissing(process))
+        process.register(_WarnsOfUnmet(process))
 
 
 def _plain_id(item: pytest.Item) -> str:
@@ -66,35 +67,39 @@ def _related(items: Sequence[pytest.Item]) -> Iterator[Sequence[pytest.Item]]:
             for name in mark.kwargs.get("depends") or ():
                 yield [item, *named.get(_name_in(scope, item, name), ())]
     # What a call of `depends` will ask for cannot be known ahead.
-    callers = pytest_dependency.depends, sys.modules["pytest_dependency"]
+    callers = pytest_dependency.depends, pytest_dependency
     for module, tests in modules.items():
         values = getattr(module, "__dict__", {}).values()
         if any(value is caller for value in values for caller in callers):
             yield tests
 
 
-class _NotesMissing:
-    """Notes the dependencies that this worker has collected and has not run."""
+class _NotesUnmet:
+    """Notes the dependencies that this worker has collected and has not seen pass."""
 
     def __init__(self, config: pytest.Config) -> None:
         self._named: dict[_Name, list[pytest.Item]] | None = None
-        self._missing: list[str] = []
+        self._unmet: _Unmet = {}
         check = DependencyManager.checkDepend
 
         def note_and_check(manager: Any, names: Iterable[str], item: pytest.Item) -> None:
             names = list(names)
-            self._note(item, manager.scope, [n for n in names if n not in manager.results])
+            for name in names:
+                if (status := manager.results.get(name)) is None or not status.isSuccess():
+                    is_ignored = status is None and pytest_dependency._ignore_unknown
+                    self._note(item, _name_in(manager.scope, item, name), is_ignored)
             check(manager, names, item)
 
         patch = pytest.MonkeyPatch()
         config.add_cleanup(patch.undo)
         patch.setattr(DependencyManager, "checkDepend", note_and_check)
 
-    def _note(self, item: pytest.Item, scope: str, unknown: list[str]) -> None:
-        for name in unknown:
-            if self._named is None:
-                self._named = _by_name(item.session.items)
-            self._missing += [it.nodeid for it in self._named.get(_name_in(scope, item, name), ())]
+    def _note(self, item: pytest.Item, name: _Name, counts_as_met: bool) -> None:
+        if self._named is None:
+            self._named = _by_name(item.session.items)
+        # Of the tests that share a name, the plugin remembers the last.
+        for other in self._named.get(name, [])[-1:]:
+            self._unmet[other.nodeid] = counts_as_met
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
@@ -107,16 +112,20 @@ class _NotesMissing:
             for scope in _SCOPES:
                 if manager := DependencyManager.getManager(item, scope):
                     manager.addResult(plain, None, report)
-        if report.when == "teardown" and self._missing:
-            attach(report, "dependency", self._missing)
-            self._missing = []
+        if report.when == "teardown" and self._unmet:
+            attach(report, "dependency", self._unmet)
+            self._unmet = {}
         return report
 
 
-class _WarnsOfMissing:
+class _WarnsOfUnmet:
+    """Names each test whose worker knew less of a dependency than plain pytest would have."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self._places: dict[str, int] = {}
+        self._not_passed: set[str] = set()
+        self._unmet: dict[str, _Unmet] = {}
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
@@ -124,12 +133,21 @@ class _WarnsOfMissing:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        own = self._places.get(report.nodeid, 0)
-        # Plain pytest would not know a test that comes later, or is not selected, either.
-        missing = detach(report, "dependency") or ()
-        if earlier := [nodeid for nodeid in missing if self._places.get(nodeid, own) < own]:
-            self._process.warn(
-                f"{report.nodeid} depends on {earlier[0]}, which did not run in its worker, so "
-                "pytest-dependency did not know how it ended; name it in the marker's depends=, "
-                "and give both tests needs that one lease can meet"
-            )
+        if report.failed or report.skipped:
+            self._not_passed.add(report.nodeid)
+        if unmet := detach(report, "dependency"):
+            self._unmet[report.nodeid] = unmet
+
+    def pytest_sessionfinish(self) -> None:
+        for nodeid, unmet in self._unmet.items():
+            own = self._places.get(nodeid, 0)
+            for other, counts_as_met in unmet.items():
+                # Plain pytest would not know a test that comes later, or is not selected, either.
+                is_earlier = self._places.get(other, own) < own
+                if is_earlier and counts_as_met == (other in self._not_passed):
+                    self._process.warn(
+                        f"{nodeid} depends on {other}, which did not have its verdict in that "
+                        "test's worker; name it in the marker's depends=, and declare needs for "
+                        "both that one lease can meet"
+                    )
+                    break

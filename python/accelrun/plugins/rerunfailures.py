@@ -6,6 +6,7 @@ import pytest
 import pytest_rerunfailures
 
 from accelrun.plugins.process import Process
+from accelrun.shared import reruns
 
 #: The plugin's exit code for `--fail-on-flaky`.
 _FLAKY = 7
@@ -17,6 +18,7 @@ def adapt(process: Process) -> None:
         # A worker hides its reruns unless it finds a release of pytest-xdist that can carry them.
         vars(pytest_rerunfailures)["works_with_current_xdist"] = lambda: True
         option.fail_on_flaky = False
+        process.config.stash[reruns.COUNTER] = _allowed
     elif process.role == "controller":
         if getattr(option, "fail_on_flaky", False):
             process.register(_FailsOnFlaky())
@@ -26,6 +28,15 @@ def adapt(process: Process) -> None:
                 "that were set aside, leaves out those after a crash, and without pytest-xdist "
                 "holds for each worker"
             )
+
+
+def _allowed(item: pytest.Item) -> int:
+    is_excluded = getattr(pytest_rerunfailures, "_is_rerun_path_excluded", None)
+    if is_excluded is not None and is_excluded(item):
+        return 0
+    count = pytest_rerunfailures.get_reruns_count(item)
+    # The plugin itself reports a count that is no number, as the test runs.
+    return max(count, 0) if isinstance(count, int) else 0
 
 
 class _FailsOnFlaky:

@@ -115,7 +115,11 @@ class _Merges:
         syrupy, option = _session(session.config), session.config.option
         reports = syrupy._worker_reports
         selected = {}
-        if suite := next((report for report in reports if "lf_filtered" in report), None):
+        # A collector that cannot give the list is followed by another.
+        lists = [report for report in reports if "lf_filtered" in report]
+        if lists:
+            suite = lists[-1]
+            reports[:] = [suite, *(report for report in reports if "lf_filtered" not in report)]
             syrupy._lf_filtered = suite["lf_filtered"]
             # The collector's list has the other shards' tests too.
             own = suite["selected"].keys() & (self._statuses if self._ids is None else self._ids)
@@ -126,7 +130,7 @@ class _Merges:
                 "syrupy did not look for unused snapshots, because the worker that had the list "
                 "of tests ended early"
             )
-        if suite is None:
+        if not lists:
             reports.clear()
         reports.append(self._report_of_uses(selected))
         return (yield)
