@@ -13,7 +13,7 @@ from pytest_benchmark.session import BenchmarkSession
 from pytest_benchmark.stats import Metadata
 from pytest_benchmark.utils import safe_dumps
 
-from accelrun.plugins.needs import declares_size, uses_fixture
+from accelrun.plugins.needs import declares_size, has_key, uses_fixture
 from accelrun.plugins.process import Process, attach, detach
 from accelrun.shared.collection import VARIANT, with_variant
 
@@ -63,8 +63,7 @@ class _Measures:
         if report.when == "teardown" and measured:
             attach(report, "benchmark", [_packed(one, item) for one in measured])
             measured.clear()
-            is_alone = any(mark.kwargs.get("alone") for mark in item.iter_markers("accel"))
-            if not is_alone and not uses_fixture(item, "benchmark"):
+            if not has_key(item, "alone") and not uses_fixture(item, "benchmark"):
                 self._process.warn(
                     f"{item.nodeid} asked for the benchmark fixture only as it ran, so it was "
                     "measured beside other tests; mark it accel(devices=1, alone=True)"

@@ -10,6 +10,7 @@ import pytest
 import pytest_dependency
 from pytest_dependency import DependencyManager
 
+from accelrun.plugins.needs import declares_size, has_key
 from accelrun.plugins.process import Process, attach, detach
 from accelrun.shared import groups
 from accelrun.shared.collection import VARIANT, without_variant
@@ -25,6 +26,7 @@ _SCOPES = {"session": 0, "package": 0, "module": 1, "class": 2}
 def adapt(process: Process) -> None:
     groups.add_relation(process.config, _related)
     if process.is_worker:
+        process.register(_PassesGuessesOn())
         process.register(_NotesUnmet(process.config))
     elif process.role == "controller":
         process.register(_WarnsOfUnmet(process))
@@ -57,15 +59,34 @@ def _by_name(items: Iterable[pytest.Item]) -> dict[_Name, list[pytest.Item]]:
     return named
 
 
+def _dependencies(item: pytest.Item, named: dict[_Name, list[pytest.Item]]) -> list[pytest.Item]:
+    mark = item.get_closest_marker("dependency")
+    if mark is None or (scope := mark.kwargs.get("scope", "module")) not in _SCOPES:
+        return []
+    names = mark.kwargs.get("depends") or ()
+    return [other for name in names for other in named.get(_name_in(scope, item, name), ())]
+
+
+def _is_guessed(item: pytest.Item) -> bool:
+    return not declares_size(item) or has_key(item, "inferred")
+
+
+class _PassesGuessesOn:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """A skip is not final where its cause may be that a dependency had too few devices."""
+        named = _by_name(session.items)
+        for item in session.items if named else ():
+            if not _is_guessed(item) and any(map(_is_guessed, _dependencies(item, named))):
+                optional = has_key(item, "optional")
+                item.add_marker(pytest.mark.accel(inferred=True, optional=optional))
+
+
 def _related(items: Sequence[pytest.Item]) -> Iterator[Sequence[pytest.Item]]:
     named = _by_name(items)
     modules: dict[object, list[pytest.Item]] = {}
     for item in items:
         modules.setdefault(getattr(item, "module", None), []).append(item)
-        mark = item.get_closest_marker("dependency")
-        if mark is not None and (scope := mark.kwargs.get("scope", "module")) in _SCOPES:
-            for name in mark.kwargs.get("depends") or ():
-                yield [item, *named.get(_name_in(scope, item, name), ())]
+        yield [item, *_dependencies(item, named)]
     # What a call of `depends` will ask for cannot be known ahead.
     callers = pytest_dependency.depends, pytest_dependency
     for module, tests in modules.items():
