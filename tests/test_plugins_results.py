@@ -19,7 +19,6 @@ MIXED = f"""
     def test_skip(): pass
     def test_left_out(): pass
 """
-CRASH = "@pytest.mark.accel(devices=1)\ndef test_crash({}): os._exit(9)"
 QUICKLY = ["--benchmark-max-time=0.01", "--benchmark-min-rounds=2"]
 
 
@@ -96,7 +95,7 @@ def test_allure_has_plain_pytests_results(lab, load):
 def test_allure_has_the_verdicts_that_no_worker_gave(lab, load):
     load("allure_pytest")
     lab.write("accelrun.toml", VARIANTS)
-    lab.module(CRASH.format(""), "test_crash.py")
+    lab.module("@pytest.mark.accel(devices=1)\ndef test_crash(): os._exit(9)", "test_crash.py")
     lab.module("""
         @pytest.mark.accel(devices=8)
         def test_large(): pass
@@ -207,3 +206,10 @@ def test_syrupy_keeps_the_snapshots_of_tests_that_no_worker_finished(lab, load):
     before = snapshots(lab)
     lab.accel("--snapshot-update", "-n", "1", env={"TEXT": "new"}).expect(1, "1 snapshot updated")
     assert snapshots(lab) == before.replace("old", "new")
+
+
+def test_syrupy_warns_when_the_list_of_tests_is_lost(lab, load):
+    load("syrupy")
+    lab.env["ACCELRUN_RIG"] = "nvidia:1:16G"
+    lab.module("def test_crash(): os._exit(9)\ndef test_a(snapshot): assert 1 != snapshot")
+    lab.accel("-n", "1").expect(1, "warning: syrupy did not look for unused snapshots")

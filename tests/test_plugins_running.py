@@ -252,7 +252,7 @@ def test_asyncio(lab, load):
 
 def test_hypothesis(lab, load):
     load("hypothesispytest")
-    lab.module(f"""
+    lab.module("""
         from hypothesis import given, settings, strategies
         few = settings(max_examples=5, deadline=None, derandomize=True)
 
@@ -264,10 +264,26 @@ def test_hypothesis(lab, load):
         class Case(unittest.TestCase):
             @few
             @given(strategies.booleans())
-            def test_wide(self, flag): {NEEDS_TWO}
+            def test_wide(self, flag):
+                if fakegpu.count() < 2: pytest.skip("needs two")
     """)
     result = same_as_plain(lab, "--hypothesis-show-statistics", accel=["-n", "1"])
     result.expect(1, "1 failed, 1 passed", "flag=True", "test_it.py::Case::test_wide:")
+
+
+def test_hypothesis_lets_a_method_run_twice_in_one_worker(lab, load):
+    """Listing the test twice stands for a second attempt, whose worker cannot be chosen."""
+    load("hypothesispytest")
+    lab.write("conftest.py", "def pytest_collection_modifyitems(items): items *= 2")
+    lab.env["ACCELRUN_RIG"] = "nvidia:1:16G"
+    lab.module("""
+        from hypothesis import given, strategies
+        class Case(unittest.TestCase):
+            @given(strategies.booleans())
+            def test_a(self, flag): fakegpu.work()
+    """)
+    lab.accel("-n", "1").expect(0, "2 passed")
+    assert len({use["pid"] for use in lab.journal()}) == 1
 
 
 def test_split_picks_the_same_tests_and_only_the_controller_stores_durations(lab, load):
