@@ -59,3 +59,12 @@ def outcomes(report):
 
 def properties(case):
     return {entry.get("name"): entry.get("value") for entry in case.iter("property")}
+
+
+def attempt_logs(lab):
+    """For each test that ran more than once: why, on how many devices, and how each ended."""
+    return {
+        name: [(it["why"], len(it["devices"]), it["outcome"]) for it in test["attempt_log"]]
+        for name, test in by_name(load(lab)).items()
+        if "attempt_log" in test
+    }

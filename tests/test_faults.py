@@ -58,15 +58,17 @@ def test_a_worker_that_cannot_start_ends_the_run_with_its_output(lab, end):
         f"""
         import os, fakegpu
         def pytest_configure():
-            if os.environ.get("CUDA_VISIBLE_DEVICES") == "0":
+            if "PYTEST_XDIST_WORKER" in os.environ:
                 fakegpu.note("start")
-                {end}
+                if os.path.exists("collected"):
+                    {end}
+        def pytest_collection_finish(): open("collected", "w").close()
     """,
     )
     lab.module("def test_a(): pass")
     env = {"PYTHONUNBUFFERED": "1"}
     lab.accel("-n", "1", env=env).expect(2, "before it could run a test", "no driver")
-    assert 1 <= len(lab.journal("start")) <= 3
+    assert 2 <= len(lab.journal("start")) <= 7
 
 
 def test_a_test_that_a_plugin_swallows_fails_by_name(lab):

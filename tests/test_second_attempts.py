@@ -2,6 +2,7 @@
 
 import mixed_suite
 import pytest
+from reports import attempt_logs
 
 
 def test_the_unmarked_mixed_suite_loses_nothing_and_the_next_run_knows_where_each_goes(lab):
@@ -78,11 +79,18 @@ def test_a_failure_passes_only_if_width_is_what_cures_it(lab):
         @pytest.mark.accel(devices=1)
         def test_declared(): assert len(fakegpu.work()) == 2
     """)
-    result = lab.accel().expect(1, "3 failed, 2 passed", "1 flaky test", "the first failure")
+    result = lab.accel("--accel-report=run.json")
+    result.expect(1, "3 failed, 2 passed", "1 flaky test", "the first failure", "likely causes")
     assert result.verdicts["test_needs_width"] == "passed"
     assert result.verdicts["test_crashes_without_width"] == "passed"
-    assert lab.widths("test_needs_width") == lab.widths("test_flaky") == [1, 2, 1]
-    assert (lab.widths("test_broken"), lab.widths("test_declared")) == ([1, 2], [1])
+    logs = attempt_logs(lab)
+    assert logs["test_needs_width"][:6] == [
+        ("first", 1, "failed"),
+        *[("whole-pool", 2, "passed")] * 3,
+        *[("as-at-first", 1, "failed")] * 2,
+    ]
+    assert logs["test_broken"][:2] == [("first", 1, "failed"), ("whole-pool", 2, "failed")]
+    assert lab.widths("test_declared") == [1]
 
 
 def test_exitfirst_counts_only_final_verdicts_and_checks_at_once(lab):
@@ -93,7 +101,8 @@ def test_exitfirst_counts_only_final_verdicts_and_checks_at_once(lab):
     """)
     result = lab.accel("-x", "-n", "1").expect(1)
     assert result.verdicts == {"test_wide": "passed", "test_broken": "failed"}
-    assert [use["test"] for use in lab.journal()] == ["test_wide"] * 3 + ["test_broken"] * 2
+    ran = [use["test"] for use in lab.journal()]
+    assert ran[:8] == ["test_wide"] * 6 + ["test_broken"] * 2 and "test_later" not in ran
 
 
 @pytest.mark.parametrize("marker", ["", "@pytest.mark.accel(memory='2G')"])
@@ -144,7 +153,9 @@ def test_a_loaded_torch_is_asked_whether_its_context_still_works(lab):
         "from fakegpu import cards as synchronize\ndef is_initialized(): return True",
     )
     lab.module("import torch\ndef test_async(): fakegpu.poison()\ndef test_next(): fakegpu.work()")
-    lab.accel("-n", "1").expect(0, "2 passed", "test_async poisoned its device context")
+    result = lab.accel("-n", "1")
+    result.expect(1, "left its device context poisoned", "1 test poisoned a device context")
+    assert result.verdicts == {"test_async": "failed", "test_next": "passed"}
     assert lab.widths("test_next") == [1]
 
 

@@ -1,8 +1,9 @@
 //! Which test runs where and when, and what its attempts add up to.
 //!
-//! [`Scheduler`] takes [`Event`]s and gives [`Command`]s. It joins a few components, each of which
-//! owns one part of the state: `queues`, `workers`, `starts`, `retries` and `failure_limit`.
+//! [`Scheduler`] takes [`Event`]s and gives [`Command`]s. It joins three components: the live
+//! `workers`, the `starts` of new ones, and the `backlog` of tests, with its `queues` and `retries`.
 
+mod backlog;
 pub mod classify;
 mod ending;
 mod event;

@@ -87,7 +87,15 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(tests: &PerTest<Test>) -> Self {
+    pub fn new(tests: &PerTest<Test>, sequences: &[Sequence]) -> Self {
+        let mut traits: PerTest<Traits> = tests.values().map(|test| test.traits).collect();
+        // A test may skip or fail because another of its group had too few devices.
+        for Sequence { tests, .. } in sequences {
+            let is_guess = tests.iter().any(|&test| traits[test].guessed);
+            tests
+                .iter()
+                .for_each(|&test| traits[test].guessed = is_guess);
+        }
         let known = |test: &Test| Some(test.history?.seconds).filter(|s| (0.0..1e7).contains(s));
         let (count, sum) = tests
             .values()
@@ -99,7 +107,7 @@ impl Plan {
             seconds: tests.values().map(seconds).collect(),
             files: tests.values().map(|test| test.file).collect(),
             shapes: tests.values().map(|test| test.shape).collect(),
-            traits: tests.values().map(|test| test.traits).collect(),
+            traits,
             has_history: 2 * count > tests.len(),
         }
     }

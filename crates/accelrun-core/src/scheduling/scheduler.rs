@@ -3,20 +3,17 @@
 //! Workers pull. Each is told its next test as late as pytest allows, when it begins to tear the
 //! current one down, so that no test waits behind a long one while another worker is idle.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
+use super::backlog::Backlog;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
-use super::failure_limit::FailureLimit;
 use super::ids::{AttemptId, COLLECTOR, QueueId, WorkerId};
-use super::kind::Kind;
-use super::plan::{self, Plan, Test};
-use super::queues::{Queues, Step, Unit};
-use super::retries::{Attempt, Decision, Retries};
+use super::queues::Step;
 use super::shapes::Shapes;
-use super::starts::{self, Demand, Situation, Starts};
+use super::starts::{Demand, Situation, Starts};
 use super::verdict::Reason;
-use super::worker::{Activity, Running, Worker, WorkerState};
+use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Claim;
 use crate::model::device::Pool;
@@ -45,13 +42,9 @@ pub struct Scheduler {
     commands: VecDeque<Command>,
     /// No event has come since it last looked for workers to start or end.
     reviewed: bool,
-    shapes: Shapes,
-    plan: Plan,
-    queues: Queues,
+    backlog: Backlog,
     workers: Workers,
     starts: Starts,
-    retries: Retries,
-    failure_limit: FailureLimit,
 }
 
 impl Scheduler {
@@ -66,13 +59,9 @@ impl Scheduler {
             now: 0.0,
             commands: VecDeque::new(),
             reviewed: false,
-            shapes: Shapes::new(pool),
-            plan: Plan::default(),
-            queues: Queues::default(),
+            backlog: Backlog::new(pool, limits.max_failures),
             workers: Workers::default(),
             starts: Starts::default(),
-            retries: Retries::default(),
-            failure_limit: FailureLimit::new(limits.max_failures),
         };
         scheduler.start_collector();
         scheduler
@@ -168,7 +157,7 @@ impl Scheduler {
     }
 
     pub fn is_done(&self) -> bool {
-        let has_work = self.is_collecting() || !self.queues.are_empty();
+        let has_work = self.is_collecting() || !self.backlog.queues().are_empty();
         let is_quiet = self.commands.is_empty() && !self.starts.awaits_answer();
         self.workers.is_empty() && is_quiet && (self.was_stopped() || !has_work)
     }
@@ -179,37 +168,34 @@ impl Scheduler {
 
     /// Tests without a verdict are to be expected.
     pub fn ended_early(&self) -> bool {
-        self.was_stopped() || self.retries.is_cut_off()
+        self.was_stopped() || self.backlog.retries().is_cut_off()
     }
 
     pub fn was_stopped(&self) -> bool {
-        self.phase == Phase::Stopping
+        self.phase == Phase::Stopping || self.backlog.failure_limit().is_reached()
     }
 
     fn is_restarting(&self) -> bool {
-        self.workers.collector().is_none() && !self.shapes.pool().has_exclusive()
+        self.workers.collector().is_none() && !self.backlog.shapes().pool().has_exclusive()
     }
 
     fn demand(&self) -> Demand {
         match self.phase {
+            _ if self.was_stopped() => Demand::Nothing,
             Phase::Collecting => Demand::Expected,
-            Phase::Running { .. } if self.failure_limit.is_waiting() => Demand::Urgent,
-            Phase::Running { .. } => Demand::Queued,
-            Phase::Stopping => Demand::Nothing,
+            _ if self.backlog.failure_limit().is_waiting() => Demand::Urgent,
+            _ => Demand::Queued,
         }
     }
 
     fn start_collector(&mut self) {
-        let unmarked = self.shapes.unmarked();
-        let everything = self.shapes.widened(unmarked).unwrap_or(unmarked);
-        if self.shapes.pool().has_exclusive() {
+        if self.backlog.shapes().pool().has_exclusive() {
             // Importing a test module may open a device, and these admit one process.
-            let whole = Kind::early(self.shapes.whole(everything), self.limits.workers);
-            self.starts.expect(self.queues.open(whole), 1, self.now);
+            let queue = self.backlog.open_early(&self.limits, Shapes::whole_pool);
+            self.starts.expect(queue, 1, self.now);
         } else {
-            let queue = self
-                .queues
-                .open(Kind::early(everything, self.limits.workers));
+            let widest = |shapes: &mut Shapes, shape| shapes.widened(shape).unwrap_or(shape);
+            let queue = self.backlog.open_early(&self.limits, widest);
             self.start(queue, None);
         }
     }
@@ -225,11 +211,12 @@ impl Scheduler {
 
     fn expect_unmarked(&mut self, early: EarlyStart) {
         let is_first_try = self.workers.collector() == Some(COLLECTOR);
-        if self.is_collecting() && is_first_try && !self.shapes.pool().has_exclusive() {
-            let kind = Kind::early(self.shapes.unmarked(), self.limits.workers);
-            let from = self.now + early.after_seconds;
+        if self.is_collecting() && is_first_try && !self.backlog.shapes().pool().has_exclusive() {
+            let queue = self
+                .backlog
+                .open_early(&self.limits, |_, unmarked| unmarked);
             self.starts
-                .expect(self.queues.open(kind), early.workers, from);
+                .expect(queue, early.workers, self.now + early.after_seconds);
         }
     }
 
@@ -240,30 +227,7 @@ impl Scheduler {
         self.phase = Phase::Running {
             names_files: suite.wants_files,
         };
-        let own = self.shapes.absorb(suite.shapes);
-        let with_own_shape = |test: &Test| Test {
-            shape: own(test.shape),
-            ..*test
-        };
-        let tests = suite.tests.values().map(with_own_shape).collect();
-        let sequences = plan::sequences(&tests, &mut self.shapes);
-        self.plan = Plan::new(&tests);
-        self.retries = Retries::new(&tests, &sequences, suite.recheck);
-        let kinds = Kind::of_sequences(&sequences, &self.plan, self.limits.workers);
-        let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
-        for (sequence, kind) in sequences.into_iter().zip(kinds) {
-            let queue = self.queues.open(kind);
-            let first = |test| Step::new(test, Reason::First);
-            let steps = sequence.tests.into_iter().map(first).collect();
-            let unit = Unit::new(steps, false, &self.plan);
-            units.entry(queue).or_default().push(unit);
-        }
-        for (queue, units) in units {
-            let workers = self.room_for(queue);
-            let reorder = self.plan.has_history() && workers > 1 && !self.limits.keep_order;
-            self.queues[queue].fill(units, reorder.then_some(workers), &self.plan);
-        }
-        self.count_failures(suite.failures);
+        self.backlog.fill(suite, &self.limits);
         // Workers that were started on a guess get work now, or are ended.
         for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
             self.workers[id].finish_collecting();
@@ -281,9 +245,9 @@ impl Scheduler {
             now: self.now,
             demand: self.demand(),
             limits: &self.limits,
-            shapes: &self.shapes,
-            plan: &self.plan,
-            queues: &self.queues,
+            shapes: self.backlog.shapes(),
+            plan: self.backlog.plan(),
+            queues: self.backlog.queues(),
             workers: &self.workers,
         });
         self.commands.extend(request);
@@ -300,13 +264,6 @@ impl Scheduler {
         self.reviewed = self.commands.is_empty();
     }
 
-    fn room_for(&self, queue: QueueId) -> usize {
-        match self.queues[queue].kind() {
-            Kind { alone: true, .. } => 1,
-            Kind { shape, .. } => starts::room_for(self.shapes.ask(shape), &self.limits),
-        }
-    }
-
     fn refused(&mut self, queue: QueueId, outsiders: Option<Vec<usize>>) {
         let collector = self.starts.refused(queue);
         if let Some(id) = collector.filter(|&id| self.workers.get(id).is_some()) {
@@ -314,44 +271,8 @@ impl Scheduler {
         }
         // While a worker lives, memory that it has not booked looks like an outsider's.
         if let Some(busy) = outsiders.filter(|_| self.workers.is_empty()) {
-            self.make_do(queue, busy);
+            self.backlog.make_do(queue, busy, &mut self.commands);
         }
-    }
-
-    /// An outsider may stay for good, so work on a lease of accelrun's own choosing takes what it
-    /// can get, or does without. Work that asked for its lease goes on waiting.
-    fn make_do(&mut self, queue: QueueId, busy: Vec<usize>) {
-        let (kind, mut has_changed) = (self.queues[queue].kind(), false);
-        for unit in self.queues[queue].drain() {
-            let steps = unit.steps().to_vec();
-            let is_retry = steps.iter().all(|step| step.reason != Reason::First);
-            let is_ours = steps.iter().all(|&step| self.retries.is_escalated(step));
-            // One device again would show a retry nothing new.
-            let lesser = self
-                .shapes
-                .despite(kind.shape, &busy, 1 + usize::from(is_retry));
-            has_changed |= is_retry || (is_ours && lesser.is_some());
-            match lesser.filter(|_| is_ours) {
-                Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
-                None if !is_retry => self.queues[queue].push(unit, &self.plan),
-                None => steps.into_iter().for_each(|step| self.block(step)),
-            }
-        }
-        self.commands
-            .extend(has_changed.then_some(Command::Shortfall(busy)));
-    }
-
-    fn block(&mut self, step: Step) {
-        if self.retries.is_open(step) {
-            let decisions = self.retries.block(step.test, &self.plan, &mut self.shapes);
-            self.apply(decisions);
-        }
-        self.drop_step(step);
-    }
-
-    fn drop_step(&mut self, step: Step) {
-        let decisions = self.retries.step_ended(step, &self.plan, &mut self.shapes);
-        self.apply(decisions);
     }
 
     fn granted(&mut self, queue: QueueId, claims: Vec<Claim>) {
@@ -373,32 +294,35 @@ impl Scheduler {
     }
 
     fn start(&mut self, queue: QueueId, lease: Option<Vec<Claim>>) -> WorkerId {
-        let kind = self.queues[queue].kind();
+        let kind = self.backlog.queues()[queue].kind();
         // Closing a queue that further retries may come to would cost further starts.
-        let is_complete = self.queues[queue].has_first_attempts()
-            || !(self.queues.have_first_attempts_before(kind)
+        let is_complete = self.backlog.queues()[queue].has_first_attempts()
+            || !(self.backlog.queues().have_first_attempts_before(kind)
                 || self.workers.run_a_first_attempt());
         if self.phase == (Phase::Running { names_files: true }) && is_complete {
-            self.queues[queue].close();
+            self.backlog.close(queue);
         }
-        let pool = self.shapes.pool();
+        let pool = self.backlog.shapes().pool();
         let place = |claim: &Claim| pool.index_of(&claim.device);
         let devices: Vec<usize> = match &lease {
             Some(claims) => claims.iter().filter_map(place).collect(),
             None => (0..pool.devices.len()).collect(),
         };
-        let (peers, leased) = (self.room_for(queue), lease.as_ref().map(|_| queue));
+        let (peers, leased) = (
+            self.backlog.room_for(queue, &self.limits),
+            lease.as_ref().map(|_| queue),
+        );
         let worker = self.workers.start(queue, lease, &devices, self.now);
         self.commands.push_back(Command::Start(Start {
             worker: worker.id(),
             is_collector: matches!(worker.state(), WorkerState::Collecting { .. }),
             slot: worker.slot(),
-            shape: self.shapes.shape(kind.shape).clone(),
-            is_widest: self.shapes.widened(kind.shape).is_none(),
+            shape: self.backlog.shapes().shape(kind.shape).clone(),
+            is_widest: self.backlog.is_widest(queue),
             lease: leased,
             devices,
             peers,
-            files: self.queues[queue].files().cloned(),
+            files: self.backlog.queues()[queue].files().cloned(),
         }));
         worker.id()
     }
@@ -406,7 +330,10 @@ impl Scheduler {
     /// Gives an idle worker its next test, or retires it.
     fn feed(&mut self, id: WorkerId) {
         let queue = self.workers[id].queue();
-        let shape = self.shapes.shape(self.queues[queue].kind().shape);
+        let shape = self
+            .backlog
+            .shapes()
+            .shape(self.backlog.queues()[queue].kind().shape);
         // The collector may have opened any device, so no whole one is used until it is gone.
         let must_wait = self.workers.unleased().is_some() && !shape.is_share() && shape.width() > 0;
         if self.is_collecting() || must_wait || *self.workers[id].state() != WorkerState::Idle {
@@ -415,13 +342,10 @@ impl Scheduler {
         let Some(step) = self.next_step(id) else {
             return self.dismiss(id);
         };
-        let attempt = self.retries.new_attempt();
-        self.queues[queue].step_taken(step);
+        let attempt = self.backlog.begin(&mut self.workers[id], step, self.now);
         if step.reason == Reason::First {
             self.starts.first_attempt_began(self.now);
         }
-        self.workers[id].pop_step();
-        self.workers[id].begin(step, attempt, self.now);
         self.commands.push_back(Command::Run {
             worker: id,
             test: step.test,
@@ -446,13 +370,11 @@ impl Scheduler {
     /// The step that a worker is to run next, which it now commits to.
     fn next_step(&mut self, id: WorkerId) -> Option<Step> {
         while !self.was_stopped() {
-            match self.workers[id].steps().front().copied() {
-                Some(step) if !self.is_needed(id, step) => {
-                    self.workers[id].pop_step();
-                    self.queues[self.workers[id].queue()].step_taken(step);
-                    self.drop_step(step);
-                }
-                Some(step) => return self.may_run(step).then_some(step),
+            match self
+                .backlog
+                .first_step(&mut self.workers[id], &mut self.commands)
+            {
+                Some(step) => return self.backlog.may_run(step).then_some(step),
                 None if self.may_take_more(id) && self.commit(id) => {}
                 None => break,
             }
@@ -460,29 +382,12 @@ impl Scheduler {
         None
     }
 
-    /// A step is dropped once no test that it runs for is open. A group's run is never cut short.
-    fn is_needed(&self, id: WorkerId, step: Step) -> bool {
-        let is_open = |step: &Step| self.retries.is_open(*step);
-        match step.is_with_group {
-            true => !step.is_judged() || is_open(&step),
-            false => self.workers[id].steps().iter().any(is_open),
-        }
-    }
-
-    /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
-    fn may_run(&self, step: Step) -> bool {
-        !self.failure_limit.is_waiting()
-            || !step.is_judged()
-            || self.retries.is_grouped(step.test)
-            || self.failure_limit.waits_for(step.test)
-    }
-
     fn may_take_more(&self, id: WorkerId) -> bool {
         let worker = &self.workers[id];
         worker.working_since().is_none_or(|since| {
             let had_its_turn = self.now - since >= self.starts.turn_seconds();
             let makes_way = had_its_turn && self.workers.is_in_the_way(id);
-            !(self.queues[worker.queue()].kind().fresh || worker.is_spent() || makes_way)
+            !(self.backlog.queues()[worker.queue()].kind().fresh || worker.is_spent() || makes_way)
         })
     }
 
@@ -493,48 +398,35 @@ impl Scheduler {
         }
     }
 
-    /// Commits a worker to its next unit. False if there is none that it may take.
     fn commit(&mut self, id: WorkerId) -> bool {
-        let queue = self.workers[id].queue();
-        let steps = match self.failure_limit.is_waiting() {
-            true => self.queues[queue].take_urgent(),
-            false => self.queues[queue].take(id).or_else(|| self.overtake(id)),
-        };
-        steps.map(|steps| self.workers[id].commit(steps)).is_some()
+        self.backlog.commit(&mut self.workers[id]) || self.overtake(id)
     }
 
     /// At the very end, a warm worker takes the test of one that is still far from ready.
-    fn overtake(&mut self, id: WorkerId) -> Option<Vec<Step>> {
+    fn overtake(&mut self, id: WorkerId) -> bool {
         let (worker, queue) = (&self.workers[id], self.workers[id].queue());
         let is_warm = worker.state().activity() != Activity::Start;
-        if !is_warm || self.limits.exact || self.queues[queue].kind().fresh {
-            return None;
-        }
-        let is_late = |other: &&Worker| self.starts.is_far_from_ready(other, self.now);
-        let late = self.workers.serving(queue).rfind(is_late)?.id();
-        self.dismiss(late);
-        self.queues[queue].take(id)
+        let is_free = !self.limits.exact && self.demand() == Demand::Queued;
+        let may = is_warm && is_free && !self.backlog.queues()[queue].kind().fresh;
+        let is_late = |other: &&Worker| may && self.starts.is_far_from_ready(other, self.now);
+        let late = self.workers.serving(queue).rfind(is_late).map(Worker::id);
+        late.is_some_and(|late| {
+            self.dismiss(late);
+            self.backlog.commit(&mut self.workers[id])
+        })
     }
 
     /// Ends a worker that is not running a test.
     fn dismiss(&mut self, id: WorkerId) {
         if let Some(command) = self.workers[id].dismiss(self.now) {
             self.commands.push_back(command);
-            self.put_back(id);
+            self.backlog.put_back(&mut self.workers[id]);
         }
     }
 
-    /// Queues again all that a worker has not begun.
-    fn put_back(&mut self, id: WorkerId) {
-        let steps = self.workers[id].take_steps();
-        let is_awaited = |step: &Step| step.is_judged() && self.failure_limit.waits_for(step.test);
-        let urgent = steps.iter().any(is_awaited);
-        let unit = (!steps.is_empty()).then(|| Unit::new(steps, urgent, &self.plan));
-        self.queues[self.workers[id].queue()].put_back(id, unit, &self.plan);
-    }
-
     fn finished(&mut self, id: WorkerId, ending: Ending) {
-        let Some(running) = self.end_attempt(id, ending) else {
+        let (worker, out) = (&mut self.workers[id], &mut self.commands);
+        let Some(running) = self.backlog.end_attempt(worker, ending, self.now, out) else {
             return;
         };
         let queue = self.workers[id].queue();
@@ -547,8 +439,8 @@ impl Scheduler {
                 .limit(queue, self.workers.serving(queue).count().max(2) - 1);
         }
         // A group would lose its state with its worker, so it is run to its end first.
-        let is_in_group =
-            self.retries.is_grouped(running.step.test) && ending.outcome != Outcome::Absent;
+        let is_in_group = self.backlog.retries().is_grouped(running.step.test)
+            && ending.outcome != Outcome::Absent;
         let is_spent = self.workers[id].is_spent() && !is_in_group;
         // After its last test a worker has torn down its session, and must not set it up again.
         if running.is_last || ending.replace_worker || is_spent {
@@ -557,85 +449,17 @@ impl Scheduler {
             self.feed(id);
         }
         let may_be_the_lease =
-            ending.outcome == Outcome::Exited && self.retries.is_open(running.step);
+            ending.outcome == Outcome::Exited && self.backlog.retries().is_open(running.step);
         if may_be_the_lease && !self.starts.forgive_exit(queue) {
             self.start_failed(id, queue, ending);
         }
     }
 
-    /// Judges the attempt that a worker was running, and leaves the worker idle.
-    fn end_attempt(&mut self, id: WorkerId, ending: Ending) -> Option<Running> {
-        let worker = &mut self.workers[id];
-        let running @ Running { step, .. } = worker.finish()?;
-        let queue = &mut self.queues[worker.queue()];
-        queue.attempt_took(self.plan.seconds(step.test), self.now - running.since);
-        let attempt = Attempt {
-            id: running.attempt,
-            step,
-            ending,
-            shape: queue.kind().shape,
-            before: worker.recent(),
-        };
-        let decisions = self.retries.judge(attempt, &self.plan, &mut self.shapes);
-        if ending.has_run {
-            worker.remember(step.test);
-        }
-        if step.is_judged() {
-            self.failure_limit.stop_waiting_for(step.test);
-        }
-        self.apply(decisions);
-        Some(running)
-    }
-
-    fn apply(&mut self, decisions: Vec<Decision>) {
-        let had_failed_enough = self.failure_limit.is_reached();
-        for decision in decisions {
-            match decision {
-                // Failures that stand all at once are reported only up to the limit.
-                Decision::Verdict(..) if self.failure_limit.is_reached() && !had_failed_enough => {}
-                Decision::Verdict(verdict, failures) => {
-                    self.failure_limit.stop_waiting_for(verdict.test);
-                    self.commands.push_back(Command::Verdict(verdict));
-                    self.count_failures(failures);
-                }
-                Decision::Exit(attempt) => {
-                    self.failure_limit.keep_waiting_for(|test| {
-                        self.retries.holds_failure(Step::new(test, Reason::First))
-                    });
-                    self.commands.push_back(Command::Exit(attempt));
-                }
-                Decision::LateFailure(attempt, failures) => {
-                    self.commands.push_back(Command::LateFailure(attempt));
-                    self.count_failures(failures);
-                }
-                Decision::Queue(retry, steps) => {
-                    let awaited = steps
-                        .iter()
-                        .filter(|&&step| self.retries.holds_failure(step));
-                    let awaited: Vec<_> = awaited.map(|step| step.test).collect();
-                    let urgent = self.failure_limit.is_set() && !awaited.is_empty();
-                    self.failure_limit
-                        .wait_for(awaited.into_iter().filter(|_| urgent));
-                    let tests = steps.iter().map(|step| step.test);
-                    let kind =
-                        Kind::of_retry(retry.shape, retry.fresh, retry.reason, tests, &self.plan);
-                    self.queues
-                        .push(kind, Unit::new(steps, urgent, &self.plan), &self.plan);
-                }
-            }
-        }
-    }
-
-    fn count_failures(&mut self, failures: usize) {
-        self.failure_limit.count(failures);
-        if self.failure_limit.is_reached() {
-            self.phase = Phase::Stopping;
-        }
-    }
-
     fn exited(&mut self, id: WorkerId, killed: bool, ending: Ending) {
-        self.end_attempt(id, ending);
-        self.put_back(id);
+        let worker = &mut self.workers[id];
+        self.backlog
+            .end_attempt(worker, ending, self.now, &mut self.commands);
+        self.backlog.put_back(worker);
         let (state, queue) = (self.workers[id].state().clone(), self.workers[id].queue());
         self.workers.remove(id);
         match state {
@@ -658,9 +482,10 @@ impl Scheduler {
             _ => {}
         }
         // Failures that can no longer be checked are reported, unless enough have been already.
-        let is_over = self.was_stopped() || (self.retries.is_cut_off() && self.queues.are_empty());
-        if is_over && self.workers.is_empty() && !self.failure_limit.is_reached() {
-            self.abandon_checks();
+        let is_over = self.was_stopped()
+            || (self.backlog.retries().is_cut_off() && self.backlog.queues().are_empty());
+        if is_over && self.workers.is_empty() && !self.backlog.failure_limit().is_reached() {
+            self.backlog.abandon_checks(&mut self.commands);
         }
     }
 
@@ -669,47 +494,14 @@ impl Scheduler {
     fn start_failed(&mut self, worker: WorkerId, queue: QueueId, ending: Ending) {
         let others = self.workers.serving(queue).count();
         self.starts.limit(queue, others.max(1));
-        if others > 0 {
-            return;
-        }
-        let mut ending = Ending {
-            outcome: Outcome::NotStarted,
-            ..ending
-        };
-        ending.signs.crashed = false;
-        let units = self.queues[queue].drain();
-        for &step in units.iter().flat_map(Unit::steps) {
-            if !self.retries.is_open(step) || self.was_stopped() {
-                self.drop_step(step);
-                continue;
-            }
-            let attempt = Attempt {
-                id: self.retries.new_attempt(),
-                step,
-                ending,
-                shape: self.queues[queue].kind().shape,
-                before: &VecDeque::new(),
-            };
-            self.commands.push_back(Command::NotStarted {
-                worker,
-                test: step.test,
-                attempt: attempt.id,
-                reason: step.reason,
-            });
-            let decisions = self.retries.judge(attempt, &self.plan, &mut self.shapes);
-            self.failure_limit.stop_waiting_for(step.test);
-            self.apply(decisions);
-        }
-    }
-
-    fn abandon_checks(&mut self) {
-        for decision in self.retries.abandon(&self.plan, &mut self.shapes) {
-            self.apply(vec![decision]);
+        if others == 0 && !self.was_stopped() {
+            self.backlog
+                .fail_queue(queue, worker, ending, &mut self.commands);
         }
     }
 
     fn interrupt(&mut self) {
-        self.abandon_checks();
+        self.backlog.abandon_checks(&mut self.commands);
         self.phase = Phase::Stopping;
         for id in self.workers.ids(|w| w.state().activity() == Activity::Test) {
             self.commands.extend(self.workers[id].interrupt(self.now));

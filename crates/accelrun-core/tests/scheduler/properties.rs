@@ -6,8 +6,10 @@ use std::cell::Cell;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::history::{Entry, Escalation};
-use accelrun_core::scheduling::{Ending, Limits, MOST_ATTEMPTS, Outcome, Reason, Recheck, Resolution, Signature, Signs};
 use accelrun_core::scheduling::plan::Traits;
+use accelrun_core::scheduling::{
+    Ending, Limits, MOST_ATTEMPTS, Outcome, Reason, Recheck, Resolution, Signature, Signs,
+};
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
@@ -43,25 +45,44 @@ fn any_spec() -> impl Strategy<Value = Spec> {
         last,
         ..Traits::default()
     });
-    (any_need(), group, prop::option::of(entry), traits).prop_map(|(need, group, history, traits)| Spec {
-        need,
-        group,
-        history,
-        traits,
-    })
+    (any_need(), group, prop::option::of(entry), traits).prop_map(
+        |(need, group, history, traits)| Spec {
+            need,
+            group,
+            history,
+            traits,
+        },
+    )
 }
 
 /// `None` is a crash.
 fn any_ending() -> impl Strategy<Value = Option<Ending>> {
     use Outcome::*;
-    let outcomes = vec![Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, Forbidden];
+    let outcomes = vec![
+        Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, Forbidden,
+    ];
     let signs = prop::array::uniform5(prop::bool::weighted(0.15));
-    let ending = (prop::sample::select(outcomes), signs, prop::bool::weighted(0.2));
+    let ending = (
+        prop::sample::select(outcomes),
+        signs,
+        prop::bool::weighted(0.2),
+    );
     let ending = ending.prop_map(|(outcome, signs, is_other_error)| {
-        let [memory, crowded, poisoned, refused_fork, names_devices] = signs.map(|it| it && outcome != Passed);
+        let [memory, crowded, poisoned, refused_fork, names_devices] =
+            signs.map(|it| it && outcome != Passed);
         Ending {
-            signs: Signs { memory, crowded, poisoned, refused_fork, names_devices, crashed: false },
-            signature: Signature { error: is_other_error.into(), ..Signature::default() },
+            signs: Signs {
+                memory,
+                crowded,
+                poisoned,
+                refused_fork,
+                names_devices,
+                crashed: false,
+            },
+            signature: Signature {
+                error: is_other_error.into(),
+                ..Signature::default()
+            },
             replace_worker: poisoned,
             ..Ending::of(outcome)
         }
@@ -219,7 +240,9 @@ fn a_test_that_has_failed_ends_green_only_with_a_cause() {
             for verdict in green.filter(|it| it.resolution.set_aside().is_none()) {
                 assert!(!run.has_failed.contains(&verdict.test.0), "{verdict:?}");
             }
-            run.verdicts.values().any(|it| it.resolution.set_aside().is_some())
+            run.verdicts
+                .values()
+                .any(|it| it.resolution.set_aside().is_some())
         },
     );
     assert!(set_aside > CASES / 8, "{set_aside}");

@@ -2,8 +2,8 @@
 
 use accelrun_core::model::need::Need;
 use accelrun_core::scheduling::Outcome::{self, *};
-use accelrun_core::scheduling::history::Escalation;
 use accelrun_core::scheduling::Reason::*;
+use accelrun_core::scheduling::history::Escalation;
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{AttemptId, Ending, Limits, Recheck, Resolution, Signs};
 
@@ -89,7 +89,12 @@ fn what_the_collector_sees_skipped_needs_no_retry_and_never_passes() {
     let specs = with_traits(unmarked(1), 0, |it| it.skips_on_pool = true);
     let run = calm(2, specs.clone(), |_| Ending::of(Skipped), |_| ());
     assert_eq!(run.reasons(0), [First]);
-    let run = calm(2, specs, |a| passes_unless(a.shape.width() > 1, Skipped), |_| ());
+    let run = calm(
+        2,
+        specs,
+        |a| passes_unless(a.shape.width() > 1, Skipped),
+        |_| (),
+    );
     assert_eq!(run.reasons(0), [First, MoreDevices]);
 }
 
@@ -98,7 +103,10 @@ fn a_failure_is_put_down_to_devices_after_three_attempts_each_way() {
     let run = calm(2, unmarked(1), needs_two, |_| ());
     let whole = "2 whole devices";
     assert_eq!(run.leases(0), [SHARE, whole, whole, whole, SHARE, SHARE]);
-    assert_eq!(run.verdicts[&0].resolution, Resolution::NeedsDevices(AttemptId(0)));
+    assert_eq!(
+        run.verdicts[&0].resolution,
+        Resolution::NeedsDevices(AttemptId(0))
+    );
     assert_eq!(run.verdicts[&0].attempt, AttemptId(3));
 }
 
@@ -141,7 +149,9 @@ fn at_most_one_coin_toss_in_twenty_that_first_fails_ends_green() {
             let draw = xxhash_rust::xxh3::xxh3_64(format!("{} {}", a.test, a.tries).as_bytes());
             passes_unless(a.tries == 0 || draw.is_multiple_of(2), Failed)
         };
-        let run = calm(devices, unmarked(TESTS), toss, |it| it.limits.workers = workers);
+        let run = calm(devices, unmarked(TESTS), toss, |it| {
+            it.limits.workers = workers
+        });
         let green = (0..TESTS).filter(|&test| run.is_green(test)).count();
         println!("{devices} devices, {workers} workers: {green} of {TESTS} green");
         assert!(green <= TESTS / 20, "{green} on {devices} devices");
@@ -160,7 +170,12 @@ fn a_hundred_tests_that_need_more_devices_cost_three_rounds_of_starts() {
 
 #[test]
 fn a_flaky_test_keeps_its_first_failure() {
-    let run = calm(2, unmarked(1), |a| passes_unless(a.tries == 0, Failed), |_| ());
+    let run = calm(
+        2,
+        unmarked(1),
+        |a| passes_unless(a.tries == 0, Failed),
+        |_| (),
+    );
     assert_eq!(run.verdicts[&0].resolution, Resolution::Flaky);
     assert_eq!(run.verdicts[&0].attempt, AttemptId(0));
 }
@@ -174,7 +189,11 @@ fn many_real_failures_do_not_hide_one_that_needs_devices() {
 
 #[test]
 fn recheck_chooses_what_runs_on_more_devices() {
-    for (recheck, attempts) in [(Recheck::All, [2, 2, 2]), (Recheck::Skips, [1, 2, 2]), (Recheck::None, [1, 1, 2])] {
+    for (recheck, attempts) in [
+        (Recheck::All, [2, 2, 2]),
+        (Recheck::Skips, [1, 2, 2]),
+        (Recheck::None, [1, 1, 2]),
+    ] {
         let ending = |a: &Attempt| Ending::of([Failed, Skipped, Absent][a.test]);
         let run = calm(2, unmarked(3), ending, |it| it.recheck = recheck);
         assert_eq!([0, 1, 2].map(|test| run.reasons(test).len()), attempts);
@@ -211,16 +230,24 @@ fn the_drivers_word_alone_takes_five_passes() {
 
 #[test]
 fn a_poisoned_context_is_checked_after_the_same_tests() {
-    let victim = |a: &Attempt| fails_if(a.test == 2 && a.before.contains(&1), |it| &mut it.poisoned);
+    let victim =
+        |a: &Attempt| fails_if(a.test == 2 && a.before.contains(&1), |it| &mut it.poisoned);
     let run = calm(1, unmarked(3), victim, one_worker);
     assert_eq!(run.order(), [0, 1, 2, 2, 0, 1, 2]);
     assert_eq!(run.verdicts[&2].attempt, AttemptId(3));
-    assert_eq!(run.verdicts[&2].resolution, Resolution::Poisoned(AttemptId(2)));
+    assert_eq!(
+        run.verdicts[&2].resolution,
+        Resolution::Poisoned(AttemptId(2))
+    );
 }
 
 #[test]
 fn a_fork_that_plain_pytests_order_refuses_too_stays_red() {
-    let forks = |a: &Attempt| fails_if(a.test == 1 && a.before.contains(&0), |it| &mut it.refused_fork);
+    let forks = |a: &Attempt| {
+        fails_if(a.test == 1 && a.before.contains(&0), |it| {
+            &mut it.refused_fork
+        })
+    };
     let run = calm(1, unmarked(2), forks, one_worker);
     assert_eq!(run.reasons(1), [First, FreshWorker, SameOrder]);
     assert!(!run.is_green(1) && run.verdicts[&1].resolution == Resolution::AfterOthers);
@@ -230,8 +257,13 @@ fn a_fork_that_plain_pytests_order_refuses_too_stays_red() {
 fn a_test_that_was_parted_from_its_set_up_gets_plain_pytests_verdict() {
     let needs_first = |a: &Attempt| passes_unless(a.test == 1 && !a.before.contains(&0), Failed);
     for devices in [1, 2] {
-        let run = calm(devices, unmarked(2), needs_first, |it| it.limits.exact = true);
-        assert!(matches!(run.verdicts[&1].resolution, Resolution::Reordered(_)));
+        let run = calm(devices, unmarked(2), needs_first, |it| {
+            it.limits.exact = true
+        });
+        assert!(matches!(
+            run.verdicts[&1].resolution,
+            Resolution::Reordered(_)
+        ));
         assert!(run.is_green(1) && run.verdicts[&1].escalation == Escalation::Own);
     }
 }
@@ -279,13 +311,23 @@ fn a_suite_that_exits_on_one_device_does_not_cost_a_start_for_each_test() {
 #[test]
 fn a_last_test_waits_for_all_others_and_their_retries() {
     let specs = with_traits(unmarked(9), 0, |it| it.last = true);
-    let run = calm(2, specs, |a| passes_unless(a.test == 4 && a.tries == 0, Skipped), |_| ());
+    let run = calm(
+        2,
+        specs,
+        |a| passes_unless(a.test == 4 && a.tries == 0, Skipped),
+        |_| (),
+    );
     assert_eq!(run.order()[8..], [4, 0]);
 }
 
 #[test]
 fn many_skips_cost_one_more_round_of_starts() {
-    let run = calm(4, unmarked(2000), |a| passes_unless(a.test % 5 < 2, Skipped), |_| ());
+    let run = calm(
+        4,
+        unmarked(2000),
+        |a| passes_unless(a.test % 5 < 2, Skipped),
+        |_| (),
+    );
     assert_eq!(run.attempts.len(), 2800);
     assert!(run.starts <= 1 + 4 + 4, "{} starts", run.starts);
 }
@@ -302,13 +344,24 @@ fn a_group_runs_again_whole_and_what_fails_there_is_not_lost() {
     };
     let run = calm(2, vec![grouped; 4], ending, |_| ());
     assert_eq!(run.order(), [0, 1, 2, 3, 0, 1, 2, 3]);
-    assert_eq!([0, 1, 2, 3].map(|t| run.verdicts[&t].attempt.0), [0, 5, 2, 7]);
+    assert_eq!(
+        [0, 1, 2, 3].map(|t| run.verdicts[&t].attempt.0),
+        [0, 5, 2, 7]
+    );
 }
 
 #[test]
 fn the_other_queues_go_on_when_one_cannot_start_a_worker() {
     let specs = needing([devices(2), devices(1), devices(2), Need::default()]);
-    let run = calm(4, specs, |_| Ending::of(Passed), |s| s.can_start = &|shape| shape.width() < 2);
+    let run = calm(
+        4,
+        specs,
+        |_| Ending::of(Passed),
+        |s| s.can_start = &|shape| shape.width() < 2,
+    );
     assert_eq!(Vec::from_iter(run.not_started), [0, 2]);
-    assert_eq!((run.verdicts.len(), run.failures, run.stopped), (4, 2, false));
+    assert_eq!(
+        (run.verdicts.len(), run.failures, run.stopped),
+        (4, 2, false)
+    );
 }

@@ -130,9 +130,9 @@ pub fn run(setup: Setup) -> Run {
             tests.push(Test {
                 shape: shapes.intern(shape),
                 traits: Traits {
- guessed: !spec.need.declares_size(),
- ..spec.traits
- },
+                    guessed: !spec.need.declares_size(),
+                    ..spec.traits
+                },
                 group: spec.group.map(GroupId),
                 file: FileId(tests.len() / TESTS_IN_A_FILE),
                 history: spec.history,
@@ -242,10 +242,21 @@ impl World<'_> {
                 process.ran.push(test.0);
                 self.note_attempt(attempt, test, reason, shape, before);
             }
-            Command::NotStarted { test, attempt, reason, .. } => {
+            Command::NotStarted {
+                test,
+                attempt,
+                reason,
+                ..
+            } => {
                 self.run.not_started.insert(test.0);
                 self.failures.insert(attempt, 1);
-                self.note_attempt(attempt, test, reason, Shape::unmarked(&self.setup.pool), Vec::new());
+                self.note_attempt(
+                    attempt,
+                    test,
+                    reason,
+                    Shape::unmarked(&self.setup.pool),
+                    Vec::new(),
+                );
             }
             Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
             Command::Retire(worker) | Command::Interrupt(worker) | Command::Kill(worker) => {
@@ -284,19 +295,34 @@ impl World<'_> {
             let seeing = seeing.filter(|other| sees(other).contains(&claim.device));
             assert_eq!(seeing.count(), 1, "another process sees a whole device");
         }
-        let running = self.processes.values().filter_map(|other| match other.doing {
-            Doing::Running(id) | Doing::TearingDown(id) => Some(TestId(self.run.attempts[id.0].test)),
-            _ => None,
-        });
+        let running = self
+            .processes
+            .values()
+            .filter_map(|other| match other.doing {
+                Doing::Running(id) | Doing::TearingDown(id) => {
+                    Some(TestId(self.run.attempts[id.0].test))
+                }
+                _ => None,
+            });
         for other in running {
-            assert!(!self.traits[test].alone && !self.traits[other].alone, "not alone");
+            assert!(
+                !self.traits[test].alone && !self.traits[other].alone,
+                "not alone"
+            );
         }
         let file = FileId(test.0 / TESTS_IN_A_FILE);
         let files = process.start.files.as_ref();
         assert!(files.is_none_or(|only| only.contains(&file)));
     }
 
-    fn note_attempt(&mut self, id: AttemptId, test: TestId, reason: Reason, shape: Shape, before: Vec<usize>) {
+    fn note_attempt(
+        &mut self,
+        id: AttemptId,
+        test: TestId,
+        reason: Reason,
+        shape: Shape,
+        before: Vec<usize>,
+    ) {
         let (attempts, tries) = (&mut self.run.attempts, self.tries.entry(test).or_default());
         assert_eq!(id.0, attempts.len());
         attempts.push(Attempt {
@@ -316,7 +342,10 @@ impl World<'_> {
             let outsiders = None;
             return self.send(Event::LeaseRefused { queue, outsiders });
         }
-        assert!(request.ask.allocate(&self.load).is_some(), "the run waits for itself");
+        assert!(
+            request.ask.allocate(&self.load).is_some(),
+            "the run waits for itself"
+        );
         let mut taken = self.load.clone();
         for &place in &self.setup.outsiders {
             taken.observe(&self.setup.pool.devices[place].id, u64::MAX);
@@ -387,7 +416,9 @@ impl World<'_> {
                 };
                 ending.replace_worker |= self.one_in(20);
                 self.failures.insert(attempt, ending.failures);
-                self.run.green.extend(ending.outcome.is_green().then_some(attempt));
+                self.run
+                    .green
+                    .extend(ending.outcome.is_green().then_some(attempt));
                 let Attempt { test, reason, .. } = self.run.attempts[attempt.0];
                 if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
                     self.run.has_failed.insert(test);

@@ -12,12 +12,13 @@ use accelrun_core::scheduling::{
 };
 use accelrun_lease::environment;
 use accelrun_report::history_file::HistoryFile;
-use accelrun_sys::{Error, files, readable};
+use accelrun_sys::{Error, files};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 
 use super::judge::Judge;
 use super::leases::{LeaseReply, Leases};
+use super::sources::{self, Source};
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
@@ -25,15 +26,6 @@ use crate::protocol::worker::{FromWorker, Listing, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
 use crate::worker::{Handle, WorkerSet};
-
-#[derive(Clone, Copy)]
-pub enum Source {
-    Controller,
-    Ledger,
-    Output(WorkerId),
-    Messages(WorkerId),
-    Exit(WorkerId),
-}
 
 /// What the suite is planned from, until the collector is ready.
 #[derive(Default)]
@@ -106,21 +98,7 @@ impl<'a> Dispatcher<'a> {
         self.workers.flush();
         let controller = self.reporters.controller();
         controller.flush();
-        let controller = controller.poll_fd().map(|fd| (Source::Controller, fd));
-        let ledger = self.leases.fd().map(|fd| (Source::Ledger, readable(fd)));
-        let workers = self.workers.iter().flat_map(|(id, worker)| {
-            let output = worker
-                .output
-                .fds()
-                .map(move |fd| (Source::Output(id), readable(fd)));
-            let messages = worker
-                .channel
-                .poll_fd()
-                .map(|fd| (Source::Messages(id), fd));
-            let exit = (Source::Exit(id), readable(worker.process.exit_fd()));
-            output.chain(messages).chain([exit])
-        });
-        controller.into_iter().chain(ledger).chain(workers)
+        sources::all(controller, &self.leases, &self.workers)
     }
 
     /// When to call [`Self::on_time`] at the latest.

@@ -4,7 +4,8 @@ use accelrun_sys::signals::Signals;
 use accelrun_sys::{Error, poll, readable};
 use nix::sys::signal::Signal;
 
-use super::dispatcher::{Dispatcher, Source};
+use super::dispatcher::Dispatcher;
+use super::sources::Source;
 
 pub struct EventLoop {
     signals: Signals,

@@ -7,6 +7,7 @@ mod exits;
 mod judge;
 mod leases;
 mod observer;
+mod sources;
 #[cfg(test)]
 mod tests;
 

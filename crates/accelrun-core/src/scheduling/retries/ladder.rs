@@ -144,8 +144,8 @@ impl Ladder {
         }
         self.attempts += 1;
         if ended.is_failure() && self.first_failure.is_none() {
- self.first_failure = Some(Box::new(ended.clone()));
-}
+            self.first_failure = Some(Box::new(ended.clone()));
+        }
         let next = match pending.map(|pending| *pending) {
             _ if outcome == Outcome::Forbidden => self.settle(ended, Resolution::Direct),
             None | Some(Pending::Retry(..)) => self.judge_alone(ended, rules),

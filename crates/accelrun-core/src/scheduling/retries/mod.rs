@@ -90,9 +90,9 @@ impl Retries {
         step.is_judged() && !self.ladders[step.test].is_settled()
     }
 
-    /// Whether the step is to decide about a failure.
-    pub fn holds_failure(&self, step: Step) -> bool {
-        step.is_judged() && self.ladders[step.test].holds_failure()
+    /// Whether the test's next attempt is to decide about a failure.
+    pub fn holds_failure(&self, test: TestId) -> bool {
+        self.ladders[test].holds_failure()
     }
 
     /// Whether its lease is accelrun's choice, and not what the test asked for.

@@ -1,0 +1,312 @@
+//! The suite's unfinished work: it hands steps to workers, takes their attempts, and queues what
+//! follows from those. Which workers exist is not its business.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::ending::{Ending, Outcome};
+use super::event::{Collected, Command, Limits};
+use super::failure_limit::FailureLimit;
+use super::ids::{AttemptId, QueueId, TestId, WorkerId};
+use super::kind::Kind;
+use super::plan::{self, Plan, Test};
+use super::queues::{Queues, Step, Unit};
+use super::retries::{Attempt, Decision, Retries};
+use super::shapes::{ShapeId, Shapes};
+use super::starts;
+use super::verdict::Reason;
+use super::worker::{Running, Worker};
+use crate::model::device::Pool;
+
+pub struct Backlog {
+    shapes: Shapes,
+    plan: Plan,
+    queues: Queues,
+    retries: Retries,
+    failure_limit: FailureLimit,
+}
+
+/// Where the commands that follow from a call are put.
+type Out<'a> = &'a mut VecDeque<Command>;
+
+impl Backlog {
+    pub fn new(pool: Pool, max_failures: usize) -> Self {
+        Self {
+            shapes: Shapes::new(pool),
+            plan: Plan::default(),
+            queues: Queues::default(),
+            retries: Retries::default(),
+            failure_limit: FailureLimit::new(max_failures),
+        }
+    }
+
+    pub fn shapes(&self) -> &Shapes {
+        &self.shapes
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn queues(&self) -> &Queues {
+        &self.queues
+    }
+
+    pub fn retries(&self) -> &Retries {
+        &self.retries
+    }
+
+    pub fn failure_limit(&self) -> &FailureLimit {
+        &self.failure_limit
+    }
+
+    /// The queue for workers that start before the suite is known. `shape` derives theirs from
+    /// that of an unmarked test.
+    pub fn open_early(
+        &mut self,
+        limits: &Limits,
+        shape: fn(&mut Shapes, ShapeId) -> ShapeId,
+    ) -> QueueId {
+        let unmarked = self.shapes.unmarked();
+        let shape = shape(&mut self.shapes, unmarked);
+        self.queues.open(Kind::early(shape, limits.workers))
+    }
+
+    pub fn close(&mut self, queue: QueueId) {
+        self.queues[queue].close();
+    }
+
+    pub fn is_widest(&mut self, queue: QueueId) -> bool {
+        self.shapes
+            .widened(self.queues[queue].kind().shape)
+            .is_none()
+    }
+
+    /// How many of a queue's workers could run at once.
+    pub fn room_for(&self, queue: QueueId, limits: &Limits) -> usize {
+        match self.queues[queue].kind() {
+            Kind { alone: true, .. } => 1,
+            Kind { shape, .. } => starts::room_for(self.shapes.ask(shape), limits),
+        }
+    }
+
+    /// Queues every test's first attempt.
+    pub fn fill(&mut self, suite: Collected, limits: &Limits) {
+        let own = self.shapes.absorb(suite.shapes);
+        let with_own_shape = |test: &Test| Test {
+            shape: own(test.shape),
+            ..*test
+        };
+        let tests = suite.tests.values().map(with_own_shape).collect();
+        let sequences = plan::sequences(&tests, &mut self.shapes);
+        self.plan = Plan::new(&tests, &sequences);
+        self.retries = Retries::new(&tests, &sequences, suite.recheck);
+        let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
+        let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
+        for (sequence, kind) in sequences.into_iter().zip(kinds) {
+            let first = |test| Step::new(test, Reason::First);
+            let steps = sequence.tests.into_iter().map(first).collect();
+            let unit = Unit::new(steps, false, &self.plan);
+            units.entry(self.queues.open(kind)).or_default().push(unit);
+        }
+        for (queue, units) in units {
+            let workers = self.room_for(queue, limits);
+            let reorder = self.plan.has_history() && workers > 1 && !limits.keep_order;
+            self.queues[queue].fill(units, reorder.then_some(workers), &self.plan);
+        }
+        self.failure_limit.count(suite.failures);
+    }
+
+    /// Commits a worker to its next unit. False if there is none that it may take.
+    pub fn commit(&mut self, worker: &mut Worker) -> bool {
+        let queue = &mut self.queues[worker.queue()];
+        let steps = match self.failure_limit.is_waiting() {
+            true => queue.take_urgent(),
+            false => queue.take(worker.id()),
+        };
+        steps.map(|steps| worker.commit(steps)).is_some()
+    }
+
+    /// The first of a worker's steps, once those that no longer matter are dropped.
+    pub fn first_step(&mut self, worker: &mut Worker, out: Out) -> Option<Step> {
+        loop {
+            let step = *worker.steps().front()?;
+            let is_open = |step: &Step| self.retries.is_open(*step);
+            // A group's run is never cut short. Tests that run ahead go with the one they are for.
+            let is_needed = match step.is_with_group {
+                true => !step.is_judged() || is_open(&step),
+                false => worker.steps().iter().any(is_open),
+            };
+            if is_needed {
+                return Some(step);
+            }
+            worker.pop_step();
+            self.queues[worker.queue()].step_taken(step);
+            self.drop_step(step, out);
+        }
+    }
+
+    /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
+    pub fn may_run(&self, step: Step) -> bool {
+        !self.failure_limit.is_waiting()
+            || !step.is_judged()
+            || self.retries.is_grouped(step.test)
+            || self.failure_limit.waits_for(step.test)
+    }
+
+    /// Makes a worker's first step its running attempt.
+    pub fn begin(&mut self, worker: &mut Worker, step: Step, now: f64) -> AttemptId {
+        let attempt = self.retries.new_attempt();
+        self.queues[worker.queue()].step_taken(step);
+        worker.pop_step();
+        worker.begin(step, attempt, now);
+        attempt
+    }
+
+    /// Judges the attempt that a worker was running, and leaves the worker idle.
+    pub fn end_attempt(
+        &mut self,
+        worker: &mut Worker,
+        ending: Ending,
+        now: f64,
+        out: Out,
+    ) -> Option<Running> {
+        let running @ Running { step, .. } = worker.finish()?;
+        let queue = &mut self.queues[worker.queue()];
+        queue.attempt_took(self.plan.seconds(step.test), now - running.since);
+        let attempt = Attempt {
+            id: running.attempt,
+            step,
+            ending,
+            shape: queue.kind().shape,
+            before: worker.recent(),
+        };
+        self.judge(attempt, out);
+        if ending.has_run {
+            worker.remember(step.test);
+        }
+        Some(running)
+    }
+
+    /// Queues again all that a worker has not begun.
+    pub fn put_back(&mut self, worker: &mut Worker) {
+        let steps = worker.take_steps();
+        let is_awaited = |step: &Step| step.is_judged() && self.failure_limit.waits_for(step.test);
+        let urgent = steps.iter().any(is_awaited);
+        let unit = (!steps.is_empty()).then(|| Unit::new(steps, urgent, &self.plan));
+        self.queues[worker.queue()].put_back(worker.id(), unit, &self.plan);
+    }
+
+    /// Gives each test of a queue an attempt that failed with the start of `worker`.
+    pub fn fail_queue(&mut self, queue: QueueId, worker: WorkerId, mut ending: Ending, out: Out) {
+        (ending.outcome, ending.signs.crashed) = (Outcome::NotStarted, false);
+        let units = self.queues[queue].drain();
+        for &step in units.iter().flat_map(Unit::steps) {
+            if !self.retries.is_open(step) || self.failure_limit.is_reached() {
+                self.drop_step(step, out);
+                continue;
+            }
+            let attempt = Attempt {
+                id: self.retries.new_attempt(),
+                step,
+                ending,
+                shape: self.queues[queue].kind().shape,
+                before: &VecDeque::new(),
+            };
+            out.push_back(Command::NotStarted {
+                worker,
+                test: step.test,
+                attempt: attempt.id,
+                reason: step.reason,
+            });
+            self.judge(attempt, out);
+        }
+    }
+
+    /// An outsider may keep the `busy` devices for good. So work on a lease of accelrun's own
+    /// choosing takes what it can get, or does without. Work that asked for its lease waits on.
+    pub fn make_do(&mut self, queue: QueueId, busy: Vec<usize>, out: Out) {
+        let (kind, mut has_changed) = (self.queues[queue].kind(), false);
+        for unit in self.queues[queue].drain() {
+            let steps = unit.steps().to_vec();
+            let is_retry = steps.iter().all(|step| step.reason != Reason::First);
+            let is_ours = steps.iter().all(|&step| self.retries.is_escalated(step));
+            // One device again would show a retry nothing new.
+            let least = 1 + usize::from(is_retry);
+            let lesser = self.shapes.despite(kind.shape, &busy, least);
+            has_changed |= is_retry || (is_ours && lesser.is_some());
+            match lesser.filter(|_| is_ours) {
+                Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
+                None if !is_retry => self.queues[queue].push(unit, &self.plan),
+                None => steps.into_iter().for_each(|step| self.block(step, out)),
+            }
+        }
+        out.extend(has_changed.then_some(Command::Shortfall(busy)));
+    }
+
+    /// Reports the failures that can no longer be checked, however many have been reported.
+    pub fn abandon_checks(&mut self, out: Out) {
+        for decision in self.retries.abandon(&self.plan, &mut self.shapes) {
+            self.apply(vec![decision], out);
+        }
+    }
+
+    fn judge(&mut self, attempt: Attempt, out: Out) {
+        if attempt.step.is_judged() {
+            self.failure_limit.stop_waiting_for(attempt.step.test);
+        }
+        let decisions = self.retries.judge(attempt, &self.plan, &mut self.shapes);
+        self.apply(decisions, out);
+    }
+
+    fn block(&mut self, step: Step, out: Out) {
+        if self.retries.is_open(step) {
+            self.failure_limit.stop_waiting_for(step.test);
+            let decisions = self.retries.block(step.test, &self.plan, &mut self.shapes);
+            self.apply(decisions, out);
+        }
+        self.drop_step(step, out);
+    }
+
+    fn drop_step(&mut self, step: Step, out: Out) {
+        let decisions = self.retries.step_ended(step, &self.plan, &mut self.shapes);
+        self.apply(decisions, out);
+    }
+
+    fn apply(&mut self, decisions: Vec<Decision>, out: Out) {
+        let had_failed_enough = self.failure_limit.is_reached();
+        for decision in decisions {
+            match decision {
+                // Failures that stand all at once are reported only up to the limit.
+                Decision::Verdict(_, 1..)
+                    if self.failure_limit.is_reached() && !had_failed_enough => {}
+                Decision::Verdict(verdict, failures) => {
+                    self.failure_limit.stop_waiting_for(verdict.test);
+                    self.failure_limit.count(failures);
+                    out.push_back(Command::Verdict(verdict));
+                }
+                Decision::LateFailure(attempt, failures) => {
+                    self.failure_limit.count(failures);
+                    out.push_back(Command::LateFailure(attempt));
+                }
+                Decision::Exit(attempt) => {
+                    let is_open = |test| self.retries.holds_failure(test);
+                    self.failure_limit.keep_waiting_for(is_open);
+                    out.push_back(Command::Exit(attempt));
+                }
+                Decision::Queue(retry, steps) => {
+                    let judged = steps.iter().filter(|step| step.is_judged());
+                    let mut failed: Vec<TestId> = judged.map(|step| step.test).collect();
+                    failed.retain(|&test| {
+                        self.failure_limit.is_set() && self.retries.holds_failure(test)
+                    });
+                    let tests = steps.iter().map(|step| step.test);
+                    let kind =
+                        Kind::of_retry(retry.shape, retry.fresh, retry.reason, tests, &self.plan);
+                    let unit = Unit::new(steps, !failed.is_empty(), &self.plan);
+                    self.queues.push(kind, unit, &self.plan);
+                    self.failure_limit.wait_for(failed.into_iter());
+                }
+            }
+        }
+    }
+}

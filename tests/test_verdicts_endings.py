@@ -1,0 +1,68 @@
+"""What happens to a worker outside its tests is neither lost nor blamed on a test."""
+
+import sys
+
+import pytest
+
+IN_WORKERS = "import atexit, os\nif 'PYTEST_XDIST_WORKER' in os.environ:\n    "
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("atexit.register(os.abort)", "SIGABRT"),
+        ("atexit.register(os._exit, 3)", "status 3"),
+        ("def pytest_sessionfinish(): raise OSError('a leak')", "a leak"),
+        ("def pytest_sessionfinish(session): session.exitstatus = 1", "its exit status to 1"),
+    ],
+)
+def test_a_worker_that_ends_badly_fails_the_run_unless_that_is_allowed(lab, code, words):
+    lab.write("conftest.py", IN_WORKERS + code)
+    lab.module("def test_a(): pass")
+    lab.accel().expect(1, "1 passed", words, "allow-exit-errors")
+    lab.write("accelrun.toml", "allow-exit-errors = true")
+    lab.accel().expect(0, "1 passed", "warning: worker", words)
+
+
+def test_a_failure_that_was_logged_before_its_worker_ended_is_shown(lab):
+    lab.write(
+        "conftest.py",
+        IN_WORKERS + "def pytest_runtest_logreport(report): report.failed and os._exit(7)",
+    )
+    lab.module("@pytest.mark.accel(devices=1)\ndef test_a(): raise ValueError('the ' + 'cause')")
+    lab.accel().expect(1, "status 7", "ValueError: the cause")
+
+
+def test_a_teardown_error_is_shown_when_its_group_runs_again(lab):
+    lab.module("""
+        @pytest.fixture(scope="module", autouse=True)
+        def shared():
+            yield
+            raise OSError("not " + "closed")
+        def test_wide():
+            if fakegpu.count() < 2: pytest.skip()
+        def test_last(): pass
+    """)
+    lab.accel("--dist", "loadfile").expect(1, "OSError: not closed")
+
+
+def test_an_interrupt_of_a_tests_forked_child_does_not_end_the_run(lab):
+    lab.module("""
+        def test_interrupts():
+            if (child := os.fork()) == 0:
+                os.kill(os.getpid(), signal.SIGINT)
+                time.sleep(60)
+            os.waitpid(child, 0)
+        def test_next(): pass
+    """)
+    lab.accel("-n", "1").expect(0, "2 passed")
+
+
+def test_a_full_temporary_folder_is_an_error_of_the_run(lab):
+    lab.module("""
+        @pytest.mark.parametrize("n", range(8))
+        def test_prints(n): print("x" * 200_000)
+    """)
+    script = 'mount -t tmpfs -o size=512k none "$TMPDIR" && exec "$0" -m pytest --accel'
+    result = lab.run(*lab.unshare("--mount"), "sh", "-c", script, sys.executable)
+    result.expect(2, f'no space is left in "{lab.home}/tmp"', "set TMPDIR")
