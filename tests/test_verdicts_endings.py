@@ -66,3 +66,17 @@ def test_a_full_temporary_folder_is_an_error_of_the_run(lab):
     script = 'mount -t tmpfs -o size=512k none "$TMPDIR" && exec "$0" -m pytest --accel'
     result = lab.run(*lab.unshare("--mount"), "sh", "-c", script, sys.executable)
     result.expect(2, f'no space is left in "{lab.home}/tmp"', "set TMPDIR")
+
+
+@pytest.mark.parametrize("too_few", ["pytest.skip()", "raise ValueError"])
+def test_another_tests_teardown_error_neither_hides_a_retry_nor_goes_with_it(lab, too_few):
+    lab.module(f"""
+        @pytest.fixture(scope="module")
+        def shared():
+            yield
+            raise OSError("not " + "closed")
+        def test_user(shared): pass
+        def test_wide():
+            if fakegpu.count() < 2: {too_few}
+    """)
+    lab.accel("-n", "1").expect(1, "OSError: not closed", "2 passed, 1 error")

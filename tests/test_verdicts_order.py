@@ -69,3 +69,13 @@ def test_a_fault_that_nobody_noticed_fails_the_run_and_spares_its_victim(lab):
     lab.module("def test_culprit(): fakegpu.poison()\ndef test_victim(): fakegpu.work()")
     result = lab.accel("-n", "1").expect(1, "poisoned", "test_it.py::test_culprit")
     assert result.verdicts["test_victim"] == "passed"
+
+
+def test_a_victim_is_spared_when_its_group_runs_again_for_another_test(lab):
+    lab.module("""
+        def test_broken(): assert False
+        def test_culprit(): fakegpu.poison()
+        def test_victim(): fakegpu.work()
+    """)
+    result = lab.accel("-n", "2", "--dist", "loadfile").expect(1, "test_it.py::test_culprit")
+    assert result.verdicts["test_victim"] == "passed"

@@ -62,6 +62,17 @@ class Failures:
         self._pid = pid
         #: Plugins may yet turn each report into an expected failure, or into a rerun.
         self._noted: list[tuple[pytest.TestReport, Failure, list[str]]] = []
+        #: The names of the fixtures that outlive a test, by their code.
+        self._shared: dict[object, str] = {}
+        self._foreign: pytest.TestReport | None = None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[object]
+    ) -> Generator[None, object, object]:
+        if fixturedef.scope != "function":
+            self._shared[getattr(fixturedef.func, "__code__", None)] = fixturedef.argname
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(
@@ -76,6 +87,16 @@ class Failures:
             # A conftest may end the process as soon as it sees this report.
             if report.failed and getpid() == self._pid:
                 self._binary.send(Failing(failure=failure, text=ends_of(report.longreprtext)))
+        if error is not None and report.when == "teardown":
+            codes = {frame.f_code for frame, _ in walk_tb(error.__traceback__)}
+            names = {self._shared[code] for code in codes if code in self._shared}
+            if names and names.isdisjoint(getattr(item, "fixturenames", ())):
+                self._foreign = report
+        return report
+
+    def take_foreign(self) -> pytest.TestReport | None:
+        """The last teardown's report, if it failed in a fixture that only other tests use."""
+        report, self._foreign = self._foreign, None
         return report
 
     def take(

@@ -49,6 +49,12 @@ class Recorder:
     def write_to_spool(self) -> Span:
         return self._spool.append(spool.dumps(self.take()))
 
+    def split_off(self, report: pytest.TestReport) -> Span:
+        """Writes a failure by itself, and leaves a pass in its place."""
+        span = self._spool.append(spool.dumps([self._stored(("report", report))]))
+        report.outcome, report.longrepr = "passed", None
+        return span
+
     def reports(self) -> list[pytest.TestReport]:
         return reports_in(self._events)
 

@@ -13,7 +13,7 @@ from accelrun.fixture import LEASE
 from accelrun.shared.channel import Channel
 from accelrun.shared.frameworks import Frameworks
 from accelrun.shared.payloads import Location
-from accelrun.shared.reports import error_lines, location_from, made_up_events
+from accelrun.shared.reports import error_lines, location_from, made_up_events, skip_reason
 from accelrun.worker.failures import Failures, describe, ends_of, headline
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.sequence import ItemSequence
@@ -70,9 +70,12 @@ class Runner:
         fault = self._frameworks.check_context()
         self._check_mask(nodeid)
         self._pass_on_stop()
+        self._report_foreign_error()
         outcome, failures, skips = self._recorder.outcome()
         reports = self._recorder.reports()
         errors, failure = self._failures.take(reports, self._sequence.ended_shared_fixtures())
+        if outcome == "failed":
+            errors += [skip_reason(r) for r in reports if r.skipped and not hasattr(r, "wasxfail")]
         if item is None:
             errors += [ends_of(error_lines(report)) for report in reports if report.failed]
         finished = protocol.Finished(
@@ -105,6 +108,12 @@ class Runner:
         self._sequence.run(item)
         if not self._recorder.has_verdict():
             self._record_failure(item.nodeid, item.location, "the test ended with no verdict")
+
+    def _report_foreign_error(self) -> None:
+        """It must neither hide why this test did not pass, nor be set aside with that."""
+        foreign, reports = self._failures.take_foreign(), self._recorder.reports()
+        if foreign is not None and foreign.failed and not all(r.passed or r is foreign for r in reports):
+            self._binary.send(protocol.LateReports(reports=self._recorder.split_off(foreign)))
 
     def _pass_on_stop(self) -> None:
         """A plugin that stops this worker's session means the whole run."""

@@ -113,6 +113,11 @@ impl Ladder {
         self.is_green == Some(true)
     }
 
+    /// Whether an earlier test was shown to break its context.
+    pub fn was_poisoned(&self) -> bool {
+        matches!(self.cured_by, Resolution::Poisoned(_))
+    }
+
     pub fn is_pending(&self) -> bool {
         self.pending.is_some()
     }

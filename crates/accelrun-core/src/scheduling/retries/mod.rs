@@ -208,7 +208,9 @@ impl Retries {
     /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
     fn overrule(&mut self, attempt: &Attempt) -> Option<Decision> {
         let (test, failures) = (attempt.step.test, attempt.ending.failures);
-        if !self.ladders[test].is_green() || !attempt.step.is_with_group {
+        let ladder = &self.ladders[test];
+        let is_explained = attempt.ending.signs.poisoned && ladder.was_poisoned();
+        if !ladder.is_green() || !attempt.step.is_with_group || is_explained {
             return None;
         }
         let Some((verdict, counted)) = self.groups.of(test)?.held(test) else {
