@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import runpy
 import shutil
 import statistics
 import subprocess
@@ -15,50 +14,15 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import real_suites
 import runs
+from racing import CORES, FORGET, ROOT, Suite, race, ratio
 
-ROOT = Path(__file__).parent.parent
 ACCELRUN = str(Path(sysconfig.get_path("scripts"), "accelrun"))
-CORES = str(len(os.sched_getaffinity(0)))
-FORGET = "--cache-clear"
-
-
-def race(repeats: int, **contenders: Callable[[], float]) -> dict[str, float]:
-    """Runs each in turn, again and again, and prints and returns the medians."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(int(os.environ.get("REPEATS", repeats))):
-        for name, contender in contenders.items():
-            times[name].append(contender())
-    for name, all_of in times.items():
-        scale, unit = (1, "s") if min(all_of) >= 0.1 else (1000, "ms")
-        low, middle, high = (scale * f(all_of) for f in (min, statistics.median, max))
-        print(f"  {name:24} {middle:8.3f} {unit} ({low:.3f} to {high:.3f}, {len(all_of)} runs)")
-    return {name: statistics.median(all_of) for name, all_of in times.items()}
-
-
-def ratio(label: str, value: float, target: str) -> None:
-    print(f"  {label}: {value:.2f} (target: {target})", flush=True)
-
-
-class Suite:
-    """Times runs of one suite, and stops if any two disagree on a verdict."""
-
-    def __init__(self, folder: Path, arguments: Sequence[str] = ()) -> None:
-        self._folder, self._arguments = folder, arguments
-        self._first: runs.Run | None = None
-
-    def check(self, run: runs.Run) -> float:
-        self._first = self._first or run
-        if differences := runs.differences(self._first, run):
-            sys.exit("verdicts differ:\n" + "\n".join(differences))
-        return run.seconds
-
-    def __call__(self, *flags: str, env: Mapping[str, str] | None = None) -> Callable[[], float]:
-        return lambda: self.check(runs.pytest(self._folder, [*flags, *self._arguments], env))
 
 
 def write_empty_tests(folder: Path, tests: int, body: str = "pass") -> None:
@@ -66,73 +30,6 @@ def write_empty_tests(folder: Path, tests: int, body: str = "pass") -> None:
     for module in range(tests // 500):
         functions = (f"def test_{n}():\n    {body.format(n=n)}\n" for n in range(500))
         (folder / f"test_{module}.py").write_text("import pytest\n" + "".join(functions))
-
-
-def optax_gpu(folder: Path) -> None:
-    optax, off = Suite(folder, runs.OPTAX), {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    xdist, ours = ("-n", "16", "--dist", "worksteal"), ("--accel", "--accel-require=nvidia")
-    by_hand = {**off, "JAX_COMPILATION_CACHE_DIR": str(folder / "by-hand")}
-    by_hand["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
-
-    def xdist_with_empty_cache() -> float:
-        shutil.rmtree(folder / "by-hand", ignore_errors=True)
-        return optax(*xdist, env=by_hand)()
-
-    def with_kept_cache() -> float:
-        optax(*ours, "--accel-cache=keep")()
-        return optax(*ours, "--accel-cache=keep")()
-
-    median = race(
-        3,
-        serial=optax(),
-        xdist=optax(*xdist, env=off),
-        xdist_empty_cache=xdist_with_empty_cache,
-        xdist_kept_cache=optax(*xdist, env=by_hand),
-        first_run=optax(*ours, FORGET),
-        history=optax(*ours),
-        history_and_keep=with_kept_cache,
-    )
-    ratio("serial / first_run", median["serial"] / median["first_run"], "2")
-    for name, target, peer in [
-        ("first_run", "1.3", "xdist_empty_cache"),
-        ("history", "1.6", "xdist_empty_cache"),
-        ("history_and_keep", "2.8", "xdist_kept_cache"),
-    ]:
-        ratio(f"xdist / {name}", median["xdist"] / median[name], target)
-        ratio(f"{peer} / {name}", median[peer] / median[name], "above 1")
-
-
-def optax_cpu(folder: Path) -> None:
-    optax, cpu = Suite(folder, runs.OPTAX), {"JAX_PLATFORMS": "cpu"}
-    median = race(
-        3,
-        xdist=optax("-n", CORES, "--dist", "worksteal", env=cpu),
-        first_run=optax("--accel", "--accel-vendor=cpu", FORGET, env=cpu),
-    )
-    ratio("xdist / first_run", median["xdist"] / median["first_run"], "1.1")
-
-
-def mixed(folder: Path) -> None:
-    source = runpy.run_path(str(ROOT / "tests" / "mixed_suite.py"))["source"]
-    (folder / "test_mixed.py").write_text(source())
-    env = {"ACCELRUN_RIG": "nvidia:4", "FAKEGPU_CARDS": "4", "FAKEGPU_JOURNAL": os.devnull}
-    env["PYTHONPATH"] = str(ROOT / "tests" / "standin")
-    (folder / "pin.py").write_text(
-        "import os\n"
-        "os.environ['CUDA_VISIBLE_DEVICES'] = os.environ.get('PYTEST_XDIST_WORKER', '')[2:]\n"
-    )
-    suite, without = Suite(folder), ("-p", "no:accelrun")
-
-    def two_passes() -> float:
-        narrow = runs.pytest(folder, [*without, "-p", "pin", "-n", "4", "-k", "_on_1"], env)
-        wide = runs.pytest(folder, [*without, "-k", "not _on_1"], env)
-        both = narrow.verdicts | wide.verdicts
-        return suite.check(runs.Run(narrow.seconds + wide.seconds, narrow.code, both, ""))
-
-    suite("--accel", env=env)()
-    median = race(5, two_passes=two_passes, accelrun=suite("--accel", env=env))
-    ratio("accelrun / two_passes", median["accelrun"] / median["two_passes"], "at most 0.85")
-    ratio("accelrun / ideal 8.5 s", median["accelrun"] / 8.5, "at most 1.2")
 
 
 def traces(_folder: Path) -> None:
@@ -253,11 +150,9 @@ ROWS: dict[str, Callable[[Path], None]] = {
     "unused": unused,
     "empty": empty,
     "skips": skips,
-    "mixed": mixed,
     "scale": scale,
-    "optax-cpu": optax_cpu,
+    **real_suites.ROWS,
     "exec-gpu": exec_gpu,
-    "optax-gpu": optax_gpu,
 }
 
 if __name__ == "__main__":

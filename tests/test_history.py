@@ -24,7 +24,8 @@ def entries(lab):
 
 def test_partial_runs_at_once_both_leave_their_entries(lab):
     lab.module(SUITE)
-    for job in [lab.start_pytest("--accel", HISTORY, "-k", name) for name in ("test_a", "wide")]:
+    flags = ("--accel", HISTORY, "-n", "1")
+    for job in [lab.start_pytest(*flags, "-k", name) for name in ("test_a", "wide")]:
         job.wait().expect(0)
     assert {name: entry["width"] for name, entry in entries(lab).items()} == {
         "test_a": "own",

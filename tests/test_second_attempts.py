@@ -84,7 +84,7 @@ def test_a_failure_passes_only_if_width_is_what_cures_it(lab):
     assert result.verdicts["test_needs_width"] == "passed"
     assert result.verdicts["test_crashes_without_width"] == "passed"
     logs = attempt_logs(lab)
-    assert logs["test_needs_width"][:6] == [
+    assert [it for it in logs["test_needs_width"] if it[0] != "for-another-test"] == [
         ("first", 1, "failed"),
         *[("whole-pool", 2, "passed")] * 3,
         *[("as-at-first", 1, "failed")] * 2,

@@ -71,9 +71,10 @@ def test_history_puts_the_longest_test_first(lab):
     assert next(use for use in second_run if use["pid"] == longest["pid"]) == longest
 
 
-def test_a_worker_leaves_out_only_modules_that_change_nothing(lab):
+@pytest.mark.parametrize("start", ["spawn", "fork"])
+def test_a_worker_leaves_out_only_modules_that_change_nothing(lab, start):
     many = "@pytest.mark.parametrize('n', range(3000))\ndef test_many(n): pass"
-    lab.module("def test_first(): pass", "test_a.py")
+    lab.module("fakegpu.visible()\ndef test_first(): pass", "test_a.py")
     lab.module(many, "test_inert.py")
     lab.module(f"os.environ['SET_ON_IMPORT'] = '1'\n{many}", "test_loud.py")
     lab.module(
@@ -84,7 +85,7 @@ def test_a_worker_leaves_out_only_modules_that_change_nothing(lab):
     """,
         "test_wide.py",
     )
-    lab.accel("-k", "wide").expect(0, "1 passed")
+    lab.accel("-k", "wide", "--accel-start", start).expect(0, "1 passed")
 
 
 def test_a_worker_that_was_started_on_a_guess_cannot_end_the_run(lab):

@@ -1,14 +1,17 @@
-"""Every use of what pytest and Python keep private. Look here first when either has a release."""
+"""Every use of what pytest, Python and frameworks keep private. Look here after a release."""
 
 from __future__ import annotations
 
+import atexit
 import copy
+import os
+import random
 import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -30,11 +33,6 @@ def add_short_option(group: pytest.OptionGroup, *names: str, **attributes: Any) 
     group._addoption(*names, **attributes)
 
 
-def reparse_paths(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
-    """A late option's values were taken for paths, which decide where conftests are looked for."""
-    config.known_args_namespace.file_or_dir = parser.parse_known_args(list(args)).file_or_dir
-
-
 def base_temp_folder(config: pytest.Config) -> Path | None:
     """The factory is public only as a fixture, and the controller runs none."""
     factory: pytest.TempPathFactory | None = getattr(config, "_tmp_path_factory", None)
@@ -45,6 +43,67 @@ def local_gateway(name: str) -> object:
     """execnet's gateway to a worker on this host. pytest-cov calls its private `_rinfo`."""
     where = SimpleNamespace(platform=sys.platform, version_info=sys.version_info)
     return SimpleNamespace(id=name, spec=SimpleNamespace(popen=True), _rinfo=lambda: where)
+
+
+# Snapshots.
+
+
+def watch_imports(began: Callable[[], None], ended: Callable[[str], None]) -> Callable[[], None]:
+    """Returns the undo. A wrapper of `__import__` would be on the stack, and so be blamed for
+    warnings; the manager of a module's lock is not."""
+    machinery: Any = sys.modules["importlib._bootstrap"]
+    plain = machinery._ModuleLockManager
+
+    class Watched(plain):  # type: ignore[misc,valid-type]
+        def __enter__(self) -> None:
+            super().__enter__()
+            began()
+
+        def __exit__(self, *error: object) -> None:
+            super().__exit__(*error)
+            ended(self._name)
+
+    machinery._ModuleLockManager = Watched
+    return lambda: setattr(machinery, "_ModuleLockManager", plain)
+
+
+def entropy_sources() -> list[tuple[ModuleType, str]]:
+    """`secrets` and NumPy's generators draw through the name that `random` has imported."""
+    return [(os, "urandom"), (random, "_urandom")]
+
+
+def jax_is_starting() -> bool:
+    """Or has started. The public question takes a lock, which JAX holds meanwhile."""
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    lock = getattr(bridge, "_backend_lock", None)
+    return bool(getattr(bridge, "_backends", None)) or (lock is not None and lock.locked())
+
+
+def torch_device_count(cuda: Any) -> int:
+    """The runtime's own count. The public one is worked out from the mask, where it can be."""
+    ask = getattr(getattr(sys.modules.get("torch"), "_C", None), "_cuda_getDeviceCount", None)
+    return int((ask or cuda.device_count)())
+
+
+def run_exit_handlers() -> None:
+    """Nothing public runs them without ending the interpreter."""
+    atexit._run_exitfuncs()
+
+
+def has_made_temp_folder(config: pytest.Config) -> bool:
+    return getattr(getattr(config, "_tmp_path_factory", None), "_basetemp", None) is not None
+
+
+def move_temp_folder(config: pytest.Config, path: str | None) -> None:
+    """The factory reads the option once, as pytest is configured."""
+    config.option.basetemp = path
+    if path is not None and (factory := getattr(config, "_tmp_path_factory", None)):
+        factory._given_basetemp = Path(path)
+
+
+def allow_missing_ids(session: pytest.Session) -> None:
+    """pytest refuses the whole command line if one of its ids was not collected."""
+    session._notfound.clear()
 
 
 # Items.

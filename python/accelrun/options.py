@@ -27,6 +27,18 @@ def add(parser: pytest.Parser) -> None:
         "Default: up to the usable cores or the devices, whichever are more.",
     )
     option("--accel-per-device", type=positive, metavar="N", help="Most workers on one device.")
+    option(
+        "--accel-start",
+        choices=["auto", "fork", "spawn"],
+        default="auto",
+        help="Fork workers after the slow imports where that is safe (auto, the default), "
+        "make it an error where it is not (fork), or start each one anew (spawn).",
+    )
+    option(
+        "--accel-isolate",
+        choices=["test", "file"],
+        help="Give each test, or each file, a fresh process.",
+    )
     option("--accel-vendor", metavar="VENDOR", help="Use this vendor's devices.")
     option("--accel-require", metavar="VENDOR[:N]", help="Fail unless this pool is there.")
     option(
@@ -71,11 +83,18 @@ def add(parser: pytest.Parser) -> None:
     )
 
 
+def stand_in_for_forked(config: pytest.Config, parser: pytest.Parser) -> None:
+    """Suites that were written for pytest-forked need not have it installed."""
+    if not hasattr(config.known_args_namespace, "forked"):
+        help_text = "The same as --accel-isolate test."
+        parser.getgroup("accelrun").addoption("--forked", action="store_true", help=help_text)
+
+
 def check(options: argparse.Namespace) -> None:
     """Refuses options that do not go together."""
     if options.accel and options.accel_policy:
         raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
-    for name in ("shard", "report", "html"):
+    for name in ("shard", "report", "html", "isolate"):
         if (value := getattr(options, f"accel_{name}")) is not None and not options.accel:
             raise pytest.UsageError(f"--accel-{name} needs --accel")
         if value == "":

@@ -28,8 +28,15 @@ def pytest_load_initial_conftests(
     if option.accel:
         from accelrun.shared import xdist
 
-        xdist.stand_in_if_missing(early_config, parser, args)
+        options.stand_in_for_forked(early_config, parser)
+        xdist.stand_in_if_missing(early_config, parser)
+        # A late option's values were taken for paths, which decide where conftests are looked for.
+        whole = parser.parse_known_args(list(args))
+        option.file_or_dir = whole.file_or_dir
     _take_role(early_config, option)
+    role = early_config.pluginmanager.get_plugin(ROLE_PLUGIN)
+    if option.accel and (head_start := getattr(role, "head_start", None)) is not None:
+        head_start(whole)
     return (yield)
 
 
@@ -69,9 +76,11 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=(), "
-        "optional=False, alone=False, last=False): "
+        "optional=False, alone=False, last=False, isolate=None): "
         "what the test needs from accelrun's pool of devices.",
     )
+    if config.option.accel:
+        config.addinivalue_line("markers", "forked: run this test in a fresh process.")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

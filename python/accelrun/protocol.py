@@ -10,7 +10,7 @@ from typing import Literal
 
 from accelrun._record import MissingField, Record, fields_of, from_json
 
-VERSION = 2
+VERSION = 3
 
 # Parts of messages.
 
@@ -25,6 +25,7 @@ CollectedTest = tuple[str, int, str | None, int, int | None, bool, int]
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
 Outcome = Literal["passed", "skipped", "xfailed", "failed"]
+ObstacleKind = Literal["read", "runtime", "thread", "process", "resource"]
 AbortKind = Literal["exit", "interrupt", "usage", "should_stop", "should_fail"]
 
 
@@ -200,26 +201,43 @@ class Unlisted(Record):
 # From the controller.
 
 
-class Start(Record):
+class Launch(Record):
+    """All that a worker's process depends on."""
+
     #: The command that starts a worker. The number of its socket is added.
     command: list[str]
+    method: Literal["auto", "fork", "spawn"]
     #: A private folder for this run.
     folder: str
     workers: int | None
     per_device: int | None
+    #: The folder of the workers' JAX compile cache.
+    cache: str | None
+    #: The command line picks out few tests, so no worker is started before the list is known.
+    selective: bool
+    is_shard: bool
+    torch: str | None
+    uid: str
+
+
+class HeadStart(Record):
+    """Comes before the conftests load, so that the collector can load them meanwhile."""
+
+    launch: Launch
+    #: As in `WorkerInput`, with what is known by then.
+    data: str
+
+
+class Start(Record):
+    launch: Launch
     max_failures: int
     keep_order: bool
     keep_going_after_collection_errors: bool
     uncaptured: bool
     strict: bool
     recheck: Literal["all", "skips", "none"]
+    isolate: Literal["test", "file"] | None
     history: str | None
-    #: The folder of the workers' JAX compile cache.
-    cache: str | None
-    #: The command line picks out few tests, so no worker is started before the list is known.
-    selective: bool
-    torch: str | None
-    uid: str
     outputs: Outputs
     shard: ShardRequest | None
 
@@ -321,8 +339,54 @@ class Collected(Record):
     reports: Span
 
 
+class Loaded(Record):
+    """A collector with a head start has loaded the conftests."""
+
+
+class Snapshot(Record):
+    #: The standby's.
+    pid: int
+    #: The shared variables that had been read.
+    read: list[str]
+    #: In seconds.
+    age: float
+
+
+class Settled(Record):
+    """A template takes no further snapshot."""
+
+    snapshot: Snapshot | None
+    #: It has collected, and nothing stood in the way.
+    is_ready: bool
+
+
+class Forked(Record):
+    keeper: int
+
+
+class Missed(Record):
+    """The imports that a snapshot lacks."""
+
+    obstacle: ObstacleKind
+    event: str
+    #: The slowest of them.
+    module: str
+    seconds: float
+    kept_seconds: float
+
+
 class Ready(Record):
     pid: int
+    missed: Missed | None
+
+
+class Seen(Record):
+    """The devices that a framework has found in a forked worker."""
+
+    framework: str
+    count: int
+    uuids: list[str]
+    on_host: bool
 
 
 class AskNext(Record):
@@ -400,9 +464,39 @@ class Exiting(Record):
 # To a worker.
 
 
-class Begin(Record):
-    #: That of `WorkerInput`.
+class Watched(Record):
+    #: Each worker has its own value, so no snapshot may come after a read.
+    own: list[str]
+    #: A snapshot that comes after a read serves only the workers with the same value.
+    shared: list[str]
+
+
+class Template(Record):
+    #: The socket to its keeper, on which the standby's socket waits.
+    gate: int
+    watched: Watched
+
+
+class Fork(Record):
+    #: From the template's environment to its own.
+    env: EnvChange
+    #: The command that its parent turns into, and the numbers of that one's descriptors.
+    keeper: list[str]
+    descriptors: list[int]
+
+
+class Input(Record):
+    """That of `WorkerInput`, for a collector with a head start."""
+
     data: str
+
+
+class Begin(Record):
+    #: That of `WorkerInput`, or of `HeadStart`.
+    data: str
+    is_head_start: bool
+    #: If it is to leave a snapshot behind.
+    template: Template | None
     collector: bool
     #: No other worker could have more devices, so it runs even a test that it has deselected.
     is_widest: bool
@@ -425,7 +519,8 @@ class RunTest(Record):
 
 
 class Retire(Record):
-    pass
+    #: It was forked for an isolated test or file, so its end must be cheap.
+    is_disposable: bool
 
 
 # The kinds of message in each direction. A name may mean another class in another direction.
@@ -454,6 +549,7 @@ BINARY_TO_QUERY: Kinds = {
     "unlisted": Unlisted,
 }
 CONTROLLER_TO_BINARY: Kinds = {
+    "head_start": HeadStart,
     "start": Start,
     "worker_input": WorkerInput,
     "stop": Stop,
@@ -477,7 +573,11 @@ WORKER_TO_BINARY: Kinds = {
     "collecting": Collecting,
     "infer": Infer,
     "collected": Collected,
+    "loaded": Loaded,
+    "settled": Settled,
+    "forked": Forked,
     "ready": Ready,
+    "seen": Seen,
     "next": AskNext,
     "failing": Failing,
     "finished": Finished,
@@ -488,7 +588,9 @@ WORKER_TO_BINARY: Kinds = {
     "exiting": Exiting,
 }
 BINARY_TO_WORKER: Kinds = {
+    "fork": Fork,
     "begin": Begin,
+    "input": Input,
     "inferred": Inferred,
     "next": Next,
     "run": RunTest,

@@ -12,10 +12,10 @@ use serde_json::Value;
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::VERSION;
-use crate::protocol::controller::{FromController, ToController};
+use crate::protocol::controller::{FromController, LaunchOptions, ToController};
 use crate::protocol::query::{Answer, Query};
 use crate::query_mode::QueryMode;
-use crate::run;
+use crate::run::{self, Setup};
 use crate::worker::KeeperLauncher;
 
 /// The first argument with which the plugin starts the binary.
@@ -66,19 +66,38 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
     let mut context = Context::new(&env, &hello)?;
     let mut queries = QueryMode::new(hello.caller.is_some().then_some(env));
     plugin.send(&Answer::Welcome(context.welcome()));
+    let mut early: Option<Setup> = None;
     while let Some(request) = plugin.receive()? {
         match request {
             Request::Query(query) => {
                 let answer = queries.answer(query, &mut context, plugin.fd());
                 plugin.send(&answer.unwrap_or_else(|error| Answer::Error((&error).into())));
             }
+            Request::Run(FromController::HeadStart { launch, data }) => {
+                // Whatever goes wrong here will again when the run starts, and is reported then.
+                early = setup(&context, launch).ok();
+                early.take_if(|setup| setup.head_start(&context, data).is_err());
+            }
             Request::Run(FromController::Start(options)) => {
-                tree::adopt_orphans()?;
-                let launcher = Box::new(KeeperLauncher::new(options.command.clone()));
-                return run::run(context, &options, launcher, plugin);
+                // A conftest may have changed the options, and then the collector starts again.
+                let early = early.filter(|setup| setup.options == options.launch);
+                let setup = early.map_or_else(|| setup(&context, options.launch.clone()), Ok)?;
+                let ran = run::run(context, &options, setup, plugin);
+                // The standbys' last keepers are this process's to reap.
+                tree::has_children();
+                return ran;
             }
             Request::Run(_) => {}
         }
     }
+    if let Some(folder) = early.map(|setup| setup.options.folder.clone()) {
+        let _ = std::fs::remove_dir_all(folder);
+    }
     Ok(())
+}
+
+fn setup(context: &Context, options: LaunchOptions) -> Result<Setup, Error> {
+    tree::adopt_orphans()?;
+    let launcher = Box::new(KeeperLauncher::new(options.command.clone()));
+    Setup::new(context, options, launcher)
 }

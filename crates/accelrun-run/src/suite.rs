@@ -9,11 +9,12 @@ use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
-use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, Recheck, TestId};
+use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, TestId};
 use accelrun_core::settings::declare;
 use accelrun_sys::Error;
 
 use crate::context::Context;
+use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{ListedTest, Listing, TestName};
 
 /// A test as pytest knows it.
@@ -24,6 +25,7 @@ pub struct Item {
     need: usize,
     pub variant: Option<String>,
     pub is_probe: bool,
+    pub is_isolated: bool,
 }
 
 #[derive(Default)]
@@ -44,7 +46,7 @@ impl Suite {
         context: &mut Context,
         proofs: &mut Proofs,
         history: &Entries,
-        recheck: Recheck,
+        options: &RunOptions,
     ) -> Result<(Self, Collected), Error> {
         let mut needs = read_needs(&listing, context)?;
         let handlings: Vec<_> = listing
@@ -84,7 +86,9 @@ impl Suite {
         let mut fits: HashMap<(usize, Option<String>), Result<ShapeId, String>> = HashMap::new();
         let repeats = repeats(&listing.tests);
         for (listed, repeat) in listing.tests.into_iter().zip(repeats) {
+            let isolate = handlings[listed.markers].isolate().or(options.isolate);
             let item = Item {
+                is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 id: listed.id,
                 repeat,
@@ -104,6 +108,7 @@ impl Suite {
                             alone: handling.is_alone(),
                             last: handling.is_last(),
                             has_roles: !need.roles.is_empty(),
+                            isolate,
                         },
                         group: listed.group.map(GroupId),
                         file: FileId(listed.file),
@@ -118,7 +123,8 @@ impl Suite {
             tests,
             shapes,
             failures: listing.errors.len(),
-            recheck,
+            recheck: options.recheck,
+            is_selection: options.launch.selective,
             wants_files: !listing.inert.is_empty(),
         };
         Ok((suite, collected))

@@ -1,8 +1,10 @@
 //! Descriptors that a parent passes to a child by number.
 
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::io::IoSlice;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use crate::CallError;
 
@@ -27,6 +29,15 @@ pub fn inherited(fd: RawFd) -> Option<OwnedFd> {
     // use it (a forked keeper never returns to its copy's), and each caller takes a number once.
     (fd > 2 && unsafe { nix::libc::fcntl(fd, nix::libc::F_GETFD) } == 0)
         .then(|| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Sends copies of descriptors to the process at the other end of a socket, without blocking.
+pub fn send(socket: BorrowedFd, descriptors: &[BorrowedFd]) -> Result<(), CallError> {
+    let numbers: Vec<RawFd> = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let (byte, rights) = ([IoSlice::new(&[0])], [ControlMessage::ScmRights(&numbers)]);
+    let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+    let sent = sendmsg::<()>(socket.as_raw_fd(), &byte, &rights, flags, None);
+    sent.map(drop).map_err(CallError::of("pass descriptors on"))
 }
 
 /// Keeps an [`inherited`] descriptor from this process's own children.

@@ -199,3 +199,16 @@ pub fn adopt_orphans() -> Result<(), CallError> {
     crate::signals::keep_exit_statuses();
     nix::sys::prctl::set_child_subreaper(true).map_err(CallError::of("become a subreaper"))
 }
+
+/// Suspends [`adopt_orphans`], or resumes it. Meanwhile orphans go to the next subreaper above.
+pub fn let_orphans_pass(pass: bool) {
+    let _ = nix::sys::prctl::set_child_subreaper(!pass);
+}
+
+/// Waits, for a second at most, until a process that is exiting has done so.
+pub fn wait_for_exit(pid: u32) {
+    let is_there = || Process::read(pid).is_some_and(|it| !it.is_zombie);
+    end(GRACE, Some(Duration::from_secs(1)), || {
+        is_there().then(Vec::new)
+    });
+}

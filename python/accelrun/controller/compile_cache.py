@@ -15,9 +15,8 @@ RACE_FILTERS = [
 ]
 
 
-def folder(config: pytest.Config, run_folder: Path) -> Path | None:
-    mode = config.option.accel_cache
-    # The conftests have loaded by now, so a cache that one of them sets up shows here.
+def folder(config: pytest.Config, mode: str, run_folder: Path) -> Path | None:
+    # Once the conftests have loaded, a cache that one of them sets up shows here.
     jax_config = getattr(sys.modules.get("jax"), "config", None)
     configured = getattr(jax_config, "jax_compilation_cache_dir", None)
     if mode == "off" or configured or "JAX_COMPILATION_CACHE_DIR" in os.environ:

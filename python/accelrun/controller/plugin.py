@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import argparse
+import gc
+import shutil
 import sys
 
 import pytest
 
-from accelrun.controller.run import Run
+from accelrun.controller.launch import STARTING_GC_THRESHOLD, Launching
+from accelrun.controller.run import Run, RunOptions
 from accelrun.controller.shard import Sharding
-from accelrun.controller.start import RunOptions, path_from, shard_request
+from accelrun.controller.start import path_from, shard_request
 from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process
+from accelrun.protocol import HeadStart
 from accelrun.shared import xdist
 from accelrun.shared.collection import CollectionHooks
 from accelrun.shared.main_process import MainProcess
@@ -26,11 +30,12 @@ class Controller(MainProcess):
     """With `--collect-only` and its like it starts no worker, and pytest lists the tests itself."""
 
     def __init__(self, config: pytest.Config, option: argparse.Namespace) -> None:
-        self._sys_path = list(sys.path)
+        sys_path = list(sys.path)
         listing = ("collectonly", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
         self._only_lists = any(getattr(option, name, False) for name in listing)
         report = None if self._only_lists else path_from(config, option.accel_report)
         super().__init__(config, option, report)
+        self._launching: Launching | None = None
         if self._only_lists:
             hooks = CollectionHooks(self.welcome.suite, self.binary, lists=True)
             config.pluginmanager.register(hooks)
@@ -38,10 +43,45 @@ class Controller(MainProcess):
             self.stay_off_the_devices()
             # This makes pytest-cov gather what the workers measure.
             config.known_args_namespace.dist = "load"
+            self._launching = Launching(config, sys_path, self.welcome.default_workers)
+            config.add_cleanup(self._clean_up)
         self._workers: int | None = None
+        self._usual_gc_threshold = gc.get_threshold()
+
+    def _clean_up(self) -> None:
+        self.binary.close()
+        if self._launching is not None:
+            shutil.rmtree(self._launching.folder, ignore_errors=True)
+
+    def head_start(self, option: argparse.Namespace) -> None:
+        """Lets the collector load the conftests while this process does."""
+        if self._launching is None:
+            return
+        gc.set_threshold(STARTING_GC_THRESHOLD)
+        self.config.add_cleanup(self._restore_gc)
+        # A kept cache is in pytest's own, which cannot be asked for its folder yet.
+        if option.accel_start != "spawn" and option.accel_cache != "keep":
+            launch = self._launching.options(
+                option, self._asked_workers(option), option.file_or_dir
+            )
+            setup = self._launching.setup(launch, "gw0", None, "no")
+            self.binary.post(HeadStart(launch=launch, data=setup.pack()))
+
+    def _restore_gc(self) -> None:
+        if gc.get_threshold()[0] == STARTING_GC_THRESHOLD:
+            gc.set_threshold(*self._usual_gc_threshold)
+
+    def _asked_workers(self, option: argparse.Namespace) -> int | None:
+        processes, most = getattr(option, "numprocesses", None), getattr(option, "maxprocesses", 0)
+        asked = option.accel_workers or (max(processes, 1) if isinstance(processes, int) else None)
+        return most if most and 0 < most < (asked or self.welcome.default_workers) else asked
 
     def prepare(self) -> None:
         option = self.config.option
+        if self._launching is not None:
+            # This process runs no test, and searching all that the conftests import slows its end.
+            gc.freeze()
+            self._restore_gc()
         for flag, name in [("--pdb", "usepdb"), ("--trace", "trace")]:
             if getattr(option, name, False):
                 raise pytest.UsageError(_NO_DEBUGGER.format(flag=flag))
@@ -53,24 +93,15 @@ class Controller(MainProcess):
         processes = getattr(option, "numprocesses", None)
         if isinstance(processes, int) and processes < 0:
             raise pytest.UsageError(f"-n {processes}: write a number of workers from 1, or auto")
-        self._workers = option.accel_workers or (
-            max(processes, 1) if isinstance(processes, int) else None
-        )
-        if (most := getattr(option, "maxprocesses", None)) and most < self._worker_limit():
-            self._workers = most
+        self._workers = self._asked_workers(option)
         xdist.switch_off(option)
         adapt_all(Process(self.config, "lister" if self._only_lists else "controller", self._warn))
         sharding = None
         if (shard := shard_request(self.config)) is not None:
             sharding = Sharding(self.binary, shard, dist)
             self.config.pluginmanager.register(sharding, "accelrun-shard")
-        if not self._only_lists:
-            run_options = RunOptions(
-                workers=self._workers,
-                worker_limit=self._worker_limit(),
-                dist=dist,
-                sys_path=self._sys_path,
-            )
+        if self._launching is not None:
+            run_options = RunOptions(launching=self._launching, workers=self._workers, dist=dist)
             self.config.pluginmanager.register(Run(self, run_options, sharding))
 
     def _warn(self, text: str) -> None:

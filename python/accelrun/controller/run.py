@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
-import shutil
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun import protocol
 from accelrun._record import Record
-from accelrun.controller import compile_cache
 from accelrun.controller.ending import Ending
+from accelrun.controller.launch import Launching
 from accelrun.controller.report_log import ReportLog
 from accelrun.controller.results import Results
 from accelrun.controller.shard import Sharding
-from accelrun.controller.start import RunOptions, start_message
+from accelrun.controller.start import start_message
 from accelrun.controller.workers import Workers
 from accelrun.shared.binary import BinaryError
 from accelrun.shared.channel import ChannelClosed
 from accelrun.shared.main_process import MainProcess
+
+
+class RunOptions(Record):
+    """What can no longer be read from pytest once the run starts."""
+
+    launching: Launching
+    #: The number that the user gave.
+    workers: int | None
+    dist: str
 
 
 class Run:
@@ -41,16 +46,14 @@ class Run:
         config, options = self._config, self._options
         if (reporter := compat.terminal(config)) is not None:
             compat.hide_file_names(reporter)
-        folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
-        config.add_cleanup(lambda: self._clean_up(folder))
-        cache = compile_cache.folder(config, folder)
-        filters = compile_cache.RACE_FILTERS if cache else []
+        launching, folder = options.launching, options.launching.folder
+        launch = launching.options(config.option, options.workers, config.args)
         self._session = session
-        self._workers = Workers(config, options.worker_limit, options.dist, filters)
+        self._workers = Workers(config, launching, launch, options.dist)
         self._results = Results(session, folder, self._sharding)
         self._ending = Ending(session, self._binary)
         with self._ending.catching_signals():
-            start = start_message(config, options, self._workers.run_uid, folder, cache)
+            start = start_message(config, launch)
             if start.outputs.report or start.outputs.html or start.outputs.step_summary:
                 config.pluginmanager.register(ReportLog(self._binary, folder))
             self._binary.post(start)
@@ -66,10 +69,6 @@ class Run:
                 self._receive()
         self._ending.raise_cause()
         return True
-
-    def _clean_up(self, folder: Path) -> None:
-        self._binary.close()
-        shutil.rmtree(folder, ignore_errors=True)
 
     def _receive(self) -> None:
         try:

@@ -2,50 +2,35 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from types import SimpleNamespace
 from typing import Any
 
 import pytest
 
 from accelrun import _pytest_compat as compat
-from accelrun.protocol import WorkerExited, WorkerInput, WorkerReady, WorkerStarting
+from accelrun.controller.launch import Launching
+from accelrun.protocol import Launch, WorkerExited, WorkerInput, WorkerReady, WorkerStarting
 from accelrun.shared import spool
-from accelrun.shared.payloads import WorkerSetup
 
 
 class Workers:
     def __init__(
-        self, config: pytest.Config, limit: int, dist: str, warning_filters: list[str]
+        self, config: pytest.Config, launching: Launching, launch: Launch, dist: str
     ) -> None:
-        self.run_uid = os.urandom(16).hex()
         self._config = config
-        self._limit = limit
+        self._launching = launching
+        self._launch = launch
         self._dist = dist
-        self._warning_filters = warning_filters
         self._nodes: dict[int, _Node] = {}
         self._unannounced: list[int] = []
 
     def starting(self, message: WorkerStarting) -> WorkerInput:
         worker, name = message.worker, f"gw{message.slot}"
-        workerinput = {
-            "workerid": name,
-            "workercount": self._limit,
-            "testrunuid": self.run_uid,
-            "mainargv": sys.argv,
-        }
-        self._nodes[worker] = _Node(self._config, workerinput)
-        invocation, temp = self._config.invocation_params, compat.base_temp_folder(self._config)
-        setup = WorkerSetup(
-            workerinput=workerinput,
-            args=list(invocation.args),
-            plugins=[plugin for plugin in invocation.plugins or () if isinstance(plugin, str)],
-            # pytest wipes the folder that it is given, and a worker's name is used again.
-            basetemp=None if temp is None else str(temp / f"popen-{name}-{worker}"),
-            dist=self._dist,
-            warning_filters=self._warning_filters,
-        )
+        temp = compat.base_temp_folder(self._config)
+        # pytest wipes the folder that it is given, and a worker's name is used again.
+        basetemp = None if temp is None else str(temp / f"popen-{name}-{worker}")
+        setup = self._launching.setup(self._launch, name, basetemp, self._dist)
+        self._nodes[worker] = _Node(self._config, setup.workerinput)
         return WorkerInput(worker=worker, data=setup.pack())
 
     def ready(self, message: WorkerReady, ids: list[str]) -> None:

@@ -29,6 +29,14 @@ class Channel:
         self._lines: deque[bytes] = deque()
         self._partial: list[bytes] = []
 
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def forget_input(self) -> None:
+        """For a fork, which has another socket under the same number."""
+        self._lines.clear()
+        self._partial.clear()
+
     def send(self, message: Record) -> None:
         try:
             write_all(self._file, protocol.encode(message))

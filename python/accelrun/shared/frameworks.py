@@ -7,6 +7,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
+from accelrun import _pytest_compat as compat
+from accelrun.protocol import Seen
+
 RUNTIMES = frozenset(
     ["cupy", "habana_frameworks", "jax", "tensorflow", "torch", "torch_neuronx", "torch_xla"]
 )
@@ -23,11 +26,65 @@ def _cupy_has_context() -> bool:
     return driver is not None and bool(driver.ctxGetCurrent())
 
 
-def _jax_peaks() -> Iterator[int]:
+def _jax_bridge() -> Any:
     bridge = sys.modules.get("jax._src.xla_bridge")
-    if bridge is not None and bridge.backends_are_initialized():
+    return bridge if bridge is not None and bridge.backends_are_initialized() else None
+
+
+def _jax_peaks() -> Iterator[int]:
+    if (bridge := _jax_bridge()) is not None:
         for device in bridge.local_devices():
             yield (device.memory_stats() or {}).get("peak_bytes_in_use", 0)
+
+
+def started_runtime() -> str | None:
+    """It may be asked in the middle of an import, or of the runtime's start."""
+    with contextlib.suppress(Exception):
+        if _torch_cuda() is not None:
+            return "PyTorch's runtime"
+    return "JAX's backend" if compat.jax_is_starting() else None
+
+
+def _torch_devices() -> Seen | None:
+    if (cuda := _torch_cuda()) is None:
+        return None
+    count, uuids = compat.torch_device_count(cuda), []
+    with contextlib.suppress(AttributeError):
+        uuids = [str(cuda.get_device_properties(device).uuid) for device in range(count)]
+    return Seen(framework="PyTorch", count=count, uuids=uuids, on_host=False)
+
+
+def _jax_devices() -> Seen | None:
+    if (bridge := _jax_bridge()) is None:
+        return None
+    devices = bridge.local_devices()
+    # A TPU's chip may show as several devices.
+    if (platform := devices[0].platform) not in ("cpu", "gpu"):
+        return None
+    return Seen(framework="JAX", count=len(devices), uuids=[], on_host=platform == "cpu")
+
+
+def _cupy_devices() -> Seen | None:
+    if not _cupy_has_context():
+        return None
+    count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
+    return Seen(framework="CuPy", count=count, uuids=[], on_host=False)
+
+
+class DeviceViews:
+    """Tells once for each framework which devices it has found."""
+
+    def __init__(self) -> None:
+        self._unasked = [_torch_devices, _jax_devices, _cupy_devices]
+
+    def new(self) -> list[Seen]:
+        found = []
+        for ask in [] if RUNTIMES.isdisjoint(sys.modules) else list(self._unasked):
+            with contextlib.suppress(Exception):
+                if (seen := ask()) is not None:
+                    self._unasked.remove(ask)
+                    found.append(seen)
+        return found
 
 
 class Frameworks:

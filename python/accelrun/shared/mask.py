@@ -5,10 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
+from accelrun.protocol import EnvChange
+
 
 class Mask:
     def __init__(self, variables: Iterable[str]) -> None:
         self._given = {name: os.environ.get(name) for name in variables}
+
+    def give(self, change: EnvChange) -> None:
+        """For a fork, whose mask is another than its template's."""
+        for name in self._given.keys() & {*change.set, *change.unset}:
+            self._given[name] = change.set.get(name)
 
     def changed(self, by: str) -> str | None:
         """A warning for the first change only."""

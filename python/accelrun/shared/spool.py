@@ -51,9 +51,16 @@ def unpack(text: str) -> Any:
 
 class Writer:
     def __init__(self, path: str) -> None:
+        self._open(path)
+
+    def _open(self, path: str) -> None:
         # A worker's stays open until the process ends, since a report can come at any time.
         self._file = FileIO(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w", closefd=False)
         self._size = 0
+
+    def switch_to(self, path: str) -> None:
+        self.close()
+        self._open(path)
 
     def append(self, data: bytes) -> Span:
         write_all(self._file, data)

@@ -14,7 +14,7 @@ from accelrun.shared import groups
 GROUPING_MODES = ("loadfile", "loadscope", "loadgroup")
 
 
-def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser, args: list[str]) -> None:
+def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser) -> None:
     if hasattr(config.known_args_namespace, "numprocesses"):
         return
     group = parser.getgroup("accelrun")
@@ -31,7 +31,6 @@ def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser, args: list
         default="no",
         help="Keep a file, a class or module, or an xdist_group in one worker.",
     )
-    compat.reparse_paths(config, parser, args)
     config.pluginmanager.register(_StandIn())
 
 

@@ -18,8 +18,8 @@ _CHUNK = 1 << 20
 
 
 class CapturedOutput:
-    def __init__(self, config: pytest.Config, path: str) -> None:
-        self._file = Writer(path)
+    def __init__(self, config: pytest.Config, file: Writer) -> None:
+        self._file = file
         self._libc = ctypes.CDLL(None)
         #: Each report repeats the sections of the phases before it.
         self._copied: dict[int, str] = {}

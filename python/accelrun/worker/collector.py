@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from accelrun.protocol import Collected, CollectedTest, Collecting
+from accelrun.protocol import Collected, CollectedTest, Collecting, Marker
 from accelrun.shared import reruns, spool, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import VARIANT
@@ -19,6 +19,7 @@ from accelrun.worker.recorder import Recorder
 
 #: With this many unmarked tests, the binary may start workers before the list is whole.
 _MANY_UNMARKED = 100
+_FORKED = Marker(name="accel", args=[], kwargs={"isolate": "test"})
 
 
 def _is_skipped(item: pytest.Item) -> bool:
@@ -33,17 +34,27 @@ def _is_skipped(item: pytest.Item) -> bool:
 
 
 class Collector:
-    def __init__(self, binary: Channel, spool_file: spool.Writer, dist: str) -> None:
+    def __init__(self, binary: Channel, spool_file: spool.Writer) -> None:
         self._binary = binary
         self._spool = spool_file
-        self._dist = dist
         self._inert = InertModules()
         self._unmarked = 0
+        self._plugins: pytest.PytestPluginManager | None = None
 
-    def begin(self, config: pytest.Config) -> None:
+    def pytest_addhooks(self, pluginmanager: pytest.PytestPluginManager) -> None:
+        self._plugins = pluginmanager
+
+    def begin(self) -> None:
         """Comes just before the suite's own code is loaded."""
-        config.pluginmanager.register(self._inert)
+        assert self._plugins is not None
+        self._plugins.register(self._inert)
         self._binary.send(Collecting(many_unmarked=False))
+
+    def resign(self) -> None:
+        """In a fork, which is an ordinary worker."""
+        for plugin in (self, self._inert):
+            if self._plugins is not None and self._plugins.is_registered(plugin):
+                self._plugins.unregister(plugin)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if self._unmarked < _MANY_UNMARKED:
@@ -52,7 +63,11 @@ class Collector:
                 self._binary.send(Collecting(many_unmarked=True))
 
     def send_suite(
-        self, session: pytest.Session, deselected: Sequence[pytest.Item], recorder: Recorder
+        self,
+        session: pytest.Session,
+        deselected: Sequence[pytest.Item],
+        recorder: Recorder,
+        dist: str,
     ) -> None:
         """The binary gets each test's need, and the controller all that pytest would print."""
         config, items, table = session.config, session.items, MarkerTable()
@@ -60,8 +75,9 @@ class Collector:
         files: dict[Path, int] = {}
         tests: list[CollectedTest] = []
         locations = {}
-        for item, group in zip(items, xdist.group_numbers(items, self._dist), strict=True):
+        for item, group in zip(items, xdist.group_numbers(items, dist), strict=True):
             markers, variant = accel_markers(item), item.stash.get(VARIANT, None)
+            markers += [_FORKED] if item.get_closest_marker("forked") else []
             file = files.setdefault(item.path, len(files))
             need, skipped = table.add(markers), _is_skipped(item)
             tests.append((item.nodeid, need, variant, file, group, skipped, reruns.allowed(item)))

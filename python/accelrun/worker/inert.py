@@ -14,6 +14,8 @@ from time import perf_counter
 
 import pytest
 
+from accelrun.worker.identity import Identity
+
 #: Quicker modules cost less to collect than to examine.
 _WORTH_SECONDS = 0.02
 _HARMLESS_CALLS = (
@@ -87,3 +89,18 @@ class InertModules:
     def paths(self) -> list[Path]:
         slow = (path for path, seconds in self._seconds.items() if seconds >= _WORTH_SECONDS)
         return [path for path in slow if path not in self._importers and only_defines(path)]
+
+
+class LeavesOut:
+    """Not by ignoring their paths: a fork's template may have listed their folder already."""
+
+    def __init__(self, identity: Identity) -> None:
+        self._identity = identity
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> pytest.CollectReport | None:
+        if isinstance(collector, pytest.Module) and collector.path in self._identity.left_out:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        return None

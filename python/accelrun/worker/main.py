@@ -11,8 +11,9 @@ import pytest
 from accelrun.protocol import BINARY_TO_WORKER, Begin, Exiting
 from accelrun.shared import spool
 from accelrun.shared.channel import Channel, ChannelClosed
-from accelrun.shared.payloads import WorkerSetup
+from accelrun.worker.identity import Identity
 from accelrun.worker.plugin import Worker
+from accelrun.worker.snapshot import quick_exit
 
 
 def main(fd: int, usual_gc_threshold: tuple[int, int, int]) -> int:
@@ -20,15 +21,16 @@ def main(fd: int, usual_gc_threshold: tuple[int, int, int]) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     binary = Channel(fd, BINARY_TO_WORKER)
     try:
-        begin = binary.expect(Begin)
-        setup = WorkerSetup.unpack(begin.data)
-        worker = Worker(binary, begin, setup, usual_gc_threshold)
+        identity = Identity(binary.expect(Begin))
+        worker, setup = Worker(binary, identity, usual_gc_threshold), identity.setup
         sys.argv = setup.workerinput["mainargv"]
         status = pytest.main(setup.args, [_Registrar(worker), *setup.plugins])
         code, error = worker.judge_exit(status)
         binary.send(Exiting(output=spool.pack(worker.workeroutput), error=error))
     except (ChannelClosed, KeyboardInterrupt):
         return pytest.ExitCode.INTERRUPTED
+    if worker.is_disposable:
+        quick_exit.if_safe(code)
     return code
 
 

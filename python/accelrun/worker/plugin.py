@@ -6,7 +6,6 @@ import gc
 import os
 from collections.abc import Generator, Sequence
 from os import getpid
-from pathlib import Path
 from typing import Any
 
 import pytest
@@ -15,13 +14,15 @@ from accelrun import _pytest_compat as compat
 from accelrun.options import ROLE_PLUGIN
 from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process, Role
-from accelrun.protocol import Abort, Begin, MaskRewritten, Ready, Warn
-from accelrun.shared import checkout, spool, xdist
+from accelrun.protocol import Abort, Input, Loaded, MaskRewritten, Ready, Warn
+from accelrun.shared import checkout, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import CollectionHooks
-from accelrun.shared.mask import Mask
-from accelrun.shared.payloads import WorkerSetup
+from accelrun.shared.frameworks import DeviceViews
 from accelrun.worker.collector import Collector
+from accelrun.worker.forking import Forking
+from accelrun.worker.identity import Identity
+from accelrun.worker.inert import LeavesOut
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.runner import Runner
 
@@ -31,60 +32,69 @@ class Worker:
     _recorder: Recorder
 
     def __init__(
-        self,
-        binary: Channel,
-        begin: Begin,
-        setup: WorkerSetup,
-        usual_gc_threshold: tuple[int, int, int],
+        self, binary: Channel, identity: Identity, usual_gc_threshold: tuple[int, int, int]
     ) -> None:
         self.workeroutput: dict[str, Any] = {}
+        self.is_disposable = False
         self._binary = binary
-        self._begin = begin
-        self._setup = setup
-        self._spool = spool.Writer(begin.spool)
-        self._mask = Mask(begin.suite.masks)
-        self._pid = getpid()
+        self._own = identity
         self._gc_thresholds = gc.get_threshold(), usual_gc_threshold
-        self._collector = Collector(binary, self._spool, setup.dist) if begin.collector else None
-        self._left_out = set(map(Path, begin.leave_out))
+        self._collector = Collector(binary, identity.spool) if identity.begin.collector else None
+        self._process: Process | None = None
+        self._views = DeviceViews()
         self._deselected: list[pytest.Item] = []
         self._was_ready = False
         #: As pytest had it before any plugin had its say at the session's end.
         self._exit_status: int | None = None
+        self._forking: Forking | None = None
+        if identity.begin.template is not None:
+            self._forking = Forking(identity.begin.template, binary, identity, self._forked)
 
     def register(self, plugins: pytest.PytestPluginManager) -> None:
         """By the worker's name the entry point knows that this process has its role."""
-        begin = self._begin
+        begin = self._own.begin
         plugins.register(self, ROLE_PLUGIN)
+        hooks = CollectionHooks(begin.suite, self._binary, begin.collector, begin.lease.variant)
+        for plugin in filter(None, (self._collector, self._forking, LeavesOut(self._own), hooks)):
+            plugins.register(plugin)
+
+    def _forked(self) -> None:
         if self._collector is not None:
-            plugins.register(self._collector)
-        plugins.register(
-            CollectionHooks(begin.suite, self._binary, begin.collector, begin.lease.variant)
-        )
+            self._collector.resign()
+        if self._process is not None:
+            self._process.role = "worker"
+        self._collector = None
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
-        self._config, setup = early_config, self._setup
+        self._config, own = early_config, self._own
         gc.freeze()  # All that exists so far is pytest's own, and stays.
-        vars(early_config).update(workerinput=setup.workerinput, workeroutput=self.workeroutput)
+        vars(early_config).update(workerinput=own.workerinput, workeroutput=self.workeroutput)
         option = early_config.known_args_namespace
         # pytest-cov would otherwise erase what the other workers have saved.
         option.cov_append = True
-        option.pythonwarnings = [*(option.pythonwarnings or ()), *setup.warning_filters]
-        checkout.prefer(self._begin.suite)
+        option.pythonwarnings = [*(option.pythonwarnings or ()), *own.setup.warning_filters]
+        checkout.prefer(own.begin.suite)
         if self._collector is not None:
-            self._collector.begin(early_config)
+            self._collector.begin()
         return (yield)
 
     def prepare(self) -> None:
         config, option = self._config, self._config.option
+        if self._own.begin.is_head_start:
+            self._binary.send(Loaded())
+            self._own.take_input(self._binary.expect(Input).data)
         xdist.switch_off(option)
-        option.basetemp, option.log_file_mode = self._setup.basetemp, "a"
+        # The worker is the fresh process that pytest-forked would make.
+        if config.pluginmanager.has_plugin("pytest_forked"):
+            config.pluginmanager.unregister(name="pytest_forked")
+        option.basetemp, option.log_file_mode = self._own.setup.basetemp, "a"
         option.maxfail, option.cacheclear = 0, False
         role: Role = "worker" if self._collector is None else "collector"
-        adapt_all(Process(config, role, lambda text: self._binary.send(Warn(text=text))))
+        self._process = Process(config, role, lambda text: self._binary.send(Warn(text=text)))
+        adapt_all(self._process)
         if self._collector is None:
             # An id may not exist on fewer devices, and pytest would refuse the whole line for it.
             files = (argument.partition("::")[0] for argument in config.args)
@@ -94,19 +104,19 @@ class Worker:
     def pytest_configure(self, config: pytest.Config) -> None:
         # Results are the controller's to print.
         compat.mute_terminal(config)
-        self._recorder = Recorder(config, self._spool)
+        self._recorder = Recorder(config, self._own.spool)
         config.pluginmanager.register(self._recorder)
-        if self._begin.captured:
+        if self._own.captured is not None:
             from accelrun.worker.captured import CapturedOutput
 
-            config.pluginmanager.register(CapturedOutput(config, self._begin.captured))
+            config.pluginmanager.register(CapturedOutput(config, self._own.captured))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection(self) -> Generator[None, object, object]:
         self._check_mask("a conftest or plugin")
         try:
             result = yield
-            checkout.verify(self._begin.suite)
+            checkout.verify(self._own.begin.suite)
         except pytest.UsageError as error:
             self._binary.send(Abort(kind="usage", text="\n".join(map(str, error.args)), code=None))
             raise
@@ -122,17 +132,19 @@ class Worker:
         return report
 
     def _check_mask(self, by: str) -> None:
-        if (text := self._mask.changed(by)) is not None:
+        if (text := self._own.mask.changed(by)) is not None:
             self._binary.send(MaskRewritten(text=text))
 
-    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        return collection_path in self._left_out or None
+    def _check_devices(self, by: str) -> None:
+        self._check_mask(by)
+        for seen in self._views.new() if self._own.is_fork else ():
+            self._binary.send(seen)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        if getpid() != self._pid:
+        if getpid() != self._own.pid:
             os._exit(pytest.ExitCode.INTERRUPTED)  # A test's forked child does not speak for it.
         error = excinfo.value
         if isinstance(error, pytest.exit.Exception):
@@ -142,26 +154,34 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        # A fork goes on from here at the latest.
+        missed = None if self._forking is None else self._forking.template.finish()
+        own = self._own
         if self._collector is not None:
-            self._collector.send_suite(session, self._deselected, self._recorder)
+            self._collector.send_suite(session, self._deselected, self._recorder, own.setup.dist)
         else:
             self._recorder.forget()
         # A test that is deselected here may need more devices. If there are no more, a plugin
         # that picks at random has only picked otherwise than in the collector.
-        begin = self._begin
-        items = [*session.items, *(self._deselected if begin.is_widest else ())]
+        items = [*session.items, *(self._deselected if own.begin.is_widest else ())]
         runner = Runner(
-            session, items, self._binary, self._recorder, begin.lease, self._check_mask, self._pid
+            session,
+            items,
+            self._binary,
+            self._recorder,
+            own.begin.lease,
+            self._check_devices,
+            own.pid,
         )
         # It would stop at a failure that is not final. The controller's copy sees only verdicts.
         compat.disable_stepwise(self._config)
-        self._check_mask("a conftest or plugin")
+        self._check_devices("a conftest or plugin")
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:
             gc.set_threshold(*usual)
-        self._binary.send(Ready(pid=self._pid))
+        self._binary.send(Ready(pid=own.pid, missed=missed))
         self._was_ready = True
-        runner.run_until_retired()
+        self.is_disposable = runner.run_until_retired().is_disposable
         # Failures are the binary's to count, so any status but 0 will be a plugin's doing.
         session.testsfailed = 0
         # pytest and the interpreter collect several times more as they end, while devices wait.

@@ -38,19 +38,19 @@ class Runner:
         binary: Channel,
         recorder: Recorder,
         lease: protocol.Leased,
-        check_mask: Callable[[str], None],
+        check_devices: Callable[[str], None],
         pid: int,
     ) -> None:
         self._session = session
         self._binary = binary
         self._recorder = recorder
         self._lease = lease
-        self._check_mask = check_mask
+        self._check_devices = check_devices
         self._failures = Failures(binary, pid)
         self._sequence = ItemSequence(items, binary, recorder, pid)
         self._frameworks = Frameworks()
 
-    def run_until_retired(self) -> None:
+    def run_until_retired(self) -> protocol.Retire:
         self._session.config.pluginmanager.register(self._failures)
         undo = compat.choose_nextitem_late(self._session.config, self._sequence.choose_nextitem)
         while isinstance(message := self._binary.receive(), protocol.RunTest):
@@ -59,6 +59,7 @@ class Runner:
             raise protocol.unexpected(message, "RunTest or Retire")
         undo()
         self._sequence.tear_down(keep_for=None)
+        return message
 
     def _attempt(self, message: protocol.RunTest) -> None:
         nodeid, item = message.test[0], self._sequence.find(message.test)
@@ -68,7 +69,7 @@ class Runner:
         else:
             self._run(item, message.roles)
         fault = self._frameworks.check_context()
-        self._check_mask(nodeid)
+        self._check_devices(nodeid)
         self._pass_on_stop()
         self._report_foreign_error()
         outcome, failures, skips = self._recorder.outcome()
@@ -112,7 +113,11 @@ class Runner:
     def _report_foreign_error(self) -> None:
         """It must neither hide why this test did not pass, nor be set aside with that."""
         foreign, reports = self._failures.take_foreign(), self._recorder.reports()
-        if foreign is not None and foreign.failed and not all(r.passed or r is foreign for r in reports):
+        if (
+            foreign is not None
+            and foreign.failed
+            and not all(r.passed or r is foreign for r in reports)
+        ):
             self._binary.send(protocol.LateReports(reports=self._recorder.split_off(foreign)))
 
     def _pass_on_stop(self) -> None:

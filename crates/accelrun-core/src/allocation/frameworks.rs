@@ -13,6 +13,21 @@ const TORCH_VARIABLES: [&str; 3] = [
 ];
 const HOST_DEVICES_FLAG: &str = "--xla_force_host_platform_device_count";
 
+const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
+
+/// Every variable that the functions here may set or remove.
+pub fn variables() -> impl Iterator<Item = String> {
+    let count_by_setting = Env::from_iter([("JAX_NUM_CPU_DEVICES", "1")]);
+    let mut all = preallocation_off();
+    all.extend(caps(&Env::default(), 1, 1, false));
+    all.extend(host_devices(&count_by_setting, 1));
+    let others = TORCH_VARIABLES.into_iter().chain(THREAD_VARIABLES);
+    all.set
+        .into_keys()
+        .chain(all.unset)
+        .chain(others.map(String::from))
+}
+
 /// JAX and TensorFlow otherwise take most of a device at their first operation.
 pub fn preallocation_off() -> EnvChange {
     let mut change = EnvChange::default();
@@ -109,11 +124,10 @@ fn words(flags: &str) -> impl Iterator<Item = &str> {
 
 /// Gives OpenMP and BLAS a worker's part of the cores, unless the user has chosen a count.
 pub fn threads(env: &Env, cores: usize, workers: usize) -> EnvChange {
-    const NAMES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
     let mut change = EnvChange::default();
     // The BLAS variables beat OpenMP's, so setting them would override a user who set only that.
-    if env.non_empty(NAMES[0]).is_none() {
-        for name in NAMES
+    if env.non_empty(THREAD_VARIABLES[0]).is_none() {
+        for name in THREAD_VARIABLES
             .into_iter()
             .filter(|name| env.non_empty(name).is_none())
         {

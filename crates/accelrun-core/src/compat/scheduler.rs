@@ -180,6 +180,7 @@ impl Scheduler {
             shapes: self.shapes.clone(),
             failures,
             wants_files: self.names_families,
+            is_selection: false,
             recheck: Recheck::All,
         });
         self.now = now;

@@ -1,6 +1,15 @@
 //! The marker's keys that say how a test is to be run, and not what it needs.
 
+use serde::Deserialize;
 use serde_json::{Map, Value};
+
+/// What gets a fresh process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolate {
+    Test,
+    File,
+}
 
 /// A key that is not given is left to the marker of an enclosing class or module.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -9,23 +18,31 @@ pub struct Handling {
     inferred: Option<bool>,
     alone: Option<bool>,
     last: Option<bool>,
+    isolate: Option<Isolate>,
 }
 
 impl Handling {
-    pub const KEYS: [&str; 4] = ["optional", "inferred", "alone", "last"];
+    pub const KEYS: [&str; 5] = ["optional", "inferred", "alone", "last", "isolate"];
 
     /// Reads its own keys among a marker's, and passes over the others.
     pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
-        let [optional, inferred, alone, last] = Self::KEYS.map(|key| match keywords.get(key) {
-            None | Some(Value::Null) => Ok(None),
-            Some(Value::Bool(value)) => Ok(Some(*value)),
-            Some(other) => Err(format!("{key}={other}: write true or false")),
+        let given = |key| keywords.get(key).filter(|value| !value.is_null());
+        let flag = |key| {
+            let refuse = |value| format!("{key}={value}: write true or false");
+            given(key)
+                .map(|it| it.as_bool().ok_or_else(|| refuse(it)))
+                .transpose()
+        };
+        let isolate = given("isolate").map(|value| {
+            Isolate::deserialize(value)
+                .map_err(|_| format!("isolate={value}: write \"test\" or \"file\""))
         });
         Ok(Self {
-            optional: optional?,
-            inferred: inferred?,
-            alone: alone?,
-            last: last?,
+            optional: flag("optional")?,
+            inferred: flag("inferred")?,
+            alone: flag("alone")?,
+            last: flag("last")?,
+            isolate: isolate.transpose()?,
         })
     }
 
@@ -35,6 +52,7 @@ impl Handling {
             inferred: self.inferred.or(outer.inferred),
             alone: self.alone.or(outer.alone),
             last: self.last.or(outer.last),
+            isolate: self.isolate.or(outer.isolate),
         }
     }
 
@@ -51,6 +69,10 @@ impl Handling {
     /// No other test of the run may run at the same time.
     pub fn is_alone(self) -> bool {
         self.alone == Some(true)
+    }
+
+    pub fn isolate(self) -> Option<Isolate> {
+        self.isolate
     }
 
     /// It runs after all other tests.

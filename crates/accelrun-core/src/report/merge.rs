@@ -73,7 +73,6 @@ impl Merger {
                     .map(|error| format!("{}: {error}", run.name())),
             );
             if let Some(code) = run.exit_code.filter(|&code| code != 0 && run.complete)
-                && run.errors.is_empty()
                 && !has_failures
             {
                 problems.push(format!(

@@ -89,11 +89,18 @@ impl Backlog {
         }
     }
 
-    /// Queues every test's first attempt.
-    pub fn fill(&mut self, suite: Collected, limits: &Limits) {
-        let own = self.shapes.absorb(suite.shapes);
+    /// Queues every test's first attempt. The unmarked tests of a small selection get the
+    /// collector's shape, so that it can run them all. Their queue is then given back.
+    pub fn fill(&mut self, suite: Collected, limits: &Limits) -> Option<QueueId> {
+        let (own, rounded) = (self.shapes.absorb(suite.shapes), self.shapes.rounded_up());
+        let is_small = suite.is_selection && !limits.exact && plan::is_small(&suite.tests);
+        let unmarked = self.shapes.unmarked();
+        let widest = self.shapes.widened(unmarked).unwrap_or(unmarked);
         let with_own_shape = |test: &Test| Test {
-            shape: own(test.shape),
+            shape: match rounded(own(test.shape)) {
+                shape if is_small && shape == unmarked && test.traits.guessed => widest,
+                shape => shape,
+            },
             ..*test
         };
         let tests = suite.tests.values().map(with_own_shape).collect();
@@ -114,6 +121,7 @@ impl Backlog {
             self.queues[queue].fill(units, reorder.then_some(workers), &self.plan);
         }
         self.failure_limit.count(suite.failures);
+        is_small.then(|| self.queues.open(Kind::early(widest, limits.workers)))
     }
 
     /// Commits a worker to its next unit. False if there is none that it may take.
@@ -185,6 +193,16 @@ impl Backlog {
             worker.remember(step.test);
         }
         Some(running)
+    }
+
+    /// Queues again all that a worker has not finished, as if its running attempt had never begun.
+    pub fn take_back(&mut self, worker: &mut Worker) {
+        if let Some(Running { step, .. }) = worker.finish() {
+            self.queues[worker.queue()].step_returned(step);
+            let rest = worker.take_steps();
+            worker.commit([step].into_iter().chain(rest).collect());
+        }
+        self.put_back(worker);
     }
 
     /// Queues again all that a worker has not begun.

@@ -43,6 +43,14 @@ pub enum Event {
     LedgerChanged,
     /// These workers, and no others, are in the way of another job.
     InTheWay(Vec<WorkerId>),
+    /// Workers can be forked from the collector as it was `age` seconds ago.
+    Snapshot {
+        age: f64,
+        /// It had collected by then, and so has opened no device.
+        is_complete: bool,
+    },
+    /// The worker was not made as it should have been. Its tests are for others to run.
+    Discard(WorkerId),
     /// The worker has collected, and can run tests.
     Ready(WorkerId),
     /// The worker is about to tear its test down, and must know which fixtures to keep.
@@ -112,6 +120,8 @@ pub struct Collected {
     /// Workers would start sooner with [`Start::files`].
     pub wants_files: bool,
     pub recheck: Recheck,
+    /// The command line picks out single tests.
+    pub is_selection: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

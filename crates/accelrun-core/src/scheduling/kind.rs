@@ -44,20 +44,22 @@ impl Kind {
 
     /// For each sequence's first attempts.
     pub fn of_sequences(sequences: &[Sequence], plan: &Plan, workers: usize) -> Vec<Self> {
-        let mut stretch: Option<(usize, ShapeId)> = None;
+        let mut stretch: Option<(usize, (ShapeId, bool))> = None;
         let kind = |sequence: &Sequence| {
             let has = |key: fn(Traits) -> bool| sequence.tests.iter().any(|&t| key(plan.traits(t)));
+            let fresh = has(|traits| traits.isolate.is_some());
             let turn = if has(|traits| traits.last) {
                 Turn::Last
             } else if workers == 1 {
-                let next = |(number, shape)| number + usize::from(shape != sequence.shape);
+                let next = |(number, last)| number + usize::from(last != (sequence.shape, fresh));
                 let number = stretch.map_or(0, next);
-                stretch = Some((number, sequence.shape));
+                stretch = Some((number, (sequence.shape, fresh)));
                 Turn::InOrder(number)
             } else {
                 Turn::Any
             };
             Self {
+                fresh,
                 alone: workers > 1 && has(|traits| traits.alone),
                 turn,
                 ..Self::early(sequence.shape, workers)
@@ -77,7 +79,7 @@ impl Kind {
         let has = |key: fn(Traits) -> bool| tests.clone().any(|test| key(plan.traits(test)));
         Self {
             shape,
-            fresh,
+            fresh: fresh || has(|traits| traits.isolate.is_some()),
             checks: matches!(reason, Reason::WholePool | Reason::AsAtFirst),
             alone: has(|traits| traits.alone),
             turn: if has(|traits| traits.last) {

@@ -5,9 +5,13 @@ use std::collections::HashMap;
 use super::history::Entry;
 use super::ids::{FileId, GroupId, PerTest, TestId};
 use super::shapes::{ShapeId, Shapes};
+use crate::model::handling::Isolate;
 
 /// Every test takes some time, which also makes batches split evenly among very short ones.
 const LEAST_SECONDS: f64 = 0.001;
+/// A selection is small if it has no more tests than this, and is not known to take longer.
+const SMALL_TESTS: usize = 64;
+pub(super) const SMALL_SECONDS: f64 = 5.0;
 
 /// A collected test whose need the pool can meet.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +34,7 @@ pub struct Traits {
     pub alone: bool,
     pub last: bool,
     pub has_roles: bool,
+    pub isolate: Option<Isolate>,
 }
 
 impl Traits {
@@ -48,16 +53,41 @@ pub struct Sequence {
     pub shape: ShapeId,
 }
 
+/// What keeps tests in one process.
+#[derive(PartialEq, Eq, Hash)]
+enum Bond {
+    Group(GroupId),
+    File(FileId),
+}
+
+impl Test {
+    fn bond(&self) -> Option<Bond> {
+        match self.traits.isolate {
+            Some(Isolate::Test) => None,
+            Some(Isolate::File) => Some(Bond::File(self.file)),
+            None => self.group.map(Bond::Group),
+        }
+    }
+}
+
+/// Whether workers are likely to cost these tests more than they gain.
+pub(super) fn is_small(tests: &PerTest<Test>) -> bool {
+    let known = tests
+        .values()
+        .filter_map(|test| Some(test.history?.seconds));
+    tests.len() <= SMALL_TESTS && known.sum::<f64>() <= SMALL_SECONDS
+}
+
 /// The sequences, in collected order. A group is split only where no one lease could serve it.
 pub fn sequences(tests: &PerTest<Test>, shapes: &mut Shapes) -> Vec<Sequence> {
     let mut sequences: Vec<Sequence> = Vec::new();
-    let mut parts_of_group: HashMap<GroupId, Vec<usize>> = HashMap::new();
+    let mut parts_of_group: HashMap<Bond, Vec<usize>> = HashMap::new();
     for (id, test) in tests.iter() {
         let shape = match &test.history {
             Some(entry) if test.traits.guessed => shapes.remembered(test.shape, entry),
             _ => test.shape,
         };
-        if let Some(group) = test.group {
+        if let Some(group) = test.bond() {
             let parts = parts_of_group.entry(group).or_default();
             let join = |&part: &usize| Some((part, shapes.merged(sequences[part].shape, shape)?));
             if let Some((part, merged)) = parts.iter().find_map(join) {
@@ -132,7 +162,7 @@ impl Plan {
     /// Whether it may run ahead of any other test whose lease is large enough.
     pub fn can_run_anywhere(&self, test: TestId) -> bool {
         let traits = self.traits[test];
-        !(traits.alone || traits.last || traits.has_roles)
+        !(traits.alone || traits.last || traits.has_roles || traits.isolate.is_some())
     }
 
     /// Whether most of the expected times were measured.

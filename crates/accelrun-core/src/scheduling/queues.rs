@@ -196,6 +196,10 @@ impl WorkQueue {
         self.first_attempts -= usize::from(step.reason == Reason::First);
     }
 
+    pub fn step_returned(&mut self, step: Step) {
+        self.first_attempts += usize::from(step.reason == Reason::First);
+    }
+
     pub fn attempt_took(&mut self, expected: f64, real: f64) {
         self.pace.attempts += 1;
         self.pace.expected += expected;

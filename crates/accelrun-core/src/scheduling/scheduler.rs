@@ -9,6 +9,7 @@ use super::backlog::Backlog;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
 use super::ids::{AttemptId, COLLECTOR, QueueId, WorkerId};
+use super::plan::SMALL_SECONDS;
 use super::queues::Step;
 use super::shapes::Shapes;
 use super::starts::{Demand, Situation, Starts};
@@ -75,6 +76,7 @@ impl Scheduler {
             | Event::AsksNext(id)
             | Event::Finished(id, _)
             | Event::Aborted(id)
+            | Event::Discard(id)
             | Event::Exiting(id)
             | Event::Exited { worker: id, .. }
                 if self.workers.get(id).is_none() => {}
@@ -85,10 +87,19 @@ impl Scheduler {
             Event::CollectAgain => self.collect_again(),
             Event::LedgerChanged => self.starts.ledger_changed(),
             Event::InTheWay(ids) => self.workers.set_in_the_way(ids),
+            Event::Snapshot { age, is_complete } => {
+                self.starts.snapshot_taken(now - age);
+                self.workers.set_collector_clean(is_complete);
+            }
+            Event::Discard(id) => {
+                self.backlog.take_back(&mut self.workers[id]);
+                self.workers[id].stop(now);
+                self.commands.push_back(self.workers[id].kill());
+            }
             Event::Ready(id) => {
                 if let Some(seconds) = self.workers[id].become_ready(now) {
                     self.starts
-                        .took(seconds, self.workers.collector() == Some(id));
+                        .took(seconds, now, self.workers.collector() == Some(id));
                     self.feed(id);
                 }
             }
@@ -227,7 +238,9 @@ impl Scheduler {
         self.phase = Phase::Running {
             names_files: suite.wants_files,
         };
-        self.backlog.fill(suite, &self.limits);
+        if let Some(queue) = self.backlog.fill(suite, &self.limits) {
+            self.starts.keep_to_one(queue, self.now + SMALL_SECONDS);
+        }
         // Workers that were started on a guess get work now, or are ended.
         for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
             self.workers[id].finish_collecting();
@@ -335,7 +348,8 @@ impl Scheduler {
             .shapes()
             .shape(self.backlog.queues()[queue].kind().shape);
         // The collector may have opened any device, so no whole one is used until it is gone.
-        let must_wait = self.workers.unleased().is_some() && !shape.is_share() && shape.width() > 0;
+        let must_wait =
+            self.workers.may_use_unleased_devices() && !shape.is_share() && shape.width() > 0;
         if self.is_collecting() || must_wait || *self.workers[id].state() != WorkerState::Idle {
             return;
         }

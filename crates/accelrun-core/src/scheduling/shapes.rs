@@ -1,5 +1,6 @@
 //! The shapes of one run, and the larger ones that follow from each.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use crate::allocation::allocator::Ask;
@@ -100,6 +101,31 @@ impl Shapes {
         rest.groups = vec![width.min(rest.eligible.len())];
         let is_enough = rest.width() >= least.min(width) && rest.eligible.len() < eligible;
         (is_enough && rest.ask(&self.pool).is_possible()).then(|| self.intern(rest))
+    }
+
+    /// Gives each shape the one whose workers run it. Each size needs workers of its own, so a
+    /// declared one takes the largest that is at most a quarter more.
+    pub fn rounded_up(&self) -> impl Fn(ShapeId) -> ShapeId + use<> {
+        let declared = |id| match self.shape(id).amount {
+            Amount::Declared(mib) => Some((Reverse(mib), id)),
+            _ => None,
+        };
+        let mut served_by: Vec<ShapeId> = (0..self.known.len()).map(ShapeId).collect();
+        let mut sizes: Vec<_> = served_by.iter().copied().filter_map(declared).collect();
+        sizes.sort_unstable();
+        let mut largest: HashMap<Shape, (u64, ShapeId)> = HashMap::new();
+        for (Reverse(mib), id) in sizes {
+            let rest = Shape {
+                amount: Amount::Whole,
+                ..self.shape(id).clone()
+            };
+            let larger = largest.entry(rest).or_insert((mib, id));
+            if larger.0 > mib + mib / 4 {
+                *larger = (mib, id);
+            }
+            served_by[id.0] = larger.1;
+        }
+        move |id| served_by[id.0]
     }
 
     /// One lease that serves the tests of both shapes, if there is one.

@@ -39,6 +39,7 @@ pub fn replay(
         shapes,
         failures: 0,
         wants_files: false,
+        is_selection: false,
         recheck: Recheck::All,
     }));
     let mut result = Replay {

@@ -66,6 +66,10 @@ struct Expectation {
 pub struct Starts {
     /// How long a worker takes to become ready.
     seconds: f64,
+    /// Where in the collector's start a forked worker begins.
+    snapshot_at: Option<f64>,
+    /// A queue that has one worker at most, until that time.
+    single: Option<(QueueId, f64)>,
     killed_in_a_row: usize,
     /// Workers to start before the suite is known.
     expected: Option<Expectation>,
@@ -93,10 +97,18 @@ impl Starts {
         self.expected = None;
     }
 
-    pub fn took(&mut self, seconds: f64, is_collector: bool) {
+    pub fn snapshot_taken(&mut self, at: f64) {
+        self.snapshot_at = Some(at);
+    }
+
+    pub fn keep_to_one(&mut self, queue: QueueId, until: f64) {
+        self.single = Some((queue, until));
+    }
+
+    pub fn took(&mut self, seconds: f64, now: f64, is_collector: bool) {
         self.killed_in_a_row = 0;
         self.seconds = match is_collector {
-            true => seconds,
+            true => self.snapshot_at.map_or(seconds, |at| now - at),
             false => (self.seconds + seconds) / 2.0,
         };
     }
@@ -240,6 +252,10 @@ impl Starts {
             return false;
         }
         let is_served = run.workers.serving(id).next().is_some();
+        let is_single = |(single, until)| single == id && run.now < until;
+        if self.single.is_some_and(is_single) && run.workers.iter().any(|it| it.queue() == id) {
+            return false;
+        }
         let pace = queue.pace().or(run.plan.has_history().then_some(1.0));
         let Some(pace) = pace.filter(|_| is_served && !queue.kind().fresh && !run.limits.exact)
         else {

@@ -15,6 +15,8 @@ pub struct Workers {
     started: usize,
     /// The worker that lists the suite, once it has been started.
     collector: Option<WorkerId>,
+    /// It is known to have opened no device.
+    collector_is_clean: bool,
     /// This run's own leases. Other jobs' are the ledger's business.
     load: Load,
     /// Those that keep another job waiting.
@@ -51,7 +53,15 @@ impl Workers {
     }
 
     pub fn forget_collector(&mut self) {
-        self.collector = None;
+        (self.collector, self.collector_is_clean) = (None, false);
+    }
+
+    pub fn set_collector_clean(&mut self, is_clean: bool) {
+        self.collector_is_clean = is_clean;
+    }
+
+    pub fn may_use_unleased_devices(&self) -> bool {
+        self.unleased().is_some() && !self.collector_is_clean
     }
 
     /// Whether the collector has had company.
@@ -100,7 +110,7 @@ impl Workers {
         &self.load
     }
 
-    /// The collector, for as long as it may have opened devices that it has not leased.
+    /// The collector, for as long as it sees devices that it has not leased.
     pub fn unleased(&self) -> Option<&Worker> {
         self.get(self.collector?).filter(|w| w.lease().is_none())
     }

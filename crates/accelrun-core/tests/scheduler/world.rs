@@ -152,6 +152,7 @@ pub fn run(setup: Setup) -> Run {
             shapes,
             failures: 0,
             wants_files: setup.seed.is_multiple_of(2),
+            is_selection: false,
             recheck: setup.recheck,
         }),
         setup,

@@ -5,7 +5,7 @@ mod owner;
 mod process;
 mod protocol;
 
-pub use self::owner::{Keeper, Launch};
+pub use self::owner::{Briefing, Keeper, Launch};
 pub use self::process::main;
 pub use self::protocol::{COMMAND, CommandExit, KeeperReport, Leak};
 #[doc(hidden)]

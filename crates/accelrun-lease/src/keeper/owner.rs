@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::io::{Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use accelrun_core::model::env::Placement;
 use accelrun_sys::descriptors::inheritable;
+use accelrun_sys::tree;
 use nix::sys::signal::Signal;
 use nix::unistd::{ForkResult, Pid};
 
@@ -27,8 +29,17 @@ pub struct Launch<'a> {
     pub stdio: Option<[Stdio; 3]>,
 }
 
+/// What another process needs in order to become a keeper.
+pub struct Briefing {
+    /// To run in place of itself, once it has forked the command. The command's id is added.
+    pub command: Vec<String>,
+    /// The lease's two, and the keeper's socket. It must have them under the same numbers.
+    pub descriptors: [OwnedFd; 3],
+}
+
 pub struct Keeper {
-    pid: Pid,
+    /// Unknown at first for one that another process starts.
+    pid: Option<Pid>,
     control: UnixStream,
     /// The owner holds the lease too, so that it lasts until both have gone.
     pub ticket: Ticket,
@@ -44,10 +55,8 @@ impl Launch<'_> {
 
     /// Starts the binary anew as the keeper.
     fn spawn(self, handover: &Handover) -> Result<Pid, Error> {
-        let handover = serde_json::to_string(handover).map_err(Error::system("brief a keeper"))?;
-        // The link serves when the binary's file was replaced during a long run.
-        let binary = std::env::current_exe().ok().filter(|path| path.exists());
-        let mut command = Command::new(binary.unwrap_or("/proc/self/exe".into()));
+        let handover = to_json(handover)?;
+        let mut command = Command::new(own_binary());
         command
             .arg0("accelrun")
             .args([COMMAND, &handover])
@@ -84,23 +93,57 @@ impl Launch<'_> {
     }
 }
 
+fn to_json(handover: &Handover) -> Result<String, Error> {
+    Ok(serde_json::to_string(handover).map_err(Error::system("brief a keeper"))?)
+}
+
+fn own_binary() -> PathBuf {
+    // The link serves when the binary's file was replaced during a long run.
+    let binary = std::env::current_exe().ok().filter(|path| path.exists());
+    binary.unwrap_or_else(|| format!("/proc/{}/exe", tree::own_pid()).into())
+}
+
+/// Gives the owner's end of the control socket too, and the descriptors that the handover names.
+fn hand_over(ticket: &Ticket) -> Result<(Handover, UnixStream, [OwnedFd; 3]), Error> {
+    let (control, theirs) = UnixStream::pair().map_err(Error::system("make a socket pair"))?;
+    let descriptors = &ticket.descriptors;
+    let passed = [
+        inheritable(descriptors.locks.as_fd())?,
+        inheritable(descriptors.file.as_fd())?,
+        inheritable(theirs.as_fd())?,
+    ];
+    let [locks, file, theirs] = passed.each_ref().map(AsRawFd::as_raw_fd);
+    let handover = Handover {
+        slot: descriptors.slot,
+        locks,
+        file,
+        control: theirs,
+        own_group: true,
+        cpus: None,
+        gate: None,
+        is_forked: false,
+    };
+    Ok((handover, control, passed))
+}
+
 impl Keeper {
-    pub fn start(mut ticket: Ticket, launch: Launch) -> Result<Self, Error> {
-        let (control, theirs) = UnixStream::pair().map_err(Error::system("make a socket pair"))?;
-        let descriptors = &ticket.descriptors;
-        let passed = [
-            inheritable(descriptors.locks.as_fd())?,
-            inheritable(descriptors.file.as_fd())?,
-            inheritable(theirs.as_fd())?,
-        ];
-        let [locks, file, theirs] = passed.each_ref().map(AsRawFd::as_raw_fd);
+    pub fn start(ticket: Ticket, launch: Launch) -> Result<Self, Error> {
+        Self::start_with_gate(ticket, launch, None)
+    }
+
+    /// With the other end of `gate`, the command can let a process leave its tree.
+    pub fn start_with_gate(
+        mut ticket: Ticket,
+        launch: Launch,
+        gate: Option<BorrowedFd>,
+    ) -> Result<Self, Error> {
+        let (handover, control, _passed) = hand_over(&ticket)?;
+        let gate = gate.map(inheritable).transpose()?;
         let handover = Handover {
-            slot: descriptors.slot,
-            locks,
-            file,
-            control: theirs,
             own_group: launch.own_group,
             cpus: launch.placement.cpus.clone(),
+            gate: gate.as_ref().map(AsRawFd::as_raw_fd),
+            ..handover
         };
         let forked = launch
             .stdio
@@ -110,14 +153,38 @@ impl Keeper {
         let pid = forked.map_or_else(|| launch.spawn(&handover), Ok)?;
         ticket.in_use = true;
         Ok(Self {
-            pid,
+            pid: Some(pid),
             control,
             ticket,
         })
     }
 
+    /// For a keeper that another process is to become. If the briefing is dropped unused, this
+    /// looks like a keeper that was killed.
+    pub fn expect(mut ticket: Ticket) -> Result<(Self, Briefing), Error> {
+        let (mut handover, control, descriptors) = hand_over(&ticket)?;
+        handover.is_forked = true;
+        let binary = own_binary().to_string_lossy().into_owned();
+        let briefing = Briefing {
+            command: vec![binary, COMMAND.to_owned(), to_json(&handover)?],
+            descriptors,
+        };
+        ticket.in_use = true;
+        let keeper = Self {
+            pid: None,
+            control,
+            ticket,
+        };
+        Ok((keeper, briefing))
+    }
+
+    pub fn set_pid(&mut self, pid: u32) {
+        self.pid.get_or_insert(Pid::from_raw(pid.cast_signed()));
+    }
+
+    /// 0 while it is unknown.
     pub fn pid(&self) -> u32 {
-        self.pid.as_raw() as u32
+        self.pid.map_or(0, |pid| pid.as_raw() as u32)
     }
 
     /// Becomes readable when the keeper has finished, or died.
@@ -139,8 +206,14 @@ impl Keeper {
     pub fn finish(mut self, end_strays: impl FnOnce() -> bool) -> Option<KeeperReport> {
         let mut text = Vec::new();
         let _ = self.control.read_to_end(&mut text);
-        let _ = nix::sys::wait::waitpid(self.pid, None);
         let report = serde_json::from_slice(&text).ok();
+        let is_anothers_child = self
+            .pid
+            .is_some_and(|pid| nix::sys::wait::waitpid(pid, None).is_err());
+        if report.is_none() && is_anothers_child {
+            // Its socket closes a moment before its children are handed on.
+            tree::wait_for_exit(self.pid());
+        }
         if report.is_none() && end_strays() {
             self.ticket.in_use = false;
         }

@@ -15,7 +15,7 @@ use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
 
-use super::protocol::{COMMAND, CommandExit, END, Handover, KeeperReport, Leak};
+use super::protocol::{COMMAND, CommandExit, END, Handover, KeeperReport, Leak, OPEN_GATE};
 use crate::Error;
 use crate::ticket::LeaseDescriptors;
 
@@ -91,7 +91,15 @@ fn keep(
         sched_setaffinity(Pid::from_raw(0), &set)
             .map_err(Error::system("move to the lease's CPUs"))?;
     }
-    let pid = match spawn(command, handover.own_group) {
+    let gate = handover.gate.and_then(inherited);
+    let mut gate = gate
+        .filter(|fd| close_on_exec(fd).is_ok())
+        .map(UnixStream::from);
+    let started = match handover.is_forked {
+        true => forked_child(command),
+        false => spawn(command, handover.own_group),
+    };
+    let pid = match started {
         Ok(pid) => pid,
         Err(error) => {
             return Ok(KeeperReport {
@@ -104,14 +112,22 @@ fn keep(
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
 
     let status = loop {
-        let mut fds = [children.fd(), control.as_fd()].map(readable);
-        let ready = poll(&mut fds, None)?;
-        children.pending();
         if let Some(status) = reap(pid) {
             break status;
         }
+        let fds = [children.fd(), control.as_fd()].into_iter();
+        let mut fds: Vec<_> = fds
+            .chain(gate.as_ref().map(AsFd::as_fd))
+            .map(readable)
+            .collect();
+        let ready = poll(&mut fds, None)?;
+        children.pending();
+        if ready.get(2) == Some(&true) {
+            gate.take_if(|gate| !answer_gate(gate));
+        }
         let mut byte = [END];
-        if ready[1] {
+        // A command that has ended by itself is not ended early.
+        if ready[1] && !ready[0] {
             // The end of the stream, when the owner has gone, leaves `byte` as it is.
             let _ = control.read(&mut byte);
             match Signal::try_from(i32::from(byte[0])) {
@@ -121,6 +137,7 @@ fn keep(
         }
     };
 
+    tree::let_orphans_pass(false);
     let began = Instant::now();
     while tree::has_children() && began.elapsed() < STRAGGLERS {
         poll(
@@ -135,6 +152,24 @@ fn keep(
         tree::end_descendants(tree::GRACE);
     }
     Ok(KeeperReport { status, leaks })
+}
+
+/// A snapshot must outlive the worker that takes it, and so must leave that worker's tree. While
+/// the gate is open, an orphan goes to the keeper's owner. False once the command has closed its end.
+fn answer_gate(mut gate: &UnixStream) -> bool {
+    let mut byte = [END];
+    let is_there = gate.read(&mut byte).is_ok_and(|read| read == 1);
+    tree::let_orphans_pass(byte == [OPEN_GATE]);
+    is_there && gate.write_all(&byte).is_ok()
+}
+
+fn forked_child(command: &Command) -> io::Result<Pid> {
+    let id = command
+        .get_program()
+        .to_str()
+        .and_then(|id| id.parse().ok());
+    id.map(Pid::from_raw)
+        .ok_or(io::ErrorKind::InvalidInput.into())
 }
 
 #[allow(unsafe_code)]
@@ -187,6 +222,7 @@ fn leftovers(command: Pid) -> Vec<Leak> {
 }
 
 fn end_early(command: Pid) -> KeeperReport {
+    tree::let_orphans_pass(false);
     let leaks = leftovers(command);
     let mut status = None;
     tree::end(tree::GRACE, None, || {

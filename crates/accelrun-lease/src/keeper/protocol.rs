@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub const COMMAND: &str = "keep";
 /// On the control socket, any other byte is a signal to pass on.
 pub const END: u8 = 0;
+/// On the gate, any other byte closes it.
+pub const OPEN_GATE: u8 = 1;
 
 /// What a keeper is started with, beside its command.
 #[derive(Debug, Serialize, Deserialize)]
@@ -19,6 +21,12 @@ pub struct Handover {
     pub control: RawFd,
     pub own_group: bool,
     pub cpus: Option<Vec<usize>>,
+    /// A socket on which the command may ask the keeper to let orphans pass, and to stop that.
+    #[serde(default)]
+    pub gate: Option<RawFd>,
+    /// The command is a child of the keeper's process already, and is named by its id.
+    #[serde(default)]
+    pub is_forked: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

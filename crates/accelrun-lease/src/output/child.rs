@@ -1,9 +1,8 @@
 //! Reads what a child writes, without blocking. The caller decides what is passed on or kept.
 
-use std::io::{self, ErrorKind, PipeReader, Read, Write};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
-use std::process::Stdio;
 
 use accelrun_core::variant::{Evidence, Scanner, Variant};
 use accelrun_sys::Error;
@@ -60,12 +59,12 @@ pub struct ChildOutput {
 
 impl ChildOutput {
     /// Also gives the child's stdout and stderr.
-    pub fn new(scan: Option<Scan>) -> Result<(Self, [Stdio; 2]), Error> {
+    pub fn new(scan: Option<Scan>) -> Result<(Self, [PipeWriter; 2]), Error> {
         let pipe = || {
             let (reader, writer) = io::pipe().map_err(Error::io("make a pipe"))?;
             fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))
                 .map_err(Error::io("make a pipe"))?;
-            Ok::<_, Error>((Some(reader), Stdio::from(writer)))
+            Ok::<_, Error>((Some(reader), writer))
         };
         let ((out, to_out), (err, to_err)) = (pipe()?, pipe()?);
         let pipes = [out, err];

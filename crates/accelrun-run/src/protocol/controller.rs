@@ -3,7 +3,9 @@
 use std::ops::Not;
 use std::path::PathBuf;
 
-use accelrun_core::scheduling::Recheck;
+use accelrun_core::model::handling::Isolate;
+use accelrun_core::scheduling::snapshots::StartMethod;
+use accelrun_core::scheduling::{Limits, Recheck};
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +14,12 @@ use super::{Abort, Refusal, Span};
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum FromController {
+    /// Comes before the controller loads its conftests, so that the collector can load them meanwhile.
+    HeadStart {
+        launch: LaunchOptions,
+        /// As much of the collector's input as is known by then.
+        data: String,
+    },
     Start(Box<RunOptions>),
     /// What other plugins want a worker to know. The binary does not look inside.
     WorkerInput {
@@ -23,15 +31,42 @@ pub enum FromController {
     Kill {},
 }
 
-#[derive(Debug, Default, Deserialize)]
+/// All that a worker's process depends on.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct RunOptions {
+pub struct LaunchOptions {
     /// The command that starts a worker. The number of its socket is added.
     pub command: Vec<String>,
+    pub method: StartMethod,
     /// A private folder for this run, which is removed at its end.
     pub folder: PathBuf,
     pub workers: Option<usize>,
     pub per_device: Option<usize>,
+    /// The folder of the workers' JAX compile cache.
+    pub cache: Option<PathBuf>,
+    /// The command line picks out few tests, so no worker is started before the list is known.
+    pub selective: bool,
+    pub is_shard: bool,
+    /// The installed version.
+    pub torch: Option<String>,
+    pub uid: String,
+}
+
+impl LaunchOptions {
+    pub fn limits(&self, default_workers: usize) -> Limits {
+        Limits {
+            workers: self.workers.unwrap_or(default_workers),
+            exact: self.workers.is_some(),
+            per_device: self.per_device,
+            ..Limits::default()
+        }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RunOptions {
+    pub launch: LaunchOptions,
     pub max_failures: usize,
     pub keep_order: bool,
     pub keep_going_after_collection_errors: bool,
@@ -39,14 +74,9 @@ pub struct RunOptions {
     pub uncaptured: bool,
     pub strict: bool,
     pub recheck: Recheck,
+    /// For the tests whose markers do not say.
+    pub isolate: Option<Isolate>,
     pub history: Option<PathBuf>,
-    /// The folder of the workers' JAX compile cache.
-    pub cache: Option<PathBuf>,
-    /// The command line picks out few tests, so no worker is started before the list is known.
-    pub selective: bool,
-    /// The installed version.
-    pub torch: Option<String>,
-    pub uid: String,
     pub outputs: Outputs,
     pub shard: Option<shards::Request>,
 }

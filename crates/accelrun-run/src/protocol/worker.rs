@@ -1,8 +1,11 @@
 //! Between the binary and a worker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::fd::RawFd;
 
+use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::classify::{Failure, Reported};
+use accelrun_core::scheduling::snapshots::{Missed, Seen, Watched};
 use accelrun_core::settings::declare::Marker;
 use serde::{Deserialize, Serialize};
 
@@ -17,9 +20,26 @@ pub enum FromWorker {
         many_unmarked: bool,
     },
     Collected(Listing),
+    /// A collector with a head start has loaded the conftests.
+    Loaded {},
+    /// A template takes no further snapshot.
+    Settled {
+        snapshot: Option<Snapshot>,
+        /// It has collected, and nothing stood in the way.
+        is_ready: bool,
+    },
+    /// The first message of a fork.
+    Forked {
+        keeper: u32,
+    },
     Ready {
         pid: u32,
+        /// From a template whose snapshot lacks some of its imports.
+        #[serde(default)]
+        missed: Option<Missed>,
     },
+    /// A framework has started in a fork. It comes before the end of the test that started it.
+    Seen(Seen),
     Next {},
     /// The running test has failed. It comes at once, in case the worker does not live to say more.
     Failing(Failing),
@@ -41,6 +61,17 @@ pub enum FromWorker {
         /// What went wrong at the session's end.
         error: Option<String>,
     },
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Snapshot {
+    /// The standby's, which is the binary's child by now.
+    pub pid: u32,
+    /// The shared variables that had been read.
+    pub read: BTreeSet<String>,
+    /// In seconds.
+    pub age: f64,
 }
 
 /// The collector's list.
@@ -132,7 +163,13 @@ pub type TestName = (String, usize);
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToWorker {
+    /// Comes before a fork's [`Self::Begin`].
+    Fork(Fork),
     Begin(Box<Begin>),
+    /// The controller's whole input, for a collector with a head start.
+    Input {
+        data: String,
+    },
     Inferred {
         keywords: Vec<Keywords>,
     },
@@ -143,13 +180,19 @@ pub enum ToWorker {
         test: TestName,
         roles: BTreeMap<String, RoleView>,
     },
-    Retire {},
+    Retire {
+        /// It was forked for an isolated test or file, so its end must be cheap.
+        is_disposable: bool,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Begin {
     /// From the controller.
     pub data: String,
+    /// The controller has not loaded its conftests yet, so [`ToWorker::Input`] is to follow.
+    pub is_head_start: bool,
+    pub template: Option<Template>,
     pub collector: bool,
     /// No other worker could have more devices, so it runs even a test that it has deselected.
     pub is_widest: bool,
@@ -160,4 +203,22 @@ pub struct Begin {
     pub leave_out: Vec<String>,
     pub lease: LeaseView,
     pub suite: SuiteRules,
+}
+
+/// What a worker needs in order to leave a snapshot behind.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Template {
+    /// Its end of its keeper's gate. The standby's socket waits there, to be received.
+    pub gate: RawFd,
+    pub watched: Watched,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fork {
+    /// From the template's environment to its own.
+    pub env: EnvChange,
+    /// The command that its parent turns into.
+    pub keeper: Vec<String>,
+    /// The numbers under which that must have the first three descriptors of the request.
+    pub descriptors: [RawFd; 3],
 }

@@ -17,6 +17,14 @@ pub enum RunEvent {
         /// Places in the pool.
         devices: Rc<[usize]>,
         is_share: bool,
+        is_fork: bool,
+        /// In seconds. A collector with a head start is older than the run's loop.
+        age: f64,
+    },
+    /// Why workers cannot share their slow imports, and what would let them.
+    ImportsMissed {
+        cause: String,
+        cure: String,
     },
     WorkerReady(WorkerId),
     WorkerExited {

@@ -5,6 +5,7 @@ mod json;
 mod pytest;
 mod results;
 mod summary;
+mod waits;
 
 use std::time::Instant;
 
@@ -30,14 +31,15 @@ pub struct Reporters<'a> {
 impl<'a> Reporters<'a> {
     pub fn begin(
         options: &'a RunOptions,
+        began: Instant,
         controller: &'a mut Channel,
         context: &Context,
     ) -> Result<Self, Error> {
         Ok(Self {
-            json: JsonReporter::begin(options, context)?,
+            json: JsonReporter::begin(options, began, context)?,
             options,
             controller,
-            began: Instant::now(),
+            began,
             results: Results::default(),
         })
     }
@@ -57,7 +59,7 @@ impl<'a> Reporters<'a> {
         if let Some(message) = pytest::message(&event, &self.results, junit_pool) {
             self.controller.send(&message);
         }
-        self.json.record(now, &event);
+        self.json.record(&event);
         let strict = self.options.strict.then_some(&context.settings);
         self.results.record(now, event, strict);
     }

@@ -11,6 +11,7 @@ use accelrun_core::scheduling::{
 use accelrun_core::settings::Settings;
 
 use super::event::{Details, Finding, RunEvent};
+use super::waits::Waits;
 use crate::protocol::Span;
 use crate::suite::{Item, Suite};
 
@@ -18,6 +19,7 @@ pub struct Started {
     pub slot: usize,
     pub devices: Rc<[usize]>,
     pub is_share: bool,
+    pub is_fork: bool,
     last_attempt: Option<AttemptId>,
     /// In seconds from the start of the run, as all times here.
     pub from: f64,
@@ -79,6 +81,9 @@ pub struct Tally {
 pub struct Results {
     pub suite: Rc<Suite>,
     pub workers: BTreeMap<WorkerId, Started>,
+    /// The first cause for which workers cannot share their slow imports, and its cure.
+    pub missed_imports: Option<(String, String)>,
+    pub waits: Waits,
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
     pub last_attempts: PerTest<Option<AttemptId>>,
@@ -102,13 +107,16 @@ impl Results {
                 slot,
                 devices,
                 is_share,
+                is_fork,
+                age,
             } => {
                 let started = Started {
                     slot,
                     devices,
                     is_share,
+                    is_fork,
                     last_attempt: None,
-                    from: now,
+                    from: (now - age).max(0.0),
                     until: None,
                 };
                 self.workers.insert(worker, started);
@@ -169,6 +177,11 @@ impl Results {
             RunEvent::Verdict { verdict, overruled } => {
                 self.count_verdict(verdict, overruled.is_some(), strict)
             }
+            RunEvent::ImportsMissed { cause, cure } => {
+                _ = self.missed_imports.get_or_insert((cause, cure))
+            }
+            RunEvent::WaitBegan(queue) => self.waits.begin(queue, now),
+            RunEvent::WaitEnded(queue) => self.waits.end(queue, now),
             RunEvent::Remembered(errors) => self.remembered_errors = errors,
             RunEvent::VariantJudged(finding) => self.findings.push(finding),
             RunEvent::Warning(text) if !self.warnings.contains(&text) => self.warnings.push(text),

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use accelrun_core::allocation::frameworks::{self, TORCH_WITH_CAP};
 use accelrun_core::allocation::shape::Amount;
 use accelrun_core::scheduling::history::{Entries, NarrowErrors};
+use accelrun_core::scheduling::snapshots::{Missed, Seen};
 use accelrun_core::scheduling::{
     AbortMeans, Activity, Command, EarlyStart, Ending, Event, LeaseRequest, Limits, Outcome,
-    Scheduler, Start, WorkerId,
+    Scheduler, Start, WorkerId, WorkerState,
 };
 use accelrun_lease::environment;
 use accelrun_report::history_file::HistoryFile;
@@ -16,22 +17,25 @@ use accelrun_sys::{Error, files};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 
+use super::forking;
 use super::judge::Judge;
 use super::leases::{LeaseReply, Leases};
 use super::sources::{self, Source};
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
-use crate::protocol::worker::{FromWorker, Listing, ToWorker};
+use crate::protocol::worker::{FromWorker, Listing, Snapshot, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
-use crate::worker::{Handle, WorkerSet};
+use crate::worker::WorkerSet;
 
 /// What the suite is planned from, until the collector is ready.
 #[derive(Default)]
 struct Collection {
     history: Entries,
     listing: Option<(WorkerId, Listing)>,
+    /// Workers that would gain from the collector's snapshot, and so wait for it.
+    held: Option<EarlyStart>,
 }
 
 pub struct Dispatcher<'a> {
@@ -51,19 +55,18 @@ impl<'a> Dispatcher<'a> {
         context: Context,
         options: &'a RunOptions,
         workers: WorkerSet,
+        began: Instant,
         controller: &'a mut Channel,
     ) -> Result<Self, Error> {
         let limits = Limits {
-            workers: options.workers.unwrap_or(context.default_workers()),
-            exact: options.workers.is_some(),
-            per_device: options.per_device,
             max_failures: options.max_failures,
             keep_order: options.keep_order,
+            ..options.launch.limits(context.default_workers())
         };
         let mut dispatcher = Self {
             scheduler: Scheduler::new(context.pool().clone(), limits),
             leases: Leases::new(&context.client)?,
-            reporters: Reporters::begin(options, controller, &context)?,
+            reporters: Reporters::begin(options, began, controller, &context)?,
             judge: Judge::default(),
             collection: Collection::default(),
             context,
@@ -71,6 +74,7 @@ impl<'a> Dispatcher<'a> {
             workers,
         };
         let devices = dispatcher.context.pool().devices.len();
+        dispatcher.execute_all();
         dispatcher.expect(EarlyStart::before_collection(devices, &limits));
         dispatcher.execute_all();
         dispatcher.reporters.controller().flush();
@@ -88,6 +92,7 @@ impl<'a> Dispatcher<'a> {
 
     pub fn end(mut self, history: Option<HistoryFile>) -> Result<(), Error> {
         let ended_early = self.scheduler.ended_early();
+        self.workers.forks.end();
         self.judge.end(ended_early);
         self.emit_judged();
         self.reporters.end(history, ended_early, &self.context)
@@ -171,8 +176,15 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn expect(&mut self, early: Option<EarlyStart>) {
-        if let Some(early) = early.filter(|_| !self.options.selective) {
-            self.schedule(Event::ExpectUnmarked(early));
+        let collector = self
+            .workers
+            .iter()
+            .find(|&(id, _)| self.scheduler.was_collector(id));
+        let must_wait = collector.is_some_and(|(id, _)| self.workers.forks.is_pending(id));
+        match early.filter(|_| !self.options.launch.selective) {
+            Some(early) if must_wait => self.collection.held = Some(early),
+            Some(early) => self.schedule(Event::ExpectUnmarked(early)),
+            None => {}
         }
     }
 
@@ -185,7 +197,7 @@ impl<'a> Dispatcher<'a> {
                         worker.begin(data);
                     }
                 }
-                Ok(FromController::Start(_)) => {}
+                Ok(FromController::HeadStart { .. } | FromController::Start(_)) => {}
                 Ok(FromController::Stop {}) => self.schedule(Event::Stop),
                 Ok(FromController::Interrupt {}) => self.schedule(Event::Interrupt),
                 Ok(FromController::Kill {}) => self.schedule(Event::Kill),
@@ -240,9 +252,15 @@ impl<'a> Dispatcher<'a> {
                 self.expect(Some(EarlyStart::during_collection(devices, many_unmarked)));
             }
             FromWorker::Collected(listing) => self.collection.listing = Some((id, listing)),
-            FromWorker::Ready { pid } => {
+            FromWorker::Loaded {} => worker.seen.is_ahead = false,
+            FromWorker::Settled { snapshot, is_ready } => self.settled(id, snapshot, is_ready),
+            FromWorker::Forked { keeper } => worker.process.set_root_pid(keeper),
+            FromWorker::Seen(seen) => self.check_fork(id, &seen),
+            FromWorker::Ready { pid, missed } => {
                 worker.seen.pid = Some(pid);
                 self.judge.ready(worker);
+                self.workers.ready(id);
+                missed.iter().for_each(|missed| self.explain(missed));
                 self.emit(RunEvent::WorkerReady(id));
                 self.schedule(Event::Ready(id));
                 if let Some((_, listing)) = self.collection.listing.take_if(|it| it.0 == id) {
@@ -282,6 +300,49 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
+    fn settled(&mut self, id: WorkerId, snapshot: Option<Snapshot>, is_ready: bool) {
+        let age = snapshot.as_ref().map(|it| it.age);
+        self.workers.settled(id, snapshot);
+        if self.scheduler.was_collector(id) {
+            age.into_iter().for_each(|age| {
+                self.schedule(Event::Snapshot {
+                    age,
+                    is_complete: is_ready,
+                })
+            });
+            let held = self.collection.held.take();
+            self.expect(held.filter(|_| !is_ready));
+        }
+    }
+
+    fn explain(&mut self, missed: &Missed) {
+        if let Some((cause, cure)) = missed.explain() {
+            match forking::refusal(self.options.launch.method, &cause, &cure) {
+                Some(error) => self.fail(&error),
+                None => self.emit(RunEvent::ImportsMissed { cause, cure }),
+            }
+        }
+    }
+
+    fn check_fork(&mut self, id: WorkerId, seen: &Seen) {
+        let worker = self.workers.get(id);
+        let Some(why) = worker.and_then(|it| forking::contradiction(seen, it, &self.context))
+        else {
+            return;
+        };
+        self.workers.forks.distrust();
+        if let Some(WorkerState::Running(running)) = self.scheduler.worker_state(id) {
+            self.judge.discarded(running.attempt, why.clone());
+        }
+        self.schedule(Event::Discard(id));
+        match forking::refusal(self.options.launch.method, &why, "use --accel-start spawn") {
+            Some(error) => self.fail(&error),
+            None => self.emit(RunEvent::Warning(format!(
+                "{why}; its work was discarded, and later workers were spawned"
+            ))),
+        }
+    }
+
     fn on_abort(&mut self, id: WorkerId, abort: Abort) {
         let is_exit = matches!(abort.kind, AbortKind::Exit | AbortKind::Usage);
         match self.scheduler.weigh_abort(id, is_exit) {
@@ -308,7 +369,7 @@ impl<'a> Dispatcher<'a> {
 
     /// With no room for reports and captured output, a failure says nothing about its test.
     fn check_room(&mut self, ending: Ending) {
-        let folder = &self.options.folder;
+        let folder = &self.options.launch.folder;
         if !ending.outcome.is_green() && !self.scheduler.was_stopped() && files::is_full(folder) {
             let error = Error::failure(format!(
                 "no space is left in {:?}",
@@ -336,13 +397,13 @@ impl<'a> Dispatcher<'a> {
             self.emit(RunEvent::ShardTaken { own, part });
         }
         self.workers.set_inert(&listing.inert);
-        let (history, recheck) = (
-            std::mem::take(&mut self.collection.history),
-            self.options.recheck,
-        );
-        let collected =
-            self.judge
-                .plan((collector, listing), &history, recheck, &mut self.context)?;
+        let history = std::mem::take(&mut self.collection.history);
+        let collected = self.judge.plan(
+            (collector, listing),
+            &history,
+            self.options,
+            &mut self.context,
+        )?;
         drop(history);
         self.emit_judged();
         if collected.failures > 0 && !self.options.keep_going_after_collection_errors {
@@ -356,9 +417,30 @@ impl<'a> Dispatcher<'a> {
         Ok(())
     }
 
+    /// A worker that has ended is not at fault if it was never forked, or if it had a head start:
+    /// its conftests may rely on what the controller's do.
+    fn excuse(&mut self, id: WorkerId) {
+        let is_stopping = self
+            .scheduler
+            .worker_state(id)
+            .is_none_or(WorkerState::is_stopping);
+        let Some(worker) = self.workers.get(id).filter(|_| !is_stopping) else {
+            return;
+        };
+        if let Some(template) = worker.awaited_from() {
+            self.workers.forks.forget(template);
+            self.emit(RunEvent::Warning(forking::SNAPSHOT_LOST.into()));
+            self.schedule(Event::Discard(id));
+        } else if worker.seen.is_ahead {
+            self.workers.forks.forget(id);
+            self.schedule(Event::CollectAgain);
+        }
+    }
+
     fn exited(&mut self, id: WorkerId) {
         self.read_messages(id);
         self.read_output(id);
+        self.excuse(id);
         if let Some((worker, state)) = self.workers.remove(id).zip(self.scheduler.worker_state(id))
         {
             let (killed, is_idle) = (worker.was_killed(), state.activity() == Activity::Nothing);
@@ -432,13 +514,13 @@ impl<'a> Dispatcher<'a> {
                 });
                 self.judge.not_started(attempt, worker);
             }
-            Command::Retire(id) => self.workers.send(id, &ToWorker::Retire {}),
+            Command::Retire(id) => self.workers.retire(id, self.judge.suite()),
             Command::Interrupt(id) => self
                 .workers
                 .get(id)
                 .into_iter()
                 .for_each(|w| w.process.interrupt()),
-            Command::Kill(id) => self.workers.get(id).into_iter().for_each(Handle::kill),
+            Command::Kill(id) => self.workers.kill(id),
             Command::CannotStart(id) => self
                 .judge
                 .cannot_start(id, self.scheduler.was_collector(id)),
@@ -477,7 +559,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn start_worker(&mut self, start: &Start) -> Result<(), Error> {
-        if let (Amount::Declared(_), Some(version)) = (start.shape.amount, &self.options.torch)
+        if let (Amount::Declared(_), Some(version)) =
+            (start.shape.amount, &self.options.launch.torch)
             && !frameworks::torch_takes_cap(Some(version))
         {
             let (major, minor) = TORCH_WITH_CAP;
@@ -485,16 +568,24 @@ impl<'a> Dispatcher<'a> {
                 "PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"
             )));
         }
-        let ticket = self.leases.take(&self.context.client, start.lease)?;
-        let variant = self.judge.variant(start.shape.variant.as_deref());
-        let worker = self.workers.start(start, ticket, variant, &self.context)?;
-        let devices = worker.holder.devices.as_slice().into();
-        self.emit(RunEvent::WorkerStarted {
-            worker: start.worker,
-            slot: start.slot,
-            devices,
-            is_share: start.shape.is_share(),
-        });
+        // A collector with a head start is there already.
+        if self.workers.get(start.worker).is_none() {
+            let ticket = self.leases.take(&self.context.client, start.lease)?;
+            let variant = self.judge.variant(start.shape.variant.as_deref());
+            self.workers.start(start, ticket, variant, &self.context)?;
+        }
+        let started = self
+            .workers
+            .get(start.worker)
+            .map(|worker| RunEvent::WorkerStarted {
+                worker: start.worker,
+                slot: start.slot,
+                devices: worker.holder.devices.as_slice().into(),
+                is_share: start.shape.is_share(),
+                is_fork: worker.forked_from.is_some(),
+                age: worker.started.elapsed().as_secs_f64(),
+            });
+        started.into_iter().for_each(|event| self.emit(event));
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use accelrun_core::scheduling::classify::{self, Exit, Failure, Observed, Overrul
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
-    AttemptId, Collected, Ending, Outcome, PerTest, Recheck, Verdict, WorkerId, WorkerState,
+    AttemptId, Collected, Ending, Outcome, PerTest, Verdict, WorkerId, WorkerState,
 };
 use accelrun_core::variant::{Evidence, Variant};
 use accelrun_sys::Error;
@@ -16,6 +16,7 @@ use super::exits;
 use super::observer::{self, Observer};
 use crate::context::Context;
 use crate::protocol::Abort;
+use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
 use crate::reporter::{AttemptEnd, Details, Finding, RunEvent};
 use crate::suite::Suite;
@@ -71,11 +72,11 @@ impl Judge {
         &mut self,
         (collector, mut listing): (WorkerId, Listing),
         history: &Entries,
-        recheck: Recheck,
+        options: &RunOptions,
         context: &mut Context,
     ) -> Result<Collected, Error> {
         let (reports, skips) = (listing.reports, std::mem::take(&mut listing.skips));
-        let (suite, collected) = Suite::plan(listing, context, &mut self.proofs, history, recheck)?;
+        let (suite, collected) = Suite::plan(listing, context, &mut self.proofs, history, options)?;
         self.has_verdict = suite.items.values().map(|_| false).collect();
         self.suite = Rc::new(suite);
         self.events.push(RunEvent::Collected {
@@ -254,6 +255,15 @@ impl Judge {
                 false => RunEvent::Warning(exits::failed_start(worker)),
             });
         }
+    }
+
+    /// The attempt of a fork that was found wrong. Another worker makes it again.
+    pub fn discarded(&mut self, attempt: AttemptId, why: String) {
+        self.attempt_ended(
+            attempt,
+            AttemptEnd::failed(format!("discarded: {why}")),
+            Fate::Other,
+        );
     }
 
     pub fn not_started(&mut self, attempt: AttemptId, id: WorkerId) {

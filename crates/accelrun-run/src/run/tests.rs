@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use accelrun_core::model::env::Env;
+use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_lease::Ticket;
 use accelrun_lease::keeper::{CommandExit, KeeperReport};
 use accelrun_sys::Error;
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::channel::Channel;
 use crate::context::Context;
-use crate::protocol::controller::{Replay, RunOptions, ToController};
+use crate::protocol::controller::{LaunchOptions, Replay, RunOptions, ToController};
 use crate::protocol::worker::ToWorker;
 use crate::worker::{Launch, Launcher, Process};
 
@@ -179,14 +180,19 @@ fn run(script: &Script, reply: Option<Value>) -> Told {
     let hello = json!({"version": 0, "folders": [], "variants": []});
     let context = Context::new(&env, &serde_json::from_value(hello).unwrap()).unwrap();
     let options = RunOptions {
-        folder: folder.path().join("run"),
-        workers: Some(1),
+        launch: LaunchOptions {
+            folder: folder.path().join("run"),
+            workers: Some(1),
+            method: StartMethod::Spawn,
+            ..LaunchOptions::default()
+        },
         ..RunOptions::default()
     };
     let (ours, theirs) = UnixStream::pair().unwrap();
     let controller = thread::spawn(move || control(Channel::new(theirs).unwrap(), reply));
     let mut channel = Channel::new(ours).unwrap();
-    super::run(context, &options, Box::new(script.clone()), &mut channel).unwrap();
+    let setup = super::Setup::new(&context, options.launch.clone(), Box::new(script.clone()));
+    super::run(context, &options, setup.unwrap(), &mut channel).unwrap();
     assert_eq!(locks.read_dir().unwrap().count(), 0, "a lease is left");
     controller.join().unwrap()
 }

@@ -1,7 +1,9 @@
 //! The run's hold on one worker: its process, its channel, its output, and what has been seen of it.
 
+use std::time::Instant;
+
 use accelrun_core::scheduling::classify::{Departure, Failure};
-use accelrun_core::scheduling::{Signature, TestId};
+use accelrun_core::scheduling::{Signature, TestId, WorkerId};
 use accelrun_core::variant::Evidence;
 use accelrun_lease::environment::Holder;
 use accelrun_lease::keeper::{CommandExit, Leak};
@@ -11,7 +13,7 @@ use nix::sys::signal::Signal;
 use super::launcher::Process;
 use super::output::Output;
 use crate::channel::Channel;
-use crate::protocol::worker::{Begin, Failing, ToWorker};
+use crate::protocol::worker::{Begin, Failing, Snapshot, ToWorker};
 
 pub struct Handle {
     pub process: Box<dyn Process>,
@@ -21,6 +23,9 @@ pub struct Handle {
     pub slot: usize,
     pub is_share: bool,
     pub variant: Option<String>,
+    pub started: Instant,
+    /// The template, if it is a fork.
+    pub forked_from: Option<WorkerId>,
     /// Its first message, until the controller has given its part of it.
     pub(super) begin: Option<Box<Begin>>,
     pub seen: Seen,
@@ -44,6 +49,10 @@ pub struct Seen {
     /// Why pytest ended in it before it was ready.
     pub abort: Option<String>,
     pub was_killed_by_run: bool,
+    /// It has a head start, and has not got through the conftests yet.
+    pub is_ahead: bool,
+    /// A template's, which no fork is made of before the template is ready.
+    pub held_snapshot: Option<Snapshot>,
 }
 
 /// What is left of a worker that has ended.
@@ -60,11 +69,20 @@ pub struct Exited {
 }
 
 impl Handle {
+    /// Passes the controller's input on.
     pub fn begin(&mut self, data: String) {
-        if let Some(mut begin) = self.begin.take() {
-            begin.data = data;
-            self.channel.send(&ToWorker::Begin(begin));
-        }
+        self.channel.send(&match self.begin.take() {
+            Some(mut begin) => {
+                (begin.data, begin.is_head_start) = (data, self.seen.is_ahead);
+                ToWorker::Begin(begin)
+            }
+            None => ToWorker::Input { data },
+        });
+    }
+
+    /// The template of a fork that has not shown itself yet.
+    pub fn awaited_from(&self) -> Option<WorkerId> {
+        self.forked_from.filter(|_| self.process.root_pid() == 0)
     }
 
     pub fn kill(&mut self) {

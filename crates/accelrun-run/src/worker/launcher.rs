@@ -1,6 +1,7 @@
-//! How a worker's process comes to be. The run knows only these two traits.
+//! How a worker's process is spawned, and what the run can do with any worker's process.
 
 use std::ffi::OsString;
+use std::io::PipeWriter;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -21,7 +22,9 @@ pub struct Launch {
     /// The worker's end of its channel.
     pub socket: UnixStream,
     /// Its stdout and stderr.
-    pub output: [Stdio; 2],
+    pub output: [PipeWriter; 2],
+    /// For a template: its keeper's end of the gate.
+    pub gate: Option<UnixStream>,
 }
 
 pub trait Launcher {
@@ -32,8 +35,10 @@ pub trait Launcher {
 pub trait Process {
     fn ticket(&self) -> &Ticket;
     fn ticket_mut(&mut self) -> &mut Ticket;
-    /// The top of its tree.
+    /// The top of its tree. 0 while that is unknown.
     fn root_pid(&self) -> u32;
+    /// For a fork, which has to tell it.
+    fn set_root_pid(&mut self, _pid: u32) {}
     /// Becomes readable when it has ended.
     fn exit_fd(&self) -> BorrowedFd<'_>;
     fn interrupt(&self);
@@ -65,9 +70,14 @@ impl Launcher for KeeperLauncher {
             command: &command.collect::<Vec<_>>(),
             placement: &launch.placement,
             own_group: true,
-            stdio: Some([Stdio::null(), stdout, stderr]),
+            stdio: Some([Stdio::null(), stdout.into(), stderr.into()]),
         };
-        Ok(Box::new(Keeper::start(launch.ticket, command)?))
+        let gate = launch.gate.as_ref().map(AsFd::as_fd);
+        Ok(Box::new(Keeper::start_with_gate(
+            launch.ticket,
+            command,
+            gate,
+        )?))
     }
 }
 
@@ -82,6 +92,10 @@ impl Process for Keeper {
 
     fn root_pid(&self) -> u32 {
         self.pid()
+    }
+
+    fn set_root_pid(&mut self, pid: u32) {
+        self.set_pid(pid);
     }
 
     fn exit_fd(&self) -> BorrowedFd<'_> {

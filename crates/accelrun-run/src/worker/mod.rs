@@ -1,12 +1,14 @@
 //! Workers as processes. What state each is in, only the scheduler knows.
 
 mod environment;
+mod forks;
 mod handle;
 mod launcher;
 mod output;
 mod set;
 
 pub use self::environment::Environment;
+pub use self::forks::Forks;
 pub use self::handle::{Exited, Handle};
 pub use self::launcher::{KeeperLauncher, Launcher};
 #[cfg(test)]

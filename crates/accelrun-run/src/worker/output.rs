@@ -1,7 +1,7 @@
 //! What a worker writes past pytest's capture: passed on, and kept for a crash.
 
+use std::io::PipeWriter;
 use std::os::fd::BorrowedFd;
-use std::process::Stdio;
 
 use accelrun_core::variant::Evidence;
 use accelrun_lease::output::{ChildOutput, Scan, Tail};
@@ -17,7 +17,7 @@ pub struct Output {
 
 impl Output {
     /// Also gives the worker's stdout and stderr.
-    pub fn new(scan: Option<Scan>) -> Result<(Self, [Stdio; 2]), Error> {
+    pub fn new(scan: Option<Scan>) -> Result<(Self, [PipeWriter; 2]), Error> {
         let (child, stdio) = ChildOutput::new(scan)?;
         let tail = Tail::default();
         Ok((Self { child, tail }, stdio))

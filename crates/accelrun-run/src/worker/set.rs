@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use accelrun_core::model::env::Placement;
+use accelrun_core::scheduling::snapshots::Profile;
 use accelrun_core::scheduling::{FileId, Start, TestId, WorkerId};
 use accelrun_core::variant::Variant;
 use accelrun_lease::Ticket;
@@ -13,19 +15,20 @@ use accelrun_lease::output::{LogFolder, Scan};
 use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
-use super::environment::Environment;
+use super::environment::{Environment, watched};
+use super::forks::{Birth, Forks};
 use super::handle::{Exited, Handle, Seen};
-use super::launcher::{Launch, Launcher};
+use super::launcher::Launch;
 use super::output::Output;
 use crate::channel::Channel;
 use crate::context::Context;
-use crate::protocol::worker::{Begin, ToWorker};
+use crate::protocol::worker::{Begin, Snapshot, ToWorker};
 use crate::protocol::{LeaseView, RoleView};
 use crate::suite::Suite;
 
 pub struct WorkerSet {
     live: BTreeMap<WorkerId, Handle>,
-    launcher: Box<dyn Launcher>,
+    pub forks: Forks,
     environment: Environment,
     /// For their spool files and logs.
     folder: PathBuf,
@@ -35,10 +38,10 @@ pub struct WorkerSet {
 }
 
 impl WorkerSet {
-    pub fn new(launcher: Box<dyn Launcher>, environment: Environment, folder: PathBuf) -> Self {
+    pub fn new(forks: Forks, environment: Environment, folder: PathBuf) -> Self {
         Self {
             live: BTreeMap::new(),
-            launcher,
+            forks,
             environment,
             folder,
             inert: Vec::new(),
@@ -77,28 +80,30 @@ impl WorkerSet {
         ticket: Ticket,
         variant: Option<&Variant>,
         context: &Context,
-    ) -> Result<&Handle, Error> {
+    ) -> Result<&mut Handle, Error> {
         let file = |ending| self.folder.join(format!("{}.{ending}", start.worker.0));
         let frameworks = self.environment.frameworks();
         let devices = environment::arrange(context.pool(), start.devices.clone(), start.slot);
         let client = &context.client;
         let mut holder =
             Holder::seeing(devices, client, &ticket, &start.shape, variant, frameworks);
+        // A variant's log is named in no watched variable, so such a worker is never forked.
+        let watched = watched(&holder.placement.env, variant, context);
         let mut scan = None;
         if let Some(variant) = variant.filter(|variant| variant.is_watched()) {
             let logs = LogFolder::new(file("logs"), variant, &mut holder.placement.env)?;
             scan = Some(Scan::new(variant.clone(), Some(logs)));
         }
         let (output, stdio) = Output::new(scan)?;
-        let is_needless = |file| start.files.as_ref().is_some_and(|f| !f.contains(file));
-        let needless = self.inert.iter().filter(|(file, _)| is_needless(file));
-        let begin = Begin {
+        let mut begin = Begin {
             data: String::new(),
+            is_head_start: false,
+            template: None,
             collector: start.is_collector,
             is_widest: start.is_widest,
             spool: file("spool").to_string_lossy().into_owned(),
             captured: output.captured_file(),
-            leave_out: needless.map(|(_, path)| path.clone()).collect(),
+            leave_out: self.needless(start),
             lease: LeaseView {
                 devices: environment::ids(context.pool(), &holder.devices),
                 ports: ticket.ports().to_vec(),
@@ -109,17 +114,39 @@ impl WorkerSet {
             suite: context.rules.clone(),
         };
         let (ours, socket) = UnixStream::pair().map_err(Error::io("make a socket pair"))?;
-        let channel = Channel::new(ours)?;
+        let mut channel = Channel::new(ours)?;
         let Placement { env, cpus } = holder.placement.clone();
         let env = self.environment.of(start, env, context);
-        let process = self.launcher.launch(Launch {
+        let profile = Profile {
+            variant: start.shape.variant.clone(),
+            cpus: cpus.clone(),
+            env: context.env().with(&env),
+            watched,
+        };
+        let launch = Launch {
             ticket,
             placement: Placement { env, cpus },
             socket,
             output: stdio,
-        })?;
+            gate: None,
+        };
+        let (process, birth) = self.forks.launch(start, profile, launch)?;
+        let mut forked_from = None;
+        match birth {
+            Birth::Spawned => {}
+            // Its forks may need any module.
+            Birth::Template(template) => {
+                (begin.template, begin.leave_out) = (Some(template), Vec::new())
+            }
+            Birth::Forked(template, fork) => {
+                forked_from = Some(template);
+                channel.send(&ToWorker::Fork(fork));
+            }
+        }
         Ok(self.live.entry(start.worker).or_insert(Handle {
             process,
+            started: Instant::now(),
+            forked_from,
             channel,
             output,
             holder,
@@ -129,6 +156,56 @@ impl WorkerSet {
             begin: Some(Box::new(begin)),
             seen: Seen::default(),
         }))
+    }
+
+    fn needless(&self, start: &Start) -> Vec<String> {
+        let is_needless = |file| start.files.as_ref().is_some_and(|f| !f.contains(file));
+        let needless = self.inert.iter().filter(|(file, _)| is_needless(file));
+        needless.map(|(_, path)| path.clone()).collect()
+    }
+
+    /// A line that a variant forbids may come from an import, which a fork would not repeat. So
+    /// where output is watched, the snapshot waits for [`Self::ready`].
+    pub fn settled(&mut self, id: WorkerId, snapshot: Option<Snapshot>) {
+        snapshot.iter().for_each(|it| self.forks.adopt(id, it));
+        match self.live.get_mut(&id) {
+            Some(it) if it.output.captured_file().is_some() && snapshot.is_some() => {
+                it.seen.held_snapshot = snapshot
+            }
+            _ => self.forks.settle(id, snapshot),
+        }
+    }
+
+    pub fn ready(&mut self, id: WorkerId) {
+        if let Some(Handle { seen, .. }) = self.live.get_mut(&id)
+            && let Some(snapshot) = seen.held_snapshot.take()
+        {
+            self.forks
+                .settle(id, seen.forbidden_at_start.is_none().then_some(snapshot));
+        }
+    }
+
+    pub fn retire(&mut self, id: WorkerId, suite: &Suite) {
+        if let Some(handle) = self.get(id) {
+            let last = handle
+                .seen
+                .tests
+                .last()
+                .filter(|_| handle.forked_from.is_some());
+            let is_disposable = last.is_some_and(|&(test, _)| suite.items[test].is_isolated);
+            handle.channel.send(&ToWorker::Retire { is_disposable });
+        }
+    }
+
+    pub fn kill(&mut self, id: WorkerId) {
+        if let Some(handle) = self.live.get_mut(&id) {
+            handle.kill();
+            // A standby that has stopped would never make the keeper that is to end.
+            handle
+                .awaited_from()
+                .into_iter()
+                .for_each(|it| self.forks.forget(it));
+        }
     }
 
     pub fn run_test(&mut self, id: WorkerId, test: TestId, suite: &Suite, context: &Context) {
@@ -148,7 +225,22 @@ impl WorkerSet {
     /// Call once its process has ended.
     pub fn remove(&mut self, id: WorkerId) -> Option<Exited> {
         let handle = self.live.remove(&id)?;
+        if self.forks.is_pending(id) {
+            self.forks.forget(id);
+        }
         let others = self.live.values().map(|other| other.process.root_pid());
-        Some(handle.finish(&others.collect::<Vec<_>>()))
+        let others: Vec<u32> = others.chain(self.forks.standby_pids()).collect();
+        Some(handle.finish(&others))
+    }
+}
+
+impl Drop for WorkerSet {
+    /// Only a run that could not begin, or go on, has workers left.
+    fn drop(&mut self) {
+        self.forks.end();
+        self.live.values_mut().for_each(Handle::kill);
+        while let Some(&id) = self.live.keys().next() {
+            self.remove(id);
+        }
     }
 }

@@ -181,6 +181,7 @@ impl Retries {
                 before.iter().copied().collect()
             },
             in_plain_order: attempt.ending.outcome != Outcome::Failed
+                || plan.traits(test).isolate.is_some()
                 || self.order.was_kept(test, before, reach, plan, shapes),
         };
         let mut rules = self.rules(test, plan, shapes);

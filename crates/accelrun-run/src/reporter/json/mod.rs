@@ -2,10 +2,9 @@
 
 mod entries;
 mod report_log;
-mod waits;
 
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{self, Report, SCHEMA};
@@ -17,7 +16,6 @@ use accelrun_sys::Error;
 use serde::Serialize;
 
 use self::entries::Entries;
-use self::waits::Waits;
 use super::event::RunEvent;
 use super::results::{Results, rounded};
 use crate::context::Context;
@@ -28,26 +26,29 @@ pub struct JsonReporter<'a> {
     /// In seconds since 1970.
     began: f64,
     shard: Option<Part>,
-    waits: Waits,
 }
 
 impl<'a> JsonReporter<'a> {
     /// A path that cannot be written is found now, and a run that is killed outright leaves an
     /// incomplete report in place of an earlier run's.
-    pub fn begin(options: &'a RunOptions, context: &Context) -> Result<Self, Error> {
+    pub fn begin(
+        options: &'a RunOptions,
+        began: Instant,
+        context: &Context,
+    ) -> Result<Self, Error> {
         let shard = options.shard.as_ref().map(|request| request.shard());
         let reporter = Self {
             options,
             began: SystemTime::UNIX_EPOCH
                 .elapsed()
                 .unwrap_or_default()
+                .saturating_sub(began.elapsed())
                 .as_secs_f64(),
             shard: shard.transpose()?.map(|shard| Part {
                 shard,
                 suite: String::new(),
                 split: String::new(),
             }),
-            waits: Waits::default(),
         };
         let empty = reporter.report([(); 0], &Results::default(), 0.0, context);
         let can_be_replaced = |path: &Path| !path.exists() || path.is_file() || path.is_dir();
@@ -57,12 +58,9 @@ impl<'a> JsonReporter<'a> {
         Ok(reporter)
     }
 
-    pub fn record(&mut self, now: f64, event: &RunEvent) {
-        match event {
-            RunEvent::ShardTaken { part, .. } => self.shard = Some(part.clone()),
-            RunEvent::WaitBegan(queue) => self.waits.begin(*queue, now),
-            RunEvent::WaitEnded(queue) => self.waits.end(*queue, now),
-            _ => {}
+    pub fn record(&mut self, event: &RunEvent) {
+        if let RunEvent::ShardTaken { part, .. } = event {
+            self.shard = Some(part.clone());
         }
     }
 
@@ -77,7 +75,7 @@ impl<'a> JsonReporter<'a> {
         if outputs.report.is_none() && outputs.html.is_none() && outputs.step_summary.is_none() {
             return Ok(());
         }
-        let entries = Entries::new(results, context, &self.options.folder, seconds)
+        let entries = Entries::new(results, context, &self.options.launch.folder, seconds)
             .map_err(Error::io("read back the verdicts"))?;
         let log = entries.log();
         let (exit_code, planned) = (log.exit_code, log.tests.len());
@@ -128,6 +126,13 @@ impl<'a> JsonReporter<'a> {
             start: rounded(started.from),
             ready: started.until.map(rounded),
         });
+        let waits = results
+            .waits
+            .until(seconds)
+            .map(|(from, until)| report::Wait {
+                start: rounded(from),
+                seconds: rounded(until - from),
+            });
         let variants = results.findings.iter().map(|it| report::VariantEvidence {
             name: it.variant.clone(),
             probe: it.is_probe,
@@ -139,7 +144,7 @@ impl<'a> JsonReporter<'a> {
         });
         let host = nix::unistd::gethostname().unwrap_or_default();
         let run = report::Run {
-            uid: self.options.uid.clone(),
+            uid: self.options.launch.uid.clone(),
             host: host.to_string_lossy().into_owned(),
             pool: pool.clone(),
             shard: self.shard.clone(),
@@ -149,7 +154,7 @@ impl<'a> JsonReporter<'a> {
             exit_code: None,
             planned: 0,
             workers: workers.collect(),
-            waits: self.waits.until(seconds),
+            waits: waits.collect(),
             variants: variants.collect(),
             errors: results.errors.iter().cloned().chain(unlisted).collect(),
             warnings: results.warnings.clone(),

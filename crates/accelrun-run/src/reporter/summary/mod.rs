@@ -3,6 +3,7 @@
 mod lines;
 mod retries;
 mod rules;
+mod time;
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::text::count;
@@ -14,14 +15,19 @@ use crate::protocol::controller::{Line, Tone};
 
 pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
     let mut lines = Lines::default();
+    let forks = match results.workers.values().filter(|it| it.is_fork).count() {
+        0 => String::new(),
+        forks => format!(" ({forks} forked)"),
+    };
     lines.line(
         Tone::Plain,
         format!(
-            "{pool}, {} started, {seconds:.1} s",
+            "{pool}, {} started{forks}, {seconds:.1} s",
             count(results.workers.len(), "worker")
         ),
     );
     devices(&mut lines, results, pool, seconds);
+    time::add(&mut lines, results, pool, seconds);
     skips(&mut lines, results);
     retries::add(&mut lines, results);
     variants(&mut lines, results);

@@ -33,7 +33,7 @@ impl Relay {
         let (output, [stdout, stderr]) = ChildOutput::new(Some(Scan::new(variant.clone(), logs)))?;
         Ok((
             Self { output, log_folder },
-            [Stdio::inherit(), stdout, stderr],
+            [Stdio::inherit(), stdout.into(), stderr.into()],
         ))
     }
 

@@ -2,10 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use accelrun_core::report::Wait;
 use accelrun_core::scheduling::QueueId;
-
-use crate::reporter::results::rounded;
 
 #[derive(Default)]
 pub struct Waits {
@@ -30,12 +27,10 @@ impl Waits {
         }
     }
 
-    /// One that is still open ends at `end`.
-    pub fn until(&self, end: f64) -> Vec<Wait> {
-        let wait = |&(from, until): &(f64, Option<f64>)| Wait {
-            start: rounded(from),
-            seconds: rounded(until.unwrap_or(end) - from),
-        };
-        self.times.iter().map(wait).collect()
+    /// Each one's beginning and end. One that is still open ends at `end`.
+    pub fn until(&self, end: f64) -> impl Iterator<Item = (f64, f64)> {
+        self.times
+            .iter()
+            .map(move |&(from, until)| (from, until.unwrap_or(end)))
     }
 }

@@ -1,0 +1,217 @@
+//! Which workers may be forked, and from which snapshot.
+//!
+//! A *template* is a spawned worker that leaves a copy of itself behind as it starts: the snapshot.
+//! A fork of that must behave as a spawned worker would, so it may differ from the template only
+//! in variables that the template watched, and had not read.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::WorkerId;
+use crate::model::env::{Env, EnvChange};
+
+/// Each keeps its imports in memory until the run ends.
+const MOST_SNAPSHOTS: usize = 16;
+/// Less time in imports than this is not worth a word.
+const SLOW_IMPORTS: f64 = 0.25;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StartMethod {
+    #[default]
+    Auto,
+    /// As `Auto`, but it is an error if the slow imports cannot be shared.
+    Fork,
+    Spawn,
+}
+
+/// The variables that a template watches.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Watched {
+    /// Each worker has its own value, so no snapshot may come after a read.
+    pub own: BTreeSet<String>,
+    /// A snapshot that comes after a read serves only the workers with the same value.
+    pub shared: BTreeSet<String>,
+}
+
+/// What a worker is started with.
+#[derive(Debug, Clone)]
+pub struct Profile {
+    pub variant: Option<String>,
+    /// Thread pools size themselves by these as they load.
+    pub cpus: Option<Vec<usize>>,
+    pub env: Env,
+    pub watched: Watched,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Origin {
+    Spawn,
+    Template,
+    /// From the snapshot of that template, with this change to its environment.
+    Fork(WorkerId, EnvChange),
+}
+
+#[derive(Debug)]
+enum State {
+    Pending,
+    /// With the shared variables that had been read.
+    Taken(BTreeSet<String>),
+    Failed,
+}
+
+#[derive(Debug, Default)]
+pub struct Snapshots {
+    method: StartMethod,
+    templates: BTreeMap<WorkerId, (Profile, State)>,
+}
+
+impl Snapshots {
+    pub fn new(method: StartMethod) -> Self {
+        Self {
+            method,
+            ..Self::default()
+        }
+    }
+
+    /// A collector is never forked, since it must see the whole collection happen.
+    pub fn choose(&mut self, worker: WorkerId, profile: Profile, is_collector: bool) -> Origin {
+        let mut may_be_template = self.templates.len() < MOST_SNAPSHOTS;
+        if self.method == StartMethod::Spawn {
+            return Origin::Spawn;
+        }
+        for (&template, (other, state)) in &self.templates {
+            if (&other.variant, &other.cpus) != (&profile.variant, &profile.cpus) {
+                continue;
+            }
+            let (change, Watched { own, shared }) =
+                (difference(&other.env, &profile.env), &other.watched);
+            let names = || change.set.keys().chain(&change.unset);
+            let is_watched = names().all(|name| own.contains(name) || shared.contains(name));
+            match state {
+                State::Taken(read) if is_watched && !is_collector => {
+                    if !names().any(|name| read.contains(name)) {
+                        return Origin::Fork(template, change);
+                    }
+                }
+                // A further template would do no better.
+                _ => may_be_template = false,
+            }
+        }
+        if !may_be_template {
+            return Origin::Spawn;
+        }
+        self.templates.insert(worker, (profile, State::Pending));
+        Origin::Template
+    }
+
+    pub fn is_pending(&self, template: WorkerId) -> bool {
+        matches!(self.templates.get(&template), Some((_, State::Pending)))
+    }
+
+    /// `read` is `None` if it could take no snapshot.
+    pub fn settle(&mut self, template: WorkerId, read: Option<BTreeSet<String>>) {
+        if let Some((_, state)) = self.templates.get_mut(&template) {
+            *state = read.map_or(State::Failed, State::Taken);
+        }
+    }
+
+    /// The snapshot is gone, or will never come. The next worker of its kind takes another.
+    pub fn forget(&mut self, template: WorkerId) {
+        self.templates.remove(&template);
+    }
+
+    /// A fork has turned out wrong, so none is made from now on.
+    pub fn distrust(&mut self) {
+        self.method = StartMethod::Spawn;
+    }
+}
+
+fn difference(from: &Env, to: &Env) -> EnvChange {
+    let mut change = EnvChange::default();
+    for (name, value) in to.iter().filter(|&(name, it)| from.get(name) != Some(it)) {
+        change.set(name, value);
+    }
+    for (name, _) in from.iter().filter(|(name, _)| to.get(name).is_none()) {
+        change.unset(name);
+    }
+    change
+}
+
+/// What kept a template from taking a later snapshot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Obstacle {
+    /// It used something that each worker has for itself.
+    Read,
+    Runtime,
+    Thread,
+    Process,
+    /// It made or opened something that forks would have to share.
+    Resource,
+}
+
+/// A template's account of the imports that its snapshot lacks.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Missed {
+    pub obstacle: Obstacle,
+    /// Such as "conftest.py:3 read CUDA_VISIBLE_DEVICES".
+    pub event: String,
+    /// The slowest import that did not end before it.
+    pub module: String,
+    /// In imports after the snapshot, and before it.
+    pub seconds: f64,
+    pub kept_seconds: f64,
+}
+
+impl Missed {
+    /// Why workers cannot share their imports, and the cure. `None` where they share most.
+    pub fn explain(&self) -> Option<(String, String)> {
+        let Self { module, event, .. } = self;
+        let cure = match self.obstacle {
+            Obstacle::Runtime => {
+                "start it in a fixture; for torch.cuda.is_available(), set \
+                 PYTORCH_NVML_BASED_CUDA_CHECK=1"
+            }
+            Obstacle::Read => "read it in a fixture",
+            Obstacle::Thread | Obstacle::Process => "start it in a fixture",
+            Obstacle::Resource => "do that in a fixture",
+        };
+        (self.seconds >= SLOW_IMPORTS.max(self.kept_seconds)).then(|| {
+            let cause = format!(
+                "each worker repeats {:.1} s of imports, most of all `import {module}`, because {event}",
+                self.seconds
+            );
+            (cause, format!("import the slow modules before that, or {cure}"))
+        })
+    }
+}
+
+/// The devices that a framework has found in a forked worker.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Seen {
+    pub framework: String,
+    pub count: usize,
+    /// Where the framework tells them.
+    pub uuids: Vec<String>,
+    /// They are CPU devices, which follow the lease only under `host-devices`.
+    pub on_host: bool,
+}
+
+impl Seen {
+    /// `leased` are the ids of the worker's devices.
+    pub fn contradicts(&self, leased: &[String], host_devices: bool) -> bool {
+        if self.on_host {
+            return host_devices && self.count != leased.len().max(1);
+        }
+        // Only a whole NVIDIA card has an id that its runtime knows too.
+        let is_other = |(id, uuid): (&String, &String)| {
+            let own = id.strip_prefix("GPU-");
+            own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid.trim_start_matches("GPU-")))
+        };
+        self.count != leased.len() || leased.iter().zip(&self.uuids).any(is_other)
+    }
+}

@@ -1,0 +1,93 @@
+//! Where the devices' time went, and the one change that would save most.
+
+use accelrun_core::model::device::Pool;
+use accelrun_core::scheduling::Reason;
+use accelrun_core::scheduling::time_use::{TimeUse, Use};
+
+use super::lines::{Lines, short};
+use crate::protocol::controller::Tone;
+use crate::reporter::results::Results;
+
+pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
+    let used = TimeUse::add_up(pool.devices.len().max(1), seconds, |device| {
+        spans(
+            results,
+            seconds,
+            (!pool.devices.is_empty()).then_some(device),
+        )
+    });
+    let [tests, retries, starts, waiting, idle] = Use::ALL.map(|what| used.of(what));
+    lines.line(
+        Tone::Plain,
+        format!(
+            "time of the average device: {tests:.1} s in tests, {retries:.1} s in retries, \
+             {starts:.1} s in worker starts, {waiting:.1} s waiting for other jobs, {idle:.1} s idle"
+        ),
+    );
+    if let Some((cause, cure)) = &results.missed_imports {
+        lines.line(Tone::Warning, format!("{cause}; {cure}"));
+    }
+    if let Some(advice) = used
+        .largest_loss()
+        .map(|loss| advice(loss, results, seconds))
+    {
+        lines.line(Tone::Plain, format!("to save most: {advice}"));
+    }
+}
+
+/// Without a device, those of the whole run.
+fn spans(
+    results: &Results,
+    end: f64,
+    device: Option<usize>,
+) -> impl Iterator<Item = (Use, f64, f64)> {
+    let has = move |devices: &[usize]| device.is_none_or(|device| devices.contains(&device));
+    let attempts = results.attempts.iter().filter(move |it| has(&it.devices));
+    let attempts = attempts.map(move |it| {
+        let what = if it.reason == Reason::First {
+            Use::Tests
+        } else {
+            Use::Retries
+        };
+        (what, it.from, it.until.unwrap_or(end))
+    });
+    let starts = results.workers.values().filter(move |it| has(&it.devices));
+    let starts = starts.map(move |it| (Use::Starts, it.from, it.until.unwrap_or(end)));
+    let waits = results
+        .waits
+        .until(end)
+        .map(|(from, until)| (Use::Waiting, from, until));
+    attempts.chain(starts).chain(waits)
+}
+
+fn advice(loss: Use, results: &Results, seconds: f64) -> String {
+    let longest = results
+        .attempts
+        .iter()
+        .max_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let spawned = results.workers.values().filter(|it| !it.is_fork).count();
+    match (loss, longest) {
+        (Use::Retries, _) => "declare what the retried tests need, with a marker or a rule".into(),
+        (Use::Waiting, _) => {
+            "run when the host is less busy; `accelrun status` shows who has the devices".into()
+        }
+        (Use::Starts, _) if results.missed_imports.is_some() => {
+            "let workers share their imports, as the line above says".into()
+        }
+        (Use::Starts, _) if spawned > 1 && spawned == results.workers.len() => {
+            "let workers be forked, with --accel-start auto and fewer variants".into()
+        }
+        (Use::Starts, _) => {
+            "shorten imports and collection; `python -X importtime` shows the slow ones".into()
+        }
+        (_, Some(it)) if it.seconds >= seconds / 4.0 => format!(
+            "split {}, which took {:.1} s while other devices were idle",
+            short(results.suite.id(it.test)),
+            it.seconds
+        ),
+        _ => {
+            "run more tests at once, with more workers and with `memory=` in place of whole devices"
+                .into()
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! What a run needs in order to start workers. It can be made before the run, for a head start.
+
+use std::time::Instant;
+
+use accelrun_core::scheduling::{Command, Scheduler};
+use accelrun_lease::request;
+use accelrun_sys::Error;
+
+use super::compile_cache::CompileCache;
+use crate::context::{Context, JOB_NAME};
+use crate::protocol::controller::LaunchOptions;
+use crate::worker::{Environment, Forks, Launcher, WorkerSet};
+
+pub struct Setup {
+    pub options: LaunchOptions,
+    pub(super) began: Instant,
+    pub(super) cache: Option<CompileCache>,
+    pub(super) workers: WorkerSet,
+}
+
+impl Setup {
+    pub fn new(
+        context: &Context,
+        options: LaunchOptions,
+        launcher: Box<dyn Launcher>,
+    ) -> Result<Self, Error> {
+        let cache = CompileCache::new(options.cache.as_deref(), context.env())?;
+        let variables = cache.as_ref().map(|cache| cache.variables(context.env()));
+        let environment = Environment::new(context, &options, variables.unwrap_or_default());
+        let forks = Forks::new(launcher, options.method);
+        Ok(Self {
+            workers: WorkerSet::new(forks, environment, options.folder.clone()),
+            began: Instant::now(),
+            options,
+            cache,
+        })
+    }
+
+    /// Starts the collector as the run's scheduler will ask for it, unless it has to lease devices.
+    pub fn head_start(&mut self, context: &Context, data: String) -> Result<(), Error> {
+        let limits = self.options.limits(context.default_workers());
+        if let Some(Command::Start(start)) =
+            Scheduler::new(context.pool().clone(), limits).next_command()
+        {
+            let ticket = request::ports_only(&context.client, JOB_NAME)?;
+            let collector = self.workers.start(&start, ticket, None, context)?;
+            collector.seen.is_ahead = true;
+            collector.begin(data);
+            collector.channel.flush();
+        }
+        Ok(())
+    }
+}

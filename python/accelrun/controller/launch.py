@@ -1,0 +1,81 @@
+"""Turns pytest's command line into what workers are started with."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.metadata
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from accelrun import _pytest_compat as compat
+from accelrun.controller import compile_cache
+from accelrun.protocol import Launch
+from accelrun.shared.payloads import WorkerSetup
+
+#: Nearly all that a process allocates while it starts lives on, so it looks for garbage seldom.
+STARTING_GC_THRESHOLD = 100_000
+_BOOT = (
+    "import gc, sys; usual = gc.get_threshold(); gc.set_threshold({threshold}); "
+    "sys.path[:] = {path}; from accelrun.worker.main import main; "
+    "sys.exit(main(int(sys.argv[1]), usual))"
+)
+
+
+class Launching:
+    """It is made before the conftests load, and is asked both then and when the run starts."""
+
+    def __init__(self, config: pytest.Config, sys_path: list[str], default_workers: int) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
+        self._config = config
+        self._sys_path = sys_path
+        self._default_workers = default_workers
+        self._uid = os.urandom(16).hex()
+        torch = next(iter(importlib.metadata.distributions(name="torch")), None)
+        self._torch = None if torch is None else torch.version
+
+    def options(self, option: argparse.Namespace, workers: int | None, paths: list[str]) -> Launch:
+        cache = compile_cache.folder(self._config, option.accel_cache, self.folder)
+        unbuffered = ["-u"] if getattr(option, "capture", None) == "no" else []
+        boot = _BOOT.format(threshold=STARTING_GC_THRESHOLD, path=ascii(self._sys_path))
+        return Launch(
+            command=[sys.executable, *compat.interpreter_flags(), *unbuffered, "-c", boot],
+            method=option.accel_start,
+            folder=str(self.folder),
+            workers=workers,
+            per_device=option.accel_per_device,
+            cache=None if cache is None else str(cache),
+            selective=_selects_few(option, paths),
+            is_shard=bool(option.accel_shard),
+            torch=self._torch,
+            uid=self._uid,
+        )
+
+    def setup(self, launch: Launch, name: str, basetemp: str | None, dist: str) -> WorkerSetup:
+        invocation = self._config.invocation_params
+        return WorkerSetup(
+            workerinput={
+                "workerid": name,
+                "workercount": launch.workers or self._default_workers,
+                "testrunuid": self._uid,
+                "mainargv": sys.argv,
+            },
+            args=list(invocation.args),
+            plugins=[plugin for plugin in invocation.plugins or () if isinstance(plugin, str)],
+            basetemp=basetemp,
+            dist=dist,
+            warning_filters=compile_cache.RACE_FILTERS if launch.cache else [],
+        )
+
+
+def _selects_few(option: argparse.Namespace, paths: list[str]) -> bool:
+    return bool(
+        option.keyword
+        or option.accel_variant
+        or getattr(option, "lf", False)
+        or "accel" in option.markexpr
+        or (paths and all("::" in path for path in paths))
+    )

@@ -1,0 +1,69 @@
+"""pytest's part in snapshots: where in its start they are taken, and what a fork must renew."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+
+import pytest
+
+from accelrun import _pytest_compat as compat
+from accelrun import protocol
+from accelrun.shared.channel import Channel
+from accelrun.worker.identity import Identity
+from accelrun.worker.snapshot.template import Template
+from accelrun.worker.snapshot.watcher import Obstacle
+from accelrun.worker.snapshot.workerinput import WatchedInput
+
+#: In a long collection, a hazard that is noticed late costs each worker no more than this.
+_SECONDS_OF_COLLECTION = 1.0
+
+
+class Forking:
+    """A template's plugin, which its forks inherit."""
+
+    def __init__(
+        self,
+        plan: protocol.Template,
+        binary: Channel,
+        identity: Identity,
+        on_fork: Callable[[], None],
+    ) -> None:
+        self._identity = identity
+        self._on_fork = on_fork
+        self._config: pytest.Config | None = None
+        self._session: pytest.Session | None = None
+        self.template = Template(plan, binary, self._hazard, self._start_fork)
+        identity.workerinput = WatchedInput(identity.workerinput, self.template)
+
+    def _hazard(self) -> Obstacle | None:
+        if self._config is not None and compat.has_made_temp_folder(self._config):
+            return Obstacle(kind="resource", event="pytest's temporary folder had been made")
+        return None
+
+    def _start_fork(self, begin: protocol.Begin, change: protocol.EnvChange) -> None:
+        self._identity.exchange(begin, change)
+        if self._config is not None:
+            compat.move_temp_folder(self._config, self._identity.setup.basetemp)
+        self._on_fork()
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
+        self._config = config
+        self.template.checkpoint("the conftests")
+        return (yield)
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, object, object]:
+        report = yield
+        if isinstance(collector, pytest.File):
+            self.template.may_freeze = False
+            self.template.checkpoint(collector.nodeid, _SECONDS_OF_COLLECTION)
+        elif collector is self._session and self._identity.is_fork:
+            # An id may not exist on fewer devices.
+            compat.allow_missing_ids(self._session)
+        return report

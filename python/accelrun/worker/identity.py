@@ -1,0 +1,41 @@
+"""All that is a worker's own, and that a fork must therefore exchange for its template's."""
+
+from __future__ import annotations
+
+from os import getpid
+from pathlib import Path
+from typing import Any
+
+from accelrun.protocol import Begin, EnvChange
+from accelrun.shared import spool
+from accelrun.shared.mask import Mask
+from accelrun.shared.payloads import WorkerSetup
+
+
+class Identity:
+    """Other objects hold on to its files and to `workerinput`, so those change in place."""
+
+    def __init__(self, begin: Begin) -> None:
+        self.workerinput: dict[str, Any] = {}
+        self.spool = spool.Writer(begin.spool)
+        self.captured = None if begin.captured is None else spool.Writer(begin.captured)
+        self.mask = Mask(begin.suite.masks)
+        self.is_fork = False
+        self._take(begin)
+
+    def _take(self, begin: Begin) -> None:
+        self.begin, self.pid = begin, getpid()
+        self.left_out = set(map(Path, begin.leave_out))
+        self.take_input(begin.data)
+
+    def take_input(self, data: str) -> None:
+        self.setup = WorkerSetup.unpack(data)
+        self.workerinput.update(self.setup.workerinput)
+
+    def exchange(self, begin: Begin, change: EnvChange) -> None:
+        self.is_fork = True
+        self._take(begin)
+        self.mask.give(change)
+        self.spool.switch_to(begin.spool)
+        if self.captured is not None and begin.captured is not None:
+            self.captured.switch_to(begin.captured)

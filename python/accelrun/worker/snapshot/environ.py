@@ -1,0 +1,125 @@
+"""Watches `os.environ` for the variables that differ between workers."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from accelrun.protocol import EnvChange, Watched
+from accelrun.worker.snapshot import callers
+from accelrun.worker.snapshot.watcher import Obstacle, Watcher
+
+_USES = ("add", "contains", "eq", "ne", "format", "getitem", "hash", "iter", "len", "repr", "str")
+
+
+class _Passing(str):
+    """A value that a walk over the whole environment has met. It tells when it is used.
+
+    `import torch` makes such a walk, through tqdm, and looks at none of these.
+    """
+
+    _on_use: Callable[[], None]
+
+    def __getattribute__(self, name: str) -> Any:
+        if name not in ("__class__", "_on_use"):
+            self._on_use()
+        return super().__getattribute__(name)
+
+    def __radd__(self, other: str) -> str:
+        return other + str(self)
+
+    def __int__(self) -> int:
+        return int(str(self))
+
+    def __reduce_ex__(self, _protocol: object) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+
+def _telling(method: Callable[..., object]) -> Callable[..., object]:
+    def use(value: _Passing, *arguments: object) -> object:
+        value._on_use()
+        return method(value, *arguments)
+
+    return use
+
+
+for _name in _USES:
+    setattr(_Passing, f"__{_name}__", _telling(getattr(str, f"__{_name}__")))
+
+
+class EnvironWatch:
+    def __init__(self, watched: Watched, watcher: Watcher) -> None:
+        #: The shared variables that have been read.
+        self.read: set[str] = set()
+        self._own, self._shared = set(watched.own), set(watched.shared)
+        self._watcher = watcher
+        self._written: set[str] = set()
+        #: The names that a walk has yet to look up, if one is going on.
+        self._walk: deque[str | bytes] = deque()
+        self._passed: list[tuple[weakref.ref[_Passing], str]] = []
+        self._environs: list[Any] = [os.environ, os.environb]
+        self._plain: Any = type(os.environ)
+
+    def begin(self) -> None:
+        """The objects stay the same, since modules hold on to them."""
+        watch, plain = self, self._plain
+
+        def walk(environ: Any) -> Iterator[Any]:
+            watch._watcher.checkpoint()
+            watch._walk = deque(plain.__iter__(environ))
+            return iter(list(watch._walk))
+
+        def write(environ: Any, key: Any, value: Any) -> None:
+            plain.__setitem__(environ, key, value)
+            watch._written.add(os.fsdecode(key))
+
+        def delete(environ: Any, key: Any) -> None:
+            watch._get(environ, key)
+            plain.__delitem__(environ, key)
+            watch._written.add(os.fsdecode(key))
+
+        methods = {"__iter__": walk, "__setitem__": write, "__delitem__": delete}
+        get = {"__getitem__": lambda environ, key: watch._get(environ, key)}
+        watching = type(plain.__name__, (plain,), {**methods, **get})
+        for environ in self._environs:
+            environ.__class__ = watching
+
+    def end(self) -> None:
+        for environ in self._environs:
+            environ.__class__ = self._plain
+
+    def _get(self, environ: Any, key: Any) -> Any:
+        in_walk = bool(self._walk) and self._walk.popleft() == key
+        if not in_walk:
+            self._walk.clear()
+        name = os.fsdecode(key) if isinstance(key, bytes) else key
+        is_watched = (name in self._own or name in self._shared) and name not in self._written
+        if is_watched and callers.package() != "accelrun":
+            if in_walk and isinstance(key, str):
+                return self._pass(name, self._plain.__getitem__(environ, key))
+            if name in self._own:
+                self._watcher.stop_before("read", f"read {name}")
+            self.read.add(name)
+        return self._plain.__getitem__(environ, key)
+
+    def _pass(self, name: str, value: str) -> str:
+        passing = _Passing(value)
+        passing._on_use = lambda: self._watcher.spoil("read", f"read {name}")
+        self._passed.append((weakref.ref(passing), callers.place()))
+        return passing
+
+    def kept_copy(self) -> Obstacle | None:
+        self._passed = [(value, place) for value, place in self._passed if value() is not None]
+        for _, place in self._passed:
+            return Obstacle(kind="read", event=f"{place} kept a copy of the environment")
+        return None
+
+    def unwritten(self, change: EnvChange) -> EnvChange:
+        """What the suite has set by itself would have been set in a spawned worker too."""
+        return EnvChange(
+            set={name: value for name, value in change.set.items() if name not in self._written},
+            unset=[name for name in change.unset if name not in self._written],
+        )

@@ -1,0 +1,67 @@
+"""Looks at the process for what a fork would lose, or would share with its siblings."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+import signal
+import threading
+import time
+from pathlib import Path
+
+from accelrun.shared import frameworks
+from accelrun.worker.snapshot.watcher import Obstacle
+
+_CUDA_NOT_INITIALIZED = 3
+#: Its library starts it again in a child.
+_SURVIVING_THREADS = frozenset(["jemalloc_bg_thd"])
+_SHARED_MAP = re.compile(rb" .w.s \S+ \S+ \S+ *(.*)")
+
+
+def _cuda_has_started() -> bool:
+    """`torch.cuda.is_available()` starts the driver, and leaves no sign of that in PyTorch."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
+
+
+def before_fork(own_child: int | None) -> Obstacle | None:
+    if runtime := "CUDA" if _cuda_has_started() else frameworks.started_runtime():
+        return Obstacle(kind="runtime", event=f"{runtime} had started")
+    for thread in threading.enumerate():
+        if thread is not threading.main_thread():
+            return Obstacle(kind="thread", event=f"the thread {thread.name} was running")
+    with contextlib.suppress(FileNotFoundError):
+        if set(Path("/proc/thread-self/children").read_text().split()) - {str(own_child)}:
+            return Obstacle(kind="process", event="a child process was running")
+    if shared := _SHARED_MAP.search(Path("/proc/self/maps").read_bytes()):
+        return Obstacle(kind="resource", event=f"{os.fsdecode(shared[1])} was in shared memory")
+    if signal.getitimer(signal.ITIMER_REAL)[0]:
+        return Obstacle(kind="resource", event="an alarm was set")
+    return None
+
+
+def _other_threads() -> list[str]:
+    own, names = Path("/proc/thread-self").resolve().name, []
+    for task in Path("/proc/self/task").iterdir():
+        with contextlib.suppress(OSError):
+            names += [(task / "comm").read_text(errors="replace").strip()] * (task.name != own)
+    return [name for name in names if name not in _SURVIVING_THREADS]
+
+
+def after_fork() -> Obstacle | None:
+    """A pool that is made to survive a fork, as OpenBLAS's is, has ended its threads for it."""
+    for _ in range(5):
+        if not (names := _other_threads()):
+            return None
+        time.sleep(0.002)  # A thread is listed for a moment after it has been joined.
+    return Obstacle(kind="thread", event=f"a native thread, {names[0]}, was running")
+
+
+def is_active() -> bool:
+    """Whether a runtime has started, or another thread is running."""
+    return bool(_cuda_has_started() or frameworks.started_runtime() or _other_threads())

@@ -1,0 +1,187 @@
+"""Keeps the last snapshot of a worker's start that is safe to fork, and turns each fork loose."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import traceback
+from collections.abc import Callable, Iterator
+from threading import get_ident
+from time import monotonic
+
+from accelrun import protocol
+from accelrun.protocol import Begin, EnvChange, Forked, Missed, ObstacleKind, Settled, Snapshot
+from accelrun.shared.channel import Channel, ChannelClosed
+from accelrun.worker.snapshot import callers, hazards, native
+from accelrun.worker.snapshot.calls import CallWatch
+from accelrun.worker.snapshot.descriptors import OpenFiles
+from accelrun.worker.snapshot.environ import EnvironWatch
+from accelrun.worker.snapshot.imports import ImportWatch
+from accelrun.worker.snapshot.seeds import Seeds
+from accelrun.worker.snapshot.standby import Birth, Standby
+from accelrun.worker.snapshot.watcher import Obstacle
+
+#: A fork takes some milliseconds, so it is made only where it would save each worker this much.
+_WORTH_SECONDS = 0.1
+
+
+class Watches:
+    """All that follows a template's code as it runs."""
+
+    def __init__(self, watched: protocol.Watched, template: Template) -> None:
+        self.environ = EnvironWatch(watched, template)
+        self.seeds = Seeds()
+        self._calls = CallWatch(template)
+        self._shared = watched.shared
+        self.environ.begin()
+        self._calls.begin()
+
+    def obstacle(self) -> Obstacle | None:
+        return self.environ.kept_copy() or self._calls.temporary_path() or self.seeds.check()
+
+    def variables_read(self) -> list[str]:
+        return sorted({*self.environ.read, *native.variables_read(self._shared)})
+
+    def end(self) -> None:
+        self.environ.end()
+        self._calls.end()
+        self.seeds.end()
+
+
+class Template:
+    def __init__(
+        self,
+        plan: protocol.Template,
+        binary: Channel,
+        hazard: Callable[[], Obstacle | None],
+        on_fork: Callable[[Begin, EnvChange], None],
+    ) -> None:
+        """`hazard` looks for those in pytest's own state, and `on_fork` renews that."""
+        self._binary = binary
+        self._hazard = hazard
+        self._on_fork = on_fork
+        self._standby = Standby(plan.gate, binary)
+        self._thread = get_ident()
+        self._is_over = self._is_busy = False
+        self._obstacle: Obstacle | None = None
+        self._tried_at = monotonic()
+        #: When the candidate was forked, and the shared variables that had been read by then.
+        self._taken: tuple[float, list[str]] = (0.0, [])
+        #: Until the suite has objects of its own, whose collection its tests may count on.
+        self.may_freeze = True
+        self._imports = ImportWatch(self._imported)
+        self._watches = Watches(plan.watched, self)
+
+    def checkpoint(self, after: str | None = None, worth: float = _WORTH_SECONDS) -> None:
+        if self._may_act() and monotonic() - self._tried_at >= worth:
+            hazard = self._take()
+            if self._obstacle is not None:
+                self._settle(self._obstacle)
+            elif hazard is not None and after is not None:
+                self._settle(Obstacle(kind=hazard.kind, event=f"{hazard.event} after {after}"))
+
+    def stop_before(self, kind: ObstacleKind, action: str) -> None:
+        if self._may_act():
+            self._take()
+            self._settle(self._obstacle or self._blame(kind, action))
+        else:
+            self.spoil(kind, action)
+
+    def spoil(self, kind: ObstacleKind, action: str) -> None:
+        is_own_doing = self._is_busy and get_ident() == self._thread
+        if not (self._is_over or is_own_doing or self._obstacle):
+            self._obstacle = self._blame(kind, action)
+
+    def finish(self) -> Missed | None:
+        """Call once pytest has collected. Gives what the snapshot lacks."""
+        if self._may_act():
+            hazard = self._take()
+            event = hazard and Obstacle(kind=hazard.kind, event=f"{hazard.event} after collection")
+            self._settle(self._obstacle or event)
+        self._imports.end()
+        obstacle = self._obstacle
+        return None if obstacle is None else self._imports.missed(obstacle, self._taken[0])
+
+    @staticmethod
+    def _blame(kind: ObstacleKind, action: str) -> Obstacle:
+        return Obstacle(kind=kind, event=f"{callers.place()} {action}")
+
+    def _may_act(self) -> bool:
+        return not (self._is_over or self._is_busy) and get_ident() == self._thread
+
+    @contextlib.contextmanager
+    def _unwatched(self) -> Iterator[None]:
+        self._is_busy = True
+        try:
+            yield
+        finally:
+            self._is_busy = False
+
+    def _imported(self, name: str, is_slow: bool) -> None:
+        if self._may_act():
+            self._watches.seeds.imported(name)
+            if is_slow:
+                if self.may_freeze:
+                    # A fork's collector would otherwise write to all these pages, and copy them.
+                    gc.freeze()
+                self.checkpoint(f"`import {name}`")
+
+    def _take(self) -> Obstacle | None:
+        """Forks a new candidate, or gives the reason why not."""
+        with self._unwatched():
+            try:
+                return self._obstacle or self._fork_if_safe()
+            except OSError as error:
+                return Obstacle(kind="resource", event=f"no snapshot could be taken ({error})")
+            finally:
+                self._tried_at = monotonic()
+
+    def _fork_if_safe(self) -> Obstacle | None:
+        standby, watches = self._standby, self._watches
+        hazard = watches.obstacle() or self._hazard() or hazards.before_fork(standby.candidate)
+        if hazard is not None:
+            return hazard
+        files = standby.open_files()
+        if files.obstacle is not None:
+            return files.obstacle
+        made = standby.fork(files)
+        if isinstance(made, Birth):
+            self._start_fork(made, files)
+        elif hazard := hazards.after_fork():
+            standby.drop(made)
+        else:
+            standby.keep(made)
+            self._taken = monotonic(), watches.variables_read()
+        return hazard
+
+    def _settle(self, obstacle: Obstacle | None) -> None:
+        if self._is_over:
+            return  # This is a fork.
+        self._is_over, self._obstacle = True, obstacle
+        self._watches.end()
+        pid, (at, read) = self._standby.release(), self._taken
+        snapshot = None if pid is None else Snapshot(pid=pid, read=read, age=monotonic() - at)
+        self._binary.send(Settled(snapshot=snapshot, is_ready=obstacle is None))
+
+    def _start_fork(self, birth: Birth, files: OpenFiles) -> None:
+        """No error may reach the code that the snapshot was taken in, which could pass over it."""
+        try:
+            self._is_over = True
+            self._watches.end()
+            self._imports.end()
+            files.make_private()
+            before, change = os.environ.copy(), self._watches.environ.unwritten(birth.fork.env)
+            change.apply(os.environ)
+            self._standby.sign.show_own()
+            native.resize_pools(before, change.set)
+            self._watches.seeds.renew()
+            self._binary.send(Forked(keeper=os.getppid()))
+            signal.pthread_sigmask(signal.SIG_SETMASK, birth.signal_mask)
+            self._on_fork(self._binary.expect(Begin), birth.fork.env)
+        except (ChannelClosed, KeyboardInterrupt):
+            os._exit(2)
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)

@@ -1,0 +1,27 @@
+"""What the code that watches a start reports to."""
+
+from __future__ import annotations
+
+from typing import Protocol
+
+from accelrun._record import Record
+from accelrun.protocol import ObstacleKind
+
+
+class Obstacle(Record):
+    kind: ObstacleKind
+    #: A clause, such as "a thread was running".
+    event: str
+
+
+class Watcher(Protocol):
+    """Each call may return twice: at once, and later in every worker that is forked from there."""
+
+    def checkpoint(self, after: str | None = None) -> None:
+        """A good place for a snapshot. With `after`, a hazard that is found here is final."""
+
+    def stop_before(self, kind: ObstacleKind, action: str) -> None:
+        """The running code is about to do what no snapshot may come after."""
+
+    def spoil(self, kind: ObstacleKind, action: str) -> None:
+        """The running code has done so already."""
