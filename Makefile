@@ -63,6 +63,7 @@ bench-gpu:
 
 stress: install
 	python benches/stress.py
+	python benches/stress_forks.py
 
 # `accelrun abi` must count the missing symbols of published wheels. It downloads about 2.3 GB.
 wheel-table: install

@@ -1,10 +1,12 @@
 """Checks that other people's suites get the same verdicts with `--accel` as without, test by test.
 
-Usage: compare.py [NAME...]
+Usage: [STARTS="fork spawn"] compare.py [NAME...]
 """
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import tempfile
 from dataclasses import dataclass, field
@@ -43,13 +45,17 @@ def agree(name: str, suite: Suite) -> bool:
         folder = Path(scratch)
         (folder / "accelrun.toml").write_text(suite.settings)
         plain = runs.pytest(folder, suite.arguments, suite.plain_env)
-        ours = runs.pytest(folder, ["--accel", *suite.arguments], suite.accel_env)
-    differences = runs.differences(plain, ours)
-    print(f"{name}: {len(plain.verdicts)} tests, {len(differences)} differences")
-    print(f"  plain    {plain.last_line}\n  --accel  {ours.last_line}", flush=True)
-    for difference in differences:
-        print(f"  {difference}")
-    return bool(plain.verdicts) and not differences
+        print(f"{name}: {len(plain.verdicts)} tests\n  plain  {plain.last_line}", flush=True)
+        agrees = bool(plain.verdicts)
+        for start in os.environ.get("STARTS", "fork spawn").split():
+            flags = ["--accel", "--cache-clear", f"--accel-start={start}"]
+            ours = runs.pytest(folder, [*flags, *suite.arguments], suite.accel_env)
+            differences = runs.differences(plain, ours)
+            workers = re.findall(r"\d+ workers? started[^,]*", ours.output)[-1]
+            print(f"  {start:6} {ours.last_line}; {workers}; {len(differences)} differences")
+            print("".join(f"    {difference}\n" for difference in differences), end="", flush=True)
+            agrees &= not differences
+    return agrees
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ def _options() -> argparse.Namespace:
     option("--jobs", type=int, default=2, help="suites at a time")
     option("--programs", type=Path, default=Path(sys.executable).parent, help="pytest's folder")
     option("--out", type=Path, default=Path("target/fidelity"), help="for suites that differ")
+    option("--start", choices=["fork", "spawn"], help="for --accel-start")
     option("--resume", action="store_true", help="leave out the seeds that have agreed")
     option("--shrink", type=int, default=10, help="the most trials to shrink one suite")
     option("--without", type=_features, default=set(), metavar="A,B", help="features not to draw")
@@ -47,7 +48,8 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     out = options.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
-    campaign = Campaign(Bench(options.programs.absolute(), out / "bytecode"), out, options.shrink)
+    bench = Bench(options.programs.absolute(), out / "bytecode", options.start)
+    campaign = Campaign(bench, out, options.shrink)
     if not options.resume:
         campaign.forget()
     seeds = range(options.seed, options.seed + options.suites)

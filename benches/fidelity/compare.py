@@ -62,7 +62,7 @@ def _due_code(known: Known, plain: Outcome, due: _Due) -> int | None:
     if plain.code not in (0, 1) or due.verdicts == plain.verdicts:
         return plain.code
     red = [it in ("failed", "error") or TEARDOWN_ERROR in it for it in due.verdicts.values()]
-    shown = [words in plain.output for words in known.shared_teardowns | known.late_errors]
+    shown = [plain.has_met(words) for words in known.shared_teardowns | known.late_errors]
     return int(due.charged or any(red) or any(shown))
 
 
@@ -90,6 +90,6 @@ def compare(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]
         if not ours.summary_names(test):
             yield Difference("not named in the summary", test)
     for words in sorted(known.shared_teardowns):
-        if (words in plain.output) != (words in ours.output):
-            kind = "not shown" if words in plain.output else "shown only under --accel"
+        if plain.has_met(words) != (words in ours.output):
+            kind = "not shown" if plain.has_met(words) else "shown only under --accel"
             yield Difference(f"teardown error {kind}", repr(words))

@@ -21,10 +21,17 @@ class Outcome:
     output: str = ""
     #: The kinds of note in the stand-in's journal, each with the test that left it.
     notes: set[tuple[str, str]] = field(default_factory=set)
+    #: The texts of its reports. A run that crashes at its end prints none of them.
+    reported: str = ""
+
+    def has_met(self, words: str) -> bool:
+        return words in self.output or words in self.reported
 
     def summary_names(self, test: str) -> bool:
         summary = re.search(r"^=+ accelrun =+$(.*?)(^===|\Z)", self.output, re.M | re.S)
-        return summary is not None and re.search(rf"\b{test}\b", summary[1]) is not None
+        # The advice on time may name any test.
+        lines = re.sub("to save most: .*", "", summary[1]) if summary else ""
+        return re.search(rf"\b{test}\b", lines) is not None
 
 
 def _lines(path: Path) -> list[str]:
@@ -55,4 +62,4 @@ def read(folder: Path, code: int | None, known: Known) -> Outcome:
     reports = [json.loads(line) for line in _lines(folder / "reports")]
     notes = {(it["kind"], it["test"]) for it in map(json.loads, _lines(folder / "journal"))}
     output = (folder / "output").read_text(errors="replace")
-    return Outcome(code, verdicts(reports, known), output, notes)
+    return Outcome(code, verdicts(reports, known), output, notes, "\n".join(r[3] for r in reports))

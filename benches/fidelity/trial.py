@@ -41,6 +41,8 @@ class Bench:
     programs: Path
     #: Bytecode is kept here, so that nothing is written beside those programs.
     bytecode: Path
+    #: The value of `--accel-start`, if any.
+    start: str | None = None
 
     def _env(self, suite: Suite, folder: Path, run: str) -> dict[str, str]:
         pool, own = suite.pool, folder / run
@@ -67,7 +69,11 @@ class Bench:
         return env
 
     def _command(self, suite: Suite, run: str) -> list[str]:
-        flags = ["--accel", *suite.flags.arguments]
+        flags = [
+            "--accel",
+            *suite.flags.arguments,
+            *[f"--accel-start={self.start}"] * bool(self.start),
+        ]
         return [
             str(self.programs / "pytest"),
             *(["-pno:cacheprovider"] if run == "plain" else flags),

@@ -215,3 +215,122 @@ impl Seen {
         self.count != leased.len() || leased.iter().zip(&self.uuids).any(is_other)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn profile(variables: &[(&str, &str)]) -> Profile {
+        Profile {
+            variant: None,
+            cpus: None,
+            env: variables.iter().copied().collect(),
+            watched: Watched {
+                own: ["MASK".into()].into(),
+                shared: ["CAP".into()].into(),
+            },
+        }
+    }
+
+    /// Its template, worker 0, had the mask 0 and the cap 1, and had read these.
+    fn with_snapshot(read: &[&str]) -> Snapshots {
+        let mut snapshots = Snapshots::default();
+        let first = profile(&[("MASK", "0"), ("CAP", "1")]);
+        assert_eq!(
+            snapshots.choose(WorkerId(0), first.clone(), true),
+            Origin::Template
+        );
+        assert_eq!(snapshots.choose(WorkerId(1), first, false), Origin::Spawn);
+        snapshots.settle(
+            WorkerId(0),
+            Some(read.iter().map(|&name| name.into()).collect()),
+        );
+        snapshots
+    }
+
+    #[test]
+    fn a_fork_differs_from_its_template_only_in_what_was_watched_and_not_read() {
+        let choose = |read, profile| with_snapshot(read).choose(WorkerId(2), profile, false);
+        let mut change = EnvChange::default();
+        change.set("MASK", "1");
+        let same_cap = || profile(&[("MASK", "1"), ("CAP", "1")]);
+        assert_eq!(
+            choose(&["CAP"], same_cap()),
+            Origin::Fork(WorkerId(0), change.clone())
+        );
+        change.unset("CAP");
+        assert_eq!(
+            choose(&[], profile(&[("MASK", "1")])),
+            Origin::Fork(WorkerId(0), change)
+        );
+        assert_eq!(
+            choose(&["CAP"], profile(&[("MASK", "1")])),
+            Origin::Template
+        );
+        assert_eq!(choose(&[], profile(&[("LOG", "2")])), Origin::Spawn);
+        let (variant, cpus) = (Some("tcp".into()), Some(vec![1]));
+        assert_eq!(
+            choose(
+                &[],
+                Profile {
+                    variant,
+                    ..same_cap()
+                }
+            ),
+            Origin::Template
+        );
+        assert_eq!(
+            choose(&[], Profile { cpus, ..same_cap() }),
+            Origin::Template
+        );
+    }
+
+    #[test]
+    fn a_lost_snapshot_is_taken_again_and_a_failed_or_wrong_one_is_not() {
+        let next = |change: fn(&mut Snapshots)| {
+            let mut snapshots = with_snapshot(&[]);
+            change(&mut snapshots);
+            snapshots.choose(WorkerId(2), profile(&[]), false)
+        };
+        assert_eq!(next(|it| it.forget(WorkerId(0))), Origin::Template);
+        assert_eq!(next(|it| it.settle(WorkerId(0), None)), Origin::Spawn);
+        assert_eq!(next(Snapshots::distrust), Origin::Spawn);
+    }
+
+    #[test]
+    fn the_number_of_snapshots_is_bounded() {
+        let mut snapshots = Snapshots::default();
+        let is_template = |&id: &usize| {
+            let variant = Some(id.to_string());
+            snapshots.choose(
+                WorkerId(id),
+                Profile {
+                    variant,
+                    ..profile(&[])
+                },
+                false,
+            ) == Origin::Template
+        };
+        assert_eq!((0..100).filter(is_template).count(), MOST_SNAPSHOTS);
+    }
+
+    #[test]
+    fn a_framework_must_see_the_leased_devices_in_their_order() {
+        let seen = |uuids: &[&str]| Seen {
+            framework: String::new(),
+            count: uuids.len(),
+            uuids: uuids.iter().map(|&it| it.into()).collect(),
+            on_host: false,
+        };
+        let leased = ["GPU-aa".to_owned(), "GPU-bb".to_owned()];
+        assert!(!seen(&["AA", "GPU-bb"]).contradicts(&leased, false));
+        assert!(seen(&["bb", "aa"]).contradicts(&leased, false));
+        assert!(seen(&["aa"]).contradicts(&leased, false));
+        assert!(!seen(&["cc"]).contradicts(&["MIG-aa".into()], false));
+        let on_host = Seen {
+            on_host: true,
+            ..seen(&[""])
+        };
+        assert!(on_host.contradicts(&leased, true) && !on_host.contradicts(&leased, false));
+    }
+}

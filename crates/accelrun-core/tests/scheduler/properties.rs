@@ -5,6 +5,7 @@ use std::cell::Cell;
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
+use accelrun_core::model::handling::Isolate;
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{
@@ -130,6 +131,8 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
             specs: case.specs,
             seed: case.seed,
             interrupts: false,
+            discards: false,
+            is_selection: case.seed.is_multiple_of(5),
             recheck: Recheck::All,
             outsiders: Vec::new(),
             ending: &ending,
@@ -265,4 +268,44 @@ fn one_worker_makes_first_attempts_in_collected_order() {
         },
     );
     assert!(mixed > CASES / 2, "{mixed}");
+}
+
+#[test]
+fn a_discarded_worker_costs_no_test_its_verdict() {
+    let with_discards = count(
+        |setup| setup.discards = true,
+        |run, _| {
+            assert_complete(run);
+            run.discards > 0
+        },
+    );
+    assert!(with_discards > CASES / 2, "{with_discards}");
+}
+
+#[test]
+fn an_isolated_test_shares_its_process_with_no_other() {
+    let isolated = count(
+        |setup| {
+            // With no need, each has the same number in the run.
+            for spec in setup.specs.iter_mut() {
+                spec.need = Default::default();
+            }
+            for spec in setup.specs.iter_mut().step_by(3) {
+                spec.traits.isolate = Some(Isolate::Test);
+            }
+        },
+        |run, _| {
+            assert_complete(run);
+            for attempt in &run.attempts {
+                let mut together = attempt.before.iter().chain([&attempt.test]);
+                let is_alone = attempt.before.iter().all(|&other| other == attempt.test);
+                assert!(
+                    is_alone || together.all(|test| test % 3 != 0),
+                    "{attempt:?}"
+                );
+            }
+            run.tests > 3
+        },
+    );
+    assert!(isolated > CASES / 2, "{isolated}");
 }

@@ -28,6 +28,8 @@ fn calm(
         specs,
         seed: 0,
         interrupts: false,
+        discards: false,
+        is_selection: false,
         recheck: Recheck::All,
         outsiders: Vec::new(),
         ending: &ending,
@@ -364,4 +366,13 @@ fn the_other_queues_go_on_when_one_cannot_start_a_worker() {
         (run.verdicts.len(), run.failures, run.stopped),
         (4, 2, false)
     );
+}
+
+#[test]
+fn a_small_selection_stays_in_the_collector_and_a_large_one_does_not() {
+    let run = |tests| calm(4, unmarked(tests), needs_two, |it| it.is_selection = true);
+    let small = run(40);
+    assert_eq!((small.starts, small.attempts.len()), (1, 40));
+    assert_eq!(small.leases(39), ["2 GiB on 4 devices"]);
+    assert_eq!(run(65).leases(0)[0], SHARE);
 }

@@ -41,6 +41,9 @@ pub struct Setup<'a> {
     /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
     pub seed: u64,
     pub interrupts: bool,
+    /// Some workers turn out to be bad forks.
+    pub discards: bool,
+    pub is_selection: bool,
     pub recheck: Recheck,
     /// The places of devices that a program outside has filled.
     pub outsiders: Vec<usize>,
@@ -57,6 +60,7 @@ pub struct Run {
     pub not_started: BTreeSet<usize>,
     pub starts: usize,
     pub adoptions: usize,
+    pub discards: usize,
     pub stopped: bool,
     pub interrupted: bool,
     /// The test whose `pytest.exit` stands.
@@ -152,7 +156,7 @@ pub fn run(setup: Setup) -> Run {
             shapes,
             failures: 0,
             wants_files: setup.seed.is_multiple_of(2),
-            is_selection: false,
+            is_selection: setup.is_selection,
             recheck: setup.recheck,
         }),
         setup,
@@ -402,6 +406,10 @@ impl World<'_> {
         let is_collecting = doing == Doing::Starting && worker == COLLECTOR;
         if !is_collecting && self.one_in(60) {
             return self.exit(worker, true);
+        }
+        if !is_collecting && doing != Doing::Leaving && self.setup.discards && self.one_in(15) {
+            self.run.discards += 1;
+            return self.send(Event::Discard(worker));
         }
         let can_start =
             is_collecting || (self.setup.can_start)(&self.processes[&worker].start.shape);

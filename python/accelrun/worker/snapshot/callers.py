@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import FrameType, ModuleType
 
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+_WATCHING = ("accelrun.worker.snapshot.", "accelrun._pytest_compat")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
@@ -30,10 +31,10 @@ def _module(frame: FrameType) -> str:
 
 
 def _frames() -> Iterator[FrameType]:
-    """From the innermost outwards, without this package's."""
+    """From the innermost outwards, without those that do the watching."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if not _module(frame).startswith(__package__ or __name__):
+        if not _module(frame).startswith(_WATCHING):
             yield frame
         frame = frame.f_back
 
