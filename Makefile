@@ -27,7 +27,9 @@ test-pytest8: install
 	$(VENV)-pytest8/bin/pip install --quiet 'pytest==8.0.*' \
 		pytest-cov pytest-rerunfailures pytest-subtests pytest-timeout pytest-xdist
 	$(VENV)-pytest8/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
-	$(VENV)-pytest8/bin/pytest -n 3 tests/test_still_pytest.py tests/test_variants.py
+	$(VENV)-pytest8/bin/pytest -n 3 tests/test_still_pytest.py tests/test_variants.py \
+		tests/test_forks.py::test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork \
+		tests/test_forks.py::test_workers_share_one_import_and_each_has_its_own_lease
 
 # Other plugins would slow and reorder the other tests, so they have an environment of their own.
 # pytest-xdist is in a folder beside it, so that a test can have it or truly lack it.
@@ -45,7 +47,7 @@ lint: $(VENV)/tools
 
 install: $(VENV)/installed
 
-# Other people's suites must get plain pytest's verdicts. It installs JAX, and takes some minutes.
+# Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install
 	benches/with_suites.sh python benches/compare.py
 

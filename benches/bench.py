@@ -67,7 +67,7 @@ def scale(folder: Path) -> None:
 
         return run
 
-    median = race(3, **{str(tests): contender(tests) for tests in (2000, 20_000, 200_000)})
+    median = race(3, "", **{str(tests): contender(tests) for tests in (2000, 20_000, 200_000)})
     for fewer, more in pairwise(median):
         ratio(f"{more} / {fewer}", median[more] / median[fewer], "at most 11")
     ratio("the binary's peak, MiB", max(peaks) / 1024, "under 200")

@@ -6,9 +6,12 @@ import os
 import sys
 import sysconfig
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType, ModuleType
 
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+#: `pip install --target` puts this package anywhere.
+_OWN = f"{Path(__file__).parents[2]}{os.sep}"
 _WATCHING = ("accelrun.worker.snapshot.", "accelrun._pytest_compat")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
@@ -18,7 +21,7 @@ def _is_installed(path: str) -> bool:
 
 
 def _is_suites(path: str) -> bool:
-    return not (path.startswith(_STANDARD) or _is_installed(path))
+    return not (path.startswith((*_STANDARD, _OWN)) or _is_installed(path))
 
 
 def _is_standard(frame: FrameType) -> bool:
