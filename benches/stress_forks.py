@@ -49,7 +49,7 @@ def write_suite(folder: Path, cards: Path, tests: int, dice: random.Random) -> l
             f"@pytest.mark.accel(devices={width}{memory})",
             f"def test_{number}():",
             f"    stress.referee({str(cards)!r}, {width}, {shares}, {dice.random() / 50}, False)",
-            f"    kill({VICTIMS[victim]})" * bool(victim),
+            f"    kill({VICTIMS[victim]})" if victim else "",
         ]
     folder.mkdir()
     (folder / "test_stress.py").write_text("\n".join(lines))

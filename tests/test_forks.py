@@ -96,6 +96,15 @@ def test_a_walk_over_the_environment_that_keeps_nothing_spoils_nothing(lab, walk
     assert one != other and imports(lab) == 1
 
 
+def test_what_a_library_asks_for_its_own_use_spoils_nothing(lab):
+    code = "import os, random, socket, subprocess\n"
+    code += "random.random(), os.getpid(), socket.socket().close(), subprocess.run('uname')"
+    library(lab, "curious.py", code)
+    conftest(lab, before="import curious")
+    (one, other), _ = values_of_two(lab, "conftest.random.random()", "--accel-start=fork")
+    assert one != other and imports(lab) == 1
+
+
 def test_a_plugins_entry_for_a_worker_is_that_workers_own(lab):
     hooks = """
         import pytest

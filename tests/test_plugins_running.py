@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from fork_lab import conftest, imports
 from plugin_lab import NEEDS_TWO, VARIANTS, counts, same_as_plain
 
 pytestmark = pytest.mark.plugins
@@ -317,3 +318,13 @@ def test_testmon_runs_what_a_change_affects(lab, load):
     assert lab.accel("--testmon").expect(0).verdicts == {}
     lab.write("product.py", code.replace("2", "22").replace("1", "111"))
     assert lab.pytest("--testmon").expect(0).verdicts == {"test_one": "passed"}
+
+
+def test_no_plugin_keeps_workers_from_sharing_a_test_modules_imports(lab, load):
+    lab.use_installed_plugins()
+    conftest(lab)
+    lab.write("conftest.py", "")
+    lab.module("import heavy, hypothesis\ndef test_a(): pass")
+    flags = ("--cov=heavy", "--timeout=60", "--reruns=1", "--alluredir=allure", "--json-report")
+    lab.accel("--accel-start=fork", *flags).expect(0, "1 passed", "(1 forked)")
+    assert imports(lab) == 1

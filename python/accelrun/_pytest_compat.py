@@ -48,7 +48,7 @@ def local_gateway(name: str) -> object:
 # Snapshots.
 
 
-def watch_imports(began: Callable[[], None], ended: Callable[[str], None]) -> Callable[[], None]:
+def watch_imports(began: Callable[[str], None], ended: Callable[[str], None]) -> Callable[[], None]:
     """Returns the undo. A wrapper of `__import__` would be on the stack, and so be blamed for
     warnings; the manager of a module's lock is not."""
     machinery: Any = sys.modules["importlib._bootstrap"]
@@ -57,7 +57,7 @@ def watch_imports(began: Callable[[], None], ended: Callable[[str], None]) -> Ca
     class Watched(plain):  # type: ignore[misc,valid-type]
         def __enter__(self) -> None:
             super().__enter__()
-            began()
+            began(self._name)
 
         def __exit__(self, *error: object) -> None:
             super().__exit__(*error)

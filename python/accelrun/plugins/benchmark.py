@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Generator
 from types import SimpleNamespace
 from typing import Any
@@ -32,7 +33,8 @@ def adapt(process: Process) -> None:
 def _session_that_measures(config: pytest.Config) -> Any:
     """The plugin switches itself off where it finds a worker's name."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("PYTEST_XDIST_WORKER", raising=False)
+        # Removing the variable would read it, and no snapshot could come after that.
+        patch.setattr(os, "environ", {})
         return BenchmarkSession(config)
 
 

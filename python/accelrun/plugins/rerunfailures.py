@@ -17,6 +17,11 @@ def adapt(process: Process) -> None:
     if process.is_worker:
         # A worker hides its reruns unless it finds a release of pytest-xdist that can carry them.
         vars(pytest_rerunfailures)["works_with_current_xdist"] = lambda: True
+        if getattr(option, "max_suite_reruns", None) is None:
+            # Only that count needs the socket to the controller, which no snapshot may come after.
+            vars(pytest_rerunfailures)["ClientStatusDB"] = lambda *_: (
+                pytest_rerunfailures.StatusDB()
+            )
         option.fail_on_flaky = False
         process.config.stash[reruns.COUNTER] = _allowed
     elif process.role == "controller":

@@ -167,7 +167,12 @@ pub struct Missed {
 }
 
 impl Missed {
-    /// Why workers cannot share their imports, and the cure. `None` where they share most.
+    /// Whether workers repeat more imports than they share.
+    pub fn is_most(&self) -> bool {
+        self.seconds >= self.kept_seconds
+    }
+
+    /// Why workers cannot share these imports, and the cure. `None` where they are quick.
     pub fn explain(&self) -> Option<(String, String)> {
         let Self { module, event, .. } = self;
         let cure = match self.obstacle {
@@ -179,7 +184,7 @@ impl Missed {
             Obstacle::Thread | Obstacle::Process => "start it in a fixture",
             Obstacle::Resource => "do that in a fixture",
         };
-        (self.seconds >= SLOW_IMPORTS.max(self.kept_seconds)).then(|| {
+        (self.seconds >= SLOW_IMPORTS).then(|| {
             let cause = format!(
                 "each worker repeats {:.1} s of imports, most of all `import {module}`, because {event}",
                 self.seconds

@@ -317,7 +317,8 @@ impl<'a> Dispatcher<'a> {
 
     fn explain(&mut self, missed: &Missed) {
         if let Some((cause, cure)) = missed.explain() {
-            match forking::refusal(self.options.launch.method, &cause, &cure) {
+            let refusal = forking::refusal(self.options.launch.method, &cause, &cure);
+            match refusal.filter(|_| missed.is_most()) {
                 Some(error) => self.fail(&error),
                 None => self.emit(RunEvent::ImportsMissed { cause, cure }),
             }

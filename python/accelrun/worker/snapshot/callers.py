@@ -10,18 +10,23 @@ from pathlib import Path
 from types import FrameType, ModuleType
 
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
-#: `pip install --target` puts this package anywhere.
-_OWN = f"{Path(__file__).parents[2]}{os.sep}"
+#: Other folders that packages were installed into, as by `pip install --target`.
+_TARGETS = tuple(
+    os.path.join(folder, "")
+    for folder in sys.path
+    if not Path.cwd().is_relative_to(Path(folder).absolute())
+    and any(Path(folder).glob("*.dist-info"))
+)
 _WATCHING = ("accelrun.worker.snapshot.", "accelrun._pytest_compat")
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 
 
 def _is_installed(path: str) -> bool:
-    return _INSTALLED[0] in path or _INSTALLED[1] in path
+    return _INSTALLED[0] in path or _INSTALLED[1] in path or path.startswith(_TARGETS)
 
 
-def _is_suites(path: str) -> bool:
-    return not (path.startswith((*_STANDARD, _OWN)) or _is_installed(path))
+def is_suites(path: str) -> bool:
+    return not (path.startswith(_STANDARD) or _is_installed(path))
 
 
 def _is_standard(frame: FrameType) -> bool:
@@ -61,7 +66,7 @@ def place() -> str:
 
 def is_suite() -> bool:
     """Whether the suite's own code has made this very call."""
-    return _is_suites(next(_frames()).f_code.co_filename)
+    return is_suites(next(_frames()).f_code.co_filename)
 
 
 def is_for_suite() -> bool:
@@ -69,7 +74,7 @@ def is_for_suite() -> bool:
     for frame in _frames():
         if _module(frame).startswith(("_pytest.", "pluggy.", "accelrun.")):
             break
-        if _is_suites(frame.f_code.co_filename):
+        if is_suites(frame.f_code.co_filename):
             return True
         if frame.f_code.co_name == "<module>":
             break
@@ -78,6 +83,7 @@ def is_for_suite() -> bool:
 
 def suite_modules() -> list[tuple[str, dict[str, object]]]:
     """The file and the globals of each, in the order of their imports."""
-    spaces = [vars(it) for it in list(sys.modules.values()) if type(it) is ModuleType]
+    modules = [it for name, it in list(sys.modules.items()) if not name.startswith("accelrun")]
+    spaces = [vars(it) for it in modules if type(it) is ModuleType]
     files = ((names.get("__file__"), names) for names in spaces)
-    return [(path, names) for path, names in files if isinstance(path, str) and _is_suites(path)]
+    return [(path, names) for path, names in files if isinstance(path, str) and is_suites(path)]

@@ -13,9 +13,10 @@ from accelrun.worker.snapshot.spies import Spy
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
 #: Libraries ask these about the host as they are imported. Any other program may read the mask.
-_HARMLESS_PROGRAMS = frozenset(
-    ["cc", "file", "gcc", "getconf", "git", "ld", "ldconfig", "lscpu", "objdump", "uname", "which"]
-)
+_HARMLESS_PROGRAMS = {
+    *("cc", "file", "gcc", "getconf", "git", "hg"),
+    *("ld", "ldconfig", "lscpu", "objdump", "uname", "which"),
+}
 #: It is not known that their native code leaves the mask alone until a runtime starts.
 _UNKNOWN_RUNTIMES = frozenset(["habana_frameworks", "mpi4py", "torch_neuronx", "torch_xla"])
 

@@ -12,6 +12,8 @@ from accelrun.protocol import EnvChange, Watched
 from accelrun.worker.snapshot import callers
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
+#: syrupy only asks whether it is in a worker.
+_HARMLESS_READERS = ("accelrun", "syrupy")
 _USES = ("add", "contains", "eq", "ne", "format", "getitem", "hash", "iter", "len", "repr", "str")
 
 
@@ -97,7 +99,7 @@ class EnvironWatch:
             self._walk.clear()
         name = os.fsdecode(key) if isinstance(key, bytes) else key
         is_watched = (name in self._own or name in self._shared) and name not in self._written
-        if is_watched and callers.package() != "accelrun":
+        if is_watched and callers.package() not in _HARMLESS_READERS:
             if in_walk and isinstance(key, str):
                 return self._pass(name, self._plain.__getitem__(environ, key))
             if name in self._own:

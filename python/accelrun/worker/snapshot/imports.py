@@ -15,9 +15,11 @@ _SLOW_SECONDS = 0.1
 
 
 class ImportWatch:
-    def __init__(self, after_import: Callable[[str, bool], None]) -> None:
+    def __init__(
+        self, before_import: Callable[[str], None], after_import: Callable[[str, bool], None]
+    ) -> None:
         """`after_import` gets each module's name, and whether it was a slow one."""
-        self._after_import = after_import
+        self._before_import, self._after_import = before_import, after_import
         self._thread = get_ident()
         #: When each import that is going on began, and whether its time counts.
         self._running: list[tuple[float, bool]] = []
@@ -25,8 +27,9 @@ class ImportWatch:
         self._outermost: list[tuple[str, float, float]] = []
         self.end = compat.watch_imports(self._began, self._ended)
 
-    def _began(self) -> None:
+    def _began(self, name: str) -> None:
         if get_ident() == self._thread:
+            self._before_import(name)
             is_enclosed = any(counts for _, counts in self._running)
             # Test modules and conftests are not imports that a user could move.
             counts = not is_enclosed and callers.package() not in ("_pytest", "pluggy", "accelrun")

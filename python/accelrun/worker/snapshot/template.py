@@ -71,7 +71,7 @@ class Template:
         self._taken: tuple[float, list[str]] = (0.0, [])
         #: Until the suite has objects of its own, whose collection its tests may count on.
         self.may_freeze = True
-        self._imports = ImportWatch(self._imported)
+        self._imports = ImportWatch(self._importing, self._imported)
         self._watches = Watches(plan.watched, self)
 
     def checkpoint(self, after: str | None = None, worth: float = _WORTH_SECONDS) -> None:
@@ -118,6 +118,10 @@ class Template:
             yield
         finally:
             self._is_busy = False
+
+    def _importing(self, name: str) -> None:
+        if self._may_act():
+            self._watches.seeds.importing(name)
 
     def _imported(self, name: str, is_slow: bool) -> None:
         if self._may_act():

@@ -9,7 +9,7 @@ from accelrun.worker.snapshot import callers
 from accelrun.worker.snapshot.watcher import Watcher
 
 #: Of any other entry it is not known whether a plugin gives every worker the same.
-_COMMON = frozenset(["workercount", "testrunuid", "mainargv", "randomly_seed"])
+_COMMON = {"workercount", "testrunuid", "mainargv", "randomly_seed", "sock_port", "statusdb_token"}
 #: coverage names its file by the process, so pytest-cov has the worker's name only as a label.
 _HARMLESS_READERS = frozenset(["accelrun", "pytest_cov"])
 
