@@ -19,9 +19,8 @@ def adapt(process: Process) -> None:
         vars(pytest_rerunfailures)["works_with_current_xdist"] = lambda: True
         if getattr(option, "max_suite_reruns", None) is None:
             # Only that count needs the socket to the controller, which no snapshot may come after.
-            vars(pytest_rerunfailures)["ClientStatusDB"] = lambda *_: (
-                pytest_rerunfailures.StatusDB()
-            )
+            local = pytest_rerunfailures.StatusDB
+            vars(pytest_rerunfailures)["ClientStatusDB"] = lambda *_: local()
         option.fail_on_flaky = False
         process.config.stash[reruns.COUNTER] = _allowed
     elif process.role == "controller":

@@ -94,7 +94,7 @@ impl Launch<'_> {
 }
 
 fn to_json(handover: &Handover) -> Result<String, Error> {
-    Ok(serde_json::to_string(handover).map_err(Error::system("brief a keeper"))?)
+    serde_json::to_string(handover).map_err(Error::system("brief a keeper"))
 }
 
 fn own_binary() -> PathBuf {

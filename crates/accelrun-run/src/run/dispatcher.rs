@@ -3,10 +3,8 @@
 
 use std::time::{Duration, Instant};
 
-use accelrun_core::allocation::frameworks::{self, TORCH_WITH_CAP};
-use accelrun_core::allocation::shape::Amount;
 use accelrun_core::scheduling::history::{Entries, NarrowErrors};
-use accelrun_core::scheduling::snapshots::{Missed, Seen};
+use accelrun_core::scheduling::snapshots::Seen;
 use accelrun_core::scheduling::{
     AbortMeans, Activity, Command, EarlyStart, Ending, Event, LeaseRequest, Limits, Outcome,
     Scheduler, Start, WorkerId, WorkerState,
@@ -17,7 +15,8 @@ use accelrun_sys::{Error, files};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 
-use super::forking;
+use super::collection::{self, Collection};
+use super::forking::{self, News};
 use super::judge::Judge;
 use super::leases::{LeaseReply, Leases};
 use super::sources::{self, Source};
@@ -27,16 +26,7 @@ use crate::protocol::controller::{FromController, RunOptions};
 use crate::protocol::worker::{FromWorker, Listing, Snapshot, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
-use crate::worker::WorkerSet;
-
-/// What the suite is planned from, until the collector is ready.
-#[derive(Default)]
-struct Collection {
-    history: Entries,
-    listing: Option<(WorkerId, Listing)>,
-    /// Workers that would gain from the collector's snapshot, and so wait for it.
-    held: Option<EarlyStart>,
-}
+use crate::worker::{WorkerSet, uncapped};
 
 pub struct Dispatcher<'a> {
     context: Context,
@@ -260,7 +250,10 @@ impl<'a> Dispatcher<'a> {
                 worker.seen.pid = Some(pid);
                 self.judge.ready(worker);
                 self.workers.ready(id);
-                missed.iter().for_each(|missed| self.explain(missed));
+                let method = self.options.launch.method;
+                if let Some(news) = missed.and_then(|it| forking::missed_imports(&it, method)) {
+                    self.announce(news);
+                }
                 self.emit(RunEvent::WorkerReady(id));
                 self.schedule(Event::Ready(id));
                 if let Some((_, listing)) = self.collection.listing.take_if(|it| it.0 == id) {
@@ -315,13 +308,10 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    fn explain(&mut self, missed: &Missed) {
-        if let Some((cause, cure)) = missed.explain() {
-            let refusal = forking::refusal(self.options.launch.method, &cause, &cure);
-            match refusal.filter(|_| missed.is_most()) {
-                Some(error) => self.fail(&error),
-                None => self.emit(RunEvent::ImportsMissed { cause, cure }),
-            }
+    fn announce(&mut self, news: News) {
+        match news {
+            Ok(event) => self.emit(event),
+            Err(error) => self.fail(&error),
         }
     }
 
@@ -336,12 +326,7 @@ impl<'a> Dispatcher<'a> {
             self.judge.discarded(running.attempt, why.clone());
         }
         self.schedule(Event::Discard(id));
-        match forking::refusal(self.options.launch.method, &why, "use --accel-start spawn") {
-            Some(error) => self.fail(&error),
-            None => self.emit(RunEvent::Warning(format!(
-                "{why}; its work was discarded, and later workers were spawned"
-            ))),
-        }
+        self.announce(forking::wrong_fork(&why, self.options.launch.method));
     }
 
     fn on_abort(&mut self, id: WorkerId, abort: Abort) {
@@ -388,14 +373,8 @@ impl<'a> Dispatcher<'a> {
             self.schedule(Event::CollectAgain);
             return Ok(());
         }
-        if let Some(request) = &self.options.shard {
-            let tests = listing
-                .tests
-                .iter()
-                .map(|test| (test.id.as_str(), test.group));
-            let (own, part) = request.take(tests, self.context.pool().vendor)?;
-            listing.keep(&own);
-            self.emit(RunEvent::ShardTaken { own, part });
+        if let Some(taken) = collection::take_shard(&mut listing, self.options, &self.context)? {
+            self.emit(taken);
         }
         self.workers.set_inert(&listing.inert);
         let history = std::mem::take(&mut self.collection.history);
@@ -430,7 +409,7 @@ impl<'a> Dispatcher<'a> {
         };
         if let Some(template) = worker.awaited_from() {
             self.workers.forks.forget(template);
-            self.emit(RunEvent::Warning(forking::SNAPSHOT_LOST.into()));
+            self.emit(forking::snapshot_lost());
             self.schedule(Event::Discard(id));
         } else if worker.seen.is_ahead {
             self.workers.forks.forget(id);
@@ -560,14 +539,8 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn start_worker(&mut self, start: &Start) -> Result<(), Error> {
-        if let (Amount::Declared(_), Some(version)) =
-            (start.shape.amount, &self.options.launch.torch)
-            && !frameworks::torch_takes_cap(Some(version))
-        {
-            let (major, minor) = TORCH_WITH_CAP;
-            self.emit(RunEvent::Warning(format!(
-                "PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"
-            )));
+        if let Some(warning) = uncapped(start, &self.options.launch) {
+            self.emit(RunEvent::Warning(warning));
         }
         // A collector with a head start is there already.
         if self.workers.get(start.worker).is_none() {

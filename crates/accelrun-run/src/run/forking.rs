@@ -1,20 +1,41 @@
 //! What a run says of forks that cannot be made, or have turned out wrong.
 
 use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::snapshots::{Seen, StartMethod};
+use accelrun_core::scheduling::snapshots::{Missed, Seen, StartMethod};
 use accelrun_core::text::count;
 use accelrun_lease::environment;
 use accelrun_sys::Error;
 
 use crate::context::Context;
+use crate::reporter::RunEvent;
 use crate::worker::Handle;
 
-pub const SNAPSHOT_LOST: &str = "a snapshot was lost, so its imports were made again";
+/// An error ends the run.
+pub type News = Result<RunEvent, Error>;
 
-/// Under `--accel-start fork` it ends the run.
-pub fn refusal(method: StartMethod, cause: &str, cure: &str) -> Option<Error> {
-    let error = || Error::usage(format!("--accel-start fork: {cause}")).with_hint(cure);
-    (method == StartMethod::Fork).then(error)
+pub fn snapshot_lost() -> RunEvent {
+    RunEvent::Warning("a snapshot was lost, so its imports were made again".into())
+}
+
+pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<News> {
+    let (cause, cure) = missed.explain()?;
+    Some(match method {
+        StartMethod::Fork if missed.is_most() => Err(refusal(&cause, &cure)),
+        _ => Ok(RunEvent::ImportsMissed { cause, cure }),
+    })
+}
+
+pub fn wrong_fork(why: &str, method: StartMethod) -> News {
+    match method {
+        StartMethod::Fork => Err(refusal(why, "use --accel-start spawn")),
+        _ => Ok(RunEvent::Warning(format!(
+            "{why}; its work was discarded, and later workers were spawned"
+        ))),
+    }
+}
+
+fn refusal(cause: &str, cure: &str) -> Error {
+    Error::usage(format!("--accel-start fork: {cause}")).with_hint(cure)
 }
 
 /// Why nothing that this fork has seen of its devices can be trusted.

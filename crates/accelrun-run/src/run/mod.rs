@@ -1,5 +1,6 @@
 //! A test run. The event loop waits, the dispatcher acts, and the scheduler decides.
 
+mod collection;
 mod compile_cache;
 mod dispatcher;
 mod event_loop;

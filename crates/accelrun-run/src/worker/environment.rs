@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 
 use accelrun_core::allocation::frameworks;
+use accelrun_core::allocation::shape::Amount;
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::Start;
 use accelrun_core::scheduling::snapshots::Watched;
@@ -84,4 +85,13 @@ pub fn watched(lease: &EnvChange, variant: Option<&Variant>, context: &Context) 
         .chain([WORKER_VARIABLE.to_owned()])
         .collect();
     Watched { own, shared }
+}
+
+/// A warning, if this worker's PyTorch is too old to be kept to the memory that it declares.
+pub fn uncapped(start: &Start, options: &LaunchOptions) -> Option<String> {
+    let (version, (major, minor)) = (options.torch.as_deref()?, frameworks::TORCH_WITH_CAP);
+    let is_declared = matches!(start.shape.amount, Amount::Declared(_));
+    (is_declared && !frameworks::torch_takes_cap(Some(version))).then(|| {
+        format!("PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later")
+    })
 }

@@ -7,7 +7,7 @@ mod launcher;
 mod output;
 mod set;
 
-pub use self::environment::Environment;
+pub use self::environment::{Environment, uncapped};
 pub use self::forks::Forks;
 pub use self::handle::{Exited, Handle};
 pub use self::launcher::{KeeperLauncher, Launcher};

@@ -1,0 +1,126 @@
+"""Between the binary and the controller, during a run."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from accelrun._record import Record
+from accelrun.protocol.parts import Outputs, ShardRequest, Span, SummaryLine
+
+# From the controller.
+
+
+class Launch(Record):
+    """All that a worker's process depends on."""
+
+    #: The command that starts a worker. The number of its socket is added.
+    command: list[str]
+    method: Literal["auto", "fork", "spawn"]
+    #: A private folder for this run.
+    folder: str
+    workers: int | None
+    per_device: int | None
+    #: The folder of the workers' JAX compile cache.
+    cache: str | None
+    #: The command line picks out few tests, so no worker is started before the list is known.
+    selective: bool
+    is_shard: bool
+    torch: str | None
+    uid: str
+
+
+class HeadStart(Record):
+    """Comes before the conftests load, so that the collector can load them meanwhile."""
+
+    launch: Launch
+    #: As in `WorkerInput`, with what is known by then.
+    data: str
+
+
+class Start(Record):
+    launch: Launch
+    max_failures: int
+    keep_order: bool
+    keep_going_after_collection_errors: bool
+    uncaptured: bool
+    strict: bool
+    recheck: Literal["all", "skips", "none"]
+    isolate: Literal["test", "file"] | None
+    history: str | None
+    outputs: Outputs
+    shard: ShardRequest | None
+
+
+class WorkerInput(Record):
+    worker: int
+    #: A packed `WorkerSetup`, which the binary passes on unread.
+    data: str
+
+
+class Stop(Record):
+    """Start no more tests."""
+
+
+class Interrupt(Record):
+    """End the running tests too, and let workers tear their fixtures down."""
+
+
+class Kill(Record):
+    """End the workers at once."""
+
+
+# To the controller.
+
+
+class WorkerStarting(Record):
+    worker: int
+    slot: int
+
+
+class WorkerReady(Record):
+    worker: int
+
+
+class SuiteCollected(Record):
+    #: Whose spool file has the list.
+    worker: int
+    reports: Span
+    tests: int
+
+
+class Verdict(Record):
+    id: str
+    #: The worker whose spool file has them, and where.
+    reports: tuple[int, Span] | None = None
+    skip: str | None = None
+    #: The test fails with this text, whatever its reports say.
+    fail: str | None = None
+    #: Titles and texts to show with a failure.
+    sections: Sequence[tuple[str, str]] = ()
+    #: How its earlier attempts crashed, which a plugin's reruns have made up for.
+    reruns: Sequence[str] = ()
+    #: A failure is to be reported as expected.
+    probe: bool = False
+    #: For the test's entry in a JUnit file.
+    properties: Sequence[tuple[str, str]] = ()
+
+
+class WorkerLateReports(Record):
+    """The failures among these reports come after their test's verdict."""
+
+    worker: int
+    reports: Span
+
+
+class WorkerExited(Record):
+    worker: int
+    output: str | None
+    error: str | None
+
+
+class Notice(Record):
+    text: str
+
+
+class Done(Record):
+    summary: list[SummaryLine]
+    failed: bool

@@ -1,0 +1,82 @@
+"""Parts that several messages have."""
+
+from collections.abc import Mapping, MutableMapping
+from typing import Literal
+
+from accelrun._record import Record
+
+#: The offset and length of an entry in a spool file.
+Span = tuple[int, int]
+#: An id, and how many tests before it have the same.
+TestRef = tuple[str, int]
+#: A test's id, index into the lists of markers, variant, file's number and group; whether a marker
+#: skips it; and how often a plugin lets it run again.
+CollectedTest = tuple[str, int, str | None, int, int | None, bool, int]
+#: A test's or a module's id, and the reason.
+Skip = tuple[str, str]
+SummaryLine = tuple[Literal["plain", "warning", "error"], str]
+Outcome = Literal["passed", "skipped", "xfailed", "failed"]
+ObstacleKind = Literal["read", "runtime", "thread", "process", "resource"]
+AbortKind = Literal["exit", "interrupt", "usage", "should_stop", "should_fail"]
+
+
+class EnvChange(Record):
+    set: dict[str, str]
+    unset: list[str]
+
+    def apply(self, env: MutableMapping[str, str]) -> None:
+        for name in self.unset:
+            env.pop(name, None)
+        env.update(self.set)
+
+    def inverse(self, env: Mapping[str, str]) -> "EnvChange":
+        """The change that brings `env` back after this one."""
+        names = [*self.set, *self.unset]
+        return EnvChange(
+            set={name: env[name] for name in names if name in env},
+            unset=[name for name in names if name not in env],
+        )
+
+
+class Placement(EnvChange):
+    #: CPU sockets have no variable: their mask is the process's affinity.
+    cpus: list[int] | None = None
+
+
+class Role(EnvChange):
+    #: The same change as a prefix for a shell line.
+    exports: str
+
+
+class Marker(Record):
+    name: str
+    args: list[object]
+    kwargs: dict[str, object]
+
+
+class SuiteRules(Record):
+    """What every process that collects must know."""
+
+    #: The markers that can give a need.
+    markers: list[str]
+    #: Whether a rule could fit a test with none of those.
+    patterns: bool
+    variants: list[str]
+    #: The packages that must be imported from the tree at `root`.
+    checkout: list[str]
+    root: str | None
+    #: The variables that hide devices.
+    masks: list[str]
+
+
+class ShardRequest(Record):
+    text: str
+    history: str | None
+
+
+class Outputs(Record):
+    report: str | None
+    html: str | None
+    step_summary: str | None
+    #: Each test's devices and variant, for a JUnit file.
+    properties: bool

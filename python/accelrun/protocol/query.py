@@ -1,0 +1,116 @@
+"""Queries, each followed by its reply. The reply to any of them may be `Error`."""
+
+from accelrun._record import Record
+from accelrun.protocol.parts import (
+    EnvChange,
+    Marker,
+    Placement,
+    Role,
+    ShardRequest,
+    Skip,
+    SuiteRules,
+)
+
+
+class Error(Record):
+    message: str
+    hint: str | None
+    #: Further lines, such as a worker's output.
+    details: str | None
+    usage: bool
+
+
+class Hello(Record):
+    version: int
+    #: Where to look for settings.
+    folders: list[str]
+    vendor: str | None
+    require: str | None
+    variants: list[str]
+    #: In a worker of pytest-xdist: what undoes its placement.
+    caller: EnvChange | None
+    #: Where this run's report will go. The binary removes an earlier run's from there.
+    report: str | None
+
+
+class Welcome(Record):
+    pool: str
+    simulated: bool
+    remarks: list[str]
+    default_workers: int
+    #: The limit where devices admit one process.
+    most_workers: int | None
+    #: Keeps the controller off the devices.
+    controller: EnvChange
+    suite: SuiteRules
+
+
+class Place(Record):
+    policy: str
+    workers: int
+
+
+class Placed(Record):
+    placements: list[Placement]
+
+
+class Infer(Record):
+    #: Each test's id, and its markers as an index into `markers`.
+    tests: list[tuple[str, int]]
+    markers: list[list[Marker]]
+
+
+class Inferred(Record):
+    #: For each test, the keywords of the `accel` marker to add.
+    keywords: list[dict[str, object] | None]
+
+
+class Split(Record):
+    shard: ShardRequest
+    #: Each test's id and `--dist` group.
+    tests: list[tuple[str, int | None]]
+
+
+class Shard(Record):
+    #: The places of this shard's tests in the list.
+    own: list[int]
+
+
+class Check(Record):
+    """Whether this process can run a test with these markers."""
+
+    markers: list[Marker]
+
+
+class Checked(Record):
+    skip: str | None
+
+
+class Lease(Record):
+    """Leases ports and roles until `Release`."""
+
+    markers: list[Marker]
+
+
+class Leased(Record):
+    """A lease as the `accel` fixture shows it."""
+
+    devices: list[str]
+    ports: list[int]
+    variant: str | None
+    own: Role
+    roles: dict[str, Role]
+
+
+class Release(Record):
+    pass
+
+
+class Released(Record):
+    warnings: list[str]
+
+
+class Unlisted(Record):
+    """The query has all skips, and the reply those that `allow-skips` does not list."""
+
+    skips: list[Skip]

@@ -1,0 +1,183 @@
+"""Which message is of which kind, and how one becomes a line."""
+
+from collections.abc import Mapping
+from json import JSONDecoder, JSONEncoder
+
+from accelrun._record import MissingField, Record, fields_of, from_json
+from accelrun.protocol.controller import (
+    Done,
+    HeadStart,
+    Interrupt,
+    Kill,
+    Notice,
+    Start,
+    Stop,
+    SuiteCollected,
+    Verdict,
+    WorkerExited,
+    WorkerInput,
+    WorkerLateReports,
+    WorkerReady,
+    WorkerStarting,
+)
+from accelrun.protocol.query import (
+    Check,
+    Checked,
+    Error,
+    Hello,
+    Infer,
+    Inferred,
+    Lease,
+    Leased,
+    Place,
+    Placed,
+    Release,
+    Released,
+    Shard,
+    Split,
+    Unlisted,
+    Welcome,
+)
+from accelrun.protocol.worker import (
+    Abort,
+    AskNext,
+    Begin,
+    Collected,
+    Collecting,
+    Exiting,
+    Failing,
+    Finished,
+    Fork,
+    Forked,
+    Input,
+    LateReports,
+    Loaded,
+    MaskRewritten,
+    Next,
+    Ready,
+    Retire,
+    RunTest,
+    Seen,
+    Settled,
+    Warn,
+)
+
+VERSION = 3
+
+# The kinds of message in each direction. A name may mean another class in another direction.
+
+Kinds = Mapping[str, type[Record]]
+
+QUERY_TO_BINARY: Kinds = {
+    "hello": Hello,
+    "place": Place,
+    "infer": Infer,
+    "split": Split,
+    "check": Check,
+    "lease": Lease,
+    "release": Release,
+    "unlisted": Unlisted,
+}
+BINARY_TO_QUERY: Kinds = {
+    "error": Error,
+    "welcome": Welcome,
+    "placed": Placed,
+    "inferred": Inferred,
+    "shard": Shard,
+    "checked": Checked,
+    "leased": Leased,
+    "released": Released,
+    "unlisted": Unlisted,
+}
+CONTROLLER_TO_BINARY: Kinds = {
+    "head_start": HeadStart,
+    "start": Start,
+    "worker_input": WorkerInput,
+    "stop": Stop,
+    "interrupt": Interrupt,
+    "kill": Kill,
+}
+BINARY_TO_CONTROLLER: Kinds = {
+    "error": Error,
+    "worker_starting": WorkerStarting,
+    "worker_ready": WorkerReady,
+    "shard": Shard,
+    "collected": SuiteCollected,
+    "verdict": Verdict,
+    "late_reports": WorkerLateReports,
+    "worker_exited": WorkerExited,
+    "notice": Notice,
+    "abort": Abort,
+    "done": Done,
+}
+WORKER_TO_BINARY: Kinds = {
+    "collecting": Collecting,
+    "infer": Infer,
+    "collected": Collected,
+    "loaded": Loaded,
+    "settled": Settled,
+    "forked": Forked,
+    "ready": Ready,
+    "seen": Seen,
+    "next": AskNext,
+    "failing": Failing,
+    "finished": Finished,
+    "late_reports": LateReports,
+    "warn": Warn,
+    "mask_rewritten": MaskRewritten,
+    "abort": Abort,
+    "exiting": Exiting,
+}
+BINARY_TO_WORKER: Kinds = {
+    "fork": Fork,
+    "begin": Begin,
+    "input": Input,
+    "inferred": Inferred,
+    "next": Next,
+    "run": RunTest,
+    "retire": Retire,
+}
+
+_KIND_OF = {
+    message: kind
+    for kinds in (
+        *(QUERY_TO_BINARY, CONTROLLER_TO_BINARY, WORKER_TO_BINARY),
+        *(BINARY_TO_QUERY, BINARY_TO_CONTROLLER, BINARY_TO_WORKER),
+    )
+    for kind, message in kinds.items()
+}
+
+# Tests replace `json`, so these are made before any test runs.
+to_json = JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=fields_of).encode
+_parse_json = JSONDecoder().decode
+
+
+class ProtocolError(Exception):
+    """The binary sent what this plugin does not expect."""
+
+
+def unexpected(message: Record, expected: str) -> ProtocolError:
+    return ProtocolError(f"expected {expected} from the binary, but got {type(message).__name__}")
+
+
+def json_line(value: object) -> bytes:
+    return to_json(value).encode("utf-8", "replace") + b"\n"
+
+
+def on_the_wire(text: str) -> str:
+    """A text as the binary gives it back. It cannot hold lone surrogates."""
+    return text.encode("utf-8", "replace").decode()
+
+
+def encode(message: Record) -> bytes:
+    return json_line({_KIND_OF[type(message)]: message})
+
+
+def decode(line: bytes, kinds: Kinds) -> Record:
+    ((kind, fields),) = _parse_json(line.decode()).items()
+    if kind not in kinds:
+        raise ProtocolError(f"the binary sent a message of the unknown kind {kind!r}")
+    try:
+        return from_json(kinds[kind], fields)
+    except MissingField as error:
+        raise ProtocolError(f"in the binary's message {kind!r}, {error}") from None

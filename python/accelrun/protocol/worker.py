@@ -1,0 +1,221 @@
+"""Between the binary and a worker."""
+
+from accelrun._record import Record
+from accelrun.protocol.parts import (
+    AbortKind,
+    CollectedTest,
+    EnvChange,
+    Marker,
+    ObstacleKind,
+    Outcome,
+    Role,
+    Skip,
+    Span,
+    SuiteRules,
+    TestRef,
+)
+from accelrun.protocol.query import Leased
+
+# From a worker.
+
+
+class Collecting(Record):
+    """The collector has begun to load the suite's own code, or has found many unmarked tests."""
+
+    many_unmarked: bool
+
+
+class Collected(Record):
+    tests: list[CollectedTest]
+    #: The distinct lists of `accel` markers.
+    markers: list[list[Marker]]
+    skips: list[Skip]
+    #: The numbers and paths of files that only define tests.
+    inert: list[tuple[int, str]]
+    #: The message of each error in collection.
+    errors: list[str]
+    reports: Span
+
+
+class Loaded(Record):
+    """A collector with a head start has loaded the conftests."""
+
+
+class Snapshot(Record):
+    #: The standby's.
+    pid: int
+    #: The shared variables that had been read.
+    read: list[str]
+    #: In seconds.
+    age: float
+
+
+class Settled(Record):
+    """A template takes no further snapshot."""
+
+    snapshot: Snapshot | None
+    #: It has collected, and nothing stood in the way.
+    is_ready: bool
+
+
+class Forked(Record):
+    keeper: int
+
+
+class Missed(Record):
+    """The imports that a snapshot lacks."""
+
+    obstacle: ObstacleKind
+    event: str
+    #: The slowest of them.
+    module: str
+    seconds: float
+    kept_seconds: float
+
+
+class Ready(Record):
+    pid: int
+    missed: Missed | None
+
+
+class Seen(Record):
+    """The devices that a framework has found in a forked worker."""
+
+    framework: str
+    count: int
+    uuids: list[str]
+    on_host: bool
+
+
+class AskNext(Record):
+    """Which test comes after the one that is about to be torn down."""
+
+
+class Failure(Record):
+    #: The phase, the exception's class and its lines.
+    place: str
+    message: str
+    in_teardown: bool
+    #: The place of an error in a teardown that also ended fixtures of other tests.
+    shared_teardown: str | None
+
+
+class Failing(Record):
+    """The running test has failed. It is sent at once, in case the worker does not live on."""
+
+    failure: Failure
+    text: str
+
+
+class Finished(Record):
+    outcome: Outcome
+    reports: Span
+    seconds: float
+    #: The worker did not collect the test, and the reports say why.
+    absent: bool
+    failures: int
+    #: The reasons of the test's skip, or of its subtests'.
+    skips: list[str]
+    #: Each exception, as `module.Type: message`.
+    errors: list[str]
+    #: The context was found to work after the test before, so a fault is this test's own.
+    context_was_healthy: bool
+    #: Why it does not work now.
+    context_fault: str | None
+    failure: Failure | None
+    #: The ends of what pytest captured, unless the test passed.
+    output: str
+    #: How often a plugin ran it again within this attempt.
+    reruns: int
+    peak_mib: int | None
+
+
+class LateReports(Record):
+    """Reports that belong to no attempt, such as an error in the last teardown."""
+
+    reports: Span
+
+
+class Warn(Record):
+    text: str
+
+
+class MaskRewritten(Record):
+    text: str
+
+
+class Abort(Record):
+    """A test or a plugin asked pytest to end. The binary passes this on to the controller."""
+
+    kind: AbortKind
+    text: str
+    code: int | None
+
+
+class Exiting(Record):
+    #: pytest-xdist's `workeroutput`, packed.
+    output: str
+    #: What went wrong at the session's end.
+    error: str | None
+
+
+# To a worker.
+
+
+class Watched(Record):
+    #: Each worker has its own value, so no snapshot may come after a read.
+    own: list[str]
+    #: A snapshot that comes after a read serves only the workers with the same value.
+    shared: list[str]
+
+
+class Template(Record):
+    #: The socket to its keeper, on which the standby's socket waits.
+    gate: int
+    watched: Watched
+
+
+class Fork(Record):
+    #: From the template's environment to its own.
+    env: EnvChange
+    #: The command that its parent turns into, and the numbers of that one's descriptors.
+    keeper: list[str]
+    descriptors: list[int]
+
+
+class Input(Record):
+    """That of `WorkerInput`, for a collector with a head start."""
+
+    data: str
+
+
+class Begin(Record):
+    #: That of `WorkerInput`, or of `HeadStart`.
+    data: str
+    is_head_start: bool
+    #: If it is to leave a snapshot behind.
+    template: Template | None
+    collector: bool
+    #: No other worker could have more devices, so it runs even a test that it has deselected.
+    is_widest: bool
+    spool: str
+    #: Where to copy captured output, for a variant that looks for a line in it.
+    captured: str | None
+    #: Modules that it need not import.
+    leave_out: list[str]
+    lease: Leased
+    suite: SuiteRules
+
+
+class Next(Record):
+    test: TestRef | None
+
+
+class RunTest(Record):
+    test: TestRef
+    roles: dict[str, Role]
+
+
+class Retire(Record):
+    #: It was forked for an isolated test or file, so its end must be cheap.
+    is_disposable: bool
