@@ -191,6 +191,21 @@ def test_open_files_and_captured_output_are_each_workers_own(lab):
         assert said == [f"{section[0]} of mine", f"{section[0]} too"]
 
 
+def test_a_fork_has_the_descriptors_that_a_spawned_worker_has(lab):
+    lab.module("""
+        def test_a():
+            import re
+            links = (f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd"))
+            names = [os.readlink(link) for link in links if os.path.lexists(link)]
+            names = [re.sub(r"accelrun-\\w+|tmp\\w+ |\\d+", "", name) for name in names]
+            fakegpu.note("open", names=sorted(names))
+    """)
+    for start in ("fork", "spawn"):
+        lab.accel("--accel-isolate=test", "--accel-start", start).expect(0)
+    forked, spawned = (entry["names"] for entry in lab.journal("open"))
+    assert forked == spawned and any(name.endswith("/locks") for name in forked)
+
+
 def test_faulthandler_writes_to_the_forks_own_output(lab):
     conftest(lab)
     lab.module("def test_dies(): import ctypes; ctypes.string_at(0)\ndef test_z(): pass")

@@ -95,6 +95,9 @@ const LACK: &str = r"(?i-u)out of|insufficient|not enough|exhaust|fail|unable|ca
 const WISH: &str = r"(?i-u)\b(free|available|requir|need|only|exceed|larger|at least)";
 /// Libraries that fail to start on a full device, and do not say why.
 const STARVED: &str = r"(CUBLAS|CUDNN|CUSOLVER|CUSPARSE)_STATUS_(NOT_INITIALIZED|INTERNAL_ERROR)|DNN library initialization failed|(?i-u:failed to create cu(blas|dnn|solver|fft))|Unable to find a valid cuDNN algorithm";
+/// Too weak to show a shortage by themselves: words for room, and errors of a runtime.
+const ROOM: &str = r"(?i-u)\bmem|memory|alloc|free|workspace|\d ?[gm]i?b\b";
+const RUNTIME_ERROR: &str = r"^(jax|jaxlib|torch|cupy\w*|triton|tensorflow)\.[\w.]*Error:";
 const REFUSED_FORK: &str = r"(?i-u)(initiali[sz]|start|cuda).* in (a )?forked|after (a )?fork|before forking|cudaErrorInitializationError|CUDA_ERROR_NOT_INITIALIZED|CUDA error: initialization error";
 const DEVICE_COUNT: &str = r"(?i-u)invalid device (ordinal|id|index)|device.(index|id|ordinal).*out of range|device_count|num(ber of |_)(\w+ )?(devices|gpus)|\b(requires?|needs?|expect(s|ed)?|at least|only|more than|fewer than) (at least )?(\d+|one|two|four|eight) (\w+ ){0,2}(devices?|gpus?|accelerators?)\b";
 
@@ -107,6 +110,8 @@ pub struct Subjects {
     lack: Pattern,
     wish: Pattern,
     starved: Pattern,
+    room: Pattern,
+    runtime_error: Pattern,
     refused_fork: Pattern,
     device_count: Pattern,
 }
@@ -120,6 +125,8 @@ impl Default for Subjects {
             lack: compile(LACK),
             wish: compile(WISH),
             starved: compile(STARVED),
+            room: compile(ROOM),
+            runtime_error: compile(RUNTIME_ERROR),
             refused_fork: compile(REFUSED_FORK),
             device_count: compile(DEVICE_COUNT),
         }
@@ -134,6 +141,14 @@ impl Subjects {
 
     pub fn output_lacks_memory(&self, text: &str) -> bool {
         self.starved.is_match(text) || self.on_memory(text).any(|line| self.lack.is_match(line))
+    }
+
+    /// Whether a crowded device could explain this error. A failed comparison may only print a
+    /// tensor's device, and is the usual flaky test.
+    pub fn may_lack_memory(&self, error: &str) -> bool {
+        let is_comparison = error.starts_with("builtins.AssertionError");
+        let is_of_device = self.device.is_match(error) || self.runtime_error.is_match(error);
+        self.room.is_match(error) || (is_of_device && !is_comparison)
     }
 
     pub fn refuses_fork(&self, text: &str) -> bool {
@@ -173,6 +188,22 @@ impl Faults {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_crowded_device_explains_only_errors_about_room_or_the_device() {
+        let may = |error| Subjects::default().may_lack_memory(error);
+        assert!(may("builtins.RuntimeError: cuFFT found no plan"));
+        assert!(may(
+            "jax.errors.JaxRuntimeError: INTERNAL: autotuning failed"
+        ));
+        assert!(may(
+            "builtins.AssertionError: assert 7000 >= 9000\n + where 7000 = free()"
+        ));
+        assert!(!may(
+            "builtins.AssertionError: assert tensor(0.1, device='cuda:0') < 0.01"
+        ));
+        assert!(!may("builtins.TimeoutError: no answer"));
+    }
 
     #[test]
     fn the_frameworks_errors_are_told_apart() {

@@ -61,6 +61,9 @@ def _jax_devices() -> Seen | None:
     # A TPU's chip may show as several devices.
     if (platform := devices[0].platform) not in ("cpu", "gpu"):
         return None
+    # JAX's own tests choose their number of CPU devices in this way.
+    if platform == "cpu" and getattr(sys.modules["jax"].config, "jax_num_cpu_devices", -1) >= 0:
+        return None
     return Seen(framework="JAX", count=len(devices), uuids=[], on_host=platform == "cpu")
 
 

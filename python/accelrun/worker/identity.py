@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from os import getpid
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,14 @@ class Identity:
     def take_input(self, data: str) -> None:
         self.setup = WorkerSetup.unpack(data)
         self.workerinput.update(self.setup.workerinput)
+
+    def follows_lease(self, on_host: bool) -> bool:
+        """False where the suite has chosen its devices by itself, as it would in any worker."""
+        names, given = (
+            ["XLA_FLAGS"] if on_host else self.begin.suite.masks,
+            self.begin.lease.own.set,
+        )
+        return all(os.environ.get(name) == given[name] for name in names if name in given)
 
     def exchange(self, begin: Begin, change: EnvChange) -> None:
         self.is_fork = True

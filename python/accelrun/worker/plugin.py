@@ -138,7 +138,8 @@ class Worker:
     def _check_devices(self, by: str) -> None:
         self._check_mask(by)
         for seen in self._views.new() if self._own.is_fork else ():
-            self._binary.send(seen)
+            if self._own.follows_lease(seen.on_host):
+                self._binary.send(seen)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items

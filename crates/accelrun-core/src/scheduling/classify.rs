@@ -76,6 +76,11 @@ impl SignReader {
             ..Signs::default()
         }
     }
+
+    /// Whether the driver's word may count for an attempt with these errors, or for a skip.
+    pub fn may_be_crowding(&self, errors: &[String]) -> bool {
+        errors.is_empty() || errors.iter().any(|it| self.subjects.may_lack_memory(it))
+    }
 }
 
 /// Whether so much of a shared device is in use that a test may have lacked memory on it.

@@ -120,7 +120,9 @@ impl Judge {
         if finished.outcome != Reported::Passed || !messages.is_empty() {
             let output = finished.output + &worker.output.take_tail();
             signs = self.observer.signs(&messages, &output, context);
-            signs.crowded = self.observer.is_crowded(worker, context);
+            let has_failed = finished.outcome == Reported::Failed;
+            let errors = if has_failed { &messages[..] } else { &[] };
+            signs.crowded = self.observer.is_crowded(worker, errors, context);
         }
         let variant = worker.variant.as_deref();
         let (ending, overruled) = classify::attempt(&Observed {

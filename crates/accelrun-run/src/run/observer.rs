@@ -34,9 +34,14 @@ impl Observer {
             .read(messages, output)
     }
 
-    /// Whether much is in use on a device that this worker shares.
-    pub fn is_crowded(&mut self, worker: &Handle, context: &Context) -> bool {
-        if !worker.is_share {
+    /// Whether much is in use on a device that this worker shares, and that could explain `errors`.
+    pub fn is_crowded(&mut self, worker: &Handle, errors: &[String], context: &Context) -> bool {
+        if !worker.is_share
+            || self
+                .reader
+                .as_ref()
+                .is_some_and(|it| !it.may_be_crowding(errors))
+        {
             return false;
         }
         let asked = Instant::now();

@@ -38,8 +38,8 @@ def replace(fds: Iterable[int], by: int) -> None:
 class Inherited:
     """What a worker is started with, beside its standard streams: its sockets and its lease."""
 
-    def __init__(self) -> None:
-        self.fds = [fd for fd, _ in _open_now() if fd > 2]
+    def __init__(self, channel: int) -> None:
+        self.fds = [channel, *(fd for fd, _ in _open_now() if fd > 2 and os.get_inheritable(fd))]
         self.streams = [_identity(os.fstat(fd)) for fd in (1, 2)]
 
 

@@ -56,7 +56,7 @@ def _reap(pid: int) -> None:
 class Standby:
     def __init__(self, gate: int, binary: Channel) -> None:
         self._binary = binary
-        self._inherited = Inherited()
+        self._inherited = Inherited(binary.fileno())
         self._gate = socket.socket(fileno=gate)
         self._requests = socket.socket(fileno=socket.recv_fds(self._gate, 1, 1)[1][0])
         self._gate.set_inheritable(False)

@@ -137,7 +137,7 @@ class Template:
         with self._unwatched():
             try:
                 return self._obstacle or self._fork_if_safe()
-            except OSError as error:
+            except Exception as error:  # It must not reach the code that is being watched.
                 return Obstacle(kind="resource", event=f"no snapshot could be taken ({error})")
             finally:
                 self._tried_at = monotonic()
