@@ -70,6 +70,18 @@ def test_fewer_workers_start_where_imports_alone_fill_the_device(lab):
     lab.accel("-n", "3").expect(0, "6 passed")
 
 
+def test_a_worker_on_a_whole_device_starts_only_once_the_collector_has_let_go(lab):
+    Driver(lab.env, lab.home, cards=1, nvml=False)
+    lab.module("""
+        import atexit
+        model = fakegpu.alloc(9000)
+        atexit.register(time.sleep, 1)
+        @pytest.mark.accel(devices=1)
+        def test_model(): pass
+    """)
+    lab.accel().expect(0, "1 passed")
+
+
 def test_a_retry_does_not_wait_for_a_card_that_an_outsider_fills(lab):
     Driver(lab.env, lab.home, cards=2).outsider(1, 15900)
     lab.module("def test_broken(): assert not fakegpu.work(), 'a real bug'")

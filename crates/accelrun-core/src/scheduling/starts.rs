@@ -231,6 +231,12 @@ impl Starts {
         {
             return None;
         }
+        // A worker's imports may take memory, which the collector may still hold without a lease.
+        let shape = run.shapes.shape(run.queues[queue].kind().shape);
+        let is_whole = !shape.is_share() && shape.width() > 0 && run.demand != Demand::Expected;
+        if is_whole && !adopting && run.workers.may_use_unleased_devices() {
+            return None;
+        }
         let load = run.workers.load();
         let mut ask = Cow::Borrowed(run.shapes.ask(run.queues[queue].kind().shape));
         if let Some(most) = run.limits.per_device {

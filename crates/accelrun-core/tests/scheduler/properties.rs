@@ -184,7 +184,10 @@ fn a_run_stops_early_only_when_told_to_or_at_its_limit_of_failures() {
 #[test]
 fn a_tests_own_attempts_are_bounded() {
     let long = count(
-        |setup| setup.specs.iter_mut().for_each(|spec| spec.group = None),
+        |setup| {
+            setup.is_selection = false;
+            setup.specs.iter_mut().for_each(|spec| spec.group = None);
+        },
         |run, _| {
             let own = |attempt: &&Attempt| attempt.reason != Reason::ForAnother;
             let mut counts = vec![0; run.tests];
