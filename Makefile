@@ -1,5 +1,7 @@
 # Everything is installed into .venv, and tests and benchmarks use only what is installed there.
 PYTHON ?= python3
+# Cargo's profile for the wheel. `dev` reuses what the Rust tests compile, but is no use for benchmarks.
+PROFILE ?= release
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
@@ -45,7 +47,7 @@ lint: $(VENV)/tools
 	ruff check .
 	mypy
 
-install: $(VENV)/installed
+install: $(VENV)/installed-$(PROFILE)
 
 # Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install
@@ -130,9 +132,9 @@ $(VENV)-plugins/tools: requirements-plugins.txt
 	$(@D)/bin/pip install --quiet --no-deps --target $(@D)/xdist 'pytest-xdist>=3.8' execnet
 	touch $@
 
-$(VENV)/installed: $(VENV)/tools $(SOURCES)
-	rm -rf dist
-	$(BIN)/maturin build --release --quiet --out dist
+$(VENV)/installed-$(PROFILE): $(VENV)/tools $(SOURCES)
+	rm -rf dist $(VENV)/installed-*
+	$(BIN)/maturin build --profile $(PROFILE) --quiet --out dist
 	$(BIN)/pip install --quiet --no-deps --force-reinstall dist/*.whl
 	touch $@
 

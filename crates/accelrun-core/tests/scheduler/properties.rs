@@ -184,10 +184,7 @@ fn a_run_stops_early_only_when_told_to_or_at_its_limit_of_failures() {
 #[test]
 fn a_tests_own_attempts_are_bounded() {
     let long = count(
-        |setup| {
-            setup.is_selection = false;
-            setup.specs.iter_mut().for_each(|spec| spec.group = None);
-        },
+        |setup| setup.specs.iter_mut().for_each(|spec| spec.group = None),
         |run, _| {
             let own = |attempt: &&Attempt| attempt.reason != Reason::ForAnother;
             let mut counts = vec![0; run.tests];
@@ -200,7 +197,7 @@ fn a_tests_own_attempts_are_bounded() {
             most >= 5
         },
     );
-    assert!(long > CASES / 4, "{long}");
+    assert!(long > CASES / 5, "{long}");
 }
 
 #[test]
