@@ -1,6 +1,6 @@
 //! The work that no worker has committed to, in one queue for each kind of worker.
 //!
-//! Related tests stay together, long ones go first, and the tail is shared.
+//! Related tests stay together, those that would end late go first, and the tail is shared.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
@@ -12,6 +12,10 @@ use super::verdict::Reason;
 
 /// A batch holds at most this part of a worker's even load, so that the last ones end together.
 const BATCH_OF_EVEN_LOAD: f64 = 0.25;
+/// A run may end this part of a worker's even load later, for the sake of the collected order.
+const DELAY_OF_EVEN_LOAD: f64 = 0.005;
+/// A test is not late if the other workers have work for this many times its duration.
+const COVER: f64 = 2.0;
 /// Without history, this many attempts must end before their pace is trusted.
 const ENOUGH_FOR_A_PACE: usize = 20;
 
@@ -101,6 +105,10 @@ impl Batch {
         Some(unit)
     }
 
+    fn longest_unit(&self) -> f64 {
+        self.units.iter().map(|it| it.seconds).fold(0.0, f64::max)
+    }
+
     /// Gives away the later half of the work, and at least one unit.
     fn split(&mut self) -> Self {
         let mut later = Self::default();
@@ -115,6 +123,25 @@ impl Batch {
         later.units.make_contiguous().reverse();
         later
     }
+}
+
+/// Puts first, by length, the batches that hold a test which would end late. The others keep the
+/// collected order, since a failure out of that order costs a check.
+fn late_ones_first(batches: Vec<Batch>, workers: usize, even_load: f64) -> Vec<Batch> {
+    let (mut late, mut kept, mut behind) = (Vec::new(), Vec::new(), 0.0);
+    for batch in batches.into_iter().rev() {
+        let covered = behind / workers as f64 / COVER;
+        if batch.longest_unit() > covered + even_load * DELAY_OF_EVEN_LOAD {
+            late.push(batch);
+        } else {
+            behind += batch.seconds;
+            kept.push(batch);
+        }
+    }
+    late.reverse();
+    late.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    late.extend(kept.into_iter().rev());
+    late
 }
 
 /// How real durations compare with the expected ones, over the attempts that have ended.
@@ -207,7 +234,7 @@ impl WorkQueue {
     }
 
     /// Queues first attempts, given in collected order. With `workers` known to share them, and
-    /// durations to go by, the longest batches go first.
+    /// durations to go by, the batches that would end late go first.
     pub fn fill(&mut self, units: Vec<Unit>, workers: Option<usize>, plan: &Plan) {
         let total: f64 = units.iter().map(|unit| unit.seconds).sum();
         let most = workers.map_or(f64::INFINITY, |n| total / n as f64 * BATCH_OF_EVEN_LOAD);
@@ -225,8 +252,8 @@ impl WorkQueue {
             }
             last_file = file;
         }
-        if workers.is_some() {
-            batches.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+        if let Some(workers) = workers {
+            batches = late_ones_first(batches, workers, total / workers as f64);
         }
         self.waiting.extend(batches);
     }

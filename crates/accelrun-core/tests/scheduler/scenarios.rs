@@ -3,7 +3,7 @@
 use accelrun_core::model::need::Need;
 use accelrun_core::scheduling::Outcome::{self, *};
 use accelrun_core::scheduling::Reason::*;
-use accelrun_core::scheduling::history::Escalation;
+use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{AttemptId, Ending, Limits, Recheck, Resolution, Signs};
 
@@ -375,4 +375,24 @@ fn a_small_selection_stays_in_the_collector_and_a_large_one_does_not() {
     assert_eq!((small.starts, small.attempts.len()), (1, 40));
     assert_eq!(small.leases(39), ["2 GiB on 4 devices"]);
     assert_eq!(run(65).leases(0)[0], SHARE);
+}
+
+#[test]
+fn history_moves_only_a_test_that_would_end_late() {
+    let tests_ahead_of = |long_test: usize| {
+        let spec = |test| Spec {
+            history: Some(Entry {
+                seconds: if test == long_test { 40.0 } else { 0.5 },
+                ..Entry::default()
+            }),
+            ..Spec::default()
+        };
+        let two_workers = |setup: &mut Setup| setup.limits.workers = 2;
+        let specs = (0..600).map(spec).collect();
+        let run = calm(1, specs, |_| Ending::of(Passed), two_workers);
+        let long = run.attempts.iter().find(|it| it.test == long_test);
+        long.map(|attempt| attempt.before.len()).unwrap()
+    };
+    assert!(tests_ahead_of(100) > 20);
+    assert!(tests_ahead_of(599) < 20);
 }
