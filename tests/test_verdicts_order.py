@@ -79,3 +79,18 @@ def test_a_victim_is_spared_when_its_group_runs_again_for_another_test(lab):
     """)
     result = lab.accel("-n", "2", "--dist", "loadfile").expect(1, "test_it.py::test_culprit")
     assert result.verdicts["test_victim"] == "passed"
+
+
+def test_a_failed_test_that_passes_ahead_of_another_is_called_flaky(lab):
+    lab.module("""
+        @pytest.mark.accel(devices=1)
+        def test_flaky():
+            first = not os.path.exists("ran")
+            open("ran", "w").close()
+            assert not first, "off by a little"
+        @pytest.mark.accel(devices=1)
+        def test_ends_its_worker(): raise MemoryError("CUDA out of memory")
+        @pytest.mark.accel(devices=1)
+        def test_broken(): assert False
+    """)
+    lab.accel("-n", "1").expect(1, "3 failed", "1 flaky test", "test_flaky: Assert")

@@ -126,6 +126,8 @@ pub struct Details {
     pub broke_context: bool,
     /// Its error names a device count or ordinal.
     pub names_devices: bool,
+    /// It failed only in its teardown.
+    pub in_teardown: bool,
 }
 
 impl Details {
@@ -137,6 +139,7 @@ impl Details {
         reruns: 0,
         broke_context: false,
         names_devices: false,
+        in_teardown: false,
     };
 }
 

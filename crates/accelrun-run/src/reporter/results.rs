@@ -202,6 +202,24 @@ impl Results {
         attempts
     }
 
+    /// Whether its failure stands though it also passed, if only on its way ahead of another test.
+    /// Which attempt meets the error of a shared teardown is chance.
+    pub fn is_flaky(&self, verdict: &Verdict) -> bool {
+        let attempt = self.attempt(verdict.attempt);
+        let passed_for_another =
+            |it: &Attempt| it.reason == Reason::ForAnother && it.outcome == Reported::Passed;
+        match verdict.resolution {
+            Resolution::Flaky => true,
+            Resolution::Direct | Resolution::Unconfirmed | Resolution::Blocked => {
+                attempt.outcome == Reported::Failed
+                    && !attempt.details().in_teardown
+                    && (self.attempts_of(verdict.test).into_iter())
+                        .any(|id| passed_for_another(self.attempt(id)))
+            }
+            _ => false,
+        }
+    }
+
     /// Such as "after a, b", with the nearest test first.
     pub fn describe_before(&self, attempt: &Attempt) -> String {
         let earlier = std::iter::successors(attempt.after, |&id| self.attempt(id).after);

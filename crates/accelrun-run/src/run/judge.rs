@@ -161,6 +161,7 @@ impl Judge {
         };
         let has_log = outcome == Reported::Failed && !library_log.is_empty();
         let details = Details {
+            in_teardown: finished.failure.as_ref().is_some_and(|it| it.in_teardown),
             error: fail.clone().or(finished.failure.map(|it| it.message)),
             skips: if fail.is_some() {
                 Vec::new()

@@ -130,7 +130,10 @@ fn red(lines: &mut Lines, results: &Results) {
         after,
     );
 
-    let flaky = with(Resolution::Flaky, &|it| format!(": {}", error(it)));
+    let flaky = each(results, |verdict| {
+        let attempt = results.attempt(verdict.attempt);
+        (results.is_flaky(verdict)).then(|| format!(": {}", error(attempt)))
+    });
     let title = format!(
         "{} (failed, and also passed):",
         count(flaky.len(), "flaky test")
