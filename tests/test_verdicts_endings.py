@@ -80,3 +80,23 @@ def test_another_tests_teardown_error_neither_hides_a_retry_nor_goes_with_it(lab
             if fakegpu.count() < 2: {too_few}
     """)
     lab.accel("-n", "1").expect(1, "OSError: not closed", "2 passed, 1 error")
+
+
+@pytest.mark.parametrize("flags", [[], ["--accel-isolate", "test"]])
+@pytest.mark.parametrize(("marked", "code"), [("first", 1), ("last", 0)])
+def test_only_the_last_tests_xfail_covers_a_shared_teardown_error(lab, marked, code, flags):
+    mark = {marked: "@pytest.mark.xfail(raises=OSError)"}
+    lab.module(f"""
+        @pytest.fixture(scope="module")
+        def shared():
+            yield
+            raise OSError("not " + "closed")
+        {mark.get("first", "")}
+        @pytest.mark.accel(devices=1)
+        def test_first(shared): pass
+        {mark.get("last", "")}
+        @pytest.mark.accel(devices=2)
+        def test_last(): pass
+    """)
+    lab.pytest().expect(code)
+    assert ("OSError: not closed" in lab.accel(*flags).expect(code).out) == bool(code)

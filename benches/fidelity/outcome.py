@@ -21,7 +21,7 @@ class Outcome:
     output: str = ""
     #: The kinds of note in the stand-in's journal, each with the test that left it.
     notes: set[tuple[str, str]] = field(default_factory=set)
-    #: The texts of its reports. A run that crashes at its end prints none of them.
+    #: The texts of its reports, but for expected failures. A run that crashes prints none.
     reported: str = ""
 
     def has_met(self, words: str) -> bool:
@@ -62,4 +62,5 @@ def read(folder: Path, code: int | None, known: Known) -> Outcome:
     reports = [json.loads(line) for line in _lines(folder / "reports")]
     notes = {(it["kind"], it["test"]) for it in map(json.loads, _lines(folder / "journal"))}
     output = (folder / "output").read_text(errors="replace")
-    return Outcome(code, verdicts(reports, known), output, notes, "\n".join(r[3] for r in reports))
+    reported = "\n".join(text for _, _, outcome, text in reports if outcome != "xfailed")
+    return Outcome(code, verdicts(reports, known), output, notes, reported)

@@ -164,6 +164,20 @@ def teardown_of(session: pytest.Session, keep_for: pytest.Item | None) -> Callab
     return lambda: session._setupstate.teardown_exact(keep_for)
 
 
+def xfail_covers(item: pytest.Item, error: BaseException) -> bool:
+    """Whether its marks make `error` an expected failure. pytest tells only once it has run."""
+    from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
+
+    try:
+        mark = None if evaluate_skip_marks(item) else evaluate_xfail_marks(item)
+    except pytest.fail.Exception:
+        return False  # A condition is broken, which is that test's own error.
+    if mark is None or item.config.getoption("runxfail"):
+        return False
+    raises: Any = mark.raises or BaseException
+    return isinstance(error, raises) if isinstance(raises, (type, tuple)) else raises.matches(error)
+
+
 def disable_stepwise(config: pytest.Config) -> None:
     """By now the option has been read, so its plugin must go, by pytest's internal name."""
     if config.pluginmanager.has_plugin("stepwiseplugin"):

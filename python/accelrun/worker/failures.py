@@ -12,6 +12,7 @@ import pytest
 from accelrun.protocol import Failing, Failure
 from accelrun.shared.channel import Channel
 from accelrun.shared.spool import text_of
+from accelrun.worker.shared_fixtures import SharedFixtures
 
 #: A fault's words stand near one end of a long text.
 _TEXT_ENDS = 4000
@@ -57,22 +58,13 @@ def _failure(report: pytest.TestReport, error: BaseException | None, file: Path)
 
 
 class Failures:
-    def __init__(self, binary: Channel, pid: int) -> None:
+    def __init__(self, binary: Channel, shared: SharedFixtures, pid: int) -> None:
         self._binary = binary
+        self._shared = shared
         self._pid = pid
         #: Plugins may yet turn each report into an expected failure, or into a rerun.
         self._noted: list[tuple[pytest.TestReport, Failure, list[str]]] = []
-        #: The names of the fixtures that outlive a test, by their code.
-        self._shared: dict[object, str] = {}
         self._foreign: pytest.TestReport | None = None
-
-    @pytest.hookimpl(wrapper=True)
-    def pytest_fixture_setup(
-        self, fixturedef: pytest.FixtureDef[object]
-    ) -> Generator[None, object, object]:
-        if fixturedef.scope != "function":
-            self._shared[getattr(fixturedef.func, "__code__", None)] = fixturedef.argname
-        return (yield)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_makereport(
@@ -88,8 +80,7 @@ class Failures:
             if report.failed and getpid() == self._pid:
                 self._binary.send(Failing(failure=failure, text=ends_of(report.longreprtext)))
         if error is not None and report.when == "teardown":
-            codes = {frame.f_code for frame, _ in walk_tb(error.__traceback__)}
-            names = {self._shared[code] for code in codes if code in self._shared}
+            names = self._shared.names_behind(error)
             if names and names.isdisjoint(getattr(item, "fixturenames", ())):
                 self._foreign = report
         return report

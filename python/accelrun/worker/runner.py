@@ -17,6 +17,7 @@ from accelrun.shared.reports import error_lines, location_from, made_up_events, 
 from accelrun.worker.failures import Failures, describe, ends_of, headline
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.sequence import ItemSequence
+from accelrun.worker.shared_fixtures import SharedFixtures
 
 _ABSENT = (
     "{nodeid} was collected at the start, but a worker that sees {devices} has no test of that id. "
@@ -46,11 +47,13 @@ class Runner:
         self._recorder = recorder
         self._lease = lease
         self._check_devices = check_devices
-        self._failures = Failures(binary, pid)
-        self._sequence = ItemSequence(items, binary, recorder, pid)
+        self._shared = SharedFixtures()
+        self._failures = Failures(binary, self._shared, pid)
+        self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
         self._frameworks = Frameworks()
 
     def run_until_retired(self) -> protocol.Retire:
+        self._session.config.pluginmanager.register(self._shared)
         self._session.config.pluginmanager.register(self._failures)
         undo = compat.choose_nextitem_late(self._session.config, self._sequence.choose_nextitem)
         while isinstance(message := self._binary.receive(), protocol.RunTest):

@@ -13,14 +13,21 @@ from accelrun.protocol import AskNext, LateReports, Next, TestRef, on_the_wire
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import VARIANT, with_variant
 from accelrun.worker.recorder import Recorder
+from accelrun.worker.shared_fixtures import SharedFixtures
 
 
 class ItemSequence:
     def __init__(
-        self, items: Iterable[pytest.Item], binary: Channel, recorder: Recorder, pid: int
+        self,
+        items: Iterable[pytest.Item],
+        binary: Channel,
+        recorder: Recorder,
+        shared: SharedFixtures,
+        pid: int,
     ) -> None:
         self._binary = binary
         self._recorder = recorder
+        self._shared = shared
         self._pid = pid
         self._items: dict[str, list[pytest.Item]] = {}
         for item in items:
@@ -78,7 +85,7 @@ class ItemSequence:
         if last is None:
             return
         call = pytest.CallInfo.from_call(compat.teardown_of(last.session, keep_for), "teardown")
-        if call.excinfo is not None:
+        if call.excinfo is not None and not self._shared.is_expected(call.excinfo.value):
             self._recorder.extend([("report", pytest.TestReport.from_item_and_call(last, call))])
             self._binary.send(LateReports(reports=self._recorder.write_to_spool()))
 
