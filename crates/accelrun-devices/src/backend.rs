@@ -4,11 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
+use accelrun_core::text::count;
 
 use crate::machine::Machine;
 use crate::mask::{self, Reading};
 use crate::tool::Tool;
 use crate::{Error, files};
+
+/// By device id, MiB by process id.
+pub(crate) type MemoryByProcess = BTreeMap<String, BTreeMap<u32, u64>>;
 
 pub(crate) trait Backend: Sync {
     fn vendor(&self) -> Vendor;
@@ -53,9 +57,13 @@ pub(crate) trait Backend: Sync {
         BTreeMap::new()
     }
 
-    /// A process id and its MiB, once for each device that it uses.
-    fn process_memory(&self, _machine: &Machine, _pool: &Pool) -> Vec<(u32, u64)> {
-        Vec::new()
+    fn memory_by_process(&self, _machine: &Machine, _pool: &Pool) -> MemoryByProcess {
+        BTreeMap::new()
+    }
+
+    /// By device id, why it is unfit now.
+    fn faults(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, String> {
+        BTreeMap::new()
     }
 
     fn probe_capabilities(&self, _machine: &Machine, _pool: &mut Pool) {}
@@ -183,4 +191,10 @@ pub(crate) fn device(id: String, selector: impl ToString, name: &str) -> Device 
         name: name.to_owned(),
         ..Device::default()
     }
+}
+
+/// The fault of a device with this many uncorrectable errors since its last reset.
+pub(crate) fn ecc_fault(errors: u64) -> Option<String> {
+    let counted = count(errors as usize, "uncorrectable ECC error");
+    (errors > 0).then(|| format!("the driver counts {counted}"))
 }

@@ -6,6 +6,7 @@
 
 mod backend;
 mod compat;
+mod deadline;
 mod discovery;
 mod error;
 mod files;
@@ -13,6 +14,7 @@ mod host;
 mod links;
 mod machine;
 mod mask;
+mod nvml_library;
 mod parse;
 mod rdma;
 mod rig;
@@ -83,18 +85,43 @@ pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
     backend(pool.vendor).used_memory(&host.machine, pool)
 }
 
-/// The MiB that each process holds on its fullest device of the pool. It never runs a tool.
+/// By device id, the MiB that each process holds. It never runs a tool, and leaves out a device
+/// whose driver cannot list processes.
 ///
-/// The keys are the host's process ids, which name nothing inside a pid namespace.
+/// The process ids are the host's, which name nothing inside a pid namespace.
+pub fn memory_by_process(host: &Host, pool: &Pool) -> BTreeMap<String, BTreeMap<u32, u64>> {
+    if pool.simulated || pool.devices.is_empty() {
+        return BTreeMap::new();
+    }
+    backend(pool.vendor).memory_by_process(&host.machine, pool)
+}
+
+/// The MiB that each process of [`memory_by_process`] holds on its fullest device.
 pub fn process_memory(host: &Host, pool: &Pool) -> BTreeMap<u32, u64> {
     let mut fullest = BTreeMap::new();
-    if !pool.simulated {
-        for (pid, mib) in backend(pool.vendor).process_memory(&host.machine, pool) {
-            let most = fullest.entry(pid).or_default();
-            *most = mib.max(*most);
-        }
+    for (pid, mib) in memory_by_process(host, pool).into_values().flatten() {
+        let most = fullest.entry(pid).or_default();
+        *most = mib.max(*most);
     }
     fullest
+}
+
+/// By device id, the driver's word that a device is unfit now, such as "the driver has lost it".
+///
+/// A device that is left out is healthy as far as anyone says. A slice has its GPU's health.
+pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, String> {
+    if pool.simulated || pool.devices.is_empty() {
+        return BTreeMap::new();
+    }
+    backend(pool.vendor).faults(&host.machine, pool)
+}
+
+/// The error of a driver that has missed its deadline and has still not answered.
+///
+/// Meanwhile [`faults`] and the questions about memory return at once, and know nothing: silence
+/// does not say which device is at fault.
+pub fn stuck_driver(host: &Host) -> Option<Error> {
+    Some(host.machine.nvml()?.stuck()?.of(Vendor::Nvidia))
 }
 
 /// Adds the capabilities that are too slow for [`discover`] to look for.

@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_sys::duration;
-use nix::sys::signal::{SigSet, SigmaskHow};
-use nvml_wrapper::Nvml;
-use nvml_wrapper::error::NvmlError;
 
 use crate::error::{Error, quote};
+use crate::nvml_library::Library;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -20,7 +18,7 @@ pub(crate) struct Machine {
     env: Env,
     root: Option<PathBuf>,
     tool_timeout: Duration,
-    nvml: OnceLock<Result<Nvml, NvmlError>>,
+    nvml: Library,
     /// Tools that hung or flooded, with the error that every later request gets at once.
     pub abandoned: Mutex<BTreeMap<PathBuf, Error>>,
 }
@@ -28,10 +26,11 @@ pub(crate) struct Machine {
 impl Machine {
     pub fn new(env: Env) -> Result<Self, Error> {
         let timeout = env.non_empty("ACCELRUN_TOOL_TIMEOUT");
+        let tool_timeout = timeout.map_or(Ok(DEFAULT_TIMEOUT), tool_timeout)?;
         Ok(Self {
             root: env.non_empty("ACCELRUN_ROOT").map(root).transpose()?,
-            tool_timeout: timeout.map_or(Ok(DEFAULT_TIMEOUT), tool_timeout)?,
-            nvml: OnceLock::new(),
+            tool_timeout,
+            nvml: Library::new(tool_timeout),
             abandoned: Mutex::default(),
             env,
         })
@@ -56,8 +55,8 @@ impl Machine {
     }
 
     /// None under a root: a library would describe the real machine.
-    pub fn nvml(&self) -> Option<&Result<Nvml, NvmlError>> {
-        (!self.is_rooted()).then(|| self.nvml.get_or_init(start_nvml))
+    pub fn nvml(&self) -> Option<&Library> {
+        (!self.is_rooted()).then_some(&self.nvml)
     }
 }
 
@@ -69,17 +68,6 @@ impl fmt::Debug for Machine {
             .field("tool_timeout", &self.tool_timeout)
             .finish_non_exhaustive()
     }
-}
-
-fn start_nvml() -> Result<Nvml, NvmlError> {
-    // NVML starts a thread, which inherits this mask. Without it, that thread would be sent the
-    // signals that the caller blocks later on, in order to read them from a descriptor.
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let started = Nvml::init();
-    if let Ok(before) = before {
-        let _ = before.thread_set_mask();
-    }
-    started
 }
 
 fn root(value: &str) -> Result<PathBuf, Error> {

@@ -14,6 +14,9 @@ pub const DEFAULT_SHARE_MIB: u64 = 2048;
 /// How many default shares a device of unknown size takes.
 const SHARES_WHERE_UNKNOWN: u64 = 4;
 
+/// The detail of a device that holds how much of its memory the driver keeps for itself.
+pub const RESERVED_MIB: &str = "reserved_mib";
+
 /// How much of each device. In this order, the larger of two amounts serves both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Amount {
@@ -111,13 +114,13 @@ impl Shape {
             );
         }
         if let Some(memory) = need.memory {
-            let size = |&index: &usize| pool.room_mib(&pool.devices[index]);
+            let size = |&index: &usize| room(pool, &pool.devices[index]);
             let largest = Mib(shape.eligible.iter().filter_map(size).max().unwrap_or(0));
             shape
                 .eligible
                 .retain(|index| size(index).is_none_or(|mib| mib >= memory.0));
             match shape.eligible.len() {
-                0 => return unmet(memory, format!("the largest device has {largest}")),
+                0 => return unmet(memory, too_small(memory, largest, pool)),
                 n if n < shape.width() => {
                     let supply = format!("only {n} of the pool's {pool} have that much");
                     return unmet(format!("{memory} on {wanted}"), supply);
@@ -244,7 +247,7 @@ impl Shape {
     }
 
     fn booking(&self, device: &Device, pool: &Pool) -> Option<u64> {
-        match (self.amount, pool.room_mib(device)) {
+        match (self.amount, room(pool, device)) {
             _ if device.exclusive => None,
             // A socket has no memory of its own to fill; the cores bound the workers.
             (Amount::Guessed(_), None) if pool.vendor == Vendor::Cpu && !pool.simulated => Some(1),
@@ -259,9 +262,7 @@ impl Shape {
         let mut islands = BTreeMap::new();
         let candidate = |&index: &usize| {
             let device = &pool.devices[index];
-            let capacity = pool
-                .room_mib(device)
-                .unwrap_or(SHARES_WHERE_UNKNOWN * DEFAULT_SHARE_MIB);
+            let capacity = room(pool, device).unwrap_or(SHARES_WHERE_UNKNOWN * DEFAULT_SHARE_MIB);
             let joined: Vec<_> = self
                 .links
                 .iter()
@@ -302,6 +303,29 @@ impl fmt::Display for Shape {
                 write!(f, "{} on {}", Mib(mib), count(self.width(), "device"))
             }
         }
+    }
+}
+
+/// The memory that processes can have, where that is known.
+pub fn usable_mib(device: &Device) -> Option<u64> {
+    let reserved = device.details.get(RESERVED_MIB);
+    let reserved = reserved.and_then(|mib| mib.parse().ok()).unwrap_or(0);
+    Some(device.memory_mib?.saturating_sub(reserved))
+}
+
+/// How much of a device can be booked, where that is known.
+fn room(pool: &Pool, device: &Device) -> Option<u64> {
+    let room = pool.room_mib(device)?;
+    Some(usable_mib(device).map_or(room, |usable| usable.min(room)))
+}
+
+/// A card is sold under a round size that is a little more than it has, and people ask for that.
+fn too_small(wanted: Mib, largest: Mib, pool: &Pool) -> String {
+    let supply = format!("the largest device has {largest}");
+    let is_near = wanted.0 <= largest.0 + largest.0 / 8;
+    match is_near && pool.allotted_mib.is_empty() {
+        true => format!("{supply}; to have all of a device, ask for devices and leave memory out"),
+        false => supply,
     }
 }
 

@@ -4,6 +4,7 @@ mod gpu;
 mod kfd;
 mod mask;
 mod smi;
+mod state;
 
 use std::collections::BTreeMap;
 
@@ -11,7 +12,7 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
 use crate::Error;
-use crate::backend::{Backend, Inventory, Scan};
+use crate::backend::{Backend, Inventory, MemoryByProcess, Scan};
 use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
 
@@ -50,13 +51,15 @@ impl Backend for Amd {
     }
 
     fn used_memory(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, u64> {
-        kfd::used_memory(machine, &pool.devices)
+        state::used_memory(machine, &pool.devices)
     }
 
-    fn process_memory(&self, machine: &Machine, pool: &Pool) -> Vec<(u32, u64)> {
-        let uses = kfd::process_bytes(machine, &pool.devices).into_iter();
-        uses.map(|(pid, _, bytes)| (pid, bytes.div_ceil(1 << 20)))
-            .collect()
+    fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
+        state::memory_by_process(machine, &pool.devices)
+    }
+
+    fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, String> {
+        state::faults(machine, &pool.devices)
     }
 
     fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {

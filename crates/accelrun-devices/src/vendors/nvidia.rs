@@ -5,6 +5,7 @@ mod gpu;
 mod mask;
 mod nvml;
 mod smi;
+mod state;
 mod topology;
 
 use std::collections::BTreeMap;
@@ -12,8 +13,8 @@ use std::collections::BTreeMap;
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
-use self::gpu::{Gpu, Listing};
-use crate::backend::{Backend, Details, Inventory, Scan};
+use self::gpu::{Gpu, Listing, NUMA_MEMORY};
+use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
 use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
 use crate::{Error, files, parse};
@@ -68,16 +69,23 @@ impl Backend for Nvidia {
         if devices.is_empty() {
             return BTreeMap::new();
         }
-        let mut used = nvml::used_memory(machine, &devices);
-        if used.is_empty() {
+        let mut used = state::used_memory(machine, devices.iter().copied().cloned().collect());
+        // The tool asks the same driver, and would only wait as long again.
+        let is_stuck = machine.nvml().is_some_and(|nvml| nvml.stuck().is_some());
+        if used.is_empty() && !is_stuck {
+            let is_telling = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
             used = smi::used_memory(machine);
-            used.retain(|id, _| devices.iter().any(|device| device.id == *id));
+            used.retain(|id, _| devices.iter().filter(is_telling).any(|it| it.id == *id));
         }
         used
     }
 
-    fn process_memory(&self, machine: &Machine, pool: &Pool) -> Vec<(u32, u64)> {
-        nvml::process_memory(machine, &pool.devices)
+    fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
+        state::memory_by_process(machine, pool.devices.clone())
+    }
+
+    fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, String> {
+        state::faults(machine, pool.devices.clone())
     }
 
     fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {
@@ -98,6 +106,7 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     }
     let library_failure = match nvml::list(scan.machine) {
         Some(Ok(listing)) => return Ok(listing),
+        Some(Err(error)) if error.is_stuck() => return Err(error),
         Some(Err(error)) => Some(error),
         None => None,
     };

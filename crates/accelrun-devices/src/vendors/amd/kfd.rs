@@ -16,14 +16,13 @@ use crate::links::Links;
 use crate::machine::Machine;
 
 const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
-const PROCESSES: &str = "sys/class/kfd/kfd/proc";
 const XGMI_LINK: u64 = 11;
 const VRAM_HEAPS: [u64; 2] = [1, 2];
 
 // Details of a device.
 const NODE: &str = "kfd_node";
-const GPU_ID: &str = "kfd_gpu_id";
-const RENDER_MINOR: &str = "render_minor";
+pub const GPU_ID: &str = "kfd_gpu_id";
+pub const RENDER_MINOR: &str = "render_minor";
 
 /// A file of `name number` lines.
 struct Properties(BTreeMap<String, u64>);
@@ -179,7 +178,7 @@ impl Node {
     }
 }
 
-fn drm(machine: &Machine, minor: u64) -> PathBuf {
+pub fn drm(machine: &Machine, minor: u64) -> PathBuf {
     machine.path(format!("sys/class/drm/renderD{minor}/device"))
 }
 
@@ -267,48 +266,4 @@ pub fn mark_links(machine: &Machine, devices: &mut [Device]) {
     }
     xgmi.mark("xgmi", NODE, devices);
     p2p.mark("p2p", NODE, devices);
-}
-
-/// Each process's id, a device that it uses, and its bytes there.
-pub fn process_bytes<'a>(machine: &Machine, devices: &'a [Device]) -> Vec<(u32, &'a Device, u64)> {
-    let mut uses = Vec::new();
-    for pid in files::numbered(&machine.path(PROCESSES), "") {
-        for device in devices {
-            let file = |id| machine.path(format!("{PROCESSES}/{pid}/vram_{id}"));
-            let bytes = device
-                .number(GPU_ID)
-                .and_then(|id| files::number(&file(id)));
-            // The file is there for every GPU that the process can see.
-            uses.extend(bytes.filter(|n| *n > 0).map(|bytes| (pid, device, bytes)));
-        }
-    }
-    uses
-}
-
-pub fn used_memory(machine: &Machine, devices: &[Device]) -> BTreeMap<String, u64> {
-    let uses = std::cell::LazyCell::new(|| process_bytes(machine, devices));
-    let by_processes = |device: &Device| {
-        device
-            .number(GPU_ID)
-            .filter(|_| machine.path(PROCESSES).exists())?;
-        let own = uses.iter().filter(|(_, used, _)| used.id == device.id);
-        Some(own.map(|(_, _, bytes)| *bytes).fold(0, u64::saturating_add))
-    };
-    // DRM counts graphics too, but it counts for a whole board, so it cannot speak for a partition.
-    let by_driver = |device: &Device| {
-        let folder = drm(machine, device.number(RENDER_MINOR)?.into());
-        let board = files::number(&folder.join("mem_info_vram_total")).map(|bytes| bytes >> 20);
-        let is_part = board
-            .zip(device.memory_mib)
-            .is_some_and(|(all, own)| own < all / 4 * 3);
-        files::number(&folder.join("mem_info_vram_used")).filter(|_| !is_part)
-    };
-    devices
-        .iter()
-        .filter(|device| !device.is_integrated())
-        .filter_map(|device| {
-            let bytes = by_driver(device).or_else(|| by_processes(device))?;
-            Some((device.id.clone(), bytes >> 20))
-        })
-        .collect()
 }

@@ -1,5 +1,6 @@
 //! A GPU as any of NVIDIA's sources describes it, and the devices that it gives.
 
+use accelrun_core::allocation::shape::RESERVED_MIB;
 use accelrun_core::model::device::Device;
 
 use crate::backend::{Details, Inventory, device};
@@ -9,6 +10,19 @@ pub const TOOL_INDEX: &str = "tool_index";
 /// Details of a slice: the UUID of its GPU, and the selector that the GPU would have.
 pub const PARENT: &str = "parent";
 pub const PARENT_INDEX: &str = "parent_index";
+/// Details of a slice: where NVML finds it.
+pub const PARENT_TOOL_INDEX: &str = "parent_tool_index";
+pub const SLICE_NUMBER: &str = "slice_number";
+/// Marks a device whose memory the kernel manages, and not the driver.
+pub const NUMA_MEMORY: &str = "numa_memory";
+/// Marks every device of a host where some GPU does not answer. CUDA may or may not count that one.
+pub const UNSURE_INDEX: &str = "unsure_index";
+/// Marks a GPU that this process may not open. NVML counts it, and CUDA does not.
+pub const DENIED: &str = "denied";
+
+const PROHIBITED: &str = "its compute mode is Prohibited";
+/// For sources that cannot say whether a GPU is a NUMA node.
+const NUMA_MODELS: [&str; 3] = ["GH200", "GB200", "GB300"];
 
 #[derive(Debug, Default)]
 pub struct Listing {
@@ -24,11 +38,14 @@ pub struct Gpu {
     pub uuid: Option<String>,
     pub address: Option<String>,
     pub memory_mib: Option<u64>,
+    pub reserved_mib: u64,
+    pub is_numa_node: bool,
     pub used_mib: Option<u64>,
     pub arch: Option<String>,
     pub exclusive: bool,
     /// Why it cannot be used. It keeps its index all the same.
     pub fault: Option<String>,
+    pub denied: bool,
     /// None where the source does not say.
     pub mig: Option<bool>,
     pub slices: Vec<Slice>,
@@ -41,6 +58,7 @@ pub struct Slice {
     pub uuid: String,
     pub name: String,
     pub memory_mib: Option<u64>,
+    pub reserved_mib: u64,
     /// Slices of one GPU instance share its memory.
     pub gpu_instance: Option<u32>,
 }
@@ -62,7 +80,7 @@ impl Gpu {
     }
 
     pub fn prohibit(&mut self) {
-        self.fault = Some("its compute mode is Prohibited".to_owned());
+        self.fault = Some(PROHIBITED.to_owned());
     }
 
     pub fn id(&self) -> String {
@@ -81,6 +99,10 @@ impl Gpu {
             ..device(self.id(), selector, &self.name)
         };
         whole.set_detail(TOOL_INDEX, self.index);
+        self.describe_memory(&mut whole, self.reserved_mib);
+        if self.denied {
+            whole.set_detail(DENIED, true);
+        }
         if self.name.contains("(nvgpu)") {
             whole.set_integrated();
         }
@@ -97,7 +119,23 @@ impl Gpu {
         };
         part.set_detail(PARENT, self.id());
         part.set_detail(PARENT_INDEX, selector);
+        part.set_detail(PARENT_TOOL_INDEX, self.index);
+        part.set_detail(SLICE_NUMBER, slice.number);
+        self.describe_memory(&mut part, slice.reserved_mib);
         part
+    }
+
+    fn describe_memory(&self, device: &mut Device, reserved_mib: u64) {
+        if reserved_mib > 0 {
+            device.set_detail(RESERVED_MIB, reserved_mib);
+        }
+        if self.is_numa_node || NUMA_MODELS.iter().any(|model| self.name.contains(model)) {
+            device.set_detail(NUMA_MEMORY, true);
+        }
+    }
+
+    fn is_silent(&self) -> bool {
+        self.fault.as_deref().is_some_and(|it| it != PROHIBITED)
     }
 
     fn has_shared_memory(&self) -> bool {
@@ -140,6 +178,11 @@ impl Listing {
                     "some MIG slices of GPU {} share one GPU instance, and so its memory",
                     gpu.index
                 ));
+            }
+        }
+        if self.gpus.iter().any(Gpu::is_silent) {
+            for device in &mut inventory.devices {
+                device.set_detail(UNSURE_INDEX, true);
             }
         }
         inventory

@@ -6,7 +6,7 @@ use accelrun_core::model::device::{Device, Pool};
 use accelrun_core::model::env::{Env, Placement};
 
 use super::cuda::{self, VISIBLE};
-use super::gpu::{PARENT, PARENT_INDEX};
+use super::gpu::{DENIED, PARENT, PARENT_INDEX, UNSURE_INDEX};
 use crate::backend::{Details, Inventory};
 use crate::error::quote;
 use crate::machine::Machine;
@@ -33,12 +33,13 @@ pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
 
 pub fn write(env: &Env, pool: &Pool, chosen: &[&Device]) -> Placement {
     let mut placement = mask::listing(VISIBLE, chosen);
-    // Indices suit the most software. But one list cannot mix them with UUIDs, and under MPS they
-    // count the daemon's GPUs.
+    // Indices suit the most software. But one list cannot mix them with UUIDs, under MPS they
+    // count the daemon's GPUs, and beside a faulty GPU they may be off by one.
     let has_uuid = chosen.iter().any(|device| mask::index(device).is_none());
     let under_mps = env.non_empty("CUDA_MPS_PIPE_DIRECTORY").is_some() && !pool.simulated;
     let all_have_uuids = chosen.iter().all(|device| is_uuid(&device.id));
-    if has_uuid || (under_mps && all_have_uuids) {
+    let is_unsure = !pool.simulated && chosen.iter().any(|it| it.detail(UNSURE_INDEX).is_some());
+    if has_uuid || ((under_mps || is_unsure) && all_have_uuids) {
         let names = chosen.iter().map(|device| match mask::index(device) {
             Some(_) => &device.id,
             None => &device.selector,
@@ -82,13 +83,20 @@ pub fn learn_cuda_order(machine: &Machine, inventory: &mut Inventory) {
 fn listed(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<usize> {
     let by_index = index(value).is_some();
     let by_address = reading.env.get(ORDER) == Some(BY_ADDRESS);
+    let is_denied = |device: &&Device| device.detail(DENIED).is_some();
+    let denied: Vec<u32> = (devices.iter().filter(is_denied))
+        .filter_map(mask::index)
+        .collect();
+    let in_address_order = |device: &Device| {
+        let index = mask::index(device).or(device.number(PARENT_INDEX))?;
+        let skipped = denied.iter().filter(|&&other| other < index).count();
+        (!denied.contains(&index)).then(|| index - skipped as u32)
+    };
     let numbers: Vec<Option<u32>> = devices
         .iter()
         .map(|device| {
             let learnt = device.number(DEFAULT_INDEX).filter(|_| !by_address);
-            learnt
-                .or(mask::index(device))
-                .or(device.number(PARENT_INDEX))
+            learnt.or(in_address_order(device))
         })
         .collect();
     let (mut visible, mut seen) = (Vec::new(), BTreeSet::new());

@@ -1,46 +1,40 @@
-//! NVML, loaded at run time. It opens no CUDA context, and ignores every mask.
+//! GPUs and their links as NVML describes them. It opens no CUDA context, and ignores every mask.
 
-use std::collections::BTreeMap;
-
-use accelrun_core::model::device::Device;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2pStatus};
-use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::{Device as Handle, Nvml};
 
-use super::gpu::{Gpu, Listing, Slice, TOOL_INDEX};
-use crate::backend::Details;
+use super::gpu::{Gpu, Listing, Slice};
 use crate::links::Links;
 use crate::machine::Machine;
+use crate::nvml_library::broken;
 use crate::{Error, parse};
 
-fn library(machine: &Machine) -> Option<&Nvml> {
-    machine.nvml()?.as_ref().ok()
+/// For what a caller can do without. None where NVML is absent, broken or stuck.
+pub fn optional<T: Send + 'static>(
+    machine: &Machine,
+    question: impl FnOnce(&Nvml) -> Option<T> + Send + 'static,
+) -> Option<T> {
+    machine.nvml()?.ask(question).ok()??
 }
 
 /// None where the library is not installed or must not be used.
 pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
-    let broken = |why: &dyn std::fmt::Display| {
-        Error::broken(
-            format!("NVML failed: {why}"),
-            "run nvidia-smi, and check that the driver and its libraries match",
-        )
-    };
-    let nvml = match machine.nvml()? {
-        Ok(nvml) => nvml,
-        Err(NvmlError::LibloadingError(_)) => return None,
-        Err(error) => return Some(Err(broken(error))),
-    };
-    Some(match gpus(nvml) {
-        Err(error) => Err(broken(&error)),
-        Ok(gpus) if gpus.is_empty() => Err(broken(&"No devices were found").with_no_devices(true)),
-        Ok(gpus) if gpus.iter().all(|gpu| gpu.uuid.is_none()) => {
-            Err(broken(&gpus[0].fault.as_deref().unwrap_or_default()))
-        }
-        Ok(gpus) => Ok(Listing {
-            gpus,
-            ..Listing::default()
-        }),
+    let answer = machine.nvml()?.ask(listing).transpose()?;
+    Some(answer.and_then(|listing| listing))
+}
+
+fn listing(nvml: &Nvml) -> Result<Listing, Error> {
+    let gpus = gpus(nvml).map_err(broken)?;
+    if gpus.is_empty() {
+        return Err(broken("No devices were found").with_no_devices(true));
+    }
+    if gpus.iter().all(|gpu| gpu.uuid.is_none()) {
+        return Err(broken(gpus[0].fault.as_deref().unwrap_or_default()));
+    }
+    Ok(Listing {
+        gpus,
+        ..Listing::default()
     })
 }
 
@@ -48,7 +42,10 @@ fn gpus(nvml: &Nvml) -> Result<Vec<Gpu>, NvmlError> {
     let describe = |index| match gpu(nvml, index) {
         // A driver too old for these calls is not at fault: its own tool can describe it.
         Err(old @ NvmlError::FailedToLoadSymbol(_)) => Err(old),
-        Err(error) => Ok(Gpu::faulty(index, error.to_string())),
+        Err(error) => Ok(Gpu {
+            denied: matches!(error, NvmlError::NoPermission | NvmlError::OperatingSystem),
+            ..Gpu::faulty(index, error.to_string())
+        }),
         described => described,
     };
     (0..nvml.device_count()?).map(describe).collect()
@@ -57,10 +54,13 @@ fn gpus(nvml: &Nvml) -> Result<Vec<Gpu>, NvmlError> {
 fn gpu(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
     let handle = nvml.device_by_index(index)?;
     let (arch, pci) = (handle.cuda_compute_capability(), handle.pci_info());
+    let (memory_mib, reserved_mib) = memory(&handle)?;
     let mut gpu = Gpu {
         uuid: Some(handle.uuid()?),
         address: pci.ok().and_then(|pci| parse::pci_address(&pci.bus_id)),
-        memory_mib: total_mib(&handle)?,
+        memory_mib,
+        reserved_mib,
+        is_numa_node: is_numa_node(nvml, &handle),
         arch: arch
             .ok()
             .map(|arch| format!("{}.{}", arch.major, arch.minor)),
@@ -75,14 +75,17 @@ fn gpu(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
     if gpu.mig == Some(true) {
         for number in 0..handle.mig_device_count()? {
             let handle = match handle.mig_device_by_index(number) {
-                Err(NvmlError::NotFound) => continue,
+                // Drivers differ in what they call an index that has no slice.
+                Err(NvmlError::NotFound | NvmlError::InvalidArg) => continue,
                 found => found?,
             };
+            let (memory_mib, reserved_mib) = memory(&handle)?;
             gpu.slices.push(Slice {
                 number,
                 uuid: handle.uuid()?,
                 name: handle.name().unwrap_or_else(|_| gpu.name.clone()),
-                memory_mib: total_mib(&handle)?,
+                memory_mib,
+                reserved_mib,
                 gpu_instance: gpu_instance(nvml, &handle),
             });
         }
@@ -90,11 +93,12 @@ fn gpu(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
     Ok(gpu)
 }
 
-/// None for unified memory, and for a sliced GPU that only root may ask.
-fn total_mib(handle: &Handle) -> Result<Option<u64>, NvmlError> {
+/// The total MiB, and those of them that the driver keeps. The total is unknown for unified
+/// memory, and for a sliced GPU that only root may ask.
+fn memory(handle: &Handle) -> Result<(Option<u64>, u64), NvmlError> {
     match handle.memory_info() {
-        Ok(memory) => Ok(Some(memory.total >> 20)),
-        Err(NvmlError::NotSupported | NvmlError::NoPermission) => Ok(None),
+        Ok(memory) => Ok((Some(memory.total >> 20), memory.reserved.div_ceil(1 << 20))),
+        Err(NvmlError::NotSupported | NvmlError::NoPermission) => Ok((None, 0)),
         Err(error) => Err(error),
     }
 }
@@ -109,37 +113,23 @@ fn gpu_instance(nvml: &Nvml, slice: &Handle) -> Option<u32> {
     Some(id)
 }
 
-fn handle<'a>(nvml: &'a Nvml, device: &Device) -> Option<Handle<'a>> {
-    match device.number(TOOL_INDEX) {
-        Some(index) => nvml.device_by_index(index).ok(),
-        None => nvml.device_by_uuid(device.id.as_str()).ok(),
-    }
-}
-
-/// The wrapper asks for version 2 of the figures, whose `used` leaves out the driver's reserve.
-pub fn used_memory(machine: &Machine, devices: &[&Device]) -> BTreeMap<String, u64> {
-    let used = |device: &&Device| {
-        let memory = handle(library(machine)?, device)?.memory_info().ok()?;
-        Some((device.id.clone(), memory.used >> 20))
+/// The wrapper has no safe form of this call either. Only such a GPU supports it.
+#[allow(unsafe_code)]
+fn is_numa_node(nvml: &Nvml, gpu: &Handle) -> bool {
+    let Ok(call) = &nvml.lib().nvmlDeviceGetNumaNodeId else {
+        return false;
     };
-    devices.iter().filter_map(used).collect()
-}
-
-pub fn process_memory(machine: &Machine, devices: &[Device]) -> Vec<(u32, u64)> {
-    devices
-        .iter()
-        .filter_map(|device| handle(library(machine)?, device))
-        .flat_map(|handle| handle.running_compute_processes().unwrap_or_default())
-        .filter_map(|process| match process.used_gpu_memory {
-            UsedGpuMemory::Used(bytes) => Some((process.pid, bytes.div_ceil(1 << 20))),
-            UsedGpuMemory::Unavailable => None,
-        })
-        .collect()
+    let mut node = 0;
+    // SAFETY: the handle comes from this running library, and `node` is the integer that it fills.
+    nvml_try(unsafe { call(gpu.handle(), &mut node) }).is_ok() && i32::try_from(node).is_ok()
 }
 
 /// The pairs of GPUs that can reach each other in this way. None where NVML does not say.
 pub fn links(machine: &Machine, way: P2pCapabilitiesIndex) -> Option<Links> {
-    let nvml = library(machine)?;
+    optional(machine, move |nvml| linked_pairs(nvml, way))
+}
+
+fn linked_pairs(nvml: &Nvml, way: P2pCapabilitiesIndex) -> Option<Links> {
     let handles: Vec<(u32, Handle)> = (0..nvml.device_count().ok()?)
         .filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)))
         .collect();

@@ -1,0 +1,148 @@
+//! What NVML says of a pool's devices now: the memory in use, who holds it, and their health.
+
+use std::collections::BTreeMap;
+
+use accelrun_core::model::device::Device;
+use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
+use nvml_wrapper::enums::device::UsedGpuMemory;
+use nvml_wrapper::error::{NvmlError, nvml_try};
+use nvml_wrapper::{Device as Handle, Nvml};
+
+use super::gpu::{NUMA_MEMORY, PARENT, PARENT_TOOL_INDEX, SLICE_NUMBER, TOOL_INDEX};
+use super::nvml::optional;
+use crate::backend::{Details, MemoryByProcess, ecc_fault};
+use crate::machine::Machine;
+
+const LOST: &str = "the driver has lost it";
+
+pub fn used_memory(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, u64> {
+    each(machine, devices, |nvml, device| {
+        let handle = handle(nvml, device).ok()?;
+        match device.detail(NUMA_MEMORY) {
+            // The kernel keeps pages there after their process has ended, and NVML counts them.
+            Some(_) => Some(processes(&handle)?.values().sum()),
+            // The wrapper asks for version 2, whose `used` leaves out the driver's reserve.
+            None => Some(handle.memory_info().ok()?.used >> 20),
+        }
+    })
+}
+
+pub fn memory_by_process(machine: &Machine, devices: Vec<Device>) -> MemoryByProcess {
+    each(machine, devices, |nvml, device| {
+        processes(&handle(nvml, device).ok()?)
+    })
+}
+
+pub fn faults(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, String> {
+    each(machine, devices, |nvml, device| {
+        match whole_gpu(nvml, device) {
+            Ok(gpu) => fault(nvml, &gpu),
+            // Newer drivers have no better word than "unknown" for a GPU that fell off the bus.
+            Err(NvmlError::Unknown | NvmlError::NotFound) => Some(LOST.to_owned()),
+            Err(error) => fault_in(&error),
+        }
+    })
+}
+
+/// By device id. One that gives no answer is left out, and does not affect the others.
+fn each<T: Send + 'static>(
+    machine: &Machine,
+    devices: Vec<Device>,
+    question: fn(&Nvml, &Device) -> Option<T>,
+) -> BTreeMap<String, T> {
+    let answers = optional(machine, move |nvml| {
+        let answer = |device: &Device| Some((device.id.clone(), question(nvml, device)?));
+        Some(devices.iter().filter_map(answer).collect())
+    });
+    answers.unwrap_or_default()
+}
+
+/// The device itself, or the GPU that it is a slice of. A search by UUID comes last, because it
+/// may fail for any GPU once one is lost.
+fn whole_gpu<'a>(nvml: &'a Nvml, device: &Device) -> Result<Handle<'a>, NvmlError> {
+    let uuid = device.detail(PARENT).unwrap_or(&device.id);
+    let index = device.number(TOOL_INDEX);
+    let Some(index) = index.or(device.number(PARENT_TOOL_INDEX)) else {
+        return nvml.device_by_uuid(uuid);
+    };
+    // Indices move where NVML is started again after a GPU has gone.
+    match nvml.device_by_index(index) {
+        Err(NvmlError::InvalidArg) => nvml.device_by_uuid(uuid),
+        Ok(gpu) if uuid.starts_with("GPU-") && gpu.uuid().is_ok_and(|found| found != uuid) => {
+            nvml.device_by_uuid(uuid)
+        }
+        found => found,
+    }
+}
+
+fn handle<'a>(nvml: &'a Nvml, device: &Device) -> Result<Handle<'a>, NvmlError> {
+    if device.detail(PARENT).is_none() {
+        return whole_gpu(nvml, device);
+    }
+    let gpu = whole_gpu(nvml, device)?;
+    let number = device.number(SLICE_NUMBER);
+    let slice = number.and_then(|number| gpu.mig_device_by_index(number).ok());
+    let slice = slice.filter(|slice| slice.uuid().is_ok_and(|uuid| uuid == device.id));
+    slice.map_or_else(|| nvml.device_by_uuid(device.id.as_str()), Ok)
+}
+
+/// MiB by process id.
+fn processes(handle: &Handle) -> Option<BTreeMap<u32, u64>> {
+    let mut held = BTreeMap::new();
+    for process in handle.running_compute_processes().ok()? {
+        if let UsedGpuMemory::Used(bytes) = process.used_gpu_memory {
+            *held.entry(process.pid).or_default() += bytes.div_ceil(1 << 20);
+        }
+    }
+    Some(held)
+}
+
+/// A question that this GPU or this driver does not support is no evidence.
+fn fault(nvml: &Nvml, gpu: &Handle) -> Option<String> {
+    let ecc = || {
+        let errors = gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)?;
+        Ok(ecc_fault(errors))
+    };
+    let pages = || {
+        let pending = gpu.are_pages_pending_retired()?;
+        Ok(pending.then(|| "a page retirement is pending".to_owned()))
+    };
+    let answers = || gpu.memory_info().map(|_| None);
+    let checks: [&dyn Fn() -> Result<Option<String>, NvmlError>; 4] =
+        [&answers, &ecc, &|| row_remap(nvml, gpu), &pages];
+    checks
+        .iter()
+        .find_map(|check| check().unwrap_or_else(|error| fault_in(&error)))
+}
+
+fn fault_in(error: &NvmlError) -> Option<String> {
+    match error {
+        NvmlError::GpuLost => Some(LOST.to_owned()),
+        NvmlError::ResetRequired => Some("the driver says that it needs a reset".to_owned()),
+        _ => None,
+    }
+}
+
+/// The wrapper has no safe form of this call.
+#[allow(unsafe_code)]
+fn row_remap(nvml: &Nvml, gpu: &Handle) -> Result<Option<String>, NvmlError> {
+    let Ok(call) = &nvml.lib().nvmlDeviceGetRemappedRows else {
+        return Ok(None);
+    };
+    let [mut corrected, mut uncorrected, mut pending, mut failed] = [0; 4];
+    // SAFETY: the handle comes from this running library, and the rest are integers that it fills.
+    nvml_try(unsafe {
+        call(
+            gpu.handle(),
+            &mut corrected,
+            &mut uncorrected,
+            &mut pending,
+            &mut failed,
+        )
+    })?;
+    Ok(match (failed, pending) {
+        (0, 0) => None,
+        (0, _) => Some("a row remap is pending".to_owned()),
+        _ => Some("a row remap has failed".to_owned()),
+    })
+}
