@@ -100,6 +100,14 @@ const ROOM: &str = r"(?i-u)\bmem|memory|alloc|free|workspace|\d ?[gm]i?b\b";
 const RUNTIME_ERROR: &str = r"^(jax|jaxlib|torch|cupy\w*|triton|tensorflow)\.[\w.]*Error:";
 const REFUSED_FORK: &str = r"(?i-u)(initiali[sz]|start|cuda).* in (a )?forked|after (a )?fork|before forking|cudaErrorInitializationError|CUDA_ERROR_NOT_INITIALIZED|CUDA error: initialization error";
 const DEVICE_COUNT: &str = r"(?i-u)invalid device (ordinal|id|index)|device.(index|id|ordinal).*out of range|device_count|num(ber of |_)(\w+ )?(devices|gpus)|\b(requires?|needs?|expect(s|ed)?|at least|only|more than|fewer than) (at least )?(\d+|one|two|four|eight) (\w+ ){0,2}(devices?|gpus?|accelerators?)\b";
+/// The number of devices that a skip asks for.
+const WANTED_DEVICES: &str = r"(?i-u)\b(\d+|two|four|eight|multi(ple)?)\+?[ -]?(\w+ ){0,2}(devices?|gpus?|accelerators?|cards?)\b";
+/// Errors that no program can cause in a healthy device.
+const HARDWARE: &str = r"(?i-u:uncorrectable (ECC|NVLink)|ECC (error|uncorrectable)|fallen off the bus|GPU is lost)|CUDA_ERROR_(ECC|NVLINK)_UNCORRECTABLE|(cuda|hip)Error(ECC|Nvlink)(Un|Not)[cC]orrectable|HSA_STATUS_ERROR_MEMORY_ECC|NRT_EXEC_HW_ERR_(HBM|NC)_UE";
+/// pytest-timeout's failure.
+const TIMED_OUT: &str = r"\bFailed: Timeout \(?>";
+const CHILD_KILLED: &str =
+    r"SIGKILL|signal:? (9|Killed)\b|(exit ?code|status|returncode)[ =:]+(-9|137)\b";
 
 pub struct Faults(Vec<(Fault, Pattern)>);
 
@@ -114,6 +122,10 @@ pub struct Subjects {
     runtime_error: Pattern,
     refused_fork: Pattern,
     device_count: Pattern,
+    wanted_devices: regex::Regex,
+    hardware: Pattern,
+    timed_out: Pattern,
+    child_killed: Pattern,
 }
 
 impl Default for Subjects {
@@ -129,6 +141,10 @@ impl Default for Subjects {
             runtime_error: compile(RUNTIME_ERROR),
             refused_fork: compile(REFUSED_FORK),
             device_count: compile(DEVICE_COUNT),
+            wanted_devices: regex::Regex::new(WANTED_DEVICES).expect("a built-in pattern"),
+            hardware: compile(HARDWARE),
+            timed_out: compile(TIMED_OUT),
+            child_killed: compile(CHILD_KILLED),
         }
     }
 }
@@ -157,6 +173,28 @@ impl Subjects {
 
     pub fn names_device_count(&self, text: &str) -> bool {
         self.device_count.is_match(text)
+    }
+
+    pub fn wanted_devices(&self, text: &str) -> Option<u16> {
+        let number = self.wanted_devices.captures(text)?[1].to_ascii_lowercase();
+        match number.as_str() {
+            "two" | "multi" | "multiple" => Some(2),
+            "four" => Some(4),
+            "eight" => Some(8),
+            digits => digits.parse().ok(),
+        }
+    }
+
+    pub fn is_hardware_error(&self, text: &str) -> bool {
+        self.hardware.is_match(text)
+    }
+
+    pub fn is_timeout(&self, text: &str) -> bool {
+        self.timed_out.is_match(text)
+    }
+
+    pub fn tells_of_a_killed_child(&self, text: &str) -> bool {
+        self.child_killed.is_match(text)
     }
 
     fn on_memory<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {

@@ -21,6 +21,7 @@ impl From<Resolution> for Route {
         use Resolution::*;
         match resolution {
             Direct | Poisoned(_) | Reordered(_) | AfterOthers => Self::Direct,
+            BadDevice(_) | NeedsHostMemory(_) => Self::Direct,
             Widened | NeedsDevices(_) | NeedsMemory(_) => Self::Widened,
             Flaky => Self::Flaky,
             Unconfirmed | Blocked => Self::Unconfirmed,
@@ -276,7 +277,7 @@ impl Scheduler {
                     width: verdict.escalation,
                     route: verdict.resolution.into(),
                 }),
-                New::Kill(_) | New::Exit(_) | New::LateFailure(_) | New::Shortfall(_) => continue,
+                _ => continue,
             });
         }
     }

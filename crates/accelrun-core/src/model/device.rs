@@ -77,6 +77,8 @@ impl TryFrom<String> for Vendor {
 
 /// The detail that marks a GPU which shares the CPU's package and memory.
 pub const INTEGRATED: &str = "integrated";
+/// In a report: the detail that says why the run withdrew a device.
+pub const WITHDRAWN: &str = "withdrawn";
 
 /// The smallest unit handed out: a GPU, a slice or partition of one, a core, a chip or a socket.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -106,6 +108,14 @@ pub struct Device {
     /// Facts that the vendor's module keeps for itself, such as the CPUs of a socket.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
+}
+
+impl Device {
+    /// Whether a test can be expected to do the same on both.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.name, &self.arch, &self.capabilities)
+            == (&other.name, &other.arch, &other.capabilities)
+    }
 }
 
 /// Which sets of devices a vendor's runtime accepts. Runs are counted in numeric selectors.

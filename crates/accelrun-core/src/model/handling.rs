@@ -3,6 +3,8 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::timeout::Timeout;
+
 /// What gets a fresh process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,10 +21,13 @@ pub struct Handling {
     alone: Option<bool>,
     last: Option<bool>,
     isolate: Option<Isolate>,
+    timeout: Option<Timeout>,
 }
 
 impl Handling {
-    pub const KEYS: [&str; 5] = ["optional", "inferred", "alone", "last", "isolate"];
+    pub const KEYS: [&str; 6] = [
+        "optional", "inferred", "alone", "last", "isolate", "timeout",
+    ];
 
     /// Reads its own keys among a marker's, and passes over the others.
     pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
@@ -37,12 +42,16 @@ impl Handling {
             Isolate::deserialize(value)
                 .map_err(|_| format!("isolate={value}: write \"test\" or \"file\""))
         });
+        let timeout = given("timeout").map(|value| {
+            Timeout::deserialize(value).map_err(|error| format!("timeout={value}: {error}"))
+        });
         Ok(Self {
             optional: flag("optional")?,
             inferred: flag("inferred")?,
             alone: flag("alone")?,
             last: flag("last")?,
             isolate: isolate.transpose()?,
+            timeout: timeout.transpose()?,
         })
     }
 
@@ -53,6 +62,7 @@ impl Handling {
             alone: self.alone.or(outer.alone),
             last: self.last.or(outer.last),
             isolate: self.isolate.or(outer.isolate),
+            timeout: self.timeout.or(outer.timeout),
         }
     }
 
@@ -73,6 +83,10 @@ impl Handling {
 
     pub fn isolate(self) -> Option<Isolate> {
         self.isolate
+    }
+
+    pub fn timeout(self) -> Option<Timeout> {
+        self.timeout
     }
 
     /// It runs after all other tests.

@@ -6,3 +6,4 @@ pub mod gate;
 pub mod handling;
 pub mod need;
 pub mod size;
+pub mod timeout;

@@ -2,6 +2,7 @@
 //! follows from those. Which workers exist is not its business.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::rc::Rc;
 
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, Limits};
@@ -13,7 +14,7 @@ use super::queues::{Queues, Step, Unit};
 use super::retries::{Attempt, Decision, Retries};
 use super::shapes::{ShapeId, Shapes};
 use super::starts;
-use super::verdict::Reason;
+use super::verdict::{Evidence, Reason};
 use super::worker::{Running, Worker};
 use crate::model::device::Pool;
 
@@ -27,6 +28,7 @@ pub struct Backlog {
 
 /// Where the commands that follow from a call are put.
 type Out<'a> = &'a mut VecDeque<Command>;
+type Settle = fn(&mut Retries, TestId, &Plan, &mut Shapes) -> Vec<Decision>;
 
 impl Backlog {
     pub fn new(pool: Pool, max_failures: usize) -> Self {
@@ -106,7 +108,12 @@ impl Backlog {
         let tests = suite.tests.values().map(with_own_shape).collect();
         let sequences = plan::sequences(&tests, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
-        self.retries = Retries::new(&tests, &sequences, suite.recheck);
+        self.retries = Retries::new(
+            &tests,
+            &sequences,
+            suite.recheck,
+            self.failure_limit.is_set(),
+        );
         let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
         let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {
@@ -166,7 +173,8 @@ impl Backlog {
         let attempt = self.retries.new_attempt();
         self.queues[worker.queue()].step_taken(step);
         worker.pop_step();
-        worker.begin(step, attempt, now);
+        let timeout = self.plan.traits(step.test).timeout;
+        worker.begin(step, attempt, timeout, now);
         attempt
     }
 
@@ -186,6 +194,7 @@ impl Backlog {
             step,
             ending,
             shape: queue.kind().shape,
+            devices: worker.devices(),
             before: worker.recent(),
         };
         self.judge(attempt, out);
@@ -195,14 +204,25 @@ impl Backlog {
         Some(running)
     }
 
-    /// Queues again all that a worker has not finished, as if its running attempt had never begun.
-    pub fn take_back(&mut self, worker: &mut Worker) {
+    /// Ends a worker that is not running a test.
+    pub fn dismiss(&mut self, worker: &mut Worker, now: f64, out: Out) {
+        if let Some(command) = worker.dismiss(now) {
+            out.push_back(command);
+            self.put_back(worker);
+        }
+    }
+
+    /// Kills a worker, and queues again all that it has not finished, as if its running attempt had
+    /// never begun.
+    pub fn discard(&mut self, worker: &mut Worker, now: f64, out: Out) {
         if let Some(Running { step, .. }) = worker.finish() {
             self.queues[worker.queue()].step_returned(step);
             let rest = worker.take_steps();
             worker.commit([step].into_iter().chain(rest).collect());
         }
         self.put_back(worker);
+        worker.stop(now);
+        out.push_back(worker.kill(now));
     }
 
     /// Queues again all that a worker has not begun.
@@ -216,7 +236,15 @@ impl Backlog {
 
     /// Gives each test of a queue an attempt that failed with the start of `worker`.
     pub fn fail_queue(&mut self, queue: QueueId, worker: WorkerId, mut ending: Ending, out: Out) {
-        (ending.outcome, ending.signs.crashed) = (Outcome::NotStarted, false);
+        ending.outcome = Outcome::NotStarted;
+        // These tell of the worker, and another attempt of each test would show no more.
+        let signs = &mut ending.signs;
+        (
+            signs.crashed,
+            signs.hardware,
+            signs.host_memory,
+            signs.timed_out,
+        ) = Default::default();
         let units = self.queues[queue].drain();
         for &step in units.iter().flat_map(Unit::steps) {
             if !self.retries.is_open(step) || self.failure_limit.is_reached() {
@@ -228,6 +256,7 @@ impl Backlog {
                 step,
                 ending,
                 shape: self.queues[queue].kind().shape,
+                devices: &Rc::default(),
                 before: &VecDeque::new(),
             };
             out.push_back(Command::NotStarted {
@@ -255,10 +284,81 @@ impl Backlog {
             match lesser.filter(|_| is_ours) {
                 Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
                 None if !is_retry => self.queues[queue].push(unit, &self.plan),
-                None => steps.into_iter().for_each(|step| self.block(step, out)),
+                None => steps
+                    .into_iter()
+                    .for_each(|step| self.end_step(step, Retries::block, out)),
             }
         }
         out.extend(has_changed.then_some(Command::Shortfall(busy)));
+    }
+
+    pub fn withdraw(&mut self, place: usize, evidence: Evidence, out: Out) {
+        if !self.shapes.withdrawn().contains(&place) {
+            let decisions = (self.retries).withdraw(place, evidence, &self.plan, &mut self.shapes);
+            self.apply(decisions, out);
+        }
+    }
+
+    /// Moves the work that the remaining devices cannot hold to a lease that they can, or fails it.
+    /// A queue that `is_served` still has a worker on a withdrawn device.
+    pub fn refit(&mut self, is_served: impl Fn(QueueId) -> bool, out: Out) {
+        let mut next = 0;
+        while let Some((queue, kind)) = self.queues.next_with_work(next) {
+            next = queue.0 + 1;
+            if !self.shapes.fits(kind.shape) && !is_served(queue) {
+                for unit in self.queues[queue].drain() {
+                    self.refit_unit(unit, kind, out);
+                }
+                // A test that fails may end its group's run, and so queue another.
+                next = 0;
+            }
+        }
+    }
+
+    fn refit_unit(&mut self, unit: Unit, kind: Kind, out: Out) {
+        let (mut steps, mut shape) = (Vec::new(), self.shapes.narrowed(kind.shape, &[]));
+        for &step in unit.steps() {
+            let (own, traits) = (self.plan.shape(step.test), self.plan.traits(step.test));
+            let least = match traits.guessed || traits.is_elastic {
+                true => self.shapes.narrowed(own, &[]),
+                false => self.shapes.without(own, &[]),
+            };
+            let with = |least| {
+                shape
+                    .and_then(|it| self.shapes.merged(it, least))
+                    .unwrap_or(least)
+            };
+            match least.map(with) {
+                Some(both) => {
+                    shape = Some(both);
+                    steps.push(step);
+                }
+                None => self.end_step(step, Retries::give_up_on, out),
+            }
+        }
+        if let Some(shape) = shape.filter(|_| !steps.is_empty()) {
+            let (unit, lead) = (Unit::new(steps, unit.is_urgent(), &self.plan), None);
+            self.queues.push(
+                Kind {
+                    shape,
+                    lead,
+                    ..kind
+                },
+                unit,
+                &self.plan,
+            );
+        }
+    }
+
+    /// Moves on the failures that waited for others on their devices. `is_in_use` says whether a
+    /// first attempt is running on some devices.
+    pub fn wake(&mut self, is_over: bool, is_in_use: impl Fn(&[usize]) -> bool, out: Out) {
+        let queues = &self.queues;
+        let is_awaited = |devices: &[usize]| {
+            !is_over && (queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices))
+        };
+        let decisions = self.retries.wake(is_awaited, &self.plan, &mut self.shapes);
+        self.apply(decisions, out);
     }
 
     /// Reports the failures that can no longer be checked, however many have been reported.
@@ -276,10 +376,11 @@ impl Backlog {
         self.apply(decisions, out);
     }
 
-    fn block(&mut self, step: Step, out: Out) {
+    /// Drops a step that cannot run, once `end` has settled its test.
+    fn end_step(&mut self, step: Step, end: Settle, out: Out) {
         if self.retries.is_open(step) {
             self.failure_limit.stop_waiting_for(step.test);
-            let decisions = self.retries.block(step.test, &self.plan, &mut self.shapes);
+            let decisions = end(&mut self.retries, step.test, &self.plan, &mut self.shapes);
             self.apply(decisions, out);
         }
         self.drop_step(step, out);
@@ -306,6 +407,14 @@ impl Backlog {
                     self.failure_limit.count(failures);
                     out.push_back(Command::LateFailure(attempt));
                 }
+                Decision::Unfit(test) => {
+                    self.failure_limit.stop_waiting_for(test);
+                    self.failure_limit.count(1);
+                    out.push_back(Command::Unfit(test));
+                }
+                Decision::Withdrawn(device, evidence) => {
+                    out.push_back(Command::Withdrawn { device, evidence })
+                }
                 Decision::Exit(attempt) => {
                     let is_open = |test| self.retries.holds_failure(test);
                     self.failure_limit.keep_waiting_for(is_open);
@@ -318,8 +427,7 @@ impl Backlog {
                         self.failure_limit.is_set() && self.retries.holds_failure(test)
                     });
                     let tests = steps.iter().map(|step| step.test);
-                    let kind =
-                        Kind::of_retry(retry.shape, retry.fresh, retry.reason, tests, &self.plan);
+                    let kind = Kind::of_retry(&retry, tests, &self.plan);
                     let unit = Unit::new(steps, !failed.is_empty(), &self.plan);
                     self.queues.push(kind, unit, &self.plan);
                     self.failure_limit.wait_for(failed.into_iter());

@@ -73,6 +73,10 @@ impl SignReader {
             poisoned,
             refused_fork: any(Subjects::refuses_fork) || self.subjects.refuses_fork(output),
             names_devices: any(Subjects::names_device_count),
+            hardware: any(Subjects::is_hardware_error) || self.subjects.is_hardware_error(output),
+            timed_out: any(Subjects::is_timeout),
+            killed: any(Subjects::tells_of_a_killed_child),
+            wanted_devices: (messages.iter()).find_map(|text| self.subjects.wanted_devices(text)),
             ..Signs::default()
         }
     }
@@ -137,11 +141,12 @@ pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Option<Overruled<'a>>) {
     let failures = seen.failures.max(overruled.is_some().into());
     let took_forbidden_path = seen.forbidden.is_some() && seen.forbidden_at_start.is_none();
     let is_poisoned = seen.signs.poisoned || seen.context_is_broken;
+    let met_bad_device = seen.signs.hardware && !outcome.is_green();
     let ending = Ending {
         outcome,
         failures: if seen.is_probe { 0 } else { failures },
         has_run,
-        replace_worker: is_poisoned || took_forbidden_path,
+        replace_worker: is_poisoned || took_forbidden_path || met_bad_device,
         signs: Signs {
             poisoned: is_poisoned && !seen.context_was_healthy,
             ..seen.signs
@@ -166,7 +171,7 @@ pub fn crash(
         failures: usize::from(!is_probe),
         replace_worker: true,
         signs: Signs {
-            crashed: true,
+            crashed: !signs.timed_out,
             ..signs
         },
         signature,

@@ -37,6 +37,16 @@ pub struct Signs {
     pub names_devices: bool,
     /// Its worker died.
     pub crashed: bool,
+    /// Its errors or output have the words of a device that is broken.
+    pub hardware: bool,
+    /// It ran past its deadline, or past pytest-timeout's.
+    pub timed_out: bool,
+    /// Its worker or a child ended by SIGKILL, as the kernel ends one when memory runs out.
+    pub killed: bool,
+    /// The kernel did kill a process for lack of memory then.
+    pub host_memory: bool,
+    /// How many devices the reason of its skip asks for.
+    pub wanted_devices: Option<u16>,
 }
 
 /// Tells whether two attempts failed in the same way.

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::deadlines::Deadline;
 use super::ending::Ending;
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
+use super::memory::HostMemory;
 use super::plan::Test;
 use super::shapes::Shapes;
-use super::verdict::{Reason, Recheck, Verdict};
+use super::verdict::{Evidence, Reason, Recheck, Verdict};
 use crate::allocation::allocator::{Ask, Claim};
 use crate::allocation::shape::Shape;
 
@@ -55,6 +57,10 @@ pub enum Event {
     Ready(WorkerId),
     /// The worker is about to tear its test down, and must know which fixtures to keep.
     AsksNext(WorkerId),
+    /// The running test has failed, and a plugin may run it again.
+    Failing(WorkerId),
+    /// The test has ended, and the worker asks its frameworks about it.
+    Asking(WorkerId),
     Finished(WorkerId, Ending),
     /// The worker is ending its session by itself, and the run with it, as after `pytest.exit`.
     Aborted(WorkerId),
@@ -68,6 +74,13 @@ pub enum Event {
         /// For the test that it was running, or the tests that it was started for.
         ending: Ending,
     },
+    /// The device at this place is not to be used again. The last one is, unless it cannot be had.
+    Withdraw {
+        device: usize,
+        evidence: Evidence,
+    },
+    /// The host's memory, and what workers have been seen to use of it.
+    Memory(HostMemory),
     /// Start nothing more; running tests finish.
     Stop,
     /// Start nothing more; running tests are cut short and get no verdict.
@@ -86,8 +99,10 @@ pub struct EarlyStart {
 }
 
 impl EarlyStart {
+    /// A guess is small, since the suite may have one test.
+    const FEW: usize = 2;
     const AT_ONCE: Self = Self {
-        workers: usize::MAX,
+        workers: 8,
         after_seconds: 0.0,
     };
     /// A quicker collection is over before a guess could gain anything.
@@ -98,13 +113,13 @@ impl EarlyStart {
         (limits.exact && devices <= 1).then_some(Self::AT_ONCE)
     }
 
-    /// On several devices the tests may all declare their needs, so the first guess is a small one.
-    pub fn during_collection(devices: usize, many_unmarked: bool) -> Self {
+    /// `many_unmarked` says that there will be work for them.
+    pub fn during_collection(many_unmarked: bool) -> Self {
         if many_unmarked {
             return Self::AT_ONCE;
         }
         Self {
-            workers: if devices <= 1 { usize::MAX } else { devices },
+            workers: Self::FEW,
             after_seconds: Self::SLOW_COLLECTION,
         }
     }
@@ -124,7 +139,7 @@ pub struct Collected {
     pub is_selection: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Command {
     /// Answer with [`Event::LeaseGranted`] or [`Event::LeaseRefused`]. Other events may come first.
     RequestLease(LeaseRequest),
@@ -148,6 +163,30 @@ pub enum Command {
     Interrupt(WorkerId),
     /// End the worker's whole process tree.
     Kill(WorkerId),
+    /// Take the stacks of the worker's tree, and end it. Nothing that it reports from now on counts.
+    TimedOut(WorkerId, Deadline),
+    /// The worker has not answered the questions about its test. Send [`Event::Finished`] without
+    /// the answers, and then [`Event::Discard`].
+    Unanswered(WorkerId, Deadline),
+    /// The worker has outlasted its kill. Send [`Event::Exited`] without waiting for it.
+    Abandon(WorkerId),
+    /// The worker's test has run for this many seconds.
+    Slow(WorkerId, f64),
+    /// This attempt was ended since its device is withdrawn. Another worker makes it again.
+    CutShort(AttemptId),
+    Withdrawn {
+        device: usize,
+        evidence: Evidence,
+    },
+    /// The driver says this of the only device that is left, which stays in use.
+    KeptLast {
+        device: usize,
+        evidence: Evidence,
+    },
+    /// The test fails, since too few devices are left for it.
+    Unfit(TestId),
+    /// The host's memory has room for this many workers, and more were wanted.
+    Bounded(usize),
     /// The worker ended before it could run a test.
     CannotStart(WorkerId),
     /// An attempt that failed with the start of that worker.
@@ -190,6 +229,8 @@ pub struct Start {
     pub lease: Option<QueueId>,
     /// The places in the pool of the devices that the process is to see.
     pub devices: Vec<usize>,
+    /// The place of the one that it is to number first, where that matters.
+    pub lead: Option<usize>,
     /// How many workers like it can run at once, and so share the cores.
     pub peers: usize,
     /// Where it is known: the only files whose tests it will be given.

@@ -2,6 +2,7 @@
 
 use super::ids::TestId;
 use super::plan::{Plan, Sequence, Traits};
+use super::retries::Retry;
 use super::shapes::ShapeId;
 use super::verdict::Reason;
 
@@ -24,6 +25,10 @@ pub struct Kind {
     /// Its one worker is the only one of the run.
     pub alone: bool,
     pub turn: Turn,
+    /// The place of the device that its workers number first, where that matters.
+    pub lead: Option<usize>,
+    /// A device is kept out of use until its work is done, so other workers make way.
+    pub is_prompt: bool,
 }
 
 impl Kind {
@@ -34,6 +39,8 @@ impl Kind {
             fresh: false,
             checks: false,
             alone: false,
+            lead: None,
+            is_prompt: false,
             turn: if workers == 1 {
                 Turn::InOrder(0)
             } else {
@@ -70,18 +77,21 @@ impl Kind {
 
     /// For a retry, with all the `tests` that run for it.
     pub fn of_retry(
-        shape: ShapeId,
-        fresh: bool,
-        reason: Reason,
+        retry: &Retry,
         tests: impl Iterator<Item = TestId> + Clone,
         plan: &Plan,
     ) -> Self {
         let has = |key: fn(Traits) -> bool| tests.clone().any(|test| key(plan.traits(test)));
         Self {
-            shape,
-            fresh: fresh || has(|traits| traits.isolate.is_some()),
-            checks: matches!(reason, Reason::WholePool | Reason::AsAtFirst),
-            alone: has(|traits| traits.alone),
+            shape: retry.shape,
+            fresh: retry.fresh || has(|traits| traits.isolate.is_some()),
+            checks: matches!(
+                retry.reason,
+                Reason::WholePool | Reason::AsAtFirst | Reason::OtherDevice
+            ),
+            alone: retry.alone || has(|traits| traits.alone),
+            lead: retry.lead,
+            is_prompt: retry.is_prompt,
             turn: if has(|traits| traits.last) {
                 Turn::Last
             } else {

@@ -5,12 +5,15 @@
 
 mod backlog;
 pub mod classify;
+pub mod deadlines;
 mod ending;
 mod event;
+mod failed_starts;
 mod failure_limit;
 pub mod history;
 mod ids;
 mod kind;
+mod memory;
 pub mod plan;
 pub mod proofs;
 mod queues;
@@ -23,12 +26,15 @@ pub mod snapshots;
 mod starts;
 pub mod time_use;
 mod verdict;
+mod withdrawals;
 mod worker;
 mod workers;
 
 pub use self::ending::{Ending, Outcome, Signature, Signs};
 pub use self::event::{Collected, Command, EarlyStart, Event, LeaseRequest, Limits, Start};
 pub use self::ids::{AttemptId, COLLECTOR, FileId, GroupId, PerTest, QueueId, TestId, WorkerId};
+pub use self::memory::HostMemory;
+pub use self::retries::MOST_HEALTH_ATTEMPTS;
 pub use self::scheduler::{AbortMeans, Scheduler};
-pub use self::verdict::{MOST_ATTEMPTS, Reason, Recheck, Resolution, Verdict};
+pub use self::verdict::{Evidence, MOST_ATTEMPTS, Reason, Recheck, Resolution, Verdict};
 pub use self::worker::{Activity, REMEMBERED_TESTS, Running, WorkerState};

@@ -6,6 +6,7 @@ use super::history::Entry;
 use super::ids::{FileId, GroupId, PerTest, TestId};
 use super::shapes::{ShapeId, Shapes};
 use crate::model::handling::Isolate;
+use crate::model::timeout::Timeout;
 
 /// Every test takes some time, which also makes batches split evenly among very short ones.
 const LEAST_SECONDS: f64 = 0.001;
@@ -35,6 +36,9 @@ pub struct Traits {
     pub last: bool,
     pub has_roles: bool,
     pub isolate: Option<Isolate>,
+    /// It can do with the devices that are left, as with `devices="all"` or `optional`.
+    pub is_elastic: bool,
+    pub timeout: Option<Timeout>,
 }
 
 impl Traits {

@@ -70,6 +70,10 @@ impl Unit {
         &self.steps
     }
 
+    pub fn is_urgent(&self) -> bool {
+        self.urgent
+    }
+
     fn first_attempts(&self) -> usize {
         let first = |step: &&Step| step.reason == Reason::First;
         self.steps.iter().filter(first).count()
@@ -361,6 +365,13 @@ impl Queues {
 
     pub fn iter(&self) -> impl Iterator<Item = (QueueId, &WorkQueue)> {
         (0..).map(QueueId).zip(&self.0)
+    }
+
+    /// The first queue from this number on that is not empty.
+    pub fn next_with_work(&self, from: usize) -> Option<(QueueId, Kind)> {
+        let mut rest = self.iter().skip(from);
+        let (id, queue) = rest.find(|(_, queue)| !queue.is_empty())?;
+        Some((id, queue.kind))
     }
 
     pub fn are_empty(&self) -> bool {

@@ -6,14 +6,17 @@
 use std::collections::VecDeque;
 
 use super::backlog::Backlog;
+use super::deadlines::Timeouts;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
+use super::failed_starts::FailedStarts;
 use super::ids::{AttemptId, COLLECTOR, QueueId, WorkerId};
 use super::plan::SMALL_SECONDS;
 use super::queues::Step;
 use super::shapes::Shapes;
 use super::starts::{Demand, Situation, Starts};
 use super::verdict::Reason;
+use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Claim;
@@ -38,6 +41,7 @@ pub enum AbortMeans {
 
 pub struct Scheduler {
     limits: Limits,
+    timeouts: Timeouts,
     phase: Phase,
     now: f64,
     commands: VecDeque<Command>,
@@ -46,16 +50,22 @@ pub struct Scheduler {
     backlog: Backlog,
     workers: Workers,
     starts: Starts,
+    failed_starts: FailedStarts,
 }
 
 impl Scheduler {
     /// Begins a run by starting the collector, which sees the whole pool.
     pub fn new(pool: Pool, limits: Limits) -> Self {
+        Self::with_timeouts(pool, limits, Timeouts::NONE)
+    }
+
+    pub fn with_timeouts(pool: Pool, limits: Limits, timeouts: Timeouts) -> Self {
         let mut scheduler = Self {
             limits: Limits {
                 workers: limits.workers.max(1),
                 ..limits
             },
+            timeouts,
             phase: Phase::Collecting,
             now: 0.0,
             commands: VecDeque::new(),
@@ -63,6 +73,7 @@ impl Scheduler {
             backlog: Backlog::new(pool, limits.max_failures),
             workers: Workers::default(),
             starts: Starts::default(),
+            failed_starts: FailedStarts::default(),
         };
         scheduler.start_collector();
         scheduler
@@ -75,6 +86,8 @@ impl Scheduler {
             Event::Ready(id)
             | Event::AsksNext(id)
             | Event::Finished(id, _)
+            | Event::Failing(id)
+            | Event::Asking(id)
             | Event::Aborted(id)
             | Event::Discard(id)
             | Event::Exiting(id)
@@ -86,24 +99,28 @@ impl Scheduler {
             Event::LeaseRefused { queue, outsiders } => self.refused(queue, outsiders),
             Event::CollectAgain => self.collect_again(),
             Event::LedgerChanged => self.starts.ledger_changed(),
-            Event::InTheWay(ids) => self.workers.set_in_the_way(ids),
+            Event::InTheWay(ids) => self.make_way(ids),
             Event::Snapshot { age, is_complete } => {
                 self.starts.snapshot_taken(now - age);
                 self.workers.set_collector_clean(is_complete);
             }
             Event::Discard(id) => {
-                self.backlog.take_back(&mut self.workers[id]);
-                self.workers[id].stop(now);
-                self.commands.push_back(self.workers[id].kill());
+                (self.backlog).discard(&mut self.workers[id], now, &mut self.commands)
             }
             Event::Ready(id) => {
                 if let Some(seconds) = self.workers[id].become_ready(now) {
                     self.starts
                         .took(seconds, now, self.workers.collector() == Some(id));
+                    self.failed_starts.ready(&self.workers[id]);
                     self.feed(id);
                 }
             }
             Event::AsksNext(id) => self.answer_next(id),
+            Event::Failing(id) => {
+                let plan = self.backlog.plan();
+                self.workers[id].expect_rerun(|test| plan.traits(test).reruns, now);
+            }
+            Event::Asking(id) => self.workers[id].expect_answers(now),
             Event::Finished(id, ending) => self.finished(id, ending),
             Event::Aborted(id) => {
                 self.workers[id].stop(now);
@@ -115,17 +132,21 @@ impl Scheduler {
                 killed,
                 ending,
             } => self.exited(worker, killed, ending),
+            Event::Withdraw { device, evidence } => self.withdrawals().withdraw(device, evidence),
+            Event::Memory(memory) => self.starts.see_memory(memory, self.workers.len()),
             Event::Stop => self.phase = Phase::Stopping,
             Event::Interrupt => self.interrupt(),
             Event::Kill => {
                 self.interrupt();
                 for id in self.workers.ids(|_| true) {
                     self.workers[id].stop(now);
-                    self.commands.push_back(self.workers[id].kill());
+                    self.commands.push_back(self.workers[id].kill(now));
                 }
             }
-            Event::Tick => self.commands.extend(self.workers.kill_overdue(now)),
+            Event::Tick => self.commands.extend(self.workers.tick(now)),
         }
+        let was_stopped = self.was_stopped();
+        self.withdrawals().follow_up(was_stopped);
     }
 
     /// Call until it gives `None` after each event.
@@ -171,6 +192,16 @@ impl Scheduler {
         let has_work = self.is_collecting() || !self.backlog.queues().are_empty();
         let is_quiet = self.commands.is_empty() && !self.starts.awaits_answer();
         self.workers.is_empty() && is_quiet && (self.was_stopped() || !has_work)
+    }
+
+    /// Whether a worker holds a lease and has nothing to do, so that [`Event::InTheWay`] matters now.
+    pub fn has_idle_leases(&self) -> bool {
+        self.workers.iter().any(|worker| self.is_idle(worker))
+    }
+
+    fn is_idle(&self, worker: &Worker) -> bool {
+        let is_guess = self.is_collecting() && *worker.state() == WorkerState::Starting;
+        worker.lease().is_some() && (is_guess || *worker.state() == WorkerState::Idle)
     }
 
     pub fn is_collecting(&self) -> bool {
@@ -254,6 +285,7 @@ impl Scheduler {
         if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
             self.start_collector();
         }
+        let doubted = self.backlog.retries().doubted();
         let request = self.starts.next(&Situation {
             now: self.now,
             demand: self.demand(),
@@ -262,6 +294,7 @@ impl Scheduler {
             plan: self.backlog.plan(),
             queues: self.backlog.queues(),
             workers: &self.workers,
+            doubted: &Vec::from_iter(doubted.chain(self.failed_starts.doubted())),
         });
         self.commands.extend(request);
         if self.commands.is_empty() && !self.is_collecting() {
@@ -275,6 +308,26 @@ impl Scheduler {
             }
         }
         self.reviewed = self.commands.is_empty();
+    }
+
+    /// A worker that has a test to run makes way after it, and an idle one at once.
+    fn make_way(&mut self, ids: Vec<WorkerId>) {
+        let is_idle = |worker: &Worker| ids.contains(&worker.id()) && self.is_idle(worker);
+        for id in self.workers.ids(is_idle) {
+            self.starts.expect_nothing();
+            self.dismiss(id);
+        }
+        self.workers.set_in_the_way(ids);
+    }
+
+    fn withdrawals(&mut self) -> Withdrawals<'_> {
+        Withdrawals {
+            now: self.now,
+            backlog: &mut self.backlog,
+            workers: &mut self.workers,
+            failed_starts: &mut self.failed_starts,
+            out: &mut self.commands,
+        }
     }
 
     fn refused(&mut self, queue: QueueId, outsiders: Option<Vec<usize>>) {
@@ -325,7 +378,9 @@ impl Scheduler {
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),
         );
-        let worker = self.workers.start(queue, lease, &devices, self.now);
+        let worker = self
+            .workers
+            .start(queue, lease, &devices, self.timeouts, self.now);
         self.commands.push_back(Command::Start(Start {
             worker: worker.id(),
             is_collector: matches!(worker.state(), WorkerState::Collecting { .. }),
@@ -334,6 +389,7 @@ impl Scheduler {
             is_widest: self.backlog.is_widest(queue),
             lease: leased,
             devices,
+            lead: kind.lead,
             peers,
             files: self.backlog.queues()[queue].files().cloned(),
         }));
@@ -401,7 +457,13 @@ impl Scheduler {
         worker.working_since().is_none_or(|since| {
             let had_its_turn = self.now - since >= self.starts.turn_seconds();
             let makes_way = had_its_turn && self.workers.is_in_the_way(id);
-            !(self.backlog.queues()[worker.queue()].kind().fresh || worker.is_spent() || makes_way)
+            let (queues, shapes) = (self.backlog.queues(), self.backlog.shapes());
+            let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(&self.limits);
+            !(queues[worker.queue()].kind().fresh
+                || worker.is_spent()
+                || makes_way
+                || is_one_too_many
+                || (self.starts).is_wanted_for_a_check(worker, &self.workers, queues, shapes))
         })
     }
 
@@ -430,12 +492,8 @@ impl Scheduler {
         })
     }
 
-    /// Ends a worker that is not running a test.
     fn dismiss(&mut self, id: WorkerId) {
-        if let Some(command) = self.workers[id].dismiss(self.now) {
-            self.commands.push_back(command);
-            self.backlog.put_back(&mut self.workers[id]);
-        }
+        (self.backlog).dismiss(&mut self.workers[id], self.now, &mut self.commands);
     }
 
     fn finished(&mut self, id: WorkerId, ending: Ending) {
@@ -475,7 +533,14 @@ impl Scheduler {
             .end_attempt(worker, ending, self.now, &mut self.commands);
         self.backlog.put_back(worker);
         let (state, queue) = (self.workers[id].state().clone(), self.workers[id].queue());
+        let may_be_its_device = state == WorkerState::Starting
+            && ending.signs.hardware
+            && self.failed_starts.failed(&self.workers[id]);
         self.workers.remove(id);
+        if ending.signs.host_memory {
+            let others = self.workers.serving(queue).count();
+            self.starts.limit(queue, others.max(1));
+        }
         match state {
             _ if self.was_stopped() => {}
             _ if self.is_collecting() && self.is_restarting() => {}
@@ -488,6 +553,7 @@ impl Scheduler {
             }
             // It was started on a guess, and the suite may not need its kind at all.
             WorkerState::Starting if self.is_collecting() => self.starts.expect_nothing(),
+            WorkerState::Starting if may_be_its_device => {}
             WorkerState::Starting if killed && self.starts.forgive_kill() => {}
             WorkerState::Starting => {
                 self.commands.push_back(Command::CannotStart(id));
@@ -517,8 +583,15 @@ impl Scheduler {
     fn interrupt(&mut self) {
         self.backlog.abandon_checks(&mut self.commands);
         self.phase = Phase::Stopping;
-        for id in self.workers.ids(|w| w.state().activity() == Activity::Test) {
-            self.commands.extend(self.workers[id].interrupt(self.now));
+        for id in self.workers.ids(|_| true) {
+            let worker = &mut self.workers[id];
+            if worker.state().activity() == Activity::Test {
+                self.commands.extend(worker.interrupt(self.now));
+            } else {
+                // One that is saving its coverage gets no signal, but no more time than the others.
+                self.commands.extend(worker.dismiss(self.now));
+                worker.stop(self.now);
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The shapes of one run, and the larger ones that follow from each.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::allocation::allocator::Ask;
 use crate::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
@@ -18,6 +18,8 @@ pub struct Shapes {
     known: Vec<(Shape, Ask)>,
     ids: HashMap<Shape, ShapeId>,
     derived: HashMap<(ShapeId, Derivation), Option<ShapeId>>,
+    /// The places of the devices that no new lease may have. Shapes do not change for that.
+    withdrawn: BTreeSet<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -34,6 +36,7 @@ impl Shapes {
             known: Vec::new(),
             ids: HashMap::new(),
             derived: HashMap::new(),
+            withdrawn: BTreeSet::new(),
         }
     }
 
@@ -95,12 +98,66 @@ impl Shapes {
         if !self.shape(id).is_share() && share != Some(id) {
             return share;
         }
+        let (eligible, width) = (&self.shape(id).eligible, self.shape(id).width());
+        let is_changed = busy.iter().any(|place| eligible.contains(place));
+        let rest = self.restricted(id, |place| !busy.contains(place), true)?;
+        (is_changed && self.shape(rest).width() >= least.min(width)).then_some(rest)
+    }
+
+    pub fn withdrawn(&self) -> &BTreeSet<usize> {
+        &self.withdrawn
+    }
+
+    pub fn withdraw(&mut self, place: usize) {
+        self.withdrawn.insert(place);
+    }
+
+    pub fn devices_left(&self) -> usize {
+        self.pool.devices.len() - self.withdrawn.len()
+    }
+
+    pub fn has_withdrawn(&self, devices: &[usize]) -> bool {
+        devices.iter().any(|place| self.withdrawn.contains(place))
+    }
+
+    /// Whether the devices that are left can make its lease.
+    pub fn fits(&mut self, id: ShapeId) -> bool {
+        !self.has_withdrawn(&self.shape(id).eligible) || self.without(id, &[]).is_some()
+    }
+
+    /// As many devices, and none of these.
+    pub fn without(&mut self, id: ShapeId, places: &[usize]) -> Option<ShapeId> {
+        self.restricted(id, |place| !places.contains(place), false)
+    }
+
+    /// The same, or else as many as can be had.
+    pub fn narrowed(&mut self, id: ShapeId, places: &[usize]) -> Option<ShapeId> {
+        self.restricted(id, |place| !places.contains(place), true)
+    }
+
+    /// Just these devices.
+    pub fn pinned(&mut self, id: ShapeId, mut places: Vec<usize>) -> Option<ShapeId> {
+        places.sort_unstable();
+        let pinned = self.intern(Shape {
+            eligible: places,
+            ..self.shape(id).clone()
+        });
+        self.without(pinned, &[])
+    }
+
+    fn restricted(
+        &mut self,
+        id: ShapeId,
+        is_kept: impl Fn(&usize) -> bool,
+        may_narrow: bool,
+    ) -> Option<ShapeId> {
         let mut rest = self.shape(id).clone();
-        let (eligible, width) = (rest.eligible.len(), rest.width());
-        rest.eligible.retain(|place| !busy.contains(place));
-        rest.groups = vec![width.min(rest.eligible.len())];
-        let is_enough = rest.width() >= least.min(width) && rest.eligible.len() < eligible;
-        (is_enough && rest.ask(&self.pool).is_possible()).then(|| self.intern(rest))
+        (rest.eligible).retain(|place| is_kept(place) && !self.withdrawn.contains(place));
+        while !rest.ask(&self.pool).is_possible() {
+            let fewer = rest.eligible.len().min(rest.width() - 1);
+            rest.groups = (may_narrow && fewer > 0).then(|| vec![fewer])?;
+        }
+        Some(self.intern(rest))
     }
 
     /// Gives each shape the one whose workers run it. Each size needs workers of its own, so a

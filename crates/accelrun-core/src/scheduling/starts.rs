@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::event::{Command, LeaseRequest, Limits};
 use super::ids::{QueueId, WorkerId};
 use super::kind::Turn;
+use super::memory::{HostMemory, MemoryBound};
 use super::plan::Plan;
-use super::queues::Queues;
+use super::queues::{Queues, WorkQueue};
 use super::shapes::Shapes;
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
@@ -45,6 +46,8 @@ pub struct Situation<'a> {
     pub plan: &'a Plan,
     pub queues: &'a Queues,
     pub workers: &'a Workers,
+    /// The places of devices that may be bad. They are used only for a lease that needs them.
+    pub doubted: &'a [usize],
 }
 
 /// Where a queue stands with the host's ledger.
@@ -79,6 +82,7 @@ pub struct Starts {
     /// Queues in which a worker has called `pytest.exit`.
     exits: BTreeSet<QueueId>,
     last_first_attempt: f64,
+    memory: MemoryBound,
     deadline: Option<f64>,
 }
 
@@ -121,6 +125,38 @@ impl Starts {
 
     pub fn limit(&mut self, queue: QueueId, workers: usize) {
         self.most_workers.insert(queue, workers);
+    }
+
+    pub fn see_memory(&mut self, memory: HostMemory, live: usize) {
+        self.memory.update(memory, live);
+    }
+
+    /// How many workers the host's memory has room for. A number that the user chose stands.
+    pub fn room_in_memory(&self, limits: &Limits) -> usize {
+        match limits.exact {
+            true => usize::MAX,
+            false => self.memory.workers(),
+        }
+    }
+
+    /// Whether a check that keeps a device out of use waits for just this run's workers.
+    pub fn is_wanted_for_a_check(
+        &self,
+        worker: &Worker,
+        workers: &Workers,
+        queues: &Queues,
+        shapes: &Shapes,
+    ) -> bool {
+        let waits = |(id, queue): (QueueId, &WorkQueue)| {
+            let eligible = &shapes.shape(queue.kind().shape).eligible;
+            queue.kind().is_prompt
+                && !queue.is_empty()
+                && !self.requests.contains_key(&id)
+                && worker.devices().iter().any(|it| eligible.contains(it))
+        };
+        // One at a time makes way.
+        let is_at_work = |it: &Worker| it.is_serving() && !queues[it.queue()].kind().is_prompt;
+        queues.iter().any(waits) && workers.iter().all(is_at_work)
     }
 
     /// Notes a `pytest.exit` in a queue's worker. False from the second on: each test would cost a start.
@@ -195,6 +231,19 @@ impl Starts {
                     self.requests.remove(&queue);
                     return Some(Command::CancelRequest(queue));
                 }
+                (Some(_), _)
+                    if adopt.is_none() && run.workers.len() >= self.room_in_memory(run.limits) =>
+                {
+                    let cancel = self
+                        .requests
+                        .remove(&queue)
+                        .map(|_| Command::CancelRequest(queue));
+                    if let Some(command) =
+                        cancel.or_else(|| self.memory.has_applied().map(Command::Bounded))
+                    {
+                        return Some(command);
+                    }
+                }
                 (Some(ask), _) => {
                     self.requests.insert(queue, Request::Open { adopt });
                     let is_guess = run.demand == Demand::Expected && !run.workers.is_empty();
@@ -239,6 +288,17 @@ impl Starts {
         }
         let load = run.workers.load();
         let mut ask = Cow::Borrowed(run.shapes.ask(run.queues[queue].kind().shape));
+        // A collector must have the whole pool in view, or the suite would be another.
+        if run.workers.collector().is_some() {
+            leave_out(&mut ask, run.shapes.withdrawn().iter(), run);
+        }
+        let mut trusted = Cow::Borrowed(&*ask);
+        leave_out(&mut trusted, run.doubted.iter(), run);
+        if let Cow::Owned(trusted) = trusted
+            && trusted.is_possible()
+        {
+            ask = Cow::Owned(trusted);
+        }
         if let Some(most) = run.limits.per_device {
             let candidates = &mut ask.to_mut().candidates;
             candidates.retain(|candidate| load.of(&candidate.claim.device).holders < most);
@@ -254,7 +314,10 @@ impl Starts {
     /// A start pays if the other workers would still have tests to begin when it is ready.
     fn pays(&self, id: QueueId, run: &Situation) -> bool {
         let queue = &run.queues[id];
-        if !queue.has_first_attempts() && self.more_retries_may_come(id, run) {
+        if !queue.has_first_attempts()
+            && !queue.kind().is_prompt
+            && self.more_retries_may_come(id, run)
+        {
             return false;
         }
         let is_served = run.workers.serving(id).next().is_some();
@@ -292,6 +355,12 @@ impl Starts {
     }
 }
 
+fn leave_out<'a>(ask: &mut Cow<Ask>, places: impl Iterator<Item = &'a usize>, run: &Situation) {
+    for device in places.map(|&place| &run.shapes.pool().devices[place]) {
+        (ask.to_mut().candidates).retain(|candidate| candidate.claim.device != device.id);
+    }
+}
+
 /// Wide and large work first: it is the hardest to fit in later.
 fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     let queue = &run.queues[id];
@@ -305,6 +374,7 @@ fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     let is_retries = !queue.has_first_attempts();
     (
         !queue.has_urgent(),
+        !queue.kind().is_prompt,
         is_retries,
         queue.kind().alone,
         Reverse(size),
@@ -323,7 +393,8 @@ fn current_turn(run: &Situation) -> Option<Turn> {
 /// Whether `last`, `alone` and the collected order let a worker of this queue start now.
 fn has_its_turn(id: QueueId, turn: Option<Turn>, adopt: Option<WorkerId>, run: &Situation) -> bool {
     let kind = run.queues[id].kind();
-    let is_due = run.demand == Demand::Urgent || turn.is_none_or(|turn| kind.turn <= turn);
+    let is_due =
+        run.demand == Demand::Urgent || kind.is_prompt || turn.is_none_or(|turn| kind.turn <= turn);
     let mut others = run.workers.iter().filter(|other| Some(other.id()) != adopt);
     is_due && others.all(|other| !kind.alone && !run.queues[other.queue()].kind().alone)
 }

@@ -3,9 +3,10 @@
 use serde::Deserialize;
 
 use super::history::Escalation;
-use super::ids::{AttemptId, TestId};
+use super::ids::{AttemptId, TestId, WorkerId};
 
-/// No test has more attempts of its own than this, beside the reruns that a plugin asks for.
+/// No test has more attempts of its own than this, beside the reruns that a plugin asks for
+/// and the checks of its devices.
 pub const MOST_ATTEMPTS: usize = 20;
 
 /// Why an attempt is made.
@@ -30,6 +31,12 @@ pub enum Reason {
     PlainOrder,
     /// Does it fail again after the tests that ran before its failure?
     SameOrder,
+    /// Does it pass without a device that may be bad, or that was withdrawn?
+    OtherDevice,
+    /// Does it fail again with that device?
+    SameDevice,
+    /// With no other worker, since the kernel killed its own for lack of memory.
+    Alone,
 }
 
 impl Reason {
@@ -46,6 +53,9 @@ impl Reason {
             Self::FreshWorker => "fresh-worker",
             Self::PlainOrder => "plain-order",
             Self::SameOrder => "same-order",
+            Self::OtherDevice => "other-device",
+            Self::SameDevice => "same-device",
+            Self::Alone => "alone",
         }
     }
 }
@@ -86,6 +96,10 @@ pub enum Resolution {
     Poisoned(AttemptId),
     /// It fails in the order that it got, and not in plain pytest's.
     Reordered(AttemptId),
+    /// It ran on a device that was then withdrawn.
+    BadDevice(AttemptId),
+    /// The kernel killed it for lack of the host's memory, and not with no other worker.
+    NeedsHostMemory(AttemptId),
     /// It fails after the tests before it, as it does in plain pytest, and passes without them.
     AfterOthers,
     /// It failed, and also passed, with no cause found.
@@ -102,8 +116,25 @@ impl Resolution {
             Self::NeedsDevices(attempt)
             | Self::NeedsMemory(attempt)
             | Self::Poisoned(attempt)
+            | Self::BadDevice(attempt)
+            | Self::NeedsHostMemory(attempt)
             | Self::Reordered(attempt) => Some(attempt),
             _ => None,
         }
     }
+}
+
+/// Why a device is withdrawn for the rest of a run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Evidence {
+    /// The driver says this of it.
+    Driver(String),
+    /// This attempt met a hardware error on it, and the test did not on another device.
+    HardwareError(AttemptId),
+    /// This worker met one as it started, and others did not.
+    FailedStart(WorkerId),
+    /// This attempt's test fails on it again and again, and passes on devices like it.
+    Failures(AttemptId),
+    /// A process that cannot be killed keeps its lease.
+    StuckProcess,
 }

@@ -8,16 +8,15 @@
 //! ```
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
+use super::deadlines::{Due, Overdue, Timer};
 use super::event::Command;
 use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::queues::Step;
 use crate::allocation::allocator::Claim;
+use crate::model::timeout::Timeout;
 
-/// For fixtures to be torn down after an interrupt, before the tree is killed.
-const SECONDS_AFTER_INTERRUPT: f64 = 5.0;
-/// For the interpreter to exit once pytest has ended, which a stray thread or child can prevent.
-const SECONDS_TO_EXIT: f64 = 10.0;
 /// How far back the test is sought that made a later one fail.
 pub const REMEMBERED_TESTS: usize = 50;
 
@@ -47,6 +46,8 @@ pub struct Running {
     pub(super) since: f64,
     /// The worker was told that no test follows, so it is tearing its session down.
     pub(super) is_last: bool,
+    /// How often a plugin has begun it again.
+    reruns: u8,
 }
 
 impl Running {
@@ -85,11 +86,13 @@ pub struct Worker {
     queue: QueueId,
     /// `None` for a collector that books nothing.
     lease: Option<Vec<Claim>>,
+    /// The places in the pool that it sees.
+    devices: Rc<[usize]>,
     state: WorkerState,
     started: f64,
     /// When it began its first test.
     working_since: Option<f64>,
-    kill_at: Option<f64>,
+    timer: Timer,
     /// It finishes the steps that it has committed to, and takes no others.
     is_spent: bool,
     /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
@@ -104,7 +107,8 @@ impl Worker {
         slot: usize,
         queue: QueueId,
         lease: Option<Vec<Claim>>,
-        state: WorkerState,
+        (devices, state): (&[usize], WorkerState),
+        timer: Timer,
         now: f64,
     ) -> Self {
         Self {
@@ -112,10 +116,11 @@ impl Worker {
             slot,
             queue,
             lease,
+            devices: devices.into(),
             state,
             started: now,
             working_since: None,
-            kill_at: None,
+            timer,
             is_spent: false,
             steps: VecDeque::new(),
             recent: VecDeque::new(),
@@ -150,8 +155,12 @@ impl Worker {
         self.working_since
     }
 
-    pub fn kill_at(&self) -> Option<f64> {
-        self.kill_at
+    pub fn devices(&self) -> &Rc<[usize]> {
+        &self.devices
+    }
+
+    pub fn deadline(&self) -> Option<f64> {
+        self.timer.next()
     }
 
     pub fn steps(&self) -> &VecDeque<Step> {
@@ -186,6 +195,7 @@ impl Worker {
             WorkerState::Starting => self.state = WorkerState::Idle,
             _ => return None,
         }
+        self.timer.pause();
         Some(now - self.started)
     }
 
@@ -218,14 +228,17 @@ impl Worker {
         std::mem::take(&mut self.steps).into()
     }
 
-    pub fn begin(&mut self, step: Step, attempt: AttemptId, now: f64) {
+    pub fn begin(&mut self, step: Step, attempt: AttemptId, timeout: Option<Timeout>, now: f64) {
         debug_assert_eq!(self.state, WorkerState::Idle);
         self.working_since.get_or_insert(now);
+        self.timer
+            .expect_test(timeout.map_or(f64::INFINITY, Timeout::seconds), now);
         self.state = WorkerState::Running(Running {
             step,
             attempt,
             since: now,
             is_last: false,
+            reruns: 0,
         });
     }
 
@@ -235,12 +248,29 @@ impl Worker {
         }
     }
 
+    /// Its test has failed, and a plugin runs it again up to this many times.
+    pub fn expect_rerun(&mut self, most: impl Fn(TestId) -> u8, now: f64) {
+        if let WorkerState::Running(running) = &mut self.state
+            && running.reruns < most(running.test())
+        {
+            running.reruns += 1;
+            self.timer.restart_test(now);
+        }
+    }
+
+    pub fn expect_answers(&mut self, now: f64) {
+        if matches!(self.state, WorkerState::Running(_)) {
+            self.timer.expect(Overdue::Questions, now);
+        }
+    }
+
     /// Gives the attempt that has ended, unless none counts.
     pub fn finish(&mut self) -> Option<Running> {
         let WorkerState::Running(running) = self.state else {
             return None;
         };
         self.state = WorkerState::Idle;
+        self.timer.pause();
         Some(running)
     }
 
@@ -257,6 +287,7 @@ impl Worker {
             Activity::Start => self.interrupt(now),
             Activity::Nothing if self.is_serving() => {
                 self.state = WorkerState::Retiring;
+                self.timer.expect(Overdue::Session, now);
                 Some(Command::Retire(self.id))
             }
             Activity::Nothing | Activity::Test => None,
@@ -274,18 +305,33 @@ impl Worker {
         }
         let during = self.state.activity();
         self.state = WorkerState::Stopping { during };
-        if during != Activity::Nothing {
-            self.kill_at.get_or_insert(now + SECONDS_AFTER_INTERRUPT);
-        }
+        self.timer.expect(Overdue::Teardown, now);
         true
     }
 
     pub fn expect_exit(&mut self, now: f64) {
-        self.kill_at.get_or_insert(now + SECONDS_TO_EXIT);
+        self.timer.expect(Overdue::Exit, now);
     }
 
-    pub fn kill(&mut self) -> Command {
-        self.kill_at = None;
+    pub fn kill(&mut self, now: f64) -> Command {
+        self.timer.expect(Overdue::Kill, now);
         Command::Kill(self.id)
+    }
+
+    /// What is to be done, if its deadline has come.
+    pub fn tick(&mut self, now: f64) -> Option<Command> {
+        let deadline = match self.timer.take_due(now)? {
+            Due::Slow(seconds) => return Some(Command::Slow(self.id, seconds)),
+            Due::Deadline(deadline) => deadline,
+        };
+        Some(match deadline.what {
+            Overdue::Kill => Command::Abandon(self.id),
+            Overdue::Questions => Command::Unanswered(self.id, deadline),
+            _ if self.state.is_stopping() => self.kill(now),
+            _ => {
+                self.kill(now);
+                Command::TimedOut(self.id, deadline)
+            }
+        })
     }
 }

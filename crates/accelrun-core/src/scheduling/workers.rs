@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
 
+use super::deadlines::{Timeouts, Timer};
 use super::event::Command;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
 use super::verdict::Reason;
@@ -30,6 +31,7 @@ impl Workers {
         queue: QueueId,
         lease: Option<Vec<Claim>>,
         sees: &[usize],
+        timeouts: Timeouts,
         now: f64,
     ) -> &Worker {
         let id = WorkerId(self.started);
@@ -44,7 +46,8 @@ impl Workers {
             false => WorkerState::Starting,
         };
         self.load.add(lease.as_deref().unwrap_or_default());
-        let worker = Worker::new(id, slot.unwrap_or(taken.len()), queue, lease, state, now);
+        let (slot, timer) = (slot.unwrap_or(taken.len()), Timer::new(timeouts, now));
+        let worker = Worker::new(id, slot, queue, lease, (sees, state), timer, now);
         self.live.entry(id).or_insert(worker)
     }
 
@@ -116,8 +119,18 @@ impl Workers {
     }
 
     pub fn run_a_first_attempt(&self) -> bool {
-        let first = |w: &Worker| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First);
-        self.iter().any(first)
+        self.on_first_attempts().next().is_some()
+    }
+
+    pub fn on_first_attempts(&self) -> impl Iterator<Item = &Worker> {
+        self.iter().filter(
+            |w| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First),
+        )
+    }
+
+    /// How many can still be given a test.
+    pub fn staying(&self) -> usize {
+        self.iter().filter(|worker| worker.is_serving()).count()
     }
 
     pub fn set_in_the_way(&mut self, ids: Vec<WorkerId>) {
@@ -129,12 +142,13 @@ impl Workers {
     }
 
     pub fn deadline(&self) -> Option<f64> {
-        self.iter().filter_map(Worker::kill_at).reduce(f64::min)
+        self.iter().filter_map(Worker::deadline).reduce(f64::min)
     }
 
-    pub fn kill_overdue(&mut self, now: f64) -> impl Iterator<Item = Command> {
-        let is_overdue = move |w: &&mut Worker| w.kill_at().is_some_and(|time| time <= now);
-        self.live.values_mut().filter(is_overdue).map(Worker::kill)
+    pub fn tick(&mut self, now: f64) -> impl Iterator<Item = Command> {
+        self.live
+            .values_mut()
+            .filter_map(move |worker| worker.tick(now))
     }
 }
 

@@ -10,6 +10,7 @@ use toml::Spanned;
 use super::{Rule, Settings, pipeline};
 use crate::faults;
 use crate::known_keys::only_known_keys;
+use crate::model::timeout::Timeout;
 use crate::pattern::Pattern;
 use crate::text::printable;
 use crate::variant::Variant;
@@ -29,6 +30,8 @@ struct File {
     allow_exit_errors: bool,
     checkout: Vec<Spanned<String>>,
     host_devices: bool,
+    timeout: Option<Timeout>,
+    start_timeout: Option<Timeout>,
     rules: Vec<Spanned<RuleEntry>>,
     faults: faults::Extra,
     variants: BTreeMap<Spanned<String>, Variant>,
@@ -113,6 +116,8 @@ impl Source<'_> {
             allow_skips: file.allow_skips,
             allow_exit_errors: file.allow_exit_errors,
             host_devices: file.host_devices,
+            timeout: file.timeout,
+            start_timeout: file.start_timeout,
             faults: file.faults,
             pipeline: pipeline::Pipeline {
                 upstreams: file.upstreams,

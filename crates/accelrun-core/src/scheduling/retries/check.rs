@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::ids::{AttemptId, TestId};
-use crate::scheduling::shapes::ShapeId;
+use crate::scheduling::shapes::{ShapeId, Shapes};
 use crate::scheduling::verdict::{Reason, Resolution};
 
 /// An attempt that has ended.
@@ -16,6 +16,8 @@ pub struct Ended {
     pub attempt: AttemptId,
     pub ending: Ending,
     pub shape: ShapeId,
+    /// Places in the pool.
+    pub devices: Rc<[usize]>,
     /// The last tests that ran before it in its worker. Left empty for a pass.
     pub before: Rc<[TestId]>,
     /// Those were what plain pytest would have run, as far as that is likely to matter.
@@ -33,6 +35,20 @@ impl Ended {
 
     pub fn is_failure(&self) -> bool {
         self.ending.outcome == Outcome::Failed
+    }
+
+    pub fn may_lack_memory(&self) -> bool {
+        let signs = self.ending.signs;
+        signs.memory || signs.crowded || signs.host_memory
+    }
+
+    /// Whether it asks for more devices than it had, which the whole pool would have given.
+    pub fn skips_for_withdrawn_devices(&self, shapes: &Shapes) -> bool {
+        let lost = shapes.devices_left() + 1..=shapes.pool().devices.len();
+        let wanted = self.ending.signs.wanted_devices.map(usize::from);
+        self.ending.outcome == Outcome::Skipped
+            && self.devices.len() == shapes.devices_left()
+            && wanted.is_some_and(|wanted| lost.contains(&wanted))
     }
 
     /// Whether it failed with the same exception at the same line.
@@ -68,6 +84,12 @@ pub struct Retry {
     pub ahead: Ahead,
     /// Without its group, which may hold the culprit.
     pub apart: bool,
+    /// With no other worker of the run.
+    pub alone: bool,
+    /// The place of the device to number first.
+    pub lead: Option<usize>,
+    /// It does not wait for the round of retries.
+    pub is_prompt: bool,
 }
 
 impl Retry {
@@ -78,6 +100,9 @@ impl Retry {
             fresh,
             ahead: Ahead::Nothing,
             apart: false,
+            alone: false,
+            lead: None,
+            is_prompt: false,
         }
     }
 }

@@ -18,12 +18,20 @@ pub enum Next {
     Retry(Retry),
 }
 
+impl Next {
+    pub fn is_failure(&self) -> bool {
+        matches!(self, Self::Verdict(ended, _) if ended.is_failure())
+    }
+}
+
 /// What the rest of the run has to say.
 pub struct Rules<'a> {
     pub traits: Traits,
     pub recheck: Recheck,
     /// False once such checks have long been in vain.
     pub checks_order: bool,
+    /// False once timeouts have come again and again.
+    pub checks_timeouts: bool,
     /// A test that plain pytest runs shortly before this one needs whole devices.
     pub follows_whole: bool,
     pub shapes: &'a mut Shapes,
@@ -33,6 +41,8 @@ pub struct Rules<'a> {
 enum Pending {
     /// The next attempt is judged by itself, as this one was.
     Retry(Ended, Retry),
+    /// A bad device has spoilt the checks of this failure. After the next attempt they begin anew.
+    Anew(Ended),
     Crowding(CrowdingCheck),
     Devices(DeviceCheck),
     Order(OrderCheck),
@@ -42,7 +52,7 @@ impl Pending {
     /// The attempt that stands if nothing comes of it.
     fn first(&self) -> &Ended {
         match self {
-            Self::Retry(first, _) => first,
+            Self::Retry(first, _) | Self::Anew(first) => first,
             Self::Crowding(check) => &check.first,
             Self::Devices(check) => &check.first,
             Self::Order(check) => &check.first,
@@ -52,6 +62,7 @@ impl Pending {
     fn retry(&self) -> Retry {
         match self {
             Self::Retry(_, retry) => retry.clone(),
+            Self::Anew(first) => Retry::new(Reason::OtherDevice, first.shape, true),
             Self::Crowding(check) => check.retry(),
             Self::Devices(check) => check.retry(),
             Self::Order(check) => check.retry(),
@@ -66,6 +77,8 @@ struct Tried {
     fresh_and_whole: bool,
     whole_pool: bool,
     order: bool,
+    /// It stays so: what made the kernel kill it once would again.
+    alone: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -132,6 +145,25 @@ impl Ladder {
         matches!(self.pending.as_deref(), Some(Pending::Order(check)) if check.is_speculative())
     }
 
+    /// Whether a timeout is to be checked, with nothing to show that this will help.
+    pub fn awaits_timeout(&self) -> bool {
+        let timed_out = |it: &Pending| it.first().ending.signs.timed_out;
+        !self.has_passed && self.pending.as_deref().is_some_and(timed_out)
+    }
+
+    /// Forgets all that a withdrawn device may have swayed. `spoilt` was an attempt on it, and
+    /// `failure` is the test's first, if that came on another device.
+    pub fn restart(&mut self, spoilt: Ended, failure: Option<Ended>) -> Next {
+        *self = Self::new(self.escalation);
+        self.first_failure = failure.clone().map(Box::new);
+        if let Some(failure) = failure {
+            return self.wait_for(Pending::Anew(failure));
+        }
+        self.cured_by = Resolution::BadDevice(spoilt.attempt);
+        let retry = Retry::new(Reason::OtherDevice, spoilt.shape, false);
+        self.wait_for(Pending::Retry(spoilt, retry))
+    }
+
     /// Whether a skip or `pytest.exit` under this shape would be put down to its size.
     fn would_widen(&self, shape: ShapeId, rules: &mut Rules) -> bool {
         rules.traits.guessed
@@ -142,18 +174,30 @@ impl Ladder {
 
     pub fn climb(&mut self, ended: Ended, rules: &mut Rules) -> Next {
         let (pending, Ending { outcome, signs, .. }) = (self.pending.take(), ended.ending);
+        if signs.host_memory && !self.tried.alone {
+            return self.run_alone(ended, pending);
+        }
         if signs.crashed && self.reruns < rules.traits.reruns && self.attempts == 0 {
             self.reruns += 1;
             let retry = Retry::new(Reason::Rerun, ended.shape, false);
             return self.wait_for(Pending::Retry(ended, retry));
         }
         self.attempts += 1;
+        // A failure after a cure from outside the test is the test's own, and must be explained anew.
+        let is_cured = matches!(
+            self.cured_by,
+            Resolution::BadDevice(_) | Resolution::NeedsHostMemory(_)
+        );
+        if ended.is_failure() && is_cured {
+            (self.cured_by, self.first_failure) = (Resolution::Direct, None);
+        }
         if ended.is_failure() && self.first_failure.is_none() {
             self.first_failure = Some(Box::new(ended.clone()));
         }
         let next = match pending.map(|pending| *pending) {
             _ if outcome == Outcome::Forbidden => self.settle(ended, Resolution::Direct),
             None | Some(Pending::Retry(..)) => self.judge_alone(ended, rules),
+            Some(Pending::Anew(first)) => self.judge_alone(first, rules),
             Some(check) if outcome == Outcome::NotStarted => {
                 self.settle(check.first().clone(), Resolution::Unconfirmed)
             }
@@ -188,7 +232,7 @@ impl Ladder {
             true => Outcome::Skipped,
             false => Outcome::Passed,
         };
-        if outcome == is_final {
+        if outcome == is_final || signs.host_memory || (signs.timed_out && !rules.checks_timeouts) {
             return self.settle_cured(ended);
         }
         let may_blame_others = !ended.is_fresh() && !self.tried.order;
@@ -242,6 +286,18 @@ impl Ladder {
         }
     }
 
+    /// The attempt has shown nothing, so a check that it was part of asks for it again.
+    fn run_alone(&mut self, ended: Ended, pending: Option<Box<Pending>>) -> Next {
+        self.tried.alone = true;
+        if let Some(check) = pending.filter(|_| self.first_failure.is_some()) {
+            return self.wait_for(*check);
+        }
+        self.first_failure = Some(Box::new(ended.clone()));
+        self.credit(Resolution::NeedsHostMemory(ended.attempt));
+        let retry = Retry::new(Reason::Alone, ended.shape, true);
+        self.wait_for(Pending::Retry(ended, retry))
+    }
+
     fn give_more_devices(&mut self, ended: Ended, wide: ShapeId) -> Next {
         self.tried.more_devices = true;
         self.escalation = self.escalation.with_every_device();
@@ -270,7 +326,10 @@ impl Ladder {
         let is_own = first.ending.signature.shared_teardown.is_none();
         let is_wanted = rules.checks_order && rules.recheck == Recheck::All;
         let has_to_learn = !first.in_plain_order || (self.has_passed && !first.is_fresh());
-        match is_own && is_wanted && has_to_learn && !self.tried.order {
+        // It has hung in a second worker already, and a third costs as much again.
+        let hangs_anywhere =
+            first.ending.signs.timed_out && self.tried.whole_pool && !self.has_passed;
+        match is_own && is_wanted && has_to_learn && !self.tried.order && !hangs_anywhere {
             true => self.check_order(first, Suspicion::Unsigned, shape),
             false => self.settle_cured(first),
         }
@@ -284,7 +343,7 @@ impl Ladder {
     fn continue_check(&mut self, mut check: Pending, ended: Ended, rules: &mut Rules) -> Next {
         self.has_passed |= ended.is_green();
         let finding = match &mut check {
-            Pending::Retry(..) => Finding::OtherCause(ended),
+            Pending::Retry(..) | Pending::Anew(_) => Finding::OtherCause(ended),
             Pending::Crowding(check) => check.see(ended),
             Pending::Devices(check) => check.see(ended, rules.shapes),
             Pending::Order(check) => check.see(ended),
@@ -329,7 +388,10 @@ impl Ladder {
     }
 
     fn wait_for(&mut self, pending: Pending) -> Next {
-        Next::Retry(self.pending.insert(Box::new(pending)).retry())
+        Next::Retry(Retry {
+            alone: self.tried.alone,
+            ..self.pending.insert(Box::new(pending)).retry()
+        })
     }
 
     /// Makes an attempt the verdict, with whatever it owes to earlier ones.

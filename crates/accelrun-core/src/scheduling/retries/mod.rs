@@ -4,9 +4,12 @@ mod check;
 mod crowding_check;
 mod device_check;
 mod groups;
+mod health_check;
 mod ladder;
 mod order;
 mod order_check;
+mod patience;
+mod suspicions;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -14,19 +17,19 @@ use std::rc::Rc;
 pub use self::check::Retry;
 use self::check::{Ahead, Ended};
 use self::groups::{Counted, Groups};
+pub use self::health_check::MOST_HEALTH_ATTEMPTS;
 use self::ladder::{Ladder, Next, Rules};
 use self::order::PlainOrder;
+use self::patience::Patience;
+use self::suspicions::{Action, Suspicions};
 use super::ending::{Ending, Outcome};
 use super::history::Escalation;
 use super::ids::{AttemptId, PerTest, TestId};
 use super::plan::{Plan, Sequence, Test};
 use super::queues::Step;
 use super::shapes::{ShapeId, Shapes};
-use super::verdict::{Reason, Recheck, Resolution, Verdict};
-
-/// A check of a failure's order costs a worker's start. After this many in a row in which plain
-/// pytest's order cured nothing, no more are made without a sign.
-const VAIN_ORDER_CHECKS: usize = 10;
+use super::verdict::{Evidence, Reason, Recheck, Resolution, Verdict};
+use crate::model::device::Vendor;
 
 pub enum Decision {
     /// With the failures that it adds to the run's count.
@@ -36,6 +39,10 @@ pub enum Decision {
     /// This attempt's `pytest.exit` stands.
     Exit(AttemptId),
     Queue(Retry, Vec<Step>),
+    /// The device at this place is not to be used again.
+    Withdrawn(usize, Evidence),
+    /// The test fails, since too few devices are left for it.
+    Unfit(TestId),
 }
 
 impl From<Counted> for Decision {
@@ -50,6 +57,7 @@ pub struct Attempt<'a> {
     pub step: Step,
     pub ending: Ending,
     pub shape: ShapeId,
+    pub devices: &'a Rc<[usize]>,
     /// The last tests that its worker ran, in order.
     pub before: &'a VecDeque<TestId>,
 }
@@ -61,18 +69,27 @@ pub struct Retries {
     groups: Groups,
     order: PlainOrder,
     attempts: usize,
-    vain_order_checks: usize,
+    patience: Patience,
+    suspicions: Suspicions,
+    /// No failure may wait, since `--maxfail` counts it.
+    is_hurried: bool,
     is_cut_off: bool,
 }
 
 impl Retries {
-    pub fn new(tests: &PerTest<Test>, sequences: &[Sequence], recheck: Recheck) -> Self {
+    pub fn new(
+        tests: &PerTest<Test>,
+        sequences: &[Sequence],
+        recheck: Recheck,
+        is_hurried: bool,
+    ) -> Self {
         let ladder = |test: &Test| {
             let remembered = test.history.filter(|_| test.traits.guessed);
             Ladder::new(remembered.map_or(Escalation::Own, |entry| entry.width))
         };
         Self {
             recheck,
+            is_hurried,
             ladders: tests.values().map(ladder).collect(),
             groups: Groups::new(sequences),
             order: PlainOrder::new(tests),
@@ -87,12 +104,21 @@ impl Retries {
 
     /// Whether the step's outcome can still matter to its test.
     pub fn is_open(&self, step: Step) -> bool {
-        step.is_judged() && !self.ladders[step.test].is_settled()
+        step.is_judged() && self.lacks_verdict(step.test)
+    }
+
+    fn lacks_verdict(&self, test: TestId) -> bool {
+        !self.ladders[test].is_settled() || self.suspicions.has(test)
+    }
+
+    /// The devices on which a hardware error has come, until that is checked.
+    pub fn doubted(&self) -> impl Iterator<Item = usize> {
+        self.suspicions.doubted()
     }
 
     /// Whether the test's next attempt is to decide about a failure.
     pub fn holds_failure(&self, test: TestId) -> bool {
-        self.ladders[test].holds_failure()
+        self.ladders[test].holds_failure() || self.suspicions.has(test)
     }
 
     /// Whether its lease is accelrun's choice, and not what the test asked for.
@@ -114,12 +140,17 @@ impl Retries {
         let width = shapes.shape(attempt.shape).width();
         let is_widest =
             (self.groups.of(step.test)).is_some_and(|it| it.is_widest(step.test, width));
+        let is_excused = ending.signs.memory
+            || ending.signs.hardware
+            || ending.signs.host_memory
+            || shapes.has_withdrawn(attempt.devices);
         let mut decisions = Vec::new();
         if self.is_open(step) {
             let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
             self.order.set_left_out(step.test, is_useless);
-            decisions = self.climb(&attempt, plan, shapes);
-        } else if is_widest && ending.outcome == Outcome::Failed && !ending.signs.memory {
+            let ended = self.ended(&attempt, plan, shapes);
+            decisions = self.weigh(step, ended, plan, shapes);
+        } else if is_widest && ending.outcome == Outcome::Failed && !is_excused {
             decisions.extend(self.overrule(&attempt));
         }
         decisions.extend(self.step_ended(step, plan, shapes));
@@ -139,17 +170,95 @@ impl Retries {
 
     /// Lets the last attempt of a test stand that cannot be retried.
     pub fn block(&mut self, test: TestId, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
-        let next = self.ladders[test].give_up(Resolution::Blocked);
-        next.map_or_else(Vec::new, |next| self.decide(test, next, plan, shapes))
+        self.stand(test, Resolution::Blocked, plan, shapes)
+    }
+
+    /// For a test that the devices which are left cannot hold. A failure that it has had stands.
+    pub fn give_up_on(&mut self, test: TestId, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
+        if self.holds_failure(test) {
+            return self.stand(test, Resolution::Unconfirmed, plan, shapes);
+        }
+        self.ladders[test].cancel();
+        vec![Decision::Unfit(test)]
     }
 
     /// Lets every failure stand that is still being checked, since the run is ending.
     pub fn abandon(&mut self, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
-        let mut decisions =
-            self.give_up(Ladder::holds_failure, Resolution::Unconfirmed, plan, shapes);
+        let mut decisions = Vec::new();
+        for test in (0..self.ladders.len()).map(TestId) {
+            if self.holds_failure(test) {
+                decisions.extend(self.stand(test, Resolution::Unconfirmed, plan, shapes));
+            }
+        }
         let held = self.groups.release_all();
         decisions.extend(held.map(Decision::from));
         decisions
+    }
+
+    /// Takes a device out of use, and lets each test begin anew whose attempts it may have swayed.
+    pub fn withdraw(
+        &mut self,
+        place: usize,
+        evidence: Evidence,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        shapes.withdraw(place);
+        let mut decisions = vec![Decision::Withdrawn(place, evidence)];
+        for (test, spoilt) in self.suspicions.withdraw(place) {
+            if self.lacks_verdict(test) {
+                let is_queued = (self.suspicions.close(test)).is_none_or(|it| it.is_checking());
+                let next = self.ladders[test].restart(spoilt, self.suspicions.first_failure(test));
+                if !is_queued {
+                    decisions.extend(self.decide(test, next, plan, shapes));
+                    decisions.extend(self.nudge_group(test, plan, shapes));
+                }
+            }
+        }
+        decisions
+    }
+
+    /// Moves on the failures that waited for others on their devices. `is_awaited` says whether
+    /// further tests may yet have their first attempts on some devices.
+    pub fn wake(
+        &mut self,
+        is_awaited: impl Fn(&[usize]) -> bool,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        let mut decisions = Vec::new();
+        for (test, action) in self.suspicions.wake(is_awaited, shapes) {
+            decisions.extend(self.act(test, action, plan, shapes));
+            decisions.extend(self.nudge_group(test, plan, shapes));
+        }
+        decisions
+    }
+
+    /// A retry that no attempt has led to may come when its group has run to its end already.
+    fn nudge_group(&mut self, test: TestId, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
+        self.step_ended(Step::apart(test, Reason::ForAnother), plan, shapes)
+    }
+
+    /// Ends all checks of a test, so that the attempt which they were about is its verdict.
+    fn stand(
+        &mut self,
+        test: TestId,
+        why: Resolution,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        let next = match self.suspicions.resume(test) {
+            Action::Resume(_, Some((ended, resolution))) => Some(Next::Verdict(ended, resolution)),
+            Action::Resume(first, None) => {
+                let earlier = self.ladders[test].give_up(why);
+                self.ladders[test].cancel();
+                earlier
+                    .filter(Next::is_failure)
+                    .or(Some(Next::Verdict(first, why)))
+            }
+            _ => self.ladders[test].give_up(why),
+        };
+        next.map_or_else(Vec::new, |next| self.decide(test, next, plan, shapes))
     }
 
     fn rules<'a>(&self, test: TestId, plan: &Plan, shapes: &'a mut Shapes) -> Rules<'a> {
@@ -157,13 +266,14 @@ impl Retries {
         Rules {
             traits: plan.traits(test),
             recheck: self.recheck,
-            checks_order: self.vain_order_checks < VAIN_ORDER_CHECKS,
+            checks_order: self.patience.checks_order(),
+            checks_timeouts: self.patience.checks_timeouts(),
             follows_whole: is_pending && self.order.follows_whole(test, plan, shapes),
             shapes,
         }
     }
 
-    fn climb(&mut self, attempt: &Attempt, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
+    fn ended(&self, attempt: &Attempt, plan: &Plan, shapes: &mut Shapes) -> Ended {
         let (test, before) = (attempt.step.test, attempt.before);
         let is_pass = attempt.ending.outcome == Outcome::Passed;
         // A group has all the tests that it needs. Others are judged by what the whole pool could run.
@@ -171,10 +281,11 @@ impl Retries {
             true => shapes.whole_pool(attempt.shape),
             false => attempt.shape,
         });
-        let ended = Ended {
+        Ended {
             attempt: attempt.id,
             ending: attempt.ending,
             shape: attempt.shape,
+            devices: attempt.devices.clone(),
             before: if is_pass {
                 Rc::default()
             } else {
@@ -183,27 +294,137 @@ impl Retries {
             in_plain_order: attempt.ending.outcome != Outcome::Failed
                 || plan.traits(test).isolate.is_some()
                 || self.order.was_kept(test, before, reach, plan, shapes),
+        }
+    }
+
+    fn weigh(
+        &mut self,
+        step: Step,
+        ended: Ended,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        let test = step.test;
+        if shapes.has_withdrawn(&ended.devices) && ended.ending.outcome != Outcome::Passed {
+            self.suspicions.close(test);
+            let next = self.ladders[test].restart(ended, self.suspicions.first_failure(test));
+            return self.decide(test, next, plan, shapes);
+        }
+        let (checked_timeouts, checked_devices) = (
+            self.patience.checks_timeouts(),
+            !self.suspicions.is_in_vain(),
+        );
+        self.patience.note(step, ended.ending.signs.timed_out);
+        self.suspicions.note(test, &ended);
+        let traits = plan.traits(test);
+        let may_narrow = traits.guessed || traits.is_elastic;
+        let mut decisions = match self.suspicions.intercept(test, &ended, may_narrow, shapes) {
+            Some(action) => self.act(test, action, plan, shapes),
+            None => self.climb(test, ended, plan, shapes),
         };
+        let mut in_vain = Vec::new();
+        if checked_timeouts && !self.patience.checks_timeouts() {
+            in_vain = self.tests_with(Ladder::awaits_timeout);
+            in_vain.extend(self.suspicions.speculative(|it| it.ending.signs.timed_out));
+        }
+        if checked_devices && self.suspicions.is_in_vain() {
+            in_vain.extend(self.suspicions.speculative(|_| true));
+        }
+        for test in in_vain {
+            decisions.extend(self.stand(test, Resolution::Direct, plan, shapes));
+        }
+        decisions
+    }
+
+    fn act(
+        &mut self,
+        test: TestId,
+        action: Action,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        match action {
+            Action::Wait => Vec::new(),
+            Action::Retry(retry) => self.decide(test, Next::Retry(retry), plan, shapes),
+            Action::Resume(_, Some((ended, resolution))) => {
+                self.decide(test, Next::Verdict(ended, resolution), plan, shapes)
+            }
+            Action::Resume(first, None) => self.climb(test, first, plan, shapes),
+            Action::Withdraw(places, evidence, cure) => {
+                let mut decisions = Vec::new();
+                for place in places {
+                    if !shapes.withdrawn().contains(&place) && shapes.devices_left() > 1 {
+                        decisions.extend(self.withdraw(place, evidence.clone(), plan, shapes));
+                    }
+                }
+                // Its case has ended with the withdrawal, unless there was none.
+                decisions.extend(match self.suspicions.resume(test) {
+                    Action::Wait => {
+                        self.suspicions.note(test, &cure);
+                        self.climb(test, cure, plan, shapes)
+                    }
+                    action => self.act(test, action, plan, shapes),
+                });
+                decisions
+            }
+        }
+    }
+
+    fn climb(
+        &mut self,
+        test: TestId,
+        ended: Ended,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
         let mut rules = self.rules(test, plan, shapes);
         let (checked_order, was_speculating) =
             (rules.checks_order, self.ladders[test].is_speculating());
         let next = self.ladders[test].climb(ended, &mut rules);
-        match &next {
-            Next::Verdict(_, Resolution::Reordered(_)) if checked_order => {
-                self.vain_order_checks = 0
+        let was_reordered = matches!(next, Next::Verdict(_, Resolution::Reordered(_)));
+        self.patience
+            .note_order_check(was_speculating, was_reordered);
+        let mut decisions = self.suspect_or_decide(test, next, plan, shapes);
+        if checked_order && !self.patience.checks_order() {
+            for test in self.tests_with(Ladder::is_speculating) {
+                let next = self.ladders[test].give_up(Resolution::Direct);
+                decisions.extend(
+                    next.into_iter()
+                        .flat_map(|it| self.suspect_or_decide(test, it, plan, shapes)),
+                );
             }
-            _ => self.vain_order_checks += usize::from(was_speculating),
-        }
-        let mut decisions = self.decide(test, next, plan, shapes);
-        if checked_order && self.vain_order_checks >= VAIN_ORDER_CHECKS {
-            decisions.extend(self.give_up(
-                Ladder::is_speculating,
-                Resolution::Direct,
-                plan,
-                shapes,
-            ));
         }
         decisions
+    }
+
+    /// A failure that its test's ladder lets stand may still be its device's.
+    fn suspect_or_decide(
+        &mut self,
+        test: TestId,
+        next: Next,
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        let is_checked = self.recheck == Recheck::All && shapes.pool().vendor != Vendor::Cpu;
+        if let Next::Verdict(ended, resolution) = &next
+            && is_checked
+            && ended.is_failure()
+            && (self.patience.checks_timeouts() || !ended.ending.signs.timed_out)
+            && let Some(action) = (self.suspicions).review(
+                test,
+                &(ended.clone(), *resolution),
+                !self.is_hurried,
+                shapes,
+            )
+        {
+            return self.act(test, action, plan, shapes);
+        }
+        self.decide(test, next, plan, shapes)
+    }
+
+    fn tests_with(&self, is_so: fn(&Ladder) -> bool) -> Vec<TestId> {
+        let ladders = self.ladders.iter().filter(|(_, ladder)| is_so(ladder));
+        ladders.map(|(test, _)| test).collect()
     }
 
     /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
@@ -220,23 +441,6 @@ impl Retries {
         (verdict.attempt, verdict.resolution, *counted) =
             (attempt.id, Resolution::Direct, failures);
         None
-    }
-
-    fn give_up(
-        &mut self,
-        which: fn(&Ladder) -> bool,
-        resolution: Resolution,
-        plan: &Plan,
-        shapes: &mut Shapes,
-    ) -> Vec<Decision> {
-        let mut decisions = Vec::new();
-        for test in (0..self.ladders.len()).map(TestId) {
-            let ladder = Some(&mut self.ladders[test]).filter(|ladder| which(ladder));
-            if let Some(next) = ladder.and_then(|ladder| ladder.give_up(resolution)) {
-                decisions.extend(self.decide(test, next, plan, shapes));
-            }
-        }
-        decisions
     }
 
     fn decide(
@@ -260,6 +464,10 @@ impl Retries {
                 return vec![self.with_tests_ahead(retry, steps, plan, shapes)];
             }
         };
+        self.suspicions.forget(test);
+        if !plan.traits(test).skips_on_pool && ended.skips_for_withdrawn_devices(shapes) {
+            return vec![Decision::Unfit(test)];
+        }
         let verdict = Verdict {
             test,
             attempt: ended.attempt,
@@ -279,6 +487,7 @@ impl Retries {
         self.is_cut_off = true;
         for later in (test.0..self.ladders.len()).map(TestId) {
             self.ladders[later].cancel();
+            self.suspicions.close(later);
         }
         vec![Decision::Exit(attempt)]
     }

@@ -1,0 +1,83 @@
+//! What follows when a device is found bad: its workers end, and their work goes elsewhere.
+
+use std::collections::VecDeque;
+
+use super::backlog::Backlog;
+use super::event::Command;
+use super::failed_starts::FailedStarts;
+use super::verdict::Evidence;
+use super::worker::{Worker, WorkerState};
+use super::workers::Workers;
+
+/// The parts of the scheduler that a withdrawal changes.
+pub struct Withdrawals<'a> {
+    pub now: f64,
+    pub backlog: &'a mut Backlog,
+    pub workers: &'a mut Workers,
+    pub failed_starts: &'a mut FailedStarts,
+    pub out: &'a mut VecDeque<Command>,
+}
+
+impl Withdrawals<'_> {
+    /// The last device stays, unless no lease can be had of it.
+    pub fn withdraw(&mut self, device: usize, evidence: Evidence) {
+        let shapes = self.backlog.shapes();
+        let is_last = shapes.devices_left() == 1 && !shapes.has_withdrawn(&[device]);
+        match is_last && evidence != Evidence::StuckProcess {
+            true => self.out.push_back(Command::KeptLast { device, evidence }),
+            false => self.backlog.withdraw(device, evidence, self.out),
+        }
+    }
+
+    /// Call after every event: any may show a device to be bad, or leave work that needs one.
+    pub fn follow_up(&mut self, was_stopped: bool) {
+        while let Some((device, worker)) = self.failed_starts.take_proven() {
+            self.withdraw(device, Evidence::FailedStart(worker));
+        }
+        let is_in_use = |devices: &[usize]| {
+            let mut running = self.workers.on_first_attempts();
+            running.any(|worker| worker.devices().iter().any(|it| devices.contains(it)))
+        };
+        self.backlog.wake(was_stopped, is_in_use, self.out);
+        if self.backlog.shapes().withdrawn().is_empty() {
+            return;
+        }
+        self.end_workers();
+        if !was_stopped {
+            let is_served = |queue| {
+                self.workers
+                    .iter()
+                    .any(|it| it.queue() == queue && has_work(it))
+            };
+            self.backlog.refit(is_served, self.out);
+        }
+    }
+
+    fn end_workers(&mut self) {
+        let shapes = self.backlog.shapes();
+        for id in self
+            .workers
+            .ids(|it| has_work(it) && shapes.has_withdrawn(it.devices()))
+        {
+            let worker = &mut self.workers[id];
+            match worker.state() {
+                // The suite is what it finds with the whole pool in view.
+                WorkerState::Collecting { .. } => {}
+                // A group runs to its end, and then again elsewhere for each test that failed.
+                WorkerState::Running(it) if self.backlog.retries().is_grouped(it.test()) => {
+                    worker.spend()
+                }
+                // On a device that is lost, a test may never end.
+                WorkerState::Running(running) => {
+                    self.out.push_back(Command::CutShort(running.attempt));
+                    self.backlog.discard(worker, self.now, self.out);
+                }
+                _ => self.backlog.dismiss(worker, self.now, self.out),
+            }
+        }
+    }
+}
+
+fn has_work(worker: &Worker) -> bool {
+    worker.is_serving() || matches!(worker.state(), WorkerState::Running(_))
+}
