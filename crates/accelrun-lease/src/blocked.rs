@@ -24,6 +24,7 @@ pub struct Blocked {
     /// A holder's end would send no event.
     pub(crate) silent: bool,
     pub(crate) settling: bool,
+    is_folder_busy: bool,
 }
 
 impl Blocked {
@@ -88,6 +89,7 @@ impl Blocked {
             slot,
             behind,
             used_outside,
+            is_folder_busy: false,
             by_outsiders: ask
                 .allocate(&queue::behind(leased, ahead.iter().map(|(_, ask)| *ask)))
                 .is_some(),
@@ -98,6 +100,25 @@ impl Blocked {
                 .iter()
                 .any(|entry| entry.standing == EntryState::Settling),
         }
+    }
+
+    /// Nothing is known of the devices, since the ledger could not be read.
+    pub(crate) fn by_folder_lock() -> Self {
+        Self {
+            causes: vec!["another process that keeps the lock folder locked".into()],
+            slot: u16::MAX,
+            behind: None,
+            by_outsiders: false,
+            used_outside: Vec::new(),
+            silent: true,
+            settling: false,
+            is_folder_busy: true,
+        }
+    }
+
+    /// Whether only the folder's lock was in the way. No event tells of its end, so ask again soon.
+    pub fn is_folder_busy(&self) -> bool {
+        self.is_folder_busy
     }
 
     /// The ids of the devices that other programs use, if nothing else is in the way.

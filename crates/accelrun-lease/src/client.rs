@@ -5,6 +5,7 @@ use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_devices::Host;
 
+use crate::ledger::folder::FolderLock;
 use crate::ledger::record::{self, Record};
 use crate::nesting::{OuterLease, Scope};
 use crate::ticket::random;
@@ -61,6 +62,18 @@ impl Client {
 
     /// A place in the ledger that holds nothing yet.
     pub fn ticket(&self, command: &str) -> Result<Ticket, Error> {
+        self.ticket_under(&self.ledger.folder.lock()?, command)
+    }
+
+    /// `None` if another process has the folder's lock now.
+    pub(crate) fn try_ticket(&self, command: &str) -> Result<Option<Ticket>, Error> {
+        let locked = self.ledger.folder.try_lock()?;
+        locked
+            .map(|locked| self.ticket_under(&locked, command))
+            .transpose()
+    }
+
+    fn ticket_under(&self, locked: &FolderLock, command: &str) -> Result<Ticket, Error> {
         let record = Record {
             schema: record::SCHEMA,
             id: String::new(),
@@ -77,6 +90,6 @@ impl Client {
             queued: None,
             gone: None,
         };
-        Ticket::new(&self.ledger.folder, record)
+        Ticket::new(&self.ledger.folder, locked, record)
     }
 }

@@ -92,7 +92,7 @@ pub(crate) mod in_keeper {
     pub use crate::keeper::{CommandExit as Status, KeeperReport as Report};
 
     pub fn inheritable(fd: BorrowedFd) -> Result<OwnedFd, crate::Error> {
-        Ok(accelrun_sys::descriptors::inheritable(fd)?)
+        Ok(accelrun_sys::descriptors::inheritable(fd)?.into())
     }
 }
 

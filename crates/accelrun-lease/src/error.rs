@@ -44,6 +44,13 @@ impl Error {
                 action,
                 path,
                 source,
+            } if explanation(source).is_some() => failure(format!(
+                "cannot {action} the lock folder {path:?}: {source}"
+            )),
+            Self::Folder {
+                action,
+                path,
+                source,
             } => failure(format!(
                 "cannot {action} the lock folder {path:?}: {source}"
             ))
@@ -65,10 +72,22 @@ impl Error {
             Self::TimedOut { waited, blocked } => {
                 failure(format!("gave up after {waited}, waiting for {blocked}"))
             }
-            Self::System(action, source) => failure(format!("cannot {action}: {source}")),
+            Self::System(action, source) => {
+                match explanation(source).and_then(|it| Some((it.message(), it.hint()?))) {
+                    Some((cause, hint)) => {
+                        failure(format!("cannot {action}: {cause}")).with_hint(hint)
+                    }
+                    None => failure(format!("cannot {action}: {source}")),
+                }
+            }
             Self::Devices(error) => error.clone().into(),
         }
     }
+}
+
+/// A cause that accelrun has put into words itself. It brings its own hint, or needs none.
+fn explanation(source: &io::Error) -> Option<&accelrun_sys::Error> {
+    source.get_ref()?.downcast_ref()
 }
 
 impl fmt::Display for Error {

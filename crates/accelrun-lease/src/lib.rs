@@ -27,4 +27,5 @@ pub use self::ledger::Ledger;
 pub use self::ledger::carriers::{LEASE_VARIABLE, carriers};
 pub use self::ledger::entry::{Entry, EntryState};
 pub use self::ledger::record::Record;
+pub use self::ledger::test_notes::RunningTest;
 pub use self::ticket::Ticket;

@@ -7,6 +7,7 @@ use accelrun_core::allocation::queue;
 use accelrun_core::model::device::Grouping;
 
 use crate::ledger::entry::{DeviceNames, Entry, EntryState};
+use crate::ledger::folder::FolderLock;
 use crate::{Blocked, Client, Error, Ticket};
 
 pub enum Answer {
@@ -14,29 +15,72 @@ pub enum Answer {
     Wait(Blocked),
 }
 
-/// A lease of ports and no device, which never has to wait.
+const NO_DEVICE: Ask = Ask {
+    groups: Vec::new(),
+    grouping: Grouping::Any,
+    candidates: Vec::new(),
+};
+
+/// A lease of ports and no device, which waits for nothing but the folder's lock.
 pub fn ports_only(client: &Client, command: &str) -> Result<Ticket, Error> {
-    let nothing = Ask {
-        groups: Vec::new(),
-        grouping: Grouping::Any,
-        candidates: Vec::new(),
-    };
     let mut ticket = client.ticket(command)?;
-    ask(client, &mut ticket, &nothing, false)?;
+    ask(client, &mut ticket, &NO_DEVICE, false)?;
     Ok(ticket)
 }
 
+/// [`ports_only`] for an event loop. `None` if another process has the folder's lock now.
+pub fn try_ports_only(client: &Client, command: &str) -> Result<Option<Ticket>, Error> {
+    let Some(mut ticket) = client.try_ticket(command)? else {
+        return Ok(None);
+    };
+    let answer = ask_given(client, &mut ticket, &NO_DEVICE, false, &BTreeMap::new())?;
+    Ok(matches!(answer, Answer::Granted).then_some(ticket))
+}
+
 /// Grants all of `ask` or nothing. With `queue`, a ticket that is refused joins the queue, or
-/// keeps its place there.
+/// keeps its place there. It waits for the driver and for the folder's lock.
 pub fn ask(client: &Client, ticket: &mut Ticket, ask: &Ask, queue: bool) -> Result<Answer, Error> {
-    // Inside a lease, what is in use is the outer holder's own.
-    let takes_devices = ask.groups.iter().any(|&size| size > 0);
-    let used = match takes_devices && !client.is_nested() {
+    let used = ask_driver(client, ask);
+    let locked = client.ledger.folder.lock()?;
+    decide(client, locked, ticket, ask, queue, &used)
+}
+
+/// [`ask`] for an event loop, which waits for neither. `used` is the MiB in use, by device id.
+/// For a folder that is locked now, see [`Blocked::is_folder_busy`].
+pub fn ask_given(
+    client: &Client,
+    ticket: &mut Ticket,
+    ask: &Ask,
+    queue: bool,
+    used: &BTreeMap<String, u64>,
+) -> Result<Answer, Error> {
+    match client.ledger.folder.try_lock()? {
+        Some(locked) => decide(client, locked, ticket, ask, queue, used),
+        None => Ok(Answer::Wait(Blocked::by_folder_lock())),
+    }
+}
+
+/// Inside a lease, what is in use is the outer holder's own.
+fn minds_outsiders(client: &Client, ask: &Ask) -> bool {
+    ask.groups.iter().any(|&size| size > 0) && !client.is_nested()
+}
+
+pub(crate) fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
+    match minds_outsiders(client, ask) {
         true => accelrun_devices::used_memory(&client.host, &client.pool),
         false => BTreeMap::new(),
-    };
+    }
+}
+
+fn decide(
+    client: &Client,
+    locked: FolderLock,
+    ticket: &mut Ticket,
+    ask: &Ask,
+    queue: bool,
+    used: &BTreeMap<String, u64>,
+) -> Result<Answer, Error> {
     let folder = &client.ledger.folder;
-    let locked = folder.lock()?;
     let (own, entries): (Vec<_>, Vec<_>) = client
         .ledger
         .read_and_sweep(&locked)?
@@ -60,7 +104,7 @@ pub fn ask(client: &Client, ticket: &mut Ticket, ask: &Ask, queue: bool) -> Resu
 
     let leased = load(entries.iter(), &names);
     let mut taken = leased.clone();
-    for (device, &mib) in &used {
+    for (device, &mib) in used.iter().filter(|_| minds_outsiders(client, ask)) {
         taken.observe(device, mib);
     }
     if let Some(claims) = ask.allocate(&queue::behind(taken.clone(), asks())) {
@@ -91,12 +135,16 @@ pub fn ask(client: &Client, ticket: &mut Ticket, ask: &Ask, queue: bool) -> Resu
     )))
 }
 
-/// Which of this job's leases should end, so that other jobs can be served.
+/// Which of this job's leases should end, so that other jobs can be served. None while
+/// another process has the folder's lock.
 pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error> {
     if !client.ledger.anyone_waits() {
         return Ok(Vec::new());
     }
-    let entries = client.ledger.entries()?;
+    let entries = match client.ledger.folder.try_lock()? {
+        Some(locked) => client.ledger.read_and_sweep(&locked)?,
+        None => return Ok(Vec::new()),
+    };
     let waiters = waiters(client, &entries);
     let others = entries
         .iter()

@@ -10,6 +10,7 @@ use accelrun_core::model::env::EnvChange;
 use crate::ledger::folder::{Folder, FolderLock};
 use crate::ledger::locks::{self, Lock};
 use crate::ledger::record::{Record, now_millis};
+use crate::ledger::test_notes::{self, TestNote};
 use crate::{Error, ports};
 
 pub fn random() -> u64 {
@@ -27,13 +28,15 @@ pub(crate) struct LeaseDescriptors {
 
 impl LeaseDescriptors {
     /// Ends the lease for every process that shares these descriptors. Twice does no harm.
+    ///
+    /// It does without the folder's lock, so the order matters. A waiter who wakes at the removal
+    /// must find the devices free, and nobody may take the slot before its files are gone.
     pub fn release(&self) {
-        let Ok(folder) = Folder::behind(self.locks.as_fd()) else {
-            return;
-        };
-        // Under the folder's lock, so that a waiter who wakes at the removal finds the locks gone too.
-        let _locked = folder.lock();
-        if folder.names(self.slot, &self.file) {
+        let _ = locks::drop_all_but_slot(self.locks.as_fd());
+        if let Ok(folder) = Folder::behind(self.locks.as_fd())
+            && folder.names(self.slot, &self.file)
+        {
+            test_notes::remove(folder.fd(), self.slot);
             folder.remove(self.slot);
         }
         let _ = locks::drop_all(self.locks.as_fd());
@@ -46,6 +49,7 @@ pub struct Ticket {
     pub(crate) descriptors: LeaseDescriptors,
     pub(crate) record: Record,
     pub(crate) in_use: bool,
+    note: TestNote,
 }
 
 impl Drop for Ticket {
@@ -57,9 +61,8 @@ impl Drop for Ticket {
 }
 
 impl Ticket {
-    pub(crate) fn new(folder: &Folder, mut record: Record) -> Result<Self, Error> {
+    pub(crate) fn new(folder: &Folder, _: &FolderLock, mut record: Record) -> Result<Self, Error> {
         let locks = folder.reopen()?;
-        let locked = folder.lock()?;
         let taken = folder.slots()?;
         for slot in (0..=u16::MAX).filter(|slot| !taken.contains(slot)) {
             if !Lock::Present(slot)
@@ -70,12 +73,12 @@ impl Ticket {
                 Lock::Present(slot)
                     .take(locks.as_fd())
                     .map_err(folder.failed("lock"))?;
-                drop(locked);
                 record.id = format!("{slot}-{:016x}", random());
                 return Ok(Self {
                     descriptors: LeaseDescriptors { slot, locks, file },
                     record,
                     in_use: false,
+                    note: TestNote::default(),
                 });
             }
         }
@@ -102,6 +105,13 @@ impl Ticket {
         env.set("MASTER_PORT", ports.first().cloned().unwrap_or_default());
         env.set("ACCELRUN_PORTS", ports.join(","));
         env
+    }
+
+    /// Tells `accelrun status` that the holder begins a test now, or that it is between tests.
+    /// After the first call it is one write, and wakes no waiter, so call it for every test.
+    pub fn note_test(&self, test: Option<&str>) {
+        let LeaseDescriptors { slot, locks, .. } = &self.descriptors;
+        self.note.write(locks.as_fd(), *slot, self.id(), test);
     }
 
     /// Gives the devices up without saying that they are free. The next taker waits for the

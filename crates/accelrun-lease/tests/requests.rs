@@ -1,5 +1,6 @@
 //! Jobs that share a lock folder, as an event loop drives their requests.
 
+use std::fs::File;
 use std::time::{Duration, Instant};
 
 use accelrun_core::allocation::allocator::Ask;
@@ -7,7 +8,7 @@ use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_lease::wait::{Reply, Requests, Urgency, WaitLimit};
-use accelrun_lease::{Client, Error, Ticket};
+use accelrun_lease::{Client, Error, Ticket, request};
 use accelrun_sys::{poll, readable};
 use tempfile::TempDir;
 
@@ -125,4 +126,80 @@ fn the_limit_runs_only_while_the_job_stands_still() {
     let refused = waiter.ask(0, Urgency::Stalled);
     assert!(matches!(refused, Err(Error::TimedOut { .. })));
     assert!(!holder.client.ledger.anyone_waits());
+}
+
+#[test]
+fn a_locked_folder_puts_requests_off_and_blocks_nothing() {
+    let locks = TempDir::new().unwrap();
+    let [mut holder, mut waiter, mut late] = [(); 3].map(|()| Job::new(&locks, PATIENT));
+    let held = holder.take(0, Urgency::Queued).unwrap();
+    waiter.join_queue(0);
+    waiter.join_queue(1);
+    let in_the_way = |claims| request::in_the_way(&holder.client, &[claims]).unwrap();
+    assert_eq!(in_the_way(held.claims()), [0]);
+
+    // A call that waited for this lock would end in an error.
+    let folder = File::open(locks.path()).unwrap();
+    folder.lock().unwrap();
+    assert!(in_the_way(held.claims()).is_empty());
+    assert!(
+        request::try_ports_only(&late.client, "test")
+            .unwrap()
+            .is_none()
+    );
+    drop(held);
+    waiter.requests.withdraw(&1);
+    for job in [&mut waiter, &mut late] {
+        assert!(job.take(0, Urgency::Stalled).is_none());
+        let deadline = job.requests.deadline().unwrap();
+        std::thread::sleep(deadline.saturating_duration_since(Instant::now()));
+        assert!(job.requests.should_ask_again());
+    }
+
+    folder.unlock().unwrap();
+    assert!(late.take(0, Urgency::IfFree).is_none());
+    assert!(waiter.take(0, Urgency::Queued).is_some());
+    assert!(late.take(0, Urgency::IfFree).is_some());
+    assert!(
+        request::try_ports_only(&late.client, "test")
+            .unwrap()
+            .is_some()
+    );
+}
+
+#[test]
+fn the_caller_may_say_what_outsiders_use() {
+    let locks = TempDir::new().unwrap();
+    let mut job = Job::new(&locks, PATIENT);
+    let id = job.client.pool.devices[0].id.clone();
+    let used = [(id.clone(), 9000)].into();
+    let (client, ask) = (&job.client, &job.one_device);
+    let reply = job
+        .requests
+        .ask_given(client, 0, ask, Urgency::Queued, &used);
+    assert!(matches!(reply, Ok(Reply::Refused(_))));
+    let blocked = job.requests.blocked(&0).unwrap();
+    assert_eq!(blocked.only_outsiders(), Some(&[id][..]));
+}
+
+#[test]
+fn a_note_names_the_test_wakes_nobody_and_goes_with_the_lease() {
+    let locks = TempDir::new().unwrap();
+    let [mut holder, mut waiter] = [(); 2].map(|()| Job::new(&locks, PATIENT));
+    let held = holder.take(0, Urgency::Queued).unwrap();
+    waiter.join_queue(0);
+    let ledger = &holder.client.ledger;
+    for (test, shown) in [
+        (Some("[a].py::test_long[secret]"), Some("[a].py::test_long")),
+        (None, None),
+        (Some("b::\x1b"), Some("b::\\u{1b}")),
+    ] {
+        held.note_test(test);
+        let running = ledger.running_test(&ledger.entries().unwrap()[0]);
+        assert_eq!(running.map(|it| it.name).as_deref(), shown);
+    }
+    let mut events = [readable(waiter.requests.fd().unwrap())];
+    assert_eq!(poll(&mut events, Some(Duration::ZERO)).unwrap(), [false]);
+    drop((held, waiter));
+    assert_eq!(std::fs::read_dir(&locks).unwrap().count(), 0);
 }

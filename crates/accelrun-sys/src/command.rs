@@ -18,6 +18,8 @@ use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
+use crate::descriptors;
+
 pub const OUTPUT_LIMIT_MIB: usize = 4;
 
 /// A process that is stuck in a driver does not die when killed, so that wait has an end too.
@@ -94,12 +96,14 @@ fn plain_text(bytes: &[u8]) -> String {
 fn spawn(command: &mut Command) -> io::Result<Child> {
     command.stdin(Stdio::null()).process_group(0);
     command.stdout(Stdio::piped()).stderr(Stdio::piped());
-    let prepare = || {
+    let old_limit = descriptors::old_limit();
+    let prepare = move || {
+        old_limit.map(descriptors::set_limit).transpose()?;
         // The caller may block signals, and a group of its own is out of Ctrl-C's reach.
         SigSet::empty().thread_set_mask()?;
         Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
-    // SAFETY: between fork and exec, `prepare` makes two system calls, and neither allocates nor
+    // SAFETY: between fork and exec, `prepare` only makes system calls. It neither allocates nor
     // takes a lock.
     unsafe { command.pre_exec(prepare) }.spawn()
 }

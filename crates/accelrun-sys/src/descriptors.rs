@@ -1,24 +1,139 @@
-//! Descriptors that a parent passes to a child by number.
+//! Descriptors that a parent passes to a child by number, and the limit on those numbers.
 
+use std::fs::File;
 use std::io::IoSlice;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::{Mutex, OnceLock};
 
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use nix::unistd::{dup2, dup3};
 
 use crate::CallError;
 
 /// Inherited descriptors lie above those that shell scripts use by number.
 const FIRST_INHERITED: RawFd = 100;
+/// One child is handed six at most.
+const RESERVED: RawFd = 12;
+/// A fork parks its descriptors above the numbers that it is to give them.
+const ROOM_ABOVE: RawFd = 8;
+
+static OLD_LIMIT: OnceLock<u64> = OnceLock::new();
+static RESERVE: OnceLock<Reserve> = OnceLock::new();
+
+/// Numbers below the old limit, which are kept occupied so that nothing else is opened on them.
+struct Reserve {
+    filler: File,
+    free: Mutex<Vec<OwnedFd>>,
+}
+
+impl Reserve {
+    fn below(limit: u64) -> Option<Self> {
+        let limit = RawFd::try_from(limit).unwrap_or(RawFd::MAX);
+        let first = (limit - RESERVED - ROOM_ABOVE).clamp(3, FIRST_INHERITED);
+        let filler = File::open("/dev/null").ok()?;
+        let occupy = |_| copy(filler.as_fd(), FcntlArg::F_DUPFD_CLOEXEC(first)).ok();
+        let mut free: Vec<OwnedFd> = (0..RESERVED).filter_map(occupy).collect();
+        free.reverse();
+        let free = Mutex::new(free);
+        Some(Self { filler, free })
+    }
+
+    fn lend(&self, fd: BorrowedFd) -> Option<OwnedFd> {
+        let mut number = self.free.lock().ok()?.pop()?;
+        dup2(fd, &mut number).ok().map(|()| number)
+    }
+
+    fn take_back(&self, mut number: OwnedFd) {
+        if dup3(&self.filler, &mut number, OFlag::O_CLOEXEC).is_ok()
+            && let Ok(mut free) = self.free.lock()
+        {
+            free.push(number);
+        }
+    }
+}
+
+/// The soft limit on this process's open descriptors.
+pub fn limit() -> u64 {
+    getrlimit(Resource::RLIMIT_NOFILE).map_or(u64::MAX, |(soft, _)| soft)
+}
+
+/// The soft limit before [`raise_limit`]. `None` until that is called.
+pub fn old_limit() -> Option<u64> {
+    OLD_LIMIT.get().copied()
+}
+
+/// Raises the soft limit to the hard one. Keepers' commands and tools get the old one back, since
+/// a program that uses `select` relies on it. Call it early, while low numbers are free.
+pub fn raise_limit() {
+    let old = limit();
+    if OLD_LIMIT.set(old).is_ok() {
+        let _ = set_limit(u64::MAX);
+        Reserve::below(old).map(|reserve| RESERVE.set(reserve));
+    }
+}
+
+/// Sets the soft limit, as far as the hard one allows. It is safe between fork and exec.
+pub fn set_limit(soft: u64) -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, soft.min(hard), hard)
+}
+
+/// A descriptor that children inherit, under a number that is below their limit.
+#[derive(Debug)]
+pub struct Inheritable {
+    /// `None` only while it is dropped.
+    fd: Option<OwnedFd>,
+    is_reserved: bool,
+}
+
+impl AsFd for Inheritable {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_ref().expect("not yet dropped").as_fd()
+    }
+}
+
+impl AsRawFd for Inheritable {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl From<Inheritable> for OwnedFd {
+    fn from(mut inheritable: Inheritable) -> Self {
+        inheritable.fd.take().expect("not yet dropped")
+    }
+}
+
+impl Drop for Inheritable {
+    fn drop(&mut self) {
+        if let (true, Some(reserve), Some(fd)) = (self.is_reserved, RESERVE.get(), self.fd.take()) {
+            reserve.take_back(fd);
+        }
+    }
+}
 
 /// A copy that children inherit. Callers have one thread, so only the next child gets it.
-#[allow(unsafe_code)]
-pub fn inheritable(fd: BorrowedFd) -> Result<OwnedFd, CallError> {
-    let copy = fcntl(fd, FcntlArg::F_DUPFD(FIRST_INHERITED))
-        .or_else(|_| fcntl(fd, FcntlArg::F_DUPFD(3)))
+/// Drop it once that has started, since low numbers are few.
+pub fn inheritable(fd: BorrowedFd) -> Result<Inheritable, CallError> {
+    let reserved = RESERVE.get().and_then(|reserve| reserve.lend(fd));
+    let is_reserved = reserved.is_some();
+    let fd = reserved
+        .map_or_else(|| copy(fd, FcntlArg::F_DUPFD(FIRST_INHERITED)), Ok)
+        .or_else(|_| copy(fd, FcntlArg::F_DUPFD(3)))
         .map_err(CallError::of("copy a descriptor"))?;
+    Ok(Inheritable {
+        fd: Some(fd),
+        is_reserved,
+    })
+}
+
+/// `how` is one of the two `F_DUPFD` commands.
+#[allow(unsafe_code)]
+fn copy(fd: BorrowedFd, how: FcntlArg) -> nix::Result<OwnedFd> {
     // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(copy) })
+    fcntl(fd, how).map(|copy| unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
 /// Takes over a descriptor that the parent process passed on and named.
@@ -43,4 +158,24 @@ pub fn send(socket: BorrowedFd, descriptors: &[BorrowedFd]) -> Result<(), CallEr
 /// Keeps an [`inherited`] descriptor from this process's own children.
 pub fn close_on_exec(fd: impl AsFd) -> nix::Result<()> {
     fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop)
+}
+
+/// Lets go of every descriptor but `kept`, so that no reader of a pipe waits for this process.
+/// The numbers stay open, on `/dev/null`, since values in this process may still own them.
+pub fn let_go_of_all_but(kept: &[BorrowedFd]) {
+    let Ok(nothing) = File::options().read(true).write(true).open("/dev/null") else {
+        return;
+    };
+    let listed = std::fs::read_dir("/proc/self/fd").into_iter().flatten();
+    let mut numbers: Vec<RawFd> = listed
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    numbers.retain(|&number| kept.iter().all(|fd| fd.as_raw_fd() != number));
+    for number in numbers {
+        #[allow(unsafe_code)]
+        // SAFETY: the call touches no memory, and every number that was open stays open.
+        unsafe {
+            nix::libc::dup2(nothing.as_raw_fd(), number)
+        };
+    }
 }

@@ -38,6 +38,12 @@ impl Error {
         move |error| CallError::of(action)(error).into()
     }
 
+    /// The cause of a call's failure, where no setting of accelrun's would help.
+    pub fn kernel_lacks(feature: &str) -> io::Error {
+        let message = format!("this kernel or sandbox lacks {feature}");
+        io::Error::new(io::ErrorKind::Unsupported, Self::failure(message))
+    }
+
     fn new(kind: Kind, message: String) -> Self {
         Self {
             kind,

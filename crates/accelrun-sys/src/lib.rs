@@ -10,6 +10,8 @@ pub mod files;
 mod poll;
 pub mod settings_file;
 pub mod signals;
+pub mod stacks;
+pub mod strays;
 pub mod tree;
 
 #[doc(hidden)]

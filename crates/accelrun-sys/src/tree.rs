@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::libc;
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -19,10 +19,12 @@ use procfs::FromRead;
 use procfs::process::Stat;
 use serde::{Deserialize, Serialize};
 
-use crate::CallError;
+use crate::{CallError, Error};
 
 /// From SIGTERM to SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(3);
+/// A process that outlasts SIGKILL by this long is stuck, as a rule in a driver.
+pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
@@ -46,14 +48,20 @@ impl Process {
         }
     }
 
-    fn read(pid: u32) -> Option<Self> {
+    /// By its number in `/proc`.
+    pub fn read(pid: u32) -> Option<Self> {
         Stat::from_file(format!("/proc/{pid}/stat"))
             .ok()
             .map(Self::of)
     }
 
+    pub(crate) fn signal(&self, signal: Signal) -> Option<()> {
+        self.signal_by_number(signal as i32)
+    }
+
     /// Through its folder in `/proc`, so that a process which has reused the number is never hit.
-    fn signal(&self, signal: Signal) -> Option<()> {
+    #[allow(unsafe_code)]
+    pub(crate) fn signal_by_number(&self, signal: i32) -> Option<()> {
         let folder = File::open(format!("/proc/{}", self.pid)).ok()?;
         let stat = openat(&folder, "stat", OFlag::O_CLOEXEC, Mode::empty()).ok()?;
         let now = Stat::from_read(File::from(stat)).ok()?;
@@ -62,13 +70,20 @@ impl Process {
         }
         // Old kernels and some sandboxes lack that call. A number will do where /proc is our own.
         if pidfd_send_signal(&folder, signal).is_err() && own_pid() == std::process::id() {
-            kill(Pid::from_raw(now.pid), signal).ok()?;
+            // SAFETY: the call touches no memory. nix's own knows no real-time signal.
+            Errno::result(unsafe { libc::kill(now.pid, signal) }).ok()?;
         }
         Some(())
     }
 
     pub fn is_running(&self) -> bool {
         Self::read(self.pid).is_some_and(|now| now.started == self.started && !now.is_zombie)
+    }
+
+    /// The kernel's letter for what it is doing now, as `ps` shows it.
+    pub fn state(&self) -> Option<char> {
+        let now = Stat::from_file(format!("/proc/{}/stat", self.pid)).ok()?;
+        (now.starttime == self.started).then_some(now.state)
     }
 
     /// A variable as the process was started with it.
@@ -81,10 +96,10 @@ impl Process {
 
 /// nix has no wrapper for this call.
 #[allow(unsafe_code)]
-fn pidfd_send_signal(process: &File, signal: Signal) -> nix::Result<()> {
+fn pidfd_send_signal(process: &File, signal: i32) -> nix::Result<()> {
     let (fd, no_info) = (process.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
     // SAFETY: the descriptor is open, and with a null pointer the kernel reads no memory.
-    let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal as i32, no_info, 0) };
+    let sent = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal, no_info, 0) };
     Errno::result(sent).map(drop)
 }
 
@@ -96,6 +111,15 @@ pub fn own_pid() -> u32 {
 
 pub fn parent_pid() -> u32 {
     Process::read(own_pid()).map_or(u32::MAX, |process| process.parent)
+}
+
+/// This process's parent, that one's parent, and so on.
+pub fn ancestors() -> Vec<Process> {
+    // A number that is reused meanwhile could close a circle.
+    const DEEPEST: usize = 1000;
+    let parent = Process::read(parent_pid());
+    let line = std::iter::successors(parent, |child| Process::read(child.parent));
+    line.take(DEEPEST).collect()
 }
 
 /// Every process that this one can see, and that has not ended.
@@ -145,7 +169,8 @@ pub fn end(
             }
         }
         std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(25).max(began.elapsed() / 50));
+        let longest = (began.elapsed() / 50).clamp(Duration::from_millis(25), GRACE);
+        pause = (pause * 2).min(longest);
     }
     true
 }
@@ -178,6 +203,16 @@ pub fn end_descendants(grace: Duration) {
     });
 }
 
+/// [`end_descendants`], but it gives up on those that SIGKILL does not end, and names them.
+pub fn try_end_descendants(grace: Duration) -> Result<(), Vec<Process>> {
+    let left = || descendants(own_pid(), &[]);
+    let limit = Some(grace + UNKILLABLE_AFTER);
+    match end(grace, limit, || has_children().then(left)) {
+        true => Ok(()),
+        false => Err(left()),
+    }
+}
+
 /// Kills what a dead keeper left to this process, and spares the trees of the live `keepers`.
 pub fn end_strays(keepers: &[u32], limit: Duration) -> bool {
     // Where /proc numbers processes differently, the live keepers' trees could not be told apart.
@@ -197,7 +232,13 @@ pub fn end_strays(keepers: &[u32], limit: Duration) -> bool {
 /// Orphans below this process become its children, so no double fork or new session escapes it.
 pub fn adopt_orphans() -> Result<(), CallError> {
     crate::signals::keep_exit_statuses();
-    nix::sys::prctl::set_child_subreaper(true).map_err(CallError::of("become a subreaper"))
+    let set = nix::sys::prctl::set_child_subreaper(true).map_err(|errno| match errno {
+        Errno::EINVAL | Errno::ENOSYS => Error::kernel_lacks(
+            "child subreapers (PR_SET_CHILD_SUBREAPER), which came with Linux 3.4",
+        ),
+        errno => errno.into(),
+    });
+    set.map_err(CallError::of("keep track of child processes"))
 }
 
 /// Suspends [`adopt_orphans`], or resumes it. Meanwhile orphans go to the next subreaper above.

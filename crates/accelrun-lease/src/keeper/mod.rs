@@ -1,12 +1,14 @@
 //! Keepers. Each lease has one: a small process that runs the command, adopts its orphans, and
 //! gives the devices back once the whole tree is reaped.
 
+mod launch;
 mod owner;
 mod process;
 mod protocol;
 
-pub use self::owner::{Briefing, Keeper, Launch};
+pub use self::launch::{Briefing, Launch};
+pub use self::owner::Keeper;
 pub use self::process::main;
-pub use self::protocol::{COMMAND, CommandExit, KeeperReport, Leak};
+pub use self::protocol::{COMMAND, CommandExit, Ended, KeeperReport, Leak};
 #[doc(hidden)]
 pub use crate::compat::in_keeper::*;

@@ -1,41 +1,30 @@
 //! The owner's side of a keeper: starting it, signalling through it, and taking its report.
 
-use std::ffi::OsString;
-use std::io::{Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::io::{BufRead, BufReader};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use accelrun_core::model::env::Placement;
 use accelrun_sys::descriptors::inheritable;
-use accelrun_sys::tree;
-use nix::sys::signal::Signal;
-use nix::unistd::{ForkResult, Pid};
+use accelrun_sys::strays::{self, Progress, Strays};
+use accelrun_sys::tree::{self, Process};
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{MsgFlags, recv, send};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
 
-use super::process;
-use super::protocol::{COMMAND, END, Handover, KeeperReport};
+use super::launch::{Briefing, Launch, hand_over};
+use super::protocol::{
+    END, Ended, Handover, KeeperReport, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+};
 use crate::{Error, Ticket};
 
-pub struct Launch<'a> {
-    pub command: &'a [OsString],
-    pub placement: &'a Placement,
-    /// Without it the command stays in the owner's process group, and so keeps the terminal.
-    pub own_group: bool,
-    /// `None` keeps the owner's. Only an owner that has no other keeper may choose that, since
-    /// this one may then be a copy of it, with all its descriptors.
-    pub stdio: Option<[Stdio; 3]>,
-}
-
-/// What another process needs in order to become a keeper.
-pub struct Briefing {
-    /// To run in place of itself, once it has forked the command. The command's id is added.
-    pub command: Vec<String>,
-    /// The lease's two, and the keeper's socket. It must have them under the same numbers.
-    pub descriptors: [OwnedFd; 3],
-}
+/// A keeper exits just after its last message. Only if it is reaped does its tree's CPU time count
+/// as the owner's.
+const EXITS_WITHIN: Duration = Duration::from_millis(2);
+/// A killed keeper's socket closes a moment before its children are handed on.
+const HANDS_ON_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct Keeper {
     /// Unknown at first for one that another process starts.
@@ -43,97 +32,33 @@ pub struct Keeper {
     control: UnixStream,
     /// The owner holds the lease too, so that it lasts until both have gone.
     pub ticket: Ticket,
-}
-
-impl Launch<'_> {
-    fn apply_env(&self, command: &mut Command) {
-        for name in &self.placement.env.unset {
-            command.env_remove(name);
-        }
-        command.envs(&self.placement.env.set);
-    }
-
-    /// Starts the binary anew as the keeper.
-    fn spawn(self, handover: &Handover) -> Result<Pid, Error> {
-        let handover = to_json(handover)?;
-        let mut command = Command::new(own_binary());
-        command
-            .arg0("accelrun")
-            .args([COMMAND, &handover])
-            .args(self.command);
-        self.apply_env(&mut command);
-        if self.own_group {
-            command.process_group(0);
-        }
-        if let Some([stdin, stdout, stderr]) = self.stdio {
-            command.stdin(stdin).stdout(stdout).stderr(stderr);
-        }
-        let child = command.spawn().map_err(Error::system("start a keeper"))?;
-        Ok(Pid::from_raw(child.id() as i32))
-    }
-
-    /// Makes a copy of this process the keeper, which takes a third off a short command's time.
-    /// `None` where this process has other threads, as a vendor's library may start.
-    #[allow(unsafe_code)]
-    fn fork(&self, handover: &Handover, owners_end: &UnixStream) -> Option<Pid> {
-        // The folder has one link for each thread, and two more.
-        std::fs::metadata("/proc/self/task")
-            .ok()
-            .filter(|threads| threads.nlink() == 3)?;
-        // SAFETY: with one thread, no lock can be held in the copy, so it may run any code.
-        match unsafe { nix::unistd::fork() }.ok()? {
-            ForkResult::Parent { child } => Some(child),
-            ForkResult::Child => {
-                // The copy never returns, so this is the only time that it closes the descriptor.
-                let _ = nix::unistd::close(owners_end.as_raw_fd());
-                let code = process::run(handover, self.command, |command| self.apply_env(command));
-                std::process::exit(code.into())
-            }
-        }
-    }
-}
-
-fn to_json(handover: &Handover) -> Result<String, Error> {
-    serde_json::to_string(handover).map_err(Error::system("brief a keeper"))
-}
-
-fn own_binary() -> PathBuf {
-    // The link serves when the binary's file was replaced during a long run.
-    let binary = std::env::current_exe().ok().filter(|path| path.exists());
-    binary.unwrap_or_else(|| format!("/proc/{}/exe", tree::own_pid()).into())
-}
-
-/// Gives the owner's end of the control socket too, and the descriptors that the handover names.
-fn hand_over(ticket: &Ticket) -> Result<(Handover, UnixStream, [OwnedFd; 3]), Error> {
-    let (control, theirs) = UnixStream::pair().map_err(Error::system("make a socket pair"))?;
-    let descriptors = &ticket.descriptors;
-    let passed = [
-        inheritable(descriptors.locks.as_fd())?,
-        inheritable(descriptors.file.as_fd())?,
-        inheritable(theirs.as_fd())?,
-    ];
-    let [locks, file, theirs] = passed.each_ref().map(AsRawFd::as_raw_fd);
-    let handover = Handover {
-        slot: descriptors.slot,
-        locks,
-        file,
-        control: theirs,
-        own_group: true,
-        cpus: None,
-        gate: None,
-        is_forked: false,
-    };
-    Ok((handover, control, passed))
+    /// As much of the last message as has come.
+    received: Vec<u8>,
+    /// When the socket was found closed without one.
+    lost: Option<Instant>,
+    strays: Option<Strays>,
 }
 
 impl Keeper {
+    fn new(pid: Option<Pid>, control: UnixStream, mut ticket: Ticket) -> Self {
+        ticket.in_use = true;
+        Self {
+            pid,
+            control,
+            ticket,
+            received: Vec::new(),
+            lost: None,
+            strays: None,
+        }
+    }
+
     pub fn start(ticket: Ticket, launch: Launch) -> Result<Self, Error> {
         Self::start_with_gate(ticket, launch, None)
     }
 
     /// With the other end of `gate`, the command can let a process leave its tree.
     pub fn start_with_gate(
-        mut ticket: Ticket,
+        ticket: Ticket,
         launch: Launch,
         gate: Option<BorrowedFd>,
     ) -> Result<Self, Error> {
@@ -151,31 +76,16 @@ impl Keeper {
             .then(|| launch.fork(&handover, &control))
             .flatten();
         let pid = forked.map_or_else(|| launch.spawn(&handover), Ok)?;
-        ticket.in_use = true;
-        Ok(Self {
-            pid: Some(pid),
-            control,
-            ticket,
-        })
+        Ok(Self::new(Some(pid), control, ticket))
     }
 
     /// For a keeper that another process is to become. If the briefing is dropped unused, this
     /// looks like a keeper that was killed.
-    pub fn expect(mut ticket: Ticket) -> Result<(Self, Briefing), Error> {
+    pub fn expect(ticket: Ticket) -> Result<(Self, Briefing), Error> {
         let (mut handover, control, descriptors) = hand_over(&ticket)?;
         handover.is_forked = true;
-        let binary = own_binary().to_string_lossy().into_owned();
-        let briefing = Briefing {
-            command: vec![binary, COMMAND.to_owned(), to_json(&handover)?],
-            descriptors,
-        };
-        ticket.in_use = true;
-        let keeper = Self {
-            pid: None,
-            control,
-            ticket,
-        };
-        Ok((keeper, briefing))
+        let briefing = Briefing::new(&handover, descriptors)?;
+        Ok((Self::new(None, control, ticket), briefing))
     }
 
     pub fn set_pid(&mut self, pid: u32) {
@@ -192,31 +102,138 @@ impl Keeper {
         self.control.as_fd()
     }
 
+    /// Never blocks, and continues a keeper that someone has stopped.
+    fn tell(&self, byte: u8) {
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        let sent = send(self.control.as_raw_fd(), &[byte], flags);
+        // While its socket is open, the number is still the keeper's.
+        if let (Ok(_) | Err(Errno::EAGAIN), Some(pid)) = (sent, self.pid) {
+            let _ = kill(pid, Signal::SIGCONT);
+        }
+    }
+
     pub fn signal(&self, signal: Signal) {
-        let _ = (&self.control).write(&[signal as u8]);
+        self.tell(signal as u8);
+    }
+
+    /// Has the whole tree described for [`Ended::stacks`]. That takes the keeper up to 6 s, and
+    /// comes before any later [`Self::signal`] or [`Self::end`].
+    ///
+    /// With `command_dumps`, a command that has a handler for SIGRTMIN + 9 is sent that, and
+    /// py-spy leaves it out. The signal may interrupt the call in which the command hangs.
+    pub fn take_stacks(&self, command_dumps: bool) {
+        self.tell(match command_dumps {
+            true => TAKE_STACKS_AND_DUMP,
+            false => TAKE_STACKS,
+        });
     }
 
     /// Ends the whole tree: SIGTERM, a grace period, SIGKILL.
     pub fn end(&self) {
-        let _ = (&self.control).write(&[END]);
+        self.tell(END);
     }
 
     /// Takes the keeper's report. If it was killed there is none, its tree now belongs to the
     /// caller, and `end_strays` must end that; the lease is given back only if it does.
-    pub fn finish(mut self, end_strays: impl FnOnce() -> bool) -> Option<KeeperReport> {
-        let mut text = Vec::new();
-        let _ = self.control.read_to_end(&mut text);
-        let report = serde_json::from_slice(&text).ok();
-        let is_anothers_child = self
-            .pid
-            .is_some_and(|pid| nix::sys::wait::waitpid(pid, None).is_err());
-        if report.is_none() && is_anothers_child {
-            // Its socket closes a moment before its children are handed on.
+    pub fn finish(self, end_strays: impl FnOnce() -> bool) -> Option<KeeperReport> {
+        self.wait(|| end_strays().then_some(()).ok_or_else(Vec::new))
+            .report
+    }
+
+    /// [`Self::finish`], with all that there is to know. `end_strays` fails with the survivors.
+    pub fn wait(mut self, end_strays: impl FnOnce() -> Result<(), Vec<Process>>) -> Ended {
+        let _ = BufReader::new(&self.control).read_until(b'\n', &mut self.received);
+        let message = self.message();
+        let is_anothers_child = match self.pid {
+            Some(_) if message.as_ref().is_some_and(|message| message.stays) => {
+                strays::leave_behind(self.pid());
+                false
+            }
+            Some(pid) => waitpid(pid, None).is_err(),
+            None => false,
+        };
+        if let Some(message) = message {
+            return message.ended;
+        }
+        if is_anothers_child {
             tree::wait_for_exit(self.pid());
         }
-        if report.is_none() && end_strays() {
-            self.ticket.in_use = false;
+        self.killed(end_strays())
+    }
+
+    /// [`Self::wait`] for an event loop, once [`Self::fd`] is readable. After `Some`, drop the keeper.
+    ///
+    /// After `None`, call again in some milliseconds, and do not poll the descriptor meanwhile: it
+    /// may stay readable. Either the message is not whole, or the keeper was killed and its strays
+    /// are not gone yet. Those are all of the caller's descendants but the trees of `spared`.
+    pub fn try_finish(&mut self, spared: &[u32]) -> Option<Ended> {
+        if self.lost.is_none() {
+            self.receive()?;
+            if let Some(message) = self.message() {
+                match message.stays {
+                    true => strays::leave_behind(self.pid()),
+                    false => self.reap_or_leave(),
+                }
+                return Some(message.ended);
+            }
         }
-        report
+        let lost = *self.lost.get_or_insert_with(Instant::now);
+        if self.strays.is_none() && self.is_there() && lost.elapsed() < HANDS_ON_WITHIN {
+            return None;
+        }
+        if self.strays.is_none() {
+            strays::leave_behind(self.pid());
+        }
+        match self.strays.get_or_insert_default().kill(spared) {
+            Progress::Dying => None,
+            Progress::Gone => Some(self.killed(Ok(()))),
+            Progress::Stuck(survivors) => Some(self.killed(Err(survivors))),
+        }
+    }
+
+    /// Gives up on a keeper that does not answer. The lease stays with whoever still holds its
+    /// descriptors, and a keeper that wakes later ends its tree and gives the lease back.
+    pub fn abandon(self) {
+        strays::leave_behind(self.pid());
+    }
+
+    /// `Some` once nothing more will come.
+    fn receive(&mut self) -> Option<()> {
+        let mut chunk = [0; 16 << 10];
+        while !self.received.ends_with(b"\n") {
+            match recv(self.control.as_raw_fd(), &mut chunk, MsgFlags::MSG_DONTWAIT) {
+                Ok(read @ 1..) => self.received.extend(&chunk[..read]),
+                Err(Errno::EAGAIN | Errno::EINTR) => return None,
+                Ok(0) | Err(_) => break,
+            }
+        }
+        Some(())
+    }
+
+    fn message(&self) -> Option<LastMessage> {
+        serde_json::from_slice(&self.received).ok()
+    }
+
+    fn is_there(&self) -> bool {
+        Process::read(self.pid()).is_some_and(|keeper| keeper.is_running())
+    }
+
+    fn reap_or_leave(&self) {
+        let began = Instant::now();
+        while self.pid.is_some() && strays::is_live_child(self.pid()) {
+            if began.elapsed() >= EXITS_WITHIN {
+                return strays::leave_behind(self.pid());
+            }
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    }
+
+    /// With no keeper left to do it, dropping the ticket gives the lease back if the tree is gone.
+    fn killed(&mut self, cleared: Result<(), Vec<Process>>) -> Ended {
+        self.ticket.in_use = cleared.is_err();
+        Ended {
+            survivors: cleared.err().unwrap_or_default(),
+            ..Ended::default()
+        }
     }
 }

@@ -2,20 +2,25 @@
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
+use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use accelrun_sys::descriptors::{close_on_exec, inherited};
+use accelrun_sys::descriptors::{close_on_exec, inherited, let_go_of_all_but, set_limit};
 use accelrun_sys::signals::Signals;
-use accelrun_sys::{poll, readable, tree};
+use accelrun_sys::tree::Process;
+use accelrun_sys::{poll, readable, stacks, tree};
 use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
 
-use super::protocol::{COMMAND, CommandExit, END, Handover, KeeperReport, Leak, OPEN_GATE};
+use super::protocol::{
+    COMMAND, CommandExit, END, Ended, Handover, KeeperReport, LastMessage, Leak, OPEN_GATE,
+    TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+};
 use crate::Error;
 use crate::ticket::LeaseDescriptors;
 
@@ -63,9 +68,17 @@ pub(super) fn run(
     let mut command = Command::new(program);
     prepare(command.args(arguments));
     match keep(handover, &mut command, &control) {
-        Ok(report) => {
-            descriptors.release();
-            let _ = control.write_all(&serde_json::to_vec(&report).unwrap_or_default());
+        Ok(message) => {
+            if !message.stays {
+                descriptors.release();
+            }
+            let mut line = serde_json::to_vec(&message).unwrap_or_default();
+            line.push(b'\n');
+            let _ = control.write_all(&line);
+            if message.stays {
+                let _ = control.shutdown(Shutdown::Both);
+                outwait_survivors(&descriptors);
+            }
             0
         }
         // With no report, the owner takes the tree over.
@@ -76,11 +89,34 @@ pub(super) fn run(
     }
 }
 
+/// A process that is stuck in a driver may still use its device, so the lease outlasts the owner.
+fn outwait_survivors(lease: &LeaseDescriptors) {
+    let_go_of_all_but(&[lease.locks.as_fd(), lease.file.as_fd()]);
+    tree::end_descendants(Duration::ZERO);
+    lease.release();
+}
+
+/// `cleared` fails with the processes that SIGKILL did not end.
+fn last_message(
+    report: KeeperReport,
+    stacks: String,
+    cleared: Result<(), Vec<Process>>,
+) -> LastMessage {
+    LastMessage {
+        stays: cleared.is_err(),
+        ended: Ended {
+            report: Some(report),
+            stacks,
+            survivors: cleared.err().unwrap_or_default(),
+        },
+    }
+}
+
 fn keep(
     handover: &Handover,
     command: &mut Command,
     mut control: &UnixStream,
-) -> Result<KeeperReport, Error> {
+) -> Result<LastMessage, Error> {
     tree::adopt_orphans()?;
     let children = Signals::catch(&[Signal::SIGCHLD])?;
     if let Some(cpus) = &handover.cpus {
@@ -97,20 +133,22 @@ fn keep(
         .map(UnixStream::from);
     let started = match handover.is_forked {
         true => forked_child(command),
-        false => spawn(command, handover.own_group),
+        false => spawn(command, handover),
     };
     let pid = match started {
         Ok(pid) => pid,
         Err(error) => {
-            return Ok(KeeperReport {
+            let report = KeeperReport {
                 status: CommandExit::NotStarted(error.raw_os_error().unwrap_or(0)),
                 leaks: Vec::new(),
-            });
+            };
+            return Ok(last_message(report, String::new(), Ok(())));
         }
     };
     // Out of the command's group, so that a SIGKILL for that group leaves the keeper to clear up.
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
 
+    let mut stacks = String::new();
     let status = loop {
         if let Some(status) = reap(pid) {
             break status;
@@ -130,9 +168,11 @@ fn keep(
         if ready[1] && !ready[0] {
             // The end of the stream, when the owner has gone, leaves `byte` as it is.
             let _ = control.read(&mut byte);
-            match Signal::try_from(i32::from(byte[0])) {
-                Ok(signal) => pass_on(signal, pid, handover.own_group),
-                Err(_) => return Ok(end_early(pid)),
+            match (byte[0], Signal::try_from(i32::from(byte[0]))) {
+                (TAKE_STACKS, _) => stacks = take_stacks(None),
+                (TAKE_STACKS_AND_DUMP, _) => stacks = take_stacks(Some(pid)),
+                (_, Ok(signal)) => pass_on(signal, pid, handover.own_group),
+                (_, Err(_)) => return Ok(end_early(pid, stacks)),
             }
         }
     };
@@ -146,12 +186,23 @@ fn keep(
         )?;
         children.pending();
     }
-    let mut leaks = Vec::new();
-    if tree::has_children() {
-        leaks = leftovers(pid);
-        tree::end_descendants(tree::GRACE);
-    }
-    Ok(KeeperReport { status, leaks })
+    let (leaks, cleared) = match tree::has_children() {
+        true => (leftovers(pid), tree::try_end_descendants(tree::GRACE)),
+        false => (Vec::new(), Ok(())),
+    };
+    Ok(last_message(
+        KeeperReport { status, leaks },
+        stacks,
+        cleared,
+    ))
+}
+
+fn take_stacks(dumps_itself: Option<Pid>) -> String {
+    let own = tree::own_pid();
+    // Where /proc numbers processes differently, the command's number would name another.
+    let dumps_itself = dumps_itself.filter(|_| own == std::process::id());
+    let dumps_itself = dumps_itself.map(|pid| pid.as_raw().cast_unsigned());
+    stacks::describe(&tree::descendants(own, &[]), dumps_itself)
 }
 
 /// A snapshot must outlive the worker that takes it, and so must leave that worker's tree. While
@@ -173,12 +224,17 @@ fn forked_child(command: &Command) -> io::Result<Pid> {
 }
 
 #[allow(unsafe_code)]
-fn spawn(command: &mut Command, own_group: bool) -> io::Result<Pid> {
-    if own_group {
+fn spawn(command: &mut Command, handover: &Handover) -> io::Result<Pid> {
+    if handover.own_group {
         command.process_group(0);
     }
-    // SAFETY: the closure makes one async-signal-safe call, and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
+    let limit = handover.descriptor_limit;
+    let prepare = move || {
+        limit.map(set_limit).transpose()?;
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: the closure only makes system calls, and allocates nothing.
+    unsafe { command.pre_exec(prepare) };
     Ok(Pid::from_raw(command.spawn()?.id() as i32))
 }
 
@@ -215,22 +271,26 @@ fn leftovers(command: Pid) -> Vec<Leak> {
     found
         .into_iter()
         .map(|process| Leak {
-            test: process.variable("PYTEST_CURRENT_TEST"),
+            // Reading the memory of one that is stuck in a driver could block for good.
+            test: (process.state() != Some('D'))
+                .then(|| process.variable("PYTEST_CURRENT_TEST"))
+                .flatten(),
             process,
         })
         .collect()
 }
 
-fn end_early(command: Pid) -> KeeperReport {
+fn end_early(command: Pid, stacks: String) -> LastMessage {
     tree::let_orphans_pass(false);
     let leaks = leftovers(command);
+    let left = || tree::descendants(tree::own_pid(), &[]);
     let mut status = None;
-    tree::end(tree::GRACE, None, || {
+    let limit = tree::GRACE + tree::UNKILLABLE_AFTER;
+    let is_gone = tree::end(tree::GRACE, Some(limit), || {
         status = status.take().or_else(|| reap(command));
-        (status.is_none() || tree::has_children()).then(|| tree::descendants(tree::own_pid(), &[]))
+        (status.is_none() || tree::has_children()).then(left)
     });
-    KeeperReport {
-        status: status.unwrap_or(CommandExit::Signal(Signal::SIGKILL as i32)),
-        leaks,
-    }
+    let status = status.unwrap_or(CommandExit::Signal(Signal::SIGKILL as i32));
+    let cleared = is_gone.then_some(()).ok_or_else(left);
+    last_message(KeeperReport { status, leaks }, stacks, cleared)
 }

@@ -7,8 +7,11 @@ use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary a keeper.
 pub const COMMAND: &str = "keep";
-/// On the control socket, any other byte is a signal to pass on.
+/// On the control socket, a byte that is none of these three is a signal to pass on.
 pub const END: u8 = 0;
+pub const TAKE_STACKS: u8 = 254;
+/// The command writes its own, if it has a handler for that.
+pub const TAKE_STACKS_AND_DUMP: u8 = 255;
 /// On the gate, any other byte closes it.
 pub const OPEN_GATE: u8 = 1;
 
@@ -27,6 +30,9 @@ pub struct Handover {
     /// The command is a child of the keeper's process already, and is named by its id.
     #[serde(default)]
     pub is_forked: bool,
+    /// The command's soft limit on open descriptors, where the owner has raised its own.
+    #[serde(default)]
+    pub descriptor_limit: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,9 +51,28 @@ pub struct Leak {
     pub test: Option<String>,
 }
 
-/// A keeper's last message, sent once its whole tree is gone.
+/// How a command ended, and what it left running.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct KeeperReport {
     pub status: CommandExit,
     pub leaks: Vec<Leak>,
+}
+
+/// All that an owner learns at the end.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ended {
+    /// `None` if the keeper was killed.
+    pub report: Option<KeeperReport>,
+    /// The tree as it was when stacks were last taken, and empty if they never were.
+    pub stacks: String,
+    /// The processes that SIGKILL did not end. The lease stays taken while they last.
+    pub survivors: Vec<Process>,
+}
+
+/// One line of JSON, sent once the whole tree is gone or has outlasted SIGKILL.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LastMessage {
+    pub ended: Ended,
+    /// The keeper does not exit now, but holds the lease until its tree is gone.
+    pub stays: bool,
 }

@@ -6,13 +6,14 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, open, openat};
 use nix::libc;
-use nix::sys::stat::{Mode, fchmod, fstat, fstatat, umask};
+use nix::sys::stat::{Mode, fchmod, fstat, fstatat, mkdirat, umask};
 use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
 
 use crate::Error;
@@ -21,11 +22,17 @@ pub const DEFAULT: &str = "/dev/shm/accelrun";
 /// Room for the request of a waiter on the largest pool.
 const MAX_RECORD_BYTES: u64 = 2 << 20;
 const JAMMED_AFTER: Duration = Duration::from_secs(30);
+/// Attempts that are further apart say nothing about the time between them.
+const ATTEMPTS_APART: Duration = Duration::from_secs(5);
+/// How long an event loop waits for a lock that it had not found busy before.
+const BRIEFLY: Duration = Duration::from_millis(5);
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 
 pub struct Folder {
     fd: OwnedFd,
     path: PathBuf,
+    /// The first and the last of the attempts at the lock that have failed in a row.
+    busy: Mutex<Option<(Instant, Instant)>>,
 }
 
 /// While this lives, no other process reads or changes the ledger.
@@ -85,18 +92,40 @@ impl Folder {
             }
             opened => opened,
         };
-        Ok(Self {
-            fd: fd.map_err(|errno| failed("open", errno))?,
-            path: path.into(),
-        })
+        Ok(Self::new(
+            fd.map_err(|errno| failed("open", errno))?,
+            path.into(),
+        ))
+    }
+
+    fn new(fd: OwnedFd, path: PathBuf) -> Self {
+        let busy = Mutex::default();
+        Self { fd, path, busy }
+    }
+
+    /// A folder inside the one behind `fd`. Those who watch the outer hear nothing of its files.
+    pub fn inside(fd: BorrowedFd, name: &str) -> Option<Self> {
+        let inner = openat(fd, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty());
+        Some(Self::new(inner.ok()?, name.into()))
+    }
+
+    /// [`Self::inside`], but it is made if it is missing, and open to all users.
+    pub fn make_inside(fd: BorrowedFd, name: &str) -> Option<Self> {
+        let mode = Mode::from_bits_truncate(0o777);
+        let is_new = mkdirat(fd, name, mode).is_ok();
+        let inner = Self::inside(fd, name)?;
+        if is_new {
+            fchmod(&inner.fd, mode).ok()?;
+        }
+        Some(inner)
     }
 
     /// The same folder, for a process that was handed only a descriptor.
     pub fn behind(fd: BorrowedFd) -> io::Result<Self> {
-        Ok(Self {
-            fd: openat(fd, ".", DIRECTORY, Mode::empty())?,
-            path: ".".into(),
-        })
+        Ok(Self::new(
+            openat(fd, ".", DIRECTORY, Mode::empty())?,
+            ".".into(),
+        ))
     }
 
     pub fn path(&self) -> &Path {
@@ -124,20 +153,43 @@ impl Folder {
 
     /// The lock is held for microseconds. Blocking for it could hang for good behind a stopped process.
     pub fn lock(&self) -> Result<FolderLock<'_>, Error> {
-        let (began, mut pause) = (Instant::now(), Duration::from_micros(50));
+        loop {
+            match self.try_lock()? {
+                Some(locked) => return Ok(locked),
+                None => std::thread::sleep(BRIEFLY),
+            }
+        }
+    }
+
+    /// Answers within milliseconds. `None` while another process has the lock, and an error once
+    /// that has been so at every attempt for too long.
+    pub fn try_lock(&self) -> Result<Option<FolderLock<'_>>, Error> {
+        let mut busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = busy
+            .take()
+            .filter(|(_, last)| last.elapsed() < ATTEMPTS_APART);
+        let since = earlier.map_or_else(Instant::now, |(first, _)| first);
+        let mut pause = Duration::from_micros(50);
         loop {
             match flock(&self.fd, libc::LOCK_EX | libc::LOCK_NB) {
-                Ok(()) => return Ok(FolderLock(self)),
-                Err(Errno::EWOULDBLOCK) if began.elapsed() < JAMMED_AFTER => {
-                    std::thread::sleep(pause)
-                }
-                Err(Errno::EWOULDBLOCK) => {
-                    return Err(Error::Jammed(self.path.clone(), JAMMED_AFTER.as_secs()));
-                }
+                Ok(()) => return Ok(Some(FolderLock(self))),
+                Err(Errno::EWOULDBLOCK) if since.elapsed() < BRIEFLY => std::thread::sleep(pause),
+                Err(Errno::EWOULDBLOCK) => break,
                 Err(errno) => return Err(self.failed("lock")(errno)),
             }
-            pause = (pause * 2).min(Duration::from_millis(5));
+            pause *= 2;
         }
+        *busy = Some((since, Instant::now()));
+        match since.elapsed() < JAMMED_AFTER {
+            true => Ok(None),
+            false => Err(Error::Jammed(self.path.clone(), JAMMED_AFTER.as_secs())),
+        }
+    }
+
+    /// For how long [`Self::try_lock`] has failed.
+    pub fn busy_for(&self) -> Duration {
+        let busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
+        busy.map_or(Duration::ZERO, |(first, last)| last - first)
     }
 
     /// The slots that have a file.

@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 
 use accelrun_core::allocation::allocator::Claim;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
@@ -101,6 +102,11 @@ pub fn drop_all(fd: BorrowedFd) -> io::Result<()> {
     set(fd, libc::F_UNLCK, 0, 0)
 }
 
+/// [`drop_all`], but the slot stays taken.
+pub fn drop_all_but_slot(fd: BorrowedFd) -> io::Result<()> {
+    set(fd, libc::F_UNLCK, WAITING, 0)
+}
+
 /// One system call, cheap enough to make between any two tests.
 pub fn anyone_waits(fd: BorrowedFd) -> io::Result<bool> {
     Ok(find(fd, WAITING, PORTS)?.is_some())
@@ -133,14 +139,24 @@ fn range(kind: libc::c_int, start: i64, length: i64) -> libc::flock {
     }
 }
 
+/// The ranges here are all valid, so it is the command that the kernel does not know.
+fn explained(errno: Errno) -> io::Error {
+    match errno {
+        Errno::EINVAL | Errno::ENOSYS => accelrun_sys::Error::kernel_lacks(
+            "open file description locks (F_OFD_SETLK), which came with Linux 3.15",
+        ),
+        errno => errno.into(),
+    }
+}
+
 fn set(fd: BorrowedFd, kind: libc::c_int, start: i64, length: i64) -> io::Result<()> {
-    fcntl(fd, FcntlArg::F_OFD_SETLK(&range(kind, start, length)))?;
+    fcntl(fd, FcntlArg::F_OFD_SETLK(&range(kind, start, length))).map_err(explained)?;
     Ok(())
 }
 
 fn find(fd: BorrowedFd, from: i64, to: i64) -> io::Result<Option<(i64, i64)>> {
     let mut probe = range(libc::F_WRLCK, from, to - from);
-    fcntl(fd, FcntlArg::F_OFD_GETLK(&mut probe))?;
+    fcntl(fd, FcntlArg::F_OFD_GETLK(&mut probe)).map_err(explained)?;
     let end = if probe.l_len == 0 {
         to
     } else {

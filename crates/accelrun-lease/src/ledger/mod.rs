@@ -5,6 +5,7 @@ pub mod entry;
 pub mod folder;
 pub mod locks;
 pub mod record;
+pub mod test_notes;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -16,6 +17,7 @@ use self::entry::{Entry, EntryState};
 use self::folder::{Folder, FolderLock};
 use self::locks::{DeviceKey, Lock};
 use self::record::{Record, now_millis};
+use self::test_notes::RunningTest;
 use crate::Error;
 
 pub const FOLDER_VARIABLE: &str = "ACCELRUN_LOCK_DIR";
@@ -42,6 +44,13 @@ impl Ledger {
 
     pub fn entries(&self) -> Result<Vec<Entry>, Error> {
         self.read_and_sweep(&self.folder.lock()?)
+    }
+
+    /// The test that a holder is in, if it is a worker of a test run.
+    pub fn running_test(&self, entry: &Entry) -> Option<RunningTest> {
+        let record = entry.record.as_ref();
+        let record = record.filter(|_| entry.standing == EntryState::Holding)?;
+        test_notes::read(self.folder.fd(), entry.slot, &record.id)
     }
 
     pub fn anyone_waits(&self) -> bool {
@@ -120,6 +129,7 @@ impl Ledger {
                 });
             }
         }
+        test_notes::remove(self.folder.fd(), slot);
         // In a sticky folder another user's file cannot be removed, only emptied.
         if !self.folder.remove(slot) && was_record {
             self.folder.edit(slot).map(|file| file.set_len(0));

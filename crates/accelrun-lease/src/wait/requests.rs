@@ -11,6 +11,10 @@ use super::{LedgerWatch, WaitLimit};
 use crate::request::{self, Answer};
 use crate::{Blocked, Client, Error, Ticket};
 
+/// The least and the most time between two attempts at the folder's lock.
+const BUSY_PAUSE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
+const WORTH_TELLING: Duration = Duration::from_secs(1);
+
 /// What becomes of a request that cannot be granted now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
@@ -65,15 +69,36 @@ impl<K: Ord + Clone> Requests<K> {
         ask: &Ask,
         urgency: Urgency,
     ) -> Result<Reply, Error> {
-        let mut ticket = match self.tickets.remove(&key) {
-            Some(ticket) => ticket,
-            None => client.ticket(&self.command)?,
-        };
+        let used = request::ask_driver(client, ask);
+        self.ask_given(client, key, ask, urgency, &used)
+    }
+
+    /// [`Self::ask`] without a question to the driver. `used` is the MiB in use, by device id.
+    pub fn ask_given(
+        &mut self,
+        client: &Client,
+        key: K,
+        ask: &Ask,
+        urgency: Urgency,
+        used: &BTreeMap<String, u64>,
+    ) -> Result<Reply, Error> {
         let earlier = self.refusals.open.remove(&key);
+        let ticket = match self.tickets.remove(&key) {
+            Some(ticket) => Some(ticket),
+            None => client.try_ticket(&self.command)?,
+        };
+        let Some(mut ticket) = ticket else {
+            return Ok(self.put_off(client, key, urgency, earlier));
+        };
         let queue = urgency != Urgency::IfFree;
-        let Answer::Wait(blocked) = request::ask(client, &mut ticket, ask, queue)? else {
+        let Answer::Wait(blocked) = request::ask_given(client, &mut ticket, ask, queue, used)?
+        else {
             return Ok(Reply::Granted(Box::new(ticket)));
         };
+        if blocked.is_folder_busy() {
+            self.tickets.insert(key.clone(), ticket);
+            return Ok(self.put_off(client, key, urgency, earlier));
+        }
         let stalled = urgency == Urgency::Stalled;
         let told = earlier.as_ref().is_some_and(|earlier| earlier.told);
         let news = (stalled && !told).then(|| blocked.clone());
@@ -89,6 +114,30 @@ impl<K: Ord + Clone> Requests<K> {
         self.refusals.add(client, key.clone(), refusal)?;
         self.tickets.insert(key, ticket);
         Ok(Reply::Refused(news))
+    }
+
+    /// Another process has the folder's lock. As a rule that is over at once, so the request stays
+    /// as it was, and the user hears of it only if it lasts.
+    fn put_off(
+        &mut self,
+        client: &Client,
+        key: K,
+        urgency: Urgency,
+        earlier: Option<Refusal>,
+    ) -> Reply {
+        let mut refusal = earlier.unwrap_or_else(|| Refusal {
+            blocked: Blocked::by_folder_lock(),
+            limit: self.limit.restarted(),
+            told: false,
+        });
+        let busy_for = client.ledger.folder.busy_for();
+        let is_news = urgency == Urgency::Stalled && !refusal.told && busy_for >= WORTH_TELLING;
+        refusal.told |= is_news;
+        self.refusals.open.insert(key, refusal);
+        let (least, most) = BUSY_PAUSE;
+        self.refusals
+            .ask_again_within(Some((busy_for / 4).clamp(least, most)));
+        Reply::Refused(is_news.then(Blocked::by_folder_lock))
     }
 
     /// Why a request was last refused.
@@ -149,9 +198,13 @@ impl<K: Ord> Refusals<K> {
             true => Some(Duration::ZERO),
             false => look.into_iter().chain(watch.timeout()).min(),
         };
+        self.ask_again_within(pause);
+        Ok(())
+    }
+
+    fn ask_again_within(&mut self, pause: Option<Duration>) {
         let at = pause.and_then(|pause| Instant::now().checked_add(pause));
         self.ask_again_at = self.ask_again_at.into_iter().chain(at).min();
-        Ok(())
     }
 
     fn fd(&self) -> Option<BorrowedFd<'_>> {
@@ -163,11 +216,12 @@ impl<K: Ord> Refusals<K> {
     }
 
     fn should_ask_again(&mut self) -> bool {
-        let Some(watch) = self.watch.as_mut().filter(|_| !self.open.is_empty()) else {
+        if self.open.is_empty() {
             return false;
-        };
+        }
         let due = self.ask_again_at.take_if(|time| *time <= Instant::now());
-        watch.changed(self.open.values().map(|it| &it.blocked)) || due.is_some()
+        let refused = self.open.values().map(|it| &it.blocked);
+        self.watch.as_mut().is_some_and(|it| it.changed(refused)) || due.is_some()
     }
 }
 

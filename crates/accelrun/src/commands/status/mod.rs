@@ -40,6 +40,7 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let look = || {
         Ok::<_, Error>(Snapshot::of(
             &pool,
+            &ledger,
             &ledger.entries()?,
             &used_memory(&host, &pool),
         ))

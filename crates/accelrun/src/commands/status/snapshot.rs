@@ -1,5 +1,6 @@
 //! The ledger at one moment, as JSON and as tables.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use accelrun_core::allocation::allocator::Claim;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
-use accelrun_lease::{Entry, EntryState};
+use accelrun_lease::{Entry, EntryState, Ledger};
 use serde::Serialize;
 
 use crate::output;
@@ -22,6 +23,43 @@ pub struct Snapshot {
     devices: Vec<Device>,
     holders: Vec<Job>,
     queue: Vec<Job>,
+    /// The longest first.
+    tests: Vec<Test>,
+}
+
+/// A test that a worker is in.
+#[derive(Clone, PartialEq, Serialize)]
+struct Test {
+    name: String,
+    age_seconds: u64,
+    /// The run's, as among the holders.
+    pid: u32,
+    devices: Vec<String>,
+}
+
+impl Test {
+    fn of(ledger: &Ledger, entry: &Entry) -> Option<Self> {
+        let (test, record) = (ledger.running_test(entry)?, entry.record.as_ref()?);
+        Some(Self {
+            name: test.name,
+            age_seconds: test.age.as_secs(),
+            pid: record.pid,
+            devices: record.claims.iter().map(|it| it.device.clone()).collect(),
+        })
+    }
+
+    fn row(&self) -> [String; 4] {
+        [
+            self.name.clone(),
+            in_words(self.age_seconds),
+            self.pid.to_string(),
+            self.devices.join(","),
+        ]
+    }
+}
+
+fn in_words(seconds: u64) -> String {
+    humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -93,10 +131,7 @@ impl Job {
             known(self.command.clone()),
             known(user),
             known(self.pid.map(|pid| pid.to_string())),
-            known(
-                self.age_seconds
-                    .map(|age| humantime::format_duration(Duration::from_secs(age)).to_string()),
-            ),
+            known(self.age_seconds.map(in_words)),
             self.memory_mib
                 .map_or("whole".into(), |mib| Mib(mib).to_string()),
             devices,
@@ -105,7 +140,12 @@ impl Job {
 }
 
 impl Snapshot {
-    pub fn of(pool: &Pool, entries: &[Entry], used: &BTreeMap<String, u64>) -> Self {
+    pub fn of(
+        pool: &Pool,
+        ledger: &Ledger,
+        entries: &[Entry],
+        used: &BTreeMap<String, u64>,
+    ) -> Self {
         let holder = |entry: &Entry| {
             let claims =
                 entry.described_claims(pool.devices.iter().map(|device| device.id.as_str()));
@@ -159,6 +199,11 @@ impl Snapshot {
                 holders: here.len(),
             }
         });
+        let mut tests: Vec<Test> = entries
+            .iter()
+            .filter_map(|it| Test::of(ledger, it))
+            .collect();
+        tests.sort_by_key(|test| Reverse(test.age_seconds));
         Self {
             schema: SCHEMA,
             vendor: pool.vendor.name(),
@@ -166,6 +211,7 @@ impl Snapshot {
             devices: devices.collect(),
             queue: queue.collect(),
             holders,
+            tests,
         }
     }
 
@@ -176,6 +222,11 @@ impl Snapshot {
             .iter_mut()
             .chain(&mut status.queue)
             .for_each(|job| job.age_seconds = None);
+        status
+            .tests
+            .iter_mut()
+            .for_each(|test| test.age_seconds = 0);
+        status.tests.sort_by(|a, b| a.name.cmp(&b.name));
         status
     }
 
@@ -199,8 +250,11 @@ impl Snapshot {
             .queue
             .iter()
             .map(|job| job.row(format!("any {} of {}", job.count, job.devices.len())));
+        let tests = self.tests.iter().map(Test::row);
+        let tests = output::table(["TEST", "RUNNING FOR", "PID", "DEVICES"], tests);
+        let gap = if tests.is_empty() { "" } else { "\n" };
         format!(
-            "{pool}\n{}\n{}, {} waiting\n{}",
+            "{pool}\n{}\n{}, {} waiting\n{}{gap}{tests}",
             output::table(
                 ["SELECTOR", "ID", "STATE", "BOOKED", "IN USE", "MEMORY"],
                 devices

@@ -1,0 +1,130 @@
+//! The three ways in which a keeper's process begins: spawned, forked, or made by another process.
+
+use std::ffi::OsString;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use accelrun_core::model::env::Placement;
+use accelrun_sys::descriptors::{Inheritable, inheritable, old_limit};
+use accelrun_sys::tree;
+use nix::unistd::{ForkResult, Pid};
+
+use super::process;
+use super::protocol::{COMMAND, Handover};
+use crate::{Error, Ticket};
+
+pub struct Launch<'a> {
+    pub command: &'a [OsString],
+    pub placement: &'a Placement,
+    /// Without it the command stays in the owner's process group, and so keeps the terminal.
+    pub own_group: bool,
+    /// `None` keeps the owner's. Only an owner that has no other keeper may choose that, since
+    /// this one may then be a copy of it, with all its descriptors.
+    pub stdio: Option<[Stdio; 3]>,
+}
+
+/// What another process needs in order to become a keeper.
+pub struct Briefing {
+    /// To run in place of itself, once it has forked the command. The command's id is added.
+    pub command: Vec<String>,
+    /// The lease's two, and the keeper's socket. It must have them under the same numbers.
+    pub descriptors: [Inheritable; 3],
+}
+
+impl Launch<'_> {
+    fn apply_env(&self, command: &mut Command) {
+        for name in &self.placement.env.unset {
+            command.env_remove(name);
+        }
+        command.envs(&self.placement.env.set);
+    }
+
+    /// Starts the binary anew as the keeper.
+    pub(super) fn spawn(self, handover: &Handover) -> Result<Pid, Error> {
+        let handover = to_json(handover)?;
+        let mut command = Command::new(own_binary());
+        command
+            .arg0("accelrun")
+            .args([COMMAND, &handover])
+            .args(self.command);
+        self.apply_env(&mut command);
+        if self.own_group {
+            command.process_group(0);
+        }
+        if let Some([stdin, stdout, stderr]) = self.stdio {
+            command.stdin(stdin).stdout(stdout).stderr(stderr);
+        }
+        let child = command.spawn().map_err(Error::system("start a keeper"))?;
+        Ok(Pid::from_raw(child.id() as i32))
+    }
+
+    /// Makes a copy of this process the keeper, which takes a third off a short command's time.
+    /// `None` where this process has other threads, as a vendor's library may start.
+    #[allow(unsafe_code)]
+    pub(super) fn fork(&self, handover: &Handover, owners_end: &UnixStream) -> Option<Pid> {
+        // The folder has one link for each thread, and two more.
+        std::fs::metadata("/proc/self/task")
+            .ok()
+            .filter(|threads| threads.nlink() == 3)?;
+        // SAFETY: with one thread, no lock can be held in the copy, so it may run any code.
+        match unsafe { nix::unistd::fork() }.ok()? {
+            ForkResult::Parent { child } => Some(child),
+            ForkResult::Child => {
+                // The copy never returns, so this is the only time that it closes the descriptor.
+                let _ = nix::unistd::close(owners_end.as_raw_fd());
+                let code = process::run(handover, self.command, |command| self.apply_env(command));
+                std::process::exit(code.into())
+            }
+        }
+    }
+}
+
+impl Briefing {
+    pub(super) fn new(handover: &Handover, descriptors: [Inheritable; 3]) -> Result<Self, Error> {
+        let binary = own_binary().to_string_lossy().into_owned();
+        Ok(Self {
+            command: vec![binary, COMMAND.to_owned(), to_json(handover)?],
+            descriptors,
+        })
+    }
+}
+
+fn to_json(handover: &Handover) -> Result<String, Error> {
+    serde_json::to_string(handover).map_err(Error::system("brief a keeper"))
+}
+
+fn own_binary() -> PathBuf {
+    // The link serves when the binary's file was replaced during a long run.
+    let binary = std::env::current_exe().ok().filter(|path| path.exists());
+    binary.unwrap_or_else(|| format!("/proc/{}/exe", tree::own_pid()).into())
+}
+
+/// Gives the owner's end of the control socket too, and the descriptors that the handover names.
+pub(super) fn hand_over(
+    ticket: &Ticket,
+) -> Result<(Handover, UnixStream, [Inheritable; 3]), Error> {
+    let (control, theirs) = UnixStream::pair().map_err(Error::system("make a socket pair"))?;
+    let descriptors = &ticket.descriptors;
+    let passed = [
+        inheritable(descriptors.locks.as_fd())?,
+        inheritable(descriptors.file.as_fd())?,
+        inheritable(theirs.as_fd())?,
+    ];
+    let [locks, file, theirs] = passed.each_ref().map(AsRawFd::as_raw_fd);
+    let handover = Handover {
+        slot: descriptors.slot,
+        locks,
+        file,
+        control: theirs,
+        own_group: true,
+        cpus: None,
+        gate: None,
+        is_forked: false,
+        descriptor_limit: old_limit(),
+    };
+    Ok((handover, control, passed))
+}

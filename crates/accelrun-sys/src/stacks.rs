@@ -1,0 +1,229 @@
+//! What the processes of a hung tree are doing, in words for a person.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::mpsc::{Sender, channel};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use accelrun_core::text::{count, printable};
+use nix::sys::signal::Signal;
+use nix::unistd::{AccessFlags, access};
+
+use crate::command::{self, Failure};
+use crate::tree::Process;
+
+const PY_SPY_DEADLINE: Duration = Duration::from_secs(4);
+const OWN_DUMP_DEADLINE: Duration = Duration::from_secs(1);
+const MOST_PROCESSES: usize = 64;
+const MOST_DUMPS: usize = 16;
+const COMMAND_LINE_BYTES: usize = 2000;
+const DUMP_BYTES: usize = 16 << 10;
+/// For all dumps together.
+const ALL_DUMPS_BYTES: usize = 96 << 10;
+
+enum Finding {
+    CommandLine(String),
+    Dump(String),
+}
+
+struct Description {
+    state: String,
+    command_line: String,
+    dump: String,
+}
+
+/// A line for each process, with py-spy's stacks below those that run Python. It takes some
+/// seconds at most, and the text is safe for a terminal.
+///
+/// If the process `dumps_itself` has a handler for SIGRTMIN + 9, it gets that in place of py-spy.
+pub fn describe(processes: &[Process], dumps_itself: Option<u32>) -> String {
+    let (shown, others) = processes.split_at(processes.len().min(MOST_PROCESSES));
+    let dumps_itself = processes
+        .iter()
+        .find(|it| Some(it.pid) == dumps_itself && catches_dump_signal(it));
+    let mut text = String::new();
+    let mut room = ALL_DUMPS_BYTES;
+    for (process, it) in shown.iter().zip(examine(shown, dumps_itself)) {
+        let command_line = shortened(printable(&it.command_line), COMMAND_LINE_BYTES);
+        text += &format!("pid {} ({}): {command_line}\n", process.pid, it.state);
+        if !it.dump.is_empty() {
+            let indent = |line| format!("    {}", printable(line));
+            let lines: Vec<String> = it.dump.lines().map(indent).collect();
+            let dump = shortened(lines.join("\n"), DUMP_BYTES.min(room));
+            room = room.saturating_sub(dump.len());
+            text += &(dump + "\n");
+        }
+    }
+    if !others.is_empty() {
+        text += &format!("and {}\n", count(others.len(), "other"));
+    }
+    // Last, since the signal may interrupt the call that hangs, and so change the whole tree.
+    dumps_itself.map(ask_for_dump);
+    text
+}
+
+fn shortened(mut text: String, most: usize) -> String {
+    if text.len() > most {
+        let end = (0..=most).rfind(|&end| text.is_char_boundary(end));
+        text.truncate(end.unwrap_or(0));
+        text += " [cut]";
+    }
+    text
+}
+
+/// Each process gets a thread, since even reading a command line blocks while a driver holds the
+/// lock on that process's memory.
+fn examine(processes: &[Process], without_py_spy: Option<&Process>) -> Vec<Description> {
+    let at_a_glance = |process: &Process| Description {
+        state: state(process),
+        command_line: process.name.clone(),
+        dump: String::new(),
+    };
+    let mut found: Vec<Description> = processes.iter().map(at_a_glance).collect();
+    let deadline = Instant::now() + PY_SPY_DEADLINE;
+    let (sender, findings) = channel();
+    let mut py_spy = std::iter::repeat_n(find_py_spy(), MOST_DUMPS).flatten();
+    for (index, process) in processes.iter().enumerate() {
+        let is_wanted = Some(process) != without_py_spy && runs_python(process);
+        let py_spy = is_wanted.then(|| py_spy.next()).flatten();
+        let (pid, sender) = (process.pid, sender.clone());
+        let _ = thread::Builder::new().spawn(move || look(index, pid, py_spy, deadline, &sender));
+    }
+    drop(sender);
+    // A py-spy that is ended at the deadline takes a moment to be reaped.
+    let end = deadline + Duration::from_millis(500);
+    let left = || end.saturating_duration_since(Instant::now());
+    while let Ok((index, finding)) = findings.recv_timeout(left()) {
+        match finding {
+            Finding::CommandLine(text) => found[index].command_line = text,
+            Finding::Dump(text) => found[index].dump = text,
+        }
+    }
+    found
+}
+
+fn look(
+    index: usize,
+    pid: u32,
+    py_spy: Option<PathBuf>,
+    deadline: Instant,
+    findings: &Sender<(usize, Finding)>,
+) {
+    let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let words = String::from_utf8_lossy(&bytes).replace('\0', " ");
+    if !words.trim().is_empty() {
+        let _ = findings.send((index, Finding::CommandLine(words.trim().to_owned())));
+    }
+    if let Some(py_spy) = py_spy {
+        // A process that is stuck in a driver cannot be paused, and a busy one must be.
+        let dump = dump(&py_spy, pid, &["--nonblocking"], deadline)
+            .or_else(|_| dump(&py_spy, pid, &[], deadline))
+            .unwrap_or_else(|why| format!("py-spy gave no stack: {}", shortened(why, 200)));
+        let _ = findings.send((index, Finding::Dump(dump)));
+    }
+}
+
+fn dump(py_spy: &Path, pid: u32, flags: &[&str], deadline: Instant) -> Result<String, String> {
+    let mut command = Command::new(py_spy);
+    command
+        .args(["dump", "--pid", &pid.to_string()])
+        .args(flags);
+    match command::run(command, deadline.saturating_duration_since(Instant::now())) {
+        Ok(output) if output.succeeded() => {
+            // What comes before the threads repeats the command line.
+            let threads = output.stdout.find("\nThread ").unwrap_or(0);
+            Ok(output.stdout[threads..].trim().to_owned())
+        }
+        Ok(output) => Err(output.words()),
+        Err(Failure::Io(error)) => Err(error.to_string()),
+        Err(Failure::Deadline) => Err("it did not answer in time".into()),
+        Err(Failure::Flood) => Err("it printed too much".into()),
+    }
+}
+
+fn find_py_spy() -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let beside = env::current_exe().ok();
+    env::split_paths(&path)
+        .filter(|folder| folder.is_absolute())
+        .chain(beside.and_then(|binary| Some(binary.parent()?.to_owned())))
+        .map(|folder| folder.join("py-spy"))
+        .find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
+}
+
+/// By its program, since scripts and servers give their processes names of their own.
+fn runs_python(process: &Process) -> bool {
+    let program = fs::read_link(format!("/proc/{}/exe", process.pid));
+    let program = program.unwrap_or_else(|_| process.name.clone().into());
+    let name = program.file_name().unwrap_or_default();
+    name.as_encoded_bytes().starts_with(b"python")
+}
+
+fn state(process: &Process) -> String {
+    let state = match process.state() {
+        Some('R') => return "running".into(),
+        Some('T') => return "stopped".into(),
+        Some('t') => return "stopped by a debugger".into(),
+        Some('S') => "sleeping",
+        Some('D') => "in an uninterruptible wait",
+        _ => "ending",
+    };
+    // The kernel answers 0 to those who may not know.
+    match fs::read_to_string(format!("/proc/{}/wchan", process.pid)).as_deref() {
+        Ok("" | "0") | Err(_) => state.into(),
+        Ok(function) => format!("{state}, at {}", printable(function)),
+    }
+}
+
+/// Workers have Python's `faulthandler` answer it, which needs no GIL.
+fn dump_signal() -> i32 {
+    nix::libc::SIGRTMIN() + 9
+}
+
+/// Whether a set of signals in a `status` file has the dump signal.
+fn has_dump_signal(folder: &Path, set: &str) -> bool {
+    let status = fs::read(folder.join("status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let mask = status.lines().find_map(|line| line.strip_prefix(set));
+    let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (dump_signal() - 1) & 1 == 1)
+}
+
+fn folder(process: &Process) -> PathBuf {
+    format!("/proc/{}", process.pid).into()
+}
+
+/// Without a handler the signal would end the process.
+fn catches_dump_signal(process: &Process) -> bool {
+    has_dump_signal(&folder(process), "SigCgt:")
+}
+
+/// Returns once the handler has run, so that a SIGTERM does not cut the dump short.
+fn ask_for_dump(process: &Process) {
+    let folder = folder(process);
+    // A thread blocks the signal while it is in the handler.
+    let blocking = || -> BTreeSet<PathBuf> {
+        let threads = fs::read_dir(folder.join("task")).into_iter().flatten();
+        let threads = threads.filter_map(|thread| Some(thread.ok()?.path()));
+        threads
+            .filter(|thread| has_dump_signal(thread, "SigBlk:"))
+            .collect()
+    };
+    let (before, began) = (blocking(), Instant::now());
+    if !catches_dump_signal(process) {
+        return;
+    }
+    process.signal_by_number(dump_signal());
+    if process.state() == Some('T') {
+        process.signal(Signal::SIGCONT);
+    }
+    // Twice in a row, since the signal stops being pending a moment before it is blocked.
+    let mut quiet_looks = 0;
+    while quiet_looks < 2 && began.elapsed() < OWN_DUMP_DEADLINE {
+        thread::sleep(Duration::from_millis(5));
+        let is_busy = has_dump_signal(&folder, "ShdPnd:") || !blocking().is_subset(&before);
+        quiet_looks = if is_busy { 0 } else { quiet_looks + 1 };
+    }
+}

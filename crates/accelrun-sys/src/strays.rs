@@ -1,0 +1,87 @@
+//! Clearing up after children from an event loop, which cannot wait for any of them.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
+
+use nix::sys::signal::Signal;
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use crate::tree::{self, Process, UNKILLABLE_AFTER};
+
+/// Descendants that nobody waits for any longer. Like the descendants themselves, the list belongs
+/// to the whole process.
+static LEFT_BEHIND: Mutex<Vec<Process>> = Mutex::new(Vec::new());
+
+/// Reaps `pid` if it is a child that has ended. True if it is a child that has not.
+pub fn is_live_child(pid: u32) -> bool {
+    let pid = Pid::from_raw(pid.cast_signed());
+    waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive)
+}
+
+/// Reaps it if it is a child that has ended.
+fn is_left(process: &Process) -> bool {
+    process.is_running() || (process.state().is_some() && is_live_child(process.pid))
+}
+
+fn left_behind() -> MutexGuard<'static, Vec<Process>> {
+    let mut processes = LEFT_BEHIND.lock().unwrap_or_else(PoisonError::into_inner);
+    processes.retain(is_left);
+    processes
+}
+
+/// Stops waiting for a descendant. Its tree is never taken for [`Strays`], and a later call here
+/// reaps it.
+pub fn leave_behind(pid: u32) {
+    left_behind().extend(Process::read(pid));
+}
+
+/// What a killed keeper has left to this process, which is a subreaper.
+pub struct Strays {
+    since: Instant,
+    killed: Vec<Process>,
+}
+
+pub enum Progress {
+    Dying,
+    Gone,
+    /// These have outlasted SIGKILL. The list is empty where `/proc` cannot tell which they are.
+    Stuck(Vec<Process>),
+}
+
+impl Default for Strays {
+    fn default() -> Self {
+        Self {
+            since: Instant::now(),
+            killed: Vec::new(),
+        }
+    }
+}
+
+impl Strays {
+    /// Sends SIGKILL to every descendant outside the trees of `spared`. Call it until they are gone.
+    pub fn kill(&mut self, spared: &[u32]) -> Progress {
+        let own = tree::own_pid();
+        // Where /proc numbers processes differently, the spared trees could not be told apart.
+        if own != std::process::id() {
+            return Progress::Stuck(Vec::new());
+        }
+        // Before the search, so that it finds the children of one that has just ended.
+        self.killed.retain(is_left);
+        let mut spared = spared.to_vec();
+        spared.extend(left_behind().iter().map(|process| process.pid));
+        for process in tree::descendants(own, &spared) {
+            process.signal(Signal::SIGKILL);
+            self.killed.retain(|known| known.pid != process.pid);
+            self.killed.push(process);
+        }
+        if self.killed.is_empty() {
+            Progress::Gone
+        } else if self.since.elapsed() < UNKILLABLE_AFTER {
+            Progress::Dying
+        } else {
+            self.killed.iter().for_each(|it| leave_behind(it.pid));
+            Progress::Stuck(std::mem::take(&mut self.killed))
+        }
+    }
+}
