@@ -9,7 +9,8 @@ use accelrun_core::model::handling::Isolate;
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{
-    Ending, Limits, MOST_ATTEMPTS, Outcome, Reason, Recheck, Resolution, Signature, Signs,
+    Ending, Event, Evidence, Limits, MOST_ATTEMPTS, MOST_HEALTH_ATTEMPTS, Outcome, Reason, Recheck,
+    Resolution, Signature, Signs,
 };
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -62,15 +63,23 @@ fn any_ending() -> impl Strategy<Value = Option<Ending>> {
     let outcomes = vec![
         Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, Forbidden,
     ];
-    let signs = prop::array::uniform5(prop::bool::weighted(0.15));
+    let signs = prop::array::uniform8(prop::bool::weighted(0.15));
     let ending = (
         prop::sample::select(outcomes),
         signs,
         prop::bool::weighted(0.2),
     );
     let ending = ending.prop_map(|(outcome, signs, is_other_error)| {
-        let [memory, crowded, poisoned, refused_fork, names_devices] =
-            signs.map(|it| it && outcome != Passed);
+        let [
+            memory,
+            crowded,
+            poisoned,
+            refused_fork,
+            names_devices,
+            timed_out,
+            hardware,
+            host_memory,
+        ] = signs.map(|it| it && outcome != Passed);
         Ending {
             signs: Signs {
                 memory,
@@ -78,7 +87,10 @@ fn any_ending() -> impl Strategy<Value = Option<Ending>> {
                 poisoned,
                 refused_fork,
                 names_devices,
-                crashed: false,
+                timed_out,
+                hardware: hardware && timed_out,
+                host_memory: host_memory && crowded,
+                ..Signs::default()
             },
             signature: Signature {
                 error: is_other_error.into(),
@@ -135,6 +147,7 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
             is_selection: case.seed.is_multiple_of(5),
             recheck: Recheck::All,
             outsiders: Vec::new(),
+            news: Vec::new(),
             ending: &ending,
             can_start: &|_| true,
         };
@@ -149,7 +162,11 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
 
 fn assert_complete(run: &Run) {
     assert!(!run.stopped, "the run stopped for no cause");
-    assert_eq!(run.verdicts.len(), run.tests, "a test was lost");
+    assert_eq!(
+        run.verdicts.len() + run.unfit.len(),
+        run.tests,
+        "a test was lost"
+    );
 }
 
 #[test]
@@ -181,19 +198,29 @@ fn a_run_stops_early_only_when_told_to_or_at_its_limit_of_failures() {
     assert!((CASES / 2..CASES * 19 / 20).contains(&stopped), "{stopped}");
 }
 
+fn is_about_health(reason: Reason) -> bool {
+    matches!(reason, Reason::OtherDevice | Reason::SameDevice)
+}
+
 #[test]
 fn a_tests_own_attempts_are_bounded() {
     let long = count(
         |setup| setup.specs.iter_mut().for_each(|spec| spec.group = None),
         |run, _| {
-            let own = |attempt: &&Attempt| attempt.reason != Reason::ForAnother;
-            let mut counts = vec![0; run.tests];
-            run.attempts
-                .iter()
-                .filter(own)
-                .for_each(|a| counts[a.test] += 1);
-            let most = counts.into_iter().max().unwrap_or(0);
-            assert!(most <= MOST_ATTEMPTS, "{most} attempts");
+            let most_for = |counts: fn(Reason) -> bool| {
+                let of = |test| {
+                    run.reasons(test)
+                        .into_iter()
+                        .filter(|&it| counts(it))
+                        .count()
+                };
+                (0..run.tests).map(of).max().unwrap_or(0)
+            };
+            let most = most_for(|it| it != Reason::ForAnother && !is_about_health(it));
+            // A withdrawal lets a test begin anew.
+            let rounds = 1 + run.withdrawn.len();
+            assert!(most <= MOST_ATTEMPTS * rounds, "{most} attempts");
+            assert!(most_for(is_about_health) <= 2 * MOST_HEALTH_ATTEMPTS * rounds);
             most >= 5
         },
     );
@@ -263,7 +290,8 @@ fn one_worker_makes_first_attempts_in_collected_order() {
         |run, _| {
             let firsts = run.attempts.iter().filter(|it| it.reason == Reason::First);
             let firsts: Vec<&Attempt> = firsts.collect();
-            assert!(firsts.iter().map(|it| it.test).eq(0..run.tests));
+            let has_begun = |test: &usize| !run.unfit.contains(test) || !run.reasons(*test).is_empty();
+ assert!(firsts.iter().map(|it| it.test).eq((0..run.tests).filter(has_begun)));
             firsts.chunk_by(|a, b| a.shape == b.shape).count() > 2
         },
     );
@@ -308,4 +336,26 @@ fn an_isolated_test_shares_its_process_with_no_other() {
         },
     );
     assert!(isolated > CASES / 2, "{isolated}");
+}
+
+#[test]
+fn no_test_is_lost_when_the_driver_withdraws_devices_and_one_always_stays() {
+    let with_unfit = count(
+        |setup| {
+            for device in 0..setup.pool.devices.len() {
+                let (at, evidence) = (
+                    (setup.seed >> device) as usize % 60,
+                    Evidence::Driver("lost".into()),
+                );
+                setup.news.push((at, Event::Withdraw { device, evidence }));
+            }
+        },
+        |run, _| {
+            assert_complete(run);
+            let used = run.attempts.iter().flat_map(|it| &it.devices);
+            assert!(used.max().is_none() || run.withdrawn.len() < run.devices);
+            !run.unfit.is_empty()
+        },
+    );
+    assert!(with_unfit > CASES / 10, "{with_unfit}");
 }

@@ -12,7 +12,7 @@ use crate::world::{self, Attempt, Run, Setup, Spec};
 
 const SHARE: &str = "2 GiB on 1 device";
 
-fn calm(
+pub fn calm(
     devices: usize,
     specs: Vec<Spec>,
     ending: impl Fn(&Attempt) -> Ending,
@@ -32,6 +32,7 @@ fn calm(
         is_selection: false,
         recheck: Recheck::All,
         outsiders: Vec::new(),
+        news: Vec::new(),
         ending: &ending,
         can_start: &|_| true,
     };
@@ -39,11 +40,11 @@ fn calm(
     world::run(setup)
 }
 
-fn unmarked(tests: usize) -> Vec<Spec> {
+pub fn unmarked(tests: usize) -> Vec<Spec> {
     vec![Spec::default(); tests]
 }
 
-fn needing(needs: impl IntoIterator<Item = Need>) -> Vec<Spec> {
+pub fn needing(needs: impl IntoIterator<Item = Need>) -> Vec<Spec> {
     let spec = |need| Spec {
         need,
         ..Spec::default()
@@ -51,11 +52,11 @@ fn needing(needs: impl IntoIterator<Item = Need>) -> Vec<Spec> {
     needs.into_iter().map(spec).collect()
 }
 
-fn passes_unless(condition: bool, outcome: Outcome) -> Ending {
+pub fn passes_unless(condition: bool, outcome: Outcome) -> Ending {
     Ending::of(if condition { outcome } else { Passed })
 }
 
-fn fails_if(condition: bool, sign: fn(&mut Signs) -> &mut bool) -> Ending {
+pub fn fails_if(condition: bool, sign: fn(&mut Signs) -> &mut bool) -> Ending {
     let mut ending = passes_unless(condition, Failed);
     *sign(&mut ending.signs) = condition;
     ending.replace_worker = ending.signs.poisoned;
@@ -282,7 +283,7 @@ fn a_retry_does_not_wait_for_an_outsider() {
 fn under_exitfirst_a_failure_is_confirmed_before_the_rest_run() {
     let first_fails = |a: &Attempt| passes_unless(a.test == 0, Failed);
     let run = calm(2, unmarked(200), first_fails, |s| s.limits.max_failures = 1);
-    assert_eq!(run.leases(0), [SHARE, "2 whole devices"]);
+    assert_eq!(run.reasons(0), [First, WholePool, OtherDevice]);
     assert!(run.stopped && run.attempts.len() < 12, "{:?}", run.order());
 }
 

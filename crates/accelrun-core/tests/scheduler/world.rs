@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::allocation::allocator::{Claim, Load};
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
-use accelrun_core::model::need::Need;
+use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::shapes::Shapes;
@@ -27,6 +27,8 @@ pub struct Spec {
 pub struct Attempt {
     pub test: usize,
     pub shape: Shape,
+    /// Places in the pool, in the order in which it numbers them.
+    pub devices: Vec<usize>,
     /// The tests that its worker has run.
     pub before: Vec<usize>,
     /// How often the test has run.
@@ -47,6 +49,8 @@ pub struct Setup<'a> {
     pub recheck: Recheck,
     /// The places of devices that a program outside has filled.
     pub outsiders: Vec<usize>,
+    /// Events to send once so many attempts have begun.
+    pub news: Vec<(usize, Event)>,
     /// `None` is a crash.
     pub ending: &'a dyn Fn(&Attempt) -> Option<Ending>,
     pub can_start: &'a dyn Fn(&Shape) -> bool,
@@ -55,6 +59,7 @@ pub struct Setup<'a> {
 #[derive(Default)]
 pub struct Run {
     pub tests: usize,
+    pub devices: usize,
     pub verdicts: BTreeMap<usize, Verdict>,
     pub attempts: Vec<Attempt>,
     pub not_started: BTreeSet<usize>,
@@ -71,6 +76,10 @@ pub struct Run {
     pub has_failed: BTreeSet<usize>,
     /// Those of the attempts that became verdicts.
     pub failures: usize,
+    pub withdrawn: BTreeMap<usize, Evidence>,
+    pub unfit: BTreeSet<usize>,
+    /// How many workers there were as each attempt began.
+    pub company: Vec<usize>,
 }
 
 impl Run {
@@ -135,6 +144,7 @@ pub fn run(setup: Setup) -> Run {
                 shape: shapes.intern(shape),
                 traits: Traits {
                     guessed: !spec.need.declares_size(),
+                    is_elastic: spec.need.devices == Some(Count::All),
                     ..spec.traits
                 },
                 group: spec.group.map(GroupId),
@@ -149,6 +159,7 @@ pub fn run(setup: Setup) -> Run {
         scheduler: Scheduler::new(setup.pool.clone(), setup.limits),
         run: Run {
             tests: tests.len(),
+            devices: setup.pool.devices.len(),
             ..Run::default()
         },
         suite: Some(Collected {
@@ -242,10 +253,10 @@ impl World<'_> {
             } => {
                 self.check_run(worker, test);
                 let process = self.process(worker);
-                let (shape, before) = (process.start.shape.clone(), process.ran.clone());
+                let (start, before) = (process.start.clone(), process.ran.clone());
                 process.doing = Doing::Running(attempt);
                 process.ran.push(test.0);
-                self.note_attempt(attempt, test, reason, shape, before);
+                self.note_attempt(attempt, test, reason, Some(start), before);
             }
             Command::NotStarted {
                 test,
@@ -255,27 +266,38 @@ impl World<'_> {
             } => {
                 self.run.not_started.insert(test.0);
                 self.failures.insert(attempt, 1);
-                self.note_attempt(
-                    attempt,
-                    test,
-                    reason,
-                    Shape::unmarked(&self.setup.pool),
-                    Vec::new(),
-                );
+                self.note_attempt(attempt, test, reason, None, Vec::new());
             }
             Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
-            Command::Retire(worker) | Command::Interrupt(worker) | Command::Kill(worker) => {
-                self.process(worker).doing = Doing::Leaving
-            }
+            Command::Retire(worker)
+            | Command::Interrupt(worker)
+            | Command::Kill(worker)
+            | Command::TimedOut(worker, _)
+            | Command::Abandon(worker) => self.process(worker).doing = Doing::Leaving,
             Command::Verdict(verdict) => {
                 assert_eq!(self.run.attempts[verdict.attempt.0].test, verdict.test.0);
                 let earlier = self.run.verdicts.insert(verdict.test.0, verdict);
-                assert_eq!(earlier, None, "two verdicts");
+                assert!(
+                    earlier.is_none() && !self.run.unfit.contains(&verdict.test.0),
+                    "two verdicts"
+                );
                 self.run.failures += self.failures[&verdict.attempt];
             }
             Command::LateFailure(attempt) => self.run.failures += self.failures[&attempt],
             Command::Exit(attempt) => self.run.exit = Some(self.run.attempts[attempt.0].test),
-            Command::CannotStart(_) | Command::Shortfall(_) => {}
+            Command::Withdrawn { device, evidence } => {
+                assert_eq!(self.run.withdrawn.insert(device, evidence), None);
+            }
+            Command::Unfit(test) => {
+                assert!(self.run.unfit.insert(test.0) && !self.run.verdicts.contains_key(&test.0));
+                self.run.failures += 1;
+            }
+            Command::Unanswered(..) | Command::Slow(..) => panic!("no such limit is set"),
+            Command::CannotStart(_)
+            | Command::Shortfall(_)
+            | Command::CutShort(_)
+            | Command::KeptLast { .. }
+            | Command::Bounded(_) => {}
         }
     }
 
@@ -325,14 +347,23 @@ impl World<'_> {
         id: AttemptId,
         test: TestId,
         reason: Reason,
-        shape: Shape,
+        start: Option<Start>,
         before: Vec<usize>,
     ) {
+        let mut devices = start.as_ref().map_or(Vec::new(), |it| it.devices.clone());
+        devices.sort_unstable();
+        if let Some(start) = start.as_ref().filter(|_| !devices.is_empty()) {
+            let lead = devices.iter().position(|&it| Some(it) == start.lead);
+            devices.rotate_left(lead.unwrap_or(start.slot % start.devices.len()));
+        }
+        let shape = start.map_or(Shape::unmarked(&self.setup.pool), |it| it.shape);
+        self.run.company.push(self.processes.len());
         let (attempts, tries) = (&mut self.run.attempts, self.tries.entry(test).or_default());
         assert_eq!(id.0, attempts.len());
         attempts.push(Attempt {
             test: test.0,
             shape,
+            devices,
             before,
             reason,
             tries: std::mem::replace(tries, *tries + 1),
@@ -388,6 +419,11 @@ impl World<'_> {
             self.send(Event::LedgerChanged);
         } else if deadline.is_some_and(|time| time <= self.now) && self.request.is_none() {
             self.send(Event::Tick);
+        } else if let Some(due) =
+            (self.setup.news.iter()).position(|it| it.0 <= self.run.attempts.len())
+        {
+            let (_, event) = self.setup.news.remove(due);
+            self.send(event);
         } else if self.one_in(30) {
             self.send(Event::InTheWay(active.into_iter().step_by(2).collect()));
         } else if self.setup.interrupts && self.one_in(100) {

@@ -135,7 +135,8 @@ impl HealthCheck {
         let (fails_again, is_cured) = match self.is_signed() {
             true => {
                 let is_hardware = ended.ending.signs.hardware && !ended.is_green();
-                (is_hardware, ended.ending.has_run && !is_hardware)
+                let has_run = ended.ending.has_run && !ended.devices.is_empty();
+(is_hardware, has_run && !is_hardware)
             }
             false => (
                 ended.repeats(&self.first) && !ended.may_lack_memory(),

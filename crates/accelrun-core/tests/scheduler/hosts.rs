@@ -1,0 +1,285 @@
+//! What the scheduler does on a host with bad devices, little memory, and tests that hang.
+
+use std::cell::Cell;
+
+use accelrun_core::model::need::{Count, Need};
+use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::Reason::*;
+use accelrun_core::scheduling::{Ending, Event, Evidence, HostMemory, Recheck, Resolution};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::common::devices;
+use crate::scenarios::{calm, fails_if, needing, passes_unless, unmarked};
+use crate::world::{Attempt, Run, Spec};
+
+fn whole(tests: usize, width: usize) -> Vec<Spec> {
+    needing(vec![devices(width); tests])
+}
+
+fn hardware_error_if(condition: bool) -> Ending {
+    Ending {
+        replace_worker: condition,
+        ..fails_if(condition, |signs| &mut signs.hardware)
+    }
+}
+
+fn withdrawn(run: &Run) -> Vec<usize> {
+    run.withdrawn.keys().copied().collect()
+}
+
+fn red(run: &Run) -> Vec<usize> {
+    (0..run.tests)
+        .filter(|&test| run.unfit.contains(&test) || !run.is_green(test))
+        .collect()
+}
+
+fn driver_loses(device: usize) -> Event {
+    let evidence = Evidence::Driver("the driver has lost it".into());
+    Event::Withdraw { device, evidence }
+}
+
+#[test]
+fn a_hardware_error_keeps_further_tests_off_its_device_and_withdraws_it() {
+    for specs in [whole(40, 1), unmarked(40)] {
+        let run = calm(4, specs, |a| hardware_error_if(a.devices == [2]), |_| ());
+        assert_eq!((withdrawn(&run), red(&run)), (vec![2], vec![]));
+        let on_it: Vec<_> = run.attempts.iter().filter(|it| it.devices == [2]).collect();
+        assert_eq!(on_it.len(), 1);
+        assert_eq!(run.reasons(on_it[0].test), [First, OtherDevice]);
+        assert!(matches!(
+            run.verdicts[&on_it[0].test].resolution,
+            Resolution::BadDevice(_)
+        ));
+        assert_ne!(
+            run.attempts.last().unwrap().reason,
+            OtherDevice,
+            "it waited to the end"
+        );
+    }
+}
+
+#[test]
+fn the_bad_device_of_a_wide_lease_is_found_however_the_test_uses_them() {
+    let every_device = Need {
+        devices: Some(Count::All),
+        ..Need::default()
+    };
+    let uses: [fn(&[usize], usize) -> bool; 2] =
+        [|all, bad| all.contains(&bad), |all, bad| all[0] == bad];
+    for need in [devices(2), devices(3), every_device] {
+        for (bad, meets) in (0..4).flat_map(|bad| uses.map(|meets| (bad, meets))) {
+            let ending = |a: &Attempt| hardware_error_if(meets(&a.devices, bad));
+            let run = calm(4, needing(vec![need.clone(); 8]), ending, |_| ());
+            let has_met = run.attempts.iter().any(|it| meets(&it.devices, bad));
+            let expected = Vec::from_iter(has_met.then_some(bad));
+            assert_eq!(
+                (withdrawn(&run), red(&run)),
+                (expected, vec![]),
+                "{need:?}, {bad}"
+            );
+        }
+    }
+}
+
+#[test]
+fn two_bad_devices_are_both_withdrawn() {
+    let run = calm(
+        4,
+        whole(20, 1),
+        |a| hardware_error_if(a.devices[0] < 2),
+        |_| (),
+    );
+    assert_eq!((withdrawn(&run), red(&run)), (vec![0, 1], vec![]));
+}
+
+#[test]
+fn a_device_that_gives_wrong_results_is_withdrawn_and_only_real_failures_stay() {
+    for bad in 0..4 {
+        for specs in [whole(40, 1), unmarked(40)] {
+            let ending =
+                |a: &Attempt| passes_unless(a.devices.contains(&bad) || a.test % 13 == 0, Failed);
+            let run = calm(4, specs, ending, |_| ());
+            assert_eq!(
+                (withdrawn(&run), red(&run)),
+                (vec![bad], vec![0, 13, 26, 39])
+            );
+            assert!(matches!(run.withdrawn[&bad], Evidence::Failures(_)));
+        }
+    }
+}
+
+#[test]
+fn a_group_on_a_bad_device_runs_again_as_a_whole() {
+    let mut specs = whole(12, 1);
+    (0..)
+        .zip(&mut specs)
+        .for_each(|(test, spec)| spec.group = Some(test / 3));
+    let lacks_its_group = |a: &Attempt| a.test % 3 > 0 && a.before.last() != Some(&(a.test - 1));
+    let run = calm(
+        4,
+        specs,
+        |a| passes_unless(a.devices == [1] || lacks_its_group(a), Failed),
+        |_| (),
+    );
+    assert_eq!((withdrawn(&run), red(&run)), (vec![1], vec![]));
+}
+
+#[test]
+fn no_bug_of_a_test_withdraws_a_device() {
+    let bugs: [fn(&Attempt) -> Ending; 6] = [
+        |_| Ending::of(Failed),
+        |_| hardware_error_if(true),
+        |a| passes_unless(a.tries == 0, Failed),
+        |a| passes_unless(a.tries % 2 == 0, Failed),
+        |a| passes_unless(a.devices != [0], Failed),
+        |a| fails_if(a.devices == [3], |signs| &mut signs.crowded),
+    ];
+    for (bug, ending) in bugs.into_iter().enumerate() {
+        for tests in [1, 5, 40] {
+            let run = calm(4, whole(tests, 1), ending, |_| ());
+            assert_eq!(withdrawn(&run), [0; 0], "bug {bug}, {tests} tests");
+        }
+    }
+}
+
+#[test]
+fn tests_that_toss_coins_hardly_ever_withdraw_a_device() {
+    let has_withdrawn = |&seed: &usize| {
+        let toss =
+            |a: &Attempt| xxh3_64(format!("{seed} {} {}", a.test, a.tries).as_bytes()) % 2 == 0;
+        let run = calm(4, whole(10, 1), |a| passes_unless(toss(a), Failed), |_| ());
+        !run.withdrawn.is_empty()
+    };
+    let runs = (0..400).filter(has_withdrawn).count();
+    assert!(runs <= 3, "{runs} of 400");
+}
+
+#[test]
+fn a_lone_failure_costs_no_attempt_and_many_real_ones_cost_ten() {
+    let run = calm(
+        4,
+        whole(40, 1),
+        |a| passes_unless(a.test == 0, Failed),
+        |_| (),
+    );
+    assert_eq!(run.reasons(0), [First]);
+    let run = calm(4, whole(100, 1), |_| Ending::of(Failed), |_| ());
+    let checks = run
+        .attempts
+        .iter()
+        .filter(|it| it.reason == OtherDevice)
+        .count();
+    assert!((10..=14).contains(&checks), "{checks}");
+}
+
+#[test]
+fn without_rechecks_only_a_hardware_error_is_followed_up() {
+    let no_checks = |setup: &mut crate::world::Setup| setup.recheck = Recheck::None;
+    let run = calm(
+        2,
+        whole(6, 1),
+        |a| passes_unless(a.devices == [1], Failed),
+        no_checks,
+    );
+    assert_eq!((run.attempts.len(), withdrawn(&run)), (6, vec![]));
+    let run = calm(
+        2,
+        whole(6, 1),
+        |a| hardware_error_if(a.devices == [1]),
+        no_checks,
+    );
+    assert_eq!((withdrawn(&run), red(&run)), (vec![1], vec![]));
+}
+
+#[test]
+fn a_test_that_no_longer_fits_fails_and_one_that_guessed_makes_do() {
+    let specs = needing([
+        devices(4),
+        devices(3),
+        Need::default(),
+        Need::default(),
+        Need::default(),
+    ]);
+    let ending = |a: &Attempt| {
+        let wanted = [0, 0, 2, 4, 8][a.test];
+        let mut ending = passes_unless(a.devices.len() < wanted, Skipped);
+        ending.signs.wanted_devices = Some(wanted as u16);
+        ending
+    };
+    let run = calm(4, specs, ending, |setup| {
+        setup.news = vec![(0, driver_loses(1))]
+    });
+    assert_eq!(red(&run), [0, 3]);
+    assert_eq!(run.leases(2).last().unwrap(), "2 GiB on 3 devices");
+    assert!(run.attempts.iter().all(|it| !it.devices.contains(&1)));
+}
+
+#[test]
+fn the_last_device_stays_unless_a_stuck_process_holds_it() {
+    let both = vec![(0, driver_loses(0)), (0, driver_loses(1))];
+    let run = calm(
+        2,
+        whole(4, 1),
+        |_| Ending::of(Passed),
+        |setup| setup.news = both,
+    );
+    assert_eq!((withdrawn(&run), red(&run)), (vec![0], vec![]));
+    let (device, evidence) = (0, Evidence::StuckProcess);
+    let stuck = vec![(0, Event::Withdraw { device, evidence })];
+    let run = calm(
+        1,
+        needing([devices(1), devices(0)]),
+        |_| Ending::of(Passed),
+        |setup| setup.news = stuck,
+    );
+    assert_eq!(red(&run), [0]);
+}
+
+#[test]
+fn timeouts_stand_at_once_after_three_that_more_devices_did_not_cure() {
+    let hangs = |_: &Attempt| fails_if(true, |signs| &mut signs.timed_out);
+    let run = calm(2, unmarked(8), hangs, |_| ());
+    assert_eq!(run.attempts.len(), 8 + 3);
+    let needs_two = |a: &Attempt| fails_if(a.devices.len() < 2, |signs| &mut signs.timed_out);
+    assert_eq!(red(&calm(2, unmarked(8), needs_two, |_| ())), [0; 0]);
+}
+
+#[test]
+fn a_test_that_the_kernel_killed_runs_again_with_no_other_worker() {
+    let kills = Cell::new(0);
+    let ending = |a: &Attempt| {
+        let is_killed = a.test == 9 || (a.test == 3 && a.reason != Alone);
+        kills.set(kills.get() + usize::from(is_killed));
+        fails_if(is_killed, |signs| &mut signs.host_memory)
+    };
+    let run = calm(4, unmarked(12), ending, |_| ());
+    assert_eq!((red(&run), kills.get()), (vec![9], 3));
+    assert!(matches!(
+        run.verdicts[&3].resolution,
+        Resolution::NeedsHostMemory(_)
+    ));
+    let again = run.attempts.iter().position(|it| it.reason == Alone);
+    assert_eq!(run.company[again.unwrap()], 1);
+}
+
+#[test]
+fn workers_retire_once_they_are_seen_to_use_more_than_there_is() {
+    let memory = |usual| {
+        Event::Memory(HostMemory {
+            available: 4000,
+            usual,
+            largest: usual,
+        })
+    };
+    let run = calm(
+        4,
+        unmarked(200),
+        |_| Ending::of(Passed),
+        |setup| {
+            setup.limits.workers = 32;
+            setup.news = vec![(0, memory(400)), (80, memory(1200))];
+        },
+    );
+    assert_eq!(run.company[..80].iter().max(), Some(&9));
+    assert_eq!(run.company[120..].iter().max(), Some(&3));
+}
