@@ -17,6 +17,8 @@ pub struct Blocked {
     pub(crate) slot: u16,
     /// Nothing can change before the waiter in this slot has moved, so a long queue wakes one by one.
     pub(crate) behind: Option<u16>,
+    /// A waiter ahead wants the same devices. No event would tell that it was stopped.
+    pub(crate) has_rivals: bool,
     /// No lease is in the way, only memory that outsiders use or that a killed process left.
     pub(crate) by_outsiders: bool,
     /// The ids of the devices on which they hold memory.
@@ -88,6 +90,7 @@ impl Blocked {
             causes,
             slot,
             behind,
+            has_rivals: !rivals.is_empty(),
             used_outside,
             is_folder_busy: false,
             by_outsiders: ask
@@ -108,6 +111,7 @@ impl Blocked {
             causes: vec!["another process that keeps the lock folder locked".into()],
             slot: u16::MAX,
             behind: None,
+            has_rivals: false,
             by_outsiders: false,
             used_outside: Vec::new(),
             silent: true,

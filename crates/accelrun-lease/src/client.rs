@@ -1,11 +1,14 @@
 //! One job as the ledger knows it: its pool, and the lease around it, if there is one.
 
+use std::sync::OnceLock;
+
 use accelrun_core::allocation::shape::Unmet;
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_devices::Host;
 
 use crate::ledger::folder::FolderLock;
+use crate::ledger::marks::Ancestors;
 use crate::ledger::record::{self, Record};
 use crate::nesting::{OuterLease, Scope};
 use crate::ticket::random;
@@ -18,6 +21,8 @@ pub struct Client {
     pub(crate) scope: Scope,
     /// In all of this job's records, so that its own requests do not hold each other up.
     pub(crate) job: String,
+    /// Looked up when a request is first refused.
+    pub(crate) ancestors: OnceLock<Ancestors>,
 }
 
 impl Client {
@@ -38,6 +43,7 @@ impl Client {
             ledger,
             scope,
             job: format!("{:016x}", random()),
+            ancestors: OnceLock::new(),
         })
     }
 

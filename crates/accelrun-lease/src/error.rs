@@ -36,6 +36,18 @@ impl Error {
         move |error| Self::System(action, error.into())
     }
 
+    /// For a request that would wait for the leases that it runs under.
+    pub(crate) fn held_above(holders: &str) -> Self {
+        let cause = accelrun_sys::Error::failure(format!(
+            "they are held by {holders}, which is an ancestor of this process"
+        ))
+        .with_hint(
+            "something in between removed ACCELRUN_LEASE from the environment; pass it on, \
+             and this lease is carved out of that one",
+        );
+        Self::System("wait for the devices", io::Error::other(cause))
+    }
+
     /// The kind, the message and the hint.
     fn general(&self) -> accelrun_sys::Error {
         let failure = |message: String| accelrun_sys::Error::failure(message);

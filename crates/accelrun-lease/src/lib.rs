@@ -15,6 +15,7 @@ mod nesting;
 pub mod output;
 mod ports;
 pub mod request;
+mod rivals;
 mod ticket;
 pub mod wait;
 

@@ -6,8 +6,9 @@ use accelrun_core::allocation::allocator::{Ask, Claim, Load};
 use accelrun_core::allocation::queue;
 use accelrun_core::model::device::Grouping;
 
-use crate::ledger::entry::{DeviceNames, Entry, EntryState};
+use crate::ledger::entry::Entry;
 use crate::ledger::folder::FolderLock;
+use crate::rivals::{Enclosing, Waiter, asks, load, names, waiters};
 use crate::{Blocked, Client, Error, Ticket};
 
 pub enum Answer {
@@ -100,14 +101,26 @@ fn decide(
             .is_some_and(|(theirs, _)| (theirs, entry.slot) < (order, ticket.descriptors.slot))
     });
     let names = names(client, &ahead);
-    let asks = || ahead.iter().map(|(_, ask)| *ask);
 
     let leased = load(entries.iter(), &names);
     let mut taken = leased.clone();
     for (device, &mib) in used.iter().filter(|_| minds_outsiders(client, ask)) {
         taken.observe(device, mib);
     }
-    if let Some(claims) = ask.allocate(&queue::behind(taken.clone(), asks())) {
+    let behind = |ahead: &[Waiter]| ask.allocate(&queue::behind(taken.clone(), asks(ahead)));
+    let mut claims = behind(&ahead);
+    if claims.is_none() {
+        let enclosing = Enclosing::find(client, &entries, &names);
+        if queue && enclosing.rule_out(ask) {
+            let holders: Vec<String> = enclosing.holders.iter().map(|it| it.describe()).collect();
+            return Err(Error::held_above(&holders.join(" and ")));
+        }
+        let before = ahead.len();
+        ahead.retain(|(_, theirs)| !enclosing.rule_out(theirs));
+        pass_stopped(client, &mut ahead, ask, &taken);
+        claims = (ahead.len() < before).then(|| behind(&ahead)).flatten();
+    }
+    if let Some(claims) = claims {
         ticket.grant(folder, &locked, claims)?;
         return Ok(Answer::Granted);
     }
@@ -135,6 +148,17 @@ fn decide(
     )))
 }
 
+/// While holders are in the way too, it only matters whom to wait behind. That keeps the time
+/// under the folder's lock short for a long queue.
+fn pass_stopped(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Load) {
+    let is_stopped = |(entry, _): &Waiter| client.ledger.is_stopped(entry);
+    if ask.allocate(taken).is_some() {
+        ahead.retain(|waiter| !is_stopped(waiter));
+    } else {
+        while ahead.pop_if(|last| is_stopped(last)).is_some() {}
+    }
+}
+
 /// Which of this job's leases should end, so that other jobs can be served. None while
 /// another process has the folder's lock.
 pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error> {
@@ -145,58 +169,12 @@ pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error
         Some(locked) => client.ledger.read_and_sweep(&locked)?,
         None => return Ok(Vec::new()),
     };
-    let waiters = waiters(client, &entries);
+    let mut waiters = waiters(client, &entries);
+    let names = names(client, &waiters);
+    let enclosing = Enclosing::find(client, &entries, &names);
+    waiters.retain(|(entry, ask)| !client.ledger.is_stopped(entry) && !enclosing.rule_out(ask));
     let others = entries
         .iter()
         .filter(|entry| entry.record.as_ref().is_none_or(|r| r.job != client.job));
-    let others = load(others, &names(client, &waiters));
-    Ok(queue::in_the_way(
-        others,
-        own,
-        waiters.iter().map(|(_, ask)| *ask),
-    ))
-}
-
-/// Other jobs' waiters in this scope, in order. A job's own requests do not hold each other up.
-fn waiters<'a>(client: &Client, entries: &'a [Entry]) -> Vec<(&'a Entry, &'a Ask)> {
-    let rival = |entry: &&Entry| {
-        entry
-            .record
-            .as_ref()
-            .is_some_and(|r| r.scope == client.scope.path() && r.job != client.job)
-    };
-    let mut waiters: Vec<_> = entries
-        .iter()
-        .filter(rival)
-        .filter_map(|entry| Some((entry, entry.queued()?)))
-        .collect();
-    waiters.sort_by_key(|(entry, (order, _))| (*order, entry.slot));
-    waiters
-        .into_iter()
-        .map(|(entry, (_, ask))| (entry, ask))
-        .collect()
-}
-
-fn names<'a>(client: &'a Client, waiters: &[(&Entry, &'a Ask)]) -> DeviceNames<'a> {
-    let theirs = waiters
-        .iter()
-        .flat_map(|(_, ask)| &ask.candidates)
-        .map(|c| c.claim.device.as_str());
-    DeviceNames::new(
-        client.scope.path(),
-        client
-            .pool
-            .devices
-            .iter()
-            .map(|d| d.id.as_str())
-            .chain(theirs),
-    )
-}
-
-fn load<'a>(entries: impl Iterator<Item = &'a Entry>, names: &DeviceNames) -> Load {
-    let mut load = Load::default();
-    for entry in entries.filter(|entry| entry.standing != EntryState::Waiting) {
-        load.add(&entry.claims(names));
-    }
-    load
+    Ok(queue::in_the_way(load(others, &names), own, asks(&waiters)))
 }

@@ -9,6 +9,7 @@ use accelrun_core::model::env::EnvChange;
 
 use crate::ledger::folder::{Folder, FolderLock};
 use crate::ledger::locks::{self, Lock};
+use crate::ledger::marks;
 use crate::ledger::record::{Record, now_millis};
 use crate::ledger::test_notes::{self, TestNote};
 use crate::{Error, ports};
@@ -118,6 +119,13 @@ impl Ticket {
     /// processes that carry this lease.
     pub fn abandon(mut self) {
         self.in_use = true;
+    }
+
+    /// Shows that a waiter is not stopped. After the first, one is owed every [`marks::HEARTBEAT`].
+    pub(crate) fn beat(&self) {
+        if self.order().is_some() {
+            marks::beat(&self.descriptors.file);
+        }
     }
 
     pub(crate) fn order(&self) -> Option<u64> {

@@ -39,6 +39,9 @@ struct Description {
 ///
 /// If the process `dumps_itself` has a handler for SIGRTMIN + 9, it gets that in place of py-spy.
 pub fn describe(processes: &[Process], dumps_itself: Option<u32>) -> String {
+    if processes.is_empty() {
+        return "no process was found in /proc\n".into();
+    }
     let (shown, others) = processes.split_at(processes.len().min(MOST_PROCESSES));
     let dumps_itself = processes
         .iter()

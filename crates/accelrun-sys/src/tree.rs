@@ -55,6 +55,10 @@ impl Process {
             .map(Self::of)
     }
 
+    pub fn own() -> Option<Self> {
+        Stat::from_file("/proc/self/stat").ok().map(Self::of)
+    }
+
     pub(crate) fn signal(&self, signal: Signal) -> Option<()> {
         self.signal_by_number(signal as i32)
     }

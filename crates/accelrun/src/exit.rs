@@ -12,6 +12,7 @@ pub const USAGE: u8 = 2;
 
 // `exec` otherwise returns its command's status.
 pub const WAIT_RAN_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 pub const OWN_FAILURE: u8 = 125;
 pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;

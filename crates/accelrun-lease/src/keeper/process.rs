@@ -22,6 +22,7 @@ use super::protocol::{
     TAKE_STACKS, TAKE_STACKS_AND_DUMP,
 };
 use crate::Error;
+use crate::ledger::marks;
 use crate::ticket::LeaseDescriptors;
 
 /// Helpers such as Python's resource tracker end by themselves just after their parent. Only what
@@ -65,6 +66,7 @@ pub(super) fn run(
     let Some((descriptors, mut control, (program, arguments))) = take() else {
         return refuse();
     };
+    marks::sign_as_keeper(&descriptors.file);
     let mut command = Command::new(program);
     prepare(command.args(arguments));
     match keep(handover, &mut command, &control) {

@@ -211,9 +211,13 @@ impl Folder {
         (facts.is_file() && facts.nlink() == 1 && facts.len() <= MAX_RECORD_BYTES).then_some(file)
     }
 
+    pub fn view(&self, slot: u16) -> Option<File> {
+        self.plain_file(slot, OFlag::O_RDONLY)
+    }
+
     pub fn read(&self, slot: u16) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(1024);
-        let file = self.plain_file(slot, OFlag::O_RDONLY)?;
+        let file = self.view(slot)?;
         file.take(MAX_RECORD_BYTES).read_to_end(&mut bytes).ok()?;
         Some(bytes)
     }

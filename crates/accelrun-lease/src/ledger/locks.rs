@@ -149,12 +149,13 @@ fn explained(errno: Errno) -> io::Error {
     }
 }
 
-fn set(fd: BorrowedFd, kind: libc::c_int, start: i64, length: i64) -> io::Result<()> {
+pub(super) fn set(fd: BorrowedFd, kind: libc::c_int, start: i64, length: i64) -> io::Result<()> {
     fcntl(fd, FcntlArg::F_OFD_SETLK(&range(kind, start, length))).map_err(explained)?;
     Ok(())
 }
 
-fn find(fd: BorrowedFd, from: i64, to: i64) -> io::Result<Option<(i64, i64)>> {
+/// The start and the end of any one lock in a range.
+pub(super) fn find(fd: BorrowedFd, from: i64, to: i64) -> io::Result<Option<(i64, i64)>> {
     let mut probe = range(libc::F_WRLCK, from, to - from);
     fcntl(fd, FcntlArg::F_OFD_GETLK(&mut probe)).map_err(explained)?;
     let end = if probe.l_len == 0 {

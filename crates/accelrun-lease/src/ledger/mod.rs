@@ -4,6 +4,7 @@ pub mod carriers;
 pub mod entry;
 pub mod folder;
 pub mod locks;
+pub mod marks;
 pub mod record;
 pub mod test_notes;
 
@@ -51,6 +52,15 @@ impl Ledger {
         let record = entry.record.as_ref();
         let record = record.filter(|_| entry.standing == EntryState::Holding)?;
         test_notes::read(self.folder.fd(), entry.slot, &record.id)
+    }
+
+    /// Whether this is a waiter that could not take its turn, as after Ctrl-Z or `docker pause`.
+    pub fn is_stopped(&self, entry: &Entry) -> bool {
+        entry.standing == EntryState::Waiting
+            && self
+                .folder
+                .view(entry.slot)
+                .is_some_and(|file| marks::is_stopped(&file))
     }
 
     pub fn anyone_waits(&self) -> bool {

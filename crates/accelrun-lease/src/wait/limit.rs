@@ -6,13 +6,14 @@ use accelrun_core::model::env::Env;
 use accelrun_sys::duration;
 
 use crate::ledger::SETTLE_MILLIS;
+use crate::ledger::marks::HEARTBEAT;
 use crate::{Blocked, Error};
 
 /// The kernel tells of nothing that outsiders or orphans do, so they are looked at this often.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const LOOK_AGAIN_AT_MOST: Duration = Duration::from_secs(2);
-/// In case the waiter ahead has been stopped, and so never moves.
-const BEHIND_ANOTHER: Duration = Duration::from_secs(5);
+/// In case a waiter ahead has been stopped, and so never moves.
+const BEHIND_ANOTHER: Duration = HEARTBEAT;
 const BUSY_VARIABLE: &str = "ACCELRUN_BUSY_TIMEOUT";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -89,7 +90,7 @@ impl WaitLimit {
             | Blocked { silent: true, .. } => {
                 Some((waited / 10).clamp(LOOK_AGAIN, LOOK_AGAIN_AT_MOST))
             }
-            _ => None,
+            _ => blocked.has_rivals.then_some(BEHIND_ANOTHER),
         };
         Ok(left.into_iter().chain(look).min())
     }

@@ -1,6 +1,7 @@
 //! Waiting for leases: several at once from an event loop, or one in a call that blocks.
 
 mod limit;
+mod refusals;
 mod requests;
 mod watch;
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use accelrun_core::allocation::allocator::Ask;
 use accelrun_sys::{poll, readable};
 
+use super::refusals::{Refusal, Refusals};
 use super::{LedgerWatch, WaitLimit};
 use crate::request::{self, Answer};
 use crate::{Blocked, Client, Error, Ticket};
@@ -31,12 +32,6 @@ pub enum Reply {
     Granted(Box<Ticket>),
     /// With the reason to tell the user, the first time that the job stands still for it.
     Refused(Option<Blocked>),
-}
-
-struct Refusal {
-    blocked: Blocked,
-    limit: WaitLimit,
-    told: bool,
 }
 
 /// Requests under keys of the caller's choice. Poll [`Self::fd`] until [`Self::deadline`], and
@@ -112,6 +107,7 @@ impl<K: Ord + Clone> Requests<K> {
             told: told || stalled,
         };
         self.refusals.add(client, key.clone(), refusal)?;
+        ticket.beat();
         self.tickets.insert(key, ticket);
         Ok(Reply::Refused(news))
     }
@@ -155,73 +151,15 @@ impl<K: Ord + Clone> Requests<K> {
         self.refusals.fd()
     }
 
-    /// When to call [`Self::should_ask_again`] even if [`Self::fd`] stays quiet.
+    /// When to call [`Self::should_ask_again`] even if [`Self::fd`] stays quiet. A job that lets it
+    /// pass by some seconds counts as stopped, and other jobs go first.
     pub fn deadline(&self) -> Option<Instant> {
         self.refusals.deadline()
     }
 
     /// Takes the events that have come. It is cheap enough for every turn of a loop.
     pub fn should_ask_again(&mut self) -> bool {
-        self.refusals.should_ask_again()
-    }
-}
-
-/// Knows when refused requests may get another answer.
-struct Refusals<K> {
-    open: BTreeMap<K, Refusal>,
-    /// Made at the first refusal, since most jobs never wait.
-    watch: Option<LedgerWatch>,
-    ask_again_at: Option<Instant>,
-}
-
-impl<K: Ord> Refusals<K> {
-    fn new() -> Self {
-        Self {
-            open: BTreeMap::new(),
-            watch: None,
-            ask_again_at: None,
-        }
-    }
-
-    fn add(&mut self, client: &Client, key: K, mut refusal: Refusal) -> Result<(), Error> {
-        let look = refusal.limit.next_look(&refusal.blocked)?;
-        let behind = refusal.blocked.behind;
-        self.open.insert(key, refusal);
-        let all_behind =
-            behind.filter(|_| self.open.values().all(|it| it.blocked.behind == behind));
-        let is_new = self.watch.is_none();
-        let watch = self
-            .watch
-            .get_or_insert_with(|| LedgerWatch::new(&client.ledger));
-        // A change between the refusal and the start of a watch would be missed.
-        let pause = match watch.set_target(&client.ledger, all_behind) || is_new {
-            true => Some(Duration::ZERO),
-            false => look.into_iter().chain(watch.timeout()).min(),
-        };
-        self.ask_again_within(pause);
-        Ok(())
-    }
-
-    fn ask_again_within(&mut self, pause: Option<Duration>) {
-        let at = pause.and_then(|pause| Instant::now().checked_add(pause));
-        self.ask_again_at = self.ask_again_at.into_iter().chain(at).min();
-    }
-
-    fn fd(&self) -> Option<BorrowedFd<'_>> {
-        self.watch.as_ref().filter(|_| !self.open.is_empty())?.fd()
-    }
-
-    fn deadline(&self) -> Option<Instant> {
-        self.ask_again_at.filter(|_| !self.open.is_empty())
-    }
-
-    fn should_ask_again(&mut self) -> bool {
-        if self.open.is_empty() {
-            return false;
-        }
-        let due = self.ask_again_at.take_if(|time| *time <= Instant::now());
-        let refused = self.open.values().map(|it| &it.blocked);
-        self.watch.as_mut().is_some_and(|it| it.changed(refused)) || due.is_some()
+        self.refusals.should_ask_again(self.tickets.values())
     }
 }
 
@@ -248,7 +186,8 @@ pub fn acquire(
             told: true,
         };
         refusals.add(client, (), refusal)?;
-        while !refusals.should_ask_again() {
+        ticket.beat();
+        while !refusals.should_ask_again([&*ticket]) {
             if let Some(waiting) = waiting.take() {
                 waiting(&refusals.open[&()].blocked);
             }

@@ -1,6 +1,7 @@
 //! `accelrun exec`: waits for a lease, and stands by while a keeper runs the command under it.
 
 mod relay;
+mod supervise;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -17,15 +18,16 @@ use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::Client;
 use accelrun_lease::environment::{FrameworkOptions, Holder};
-use accelrun_lease::keeper::{CommandExit, Keeper, KeeperReport, Launch};
+use accelrun_lease::keeper::{CommandExit, Ended, Keeper, Launch};
 use accelrun_lease::wait::{self, WaitLimit};
-use accelrun_sys::duration;
 use accelrun_sys::signals::Signals;
-use accelrun_sys::{Error, poll, readable, tree};
+use accelrun_sys::tree::{self, Process};
+use accelrun_sys::{Error, duration};
 use clap::Args;
 use nix::sys::signal::Signal::{self, *};
 
 use self::relay::Relay;
+use self::supervise::Supervisor;
 use super::shared::{self, VendorFlag};
 use crate::{exit, output};
 
@@ -38,10 +40,11 @@ const FORWARDED: [Signal; 8] = [
 Examples:
   accelrun exec -- python train.py                    one whole device
   accelrun exec --memory 8G --wait 10m -- ./unit      a share of one device
+  accelrun exec --timeout 5m -- python may_hang.py    stacks and status 124 if it hangs
   accelrun exec --devices 2 --variant nccl-shm -- ./all_reduce
 
-Exit status: the command's own (128 + signal); 124 when the wait ran out; 125 for any failure of
-accelrun's; 126 when the command cannot be run; 127 when it is not found.")]
+Exit status: the command's own (128 + signal); 124 when --wait or --timeout ran out; 125 for any
+failure of accelrun's; 126 when the command cannot be run; 127 when it is not found.")]
 pub struct Flags {
     /// How many devices: a number, 0 to hide them all, or "all" [default: 1]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -64,6 +67,9 @@ pub struct Flags {
     /// Give up after this long, such as 30s or 10m [default: wait for other leases without limit]
     #[arg(long, value_name = "TIME", value_parser = duration::parse)]
     wait: Option<Duration>,
+    /// End the command when it has run this long, and show where its processes were
+    #[arg(long, value_name = "TIME", value_parser = duration::parse_deadline)]
+    timeout: Option<Duration>,
     #[command(flatten)]
     choice: VendorFlag,
     /// The command and its arguments, which are passed untouched
@@ -133,16 +139,17 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
             stdio,
         },
     )?;
-    let report = supervise(keeper, &signals, own_group, relay.as_mut())?;
-
-    for leak in &report.leaks {
-        let (child, pid) = (printable(&leak.process.name), leak.process.pid);
-        output::note(format!(
-            "{} leaked a process, {child} (pid {pid}), which was ended with its lease",
-            printable(&name)
-        ));
-    }
-    let code = match report.status {
+    let supervisor = Supervisor {
+        signals: &signals,
+        own_group,
+        relay: relay.as_mut(),
+    };
+    let ended = supervisor.run(keeper, args.timeout)?;
+    let evidence = relay.map(Relay::finish).unwrap_or_default();
+    let Some(status) = tell_ending(ended, &printable(&name), args.timeout)? else {
+        return Ok(exit::TIMED_OUT);
+    };
+    let code = match status {
         CommandExit::Code(code) => code as u8,
         CommandExit::Signal(signal) => exit::SIGNAL_BASE + signal as u8,
         CommandExit::NotStarted(errno) => {
@@ -158,10 +165,7 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     let Some((name, variant)) = args.variant.as_ref().zip(variant.as_ref()) else {
         return Ok(code);
     };
-    let (holds, finding) = relay
-        .map(Relay::finish)
-        .unwrap_or_default()
-        .finding(variant);
+    let (holds, finding) = evidence.finding(variant);
     output::note(format!(
         "variant {name}{} is {finding}",
         if variant.is_probe() { " (probe)" } else { "" }
@@ -200,35 +204,38 @@ fn shape(client: &mut Client, args: &Flags, variant: Option<&Variant>) -> Result
     })
 }
 
-fn supervise(
-    keeper: Keeper,
-    signals: &Signals,
-    own_group: bool,
-    mut relay: Option<&mut Relay>,
-) -> Result<KeeperReport, Error> {
-    loop {
-        let relayed = relay.iter().flat_map(|relay| relay.fds());
-        let fds = [keeper.fd(), signals.fd()].into_iter().chain(relayed);
-        let mut fds: Vec<_> = fds.map(readable).collect();
-        let ready = poll(&mut fds, relay.as_ref().and_then(|relay| relay.timeout()))?;
-        if let Some(relay) = &mut relay {
-            relay.pass_on();
-        }
-        if ready[0] {
-            break;
-        }
-        for received in signals.pending() {
-            // A hang-up goes to the session's leader alone; typed signals go to the whole group.
-            if own_group || !received.from_kernel || received.signal == SIGHUP {
-                keeper.signal(received.signal);
-            }
+/// Tells of a timeout, and of processes that outlived the command. `None` after a timeout.
+fn tell_ending(
+    ended: Ended,
+    name: &str,
+    timeout: Option<Duration>,
+) -> Result<Option<CommandExit>, Error> {
+    let timeout = timeout.filter(|_| !ended.stacks.is_empty());
+    if let Some(timeout) = timeout {
+        output::note(format!(
+            "{name} timed out after {}. Its processes at that moment:\n{}",
+            humantime::format_duration(timeout),
+            ended.stacks.trim_end()
+        ));
+    }
+    let described = |it: &Process| format!("{} (pid {})", printable(&it.name), it.pid);
+    let leaks = ended.report.iter().flat_map(|report| &report.leaks);
+    for leak in leaks.filter(|_| timeout.is_none()) {
+        if ended.survivors.iter().all(|it| it.pid != leak.process.pid) {
+            let process = described(&leak.process);
+            output::note(format!(
+                "{name} leaked a process, {process}, which was ended with its lease"
+            ));
         }
     }
-    let report = keeper.finish(|| {
-        tree::end_descendants(tree::GRACE);
-        true
-    });
-    report.ok_or_else(|| {
+    for survivor in &ended.survivors {
+        output::note(format!(
+            "SIGKILL did not end {}; the lease stays taken until it is gone",
+            described(survivor)
+        ));
+    }
+    let report = ended.report.ok_or_else(|| {
         Error::failure("the lease's keeper was killed or failed, so the command was ended")
-    })
+    })?;
+    Ok(timeout.is_none().then_some(report.status))
 }

@@ -83,6 +83,8 @@ struct Job {
     pid: Option<u32>,
     age_seconds: Option<u64>,
     nested: bool,
+    /// A waiter that others pass, until it is continued.
+    stopped: bool,
     /// What it holds or, for a waiter, could use.
     devices: Vec<String>,
     count: usize,
@@ -105,6 +107,7 @@ impl Job {
             pid: record.map(|record| record.pid),
             age_seconds: record.map(|record| record.age().as_secs()),
             nested: record.is_some_and(|record| !record.scope.is_empty()),
+            stopped: false,
             count,
             memory_mib: claims.iter().filter_map(|claim| claim.mib).max(),
             devices: claims.into_iter().map(|claim| claim.device).collect(),
@@ -125,7 +128,7 @@ impl Job {
         [
             format!(
                 "{}{}",
-                self.state,
+                if self.stopped { "stopped" } else { self.state },
                 if self.nested { " (nested)" } else { "" }
             ),
             known(self.command.clone()),
@@ -159,14 +162,11 @@ impl Snapshot {
             .collect();
         waiters.sort_by_key(|(_, (order, _))| *order);
         let queue = waiters.into_iter().map(|(entry, (_, ask))| {
-            Job::of(
-                entry,
-                ask.candidates
-                    .iter()
-                    .map(|candidate| candidate.claim.clone())
-                    .collect(),
-                ask.groups.iter().sum(),
-            )
+            let claims = ask.candidates.iter().map(|it| it.claim.clone()).collect();
+            Job {
+                stopped: ledger.is_stopped(entry),
+                ..Job::of(entry, claims, ask.groups.iter().sum())
+            }
         });
         let devices = pool.devices.iter().map(|device| {
             let here: Vec<&Job> = holders
