@@ -1,6 +1,9 @@
-"""Many leases of mixed shapes from many processes, while holders, waiters and keepers are killed.
+"""Many leases of mixed shapes from many processes, some of which are killed or stopped.
 
 Usage: stress.py [--leases N] [--processes N] [--seed N]
+
+The victims are waiters, owners, keepers and commands. One that was stopped is continued, and its
+request must then be served like any other.
 
 The referee is this file again, run as each lease's command. It takes kernel locks of its own for
 the cards in its mask, and they last exactly as long as it and its children live.
@@ -16,6 +19,10 @@ import time
 CARDS = 4
 #: A card of 16 GiB has this many shares of 4 GiB.
 SHARES = 4
+KILLED = ["waiter", "owner", "keeper", "command", "owner keeper"]
+STOPPED = ["waiter", "owner", "keeper", "command", "owner keeper command"]
+#: What is done to whom, for one lease in eleven.
+HARMS = [("killed", it) for it in KILLED] + [("stopped", it) for it in STOPPED] + [("", "")] * 100
 
 
 def referee(folder: str, width: int, shares: int, seconds: float, leaks: bool) -> int:
@@ -56,7 +63,7 @@ def main() -> int:
     from pathlib import Path
 
     parser = argparse.ArgumentParser()
-    parser.add_argument("--leases", type=int, default=10_000)
+    parser.add_argument("--leases", type=int, default=100_000)
     parser.add_argument("--processes", type=int, default=64)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -70,12 +77,18 @@ def main() -> int:
             return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
         return []
 
+    def send(pids: list[int], number: int) -> None:
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
     def lease(number: int) -> tuple[str, int, float]:
         """What became of one request, its width, and how long it took."""
         dice = random.Random(f"{options.seed}/{number}")
         width, shares = dice.choice([(1, 0)] * 4 + [(1, 1), (1, 1), (1, 2), (2, 1), (2, 0), (4, 0)])
-        victims = dice.choice([""] * 60 + ["waiter", "owner", "keeper", "command", "owner keeper"])
-        seconds = 0.1 if victims else dice.random() / 200
+        harm, victims = dice.choice(HARMS)
+        # Short enough, with a stop, that some commands end while their keeper is stopped.
+        seconds = {"killed": 0.1, "stopped": 0.02}.get(harm, dice.random() / 200)
         flags = ["--devices", str(width), *(["--memory", f"{4 * shares}G"] if shares else [])]
         job = [folder, width, shares, seconds, int(dice.random() < 0.005)]
         command = ["accelrun", "exec", *flags, "--", sys.executable, "-IS", __file__, "referee"]
@@ -84,25 +97,27 @@ def main() -> int:
             [*command, *map(str, job)], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE
         ) as owner:
             assert owner.stdout is not None
+            pids = []
             if victims == "waiter":
                 time.sleep(dice.random() / 20)
-                owner.kill()
+                pids = [owner.pid]
             elif victims:
                 owner.stdout.readline()
                 keepers = below(owner.pid)
                 commands = [pid for keeper in keepers for pid in below(keeper)]
-                pids = {"owner": [owner.pid], "keeper": keepers, "command": commands}
-                for pid in (pid for victim in victims.split() for pid in pids[victim]):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
+                roles = {"owner": [owner.pid], "keeper": keepers, "command": commands}
+                pids = [pid for victim in victims.split() for pid in roles[victim]]
+            send(pids, signal.SIGKILL if harm == "killed" else signal.SIGSTOP)
+            if harm == "stopped":
+                # Some waiters stay stopped until their turn has come, and are passed.
+                is_long = victims == "waiter" and dice.random() < 0.05
+                time.sleep(3 if is_long else dice.random() / 20)
+                send(pids, signal.SIGCONT)
             errors = owner.communicate(timeout=300)[1].decode()
-        fate = (
-            f"killed {victims}"
-            if victims
-            else f"FAILED: {errors}"
-            if owner.returncode
-            else "served"
-        )
+        if owner.returncode and harm != "killed":
+            fate = f"FAILED with {owner.returncode}: {errors}"
+        else:
+            fate = f"{harm} {victims}" if harm else "served"
         return fate, width, time.monotonic() - began
 
     began = time.monotonic()

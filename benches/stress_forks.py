@@ -3,7 +3,7 @@
 Usage: stress_forks.py [--runs N] [--tests N] [--seed N]
 
 Each test is the referee of stress.py, in a process of its own. Some begin by killing one of their
-own ancestors, or themselves.
+own ancestors, or themselves. Others stop one for a moment, and must still pass.
 """
 
 from __future__ import annotations
@@ -25,12 +25,20 @@ from stress import CARDS
 #: How many steps up its tree a test finds each.
 VICTIMS = {"worker": 0, "keeper": 1, "standby": 2}
 HEAD = """
-import os, pathlib, time, pytest, stress
+import os, pathlib, subprocess, time, pytest, stress
 
-def kill(steps):
+def above(steps):
     pid = os.getpid()
     for _ in range(steps):
         pid = int(pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[1])
+    return pid
+
+def stop(steps):
+    script = "kill -STOP $0; sleep 0.05; kill -CONT $0"
+    subprocess.run(["sh", "-c", script, str(above(steps))])
+
+def kill(steps):
+    pid = above(steps)
     # Above a worker that was spawned there is the scheduler, and no standby.
     if b"serve" not in pathlib.Path(f"/proc/{pid}/cmdline").read_bytes().split(bytes(1)):
         os.kill(pid, 9)
@@ -50,6 +58,7 @@ def write_suite(folder: Path, cards: Path, tests: int, dice: random.Random) -> l
             f"def test_{number}():",
             f"    stress.referee({str(cards)!r}, {width}, {shares}, {dice.random() / 50}, False)",
             f"    kill({VICTIMS[victim]})" if victim else "",
+            f"    stop({dice.choice([*VICTIMS.values()])})" if dice.random() < 0.1 else "",
         ]
     folder.mkdir()
     (folder / "test_stress.py").write_text("\n".join(lines))

@@ -19,6 +19,7 @@ from lab import ACCELRUN, wait_for
         (["--memory", "24G", "--", "true"], 125, "needs 24 GiB, but the largest device has 16 GiB"),
         (["--memory", "lots", "--", "true"], 125, "lots"),
         (["--wait", "soon", "--", "true"], 125, "soon"),
+        (["--timeout", "0", "--", "true"], 125, "above zero"),
         (["--devcies", "1", "--", "true"], 125, "--devcies"),
         ([], 125, "COMMAND"),
     ],

@@ -45,7 +45,7 @@ def test_a_waiter_holds_up_nobody_who_wants_other_devices(lab):
     lab.accelrun("exec", "--wait", "0", *SHOW).expect(0, "1")
 
 
-def test_a_waiter_sleeps_until_something_changes(lab):
+def test_a_waiter_wakes_only_for_its_heartbeat_until_something_changes(lab):
     lab.holding("--devices", "2")
     waiter = lab.hold()
     wait_for(lambda: "waiting" in waiter.err)
@@ -56,7 +56,7 @@ def test_a_waiter_sleeps_until_something_changes(lab):
 
     before = switches()
     wait_for(lambda: lab.status()["queue"][0]["age_seconds"] >= 2)
-    assert switches() - before <= 2
+    assert switches() - before <= 2 + lab.status()["queue"][0]["age_seconds"] // 2
 
 
 def test_a_long_run_gives_devices_back_between_tests(lab):
