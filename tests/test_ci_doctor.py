@@ -1,7 +1,9 @@
 """`accelrun doctor`, on simulated pools, with small stand-ins for the frameworks."""
 
+import fakegpu
 import pytest
 from ci_lab import needed
+from fakedriver import Driver
 from lab import ACCELRUN, alive, wait_for
 
 ARRAYS = """
@@ -54,6 +56,18 @@ def test_a_broken_driver_fails_and_a_laptop_passes(lab):
     lab.host("dev/nvidiactl", "dev/nvidia0")
     lab.tool("nvidia-smi", "echo Driver/library version mismatch; exit 18")
     assert "version mismatch" in failures(lab)["pool"]
+
+
+def test_an_unfit_card_warns_until_too_few_are_left(lab):
+    driver = Driver(lab.env, lab.home)
+    lab.accelrun("doctor").expect(0, "no fault is reported")
+    driver.spoil(0)
+    install(lab, "torch")
+    unfit, fit = f"warning  health     {fakegpu.uuid(0)} is unfit", f"card {fakegpu.uuid(1)}"
+    lab.accelrun("doctor", "--framework=torch").expect(0, unfit, fit)
+    assert "leaves 1 healthy device" in failures(lab, "--require=nvidia:2")["health"]
+    driver.remap(1)
+    assert "a row remap is pending" in failures(lab)["health"]
 
 
 def test_each_framework_computes_under_a_lease(lab):

@@ -1,5 +1,7 @@
 """Masks and discovery from end to end. Each vendor's details are tested in `accelrun-devices`."""
 
+import os
+
 import pytest
 
 VARIABLES = {
@@ -84,3 +86,62 @@ def test_a_device_that_admits_one_process_is_never_opened_twice(lab, mode, worke
     env["PYTEST_XDIST_AUTO_NUM_WORKERS"] = "56"
     result = lab.pytest(mode, "-p", "xdist.plugin", "-n", workers, env=env).expect(0, "4 passed")
     assert workers == "auto" or "admits one process" in result.out
+
+
+def given(lab, *flags, **env):
+    """The environment of a command under `exec`."""
+    lines = lab.accelrun("exec", *flags, "--", "env", env=env).expect(0).out.splitlines()
+    return dict(line.partition("=")[::2] for line in lines)
+
+
+def test_a_lease_of_a_whole_tpu_host_leaves_its_layout_to_the_framework(lab):
+    def layout(devices, **env):
+        seen = given(lab, f"--devices={devices}", ACCELRUN_RIG="tpu:4", **env)
+        names = ["TPU_VISIBLE_CHIPS", "TPU_PROCESS_BOUNDS", "TPU_CHIPS_PER_PROCESS_BOUNDS"]
+        return [seen.get(name) for name in names]
+
+    assert layout(4) == [None, None, None]
+    preset = {"TPU_VISIBLE_CHIPS": "0,1,2,3", "TPU_PROCESS_BOUNDS": "2,2,1"}
+    assert layout(4, **preset) == ["0,1,2,3", "2,2,1", None]
+    assert layout(2) == ["0,1", "1,1,1", "1,2,1"]
+    assert layout("all", TPU_VISIBLE_CHIPS="2,3") == ["2,3", "1,1,1", "1,2,1"]
+    assert layout(4, TPU_WORKER_HOSTNAMES="a,b") == ["0,1,2,3", "1,1,1", "2,2,1"]
+
+
+def test_tests_of_one_chip_and_of_a_whole_tpu_host_each_see_their_own(lab):
+    lab.module("""
+        @pytest.mark.parametrize("n", [pytest.param(n, marks=pytest.mark.accel(devices=n))
+                                       for n in (1, 4)])
+        def test_chips(n):
+            assert fakegpu.count() == n
+            assert os.environ.get("TPU_PROCESS_BOUNDS") == {1: "1,1,1", 4: None}[n]
+    """)
+    env = {"ACCELRUN_RIG": "tpu:4", "FAKEGPU_VARIABLE": VARIABLES["tpu"], "FAKEGPU_CARDS": "4"}
+    lab.accel(env=env).expect(0, "2 passed")
+
+
+def test_ascend_holders_get_free_ports_and_torch_npus_own_cap(lab):
+    lab.env["ACCELRUN_RIG"] = "ascend:2:32G"
+    seen = given(lab, "--memory=8G", HCCL_NPU_SOCKET_PORT_RANGE="61000-61050")
+    assert seen["HCCL_HOST_SOCKET_PORT_RANGE"] == "auto"
+    assert seen["HCCL_NPU_SOCKET_PORT_RANGE"] == "61000-61050"
+    assert seen["PYTORCH_NPU_ALLOC_CONF"] == "per_process_memory_fraction:0.25"
+    assert "PYTORCH_CUDA_ALLOC_CONF" not in seen
+    seen = given(lab, "--memory=8G", PYTORCH_ALLOC_CONF="max_split_size_mb:32")
+    assert seen["PYTORCH_ALLOC_CONF"] == "max_split_size_mb:32,per_process_memory_fraction:0.25"
+    assert "PYTORCH_NPU_ALLOC_CONF" not in seen and seen["HCCL_NPU_SOCKET_PORT_RANGE"] == "auto"
+    assert "PYTORCH_NPU_ALLOC_CONF" not in given(lab, "--memory=8G", "--no-torch-cap")
+
+
+def test_a_kept_cache_is_trimmed_in_xlas_autotune_folder_too(lab):
+    lab.module("""
+        def test_tunes():
+            folder = os.environ["JAX_COMPILATION_CACHE_DIR"] + "/per_fusion_autotune_cache_dir"
+            os.makedirs(folder)
+            for age in (1, 2, 3):
+                with open(f"{folder}/{age}", "wb") as entry: entry.write(bytes(400_000))
+                os.utime(f"{folder}/{age}", (time.time() - 60 * age,) * 2)
+            fakegpu.note("cache", folder=folder)
+    """)
+    lab.accel("--accel-cache=keep", env={"ACCELRUN_CACHE_LIMIT": "1M"}).expect(0)
+    assert sorted(os.listdir(lab.journal("cache")[0]["folder"])) == ["1", "2"]

@@ -4,10 +4,15 @@
     driver.outsider(0, 9000)                      # MiB that no process in view holds; 0 frees them
     driver.spoil(1)                               # every use of that card fails from now on
     driver.lose(1)                                # NVML cannot reach it either
+    driver.miscompute(1)                          # it gives wrong sums, and nothing says so
+    driver.remap(1)                               # NVML says that a row remap is pending
+    driver.deny(1)                                # NVML may not open it, and CUDA skips it
+    driver.stick("start")                         # that call into NVML blocks
     lab.accel(env={"CUDA_VISIBLE_DEVICES": fakegpu.uuid(1)})
 
 With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`. With
-`nvml=False` the pool is a rig, so memory runs out just the same but accelrun cannot see it.
+`nvml=False` the pool is a rig, so memory runs out just the same but accelrun cannot see it. With
+`numa=True` the cards are NUMA nodes, as on a GH200.
 """
 
 from __future__ import annotations
@@ -40,33 +45,11 @@ def library() -> Path:
     return built
 
 
-class Driver:
-    def __init__(
-        self,
-        env: MutableMapping[str, str],
-        folder: Path,
-        cards: int = 2,
-        *,
-        mib: int = 16384,
-        context_mib: int = 512,
-        slices: int = 0,
-        nvml: bool = True,
-    ) -> None:
-        self.state = folder / "driver"
-        self.state.mkdir(parents=True, exist_ok=True)
-        env.update(
-            FAKEGPU_STATE=str(self.state),
-            FAKEGPU_CARDS=str(cards),
-            FAKEGPU_MIB=str(mib),
-            FAKEGPU_CONTEXT_MIB=str(context_mib),
-            FAKEGPU_SLICES=str(slices),
-        )
-        if nvml:
-            env.pop("ACCELRUN_RIG", None)
-            paths = [str(library().parent), env.get("LD_LIBRARY_PATH")]
-            env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
-        else:
-            env["ACCELRUN_RIG"] = f"nvidia:{cards}:{mib}M"
+class Faults:
+    """What can go wrong on a host, given its driver's folder."""
+
+    def __init__(self, state: Path) -> None:
+        self.state = state
 
     def _write(self, name: str, text: str = "") -> None:
         draft = self.state / f"draft.{name}"
@@ -85,3 +68,49 @@ class Driver:
     def lose(self, card: int) -> None:
         self.spoil(card, "CUDA error: unknown error")
         self._write(f"lost.{card}")
+
+    def miscompute(self, card: int) -> None:
+        self._write(f"wrong.{card}")
+
+    def remap(self, card: int) -> None:
+        self._write(f"remap.{card}")
+
+    def deny(self, card: int) -> None:
+        self._write(f"denied.{card}")
+
+    def stick(self, call: str) -> None:
+        """`call` is "start", "health" or "shutdown"."""
+        self._write(f"stuck.{call}")
+
+
+class Driver(Faults):
+    def __init__(
+        self,
+        env: MutableMapping[str, str],
+        folder: Path,
+        cards: int = 2,
+        *,
+        mib: int = 16384,
+        context_mib: int = 512,
+        reserved_mib: int = 0,
+        slices: int = 0,
+        numa: bool = False,
+        nvml: bool = True,
+    ) -> None:
+        super().__init__(folder / "driver")
+        self.state.mkdir(parents=True, exist_ok=True)
+        env.update(
+            FAKEGPU_STATE=str(self.state),
+            FAKEGPU_CARDS=str(cards),
+            FAKEGPU_MIB=str(mib),
+            FAKEGPU_CONTEXT_MIB=str(context_mib),
+            FAKEGPU_RESERVED_MIB=str(reserved_mib),
+            FAKEGPU_SLICES=str(slices),
+            FAKEGPU_NUMA=str(int(numa)),
+        )
+        if nvml:
+            env.pop("ACCELRUN_RIG", None)
+            paths = [str(library().parent), env.get("LD_LIBRARY_PATH")]
+            env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, paths))
+        else:
+            env["ACCELRUN_RIG"] = f"nvidia:{cards}:{mib}M"

@@ -10,6 +10,7 @@ Memory, slices and bad cards need a host that `fakedriver.Driver` has set up. In
     block = fakegpu.alloc(9000)  # MiB, or OutOfMemoryError
     block.free()               # goes to this process's cache: only an exit gives it to others
     fakegpu.free_mib()         # as the driver sees it
+    fakegpu.add(1, 1)          # 2, unless the card miscomputes
     fakegpu.poison()           # a sticky fault that this test does not notice
     fakegpu.fault()            # one that it does
 """
@@ -50,27 +51,27 @@ def _number(name: str, default: int = 0) -> int:
     return int(os.environ.get(f"FAKEGPU_{name}", default))
 
 
-def _by_index(entry: str, total: int) -> list[int]:
+def _by_index(entry: str, usable: list[int]) -> list[int]:
     first, _, last = entry.partition("-")
-    if not first.isdigit() or int(last or first) >= total:
+    if not first.isdigit() or int(last or first) >= len(usable):
         return []
-    return list(range(int(first), int(last or first) + 1))
+    return usable[int(first) : int(last or first) + 1]
 
 
-def _by_uuid(entry: str, total: int) -> list[int]:
-    known = [*range(total), *range(FIRST_SLICE, FIRST_SLICE + _number("SLICES"))]
+def _by_uuid(entry: str, usable: list[int]) -> list[int]:
+    known = [*usable, *range(FIRST_SLICE, FIRST_SLICE + _number("SLICES"))]
     found = [card for card in known if uuid(card).upper().startswith(entry.upper())]
     return found if len(found) == 1 and entry[:4] in ("GPU-", "MIG-") and entry[4:] else []
 
 
 def _read_mask() -> list[int]:
-    total = _number("CARDS", 8)
+    usable = [card for card in range(_number("CARDS", 8)) if not _has("denied", card)]
     mask = os.environ.get(os.environ.get("FAKEGPU_VARIABLE", "CUDA_VISIBLE_DEVICES"))
-    found = list(range(total)) if mask is None else []
+    found = usable if mask is None else []
     # The first entry decides between indices and UUIDs, and the first bad one ends the list.
     read = _by_uuid if mask and mask[0].isalpha() else _by_index
     for entry in mask.split(",") if mask else []:
-        if not (named := read(entry, total)):
+        if not (named := read(entry, usable)):
             break
         found += named
     if len(set(found)) < len(found):
@@ -124,6 +125,10 @@ def _state(name: str) -> str:
     return os.path.join(os.environ["FAKEGPU_STATE"], name)
 
 
+def _has(fault: str, card: int) -> bool:
+    return "FAKEGPU_STATE" in os.environ and os.path.exists(_state(f"{fault}.{card}"))
+
+
 def _holds(pid: str) -> bool:
     """Process 0 stands for an outsider."""
     try:
@@ -135,6 +140,7 @@ def _holds(pid: str) -> bool:
 
 def _free(card: int) -> int:
     left = _number("MIB") // (1 if card < FIRST_SLICE else _number("SLICES"))
+    left -= _number("RESERVED_MIB")
     for name in os.listdir(_state("")):
         if name.startswith(f"memory.{card}.") and _holds(name.rpartition(".")[2]):
             with open(_state(name)) as booking:
@@ -163,13 +169,22 @@ def use(ordinal: int = 0) -> int:
     if ordinal >= len(seen):
         raise RuntimeError("CUDA error: invalid device ordinal")
     card = seen[ordinal]
-    if "FAKEGPU_STATE" in os.environ:
-        if os.path.exists(_state(f"bad.{card}")):
-            with open(_state(f"bad.{card}")) as error:
-                raise RuntimeError(error.read())
-        if card not in _taken and not _take(card, _number("CONTEXT_MIB")):
+    if _has("bad", card):
+        note("fault", card=card)
+        with open(_state(f"bad.{card}")) as error:
+            raise RuntimeError(error.read())
+    if "FAKEGPU_STATE" in os.environ and card not in _taken:
+        if not _take(card, _number("CONTEXT_MIB")):
             raise RuntimeError("CUDA error: out of memory")
+        note("context", card=card)
     return card
+
+
+def add(a: int, b: int) -> int:
+    if not _has("wrong", card := use()):
+        return a + b
+    note("fault", card=card)
+    return a + b + 1
 
 
 def free_mib(ordinal: int = 0) -> int:
@@ -209,7 +224,7 @@ def open_exclusively() -> None:
 def note(kind: str, **facts: object) -> None:
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rsplit(" ", 1)[0].rpartition("::")[2]
     entry = {"kind": kind, "test": test, "pid": os.getpid(), "time": time.monotonic(), **facts}
-    with open(os.environ["FAKEGPU_JOURNAL"], "a") as journal:
+    with open(os.environ.get("FAKEGPU_JOURNAL", os.devnull), "a") as journal:
         journal.write(json.dumps(entry) + "\n")
 
 

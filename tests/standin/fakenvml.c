@@ -1,7 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1, which reports the host that fakedriver.py describes.
 
-   In the folder FAKEGPU_STATE, memory.CARD.PID holds the MiB that a process has taken, and
-   ecc.CARD and lost.CARD are faults. A handle is a card's number plus one, so none is null. */
+   In the folder FAKEGPU_STATE, memory.CARD.PID holds the MiB that a process has taken. ecc.CARD,
+   remap.CARD, lost.CARD and denied.CARD are faults, and stuck.CALL makes that call block. A handle
+   is a card's number plus one, so none is null. */
 #include <dirent.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -9,7 +10,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { SUCCESS = 0, INVALID = 2, NOT_FOUND = 6, TOO_SMALL = 7, LOST = 15 };
+enum { SUCCESS = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, NOT_FOUND = 6, TOO_SMALL = 7 };
+enum { LOST = 15 };
 enum { FIRST_SLICE = 100, MOST_SLICES = 7, MOST_HOLDERS = 256, PATH = 4096, UUID = 48 };
 
 typedef uintptr_t Handle;
@@ -27,13 +29,23 @@ static unsigned card_of(Handle handle) { return handle - 1; }
 static int is_slice(Handle handle) { return card_of(handle) >= FIRST_SLICE; }
 static unsigned slices_of(Handle handle) { return card_of(handle) ? 0 : setting("FAKEGPU_SLICES"); }
 
+/* A slice has the faults of card 0. */
 static int has(const char *fault, Handle handle) {
     char path[PATH];
-    snprintf(path, sizeof path, "%s/%s.%u", getenv("FAKEGPU_STATE"), fault, card_of(handle));
+    unsigned card = is_slice(handle) ? 0 : card_of(handle);
+    snprintf(path, sizeof path, "%s/%s.%u", getenv("FAKEGPU_STATE"), fault, card);
     return access(path, F_OK) == 0;
 }
 
-static int health(Handle handle) { return has("lost", handle) ? LOST : SUCCESS; }
+static int health(Handle handle) {
+    return has("lost", handle) ? LOST : has("denied", handle) ? DENIED : SUCCESS;
+}
+
+static void block_while_stuck(const char *call) {
+    char path[PATH];
+    snprintf(path, sizeof path, "%s/stuck.%s", getenv("FAKEGPU_STATE"), call);
+    while (access(path, F_OK) == 0) usleep(10000);
+}
 
 static int is_running(unsigned pid) {
     char text[512];
@@ -67,8 +79,15 @@ static unsigned holders(Handle handle, Process found[MOST_HOLDERS]) {
     return count;
 }
 
-int nvmlInit_v2(void) { return SUCCESS; }
-int nvmlShutdown(void) { return SUCCESS; }
+int nvmlInit_v2(void) {
+    block_while_stuck("start");
+    return SUCCESS;
+}
+
+int nvmlShutdown(void) {
+    block_while_stuck("shutdown");
+    return SUCCESS;
+}
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
     *count = setting("FAKEGPU_CARDS");
@@ -101,6 +120,11 @@ int nvmlDeviceGetName(Handle handle, char *text, unsigned size) {
     return health(handle);
 }
 
+int nvmlDeviceGetNumaNodeId(Handle handle, unsigned *node) {
+    *node = card_of(handle) + 1;
+    return setting("FAKEGPU_NUMA") ? health(handle) : UNSUPPORTED;
+}
+
 int nvmlDeviceGetPciInfo_v3(Handle handle, Pci *pci) {
     *pci = (Pci){.bus = 0x10 + (is_slice(handle) ? 0 : card_of(handle))};
     snprintf(pci->bus_id, sizeof pci->bus_id, "00000000:%02X:00.0", pci->bus);
@@ -129,7 +153,9 @@ int nvmlDeviceGetMaxMigDeviceCount(Handle handle, unsigned *count) {
 
 int nvmlDeviceGetMigDeviceHandleByIndex(Handle handle, unsigned index, Handle *slice) {
     *slice = FIRST_SLICE + index + 1;
-    return index < slices_of(handle) ? health(handle) : NOT_FOUND;
+    if (index < slices_of(handle)) return health(handle);
+    /* Drivers give either answer for an empty index. */
+    return index % 2 ? INVALID : NOT_FOUND;
 }
 
 int nvmlDeviceGetGpuInstanceId(Handle slice, unsigned *id) {
@@ -141,8 +167,9 @@ int nvmlDeviceGetMemoryInfo_v2(Handle handle, Memory *memory) {
     Process found[MOST_HOLDERS];
     Bytes mib = setting("FAKEGPU_MIB") / (is_slice(handle) ? setting("FAKEGPU_SLICES") : 1);
     *memory = (Memory){.version = memory->version, .total = mib << 20};
+    memory->reserved = (Bytes)setting("FAKEGPU_RESERVED_MIB") << 20;
     for (unsigned at = holders(handle, found); at--;) memory->used += found[at].used;
-    memory->free = memory->total - memory->used;
+    memory->free = memory->total - memory->reserved - memory->used;
     return health(handle);
 }
 
@@ -161,7 +188,15 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, Proc
 }
 
 int nvmlDeviceGetTotalEccErrors(Handle handle, unsigned uncorrected, unsigned since, Bytes *count) {
-    (void)since;
-    *count = uncorrected && has("ecc", handle);
-    return health(handle);
+    block_while_stuck("health");
+    /* Every card has had errors that were corrected, and others before its last reset. */
+    *count = uncorrected && !since ? has("ecc", handle) : 5;
+    return is_slice(handle) ? UNSUPPORTED : health(handle);
+}
+
+int nvmlDeviceGetRemappedRows(Handle handle, unsigned *corrected, unsigned *uncorrected,
+                              unsigned *pending, unsigned *failed) {
+    *corrected = *uncorrected = 1, *failed = 0;
+    *pending = has("remap", handle);
+    return slices_of(handle) || is_slice(handle) ? UNSUPPORTED : health(handle);
 }

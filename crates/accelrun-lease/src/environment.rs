@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use accelrun_core::allocation::allocator::{Claim, Load};
 use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::policy::Policy;
-use accelrun_core::allocation::shape::{Amount, Shape};
-use accelrun_core::model::device::Pool;
+use accelrun_core::allocation::shape::{Amount, Shape, usable_mib};
+use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_core::variant::Variant;
 use accelrun_devices::{Host, honours_order, lease_variables, place};
@@ -185,9 +185,13 @@ pub(crate) fn confine(
     // One fraction serves every device, so it is taken of the largest.
     let sizes = devices
         .iter()
-        .filter_map(|&place| pool.devices[place].memory_mib);
+        .filter_map(|&place| usable_mib(&pool.devices[place]));
     if let (Amount::Declared(mib), Some(total)) = (amount, sizes.max()) {
-        env.extend(frameworks::caps(given, mib, total, options.torch_cap));
+        let (torch, is_npu) = (options.torch_cap, pool.vendor == Vendor::Ascend);
+        env.extend(frameworks::caps(given, mib, total, torch && !is_npu));
+        if torch && is_npu {
+            env.extend(frameworks::torch_npu_cap(given, mib, total));
+        }
     }
     if options.host_devices {
         env.extend(frameworks::host_devices(given, devices.len()));

@@ -1,9 +1,12 @@
 //! What the doctor makes of a pool, an environment and a size. Nothing here does I/O.
 
+use std::collections::BTreeMap;
+
 use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
+use accelrun_core::text::count;
 use accelrun_devices::mask_variables;
 
 use super::Finding;
@@ -25,6 +28,35 @@ pub fn pool(pool: &Pool, require: Option<Requirement>) -> Finding {
         _ if !pool.problems.is_empty() => Finding::warning("pool", described, LOOK),
         _ => Finding::ok("pool", described),
     }
+}
+
+/// A run goes on without an unfit device, so that fails the lane only where too few are left.
+/// `None` where nobody could have reported a fault.
+pub fn health(
+    pool: &Pool,
+    faults: &BTreeMap<String, String>,
+    require: Option<Requirement>,
+) -> Option<Finding> {
+    if faults.is_empty() {
+        let is_asked = matches!(pool.vendor, Vendor::Nvidia | Vendor::Amd) && !pool.simulated;
+        return (is_asked && !pool.devices.is_empty())
+            .then(|| Finding::ok("health", "no fault is reported"));
+    }
+    let each = faults
+        .iter()
+        .map(|(id, fault)| format!("{id} is unfit: {fault}"));
+    let text = each.collect::<Vec<_>>().join("; ");
+    let hint = "reset that device or restart the host, and replace it if the fault comes back";
+    let (left, needed) = (
+        pool.devices.len() - faults.len(),
+        require.map_or(1, |it| it.devices),
+    );
+    if left >= needed {
+        return Some(Finding::warning("health", text, hint));
+    }
+    let left = count(left, "healthy device");
+    let text = format!("{text}; that leaves {left}, and the lane needs {needed}");
+    Some(Finding::failure("health", text, hint))
 }
 
 pub fn masks(env: &Env, pool: &Pool) -> Vec<Finding> {

@@ -5,8 +5,9 @@ mod judge;
 mod python;
 
 use accelrun_core::allocation::policy::Requirement;
-use accelrun_core::model::env::Env;
-use accelrun_devices::{Host, discover};
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::env::{Env, EnvChange};
+use accelrun_devices::{Host, discover, faults, place, stuck_driver};
 use accelrun_lease::Ledger;
 use accelrun_sys::Error;
 
@@ -35,8 +36,7 @@ pub fn diagnose(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Find
         Ok(pool) => {
             findings.push(judge::pool(&pool, checks.require));
             findings.extend(judge::masks(host.env(), &pool));
-            let frameworks = checks.frameworks.iter();
-            findings.extend(frameworks.map(|name| checks.python.framework(name, &pool)));
+            findings.extend(devices(&host, &pool, checks));
         }
         Err(error) if error.is_usage() => return Err(error.into()),
         Err(error) => {
@@ -55,6 +55,26 @@ pub fn diagnose(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Find
     }
     findings.extend([lock_folder(host.env()), shm()]);
     Ok(findings)
+}
+
+/// The checks that ask the driver, or use a device.
+fn devices(host: &Host, pool: &Pool, checks: &Checks) -> Vec<Finding> {
+    let faults = faults(host, pool);
+    if let Some(error) = stuck_driver(host) {
+        let hint = "repair that first: frameworks are not checked without a driver";
+        return vec![Finding::failure("health", error.to_string(), hint)];
+    }
+    // A run keeps off unfit devices, so a framework is not held to computing on one.
+    let is_fit = |place: &usize| !faults.contains_key(&pool.devices[*place].id);
+    let fit: Vec<usize> = (0..pool.devices.len()).filter(is_fit).collect();
+    let mask = match faults.is_empty() || fit.is_empty() {
+        true => EnvChange::default(),
+        false => place(host, pool, &fit).env,
+    };
+    let frameworks = checks.frameworks.iter();
+    let frameworks = frameworks.map(|name| checks.python.framework_within(&mask, name, pool));
+    let health = judge::health(pool, &faults, checks.require);
+    health.into_iter().chain(frameworks).collect()
 }
 
 fn lock_folder(env: &Env) -> Finding {

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::model::env::EnvChange;
 use serde::Deserialize;
 
 use super::Finding;
@@ -29,6 +30,11 @@ struct Answer {
 
 impl Python {
     pub fn framework(&self, name: &str, pool: &Pool) -> Finding {
+        self.framework_within(&EnvChange::default(), name, pool)
+    }
+
+    /// `mask` narrows the devices among which the probe takes its lease.
+    pub(super) fn framework_within(&self, mask: &EnvChange, name: &str, pool: &Pool) -> Finding {
         let vendor = pool.vendor.name();
         if pool.is_fallback() || pool.devices.is_empty() {
             let text = format!("{name} has no accelerator to compute on");
@@ -39,6 +45,10 @@ impl Python {
         if pool.vendor != Vendor::Cpu {
             // Like any other user of a device, the probe holds a lease.
             command = Command::new(std::env::current_exe().unwrap_or("accelrun".into()));
+            command.envs(&mask.set);
+            for name in &mask.unset {
+                command.env_remove(name);
+            }
             let rooms = pool.devices.iter().filter_map(|it| pool.room_mib(it));
             let share = format!("--memory={}M", rooms.fold(SHARE_MIB, u64::min));
             let wait = format!("--wait={}ms", self.timeout.as_millis() / 2);

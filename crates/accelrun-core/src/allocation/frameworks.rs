@@ -11,6 +11,8 @@ const TORCH_VARIABLES: [&str; 3] = [
     "PYTORCH_HIP_ALLOC_CONF",
     "PYTORCH_ALLOC_CONF",
 ];
+/// torch_npu reads none of CUDA's, and refuses to start if both of these are set.
+const TORCH_NPU_VARIABLES: [&str; 2] = ["PYTORCH_NPU_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
 const HOST_DEVICES_FLAG: &str = "--xla_force_host_platform_device_count";
 
 const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
@@ -21,11 +23,16 @@ pub fn variables() -> impl Iterator<Item = String> {
     let mut all = preallocation_off();
     all.extend(caps(&Env::default(), 1, 1, false));
     all.extend(host_devices(&count_by_setting, 1));
-    let others = TORCH_VARIABLES.into_iter().chain(THREAD_VARIABLES);
+    let others = [
+        &TORCH_VARIABLES[..],
+        &TORCH_NPU_VARIABLES,
+        &THREAD_VARIABLES,
+    ]
+    .concat();
     all.set
         .into_keys()
         .chain(all.unset)
-        .chain(others.map(String::from))
+        .chain(others.into_iter().map(String::from))
 }
 
 /// JAX and TensorFlow otherwise take most of a device at their first operation.
@@ -48,13 +55,7 @@ pub fn torch_takes_cap(version: Option<&str>) -> bool {
 /// Caps each framework at `mib` of a device of `total_mib`. The user's other settings stay; a cap
 /// of theirs is replaced, since it was chosen for the suite and this one for the test.
 pub fn caps(env: &Env, mib: u64, total_mib: u64, torch: bool) -> EnvChange {
-    // Rounded down, so that the caps of shares never add up to more than the device.
-    let millionths = (mib.saturating_mul(1_000_000) / total_mib.max(1)).clamp(1, 1_000_000);
-    let fraction = format!("{:.6}", millionths as f64 / 1e6);
-    let fraction = match fraction.trim_end_matches('0') {
-        "1." => "1.0",
-        short => short,
-    };
+    let fraction = fraction(mib, total_mib);
     let mut change = EnvChange::default();
 
     // JAX raises if both names are set. Every version reads the older one.
@@ -62,25 +63,44 @@ pub fn caps(env: &Env, mib: u64, total_mib: u64, torch: bool) -> EnvChange {
     if env.non_empty(other).is_some() {
         (used, other) = (other, used);
     }
-    change.set(used, fraction);
+    change.set(used, &fraction);
     change.unset(other);
 
     change.set("CUPY_GPU_MEMORY_LIMIT", (mib << 20).to_string());
 
     if torch {
-        let in_use = TORCH_VARIABLES
-            .into_iter()
-            .find(|name| env.get(name).is_some());
-        let name = in_use.unwrap_or(TORCH_VARIABLES[0]);
-        let cap = format!("{TORCH_CAP_KEY}:{fraction}");
-        let theirs = env.get(name).unwrap_or_default().split(',');
-        let kept = theirs
-            .filter(|item| !item.trim().is_empty() && !item.trim().starts_with(TORCH_CAP_KEY));
-        change.set(
-            name,
-            kept.chain([cap.as_str()]).collect::<Vec<_>>().join(","),
-        );
+        change.extend(torch_cap(env, &TORCH_VARIABLES, &fraction));
     }
+    change
+}
+
+/// On Ascend, this stands in for the PyTorch part of [`caps`].
+pub fn torch_npu_cap(env: &Env, mib: u64, total_mib: u64) -> EnvChange {
+    torch_cap(env, &TORCH_NPU_VARIABLES, &fraction(mib, total_mib))
+}
+
+/// Rounded down, so that the caps of shares never add up to more than the device.
+fn fraction(mib: u64, total_mib: u64) -> String {
+    let millionths = (mib.saturating_mul(1_000_000) / total_mib.max(1)).clamp(1, 1_000_000);
+    match format!("{:.6}", millionths as f64 / 1e6).trim_end_matches('0') {
+        "1." => "1.0".to_owned(),
+        short => short.to_owned(),
+    }
+}
+
+/// Adds the cap to the first of `variables` that is set, or else to the first.
+fn torch_cap(env: &Env, variables: &[&str], fraction: &str) -> EnvChange {
+    let in_use = variables.iter().find(|name| env.get(name).is_some());
+    let name = *in_use.unwrap_or(&variables[0]);
+    let cap = format!("{TORCH_CAP_KEY}:{fraction}");
+    let theirs = env.get(name).unwrap_or_default().split(',');
+    let kept =
+        theirs.filter(|item| !item.trim().is_empty() && !item.trim().starts_with(TORCH_CAP_KEY));
+    let mut change = EnvChange::default();
+    change.set(
+        name,
+        kept.chain([cap.as_str()]).collect::<Vec<_>>().join(","),
+    );
     change
 }
 

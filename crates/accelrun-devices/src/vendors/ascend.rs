@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{Env, EnvChange, Placement};
 
 use crate::Error;
 use crate::backend::{Backend, Inventory, Scan, device};
@@ -13,6 +13,8 @@ use crate::parse::{self, Record};
 use crate::tool::Tool;
 
 const VISIBLE: &str = "ASCEND_RT_VISIBLE_DEVICES";
+/// HCCL listens on fixed ports unless these say otherwise, so two holders would collide.
+const PORT_RANGES: [&str; 2] = ["HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_PORT_RANGE"];
 
 const FOLDERS: [&str; 2] = ["usr/local/bin", "usr/local/sbin"];
 const MAP: &str = "info -m";
@@ -73,6 +75,16 @@ impl Backend for Ascend {
 
     fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         mask::listing(VISIBLE, chosen)
+    }
+
+    fn lease_variables(&self, env: &Env, _ports: &[u16]) -> EnvChange {
+        let mut change = EnvChange::default();
+        for name in PORT_RANGES {
+            if env.non_empty(name).is_none() {
+                change.set(name, "auto");
+            }
+        }
+        change
     }
 }
 

@@ -70,9 +70,7 @@ impl Backend for Nvidia {
             return BTreeMap::new();
         }
         let mut used = state::used_memory(machine, devices.iter().copied().cloned().collect());
-        // The tool asks the same driver, and would only wait as long again.
-        let is_stuck = machine.nvml().is_some_and(|nvml| nvml.stuck().is_some());
-        if used.is_empty() && !is_stuck {
+        if used.is_empty() && !nvml::is_stuck(machine) {
             let is_telling = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
             used = smi::used_memory(machine);
             used.retain(|id, _| devices.iter().filter(is_telling).any(|it| it.id == *id));

@@ -6,7 +6,7 @@ use std::path::Path;
 use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 
-use crate::backend::{Backend, Inventory, Scan, device};
+use crate::backend::{Backend, Details, Inventory, Scan, device};
 use crate::machine::Machine;
 use crate::mask::{self, Reading};
 use crate::{Error, files, parse};
@@ -16,6 +16,11 @@ const OLD_VISIBLE: &str = "TPU_VISIBLE_DEVICES";
 // Each has an older name too, which images preset for the whole host.
 const PROCESS_BOUNDS: [&str; 2] = ["TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS"];
 const CHIP_BOUNDS: [&str; 2] = ["TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS"];
+
+/// Without this, libtpu takes a lock on the whole host.
+const NO_HOST_LOCK: &str = "ALLOW_MULTIPLE_LIBTPU_LOAD";
+/// The detail that holds how many chips there are before any mask.
+const HOST_CHIPS: &str = "host_chips";
 
 const GOOGLE: u64 = 0x1ae0;
 const PCI: &str = "sys/bus/pci/devices";
@@ -89,7 +94,12 @@ impl Backend for Tpu {
     fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
         let lists = [VISIBLE, OLD_VISIBLE].map(|name| reading.filter(name, devices));
         let named = |at: &usize| lists.iter().flatten().all(|list| list.contains(at));
-        mask::pick(devices, (0..devices.len()).filter(named))
+        let mut left = mask::pick(devices, (0..devices.len()).filter(named));
+        // A rig that was saved under a mask has its host's count already.
+        for chip in left.iter_mut().filter(|it| it.detail(HOST_CHIPS).is_none()) {
+            chip.set_detail(HOST_CHIPS, devices.len());
+        }
+        left
     }
 
     fn write_mask(&self, machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
@@ -97,8 +107,16 @@ impl Backend for Tpu {
         if machine.env().get(OLD_VISIBLE).is_some() {
             placement.env.extend(mask::listing(OLD_VISIBLE, chosen).env);
         }
-        if !chosen.is_empty() {
+        let Some(first) = chosen.first() else {
+            return placement;
+        };
+        placement.env.set(NO_HOST_LOCK, "true");
+        let is_whole_host = first.number(HOST_CHIPS) == Some(chosen.len() as u32);
+        if !is_whole_host || is_in_pod(machine) {
             placement.env.extend(independence(machine, chosen));
+        } else if machine.env().get(VISIBLE).is_none() {
+            // torch_xla gives each of its processes a chip and the bounds, but only where unset.
+            placement.env.unset(VISIBLE);
         }
         placement
     }
@@ -122,16 +140,18 @@ fn independence(machine: &Machine, chosen: &[&Device]) -> EnvChange {
             None => env.unset(chips),
         }
     }
-    // Without this, libtpu takes a lock on the whole host.
-    env.set("ALLOW_MULTIPLE_LIBTPU_LOAD", "true");
-    let peers = machine.env().get("TPU_WORKER_HOSTNAMES");
-    if peers.is_some_and(|hosts| hosts.contains(',')) {
+    if is_in_pod(machine) {
         // On one host of a pod, libtpu would wait for the others.
         env.set("TPU_SKIP_MDS_QUERY", "1");
         env.set("TPU_WORKER_HOSTNAMES", "localhost");
         env.set("TPU_WORKER_ID", "0");
     }
     env
+}
+
+fn is_in_pod(machine: &Machine) -> bool {
+    let peers = machine.env().get("TPU_WORKER_HOSTNAMES");
+    peers.is_some_and(|hosts| hosts.contains(','))
 }
 
 /// The chip and its memory in GiB. Google's network and disk controllers have the same vendor.

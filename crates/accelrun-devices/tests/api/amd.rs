@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::Vendor;
-use accelrun_devices::{probe_capabilities, process_memory, used_memory};
+use accelrun_devices::{faults, probe_capabilities, process_memory, used_memory};
 
 use crate::machine::*;
 
@@ -201,4 +201,18 @@ fn a_tool_that_fails_with_status_zero_is_still_broken() {
         ("broken", Some(Vendor::Amd))
     );
     assert_says(error, &["Driver not initialized"]);
+}
+
+#[test]
+fn only_uncorrectable_memory_errors_are_a_fault() {
+    let machine = host_with(&[(1, 1, ""), (2, 2, ""), (3, 3, "")]);
+    let counts = |minor| format!("sys/class/drm/renderD{minor}/device/ras/umc_err_count");
+    machine.write(&counts(129), "ue: 0\nce: 7\n");
+    machine.write(&counts(130), "ue: 2\nce: 0\nde: 1\n");
+    let host = machine.host(&[]);
+    let fault = "the driver counts 2 uncorrectable ECC errors";
+    assert_eq!(
+        faults(&host, &pool(&host)),
+        BTreeMap::from([("amd-0000:02:00.0".into(), fault.into())])
+    );
 }

@@ -1,10 +1,12 @@
 /* Stands in for both libnvidia-ml and libcuda. FAKE_INIT is the status that NVML starts with.
  *
  * GPUs 0 and 1 are joined by NVLink, and 1 is exclusive. 2 is lost. 3 has one MIG slice (handle
- * 4). With FAKE_PAIR there are only the first two, and CUDA puts the second first. */
+ * 4). With FAKE_PAIR there are only the first two, and CUDA puts the second first. While
+ * the file FAKE_LOSS exists, 0 is lost too, and while FAKE_STUCK does, asking for a handle blocks. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef unsigned long long u64;
 typedef struct { unsigned version; u64 total, reserved, free, used; } Memory;
@@ -14,14 +16,20 @@ enum { NOT_FOUND = 6, TOO_SMALL = 7, LOST = 15, UNKNOWN = 999, SLICE = 4 };
 
 static int starts;
 
+static int is_there(const char *name) { return getenv(name) && access(getenv(name), F_OK) == 0; }
+
 int nvmlInit_v2(void) {
     const char *status = getenv("FAKE_INIT");
     return starts++ ? UNKNOWN : status ? atoi(status) : 0;
 }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *n) { *n = getenv("FAKE_PAIR") ? 2 : 4; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned i, long *gpu) { *gpu = i; return i == 2 ? LOST : 0; }
-int nvmlDeviceGetHandleByUUID(const char *uuid, long *gpu) { *gpu = SLICE; return uuid[0] == 'M' ? 0 : NOT_FOUND; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned i, long *gpu) {
+    while (is_there("FAKE_STUCK")) usleep(10000);
+    *gpu = i;
+    return i == 2 || (i == 0 && is_there("FAKE_LOSS")) ? LOST : 0;
+}
+int nvmlDeviceGetHandleByUUID(const char *uuid, long *gpu) { return LOST; /* as it may once any GPU is */ }
 int nvmlDeviceGetName(long gpu, char *name, unsigned size) { snprintf(name, size, "Model %ld", gpu); return 0; }
 int nvmlDeviceGetUUID(long gpu, char *uuid, unsigned size) {
     snprintf(uuid, size, "%s-0%ld000000-0000-0000-0000-000000000000", gpu == SLICE ? "MIG" : "GPU", gpu);

@@ -14,7 +14,17 @@ type Scenario = (
     fn(&Host),
 );
 
-const SCENARIOS: [Scenario; 4] = [
+const SCENARIOS: [Scenario; 6] = [
+    (
+        "a_gpu_that_is_lost_later_spoils_no_other_answer",
+        &[("FAKE_LOSS", "loss")],
+        loses,
+    ),
+    (
+        "a_stuck_driver_blames_no_gpu_and_is_asked_again_once_it_answers",
+        &[("FAKE_STUCK", "stuck"), ("ACCELRUN_TOOL_TIMEOUT", "1s")],
+        sticks,
+    ),
     ("nvml_describes_gpus_slices_and_their_use", &[], describes),
     (
         "a_library_that_fails_is_quoted",
@@ -64,6 +74,37 @@ fn describes(host: &Host) {
     );
 }
 
+fn loses(host: &Host) {
+    let pool = discover(host, Some(Vendor::Nvidia)).unwrap();
+    let id = |place: usize| pool.devices[place].id.clone();
+    assert_eq!(faults(host, &pool), BTreeMap::new());
+    std::fs::write("loss", "").unwrap();
+    assert_eq!(
+        faults(host, &pool),
+        BTreeMap::from([(id(0), "the driver has lost it".into())])
+    );
+    assert_eq!(
+        used_memory(host, &pool),
+        BTreeMap::from([(id(1), 100), (id(2), 400)])
+    );
+    assert_eq!(
+        memory_by_process(host, &pool),
+        BTreeMap::from([(id(1), [(7, 100)].into()), (id(2), [(8, 400)].into())])
+    );
+}
+
+fn sticks(host: &Host) {
+    let pool = discover(host, Some(Vendor::Nvidia)).unwrap();
+    std::fs::write("stuck", "").unwrap();
+    assert!(faults(host, &pool).is_empty() && used_memory(host, &pool).is_empty());
+    assert_eq!(stuck_driver(host).unwrap().state(), "stuck");
+    std::fs::remove_file("stuck").unwrap();
+    while stuck_driver(host).is_some() {
+        std::thread::yield_now();
+    }
+    assert_eq!(used_memory(host, &pool).len(), 3);
+}
+
 /// It is an error only on a machine that has NVIDIA's nodes.
 fn fails(host: &Host) {
     let said = match discover(host, Some(Vendor::Nvidia)) {
@@ -108,6 +149,7 @@ fn main() -> ExitCode {
         let mut again = Command::new(std::env::current_exe().unwrap());
         again.env_clear().envs(variables.iter().copied());
         again
+            .current_dir(folder.path())
             .env("SCENARIO", name)
             .env("LD_LIBRARY_PATH", folder.path());
         assert!(again.status().unwrap().success(), "{name}");

@@ -41,20 +41,20 @@ impl CompileCache {
 
     /// Removes the entries that were used longest ago, until the rest fit the limit.
     pub fn trim(&self) {
-        let facts = |entry: fs::DirEntry| {
-            let facts = entry.metadata().ok().filter(fs::Metadata::is_file)?;
-            Some((
-                facts.accessed().ok().max(facts.modified().ok()),
-                facts.len(),
-                entry.path(),
-            ))
-        };
-        let mut files: Vec<_> = fs::read_dir(&self.folder)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .filter_map(facts)
-            .collect();
+        let (mut files, mut folders) = (Vec::new(), vec![self.folder.clone()]);
+        // XLA keeps its autotuning results in a folder below JAX's own entries.
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+                match entry.metadata() {
+                    Ok(facts) if facts.is_dir() => folders.push(entry.path()),
+                    Ok(facts) if facts.is_file() => {
+                        let used = facts.accessed().ok().max(facts.modified().ok());
+                        files.push((used, facts.len(), entry.path()));
+                    }
+                    _ => {}
+                }
+            }
+        }
         files.sort_unstable_by(|a, b| b.cmp(a));
         let mut kept = 0;
         for (_, bytes, path) in files {

@@ -1,11 +1,12 @@
 //! `accelrun devices`.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
-use accelrun_devices::{Host, discover, probe_capabilities};
+use accelrun_devices::{Host, discover, faults, probe_capabilities, stuck_driver};
 use accelrun_sys::Error;
 use clap::Args;
 use serde::Serialize;
@@ -31,29 +32,37 @@ pub struct Flags {
     choice: VendorFlag,
 }
 
+/// By device id.
+type Faults = BTreeMap<String, String>;
+
 #[derive(Serialize)]
 struct Listing<'a> {
     schema: u32,
     state: &'static str,
     #[serde(flatten)]
     pool: &'a Pool,
+    faults: &'a Faults,
 }
 
 impl<'a> Listing<'a> {
-    fn of(pool: &'a Pool) -> Self {
+    fn of(pool: &'a Pool, faults: &'a Faults) -> Self {
         let absent = pool.is_fallback() || pool.devices.is_empty();
         Self {
             schema: SCHEMA,
             state: if absent { "absent" } else { "present" },
             pool,
+            faults,
         }
     }
 }
 
 pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let host = Host::new(env)?;
-    let mut pool = match discover(&host, args.choice.vendor) {
-        Ok(pool) => pool,
+    if args.ctest {
+        return ctest(&discover(&host, args.choice.vendor)?);
+    }
+    let (pool, faults) = match examine(&host, args) {
+        Ok(found) => found,
         Err(error) => {
             if args.json && !error.is_usage() {
                 let (state, vendor, problems) =
@@ -65,18 +74,22 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
             return Err(error.into());
         }
     };
-    if args.ctest {
-        return ctest(&pool);
-    }
-    probe_capabilities(&host, &mut pool);
     if args.json {
-        output::json(&Listing::of(&pool))
+        output::json(&Listing::of(&pool, &faults))
     } else {
-        output::text(&table(&pool))
+        output::text(&table(&pool, &faults))
     }
 }
 
-fn table(pool: &Pool) -> String {
+fn examine(host: &Host, args: &Flags) -> Result<(Pool, Faults), accelrun_devices::Error> {
+    let mut pool = discover(host, args.choice.vendor)?;
+    let faults = faults(host, &pool);
+    probe_capabilities(host, &mut pool);
+    // A driver that stopped answering on the way has told of no fault, which is not health.
+    stuck_driver(host).map_or(Ok((pool, faults)), Err)
+}
+
+fn table(pool: &Pool, faults: &Faults) -> String {
     let rows = pool.devices.iter().map(|device| {
         [
             device.selector.clone(),
@@ -110,6 +123,9 @@ fn table(pool: &Pool) -> String {
         ""
     };
     let mut text = format!("{pool}{fallback}\n{}", output::table(header, rows));
+    for (id, fault) in faults {
+        let _ = writeln!(text, "fault: {id} is unfit: {fault}");
+    }
     for (kind, lines) in [("problem", &pool.problems), ("note", &pool.notes)] {
         for line in lines {
             let _ = writeln!(text, "{kind}: {line}");

@@ -18,6 +18,11 @@ pub fn optional<T: Send + 'static>(
     machine.nvml()?.ask(question).ok()??
 }
 
+/// The tool and libcuda ask the same driver, and would only wait as long again.
+pub fn is_stuck(machine: &Machine) -> bool {
+    machine.nvml().is_some_and(|nvml| nvml.stuck().is_some())
+}
+
 /// None where the library is not installed or must not be used.
 pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
     let answer = machine.nvml()?.ask(listing).transpose()?;

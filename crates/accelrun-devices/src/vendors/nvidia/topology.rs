@@ -14,6 +14,10 @@ use crate::parse;
 const ALL_LINKS: u32 = 18;
 
 pub fn probe(machine: &Machine, pool: &mut Pool) {
+    let nvlink = nvml::links(machine, P2pCapabilitiesIndex::NvLink);
+    if nvml::is_stuck(machine) {
+        return;
+    }
     let printed = std::cell::LazyCell::new(|| {
         let matrix = smi::find(machine).and_then(|tool| tool.optional("topo -m", bonds));
         matrix.unwrap_or_default()
@@ -22,7 +26,7 @@ pub fn probe(machine: &Machine, pool: &mut Pool) {
         let wide = printed.iter().filter(|(_, _, width)| *width >= least);
         wide.map(|&(a, b, _)| (a, b)).collect()
     };
-    let nvlink = nvml::links(machine, P2pCapabilitiesIndex::NvLink).unwrap_or_else(|| at_least(1));
+    let nvlink = nvlink.unwrap_or_else(|| at_least(1));
     nvlink.mark("nvlink", TOOL_INDEX, &mut pool.devices);
     // A PCIe path does not imply peer access, so without NVML only NVLink vouches for it.
     let p2p = nvml::links(machine, P2pCapabilitiesIndex::Read);

@@ -1,0 +1,94 @@
+"""What accelrun makes of a driver's word and of its silence. The driver is the stand-in."""
+
+import sys
+
+import fakegpu
+import pytest
+from fakedriver import Driver
+
+CARDS = [sys.executable, "-c", "import fakegpu; print(fakegpu.cards())"]
+
+
+def faults(lab):
+    return lab.accelrun("devices", "--json").expect(0).json["faults"]
+
+
+def test_an_unfit_card_is_named_and_stays_in_the_pool(lab):
+    driver = Driver(lab.env, lab.home, cards=3)
+    assert faults(lab) == {}
+    driver.spoil(1)
+    driver.remap(2)
+    assert faults(lab) == {
+        fakegpu.uuid(1): "the driver counts 1 uncorrectable ECC error",
+        fakegpu.uuid(2): "a row remap is pending",
+    }
+    line = f"fault: {fakegpu.uuid(2)} is unfit: a row remap is pending"
+    lab.accelrun("devices").expect(0, "3 nvidia devices", line)
+
+
+def test_slices_have_their_cards_health_and_a_saved_rig_has_none(lab):
+    Driver(lab.env, lab.home, slices=2).spoil(0)
+    assert set(faults(lab)) == {fakegpu.uuid(100), fakegpu.uuid(101)}
+    lab.env["ACCELRUN_RIG"] = str(lab.write("rig.json", lab.accelrun("devices", "--json").out))
+    assert faults(lab) == {}
+
+
+@pytest.fixture
+def impatient(lab):
+    lab.env["ACCELRUN_TOOL_TIMEOUT"] = "500ms"
+    return Driver(lab.env, lab.home)
+
+
+def test_a_stuck_driver_ends_every_command_with_its_name(lab, impatient):
+    impatient.stick("start")
+    lab.tool("nvidia-smi", "touch asked")
+    lab.module("def test_a(): pass")
+    words = "nvidia discovery is stuck: the driver did not answer NVML within 500ms"
+    assert lab.accelrun("devices", "--json").expect(1, words).json["state"] == "stuck"
+    lab.accelrun("exec", "--", "true").expect(125, words)
+    lab.accelrun("doctor").expect(1, words)
+    lab.accel().expect(1, words)
+    assert not (lab.project / "asked").exists()
+
+
+def test_a_driver_that_sticks_after_discovery_is_not_called_healthy(lab, impatient):
+    impatient.stick("health")
+    assert lab.accelrun("devices", "--json").expect(1).json["state"] == "stuck"
+    lab.accelrun("doctor").expect(1, "FAILED   health", "is stuck")
+
+
+def test_a_driver_that_sticks_at_the_end_holds_no_command_back(lab, impatient):
+    impatient.stick("shutdown")
+    lab.accelrun("exec", "--", "true").expect(0)
+
+
+def test_an_empty_mig_index_is_skipped_whatever_the_driver_calls_it(lab):
+    Driver(lab.env, lab.home, cards=1, slices=3)
+    pool = lab.accelrun("devices", "--json").json
+    assert [it["id"] for it in pool["devices"]] == [fakegpu.uuid(n) for n in (100, 101, 102)]
+
+
+def test_beside_a_card_that_may_not_be_opened_masks_are_not_off_by_one(lab):
+    Driver(lab.env, lab.home, cards=4).deny(0)
+    lab.accelrun("exec", "--devices=3", "--", *CARDS).expect(0, "[1, 2, 3]")
+    inherited = {"CUDA_VISIBLE_DEVICES": "1"}
+    lab.run(*CARDS, env=inherited).expect(0, "[2]")
+    lab.accelrun("exec", "--", *CARDS, env=inherited).expect(0, "[2]")
+
+
+def test_pages_that_a_numa_gpu_keeps_for_no_process_block_no_lease(lab):
+    Driver(lab.env, lab.home, cards=1, numa=True).outsider(0, 9000)
+    script = "import fakegpu, os; fakegpu.alloc(100); os.system('accelrun status --json')"
+    inside = lab.accelrun("exec", "--wait=0", "--", sys.executable, "-c", script).expect(0)
+    assert inside.json["devices"][0]["used_mib"] == 612
+
+
+def test_the_drivers_reserve_cannot_be_booked(lab):
+    Driver(lab.env, lab.home, cards=1, mib=81559, reserved_mib=480)
+    for size in ("80G", "81500M"):
+        refused = lab.accelrun("exec", f"--memory={size}", "--", "true")
+        refused.expect(125, "to have all of a device, ask for devices and leave memory out")
+    assert "all of a device" not in lab.accelrun("exec", "--memory=160G", "--", "true").text
+    lab.accelrun("exec", "--memory=81079M", "--", "env").expect(0, "memory_fraction:1.0")
+    lab.holding("--memory=81000M")
+    lab.accelrun("exec", "--memory=100M", "--wait=0", "--", "true").expect(124)
