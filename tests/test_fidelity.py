@@ -1,14 +1,16 @@
 """Generated suites get plain pytest's verdicts, and the machine that says so can say no."""
 
 import sys
+from dataclasses import replace
 
 import pytest
+from fidelity import scene
 from fidelity.compare import compare
 from fidelity.features import FEATURES
 from fidelity.generate import generate, is_fair
-from fidelity.model import Flags, Known, Piece, Pool, Suite
+from fidelity.model import Flags, Known, Piece, Pool, Suite, Trait
 from fidelity.outcome import Outcome, verdicts
-from fidelity.render import render
+from fidelity.render import render, traits
 from fidelity.shrink import shrink
 from fidelity.trial import Bench
 from lab import REPOSITORY, SCRIPTS
@@ -19,11 +21,35 @@ def bench(tmp_path_factory):
     return Bench(SCRIPTS, tmp_path_factory.mktemp("bytecode"))
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_generated_suite_gets_plain_pytests_verdicts(bench, tmp_path, seed):
-    suite = generate(seed)
+    suite = generate(seed, troubled=False)
     finding = bench.trial(suite, tmp_path / "trial")
-    assert not finding, f"[{suite}] {finding}\nTo shrink it: make fidelity SEED={seed} SUITES=1"
+    assert not finding, f"[{suite}] {finding}"
+
+
+@pytest.mark.parametrize(
+    ("pool", "features"),
+    [
+        (Pool(2, nvml=True), ["ecc_errors", "bug_in_a_cards_words"]),
+        (Pool(nvml=True, slices=2), ["job_on_a_slice"]),
+        (Pool(), ["hang_in_a_test", "passes"]),
+    ],
+)
+def test_a_troubled_host_changes_no_verdict(bench, tmp_path, pool, features):
+    suite = Suite(pool, Flags(2), tuple(Piece(name, seed=1) for name in features))
+    assert not bench.trial(suite, tmp_path / "trial")
+
+
+def test_a_runner_that_ignores_leases_and_leaves_things_behind_is_caught(lab, monkeypatch):
+    monkeypatch.setattr(scene, "DEPARTURE", 0)
+    litter = '[ "$1" = --accel ] && { touch "$TMPDIR/litter"; setsid sleep 600 & }'
+    lab.tool("pytest", f"{litter}\nexec {SCRIPTS}/pytest")
+    (lab.home / "bin/accelrun").symlink_to(SCRIPTS / "accelrun")
+    suite = Suite(Pool(nvml=True, slices=2), Flags(), (Piece("job_on_a_slice"),))
+    finding = str(Bench(lab.home / "bin", lab.home / "bytecode").trial(suite, lab.home / "trial"))
+    for words in ("a device that another job held", "litter: left behind", "sleep: left behind"):
+        assert words in finding
 
 
 def test_a_runner_that_loses_every_test_is_caught_shrunk_and_tried_again_on_resuming(lab):
@@ -48,7 +74,7 @@ def test_a_runner_that_loses_every_test_is_caught_shrunk_and_tried_again_on_resu
 
 
 def test_seeds_give_small_valid_suites_with_every_feature():
-    suites = [generate(seed) for seed in range(300)]
+    suites = [generate(seed) for seed in range(400)]
     assert {piece.feature for suite in suites for piece in suite.pieces} == set(FEATURES)
     for seed, suite in enumerate(suites):
         project = render(suite)
@@ -56,6 +82,10 @@ def test_seeds_give_small_valid_suites_with_every_feature():
         assert Suite.from_json(suite.to_json()) == generate(seed)
         for name in filter(lambda name: name.endswith(".py"), project.files):
             compile(project.files[name], name, "exec")
+
+
+def test_every_suite_can_be_given_a_troubled_host():
+    assert all(Trait.HOST in traits(generate(seed, troubled=True)) for seed in range(100))
 
 
 def run(code, summary="", notes=(), before="", **verdicts):
@@ -102,6 +132,38 @@ SHARED, TORN = Known(shared_teardowns={"left open"}), run(1, before="left open",
 def test_the_comparer_allows_the_exceptions_and_nothing_else(known, plain, ours, found):
     differences = [str(it)[: len(found)] for it in compare(known, plain, ours)]
     assert differences == ([found] if found else [])
+
+
+SOUND = run(0, a="passed", b="passed")
+ONE_MET = replace(SOUND, spoiled={1}, notes={("fault", "a")})
+BOTH_MET = replace(ONE_MET, notes={("fault", "a"), ("fault", "b")})
+A_FAILED = {"code": 1, "verdicts": {"a": "failed", "b": "passed"}}
+HANG, RED = Known(hangs={"a": "waits"}), replace(SOUND, **A_FAILED)
+WIDE, SILENT = Known(need_every_card={"a"}), Known(witnesses=2)
+SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
+
+
+@pytest.mark.parametrize(
+    ("known", "plain", "ours", "found"),
+    [
+        (Known(), SOUND, replace(SOUND, spoiled={1}), ""),
+        (Known(), SOUND, replace(SOUND, withdrawn={0}), "card 0: healthy, yet withdrawn"),
+        (Known(), SOUND, ONE_MET, "card 1: spoiled and used"),
+        (Known(), SOUND, replace(ONE_MET, withdrawn={1}), ""),
+        (Known(), SOUND, replace(ONE_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
+        (SILENT, SOUND, replace(ONE_MET, **A_FAILED), ""),
+        (SILENT, SOUND, BOTH_MET, "card 1: spoiled and used"),
+        (SILENT, SOUND, replace(BOTH_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
+        (WIDE, SOUND, replace(SHRUNK, texts={"a": "1 is withdrawn"}), ""),
+        (WIDE, SOUND, replace(SHRUNK, texts={"a": "ECC error"}), "a: failed, not passed"),
+        (HANG, RED, replace(RED, texts={"a": "timed out after 1s in waits"}), ""),
+        (HANG, RED, replace(RED, texts={"a": "timed out after 1s"}), "a: timed out without"),
+        (HANG, RED, replace(RED, texts={"a": "killed in waits"}), "a: not said to have timed"),
+    ],
+)
+def test_the_comparer_holds_cards_and_hangs_to_their_evidence(known, plain, ours, found):
+    first = next(compare(known, plain, ours), "")
+    assert str(first).startswith(found) and bool(first) == bool(found)
 
 
 def test_only_a_shared_fixtures_teardown_error_is_kept_out_of_a_verdict():

@@ -21,6 +21,15 @@ last in each worker. It must be shown and the exit code agree; those tests are c
 call. After a sticky fault that goes unnoticed, the victims must pass, the run must be red, and the
 culprit must be named. A process that ends badly after its last test must give exit 1.
 
-The referee's host is idle and healthy, and one process can see all of it. So there are no
-outsiders, bad cards or MIG slices here.
+One suite in five, or with `--hosts` each, meets a troubled host: hangs, stopped processes, bad and
+lost cards, outsiders, other jobs and MIG. The referee has the same host, idle and healthy, and its
+hanging tests fail at once. Every run must end by itself, leave no process or temporary file, keep
+off what another job holds, and withdraw no healthy card. It must withdraw a bad card that a sound
+test met, and a hang must fail as a timeout with its stack. Two more differences are allowed there:
+a test that needs a withdrawn card fails and says so, and where a card only gives wrong results, it
+takes two tests to convict it, so a single one stays red.
+
+Tests need no more devices than the trouble leaves. A bad card is not drawn beside tests that are
+flaky or depend on their order, whose failure on it nobody could tell from the card's, and no card
+is taken from a suite that uses its first one at import.
 """

@@ -12,7 +12,7 @@ import fidelity
 from fidelity.campaign import Campaign, coverage
 from fidelity.features import FEATURES
 from fidelity.generate import generate
-from fidelity.trial import Bench
+from fidelity.trial import DEADLINE, Bench
 
 
 def _features(text: str) -> set[str]:
@@ -32,6 +32,8 @@ def _options() -> argparse.Namespace:
     option("--programs", type=Path, default=Path(sys.executable).parent, help="pytest's folder")
     option("--out", type=Path, default=Path("target/fidelity"), help="for suites that differ")
     option("--start", choices=["fork", "spawn"], help="for --accel-start")
+    option("--hosts", action="store_true", help="give every suite a troubled host")
+    option("--deadline", type=float, default=DEADLINE, help="seconds that one run may take")
     option("--resume", action="store_true", help="leave out the seeds that have agreed")
     option("--shrink", type=int, default=10, help="the most trials to shrink one suite")
     option("--without", type=_features, default=set(), metavar="A,B", help="features not to draw")
@@ -48,12 +50,12 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     out = options.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
-    bench = Bench(options.programs.absolute(), out / "bytecode", options.start)
+    bench = Bench(options.programs.absolute(), out / "bytecode", options.start, options.deadline)
     campaign = Campaign(bench, out, options.shrink)
     if not options.resume:
         campaign.forget()
     seeds = range(options.seed, options.seed + options.suites)
-    suites = {seed: generate(seed, options.without) for seed in seeds}
+    suites = {seed: generate(seed, options.without, options.hosts or None) for seed in seeds}
     if options.only:
         suites = {
             seed: suite

@@ -39,7 +39,7 @@ class Campaign:
     def _keep(self, seed: int, suite: Suite, finding: Finding, work: Path) -> Path:
         kept = self.out / f"seed-{seed}"
         shutil.rmtree(kept, ignore_errors=True)
-        shutil.copytree(work, kept, ignore=shutil.ignore_patterns("locks"))
+        shutil.copytree(work, kept, ignore=shutil.ignore_patterns("locks", "tmp"))
         (kept / "difference").write_text(f"{suite}\n{finding}\n")
         self.bench.leave_script(suite, kept)
         return kept

@@ -5,20 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fidelity.model import Known
+from fidelity import hosts
+from fidelity.model import Difference, Known
 from fidelity.outcome import TEARDOWN_ERROR, Outcome
 
 ABSENT = "absent"
-
-
-@dataclass(frozen=True)
-class Difference:
-    #: It holds no test's name, so it stays the same while a suite shrinks.
-    kind: str
-    subject: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.subject}: {self.kind}" if self.subject else self.kind
 
 
 @dataclass
@@ -32,7 +23,7 @@ class _Due:
 
 
 def _due(known: Known, plain: Outcome, ours: Outcome) -> _Due:
-    due = _Due(dict(plain.verdicts), set())
+    due = _Due(plain.verdicts | hosts.excused(known, plain, ours), set())
     failed = {test for test, verdict in plain.verdicts.items() if verdict == "failed"}
     for test in known.flaky:
         if plain.verdicts.get(test) == "passed":
@@ -93,3 +84,4 @@ def compare(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]
         if plain.has_met(words) != (words in ours.output):
             kind = "not shown" if plain.has_met(words) else "shown only under --accel"
             yield Difference(f"teardown error {kind}", repr(words))
+    yield from hosts.differences(known, plain, ours)

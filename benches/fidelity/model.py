@@ -17,6 +17,8 @@ class Pool:
     #: The cards that an inherited mask leaves.
     mask: tuple[int, ...] | None = None
     by_uuid: bool = False
+    #: The one card is cut into this many MIG slices, of which a process sees one.
+    slices: int = 0
 
     @property
     def size(self) -> int:
@@ -54,6 +56,7 @@ class Suite:
 
     def __str__(self) -> str:
         pool = f"{self.pool.size} of {self.pool.cards} {'cards' if self.pool.nvml else 'in a rig'}"
+        pool = f"{self.pool.slices} slices" if self.pool.slices else pool
         features = " + ".join(piece.feature for piece in self.pieces)
         return ", ".join(filter(None, [features, pool, " ".join(self.flags.arguments)]))
 
@@ -66,6 +69,22 @@ class Suite:
         mask = data["pool"].pop("mask")
         pool = Pool(**data["pool"], mask=None if mask is None else tuple(mask))
         return Suite(pool, Flags(**data["flags"]), tuple(Piece(**it) for it in data["pieces"]))
+
+
+@dataclass
+class Scene:
+    """What is wrong with the host, for every run but the referee's."""
+
+    #: Methods of the stand-in driver. They strike `bad_card` before the run, or else whichever
+    #: card is about to do the sum with the number `bad_at_use`.
+    faults: list[str] = field(default_factory=list)
+    bad_card: int | None = None
+    bad_at_use: int | None = None
+    #: A card, and the MiB that no lease has booked there.
+    outsider: list[int] | None = None
+    #: Another job holds a device until the tests are under way.
+    holder: bool = False
+    stopped_waiter: bool = False
 
 
 @dataclass
@@ -90,6 +109,24 @@ class Known:
     exits: str | None = None
     #: The status with which a process ends after its last test.
     bad_ending: int | None = None
+    scene: Scene = field(default_factory=Scene)
+    #: Further arguments for the runs under `--accel`.
+    arguments: list[str] = field(default_factory=list)
+    #: Tests that never end, each with a function that its stack must show.
+    hangs: dict[str, str] = field(default_factory=dict)
+    need_every_card: set[str] = field(default_factory=set)
+    #: How many tests must meet the bad card before it has to be withdrawn.
+    witnesses: int = 1
+
+
+@dataclass(frozen=True)
+class Difference:
+    #: It holds no test's name, so it stays the same while a suite shrinks.
+    kind: str
+    subject: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.kind}" if self.subject else self.kind
 
 
 @dataclass
@@ -120,17 +157,26 @@ class Context:
     pool: Pool
     flags: Flags
     known: Known
+    #: How many devices a test can count on, whatever the host's troubles.
+    sound: int
+    #: No other feature makes a declared size untrue.
+    may_declare: bool
 
     def name(self, role: str) -> str:
         return f"test_{self.id}_{role}"
 
     def met(self) -> int:
-        """A number of devices that the pool has, and above one where it can be."""
-        return self.random.randint(min(2, self.pool.size), self.pool.size)
+        """A number of devices that a test can have, and above one where it can be."""
+        return self.random.randint(min(2, self.sound), self.sound)
 
     def need(self) -> int:
         """More than one device, and now and then more than the pool has."""
-        return self.pool.size + 1 if self.random.random() < 0.15 else max(2, self.met())
+        return self.pool.size + 1 if self.random.random() < 0.15 or self.sound < 2 else self.met()
+
+    def card(self) -> int:
+        """The host's number of a card in the pool. The first is likeliest, as it is used most."""
+        cards = self.pool.mask or range(self.pool.cards)
+        return self.random.choice([cards[0], *cards])
 
     def pick(self, *forms: str) -> str:
         return self.random.choice(forms)
@@ -144,6 +190,7 @@ class Trait(Enum):
     NEIGHBOURS = "is best drawn where two workers share a card"
     TWO_WORKERS = "is best drawn with two workers that no group binds"
     WIDTH = "is best drawn with several devices"
+    SEVERAL_CARDS = "needs one device, and is best drawn where another could take its place"
     TOGETHER = "needs its tests to meet in one worker"
     GROUPED = "needs a --dist mode to keep its tests together"
     OWN_FILE = "acts on its whole module"
@@ -151,6 +198,15 @@ class Trait(Enum):
     FORKS = "needs a runtime that has not started"
     ENDS_EARLY = "ends plain pytest before its time"
     NEEDS_THE_END = "means nothing in a run that ends early"
+    UNSTEADY = "fails and passes without a card's doing, so a bad card would get the blame"
+    HOST = "is a trouble of the host"
+    DRIVER = "needs NVML"
+    SLICES = "needs a card with MIG slices"
+    TAKES_A_CARD = "leaves the run one device fewer"
+    SPOILS = "makes a card bad"
+    SILENT = "gives the driver nothing to tell"
+    OTHER_JOB = "has another job of accelrun's on the host"
+    HANGS = "has its worker killed, with whatever that had yet to tear down"
 
 
 class Place(IntEnum):

@@ -6,6 +6,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from fidelity.model import Known
 
@@ -21,11 +22,18 @@ class Outcome:
     output: str = ""
     #: The kinds of note in the stand-in's journal, each with the test that left it.
     notes: set[tuple[str, str]] = field(default_factory=set)
-    #: The texts of its reports, but for expected failures. A run that crashes prints none.
-    reported: str = ""
+    #: The texts of each test's reports, but for expected failures. A run that crashes prints none.
+    texts: dict[str, str] = field(default_factory=dict)
+    #: Cards by the host's numbers: those that were made bad, and those that the report withdraws.
+    spoiled: set[int] = field(default_factory=set)
+    withdrawn: set[int] = field(default_factory=set)
+    #: Tests that used a device while another job held it.
+    trespassers: set[str] = field(default_factory=set)
+    #: The names of processes and temporary files.
+    left_behind: list[str] = field(default_factory=list)
 
     def has_met(self, words: str) -> bool:
-        return words in self.output or words in self.reported
+        return any(words in text for text in [self.output, *self.texts.values()])
 
     def summary_names(self, test: str) -> bool:
         summary = re.search(r"^=+ accelrun =+$(.*?)(^===|\Z)", self.output, re.M | re.S)
@@ -58,9 +66,38 @@ def verdicts(reports: list[list[str]], known: Known) -> dict[str, str]:
     }
 
 
+def _withdrawn(report: Path) -> set[int]:
+    """An id is the stand-in's UUID, or a rig's name and number."""
+    runs = json.loads(report.read_text())["runs"] if report.exists() else []
+    ids = [device["id"].split("-") for run in runs for device in run.get("withdrawn") or []]
+    return {int(words[1], 16) if words[0] in ("GPU", "MIG") else int(words[-1]) for words in ids}
+
+
+def _trespassers(journal: list[dict[str, Any]]) -> set[str]:
+    """The holder is there before the run, and is ended only after it if it has not left."""
+    held = {it["card"] for it in journal if it["kind"] == "holding"}
+    until = next((it["time"] for it in journal if it["kind"] == "leaving"), float("inf"))
+    contexts = [it for it in journal if it["kind"] == "context" and it["test"]]
+    return {it["test"] for it in contexts if it["card"] in held and it["time"] < until}
+
+
 def read(folder: Path, code: int | None, known: Known) -> Outcome:
     reports = [json.loads(line) for line in _lines(folder / "reports")]
-    notes = {(it["kind"], it["test"]) for it in map(json.loads, _lines(folder / "journal"))}
-    output = (folder / "output").read_text(errors="replace")
-    reported = "\n".join(text for _, _, outcome, text in reports if outcome != "xfailed")
-    return Outcome(code, verdicts(reports, known), output, notes, reported)
+    journal = [json.loads(line) for line in _lines(folder / "journal")]
+    texts: dict[str, str] = {}
+    for nodeid, _, outcome, text in reports:
+        if outcome != "xfailed":
+            name = nodeid.rpartition("::")[2]
+            texts[name] = f"{texts.get(name, '')}{text}\n"
+    faults = [*folder.glob("driver/bad.*"), *folder.glob("driver/wrong.*")]
+    return Outcome(
+        code,
+        verdicts(reports, known),
+        output=(folder / "output").read_text(errors="replace"),
+        notes={(it["kind"], it["test"]) for it in journal},
+        texts=texts,
+        spoiled={int(fault.suffix[1:]) for fault in faults},
+        withdrawn=_withdrawn(folder / "report.json"),
+        trespassers=_trespassers(journal),
+        left_behind=[it.name for it in folder.glob("tmp/*") if "pytest-of-" not in it.name],
+    )

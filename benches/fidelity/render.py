@@ -44,14 +44,28 @@ def _source(code: Code, name: str, in_class: bool) -> list[str]:
     return [code.module, *functions]
 
 
+def traits(suite: Suite) -> list[Trait]:
+    return [trait for piece in suite.pieces for trait in FEATURES[piece.feature].traits]
+
+
+def sound_devices(suite: Suite) -> int:
+    """How many devices a test can count on. Among several, only a driver can name a bad one."""
+    found = traits(suite)
+    left = suite.pool.size - found.count(Trait.TAKES_A_CARD)
+    is_unnamed = Trait.SILENT in found or (Trait.SPOILS in found and not suite.pool.nvml)
+    return min(left, 1) if is_unnamed else left
+
+
 def render(suite: Suite) -> Project:
     project = Project({"pytest.ini": _INI}, Known(), 0)
     modules: dict[str, list[str]] = {}
     closed = True
+    sound, may_declare = sound_devices(suite), Trait.WIDE_SUITE not in traits(suite)
     for number, piece in enumerate(suite.pieces):
         feature, name = FEATURES[piece.feature], f"p{number}"
+        random, known = Random(piece.seed), project.known
         code = feature.write(
-            Context(Random(piece.seed), name, suite.pool, suite.flags, project.known)
+            Context(random, name, suite.pool, suite.flags, known, sound, may_declare)
         )
         if closed or piece.new_file or Trait.OWN_FILE in feature.traits:
             module = modules[f"test_{number}.py"] = []

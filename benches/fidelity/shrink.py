@@ -20,7 +20,7 @@ def _smaller(suite: Suite) -> Iterator[Suite]:
         yield replace(suite, flags=replace(flags, workers=workers))
     for cards in range(1, min(pool.size, 2) + 1):
         yield replace(suite, pool=Pool(cards))
-    yield replace(suite, pool=Pool(pool.size, pool.nvml))
+    yield replace(suite, pool=replace(pool, cards=pool.size, mask=None, by_uuid=False))
     flat = tuple(replace(piece, new_file=False, in_class=False) for piece in pieces)
     yield replace(suite, pieces=flat)
 

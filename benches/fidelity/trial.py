@@ -3,25 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shlex
 import shutil
 import signal
 import subprocess
-from dataclasses import dataclass
+import sys
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import fakedriver
 import fakegpu
 
-from fidelity import outcome
-from fidelity.compare import Difference, compare
-from fidelity.model import Known, Suite
+from fidelity import outcome, scene
+from fidelity.compare import compare
+from fidelity.model import Difference, Known, Scene, Suite
 from fidelity.render import render
 
+HERE = Path(__file__).resolve().parent
 DEADLINE = 120
 #: Seconds that a test waits for its neighbour, whose worker may still be starting.
 PATIENCE = 1.5
+#: The same beside a hang, where every test may have a deadline of 2 s.
+PATIENCE_BESIDE_A_HANG = 0.3
+CARD_MIB = 16384
 RUNS = ("plain", "first", "history")
 
 
@@ -43,35 +49,45 @@ class Bench:
     bytecode: Path
     #: The value of `--accel-start`, if any.
     start: str | None = None
+    #: Seconds after which a run counts as one that does not end.
+    deadline: float = DEADLINE
 
-    def _env(self, suite: Suite, folder: Path, run: str) -> dict[str, str]:
+    def _env(self, suite: Suite, known: Known, folder: Path, run: str) -> dict[str, str]:
         pool, own = suite.pool, folder / run
         has_neighbours = run != "plain" and (suite.flags.workers or 0) > pool.size
-        paths = [Path(__file__).resolve().parent / "inside", fakedriver.HERE]
+        patience = PATIENCE_BESIDE_A_HANG if known.hangs else PATIENCE
+        paths = [HERE / "inside", HERE.parent, fakedriver.HERE]
         env = {
             "PATH": os.pathsep.join([str(self.programs), os.defpath]),
             "HOME": str(own),
+            "TMPDIR": str(own / "tmp"),
             "COLUMNS": "200",
             "PYTHONPATH": os.pathsep.join(map(str, paths)),
             "PYTHONPYCACHEPREFIX": str(self.bytecode),
             "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
             "PYTEST_PLUGINS": "recorder" if run == "plain" else "recorder,accelrun.plugin",
             "ACCELRUN_LOCK_DIR": str(own / "locks"),
+            "ACCELRUN_BUSY_TIMEOUT": "2",
             "FAKEGPU_JOURNAL": str(own / "journal"),
             "FIDELITY_RUN": str(own),
             "FIDELITY_PARENT": str(os.getpid()),
-            "FIDELITY_PATIENCE": str(PATIENCE * has_neighbours),
+            "FIDELITY_PATIENCE": str(patience * has_neighbours),
+            "FIDELITY_SCENE": json.dumps(asdict(Scene() if run == "plain" else known.scene)),
         }
-        fakedriver.Driver(env, own, pool.cards, nvml=pool.nvml)
+        mib = CARD_MIB * max(pool.slices, 1)
+        fakedriver.Driver(env, own, pool.cards, mib=mib, slices=pool.slices, nvml=pool.nvml)
+        (own / "tmp").mkdir(exist_ok=True)
         if pool.mask is not None:
             names = map(fakegpu.uuid if pool.by_uuid else str, pool.mask)
             env["CUDA_VISIBLE_DEVICES"] = ",".join(names)
         return env
 
-    def _command(self, suite: Suite, run: str) -> list[str]:
+    def _command(self, suite: Suite, known: Known, run: str) -> list[str]:
         flags = [
             "--accel",
+            f"--accel-report=../{run}/report.json",
             *suite.flags.arguments,
+            *known.arguments,
             *[f"--accel-start={self.start}"] * bool(self.start),
         ]
         return [
@@ -80,10 +96,10 @@ class Bench:
         ]
 
     def _run(self, suite: Suite, known: Known, folder: Path, run: str) -> outcome.Outcome:
-        env, command = self._env(suite, folder, run), self._command(suite, run)
-        with open(folder / run / "output", "wb") as output:
+        env = self._env(suite, known, folder, run)
+        with scene.staged(env), open(folder / run / "output", "wb") as output:
             process = subprocess.Popen(
-                command,
+                self._command(suite, known, run),
                 cwd=folder / "suite",
                 env=env,
                 stdin=subprocess.DEVNULL,
@@ -91,15 +107,18 @@ class Bench:
                 stderr=output,
                 start_new_session=True,
             )
-        code = None
-        try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                code = process.wait(DEADLINE)
-        finally:
-            if code is None:
-                os.killpg(process.pid, signal.SIGKILL)
-                process.wait()
-        return outcome.read(folder / run, code, known)
+            code = None
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    code = process.wait(self.deadline)
+            finally:
+                if code is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+                    process.wait()
+                survivors = scene.end_survivors(folder / "suite")
+        found = outcome.read(folder / run, code, known)
+        found.left_behind += survivors
+        return found
 
     def trial(self, suite: Suite, folder: Path) -> Finding | None:
         """The first run that differs, if any. Whatever was in the folder is replaced."""
@@ -123,11 +142,19 @@ class Bench:
         """`rerun.sh` repeats the three runs on the folder's files, which may have been edited."""
         lines = ["#!/bin/sh", f"cd {shlex.quote(str(folder / 'suite'))} || exit"]
         lines.append("rm -rf .pytest_cache")
+        known = render(suite).known
         for run in RUNS:
-            env = self._env(suite, folder, run) | {"PYTHONDONTWRITEBYTECODE": "1"}
-            words = ["env", "-i", *map("=".join, env.items()), *self._command(suite, run), "-rA"]
+            env = self._env(suite, known, folder, run) | {"PYTHONDONTWRITEBYTECODE": "1"}
+            words = ["env", "-i", *map("=".join, env.items())]
+            words += [
+                sys.executable,
+                "-m",
+                "fidelity.scene",
+                *self._command(suite, known, run),
+                "-rA",
+            ]
             lines += [
-                f"echo '#### {run}'; rm -rf ../{run}; mkdir -p ../{run}/driver",
+                f"echo '#### {run}'; rm -rf ../{run}; mkdir -p ../{run}/driver ../{run}/tmp",
                 f'{shlex.join(words)} "$@"; echo "exit $?"',
             ]
         (folder / "rerun.sh").write_text("\n".join(lines) + "\n")

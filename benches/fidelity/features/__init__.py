@@ -1,6 +1,27 @@
 """Every feature that a suite can be given, by name."""
 
-from fidelity.features import endings, failures, markers, memory, order, skips
+from fidelity.features import (
+    cards,
+    endings,
+    failures,
+    hangs,
+    markers,
+    memory,
+    neighbours,
+    order,
+    skips,
+)
 from fidelity.features.table import FEATURES
 
-__all__ = ["FEATURES", "endings", "failures", "markers", "memory", "order", "skips"]
+__all__ = [
+    "FEATURES",
+    "cards",
+    "endings",
+    "failures",
+    "hangs",
+    "markers",
+    "memory",
+    "neighbours",
+    "order",
+    "skips",
+]

@@ -39,7 +39,7 @@ def import_fails(it: Context) -> Code:
     return Code([Test(it.name("in_module"))], module="import no_such_module")
 
 
-@feature()
+@feature(Trait.UNSTEADY)
 def flaky(it: Context) -> Code:
     error = it.pick(
         "AssertionError('off by a little')",

@@ -20,7 +20,7 @@ def declared_devices(it: Context) -> Code:
         Test(name, "pass", ("accel(devices=0)",)),
         Test(name, f"fakegpu.use({it.pool.size - 1})", ("accel(devices='all')",)),
     ]
-    return Code([it.random.choice(forms)])
+    return Code([it.random.choice(forms if it.sound == it.pool.size else forms[:-1])])
 
 
 @feature(Trait.DECLARES, Trait.MEMORY)
@@ -31,27 +31,28 @@ def declared_memory(it: Context) -> Code:
 
 @feature(Trait.DECLARES)
 def optional(it: Context) -> Code:
-    count = it.pool.size + it.random.randint(0, 1)
+    count = it.random.choice([it.sound, it.pool.size + 1])
+    needed = it.random.choice([*range(1, it.sound + 1), count])
     mark = it.pick(f"accel(devices={count}, optional=True)", "accel(vendor='amd', optional=True)")
-    return Code([Test(it.name("optional"), _needing(it.random.randint(1, count), it), (mark,))])
+    return Code([Test(it.name("optional"), _needing(needed, it), (mark,))])
 
 
 @feature()
 def alone(it: Context) -> Code:
-    body = _needing(it.random.randint(1, it.pool.size), it)
+    body = _needing(it.random.randint(1, it.sound), it)
     return Code([Test(it.name("alone"), body, ("accel(alone=True)",))])
 
 
 @feature(Trait.NEEDS_THE_END)
 def last(it: Context) -> Code:
-    body = _needing(it.random.randint(1, it.pool.size), it)
+    body = _needing(it.random.randint(1, it.sound), it)
     return Code([Test(it.name("last"), body, ("accel(last=True)",))])
 
 
 @feature(Trait.WIDTH)
 def inferred_size(it: Context) -> Code:
     """The guess may be right, too small for a fixture, or more than the test needs."""
-    size = it.random.randint(1, it.pool.size + 1)
+    size = it.random.choice([*range(1, it.sound + 1), it.pool.size + 1])
     gate = fixture(f"gate_{it.id}", f"if {few(it.met())}: pytest.skip('too few')")
     test = Test(it.name("world"), either_way(it), fixtures=it.pick("", f"gate_{it.id}"))
     if it.random.random() < 0.5:

@@ -67,7 +67,7 @@ def memory_that_no_card_has(it: Context) -> Code:
     return Code([Test(it.name("huge"), it.pick("fakegpu.alloc(20000)", skip))])
 
 
-@feature(Trait.MEMORY, place=Place.LAST)
+@feature(Trait.MEMORY, Trait.UNSTEADY, place=Place.LAST)
 def memory_that_only_an_exit_frees(it: Context) -> Code:
     # A file's or a class's group is run again as a whole, and then its first test is there again.
     it.known.starved[it.name("starved")] = it.flags.dist not in ("loadfile", "loadscope")

@@ -30,18 +30,18 @@ def _preparing(it: Context, gate: str = "") -> Code:
     return Code(_grouped(it, prepares, uses), module=f"state_{it.id} = []")
 
 
-@feature(Trait.TOGETHER, Trait.CALM)
+@feature(Trait.UNSTEADY, Trait.TOGETHER, Trait.CALM)
 def needs_an_earlier_test(it: Context) -> Code:
     return _preparing(it)
 
 
-@feature(Trait.TWO_WORKERS)
+@feature(Trait.UNSTEADY, Trait.TWO_WORKERS)
 def needs_an_earlier_test_anywhere(it: Context) -> Code:
     """No group need hold the two together."""
     return _preparing(it)
 
 
-@feature(Trait.GROUPED, Trait.WIDTH)
+@feature(Trait.UNSTEADY, Trait.GROUPED, Trait.WIDTH)
 def needs_an_earlier_test_and_width(it: Context) -> Code:
     return _preparing(it, f"if {few(it.need())}: pytest.skip('too few')\n")
 
@@ -51,20 +51,20 @@ def _pollution(it: Context) -> tuple[Test, Test]:
     return polluter, Test(it.name("victim"), f"assert {it.id!r} not in stage.settings")
 
 
-@feature(Trait.CALM, Trait.TWO_WORKERS)
+@feature(Trait.UNSTEADY, Trait.CALM, Trait.TWO_WORKERS)
 def polluted_by_a_later_test(it: Context) -> Code:
     polluter, victim = _pollution(it)
     return Code([victim, *_overtaking(polluter)])
 
 
-@feature(Trait.TOGETHER)
+@feature(Trait.UNSTEADY, Trait.TOGETHER)
 def polluted_by_an_earlier_test(it: Context) -> Code:
     polluter, victim = _pollution(it)
     it.known.polluted[victim.name] = polluter.name
     return Code(_grouped(it, polluter, victim))
 
 
-@feature(Trait.FORKS, Trait.TWO_WORKERS, place=Place.FIRST)
+@feature(Trait.UNSTEADY, Trait.FORKS, Trait.TWO_WORKERS, place=Place.FIRST)
 def fork_refused_after_a_later_test(it: Context) -> Code:
     forks = Test(it.name("forks"), f"stage.use_in_a_fork(relay={it.pick('True', 'False')})")
     return Code([forks, *_overtaking(Test(it.name("starts")))])
@@ -78,17 +78,17 @@ def _sticky(it: Context, call: str) -> list[Test]:
     return _grouped(it, culprit, *victims)
 
 
-@feature(place=Place.LAST)
+@feature(Trait.UNSTEADY, place=Place.LAST)
 def sticky_fault(it: Context) -> Code:
     return Code(_sticky(it, "fault"))
 
 
-@feature(Trait.TOGETHER, place=Place.LAST)
+@feature(Trait.UNSTEADY, Trait.TOGETHER, place=Place.LAST)
 def unnoticed_fault(it: Context) -> Code:
     return Code(_sticky(it, "poison"))
 
 
-@feature(place=Place.LAST)
+@feature(Trait.UNSTEADY, place=Place.LAST)
 def unnoticed_fault_under_torch(it: Context) -> Code:
     """A loaded torch can be asked after each test, so no victim has to meet the fault."""
     return Code(_sticky(it, "poison"), module="import torch", files={"torch.py": _TORCH})

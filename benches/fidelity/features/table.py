@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fidelity.model import Code, Context, Feature, Place, Trait
+from fidelity.model import Code, Context, Feature, Place, Test, Trait
 
 Writer = Callable[[Context], Code]
 FEATURES: dict[str, Feature] = {}
@@ -31,3 +31,10 @@ def few(count: int) -> str:
 def either_way(it: Context) -> str:
     """A test that is lost must show, whether it would have passed or failed."""
     return it.pick("fakegpu.use()", "fakegpu.use()", "assert 1 + 1 == 3")
+
+
+def users(it: Context) -> Code:
+    """Enough sound tests to reach the host's cards, on shares or on whole devices."""
+    marks = [f"parametrize('n', range({it.random.randint(3, 5)}))"]
+    marks += ["accel(devices=1)"] * (it.may_declare and it.random.random() < 0.5)
+    return Code([Test(it.name("sums"), "stage.compute()", tuple(marks), "n")])

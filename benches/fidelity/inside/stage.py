@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
 import os
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import fakegpu
@@ -88,3 +91,60 @@ def use_in_a_fork(relay: bool) -> None:
         words = pipe.read()
     if os.waitpid(child, 0)[1]:
         raise RuntimeError(words or "the child failed")
+
+
+def compute() -> None:
+    """A sum on the first card in view, which the scene may have going bad just now."""
+    scene = json.loads(os.environ["FIDELITY_SCENE"])
+    if next(n for n in itertools.count(1) if _is_first(f"sum{n}")) == scene["bad_at_use"]:
+        # It imports much that other processes need not pay for.
+        import fakedriver
+
+        card = fakegpu.use()
+        for fault in scene["faults"]:
+            getattr(fakedriver.Faults(_RUN / "driver"), fault)(card)
+    assert fakegpu.add(1, 1) == 2
+    # Other workers get their turn.
+    time.sleep(0.05)
+
+
+def hold() -> None:
+    """Another job's command. It leaves soon after the first sum, since a run may wait for it."""
+    fakegpu.note("holding", card=fakegpu.cards()[0])
+    _is_first("held")
+    deadline = time.monotonic() + 3
+    while not (_RUN / "sum1").exists() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    time.sleep(0.5)
+    fakegpu.note("leaving")
+
+
+def wait_for_ever(wait: Callable[[], object]) -> None:
+    if _RUN.name == "plain":
+        raise TimeoutError("this would never end")
+    while True:
+        wait()
+
+
+def sleep() -> None:
+    time.sleep(600)
+
+
+def ignore_signals() -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGALRM):
+        signal.signal(number, signal.SIG_IGN)
+    sleep()
+
+
+def wait_for_a_child() -> None:
+    subprocess.run(["sleep", "600"], start_new_session=True)
+
+
+def sleep_with_the_gil() -> None:
+    import ctypes
+
+    ctypes.PyDLL(None).sleep(600)
+
+
+def stop() -> None:
+    os.kill(os.getpid(), signal.SIGSTOP)
