@@ -245,11 +245,21 @@ def warning_message(
     return warnings.WarningMessage(warning, category, file, lineno, line=line)
 
 
+def _junit_writers(config: pytest.Config) -> list[Any]:
+    return [it for it in config.pluginmanager.get_plugins() if type(it).__name__ == "LogXML"]
+
+
 def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
     """The public way is a fixture, and the controller runs none."""
-    for plugin in config.pluginmanager.get_plugins():
-        if type(plugin).__name__ == "LogXML":
-            plugin.add_global_property(name, value)
+    for writer in _junit_writers(config):
+        writer.add_global_property(name, value)
+
+
+def add_to_junit(config: pytest.Config, reports: list[pytest.TestReport]) -> None:
+    """No other plugin sees them."""
+    for writer in _junit_writers(config):
+        for report in reports:
+            writer.pytest_runtest_logreport(report)
 
 
 # The terminal.

@@ -39,6 +39,12 @@ def add(parser: pytest.Parser) -> None:
         choices=["test", "file"],
         help="Give each test, or each file, a fresh process.",
     )
+    option(
+        "--accel-timeout",
+        metavar="TIME",
+        help="Fail a test, with stacks, whose set-up, call and teardown take longer than this, "
+        "such as 90s or 10m. A bare number is seconds, and 0 is no limit.",
+    )
     option("--accel-vendor", metavar="VENDOR", help="Use this vendor's devices.")
     option("--accel-require", metavar="VENDOR[:N]", help="Fail unless this pool is there.")
     option(
@@ -94,7 +100,7 @@ def check(options: argparse.Namespace) -> None:
     """Refuses options that do not go together."""
     if options.accel and options.accel_policy:
         raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
-    for name in ("shard", "report", "html", "isolate"):
+    for name in ("shard", "report", "html", "isolate", "timeout"):
         if (value := getattr(options, f"accel_{name}")) is not None and not options.accel:
             raise pytest.UsageError(f"--accel-{name} needs --accel")
         if value == "":

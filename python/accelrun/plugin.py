@@ -76,7 +76,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=(), "
-        "optional=False, alone=False, last=False, isolate=None): "
+        "optional=False, alone=False, last=False, isolate=None, timeout=None): "
         "what the test needs from accelrun's pool of devices.",
     )
     if config.option.accel:

@@ -1,5 +1,7 @@
 //! What a pool is looked for on: the machine, or a rig that stands in for its devices.
 
+use std::time::Duration;
+
 use accelrun_core::model::env::Env;
 
 use crate::Error;
@@ -21,6 +23,11 @@ impl Host {
         let rig = machine.env().non_empty("ACCELRUN_RIG");
         let rig = rig.map(Rig::load).transpose()?;
         Ok(Self { machine, rig })
+    }
+
+    /// How long a driver or a vendor's tool may take to answer.
+    pub fn tool_timeout(&self) -> Duration {
+        self.machine.tool_timeout()
     }
 
     pub fn env(&self) -> &Env {

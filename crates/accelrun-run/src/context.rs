@@ -9,11 +9,14 @@ use accelrun_core::allocation::policy::{Policy, Requirement};
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
+use accelrun_core::scheduling::Limits;
 use accelrun_core::settings::{Settings, declare};
 use accelrun_core::text::printable;
 use accelrun_lease::Client;
 use accelrun_sys::{Error, settings_file};
 
+use crate::bounds::{Bounds, describe_memory};
+use crate::protocol::controller::LaunchOptions;
 use crate::protocol::query::{Hello, Welcome};
 use crate::protocol::{Infer, Keywords, SuiteRules};
 
@@ -24,7 +27,11 @@ pub struct Context {
     pub client: Client,
     pub settings: Settings,
     pub rules: SuiteRules,
-    pub cores: usize,
+    pub bounds: Bounds,
+    /// What `--accel-require` asks for.
+    pub required: Option<Requirement>,
+    /// For a run: the MiB that were in use before any conftest was loaded, by device id.
+    pub used_before: BTreeMap<String, u64>,
     knows_capabilities: bool,
 }
 
@@ -58,10 +65,15 @@ impl Context {
             masks: masks.iter().map(|&name| name.to_owned()).collect(),
         };
         Ok(Self {
+            used_before: match hello.will_run && !client.is_nested() {
+                true => accelrun_devices::used_memory(&client.host, &client.pool),
+                false => BTreeMap::new(),
+            },
+            bounds: Bounds::find(client.host.env()),
             client,
             settings,
             rules,
-            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            required,
             knows_capabilities: false,
         })
     }
@@ -74,8 +86,20 @@ impl Context {
         self.client.host.env()
     }
 
-    pub fn default_workers(&self) -> usize {
-        self.cores.max(self.pool().devices.len())
+    pub fn limits(&self, launch: &LaunchOptions) -> Limits {
+        let (default, _) = self.bounds.default_workers(self.pool().devices.len());
+        let wanted = launch.workers.unwrap_or(default);
+        let most = self
+            .bounds
+            .most_workers()
+            .0
+            .min(launch.most_workers.unwrap_or(usize::MAX));
+        Limits {
+            workers: wanted.min(most),
+            exact: launch.workers.is_some(),
+            per_device: launch.per_device,
+            ..Limits::default()
+        }
     }
 
     /// Some capabilities cost a process to find, so they are looked for only once a need names one.
@@ -101,11 +125,20 @@ impl Context {
             let shared: Vec<usize> = places.filter(|&at| !pool.devices[at].exclusive).collect();
             controller.extend(accelrun_devices::place(&self.client.host, pool, &shared).env);
         }
+        let (default_workers, why) = self.bounds.default_workers(pool.devices.len());
+        let room = self
+            .bounds
+            .memory
+            .room()
+            .filter(|room| room.limit.is_some());
         Welcome {
             pool: printable(&with_models(pool)),
             simulated: pool.simulated,
             remarks: pool.problems.iter().chain(&pool.notes).cloned().collect(),
-            default_workers: self.default_workers(),
+            default_workers,
+            default_reason: why.to_owned(),
+            host_bound: self.bounds.most_workers(),
+            memory_limit: room.map(describe_memory),
             most_workers: Policy::most_workers(pool),
             controller,
             suite: self.rules.clone(),
@@ -113,7 +146,7 @@ impl Context {
     }
 }
 
-fn flag<T: FromStr<Err: Display>>(name: &str, value: Option<&str>) -> Result<Option<T>, Error> {
+pub fn flag<T: FromStr<Err: Display>>(name: &str, value: Option<&str>) -> Result<Option<T>, Error> {
     let parse = |value: &str| {
         let refuse = |error| Error::usage(format!("{name}={value}: {error}"));
         value.parse().map_err(refuse)

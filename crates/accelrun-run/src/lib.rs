@@ -1,8 +1,10 @@
 //! What the pytest plugin asks of the binary: a whole run, or answers for a run that pytest drives.
 
+mod bounds;
 mod channel;
 mod compat;
 mod context;
+mod driver;
 mod protocol;
 mod query_mode;
 mod reporter;
@@ -13,4 +15,5 @@ mod worker;
 
 #[doc(hidden)]
 pub use self::compat::*;
+pub use self::driver::{COMMAND as DRIVER_COMMAND, serve as serve_driver};
 pub use self::server::{COMMAND, serve_plugin};

@@ -63,6 +63,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
     if let Some(report) = &hello.report {
         report_file::discard_stale(report);
     }
+    descriptors::raise_limit();
     let mut context = Context::new(&env, &hello)?;
     let mut queries = QueryMode::new(hello.caller.is_some().then_some(env));
     plugin.send(&Answer::Welcome(context.welcome()));

@@ -1,10 +1,12 @@
 //! The collector's list, held against the pool.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::handling::Handling;
-use accelrun_core::model::need::Need;
+use accelrun_core::model::need::{Count, Need};
+use accelrun_core::model::timeout::Timeout;
+use accelrun_core::scheduling::deadlines::{TimeoutSources, Timeouts};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::proofs::Proofs;
@@ -13,7 +15,7 @@ use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, TestId};
 use accelrun_core::settings::declare;
 use accelrun_sys::Error;
 
-use crate::context::Context;
+use crate::context::{Context, flag};
 use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{ListedTest, Listing, TestName};
 
@@ -43,12 +45,13 @@ impl Suite {
     /// Also gives the same tests as the scheduler takes them, and adds their variants to `proofs`.
     pub fn plan(
         listing: Listing,
-        context: &mut Context,
+        context: &Context,
         proofs: &mut Proofs,
         history: &Entries,
         options: &RunOptions,
     ) -> Result<(Self, Collected), Error> {
         let mut needs = read_needs(&listing, context)?;
+        let run_timeout = run_timeout(options, context)?;
         let handlings: Vec<_> = listing
             .markers
             .iter()
@@ -59,11 +62,6 @@ impl Suite {
                 let variant = context.settings.variant(name).map_err(Error::usage)?;
                 proofs.add(name.to_owned(), variant);
             }
-        }
-        if needs.iter().any(|need| !need.needs.is_empty())
-            || proofs.iter().any(|(_, it, _)| !it.needs().is_empty())
-        {
-            context.find_capabilities();
         }
         for (need, handling) in needs.iter_mut().zip(&handlings) {
             if handling.is_optional() && Shape::of(need, context.pool()).is_err() {
@@ -109,6 +107,15 @@ impl Suite {
                             last: handling.is_last(),
                             has_roles: !need.roles.is_empty(),
                             isolate,
+                            is_elastic: handling.is_optional() || need.devices == Some(Count::All),
+                            timeout: TimeoutSources {
+                                marker: handling.timeout(),
+                                plugin: listed.timeout,
+                                run: run_timeout,
+                                reruns: listed.reruns,
+                                fixture_seconds: timeouts(context).start,
+                            }
+                            .chosen(),
                         },
                         group: listed.group.map(GroupId),
                         file: FileId(listed.file),
@@ -145,6 +152,31 @@ impl Suite {
     pub fn roles(&self, test: TestId) -> &BTreeMap<String, usize> {
         &self.needs[self.items[test].need].roles
     }
+}
+
+pub fn timeouts(context: &Context) -> Timeouts {
+    let questions = context.client.host.tool_timeout().as_secs_f64();
+    Timeouts::new(context.settings.start_timeout, questions)
+}
+
+/// For the tests that have none of their own.
+pub fn run_timeout(options: &RunOptions, context: &Context) -> Result<Option<Timeout>, Error> {
+    let flag = flag("--accel-timeout", options.timeout.as_deref())?;
+    Ok(flag.or(context.settings.timeout))
+}
+
+/// Whether a need or a variant names a capability. Some of those cost a process to find.
+pub fn needs_capabilities(listing: &Listing, context: &Context) -> bool {
+    let variants: BTreeSet<&str> = listing
+        .tests
+        .iter()
+        .filter_map(|it| it.variant.as_deref())
+        .collect();
+    let mut variants = variants
+        .into_iter()
+        .flat_map(|name| context.settings.variant(name));
+    let needs = read_needs(listing, context).unwrap_or_default();
+    needs.iter().any(|need| !need.needs.is_empty()) || variants.any(|it| !it.needs().is_empty())
 }
 
 /// The lease that an item needs, or why this pool has none.

@@ -2,16 +2,9 @@
 
 use std::time::Duration;
 
-const LONGEST_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+pub use accelrun_core::model::timeout::parse_duration as parse;
 
-/// `10m`, `1h 30m`, or a number of seconds.
-pub fn parse(text: &str) -> Result<Duration, String> {
-    let parsed = match text.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text).ok(),
-    };
-    parsed.ok_or_else(|| format!("{text:?} is not a duration; write it like 30s or 10m"))
-}
+const LONGEST_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// The time that a command is given to end.
 pub fn parse_deadline(text: &str) -> Result<Duration, String> {

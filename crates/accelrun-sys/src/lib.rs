@@ -8,6 +8,7 @@ pub mod duration;
 mod error;
 pub mod files;
 mod poll;
+pub mod resources;
 pub mod settings_file;
 pub mod signals;
 pub mod stacks;

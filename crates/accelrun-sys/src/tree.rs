@@ -5,6 +5,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -111,6 +112,12 @@ fn pidfd_send_signal(process: &File, signal: i32) -> nix::Result<()> {
 pub fn own_pid() -> u32 {
     let own = procfs::process::Process::myself();
     own.map_or_else(|_| std::process::id(), |own| own.pid.cast_unsigned())
+}
+
+pub fn own_binary() -> PathBuf {
+    // The link serves when the binary's file was replaced during a long run.
+    let binary = std::env::current_exe().ok().filter(|path| path.exists());
+    binary.unwrap_or_else(|| format!("/proc/{}/exe", own_pid()).into())
 }
 
 pub fn parent_pid() -> u32 {

@@ -29,6 +29,9 @@ fn main() -> ExitCode {
         let socket = arguments.get(2).and_then(|fd| fd.to_str()?.parse().ok());
         return exit::code(accelrun_run::serve_plugin(env, socket.unwrap_or(-1)));
     }
+    if first == Some(accelrun_run::DRIVER_COMMAND) {
+        return exit::code(accelrun_run::serve_driver(env));
+    }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         // The statuses below 124 are the command's own.

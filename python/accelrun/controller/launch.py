@@ -13,6 +13,7 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.controller import compile_cache
+from accelrun.controller.worker_count import WorkerCount
 from accelrun.protocol import Launch
 from accelrun.shared.payloads import WorkerSetup
 
@@ -28,16 +29,15 @@ _BOOT = (
 class Launching:
     """It is made before the conftests load, and is asked both then and when the run starts."""
 
-    def __init__(self, config: pytest.Config, sys_path: list[str], default_workers: int) -> None:
+    def __init__(self, config: pytest.Config, sys_path: list[str]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
         self._config = config
         self._sys_path = sys_path
-        self._default_workers = default_workers
         self._uid = os.urandom(16).hex()
         torch = next(iter(importlib.metadata.distributions(name="torch")), None)
         self._torch = None if torch is None else torch.version
 
-    def options(self, option: argparse.Namespace, workers: int | None, paths: list[str]) -> Launch:
+    def options(self, option: argparse.Namespace, workers: WorkerCount, paths: list[str]) -> Launch:
         cache = compile_cache.folder(self._config, option.accel_cache, self.folder)
         unbuffered = ["-u"] if getattr(option, "capture", None) == "no" else []
         boot = _BOOT.format(threshold=STARTING_GC_THRESHOLD, path=ascii(self._sys_path))
@@ -45,7 +45,8 @@ class Launching:
             command=[sys.executable, *compat.interpreter_flags(), *unbuffered, "-c", boot],
             method=option.accel_start,
             folder=str(self.folder),
-            workers=workers,
+            workers=workers.asked,
+            most_workers=workers.cap,
             per_device=option.accel_per_device,
             cache=None if cache is None else str(cache),
             selective=_selects_few(option, paths),
@@ -54,12 +55,14 @@ class Launching:
             uid=self._uid,
         )
 
-    def setup(self, launch: Launch, name: str, basetemp: str | None, dist: str) -> WorkerSetup:
+    def setup(
+        self, launch: Launch, workers: WorkerCount, name: str, basetemp: str | None, dist: str
+    ) -> WorkerSetup:
         invocation = self._config.invocation_params
         return WorkerSetup(
             workerinput={
                 "workerid": name,
-                "workercount": launch.workers or self._default_workers,
+                "workercount": workers.limit,
                 "testrunuid": self._uid,
                 "mainargv": sys.argv,
             },

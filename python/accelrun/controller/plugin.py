@@ -13,6 +13,7 @@ from accelrun.controller.launch import STARTING_GC_THRESHOLD, Launching
 from accelrun.controller.run import Run, RunOptions
 from accelrun.controller.shard import Sharding
 from accelrun.controller.start import path_from, shard_request
+from accelrun.controller.worker_count import WorkerCount
 from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process
 from accelrun.protocol import HeadStart
@@ -34,7 +35,7 @@ class Controller(MainProcess):
         listing = ("collectonly", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
         self._only_lists = any(getattr(option, name, False) for name in listing)
         report = None if self._only_lists else path_from(config, option.accel_report)
-        super().__init__(config, option, report)
+        super().__init__(config, option, report, will_run=not self._only_lists)
         self._launching: Launching | None = None
         if self._only_lists:
             hooks = CollectionHooks(self.welcome.suite, self.binary, lists=True)
@@ -43,9 +44,9 @@ class Controller(MainProcess):
             self.stay_off_the_devices()
             # This makes pytest-cov gather what the workers measure.
             config.known_args_namespace.dist = "load"
-            self._launching = Launching(config, sys_path, self.welcome.default_workers)
+            self._launching = Launching(config, sys_path)
             config.add_cleanup(self._clean_up)
-        self._workers: int | None = None
+        self._workers = WorkerCount(config, option, self.welcome)
         self._usual_gc_threshold = gc.get_threshold()
 
     def _clean_up(self) -> None:
@@ -61,20 +62,14 @@ class Controller(MainProcess):
         self.config.add_cleanup(self._restore_gc)
         # A kept cache is in pytest's own, which cannot be asked for its folder yet.
         if option.accel_start != "spawn" and option.accel_cache != "keep":
-            launch = self._launching.options(
-                option, self._asked_workers(option), option.file_or_dir
-            )
-            setup = self._launching.setup(launch, "gw0", None, "no")
+            workers = WorkerCount(self.config, option, self.welcome)
+            launch = self._launching.options(option, workers, option.file_or_dir)
+            setup = self._launching.setup(launch, workers, "gw0", None, "no")
             self.binary.post(HeadStart(launch=launch, data=setup.pack()))
 
     def _restore_gc(self) -> None:
         if gc.get_threshold()[0] == STARTING_GC_THRESHOLD:
             gc.set_threshold(*self._usual_gc_threshold)
-
-    def _asked_workers(self, option: argparse.Namespace) -> int | None:
-        processes, most = getattr(option, "numprocesses", None), getattr(option, "maxprocesses", 0)
-        asked = option.accel_workers or (max(processes, 1) if isinstance(processes, int) else None)
-        return most if most and 0 < most < (asked or self.welcome.default_workers) else asked
 
     def prepare(self) -> None:
         option = self.config.option
@@ -93,7 +88,7 @@ class Controller(MainProcess):
         processes = getattr(option, "numprocesses", None)
         if isinstance(processes, int) and processes < 0:
             raise pytest.UsageError(f"-n {processes}: write a number of workers from 1, or auto")
-        self._workers = self._asked_workers(option)
+        self._workers = WorkerCount(self.config, option, self.welcome)
         xdist.switch_off(option)
         adapt_all(Process(self.config, "lister" if self._only_lists else "controller", self._warn))
         sharding = None
@@ -107,12 +102,5 @@ class Controller(MainProcess):
     def _warn(self, text: str) -> None:
         self.summary.append(("warning", f"warning: {text}"))
 
-    def _worker_limit(self) -> int:
-        return self._workers or self.welcome.default_workers
-
     def describe_workers(self) -> str:
-        limit, most = self._worker_limit(), self.welcome.most_workers
-        text = f"; {'' if self._workers else 'up to '}{limit} worker{'s' * (limit != 1)}"
-        if most is not None and most < limit:
-            text += f", of which {most} can have a device, since each admits one process"
-        return text
+        return self._workers.describe()

@@ -10,9 +10,9 @@ import pytest
 from accelrun import _pytest_compat as compat
 from accelrun.controller.replay import Replayer, amend
 from accelrun.controller.shard import Sharding
-from accelrun.protocol import Shard, Span, SuiteCollected, Verdict, on_the_wire
+from accelrun.protocol import Cancelled, Shard, Span, SuiteCollected, Verdict, on_the_wire
 from accelrun.shared.payloads import Event, Listing, Location, read_events
-from accelrun.shared.reports import location_from, made_up_events
+from accelrun.shared.reports import location_from, made_up_events, reports_in
 
 
 class Results:
@@ -55,6 +55,13 @@ class Results:
     def show_late_reports(self, worker: int, reports: Span) -> None:
         events = self._read(worker, reports)
         self._replayer.play(e for e in events if e[0] == "report" and e[1].failed)
+
+    def note_cancelled(self, test: Cancelled) -> None:
+        """It has no verdict, so only a JUnit file hears of it: a CI service shows nothing else."""
+        events = made_up_events(test.id, location_from(test.id), "failed", test.text)
+        _, error, teardown = reports_in(events)
+        error.when = "setup"
+        compat.add_to_junit(self._session.config, [error, teardown])
 
     def fail_awaited(self, cause: str) -> None:
         for nodeid in list(self._awaited.elements()):

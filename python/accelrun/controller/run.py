@@ -13,6 +13,7 @@ from accelrun.controller.report_log import ReportLog
 from accelrun.controller.results import Results
 from accelrun.controller.shard import Sharding
 from accelrun.controller.start import start_message
+from accelrun.controller.worker_count import WorkerCount
 from accelrun.controller.workers import Workers
 from accelrun.shared.binary import BinaryError
 from accelrun.shared.channel import ChannelClosed
@@ -23,8 +24,7 @@ class RunOptions(Record):
     """What can no longer be read from pytest once the run starts."""
 
     launching: Launching
-    #: The number that the user gave.
-    workers: int | None
+    workers: WorkerCount
     dist: str
 
 
@@ -49,7 +49,7 @@ class Run:
         launching, folder = options.launching, options.launching.folder
         launch = launching.options(config.option, options.workers, config.args)
         self._session = session
-        self._workers = Workers(config, launching, launch, options.dist)
+        self._workers = Workers(config, launching, launch, options.workers, options.dist)
         self._results = Results(session, folder, self._sharding)
         self._ending = Ending(session, self._binary)
         with self._ending.catching_signals():
@@ -83,6 +83,8 @@ class Run:
         match message:
             case protocol.Verdict():
                 self._results.show_verdict(message)
+            case protocol.Cancelled():
+                self._results.note_cancelled(message)
             case protocol.WorkerLateReports():
                 self._results.show_late_reports(message.worker, message.reports)
             case protocol.Shard():

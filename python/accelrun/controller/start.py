@@ -34,6 +34,7 @@ def start_message(config: pytest.Config, launch: Launch) -> Start:
         strict=option.accel_strict,
         recheck=option.accel_recheck,
         isolate="test" if getattr(option, "forked", False) else option.accel_isolate,
+        timeout=option.accel_timeout,
         history=_history_file(config),
         outputs=Outputs(
             report=path_from(config, option.accel_report),

@@ -9,17 +9,24 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.controller.launch import Launching
+from accelrun.controller.worker_count import WorkerCount
 from accelrun.protocol import Launch, WorkerExited, WorkerInput, WorkerReady, WorkerStarting
 from accelrun.shared import spool
 
 
 class Workers:
     def __init__(
-        self, config: pytest.Config, launching: Launching, launch: Launch, dist: str
+        self,
+        config: pytest.Config,
+        launching: Launching,
+        launch: Launch,
+        count: WorkerCount,
+        dist: str,
     ) -> None:
         self._config = config
         self._launching = launching
         self._launch = launch
+        self._count = count
         self._dist = dist
         self._nodes: dict[int, _Node] = {}
         self._unannounced: list[int] = []
@@ -29,7 +36,7 @@ class Workers:
         temp = compat.base_temp_folder(self._config)
         # pytest wipes the folder that it is given, and a worker's name is used again.
         basetemp = None if temp is None else str(temp / f"popen-{name}-{worker}")
-        setup = self._launching.setup(self._launch, name, basetemp, self._dist)
+        setup = self._launching.setup(self._launch, self._count, name, basetemp, self._dist)
         self._nodes[worker] = _Node(self._config, setup.workerinput)
         return WorkerInput(worker=worker, data=setup.pack())
 

@@ -18,6 +18,7 @@ _PLUGINS = [
     ("pytest_randomly", "pytest-randomly", "randomly"),
     ("pytest_rerunfailures", "pytest-rerunfailures", "rerunfailures"),
     ("pytest_split.plugin", "pytest-split", "split"),
+    ("pytest_timeout", "pytest-timeout", "timeout"),
     ("syrupy", "syrupy", "syrupy"),
     ("testmon.pytest_testmon", "pytest-testmon", "testmon"),
 ]

@@ -18,6 +18,8 @@ class Launch(Record):
     #: A private folder for this run.
     folder: str
     workers: int | None
+    #: pytest-xdist's cap on a number that the user has not given.
+    most_workers: int | None
     per_device: int | None
     #: The folder of the workers' JAX compile cache.
     cache: str | None
@@ -45,6 +47,7 @@ class Start(Record):
     strict: bool
     recheck: Literal["all", "skips", "none"]
     isolate: Literal["test", "file"] | None
+    timeout: str | None
     history: str | None
     outputs: Outputs
     shard: ShardRequest | None
@@ -102,6 +105,13 @@ class Verdict(Record):
     probe: bool = False
     #: For the test's entry in a JUnit file.
     properties: Sequence[tuple[str, str]] = ()
+
+
+class Cancelled(Record):
+    """A test that has no verdict, since the run was cancelled in it. It is for a JUnit file."""
+
+    id: str
+    text: str
 
 
 class WorkerLateReports(Record):

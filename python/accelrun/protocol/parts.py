@@ -9,9 +9,11 @@ from accelrun._record import Record
 Span = tuple[int, int]
 #: An id, and how many tests before it have the same.
 TestRef = tuple[str, int]
+#: A test's seconds under pytest-timeout; whether a marker gives them; whether fixtures are exempt.
+PluginTimeout = tuple[float, bool, bool]
 #: A test's id, index into the lists of markers, variant, file's number and group; whether a marker
-#: skips it; and how often a plugin lets it run again.
-CollectedTest = tuple[str, int, str | None, int, int | None, bool, int]
+#: skips it; how often a plugin lets it run again, and for how long.
+CollectedTest = tuple[str, int, str | None, int, int | None, bool, int, PluginTimeout | None]
 #: A test's or a module's id, and the reason.
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]

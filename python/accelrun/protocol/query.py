@@ -31,6 +31,8 @@ class Hello(Record):
     caller: EnvChange | None
     #: Where this run's report will go. The binary removes an earlier run's from there.
     report: str | None
+    #: It is the controller of a run.
+    will_run: bool
 
 
 class Welcome(Record):
@@ -38,6 +40,12 @@ class Welcome(Record):
     simulated: bool
     remarks: list[str]
     default_workers: int
+    #: What sets that number.
+    default_reason: str
+    #: The most workers that the host takes, and why.
+    host_bound: tuple[int, str]
+    #: A cgroup's, which may leave room for fewer.
+    memory_limit: str | None
     #: The limit where devices admit one process.
     most_workers: int | None
     #: Keeps the controller off the devices.

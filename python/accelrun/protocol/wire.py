@@ -5,6 +5,7 @@ from json import JSONDecoder, JSONEncoder
 
 from accelrun._record import MissingField, Record, fields_of, from_json
 from accelrun.protocol.controller import (
+    Cancelled,
     Done,
     HeadStart,
     Interrupt,
@@ -40,6 +41,7 @@ from accelrun.protocol.query import (
 )
 from accelrun.protocol.worker import (
     Abort,
+    Answers,
     AskNext,
     Begin,
     Collected,
@@ -62,7 +64,7 @@ from accelrun.protocol.worker import (
     Warn,
 )
 
-VERSION = 3
+VERSION = 4
 
 # The kinds of message in each direction. A name may mean another class in another direction.
 
@@ -104,6 +106,7 @@ BINARY_TO_CONTROLLER: Kinds = {
     "shard": Shard,
     "collected": SuiteCollected,
     "verdict": Verdict,
+    "cancelled": Cancelled,
     "late_reports": WorkerLateReports,
     "worker_exited": WorkerExited,
     "notice": Notice,
@@ -122,6 +125,7 @@ WORKER_TO_BINARY: Kinds = {
     "next": AskNext,
     "failing": Failing,
     "finished": Finished,
+    "answers": Answers,
     "late_reports": LateReports,
     "warn": Warn,
     "mask_rewritten": MaskRewritten,

@@ -107,6 +107,16 @@ class Failing(Record):
     text: str
 
 
+class Answers(Record):
+    """What the frameworks say after a test."""
+
+    #: Why the context does not work now.
+    context_fault: str | None
+    #: The exceptions behind that.
+    errors: list[str]
+    peak_mib: int | None
+
+
 class Finished(Record):
     outcome: Outcome
     reports: Span
@@ -120,14 +130,13 @@ class Finished(Record):
     errors: list[str]
     #: The context was found to work after the test before, so a fault is this test's own.
     context_was_healthy: bool
-    #: Why it does not work now.
-    context_fault: str | None
     failure: Failure | None
     #: The ends of what pytest captured, unless the test passed.
     output: str
     #: How often a plugin ran it again within this attempt.
     reruns: int
-    peak_mib: int | None
+    #: They follow by themselves where a runtime has started, since questions to that may hang.
+    answers: Answers | None
 
 
 class LateReports(Record):
@@ -199,6 +208,8 @@ class Begin(Record):
     #: No other worker could have more devices, so it runs even a test that it has deselected.
     is_widest: bool
     spool: str
+    #: Where to write its stacks when it gets the signal for that.
+    stacks: str
     #: Where to copy captured output, for a variant that looks for a line in it.
     captured: str | None
     #: Modules that it need not import.

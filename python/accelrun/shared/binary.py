@@ -61,6 +61,7 @@ class Binary(Channel):
         option: argparse.Namespace,
         caller: protocol.EnvChange | None = None,
         report: str | None = None,
+        will_run: bool = False,
     ) -> None:
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
@@ -86,6 +87,7 @@ class Binary(Channel):
             variants=options.variants(option),
             caller=caller,
             report=report,
+            will_run=will_run,
         )
         self.welcome = self.ask(hello, protocol.Welcome)
 

@@ -98,6 +98,13 @@ class Frameworks:
         #: The context was found to work after the last test.
         self.context_is_healthy = False
 
+    def has_started(self) -> bool:
+        """Whether a question may reach a device, and so wait for all that is pending there."""
+        if RUNTIMES.isdisjoint(sys.modules):
+            return False
+        # Whether CuPy has started is a question to the driver already.
+        return "cupy" in sys.modules or started_runtime() is not None
+
     def check_context(self) -> Exception | None:
         """A kernel's fault shows only at the next call, which must not be the next test's."""
         self.context_is_healthy = False

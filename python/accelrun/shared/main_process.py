@@ -21,12 +21,16 @@ class MainProcess:
     """Greets the binary before the conftests load, and names the pool in every report."""
 
     def __init__(
-        self, config: pytest.Config, option: argparse.Namespace, report: str | None = None
+        self,
+        config: pytest.Config,
+        option: argparse.Namespace,
+        report: str | None = None,
+        will_run: bool = False,
     ) -> None:
         self.config = config
         self.summary: list[SummaryLine] = []
         try:
-            self.binary = Binary(config, option, report=report)
+            self.binary = Binary(config, option, report=report, will_run=will_run)
         except BinaryError as error:
             if error.usage:
                 raise error.for_pytest() from None

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import sys
 from collections.abc import Sequence
 
 import pytest
@@ -12,6 +14,7 @@ from accelrun.options import positive
 from accelrun.shared import groups
 
 GROUPING_MODES = ("loadfile", "loadscope", "loadgroup")
+_AUTO_HOOK = "pytest_xdist_auto_num_workers"
 
 
 def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser) -> None:
@@ -25,6 +28,7 @@ def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser) -> None:
         type=lambda text: text if text in ("auto", "logical") else text != "0" and positive(text),
         help="The same as --accel-workers.",
     )
+    group.addoption("--maxprocesses", type=positive, help="The most workers, whatever -n says.")
     group.addoption(
         "--dist",
         choices=["no", "load", "worksteal", *GROUPING_MODES],
@@ -47,6 +51,21 @@ class _StandIn:
     def testrun_uid(self, pytestconfig: pytest.Config) -> str:
         """The same in all the workers of one run."""
         return str(getattr(pytestconfig, "workerinput", {}).get("testrunuid", ""))
+
+
+def cap(config: pytest.Config, option: argparse.Namespace) -> tuple[int, str] | None:
+    """The most workers that pytest-xdist would start, and why. Its own count of cores is no cap."""
+    caps = {"by --maxprocesses": getattr(option, "maxprocesses", None)}
+    if getattr(option, "numprocesses", None) in ("auto", "logical") and not option.accel_workers:
+        for name in ("PYTEST_XDIST_AUTO_NUM_WORKERS", "PYTHON_CPU_COUNT"):
+            if (text := os.environ.get(name, "").strip()).isdecimal():
+                caps[f"by {name}"] = max(int(text), 1)
+        # A conftest's hook may read any option, and those are set only once the conftests are in.
+        if hasattr(config.hook, _AUTO_HOOK) and option is config.option:
+            own = [sys.modules["xdist.plugin"]] if "xdist.plugin" in sys.modules else []
+            hook = config.pluginmanager.subset_hook_caller(_AUTO_HOOK, own)
+            caps[f"by {_AUTO_HOOK}"] = hook(config=config)
+    return min(((n, why) for why, n in caps.items() if isinstance(n, int) and n > 0), default=None)
 
 
 def switch_off(option: argparse.Namespace) -> None:

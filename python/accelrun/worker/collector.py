@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from accelrun.protocol import Collected, CollectedTest, Collecting, Marker
-from accelrun.shared import reruns, spool, xdist
+from accelrun.shared import reruns, spool, timeouts, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import VARIANT
 from accelrun.shared.markers import MarkerTable, accel_markers
@@ -80,7 +80,8 @@ class Collector:
             markers += [_FORKED] if item.get_closest_marker("forked") else []
             file = files.setdefault(item.path, len(files))
             need, skipped = table.add(markers), _is_skipped(item)
-            tests.append((item.nodeid, need, variant, file, group, skipped, reruns.allowed(item)))
+            by_plugins = reruns.allowed(item), timeouts.of(item)
+            tests.append((item.nodeid, need, variant, file, group, skipped, *by_plugins))
             # Finding one takes time, and only a test with a need can be skipped without a worker.
             if markers or variant:
                 locations[item.nodeid] = (str(item.path), item.location)

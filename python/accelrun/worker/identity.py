@@ -11,6 +11,7 @@ from accelrun.protocol import Begin, EnvChange
 from accelrun.shared import spool
 from accelrun.shared.mask import Mask
 from accelrun.shared.payloads import WorkerSetup
+from accelrun.worker.stacks import Stacks
 
 
 class Identity:
@@ -20,6 +21,7 @@ class Identity:
         self.workerinput: dict[str, Any] = {}
         self.spool = spool.Writer(begin.spool)
         self.captured = None if begin.captured is None else spool.Writer(begin.captured)
+        self._stacks = Stacks(begin.stacks)
         self.mask = Mask(begin.suite.masks)
         self.is_fork = False
         self._take(begin)
@@ -46,5 +48,6 @@ class Identity:
         self._take(begin)
         self.mask.give(change)
         self.spool.switch_to(begin.spool)
+        self._stacks.switch_to(begin.stacks)
         if self.captured is not None and begin.captured is not None:
             self.captured.switch_to(begin.captured)

@@ -71,8 +71,7 @@ class Runner:
             self._record_absence(nodeid)
         else:
             self._run(item, message.roles)
-        fault = self._frameworks.check_context()
-        self._check_devices(nodeid)
+        may_hang = self._frameworks.has_started()
         self._pass_on_stop()
         self._report_foreign_error()
         outcome, failures, skips = self._recorder.outcome()
@@ -88,16 +87,26 @@ class Runner:
             skips=skips,
             absent=item is None,
             seconds=perf_counter() - began,
-            errors=errors if fault is None else [*errors, *describe(fault)],
+            errors=errors,
             context_was_healthy=context_was_healthy,
-            context_fault=None if fault is None else headline(fault),
             failure=failure,
             output="" if outcome == "passed" else _captured(reports),
             reruns=sum(str(report.outcome) == "rerun" for report in reports),
-            peak_mib=self._frameworks.peak_mib(),
+            answers=None if may_hang else self._ask_frameworks(nodeid),
             reports=self._recorder.write_to_spool(),
         )
         self._binary.send(finished)
+        if may_hang:
+            self._binary.send(self._ask_frameworks(nodeid))
+
+    def _ask_frameworks(self, nodeid: str) -> protocol.Answers:
+        fault = self._frameworks.check_context()
+        self._check_devices(nodeid)
+        return protocol.Answers(
+            context_fault=None if fault is None else headline(fault),
+            errors=[] if fault is None else [*describe(fault)],
+            peak_mib=self._frameworks.peak_mib(),
+        )
 
     def _run(self, item: pytest.Item, roles: dict[str, protocol.Role]) -> None:
         self._sequence.make_way_for(item)

@@ -2,6 +2,7 @@
 
 pub mod allocator;
 pub mod frameworks;
+pub mod own_use;
 pub mod policy;
 pub mod queue;
 pub mod shape;

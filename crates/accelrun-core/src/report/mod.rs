@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 #[doc(hidden)]
 pub use crate::compat::in_report::*;
-use crate::model::device::Pool;
+use crate::model::device::{Pool, WITHDRAWN};
 use crate::scheduling::history::Escalation;
 use crate::scheduling::shard::Part;
 use crate::schema::{self, Versioned};
@@ -78,6 +78,14 @@ pub struct Run {
 }
 
 impl Run {
+    /// A sentence for each device that it withdrew.
+    pub fn withdrawals(&self) -> impl Iterator<Item = String> {
+        self.pool.devices.iter().filter_map(|device| {
+            let evidence = device.details.get(WITHDRAWN)?;
+            Some(format!("{} on {}: {evidence}", device.id, self.host))
+        })
+    }
+
     /// What to call it in a sentence.
     pub fn name(&self) -> String {
         let what =

@@ -20,6 +20,7 @@ pub struct Summary {
     failed: List,
     unmet: List,
     never_ran: List,
+    withdrawn: List,
     problems: List,
 }
 
@@ -64,10 +65,13 @@ impl Summary {
             failed: List::default(),
             unmet: List::default(),
             never_ran: List::default(),
+            withdrawn: List::default(),
             problems: List::default(),
         };
         for run in &report.runs {
             *summary.pools.entry(run.pool.to_string()).or_default() += 1;
+            run.withdrawals()
+                .for_each(|text| summary.withdrawn.add(|| text));
         }
         for problem in &report.problems {
             summary.problem(problem);
@@ -131,6 +135,7 @@ impl Summary {
         let lists = [
             ("Skipped for hardware that the pool lacks", &self.unmet),
             ("Skipped in every lane", &self.never_ran),
+            ("Withdrawn devices", &self.withdrawn),
             ("Failed", &self.failed),
             ("Problems", &self.problems),
         ];

@@ -194,6 +194,16 @@ impl Scheduler {
         self.workers.is_empty() && is_quiet && (self.was_stopped() || !has_work)
     }
 
+    /// The workers that run a test, or that list the suite.
+    pub fn at_work(&self) -> Vec<WorkerId> {
+        (self.workers).ids(|it| {
+            matches!(
+                it.state(),
+                WorkerState::Running(_) | WorkerState::Collecting { ready: false, .. }
+            )
+        })
+    }
+
     /// Whether a worker holds a lease and has nothing to do, so that [`Event::InTheWay`] matters now.
     pub fn has_idle_leases(&self) -> bool {
         self.workers.iter().any(|worker| self.is_idle(worker))

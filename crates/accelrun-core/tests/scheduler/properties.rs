@@ -290,8 +290,14 @@ fn one_worker_makes_first_attempts_in_collected_order() {
         |run, _| {
             let firsts = run.attempts.iter().filter(|it| it.reason == Reason::First);
             let firsts: Vec<&Attempt> = firsts.collect();
-            let has_begun = |test: &usize| !run.unfit.contains(test) || !run.reasons(*test).is_empty();
- assert!(firsts.iter().map(|it| it.test).eq((0..run.tests).filter(has_begun)));
+            let has_begun =
+                |test: &usize| !run.unfit.contains(test) || !run.reasons(*test).is_empty();
+            assert!(
+                firsts
+                    .iter()
+                    .map(|it| it.test)
+                    .eq((0..run.tests).filter(has_begun))
+            );
             firsts.chunk_by(|a, b| a.shape == b.shape).count() > 2
         },
     );

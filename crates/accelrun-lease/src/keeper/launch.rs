@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use accelrun_core::model::env::Placement;
@@ -46,7 +45,7 @@ impl Launch<'_> {
     /// Starts the binary anew as the keeper.
     pub(super) fn spawn(self, handover: &Handover) -> Result<Pid, Error> {
         let handover = to_json(handover)?;
-        let mut command = Command::new(own_binary());
+        let mut command = Command::new(tree::own_binary());
         command
             .arg0("accelrun")
             .args([COMMAND, &handover])
@@ -85,7 +84,7 @@ impl Launch<'_> {
 
 impl Briefing {
     pub(super) fn new(handover: &Handover, descriptors: [Inheritable; 3]) -> Result<Self, Error> {
-        let binary = own_binary().to_string_lossy().into_owned();
+        let binary = tree::own_binary().to_string_lossy().into_owned();
         Ok(Self {
             command: vec![binary, COMMAND.to_owned(), to_json(handover)?],
             descriptors,
@@ -95,12 +94,6 @@ impl Briefing {
 
 fn to_json(handover: &Handover) -> Result<String, Error> {
     serde_json::to_string(handover).map_err(Error::system("brief a keeper"))
-}
-
-fn own_binary() -> PathBuf {
-    // The link serves when the binary's file was replaced during a long run.
-    let binary = std::env::current_exe().ok().filter(|path| path.exists());
-    binary.unwrap_or_else(|| format!("/proc/{}/exe", tree::own_pid()).into())
 }
 
 /// Gives the owner's end of the control socket too, and the descriptors that the handover names.

@@ -105,6 +105,8 @@ function heading() {
   const notices = [
     report.runs.some((run) => run.pool.simulated) && "The pool is simulated: this proves nothing about hardware.",
     !report.complete && "This report is incomplete.",
+    ...report.runs.flatMap((run) => run.pool.devices.filter((device) => device.details?.withdrawn)
+      .map((device) => `Device ${device.selector} (${device.id}) on ${run.host} was withdrawn: ${device.details.withdrawn}`)),
     ...(report.problems ?? report.runs.flatMap((run) => run.errors)),
     ...report.runs.flatMap((run) => run.warnings.map((text) => `Warning: ${text}`)),
   ];

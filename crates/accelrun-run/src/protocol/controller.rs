@@ -4,8 +4,8 @@ use std::ops::Not;
 use std::path::PathBuf;
 
 use accelrun_core::model::handling::Isolate;
+use accelrun_core::scheduling::Recheck;
 use accelrun_core::scheduling::snapshots::StartMethod;
-use accelrun_core::scheduling::{Limits, Recheck};
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,8 @@ pub struct LaunchOptions {
     /// A private folder for this run, which is removed at its end.
     pub folder: PathBuf,
     pub workers: Option<usize>,
+    /// pytest-xdist's cap on a number that the user has not given.
+    pub most_workers: Option<usize>,
     pub per_device: Option<usize>,
     /// The folder of the workers' JAX compile cache.
     pub cache: Option<PathBuf>,
@@ -50,17 +52,6 @@ pub struct LaunchOptions {
     /// The installed version.
     pub torch: Option<String>,
     pub uid: String,
-}
-
-impl LaunchOptions {
-    pub fn limits(&self, default_workers: usize) -> Limits {
-        Limits {
-            workers: self.workers.unwrap_or(default_workers),
-            exact: self.workers.is_some(),
-            per_device: self.per_device,
-            ..Limits::default()
-        }
-    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -76,6 +67,8 @@ pub struct RunOptions {
     pub recheck: Recheck,
     /// For the tests whose markers do not say.
     pub isolate: Option<Isolate>,
+    /// `--accel-timeout`, as it was written.
+    pub timeout: Option<String>,
     pub history: Option<PathBuf>,
     pub outputs: Outputs,
     pub shard: Option<shards::Request>,
@@ -114,6 +107,11 @@ pub enum ToController {
         tests: usize,
     },
     Verdict(Replay),
+    /// A test that has no verdict, since the run was cancelled in it. It is for a JUnit file.
+    Cancelled {
+        id: String,
+        text: String,
+    },
     /// The failures among these reports come after their test's verdict, as in the last teardown.
     LateReports {
         worker: usize,

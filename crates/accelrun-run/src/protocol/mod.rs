@@ -14,4 +14,4 @@ pub use self::common::{
     Abort, AbortKind, Infer, Keywords, LeaseView, Refusal, RoleView, Span, SuiteRules,
 };
 
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;

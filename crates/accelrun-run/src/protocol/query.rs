@@ -51,6 +51,9 @@ pub struct Hello {
     pub caller: Option<EnvChange>,
     /// Where the run is to write its report.
     pub report: Option<PathBuf>,
+    /// It is the controller of a run.
+    #[serde(default)]
+    pub will_run: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -87,6 +90,12 @@ pub struct Welcome {
     pub simulated: bool,
     pub remarks: Vec<String>,
     pub default_workers: usize,
+    /// What sets that number.
+    pub default_reason: String,
+    /// The most workers that the host takes, and why.
+    pub host_bound: (usize, String),
+    /// A cgroup's, which may leave room for fewer.
+    pub memory_limit: Option<String>,
     /// The limit where devices admit one process.
     pub most_workers: Option<usize>,
     /// Keeps the controller off the devices.

@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::classify::{Failure, Reported};
+use accelrun_core::scheduling::deadlines::PluginTimeout;
 use accelrun_core::scheduling::snapshots::{Missed, Seen, Watched};
 use accelrun_core::settings::declare::Marker;
 use serde::{Deserialize, Serialize};
@@ -44,6 +45,8 @@ pub enum FromWorker {
     /// The running test has failed. It comes at once, in case the worker does not live to say more.
     Failing(Failing),
     Finished(Finished),
+    /// Follows a [`Finished`] that lacks them.
+    Answers(Answers),
     LateReports {
         reports: Span,
     },
@@ -112,6 +115,8 @@ pub struct ListedTest {
     pub is_skipped: bool,
     /// How often a plugin lets it run again.
     pub reruns: usize,
+    #[serde(default)]
+    pub timeout: Option<PluginTimeout>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -142,9 +147,6 @@ pub struct Finished {
     /// The context was found to work after the test before.
     #[serde(default)]
     pub context_was_healthy: bool,
-    /// Why it does not work now.
-    #[serde(default)]
-    pub context_fault: Option<String>,
     #[serde(default)]
     pub failure: Option<Failure>,
     /// The end of what pytest captured, unless the test passed.
@@ -153,7 +155,18 @@ pub struct Finished {
     /// How often a plugin ran it again within this attempt.
     #[serde(default)]
     pub reruns: usize,
-    #[serde(default)]
+    /// Left out where a runtime has started, since questions to that may hang.
+    pub answers: Option<Answers>,
+}
+
+/// What a worker's frameworks say after a test.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Answers {
+    /// Why the context does not work now.
+    pub context_fault: Option<String>,
+    /// The exceptions behind that.
+    pub errors: Vec<String>,
     pub peak_mib: Option<u64>,
 }
 
@@ -197,6 +210,8 @@ pub struct Begin {
     /// No other worker could have more devices, so it runs even a test that it has deselected.
     pub is_widest: bool,
     pub spool: String,
+    /// Where to write its stacks when it gets the signal for that.
+    pub stacks: String,
     /// Where to copy captured output, for a variant that looks for a line in it.
     pub captured: Option<String>,
     /// Files that it need not import.

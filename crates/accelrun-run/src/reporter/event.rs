@@ -67,6 +67,18 @@ pub enum RunEvent {
     },
     /// The run has ended, and a test has no verdict.
     TestLost(TestId),
+    /// The test fails, since too few devices are left for it.
+    TestUnfit(TestId),
+    /// The device at this place is out of use, perhaps for what an attempt met on it.
+    Withdrawn {
+        device: usize,
+        evidence: String,
+        attempt: Option<AttemptId>,
+    },
+    /// How many workers the host's memory has room for, in words.
+    Bounded(String),
+    /// The stacks of a test that a cancellation found running, or else of the collector.
+    Cancelled(Option<TestId>, String),
     /// A test whose verdict is out has failed in this attempt.
     LateFailure(AttemptId),
     /// Reports that belong to no attempt.

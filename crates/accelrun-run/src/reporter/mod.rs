@@ -1,6 +1,7 @@
 //! All that a run shows or writes. The run emits [`RunEvent`]s, and never asks what came of them.
 
 mod event;
+mod host_news;
 mod json;
 mod pytest;
 mod results;
@@ -9,6 +10,7 @@ mod waits;
 
 use std::time::Instant;
 
+use accelrun_core::text::count;
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
 use serde::de::IgnoredAny;
@@ -61,7 +63,27 @@ impl<'a> Reporters<'a> {
         }
         self.json.record(&event);
         let strict = self.options.strict.then_some(&context.settings);
+        let withdrawn = match event {
+            RunEvent::Withdrawn { device, .. } => Some(device),
+            _ => None,
+        };
         self.results.record(now, event, strict);
+        if let Some(device) = withdrawn {
+            let text = self.results.host.withdrawal(device, context.pool());
+            self.emit(RunEvent::Notice(text), context);
+        }
+    }
+
+    fn check_devices_left(&mut self, context: &Context) {
+        let withdrawn = self.results.host.withdrawn.len();
+        let left = context.pool().devices.len() - withdrawn;
+        if let Some(required) = context.required.filter(|it| left < it.devices) {
+            let error = format!(
+                "--accel-require: this run requires {}, but only {left} stayed in use",
+                count(required.devices, "device")
+            );
+            self.emit(RunEvent::Error(error), context);
+        }
     }
 
     /// Saves the history, sends the summary and, once pytest has shown all, writes the report.
@@ -71,6 +93,7 @@ impl<'a> Reporters<'a> {
         ended_early: bool,
         context: &Context,
     ) -> Result<(), Error> {
+        self.check_devices_left(context);
         self.controller.flush();
         if let Some(mut history) = history {
             if self.results.verdicts.values().any(Option::is_some) {

@@ -2,9 +2,11 @@
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::{Reason, Resolution, Verdict};
+use accelrun_core::text::printable;
 use accelrun_lease::environment::ids;
 
 use super::event::RunEvent;
+use super::host_news::CANCELLED;
 use super::results::{Attempt, Results};
 use crate::protocol::controller::{Replay, ToController};
 use crate::suite::Item;
@@ -29,7 +31,8 @@ pub fn message(
             error: left.clone().err(),
         },
         RunEvent::WorkerReady(worker) => ToController::WorkerReady { worker: worker.0 },
-        RunEvent::Notice(text) => ToController::Notice { text: text.clone() },
+        RunEvent::Notice(text) => ToController::Notice { text: printable(text) },
+        RunEvent::Bounded(text) if results.host.bound.is_none() => ToController::Notice { text: text.clone() },
         RunEvent::ShardTaken { own, .. } => ToController::Shard { own: own.clone() },
         RunEvent::Collected {
             suite,
@@ -59,6 +62,16 @@ pub fn message(
             fail: Some("the run ended and this test has no verdict".into()),
             ..Replay::default()
         }),
+        &RunEvent::TestUnfit(test) => ToController::Verdict(Replay {
+            id: results.suite.id(test).to_owned(),
+            fail: Some("this test needs more devices than are left, since a bad one was withdrawn; accelrun's summary names it".into()),
+            probe: results.suite.items[test].is_probe,
+            ..Replay::default()
+        }),
+        RunEvent::Cancelled(Some(test), stacks) if results.verdicts[*test].is_none() => ToController::Cancelled {
+            id: results.suite.id(*test).to_owned(),
+            text: format!("{CANCELLED}\n\n{stacks}"),
+        },
         &RunEvent::LateReports { worker, reports } => ToController::LateReports {
             worker: worker.0,
             reports,

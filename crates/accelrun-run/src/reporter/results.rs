@@ -11,6 +11,7 @@ use accelrun_core::scheduling::{
 use accelrun_core::settings::Settings;
 
 use super::event::{Details, Finding, RunEvent};
+use super::host_news::HostNews;
 use super::waits::Waits;
 use crate::protocol::Span;
 use crate::suite::{Item, Suite};
@@ -94,6 +95,7 @@ pub struct Results {
     pub skips: BTreeMap<(SkipCause, String), usize>,
     /// Skips that `allow-skips` does not list, as ids and reasons.
     pub unlisted_skips: Vec<(String, String)>,
+    pub host: HostNews,
     pub warnings: Vec<String>,
     pub errors: Vec<String>,
 }
@@ -180,6 +182,26 @@ impl Results {
             RunEvent::ImportsMissed { cause, cure } => {
                 _ = self.missed_imports.get_or_insert((cause, cure))
             }
+            RunEvent::Withdrawn {
+                device,
+                mut evidence,
+                attempt,
+            } => {
+                if let Some(it) = attempt.map(|id| self.attempt(id)) {
+                    evidence += &format!(
+                        " ({}: {})",
+                        self.suite.id(it.test),
+                        it.error().unwrap_or_default()
+                    );
+                }
+                self.host.withdrawn.insert(device, evidence);
+            }
+            RunEvent::TestUnfit(test) => {
+                self.tally(&self.suite.clone().items[test], |tally| &mut tally.failed);
+                self.host.unfit.push(test);
+            }
+            RunEvent::Bounded(text) => self.host.bound = Some(text),
+            RunEvent::Cancelled(test, stacks) => self.host.cancelled.push((test, stacks)),
             RunEvent::WaitBegan(queue) => self.waits.begin(queue, now),
             RunEvent::WaitEnded(queue) => self.waits.end(queue, now),
             RunEvent::Remembered(errors) => self.remembered_errors = errors,

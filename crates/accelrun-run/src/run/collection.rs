@@ -1,5 +1,7 @@
 //! What a run holds while the collector is at work.
 
+use std::time::Instant;
+
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::{EarlyStart, WorkerId};
 use accelrun_sys::Error;
@@ -14,6 +16,8 @@ pub struct Collection {
     pub history: Entries,
     /// The suite is planned from it once the collector is ready.
     pub listing: Option<(WorkerId, Listing)>,
+    /// Since when that waits for the driver to find the devices' capabilities.
+    pub probing_since: Option<Instant>,
     /// Workers that would gain from the collector's snapshot, and so wait for it.
     pub held: Option<EarlyStart>,
 }

@@ -3,30 +3,36 @@
 
 use std::time::{Duration, Instant};
 
+use accelrun_core::model::timeout::Timeout;
+use accelrun_core::scheduling::deadlines::Deadline;
 use accelrun_core::scheduling::history::{Entries, NarrowErrors};
 use accelrun_core::scheduling::snapshots::Seen;
 use accelrun_core::scheduling::{
-    AbortMeans, Activity, Command, EarlyStart, Ending, Event, LeaseRequest, Limits, Outcome,
-    Scheduler, Start, WorkerId, WorkerState,
+    AbortMeans, Activity, Command, EarlyStart, Ending, Event, Evidence, LeaseRequest, Limits,
+    Outcome, Scheduler, Start, WorkerId, WorkerState,
 };
-use accelrun_lease::environment;
 use accelrun_report::history_file::HistoryFile;
-use accelrun_sys::{Error, files};
+use accelrun_sys::{Error, files, resources};
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 
+use super::awaited::Awaited;
 use super::collection::{self, Collection};
 use super::forking::{self, News};
+use super::host::HostWatch;
 use super::judge::Judge;
 use super::leases::{LeaseReply, Leases};
+use super::notices;
 use super::sources::{self, Source};
 use crate::channel::Channel;
 use crate::context::Context;
+use crate::driver::Question;
 use crate::protocol::controller::{FromController, RunOptions};
-use crate::protocol::worker::{FromWorker, Listing, Snapshot, ToWorker};
+use crate::protocol::worker::{Finished, FromWorker, Listing, Snapshot, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
-use crate::worker::{WorkerSet, uncapped};
+use crate::suite;
+use crate::worker::{Cause, Exited, WorkerSet, uncapped};
 
 pub struct Dispatcher<'a> {
     context: Context,
@@ -37,6 +43,8 @@ pub struct Dispatcher<'a> {
     judge: Judge,
     reporters: Reporters<'a>,
     collection: Collection,
+    host: HostWatch,
+    awaited: Awaited,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -51,10 +59,14 @@ impl<'a> Dispatcher<'a> {
         let limits = Limits {
             max_failures: options.max_failures,
             keep_order: options.keep_order,
-            ..options.launch.limits(context.default_workers())
+            ..context.limits(&options.launch)
         };
+        suite::run_timeout(options, &context)?;
+        let timeouts = suite::timeouts(&context);
         let mut dispatcher = Self {
-            scheduler: Scheduler::new(context.pool().clone(), limits),
+            scheduler: Scheduler::with_timeouts(context.pool().clone(), limits, timeouts),
+            host: HostWatch::start(&context)?,
+            awaited: Awaited::default(),
             leases: Leases::new(&context.client)?,
             reporters: Reporters::begin(options, began, controller, &context)?,
             judge: Judge::default(),
@@ -83,6 +95,7 @@ impl<'a> Dispatcher<'a> {
     pub fn end(mut self, history: Option<HistoryFile>) -> Result<(), Error> {
         let ended_early = self.scheduler.ended_early();
         self.workers.forks.end();
+        self.workers.console.finish();
         self.judge.end(ended_early);
         self.emit_judged();
         self.reporters.end(history, ended_early, &self.context)
@@ -93,26 +106,34 @@ impl<'a> Dispatcher<'a> {
         self.workers.flush();
         let controller = self.reporters.controller();
         controller.flush();
-        sources::all(controller, &self.leases, &self.workers)
+        sources::all(
+            controller,
+            &self.leases,
+            &self.host.driver,
+            &self.workers,
+            &self.awaited,
+        )
     }
 
     /// When to call [`Self::on_time`] at the latest.
     pub fn timeout(&self) -> Option<Duration> {
-        let left = |time: f64| Duration::from_secs_f64((time - self.reporters.now()).max(0.0));
-        let ledger = self.leases.deadline();
-        let ledger = ledger.map(|time| time.saturating_duration_since(Instant::now()));
-        self.scheduler
-            .deadline()
-            .map(left)
+        let left =
+            |time: f64| Duration::try_from_secs_f64((time - self.reporters.now()).max(0.0)).ok();
+        let ledger = self.leases.deadline(self.scheduler.has_idle_leases());
+        let others = [ledger, self.host.deadline(), self.awaited.deadline()]
             .into_iter()
-            .chain(ledger)
-            .min()
+            .flatten();
+        let others = others.map(|time| time.saturating_duration_since(Instant::now()));
+        others.chain(self.scheduler.deadline().and_then(left)).min()
     }
 
     pub fn on_ready(&mut self, source: Source) {
         match source {
             Source::Controller => self.read_controller(),
             Source::Ledger => {}
+            Source::Driver if self.host.driver.read() => self.take_reading(),
+            Source::Driver => {}
+            Source::Console => self.workers.console.flush(),
             Source::Output(id) => self.read_output(id),
             Source::Messages(id) => self.read_messages(id),
             Source::Exit(id) => self.exited(id),
@@ -126,7 +147,7 @@ impl<'a> Dispatcher<'a> {
             text: signal.to_string(),
             code: None,
         }));
-        self.schedule(Event::Interrupt);
+        self.cancel(Event::Interrupt);
         self.execute_all();
     }
 
@@ -135,14 +156,62 @@ impl<'a> Dispatcher<'a> {
         if self.leases.should_ask_again() {
             self.schedule(Event::LedgerChanged);
         }
-        if self
-            .scheduler
-            .deadline()
-            .is_some_and(|time| time <= self.reporters.now())
-        {
-            self.schedule(Event::Tick);
+        if self.scheduler.has_idle_leases() {
+            self.look_at_waiters();
         }
+        if self.host.driver.on_time() {
+            self.take_reading();
+        }
+        self.look_at_memory();
         self.execute_all();
+        for id in self.awaited.exits(&mut self.host.driver) {
+            if let Some(worker) = self.workers.try_remove(id, self.host.driver.pid()) {
+                self.removed(id, worker);
+                self.execute_all();
+            }
+        }
+        if (self.scheduler.deadline()).is_some_and(|time| time <= self.reporters.now()) {
+            self.schedule(Event::Tick);
+            self.execute_all();
+        }
+    }
+
+    /// What is running has its stacks taken first.
+    fn cancel(&mut self, event: Event) {
+        for id in self.scheduler.at_work() {
+            self.workers
+                .get(id)
+                .into_iter()
+                .for_each(|it| it.take_stacks(Cause::Cancelled));
+        }
+        self.schedule(event);
+    }
+
+    fn take_reading(&mut self) {
+        if let Some(why) = self.host.driver.reading().stuck.clone() {
+            self.emit(RunEvent::Warning(format!(
+                "{why}; meanwhile nothing was known of the devices' memory and health"
+            )));
+        }
+        for event in self.host.take_reading(&mut self.context) {
+            self.schedule(event);
+        }
+    }
+
+    fn look_at_waiters(&mut self) {
+        if let Some(workers) = self.leases.in_the_way(&self.context.client, &self.workers) {
+            self.schedule(Event::InTheWay(workers));
+        }
+    }
+
+    fn look_at_memory(&mut self) {
+        if let Some(memory) = self
+            .host
+            .memory
+            .look(&self.workers, &self.context.bounds.memory)
+        {
+            self.schedule(Event::Memory(memory));
+        }
     }
 
     fn schedule(&mut self, event: Event) {
@@ -189,8 +258,8 @@ impl<'a> Dispatcher<'a> {
                 }
                 Ok(FromController::HeadStart { .. } | FromController::Start(_)) => {}
                 Ok(FromController::Stop {}) => self.schedule(Event::Stop),
-                Ok(FromController::Interrupt {}) => self.schedule(Event::Interrupt),
-                Ok(FromController::Kill {}) => self.schedule(Event::Kill),
+                Ok(FromController::Interrupt {}) => self.cancel(Event::Interrupt),
+                Ok(FromController::Kill {}) => self.cancel(Event::Kill),
                 Err(error) => self.fail(&Error::io("understand the pytest plugin")(error)),
             }
         }
@@ -201,12 +270,11 @@ impl<'a> Dispatcher<'a> {
 
     /// What a worker writes outside its tests is shown only under `-s`, since every worker repeats it.
     fn read_output(&mut self, id: WorkerId) {
-        if let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id)) {
+        if let Some(state) = self.scheduler.worker_state(id) {
             let is_cut_short = state.is_stopping() && state.activity() == Activity::Start;
             let is_testing = state.activity() == Activity::Test;
-            worker
-                .output
-                .read(is_testing || (self.options.uncaptured && !is_cut_short));
+            let show = is_testing || (self.options.uncaptured && !is_cut_short);
+            self.workers.read_output(id, show);
         }
     }
 
@@ -216,9 +284,12 @@ impl<'a> Dispatcher<'a> {
         }
         while let Some(worker) = self.workers.get(id) {
             match worker.channel.take() {
+                Some(_) if worker.is_silenced() => {}
                 Some(Ok(message)) => self.on_message(id, message),
-                // Something in the worker wrote to its socket. Its end fails the running test.
-                Some(Err(_)) => worker.process.kill(),
+                Some(Err(_)) => {
+                    worker.take_stacks(Cause::Garbled);
+                    worker.kill();
+                }
                 None => break,
             }
             self.execute_all();
@@ -229,8 +300,7 @@ impl<'a> Dispatcher<'a> {
         if matches!(message, FromWorker::Ready { .. } | FromWorker::Finished(_)) {
             self.read_output(id);
         }
-        let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id))
-        else {
+        let Some(worker) = self.workers.get(id) else {
             return;
         };
         match message {
@@ -238,8 +308,7 @@ impl<'a> Dispatcher<'a> {
                 keywords: self.context.infer(&question),
             }),
             FromWorker::Collecting { many_unmarked } => {
-                let devices = self.context.pool().devices.len();
-                self.expect(Some(EarlyStart::during_collection(devices, many_unmarked)));
+                self.expect(Some(EarlyStart::during_collection(many_unmarked)));
             }
             FromWorker::Collected(listing) => self.collection.listing = Some((id, listing)),
             FromWorker::Loaded {} => worker.seen.is_ahead = false,
@@ -248,6 +317,10 @@ impl<'a> Dispatcher<'a> {
             FromWorker::Seen(seen) => self.check_fork(id, &seen),
             FromWorker::Ready { pid, missed } => {
                 worker.seen.pid = Some(pid);
+                worker
+                    .local_pid()
+                    .into_iter()
+                    .for_each(resources::offer_to_oom_killer);
                 self.judge.ready(worker);
                 self.workers.ready(id);
                 let method = self.options.launch.method;
@@ -256,25 +329,29 @@ impl<'a> Dispatcher<'a> {
                 }
                 self.emit(RunEvent::WorkerReady(id));
                 self.schedule(Event::Ready(id));
-                if let Some((_, listing)) = self.collection.listing.take_if(|it| it.0 == id) {
-                    self.plan(id, listing)
-                        .unwrap_or_else(|error| self.fail(&error));
+                self.look_at_memory();
+                if let Some((_, listing)) = self.collection.listing.as_ref().filter(|it| it.0 == id)
+                {
+                    match suite::needs_capabilities(listing, &self.context) {
+                        true => self.collection.probing_since = Some(Instant::now()),
+                        false => self.plan(),
+                    }
                 }
             }
             FromWorker::Next {} => {
-                let (client, now) = (&self.context.client, self.reporters.now());
-                if let Some(workers) = self.leases.in_the_way(client, &self.workers, now) {
-                    self.schedule(Event::InTheWay(workers));
-                }
+                self.look_at_waiters();
                 self.schedule(Event::AsksNext(id));
             }
             FromWorker::Finished(finished) => {
-                if let Some(ending) = self.judge.finished(worker, state, finished, &self.context) {
-                    self.check_room(ending);
-                    self.schedule(Event::Finished(id, ending));
-                }
+                self.awaited
+                    .add_attempt(id, worker, finished, &self.host.driver);
+                self.schedule(Event::Asking(id));
             }
-            FromWorker::Failing(failing) => _ = worker.seen.failing.get_or_insert(failing),
+            FromWorker::Answers(answers) => self.awaited.add_answers(id, answers),
+            FromWorker::Failing(failing) => {
+                worker.seen.failing.get_or_insert(failing);
+                self.schedule(Event::Failing(id));
+            }
             FromWorker::MaskRewritten { text } if self.options.strict => {
                 self.emit(RunEvent::Error(text))
             }
@@ -290,6 +367,40 @@ impl<'a> Dispatcher<'a> {
                 (worker.seen.plugin_output, worker.seen.session_error) = (Some(output), error);
                 self.schedule(Event::Exiting(id));
             }
+        }
+    }
+
+    fn finished(&mut self, id: WorkerId, finished: Finished) {
+        let Some((worker, state)) = self.workers.get(id).zip(self.scheduler.worker_state(id))
+        else {
+            return;
+        };
+        let is_unanswered = finished.answers.is_none();
+        if let Some(mut ending) =
+            self.judge
+                .finished(worker, state, finished, &mut self.host, &self.context)
+        {
+            ending.replace_worker |= is_unanswered;
+            self.check_room(ending);
+            self.schedule(Event::Finished(id, ending));
+        }
+    }
+
+    /// The test keeps its verdict. A worker that only waited for the driver goes on.
+    fn unanswered(&mut self, id: WorkerId, deadline: Deadline) {
+        let Some(finished) = self.awaited.take(id) else {
+            return;
+        };
+        let test = self.workers.get(id).and_then(|it| it.last_test());
+        let hung_after = test.filter(|_| finished.answers.is_none());
+        self.finished(id, finished);
+        if let Some(test) = hung_after {
+            self.emit(RunEvent::Warning(format!(
+                "{} left work pending on its device, which did not end in {}, so its worker was replaced",
+                self.judge.suite().id(test),
+                Timeout::from_seconds(deadline.seconds)
+            )));
+            self.schedule(Event::Discard(id));
         }
     }
 
@@ -368,7 +479,13 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    fn plan(&mut self, collector: WorkerId, mut listing: Listing) -> Result<(), Error> {
+    fn plan(&mut self) {
+        if let Some((collector, listing)) = self.collection.listing.take() {
+            (self.queue_suite(collector, listing)).unwrap_or_else(|error| self.fail(&error));
+        }
+    }
+
+    fn queue_suite(&mut self, collector: WorkerId, mut listing: Listing) -> Result<(), Error> {
         if self.scheduler.may_collect_again() && self.judge.lacked_memory(&listing, &self.context) {
             self.schedule(Event::CollectAgain);
             return Ok(());
@@ -378,12 +495,9 @@ impl<'a> Dispatcher<'a> {
         }
         self.workers.set_inert(&listing.inert);
         let history = std::mem::take(&mut self.collection.history);
-        let collected = self.judge.plan(
-            (collector, listing),
-            &history,
-            self.options,
-            &mut self.context,
-        )?;
+        let collected =
+            self.judge
+                .plan((collector, listing), &history, self.options, &self.context)?;
         drop(history);
         self.emit_judged();
         if collected.failures > 0 && !self.options.keep_going_after_collection_errors {
@@ -421,32 +535,67 @@ impl<'a> Dispatcher<'a> {
         self.read_messages(id);
         self.read_output(id);
         self.excuse(id);
-        if let Some((worker, state)) = self.workers.remove(id).zip(self.scheduler.worker_state(id))
-        {
-            let (killed, is_idle) = (worker.was_killed(), state.activity() == Activity::Nothing);
-            let ending = self.judge.exited(id, worker, state, &self.context);
-            if !is_idle {
-                self.check_room(ending);
-            }
-            self.schedule(Event::Exited {
-                worker: id,
-                killed,
-                ending,
-            });
+        // One that died while its frameworks were asked has crashed in its test.
+        if let Some(finished) = self.awaited.take(id).filter(|it| it.answers.is_some()) {
+            self.finished(id, finished);
+        }
+        let state = self.scheduler.worker_state(id);
+        let was_at_work = matches!(state, Some(WorkerState::Starting | WorkerState::Running(_)));
+        self.awaited.add_exit(id, was_at_work);
+    }
+
+    fn removed(&mut self, id: WorkerId, mut worker: Exited) {
+        self.awaited.forget(id);
+        worker.was_killed_for_memory =
+            worker.met_sigkill() && self.host.memory.claim_kill(&self.context.bounds.memory);
+        let Some(state) = self.scheduler.worker_state(id) else {
+            return;
+        };
+        let (killed, is_idle) = (worker.was_killed(), state.activity() == Activity::Nothing);
+        let kept = if worker.is_stuck() {
+            worker.leased.clone()
+        } else {
+            Vec::new()
+        };
+        let ending = self.judge.exited(id, worker, state, &self.context);
+        if !is_idle {
+            self.check_room(ending);
+        }
+        self.schedule(Event::Exited {
+            worker: id,
+            killed,
+            ending,
+        });
+        for device in kept {
+            let evidence = Evidence::StuckProcess;
+            self.schedule(Event::Withdraw { device, evidence });
         }
     }
 
+    /// Also takes up what has waited for the driver.
     fn execute_all(&mut self) {
-        self.emit_judged();
-        while let Some(command) = self.scheduler.next_command() {
-            self.execute(command);
+        loop {
             self.emit_judged();
+            let driver = &mut self.host.driver;
+            let is_probed =
+                |since: &mut Instant| driver.has_answered(Question::Capabilities, *since);
+            if let Some(command) = self.scheduler.next_command() {
+                self.execute(command);
+            } else if self.collection.probing_since.take_if(is_probed).is_some() {
+                self.plan();
+            } else if let Some((id, finished)) = self.awaited.take_ready(driver) {
+                self.finished(id, finished);
+            } else if let Some(request) = self.leases.take_ready(&self.context.client, driver) {
+                self.request_lease(&request);
+            } else {
+                return;
+            }
         }
     }
 
     fn execute(&mut self, command: Command) {
         match command {
-            Command::RequestLease(request) => self.request_lease(&request),
+            Command::RequestLease(request) => self.leases.open(request),
             Command::CancelRequest(queue) => {
                 self.leases.cancel(queue);
                 self.emit(RunEvent::WaitEnded(queue));
@@ -505,12 +654,30 @@ impl<'a> Dispatcher<'a> {
                 .judge
                 .cannot_start(id, self.scheduler.was_collector(id)),
             Command::Verdict(verdict) => self.judge.verdict(verdict),
-            Command::LateFailure(attempt) => self.emit(RunEvent::LateFailure(attempt)),
             Command::Exit(attempt) => self.judge.exit_at(attempt),
-            Command::Shortfall(busy) => self.emit(RunEvent::Warning(format!(
-                "programs outside accelrun use {}, so retries made do with what was left",
-                environment::ids(self.context.pool(), &busy).join(", ")
-            ))),
+            Command::Unfit(test) => self.judge.unfit(test),
+            Command::CutShort(attempt) => self
+                .judge
+                .discarded(attempt, "its device was withdrawn".into()),
+            Command::TimedOut(id, deadline) => {
+                self.workers
+                    .get(id)
+                    .into_iter()
+                    .for_each(|it| it.take_stacks(Cause::Overdue(deadline)));
+                self.workers.kill(id);
+            }
+            Command::Unanswered(id, deadline) => self.unanswered(id, deadline),
+            Command::Abandon(id) => {
+                if let Some(worker) = self.workers.remove(id, None) {
+                    self.removed(id, worker);
+                }
+            }
+            other => {
+                let run = (&self.workers, &self.judge, &self.host);
+                notices::of(other, run, &self.context)
+                    .into_iter()
+                    .for_each(|it| self.emit(it));
+            }
         }
     }
 
@@ -518,7 +685,7 @@ impl<'a> Dispatcher<'a> {
         let queue = request.queue;
         match self
             .leases
-            .request(&self.context.client, request, &mut self.workers)
+            .request(&self.context.client, request, &mut self.workers, &self.host)
         {
             Ok(LeaseReply::Granted(claims)) => {
                 self.emit(RunEvent::WaitEnded(queue));

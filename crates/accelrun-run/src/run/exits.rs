@@ -3,6 +3,7 @@
 use accelrun_core::scheduling::classify::Exit;
 use accelrun_core::text::printable;
 use accelrun_lease::blame;
+use accelrun_sys::tree::Process;
 
 use crate::protocol::Refusal;
 use crate::reporter::{AttemptEnd, RunEvent};
@@ -12,13 +13,16 @@ use crate::worker::Exited;
 /// The end of the attempt that the worker died in.
 pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
     let mut end = AttemptEnd::failed(format!("{} while running {test}", worker.describe()));
+    let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
     let logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
     let sections = [
         ("Failure that was logged before the worker ended", logged),
+        ("Stacks", unless_empty(worker.stacks.text())),
         (
-            "Worker output",
-            Some(worker.output.clone()).filter(|text| !text.is_empty()),
+            "Captured output",
+            unless_empty(worker.seen.captured.clone()),
         ),
+        ("Worker output", unless_empty(worker.output.clone())),
         ("Forbidden line", worker.evidence.forbidden.clone()),
     ];
     let present = |(title, text): (_, Option<String>)| Some((title, text?));
@@ -42,15 +46,24 @@ pub fn outside_tests(
         (Exit::Badly, Some(error)) => {
             format!("worker {name} failed at the end of its session: {error}")
         }
+        // No test is lost by it.
+        (Exit::Badly, None) if worker.was_killed_for_memory => {
+            return Some(RunEvent::Warning(format!(
+                "{} outside any test",
+                worker.describe()
+            )));
+        }
         (Exit::Badly, None) => format!(
-            "{} outside any test{}",
+            "{} outside any test{}{}",
             worker.describe(),
+            worker.stacks.places(),
             last_words(worker)
         ),
         (Exit::Overdue, _) => {
             let why = "a thread or an exit handler kept it from exiting";
             return Some(RunEvent::Warning(format!(
-                "worker {name} was killed: {why}"
+                "worker {name} was killed: {why}{}",
+                worker.stacks.places()
             )));
         }
         _ => return None,
@@ -75,18 +88,38 @@ pub fn leaks(worker: &Exited, suite: &Suite) -> impl Iterator<Item = RunEvent> {
     })
 }
 
+/// The error for processes that outlast SIGKILL, as in a call into a driver that never returns.
+pub fn stuck(worker: &Exited) -> RunEvent {
+    let name = |it: &Process| format!("{} (pid {})", printable(&it.name), it.pid);
+    let survivors: Vec<String> = worker.survivors.iter().flatten().map(name).collect();
+    let who = match survivors.is_empty() {
+        true => format!("worker {}", worker.name()),
+        false => format!("{}, of worker {},", survivors.join(", "), worker.name()),
+    };
+    RunEvent::Error(format!(
+        "{who} could not be killed, and keeps its lease until it ends; the run went on without it"
+    ))
+}
+
 /// In one line, for a start that other workers made up for.
 pub fn failed_start(worker: &Exited) -> String {
     format!(
-        "{} before it could run a test{}",
+        "{} before it could run a test{}{}",
         worker.describe(),
+        worker.stacks.places(),
         last_words(worker)
     )
 }
 
 /// In full, for a start that cost tests their run.
 pub fn fatal_start(worker: &Exited) -> Refusal {
-    let abort = worker.seen.abort.iter().map(|text| format!("\n{text}"));
+    let stacks = Some(worker.stacks.text()).filter(|text| !text.is_empty());
+    let abort = worker
+        .seen
+        .abort
+        .iter()
+        .chain(&stacks)
+        .map(|text| format!("\n{text}"));
     Refusal {
         message: format!(
             "{} before it could run a test. Its output:",

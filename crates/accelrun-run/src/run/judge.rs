@@ -7,12 +7,13 @@ use accelrun_core::scheduling::classify::{self, Exit, Failure, Observed, Overrul
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
-    AttemptId, Collected, Ending, Outcome, PerTest, Verdict, WorkerId, WorkerState,
+    AttemptId, Collected, Ending, Outcome, PerTest, TestId, Verdict, WorkerId, WorkerState,
 };
 use accelrun_core::variant::{Evidence, Variant};
 use accelrun_sys::Error;
 
 use super::exits;
+use super::host::HostWatch;
 use super::observer::{self, Observer};
 use crate::context::Context;
 use crate::protocol::Abort;
@@ -20,7 +21,7 @@ use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
 use crate::reporter::{AttemptEnd, Details, Finding, RunEvent};
 use crate::suite::Suite;
-use crate::worker::{Exited, Handle};
+use crate::worker::{Cause, Exited, Handle};
 
 /// What matters of an attempt, should it become its test's last.
 #[derive(Default)]
@@ -73,7 +74,7 @@ impl Judge {
         (collector, mut listing): (WorkerId, Listing),
         history: &Entries,
         options: &RunOptions,
-        context: &mut Context,
+        context: &Context,
     ) -> Result<Collected, Error> {
         let (reports, skips) = (listing.reports, std::mem::take(&mut listing.skips));
         let (suite, collected) = Suite::plan(listing, context, &mut self.proofs, history, options)?;
@@ -101,6 +102,7 @@ impl Judge {
         worker: &mut Handle,
         state: &WorkerState,
         finished: Finished,
+        host: &mut HostWatch,
         context: &Context,
     ) -> Option<Ending> {
         let (evidence, library_log) = worker.output.take_evidence();
@@ -108,12 +110,12 @@ impl Judge {
         let WorkerState::Running(running) = state else {
             return None;
         };
-        let peak_mib =
-            observer::driver_peak(worker, finished.seconds, context).max(finished.peak_mib);
+        let answers = finished.answers.unwrap_or_default();
+        let peak_mib = observer::driver_peak(worker, host.driver.reading()).max(answers.peak_mib);
         let messages = [
             &finished.errors[..],
             &finished.skips,
-            finished.context_fault.as_slice(),
+            answers.context_fault.as_slice(),
         ]
         .concat();
         let mut signs = Default::default();
@@ -122,7 +124,11 @@ impl Judge {
             signs = self.observer.signs(&messages, &output, context);
             let has_failed = finished.outcome == Reported::Failed;
             let errors = if has_failed { &messages[..] } else { &[] };
-            signs.crowded = self.observer.is_crowded(worker, errors, context);
+            signs.crowded =
+                self.observer
+                    .is_crowded(worker, errors, host.driver.reading(), context);
+            signs.host_memory =
+                signs.killed && has_failed && host.memory.claim_kill(&context.bounds.memory);
         }
         let variant = worker.variant.as_deref();
         let (ending, overruled) = classify::attempt(&Observed {
@@ -137,7 +143,7 @@ impl Judge {
                 .map(Failure::signature)
                 .unwrap_or_default(),
             context_was_healthy: finished.context_was_healthy,
-            context_is_broken: finished.context_fault.is_some(),
+            context_is_broken: answers.context_fault.is_some(),
             forbidden: evidence.forbidden.as_deref(),
             forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
             is_probe: self.proofs.is_probe(variant),
@@ -151,7 +157,7 @@ impl Judge {
             }
             Overruled::BrokeContext => format!(
                 "the test left its device context poisoned: {}",
-                finished.context_fault.unwrap_or_default()
+                answers.context_fault.unwrap_or_default()
             ),
         });
         let outcome = if fail.is_some() {
@@ -223,8 +229,15 @@ impl Judge {
             self.events
                 .extend(exits::outside_tests(&worker, exit, is_probe, allows_errors));
         }
-        if !matches!(exit, Exit::Stopped { .. }) {
+        if worker.is_stuck() {
+            self.events.push(exits::stuck(&worker));
+        } else if !matches!(exit, Exit::Stopped { .. }) && worker.overdue().is_none() {
             self.events.extend(exits::leaks(&worker, &self.suite));
+        }
+        if worker.seen.ended_for == Some(Cause::Cancelled) {
+            let test = worker.seen.tests.last().map(|&(test, _)| test);
+            self.events
+                .push(RunEvent::Cancelled(test, worker.stacks.text()));
         }
         let for_plugins = worker.seen.plugin_output.take().ok_or(worker.describe());
         self.events.push(RunEvent::WorkerExited {
@@ -237,7 +250,9 @@ impl Judge {
         } else {
             Default::default()
         };
-        let signs = self.observer.signs(&messages, output, context);
+        let mut signs = self.observer.signs(&messages, &output, context);
+        signs.timed_out |= worker.overdue().is_some();
+        signs.host_memory = worker.was_killed_for_memory;
         let ending = classify::crash(
             signs,
             worker.signature(),
@@ -260,7 +275,16 @@ impl Judge {
         }
     }
 
-    /// The attempt of a fork that was found wrong. Another worker makes it again.
+    pub fn failed_start(&self, id: WorkerId) -> Option<String> {
+        self.failed_starts.get(&id).map(exits::failed_start)
+    }
+
+    pub fn unfit(&mut self, test: TestId) {
+        self.has_verdict[test] = true;
+        self.events.push(RunEvent::TestUnfit(test));
+    }
+
+    /// The attempt of a fork that was found wrong, or on a device that was. Another worker makes it again.
     pub fn discarded(&mut self, attempt: AttemptId, why: String) {
         self.attempt_ended(
             attempt,
@@ -270,7 +294,7 @@ impl Judge {
     }
 
     pub fn not_started(&mut self, attempt: AttemptId, id: WorkerId) {
-        let why = self.failed_starts.get(&id).map(exits::failed_start);
+        let why = self.failed_start(id);
         let why = why.unwrap_or("its workers called pytest.exit before they came to it".into());
         self.attempt_ended(attempt, AttemptEnd::failed(why), Fate::NotStarted(id));
     }

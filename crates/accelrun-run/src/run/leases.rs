@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use accelrun_core::allocation::allocator::Claim;
 use accelrun_core::scheduling::{LeaseRequest, QueueId, WorkerId};
@@ -11,11 +11,13 @@ use accelrun_lease::wait::{Reply, Requests, Urgency, WaitLimit};
 use accelrun_lease::{Blocked, Client, Ticket};
 use accelrun_sys::Error;
 
+use super::host::HostWatch;
 use crate::context::JOB_NAME;
+use crate::driver::{Driver, Question};
 use crate::worker::WorkerSet;
 
 /// How often a run looks at whom it keeps waiting.
-const SECONDS_BETWEEN_LOOKS: f64 = 0.05;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 pub enum LeaseReply {
     Granted(Vec<Claim>),
@@ -27,7 +29,9 @@ pub struct Leases {
     requests: Requests<QueueId>,
     /// Until the scheduler starts their workers.
     granted: BTreeMap<QueueId, Ticket>,
-    last_look: f64,
+    /// The request that waits for the driver's figures, and since when.
+    open: Option<(LeaseRequest, Instant)>,
+    last_look: Instant,
 }
 
 impl Leases {
@@ -35,8 +39,21 @@ impl Leases {
         Ok(Self {
             requests: Requests::new(JOB_NAME, WaitLimit::new(None, client.host.env())?),
             granted: BTreeMap::new(),
-            last_look: 0.0,
+            open: None,
+            last_look: Instant::now(),
         })
+    }
+
+    pub fn open(&mut self, request: LeaseRequest) {
+        self.open = Some((request, Instant::now()));
+    }
+
+    /// The open request, once the driver has said what is in use.
+    pub fn take_ready(&mut self, client: &Client, driver: &mut Driver) -> Option<LeaseRequest> {
+        let is_ready = |(request, since): &mut (LeaseRequest, Instant)| {
+            !minds_memory(client, request) || driver.has_answered(Question::Memory, *since)
+        };
+        Some(self.open.take_if(is_ready)?.0)
     }
 
     pub fn request(
@@ -44,13 +61,22 @@ impl Leases {
         client: &Client,
         request: &LeaseRequest,
         workers: &mut WorkerSet,
+        host: &HostWatch,
     ) -> Result<LeaseReply, Error> {
+        let adopted = request.adopt.and_then(|id| workers.get(id)?.local_pid());
+        let used = minds_memory(client, request).then(|| host.used_by_others(adopted));
+        let used = used.unwrap_or_default();
+        if request.adopt.is_some_and(|id| workers.get(id).is_none()) {
+            return Ok(LeaseReply::Refused(None));
+        }
         if let Some(collector) = request.adopt.and_then(|id| workers.get(id)) {
             let ticket = collector.process.ticket_mut();
-            return Ok(match request::ask(client, ticket, &request.ask, false)? {
-                Answer::Granted => LeaseReply::Granted(ticket.claims().to_vec()),
-                Answer::Wait(_) => LeaseReply::Refused(None),
-            });
+            return Ok(
+                match request::ask_given(client, ticket, &request.ask, false, &used)? {
+                    Answer::Granted => LeaseReply::Granted(ticket.claims().to_vec()),
+                    Answer::Wait(_) => LeaseReply::Refused(None),
+                },
+            );
         }
         let mut tickets = workers.iter().map(|(_, handle)| handle.process.ticket());
         let urgency = match request.wait {
@@ -61,7 +87,7 @@ impl Leases {
         Ok(
             match self
                 .requests
-                .ask(client, request.queue, &request.ask, urgency)?
+                .ask_given(client, request.queue, &request.ask, urgency, &used)?
             {
                 Reply::Granted(ticket) => {
                     let claims = ticket.claims().to_vec();
@@ -97,16 +123,11 @@ impl Leases {
     }
 
     /// The workers that keep other jobs waiting, unless that was looked at a moment ago.
-    pub fn in_the_way(
-        &mut self,
-        client: &Client,
-        workers: &WorkerSet,
-        now: f64,
-    ) -> Option<Vec<WorkerId>> {
-        if now - self.last_look < SECONDS_BETWEEN_LOOKS {
+    pub fn in_the_way(&mut self, client: &Client, workers: &WorkerSet) -> Option<Vec<WorkerId>> {
+        if self.last_look.elapsed() < BETWEEN_LOOKS {
             return None;
         }
-        self.last_look = now;
+        self.last_look = Instant::now();
         let leases = workers
             .iter()
             .map(|(id, it)| (id, it.process.ticket().claims()));
@@ -119,11 +140,18 @@ impl Leases {
         self.requests.fd()
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.requests.deadline()
+    /// With `has_idle_leases`, nothing else would make the run look at whom it keeps waiting.
+    pub fn deadline(&self, has_idle_leases: bool) -> Option<Instant> {
+        let look = has_idle_leases.then(|| self.last_look + BETWEEN_LOOKS);
+        self.requests.deadline().into_iter().chain(look).min()
     }
 
     pub fn should_ask_again(&mut self) -> bool {
         self.requests.should_ask_again()
     }
+}
+
+/// Inside a lease, what is in use is the outer holder's own.
+fn minds_memory(client: &Client, request: &LeaseRequest) -> bool {
+    !client.is_nested() && request.ask.groups.iter().any(|&size| size > 0)
 }

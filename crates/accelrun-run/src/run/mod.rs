@@ -1,13 +1,17 @@
 //! A test run. The event loop waits, the dispatcher acts, and the scheduler decides.
 
+mod awaited;
 mod collection;
 mod compile_cache;
 mod dispatcher;
 mod event_loop;
 mod exits;
 mod forking;
+mod host;
 mod judge;
 mod leases;
+mod memory_watch;
+mod notices;
 mod observer;
 mod setup;
 mod sources;

@@ -38,7 +38,7 @@ impl Setup {
 
     /// Starts the collector as the run's scheduler will ask for it, unless it has to lease devices.
     pub fn head_start(&mut self, context: &Context, data: String) -> Result<(), Error> {
-        let limits = self.options.limits(context.default_workers());
+        let limits = context.limits(&self.options);
         if let Some(Command::Start(start)) =
             Scheduler::new(context.pool().clone(), limits).next_command()
         {

@@ -4,14 +4,18 @@ use accelrun_core::scheduling::WorkerId;
 use accelrun_sys::readable;
 use nix::poll::PollFd;
 
+use super::awaited::Awaited;
 use super::leases::Leases;
 use crate::channel::Channel;
+use crate::driver::Driver;
 use crate::worker::WorkerSet;
 
 #[derive(Clone, Copy)]
 pub enum Source {
     Controller,
     Ledger,
+    Driver,
+    Console,
     Output(WorkerId),
     Messages(WorkerId),
     Exit(WorkerId),
@@ -21,14 +25,21 @@ pub enum Source {
 pub fn all<'a>(
     controller: &'a Channel,
     leases: &'a Leases,
+    driver: &'a Driver,
     workers: &'a WorkerSet,
+    awaited: &'a Awaited,
 ) -> impl Iterator<Item = (Source, PollFd<'a>)> {
     let controller = controller.poll_fd().map(|fd| (Source::Controller, fd));
     let ledger = leases.fd().map(|fd| (Source::Ledger, readable(fd)));
-    let workers = workers.iter().flat_map(|(id, worker)| {
+    let driver = driver.poll_fd().map(|fd| (Source::Driver, fd));
+    let console = workers.console.poll_fd().map(|fd| (Source::Console, fd));
+    let takes_output = !workers.console.is_full();
+    let live = workers.iter().filter(|&(id, _)| !awaited.has_exit(id));
+    let workers = live.flat_map(move |(id, worker)| {
         let output = worker
             .output
             .fds()
+            .filter(move |_| takes_output)
             .map(move |fd| (Source::Output(id), readable(fd)));
         let messages = worker
             .channel
@@ -37,5 +48,8 @@ pub fn all<'a>(
         let exit = (Source::Exit(id), readable(worker.process.exit_fd()));
         output.chain(messages).chain([exit])
     });
-    controller.into_iter().chain(ledger).chain(workers)
+    [controller, ledger, driver, console]
+        .into_iter()
+        .flatten()
+        .chain(workers)
 }

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_lease::Ticket;
-use accelrun_lease::keeper::{CommandExit, KeeperReport};
+use accelrun_lease::keeper::{CommandExit, Ended, KeeperReport};
 use accelrun_sys::Error;
 use serde_json::{Value, json};
 
@@ -42,7 +42,7 @@ struct Thread {
     ticket: Ticket,
     socket: UnixStream,
     exit: UnixStream,
-    worker: JoinHandle<CommandExit>,
+    worker: Option<JoinHandle<CommandExit>>,
 }
 
 impl Launcher for Script {
@@ -61,7 +61,7 @@ impl Launcher for Script {
             ticket: launch.ticket,
             socket,
             exit,
-            worker,
+            worker: Some(worker),
         }))
     }
 }
@@ -91,10 +91,12 @@ impl Process for Thread {
         self.interrupt();
     }
 
-    fn finish(self: Box<Self>, _: &[u32]) -> Option<KeeperReport> {
-        Some(KeeperReport {
-            status: self.worker.join().unwrap(),
-            leaks: Vec::new(),
+    fn try_finish(&mut self, _: &[u32]) -> Option<Ended> {
+        let status = self.worker.take()?.join().unwrap();
+        let leaks = Vec::new();
+        Some(Ended {
+            report: Some(KeeperReport { status, leaks }),
+            ..Ended::default()
         })
     }
 }
@@ -131,7 +133,7 @@ impl Script {
         } else if !(self.can_start)(devices) {
             return Some(CommandExit::Code(3));
         }
-        binary.send(&json!({"ready": {"pid": 1}}));
+        binary.send(&json!({"ready": {"pid": 0}}));
         while let ToWorker::Run { test, .. } = receive(binary)? {
             let entry = (test.0.clone(), mask.to_owned());
             self.journal.lock().unwrap().push(entry);
@@ -141,7 +143,7 @@ impl Script {
                     receive(binary)?;
                     // The test can tell from the span which attempt is replayed.
                     binary.send(&json!({"finished": {
-                        "outcome": outcome, "reports": [devices, 0], "seconds": 0.0,
+                        "outcome": outcome, "reports": [devices, 0], "seconds": 0.0, "answers": {},
                         "failures": usize::from(outcome == "failed"),
                     }}));
                 }
@@ -313,7 +315,8 @@ fn a_worker_that_writes_nonsense_is_ended_and_its_test_fails() {
         },
     );
     let told = run(&script, None);
-    assert!(told.verdicts["noisy"].fail.is_some() && told.verdicts["z"].fail.is_none());
+    let failure = told.verdicts["noisy"].fail.as_ref().unwrap();
+    assert!(failure.contains("wrote to its socket") && told.verdicts["z"].fail.is_none());
 }
 
 #[test]

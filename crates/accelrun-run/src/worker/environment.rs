@@ -26,7 +26,7 @@ pub struct Environment {
 impl Environment {
     /// `common` is for every worker too.
     pub fn new(context: &Context, options: &LaunchOptions, mut common: EnvChange) -> Self {
-        let workers = options.workers.unwrap_or(context.default_workers());
+        let workers = context.limits(options).workers;
         common.set("PYTEST_XDIST_WORKER_COUNT", workers.to_string());
         common.set("PYTEST_XDIST_TESTRUNUID", options.uid.clone());
         // Parameters taken from a set must have the same ids and values in every worker and shard.
@@ -61,7 +61,11 @@ impl Environment {
         } else {
             start.peers
         };
-        env.extend(frameworks::threads(context.env(), context.cores, peers));
+        env.extend(frameworks::threads(
+            context.env(),
+            context.bounds.cores,
+            peers,
+        ));
         env.extend(lease);
         env
     }

@@ -5,15 +5,12 @@ use std::io::PipeWriter;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::time::Duration;
 
 use accelrun_core::model::env::Placement;
 use accelrun_lease::Ticket;
-use accelrun_lease::keeper::{self, Keeper, KeeperReport};
-use accelrun_sys::{Error, descriptors, tree};
+use accelrun_lease::keeper::{self, Ended, Keeper};
+use accelrun_sys::{Error, descriptors};
 use nix::sys::signal::Signal;
-
-const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 
 pub struct Launch {
     /// The lease, which lasts until the process and all its children are gone.
@@ -43,9 +40,13 @@ pub trait Process {
     fn exit_fd(&self) -> BorrowedFd<'_>;
     fn interrupt(&self);
     fn kill(&self);
-    /// Call once it has ended. `None` if its keeper was killed; the trees of `others` are spared
-    /// in clearing up after that.
-    fn finish(self: Box<Self>, others: &[u32]) -> Option<KeeperReport>;
+    /// Has its tree described at its end, as it is before any later interrupt or kill.
+    fn take_stacks(&self) {}
+    /// Call once [`Self::exit_fd`] is ready, and every few milliseconds until it gives `Some`. The
+    /// trees of `others` are spared in clearing up after a keeper that was killed.
+    fn try_finish(&mut self, others: &[u32]) -> Option<Ended>;
+    /// Leaves it behind with its lease.
+    fn abandon(self: Box<Self>) {}
 }
 
 /// Starts a new interpreter under a keeper.
@@ -110,7 +111,15 @@ impl Process for Keeper {
         self.end();
     }
 
-    fn finish(self: Box<Self>, others: &[u32]) -> Option<KeeperReport> {
-        Keeper::finish(*self, || tree::end_strays(others, UNKILLABLE_AFTER))
+    fn take_stacks(&self) {
+        Keeper::take_stacks(self, true);
+    }
+
+    fn try_finish(&mut self, others: &[u32]) -> Option<Ended> {
+        Keeper::try_finish(self, others)
+    }
+
+    fn abandon(self: Box<Self>) {
+        Keeper::abandon(*self);
     }
 }

@@ -7,6 +7,8 @@ use accelrun_core::variant::Evidence;
 use accelrun_lease::output::{ChildOutput, Scan, Tail};
 use accelrun_sys::Error;
 
+use super::console::Console;
+
 /// The file into which a worker copies what pytest captured.
 const CAPTURED: &str = "captured";
 
@@ -32,12 +34,12 @@ impl Output {
         Some(path.to_string_lossy().into_owned())
     }
 
-    /// Reads what is there. With `show`, it also goes where plain pytest would have written it.
-    pub fn read(&mut self, show: bool) {
+    /// Reads what is there. With a console, it also goes where plain pytest would have written it.
+    pub fn read(&mut self, mut console: Option<&mut Console>) {
         self.child.read_pipes(|stream, bytes| {
             self.tail.push(bytes);
-            if show {
-                let _ = stream.pass_on(bytes);
+            if let Some(console) = &mut console {
+                console.write(stream, bytes);
             }
             Ok(())
         });

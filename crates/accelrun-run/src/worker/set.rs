@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use accelrun_core::model::env::Placement;
 use accelrun_core::scheduling::snapshots::Profile;
@@ -11,10 +11,12 @@ use accelrun_core::scheduling::{FileId, Start, TestId, WorkerId};
 use accelrun_core::variant::Variant;
 use accelrun_lease::Ticket;
 use accelrun_lease::environment::{self, Holder};
+use accelrun_lease::keeper::Ended;
 use accelrun_lease::output::{LogFolder, Scan};
 use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
+use super::console::Console;
 use super::environment::{Environment, watched};
 use super::forks::{Birth, Forks};
 use super::handle::{Exited, Handle, Seen};
@@ -26,9 +28,13 @@ use crate::protocol::worker::{Begin, Snapshot, ToWorker};
 use crate::protocol::{LeaseView, RoleView};
 use crate::suite::Suite;
 
+/// For the workers of a run that cannot go on to be killed.
+const LAST_WAIT: Duration = Duration::from_secs(20);
+
 pub struct WorkerSet {
     live: BTreeMap<WorkerId, Handle>,
     pub forks: Forks,
+    pub console: Console,
     environment: Environment,
     /// For their spool files and logs.
     folder: PathBuf,
@@ -42,6 +48,7 @@ impl WorkerSet {
         Self {
             live: BTreeMap::new(),
             forks,
+            console: Console::default(),
             environment,
             folder,
             inert: Vec::new(),
@@ -81,9 +88,11 @@ impl WorkerSet {
         variant: Option<&Variant>,
         context: &Context,
     ) -> Result<&mut Handle, Error> {
-        let file = |ending| self.folder.join(format!("{}.{ending}", start.worker.0));
+        let file = |ending| self.file(start.worker, ending);
         let frameworks = self.environment.frameworks();
-        let devices = environment::arrange(context.pool(), start.devices.clone(), start.slot);
+        let before = |lead| start.devices.iter().filter(|&&place| place < lead).count();
+        let lead = start.lead.map_or(start.slot, before);
+        let devices = environment::arrange(context.pool(), start.devices.clone(), lead);
         let client = &context.client;
         let mut holder =
             Holder::seeing(devices, client, &ticket, &start.shape, variant, frameworks);
@@ -102,6 +111,7 @@ impl WorkerSet {
             collector: start.is_collector,
             is_widest: start.is_widest,
             spool: file("spool").to_string_lossy().into_owned(),
+            stacks: file("stacks").to_string_lossy().into_owned(),
             captured: output.captured_file(),
             leave_out: self.needless(start),
             lease: LeaseView {
@@ -158,6 +168,16 @@ impl WorkerSet {
         }))
     }
 
+    fn file(&self, id: WorkerId, ending: &str) -> PathBuf {
+        self.folder.join(format!("{}.{ending}", id.0))
+    }
+
+    pub fn read_output(&mut self, id: WorkerId, show: bool) {
+        if let Some(handle) = self.live.get_mut(&id) {
+            handle.output.read(show.then_some(&mut self.console));
+        }
+    }
+
     fn needless(&self, start: &Start) -> Vec<String> {
         let is_needless = |file| start.files.as_ref().is_some_and(|f| !f.contains(file));
         let needless = self.inert.iter().filter(|(file, _)| is_needless(file));
@@ -187,12 +207,9 @@ impl WorkerSet {
 
     pub fn retire(&mut self, id: WorkerId, suite: &Suite) {
         if let Some(handle) = self.get(id) {
-            let last = handle
-                .seen
-                .tests
-                .last()
-                .filter(|_| handle.forked_from.is_some());
-            let is_disposable = last.is_some_and(|&(test, _)| suite.items[test].is_isolated);
+            handle.process.ticket().note_test(None);
+            let last = handle.last_test().filter(|_| handle.forked_from.is_some());
+            let is_disposable = last.is_some_and(|test| suite.items[test].is_isolated);
             handle.channel.send(&ToWorker::Retire { is_disposable });
         }
     }
@@ -214,6 +231,7 @@ impl WorkerSet {
         };
         handle.output.take_tail();
         handle.seen.failing = None;
+        handle.process.ticket().note_test(Some(suite.id(test)));
         handle.seen.tests.push((test, self.clock.now()));
         let roles = handle.holder.roles(&context.client, suite.roles(test));
         handle.channel.send(&ToWorker::Run {
@@ -222,15 +240,25 @@ impl WorkerSet {
         });
     }
 
-    /// Call once its process has ended.
-    pub fn remove(&mut self, id: WorkerId) -> Option<Exited> {
+    /// Call once its process has ended, until its tree has too. `spared` is another child's.
+    pub fn try_remove(&mut self, id: WorkerId, spared: Option<u32>) -> Option<Exited> {
+        let others = self.iter().filter(|(other, _)| *other != id);
+        let others = others.map(|(_, other)| other.process.root_pid());
+        let others: Vec<u32> = others
+            .chain(self.forks.standby_pids())
+            .chain(spared)
+            .collect();
+        let ended = self.get(id)?.process.try_finish(&others)?;
+        self.remove(id, Some(ended))
+    }
+
+    /// Without `ended` it is left behind.
+    pub fn remove(&mut self, id: WorkerId, ended: Option<Ended>) -> Option<Exited> {
         let handle = self.live.remove(&id)?;
         if self.forks.is_pending(id) {
             self.forks.forget(id);
         }
-        let others = self.live.values().map(|other| other.process.root_pid());
-        let others: Vec<u32> = others.chain(self.forks.standby_pids()).collect();
-        Some(handle.finish(&others))
+        Some(handle.finish(ended, &self.file(id, "stacks")))
     }
 }
 
@@ -239,8 +267,13 @@ impl Drop for WorkerSet {
     fn drop(&mut self) {
         self.forks.end();
         self.live.values_mut().for_each(Handle::kill);
+        let began = Instant::now();
         while let Some(&id) = self.live.keys().next() {
-            self.remove(id);
+            if began.elapsed() > LAST_WAIT {
+                self.remove(id, None);
+            } else if self.try_remove(id, None).is_none() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         }
     }
 }

@@ -136,7 +136,7 @@ impl HealthCheck {
             true => {
                 let is_hardware = ended.ending.signs.hardware && !ended.is_green();
                 let has_run = ended.ending.has_run && !ended.devices.is_empty();
-(is_hardware, has_run && !is_hardware)
+                (is_hardware, has_run && !is_hardware)
             }
             false => (
                 ended.repeats(&self.first) && !ended.may_lack_memory(),

@@ -398,7 +398,7 @@ impl Ladder {
     fn settle_cured(&mut self, ended: Ended) -> Next {
         let resolution = match (self.cured_by, ended.ending.outcome) {
             (Resolution::Poisoned(_), _) | (_, Outcome::Passed) => self.cured_by,
-(Resolution::BadDevice(_), Outcome::Skipped) => self.cured_by,
+            (Resolution::BadDevice(_), Outcome::Skipped) => self.cured_by,
             (_, Outcome::Skipped) if self.first_failure.is_some() => self.cured_by,
             _ => Resolution::Direct,
         };

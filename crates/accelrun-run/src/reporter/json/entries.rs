@@ -12,6 +12,7 @@ use serde::{Serialize, Serializer};
 
 use super::report_log::{self, Entry, ReportLog};
 use crate::context::Context;
+use crate::reporter::host_news::CANCELLED;
 use crate::reporter::results::{Attempt, Results, next_escalation, rounded};
 use crate::suite::Item;
 
@@ -76,6 +77,9 @@ impl<'a> Entries<'a> {
         };
         if let Some(id) = id {
             self.add_attempts(&mut test, id);
+            if let Some(stacks) = self.results.host.stacks_of(id) {
+                (test.reason, test.text) = (Some(CANCELLED.into()), stacks.to_owned());
+            }
         }
         if let Some((entry, _)) = self.log.tests[place].and_then(|span| self.log.entry(span)) {
             test.unmet = id.is_none();

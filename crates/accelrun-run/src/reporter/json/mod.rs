@@ -6,6 +6,7 @@ mod report_log;
 use std::path::Path;
 use std::time::{Instant, SystemTime};
 
+use accelrun_core::model::device::WITHDRAWN;
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{self, Report, SCHEMA};
 use accelrun_core::scheduling::shard::Part;
@@ -143,10 +144,16 @@ impl<'a> JsonReporter<'a> {
             format!("--accel-strict: {skips} that allow-skips does not list, such as {id}")
         });
         let host = nix::unistd::gethostname().unwrap_or_default();
+        let mut own_pool = pool.clone();
+        for (&place, evidence) in &results.host.withdrawn {
+            own_pool.devices[place]
+                .details
+                .insert(WITHDRAWN.into(), evidence.clone());
+        }
         let run = report::Run {
             uid: self.options.launch.uid.clone(),
             host: host.to_string_lossy().into_owned(),
-            pool: pool.clone(),
+            pool: own_pool,
             shard: self.shard.clone(),
             began: rounded(self.began),
             seconds: rounded(seconds),

@@ -1,5 +1,6 @@
 //! The lines that accelrun adds to pytest's summary.
 
+mod host;
 mod lines;
 mod retries;
 mod rules;
@@ -31,18 +32,8 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
     skips(&mut lines, results);
     retries::add(&mut lines, results);
     variants(&mut lines, results);
-    let cut_short = results
-        .attempts
-        .iter()
-        .filter(|attempt| attempt.until.is_none());
-    let cut_short = cut_short
-        .map(|attempt| results.suite.id(attempt.test).to_owned())
-        .collect();
-    lines.list(
-        Tone::Warning,
-        "interrupted while running:".into(),
-        cut_short,
-    );
+    host::add(&mut lines, results, pool);
+    host::add_interrupted(&mut lines, results);
     let unlisted = results
         .unlisted_skips
         .iter()

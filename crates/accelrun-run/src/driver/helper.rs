@@ -1,0 +1,73 @@
+//! The process that asks the driver on a run's behalf. A call into a driver may never return, and
+//! not even SIGKILL ends it, so the run's own process makes none.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use accelrun_core::model::device::{Device, Pool};
+use accelrun_core::model::env::Env;
+use accelrun_devices::Host;
+use accelrun_sys::Error;
+use serde::{Deserialize, Serialize};
+
+use crate::channel::Channel;
+
+/// The first argument that makes the binary this helper.
+pub const COMMAND: &str = "ask-driver";
+/// Some vendors tell the memory in use only through a slow tool, so that figure serves for this many
+/// times its cost.
+pub const ANSWER_LASTS: u32 = 10;
+
+/// The answer to each includes those to the ones before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Question {
+    Processes,
+    /// Faults, and a recent figure of the memory in use.
+    Health,
+    /// The memory in use now.
+    Memory,
+    Capabilities,
+}
+
+/// By device id, in MiB.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Reading {
+    pub processes: BTreeMap<String, BTreeMap<u32, u64>>,
+    pub faults: BTreeMap<String, String>,
+    pub used: BTreeMap<String, u64>,
+    /// The pool's, with all their capabilities.
+    pub devices: Option<Vec<Device>>,
+    /// Why it knows nothing.
+    pub stuck: Option<String>,
+}
+
+/// Its stdin is a socket, on which the pool comes first.
+pub fn serve(env: Env) -> Result<(), Error> {
+    let socket = io::stdin().as_fd().try_clone_to_owned();
+    let mut run = Channel::new(socket.map_err(Error::io("set up a socket"))?.into())?;
+    let host = Host::new(env)?;
+    let Some(mut pool) = run.receive::<Pool>()? else {
+        return Ok(());
+    };
+    let (mut reading, mut used_until) = (Reading::default(), Instant::now());
+    while let Some(question) = run.receive::<Question>()? {
+        reading.processes = accelrun_devices::memory_by_process(&host, &pool);
+        if question >= Question::Health {
+            reading.faults = accelrun_devices::faults(&host, &pool);
+        }
+        let asked = Instant::now();
+        if question > Question::Health || (question == Question::Health && asked >= used_until) {
+            reading.used = accelrun_devices::used_memory(&host, &pool);
+            used_until = asked + ANSWER_LASTS * asked.elapsed();
+        }
+        reading.devices = (question == Question::Capabilities).then(|| {
+            accelrun_devices::probe_capabilities(&host, &mut pool);
+            pool.devices.clone()
+        });
+        reading.stuck = accelrun_devices::stuck_driver(&host).map(|error| error.to_string());
+        run.send(&reading);
+    }
+    Ok(())
+}

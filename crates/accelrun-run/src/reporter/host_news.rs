@@ -1,0 +1,34 @@
+//! What the host did to a run, beside its tests' results.
+
+use std::collections::BTreeMap;
+
+use accelrun_core::model::device::Pool;
+use accelrun_core::scheduling::TestId;
+
+pub const CANCELLED: &str = "the run was cancelled while this test was running";
+
+#[derive(Default)]
+pub struct HostNews {
+    /// The evidence, by the device's place in the pool.
+    pub withdrawn: BTreeMap<usize, String>,
+    pub unfit: Vec<TestId>,
+    /// The last word on how many workers the memory has room for.
+    pub bound: Option<String>,
+    /// The stacks of each test that a cancellation found running, or else of the collector.
+    pub cancelled: Vec<(Option<TestId>, String)>,
+}
+
+impl HostNews {
+    pub fn withdrawal(&self, place: usize, pool: &Pool) -> String {
+        let (device, evidence) = (&pool.devices[place], &self.withdrawn[&place]);
+        format!(
+            "device {} ({}) was withdrawn: {evidence}",
+            device.selector, device.id
+        )
+    }
+
+    pub fn stacks_of(&self, test: TestId) -> Option<&str> {
+        let (_, stacks) = self.cancelled.iter().find(|it| it.0 == Some(test))?;
+        Some(stacks)
+    }
+}

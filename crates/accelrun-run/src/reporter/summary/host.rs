@@ -1,0 +1,76 @@
+//! The summary's account of what the host did to the run: bad devices, kills and hangs.
+
+use accelrun_core::model::device::Pool;
+use accelrun_core::scheduling::{Resolution, Verdict};
+use accelrun_core::text::count;
+
+use super::lines::{LISTED, Lines};
+use crate::protocol::controller::Tone;
+use crate::reporter::results::Results;
+
+const STACK_LINES: usize = 200;
+
+pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
+    for &place in results.host.withdrawn.keys() {
+        lines.line(Tone::Warning, results.host.withdrawal(place, pool));
+    }
+    if !results.host.withdrawn.is_empty() {
+        let left = count(pool.devices.len() - results.host.withdrawn.len(), "device");
+        lines.line(
+            Tone::Plain,
+            format!("  from then on, a test that asked for all devices had {left}"),
+        );
+    }
+    let mut list = |tone, title: &str, tests: Vec<String>| {
+        lines.list(
+            tone,
+            format!("{} {title}", count(tests.len(), "test")),
+            tests,
+        );
+    };
+    let with = |is_so: fn(Resolution) -> bool| {
+        let verdicts = results.verdicts.values().flatten();
+        let id = |it: &Verdict| results.suite.id(it.test).to_owned();
+        verdicts.filter(|it| is_so(it.resolution)).map(id).collect()
+    };
+    let moved = with(|it| matches!(it, Resolution::BadDevice(_)));
+    list(
+        Tone::Plain,
+        "failed on a withdrawn device, and not on another:",
+        moved,
+    );
+    let unfit = results
+        .host
+        .unfit
+        .iter()
+        .map(|&test| results.suite.id(test).to_owned());
+    list(
+        Tone::Error,
+        "could not run on the devices that were left:",
+        unfit.collect(),
+    );
+    let killed = with(|it| matches!(it, Resolution::NeedsHostMemory(_)));
+    let title = "passed with no other worker, after the kernel had killed it for lack of memory:";
+    list(Tone::Warning, title, killed);
+    if let Some(bound) = &results.host.bound {
+        lines.line(Tone::Warning, bound);
+    }
+}
+
+/// What was running when the run ended, with its stacks if it was cancelled.
+pub fn add_interrupted(lines: &mut Lines, results: &Results) {
+    let cut_short = results.attempts.iter().filter(|it| it.until.is_none());
+    let cut_short = cut_short.map(|attempt| results.suite.id(attempt.test).to_owned());
+    lines.list(
+        Tone::Warning,
+        "interrupted while running:".into(),
+        cut_short.collect(),
+    );
+    for (test, stacks) in results.host.cancelled.iter().take(LISTED) {
+        let what = test.map_or("the collection", |test| results.suite.id(test));
+        lines.line(Tone::Warning, format!("stacks of {what}:"));
+        for line in stacks.lines().take(STACK_LINES) {
+            lines.line(Tone::Plain, format!("  {line}"));
+        }
+    }
+}

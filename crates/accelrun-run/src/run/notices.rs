@@ -1,0 +1,65 @@
+//! The scheduler's commands that only have something to tell the user.
+
+use accelrun_core::model::timeout::Timeout;
+use accelrun_core::scheduling::{Command, Evidence};
+use accelrun_lease::environment;
+
+use super::host::HostWatch;
+use super::judge::Judge;
+use crate::context::Context;
+use crate::reporter::RunEvent;
+use crate::worker::WorkerSet;
+
+pub fn of(
+    command: Command,
+    (workers, judge, host): (&WorkerSet, &Judge, &HostWatch),
+    context: &Context,
+) -> Option<RunEvent> {
+    Some(match command {
+        Command::LateFailure(attempt) => RunEvent::LateFailure(attempt),
+        Command::Shortfall(busy) => RunEvent::Warning(format!(
+            "programs outside accelrun use {}, so retries made do with what was left",
+            environment::ids(context.pool(), &busy).join(", ")
+        )),
+        Command::Slow(id, seconds) => {
+            let (_, worker) = workers.iter().find(|(other, _)| *other == id)?;
+            let (test, time) = (
+                judge.suite().id(worker.last_test()?),
+                Timeout::from_seconds(seconds),
+            );
+            RunEvent::Notice(format!(
+                "{test} has been running for {time}, in worker gw{}",
+                worker.slot
+            ))
+        }
+        Command::Withdrawn { device, evidence } => RunEvent::Withdrawn {
+            device,
+            attempt: match evidence {
+                Evidence::HardwareError(attempt) | Evidence::Failures(attempt) => Some(attempt),
+                _ => None,
+            },
+            evidence: describe(evidence, judge),
+        },
+        Command::KeptLast { device, evidence } => RunEvent::Warning(format!(
+            "{} stayed in use, since no other device was left, although {}",
+            context.pool().devices[device].id,
+            describe(evidence, judge)
+        )),
+        Command::Bounded(workers) => {
+            RunEvent::Bounded(host.memory.describe_bound(workers, &context.bounds.memory))
+        }
+        _ => return None,
+    })
+}
+
+fn describe(evidence: Evidence, judge: &Judge) -> String {
+    match evidence {
+        Evidence::Driver(word) => word,
+        Evidence::HardwareError(_) => "a hardware error came on it, and not on another".into(),
+        Evidence::Failures(_) => {
+            "tests failed on it again and again, and passed on its like".into()
+        }
+        Evidence::FailedStart(worker) => judge.failed_start(worker).unwrap_or_default(),
+        Evidence::StuckProcess => "a process that cannot be killed keeps its lease".into(),
+    }
+}
