@@ -9,7 +9,7 @@ SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 OUTER_PYTHON := $(shell command -v $(PYTHON))
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu runners stress wheel-table clean
+.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu runners stress hard-hosts wheel-table clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -68,6 +68,10 @@ bench-gpu:
 stress: install
 	python benches/stress.py
 	python benches/stress_forks.py
+
+# Real PyTorch in a collective that hangs, and under real memory limits. It needs the right to make a cgroup.
+hard-hosts: install
+	PYTHONPATH=$(CURDIR)/tests/standin benches/with_suites.sh python benches/hard_hosts.py
 
 # `accelrun abi` must count the missing symbols of published wheels. It downloads about 2.3 GB.
 wheel-table: install

@@ -29,12 +29,16 @@ HERE = Path(__file__).resolve().parent
 ECC = "CUDA error: uncorrectable ECC error encountered"
 
 
-@functools.cache
 def library() -> Path:
-    """Compiles NVML once for each version of its source."""
-    source = HERE / "fakenvml.c"
+    return compiled("fakenvml.c", "libnvidia-ml.so.1")
+
+
+@functools.cache
+def compiled(source_name: str, name: str) -> Path:
+    """Compiles a library once for each version of its source."""
+    source = HERE / source_name
     version = hashlib.sha256(source.read_bytes()).hexdigest()[:16]
-    built = HERE.parent.parent / "target" / "standin" / version / "libnvidia-ml.so.1"
+    built = HERE.parent.parent / "target" / "standin" / version / name
     if not built.exists():
         built.parent.mkdir(parents=True, exist_ok=True)
         # Tests that run side by side must not load a file that is half written.

@@ -196,22 +196,14 @@ impl Scheduler {
 
     /// The workers that run a test, or that list the suite.
     pub fn at_work(&self) -> Vec<WorkerId> {
-        (self.workers).ids(|it| {
-            matches!(
-                it.state(),
-                WorkerState::Running(_) | WorkerState::Collecting { ready: false, .. }
-            )
-        })
+        self.workers.ids(Worker::is_at_work)
     }
 
     /// Whether a worker holds a lease and has nothing to do, so that [`Event::InTheWay`] matters now.
     pub fn has_idle_leases(&self) -> bool {
-        self.workers.iter().any(|worker| self.is_idle(worker))
-    }
-
-    fn is_idle(&self, worker: &Worker) -> bool {
-        let is_guess = self.is_collecting() && *worker.state() == WorkerState::Starting;
-        worker.lease().is_some() && (is_guess || *worker.state() == WorkerState::Idle)
+        self.workers
+            .iter()
+            .any(|worker| worker.holds_idle_lease(self.is_collecting()))
     }
 
     pub fn is_collecting(&self) -> bool {
@@ -322,7 +314,9 @@ impl Scheduler {
 
     /// A worker that has a test to run makes way after it, and an idle one at once.
     fn make_way(&mut self, ids: Vec<WorkerId>) {
-        let is_idle = |worker: &Worker| ids.contains(&worker.id()) && self.is_idle(worker);
+        let is_idle = |worker: &Worker| {
+            ids.contains(&worker.id()) && worker.holds_idle_lease(self.is_collecting())
+        };
         for id in self.workers.ids(is_idle) {
             self.starts.expect_nothing();
             self.dismiss(id);
@@ -593,15 +587,6 @@ impl Scheduler {
     fn interrupt(&mut self) {
         self.backlog.abandon_checks(&mut self.commands);
         self.phase = Phase::Stopping;
-        for id in self.workers.ids(|_| true) {
-            let worker = &mut self.workers[id];
-            if worker.state().activity() == Activity::Test {
-                self.commands.extend(worker.interrupt(self.now));
-            } else {
-                // One that is saving its coverage gets no signal, but no more time than the others.
-                self.commands.extend(worker.dismiss(self.now));
-                worker.stop(self.now);
-            }
-        }
+        self.commands.extend(self.workers.interrupt(self.now));
     }
 }

@@ -188,6 +188,19 @@ impl Worker {
         }
     }
 
+    pub fn is_at_work(&self) -> bool {
+        matches!(
+            self.state,
+            WorkerState::Running(_) | WorkerState::Collecting { ready: false, .. }
+        )
+    }
+
+    /// One that starts before the suite is known has nothing to do yet either.
+    pub fn holds_idle_lease(&self, is_collecting: bool) -> bool {
+        let is_guess = is_collecting && self.state == WorkerState::Starting;
+        self.lease.is_some() && (is_guess || self.state == WorkerState::Idle)
+    }
+
     /// Gives how long its start took, unless it is being ended.
     pub fn become_ready(&mut self, now: f64) -> Option<f64> {
         match &mut self.state {

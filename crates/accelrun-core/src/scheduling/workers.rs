@@ -7,7 +7,7 @@ use super::deadlines::{Timeouts, Timer};
 use super::event::Command;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
 use super::verdict::Reason;
-use super::worker::{Worker, WorkerState};
+use super::worker::{Activity, Worker, WorkerState};
 use crate::allocation::allocator::{Claim, Load};
 
 #[derive(Debug, Default)]
@@ -143,6 +143,18 @@ impl Workers {
 
     pub fn deadline(&self) -> Option<f64> {
         self.iter().filter_map(Worker::deadline).reduce(f64::min)
+    }
+
+    /// One that may be saving its coverage gets no signal, but no more time than the others.
+    pub fn interrupt(&mut self, now: f64) -> impl Iterator<Item = Command> {
+        self.live.values_mut().filter_map(move |worker| {
+            let command = match worker.state().activity() {
+                Activity::Test => worker.interrupt(now),
+                _ => worker.dismiss(now),
+            };
+            worker.stop(now);
+            command
+        })
     }
 
     pub fn tick(&mut self, now: f64) -> impl Iterator<Item = Command> {

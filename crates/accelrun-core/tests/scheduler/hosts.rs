@@ -96,8 +96,12 @@ fn two_bad_devices_are_both_withdrawn() {
 fn a_device_that_gives_wrong_results_is_withdrawn_and_only_real_failures_stay() {
     for bad in 0..4 {
         for specs in [whole(40, 1), unmarked(40)] {
-            let ending =
-                |a: &Attempt| passes_unless(a.devices.contains(&bad) || a.test % 13 == 0, Failed);
+            let ending = |a: &Attempt| {
+                passes_unless(
+                    a.devices.contains(&bad) || a.test.is_multiple_of(13),
+                    Failed,
+                )
+            };
             let run = calm(4, specs, ending, |_| ());
             assert_eq!(
                 (withdrawn(&run), red(&run)),
@@ -114,7 +118,8 @@ fn a_group_on_a_bad_device_runs_again_as_a_whole() {
     (0..)
         .zip(&mut specs)
         .for_each(|(test, spec)| spec.group = Some(test / 3));
-    let lacks_its_group = |a: &Attempt| a.test % 3 > 0 && a.before.last() != Some(&(a.test - 1));
+    let lacks_its_group =
+        |a: &Attempt| !a.test.is_multiple_of(3) && a.before.last() != Some(&(a.test - 1));
     let run = calm(
         4,
         specs,
@@ -130,7 +135,7 @@ fn no_bug_of_a_test_withdraws_a_device() {
         |_| Ending::of(Failed),
         |_| hardware_error_if(true),
         |a| passes_unless(a.tries == 0, Failed),
-        |a| passes_unless(a.tries % 2 == 0, Failed),
+        |a| passes_unless(a.tries.is_multiple_of(2), Failed),
         |a| passes_unless(a.devices != [0], Failed),
         |a| fails_if(a.devices == [3], |signs| &mut signs.crowded),
     ];
@@ -145,8 +150,9 @@ fn no_bug_of_a_test_withdraws_a_device() {
 #[test]
 fn tests_that_toss_coins_hardly_ever_withdraw_a_device() {
     let has_withdrawn = |&seed: &usize| {
-        let toss =
-            |a: &Attempt| xxh3_64(format!("{seed} {} {}", a.test, a.tries).as_bytes()) % 2 == 0;
+        let toss = |a: &Attempt| {
+            xxh3_64(format!("{seed} {} {}", a.test, a.tries).as_bytes()).is_multiple_of(2)
+        };
         let run = calm(4, whole(10, 1), |a| passes_unless(toss(a), Failed), |_| ());
         !run.withdrawn.is_empty()
     };

@@ -2,8 +2,10 @@
 
 mod awaited;
 mod collection;
+mod commands;
 mod compile_cache;
 mod dispatcher;
+mod endings;
 mod event_loop;
 mod exits;
 mod forking;
@@ -15,6 +17,7 @@ mod notices;
 mod observer;
 mod setup;
 mod sources;
+mod state;
 #[cfg(test)]
 mod tests;
 

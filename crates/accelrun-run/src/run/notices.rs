@@ -4,17 +4,18 @@ use accelrun_core::model::timeout::Timeout;
 use accelrun_core::scheduling::{Command, Evidence};
 use accelrun_lease::environment;
 
-use super::host::HostWatch;
 use super::judge::Judge;
-use crate::context::Context;
+use super::state::Run;
 use crate::reporter::RunEvent;
-use crate::worker::WorkerSet;
 
-pub fn of(
-    command: Command,
-    (workers, judge, host): (&WorkerSet, &Judge, &HostWatch),
-    context: &Context,
-) -> Option<RunEvent> {
+pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
+    let Run {
+        workers,
+        judge,
+        host,
+        context,
+        ..
+    } = run;
     Some(match command {
         Command::LateFailure(attempt) => RunEvent::LateFailure(attempt),
         Command::Shortfall(busy) => RunEvent::Warning(format!(

@@ -1,0 +1,146 @@
+//! Carries out the scheduler's commands.
+
+use accelrun_core::scheduling::{Command, Ending, Event, LeaseRequest, Outcome, Start};
+use accelrun_sys::Error;
+
+use super::awaited::Awaited;
+use super::leases::{LeaseReply, Leases};
+use super::state::Run;
+use super::{endings, notices};
+use crate::protocol::worker::ToWorker;
+use crate::reporter::RunEvent;
+use crate::worker::{Cause, uncapped};
+
+pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, command: Command) {
+    match command {
+        Command::RequestLease(request) => leases.open(request),
+        Command::CancelRequest(queue) => {
+            leases.cancel(queue);
+            run.emit(RunEvent::WaitEnded(queue));
+        }
+        Command::Start(start) => {
+            if let Err(error) = start_worker(run, leases, &start) {
+                run.fail(&error);
+                run.schedule(Event::Exited {
+                    worker: start.worker,
+                    killed: false,
+                    ending: Ending::of(Outcome::NotStarted),
+                });
+            }
+        }
+        Command::Next { worker, test } => {
+            let test = test.map(|test| run.judge.suite().name(test));
+            run.workers.send(worker, &ToWorker::Next { test });
+        }
+        Command::Run {
+            worker,
+            test,
+            attempt,
+            reason,
+        } => {
+            run.workers
+                .run_test(worker, test, run.judge.suite(), &run.context);
+            run.emit(RunEvent::AttemptBegan {
+                attempt,
+                test,
+                worker,
+                reason,
+            });
+        }
+        Command::NotStarted {
+            worker,
+            test,
+            attempt,
+            reason,
+        } => {
+            run.emit(RunEvent::AttemptBegan {
+                attempt,
+                test,
+                worker,
+                reason,
+            });
+            run.judge.not_started(attempt, worker);
+        }
+        Command::Retire(id) => run.workers.retire(id, run.judge.suite()),
+        Command::Interrupt(id) => run
+            .workers
+            .get(id)
+            .into_iter()
+            .for_each(|w| w.process.interrupt()),
+        Command::Kill(id) => run.workers.kill(id),
+        Command::CannotStart(id) => run.judge.cannot_start(id, run.scheduler.was_collector(id)),
+        Command::Verdict(verdict) => run.judge.verdict(verdict),
+        Command::Exit(attempt) => run.judge.exit_at(attempt),
+        Command::Unfit(test) => run.judge.unfit(test),
+        Command::CutShort(attempt) => run
+            .judge
+            .discarded(attempt, "its device was withdrawn".into()),
+        Command::TimedOut(id, deadline) => {
+            run.workers
+                .get(id)
+                .into_iter()
+                .for_each(|it| it.take_stacks(Cause::Overdue(deadline)));
+            run.workers.kill(id);
+        }
+        Command::Unanswered(id, deadline) => {
+            if let Some(attempt) = awaited.take(id) {
+                endings::unanswered(run, id, attempt, deadline);
+            }
+        }
+        Command::Abandon(id) => {
+            if let Some(worker) = run.workers.remove(id, None) {
+                awaited.forget(id);
+                endings::exited(run, id, worker);
+            }
+        }
+        other => notices::of(other, run)
+            .into_iter()
+            .for_each(|it| run.emit(it)),
+    }
+}
+
+pub fn request_lease(run: &mut Run, leases: &mut Leases, request: &LeaseRequest) {
+    let queue = request.queue;
+    match leases.request(&run.context.client, request, &mut run.workers, &run.host) {
+        Ok(LeaseReply::Granted(claims)) => {
+            run.emit(RunEvent::WaitEnded(queue));
+            return run.schedule(Event::LeaseGranted { queue, claims });
+        }
+        Ok(LeaseReply::Refused(news)) => {
+            if request.wait {
+                run.emit(RunEvent::WaitBegan(queue));
+            }
+            if let Some(blocked) = news {
+                run.emit(RunEvent::Notice(format!("waiting for devices: {blocked}")));
+            }
+        }
+        Err(error) => run.fail(&error),
+    }
+    let outsiders = leases.outsiders(&run.context.client, queue);
+    run.schedule(Event::LeaseRefused { queue, outsiders });
+}
+
+fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(), Error> {
+    if let Some(warning) = uncapped(start, &run.options.launch) {
+        run.emit(RunEvent::Warning(warning));
+    }
+    // A collector with a head start is there already.
+    if run.workers.get(start.worker).is_none() {
+        let ticket = leases.take(&run.context.client, start.lease)?;
+        let variant = run.judge.variant(start.shape.variant.as_deref());
+        run.workers.start(start, ticket, variant, &run.context)?;
+    }
+    let started = run
+        .workers
+        .get(start.worker)
+        .map(|worker| RunEvent::WorkerStarted {
+            worker: start.worker,
+            slot: start.slot,
+            devices: worker.holder.devices.as_slice().into(),
+            is_share: start.shape.is_share(),
+            is_fork: worker.forked_from.is_some(),
+            age: worker.started.elapsed().as_secs_f64(),
+        });
+    started.into_iter().for_each(|event| run.emit(event));
+    Ok(())
+}

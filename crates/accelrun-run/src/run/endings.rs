@@ -1,0 +1,108 @@
+//! Has the end of an attempt or of a worker judged, and tells the scheduler.
+
+use accelrun_core::model::timeout::Timeout;
+use accelrun_core::scheduling::deadlines::Deadline;
+use accelrun_core::scheduling::{AbortMeans, Activity, Ending, Event, Evidence, WorkerId};
+use accelrun_sys::{Error, files};
+
+use super::state::Run;
+use crate::protocol::worker::Finished;
+use crate::protocol::{Abort, AbortKind};
+use crate::reporter::RunEvent;
+use crate::worker::Exited;
+
+pub fn finished(run: &mut Run, id: WorkerId, finished: Finished) {
+    let Some((worker, state)) = run.workers.get(id).zip(run.scheduler.worker_state(id)) else {
+        return;
+    };
+    let is_unanswered = finished.answers.is_none();
+    if let Some(mut ending) =
+        run.judge
+            .finished(worker, state, finished, &mut run.host, &run.context)
+    {
+        ending.replace_worker |= is_unanswered;
+        check_room(run, ending);
+        run.schedule(Event::Finished(id, ending));
+    }
+}
+
+/// The test keeps its verdict. A worker that only waited for the driver goes on.
+pub fn unanswered(run: &mut Run, id: WorkerId, attempt: Finished, deadline: Deadline) {
+    let test = run.workers.get(id).and_then(|it| it.last_test());
+    let hung_after = test.filter(|_| attempt.answers.is_none());
+    finished(run, id, attempt);
+    if let Some(test) = hung_after {
+        run.emit(RunEvent::Warning(format!(
+                "{} left work pending on its device, which did not end in {}, so its worker was replaced",
+                run.judge.suite().id(test),
+                Timeout::from_seconds(deadline.seconds)
+            )));
+        run.schedule(Event::Discard(id));
+    }
+}
+
+pub fn aborted(run: &mut Run, id: WorkerId, abort: Abort) {
+    let is_exit = matches!(abort.kind, AbortKind::Exit | AbortKind::Usage);
+    match run.scheduler.weigh_abort(id, is_exit) {
+        AbortMeans::EndRun => {
+            let goes_on = matches!(abort.kind, AbortKind::ShouldStop | AbortKind::ShouldFail);
+            run.emit(RunEvent::Aborted(abort));
+            run.schedule(if goes_on {
+                Event::Stop
+            } else {
+                Event::Aborted(id)
+            });
+        }
+        AbortMeans::EndAttempt(attempt) => {
+            let ending = run.judge.aborted(attempt, abort, &run.context);
+            run.schedule(Event::Finished(id, ending));
+        }
+        AbortMeans::Nothing => {
+            if let Some(worker) = run.workers.get(id) {
+                worker.seen.abort = Some(abort.text);
+            }
+        }
+    }
+}
+
+pub fn exited(run: &mut Run, id: WorkerId, mut worker: Exited) {
+    worker.was_killed_for_memory =
+        worker.met_sigkill() && run.host.memory.claim_kill(&run.context.bounds.memory);
+    let Some(state) = run.scheduler.worker_state(id) else {
+        return;
+    };
+    let (killed, is_idle) = (worker.was_killed(), state.activity() == Activity::Nothing);
+    let kept = if worker.is_stuck() {
+        worker.leased.clone()
+    } else {
+        Vec::new()
+    };
+    let ending = run.judge.exited(id, worker, state, &run.context);
+    if !is_idle {
+        check_room(run, ending);
+    }
+    run.schedule(Event::Exited {
+        worker: id,
+        killed,
+        ending,
+    });
+    for device in kept {
+        let evidence = Evidence::StuckProcess;
+        run.schedule(Event::Withdraw { device, evidence });
+    }
+}
+
+/// With no room for reports and captured output, a failure says nothing about its test.
+fn check_room(run: &mut Run, ending: Ending) {
+    let folder = &run.options.launch.folder;
+    if !ending.outcome.is_green() && !run.scheduler.was_stopped() && files::is_full(folder) {
+        let error = Error::failure(format!(
+            "no space is left in {:?}",
+            folder.parent().unwrap_or(folder)
+        ));
+        run.emit(RunEvent::Fatal(
+            (&error.with_hint("make room, or set TMPDIR to a larger folder")).into(),
+        ));
+        run.schedule(Event::Interrupt);
+    }
+}
