@@ -1,4 +1,4 @@
-"""Real PyTorch on a hard host: a collective that hangs, 224 cores with little memory, and a real kill.
+"""Hard hosts: real PyTorch in a hung collective, 224 cores with little memory, and a real kill.
 
 The pools and the cores are simulated. The memory limits are real cgroups, made below this process's
 own, so it needs the right to make one, as root has.

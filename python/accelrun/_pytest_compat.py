@@ -276,6 +276,13 @@ def shows_header(reporter: TerminalReporter) -> bool:
     return reporter.showheader and not reporter.no_header
 
 
+def end_line(reporter: TerminalReporter) -> None:
+    """pytest does that by itself only after a file's name, and not after bare dots."""
+    reporter.ensure_newline()
+    if reporter._tw.width_of_current_line:
+        reporter.write("\n")
+
+
 def hide_file_names(reporter: TerminalReporter) -> None:
     """No option gives progress without file names at normal verbosity; pytest-xdist does this."""
     reporter.showfspath = False

@@ -113,6 +113,7 @@ class Run:
 
     def _show_notice(self, text: str) -> None:
         if (reporter := compat.terminal(self._config)) is not None:
+            compat.end_line(reporter)
             reporter.write_line(f"accelrun: {text}", yellow=True)
             reporter.flush()
 

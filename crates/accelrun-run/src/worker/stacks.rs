@@ -14,6 +14,7 @@ const MACHINERY: [&str; 5] = [
     "\"<frozen ",
     "\"<string>\"",
 ];
+const BOOT: &str = " -c import gc, sys; usual";
 const PLACES: usize = 4;
 const CAPTURED_BYTES: u64 = 16 << 10;
 
@@ -27,6 +28,12 @@ pub struct Stacks {
 impl Stacks {
     pub fn read(own: &Path, tree: String) -> Self {
         let own = String::from_utf8_lossy(&fs::read(own).unwrap_or_default()).into_owned();
+        // Its command line is a page of accelrun's own.
+        let shortened = |line: &str| match line.split_once("): ").filter(|_| line.contains(BOOT)) {
+            Some((process, _)) => format!("{process}): the worker's interpreter\n"),
+            None => format!("{line}\n"),
+        };
+        let tree = tree.lines().map(shortened).collect();
         Self { own, tree }
     }
 
