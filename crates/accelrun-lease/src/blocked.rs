@@ -17,8 +17,8 @@ pub struct Blocked {
     pub(crate) slot: u16,
     /// Nothing can change before the waiter in this slot has moved, so a long queue wakes one by one.
     pub(crate) behind: Option<u16>,
-    /// A waiter ahead wants the same devices. No event would tell that it was stopped.
-    pub(crate) has_rivals: bool,
+    /// The slots of the waiters whose being stopped would change the answer. No event tells of that.
+    pub(crate) watched: Vec<u16>,
     /// No lease is in the way, only memory that outsiders use or that a killed process left.
     pub(crate) by_outsiders: bool,
     /// The ids of the devices on which they hold memory.
@@ -78,6 +78,7 @@ impl Blocked {
                 first.describe()
             ));
         }
+        let only_waiters = ask.allocate(&taken).is_some();
         let behind = ahead.split_last().and_then(|((entry, theirs), before)| {
             let covers = ask
                 .candidates
@@ -86,11 +87,16 @@ impl Blocked {
             let left = queue::behind(taken, before.iter().map(|(_, ask)| *ask));
             (covers && theirs.allocate(&left).is_none()).then_some(entry.slot)
         });
+        let watched = match behind {
+            Some(slot) => vec![slot],
+            None if only_waiters => ahead.iter().map(|(entry, _)| entry.slot).collect(),
+            None => Vec::new(),
+        };
         Self {
             causes,
             slot,
             behind,
-            has_rivals: !rivals.is_empty(),
+            watched,
             used_outside,
             is_folder_busy: false,
             by_outsiders: ask
@@ -111,7 +117,7 @@ impl Blocked {
             causes: vec!["another process that keeps the lock folder locked".into()],
             slot: u16::MAX,
             behind: None,
-            has_rivals: false,
+            watched: Vec::new(),
             by_outsiders: false,
             used_outside: Vec::new(),
             silent: true,

@@ -128,6 +128,15 @@ impl Ticket {
         }
     }
 
+    /// Whether the waiter in any of these slots is stopped. If a long queue read the whole ledger
+    /// to learn that, it would keep the folder locked for most of the time.
+    pub(crate) fn finds_stopped(&self, slots: &[u16]) -> bool {
+        Folder::behind(self.descriptors.locks.as_fd()).is_ok_and(|folder| {
+            let mut files = slots.iter().filter_map(|&slot| folder.view(slot));
+            files.any(|file| marks::is_stopped(&file))
+        })
+    }
+
     pub(crate) fn order(&self) -> Option<u64> {
         self.record.queued.as_ref().map(|(order, _)| *order)
     }

@@ -6,14 +6,13 @@ use accelrun_core::model::env::Env;
 use accelrun_sys::duration;
 
 use crate::ledger::SETTLE_MILLIS;
-use crate::ledger::marks::HEARTBEAT;
 use crate::{Blocked, Error};
 
 /// The kernel tells of nothing that outsiders or orphans do, so they are looked at this often.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const LOOK_AGAIN_AT_MOST: Duration = Duration::from_secs(2);
-/// In case a waiter ahead has been stopped, and so never moves.
-const BEHIND_ANOTHER: Duration = HEARTBEAT;
+/// In case the waiter ahead never moves, and has no heartbeat by which to tell why.
+const BEHIND_ANOTHER: Duration = Duration::from_secs(5);
 const BUSY_VARIABLE: &str = "ACCELRUN_BUSY_TIMEOUT";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -90,7 +89,7 @@ impl WaitLimit {
             | Blocked { silent: true, .. } => {
                 Some((waited / 10).clamp(LOOK_AGAIN, LOOK_AGAIN_AT_MOST))
             }
-            _ => blocked.has_rivals.then_some(BEHIND_ANOTHER),
+            _ => None,
         };
         Ok(left.into_iter().chain(look).min())
     }

@@ -66,12 +66,24 @@ impl<K: Ord> Refusals<K> {
         times.min().filter(|_| !self.open.is_empty())
     }
 
-    pub fn should_ask_again<'a>(&mut self, tickets: impl IntoIterator<Item = &'a Ticket>) -> bool {
+    pub fn should_ask_again<'a>(
+        &mut self,
+        tickets: impl IntoIterator<Item = (&'a K, &'a Ticket)>,
+    ) -> bool
+    where
+        K: 'a,
+    {
         if self.open.is_empty() {
             return false;
         }
         if self.next_beat <= Instant::now() {
-            tickets.into_iter().for_each(Ticket::beat);
+            for (key, ticket) in tickets {
+                ticket.beat();
+                let refusal = self.open.get(key);
+                if refusal.is_some_and(|it| ticket.finds_stopped(&it.blocked.watched)) {
+                    self.ask_again_within(Some(Duration::ZERO));
+                }
+            }
             self.next_beat = Instant::now() + HEARTBEAT;
         }
         let due = self.ask_again_at.take_if(|time| *time <= Instant::now());

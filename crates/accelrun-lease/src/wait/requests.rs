@@ -159,7 +159,7 @@ impl<K: Ord + Clone> Requests<K> {
 
     /// Takes the events that have come. It is cheap enough for every turn of a loop.
     pub fn should_ask_again(&mut self) -> bool {
-        self.refusals.should_ask_again(self.tickets.values())
+        self.refusals.should_ask_again(&self.tickets)
     }
 }
 
@@ -187,7 +187,7 @@ pub fn acquire(
         };
         refusals.add(client, (), refusal)?;
         ticket.beat();
-        while !refusals.should_ask_again([&*ticket]) {
+        while !refusals.should_ask_again([(&(), &*ticket)]) {
             if let Some(waiting) = waiting.take() {
                 waiting(&refusals.open[&()].blocked);
             }
