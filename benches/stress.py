@@ -5,132 +5,146 @@ Usage: stress.py [--leases N] [--processes N] [--seed N]
 The victims are waiters, owners, keepers and commands. One that was stopped is continued, and its
 request must then be served like any other.
 
-The referee is this file again, run as each lease's command. It takes kernel locks of its own for
-the cards in its mask, and they last exactly as long as it and its children live.
+Each lease's command names its processes and its cards, and waits until the referee has seen it. The
+referee counts those cards as in use for exactly as long as any of those processes lives.
 """
 
 from __future__ import annotations
 
-import fcntl
+import argparse
+import contextlib
 import os
+import random
+import select
+import signal
+import subprocess
 import sys
+import tempfile
+import threading
 import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 CARDS = 4
 #: A card of 16 GiB has this many shares of 4 GiB.
 SHARES = 4
+#: How many cards, and how many shares of each, where 0 is the whole card.
+SHAPES = [(1, 0)] * 4 + [(1, 1), (1, 1), (1, 2), (2, 1), (2, 0), (4, 0)]
 KILLED = ["waiter", "owner", "keeper", "command", "owner keeper"]
 STOPPED = ["waiter", "owner", "keeper", "command", "owner keeper command"]
-#: What is done to whom, for one lease in eleven.
-HARMS = [("killed", it) for it in KILLED] + [("stopped", it) for it in STOPPED] + [("", "")] * 100
+#: What is done to whom, for one lease in twenty.
+HARMS = [("killed", it) for it in KILLED] + [("stopped", it) for it in STOPPED] + [("", "")] * 190
+#: Only a shell's own commands, since starting an interpreter would take most of the run's time.
+COMMAND = "echo $CUDA_VISIBLE_DEVICES $PPID $$ $!; read line; exit 0"
+LEAK = "setsid sleep 0.5 >&- 2>&- & "
 
 
-def referee(folder: str, width: int, shares: int, seconds: float, leaks: bool) -> int:
-    def lock(name: str, kind: int) -> bool:
-        try:
-            fcntl.flock(os.open(f"{folder}/{name}", os.O_CREAT | os.O_RDWR), kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+@dataclass
+class Use:
+    cards: list[str]
+    shares: int
+    pidfds: list[int]
 
-    cards = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
-    fair = len(set(cards)) == width
-    for card in cards:
-        fair &= lock(card, fcntl.LOCK_SH if shares else fcntl.LOCK_EX)
-        # Others take and drop shares meanwhile, so one pass can miss a free one.
-        tries = (lock(f"{card}.{share % SHARES}", fcntl.LOCK_EX) for share in range(3 * SHARES))
-        fair &= all(any(tries) for _ in range(shares))
-    if not fair:
-        with open(f"{folder}/overlaps", "a") as overlaps:
-            overlaps.write(f"{cards} with {shares} shares\n")
-    os.write(1, b"holding\n")
-    if leaks and os.fork() == 0:
-        os.setsid()
-        seconds = 0.5
+    def is_over(self) -> bool:
+        return len(select.select(self.pidfds, [], [], 0)[0]) == len(self.pidfds)
+
+
+class Referee:
+    def __init__(self) -> None:
+        self.overlaps: list[str] = []
+        self._uses: list[Use] = []
+        self._lock = threading.Lock()
+
+    def see(self, cards: list[str], width: int, shares: int, pids: list[int]) -> None:
+        new = Use(cards, shares or SHARES, [])
+        for pid in pids:
+            with contextlib.suppress(ProcessLookupError):
+                new.pidfds.append(os.pidfd_open(pid))
+        with self._lock:
+            uses, self._uses = [*self._uses, new], []
+            for use in uses:
+                if use.is_over():
+                    for fd in use.pidfds:
+                        os.close(fd)
+                else:
+                    self._uses.append(use)
+            booked = (sum(it.shares for it in self._uses if card in it.cards) for card in cards)
+            if len(set(cards)) != width or max(booked) > SHARES:
+                self.overlaps.append(f"{cards} with {shares} shares")
+
+
+def send(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def harm_them(harm: str, pids: list[int], seconds: float) -> None:
+    send(pids, signal.SIGKILL if harm == "killed" else signal.SIGSTOP)
     time.sleep(seconds)
-    return 0
+    if harm == "stopped":
+        send(pids, signal.SIGCONT)
+
+
+def lease(dice: random.Random, referee: Referee, env: dict[str, str]) -> tuple[str, int, float]:
+    """What became of one request, its width, and how long it took."""
+    (width, shares), (harm, victims) = dice.choice(SHAPES), dice.choice(HARMS)
+    flags = ["--devices", str(width), *(["--memory", f"{4 * shares}G"] if shares else [])]
+    script = LEAK * (dice.random() < 0.003) + COMMAND
+    command, pipe = ["accelrun", "exec", *flags, "--", "sh", "-c", script], subprocess.PIPE
+    began = time.monotonic()
+    with subprocess.Popen(command, env=env, stdin=pipe, stdout=pipe, stderr=pipe) as owner:
+        assert owner.stdin is not None and owner.stdout is not None
+        if victims == "waiter":
+            time.sleep(dice.random() / 20)
+            # Some stay stopped until their turn has come, and are passed.
+            harm_them(harm, [owner.pid], 3 if dice.random() < 0.05 else dice.random() / 20)
+        if not select.select([owner.stdout], [], [], 300)[0]:
+            owner.kill()
+            return "FAILED: it was never served", width, 0
+        if words := owner.stdout.readline().decode().split():
+            keeper, *tree = map(int, words[1:])
+            referee.see(words[0].split(","), width, shares, tree)
+            time.sleep(dice.random() / 200)
+            roles = {"owner": owner.pid, "keeper": keeper, "command": tree[0]}
+            if pids := [roles[victim] for victim in victims.split() if victim in roles]:
+                if harm == "stopped" and dice.random() < 0.5:
+                    # The stop then falls somewhere in the lease's ending.
+                    os.write(owner.stdin.fileno(), b"\n")
+                harm_them(harm, pids, dice.random() / 10)
+        errors = owner.communicate(timeout=300)[1].decode()
+    if owner.returncode and harm != "killed":
+        return f"FAILED with {owner.returncode}: {errors}", width, 0
+    return f"{harm} {victims}" if harm else "served", width, time.monotonic() - began
 
 
 def main() -> int:
-    import argparse
-    import contextlib
-    import random
-    import signal
-    import subprocess
-    import tempfile
-    from collections import Counter
-    from concurrent.futures import ThreadPoolExecutor
-    from pathlib import Path
-
     parser = argparse.ArgumentParser()
-    parser.add_argument("--leases", type=int, default=100_000)
+    parser.add_argument("--leases", type=int, default=os.environ.get("LEASES", "100000"))
     parser.add_argument("--processes", type=int, default=64)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     scratch = tempfile.TemporaryDirectory(dir="/dev/shm")
-    folder = Path(scratch.name)
     env = {name: value for name, value in os.environ.items() if "VISIBLE_DEVICES" not in name}
-    env.update(ACCELRUN_RIG=f"nvidia:{CARDS}:16G", ACCELRUN_LOCK_DIR=str(folder / "locks"))
+    env.update(ACCELRUN_RIG=f"nvidia:{CARDS}:16G", ACCELRUN_LOCK_DIR=f"{scratch.name}/locks")
+    referee = Referee()
 
-    def below(pid: int) -> list[int]:
-        with contextlib.suppress(OSError):
-            return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
-        return []
-
-    def send(pids: list[int], number: int) -> None:
-        for pid in pids:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
-
-    def lease(number: int) -> tuple[str, int, float]:
-        """What became of one request, its width, and how long it took."""
-        dice = random.Random(f"{options.seed}/{number}")
-        width, shares = dice.choice([(1, 0)] * 4 + [(1, 1), (1, 1), (1, 2), (2, 1), (2, 0), (4, 0)])
-        harm, victims = dice.choice(HARMS)
-        # Short enough, with a stop, that some commands end while their keeper is stopped.
-        seconds = {"killed": 0.1, "stopped": 0.02}.get(harm, dice.random() / 200)
-        flags = ["--devices", str(width), *(["--memory", f"{4 * shares}G"] if shares else [])]
-        job = [folder, width, shares, seconds, int(dice.random() < 0.005)]
-        command = ["accelrun", "exec", *flags, "--", sys.executable, "-IS", __file__, "referee"]
-        began = time.monotonic()
-        with subprocess.Popen(
-            [*command, *map(str, job)], env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        ) as owner:
-            assert owner.stdout is not None
-            pids = []
-            if victims == "waiter":
-                time.sleep(dice.random() / 20)
-                pids = [owner.pid]
-            elif victims:
-                owner.stdout.readline()
-                keepers = below(owner.pid)
-                commands = [pid for keeper in keepers for pid in below(keeper)]
-                roles = {"owner": [owner.pid], "keeper": keepers, "command": commands}
-                pids = [pid for victim in victims.split() for pid in roles[victim]]
-            send(pids, signal.SIGKILL if harm == "killed" else signal.SIGSTOP)
-            if harm == "stopped":
-                # Some waiters stay stopped until their turn has come, and are passed.
-                is_long = victims == "waiter" and dice.random() < 0.05
-                time.sleep(3 if is_long else dice.random() / 20)
-                send(pids, signal.SIGCONT)
-            errors = owner.communicate(timeout=300)[1].decode()
-        if owner.returncode and harm != "killed":
-            fate = f"FAILED with {owner.returncode}: {errors}"
-        else:
-            fate = f"{harm} {victims}" if harm else "served"
-        return fate, width, time.monotonic() - began
+    def run(number: int) -> tuple[str, int, float]:
+        if number and number % 10_000 == 0:
+            print(f"{number} leases, {len(referee.overlaps)} overlaps", file=sys.stderr)
+        return lease(random.Random(f"{options.seed}/{number}"), referee, env)
 
     began = time.monotonic()
     with ThreadPoolExecutor(options.processes) as pool:
-        results = list(pool.map(lease, range(options.leases)))
+        results = list(pool.map(run, range(options.leases)))
     print(
         f"{options.leases} leases from {options.processes} processes on a simulated pool, ", end=""
     )
     print(f"{time.monotonic() - began:.0f} s: {dict(Counter(fate for fate, _, _ in results))}")
     widest = [seconds for fate, width, seconds in results if (fate, width) == ("served", CARDS)]
     print(f"the widest need was served {len(widest)} times, in {max(widest):.2f} s at most")
-    path = folder / "overlaps"
-    overlaps = path.read_text().splitlines() if path.exists() else []
+    overlaps = referee.overlaps
     everything = ["accelrun", "exec", "--devices", "all", "--wait", "10s", "--", "true"]
     lost = subprocess.run(everything, env=env, check=False).returncode != 0
     print(f"overlaps: {len(overlaps)} {overlaps[:5]}; lost devices: {'some' if lost else 'none'}")
@@ -138,7 +152,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["referee"]:
-        where, width, shares, seconds, leaks = sys.argv[2:]
-        sys.exit(referee(where, int(width), int(shares), float(seconds), leaks == "1"))
     sys.exit(main())

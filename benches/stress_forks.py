@@ -2,8 +2,8 @@
 
 Usage: stress_forks.py [--runs N] [--tests N] [--seed N]
 
-Each test is the referee of stress.py, in a process of its own. Some begin by killing one of their
-own ancestors, or themselves. Others stop one for a moment, and must still pass.
+Each test runs stress_referee.py, in a process of its own. Some then kill one of their own
+ancestors, or themselves. Others stop one for a moment, and must still pass.
 """
 
 from __future__ import annotations
@@ -20,12 +20,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import runs
-from stress import CARDS
+from stress import CARDS, SHAPES
 
 #: How many steps up its tree a test finds each.
 VICTIMS = {"worker": 0, "keeper": 1, "standby": 2}
 HEAD = """
-import os, pathlib, subprocess, time, pytest, stress
+import os, pathlib, subprocess, time, pytest
+from stress_referee import referee
 
 def above(steps):
     pid = os.getpid()
@@ -51,12 +52,12 @@ def write_suite(folder: Path, cards: Path, tests: int, dice: random.Random) -> l
     """Gives each test's victim."""
     lines, victims = [HEAD], dice.choices(["", *VICTIMS], [45, 2, 2, 1], k=tests)
     for number, victim in enumerate(victims):
-        width, shares = dice.choice([(1, 0)] * 4 + [(1, 1), (1, 1), (1, 2), (2, 1), (2, 0), (4, 0)])
+        width, shares = dice.choice(SHAPES)
         memory = f", memory='{4 * shares}G'" * bool(shares)
         lines += [
             f"@pytest.mark.accel(devices={width}{memory})",
             f"def test_{number}():",
-            f"    stress.referee({str(cards)!r}, {width}, {shares}, {dice.random() / 50}, False)",
+            f"    referee({str(cards)!r}, {width}, {shares}, {dice.random() / 50})",
             f"    kill({VICTIMS[victim]})" if victim else "",
             f"    stop({dice.choice([*VICTIMS.values()])})" if dice.random() < 0.1 else "",
         ]
