@@ -1,6 +1,7 @@
 """Many leases of mixed shapes from many processes, some of which are killed or stopped.
 
 Usage: stress.py [--leases N] [--processes N] [--seed N]
+       make stress LEASES=N
 
 The victims are waiters, owners, keepers and commands. One that was stopped is continued, and its
 request must then be served like any other.
@@ -35,6 +36,8 @@ KILLED = ["waiter", "owner", "keeper", "command", "owner keeper"]
 STOPPED = ["waiter", "owner", "keeper", "command", "owner keeper command"]
 #: What is done to whom, for one lease in twenty.
 HARMS = [("killed", it) for it in KILLED] + [("stopped", it) for it in STOPPED] + [("", "")] * 190
+#: A long queue makes every lease slower, so after this many a quarter of the processes go on.
+CROWDED = 10_000
 #: Only a shell's own commands, since starting an interpreter would take most of the run's time.
 COMMAND = "echo $CUDA_VISIBLE_DEVICES $PPID $$ $!; read line; exit 0"
 LEAK = "setsid sleep 0.5 >&- 2>&- & "
@@ -136,11 +139,12 @@ def main() -> int:
         return lease(random.Random(f"{options.seed}/{number}"), referee, env)
 
     began = time.monotonic()
-    with ThreadPoolExecutor(options.processes) as pool:
-        results = list(pool.map(run, range(options.leases)))
-    print(
-        f"{options.leases} leases from {options.processes} processes on a simulated pool, ", end=""
-    )
+    numbers, fewer = range(options.leases), max(options.processes // 4, 1)
+    results: list[tuple[str, int, float]] = []
+    for part, processes in [(numbers[:CROWDED], options.processes), (numbers[CROWDED:], fewer)]:
+        with ThreadPoolExecutor(processes) as pool:
+            results += pool.map(run, part)
+    print(f"{options.leases} leases from up to {options.processes} processes on a simulated pool")
     print(f"{time.monotonic() - began:.0f} s: {dict(Counter(fate for fate, _, _ in results))}")
     widest = [seconds for fate, width, seconds in results if (fate, width) == ("served", CARDS)]
     print(f"the widest need was served {len(widest)} times, in {max(widest):.2f} s at most")

@@ -1,9 +1,11 @@
 """One host, many jobs."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
+import time
 
 import pytest
 from lab import ACCELRUN, alive, parent, wait_for
@@ -270,3 +272,16 @@ def test_status_follows_holders_and_the_queue(lab):
         ("sh", 1),
         ("sh", 2),
     ]
+
+
+def test_status_shows_the_test_that_a_lease_has_noted_and_no_earlier_holders(lab):
+    lab.holding()
+    lease = json.loads((lab.locks / "0.json").read_text())["id"]
+    note = {"schema": 1, "test": "a.py::test_slow", "since": int(time.time() - 7200) * 1000}
+    (lab.locks / "tests").mkdir()
+    (lab.locks / "tests/0.json").write_text(json.dumps({**note, "lease": "0-earlier"}))
+    assert lab.status()["tests"] == []
+    (lab.locks / "tests/0.json").write_text(json.dumps({**note, "lease": lease}))
+    lab.accelrun("status").expect(0, "RUNNING FOR", "a.py::test_slow  2h")
+    [test] = lab.status()["tests"]
+    assert test["age_seconds"] >= 7200 and test["devices"] == ["sim-nvidia-0"]
