@@ -280,7 +280,7 @@ def test_status_shows_the_test_that_a_lease_has_noted_and_no_earlier_holders(lab
     note = {"schema": 1, "test": "a.py::test_slow", "since": int(time.time() - 7200) * 1000}
     (lab.locks / "tests").mkdir()
     (lab.locks / "tests/0.json").write_text(json.dumps({**note, "lease": "0-earlier"}))
-    assert lab.status()["tests"] == []
+    assert "tests" not in lab.status()
     (lab.locks / "tests/0.json").write_text(json.dumps({**note, "lease": lease}))
     lab.accelrun("status").expect(0, "RUNNING FOR", "a.py::test_slow  2h")
     [test] = lab.status()["tests"]

@@ -37,7 +37,7 @@ def test_a_stopped_waiter_is_passed_and_has_its_place_again_when_continued(lab):
 
     later = waiting(lab, "sh", "-c", "echo later >> order")
     os.kill(wide.pid, signal.SIGCONT)
-    wait_for(lambda: not any(job["stopped"] for job in lab.status()["queue"]))
+    wait_for(lambda: not any(job.get("stopped") for job in lab.status()["queue"]))
     holder.process.terminate()
     later.wait().expect(0)
     assert (lab.project / "order").read_text().split() == ["wide", "later"]

@@ -24,6 +24,7 @@ pub struct Snapshot {
     holders: Vec<Job>,
     queue: Vec<Job>,
     /// The longest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     tests: Vec<Test>,
 }
 
@@ -84,6 +85,7 @@ struct Job {
     age_seconds: Option<u64>,
     nested: bool,
     /// A waiter that others pass, until it is continued.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     stopped: bool,
     /// What it holds or, for a waiter, could use.
     devices: Vec<String>,
