@@ -129,7 +129,7 @@ pub fn all(fd: BorrowedFd) -> io::Result<Vec<Lock>> {
     Ok(locks)
 }
 
-fn range(kind: libc::c_int, start: i64, length: i64) -> libc::flock {
+pub(super) fn range(kind: libc::c_int, start: i64, length: i64) -> libc::flock {
     libc::flock {
         l_type: kind as _,
         l_whence: libc::SEEK_SET as _,

@@ -9,9 +9,10 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use accelrun_sys::tree::{self, Process};
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{F_UNLCK, F_WRLCK};
 
-use super::locks::{find, set};
+use super::locks::{find, range, set};
 use super::record::now_millis;
 
 /// How often a waiter shows that it is not stopped.
@@ -25,10 +26,13 @@ const PID_BITS: u32 = 22;
 enum Mark {
     /// The waiter's last, in milliseconds since 1970.
     Heartbeat = 1,
-    /// These two name a process.
+    /// Its process, by [`identity`].
     Waiter = 2,
-    Keeper = 3,
 }
+
+/// The keeper's byte. Its lock is the kind that belongs to a process, so the kernel tells whose it
+/// is, and the start of a command pays for no look into `/proc`.
+const KEEPER: i64 = 3 * VALUES;
 
 impl Mark {
     /// A mark that is missing only loses its use, so no failure here is an error.
@@ -36,12 +40,6 @@ impl Mark {
         let first = self as i64 * VALUES;
         let _ = set(file.as_fd(), F_UNLCK, first, VALUES);
         let _ = set(file.as_fd(), F_WRLCK, first + value as i64, 1);
-    }
-
-    fn put_own_process(self, file: &File) {
-        if let Some(own) = Process::own() {
-            self.put(file, identity(&own));
-        }
     }
 
     fn get(self, file: &File) -> Option<u64> {
@@ -58,7 +56,9 @@ fn identity(process: &Process) -> u64 {
 
 pub fn beat(file: &File) {
     Mark::Heartbeat.put(file, now_millis());
-    Mark::Waiter.put_own_process(file);
+    if let Some(own) = Process::own() {
+        Mark::Waiter.put(file, identity(&own));
+    }
 }
 
 /// `/proc` tells at once. For a waiter in another container or a frozen one, its silence does.
@@ -72,20 +72,27 @@ pub fn is_stopped(file: &File) -> bool {
         || Mark::Waiter.get(file).is_some_and(is_seen_stopped)
 }
 
+/// It lasts until this process closes any descriptor of the file.
 pub fn sign_as_keeper(file: &File) {
-    Mark::Keeper.put_own_process(file);
+    let _ = fcntl(file, FcntlArg::F_SETLK(&range(F_WRLCK, KEEPER, 1)));
 }
 
-/// The processes above this one.
-pub struct Ancestors(Vec<u64>);
+/// The ids of the processes above this one.
+pub struct Ancestors(Vec<u32>);
 
 impl Ancestors {
     pub fn find() -> Self {
-        Self(tree::ancestors().iter().map(identity).collect())
+        // Where /proc numbers processes differently, a stranger could be taken for one.
+        match tree::own_pid() == std::process::id() {
+            true => Self(tree::ancestors().iter().map(|it| it.pid).collect()),
+            false => Self(Vec::new()),
+        }
     }
 
     pub fn include_keeper_of(&self, file: &File) -> bool {
-        let keeper = Mark::Keeper.get(file);
-        keeper.is_some_and(|keeper| self.0.contains(&keeper))
+        // The id stays 0 if there is no keeper, or it is in another pid namespace.
+        let mut probe = range(F_WRLCK, KEEPER, 1);
+        fcntl(file, FcntlArg::F_GETLK(&mut probe)).is_ok()
+            && self.0.contains(&probe.l_pid.cast_unsigned())
     }
 }
