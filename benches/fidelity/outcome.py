@@ -69,7 +69,8 @@ def verdicts(reports: list[list[str]], known: Known) -> dict[str, str]:
 def _withdrawn(report: Path) -> set[int]:
     """An id is the stand-in's UUID, or a rig's name and number."""
     runs = json.loads(report.read_text())["runs"] if report.exists() else []
-    ids = [device["id"].split("-") for run in runs for device in run.get("withdrawn") or []]
+    devices = [device for run in runs for device in run["pool"]["devices"]]
+    ids = [it["id"].split("-") for it in devices if "withdrawn" in it.get("details", {})]
     return {int(words[1], 16) if words[0] in ("GPU", "MIG") else int(words[-1]) for words in ids}
 
 

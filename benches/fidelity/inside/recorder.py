@@ -15,8 +15,10 @@ def _record(report: pytest.TestReport | pytest.CollectReport) -> None:
     outcome: str = report.outcome
     if hasattr(report, "wasxfail") and not report.failed:
         outcome = "xfailed" if report.skipped else "xpassed"
+    stacks = [text for title, text in report.sections if title == "Stacks"]
+    text = "\n".join([report.longreprtext, *stacks])
     with open(os.path.join(os.environ["FIDELITY_RUN"], "reports"), "a") as reports:
-        print(json.dumps([report.nodeid, report.when, outcome, report.longreprtext]), file=reports)
+        print(json.dumps([report.nodeid, report.when, outcome, text]), file=reports)
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:
