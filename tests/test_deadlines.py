@@ -43,7 +43,9 @@ def test_a_test_fails_at_its_deadline_with_the_stacks_of_its_tree_and_the_next_o
     result.expect(1, "timed out after 1s while running test_it.py::test_hangs", "rank 1 is late")
     result.expect(1, "in waits_for_a_peer", "): sleep 601", "in stops", "(stopped")
     assert list(result.verdicts.values()) == ["failed", "failed", "passed"]
-    assert "pluggy" not in result.out and "leaked" not in result.out and "import gc" not in result.out
+    assert (
+        "pluggy" not in result.out and "leaked" not in result.out and "import gc" not in result.out
+    )
     assert not alive(lab.journal("hang")[0]["child"]) and lab.all_free()
 
 

@@ -10,7 +10,7 @@ CARDS = [sys.executable, "-c", "import fakegpu; print(fakegpu.cards())"]
 
 
 def faults(lab):
-    return lab.accelrun("devices", "--json").expect(0).json["faults"]
+    return lab.accelrun("devices", "--json").expect(0).json.get("faults", {})
 
 
 def test_an_unfit_card_is_named_and_stays_in_the_pool(lab):

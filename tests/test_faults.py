@@ -85,7 +85,7 @@ def test_an_interrupt_ends_everything_and_keeps_the_results(lab, number):
     job, hangs = hanging_run(lab)
     os.killpg(job.pid, number)
     result = job.wait().expect(2, "1 passed", "interrupted while running", "test_hangs")
-    assert result.verdicts == {"test_done": "passed"}
+    assert result.verdicts == {"test_done": "passed", "test_hangs": "error"}
     assert lab.journal("torn down")
     assert not alive(hangs["pid"]) and not alive(hangs["child"]) and lab.all_free()
     assert not list((lab.home / "tmp").glob("accelrun-*"))

@@ -29,15 +29,6 @@ pub fn ports_only(client: &Client, command: &str) -> Result<Ticket, Error> {
     Ok(ticket)
 }
 
-/// [`ports_only`] for an event loop. `None` if another process has the folder's lock now.
-pub fn try_ports_only(client: &Client, command: &str) -> Result<Option<Ticket>, Error> {
-    let Some(mut ticket) = client.try_ticket(command)? else {
-        return Ok(None);
-    };
-    let answer = ask_given(client, &mut ticket, &NO_DEVICE, false, &BTreeMap::new())?;
-    Ok(matches!(answer, Answer::Granted).then_some(ticket))
-}
-
 /// Grants all of `ask` or nothing. With `queue`, a ticket that is refused joins the queue, or
 /// keeps its place there. It waits for the driver and for the folder's lock.
 pub fn ask(client: &Client, ticket: &mut Ticket, ask: &Ask, queue: bool) -> Result<Answer, Error> {

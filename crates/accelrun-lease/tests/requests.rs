@@ -142,11 +142,6 @@ fn a_locked_folder_puts_requests_off_and_blocks_nothing() {
     let folder = File::open(locks.path()).unwrap();
     folder.lock().unwrap();
     assert!(in_the_way(held.claims()).is_empty());
-    assert!(
-        request::try_ports_only(&late.client, "test")
-            .unwrap()
-            .is_none()
-    );
     drop(held);
     waiter.requests.withdraw(&1);
     for job in [&mut waiter, &mut late] {
@@ -160,11 +155,6 @@ fn a_locked_folder_puts_requests_off_and_blocks_nothing() {
     assert!(late.take(0, Urgency::IfFree).is_none());
     assert!(waiter.take(0, Urgency::Queued).is_some());
     assert!(late.take(0, Urgency::IfFree).is_some());
-    assert!(
-        request::try_ports_only(&late.client, "test")
-            .unwrap()
-            .is_some()
-    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::os::fd::RawFd;
 
 use accelrun_core::model::env::Env;
 use accelrun_report::report_file;
-use accelrun_sys::{Error, descriptors, tree};
+use accelrun_sys::{Error, descriptors, strays, tree};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -84,6 +84,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
                 let early = early.filter(|setup| setup.options == options.launch);
                 let setup = early.map_or_else(|| setup(&context, options.launch.clone()), Ok)?;
                 let ran = run::run(context, &options, setup, plugin);
+                strays::wait_for_left_behind();
                 // The standbys' last keepers are this process's to reap.
                 tree::has_children();
                 return ran;

@@ -1,7 +1,7 @@
 //! Clearing up after children from an event loop, which cannot wait for any of them.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -34,6 +34,12 @@ fn left_behind() -> MutexGuard<'static, Vec<Process>> {
 /// reaps it.
 pub fn leave_behind(pid: u32) {
     left_behind().extend(Process::read(pid));
+}
+
+/// Gives those that were left behind a moment to go, so that a process which exits leaves no zombie.
+pub fn wait_for_left_behind() {
+    let is_there = || (!left_behind().is_empty()).then(Vec::new);
+    tree::end(Duration::ZERO, Some(Duration::from_secs(1)), is_there);
 }
 
 /// What a killed keeper has left to this process, which is a subreaper.

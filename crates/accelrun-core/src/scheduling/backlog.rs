@@ -357,7 +357,9 @@ impl Backlog {
         let is_awaited = |devices: &[usize]| {
             !is_over && (queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices))
         };
-        let decisions = self.retries.wake(is_awaited, &self.plan, &mut self.shapes);
+        let decisions = self
+            .retries
+            .wake(is_over, is_awaited, &self.plan, &mut self.shapes);
         self.apply(decisions, out);
     }
 

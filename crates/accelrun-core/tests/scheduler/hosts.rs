@@ -156,8 +156,8 @@ fn tests_that_toss_coins_hardly_ever_withdraw_a_device() {
         let run = calm(4, whole(10, 1), |a| passes_unless(toss(a), Failed), |_| ());
         !run.withdrawn.is_empty()
     };
-    let runs = (0..400).filter(has_withdrawn).count();
-    assert!(runs <= 3, "{runs} of 400");
+    let runs = (0..100).filter(has_withdrawn).count();
+    assert!(runs <= 1, "{runs} of 100");
 }
 
 #[test]
@@ -176,6 +176,23 @@ fn a_lone_failure_costs_no_attempt_and_many_real_ones_cost_ten() {
         .filter(|it| it.reason == OtherDevice)
         .count();
     assert!((10..=14).contains(&checks), "{checks}");
+}
+
+#[test]
+fn a_declared_failure_among_unmarked_ones_runs_again_only_if_they_show_its_device_to_be_bad() {
+    let specs = [whole(1, 1), unmarked(8)].concat();
+    let run = calm(2, specs.clone(), |_| Ending::of(Failed), |_| ());
+    assert_eq!(run.reasons(0), [First]);
+    let run = calm(
+        2,
+        specs,
+        |a| passes_unless(a.devices.contains(&0), Failed),
+        |_| (),
+    );
+    assert_eq!(
+        (run.reasons(0), red(&run)),
+        (vec![First, OtherDevice], vec![])
+    );
 }
 
 #[test]

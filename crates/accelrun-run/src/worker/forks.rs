@@ -11,7 +11,7 @@ use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::snapshots::{Origin, Profile, Snapshots, StartMethod, Watched};
 use accelrun_core::scheduling::{Start, WorkerId};
 use accelrun_lease::keeper::Keeper;
-use accelrun_sys::{Error, descriptors};
+use accelrun_sys::{Error, descriptors, strays};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -51,7 +51,7 @@ impl Drop for Standby {
     fn drop(&mut self) {
         self.kill();
         if let Some(pid) = self.pid {
-            let _ = waitpid(pid, None);
+            strays::leave_behind(pid.as_raw().cast_unsigned());
         }
     }
 }

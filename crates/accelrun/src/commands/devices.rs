@@ -41,6 +41,7 @@ struct Listing<'a> {
     state: &'static str,
     #[serde(flatten)]
     pool: &'a Pool,
+    #[serde(skip_serializing_if = "Faults::is_empty")]
     faults: &'a Faults,
 }
 

@@ -179,6 +179,7 @@ impl Retries {
             return self.stand(test, Resolution::Unconfirmed, plan, shapes);
         }
         self.ladders[test].cancel();
+        self.suspicions.forget(test);
         vec![Decision::Unfit(test)]
     }
 
@@ -222,12 +223,13 @@ impl Retries {
     /// further tests may yet have their first attempts on some devices.
     pub fn wake(
         &mut self,
+        is_over: bool,
         is_awaited: impl Fn(&[usize]) -> bool,
         plan: &Plan,
         shapes: &mut Shapes,
     ) -> Vec<Decision> {
         let mut decisions = Vec::new();
-        for (test, action) in self.suspicions.wake(is_awaited, shapes) {
+        for (test, action) in self.suspicions.wake(is_over, is_awaited, shapes) {
             decisions.extend(self.act(test, action, plan, shapes));
             decisions.extend(self.nudge_group(test, plan, shapes));
         }
@@ -315,8 +317,8 @@ impl Retries {
             !self.suspicions.is_in_vain(),
         );
         self.patience.note(step, ended.ending.signs.timed_out);
-        self.suspicions.note(test, &ended);
         let traits = plan.traits(test);
+        self.suspicions.note(test, &ended, !traits.guessed);
         let may_narrow = traits.guessed || traits.is_elastic;
         let mut decisions = match self.suspicions.intercept(test, &ended, may_narrow, shapes) {
             Some(action) => self.act(test, action, plan, shapes),
@@ -360,7 +362,8 @@ impl Retries {
                 // Its case has ended with the withdrawal, unless there was none.
                 decisions.extend(match self.suspicions.resume(test) {
                     Action::Wait => {
-                        self.suspicions.note(test, &cure);
+                        self.suspicions
+                            .note(test, &cure, !plan.traits(test).guessed);
                         self.climb(test, cure, plan, shapes)
                     }
                     action => self.act(test, action, plan, shapes),
@@ -413,7 +416,7 @@ impl Retries {
             && let Some(action) = (self.suspicions).review(
                 test,
                 &(ended.clone(), *resolution),
-                !self.is_hurried,
+                (!self.is_hurried, !plan.traits(test).guessed),
                 shapes,
             )
         {
@@ -488,6 +491,7 @@ impl Retries {
         for later in (test.0..self.ladders.len()).map(TestId) {
             self.ladders[later].cancel();
             self.suspicions.close(later);
+            self.suspicions.forget(later);
         }
         vec![Decision::Exit(attempt)]
     }

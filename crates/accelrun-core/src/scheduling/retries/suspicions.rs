@@ -2,7 +2,8 @@
 //!
 //! A hardware error is checked at once. Any other failure is checked before it stands, if another
 //! test has failed on its device too, or if it has also passed. The first failure on a device
-//! waits a little for that.
+//! waits a little for that. A test that has declared its needs does not run again for the sake of
+//! those that have not: it waits for what their checks find.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -49,6 +50,7 @@ enum Stage {
 pub struct Case {
     pub check: HealthCheck,
     pub held: Pending,
+    is_declared: bool,
     stage: Stage,
 }
 
@@ -86,6 +88,8 @@ struct Record {
     passes: usize,
     /// The tests whose first failure was on it.
     first_failures: usize,
+    /// Those of them that have declared their needs.
+    declared_failures: usize,
     /// Each test's first bad attempt on it.
     touched: BTreeMap<TestId, Ended>,
     streak: Streak,
@@ -118,7 +122,7 @@ impl Suspicions {
     }
 
     /// Call for every attempt that is judged.
-    pub fn note(&mut self, test: TestId, ended: &Ended) {
+    pub fn note(&mut self, test: TestId, ended: &Ended, is_declared: bool) {
         let is_first = ended.is_failure() && !self.first_failures.contains_key(&test);
         if is_first {
             self.first_failures.insert(test, ended.clone());
@@ -127,6 +131,7 @@ impl Suspicions {
             let record = self.records.entry(place).or_default();
             record.passes += usize::from(ended.ending.outcome == Outcome::Passed);
             record.first_failures += usize::from(is_first);
+            record.declared_failures += usize::from(is_first && is_declared);
             if !ended.is_green() {
                 record.touched.entry(test).or_insert_with(|| ended.clone());
             }
@@ -147,7 +152,12 @@ impl Suspicions {
         }
         let is_hardware = ended.ending.signs.hardware && !ended.is_green();
         (is_hardware && !self.cleared.contains(&test)).then(|| {
-            self.open(test, HealthCheck::new(ended.clone(), may_narrow), None);
+            self.open(
+                test,
+                HealthCheck::new(ended.clone(), may_narrow),
+                None,
+                !may_narrow,
+            );
             self.advance(test, shapes)
         })
     }
@@ -157,7 +167,7 @@ impl Suspicions {
         &mut self,
         test: TestId,
         verdict: &(Ended, Resolution),
-        may_wait: bool,
+        (may_wait, is_declared): (bool, bool),
         shapes: &mut Shapes,
     ) -> Option<Action> {
         let (ended, resolution) = verdict;
@@ -170,9 +180,9 @@ impl Suspicions {
         }
         let (check, passes) = (HealthCheck::new(first.clone(), false), self.passes(&first));
         check.retry(&BTreeSet::new(), shapes)?;
-        self.open(test, check, Some(verdict.clone()));
+        self.open(test, check, Some(verdict.clone()), is_declared);
         Some(
-            match may_wait && *resolution == Resolution::Direct && !self.is_repeated(&first) {
+            match may_wait && *resolution == Resolution::Direct && !self.is_repeated(test) {
                 true => self.park(test, Stage::Watching(passes + PASSES_THAT_CLEAR)),
                 false => self.advance(test, shapes),
             },
@@ -183,6 +193,7 @@ impl Suspicions {
     /// their first attempts on some devices.
     pub fn wake(
         &mut self,
+        is_over: bool,
         is_awaited: impl Fn(&[usize]) -> bool,
         shapes: &mut Shapes,
     ) -> Vec<(TestId, Action)> {
@@ -193,12 +204,13 @@ impl Suspicions {
                 case.is_checking() && case.check.cure.is_some() && case.concerns(&first.devices)
             };
             let action = match stage {
-                Stage::Watching(_) if self.is_repeated(first) => self.advance(test, shapes),
+                Stage::Watching(_) if self.is_repeated(test) => self.advance(test, shapes),
                 Stage::Watching(most)
                     if self.passes(first) < most && is_awaited(&first.devices) =>
                 {
                     continue;
                 }
+                Stage::Watching(_) if !is_over && self.has_other_open_failure(first) => continue,
                 _ if self.cases.values().any(is_promising) => continue,
                 _ => self.resume(test),
             };
@@ -243,12 +255,20 @@ impl Suspicions {
         }
     }
 
-    fn open(&mut self, test: TestId, check: HealthCheck, held: Pending) {
+    fn open(&mut self, test: TestId, check: HealthCheck, held: Pending, is_declared: bool) {
         if check.is_signed() && check.first.devices.len() == 1 {
             self.signed.insert(test);
         }
         let stage = Stage::Checking;
-        self.cases.insert(test, Case { check, held, stage });
+        self.cases.insert(
+            test,
+            Case {
+                check,
+                held,
+                is_declared,
+                stage,
+            },
+        );
     }
 
     fn park(&mut self, test: TestId, stage: Stage) -> Action {
@@ -337,7 +357,19 @@ impl Suspicions {
             .unwrap_or(0)
     }
 
-    fn is_repeated(&self, first: &Ended) -> bool {
-        self.records_of(first).any(|it| it.first_failures > 1)
+    fn is_repeated(&self, test: TestId) -> bool {
+        let case = &self.cases[&test];
+        self.records_of(&case.check.first)
+            .any(|it| match case.is_declared {
+                true => it.declared_failures > 1,
+                false => it.first_failures > 1,
+            })
+    }
+
+    fn has_other_open_failure(&self, first: &Ended) -> bool {
+        let shares_device =
+            |other: &Ended| other.devices.iter().any(|it| first.devices.contains(it));
+        (self.first_failures.iter())
+            .any(|(test, other)| !self.waiting.contains(test) && shares_device(other))
     }
 }
