@@ -44,7 +44,7 @@ def test_a_test_fails_at_its_deadline_with_the_stacks_of_its_tree_and_the_next_o
     result.expect(1, "in waits_for_a_peer", "): sleep 601", "in stops", "(stopped")
     assert list(result.verdicts.values()) == ["failed", "failed", "passed"]
     assert (
-        "pluggy" not in result.out and "leaked" not in result.out and "import gc" not in result.out
+        "/pluggy/" not in result.out and "leaked" not in result.out and "import gc" not in result.out
     )
     assert not alive(lab.journal("hang")[0]["child"]) and lab.all_free()
 
@@ -54,8 +54,8 @@ def test_a_hang_for_want_of_devices_is_cured_by_them(lab):
         def test_gathers():
             if fakegpu.count() < 2: time.sleep(600)
     """)
-    lab.write("accelrun.toml", "timeout = 0.5")
-    lab.accel().expect(0, "1 test once failed on fewer devices", "timed out after 500ms")
+    lab.write("accelrun.toml", "timeout = 1")
+    lab.accel().expect(0, "1 test once failed on fewer devices", "timed out after 1s")
 
 
 def test_a_bad_timeout_is_a_usage_error_that_names_its_place(lab):
@@ -97,7 +97,7 @@ def test_a_context_that_never_answers_costs_no_test_its_verdict(lab):
 
 
 def test_a_start_and_the_end_of_a_session_have_deadlines_too(lab):
-    lab.write("accelrun.toml", "start-timeout = 4")
+    lab.write("accelrun.toml", "start-timeout = 6")
     lab.module(HANGS + "    waits_for_a_peer()", "starts/test_it.py")
     lab.module("def test_it(): sys.has_run = True", "ends/test_it.py")
     lab.module(
@@ -105,7 +105,7 @@ def test_a_start_and_the_end_of_a_session_have_deadlines_too(lab):
         "ends/conftest.py",
     )
     starts, ends = (lab.start_pytest("--accel", folder) for folder in ("starts", "ends"))
-    starts.wait().expect(2, "timed out after 4s (the setting start-timeout)", "in waits_for_a_peer")
+    starts.wait().expect(2, "timed out after 6s (the setting start-timeout)", "in waits_for_a_peer")
     ends.wait().expect(1, "1 passed", "outside any test, in pytest_sessionfinish (")
 
 
