@@ -44,7 +44,9 @@ def test_a_test_fails_at_its_deadline_with_the_stacks_of_its_tree_and_the_next_o
     result.expect(1, "in waits_for_a_peer", "): sleep 601", "in stops", "(stopped")
     assert list(result.verdicts.values()) == ["failed", "failed", "passed"]
     assert (
-        "/pluggy/" not in result.out and "leaked" not in result.out and "import gc" not in result.out
+        "/pluggy/" not in result.out
+        and "leaked" not in result.out
+        and "import gc" not in result.out
     )
     assert not alive(lab.journal("hang")[0]["child"]) and lab.all_free()
 
@@ -66,16 +68,20 @@ def test_a_bad_timeout_is_a_usage_error_that_names_its_place(lab):
     lab.accel().expect(4, "accelrun.toml, line 2", "not a duration")
 
 
-def test_beside_pytest_timeout_a_call_that_it_cannot_end_gets_ten_seconds_more(lab):
+def test_ten_seconds_are_given_beyond_pytest_timeout_and_to_a_thread_at_the_exit(lab):
     lab.module("""
-        import ctypes
+        import ctypes, threading
+        def spins(): time.sleep(600)
+        @pytest.mark.accel(devices=0)
+        def test_leaves_a_thread(): threading.Thread(target=spins).start()
         @pytest.mark.accel(devices=2)
         @pytest.mark.timeout(0.2)
         def test_hangs():
             signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
             ctypes.PyDLL(None).sleep(600)
     """)
-    lab.accel("-p", "pytest_timeout").expect(1, "timed out after 10s 200ms", "in test_hangs")
+    result = lab.accel("-p", "pytest_timeout").expect(1, "1 failed, 1 passed")
+    result.expect(1, "timed out after 10s 200ms", "in test_hangs", "from exiting, in spins (")
 
 
 def test_a_context_that_never_answers_costs_no_test_its_verdict(lab):
@@ -117,6 +123,7 @@ def test_a_cancelled_run_names_what_was_running_with_its_stacks_everywhere(lab):
     """)
     job = lab.start_pytest("--accel", "-n", "1", "--accel-report=report.json")
     wait_for(lambda: lab.journal("hang"))
+    assert [test["name"] for test in lab.status()["tests"]] == ["test_it.py::test_hangs"]
     os.kill(job.pid, signal.SIGTERM)
     result = job.wait().expect(2, "stacks of test_it.py::test_hangs:", "in waits\n", "1 passed in")
     assert result.verdicts == {"test_passes": "passed", "test_hangs": "error"}

@@ -1,5 +1,7 @@
 """The page, in a real browser. One test, since a browser is slow to start."""
 
+import json
+
 from browser import PROGRAMS, chromium, set_theme, settle
 from lab import require
 from reports import EVERY_ENDING, HOSTILE, MARKUP
@@ -98,6 +100,9 @@ def test_the_page_renders_searches_and_runs_no_markup(lab):
     lab.accelrun("report", "run.json", "--html", "again.html").expect(0)
     assert (lab.project / "again.html").read_text() == (lab.project / "run.html").read_text()
     lab.accel("--accel-report=shard.json", "--accel-shard=1/2", "-k", "passes")
+    shard = json.loads((lab.project / "shard.json").read_text())
+    shard["runs"][0]["pool"]["devices"][1]["details"] = {"withdrawn": MARKUP}
+    lab.write("shard.json", json.dumps(shard))
     lab.accelrun("merge", "run.json", "shard.json", "--html=merged.html").expect(1)
 
     with chromium() as driver:
@@ -120,4 +125,6 @@ def test_the_page_renders_searches_and_runs_no_markup(lab):
         page = Page(driver, lab.project / "merged.html")
         assert len(page.rows("busy")) == 4
         assert "missing shard 2/2" in page["notices"].text
+        assert "Device 1 (sim-nvidia-1) on " in page["notices"].text
+        assert f"was withdrawn: {MARKUP}" in page["notices"].text
         assert page.is_clean()

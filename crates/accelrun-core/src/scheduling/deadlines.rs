@@ -120,15 +120,12 @@ pub struct Timer {
 }
 
 impl Timer {
-    /// For a worker that is starting.
-    pub fn new(timeouts: Timeouts, now: f64) -> Self {
-        let mut timer = Self {
+    pub fn new(timeouts: Timeouts) -> Self {
+        Self {
             timeouts,
             deadline: None,
             slow: None,
-        };
-        timer.expect(Overdue::Start, now);
-        timer
+        }
     }
 
     pub fn expect_test(&mut self, seconds: f64, now: f64) {
@@ -228,7 +225,7 @@ mod tests {
 
     #[test]
     fn a_slow_test_is_named_after_a_minute_and_at_each_doubling_until_its_deadline() {
-        let mut timer = Timer::new(Timeouts::new(None, 10.0), 0.0);
+        let mut timer = Timer::new(Timeouts::new(None, 10.0));
         timer.expect_test(300.0, 5.0);
         let mut seen = Vec::new();
         while seen.len() < 4 {
@@ -249,7 +246,7 @@ mod tests {
 
     #[test]
     fn an_interrupt_shortens_the_end_of_a_session_and_nothing_lengthens_it_again() {
-        let mut timer = Timer::new(Timeouts::new(None, 10.0), 0.0);
+        let mut timer = Timer::new(Timeouts::new(None, 10.0));
         timer.expect(Overdue::Session, 1.0);
         assert_eq!(timer.next(), Some(601.0));
         timer.expect(Overdue::Teardown, 2.0);

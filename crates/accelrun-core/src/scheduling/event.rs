@@ -53,6 +53,9 @@ pub enum Event {
     },
     /// The worker was not made as it should have been. Its tests are for others to run.
     Discard(WorkerId),
+    /// The worker has the controller's input, and its start is timed from now: a user who stops
+    /// pytest with Ctrl-Z stops only the controller.
+    Briefed(WorkerId),
     /// The worker has collected, and can run tests.
     Ready(WorkerId),
     /// The worker is about to tear its test down, and must know which fixtures to keep.

@@ -86,6 +86,7 @@ impl Scheduler {
             Event::Ready(id)
             | Event::AsksNext(id)
             | Event::Finished(id, _)
+            | Event::Briefed(id)
             | Event::Failing(id)
             | Event::Asking(id)
             | Event::Aborted(id)
@@ -120,6 +121,7 @@ impl Scheduler {
                 let plan = self.backlog.plan();
                 self.workers[id].expect_rerun(|test| plan.traits(test).reruns, now);
             }
+            Event::Briefed(id) => self.workers[id].expect_start(now),
             Event::Asking(id) => self.workers[id].expect_answers(now),
             Event::Finished(id, ending) => self.finished(id, ending),
             Event::Aborted(id) => {

@@ -201,6 +201,12 @@ impl Worker {
         self.lease.is_some() && (is_guess || self.state == WorkerState::Idle)
     }
 
+    pub fn expect_start(&mut self, now: f64) {
+        if self.state.activity() == Activity::Start && !self.state.is_stopping() {
+            self.timer.expect(Overdue::Start, now);
+        }
+    }
+
     /// Gives how long its start took, unless it is being ended.
     pub fn become_ready(&mut self, now: f64) -> Option<f64> {
         match &mut self.state {

@@ -46,7 +46,7 @@ impl Workers {
             false => WorkerState::Starting,
         };
         self.load.add(lease.as_deref().unwrap_or_default());
-        let (slot, timer) = (slot.unwrap_or(taken.len()), Timer::new(timeouts, now));
+        let (slot, timer) = (slot.unwrap_or(taken.len()), Timer::new(timeouts));
         let worker = Worker::new(id, slot, queue, lease, (sees, state), timer, now);
         self.live.entry(id).or_insert(worker)
     }

@@ -221,8 +221,9 @@ impl<'a> Dispatcher<'a> {
         while let Some(message) = self.run.reporters.controller().take() {
             match message {
                 Ok(FromController::WorkerInput { worker, data }) => {
-                    if let Some(worker) = self.run.workers.get(WorkerId(worker)) {
-                        worker.begin(data);
+                    if let Some(handle) = self.run.workers.get(WorkerId(worker)) {
+                        handle.begin(data);
+                        self.run.schedule(Event::Briefed(WorkerId(worker)));
                     }
                 }
                 Ok(FromController::HeadStart { .. } | FromController::Start(_)) => {}

@@ -10,7 +10,7 @@ use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_lease::Ticket;
 use accelrun_lease::keeper::{CommandExit, Ended, KeeperReport};
-use accelrun_sys::Error;
+use accelrun_sys::{Error, tree};
 use serde_json::{Value, json};
 
 use crate::channel::Channel;
@@ -19,9 +19,13 @@ use crate::protocol::controller::{LaunchOptions, Replay, RunOptions, ToControlle
 use crate::protocol::worker::ToWorker;
 use crate::worker::{Launch, Launcher, Process};
 
+const WEDGED: CommandExit = CommandExit::Signal(6);
+
 enum Act {
     Report(&'static str),
     Crash,
+    /// It leaves a process that cannot be killed.
+    Wedge,
     /// Until it is interrupted.
     Hang,
     Send(Value),
@@ -95,6 +99,7 @@ impl Process for Thread {
         let status = self.worker.take()?.join().unwrap();
         let leaks = Vec::new();
         Some(Ended {
+            survivors: Vec::from_iter(tree::Process::own().filter(|_| status == WEDGED)),
             report: Some(KeeperReport { status, leaks }),
             ..Ended::default()
         })
@@ -148,6 +153,7 @@ impl Script {
                     }}));
                 }
                 Act::Crash => return Some(CommandExit::Signal(11)),
+                Act::Wedge => return Some(WEDGED),
                 Act::Hang => drop(receive(binary)?),
                 Act::Send(message) => binary.send(&message),
             }
@@ -251,6 +257,32 @@ fn a_crash_fails_its_own_test_and_no_other() {
             .iter()
             .all(|id| told.verdicts[*id].fail.is_none())
     );
+}
+
+#[test]
+fn a_process_that_cannot_be_killed_is_named_and_the_run_ends_without_its_device() {
+    let tests = [("wedges", Some(1)), ("both", Some(2)), ("z", Some(1))];
+    let script = Script::new(&tests, |test, _| match test {
+        "wedges" => Act::Wedge,
+        _ => Act::Report("passed"),
+    });
+    let told = run(&script, None);
+    assert!(
+        told.summary
+            .contains("could not be killed, and keeps its lease")
+    );
+    assert!(
+        told.summary
+            .contains("device 0 (sim-nvidia-0) was withdrawn")
+    );
+    assert!(
+        told.verdicts["both"]
+            .fail
+            .as_ref()
+            .unwrap()
+            .contains("withdrawn")
+    );
+    assert_eq!(script.masks("z"), ["1"]);
 }
 
 #[test]
