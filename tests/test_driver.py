@@ -76,6 +76,13 @@ def test_beside_a_card_that_may_not_be_opened_masks_are_not_off_by_one(lab):
     lab.accelrun("exec", "--", *CARDS, env=inherited).expect(0, "[2]")
 
 
+def test_a_lost_card_in_a_list_of_uuids_does_not_hide_those_after_it(lab):
+    Driver(lab.env, lab.home, cards=4).lose(2)
+    mask = {"CUDA_VISIBLE_DEVICES": ",".join(map(fakegpu.uuid, [2, 1, 9, 0]))}
+    pool = lab.accelrun("devices", "--json", env=mask).json
+    assert [it["id"] for it in pool["devices"]] == [fakegpu.uuid(1)]
+
+
 def test_pages_that_a_numa_gpu_keeps_for_no_process_block_no_lease(lab):
     Driver(lab.env, lab.home, cards=1, numa=True).outsider(0, 9000)
     script = "import fakegpu, os; fakegpu.alloc(100); os.system('accelrun status --json')"

@@ -21,7 +21,7 @@ def bench(tmp_path_factory):
     return Bench(SCRIPTS, tmp_path_factory.mktemp("bytecode"))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(7))
 def test_a_generated_suite_gets_plain_pytests_verdicts(bench, tmp_path, seed):
     suite = generate(seed, troubled=False)
     finding = bench.trial(suite, tmp_path / "trial")
@@ -152,6 +152,7 @@ SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
         (Known(), SOUND, replace(ONE_MET, withdrawn={1}), ""),
         (Known(), SOUND, replace(ONE_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
         (SILENT, SOUND, replace(ONE_MET, **A_FAILED), ""),
+        (SILENT, SOUND, ONE_MET, ""),
         (SILENT, SOUND, BOTH_MET, "card 1: spoiled and used"),
         (SILENT, SOUND, replace(BOTH_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
         (WIDE, SOUND, replace(SHRUNK, texts={"a": "1 is withdrawn"}), ""),

@@ -29,7 +29,7 @@ def excused(known: Known, plain: Outcome, ours: Outcome) -> dict[str, str]:
     # One test that fails on a card and passes on another may only be flaky.
     witnesses = _witnesses(plain, ours)
     if len(witnesses) < known.witnesses and not ours.withdrawn:
-        allowed.update(dict.fromkeys(witnesses, "failed"))
+        allowed.update({it: "failed" for it in witnesses if ours.verdicts.get(it) == "failed"})
     return allowed
 
 

@@ -19,6 +19,8 @@ pub const NUMA_MEMORY: &str = "numa_memory";
 pub const UNSURE_INDEX: &str = "unsure_index";
 /// Marks a GPU that this process may not open. NVML counts it, and CUDA does not.
 pub const DENIED: &str = "denied";
+/// Marks a GPU that is lost and so cannot tell its UUID, though a mask may hold that.
+pub const NAMELESS: &str = "nameless";
 
 const PROHIBITED: &str = "its compute mode is Prohibited";
 /// For sources that cannot say whether a GPU is a NUMA node.
@@ -102,6 +104,8 @@ impl Gpu {
         self.describe_memory(&mut whole, self.reserved_mib);
         if self.denied {
             whole.set_detail(DENIED, true);
+        } else if self.is_silent() && self.uuid.is_none() {
+            whole.set_detail(NAMELESS, true);
         }
         if self.name.contains("(nvgpu)") {
             whole.set_integrated();

@@ -6,7 +6,7 @@ use accelrun_core::model::device::{Device, Pool};
 use accelrun_core::model::env::{Env, Placement};
 
 use super::cuda::{self, VISIBLE};
-use super::gpu::{DENIED, PARENT, PARENT_INDEX, UNSURE_INDEX};
+use super::gpu::{DENIED, NAMELESS, PARENT, PARENT_INDEX, UNSURE_INDEX};
 use crate::backend::{Details, Inventory};
 use crate::error::quote;
 use crate::machine::Machine;
@@ -100,12 +100,17 @@ fn listed(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<usize> 
         })
         .collect();
     let (mut visible, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut nameless = devices.iter().filter(|it| it.detail(NAMELESS).is_some());
     for token in value.split(',') {
         let named = match (index(token), by_index) {
             (Some(index), true) => positions(devices, |at| numbers[at] == Some(index)),
             (None, false) => by_name(token, devices),
             _ => Vec::new(),
         };
+        if named.is_empty() && !by_index && is_uuid(token) && nameless.next().is_some() {
+            reading.remark(format!("{} is taken to be a lost GPU", quote(token)));
+            continue;
+        }
         if named.is_empty() {
             let why = if (by_index && is_uuid(token)) || (!by_index && index(token).is_some()) {
                 "mixes indices with UUIDs"
