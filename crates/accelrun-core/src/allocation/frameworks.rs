@@ -1,5 +1,6 @@
 //! The switches that keep JAX, PyTorch, CuPy and TensorFlow inside a lease.
 
+use crate::model::device::Vendor;
 use crate::model::env::{Env, EnvChange};
 
 /// The first PyTorch that knows the allocator key for a cap. Older ones refuse to start with it.
@@ -45,11 +46,23 @@ pub fn preallocation_off() -> EnvChange {
 
 /// Whether this PyTorch version, such as `2.9.1+cu128`, takes a cap. An unknown one is given it.
 pub fn torch_takes_cap(version: Option<&str>) -> bool {
+    torch_is_at_least(version, TORCH_WITH_CAP)
+}
+
+/// The first PyTorch that takes a cap on this vendor's devices. One torch_npu for 2.10 refuses it.
+pub fn first_torch_with_cap(vendor: Vendor) -> (u32, u32) {
+    match vendor {
+        Vendor::Ascend => (2, 11),
+        _ => TORCH_WITH_CAP,
+    }
+}
+
+pub fn torch_is_at_least(version: Option<&str>, least: (u32, u32)) -> bool {
     let number = version.and_then(|version| {
         let mut parts = version.split(|c: char| !c.is_ascii_digit());
         Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
     });
-    number.is_none_or(|number| number >= TORCH_WITH_CAP)
+    number.is_none_or(|number| number >= least)
 }
 
 /// Caps each framework at `mib` of a device of `total_mib`. The user's other settings stay; a cap
@@ -185,6 +198,9 @@ mod tests {
     fn an_old_torch_gets_no_key_that_it_would_refuse() {
         assert!(!torch_takes_cap(Some("2.9.1+cu128")));
         assert!(torch_takes_cap(Some("2.10.0a0")) && torch_takes_cap(None));
+        let on_ascend =
+            |version| torch_is_at_least(Some(version), first_torch_with_cap(Vendor::Ascend));
+        assert!(!on_ascend("2.10.0") && on_ascend("2.11.0"));
     }
 
     #[test]

@@ -28,7 +28,6 @@ pub struct Backlog {
 
 /// Where the commands that follow from a call are put.
 type Out<'a> = &'a mut VecDeque<Command>;
-type Settle = fn(&mut Retries, TestId, &Plan, &mut Shapes) -> Vec<Decision>;
 
 impl Backlog {
     pub fn new(pool: Pool, max_failures: usize) -> Self {
@@ -276,20 +275,51 @@ impl Backlog {
         for unit in self.queues[queue].drain() {
             let steps = unit.steps().to_vec();
             let is_retry = steps.iter().all(|step| step.reason != Reason::First);
-            let is_ours = steps.iter().all(|&step| self.retries.is_escalated(step));
             // One device again would show a retry nothing new.
-            let least = 1 + usize::from(is_retry);
-            let lesser = self.shapes.despite(kind.shape, &busy, least);
-            has_changed |= is_retry || (is_ours && lesser.is_some());
-            match lesser.filter(|_| is_ours) {
+            let lesser = self.lesser(kind.shape, &steps, &busy, 1 + usize::from(is_retry));
+            has_changed |= is_retry || lesser.is_some();
+            match lesser {
                 Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
                 None if !is_retry => self.queues[queue].push(unit, &self.plan),
-                None => steps
-                    .into_iter()
-                    .for_each(|step| self.end_step(step, Retries::block, out)),
+                None => {
+                    for step in steps {
+                        self.end_step(
+                            step,
+                            |it, test, plan, shapes| it.block(test, &busy, plan, shapes),
+                            out,
+                        );
+                    }
+                }
             }
         }
         out.extend(has_changed.then_some(Command::Shortfall(busy)));
+    }
+
+    /// A lease without the `busy` devices, or with less of them, that still gives each step all that
+    /// its test has asked for.
+    fn lesser(
+        &mut self,
+        shape: ShapeId,
+        steps: &[Step],
+        busy: &[usize],
+        least: usize,
+    ) -> Option<ShapeId> {
+        let (ours, asked): (Vec<Step>, Vec<Step>) = steps
+            .iter()
+            .partition(|&&step| self.retries.is_escalated(step));
+        let shapes = &mut self.shapes;
+        let narrowed = shapes
+            .narrowed(shape, busy)
+            .filter(|&it| it != shape && !asked.is_empty());
+        let choices = shapes
+            .despite(shape, busy, least)
+            .into_iter()
+            .chain(narrowed);
+        choices.filter(|_| !ours.is_empty()).find(|&lesser| {
+            let serves =
+                |step: &Step| shapes.merged(lesser, self.plan.shape(step.test)) == Some(lesser);
+            asked.iter().all(serves)
+        })
     }
 
     pub fn withdraw(&mut self, place: usize, evidence: Evidence, out: Out) {
@@ -379,7 +409,12 @@ impl Backlog {
     }
 
     /// Drops a step that cannot run, once `end` has settled its test.
-    fn end_step(&mut self, step: Step, end: Settle, out: Out) {
+    fn end_step(
+        &mut self,
+        step: Step,
+        end: impl FnOnce(&mut Retries, TestId, &Plan, &mut Shapes) -> Vec<Decision>,
+        out: Out,
+    ) {
         if self.retries.is_open(step) {
             self.failure_limit.stop_waiting_for(step.test);
             let decisions = end(&mut self.retries, step.test, &self.plan, &mut self.shapes);

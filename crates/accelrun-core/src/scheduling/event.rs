@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::deadlines::Deadline;
 use super::ending::Ending;
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
-use super::memory::HostMemory;
+use super::memory::{Bound, HostMemory};
 use super::plan::Test;
 use super::shapes::Shapes;
 use super::verdict::{Evidence, Reason, Recheck, Verdict};
@@ -92,6 +92,25 @@ pub enum Event {
     Kill,
     /// The time of the scheduler's deadline has come.
     Tick,
+}
+
+impl Event {
+    /// The worker that it is about, which may have gone meanwhile.
+    pub(super) fn worker(&self) -> Option<WorkerId> {
+        match *self {
+            Self::Briefed(id)
+            | Self::Ready(id)
+            | Self::AsksNext(id)
+            | Self::Failing(id)
+            | Self::Asking(id)
+            | Self::Finished(id, _)
+            | Self::Aborted(id)
+            | Self::Discard(id)
+            | Self::Exiting(id)
+            | Self::Exited { worker: id, .. } => Some(id),
+            _ => None,
+        }
+    }
 }
 
 /// Workers for unmarked tests, to start while the collector is still at work.
@@ -189,7 +208,7 @@ pub enum Command {
     /// The test fails, since too few devices are left for it.
     Unfit(TestId),
     /// The host's memory has room for this many workers, and more were wanted.
-    Bounded(usize),
+    Bounded(Bound),
     /// The worker ended before it could run a test.
     CannotStart(WorkerId),
     /// An attempt that failed with the start of that worker.

@@ -1,47 +1,91 @@
-//! How many workers the host's memory has room for.
+//! How many workers the host's memory has room for, and which have grown too large to keep.
+//!
+//! What a worker reaches in its first tests is what it needs. What it gathers later is caches and
+//! leaks as a rule, which a new worker does without.
+
+use std::collections::BTreeMap;
+
+use super::ids::WorkerId;
+use super::workers::Workers;
 
 /// A tenth is left for page tables, the controller and whatever was not seen.
 const USABLE_TENTHS: u64 = 9;
+const FIRST_TESTS: usize = 10;
+/// Memory is short when less than this part of it is left.
+const SHORT_AT_ONE_IN: u64 = 3;
 
 /// In MiB.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostMemory {
     /// What is free now, under the host's size and any cgroup's limit.
     pub available: u64,
-    /// What the usual worker has been seen to use at its peak, and the largest.
-    pub usual: u64,
-    pub largest: u64,
+    /// The most that each worker has held.
+    pub peaks: Vec<(WorkerId, u64)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bound {
+    pub workers: usize,
+    /// What the usual one needs.
+    pub mib: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct MemoryBound {
     /// The most that workers have had room in.
     budget: u64,
-    workers: Option<usize>,
-    /// The bound that the user was last told of.
+    /// By slot: a worker's successor is likely to need as much.
+    needs: BTreeMap<usize, u64>,
+    bound: Option<Bound>,
+    /// The number that the user was last told.
     told: Option<usize>,
 }
 
 impl MemoryBound {
-    /// `live` workers have taken their part of the memory already, or some of it.
-    pub fn update(&mut self, memory: HostMemory, live: usize) {
+    /// Gives the workers that should make way for new ones.
+    pub fn update(&mut self, memory: &HostMemory, workers: &Workers) -> Vec<WorkerId> {
+        let mut old = Vec::new();
+        for &(id, mib) in &memory.peaks {
+            match workers.get(id) {
+                Some(worker) if worker.recent().len() <= FIRST_TESTS => {
+                    let need = self.needs.entry(worker.slot()).or_default();
+                    *need = mib.max(*need);
+                }
+                Some(_) => old.push((id, mib)),
+                None => {}
+            }
+        }
+        let Some(&largest) = self.needs.values().max() else {
+            return Vec::new();
+        };
+        let usual = (self.needs.values().sum::<u64>() / self.needs.len() as u64).max(1);
         self.budget = self.budget.max(memory.available);
-        // Other jobs may have grown since.
-        let budget = (self.budget).min(memory.available + live as u64 * memory.usual);
-        let beside_largest = (budget * USABLE_TENTHS / 10).saturating_sub(memory.largest);
-        let others = beside_largest / memory.usual.max(1);
-        self.workers = Some(usize::try_from(others + 1).unwrap_or(usize::MAX));
+        // Other jobs may have grown since. A worker that is starting has taken its part, or will.
+        let starting = workers.len().saturating_sub(memory.peaks.len()) as u64;
+        let taken = memory.peaks.iter().map(|it| it.1).sum::<u64>() + starting * usual;
+        let budget = self.budget.min(memory.available + taken);
+        let others = (budget * USABLE_TENTHS / 10).saturating_sub(largest) / usual;
+        self.bound = Some(Bound {
+            workers: usize::try_from(others + 1).unwrap_or(usize::MAX),
+            mib: usual,
+        });
+        let is_short = memory.available < budget / SHORT_AT_ONE_IN;
+        let overgrown = old
+            .into_iter()
+            .filter(|it| is_short && it.1 > usual + usual / 2);
+        overgrown.map(|(id, _)| id).collect()
     }
 
     pub fn workers(&self) -> usize {
-        self.workers.unwrap_or(usize::MAX)
+        self.bound.map_or(usize::MAX, |bound| bound.workers)
     }
 
     /// Call when it has kept a worker from starting. Gives the bound, if that is the lowest yet.
-    pub fn has_applied(&mut self) -> Option<usize> {
-        let is_lowest = |&workers: &usize| self.told.is_none_or(|told| workers < told);
-        let news = self.workers.filter(is_lowest);
-        self.told = news.or(self.told);
+    pub fn has_applied(&mut self) -> Option<Bound> {
+        let news = self
+            .bound
+            .filter(|it| self.told.is_none_or(|told| it.workers < told));
+        self.told = news.map(|it| it.workers).or(self.told);
         news
     }
 }
@@ -49,36 +93,53 @@ impl MemoryBound {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::scheduling::deadlines::Timeouts;
+    use crate::scheduling::ids::{QueueId, TestId};
 
-    fn memory(available: u64, usual: u64, largest: u64) -> HostMemory {
-        HostMemory {
-            available,
-            usual,
-            largest,
+    /// Each worker's peak, and how many tests it has run.
+    fn update(bound: &mut MemoryBound, available: u64, each: &[(u64, usize)]) -> Vec<usize> {
+        let (mut workers, mut peaks) = (Workers::default(), Vec::new());
+        for &(mib, tests) in each {
+            let id = workers
+                .start(QueueId(0), None, &[], Timeouts::NONE, 0.0)
+                .id();
+            (0..tests).for_each(|test| workers[id].remember(TestId(test)));
+            peaks.push((id, mib));
         }
+        let overgrown = bound.update(&HostMemory { available, peaks }, &workers);
+        overgrown.into_iter().map(|id| id.0).collect()
     }
 
     #[test]
-    fn the_bound_follows_what_workers_use_and_what_other_jobs_leave() {
+    fn the_bound_follows_what_workers_need_and_what_other_jobs_leave() {
         let mut bound = MemoryBound::default();
-        bound.update(memory(4000, 400, 400), 1);
+        update(&mut bound, 4000, &[(400, 0)]);
         assert_eq!(bound.workers(), 9);
-        // The run's own workers have started, and take less than was feared.
-        bound.update(memory(3000, 400, 400), 9);
-        assert_eq!(bound.workers(), 9);
-        bound.update(memory(200, 1200, 1200), 4);
+        update(&mut bound, 400, &[(1200, 1); 3]);
         assert_eq!(bound.workers(), 3);
         // Another job has taken the rest.
-        bound.update(memory(0, 400, 400), 3);
-        assert_eq!(bound.workers(), 2);
+        update(&mut bound, 0, &[(1200, 1); 2]);
+        assert_eq!(bound.workers(), 1);
     }
 
     #[test]
-    fn one_large_worker_costs_its_own_room_only_and_one_worker_always_runs() {
+    fn one_large_worker_costs_its_own_room_only() {
         let mut bound = MemoryBound::default();
-        bound.update(memory(64_000, 1000, 30_000), 0);
-        assert_eq!(bound.workers(), 28);
-        bound.update(memory(10, 1000, 30_000), 1);
-        assert_eq!(bound.workers(), 1);
+        update(&mut bound, 64_000, &[(1000, 0); 29]);
+        update(
+            &mut bound,
+            6000,
+            &[[(30_000, 1)].as_slice(), &[(1000, 1); 28]].concat(),
+        );
+        assert_eq!(bound.workers(), 14);
+    }
+
+    #[test]
+    fn a_worker_that_has_grown_over_many_tests_is_replaced_once_memory_is_short() {
+        let mut bound = MemoryBound::default();
+        update(&mut bound, 4000, &[(400, 0)]);
+        assert_eq!(update(&mut bound, 2500, &[(1000, 30), (500, 30)]), [0; 0]);
+        assert_eq!(update(&mut bound, 1000, &[(2500, 40), (500, 40)]), [0]);
+        assert_eq!(bound.workers(), 9);
     }
 }

@@ -83,17 +83,9 @@ impl Scheduler {
     pub fn handle(&mut self, now: f64, event: Event) {
         (self.now, self.reviewed) = (now, false);
         match event {
-            Event::Ready(id)
-            | Event::AsksNext(id)
-            | Event::Finished(id, _)
-            | Event::Briefed(id)
-            | Event::Failing(id)
-            | Event::Asking(id)
-            | Event::Aborted(id)
-            | Event::Discard(id)
-            | Event::Exiting(id)
-            | Event::Exited { worker: id, .. }
-                if self.workers.get(id).is_none() => {}
+            _ if event
+                .worker()
+                .is_some_and(|id| self.workers.get(id).is_none()) => {}
             Event::ExpectUnmarked(early) => self.expect_unmarked(early),
             Event::Collected(suite) => self.queue_suite(*suite),
             Event::LeaseGranted { queue, claims } => self.granted(queue, claims),
@@ -135,7 +127,7 @@ impl Scheduler {
                 ending,
             } => self.exited(worker, killed, ending),
             Event::Withdraw { device, evidence } => self.withdrawals().withdraw(device, evidence),
-            Event::Memory(memory) => self.starts.see_memory(memory, self.workers.len()),
+            Event::Memory(memory) => self.starts.see_memory(&memory, &mut self.workers),
             Event::Stop => self.phase = Phase::Stopping,
             Event::Interrupt => self.interrupt(),
             Event::Kill => {
@@ -221,6 +213,11 @@ impl Scheduler {
         self.phase == Phase::Stopping || self.backlog.failure_limit().is_reached()
     }
 
+    fn doubted(&self) -> Vec<usize> {
+        let by_tests = self.backlog.retries().doubted();
+        by_tests.chain(self.failed_starts.doubted()).collect()
+    }
+
     fn is_restarting(&self) -> bool {
         self.workers.collector().is_none() && !self.backlog.shapes().pool().has_exclusive()
     }
@@ -289,7 +286,7 @@ impl Scheduler {
         if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
             self.start_collector();
         }
-        let doubted = self.backlog.retries().doubted();
+        let doubted = self.doubted();
         let request = self.starts.next(&Situation {
             now: self.now,
             demand: self.demand(),
@@ -298,7 +295,7 @@ impl Scheduler {
             plan: self.backlog.plan(),
             queues: self.backlog.queues(),
             workers: &self.workers,
-            doubted: &Vec::from_iter(doubted.chain(self.failed_starts.doubted())),
+            doubted: &doubted,
         });
         self.commands.extend(request);
         if self.commands.is_empty() && !self.is_collecting() {
@@ -342,7 +339,9 @@ impl Scheduler {
             self.dismiss(id);
         }
         // While a worker lives, memory that it has not booked looks like an outsider's.
-        if let Some(busy) = outsiders.filter(|_| self.workers.is_empty()) {
+        if let Some(busy) = outsiders.filter(|_| self.workers.is_empty())
+            && (self.doubted().is_empty() || !self.starts.ignore_doubts(queue))
+        {
             self.backlog.make_do(queue, busy, &mut self.commands);
         }
     }

@@ -83,6 +83,8 @@ pub struct Starts {
     exits: BTreeSet<QueueId>,
     last_first_attempt: f64,
     memory: MemoryBound,
+    /// Queues for which only a device that may be bad is free.
+    undiscerning: BTreeSet<QueueId>,
     deadline: Option<f64>,
 }
 
@@ -127,8 +129,11 @@ impl Starts {
         self.most_workers.insert(queue, workers);
     }
 
-    pub fn see_memory(&mut self, memory: HostMemory, live: usize) {
-        self.memory.update(memory, live);
+    /// Workers that have grown too large take no further test.
+    pub fn see_memory(&mut self, memory: &HostMemory, workers: &mut Workers) {
+        for id in self.memory.update(memory, workers) {
+            workers[id].spend();
+        }
     }
 
     /// How many workers the host's memory has room for. A number that the user chose stands.
@@ -202,6 +207,15 @@ impl Starts {
         let next = adopt.map_or(Request::Refused, |_| Request::MayRetry);
         self.requests.insert(queue, next);
         adopt
+    }
+
+    /// Lets a refused queue ask again, now for doubted devices too. False if it did already.
+    pub fn ignore_doubts(&mut self, queue: QueueId) -> bool {
+        let is_new = self.undiscerning.insert(queue);
+        if is_new {
+            self.requests.insert(queue, Request::MayRetry);
+        }
+        is_new
     }
 
     pub fn ledger_changed(&mut self) {
@@ -296,6 +310,7 @@ impl Starts {
         leave_out(&mut trusted, run.doubted.iter(), run);
         if let Cow::Owned(trusted) = trusted
             && trusted.is_possible()
+            && !self.undiscerning.contains(&queue)
         {
             ask = Cow::Owned(trusted);
         }

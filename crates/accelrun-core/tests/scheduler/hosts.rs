@@ -5,12 +5,15 @@ use std::cell::Cell;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::Outcome::*;
 use accelrun_core::scheduling::Reason::*;
-use accelrun_core::scheduling::{Ending, Event, Evidence, HostMemory, Recheck, Resolution};
+use accelrun_core::scheduling::history::{Entry, Escalation};
+use accelrun_core::scheduling::{
+    Ending, Event, Evidence, HostMemory, Recheck, Resolution, WorkerId,
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::common::devices;
 use crate::scenarios::{calm, fails_if, needing, passes_unless, unmarked};
-use crate::world::{Attempt, Run, Spec};
+use crate::world::{Attempt, Run, Setup, Spec};
 
 fn whole(tests: usize, width: usize) -> Vec<Spec> {
     needing(vec![devices(width); tests])
@@ -182,7 +185,7 @@ fn a_lone_failure_costs_no_attempt_and_many_real_ones_cost_ten() {
 fn a_declared_failure_among_unmarked_ones_runs_again_only_if_they_show_its_device_to_be_bad() {
     let specs = [whole(1, 1), unmarked(8)].concat();
     let run = calm(2, specs.clone(), |_| Ending::of(Failed), |_| ());
-    assert_eq!(run.reasons(0), [First]);
+    assert!(!run.reasons(0).contains(&OtherDevice));
     let run = calm(
         2,
         specs,
@@ -196,8 +199,56 @@ fn a_declared_failure_among_unmarked_ones_runs_again_only_if_they_show_its_devic
 }
 
 #[test]
+fn a_bad_device_is_found_beside_one_that_an_outsider_fills() {
+    let ending = |a: &Attempt| passes_unless(a.devices.contains(&1), Failed);
+    let run = calm(3, whole(8, 1), ending, |setup| setup.outsiders = vec![0]);
+    assert_eq!((withdrawn(&run), red(&run)), (vec![1], vec![]));
+}
+
+#[test]
+fn an_outsider_holds_no_group_up_whose_lease_is_accelruns_choice() {
+    let mut specs = [unmarked(2), whole(2, 1)].concat();
+    specs.iter_mut().for_each(|spec| spec.group = Some(0));
+    let beside_outsider = |setup: &mut Setup| setup.outsiders = vec![0];
+    // Each of the other devices is in doubt.
+    let run = calm(
+        3,
+        specs.clone(),
+        |a| hardware_error_if(a.test < 2),
+        beside_outsider,
+    );
+    assert_eq!((withdrawn(&run), red(&run)), (vec![], vec![0, 1]));
+    let width = Escalation::Wide;
+    specs[0].history = Some(Entry {
+        width,
+        ..Entry::default()
+    });
+    let run = calm(3, specs, |_| Ending::of(Passed), beside_outsider);
+    assert_eq!(run.leases(3), ["2 whole devices"]);
+}
+
+#[test]
+fn tests_that_fail_ahead_of_another_put_their_device_in_doubt() {
+    let mut checked = 0;
+    for bad in 0..3 {
+        let run = calm(
+            3,
+            whole(4, 1),
+            |a| passes_unless(a.devices == [bad], Failed),
+            |_| (),
+        );
+        let failed_ahead = |it: &Attempt| it.reason == ForAnother && it.devices == [bad];
+        if run.attempts.iter().any(failed_ahead) {
+            assert_eq!((withdrawn(&run), red(&run)), (vec![bad], vec![]));
+            checked += 1;
+        }
+    }
+    assert!(checked > 0);
+}
+
+#[test]
 fn without_rechecks_only_a_hardware_error_is_followed_up() {
-    let no_checks = |setup: &mut crate::world::Setup| setup.recheck = Recheck::None;
+    let no_checks = |setup: &mut Setup| setup.recheck = Recheck::None;
     let run = calm(
         2,
         whole(6, 1),
@@ -287,11 +338,11 @@ fn a_test_that_the_kernel_killed_runs_again_with_no_other_worker() {
 
 #[test]
 fn workers_retire_once_they_are_seen_to_use_more_than_there_is() {
-    let memory = |usual| {
+    let memory = |workers, mib| {
+        let peaks = (0..workers).map(|id| (WorkerId(id), mib)).collect();
         Event::Memory(HostMemory {
             available: 4000,
-            usual,
-            largest: usual,
+            peaks,
         })
     };
     let run = calm(
@@ -300,9 +351,9 @@ fn workers_retire_once_they_are_seen_to_use_more_than_there_is() {
         |_| Ending::of(Passed),
         |setup| {
             setup.limits.workers = 32;
-            setup.news = vec![(0, memory(400)), (80, memory(1200))];
+            setup.news = vec![(0, memory(1, 400)), (30, memory(32, 1200))];
         },
     );
-    assert_eq!(run.company[..80].iter().max(), Some(&9));
+    assert_eq!(run.company[..30].iter().max(), Some(&9));
     assert_eq!(run.company[120..].iter().max(), Some(&3));
 }

@@ -121,7 +121,7 @@ pub fn request_lease(run: &mut Run, leases: &mut Leases, request: &LeaseRequest)
 }
 
 fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(), Error> {
-    if let Some(warning) = uncapped(start, &run.options.launch) {
+    if let Some(warning) = uncapped(start, &run.options.launch, &run.context) {
         run.emit(RunEvent::Warning(warning));
     }
     // A collector with a head start is there already.

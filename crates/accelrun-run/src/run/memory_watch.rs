@@ -1,21 +1,17 @@
 //! Follows the host's memory: how much is left, what workers use, and whom the kernel has killed.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use accelrun_core::model::size::Mib;
 use accelrun_core::scheduling::HostMemory;
-use accelrun_core::text::count;
 use accelrun_sys::resources::{self, Memory};
 
-use crate::bounds::describe_memory;
-use crate::worker::WorkerSet;
+use crate::worker::{Handle, WorkerSet};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+/// The pause between looks is a part of the time in which the workers could fill what is left.
+const MIB_A_SECOND_EACH: f64 = 2000.0;
+const PAUSE: (f64, f64) = (0.05, 0.5);
 
 pub struct MemoryWatch {
-    /// In MiB, by slot: a worker's successor is likely to grow as large.
-    peaks: BTreeMap<usize, u64>,
     /// `None` until a worker is ready.
     next_look: Option<Instant>,
     /// The kernel's kills that are accounted for.
@@ -25,7 +21,6 @@ pub struct MemoryWatch {
 impl MemoryWatch {
     pub fn new(memory: &Memory) -> Self {
         Self {
-            peaks: BTreeMap::new(),
             next_look: None,
             kills: memory.kills(),
         }
@@ -41,19 +36,17 @@ impl MemoryWatch {
         if self.next_look.is_some_and(|time| time > now) {
             return None;
         }
-        for (_, worker) in workers.iter() {
-            if let Some(mib) = worker.local_pid().and_then(resources::peak_mib) {
-                let peak = self.peaks.entry(worker.slot).or_default();
-                *peak = mib.max(*peak);
-            }
+        let peak =
+            |(id, worker): (_, &Handle)| Some((id, resources::peak_mib(worker.local_pid()?)?));
+        let peaks: Vec<_> = workers.iter().filter_map(peak).collect();
+        if peaks.is_empty() && self.next_look.is_none() {
+            return None;
         }
-        let largest = *self.peaks.values().max()?;
-        self.next_look = Some(now + BETWEEN_LOOKS);
-        Some(HostMemory {
-            available: memory.room()?.mib,
-            usual: self.usual(),
-            largest,
-        })
+        let available = memory.room().map(|room| room.mib);
+        let left = available.unwrap_or(u64::MAX) as f64;
+        let pause = left / MIB_A_SECOND_EACH / peaks.len().max(1) as f64;
+        self.next_look = Some(now + Duration::from_secs_f64(pause.clamp(PAUSE.0, PAUSE.1)));
+        available.map(|available| HostMemory { available, peaks })
     }
 
     /// For a process that SIGKILL has ended: whether a kill of the kernel's is left to account for it.
@@ -61,15 +54,5 @@ impl MemoryWatch {
         let is_left = memory.kills() > self.kills;
         self.kills += u64::from(is_left);
         is_left
-    }
-
-    pub fn describe_bound(&self, workers: usize, memory: &Memory) -> String {
-        let source = memory.room().map(describe_memory).unwrap_or_default();
-        let (workers, each) = (count(workers, "worker"), Mib(self.usual()));
-        format!("up to {workers}, by {source}: each was seen to use {each}")
-    }
-
-    fn usual(&self) -> u64 {
-        self.peaks.values().sum::<u64>() / self.peaks.len().max(1) as u64
     }
 }

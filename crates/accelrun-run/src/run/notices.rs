@@ -1,18 +1,20 @@
 //! The scheduler's commands that only have something to tell the user.
 
+use accelrun_core::model::size::Mib;
 use accelrun_core::model::timeout::Timeout;
-use accelrun_core::scheduling::{Command, Evidence};
+use accelrun_core::scheduling::{Bound, Command, Evidence};
+use accelrun_core::text::count;
 use accelrun_lease::environment;
 
 use super::judge::Judge;
 use super::state::Run;
+use crate::bounds::describe_memory;
 use crate::reporter::RunEvent;
 
 pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
     let Run {
         workers,
         judge,
-        host,
         context,
         ..
     } = run;
@@ -46,9 +48,12 @@ pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
             context.pool().devices[device].id,
             describe(evidence, judge)
         )),
-        Command::Bounded(workers) => {
-            RunEvent::Bounded(host.memory.describe_bound(workers, &context.bounds.memory))
-        }
+        Command::Bounded(Bound { workers, mib }) => RunEvent::Bounded(format!(
+            "up to {}, by {}: each was seen to use {}",
+            count(workers, "worker"),
+            describe_memory(context.bounds.memory.room()?),
+            Mib(mib)
+        )),
         _ => return None,
     })
 }

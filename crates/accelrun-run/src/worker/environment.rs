@@ -38,8 +38,9 @@ impl Environment {
             };
             common.set("PYTHONHASHSEED", seed.to_string());
         }
+        let least = frameworks::first_torch_with_cap(context.pool().vendor);
         let frameworks = FrameworkOptions {
-            torch_cap: frameworks::torch_takes_cap(options.torch.as_deref()),
+            torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), least),
             host_devices: context.settings.host_devices,
         };
         Self {
@@ -92,10 +93,11 @@ pub fn watched(lease: &EnvChange, variant: Option<&Variant>, context: &Context) 
 }
 
 /// A warning, if this worker's PyTorch is too old to be kept to the memory that it declares.
-pub fn uncapped(start: &Start, options: &LaunchOptions) -> Option<String> {
-    let (version, (major, minor)) = (options.torch.as_deref()?, frameworks::TORCH_WITH_CAP);
+pub fn uncapped(start: &Start, options: &LaunchOptions, context: &Context) -> Option<String> {
+    let version = options.torch.as_deref()?;
+    let least @ (major, minor) = frameworks::first_torch_with_cap(context.pool().vendor);
     let is_declared = matches!(start.shape.amount, Amount::Declared(_));
-    (is_declared && !frameworks::torch_takes_cap(Some(version))).then(|| {
+    (is_declared && !frameworks::torch_is_at_least(Some(version), least)).then(|| {
         format!("PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later")
     })
 }

@@ -80,8 +80,14 @@ impl HealthCheck {
         self.agreed == self.sides().len()
     }
 
-    /// `None` once nothing is left to try. Devices in `doubted` are passed over if others will do.
-    pub fn retry(&self, doubted: &BTreeSet<usize>, shapes: &mut Shapes) -> Option<Retry> {
+    /// `None` once nothing is left to try. Devices in `doubted` are passed over if others will do,
+    /// and `busy` ones in any case.
+    pub fn retry(
+        &self,
+        doubted: &BTreeSet<usize>,
+        busy: &[usize],
+        shapes: &mut Shapes,
+    ) -> Option<Retry> {
         let suspect = *self.suspects.front()?;
         if self.attempts >= MOST_HEALTH_ATTEMPTS {
             return None;
@@ -94,7 +100,11 @@ impl HealthCheck {
                     !self.is_signed() && !pool.devices[place].is_like(&pool.devices[suspect])
                 };
                 let unlike = (0..pool.devices.len()).filter(is_unlike);
-                let left_out: Vec<usize> = self.accused().chain(unlike).collect();
+                let left_out: Vec<usize> = self
+                    .accused()
+                    .chain(unlike)
+                    .chain(busy.iter().copied())
+                    .collect();
                 // Passes on one other device could as well mean that the test needs just that one.
                 let used = last.map_or(&[][..], |it| &it.devices);
                 let doubted = Vec::from_iter(doubted.iter().copied());
@@ -111,7 +121,7 @@ impl HealthCheck {
                 (Reason::OtherDevice, same_width.or_else(narrower)?, None)
             }
             With => {
-                let cure = last?;
+                let cure = last.filter(|_| !busy.contains(&suspect))?;
                 let devices = [&[suspect], &cure.devices[1..]].concat();
                 let pinned = shapes.pinned(cure.shape, devices)?;
                 (Reason::SameDevice, shapes.whole(pinned), Some(suspect))

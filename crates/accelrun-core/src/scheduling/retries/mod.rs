@@ -144,7 +144,7 @@ impl Retries {
             || ending.signs.hardware
             || ending.signs.host_memory
             || shapes.has_withdrawn(attempt.devices);
-        let mut decisions = Vec::new();
+        let (mut decisions, was_green) = (Vec::new(), self.ladders[step.test].is_green());
         if self.is_open(step) {
             let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
             self.order.set_left_out(step.test, is_useless);
@@ -152,6 +152,9 @@ impl Retries {
             decisions = self.weigh(step, ended, plan, shapes);
         } else if is_widest && ending.outcome == Outcome::Failed && !is_excused {
             decisions.extend(self.overrule(&attempt));
+        }
+        if ending.outcome == Outcome::Failed && !step.is_judged() && was_green && !is_excused {
+            self.suspicions.note_late_failure(attempt.devices);
         }
         decisions.extend(self.step_ended(step, plan, shapes));
         decisions
@@ -168,9 +171,18 @@ impl Retries {
         again.into_iter().map(queue).chain(released).collect()
     }
 
-    /// Lets the last attempt of a test stand that cannot be retried.
-    pub fn block(&mut self, test: TestId, plan: &Plan, shapes: &mut Shapes) -> Vec<Decision> {
-        self.stand(test, Resolution::Blocked, plan, shapes)
+    /// Lets the last attempt of a test stand that cannot be retried while others use the `busy` devices.
+    pub fn block(
+        &mut self,
+        test: TestId,
+        busy: &[usize],
+        plan: &Plan,
+        shapes: &mut Shapes,
+    ) -> Vec<Decision> {
+        match self.suspicions.go_around(test, busy, shapes) {
+            Some(retry) => self.decide(test, Next::Retry(retry), plan, shapes),
+            None => self.stand(test, Resolution::Blocked, plan, shapes),
+        }
     }
 
     /// For a test that the devices which are left cannot hold. A failure that it has had stands.

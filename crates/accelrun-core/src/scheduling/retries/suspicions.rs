@@ -51,6 +51,8 @@ pub struct Case {
     pub check: HealthCheck,
     pub held: Pending,
     is_declared: bool,
+    /// The busy devices that it has tried to do without.
+    avoided: BTreeSet<usize>,
     stage: Stage,
 }
 
@@ -90,6 +92,8 @@ struct Record {
     first_failures: usize,
     /// Those of them that have declared their needs.
     declared_failures: usize,
+    /// A test that had passed has failed on it, on its way ahead of another.
+    has_late_failure: bool,
     /// Each test's first bad attempt on it.
     touched: BTreeMap<TestId, Ended>,
     streak: Streak,
@@ -109,6 +113,8 @@ pub struct Suspicions {
     /// Tests whose hardware error was found to be their own.
     cleared: BTreeSet<TestId>,
     vain_checks: usize,
+    /// The devices that programs outside accelrun were last seen to keep from a check.
+    busy: Vec<usize>,
 }
 
 impl Suspicions {
@@ -136,6 +142,28 @@ impl Suspicions {
                 record.touched.entry(test).or_insert_with(|| ended.clone());
             }
         }
+    }
+
+    pub fn note_late_failure(&mut self, devices: &[usize]) {
+        for &place in devices {
+            self.records.entry(place).or_default().has_late_failure = true;
+        }
+    }
+
+    /// For a check that programs outside accelrun keep from the `busy` devices: another way, if it has one.
+    pub fn go_around(
+        &mut self,
+        test: TestId,
+        busy: &[usize],
+        shapes: &mut Shapes,
+    ) -> Option<Retry> {
+        let case = self.cases.get_mut(&test)?;
+        self.busy = busy.to_vec();
+        let is_new = busy.iter().any(|place| !case.avoided.contains(place));
+        case.avoided.extend(busy);
+        case.check
+            .retry(&BTreeSet::new(), busy, shapes)
+            .filter(|_| is_new)
     }
 
     /// Takes an attempt that belongs to a check, or that begins one. Others are for the ladder.
@@ -179,7 +207,7 @@ impl Suspicions {
             return None;
         }
         let (check, passes) = (HealthCheck::new(first.clone(), false), self.passes(&first));
-        check.retry(&BTreeSet::new(), shapes)?;
+        check.retry(&BTreeSet::new(), &[], shapes)?;
         self.open(test, check, Some(verdict.clone()), is_declared);
         Some(
             match may_wait && *resolution == Resolution::Direct && !self.is_repeated(test) {
@@ -266,6 +294,7 @@ impl Suspicions {
                 check,
                 held,
                 is_declared,
+                avoided: BTreeSet::new(),
                 stage,
             },
         );
@@ -320,7 +349,7 @@ impl Suspicions {
         };
         let failing = self.records.iter().filter_map(is_failing);
         let doubted = failing.chain(self.doubted()).collect();
-        match check.retry(&doubted, shapes) {
+        match check.retry(&doubted, &self.busy, shapes) {
             Some(retry) => {
                 self.set_stage(test, Stage::Checking);
                 Action::Retry(retry)
@@ -361,6 +390,7 @@ impl Suspicions {
         let case = &self.cases[&test];
         self.records_of(&case.check.first)
             .any(|it| match case.is_declared {
+                _ if it.has_late_failure => true,
                 true => it.declared_failures > 1,
                 false => it.first_failures > 1,
             })
