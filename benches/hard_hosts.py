@@ -47,8 +47,11 @@ COLLECTIVE = """
 MANY = """
     import time, pytest, torch
 
+    CACHE = []  # The suite gathers 8 GiB in all, as with compiled kernels.
+
     @pytest.mark.parametrize("number", range(100))
     def test_sums(number):
+        CACHE.append(torch.ones(1 << 20))
         assert torch.full((4 << 20,), float(number)).max().item() == number
         time.sleep(0.05)
 """

@@ -385,7 +385,7 @@ impl Backlog {
     pub fn wake(&mut self, is_over: bool, is_in_use: impl Fn(&[usize]) -> bool, out: Out) {
         let queues = &self.queues;
         let is_awaited = |devices: &[usize]| {
-            !is_over && (queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices))
+            queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices)
         };
         let decisions = self
             .retries

@@ -34,23 +34,30 @@ impl Withdrawals<'_> {
         while let Some((device, worker)) = self.failed_starts.take_proven() {
             self.withdraw(device, Evidence::FailedStart(worker));
         }
-        let is_in_use = |devices: &[usize]| {
-            let mut running = self.workers.on_first_attempts();
-            running.any(|worker| worker.devices().iter().any(|it| devices.contains(it)))
-        };
-        self.backlog.wake(was_stopped, is_in_use, self.out);
+        self.wake(was_stopped);
         if self.backlog.shapes().withdrawn().is_empty() {
             return;
         }
         self.end_workers();
-        if !was_stopped {
+        let mut told = None;
+        // A test that no longer fits may be the last that another failure was waiting for.
+        while !was_stopped && told.replace(self.out.len()) != Some(self.out.len()) {
             let is_served = |queue| {
                 self.workers
                     .iter()
                     .any(|it| it.queue() == queue && has_work(it))
             };
             self.backlog.refit(is_served, self.out);
+            self.wake(was_stopped);
         }
+    }
+
+    fn wake(&mut self, was_stopped: bool) {
+        let is_in_use = |devices: &[usize]| {
+            let mut running = self.workers.on_first_attempts();
+            running.any(|worker| worker.devices().iter().any(|it| devices.contains(it)))
+        };
+        self.backlog.wake(was_stopped, is_in_use, self.out);
     }
 
     fn end_workers(&mut self) {

@@ -24,8 +24,8 @@ const UNSIGNED: [Side; 11] = [
 ];
 /// A hardware error that comes on this many devices is the test's own.
 const MOST_DEVICES_AT_FAULT: usize = 3;
-/// Enough to leave out each of eight devices, and to bring each back.
-pub const MOST_HEALTH_ATTEMPTS: usize = 16;
+/// Enough to clear seven devices of a lease, and to prove the eighth bad.
+pub const MOST_HEALTH_ATTEMPTS: usize = 32;
 
 /// What an attempt has shown of the device under suspicion.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl HealthCheck {
         Self {
             suspects: first.devices.iter().copied().collect(),
             others: Vec::new(),
-            may_narrow: may_narrow && first.ending.signs.hardware,
+            may_narrow,
             agreed: 0,
             attempts: 0,
             cure: None,

@@ -94,6 +94,8 @@ pub struct Ladder {
     first_failure: Option<Box<Ended>>,
     /// A check has seen it green.
     has_passed: bool,
+    /// The lease that it began with.
+    remembered: Escalation,
     escalation: Escalation,
     /// What a green verdict would owe to.
     cured_by: Resolution,
@@ -109,6 +111,7 @@ impl Ladder {
             tried: Tried::default(),
             first_failure: None,
             has_passed: false,
+            remembered: escalation,
             escalation,
             cured_by: Resolution::Direct,
         }
@@ -154,7 +157,7 @@ impl Ladder {
     /// Forgets all that a withdrawn device may have swayed. `spoilt` was an attempt on it, and
     /// `failure` is the test's first, if that came on another device.
     pub fn restart(&mut self, spoilt: Ended, failure: Option<Ended>) -> Next {
-        *self = Self::new(self.escalation);
+        *self = Self::new(self.remembered);
         self.first_failure = failure.clone().map(Box::new);
         if let Some(failure) = failure {
             return self.wait_for(Pending::Anew(failure));

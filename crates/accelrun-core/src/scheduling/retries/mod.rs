@@ -3,6 +3,7 @@
 mod check;
 mod crowding_check;
 mod device_check;
+mod device_records;
 mod groups;
 mod health_check;
 mod ladder;
@@ -154,7 +155,7 @@ impl Retries {
             decisions.extend(self.overrule(&attempt));
         }
         if ending.outcome == Outcome::Failed && !step.is_judged() && was_green && !is_excused {
-            self.suspicions.note_late_failure(attempt.devices);
+            self.suspicions.records.note_late_failure(attempt.devices);
         }
         decisions.extend(self.step_ended(step, plan, shapes));
         decisions
@@ -191,7 +192,7 @@ impl Retries {
             return self.stand(test, Resolution::Unconfirmed, plan, shapes);
         }
         self.ladders[test].cancel();
-        self.suspicions.forget(test);
+        self.suspicions.records.forget(test);
         vec![Decision::Unfit(test)]
     }
 
@@ -221,7 +222,8 @@ impl Retries {
         for (test, spoilt) in self.suspicions.withdraw(place) {
             if self.lacks_verdict(test) {
                 let is_queued = (self.suspicions.close(test)).is_none_or(|it| it.is_checking());
-                let next = self.ladders[test].restart(spoilt, self.suspicions.first_failure(test));
+                let next =
+                    self.ladders[test].restart(spoilt, self.suspicions.records.first_failure(test));
                 if !is_queued {
                     decisions.extend(self.decide(test, next, plan, shapes));
                     decisions.extend(self.nudge_group(test, plan, shapes));
@@ -321,7 +323,8 @@ impl Retries {
         let test = step.test;
         if shapes.has_withdrawn(&ended.devices) && ended.ending.outcome != Outcome::Passed {
             self.suspicions.close(test);
-            let next = self.ladders[test].restart(ended, self.suspicions.first_failure(test));
+            let next =
+                self.ladders[test].restart(ended, self.suspicions.records.first_failure(test));
             return self.decide(test, next, plan, shapes);
         }
         let (checked_timeouts, checked_devices) = (
@@ -330,7 +333,7 @@ impl Retries {
         );
         self.patience.note(step, ended.ending.signs.timed_out);
         let traits = plan.traits(test);
-        self.suspicions.note(test, &ended, !traits.guessed);
+        self.suspicions.records.note(test, &ended, !traits.guessed);
         let may_narrow = traits.guessed || traits.is_elastic;
         let mut decisions = match self.suspicions.intercept(test, &ended, may_narrow, shapes) {
             Some(action) => self.act(test, action, plan, shapes),
@@ -375,6 +378,7 @@ impl Retries {
                 decisions.extend(match self.suspicions.resume(test) {
                     Action::Wait => {
                         self.suspicions
+                            .records
                             .note(test, &cure, !plan.traits(test).guessed);
                         self.climb(test, cure, plan, shapes)
                     }
@@ -423,7 +427,6 @@ impl Retries {
         let is_checked = self.recheck == Recheck::All && shapes.pool().vendor != Vendor::Cpu;
         if let Next::Verdict(ended, resolution) = &next
             && is_checked
-            && ended.is_failure()
             && (self.patience.checks_timeouts() || !ended.ending.signs.timed_out)
             && let Some(action) = (self.suspicions).review(
                 test,
@@ -479,7 +482,7 @@ impl Retries {
                 return vec![self.with_tests_ahead(retry, steps, plan, shapes)];
             }
         };
-        self.suspicions.forget(test);
+        self.suspicions.records.forget(test);
         if !plan.traits(test).skips_on_pool && ended.skips_for_withdrawn_devices(shapes) {
             return vec![Decision::Unfit(test)];
         }
@@ -503,7 +506,7 @@ impl Retries {
         for later in (test.0..self.ladders.len()).map(TestId) {
             self.ladders[later].cancel();
             self.suspicions.close(later);
-            self.suspicions.forget(later);
+            self.suspicions.records.forget(later);
         }
         vec![Decision::Exit(attempt)]
     }

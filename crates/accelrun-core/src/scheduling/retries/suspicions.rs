@@ -8,8 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::check::{Ended, Retry};
+use super::device_records::DeviceRecords;
 use super::health_check::{Clue, HealthCheck};
-use crate::scheduling::ending::Outcome;
 use crate::scheduling::ids::TestId;
 use crate::scheduling::shapes::Shapes;
 use crate::scheduling::verdict::{Evidence, Resolution};
@@ -18,11 +18,8 @@ use crate::scheduling::verdict::{Evidence, Resolution};
 const PASSES_THAT_CLEAR: usize = 10;
 /// After this many failures in a row that came again on other devices, only a sign is followed up.
 const VAIN_CHECKS: usize = 10;
-/// The checks of several tests prove as much together as one does alone.
-const ENOUGH: Streak = Streak {
-    passes: 6,
-    failures: 5,
-};
+/// More failures than this do not wait, so that a suite which is broken shows it at once.
+const MOST_WAITING: usize = 50;
 
 /// What a test's ladder has made of its attempts. Without it, the ladder has yet to see the failure.
 pub type Pending = Option<(Ended, Resolution)>;
@@ -62,49 +59,21 @@ impl Case {
         self.stage == Stage::Checking
     }
 
-    fn concerns(&self, devices: &[usize]) -> bool {
-        devices
-            .iter()
-            .any(|it| self.check.first.devices.contains(it))
-    }
-
     fn resume(self) -> Action {
         let has_passed = self.check.cure.is_some();
-        let held = self.held.map(|(ended, resolution)| match has_passed {
-            true => (ended, Resolution::Flaky),
-            false => (ended, resolution),
-        });
+        let held = self.held.map(
+            |(ended, resolution)| match has_passed && ended.is_failure() {
+                true => (ended, Resolution::Flaky),
+                false => (ended, resolution),
+            },
+        );
         Action::Resume(self.check.first, held)
     }
 }
 
-/// Attempts in a row that went as a bad device would make them.
-#[derive(Debug, Clone, Copy, Default)]
-struct Streak {
-    passes: usize,
-    failures: usize,
-}
-
-#[derive(Debug, Default)]
-struct Record {
-    passes: usize,
-    /// The tests whose first failure was on it.
-    first_failures: usize,
-    /// Those of them that have declared their needs.
-    declared_failures: usize,
-    /// A test that had passed has failed on it, on its way ahead of another.
-    has_late_failure: bool,
-    /// Each test's first bad attempt on it.
-    touched: BTreeMap<TestId, Ended>,
-    streak: Streak,
-}
-
 #[derive(Debug, Default)]
 pub struct Suspicions {
-    /// By place in the pool.
-    records: BTreeMap<usize, Record>,
-    /// Until their tests have verdicts.
-    first_failures: BTreeMap<TestId, Ended>,
+    pub records: DeviceRecords,
     cases: BTreeMap<TestId, Case>,
     /// The tests whose cases have no attempt to come.
     waiting: BTreeSet<TestId>,
@@ -125,29 +94,6 @@ impl Suspicions {
     /// The devices on which a hardware error has come, until that is checked.
     pub fn doubted(&self) -> impl Iterator<Item = usize> {
         (self.signed.iter()).flat_map(|test| self.cases[test].check.accused())
-    }
-
-    /// Call for every attempt that is judged.
-    pub fn note(&mut self, test: TestId, ended: &Ended, is_declared: bool) {
-        let is_first = ended.is_failure() && !self.first_failures.contains_key(&test);
-        if is_first {
-            self.first_failures.insert(test, ended.clone());
-        }
-        for &place in ended.devices.iter() {
-            let record = self.records.entry(place).or_default();
-            record.passes += usize::from(ended.ending.outcome == Outcome::Passed);
-            record.first_failures += usize::from(is_first);
-            record.declared_failures += usize::from(is_first && is_declared);
-            if !ended.is_green() {
-                record.touched.entry(test).or_insert_with(|| ended.clone());
-            }
-        }
-    }
-
-    pub fn note_late_failure(&mut self, devices: &[usize]) {
-        for &place in devices {
-            self.records.entry(place).or_default().has_late_failure = true;
-        }
     }
 
     /// For a check that programs outside accelrun keep from the `busy` devices: another way, if it has one.
@@ -199,22 +145,34 @@ impl Suspicions {
         shapes: &mut Shapes,
     ) -> Option<Action> {
         let (ended, resolution) = verdict;
-        let first = self.first_failures.get(&test)?.clone();
-        let is_unexplained = matches!(resolution, Resolution::Direct | Resolution::Flaky);
+        let first = self.records.first_failure(test)?;
         let signs = first.ending.signs;
         let has_other_cause = first.may_lack_memory() || signs.names_devices || signs.hardware;
-        if !ended.is_failure() || !is_unexplained || has_other_cause || self.is_in_vain() {
+        let is_in_doubt = match resolution {
+            Resolution::Direct | Resolution::Flaky => ended.is_failure(),
+            // The repeats that showed this cause may all have met the same device.
+            Resolution::NeedsDevices(_) | Resolution::Reordered(_) => {
+                self.records.stands_out(&first.devices)
+            }
+            _ => false,
+        };
+        if !is_in_doubt || has_other_cause || self.is_in_vain() || shapes.devices_left() < 2 {
             return None;
         }
-        let (check, passes) = (HealthCheck::new(first.clone(), false), self.passes(&first));
-        check.retry(&BTreeSet::new(), &[], shapes)?;
+        let is_lone = *resolution == Resolution::Direct
+            && !self.records.has_repeat(&first.devices, is_declared);
+        let most = self.records.passes(&first.devices) + PASSES_THAT_CLEAR;
+        // A test that has passed somewhere is worth trying on fewer devices too.
+        let check = HealthCheck::new(first, !is_declared && *resolution == Resolution::Flaky);
+        let can_check = check.retry(&BTreeSet::new(), &[], shapes).is_some();
+        if !can_check && (!may_wait || self.waiting.len() >= MOST_WAITING) {
+            return None;
+        }
         self.open(test, check, Some(verdict.clone()), is_declared);
-        Some(
-            match may_wait && *resolution == Resolution::Direct && !self.is_repeated(test) {
-                true => self.park(test, Stage::Watching(passes + PASSES_THAT_CLEAR)),
-                false => self.advance(test, shapes),
-            },
-        )
+        Some(match may_wait && is_lone {
+            true => self.park(test, Stage::Watching(most)),
+            false => self.advance(test, shapes),
+        })
     }
 
     /// Moves the cases on that were waiting. `is_awaited` says whether further tests may yet have
@@ -225,25 +183,31 @@ impl Suspicions {
         is_awaited: impl Fn(&[usize]) -> bool,
         shapes: &mut Shapes,
     ) -> Vec<(TestId, Action)> {
-        let mut actions = Vec::new();
-        for test in self.waiting.clone() {
-            let (stage, first) = (self.cases[&test].stage, &self.cases[&test].check.first);
-            let is_promising = |case: &Case| {
-                case.is_checking() && case.check.cure.is_some() && case.concerns(&first.devices)
-            };
-            let action = match stage {
-                Stage::Watching(_) if self.is_repeated(test) => self.advance(test, shapes),
-                Stage::Watching(most)
-                    if self.passes(first) < most && is_awaited(&first.devices) =>
-                {
-                    continue;
-                }
-                Stage::Watching(_) if !is_over && self.has_other_open_failure(first) => continue,
-                _ if self.cases.values().any(is_promising) => continue,
-                _ => self.resume(test),
-            };
-            actions.push((test, action));
-        }
+        let is_due = |test: &&TestId| {
+            let case = &self.cases[test];
+            let is_watching = matches!(case.stage, Stage::Watching(_));
+            is_watching
+                && self
+                    .records
+                    .has_repeat(&case.check.first.devices, case.is_declared)
+        };
+        let due: Vec<TestId> = self.waiting.iter().filter(is_due).copied().collect();
+        let mut actions = Vec::from_iter(
+            due.into_iter()
+                .map(|test| (test, self.advance(test, shapes))),
+        );
+        let has_waited = |test: &&TestId| {
+            let (case, records) = (&self.cases[test], &self.records);
+            let devices = &case.check.first.devices;
+            let is_early =
+                matches!(case.stage, Stage::Watching(most) if records.passes(devices) < most);
+            let mut others = records.open_failures(devices);
+            is_over
+                || (!(is_early && is_awaited(devices))
+                    && others.all(|it| self.waiting.contains(it)))
+        };
+        let done: Vec<TestId> = self.waiting.iter().filter(has_waited).copied().collect();
+        actions.extend(done.into_iter().map(|test| (test, self.resume(test))));
         actions
     }
 
@@ -264,23 +228,7 @@ impl Suspicions {
     /// Gives the tests that have had a bad attempt on a device which is now withdrawn.
     pub fn withdraw(&mut self, place: usize) -> BTreeMap<TestId, Ended> {
         self.vain_checks = 0;
-        self.first_failures
-            .retain(|_, first| !first.devices.contains(&place));
-        self.records.remove(&place).unwrap_or_default().touched
-    }
-
-    /// Unless that was on a device which is now withdrawn.
-    pub fn first_failure(&self, test: TestId) -> Option<Ended> {
-        self.first_failures.get(&test).cloned()
-    }
-
-    /// Call once a test has its verdict.
-    pub fn forget(&mut self, test: TestId) {
-        if self.first_failures.remove(&test).is_some() {
-            self.records
-                .values_mut()
-                .for_each(|it| drop(it.touched.remove(&test)));
-        }
+        self.records.withdraw(place)
     }
 
     fn open(&mut self, test: TestId, check: HealthCheck, held: Pending, is_declared: bool) {
@@ -315,22 +263,11 @@ impl Suspicions {
 
     fn weigh(&mut self, test: TestId, clue: Clue, shapes: &mut Shapes) -> Action {
         let check = &self.cases[&test].check;
-        let mut is_proven = check.is_proven();
+        let is_proven = (!check.is_signed() && self.records.note_clue(clue)) || check.is_proven();
         match clue {
-            _ if check.is_signed() => {}
-            Clue::Nothing => self.vain_checks += 1,
-            Clue::Contradicted(place) => {
-                self.records.entry(place).or_default().streak = Streak::default()
-            }
-            Clue::PassedWithout(place) => {
-                self.vain_checks = 0;
-                self.records.entry(place).or_default().streak.passes += 1;
-            }
-            Clue::FailedWith(place) => {
-                let streak = &mut self.records.entry(place).or_default().streak;
-                streak.failures += 1;
-                is_proven |= streak.passes >= ENOUGH.passes && streak.failures >= ENOUGH.failures;
-            }
+            Clue::Nothing if !check.is_signed() => self.vain_checks += 1,
+            Clue::PassedWithout(_) => self.vain_checks = 0,
+            _ => {}
         }
         let evidence = match check.is_signed() {
             true => Evidence::HardwareError(check.first.attempt),
@@ -344,11 +281,7 @@ impl Suspicions {
 
     fn advance(&mut self, test: TestId, shapes: &mut Shapes) -> Action {
         let check = &self.cases[&test].check;
-        let is_failing = |(&place, record): (&usize, &Record)| {
-            (record.first_failures > record.passes).then_some(place)
-        };
-        let failing = self.records.iter().filter_map(is_failing);
-        let doubted = failing.chain(self.doubted()).collect();
+        let doubted = self.records.failing().chain(self.doubted()).collect();
         match check.retry(&doubted, &self.busy, shapes) {
             Some(retry) => {
                 self.set_stage(test, Stage::Checking);
@@ -373,33 +306,5 @@ impl Suspicions {
             .iter()
             .filter(|(_, it)| is_speculative(&it.check));
         cases.map(|(&test, _)| test).collect()
-    }
-
-    fn records_of(&self, ended: &Ended) -> impl Iterator<Item = &Record> {
-        (ended.devices.iter()).filter_map(|place| self.records.get(place))
-    }
-
-    fn passes(&self, ended: &Ended) -> usize {
-        self.records_of(ended)
-            .map(|it| it.passes)
-            .min()
-            .unwrap_or(0)
-    }
-
-    fn is_repeated(&self, test: TestId) -> bool {
-        let case = &self.cases[&test];
-        self.records_of(&case.check.first)
-            .any(|it| match case.is_declared {
-                _ if it.has_late_failure => true,
-                true => it.declared_failures > 1,
-                false => it.first_failures > 1,
-            })
-    }
-
-    fn has_other_open_failure(&self, first: &Ended) -> bool {
-        let shares_device =
-            |other: &Ended| other.devices.iter().any(|it| first.devices.contains(it));
-        (self.first_failures.iter())
-            .any(|(test, other)| !self.waiting.contains(test) && shares_device(other))
     }
 }

@@ -1,0 +1,163 @@
+//! What has happened on each device, as far as it speaks for or against that device.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::check::Ended;
+use super::health_check::Clue;
+use crate::scheduling::ending::Outcome;
+use crate::scheduling::ids::TestId;
+
+/// The checks of several tests prove as much together as one does alone.
+const ENOUGH: Streak = Streak {
+    passes: 6,
+    failures: 5,
+};
+
+/// Attempts in a row that went as a bad device would make them.
+#[derive(Debug, Clone, Copy, Default)]
+struct Streak {
+    passes: usize,
+    failures: usize,
+}
+
+#[derive(Debug, Default)]
+struct Record {
+    passes: usize,
+    /// The tests whose first failure was on it.
+    failures: usize,
+    /// Those of them that have declared their needs.
+    declared_failures: usize,
+    /// Those of them that have no verdict yet.
+    open: BTreeSet<TestId>,
+    /// A test that had passed has failed on it, on its way ahead of another.
+    has_late_failure: bool,
+    /// Each test's first bad attempt on it.
+    touched: BTreeMap<TestId, Ended>,
+    streak: Streak,
+}
+
+#[derive(Debug, Default)]
+pub struct DeviceRecords {
+    /// By place in the pool.
+    records: BTreeMap<usize, Record>,
+    /// Until their tests have verdicts.
+    first_failures: BTreeMap<TestId, Ended>,
+}
+
+impl DeviceRecords {
+    /// Call for every attempt that is judged.
+    pub fn note(&mut self, test: TestId, ended: &Ended, is_declared: bool) {
+        let is_first = ended.is_failure() && !self.first_failures.contains_key(&test);
+        if is_first {
+            self.first_failures.insert(test, ended.clone());
+        }
+        for &place in ended.devices.iter() {
+            let record = self.records.entry(place).or_default();
+            record.passes += usize::from(ended.ending.outcome == Outcome::Passed);
+            record.failures += usize::from(is_first);
+            record.declared_failures += usize::from(is_first && is_declared);
+            record.open.extend(is_first.then_some(test));
+            if !ended.is_green() {
+                record.touched.entry(test).or_insert_with(|| ended.clone());
+            }
+        }
+    }
+
+    pub fn note_late_failure(&mut self, devices: &[usize]) {
+        for &place in devices {
+            self.records.entry(place).or_default().has_late_failure = true;
+        }
+    }
+
+    /// True if the device's checks have now shown enough together.
+    pub fn note_clue(&mut self, clue: Clue) -> bool {
+        match clue {
+            Clue::Nothing => {}
+            Clue::Contradicted(place) => *self.streak(place) = Streak::default(),
+            Clue::PassedWithout(place) => self.streak(place).passes += 1,
+            Clue::FailedWith(place) => {
+                let streak = self.streak(place);
+                streak.failures += 1;
+                return streak.passes >= ENOUGH.passes && streak.failures >= ENOUGH.failures;
+            }
+        }
+        false
+    }
+
+    /// Gives the tests that have had a bad attempt on a device which is now withdrawn.
+    pub fn withdraw(&mut self, place: usize) -> BTreeMap<TestId, Ended> {
+        let record = self.records.remove(&place).unwrap_or_default();
+        for test in record.open {
+            self.first_failures.remove(&test);
+            self.records
+                .values_mut()
+                .for_each(|it| _ = it.open.remove(&test));
+        }
+        record.touched
+    }
+
+    /// Call once a test has its verdict.
+    pub fn forget(&mut self, test: TestId) {
+        if self.first_failures.remove(&test).is_some() {
+            for record in self.records.values_mut() {
+                record.open.remove(&test);
+                record.touched.remove(&test);
+            }
+        }
+    }
+
+    /// Unless that was on a device which is now withdrawn.
+    pub fn first_failure(&self, test: TestId) -> Option<Ended> {
+        self.first_failures.get(&test).cloned()
+    }
+
+    /// The devices on which more tests have failed than passed.
+    pub fn failing(&self) -> impl Iterator<Item = usize> {
+        let failing = self
+            .records
+            .iter()
+            .filter(|(_, it)| it.failures > it.passes);
+        failing.map(|(&place, _)| place)
+    }
+
+    pub fn passes(&self, devices: &[usize]) -> usize {
+        self.of(devices).map(|it| it.passes).min().unwrap_or(0)
+    }
+
+    /// Whether a second test has failed on one of them. For a test that has declared its needs, only
+    /// another such counts.
+    pub fn has_repeat(&self, devices: &[usize], is_declared: bool) -> bool {
+        let failures = |it: &Record| {
+            if is_declared {
+                it.declared_failures
+            } else {
+                it.failures
+            }
+        };
+        self.of(devices)
+            .any(|it| it.has_late_failure || failures(it) > 1)
+    }
+
+    /// Whether at least two tests more have failed on one of them than on any other that has run some.
+    pub fn stands_out(&self, devices: &[usize]) -> bool {
+        let others = self
+            .records
+            .iter()
+            .filter(|(place, _)| !devices.contains(place));
+        let most = others.map(|(_, it)| it.failures).max();
+        most.is_some_and(|most| self.of(devices).any(|it| it.failures >= most + 2))
+    }
+
+    /// The tests that first failed on one of them, and have no verdict yet.
+    pub fn open_failures(&self, devices: &[usize]) -> impl Iterator<Item = &TestId> {
+        self.of(devices).flat_map(|record| &record.open)
+    }
+
+    fn of(&self, devices: &[usize]) -> impl Iterator<Item = &Record> {
+        devices.iter().filter_map(|place| self.records.get(place))
+    }
+
+    fn streak(&mut self, place: usize) -> &mut Streak {
+        &mut self.records.entry(place).or_default().streak
+    }
+}
