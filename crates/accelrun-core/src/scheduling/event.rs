@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use super::deadlines::Deadline;
 use super::ending::Ending;
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
-use super::memory::{Bound, HostMemory};
 use super::plan::Test;
 use super::shapes::Shapes;
 use super::verdict::{Evidence, Reason, Recheck, Verdict};
@@ -145,6 +144,23 @@ impl EarlyStart {
             after_seconds: Self::SLOW_COLLECTION,
         }
     }
+}
+
+/// In MiB.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostMemory {
+    /// What is free now, under the host's size and any cgroup's limit.
+    pub available: u64,
+    /// The most that each worker has held.
+    pub peaks: Vec<(WorkerId, u64)>,
+}
+
+/// How many workers the host's memory has room for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bound {
+    pub workers: usize,
+    /// What the usual one needs.
+    pub mib: u64,
 }
 
 #[derive(Debug, Clone)]

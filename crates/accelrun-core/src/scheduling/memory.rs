@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::event::{Bound, HostMemory};
 use super::ids::WorkerId;
 use super::workers::Workers;
 
@@ -13,22 +14,6 @@ const USABLE_TENTHS: u64 = 9;
 const FIRST_TESTS: usize = 10;
 /// Memory is short when less than this part of it is left.
 const SHORT_AT_ONE_IN: u64 = 3;
-
-/// In MiB.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct HostMemory {
-    /// What is free now, under the host's size and any cgroup's limit.
-    pub available: u64,
-    /// The most that each worker has held.
-    pub peaks: Vec<(WorkerId, u64)>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Bound {
-    pub workers: usize,
-    /// What the usual one needs.
-    pub mib: u64,
-}
 
 #[derive(Debug, Default)]
 pub struct MemoryBound {

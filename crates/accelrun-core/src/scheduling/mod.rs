@@ -31,9 +31,10 @@ mod worker;
 mod workers;
 
 pub use self::ending::{Ending, Outcome, Signature, Signs};
-pub use self::event::{Collected, Command, EarlyStart, Event, LeaseRequest, Limits, Start};
+pub use self::event::{
+    Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Limits, Start,
+};
 pub use self::ids::{AttemptId, COLLECTOR, FileId, GroupId, PerTest, QueueId, TestId, WorkerId};
-pub use self::memory::{Bound, HostMemory};
 pub use self::retries::MOST_HEALTH_ATTEMPTS;
 pub use self::scheduler::{AbortMeans, Scheduler};
 pub use self::verdict::{Evidence, MOST_ATTEMPTS, Reason, Recheck, Resolution, Verdict};

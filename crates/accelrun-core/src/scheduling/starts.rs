@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::event::{Command, LeaseRequest, Limits};
+use super::event::{Command, HostMemory, LeaseRequest, Limits};
 use super::ids::{QueueId, WorkerId};
 use super::kind::Turn;
-use super::memory::{HostMemory, MemoryBound};
+use super::memory::MemoryBound;
 use super::plan::Plan;
 use super::queues::{Queues, WorkQueue};
 use super::shapes::Shapes;

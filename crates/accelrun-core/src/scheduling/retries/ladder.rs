@@ -129,6 +129,11 @@ impl Ladder {
         self.is_green == Some(true)
     }
 
+    /// Whether it was green in its first attempt, under the lease that it would have by itself.
+    pub fn was_green_at_once(&self) -> bool {
+        self.is_green() && self.attempts == 1 && self.escalation == Escalation::Own
+    }
+
     /// Whether an earlier test was shown to break its context.
     pub fn was_poisoned(&self) -> bool {
         matches!(self.cured_by, Resolution::Poisoned(_))

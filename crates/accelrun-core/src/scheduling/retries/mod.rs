@@ -145,7 +145,7 @@ impl Retries {
             || ending.signs.hardware
             || ending.signs.host_memory
             || shapes.has_withdrawn(attempt.devices);
-        let (mut decisions, was_green) = (Vec::new(), self.ladders[step.test].is_green());
+        let (mut decisions, was_green) = (Vec::new(), self.ladders[step.test].was_green_at_once());
         if self.is_open(step) {
             let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
             self.order.set_left_out(step.test, is_useless);
