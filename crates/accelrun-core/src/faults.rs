@@ -103,7 +103,7 @@ const DEVICE_COUNT: &str = r"(?i-u)invalid device (ordinal|id|index)|device.(ind
 /// The number of devices that a skip asks for.
 const WANTED_DEVICES: &str = r"(?i-u)\b(\d+|two|four|eight|multi(ple)?)\+?[ -]?(\w+ ){0,2}(devices?|gpus?|accelerators?|cards?)\b";
 /// Errors that no program can cause in a healthy device.
-const HARDWARE: &str = r"(?i-u:uncorrectable (ECC|NVLink)|ECC (error|uncorrectable)|fallen off the bus|GPU is lost)|CUDA_ERROR_(ECC|NVLINK)_UNCORRECTABLE|(cuda|hip)Error(ECC|Nvlink)(Un|Not)[cC]orrectable|HSA_STATUS_ERROR_MEMORY_ECC|NRT_EXEC_HW_ERR_(HBM|NC)_UE";
+const HARDWARE: &str = r"(?i-u:uncorrectable (ECC|NVLink)|ECC uncorrectable|fallen off the bus|GPU is lost)|CUDA_ERROR_(ECC|NVLINK)_UNCORRECTABLE|(cuda|hip)Error(ECC|Nvlink)(Un|Not)[cC]orrectable|HSA_STATUS_ERROR_MEMORY_ECC|NRT_EXEC_HW_ERR_(HBM|NC)_UE";
 /// pytest-timeout's failure.
 const TIMED_OUT: &str = r"\bFailed: Timeout \(?>";
 const CHILD_KILLED: &str =

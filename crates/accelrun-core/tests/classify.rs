@@ -201,3 +201,24 @@ fn an_exit_means_what_the_workers_state_and_its_status_say() {
         assert_eq!(exit(&state, departure), expected, "{state:?} {departure:?}");
     }
 }
+
+#[test]
+fn a_hardware_error_is_known_by_its_words_and_a_table_of_counters_is_none() {
+    let is_hardware = |output: &str| {
+        SignReader::new(&Default::default())
+            .read(&[], output)
+            .hardware
+    };
+    assert!(is_hardware(
+        "RuntimeError: CUDA error: uncorrectable ECC error encountered"
+    ));
+    assert!(is_hardware(
+        "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
+    ));
+    assert!(!is_hardware(
+        "Volatile Uncorr. ECC |\n    ECC Errors\n        DRAM Uncorrectable : 0"
+    ));
+    assert!(!is_hardware(
+        "CUDA error: an illegal memory access was encountered"
+    ));
+}

@@ -134,9 +134,13 @@ fn a_group_on_a_bad_device_runs_again_as_a_whole() {
 
 #[test]
 fn no_bug_of_a_test_withdraws_a_device() {
-    let bugs: [fn(&Attempt) -> Ending; 6] = [
+    let bugs: [fn(&Attempt) -> Ending; 7] = [
         |_| Ending::of(Failed),
         |_| hardware_error_if(true),
+        |a| Ending {
+            signs: hardware_error_if(a.tries == 0).signs,
+            ..Ending::of(Failed)
+        },
         |a| passes_unless(a.tries == 0, Failed),
         |a| passes_unless(a.tries.is_multiple_of(2), Failed),
         |a| passes_unless(a.devices != [0], Failed),

@@ -187,7 +187,8 @@ impl HealthCheck {
 
     fn sides(&self) -> &'static [Side] {
         match (self.is_signed(), self.first.devices.len()) {
-            (true, 1) => &[Without],
+            // Another error elsewhere may only have come before this one could.
+            (true, 1) if self.cure.as_ref().is_none_or(Ended::is_green) => &[Without],
             (true, _) => &[Without, With],
             (false, _) => &UNSIGNED,
         }
