@@ -157,13 +157,8 @@ pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Option<Overruled<'a>>) {
 }
 
 /// The ending of an attempt whose worker died, with the signs in its last output.
-pub fn crash(
-    signs: Signs,
-    signature: Signature,
-    wrote_forbidden_line: bool,
-    is_probe: bool,
-) -> Ending {
-    let outcome = match wrote_forbidden_line {
+pub fn crash(signs: Signs, signature: Signature, is_forbidden: bool, is_probe: bool) -> Ending {
+    let outcome = match is_forbidden {
         true => Outcome::Forbidden,
         false => Outcome::Failed,
     };
@@ -171,7 +166,8 @@ pub fn crash(
         failures: usize::from(!is_probe),
         replace_worker: true,
         signs: Signs {
-            crashed: !signs.timed_out,
+            crashed: !signs.timed_out && !is_forbidden,
+            hardware: signs.hardware && !is_forbidden,
             ..signs
         },
         signature,

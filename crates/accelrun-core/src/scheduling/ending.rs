@@ -12,7 +12,8 @@ pub enum Outcome {
     Exited,
     /// No worker could be started for it.
     NotStarted,
-    /// It took a path that its variant forbids, which no other lease can undo.
+    /// It took a path that its variant forbids, which no other lease can undo. Or it left a process
+    /// that cannot be killed, and would cost a device with each further attempt.
     Forbidden,
 }
 

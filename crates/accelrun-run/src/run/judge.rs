@@ -256,7 +256,7 @@ impl Judge {
         let ending = classify::crash(
             signs,
             worker.signature(),
-            worker.evidence.forbidden.is_some(),
+            worker.evidence.forbidden.is_some() || worker.is_stuck(),
             is_probe,
         );
         if exit == Exit::BeforeReady || matches!(state, WorkerState::Collecting { .. }) {

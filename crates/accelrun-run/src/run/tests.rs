@@ -282,7 +282,7 @@ fn a_process_that_cannot_be_killed_is_named_and_the_run_ends_without_its_device(
             .unwrap()
             .contains("withdrawn")
     );
-    assert_eq!(script.masks("z"), ["1"]);
+    assert_eq!([script.masks("wedges"), script.masks("z")], [["0"], ["1"]]);
 }
 
 #[test]
