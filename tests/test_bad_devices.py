@@ -55,6 +55,18 @@ def test_the_words_of_a_hardware_error_in_a_tests_own_bug_withdraw_nothing(lab):
     assert "withdrawn" not in lab.accel().expect(1, "1 failed").text
 
 
+def test_a_hardware_error_ahead_of_another_tests_retry_is_shown_and_fails_nothing(lab):
+    lab.module("""
+        def test_sound():
+            if len(fakegpu.cards()) > 1:
+                raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        def test_broken(): assert False
+    """)
+    result = lab.accel("--dist", "loadfile")
+    result.expect(1, "met a hardware error ahead of another test's retry:\n  test_it.py::test_sound")
+    assert result.verdicts == {"test_sound": "passed", "test_broken": "failed"}
+
+
 def test_the_drivers_word_withdraws_a_card_unused_but_never_the_last(lab):
     driver = Driver(lab.env, lab.home, cards=2)
     driver.remap(0)

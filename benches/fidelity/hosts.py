@@ -42,7 +42,9 @@ def excused(known: Known, plain: Outcome, ours: Outcome) -> dict[str, str]:
 def differences(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
     for card in sorted(ours.withdrawn - ours.spoiled):
         yield Difference("healthy, yet withdrawn", f"card {card}")
-    if len(_witnesses(plain, ours)) >= known.witnesses:
+    # An error that comes only ahead of another test's retry is owed a line in the summary.
+    is_told = "met a hardware error ahead of another test's retry" in ours.output
+    if len(_witnesses(plain, ours)) >= known.witnesses and not is_told:
         for card in sorted(ours.spoiled - ours.withdrawn):
             yield Difference("spoiled and used, yet not withdrawn", f"card {card}")
     for test, frame in known.hangs.items():

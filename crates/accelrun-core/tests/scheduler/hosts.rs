@@ -7,7 +7,7 @@ use accelrun_core::scheduling::Outcome::*;
 use accelrun_core::scheduling::Reason::*;
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::{
-    Ending, Event, Evidence, HostMemory, Recheck, Resolution, WorkerId,
+    Ending, Event, Evidence, HostMemory, Recheck, Resolution, Verdict, WorkerId,
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -204,6 +204,23 @@ fn a_bad_device_is_found_beside_one_that_an_outsider_fills() {
     let ending = |a: &Attempt| passes_unless(a.devices.contains(&1), Failed);
     let run = calm(3, whole(8, 1), ending, |setup| setup.outsiders = vec![0]);
     assert_eq!((withdrawn(&run), red(&run)), (vec![1], vec![]));
+}
+
+#[test]
+fn a_spoilt_attempt_is_made_again_though_an_outsider_blocks_the_check_that_was_queued() {
+    let ending = |a: &Attempt| passes_unless(a.devices.contains(&2), Failed);
+    let mut lost = 0;
+    for (tests, at) in (2..9).flat_map(|tests| (1..20).map(move |at| (tests, at))) {
+        let run = calm(3, unmarked(tests), ending, |setup| {
+            (setup.outsiders, setup.news) = (vec![0], vec![(at, driver_loses(2))]);
+        });
+        let is_blocked = |it: &Verdict| it.resolution == Resolution::Blocked;
+        if run.withdrawn.contains_key(&2) && at <= tests + 1 {
+            lost += 1;
+            assert!(!run.verdicts.values().any(is_blocked), "{tests}, {at}");
+        }
+    }
+    assert!(lost > 20);
 }
 
 #[test]

@@ -138,6 +138,8 @@ pub struct Details {
     pub broke_context: bool,
     /// Its error names a device count or ordinal.
     pub names_devices: bool,
+    /// Its errors or output have the words of a device that is broken.
+    pub met_hardware_error: bool,
     /// It failed only in its teardown.
     pub in_teardown: bool,
 }
@@ -151,6 +153,7 @@ impl Details {
         reruns: 0,
         broke_context: false,
         names_devices: false,
+        met_hardware_error: false,
         in_teardown: false,
     };
 }

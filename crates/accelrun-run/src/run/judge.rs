@@ -179,6 +179,7 @@ impl Judge {
             reruns: finished.reruns,
             broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
             names_devices: signs.names_devices,
+            met_hardware_error: signs.hardware && outcome == Reported::Failed,
         };
         let end = AttemptEnd {
             outcome,

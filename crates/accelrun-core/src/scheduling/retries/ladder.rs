@@ -172,6 +172,17 @@ impl Ladder {
         self.wait_for(Pending::Retry(spoilt, retry))
     }
 
+    /// A spoilt attempt must not stand just because the lease for the next one cannot be had. Gives
+    /// that attempt on `shape` instead, unless it was there already.
+    pub fn move_restart(&mut self, shape: ShapeId) -> Option<Next> {
+        let is_restart = matches!(self.cured_by, Resolution::BadDevice(_)) && self.attempts == 0;
+        let Some(Pending::Retry(_, retry)) = self.pending.as_deref_mut() else {
+            return None;
+        };
+        (is_restart && std::mem::replace(&mut retry.shape, shape) != shape)
+            .then(|| Next::Retry(retry.clone()))
+    }
+
     /// Whether a skip or `pytest.exit` under this shape would be put down to its size.
     fn would_widen(&self, shape: ShapeId, rules: &mut Rules) -> bool {
         rules.traits.guessed

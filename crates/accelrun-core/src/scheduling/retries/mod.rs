@@ -180,8 +180,10 @@ impl Retries {
         plan: &Plan,
         shapes: &mut Shapes,
     ) -> Vec<Decision> {
-        match self.suspicions.go_around(test, busy, shapes) {
-            Some(retry) => self.decide(test, Next::Retry(retry), plan, shapes),
+        let check = self.suspicions.go_around(test, busy, shapes);
+        let restart = || self.ladders[test].move_restart(shapes.without(plan.shape(test), busy)?);
+        match check.map(Next::Retry).or_else(restart) {
+            Some(next) => self.decide(test, next, plan, shapes),
             None => self.stand(test, Resolution::Blocked, plan, shapes),
         }
     }

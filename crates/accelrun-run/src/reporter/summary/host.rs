@@ -1,12 +1,14 @@
 //! The summary's account of what the host did to the run: bad devices, kills and hangs.
 
 use accelrun_core::model::device::Pool;
-use accelrun_core::scheduling::{Resolution, Verdict};
+use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::scheduling::{Reason, Resolution, Verdict};
 use accelrun_core::text::count;
+use accelrun_lease::environment::ids;
 
 use super::lines::{LISTED, Lines};
 use crate::protocol::controller::Tone;
-use crate::reporter::results::Results;
+use crate::reporter::results::{Attempt, Results};
 
 const STACK_LINES: usize = 200;
 
@@ -52,9 +54,28 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
     let killed = with(|it| matches!(it, Resolution::NeedsHostMemory(_)));
     let title = "passed with no other worker, after the kernel had killed it for lack of memory:";
     list(Tone::Warning, title, killed);
+    let title = "had passed, but met a hardware error ahead of another test's retry:";
+    list(Tone::Warning, title, unchecked_errors(results, pool));
     if let Some(bound) = &results.host.bound {
         lines.line(Tone::Warning, bound);
     }
+}
+
+/// Such an attempt is not judged, so its devices are checked only if a later test meets the error.
+fn unchecked_errors(results: &Results, pool: &Pool) -> Vec<String> {
+    let is_unchecked = |it: &&Attempt| {
+        let verdict = results.verdicts[it.test].map(|verdict| results.attempt(verdict.attempt));
+        it.reason == Reason::ForAnother
+            && it.details().met_hardware_error
+            && verdict.is_some_and(|own| own.outcome == Reported::Passed)
+            && !(it.devices.iter()).any(|place| results.host.withdrawn.contains_key(place))
+    };
+    let describe = |it: &Attempt| {
+        let (id, devices) = (results.suite.id(it.test), ids(pool, &it.devices).join(", "));
+        format!("{id}, on {devices}: {}", it.error().unwrap_or_default())
+    };
+    let unchecked = results.attempts.iter().filter(is_unchecked);
+    unchecked.map(describe).collect()
 }
 
 /// What was running when the run ended, with its stacks if it was cancelled.
