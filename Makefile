@@ -38,7 +38,8 @@ test-pytest8: install
 test-plugins: install $(VENV)-plugins/tools
 	$(VENV)-plugins/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
 	PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-		$(VENV)-plugins/bin/pytest -p xdist.plugin -n 3 -m plugins tests/test_plugins*.py
+		$(VENV)-plugins/bin/pytest -p xdist.plugin -n 3 -m 'plugins and not torch' \
+		tests/test_plugins*.py tests/test_real_ranks.py
 
 lint: $(VENV)/tools
 	cargo fmt --all --check
@@ -51,6 +52,7 @@ install: $(VENV)/installed-$(PROFILE)
 
 # Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install
+	benches/with_suites.sh pytest -m torch tests/test_real_ranks.py
 	benches/with_suites.sh python benches/compare.py
 
 # The examples under real Bazel and cargo-nextest. CTest's is part of `test`.

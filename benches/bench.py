@@ -18,6 +18,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import launchers
 import real_suites
 import runs
 from racing import CORES, FORGET, ROOT, Suite, race, ratio
@@ -152,6 +153,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
     "skips": skips,
     "scale": scale,
     **real_suites.ROWS,
+    **launchers.ROWS,
     "exec-gpu": exec_gpu,
 }
 

@@ -20,6 +20,7 @@ REPOSITORY = Path(__file__).parent.parent
 SCRIPTS = Path(sysconfig.get_path("scripts"))
 ACCELRUN = str(SCRIPTS / "accelrun")
 DEADLINE = 120
+LOOPBACK_ONLY = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 SUBTESTS = "" if hasattr(pytest, "Subtests") else ",pytest_subtests.plugin"
 PRELUDE = "import os, signal, subprocess, sys, time, unittest, warnings\nimport fakegpu, pytest\n"
 

@@ -63,7 +63,9 @@ def test_a_hardware_error_ahead_of_another_tests_retry_is_shown_and_fails_nothin
         def test_broken(): assert False
     """)
     result = lab.accel("--dist", "loadfile")
-    result.expect(1, "met a hardware error ahead of another test's retry:\n  test_it.py::test_sound")
+    result.expect(
+        1, "met a hardware error ahead of another test's retry:\n  test_it.py::test_sound"
+    )
     assert result.verdicts == {"test_sound": "passed", "test_broken": "failed"}
 
 

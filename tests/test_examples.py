@@ -6,9 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from lab import ACCELRUN, REPOSITORY, require
-
-LOOPBACK_ONLY = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+from lab import ACCELRUN, LOOPBACK_ONLY, REPOSITORY, require
 
 
 def example(lab, name, program):

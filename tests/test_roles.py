@@ -57,3 +57,24 @@ def test_in_plain_pytest_a_roles_process_ends_with_its_lease(lab):
     """)
     lab.pytest().expect(0, "test_leaks left sleep")
     assert not alive(lab.journal("server")[0]["child"]) and lab.all_free()
+
+
+def test_roles_know_the_hosts_numbers_and_may_share_a_device(lab):
+    lab.env.update(ACCELRUN_RIG="nvidia:4:16G", CUDA_VISIBLE_DEVICES="3")
+    lab.module("""
+        PAIR = {"server": 1, "client": 1}
+        def check(accel):
+            assert accel.numbers("server") == accel.numbers("client") == accel.numbers() == [3]
+            assert accel.env("client")["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
+        @pytest.mark.accel(roles=PAIR, devices=1)
+        def test_shares(accel): check(accel)
+        @pytest.mark.accel(roles=PAIR, optional=True)
+        def test_shares_if_it_must(accel): check(accel)
+        @pytest.mark.accel(roles=PAIR)
+        def test_apart(accel): assert {*accel.numbers("server"), *accel.numbers("client")} == {1, 3}
+    """)
+    lab.accel().expect(0, "2 passed, 1 skipped")
+    lab.pytest().expect(0, "2 passed, 1 skipped")
+    lab.accel("-k", "apart", env={"CUDA_VISIBLE_DEVICES": "3,1"}).expect(0, "1 passed")
+    one_core = {"ACCELRUN_RIG": "neuron:1"}
+    lab.accel("-rs", "test_it.py::test_shares", env=one_core).expect(0, "admits one process")

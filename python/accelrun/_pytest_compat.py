@@ -238,6 +238,17 @@ def crash_message(report: pytest.TestReport | pytest.CollectReport) -> str | Non
     return None if crash is None else str(crash.message)
 
 
+def label_failure(report: pytest.TestReport, label: str) -> None:
+    """Puts `label` before the short summary's message, and in the heading of the traceback."""
+    crash = getattr(report.longrepr, "reprcrash", None)
+    if crash is not None:
+        crash.message = f"{label}: {crash.message}"
+    elif isinstance(report.longrepr, str):
+        report.longrepr = f"{label}: {report.longrepr}"
+    path, line, name = report.location
+    report.location = path, line, f"{name} ({label})"
+
+
 def warning_message(
     warning: Warning | str, category: type[Warning], file: str, lineno: int, line: str | None = None
 ) -> warnings.WarningMessage:
@@ -260,6 +271,20 @@ def add_to_junit(config: pytest.Config, reports: list[pytest.TestReport]) -> Non
     for writer in _junit_writers(config):
         for report in reports:
             writer.pytest_runtest_logreport(report)
+
+
+def add_to_junit_case(
+    config: pytest.Config, report: pytest.TestReport, tag: str, message: str, text: str
+) -> None:
+    """The public ways add only properties and attributes to a test's element."""
+    from xml.etree import ElementTree
+
+    from _pytest.junitxml import bin_xml_escape
+
+    for writer in _junit_writers(config):
+        element = ElementTree.Element(tag, message=bin_xml_escape(message), type="failure")
+        ElementTree.SubElement(element, "stackTrace").text = bin_xml_escape(text)
+        writer.node_reporter(report).append(element)
 
 
 # The terminal.

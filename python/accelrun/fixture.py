@@ -24,6 +24,8 @@ class Accel:
         #: TCP ports that no other holder has.
         self.ports: list[int] = list(lease.ports)
         self.variant: str | None = lease.variant
+        #: This process's place among those that run the test, and how many those are.
+        self.rank, self.ranks = lease.rank or (0, 1)
 
     def __repr__(self) -> str:
         return f"Accel(devices={self.devices}, ports={self.ports}, variant={self.variant!r})"
@@ -39,6 +41,12 @@ class Accel:
         """The same as a quoted prefix for a shell line."""
         __tracebackhide__ = True
         return self._role(role).exports
+
+    def numbers(self, role: str | None = None) -> list[int]:
+        """The numbers by which the host's own tools know its devices, whatever the mask."""
+        __tracebackhide__ = True
+        numbers = self._role(role).set["ACCELRUN_DEVICE_NUMBERS"]
+        return [int(number) for number in numbers.split(",") if number]
 
     def _role(self, name: str | None) -> Role:
         __tracebackhide__ = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 
 import pytest
 
@@ -13,6 +14,12 @@ ROLE_PLUGIN = "accelrun-role"
 def positive(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= 65536:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 65536")
+    return int(text)
+
+
+def _retries(text: str) -> int:
+    if not text.isdecimal() or int(text) > 100:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 100")
     return int(text)
 
 
@@ -44,6 +51,24 @@ def add(parser: pytest.Parser) -> None:
         metavar="TIME",
         help="Fail a test, with stacks, whose set-up, call and teardown take longer than this, "
         "such as 90s or 10m. A bare number is seconds, and 0 is no limit.",
+    )
+    option(
+        "--accel-retries",
+        type=_retries,
+        metavar="N",
+        help="Run a test that fails again, up to N times, each in a fresh process. "
+        "If it passes then, it is reported as flaky, and passes.",
+    )
+    option(
+        "--accel-ranks",
+        type=positive,
+        metavar="N",
+        help="Run each test in N processes at once, as torchrun or mpiexec would.",
+    )
+    option(
+        "--accel-launcher",
+        choices=["torch", "mpi"],
+        help="Start ranks with torchrun's variables (torch, the default), or through mpiexec.",
     )
     option("--accel-vendor", metavar="VENDOR", help="Use this vendor's devices.")
     option("--accel-require", metavar="VENDOR[:N]", help="Fail unless this pool is there.")
@@ -100,13 +125,18 @@ def check(options: argparse.Namespace) -> None:
     """Refuses options that do not go together."""
     if options.accel and options.accel_policy:
         raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
-    for name in ("shard", "report", "html", "isolate", "timeout"):
+    for name in ("shard", "report", "html", "isolate", "timeout", "retries", "ranks", "launcher"):
         if (value := getattr(options, f"accel_{name}")) is not None and not options.accel:
             raise pytest.UsageError(f"--accel-{name} needs --accel")
         if value == "":
             raise pytest.UsageError(f"--accel-{name} was given an empty value")
     if options.accel_variant and not options.accel:
         raise pytest.UsageError("--accel-variant needs --accel: each variant has its own workers")
+
+
+def is_inherited(config: pytest.Config) -> bool:
+    """Whether a job under a lease has started this pytest, and has not given it `--accel` itself."""
+    return "ACCELRUN_LEASE" in os.environ and "--accel" not in config.invocation_params.args
 
 
 def variants(options: argparse.Namespace) -> list[str]:

@@ -60,9 +60,7 @@ def _take_role(config: pytest.Config, option: argparse.Namespace) -> None:
     options.check(option)
     role: object
     if option.accel:
-        from accelrun.controller.plugin import Controller
-
-        role = Controller(config, option)
+        role = _controller(config, option)
     elif option.accel_policy or option.accel_require or option.accel_strict or option.accel_vendor:
         from accelrun.standalone.policy import take_role
 
@@ -72,11 +70,26 @@ def _take_role(config: pytest.Config, option: argparse.Namespace) -> None:
     config.pluginmanager.register(role, ROLE_PLUGIN)
 
 
+def _controller(config: pytest.Config, option: argparse.Namespace) -> object:
+    from accelrun.controller.plugin import Controller
+    from accelrun.shared.binary import InLauncherError
+
+    try:
+        return Controller(config, option)
+    except InLauncherError as error:
+        if not options.is_inherited(config):
+            raise error.for_pytest(config.invocation_params.args) from None
+    from accelrun.standalone.leases import Leases
+
+    return Leases(config, option)
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=(), "
-        "optional=False, alone=False, last=False, isolate=None, timeout=None): "
+        "optional=False, alone=False, last=False, isolate=None, timeout=None, retries=0, "
+        "ranks=None, launcher='torch'): "
         "what the test needs from accelrun's pool of devices.",
     )
     if config.option.accel:

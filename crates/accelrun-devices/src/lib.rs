@@ -53,6 +53,13 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
     backend.write_mask(&host.machine, pool, &chosen)
 }
 
+/// The number by which the host's own tools know a device, or the card that it is a part of,
+/// whatever the masks.
+pub fn host_number(device: &Device) -> Option<u32> {
+    let card = device.selector.split('.').next().and_then(parse::digits);
+    card.or_else(|| parse::digits(device.details.get(vendors::nvidia::gpu::PARENT_INDEX)?))
+}
+
 /// The vendor's own variables for the holder of a lease with these ports.
 pub fn lease_variables(host: &Host, pool: &Pool, ports: &[u16]) -> EnvChange {
     backend(pool.vendor).lease_variables(host.env(), ports)

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use accelrun_core::allocation::allocator::{Claim, Load};
 use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::policy::Policy;
-use accelrun_core::allocation::shape::{Amount, Shape, usable_mib};
-use accelrun_core::model::device::{Pool, Vendor};
+use accelrun_core::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape, usable_mib};
+use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_core::variant::Variant;
-use accelrun_devices::{Host, honours_order, lease_variables, place};
+use accelrun_devices::{Host, honours_order, host_number, lease_variables, place};
 use accelrun_sys::Error;
 
 use crate::ledger::FOLDER_VARIABLE;
@@ -67,7 +67,7 @@ impl Holder {
     }
 
     /// Divides the devices among roles, which come with how many each takes. A role's environment
-    /// is the holder's with a mask of its own.
+    /// is the holder's with a mask of its own. Where the devices are fewer, roles share them.
     pub fn roles(
         &self,
         client: &Client,
@@ -88,11 +88,19 @@ impl Holder {
         let claims = shape.ask(pool).allocate(&Load::default());
         let mut devices = claims
             .map_or(shape.eligible, |claims| places(pool, &claims))
-            .into_iter();
+            .into_iter()
+            .cycle();
+        let amount = match roles.values().sum::<usize>() > self.devices.len() {
+            true => Amount::Guessed(DEFAULT_SHARE_MIB),
+            false => Amount::Whole,
+        };
         let role = |(name, &count): (&String, &usize)| {
-            let own: Vec<usize> = devices.by_ref().take(count).collect();
+            let own: Vec<usize> = devices
+                .by_ref()
+                .take(count.min(self.devices.len()))
+                .collect();
             let mut env = self.placement.env.clone();
-            env.extend(confine(client, &own, Amount::Whole, self.options).env);
+            env.extend(confine(client, &own, amount, self.options).env);
             (name.clone(), env)
         };
         roles.iter().map(role).collect()
@@ -127,6 +135,17 @@ pub fn by_policy(
 pub fn ids(pool: &Pool, devices: &[usize]) -> Vec<String> {
     let ids = devices.iter().map(|&place| pool.devices[place].id.clone());
     ids.collect()
+}
+
+/// Tells a process what the host calls its devices, which its mask hides from it.
+pub fn numbers<'a>(devices: impl Iterator<Item = &'a Device>) -> EnvChange {
+    let numbers: Vec<String> = devices
+        .filter_map(host_number)
+        .map(|it| it.to_string())
+        .collect();
+    let mut env = EnvChange::default();
+    env.set("ACCELRUN_DEVICE_NUMBERS", numbers.join(","));
+    env
 }
 
 pub(crate) fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
@@ -179,6 +198,7 @@ pub(crate) fn confine(
     let mut placement = place(&client.host, pool, devices);
     let env = &mut placement.env;
     env.set("ACCELRUN_DEVICES", ids(pool, devices).join(","));
+    env.extend(numbers(devices.iter().map(|&place| &pool.devices[place])));
     if amount != Amount::Whole {
         env.extend(frameworks::preallocation_off());
     }

@@ -10,15 +10,17 @@ use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::scheduling::Limits;
+use accelrun_core::settings::command::Command;
 use accelrun_core::settings::{Settings, declare};
 use accelrun_core::text::printable;
 use accelrun_lease::Client;
 use accelrun_sys::{Error, settings_file};
 
 use crate::bounds::{Bounds, describe_memory};
+use crate::gangs::SuiteRanks;
 use crate::protocol::controller::LaunchOptions;
 use crate::protocol::query::{Hello, Welcome};
-use crate::protocol::{Infer, Keywords, SuiteRules};
+use crate::protocol::{CommandTests, Infer, Keywords, SuiteRules};
 
 /// The name under which other jobs see the plugin's leases.
 pub const JOB_NAME: &str = "pytest";
@@ -28,6 +30,7 @@ pub struct Context {
     pub settings: Settings,
     pub rules: SuiteRules,
     pub bounds: Bounds,
+    pub ranks: SuiteRanks,
     /// What `--accel-require` asks for.
     pub required: Option<Requirement>,
     /// For a run: the MiB that were in use before any conftest was loaded, by device id.
@@ -40,7 +43,7 @@ impl Context {
         let vendor: Option<Vendor> = flag("--accel-vendor", hello.vendor.as_deref())?;
         let required: Option<Requirement> = flag("--accel-require", hello.require.as_deref())?;
         let found = settings_file::find(&hello.folders, &accelrun_devices::all_mask_variables())?;
-        let settings = found.settings;
+        let (file, settings) = (found.file(), found.settings);
         for name in &hello.variants {
             let refuse = |error| Error::usage(format!("--accel-variant: {error}"));
             settings.variant(name).map_err(refuse)?;
@@ -63,12 +66,15 @@ impl Context {
             checkout: settings.checkout.clone(),
             root: found.root.map(|root| root.to_string_lossy().into_owned()),
             masks: masks.iter().map(|&name| name.to_owned()).collect(),
+            settings_file: file.map(|file| file.to_string_lossy().into_owned()),
+            commands: settings.commands.iter().map(command_tests).collect(),
         };
         Ok(Self {
             used_before: match hello.will_run && !client.is_nested() {
                 true => accelrun_devices::used_memory(&client.host, &client.pool),
                 false => BTreeMap::new(),
             },
+            ranks: SuiteRanks::new(hello, &client, JOB_NAME)?,
             bounds: Bounds::find(client.host.env()),
             client,
             settings,
@@ -117,7 +123,7 @@ impl Context {
         question.tests.iter().map(infer).collect()
     }
 
-    pub fn welcome(&self) -> Welcome {
+    pub fn welcome(&self) -> Box<Welcome> {
         let pool = self.pool();
         let mut controller = frameworks::preallocation_off();
         if pool.has_exclusive() {
@@ -131,7 +137,7 @@ impl Context {
             .memory
             .room()
             .filter(|room| room.limit.is_some());
-        Welcome {
+        Box::new(Welcome {
             pool: printable(&with_models(pool)),
             simulated: pool.simulated,
             remarks: pool.problems.iter().chain(&pool.notes).cloned().collect(),
@@ -141,8 +147,9 @@ impl Context {
             memory_limit: room.map(describe_memory),
             most_workers: Policy::most_workers(pool),
             controller,
+            lone_rank: self.ranks.controller_variables(self.env()),
             suite: self.rules.clone(),
-        }
+        })
     }
 }
 
@@ -152,6 +159,15 @@ pub fn flag<T: FromStr<Err: Display>>(name: &str, value: Option<&str>) -> Result
         value.parse().map_err(refuse)
     };
     value.map(parse).transpose()
+}
+
+fn command_tests(command: &Command) -> CommandTests {
+    CommandTests {
+        name: command.name.clone(),
+        files: command.files.clone(),
+        line: command.line.clone(),
+        keywords: command.keywords.clone(),
+    }
 }
 
 fn with_models(pool: &Pool) -> String {

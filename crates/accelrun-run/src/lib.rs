@@ -5,11 +5,13 @@ mod channel;
 mod compat;
 mod context;
 mod driver;
+mod gangs;
 mod protocol;
 mod query_mode;
 mod reporter;
 mod run;
 mod server;
+mod shell;
 mod suite;
 mod worker;
 
@@ -17,3 +19,4 @@ mod worker;
 pub use self::compat::*;
 pub use self::driver::{COMMAND as DRIVER_COMMAND, serve as serve_driver};
 pub use self::server::{COMMAND, serve_plugin};
+pub use self::shell::{COMMAND as SHELL_COMMAND, main as run_shell_job};

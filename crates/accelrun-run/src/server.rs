@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::channel::Channel;
 use crate::context::Context;
+use crate::gangs;
 use crate::protocol::VERSION;
 use crate::protocol::controller::{FromController, LaunchOptions, ToController};
 use crate::protocol::query::{Answer, Query};
@@ -59,6 +60,11 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
             return Err(Error::failure(skew).with_hint("install the wheel again"));
         }
     };
+    if let Some(world) = gangs::refusing_world(&env, &hello) {
+        let (ranks, flags) = (world.ranks, world.flags());
+        plugin.send(&Answer::InLauncher { ranks, flags });
+        return plugin.receive::<IgnoredAny>().map(drop);
+    }
     // If this run cannot even start, an earlier one's report must not pass for its own.
     if let Some(report) = &hello.report {
         report_file::discard_stale(report);

@@ -1,11 +1,15 @@
 //! The collector's list, held against the pool.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS};
 use accelrun_core::model::handling::Handling;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::timeout::Timeout;
+use accelrun_core::report::QUARANTINED;
 use accelrun_core::scheduling::deadlines::{TimeoutSources, Timeouts};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{Test, Traits};
@@ -13,9 +17,11 @@ use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
 use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, TestId};
 use accelrun_core::settings::declare;
+use accelrun_core::text::printable;
 use accelrun_sys::Error;
 
 use crate::context::{Context, flag};
+use crate::gangs;
 use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{ListedTest, Listing, TestName};
 
@@ -27,7 +33,28 @@ pub struct Item {
     need: usize,
     pub variant: Option<String>,
     pub is_probe: bool,
+    pub is_quarantined: bool,
     pub is_isolated: bool,
+    /// Its place among the settings' commands, and the ranks that its line runs on.
+    pub command: Option<(usize, Option<Gang>)>,
+}
+
+impl Item {
+    /// Why a failure of it does not fail the run.
+    pub fn excuse(&self) -> Option<&'static str> {
+        let probe = self
+            .is_probe
+            .then_some("a probe, which does not fail the run");
+        self.is_quarantined.then_some(QUARANTINED).or(probe)
+    }
+}
+
+/// What tests with the same markers, variant and kind have in common.
+struct Placing {
+    shape: Result<ShapeId, String>,
+    gang: Option<Gang>,
+    declares_size: bool,
+    takes_all: bool,
 }
 
 #[derive(Default)]
@@ -50,7 +77,7 @@ impl Suite {
         history: &Entries,
         options: &RunOptions,
     ) -> Result<(Self, Collected), Error> {
-        let mut needs = read_needs(&listing, context)?;
+        let needs = read_needs(&listing, context)?;
         let run_timeout = run_timeout(options, context)?;
         let handlings: Vec<_> = listing
             .markers
@@ -61,11 +88,6 @@ impl Suite {
             if proofs.variant(Some(name)).is_none() {
                 let variant = context.settings.variant(name).map_err(Error::usage)?;
                 proofs.add(name.to_owned(), variant);
-            }
-        }
-        for (need, handling) in needs.iter_mut().zip(&handlings) {
-            if handling.is_optional() && Shape::of(need, context.pool()).is_err() {
-                *need = Need::default();
             }
         }
         let is_marked =
@@ -81,33 +103,51 @@ impl Suite {
             ..Self::default()
         };
         let (mut shapes, mut tests) = (Shapes::new(context.pool().clone()), PerTest::default());
-        let mut fits: HashMap<(usize, Option<String>), Result<ShapeId, String>> = HashMap::new();
+        let mut placings = HashMap::new();
         let repeats = repeats(&listing.tests);
         for (listed, repeat) in listing.tests.into_iter().zip(repeats) {
-            let isolate = handlings[listed.markers].isolate().or(options.isolate);
+            let (need, handling) = (&suite.needs[listed.markers], handlings[listed.markers]);
+            let implied = implied_ranks(&listed, context);
+            let key = (
+                listed.markers,
+                listed.variant.clone(),
+                implied,
+                listed.command.is_some(),
+            );
+            let placing = match placings.entry(key) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => {
+                    let fit = Fit::of(need, handling, implied, context.pool());
+                    unknown.insert(place(fit, &listed, &mut shapes, proofs, context)?)
+                }
+            };
+            let isolate = handling.isolate().or(options.isolate);
             let item = Item {
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
+                is_quarantined: context.settings.quarantines(&listed.id),
+                command: listed.command.map(|place| (place, placing.gang)),
                 id: listed.id,
                 repeat,
                 need: listed.markers,
                 variant: listed.variant,
             };
-            let (need, handling) = (&suite.needs[item.need], handlings[item.need]);
-            let fit = fits.entry((item.need, item.variant.clone()));
-            match fit.or_insert_with(|| Ok(shapes.intern(shape(need, &item, proofs, context)?))) {
+            let retries = handling.retries().unwrap_or(options.retries);
+            match &placing.shape {
                 Ok(shape) => {
                     tests.push(Test {
                         shape: *shape,
                         traits: Traits {
-                            guessed: !need.declares_size() || handling.is_inferred(),
+                            guessed: !placing.declares_size || handling.is_inferred(),
                             skips_on_pool: listed.is_skipped && item.variant.is_none(),
                             reruns: listed.reruns.try_into().unwrap_or(u8::MAX),
+                            retries: retries.try_into().unwrap_or(u8::MAX),
+                            is_command: item.command.is_some(),
                             alone: handling.is_alone(),
                             last: handling.is_last(),
                             has_roles: !need.roles.is_empty(),
                             isolate,
-                            is_elastic: handling.is_optional() || need.devices == Some(Count::All),
+                            is_elastic: handling.is_optional() || placing.takes_all,
                             timeout: TimeoutSources {
                                 marker: handling.timeout(),
                                 plugin: listed.timeout,
@@ -145,6 +185,11 @@ impl Suite {
         (self.id(test).to_owned(), self.items[test].repeat)
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        let unmet = self.unmet.iter().map(|(item, _)| item);
+        self.items.values().chain(unmet).any(|item| item.id == id)
+    }
+
     pub fn is_unmarked(&self, test: TestId) -> bool {
         !self.is_marked[self.items[test].need]
     }
@@ -179,16 +224,44 @@ pub fn needs_capabilities(listing: &Listing, context: &Context) -> bool {
     needs.iter().any(|need| !need.needs.is_empty()) || variants.any(|it| !it.needs().is_empty())
 }
 
-/// The lease that an item needs, or why this pool has none.
-fn shape(need: &Need, item: &Item, proofs: &Proofs, context: &Context) -> Result<Shape, String> {
-    let mut need = need.clone();
-    if let Some(variant) = proofs.variant(item.variant.as_deref()) {
+/// `--accel-ranks` is for pytest's own tests.
+fn implied_ranks(test: &ListedTest, context: &Context) -> ImpliedRanks {
+    let suites = context.ranks.implied;
+    match test.mpi_ranks {
+        Some(ranks) => ImpliedRanks {
+            ranks: Some(ranks.clamp(1, MOST_RANKS)),
+            launcher: Launcher::Mpi,
+        },
+        None => ImpliedRanks {
+            ranks: suites.ranks.filter(|_| test.command.is_none()),
+            ..suites
+        },
+    }
+}
+
+/// Finds the lease that a test needs, or why this pool has none.
+fn place(
+    Fit { mut need, gang }: Fit,
+    test: &ListedTest,
+    shapes: &mut Shapes,
+    proofs: &Proofs,
+    context: &Context,
+) -> Result<Placing, Error> {
+    if let Some(variant) = proofs.variant(test.variant.as_deref()) {
         need.needs.extend_from_slice(variant.needs());
     }
-    let shape = Shape::of(&need, context.pool()).map_err(|unmet| context.client.explain(&unmet))?;
-    Ok(Shape {
-        variant: item.variant.clone(),
-        ..shape
+    let shape = Shape::of(&need, context.pool()).map_err(|unmet| context.client.explain(&unmet));
+    if let Some(gang) = gang.filter(|_| shape.is_ok()) {
+        gangs::check_launcher(gang, context.env(), &printable(&test.id))?;
+    }
+    // A command's ranks are its line's, which one ordinary worker starts.
+    let workers_gang = gang.filter(|_| test.command.is_none());
+    let variant = test.variant.clone();
+    Ok(Placing {
+        shape: shape.map(|shape| shapes.intern_for(Shape { variant, ..shape }, workers_gang)),
+        gang,
+        declares_size: need.declares_size(),
+        takes_all: need.devices == Some(Count::All),
     })
 }
 

@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
+use nix::unistd::{AccessFlags, access};
 
 use crate::descriptors;
 
@@ -195,6 +197,13 @@ impl Stream {
         }
         Ok(())
     }
+}
+
+/// A program in one of the folders of `path`. A relative folder would mean another after a `cd`.
+pub fn find(program: &str, path: Option<&str>) -> Option<PathBuf> {
+    let folders = std::env::split_paths(path?).filter(|folder| folder.is_absolute());
+    let mut files = folders.map(|folder| folder.join(program));
+    files.find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
 }
 
 #[cfg(test)]

@@ -8,6 +8,9 @@ use accelrun_core::settings::{MAX_BYTES, Settings, Source};
 use crate::Error;
 use crate::files::read_text;
 
+const OWN_FILE: &str = "accelrun.toml";
+const SHARED_FILE: &str = "pyproject.toml";
+
 #[derive(Default)]
 pub struct Found {
     pub settings: Settings,
@@ -15,12 +18,19 @@ pub struct Found {
     pub root: Option<PathBuf>,
 }
 
+impl Found {
+    pub fn file(&self) -> Option<PathBuf> {
+        let files = [OWN_FILE, SHARED_FILE].map(|name| Some(self.root.as_ref()?.join(name)));
+        files.into_iter().flatten().find(|file| file.exists())
+    }
+}
+
 /// Looks upward from each of `starts` in turn. `masks` are the variables that choose devices, which
 /// a variant may not set.
 pub fn find(starts: &[PathBuf], masks: &[&str]) -> Result<Found, Error> {
     for folder in starts.iter().flat_map(|start| start.ancestors()) {
-        for name in ["accelrun.toml", "pyproject.toml"] {
-            if let Some(settings) = read(&folder.join(name), name == "pyproject.toml", masks)? {
+        for name in [OWN_FILE, SHARED_FILE] {
+            if let Some(settings) = read(&folder.join(name), name == SHARED_FILE, masks)? {
                 return Ok(Found {
                     settings,
                     root: Some(folder.to_owned()),

@@ -9,7 +9,6 @@ use std::{env, fs, thread};
 
 use accelrun_core::text::{count, printable};
 use nix::sys::signal::Signal;
-use nix::unistd::{AccessFlags, access};
 
 use crate::command::{self, Failure};
 use crate::tree::Process;
@@ -37,18 +36,24 @@ struct Description {
 /// A line for each process, with py-spy's stacks below those that run Python. It takes some
 /// seconds at most, and the text is safe for a terminal.
 ///
-/// If the process `dumps_itself` has a handler for SIGRTMIN + 9, it gets that in place of py-spy.
-pub fn describe(processes: &[Process], dumps_itself: Option<u32>) -> String {
+/// With `has_workers`, the topmost Python processes that have a handler for SIGRTMIN + 9 get that
+/// in place of py-spy. Those are a worker, or a gang's ranks; their forks only inherit the handler.
+pub fn describe(processes: &[Process], has_workers: bool) -> String {
     if processes.is_empty() {
         return "no process was found in /proc\n".into();
     }
     let (shown, others) = processes.split_at(processes.len().min(MOST_PROCESSES));
-    let dumps_itself = processes
-        .iter()
-        .find(|it| Some(it.pid) == dumps_itself && catches_dump_signal(it));
+    let catches = |it: &&Process| has_workers && runs_python(it) && catches_dump_signal(it);
+    let catching: BTreeSet<u32> = processes.iter().filter(catches).map(|it| it.pid).collect();
+    let is_topmost = |it: &&Process| {
+        let parent_of = |pid: &u32| Some(processes.iter().find(|it| it.pid == *pid)?.parent);
+        let mut above = std::iter::successors(Some(it.parent), parent_of).take(MOST_PROCESSES);
+        catching.contains(&it.pid) && !above.any(|pid| catching.contains(&pid))
+    };
+    let workers: Vec<&Process> = processes.iter().filter(is_topmost).collect();
     let mut text = String::new();
     let mut room = ALL_DUMPS_BYTES;
-    for (process, it) in shown.iter().zip(examine(shown, dumps_itself)) {
+    for (process, it) in shown.iter().zip(examine(shown, &workers)) {
         let command_line = shortened(printable(&it.command_line), COMMAND_LINE_BYTES);
         text += &format!("pid {} ({}): {command_line}\n", process.pid, it.state);
         if !it.dump.is_empty() {
@@ -63,7 +68,11 @@ pub fn describe(processes: &[Process], dumps_itself: Option<u32>) -> String {
         text += &format!("and {}\n", count(others.len(), "other"));
     }
     // Last, since the signal may interrupt the call that hangs, and so change the whole tree.
-    dumps_itself.map(ask_for_dump);
+    thread::scope(|scope| {
+        for &worker in &workers {
+            let _ = thread::Builder::new().spawn_scoped(scope, || ask_for_dump(worker));
+        }
+    });
     text
 }
 
@@ -77,8 +86,8 @@ fn shortened(mut text: String, most: usize) -> String {
 }
 
 /// Each process gets a thread, since even reading a command line blocks while a driver holds the
-/// lock on that process's memory.
-fn examine(processes: &[Process], without_py_spy: Option<&Process>) -> Vec<Description> {
+/// lock on that process's memory. `workers` dump themselves, and a rank's parent only waits.
+fn examine(processes: &[Process], workers: &[&Process]) -> Vec<Description> {
     let at_a_glance = |process: &Process| Description {
         state: state(process),
         command_line: process.name.clone(),
@@ -89,7 +98,10 @@ fn examine(processes: &[Process], without_py_spy: Option<&Process>) -> Vec<Descr
     let (sender, findings) = channel();
     let mut py_spy = std::iter::repeat_n(find_py_spy(), MOST_DUMPS).flatten();
     for (index, process) in processes.iter().enumerate() {
-        let is_wanted = Some(process) != without_py_spy && runs_python(process);
+        let is_wanted = !workers
+            .iter()
+            .any(|it| [it.pid, it.parent].contains(&process.pid))
+            && runs_python(process);
         let py_spy = is_wanted.then(|| py_spy.next()).flatten();
         let (pid, sender) = (process.pid, sender.clone());
         let _ = thread::Builder::new().spawn(move || look(index, pid, py_spy, deadline, &sender));
@@ -147,13 +159,8 @@ fn dump(py_spy: &Path, pid: u32, flags: &[&str], deadline: Instant) -> Result<St
 }
 
 fn find_py_spy() -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let beside = env::current_exe().ok();
-    env::split_paths(&path)
-        .filter(|folder| folder.is_absolute())
-        .chain(beside.and_then(|binary| Some(binary.parent()?.to_owned())))
-        .map(|folder| folder.join("py-spy"))
-        .find(|file| file.is_file() && access(file, AccessFlags::X_OK).is_ok())
+    let beside = || command::find("py-spy", env::current_exe().ok()?.parent()?.to_str());
+    command::find("py-spy", env::var("PATH").ok().as_deref()).or_else(beside)
 }
 
 /// By its program, since scripts and servers give their processes names of their own.

@@ -32,6 +32,9 @@ fn main() -> ExitCode {
     if first == Some(accelrun_run::DRIVER_COMMAND) {
         return exit::code(accelrun_run::serve_driver(env));
     }
+    if first == Some(accelrun_run::SHELL_COMMAND) {
+        return exit::code(accelrun_run::run_shell_job(&arguments[2..]));
+    }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         // The statuses below 124 are the command's own.

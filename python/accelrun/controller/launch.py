@@ -22,7 +22,7 @@ STARTING_GC_THRESHOLD = 100_000
 _BOOT = (
     "import gc, sys; usual = gc.get_threshold(); gc.set_threshold({threshold}); "
     "sys.path[:] = {path}; from accelrun.worker.main import main; "
-    "sys.exit(main(int(sys.argv[1]), usual))"
+    "sys.exit(main(sys.argv[1], usual))"
 )
 
 

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from accelrun.commands.items import hidden_by_testpaths
 from accelrun.controller.launch import STARTING_GC_THRESHOLD, Launching
 from accelrun.controller.run import Run, RunOptions
 from accelrun.controller.shard import Sharding
@@ -91,6 +92,8 @@ class Controller(MainProcess):
         self._workers = WorkerCount(self.config, option, self.welcome)
         xdist.switch_off(option)
         adapt_all(Process(self.config, "lister" if self._only_lists else "controller", self._warn))
+        if hidden_by_testpaths(self.config, self.welcome.suite):
+            self._warn("the settings' commands were not run: add the settings' file to testpaths")
         sharding = None
         if (shard := shard_request(self.config)) is not None:
             sharding = Sharding(self.binary, shard, dist)

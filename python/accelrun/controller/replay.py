@@ -8,31 +8,39 @@ from collections.abc import Iterable
 import pytest
 
 from accelrun import _pytest_compat as compat
-from accelrun.protocol import Verdict
+from accelrun.protocol import Attempt, Verdict
 from accelrun.shared import reruns
 from accelrun.shared.payloads import Event, StoredEvent, WarningEvent
 from accelrun.shared.reports import record_warning, reports_in
 
 
+def mark_failure(events: list[Event], attempt: Attempt) -> list[pytest.TestReport]:
+    """Makes an attempt's reports show that it failed, and in which rank. Gives those that do."""
+    reports = reports_in(events)
+    failed = [report for report in reports if report.failed]
+    if attempt.fail is not None and failed:
+        for report in failed:
+            report.sections.append(("accelrun", attempt.fail))
+    elif attempt.fail is not None:
+        own = (r for r in reversed(reports) if r.when != "teardown" and not compat.is_subtest(r))
+        last = next(own)
+        last.outcome, last.longrepr = "failed", attempt.fail
+        vars(last).pop("wasxfail", None)
+        failed = [last]
+    for report in failed if attempt.rank is not None else ():
+        compat.label_failure(report, f"rank {attempt.rank}")
+    return failed
+
+
 def amend(events: list[Event], verdict: Verdict) -> None:
     """Makes a test's reports say what the binary has decided."""
     reports = reports_in(events)
-    failed = [report for report in reports if report.failed]
     if verdict.properties:
         reports[-1].user_properties = [*reports[-1].user_properties, *verdict.properties]
-    sections = list(verdict.sections)
-    if verdict.fail is not None and failed:
-        sections.append(("accelrun", verdict.fail))
-    elif verdict.fail is not None:
-        own = (r for r in reversed(reports) if r.when != "teardown" and not compat.is_subtest(r))
-        last = next(own)
-        last.outcome, last.longrepr = "failed", verdict.fail
-        vars(last).pop("wasxfail", None)
-        failed = [last]
-    for report in failed:
-        report.sections += sections
-        if verdict.probe:
-            report.outcome, report.wasxfail = "skipped", "a probe, which does not fail the run"
+    for report in mark_failure(events, verdict):
+        report.sections += verdict.sections
+        if verdict.excuse is not None:
+            report.outcome, report.wasxfail = "skipped", verdict.excuse
     if verdict.reruns:
         events[:0] = reruns.after_crashes(verdict.reruns, reports)
 

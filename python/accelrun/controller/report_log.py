@@ -12,7 +12,7 @@ from accelrun import _pytest_compat as compat
 from accelrun.protocol import json_line
 from accelrun.shared import spool
 from accelrun.shared.binary import Binary
-from accelrun.shared.reports import Report, skip_reason
+from accelrun.shared.reports import Report, failure_message, skip_reason
 
 _FILE_NAME = "report-log.jsonl"
 #: Longer texts lose their middle.
@@ -26,13 +26,6 @@ def _cut(text: str, most: int) -> str:
     return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
 
 
-def _message(report: Report) -> str:
-    if (message := compat.crash_message(report)) is not None:
-        return message
-    lines = str(report.longrepr).strip().splitlines() or [""]
-    return next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[0])
-
-
 def _result(reports: Sequence[Report]) -> tuple[str, str | None, str]:
     """The outcome, reason and text that one test's reports add up to."""
     if failed := [report for report in reports if report.failed]:
@@ -40,7 +33,11 @@ def _result(reports: Sequence[Report]) -> tuple[str, str | None, str]:
         sections = dict.fromkeys(tuple(s) for report in failed for s in report.sections)
         texts = [report.longreprtext for report in failed]
         texts += [f"----- {title} -----\n{content}" for title, content in sections]
-        return "failed" if called else "error", _message((called or failed)[0]), "\n".join(texts)
+        return (
+            "failed" if called else "error",
+            failure_message((called or failed)[0]),
+            "\n".join(texts),
+        )
     for report in reports:
         if compat.is_subtest(report):
             continue

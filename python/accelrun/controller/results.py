@@ -3,16 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
 from accelrun import _pytest_compat as compat
-from accelrun.controller.replay import Replayer, amend
+from accelrun.controller.replay import Replayer, amend, mark_failure
 from accelrun.controller.shard import Sharding
-from accelrun.protocol import Cancelled, Shard, Span, SuiteCollected, Verdict, on_the_wire
+from accelrun.protocol import (
+    Attempt,
+    Cancelled,
+    Shard,
+    Span,
+    SuiteCollected,
+    Verdict,
+    WorkerLateReports,
+    on_the_wire,
+)
 from accelrun.shared.payloads import Event, Listing, Location, read_events
-from accelrun.shared.reports import location_from, made_up_events, reports_in
+from accelrun.shared.reports import failure_message, location_from, made_up_events, reports_in
 
 
 class Results:
@@ -48,12 +58,30 @@ class Results:
 
     def show_verdict(self, verdict: Verdict) -> None:
         self._awaited[verdict.id] -= 1
-        events = self._made_up(verdict) if verdict.reports is None else self._read(*verdict.reports)
+        events = self._events_of(verdict, verdict.skip)
         amend(events, verdict)
+        if verdict.retried:
+            # A JUnit file takes nothing more for a test once that has been torn down.
+            last = reports_in(events)[-1]
+            end = events.index(("report", last))
+            self._replayer.play(events[:end])
+            self._add_retries(verdict.retried, last, any(r.failed for r in reports_in(events)))
+            del events[:end]
         self._replayer.play(events)
 
-    def show_late_reports(self, worker: int, reports: Span) -> None:
-        events = self._read(worker, reports)
+    def _add_retries(
+        self, attempts: Sequence[Attempt], last: pytest.TestReport, has_failed: bool
+    ) -> None:
+        """As Maven's Surefire writes them, which CI services read."""
+        tag = "rerunFailure" if has_failed else "flakyFailure"
+        for attempt in attempts:
+            failed = mark_failure(self._events_of(attempt), attempt)
+            text = "\n".join(report.longreprtext for report in failed)
+            message = failure_message(failed[0]) if failed else ""
+            compat.add_to_junit_case(self._session.config, last, tag, message, text)
+
+    def show_late_reports(self, late: WorkerLateReports) -> None:
+        events = self._read(late.worker, late.reports, late.rank)
         self._replayer.play(e for e in events if e[0] == "report" and e[1].failed)
 
     def note_cancelled(self, test: Cancelled) -> None:
@@ -67,13 +95,15 @@ class Results:
         for nodeid in list(self._awaited.elements()):
             self.show_verdict(Verdict(id=nodeid, fail=f"this test has no verdict: {cause}"))
 
-    def _read(self, worker: int, span: Span) -> list[Event]:
-        return self._replayer.load(read_events(self._folder, worker, span))
+    def _read(self, worker: int, span: Span, rank: int | None) -> list[Event]:
+        return self._replayer.load(read_events(self._folder, worker, span, rank))
 
-    def _made_up(self, verdict: Verdict) -> list[Event]:
-        guess = location_from(verdict.id)
-        path, location = self._locations.get(verdict.id, (guess[0], guess))
-        if verdict.skip is None:
-            return made_up_events(verdict.id, location, "passed", None)
-        cause = (path, (location[1] or 0) + 1, f"Skipped: {verdict.skip}")
-        return made_up_events(verdict.id, location, "skipped", cause)
+    def _events_of(self, attempt: Attempt, skip: str | None = None) -> list[Event]:
+        if attempt.reports is not None:
+            return self._read(*attempt.reports, attempt.rank)
+        guess = location_from(attempt.id)
+        path, location = self._locations.get(attempt.id, (guess[0], guess))
+        if skip is None:
+            return made_up_events(attempt.id, location, "passed", None)
+        cause = (path, (location[1] or 0) + 1, f"Skipped: {skip}")
+        return made_up_events(attempt.id, location, "skipped", cause)

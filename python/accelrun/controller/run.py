@@ -86,7 +86,7 @@ class Run:
             case protocol.Cancelled():
                 self._results.note_cancelled(message)
             case protocol.WorkerLateReports():
-                self._results.show_late_reports(message.worker, message.reports)
+                self._results.show_late_reports(message)
             case protocol.Shard():
                 self._results.set_shard(message)
             case protocol.SuiteCollected():

@@ -35,6 +35,7 @@ def start_message(config: pytest.Config, launch: Launch) -> Start:
         recheck=option.accel_recheck,
         isolate="test" if getattr(option, "forked", False) else option.accel_isolate,
         timeout=option.accel_timeout,
+        retries=option.accel_retries or 0,
         history=_history_file(config),
         outputs=Outputs(
             report=path_from(config, option.accel_report),

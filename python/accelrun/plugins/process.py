@@ -14,10 +14,14 @@ Role = Literal["controller", "lister", "collector", "worker"]
 class Process:
     """A pytest process that has read its options, and has not yet configured its plugins."""
 
-    def __init__(self, config: pytest.Config, role: Role, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: pytest.Config, role: Role, warn: Callable[[str], None], is_rank: bool = False
+    ) -> None:
         self.config = config
         self.role = role
         self.is_worker = role in ("collector", "worker")
+        #: It was started as a rank of a gang. A fork that became one later does not count.
+        self.is_rank = is_rank
         #: Adds a warning to the run's summary. pytest's own could be filtered, or made errors.
         self.warn = warn
 

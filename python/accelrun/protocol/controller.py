@@ -48,6 +48,7 @@ class Start(Record):
     recheck: Literal["all", "skips", "none"]
     isolate: Literal["test", "file"] | None
     timeout: str | None
+    retries: int
     history: str | None
     outputs: Outputs
     shard: ShardRequest | None
@@ -90,19 +91,26 @@ class SuiteCollected(Record):
     tests: int
 
 
-class Verdict(Record):
+class Attempt(Record):
     id: str
     #: The worker whose spool file has them, and where.
     reports: tuple[int, Span] | None = None
-    skip: str | None = None
+    #: In a gang: the rank whose reports those are.
+    rank: int | None = None
     #: The test fails with this text, whatever its reports say.
     fail: str | None = None
+
+
+class Verdict(Attempt):
+    skip: str | None = None
     #: Titles and texts to show with a failure.
     sections: Sequence[tuple[str, str]] = ()
     #: How its earlier attempts crashed, which a plugin's reruns have made up for.
     reruns: Sequence[str] = ()
-    #: A failure is to be reported as expected.
-    probe: bool = False
+    #: For a JUnit file: the other attempts that failed, where it had declared retries.
+    retried: Sequence[Attempt] = ()
+    #: A failure is to be reported as expected, for this reason.
+    excuse: str | None = None
     #: For the test's entry in a JUnit file.
     properties: Sequence[tuple[str, str]] = ()
 
@@ -118,6 +126,7 @@ class WorkerLateReports(Record):
     """The failures among these reports come after their test's verdict."""
 
     worker: int
+    rank: int | None
     reports: Span
 
 

@@ -12,8 +12,11 @@ TestRef = tuple[str, int]
 #: A test's seconds under pytest-timeout; whether a marker gives them; whether fixtures are exempt.
 PluginTimeout = tuple[float, bool, bool]
 #: A test's id, index into the lists of markers, variant, file's number and group; whether a marker
-#: skips it; how often a plugin lets it run again, and for how long.
-CollectedTest = tuple[str, int, str | None, int, int | None, bool, int, PluginTimeout | None]
+#: skips it; how often a plugin lets it run again, and for how long; how many ranks an MPI plugin's
+#: marker asks for; its place among the settings' commands.
+CollectedTest = tuple[
+    str, int, str | None, int, int | None, bool, int, PluginTimeout | None, int | None, int | None
+]
 #: A test's or a module's id, and the reason.
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
@@ -56,6 +59,16 @@ class Marker(Record):
     kwargs: dict[str, object]
 
 
+class CommandTests(Record):
+    """As much of a `[[commands]]` entry as it takes to collect its tests."""
+
+    name: str
+    files: list[str]
+    #: Cut at each place where the file's name belongs.
+    line: list[str]
+    keywords: dict[str, object]
+
+
 class SuiteRules(Record):
     """What every process that collects must know."""
 
@@ -69,6 +82,8 @@ class SuiteRules(Record):
     root: str | None
     #: The variables that hide devices.
     masks: list[str]
+    settings_file: str | None
+    commands: list[CommandTests]
 
 
 class ShardRequest(Record):

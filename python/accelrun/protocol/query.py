@@ -33,6 +33,18 @@ class Hello(Record):
     report: str | None
     #: It is the controller of a run.
     will_run: bool
+    #: It has `--accel`, whether it will run tests or only list them.
+    has_accel: bool
+    is_shard: bool
+    ranks: int | None
+    launcher: str | None
+
+
+class InLauncher(Record):
+    """In place of a welcome: this is one of several ranks, and should have had `flags` instead."""
+
+    ranks: int
+    flags: str
 
 
 class Welcome(Record):
@@ -50,6 +62,8 @@ class Welcome(Record):
     most_workers: int | None
     #: Keeps the controller off the devices.
     controller: EnvChange
+    #: Lets it load conftests that expect to be in a rank.
+    lone_rank: EnvChange
     suite: SuiteRules
 
 
@@ -108,6 +122,8 @@ class Leased(Record):
     variant: str | None
     own: Role
     roles: dict[str, Role]
+    #: This process's place in its gang, and the gang's size.
+    rank: tuple[int, int] | None
 
 
 class Release(Record):

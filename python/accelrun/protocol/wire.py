@@ -28,6 +28,7 @@ from accelrun.protocol.query import (
     Hello,
     Infer,
     Inferred,
+    InLauncher,
     Lease,
     Leased,
     Place,
@@ -52,10 +53,14 @@ from accelrun.protocol.worker import (
     Fork,
     Forked,
     Input,
+    Joined,
     LateReports,
+    Lead,
     Loaded,
     MaskRewritten,
     Next,
+    RankExited,
+    RankFailed,
     Ready,
     Retire,
     RunTest,
@@ -64,7 +69,7 @@ from accelrun.protocol.worker import (
     Warn,
 )
 
-VERSION = 4
+VERSION = 5
 
 # The kinds of message in each direction. A name may mean another class in another direction.
 
@@ -83,6 +88,7 @@ QUERY_TO_BINARY: Kinds = {
 BINARY_TO_QUERY: Kinds = {
     "error": Error,
     "welcome": Welcome,
+    "in_launcher": InLauncher,
     "placed": Placed,
     "inferred": Inferred,
     "shard": Shard,
@@ -124,6 +130,9 @@ WORKER_TO_BINARY: Kinds = {
     "seen": Seen,
     "next": AskNext,
     "failing": Failing,
+    "joined": Joined,
+    "rank_failed": RankFailed,
+    "rank_exited": RankExited,
     "finished": Finished,
     "answers": Answers,
     "late_reports": LateReports,
@@ -134,6 +143,7 @@ WORKER_TO_BINARY: Kinds = {
 }
 BINARY_TO_WORKER: Kinds = {
     "fork": Fork,
+    "lead": Lead,
     "begin": Begin,
     "input": Input,
     "inferred": Inferred,

@@ -76,6 +76,8 @@ class Missed(Record):
 class Ready(Record):
     pid: int
     missed: Missed | None
+    #: From a rank: the ids that it has collected.
+    tests: list[str]
 
 
 class Seen(Record):
@@ -105,6 +107,28 @@ class Failing(Record):
 
     failure: Failure
     text: str
+
+
+class Joined(Record):
+    """The first message on a rank's socket."""
+
+    rank: int
+
+
+class RankFailed(Record):
+    """A rank's test has failed, and no plugin has made anything else of that."""
+
+    failing: Failing
+    #: By the host's monotonic clock.
+    at: float
+
+
+class RankExited(Record):
+    """From a rank's parent, which has kept a copy of its socket."""
+
+    #: Negative for a signal.
+    status: int
+    at: float
 
 
 class Answers(Record):
@@ -190,6 +214,15 @@ class Fork(Record):
     #: The command that its parent turns into, and the numbers of that one's descriptors.
     keeper: list[str]
     descriptors: list[int]
+    #: `Lead` follows.
+    leads_gang: bool
+
+
+class Lead(Record):
+    """In place of `Begin`: fork these ranks, each with its own connection to `socket`."""
+
+    socket: str
+    ranks: int
 
 
 class Input(Record):
@@ -215,6 +248,8 @@ class Begin(Record):
     #: Modules that it need not import.
     leave_out: list[str]
     lease: Leased
+    #: What sets a rank apart from the others of its gang.
+    rank_env: EnvChange
     suite: SuiteRules
 
 
@@ -222,9 +257,20 @@ class Next(Record):
     test: TestRef | None
 
 
+class CommandRun(Record):
+    """What it takes to run one of a command's tests."""
+
+    env: EnvChange
+    #: For the process that runs the line.
+    terms: dict[str, object]
+    #: If the line only starts a Python script, that may be forked.
+    may_fork: bool
+
+
 class RunTest(Record):
     test: TestRef
     roles: dict[str, Role]
+    command: CommandRun | None
 
 
 class Retire(Record):

@@ -5,9 +5,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import shlex
 import socket
 import subprocess
 import sysconfig
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,21 @@ class BinaryError(Exception):
         return pytest.UsageError(text) if self.usage else pytest.exit.Exception(text, code)
 
 
+class InLauncherError(Exception):
+    """`--accel` was given to one of a launcher's several ranks."""
+
+    def __init__(self, answer: protocol.InLauncher) -> None:
+        self._answer = answer
+
+    def for_pytest(self, arguments: Sequence[str]) -> pytest.UsageError:
+        rest = shlex.join(word for word in arguments if word != "--accel")
+        return pytest.UsageError(
+            f"accelrun: this pytest is one of a launcher's {self._answer.ranks} ranks, and each "
+            "would run the whole suite. Leave the launcher out, and let accelrun start the ranks:\n"
+            f"    pytest --accel {self._answer.flags} {rest}".rstrip()
+        )
+
+
 def find() -> Path:
     """The binary of the same wheel as this package. One on PATH could be of another version."""
     site = Path(__file__).parent.parent
@@ -62,6 +79,7 @@ class Binary(Channel):
         caller: protocol.EnvChange | None = None,
         report: str | None = None,
         will_run: bool = False,
+        has_accel: bool = False,
     ) -> None:
         self._socket, theirs = socket.socketpair()
         self._socket.settimeout(None)
@@ -88,6 +106,10 @@ class Binary(Channel):
             caller=caller,
             report=report,
             will_run=will_run,
+            has_accel=has_accel,
+            is_shard=bool(option.accel_shard),
+            ranks=option.accel_ranks if has_accel else None,
+            launcher=option.accel_launcher,
         )
         self.welcome = self.ask(hello, protocol.Welcome)
 
@@ -99,6 +121,9 @@ class Binary(Channel):
             raise BinaryError(self.describe_exit()) from None
         if isinstance(message, protocol.Error):
             raise BinaryError.of(message)
+        if isinstance(message, protocol.InLauncher):
+            self.close()
+            raise InLauncherError(message)
         if not isinstance(message, reply):
             raise protocol.unexpected(message, reply.__name__)
         return message

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from accelrun import _pytest_compat as compat
+from accelrun.commands.items import CommandFile, is_settings_file
 from accelrun.protocol import SuiteRules
 from accelrun.shared.channel import Channel
 from accelrun.shared.markers import apply_rules, plain_value
@@ -50,6 +52,12 @@ class CollectionHooks:
         self._binary = binary
         self._lists = lists
         self._variant = variant
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> CommandFile | None:
+        suite = self._suite
+        if suite.commands and is_settings_file(file_path, suite):
+            return CommandFile.from_parent(parent, path=file_path, commands=suite.commands)
+        return None
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(

@@ -58,6 +58,9 @@ def _jax_devices() -> Seen | None:
     if (bridge := _jax_bridge()) is None:
         return None
     devices = bridge.local_devices()
+    # Each of several processes may take just a part of what it sees.
+    if bridge.process_count() > 1:
+        return None
     # A TPU's chip may show as several devices.
     if (platform := devices[0].platform) not in ("cpu", "gpu"):
         return None

@@ -30,7 +30,7 @@ class MainProcess:
         self.config = config
         self.summary: list[SummaryLine] = []
         try:
-            self.binary = Binary(config, option, report=report, will_run=will_run)
+            self.binary = Binary(config, option, None, report, will_run, has_accel=option.accel)
         except BinaryError as error:
             if error.usage:
                 raise error.for_pytest() from None
@@ -39,13 +39,17 @@ class MainProcess:
             raise SystemExit(pytest.ExitCode.TESTS_FAILED) from None
         self.welcome = self.binary.welcome
         checkout.prefer(self.welcome.suite)
+        self._change_environment(self.welcome.lone_rank)
 
-    def stay_off_the_devices(self) -> EnvChange:
-        """Returns the change that undoes this."""
-        change = self.welcome.controller
+    def _change_environment(self, change: EnvChange) -> EnvChange:
         undo = change.inverse(os.environ)
         change.apply(os.environ)
         self.config.add_cleanup(lambda: undo.apply(os.environ))
+        return undo
+
+    def stay_off_the_devices(self) -> EnvChange:
+        """Returns the change that undoes this."""
+        undo = self._change_environment(self.welcome.controller)
         early = sorted(RUNTIMES.intersection(sys.modules))
         if early and self.welcome.most_workers is not None:
             text = (

@@ -61,20 +61,18 @@ class MarkerTable:
 
 
 def apply_rules(items: Iterable[pytest.Item], suite: SuiteRules, binary: Channel) -> None:
-    """Adds the `accel` marker where a rule, or another project's marker, gives a need."""
+    """Adds the `accel` marker where a rule, or another project's marker, gives it keys."""
     names = {"accel", *suite.markers}
     table = MarkerTable()
     candidates: list[pytest.Item] = []
     tests: list[tuple[str, int]] = []
     for item in items:
         marks = [mark for mark in item.iter_markers() if mark.name in names]
-        if any(mark.name == "accel" for mark in marks):
-            continue
         markers = [_described(mark) for mark in marks]
         size = getattr(getattr(item, "cls", None), "world_size", None)
         if isinstance(size, (int, list, tuple)):
             markers.append(Marker(name="cls.world_size", args=[plain_value(size)], kwargs={}))
-        if markers or suite.patterns:
+        if suite.patterns or any(marker.name != "accel" for marker in markers):
             candidates.append(item)
             tests.append((item.nodeid, table.add(markers)))
     if candidates:

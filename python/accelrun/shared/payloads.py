@@ -45,8 +45,8 @@ StoredEvent = (
 )
 
 
-def read_events(folder: Path, worker: int, span: Span) -> list[StoredEvent]:
-    events: list[StoredEvent] = spool.read(folder, worker, span)
+def read_events(folder: Path, worker: int, span: Span, rank: int | None) -> list[StoredEvent]:
+    events: list[StoredEvent] = spool.read(folder, worker, span, rank)
     return events
 
 

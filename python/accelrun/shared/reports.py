@@ -9,6 +9,7 @@ from typing import Any
 
 import pytest
 
+from accelrun import _pytest_compat as compat
 from accelrun.shared.payloads import Event, Location
 
 Report = pytest.TestReport | pytest.CollectReport
@@ -27,6 +28,13 @@ def error_lines(report: Report) -> str:
     """What was raised, without the source around it."""
     lines = str(report.longrepr).strip().splitlines()
     return "\n".join([line[1:].strip() for line in lines if line.startswith("E ")] or lines[-1:])
+
+
+def failure_message(report: Report) -> str:
+    if (message := compat.crash_message(report)) is not None:
+        return message
+    lines = str(report.longrepr).strip().splitlines() or [""]
+    return next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[0])
 
 
 def location_from(nodeid: str) -> Location:

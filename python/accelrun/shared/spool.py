@@ -71,8 +71,9 @@ class Writer:
         os.close(self._file.fileno())
 
 
-def read(folder: Path, worker: int, span: Span) -> Any:
+def read(folder: Path, worker: int, span: Span, rank: int | None = None) -> Any:
     offset, length = span
-    with open(f"{folder}/{worker}.spool", "rb") as file:
+    name = f"{worker}.{rank}" if rank else worker
+    with open(f"{folder}/{name}.spool", "rb") as file:
         file.seek(offset)
         return pickle.loads(file.read(length))

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from accelrun.commands.items import CommandItem
 from accelrun.protocol import Collected, CollectedTest, Collecting, Marker
-from accelrun.shared import reruns, spool, timeouts, xdist
+from accelrun.shared import mpi, reruns, spool, timeouts, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import VARIANT
 from accelrun.shared.markers import MarkerTable, accel_markers
@@ -79,9 +80,11 @@ class Collector:
             markers, variant = accel_markers(item), item.stash.get(VARIANT, None)
             markers += [_FORKED] if item.get_closest_marker("forked") else []
             file = files.setdefault(item.path, len(files))
-            need, skipped = table.add(markers), _is_skipped(item)
-            by_plugins = reruns.allowed(item), timeouts.of(item)
-            tests.append((item.nodeid, need, variant, file, group, skipped, *by_plugins))
+            ranks, implied = mpi.ranks_of(item)
+            need, skipped = table.add([*markers, *implied]), _is_skipped(item)
+            by_plugins = reruns.allowed(item), timeouts.of(item), ranks
+            command = item.place if isinstance(item, CommandItem) else None
+            tests.append((item.nodeid, need, variant, file, group, skipped, *by_plugins, command))
             # Finding one takes time, and only a test with a need can be skipped without a worker.
             if markers or variant:
                 locations[item.nodeid] = (str(item.path), item.location)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Generator, Iterator
 from os import getpid
 from pathlib import Path
+from time import monotonic
 from traceback import walk_tb
 
 import pytest
 
-from accelrun.protocol import Failing, Failure
+from accelrun.protocol import Failing, Failure, RankFailed
 from accelrun.shared.channel import Channel
 from accelrun.shared.spool import text_of
 from accelrun.worker.shared_fixtures import SharedFixtures
@@ -58,10 +59,11 @@ def _failure(report: pytest.TestReport, error: BaseException | None, file: Path)
 
 
 class Failures:
-    def __init__(self, binary: Channel, shared: SharedFixtures, pid: int) -> None:
+    def __init__(self, binary: Channel, shared: SharedFixtures, pid: int, is_rank: bool) -> None:
         self._binary = binary
         self._shared = shared
         self._pid = pid
+        self._is_rank = is_rank
         #: Plugins may yet turn each report into an expected failure, or into a rerun.
         self._noted: list[tuple[pytest.TestReport, Failure, list[str]]] = []
         self._foreign: pytest.TestReport | None = None
@@ -84,6 +86,17 @@ class Failures:
             if names and names.isdisjoint(getattr(item, "fixturenames", ())):
                 self._foreign = report
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        """A rank tells at once, since its teardown may wait for ranks that wait for it."""
+        is_final = report.failed and not hasattr(report, "wasxfail")
+        if self._is_rank and is_final and getpid() == self._pid:
+            at, known = monotonic(), (failure for r, failure, _ in self._noted if r is report)
+            sections = [f"----- {title} -----\n{ends_of(text)}" for title, text in report.sections]
+            text = "\n".join([ends_of(report.longreprtext), *sections])
+            failure = next(known, None) or _failure(report, None, Path())
+            self._binary.send(RankFailed(failing=Failing(failure=failure, text=text), at=at))
 
     def take_foreign(self) -> pytest.TestReport | None:
         """The last teardown's report, if it failed in a fixture that only other tests use."""

@@ -43,7 +43,7 @@ class Forking:
     def _start_fork(self, begin: protocol.Begin, change: protocol.EnvChange) -> None:
         self._identity.exchange(begin, change)
         if self._config is not None:
-            compat.move_temp_folder(self._config, self._identity.setup.basetemp)
+            compat.move_temp_folder(self._config, self._identity.temp_folder())
         self._on_fork()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

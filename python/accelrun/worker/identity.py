@@ -35,6 +35,14 @@ class Identity:
         self.setup = WorkerSetup.unpack(data)
         self.workerinput.update(self.setup.workerinput)
 
+    def temp_folder(self) -> str | None:
+        """pytest wipes the one that it is given, so ranks have theirs side by side in the gang's."""
+        folder, rank = self.setup.basetemp, self.begin.lease.rank
+        if folder is None or rank is None:
+            return folder
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+        return os.path.join(folder, f"rank{rank[0]}")
+
     def follows_lease(self, on_host: bool) -> bool:
         """False where the suite has chosen its devices by itself, as it would in any worker."""
         names, given = (

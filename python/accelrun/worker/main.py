@@ -8,20 +8,21 @@ import sys
 
 import pytest
 
-from accelrun.protocol import BINARY_TO_WORKER, Begin, Exiting
+from accelrun.protocol import BINARY_TO_WORKER, Begin, Exiting, Lead, unexpected
 from accelrun.shared import spool
 from accelrun.shared.channel import Channel, ChannelClosed
+from accelrun.worker import gang
 from accelrun.worker.identity import Identity
 from accelrun.worker.plugin import Worker
 from accelrun.worker.snapshot import quick_exit
 
 
-def main(fd: int, usual_gc_threshold: tuple[int, int, int]) -> int:
-    os.set_inheritable(fd, False)
+def main(address: str, usual_gc_threshold: tuple[int, int, int]) -> int:
+    """`address` is the number of its socket or, under mpiexec, the path of its gang's."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    binary = Channel(fd, BINARY_TO_WORKER)
     try:
-        identity = Identity(binary.expect(Begin))
+        binary, begin = _connect(address)
+        identity = Identity(begin)
         worker, setup = Worker(binary, identity, usual_gc_threshold), identity.setup
         sys.argv = setup.workerinput["mainargv"]
         status = pytest.main(setup.args, [_Registrar(worker), *setup.plugins])
@@ -32,6 +33,19 @@ def main(fd: int, usual_gc_threshold: tuple[int, int, int]) -> int:
     if worker.is_disposable:
         quick_exit.if_safe(code)
     return code
+
+
+def _connect(address: str) -> tuple[Channel, Begin]:
+    fd = int(address) if address.isdecimal() else gang.split(address, [gang.mpi_rank()])
+    os.set_inheritable(fd, False)
+    binary = Channel(fd, BINARY_TO_WORKER)
+    if isinstance(message := binary.receive(), Lead):
+        gang.become_rank(message, fd)
+        message = binary.receive()
+    if not isinstance(message, Begin):
+        raise unexpected(message, "Begin")
+    message.rank_env.apply(os.environ)
+    return binary, message
 
 
 class _Registrar:

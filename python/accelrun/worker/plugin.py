@@ -90,10 +90,13 @@ class Worker:
         # The worker is the fresh process that pytest-forked would make.
         if config.pluginmanager.has_plugin("pytest_forked"):
             config.pluginmanager.unregister(name="pytest_forked")
-        option.basetemp, option.log_file_mode = self._own.setup.basetemp, "a"
+        option.basetemp, option.log_file_mode = self._own.temp_folder(), "a"
         option.maxfail, option.cacheclear = 0, False
         role: Role = "worker" if self._collector is None else "collector"
-        self._process = Process(config, role, lambda text: self._binary.send(Warn(text=text)))
+        is_rank = self._own.begin.lease.rank is not None
+        self._process = Process(
+            config, role, lambda text: self._binary.send(Warn(text=text)), is_rank
+        )
         adapt_all(self._process)
         if self._collector is None:
             # An id may not exist on fewer devices, and pytest would refuse the whole line for it.
@@ -170,7 +173,7 @@ class Worker:
             items,
             self._binary,
             self._recorder,
-            own.begin.lease,
+            own.begin,
             self._check_devices,
             own.pid,
         )
@@ -180,7 +183,8 @@ class Worker:
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:
             gc.set_threshold(*usual)
-        self._binary.send(Ready(pid=own.pid, missed=missed))
+        ids = [] if own.begin.lease.rank is None else [item.nodeid for item in session.items]
+        self._binary.send(Ready(pid=own.pid, missed=missed, tests=ids))
         self._was_ready = True
         self.is_disposable = runner.run_until_retired().is_disposable
         # Failures are the binary's to count, so any status but 0 will be a plugin's doing.

@@ -9,6 +9,7 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun import protocol
+from accelrun.commands.items import CommandItem
 from accelrun.fixture import LEASE
 from accelrun.shared.channel import Channel
 from accelrun.shared.frameworks import Frameworks
@@ -26,9 +27,10 @@ _ABSENT = (
 )
 
 
-def _captured(reports: list[pytest.TestReport]) -> str:
+def _captured(reports: list[pytest.TestReport], item: pytest.Item | None) -> str:
     """The last report has the output of every phase, the children's too."""
-    return "\n".join(ends_of(text) for report in reports[-1:] for _, text in report.sections)
+    texts = [text for report in reports[-1:] for _, text in report.sections]
+    return "\n".join(map(ends_of, [item.output] if isinstance(item, CommandItem) else texts))
 
 
 class Runner:
@@ -38,17 +40,17 @@ class Runner:
         items: Iterable[pytest.Item],
         binary: Channel,
         recorder: Recorder,
-        lease: protocol.Leased,
+        begin: protocol.Begin,
         check_devices: Callable[[str], None],
         pid: int,
     ) -> None:
         self._session = session
         self._binary = binary
         self._recorder = recorder
-        self._lease = lease
+        self._lease, self._captured = begin.lease, begin.captured
         self._check_devices = check_devices
         self._shared = SharedFixtures()
-        self._failures = Failures(binary, self._shared, pid)
+        self._failures = Failures(binary, self._shared, pid, is_rank=begin.lease.rank is not None)
         self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
         self._frameworks = Frameworks()
 
@@ -70,7 +72,7 @@ class Runner:
         if item is None:
             self._record_absence(nodeid)
         else:
-            self._run(item, message.roles)
+            self._run(item, message)
         may_hang = self._frameworks.has_started()
         self._pass_on_stop()
         self._report_foreign_error()
@@ -90,7 +92,7 @@ class Runner:
             errors=errors,
             context_was_healthy=context_was_healthy,
             failure=failure,
-            output="" if outcome == "passed" else _captured(reports),
+            output="" if outcome == "passed" else _captured(reports, item),
             reruns=sum(str(report.outcome) == "rerun" for report in reports),
             answers=None if may_hang else self._ask_frameworks(nodeid),
             reports=self._recorder.write_to_spool(),
@@ -108,7 +110,7 @@ class Runner:
             peak_mib=self._frameworks.peak_mib(),
         )
 
-    def _run(self, item: pytest.Item, roles: dict[str, protocol.Role]) -> None:
+    def _run(self, item: pytest.Item, message: protocol.RunTest) -> None:
         self._sequence.make_way_for(item)
         lease = self._lease
         self._session.config.stash[LEASE] = protocol.Leased(
@@ -116,8 +118,11 @@ class Runner:
             ports=lease.ports,
             variant=lease.variant,
             own=lease.own,
-            roles=roles,
+            roles=message.roles,
+            rank=lease.rank,
         )
+        if isinstance(item, CommandItem) and message.command is not None:
+            item.prepare(message.command, self._captured)
         self._sequence.run(item)
         if not self._recorder.has_verdict():
             self._record_failure(item.nodeid, item.location, "the test ended with no verdict")

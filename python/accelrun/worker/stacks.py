@@ -7,13 +7,13 @@ import os
 import signal
 
 #: The one that its keeper sends, and only to a process that has a handler for it.
-_SIGNAL = signal.SIGRTMIN + 9
+SIGNAL = signal.SIGRTMIN + 9
 
 
 class Stacks:
     def __init__(self, path: str) -> None:
         self._fd = _open(path)
-        faulthandler.register(_SIGNAL, self._fd, all_threads=True)
+        faulthandler.register(SIGNAL, self._fd, all_threads=True)
 
     def switch_to(self, path: str) -> None:
         fd = _open(path)

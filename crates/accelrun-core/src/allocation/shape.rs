@@ -85,7 +85,7 @@ impl Shape {
             .memory
             .map_or(Amount::Whole, |mib| Amount::Declared(mib.0));
         shape.groups = match need.devices {
-            _ if !need.roles.is_empty() => need.roles.values().copied().collect(),
+            None if !need.roles.is_empty() => need.roles.values().copied().collect(),
             Some(Count::Exactly(n)) => vec![n],
             Some(Count::All) => vec![shape.widest(pool).max(1)],
             None => vec![1],
@@ -130,6 +130,11 @@ impl Shape {
         }
         let alone = |&index: &usize| pool.devices[index].exclusive || pool.devices[index].solitary;
         shape.hands_off = !need.roles.is_empty() && shape.eligible.iter().any(alone);
+        let is_exclusive = |&index: &usize| pool.devices[index].exclusive;
+        if shape.width() < need.roles.values().sum() && shape.eligible.iter().any(is_exclusive) {
+            let supply = format!("each of the pool's {pool} admits one process");
+            return unmet("devices that its roles can share", supply);
+        }
         let shape = shape.tidied(pool);
         if shape.ask(pool).is_possible() {
             Ok(shape)

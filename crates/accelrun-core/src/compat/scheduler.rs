@@ -23,7 +23,7 @@ impl From<Resolution> for Route {
             Direct | Poisoned(_) | Reordered(_) | AfterOthers => Self::Direct,
             BadDevice(_) | NeedsHostMemory(_) => Self::Direct,
             Widened | NeedsDevices(_) | NeedsMemory(_) => Self::Widened,
-            Flaky => Self::Flaky,
+            Flaky | PassedOnRetry(_) => Self::Flaky,
             Unconfirmed | Blocked => Self::Unconfirmed,
         }
     }

@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::gang::{Launcher, MOST_RANKS};
 use super::timeout::Timeout;
+
+pub const MOST_RETRIES: usize = 100;
 
 /// What gets a fresh process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
@@ -22,12 +25,18 @@ pub struct Handling {
     last: Option<bool>,
     isolate: Option<Isolate>,
     timeout: Option<Timeout>,
+    retries: Option<usize>,
+    ranks: Option<usize>,
+    launcher: Option<Launcher>,
 }
 
 impl Handling {
-    pub const KEYS: [&str; 6] = [
-        "optional", "inferred", "alone", "last", "isolate", "timeout",
+    pub const KEYS: [&str; 9] = [
+        "optional", "inferred", "ranks", "launcher", "alone", "last", "isolate", "timeout",
+        "retries",
     ];
+    /// Those that have no bearing on a lease, so that several rules can give them to one test.
+    pub const ADDITIVE_KEYS: [&str; 5] = ["alone", "last", "isolate", "timeout", "retries"];
 
     /// Reads its own keys among a marker's, and passes over the others.
     pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
@@ -45,6 +54,26 @@ impl Handling {
         let timeout = given("timeout").map(|value| {
             Timeout::deserialize(value).map_err(|error| format!("timeout={value}: {error}"))
         });
+        let launcher = given("launcher").map(|value| {
+            Launcher::deserialize(value)
+                .map_err(|_| format!("launcher={value}: write \"torch\" or \"mpi\""))
+        });
+        let number = |key, least: usize, most: usize| {
+            let read = |value: &Value| {
+                (usize::deserialize(value)
+                    .ok()
+                    .filter(|it| (least..=most).contains(it)))
+                .ok_or_else(|| {
+                    format!("{key}={value}: write a whole number from {least} to {most}")
+                })
+            };
+            given(key).map(read).transpose()
+        };
+        if given("ranks").is_some() && given("roles").is_some() {
+            return Err(
+                "ranks share one view of their devices, and roles divide it; leave one out".into(),
+            );
+        }
         Ok(Self {
             optional: flag("optional")?,
             inferred: flag("inferred")?,
@@ -52,6 +81,9 @@ impl Handling {
             last: flag("last")?,
             isolate: isolate.transpose()?,
             timeout: timeout.transpose()?,
+            retries: number("retries", 0, MOST_RETRIES)?,
+            ranks: number("ranks", 1, MOST_RANKS)?,
+            launcher: launcher.transpose()?,
         })
     }
 
@@ -63,6 +95,9 @@ impl Handling {
             last: self.last.or(outer.last),
             isolate: self.isolate.or(outer.isolate),
             timeout: self.timeout.or(outer.timeout),
+            retries: self.retries.or(outer.retries),
+            ranks: self.ranks.or(outer.ranks),
+            launcher: self.launcher.or(outer.launcher),
         }
     }
 
@@ -87,6 +122,18 @@ impl Handling {
 
     pub fn timeout(self) -> Option<Timeout> {
         self.timeout
+    }
+
+    pub fn retries(self) -> Option<usize> {
+        self.retries
+    }
+
+    pub fn ranks(self) -> Option<usize> {
+        self.ranks
+    }
+
+    pub fn launcher(self) -> Option<Launcher> {
+        self.launcher
     }
 
     /// It runs after all other tests.

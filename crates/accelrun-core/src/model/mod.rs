@@ -2,6 +2,7 @@
 
 pub mod device;
 pub mod env;
+pub mod gang;
 pub mod gate;
 pub mod handling;
 pub mod need;

@@ -81,11 +81,16 @@ impl Need {
 
     /// Refuses keys that contradict each other.
     pub fn checked(self) -> Result<Self, String> {
-        if !self.roles.is_empty() && (self.devices.is_some() || self.memory.is_some()) {
-            return Err(
-                "roles take whole devices and give their own count; leave out devices and memory"
-                    .into(),
-            );
+        if !self.roles.is_empty() && self.memory.is_some() {
+            return Err("roles take whole devices; leave out memory".into());
+        }
+        let (largest, all) = (self.roles.values().max(), self.roles.values().sum());
+        if let (Some(&largest), Some(devices)) = (largest, self.devices)
+            && !matches!(devices, Count::Exactly(n) if (largest..=all).contains(&n))
+        {
+            return Err(format!(
+                "these roles can share from {largest} to {all} devices; write such a number, or leave out devices"
+            ));
         }
         if let (Some(Count::Exactly(0)), Some(memory)) = (self.devices, self.memory) {
             return Err(format!(
@@ -99,6 +104,7 @@ impl Need {
     pub fn within(mut self, outer: Self) -> Self {
         if !self.declares_size() {
             self.roles = outer.roles;
+            self.devices = outer.devices;
         }
         if self.roles.is_empty() {
             let hidden = Some(Count::Exactly(0));
@@ -174,9 +180,13 @@ mod tests {
             (json!({"vendor": "nvida"}), "the nearest is \"nvidia\""),
             (json!({"roles": {"server": 0}}), "at least one device"),
             (
-                json!({"roles": {"a": 1}, "devices": 1}),
+                json!({"roles": {"a": 1}, "devices": 2}),
                 "leave out devices",
             ),
+            (json!({"ranks": 0}), "ranks=0: write a whole number from 1"),
+            (json!({"retries": true}), "retries=true"),
+            (json!({"launcher": "srun"}), "launcher=\"srun\""),
+            (json!({"ranks": 2, "roles": {"a": 1}}), "leave one out"),
             (json!({"devices": 0, "memory": "1G"}), "devices=0"),
         ] {
             let error = need(keywords).unwrap_err();
@@ -202,6 +212,11 @@ mod tests {
                 json!({"devices": 2}),
                 json!({"roles": {"a": 1}}),
                 json!({"devices": 2}),
+            ),
+            (
+                json!({}),
+                json!({"roles": {"a": 1, "b": 1}, "devices": 1}),
+                json!({"roles": {"a": 1, "b": 1}, "devices": 1}),
             ),
             (
                 json!({"devices": 0}),

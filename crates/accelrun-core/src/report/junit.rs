@@ -107,7 +107,7 @@ fn case<W: Write>(xml: &mut Writer<W>, test: &Test, runs: &[Run]) -> io::Result<
     element.write_inner_content(|xml| {
         properties(xml, &Vec::from_iter(devices.into_iter().chain(variant)))?;
         let (tag, kind) = match test.outcome {
-            Outcome::Passed | Outcome::Xpassed => return Ok(()),
+            Outcome::Passed | Outcome::Xpassed => return retries(xml, test),
             Outcome::Skipped => ("skipped", Some("pytest.skip")),
             Outcome::Xfailed => ("skipped", Some("pytest.xfail")),
             Outcome::Error | Outcome::Unfinished => ("error", None),
@@ -119,8 +119,28 @@ fn case<W: Write>(xml: &mut Writer<W>, test: &Test, runs: &[Run]) -> io::Result<
             .with_attributes(kind.map(|kind| ("type", kind)));
         let element = element.with_attribute(("message", &*reason));
         element.write_text_content(BytesText::new(&legal(&texts(test, runs))))?;
-        Ok(())
+        retries(xml, test)
     })?;
+    Ok(())
+}
+
+/// As Maven's Surefire writes them, which CI services read.
+fn retries<W: Write>(xml: &mut Writer<W>, test: &Test) -> io::Result<()> {
+    let tag = match test.outcome {
+        Outcome::Passed | Outcome::Xpassed => "flakyFailure",
+        _ => "rerunFailure",
+    };
+    for attempt in test.results().flat_map(Test::retried_failures) {
+        let error = legal(attempt.error.as_deref().unwrap_or_default());
+        let attributes = [("message", &*error), ("type", "failure")];
+        xml.create_element(tag)
+            .with_attributes(attributes)
+            .write_inner_content(|xml| {
+                xml.create_element("stackTrace")
+                    .write_text_content(BytesText::new(&error))?;
+                Ok(())
+            })?;
+    }
     Ok(())
 }
 

@@ -12,12 +12,15 @@ use serde::{Deserialize, Serialize};
 #[doc(hidden)]
 pub use crate::compat::in_report::*;
 use crate::model::device::{Pool, WITHDRAWN};
+use crate::scheduling::Reason;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::shard::Part;
 use crate::schema::{self, Versioned};
 use crate::text::printable;
 
 pub const SCHEMA: u64 = 1;
+/// The reason of a quarantined test, whether it has passed or has failed as expected.
+pub const QUARANTINED: &str = "quarantined";
 /// Room for about two million tests.
 pub const MAX_BYTES: u64 = 1 << 30;
 
@@ -196,6 +199,37 @@ impl Test {
     /// Its result in each run, the deciding one first.
     pub fn results(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.other_runs)
+    }
+
+    /// Where it had declared retries: the attempts that failed on the way, beside its verdict's.
+    pub fn retried_failures(&self) -> impl Iterator<Item = &LoggedAttempt> {
+        let is_retry = |it: &LoggedAttempt| it.why == Reason::Declared.name();
+        let first = self.attempt_log.iter().position(is_retry);
+        let last = self.attempt_log.iter().rposition(is_retry);
+        let series = first
+            .zip(last)
+            .map(|(first, last)| first.saturating_sub(1)..=last);
+        let attempts = series
+            .map_or(&[][..], |series| &self.attempt_log[series])
+            .iter();
+        attempts
+            .filter(|it| it.attempt.outcome.is_failure() && Some(it.attempt.start) != self.start)
+    }
+
+    /// It failed in this run, and passed on a declared retry.
+    pub fn is_flaky(&self) -> bool {
+        let is_cure = |it: &LoggedAttempt| {
+            it.why == Reason::Declared.name() && it.attempt.outcome == Outcome::Passed
+        };
+        !self.outcome.is_failure() && self.attempt_log.iter().any(is_cure)
+    }
+
+    /// It is quarantined, and has passed at once in every lane that ran it.
+    pub fn can_leave_quarantine(&self) -> bool {
+        let is_quarantined = |it: &Self| it.reason.as_deref() == Some(QUARANTINED);
+        let is_sound =
+            |it: &Self| matches!(it.outcome, Outcome::Passed | Outcome::Skipped) && !it.is_flaky();
+        self.results().any(is_quarantined) && self.results().all(is_sound)
     }
 }
 

@@ -18,6 +18,8 @@ pub struct Summary {
     complete: bool,
     outcomes: BTreeMap<Outcome, usize>,
     failed: List,
+    flaky: List,
+    recovered: List,
     unmet: List,
     never_ran: List,
     withdrawn: List,
@@ -63,6 +65,8 @@ impl Summary {
             complete: report.complete,
             outcomes: BTreeMap::new(),
             failed: List::default(),
+            flaky: List::default(),
+            recovered: List::default(),
             unmet: List::default(),
             never_ran: List::default(),
             withdrawn: List::default(),
@@ -85,6 +89,16 @@ impl Summary {
 
     pub fn count(&mut self, test: &Test) {
         *self.outcomes.entry(test.outcome).or_default() += 1;
+        if let Some(flaky) = test.results().find(|result| result.is_flaky()) {
+            let error = flaky
+                .retried_failures()
+                .find_map(|it| it.error.as_deref()?.lines().next());
+            self.flaky
+                .add(|| format!("{}: {}", test.id, error.unwrap_or_default()));
+        }
+        if test.can_leave_quarantine() {
+            self.recovered.add(|| test.id.clone());
+        }
         if test.outcome.is_failure() {
             self.failed.add(|| with_reasons(test));
         } else if test.unmet {
@@ -136,6 +150,8 @@ impl Summary {
             ("Skipped for hardware that the pool lacks", &self.unmet),
             ("Skipped in every lane", &self.never_ran),
             ("Withdrawn devices", &self.withdrawn),
+            ("Flaky (passed on a retry)", &self.flaky),
+            ("Quarantined, and passing now", &self.recovered),
             ("Failed", &self.failed),
             ("Problems", &self.problems),
         ];

@@ -16,7 +16,9 @@ use super::shapes::{ShapeId, Shapes};
 use super::starts;
 use super::verdict::{Evidence, Reason};
 use super::worker::{Running, Worker};
+use crate::allocation::shape::Shape;
 use crate::model::device::Pool;
+use crate::model::gang::Gang;
 
 pub struct Backlog {
     shapes: Shapes,
@@ -24,19 +26,22 @@ pub struct Backlog {
     queues: Queues,
     retries: Retries,
     failure_limit: FailureLimit,
+    /// That of the workers which start before the suite is known.
+    early_gang: Option<Gang>,
 }
 
 /// Where the commands that follow from a call are put.
 type Out<'a> = &'a mut VecDeque<Command>;
 
 impl Backlog {
-    pub fn new(pool: Pool, max_failures: usize) -> Self {
+    pub fn new(pool: Pool, max_failures: usize, early_gang: Option<Gang>) -> Self {
         Self {
             shapes: Shapes::new(pool),
             plan: Plan::default(),
             queues: Queues::default(),
             retries: Retries::default(),
             failure_limit: FailureLimit::new(max_failures),
+            early_gang,
         }
     }
 
@@ -67,7 +72,8 @@ impl Backlog {
         limits: &Limits,
         shape: fn(&mut Shapes, ShapeId) -> ShapeId,
     ) -> QueueId {
-        let unmarked = self.shapes.unmarked();
+        let unmarked = Shape::unmarked(self.shapes.pool());
+        let unmarked = self.shapes.intern_for(unmarked, self.early_gang);
         let shape = shape(&mut self.shapes, unmarked);
         self.queues.open(Kind::early(shape, limits.workers))
     }

@@ -9,12 +9,13 @@ use super::worker::{Activity, WorkerState};
 use crate::faults::{Extra, Fault, Faults, Subjects};
 
 /// What pytest's reports of one attempt add up to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Reported {
     Passed,
     Skipped,
     Xfailed,
+    #[default]
     Failed,
 }
 
@@ -111,7 +112,7 @@ pub struct Observed<'a> {
     pub forbidden: Option<&'a str>,
     /// One that the worker wrote before its first test. A new worker would do the same.
     pub forbidden_at_start: Option<&'a str>,
-    /// Its variant is a probe, whose failures do not count.
+    /// Its failures do not count: it is quarantined, or its variant is a probe.
     pub is_probe: bool,
 }
 
@@ -154,6 +155,19 @@ pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Option<Overruled<'a>>) {
         signature: seen.signature,
     };
     (ending, overruled)
+}
+
+/// The rank whose reports stand for all of its gang's. Each comes with the time of its first failure.
+pub fn deciding_rank(ranks: impl Iterator<Item = (Reported, Option<f64>)>) -> usize {
+    let weight = |(outcome, failed_at): (Reported, Option<f64>)| match outcome {
+        Reported::Failed => (0, failed_at.unwrap_or(f64::INFINITY)),
+        Reported::Xfailed => (1, 0.0),
+        Reported::Passed => (2, 0.0),
+        Reported::Skipped => (3, 0.0),
+    };
+    let weights = ranks.map(weight).enumerate();
+    let first = weights.min_by(|(_, a), (_, b)| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
+    first.map_or(0, |(rank, _)| rank)
 }
 
 /// The ending of an attempt whose worker died, with the signs in its last output.

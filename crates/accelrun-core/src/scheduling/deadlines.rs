@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::model::gang::SECONDS_AFTER_FAILURE;
 use crate::model::timeout::Timeout;
 
 /// For fixtures to be torn down after an interrupt, before the tree is killed.
@@ -21,6 +22,8 @@ pub enum Overdue {
     /// Its imports and its collection.
     Start,
     Test,
+    /// One of its ranks has failed, and the others are still in the test.
+    Ranks,
     /// accelrun's own questions to a framework, after a test.
     Questions,
     /// The end of its session.
@@ -145,6 +148,7 @@ impl Timer {
         let seconds = match what {
             Overdue::Start | Overdue::Session => self.timeouts.start,
             Overdue::Test => f64::INFINITY,
+            Overdue::Ranks => SECONDS_AFTER_FAILURE,
             Overdue::Questions => self.timeouts.questions,
             Overdue::Exit => SECONDS_TO_EXIT,
             Overdue::Teardown => SECONDS_AFTER_INTERRUPT,
@@ -152,6 +156,7 @@ impl Timer {
         };
         let stays = |it: Deadline| match it.what {
             Overdue::Kill => true,
+            Overdue::Ranks => what == Overdue::Ranks,
             Overdue::Teardown | Overdue::Exit => what != Overdue::Kill && it.at <= now + seconds,
             _ => false,
         };

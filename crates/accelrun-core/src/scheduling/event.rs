@@ -10,6 +10,7 @@ use super::shapes::Shapes;
 use super::verdict::{Evidence, Reason, Recheck, Verdict};
 use crate::allocation::allocator::{Ask, Claim};
 use crate::allocation::shape::Shape;
+use crate::model::gang::Gang;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
@@ -61,6 +62,8 @@ pub enum Event {
     AsksNext(WorkerId),
     /// The running test has failed, and a plugin may run it again.
     Failing(WorkerId),
+    /// A rank of this gang has failed for good, or is gone.
+    RankFailed(WorkerId),
     /// The test has ended, and the worker asks its frameworks about it.
     Asking(WorkerId),
     Finished(WorkerId, Ending),
@@ -101,6 +104,7 @@ impl Event {
             | Self::Ready(id)
             | Self::AsksNext(id)
             | Self::Failing(id)
+            | Self::RankFailed(id)
             | Self::Asking(id)
             | Self::Finished(id, _)
             | Self::Aborted(id)
@@ -261,6 +265,7 @@ pub struct Start {
     /// The lowest number that no live worker has. It gives the worker its name.
     pub slot: usize,
     pub shape: Shape,
+    pub gang: Option<Gang>,
     /// No other worker could have more devices.
     pub is_widest: bool,
     /// The queue whose lease was just granted. Without one the worker books nothing.

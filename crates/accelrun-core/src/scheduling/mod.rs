@@ -3,6 +3,7 @@
 //! [`Scheduler`] takes [`Event`]s and gives [`Command`]s. It joins three components: the live
 //! `workers`, the `starts` of new ones, and the `backlog` of tests, with its `queues` and `retries`.
 
+mod aborts;
 mod backlog;
 pub mod classify;
 pub mod deadlines;
@@ -30,12 +31,13 @@ mod withdrawals;
 mod worker;
 mod workers;
 
+pub use self::aborts::AbortMeans;
 pub use self::ending::{Ending, Outcome, Signature, Signs};
 pub use self::event::{
     Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Limits, Start,
 };
 pub use self::ids::{AttemptId, COLLECTOR, FileId, GroupId, PerTest, QueueId, TestId, WorkerId};
 pub use self::retries::MOST_HEALTH_ATTEMPTS;
-pub use self::scheduler::{AbortMeans, Scheduler};
+pub use self::scheduler::Scheduler;
 pub use self::verdict::{Evidence, MOST_ATTEMPTS, Reason, Recheck, Resolution, Verdict};
 pub use self::worker::{Activity, REMEMBERED_TESTS, Running, WorkerState};

@@ -32,6 +32,10 @@ pub struct Traits {
     pub skips_on_pool: bool,
     /// How often a plugin lets it run again, which the plugin cannot do after a crash.
     pub reruns: u8,
+    /// How often it runs again after a failure, to pass as a flaky test.
+    pub retries: u8,
+    /// It is a shell line, so it has a process of its own in any worker.
+    pub is_command: bool,
     pub alone: bool,
     pub last: bool,
     pub has_roles: bool,
@@ -42,6 +46,10 @@ pub struct Traits {
 }
 
 impl Traits {
+    pub fn has_own_process(self) -> bool {
+        self.is_command || self.isolate.is_some()
+    }
+
     pub fn guessed(guessed: bool) -> Self {
         Self {
             guessed,
@@ -166,7 +174,7 @@ impl Plan {
     /// Whether it may run ahead of any other test whose lease is large enough.
     pub fn can_run_anywhere(&self, test: TestId) -> bool {
         let traits = self.traits[test];
-        !(traits.alone || traits.last || traits.has_roles || traits.isolate.is_some())
+        !(traits.alone || traits.last || traits.has_roles || traits.has_own_process())
     }
 
     /// Whether most of the expected times were measured.

@@ -5,12 +5,13 @@
 
 use std::collections::VecDeque;
 
+use super::aborts::AbortMeans;
 use super::backlog::Backlog;
 use super::deadlines::Timeouts;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
 use super::failed_starts::FailedStarts;
-use super::ids::{AttemptId, COLLECTOR, QueueId, WorkerId};
+use super::ids::{COLLECTOR, QueueId, WorkerId};
 use super::plan::SMALL_SECONDS;
 use super::queues::Step;
 use super::shapes::Shapes;
@@ -21,22 +22,13 @@ use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Claim;
 use crate::model::device::Pool;
+use crate::model::gang::Gang;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Collecting,
     Running { names_files: bool },
     Stopping,
-}
-
-/// What a worker's wish to end the run comes to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AbortMeans {
-    EndRun,
-    /// Only this attempt ends: its lease may be the cause, and earlier tests are still to run.
-    EndAttempt(AttemptId),
-    /// It is being stopped, or has yet to start, and its exit will say the rest.
-    Nothing,
 }
 
 pub struct Scheduler {
@@ -56,10 +48,11 @@ pub struct Scheduler {
 impl Scheduler {
     /// Begins a run by starting the collector, which sees the whole pool.
     pub fn new(pool: Pool, limits: Limits) -> Self {
-        Self::with_timeouts(pool, limits, Timeouts::NONE)
+        Self::for_run(pool, limits, Timeouts::NONE, None)
     }
 
-    pub fn with_timeouts(pool: Pool, limits: Limits, timeouts: Timeouts) -> Self {
+    /// `gang` is the whole suite's, and so the collector's too.
+    pub fn for_run(pool: Pool, limits: Limits, timeouts: Timeouts, gang: Option<Gang>) -> Self {
         let mut scheduler = Self {
             limits: Limits {
                 workers: limits.workers.max(1),
@@ -70,7 +63,7 @@ impl Scheduler {
             now: 0.0,
             commands: VecDeque::new(),
             reviewed: false,
-            backlog: Backlog::new(pool, limits.max_failures),
+            backlog: Backlog::new(pool, limits.max_failures, gang),
             workers: Workers::default(),
             starts: Starts::default(),
             failed_starts: FailedStarts::default(),
@@ -113,6 +106,7 @@ impl Scheduler {
                 let plan = self.backlog.plan();
                 self.workers[id].expect_rerun(|test| plan.traits(test).reruns, now);
             }
+            Event::RankFailed(id) => self.workers[id].note_failed_rank(now),
             Event::Briefed(id) => self.workers[id].expect_start(now),
             Event::Asking(id) => self.workers[id].expect_answers(now),
             Event::Finished(id, ending) => self.finished(id, ending),
@@ -163,14 +157,7 @@ impl Scheduler {
 
     /// `is_exit` is for `pytest.exit` and usage errors, which a suite may raise for too few devices.
     pub fn weigh_abort(&self, id: WorkerId, is_exit: bool) -> AbortMeans {
-        match self.worker_state(id) {
-            None | Some(WorkerState::Stopping { .. }) => AbortMeans::Nothing,
-            Some(WorkerState::Starting) if is_exit || self.is_collecting() => AbortMeans::Nothing,
-            Some(WorkerState::Running(running)) if is_exit => {
-                AbortMeans::EndAttempt(running.attempt)
-            }
-            Some(_) => AbortMeans::EndRun,
-        }
+        AbortMeans::of(self.worker_state(id), is_exit, self.is_collecting())
     }
 
     pub fn was_collector(&self, id: WorkerId) -> bool {
@@ -391,6 +378,7 @@ impl Scheduler {
             is_collector: matches!(worker.state(), WorkerState::Collecting { .. }),
             slot: worker.slot(),
             shape: self.backlog.shapes().shape(kind.shape).clone(),
+            gang: self.backlog.shapes().gang(kind.shape),
             is_widest: self.backlog.is_widest(queue),
             lease: leased,
             devices,
@@ -501,7 +489,8 @@ impl Scheduler {
         (self.backlog).dismiss(&mut self.workers[id], self.now, &mut self.commands);
     }
 
-    fn finished(&mut self, id: WorkerId, ending: Ending) {
+    fn finished(&mut self, id: WorkerId, mut ending: Ending) {
+        ending.replace_worker |= self.workers[id].has_failed_rank();
         let (worker, out) = (&mut self.workers[id], &mut self.commands);
         let Some(running) = self.backlog.end_attempt(worker, ending, self.now, out) else {
             return;

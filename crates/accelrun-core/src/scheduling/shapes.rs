@@ -6,17 +6,19 @@ use std::collections::{BTreeSet, HashMap};
 use crate::allocation::allocator::Ask;
 use crate::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
 use crate::model::device::Pool;
+use crate::model::gang::Gang;
 use crate::scheduling::history::Entry;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(usize);
 
-/// The shapes of one run, each stored once. A suite has many tests and few shapes.
+/// The shapes of one run, each stored once. A suite has many tests and few shapes. One that is a
+/// gang's stays that gang's in all that is derived from it.
 #[derive(Debug, Clone)]
 pub struct Shapes {
     pool: Pool,
-    known: Vec<(Shape, Ask)>,
-    ids: HashMap<Shape, ShapeId>,
+    known: Vec<(Shape, Ask, Option<Gang>)>,
+    ids: HashMap<(Shape, Option<Gang>), ShapeId>,
     derived: HashMap<(ShapeId, Derivation), Option<ShapeId>>,
     /// The places of the devices that no new lease may have. Shapes do not change for that.
     withdrawn: BTreeSet<usize>,
@@ -50,16 +52,27 @@ impl Shapes {
     }
 
     pub fn intern(&mut self, shape: Shape) -> ShapeId {
-        *self.ids.entry(shape).or_insert_with_key(|shape| {
-            self.known.push((shape.clone(), shape.ask(&self.pool)));
-            ShapeId(self.known.len() - 1)
-        })
+        self.intern_for(shape, None)
+    }
+
+    pub fn intern_for(&mut self, shape: Shape, gang: Option<Gang>) -> ShapeId {
+        *self
+            .ids
+            .entry((shape, gang))
+            .or_insert_with_key(|(shape, _)| {
+                self.known
+                    .push((shape.clone(), shape.ask(&self.pool), gang));
+                ShapeId(self.known.len() - 1)
+            })
     }
 
     /// Takes another table's pool and shapes, and gives the ids that those have here.
     pub fn absorb(&mut self, other: Self) -> impl Fn(ShapeId) -> ShapeId + use<> {
         self.pool = other.pool;
-        let shapes = other.known.into_iter().map(|(shape, _)| self.intern(shape));
+        let shapes = other
+            .known
+            .into_iter()
+            .map(|(shape, _, gang)| self.intern_for(shape, gang));
         let own: Vec<ShapeId> = shapes.collect();
         move |id| own[id.0]
     }
@@ -74,6 +87,15 @@ impl Shapes {
 
     pub fn ask(&self, id: ShapeId) -> &Ask {
         &self.known[id.0].1
+    }
+
+    pub fn gang(&self, id: ShapeId) -> Option<Gang> {
+        self.known[id.0].2
+    }
+
+    /// How many processes one of its workers is.
+    pub fn processes(&self, id: ShapeId) -> usize {
+        self.gang(id).map_or(1, |gang| gang.ranks)
     }
 
     pub fn widened(&mut self, id: ShapeId) -> Option<ShapeId> {
@@ -138,10 +160,11 @@ impl Shapes {
     /// Just these devices.
     pub fn pinned(&mut self, id: ShapeId, mut places: Vec<usize>) -> Option<ShapeId> {
         places.sort_unstable();
-        let pinned = self.intern(Shape {
+        let pinned = Shape {
             eligible: places,
             ..self.shape(id).clone()
-        });
+        };
+        let pinned = self.intern_for(pinned, self.gang(id));
         self.without(pinned, &[])
     }
 
@@ -157,7 +180,7 @@ impl Shapes {
             let fewer = rest.eligible.len().min(rest.width() - 1);
             rest.groups = (may_narrow && fewer > 0).then(|| vec![fewer])?;
         }
-        Some(self.intern(rest))
+        Some(self.intern_for(rest, self.gang(id)))
     }
 
     /// Gives each shape the one whose workers run it. Each size needs workers of its own, so a
@@ -170,13 +193,13 @@ impl Shapes {
         let mut served_by: Vec<ShapeId> = (0..self.known.len()).map(ShapeId).collect();
         let mut sizes: Vec<_> = served_by.iter().copied().filter_map(declared).collect();
         sizes.sort_unstable();
-        let mut largest: HashMap<Shape, (u64, ShapeId)> = HashMap::new();
+        let mut largest: HashMap<_, (u64, ShapeId)> = HashMap::new();
         for (Reverse(mib), id) in sizes {
             let rest = Shape {
                 amount: Amount::Whole,
                 ..self.shape(id).clone()
             };
-            let larger = largest.entry(rest).or_insert((mib, id));
+            let larger = largest.entry((rest, self.gang(id))).or_insert((mib, id));
             if larger.0 > mib + mib / 4 {
                 *larger = (mib, id);
             }
@@ -198,9 +221,10 @@ impl Shapes {
         let shape = match how {
             Derivation::Widened => from.widened(pool),
             Derivation::With(amount) => Some(from.with_amount(amount, pool)),
+            Derivation::Merged(other) if self.gang(other) != self.gang(id) => None,
             Derivation::Merged(other) => from.merged(self.shape(other), pool),
         };
-        let result = shape.map(|shape| self.intern(shape));
+        let result = shape.map(|shape| self.intern_for(shape, self.gang(id)));
         self.derived.insert((id, how), result);
         result
     }

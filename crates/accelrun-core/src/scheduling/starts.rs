@@ -289,7 +289,7 @@ impl Starts {
             }
             _ => return None,
         };
-        if (!adopting && run.workers.len() >= run.limits.workers)
+        if (!adopting && !has_room(queue, run))
             || most.is_some_and(|most| run.workers.serving(queue).count() >= most)
         {
             return None;
@@ -368,6 +368,16 @@ impl Starts {
         run.queues.have_first_attempts_before(run.queues[id].kind())
             || (recent && run.workers.run_a_first_attempt())
     }
+}
+
+/// A number that the user chose counts gangs. The host's own counts their ranks, which each need a core.
+fn has_room(queue: QueueId, run: &Situation) -> bool {
+    let processes = |queue: QueueId| match run.limits.exact {
+        true => 1,
+        false => run.shapes.processes(run.queues[queue].kind().shape),
+    };
+    let running: usize = run.workers.iter().map(|it| processes(it.queue())).sum();
+    running == 0 || running + processes(queue) <= run.limits.workers
 }
 
 fn leave_out<'a>(ask: &mut Cow<Ask>, places: impl Iterator<Item = &'a usize>, run: &Situation) {

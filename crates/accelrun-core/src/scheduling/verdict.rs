@@ -5,8 +5,8 @@ use serde::Deserialize;
 use super::history::Escalation;
 use super::ids::{AttemptId, TestId, WorkerId};
 
-/// No test has more attempts of its own than this, beside the reruns that a plugin asks for
-/// and the checks of its devices.
+/// No test has more attempts of its own than this, beside its declared retries, the reruns
+/// that a plugin asks for, and the checks of its devices.
 pub const MOST_ATTEMPTS: usize = 20;
 
 /// Why an attempt is made.
@@ -17,6 +17,8 @@ pub enum Reason {
     ForAnother,
     /// A plugin allows it reruns.
     Rerun,
+    /// It has declared retries.
+    Declared,
     /// With every device in view.
     MoreDevices,
     /// With its devices whole.
@@ -46,6 +48,7 @@ impl Reason {
             Self::First => "first",
             Self::ForAnother => "for-another-test",
             Self::Rerun => "rerun",
+            Self::Declared => "retry",
             Self::MoreDevices => "more-devices",
             Self::MoreMemory => "more-memory",
             Self::WholePool => "whole-pool",
@@ -100,6 +103,8 @@ pub enum Resolution {
     BadDevice(AttemptId),
     /// The kernel killed it for lack of the host's memory, and not with no other worker.
     NeedsHostMemory(AttemptId),
+    /// It failed, and passed on a declared retry.
+    PassedOnRetry(AttemptId),
     /// It fails after the tests before it, as it does in plain pytest, and passes without them.
     AfterOthers,
     /// It failed, and also passed, with no cause found.
@@ -118,6 +123,7 @@ impl Resolution {
             | Self::Poisoned(attempt)
             | Self::BadDevice(attempt)
             | Self::NeedsHostMemory(attempt)
+            | Self::PassedOnRetry(attempt)
             | Self::Reordered(attempt) => Some(attempt),
             _ => None,
         }

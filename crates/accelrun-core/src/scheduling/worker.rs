@@ -95,6 +95,8 @@ pub struct Worker {
     timer: Timer,
     /// It finishes the steps that it has committed to, and takes no others.
     is_spent: bool,
+    /// The others may be in a collective that it has left, so nothing in the gang is sure to end.
+    has_failed_rank: bool,
     /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
     steps: VecDeque<Step>,
     /// The last tests that it ran and did not skip, in order.
@@ -122,6 +124,7 @@ impl Worker {
             working_since: None,
             timer,
             is_spent: false,
+            has_failed_rank: false,
             steps: VecDeque::new(),
             recent: VecDeque::new(),
         }
@@ -277,6 +280,15 @@ impl Worker {
         }
     }
 
+    pub fn note_failed_rank(&mut self, now: f64) {
+        self.has_failed_rank = true;
+        self.timer.expect(Overdue::Ranks, now);
+    }
+
+    pub fn has_failed_rank(&self) -> bool {
+        self.has_failed_rank
+    }
+
     pub fn expect_answers(&mut self, now: f64) {
         if matches!(self.state, WorkerState::Running(_)) {
             self.timer.expect(Overdue::Questions, now);
@@ -307,6 +319,9 @@ impl Worker {
             Activity::Nothing if self.is_serving() => {
                 self.state = WorkerState::Retiring;
                 self.timer.expect(Overdue::Session, now);
+                if self.has_failed_rank {
+                    self.stop(now);
+                }
                 Some(Command::Retire(self.id))
             }
             Activity::Nothing | Activity::Test => None,

@@ -7,8 +7,9 @@ use crate::allocation::shape::Shape;
 use crate::model::device::Pool;
 use crate::model::handling::Handling;
 use crate::model::need::Need;
-use crate::settings::Settings;
+use crate::settings::{Rule, Settings};
 
+const OWN_MARKER: &str = "accel";
 /// DeepSpeed's class attribute, which the plugin passes on as if it were a marker.
 const CLASS_WORLD_SIZE: &str = "cls.world_size";
 const FOREIGN_MARKERS: [&str; 10] = [
@@ -60,21 +61,38 @@ pub fn handling(markers: &[Marker]) -> Handling {
     each.flatten().fold(Handling::default(), Handling::within)
 }
 
-/// The keywords of the `accel` marker to add to a test that has none.
+/// The keywords of the `accel` marker to add to a test, beside any that it has.
 pub fn inferred(
     test: &str,
     markers: &[Marker],
     settings: &Settings,
     pool: &Pool,
 ) -> Option<Map<String, Value>> {
-    let has = |name: &String| markers.iter().any(|marker| marker.name == *name);
-    let rule = settings.rules.iter().find(|rule| {
-        rule.marker.as_ref().is_none_or(has)
+    let has = |name: &str| markers.iter().any(|marker| marker.name == name);
+    let rules = settings.rules.iter().filter(|rule| {
+        rule.marker.as_deref().is_none_or(has)
             && rule.pattern.as_ref().is_none_or(|p| p.is_match(test))
     });
-    if let Some(rule) = rule {
-        return Some(rule.keywords.clone());
+    let (additive, needs): (Vec<&Rule>, Vec<&Rule>) = rules.partition(|rule| rule.is_additive());
+    let mut keywords = match needs.first() {
+        _ if has(OWN_MARKER) => None,
+        Some(rule) => Some(rule.keywords.clone()),
+        None => of_other_projects(markers, pool),
+    };
+    let is_own =
+        |key| (markers.iter()).any(|it| it.name == OWN_MARKER && it.kwargs.contains_key(key));
+    for (key, value) in additive.iter().flat_map(|rule| &rule.keywords) {
+        if !is_own(key) {
+            keywords
+                .get_or_insert_default()
+                .entry(key)
+                .or_insert(value.clone());
+        }
     }
+    keywords
+}
+
+fn of_other_projects(markers: &[Marker], pool: &Pool) -> Option<Map<String, Value>> {
     let mut keywords = Map::new();
     let counted = markers
         .iter()

@@ -1,5 +1,6 @@
 //! The settings, as one validated value.
 
+pub mod command;
 pub mod declare;
 pub mod image;
 pub mod pipeline;
@@ -11,6 +12,7 @@ use serde_json::{Map, Value};
 
 pub use self::source::{Error, Source};
 use crate::faults;
+use crate::model::handling::Handling;
 use crate::model::need::Need;
 use crate::model::timeout::Timeout;
 use crate::pattern::Pattern;
@@ -30,6 +32,9 @@ pub struct Settings {
     pub timeout: Option<Timeout>,
     pub start_timeout: Option<Timeout>,
     pub rules: Vec<Rule>,
+    /// Tests whose ids match still run, but their failures are expected.
+    pub quarantine: Vec<Pattern>,
+    pub commands: Vec<command::Command>,
     pub faults: faults::Extra,
     pub pipeline: pipeline::Pipeline,
     variants: BTreeMap<String, Variant>,
@@ -42,6 +47,14 @@ pub struct Rule {
     pub marker: Option<String>,
     /// The keywords of the `accel` marker that the rule adds.
     pub keywords: Map<String, Value>,
+}
+
+impl Rule {
+    /// It says only how to run a test, and so holds beside other rules and the test's own marker.
+    fn is_additive(&self) -> bool {
+        let is_additive = |key: &String| Handling::ADDITIVE_KEYS.contains(&key.as_str());
+        !self.keywords.is_empty() && self.keywords.keys().all(is_additive)
+    }
 }
 
 impl Settings {
@@ -68,6 +81,10 @@ impl Settings {
             self.variant(name).map_err(|error| error.to_string())?;
         }
         Ok(need)
+    }
+
+    pub fn quarantines(&self, test: &str) -> bool {
+        self.quarantine.iter().any(|pattern| pattern.is_match(test))
     }
 
     pub fn allows_skip(&self, test: &str, reason: &str) -> bool {

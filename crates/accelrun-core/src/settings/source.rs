@@ -1,19 +1,22 @@
 //! Reads the text of a settings file, and gives each fault its line.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::command::{self, Command};
 use super::{Rule, Settings, pipeline};
 use crate::faults;
 use crate::known_keys::only_known_keys;
+use crate::model::env::EnvChange;
+use crate::model::need::one_or_many;
 use crate::model::timeout::Timeout;
 use crate::pattern::Pattern;
 use crate::text::printable;
-use crate::variant::Variant;
+use crate::variant::{Name, Setting, Variant};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{file}, line {line}: {message}")]
@@ -33,6 +36,8 @@ struct File {
     timeout: Option<Timeout>,
     start_timeout: Option<Timeout>,
     rules: Vec<Spanned<RuleEntry>>,
+    quarantine: Vec<Pattern>,
+    commands: Vec<CommandEntry>,
     faults: faults::Extra,
     variants: BTreeMap<Spanned<String>, Variant>,
     upstreams: pipeline::Table<pipeline::Upstream>,
@@ -51,7 +56,21 @@ struct RuleEntry {
     need: BTreeMap<Spanned<String>, Value>,
 }
 
-only_known_keys!(File, RuleEntry);
+#[derive(Deserialize)]
+#[serde(remote = "Self")]
+struct CommandEntry {
+    name: Spanned<String>,
+    #[serde(default, deserialize_with = "one_or_many")]
+    files: Vec<String>,
+    run: Spanned<String>,
+    #[serde(default)]
+    env: BTreeMap<Name, Setting>,
+    #[serde(default)]
+    need: BTreeMap<Spanned<String>, Value>,
+    expect: Option<Pattern>,
+}
+
+only_known_keys!(File, RuleEntry, CommandEntry);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -119,6 +138,7 @@ impl Source<'_> {
             timeout: file.timeout,
             start_timeout: file.start_timeout,
             faults: file.faults,
+            quarantine: file.quarantine,
             pipeline: pipeline::Pipeline {
                 upstreams: file.upstreams,
                 images: file.images,
@@ -142,18 +162,33 @@ impl Source<'_> {
             settings.checkout.push(package.into_inner());
         }
         for (name, variant) in file.variants {
-            self.check_variant(&name, &variant)?;
+            self.check_named("variant", &name, variant.variables())?;
             settings.variants.insert(name.into_inner(), variant);
         }
         for entry in file.rules {
             let rule = self.rule(entry, &settings)?;
             settings.rules.push(rule);
         }
+        let mut names = BTreeSet::new();
+        for entry in file.commands {
+            if !names.insert(entry.name.get_ref().clone()) {
+                let message = format!("two commands have the name {:?}", entry.name.get_ref());
+                return Err(self.error(entry.name.span(), message));
+            }
+            let command = self.command(entry, &settings)?;
+            settings.commands.push(command);
+        }
         pipeline::check(&settings).map_err(|fault| self.error(fault.span, fault.message))?;
         Ok(settings)
     }
 
-    fn check_variant(&self, name: &Spanned<String>, variant: &Variant) -> Result<(), Error> {
+    /// `kind` is what has the name, and would change the `variables`.
+    fn check_named<'a>(
+        &self,
+        kind: &str,
+        name: &Spanned<String>,
+        mut variables: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Error> {
         let (span, name) = (name.span(), name.get_ref());
         if name.is_empty()
             || !name
@@ -161,15 +196,15 @@ impl Source<'_> {
                 .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
         {
             let message =
-                format!("variant {name:?}: a name has only letters, digits, '-', '_' and '.'");
+                format!("{kind} {name:?}: a name has only letters, digits, '-', '_' and '.'");
             return Err(self.error(span, message));
         }
         let reserved =
             |variable: &&str| self.masks.contains(variable) || variable.starts_with("ACCELRUN_");
-        match variant.variables().find(reserved) {
+        match variables.find(reserved) {
             Some(variable) => {
                 let message = format!(
-                    "variant {name:?} may not change {variable}: the lease sets the device mask"
+                    "{kind} {name:?} may not change {variable}: the lease sets the device mask"
                 );
                 Err(self.error(span, message))
             }
@@ -185,20 +220,49 @@ impl Source<'_> {
                 "a rule needs `match` or `marker` to say which tests it is for",
             ));
         }
-        // Key by key, so that an error has the line of the key at fault.
+        Ok(Rule {
+            pattern: entry.pattern,
+            marker: entry.marker,
+            keywords: self.keywords(entry.need, settings)?,
+        })
+    }
+
+    fn command(&self, entry: CommandEntry, settings: &Settings) -> Result<Command, Error> {
+        self.check_named(
+            "command",
+            &entry.name,
+            entry.env.keys().map(|name| name.0.as_str()),
+        )?;
+        let line = command::cut_line(entry.run.get_ref(), !entry.files.is_empty());
+        let mut env = EnvChange::default();
+        for (name, value) in entry.env {
+            env.set(&name.0, value.0);
+        }
+        Ok(Command {
+            line: line.map_err(|message| self.error(entry.run.span(), message))?,
+            name: entry.name.into_inner(),
+            files: entry.files,
+            env,
+            keywords: self.keywords(entry.need, settings)?,
+            expect: entry.expect,
+        })
+    }
+
+    /// Key by key, so that an error has the line of the key at fault.
+    fn keywords(
+        &self,
+        need: BTreeMap<Spanned<String>, Value>,
+        settings: &Settings,
+    ) -> Result<Map<String, Value>, Error> {
         let mut keywords = Map::new();
-        for (key, value) in entry.need {
+        for (key, value) in need {
             let span = key.span();
             keywords.insert(key.into_inner(), value);
             settings
                 .need(&keywords)
                 .map_err(|message| self.error(span, message))?;
         }
-        Ok(Rule {
-            pattern: entry.pattern,
-            marker: entry.marker,
-            keywords,
-        })
+        Ok(keywords)
     }
 }
 

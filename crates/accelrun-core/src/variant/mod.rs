@@ -66,6 +66,14 @@ impl TryFrom<serde_json::Value> for Setting {
 }
 
 impl Variant {
+    /// One that changes nothing, for a [`Scanner`] to look for `proof` with.
+    pub fn proven_by(proof: Pattern) -> Self {
+        Self {
+            proof: Some(proof),
+            ..Self::default()
+        }
+    }
+
     pub fn presets() -> BTreeMap<String, Self> {
         toml::from_str(include_str!("presets.toml")).expect("the built-in presets")
     }

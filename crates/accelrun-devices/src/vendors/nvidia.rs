@@ -1,7 +1,7 @@
 //! NVIDIA: whole GPUs and MIG slices, from NVML, else `nvidia-smi`, else the driver's own files.
 
 pub(crate) mod cuda;
-mod gpu;
+pub mod gpu;
 mod mask;
 mod nvml;
 mod smi;

@@ -119,7 +119,7 @@ impl Keeper {
     /// Has the whole tree described for [`Ended::stacks`]. That takes the keeper up to 6 s, and
     /// comes before any later [`Self::signal`] or [`Self::end`].
     ///
-    /// With `command_dumps`, a command that has a handler for SIGRTMIN + 9 is sent that, and
+    /// With `command_dumps`, a worker or rank that has a handler for SIGRTMIN + 9 is sent that, and
     /// py-spy leaves it out. The signal may interrupt the call in which the command hangs.
     pub fn take_stacks(&self, command_dumps: bool) {
         self.tell(match command_dumps {

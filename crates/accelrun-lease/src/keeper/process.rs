@@ -171,8 +171,8 @@ fn keep(
             // The end of the stream, when the owner has gone, leaves `byte` as it is.
             let _ = control.read(&mut byte);
             match (byte[0], Signal::try_from(i32::from(byte[0]))) {
-                (TAKE_STACKS, _) => stacks = take_stacks(None),
-                (TAKE_STACKS_AND_DUMP, _) => stacks = take_stacks(Some(pid)),
+                (TAKE_STACKS, _) => stacks = take_stacks(false),
+                (TAKE_STACKS_AND_DUMP, _) => stacks = take_stacks(true),
                 (_, Ok(signal)) => pass_on(signal, pid, handover.own_group),
                 (_, Err(_)) => return Ok(end_early(pid, stacks)),
             }
@@ -199,12 +199,8 @@ fn keep(
     ))
 }
 
-fn take_stacks(dumps_itself: Option<Pid>) -> String {
-    let own = tree::own_pid();
-    // Where /proc numbers processes differently, the command's number would name another.
-    let dumps_itself = dumps_itself.filter(|_| own == std::process::id());
-    let dumps_itself = dumps_itself.map(|pid| pid.as_raw().cast_unsigned());
-    stacks::describe(&tree::descendants(own, &[]), dumps_itself)
+fn take_stacks(has_workers: bool) -> String {
+    stacks::describe(&tree::descendants(tree::own_pid(), &[]), has_workers)
 }
 
 /// A snapshot must outlive the worker that takes it, and so must leave that worker's tree. While

@@ -15,6 +15,10 @@ impl Tail {
         self.0.drain(..self.0.len().saturating_sub(TAIL_BYTES));
     }
 
+    pub fn bytes(&mut self) -> &[u8] {
+        self.0.make_contiguous()
+    }
+
     /// The end of what was pushed since the last call.
     pub fn take(&mut self) -> String {
         let bytes = Vec::from(std::mem::take(&mut self.0));

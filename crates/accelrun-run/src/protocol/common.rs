@@ -25,6 +25,18 @@ pub struct SuiteRules {
     pub checkout: Vec<String>,
     pub root: Option<String>,
     pub masks: Vec<String>,
+    pub settings_file: Option<String>,
+    pub commands: Vec<CommandTests>,
+}
+
+/// As much of a `[[commands]]` entry as it takes to collect its tests.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct CommandTests {
+    pub name: String,
+    pub files: Vec<String>,
+    /// Cut at each place where the file's name belongs.
+    pub line: Vec<String>,
+    pub keywords: Map<String, Value>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -43,6 +55,8 @@ pub struct LeaseView {
     pub variant: Option<String>,
     pub own: RoleView,
     pub roles: BTreeMap<String, RoleView>,
+    /// This process's place in its gang, and the gang's size.
+    pub rank: Option<(usize, usize)>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -1,6 +1,5 @@
 //! Between the binary and the user's pytest, during a run.
 
-use std::ops::Not;
 use std::path::PathBuf;
 
 use accelrun_core::model::handling::Isolate;
@@ -69,6 +68,8 @@ pub struct RunOptions {
     pub isolate: Option<Isolate>,
     /// `--accel-timeout`, as it was written.
     pub timeout: Option<String>,
+    /// For the tests whose markers do not say.
+    pub retries: usize,
     pub history: Option<PathBuf>,
     pub outputs: Outputs,
     pub shard: Option<shards::Request>,
@@ -115,6 +116,7 @@ pub enum ToController {
     /// The failures among these reports come after their test's verdict, as in the last teardown.
     LateReports {
         worker: usize,
+        rank: Option<usize>,
         reports: Span,
     },
     WorkerExited {
@@ -141,6 +143,9 @@ pub struct Replay {
     /// The worker, and the place in its spool file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reports: Option<(usize, Span)>,
+    /// In a gang: the rank whose reports those are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip: Option<String>,
     /// The test fails with this text, whatever its reports say.
@@ -152,9 +157,12 @@ pub struct Replay {
     /// How its earlier attempts crashed, which a plugin's reruns have made up for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reruns: Vec<String>,
-    /// A failure is to be reported as expected.
-    #[serde(skip_serializing_if = "Not::not")]
-    pub probe: bool,
+    /// For a JUnit file: the other attempts that failed, where it had declared retries.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retried: Vec<Replay>,
+    /// A failure is to be reported as expected, for this reason.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub excuse: Option<String>,
     /// For the test's entry in a JUnit file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,

@@ -11,7 +11,7 @@ mod samples;
 pub mod worker;
 
 pub use self::common::{
-    Abort, AbortKind, Infer, Keywords, LeaseView, Refusal, RoleView, Span, SuiteRules,
+    Abort, AbortKind, CommandTests, Infer, Keywords, LeaseView, Refusal, RoleView, Span, SuiteRules,
 };
 
-pub const VERSION: u32 = 4;
+pub const VERSION: u32 = 5;

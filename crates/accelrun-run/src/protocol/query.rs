@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::model::gang::Launcher;
 use accelrun_core::settings::declare::Marker;
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
@@ -54,12 +55,24 @@ pub struct Hello {
     /// It is the controller of a run.
     #[serde(default)]
     pub will_run: bool,
+    /// It has `--accel`, whether it will run tests or only list them.
+    #[serde(default)]
+    pub has_accel: bool,
+    #[serde(default)]
+    pub is_shard: bool,
+    pub ranks: Option<usize>,
+    pub launcher: Option<Launcher>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    Welcome(Welcome),
+    Welcome(Box<Welcome>),
+    /// In place of a welcome: it is one of several ranks, and should have had these options instead.
+    InLauncher {
+        ranks: usize,
+        flags: String,
+    },
     Error(Refusal),
     Placed {
         placements: Vec<Placement>,
@@ -100,5 +113,7 @@ pub struct Welcome {
     pub most_workers: Option<usize>,
     /// Keeps the controller off the devices.
     pub controller: EnvChange,
+    /// Lets it load conftests that expect to be in a rank.
+    pub lone_rank: EnvChange,
     pub suite: SuiteRules,
 }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::RawFd;
+use std::path::PathBuf;
 
 use accelrun_core::model::env::EnvChange;
+use accelrun_core::model::gang::Gang;
 use accelrun_core::scheduling::classify::{Failure, Reported};
 use accelrun_core::scheduling::deadlines::PluginTimeout;
 use accelrun_core::scheduling::snapshots::{Missed, Seen, Watched};
@@ -38,12 +40,27 @@ pub enum FromWorker {
         /// From a template whose snapshot lacks some of its imports.
         #[serde(default)]
         missed: Option<Missed>,
+        /// From a rank: the ids that it has collected.
+        #[serde(default)]
+        tests: Vec<String>,
     },
     /// A framework has started in a fork. It comes before the end of the test that started it.
     Seen(Seen),
     Next {},
     /// The running test has failed. It comes at once, in case the worker does not live to say more.
     Failing(Failing),
+    /// The first message on a rank's socket.
+    Joined {
+        rank: usize,
+    },
+    /// A rank's test has failed, and no plugin has made anything else of that.
+    RankFailed(RankFailure),
+    /// From a rank's parent, which has kept a copy of its socket.
+    RankExited {
+        /// Negative for a signal.
+        status: i32,
+        at: f64,
+    },
     Finished(Finished),
     /// Follows a [`Finished`] that lacks them.
     Answers(Answers),
@@ -117,9 +134,23 @@ pub struct ListedTest {
     pub reruns: usize,
     #[serde(default)]
     pub timeout: Option<PluginTimeout>,
+    /// How many ranks an MPI plugin's marker asks for.
+    #[serde(default)]
+    pub mpi_ranks: Option<usize>,
+    /// Its place among the settings' commands, if it is one of theirs.
+    #[serde(default)]
+    pub command: Option<usize>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RankFailure {
+    pub failing: Failing,
+    /// By the host's monotonic clock.
+    pub at: f64,
+}
+
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Failing {
     pub failure: Failure,
@@ -127,7 +158,7 @@ pub struct Failing {
     pub text: String,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Finished {
     pub outcome: Reported,
@@ -178,6 +209,11 @@ pub type TestName = (String, usize);
 pub enum ToWorker {
     /// Comes before a fork's [`Self::Begin`].
     Fork(Fork),
+    /// In place of [`Self::Begin`]: it is to fork these ranks, each with its own connection to `socket`.
+    Lead {
+        socket: String,
+        ranks: usize,
+    },
     Begin(Box<Begin>),
     /// The controller's whole input, for a collector with a head start.
     Input {
@@ -192,6 +228,7 @@ pub enum ToWorker {
     Run {
         test: TestName,
         roles: BTreeMap<String, RoleView>,
+        command: Option<Box<CommandRun>>,
     },
     Retire {
         /// It was forked for an isolated test or file, so its end must be cheap.
@@ -199,7 +236,25 @@ pub enum ToWorker {
     },
 }
 
+/// What the worker needs to run one of a command's tests.
 #[derive(Debug, Serialize, Deserialize)]
+pub struct CommandRun {
+    pub env: EnvChange,
+    /// For the process that runs the line. The worker does not look inside.
+    pub terms: Terms,
+    /// If the line only starts a Python script, that may be forked.
+    pub may_fork: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Terms {
+    pub expect: Option<String>,
+    pub gang: Option<Gang>,
+    /// A file in which MPI's ranks can note that they skip.
+    pub skips: PathBuf,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Begin {
     /// From the controller.
     pub data: String,
@@ -217,11 +272,13 @@ pub struct Begin {
     /// Files that it need not import.
     pub leave_out: Vec<String>,
     pub lease: LeaseView,
+    /// What sets a rank apart from the others of its gang.
+    pub rank_env: EnvChange,
     pub suite: SuiteRules,
 }
 
 /// What a worker needs in order to leave a snapshot behind.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Template {
     /// Its end of its keeper's gate. The standby's socket waits there, to be received.
     pub gate: RawFd,
@@ -236,4 +293,6 @@ pub struct Fork {
     pub keeper: Vec<String>,
     /// The numbers under which that must have the first three descriptors of the request.
     pub descriptors: [RawFd; 3],
+    /// [`ToWorker::Lead`] follows.
+    pub leads_gang: bool,
 }

@@ -3,12 +3,14 @@
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
+use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::Env;
+use accelrun_core::model::gang::World;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::settings::declare::{self, Marker};
-use accelrun_core::text::printable;
+use accelrun_core::text::{count, printable};
 use accelrun_devices::Host;
 use accelrun_lease::environment::{self, FrameworkOptions, Holder};
 use accelrun_lease::wait::{self, WaitLimit};
@@ -59,6 +61,16 @@ impl Standalone {
         markers: &[Marker],
     ) -> Result<Option<String>, Error> {
         let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
+        let own_ranks = World::around(context.env()).map_or(1, |world| world.ranks);
+        if let Some(ranks) = declare::handling(markers)
+            .ranks()
+            .filter(|&it| it != own_ranks)
+        {
+            return Ok(Some(format!(
+                "needs {}; run with --accel",
+                count(ranks, "rank")
+            )));
+        }
         if !need.needs.is_empty() {
             context.find_capabilities();
         }
@@ -97,10 +109,9 @@ impl Standalone {
     ) -> Result<LeaseView, Error> {
         self.release();
         let client = &context.client;
-        let mut need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
-        if declare::handling(markers).is_optional() && Shape::of(&need, &client.pool).is_err() {
-            need = Need::default();
-        }
+        let declared = declare::declared(markers, &context.settings).map_err(Error::usage)?;
+        let (handling, implied) = (declare::handling(markers), ImpliedRanks::default());
+        let need = Fit::of(&declared, handling, implied, &client.pool).need;
         let nothing = Need {
             devices: Some(Count::Exactly(0)),
             ..Need::default()
@@ -133,16 +144,19 @@ impl Standalone {
         };
         let mut view = LeaseView {
             ports: ticket.ports().to_vec(),
+            rank: World::around(context.env()).map(|world| (world.rank, world.ranks)),
             ..LeaseView::default()
         };
         if need.roles.is_empty() {
-            view.devices = self
-                .own_pool(context)?
-                .devices
-                .into_iter()
-                .map(|device| device.id)
+            let devices = self.own_pool(context)?.devices;
+            let mut env = ticket.port_variables();
+            env.extend(environment::numbers(devices.iter()));
+            view.devices = devices.into_iter().map(|device| device.id).collect();
+            view.own = env.into();
+            // Optional roles that the pool has no lease for.
+            view.roles = (declared.roles.into_keys())
+                .map(|name| (name, view.own.clone()))
                 .collect();
-            view.own = ticket.port_variables().into();
         } else {
             let holder = Holder::new(client, &ticket, &shape, None, options);
             view.devices = environment::ids(&client.pool, &holder.devices);

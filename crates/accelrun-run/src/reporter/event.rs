@@ -84,6 +84,7 @@ pub enum RunEvent {
     /// Reports that belong to no attempt.
     LateReports {
         worker: WorkerId,
+        rank: Option<usize>,
         reports: Span,
     },
     VariantJudged(Finding),
@@ -128,6 +129,8 @@ impl AttemptEnd {
 pub struct Details {
     /// The last line of its error.
     pub error: Option<String>,
+    /// In a gang: the rank whose reports count.
+    pub rank: Option<usize>,
     pub skips: Vec<String>,
     /// Why it fails, where its reports do not say so.
     pub fail: Option<String>,
@@ -147,6 +150,7 @@ pub struct Details {
 impl Details {
     pub const NONE: &Self = &Self {
         error: None,
+        rank: None,
         skips: Vec::new(),
         fail: None,
         sections: Vec::new(),

@@ -65,19 +65,21 @@ pub fn message(
         &RunEvent::TestUnfit(test) => ToController::Verdict(Replay {
             id: results.suite.id(test).to_owned(),
             fail: Some("this test needs more devices than are left, since a bad one was withdrawn; accelrun's summary names it".into()),
-            probe: results.suite.items[test].is_probe,
+            excuse: results.suite.items[test].excuse().map(String::from),
             ..Replay::default()
         }),
         RunEvent::Cancelled(Some(test), stacks) if results.verdicts[*test].is_none() => ToController::Cancelled {
             id: results.suite.id(*test).to_owned(),
             text: format!("{CANCELLED}\n\n{stacks}"),
         },
-        &RunEvent::LateReports { worker, reports } => ToController::LateReports {
+        &RunEvent::LateReports { worker, rank, reports } => ToController::LateReports {
             worker: worker.0,
+            rank,
             reports,
         },
         &RunEvent::LateFailure(attempt) => ToController::LateReports {
             worker: results.attempt(attempt).worker.0,
+            rank: results.attempt(attempt).details().rank,
             reports: results.attempt(attempt).reports?,
         },
         RunEvent::Aborted(abort) => ToController::Abort(abort.clone()),
@@ -100,15 +102,26 @@ fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Re
         .map(|id| results.attempt(id))
         .filter(|it| it.reason == Reason::Rerun);
     let crashes = reruns.filter_map(|it| results.attempt(it.previous?).details().fail.clone());
+    let retried = results
+        .retried_failures(verdict)
+        .filter(|_| junit_pool.is_some());
+    Replay {
+        sections: sections.map(|(title, text)| (title.into(), text)).collect(),
+        reruns: crashes.collect(),
+        retried: retried.map(|it| reports_of(item, it)).collect(),
+        excuse: item.excuse().map(String::from),
+        properties: properties(item, &attempt.devices, junit_pool),
+        ..reports_of(item, attempt)
+    }
+}
+
+fn reports_of(item: &Item, attempt: &Attempt) -> Replay {
     Replay {
         id: item.id.clone(),
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
-        skip: None,
-        fail: details.fail.clone(),
-        sections: sections.map(|(title, text)| (title.into(), text)).collect(),
-        reruns: crashes.collect(),
-        probe: item.is_probe,
-        properties: properties(item, &attempt.devices, junit_pool),
+        rank: attempt.details().rank,
+        fail: attempt.details().fail.clone(),
+        ..Replay::default()
     }
 }
 

@@ -224,6 +224,21 @@ impl Results {
         attempts
     }
 
+    /// Where it had declared retries: the attempts that failed on the way, beside its verdict's.
+    pub fn retried_failures(&self, verdict: &Verdict) -> impl Iterator<Item = &Attempt> {
+        let attempts = self.attempts_of(verdict.test).into_iter();
+        let retries = attempts.filter(|&id| self.attempt(id).reason == Reason::Declared);
+        let mut series: Vec<AttemptId> = retries.chain(verdict.resolution.set_aside()).collect();
+        series.retain(|&id| id != verdict.attempt && self.attempt(id).outcome == Reported::Failed);
+        let has_retried = matches!(verdict.resolution, Resolution::PassedOnRetry(_))
+            || self.attempt(verdict.attempt).outcome == Reported::Failed;
+        series.sort_unstable();
+        series
+            .into_iter()
+            .filter(move |_| has_retried)
+            .map(|id| self.attempt(id))
+    }
+
     /// Whether its failure stands though it also passed, if only on its way ahead of another test.
     /// Which attempt meets the error of a shared teardown is chance.
     pub fn is_flaky(&self, verdict: &Verdict) -> bool {
@@ -324,7 +339,7 @@ impl Results {
             item.id,
             victim.error().unwrap_or_default()
         );
-        match item.is_probe {
+        match item.excuse().is_some() {
             true => self.warnings.push(text),
             false => self.errors.push(text),
         }

@@ -6,6 +6,7 @@ use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::{EarlyStart, Event, WorkerId};
 use accelrun_sys::Error;
 
+use super::ranks;
 use super::state::Run;
 use crate::context::Context;
 use crate::driver::Question;
@@ -32,7 +33,8 @@ impl Collection {
             .iter()
             .find(|&(id, _)| run.scheduler.was_collector(id));
         let must_wait = collector.is_some_and(|(id, _)| run.workers.forks.is_pending(id));
-        match early.filter(|_| !run.options.launch.selective) {
+        match early.filter(|_| !run.options.launch.selective && run.context.ranks.gang().is_none())
+        {
             Some(early) if must_wait => self.held = Some(early),
             Some(early) => run.schedule(Event::ExpectUnmarked(early)),
             None => {}
@@ -89,6 +91,7 @@ impl Collection {
         if collected.failures > 0 && !run.options.keep_going_after_collection_errors {
             run.schedule(Event::Stop);
         }
+        ranks::check_collected(run, collector);
         run.schedule(Event::Collected(Box::new(collected)));
         if !run.scheduler.was_stopped() {
             let unmet = 0..run.judge.suite().unmet.len();
@@ -99,6 +102,9 @@ impl Collection {
 
     /// The suite is planned once its collector is ready, and the devices' capabilities are known.
     pub fn worker_ready(&mut self, run: &mut Run, id: WorkerId) {
+        if !run.scheduler.is_collecting() {
+            ranks::check_collected(run, id);
+        }
         if let Some((_, listing)) = self.listing.as_ref().filter(|it| it.0 == id) {
             match suite::needs_capabilities(listing, &run.context) {
                 true => self.probing_since = Some(Instant::now()),

@@ -19,7 +19,7 @@ use super::judge::Judge;
 use super::leases::Leases;
 use super::sources::{self, Source};
 use super::state::Run;
-use super::{commands, endings, forking};
+use super::{commands, endings, forking, ranks};
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
@@ -58,7 +58,12 @@ impl<'a> Dispatcher<'a> {
             collection: Collection::default(),
             awaited: Awaited::default(),
             run: Run {
-                scheduler: Scheduler::with_timeouts(context.pool().clone(), limits, timeouts),
+                scheduler: Scheduler::for_run(
+                    context.pool().clone(),
+                    limits,
+                    timeouts,
+                    context.ranks.gang(),
+                ),
                 host: HostWatch::start(&context)?,
                 reporters: Reporters::begin(options, began, controller, &context)?,
                 judge: Judge::default(),
@@ -110,6 +115,9 @@ impl<'a> Dispatcher<'a> {
 
     /// When to call [`Self::on_time`] at the latest.
     pub fn timeout(&self) -> Option<Duration> {
+        if !self.run.workers.with_news().is_empty() {
+            return Some(Duration::ZERO);
+        }
         let left = |time: f64| {
             Duration::try_from_secs_f64((time - self.run.reporters.now()).max(0.0)).ok()
         };
@@ -149,6 +157,9 @@ impl<'a> Dispatcher<'a> {
 
     /// Call after every wait.
     pub fn on_time(&mut self) {
+        for id in self.run.workers.with_news() {
+            self.read_messages(id);
+        }
         if self.leases.should_ask_again() {
             self.run.schedule(Event::LedgerChanged);
         }
@@ -252,10 +263,10 @@ impl<'a> Dispatcher<'a> {
 
     fn read_messages(&mut self, id: WorkerId) {
         if let Some(worker) = self.run.workers.get(id) {
-            worker.channel.fill();
+            worker.link.fill();
         }
         while let Some(worker) = self.run.workers.get(id) {
-            match worker.channel.take() {
+            match worker.link.take() {
                 Some(_) if worker.is_silenced() => {}
                 Some(Ok(message)) => self.on_message(id, message),
                 Some(Err(_)) => {
@@ -266,6 +277,7 @@ impl<'a> Dispatcher<'a> {
             }
             self.execute_all();
         }
+        ranks::end_if_hopeless(&mut self.run, id);
     }
 
     fn on_message(&mut self, id: WorkerId, message: FromWorker) {
@@ -276,9 +288,10 @@ impl<'a> Dispatcher<'a> {
             return;
         };
         match message {
-            FromWorker::Infer(question) => worker.channel.send(&ToWorker::Inferred {
-                keywords: self.run.context.infer(&question),
-            }),
+            FromWorker::Infer(question) => {
+                let (rank, keywords) = (worker.link.speaker(), self.run.context.infer(&question));
+                (worker.link).send_to(rank.unwrap_or(0), &ToWorker::Inferred { keywords });
+            }
             FromWorker::Collecting { many_unmarked } => {
                 let early = EarlyStart::during_collection(many_unmarked);
                 self.collection.expect(&mut self.run, Some(early));
@@ -291,10 +304,10 @@ impl<'a> Dispatcher<'a> {
             }
             FromWorker::Forked { keeper } => worker.process.set_root_pid(keeper),
             FromWorker::Seen(seen) => forking::check_fork(&mut self.run, id, &seen),
-            FromWorker::Ready { pid, missed } => {
+            FromWorker::Ready { pid, missed, .. } => {
                 worker.seen.pid = Some(pid);
                 worker
-                    .local_pid()
+                    .local_pids()
                     .into_iter()
                     .for_each(resources::offer_to_oom_killer);
                 self.run.judge.ready(worker);
@@ -322,13 +335,21 @@ impl<'a> Dispatcher<'a> {
                 worker.seen.failing.get_or_insert(failing);
                 self.run.schedule(Event::Failing(id));
             }
+            FromWorker::RankFailed(_) | FromWorker::RankExited { .. } => {
+                self.run.schedule(Event::RankFailed(id))
+            }
+            FromWorker::Joined { .. } => {}
             FromWorker::MaskRewritten { text } if self.run.options.strict => {
                 self.run.emit(RunEvent::Error(text))
             }
-            FromWorker::LateReports { reports } => self.run.emit(RunEvent::LateReports {
-                worker: id,
-                reports,
-            }),
+            FromWorker::LateReports { reports } => {
+                let (rank, worker) = (worker.link.speaker(), id);
+                self.run.emit(RunEvent::LateReports {
+                    worker,
+                    rank,
+                    reports,
+                })
+            }
             FromWorker::Warn { text } | FromWorker::MaskRewritten { text } => {
                 self.run.emit(RunEvent::Warning(text))
             }

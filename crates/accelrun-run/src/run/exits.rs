@@ -10,13 +10,24 @@ use crate::reporter::{AttemptEnd, RunEvent};
 use crate::suite::Suite;
 use crate::worker::Exited;
 
+pub const OTHER_RANKS: &str = "Ranks";
+
 /// The end of the attempt that the worker died in.
 pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
-    let mut end = AttemptEnd::failed(format!("{} while running {test}", worker.describe()));
     let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
-    let logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
+    let mut logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
+    let mut end = match worker.losses.first_failure() {
+        Some((rank, failing)) => {
+            let mut end = AttemptEnd::failed(format!("rank {rank}: {}", failing.failure.message));
+            end.details.fail = (end.details.fail.zip(logged.take()))
+                .map(|(line, text)| format!("{line}\n\n{text}"));
+            end
+        }
+        None => AttemptEnd::failed(format!("{} while running {test}", worker.describe())),
+    };
     let sections = [
         ("Failure that was logged before the worker ended", logged),
+        (OTHER_RANKS, worker.losses.rest()),
         ("Stacks", unless_empty(worker.stacks.text())),
         (
             "Captured output",

@@ -21,7 +21,7 @@ use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
 use crate::reporter::{AttemptEnd, Details, Finding, RunEvent};
 use crate::suite::Suite;
-use crate::worker::{Cause, Exited, Handle};
+use crate::worker::{Account, Cause, Exited, Handle};
 
 /// What matters of an attempt, should it become its test's last.
 #[derive(Default)]
@@ -146,8 +146,15 @@ impl Judge {
             context_is_broken: answers.context_fault.is_some(),
             forbidden: evidence.forbidden.as_deref(),
             forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
-            is_probe: self.proofs.is_probe(variant),
+            is_probe: self.suite.items[running.test()].excuse().is_some(),
         });
+        let account = worker.link.ranks.as_mut().map(|it| it.roll.take_account());
+        let (rank, other_ranks, refusal) = match account.unwrap_or_default() {
+            Account::Nothing => (None, None, None),
+            Account::Reported(rank, others) => (Some(rank), others, None),
+            Account::Refused(why) => (None, None, Some(why)),
+        };
+        let reports = refusal.is_none().then_some(finished.reports);
         let fail = overruled.map(|why| match why {
             Overruled::Forbidden(line) => {
                 format!(
@@ -160,6 +167,7 @@ impl Judge {
                 answers.context_fault.unwrap_or_default()
             ),
         });
+        let fail = fail.or(refusal);
         let outcome = if fail.is_some() {
             Reported::Failed
         } else {
@@ -168,13 +176,21 @@ impl Judge {
         let has_log = outcome == Reported::Failed && !library_log.is_empty();
         let details = Details {
             in_teardown: finished.failure.as_ref().is_some_and(|it| it.in_teardown),
-            error: fail.clone().or(finished.failure.map(|it| it.message)),
+            error: fail.clone().or(finished.failure.map(|it| match rank {
+                Some(rank) => format!("rank {rank}: {}", it.message),
+                None => it.message,
+            })),
+            rank,
             skips: if fail.is_some() {
                 Vec::new()
             } else {
                 finished.skips
             },
-            sections: Vec::from_iter(has_log.then_some(("Library log", library_log))),
+            sections: (other_ranks
+                .map(|text| (exits::OTHER_RANKS, text))
+                .into_iter())
+            .chain(has_log.then_some(("Library log", library_log)))
+            .collect(),
             fail,
             reruns: finished.reruns,
             broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
@@ -184,7 +200,7 @@ impl Judge {
         let end = AttemptEnd {
             outcome,
             seconds: Some(finished.seconds),
-            reports: Some(finished.reports),
+            reports,
             peak_mib,
             details,
         };
@@ -232,7 +248,10 @@ impl Judge {
         }
         if worker.is_stuck() {
             self.events.push(exits::stuck(&worker));
-        } else if !matches!(exit, Exit::Stopped { .. }) && worker.overdue().is_none() {
+        } else if !matches!(exit, Exit::Stopped { .. })
+            && worker.overdue().is_none()
+            && worker.losses.is_empty()
+        {
             self.events.extend(exits::leaks(&worker, &self.suite));
         }
         if worker.seen.ended_for == Some(Cause::Cancelled) {
@@ -258,7 +277,8 @@ impl Judge {
             signs,
             worker.signature(),
             worker.evidence.forbidden.is_some() || worker.is_stuck(),
-            is_probe,
+            is_probe
+                || matches!(exit, Exit::DuringTest(_, test) if self.suite.items[test].is_quarantined),
         );
         if exit == Exit::BeforeReady || matches!(state, WorkerState::Collecting { .. }) {
             self.failed_starts.insert(id, worker);

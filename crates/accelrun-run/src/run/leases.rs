@@ -63,7 +63,9 @@ impl Leases {
         workers: &mut WorkerSet,
         host: &HostWatch,
     ) -> Result<LeaseReply, Error> {
-        let adopted = request.adopt.and_then(|id| workers.get(id)?.local_pid());
+        let adopted = request
+            .adopt
+            .and_then(|id| workers.get(id)?.local_pids().pop());
         let used = minds_memory(client, request).then(|| host.used_by_others(adopted));
         let used = used.unwrap_or_default();
         if request.adopt.is_some_and(|id| workers.get(id).is_none()) {

@@ -36,8 +36,13 @@ impl MemoryWatch {
         if self.next_look.is_some_and(|time| time > now) {
             return None;
         }
-        let peak =
-            |(id, worker): (_, &Handle)| Some((id, resources::peak_mib(worker.local_pid()?)?));
+        let peak = |(id, worker): (_, &Handle)| {
+            let each = worker
+                .local_pids()
+                .into_iter()
+                .filter_map(resources::peak_mib);
+            Some((id, each.reduce(|sum, mib| sum + mib)?))
+        };
         let peaks: Vec<_> = workers.iter().filter_map(peak).collect();
         if peaks.is_empty() && self.next_look.is_none() {
             return None;

@@ -15,6 +15,7 @@ mod leases;
 mod memory_watch;
 mod notices;
 mod observer;
+mod ranks;
 mod setup;
 mod sources;
 mod state;

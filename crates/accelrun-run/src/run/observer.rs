@@ -1,6 +1,8 @@
 //! Gathers the evidence about an attempt that its reports do not hold: signs in its texts, and
 //! what the driver shows.
 
+use std::collections::BTreeMap;
+
 use accelrun_core::scheduling::Signs;
 use accelrun_core::scheduling::classify::{self, SignReader};
 
@@ -52,12 +54,12 @@ impl Observer {
 /// The driver's figure for a worker, where the last test raised it: a warm worker keeps what
 /// earlier ones took. On whole devices a framework may preallocate, which is no test's peak.
 pub fn driver_peak(worker: &mut Handle, driver: &Reading) -> Option<u64> {
-    let pid = worker.seen.pid.filter(|_| worker.is_share)?;
-    let held = *driver
-        .processes
-        .values()
-        .filter_map(|it| it.get(&pid))
-        .max()?;
+    let pids = worker.is_share.then(|| worker.pids())?;
+    let on_device = |used: &BTreeMap<u32, u64>| {
+        let each = pids.iter().filter_map(|pid| used.get(pid).copied());
+        each.reduce(|sum, mib| sum + mib)
+    };
+    let held = driver.processes.values().filter_map(on_device).max()?;
     let before = worker.seen.driver_mib;
     worker.seen.driver_mib = held.max(before);
     (held > before).then_some(held)

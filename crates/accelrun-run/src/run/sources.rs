@@ -42,9 +42,9 @@ pub fn all<'a>(
             .filter(move |_| takes_output)
             .map(move |fd| (Source::Output(id), readable(fd)));
         let messages = worker
-            .channel
-            .poll_fd()
-            .map(|fd| (Source::Messages(id), fd));
+            .link
+            .poll_fds()
+            .map(move |fd| (Source::Messages(id), fd));
         let exit = (Source::Exit(id), readable(worker.process.exit_fd()));
         output.chain(messages).chain([exit])
     });

@@ -2,17 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 
 use accelrun_core::allocation::frameworks;
-use accelrun_core::allocation::shape::Amount;
+use accelrun_core::allocation::shape::{Amount, Shape};
 use accelrun_core::model::env::EnvChange;
+use accelrun_core::model::gang::{AGENT_STORE, Gang, Launcher};
 use accelrun_core::scheduling::Start;
-use accelrun_core::scheduling::snapshots::Watched;
+use accelrun_core::scheduling::snapshots::{StartMethod, Watched};
 use accelrun_core::variant::Variant;
 use accelrun_lease::environment::FrameworkOptions;
 
+use super::handle::Handle;
 use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
+use crate::protocol::worker::{CommandRun, Terms};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
@@ -21,6 +25,9 @@ pub struct Environment {
     frameworks: FrameworkOptions,
     /// The collector is likely to be the only worker.
     selective: bool,
+    /// The run's.
+    uid: String,
+    may_fork: bool,
 }
 
 impl Environment {
@@ -38,6 +45,10 @@ impl Environment {
             };
             common.set("PYTHONHASHSEED", seed.to_string());
         }
+        // Under a lone rank of torchrun's, its store is at another port than a worker's.
+        if context.env().get(AGENT_STORE).is_some() {
+            common.set(AGENT_STORE, "False");
+        }
         let least = frameworks::first_torch_with_cap(context.pool().vendor);
         let frameworks = FrameworkOptions {
             torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), least),
@@ -47,6 +58,8 @@ impl Environment {
             common,
             frameworks,
             selective: options.selective && options.workers.is_none(),
+            uid: options.uid.clone(),
+            may_fork: options.method != StartMethod::Spawn,
         }
     }
 
@@ -54,7 +67,13 @@ impl Environment {
         self.frameworks
     }
 
-    pub fn of(&self, start: &Start, lease: EnvChange, context: &Context) -> EnvChange {
+    pub fn of(
+        &self,
+        start: &Start,
+        lease: EnvChange,
+        ports: &[u16],
+        context: &Context,
+    ) -> EnvChange {
         let mut env = self.common.clone();
         env.set(WORKER_VARIABLE, format!("gw{}", start.slot));
         let peers = if start.is_collector && self.selective {
@@ -67,14 +86,84 @@ impl Environment {
             context.bounds.cores,
             peers,
         ));
+        if let Some(gang) = start.gang {
+            env.extend(self.of_gang(gang, peers, ports, context));
+            // Each rank sets its own. These keep it from a snapshot that has read another's.
+            env.extend(gang.rank_variables(gang.ranks - 1));
+        }
         env.extend(lease);
+        env
+    }
+
+    /// What one of a command's tests adds to its worker's environment, and how it is to be run.
+    pub fn of_command(
+        &self,
+        (place, gang): (usize, Option<Gang>),
+        worker: &Handle,
+        skips: PathBuf,
+        context: &Context,
+    ) -> CommandRun {
+        let command = &context.settings.commands[place];
+        let ports = worker.process.ticket().ports();
+        let peers = context.pool().devices.len() / worker.holder.devices.len().max(1);
+        let of_gang = |gang| self.of_gang(gang, peers, ports, context);
+        let mut env = gang.map(of_gang).unwrap_or_default();
+        env.extend(command.env.clone());
+        // Its proof would mean nothing if the command could undo it.
+        let variant = worker
+            .variant
+            .as_deref()
+            .and_then(|it| context.settings.variant(it).ok());
+        env.extend(variant.as_ref().map(Variant::env).unwrap_or_default());
+        let expect = command.expect.as_ref().map(|it| it.as_str().to_owned());
+        CommandRun {
+            env,
+            terms: Terms {
+                expect,
+                gang,
+                skips,
+            },
+            may_fork: self.may_fork && gang.is_none(),
+        }
+    }
+
+    fn of_gang(&self, gang: Gang, peers: usize, ports: &[u16], context: &Context) -> EnvChange {
+        let cores = match gang.launcher {
+            // As torchrun has it.
+            Launcher::Torch if gang.ranks > 1 => 1,
+            _ => context.bounds.cores,
+        };
+        let mut env = frameworks::threads(context.env(), cores, peers * gang.ranks);
+        env.extend(gang.variables(context.env(), ports, &self.uid));
         env
     }
 }
 
+/// Ranks that share a device share its declared memory too, so each is capped at a part of it.
+pub fn capped_shape(start: &Start) -> Shape {
+    let ranks = start.gang.map_or(1, |gang| gang.ranks);
+    let sharing = ranks.div_ceil(start.shape.width().max(1)) as u64;
+    let mut shape = start.shape.clone();
+    if let Amount::Declared(mib) = &mut shape.amount {
+        *mib /= sharing;
+    }
+    shape
+}
+
 /// The variables in which other workers of the same variant may differ from one with this lease.
-pub fn watched(lease: &EnvChange, variant: Option<&Variant>, context: &Context) -> Watched {
-    let shared: BTreeSet<String> = frameworks::variables().collect();
+pub fn watched(
+    lease: &EnvChange,
+    variant: Option<&Variant>,
+    is_gang: bool,
+    context: &Context,
+) -> Watched {
+    // Many libraries look for `RANK` as they load, which is no obstacle to workers that have none.
+    let of_ranks: Vec<String> = Gang::own_variables()
+        .filter(|_| is_gang)
+        .map(String::from)
+        .collect();
+    let shared = frameworks::variables().chain(Gang::all_variables());
+    let shared: BTreeSet<String> = shared.filter(|name| !of_ranks.contains(name)).collect();
     let fixed = variant.map(Variant::env).unwrap_or_default();
     let names = lease
         .set
@@ -88,6 +177,7 @@ pub fn watched(lease: &EnvChange, variant: Option<&Variant>, context: &Context) 
         .filter(is_own)
         .cloned()
         .chain([WORKER_VARIABLE.to_owned()])
+        .chain(of_ranks)
         .collect();
     Watched { own, shared }
 }

@@ -78,6 +78,9 @@ impl Forks {
         profile: Profile,
         launch: Launch,
     ) -> Result<(Box<dyn Process>, Birth), Error> {
+        if launch.launcher.is_some() {
+            return Ok((self.launcher.launch(launch)?, Birth::Spawned));
+        }
         let watched = profile.watched.clone();
         match self
             .snapshots
@@ -85,7 +88,7 @@ impl Forks {
         {
             Origin::Spawn => Ok((self.launcher.launch(launch)?, Birth::Spawned)),
             Origin::Template => self.spawn_template(start.worker, watched, launch),
-            Origin::Fork(template, env) => self.fork(template, env, launch),
+            Origin::Fork(template, env) => self.fork(template, env, start.gang.is_some(), launch),
         }
     }
 
@@ -121,6 +124,7 @@ impl Forks {
         &mut self,
         template: WorkerId,
         env: EnvChange,
+        leads_gang: bool,
         launch: Launch,
     ) -> Result<(Box<dyn Process>, Birth), Error> {
         let (keeper, briefing) = Keeper::expect(launch.ticket)?;
@@ -134,6 +138,7 @@ impl Forks {
         let fork = Fork {
             env,
             keeper: briefing.command,
+            leads_gang,
             descriptors: briefing.descriptors.each_ref().map(AsRawFd::as_raw_fd),
         };
         Ok((Box::new(keeper), Birth::Forked(template, fork)))

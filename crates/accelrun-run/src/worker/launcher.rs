@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::PipeWriter;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::process::Stdio;
 
 use accelrun_core::model::env::Placement;
@@ -20,6 +21,8 @@ pub struct Launch {
     pub socket: UnixStream,
     /// Its stdout and stderr.
     pub output: [PipeWriter; 2],
+    /// For a gang that another launcher starts: that command, and where its ranks connect.
+    pub launcher: Option<(Vec<String>, PathBuf)>,
     /// For a template: its keeper's end of the gate.
     pub gate: Option<UnixStream>,
 }
@@ -55,7 +58,7 @@ pub struct KeeperLauncher {
 }
 
 impl KeeperLauncher {
-    /// The number of the worker's socket is added to `command`.
+    /// The number of the worker's socket, or the path of its gang's, is added to `command`.
     pub fn new(command: Vec<String>) -> Self {
         Self { command }
     }
@@ -64,8 +67,10 @@ impl KeeperLauncher {
 impl Launcher for KeeperLauncher {
     fn launch(&mut self, launch: Launch) -> Result<Box<dyn Process>, Error> {
         let socket = descriptors::inheritable(launch.socket.as_fd())?;
-        let number = socket.as_raw_fd().to_string();
-        let command = self.command.iter().chain([&number]).map(OsString::from);
+        let number = socket.as_raw_fd().to_string().into();
+        let (before, address) = launch.launcher.unwrap_or((Vec::new(), number));
+        let command = before.iter().chain(&self.command).map(OsString::from);
+        let command = command.chain([address.into()]);
         let [stdout, stderr] = launch.output;
         let command = keeper::Launch {
             command: &command.collect::<Vec<_>>(),

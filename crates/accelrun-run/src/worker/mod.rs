@@ -2,16 +2,23 @@
 
 mod console;
 mod environment;
+mod exited;
+mod files;
 mod forks;
+mod gang;
 mod handle;
 mod launcher;
+mod link;
 mod output;
 mod set;
 mod stacks;
+pub mod status;
 
 pub use self::environment::{Environment, uncapped};
+pub use self::exited::Exited;
 pub use self::forks::Forks;
-pub use self::handle::{Cause, Exited, Handle};
+pub use self::gang::Account;
+pub use self::handle::{Cause, Handle};
 pub use self::launcher::{KeeperLauncher, Launcher};
 #[cfg(test)]
 pub use self::launcher::{Launch, Process};

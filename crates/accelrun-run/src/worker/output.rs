@@ -9,7 +9,7 @@ use accelrun_sys::Error;
 
 use super::console::Console;
 
-/// The file into which a worker copies what pytest captured.
+/// How the files begin into which ranks and commands copy what pytest captured.
 const CAPTURED: &str = "captured";
 
 pub struct Output {
@@ -29,8 +29,12 @@ impl Output {
         self.child.fds()
     }
 
-    pub fn captured_file(&self) -> Option<String> {
-        let path = self.child.log_folder()?.join(CAPTURED);
+    pub fn is_watched(&self) -> bool {
+        self.child.log_folder().is_some()
+    }
+
+    pub fn captured_file(&self, rank: usize) -> Option<String> {
+        let path = self.child.log_folder()?.join(format!("{CAPTURED}.{rank}"));
         Some(path.to_string_lossy().into_owned())
     }
 
@@ -54,7 +58,7 @@ impl Output {
     pub fn take_evidence(&mut self) -> (Evidence, String) {
         let mut library_log = Tail::default();
         self.child.read_logs(|path, bytes| {
-            if !path.ends_with(CAPTURED) {
+            if path.file_stem() != Some(CAPTURED.as_ref()) {
                 library_log.push(bytes);
             }
         });

@@ -5,7 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::model::gang::Gang;
 use accelrun_core::scheduling::snapshots::Profile;
 use accelrun_core::scheduling::{FileId, Start, TestId, WorkerId};
 use accelrun_core::variant::Variant;
@@ -17,10 +18,14 @@ use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
 use super::console::Console;
-use super::environment::{Environment, watched};
+use super::environment::{Environment, capped_shape, watched};
+use super::exited::Exited;
+use super::files::Files;
 use super::forks::{Birth, Forks};
-use super::handle::{Exited, Handle, Seen};
+use super::gang::Ranks;
+use super::handle::{Handle, Seen};
 use super::launcher::Launch;
+use super::link::Link;
 use super::output::Output;
 use crate::channel::Channel;
 use crate::context::Context;
@@ -71,13 +76,19 @@ impl WorkerSet {
 
     pub fn send(&mut self, id: WorkerId, message: &ToWorker) {
         if let Some(handle) = self.get(id) {
-            handle.channel.send(message);
+            handle.link.send(message);
         }
+    }
+
+    /// Those that have a message which no socket will announce.
+    pub fn with_news(&self) -> Vec<WorkerId> {
+        let workers = self.iter().filter(|(_, it)| it.link.has_news());
+        workers.map(|(id, _)| id).collect()
     }
 
     pub fn flush(&mut self) {
         for handle in self.live.values_mut() {
-            handle.channel.flush();
+            handle.link.flush();
         }
     }
 
@@ -88,19 +99,30 @@ impl WorkerSet {
         variant: Option<&Variant>,
         context: &Context,
     ) -> Result<&mut Handle, Error> {
-        let file = |ending| self.file(start.worker, ending);
+        let files = Files::new(&self.folder, start.worker);
         let frameworks = self.environment.frameworks();
         let before = |lead| start.devices.iter().filter(|&&place| place < lead).count();
         let lead = start.lead.map_or(start.slot, before);
         let devices = environment::arrange(context.pool(), start.devices.clone(), lead);
         let client = &context.client;
-        let mut holder =
-            Holder::seeing(devices, client, &ticket, &start.shape, variant, frameworks);
+        let mut holder = Holder::seeing(
+            devices,
+            client,
+            &ticket,
+            &capped_shape(start),
+            variant,
+            frameworks,
+        );
         // A variant's log is named in no watched variable, so such a worker is never forked.
-        let watched = watched(&holder.placement.env, variant, context);
+        let watched = watched(
+            &holder.placement.env,
+            variant,
+            start.gang.is_some(),
+            context,
+        );
         let mut scan = None;
         if let Some(variant) = variant.filter(|variant| variant.is_watched()) {
-            let logs = LogFolder::new(file("logs"), variant, &mut holder.placement.env)?;
+            let logs = LogFolder::new(files.path("logs"), variant, &mut holder.placement.env)?;
             scan = Some(Scan::new(variant.clone(), Some(logs)));
         }
         let (output, stdio) = Output::new(scan)?;
@@ -110,23 +132,39 @@ impl WorkerSet {
             template: None,
             collector: start.is_collector,
             is_widest: start.is_widest,
-            spool: file("spool").to_string_lossy().into_owned(),
-            stacks: file("stacks").to_string_lossy().into_owned(),
-            captured: output.captured_file(),
+            spool: String::new(),
+            stacks: String::new(),
+            captured: None,
             leave_out: self.needless(start),
             lease: LeaseView {
                 devices: environment::ids(context.pool(), &holder.devices),
                 ports: ticket.ports().to_vec(),
                 variant: start.shape.variant.clone(),
                 own: holder.placement.env.clone().into(),
-                roles: BTreeMap::new(),
+                ..LeaseView::default()
             },
+            rank_env: EnvChange::default(),
             suite: context.rules.clone(),
         };
         let (ours, socket) = UnixStream::pair().map_err(Error::io("make a socket pair"))?;
-        let mut channel = Channel::new(ours)?;
+        let meeting = files.path("ranks");
+        let ranks = start
+            .gang
+            .map(|gang| Ranks::listen(&meeting, gang.ranks).map(Box::new));
+        let mut link = Link {
+            channel: Channel::new(ours)?,
+            ranks: ranks.transpose()?,
+        };
+        let prefix = start
+            .gang
+            .map(Gang::command_prefix)
+            .filter(|it| !it.is_empty());
+        let lead = (start.gang.filter(|_| prefix.is_none())).map(|gang| ToWorker::Lead {
+            socket: meeting.to_string_lossy().into_owned(),
+            ranks: gang.ranks,
+        });
         let Placement { env, cpus } = holder.placement.clone();
-        let env = self.environment.of(start, env, context);
+        let env = self.environment.of(start, env, ticket.ports(), context);
         let profile = Profile {
             variant: start.shape.variant.clone(),
             cpus: cpus.clone(),
@@ -138,6 +176,7 @@ impl WorkerSet {
             placement: Placement { env, cpus },
             socket,
             output: stdio,
+            launcher: prefix.map(|prefix| (prefix, meeting)),
             gate: None,
         };
         let (process, birth) = self.forks.launch(start, profile, launch)?;
@@ -150,26 +189,24 @@ impl WorkerSet {
             }
             Birth::Forked(template, fork) => {
                 forked_from = Some(template);
-                channel.send(&ToWorker::Fork(fork));
+                link.channel.send(&ToWorker::Fork(fork));
             }
         }
+        lead.iter().for_each(|lead| link.channel.send(lead));
         Ok(self.live.entry(start.worker).or_insert(Handle {
             process,
             started: Instant::now(),
             forked_from,
-            channel,
+            link,
+            ranks: start.gang.map(|gang| gang.ranks),
+            begins: for_each_rank(&begin, start.gang, &files, &output),
             output,
             holder,
             slot: start.slot,
             is_share: start.shape.is_share(),
             variant: start.shape.variant.clone(),
-            begin: Some(Box::new(begin)),
             seen: Seen::default(),
         }))
-    }
-
-    fn file(&self, id: WorkerId, ending: &str) -> PathBuf {
-        self.folder.join(format!("{}.{ending}", id.0))
     }
 
     pub fn read_output(&mut self, id: WorkerId, show: bool) {
@@ -189,7 +226,7 @@ impl WorkerSet {
     pub fn settled(&mut self, id: WorkerId, snapshot: Option<Snapshot>) {
         snapshot.iter().for_each(|it| self.forks.adopt(id, it));
         match self.live.get_mut(&id) {
-            Some(it) if it.output.captured_file().is_some() && snapshot.is_some() => {
+            Some(it) if it.output.is_watched() && snapshot.is_some() => {
                 it.seen.held_snapshot = snapshot
             }
             _ => self.forks.settle(id, snapshot),
@@ -210,7 +247,7 @@ impl WorkerSet {
             handle.process.ticket().note_test(None);
             let last = handle.last_test().filter(|_| handle.forked_from.is_some());
             let is_disposable = last.is_some_and(|test| suite.items[test].is_isolated);
-            handle.channel.send(&ToWorker::Retire { is_disposable });
+            handle.link.send(&ToWorker::Retire { is_disposable });
         }
     }
 
@@ -234,9 +271,16 @@ impl WorkerSet {
         handle.process.ticket().note_test(Some(suite.id(test)));
         handle.seen.tests.push((test, self.clock.now()));
         let roles = handle.holder.roles(&context.client, suite.roles(test));
-        handle.channel.send(&ToWorker::Run {
+        let command = suite.items[test].command.map(|command| {
+            let skips = Files::new(&self.folder, id).path("skips");
+            self.environment
+                .of_command(command, handle, skips, context)
+                .into()
+        });
+        handle.link.send(&ToWorker::Run {
             test: suite.name(test),
             roles: RoleView::of_all(roles),
+            command,
         });
     }
 
@@ -258,8 +302,27 @@ impl WorkerSet {
         if self.forks.is_pending(id) {
             self.forks.forget(id);
         }
-        Some(handle.finish(ended, &self.file(id, "stacks")))
+        Some(handle.finish(ended, &Files::new(&self.folder, id)))
     }
+}
+
+/// Each rank has files of its own, and only the first can leave a snapshot.
+fn for_each_rank(begin: &Begin, gang: Option<Gang>, files: &Files, output: &Output) -> Vec<Begin> {
+    let of_rank = |rank| {
+        let file = |kind| files.of_rank(rank, kind).to_string_lossy().into_owned();
+        let mut own = begin.clone();
+        own.template.take_if(|_| rank > 0);
+        (own.spool, own.stacks) = (file("spool"), file("stacks"));
+        own.captured = output.captured_file(rank);
+        own.lease.rank = gang.map(|gang| (rank, gang.ranks));
+        own.rank_env = gang
+            .map(|gang| gang.rank_variables(rank))
+            .unwrap_or_default();
+        own
+    };
+    (0..gang.map_or(1, |gang| gang.ranks))
+        .map(of_rank)
+        .collect()
 }
 
 impl Drop for WorkerSet {

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use accelrun_lease::output::Tail;
+
+use super::files::Files;
 
 /// Frames that are the same under every test.
 const MACHINERY: [&str; 5] = [
@@ -26,8 +27,15 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn read(own: &Path, tree: String) -> Self {
-        let own = String::from_utf8_lossy(&fs::read(own).unwrap_or_default()).into_owned();
+    pub fn read(files: &Files, ranks: Option<usize>, tree: String) -> Self {
+        let of_rank = |rank| {
+            let bytes = fs::read(files.of_rank(rank, "stacks")).unwrap_or_default();
+            let label = ranks.map(|_| format!("Rank {rank}, ")).unwrap_or_default();
+            let text = String::from_utf8_lossy(&bytes);
+            let threads = text.split("\n\n").filter(|it| !it.trim().is_empty());
+            Vec::from_iter(threads.map(|thread| format!("{label}{}", thread.trim_end())))
+        };
+        let own = Vec::from_iter((0..ranks.unwrap_or(1)).flat_map(of_rank)).join("\n\n");
         // Its command line is a page of accelrun's own.
         let shortened = |line: &str| match line.split_once("): ").filter(|_| line.contains(BOOT)) {
             Some((process, _)) => format!("{process}): the worker's interpreter\n"),

@@ -41,7 +41,7 @@ class Birth(Record):
     signal_mask: Iterable[int]
 
 
-def _fork() -> int:
+def fork() -> int:
     with warnings.catch_warnings():
         # Python warns of other threads, which the template looks for by itself.
         warnings.simplefilter("ignore")
@@ -82,7 +82,7 @@ class Standby:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         pid = None
         try:
-            pid = _fork()
+            pid = fork()
         finally:
             (ours if pid == 0 else theirs).close()
             if pid != 0:
@@ -132,7 +132,7 @@ class Standby:
         """Returns in the standby, which has let go of the template's lease, channel and output."""
         if self._candidate is not None:
             self._candidate[1].close()
-        if not link.recv(1) or _fork():
+        if not link.recv(1) or fork():
             os._exit(0)
         os.setpgid(0, 0)
         self.sign.clear()
@@ -148,7 +148,7 @@ class Standby:
     def _serve(self, files: OpenFiles) -> Fork:
         """Returns in each worker."""
         while fds := socket.recv_fds(self._requests, 1, _REQUEST_FDS)[1]:
-            if _fork() == 0:
+            if fork() == 0:
                 self._requests.close()
                 return self._split(fds, files)
             for fd in fds:
@@ -164,18 +164,18 @@ class Standby:
         descriptors.replace([self._binary.fileno()], channel)
         os.close(channel)
         self._binary.forget_input()
-        fork = self._binary.expect(Fork)
+        order = self._binary.expect(Fork)
         os.setpgid(0, 0)
         # The worker's orphans must come here from its first moment.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        if worker := _fork():
-            _become_keeper(fork, worker, [locks, lease, control, stdout, stderr])
+        if worker := fork():
+            _become_keeper(order, worker, [locks, lease, control, stdout, stderr])
         os.setpgid(0, 0)
         for streams, pipe in zip(files.streams, (stdout, stderr), strict=True):
             descriptors.replace(streams, pipe)
         for fd in (control, stdout, stderr):
             os.close(fd)
-        return fork
+        return order
 
 
 def _become_keeper(fork: Fork, worker: int, fds: list[int]) -> NoReturn:

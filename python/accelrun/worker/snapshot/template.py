@@ -12,8 +12,18 @@ from threading import get_ident
 from time import monotonic
 
 from accelrun import protocol
-from accelrun.protocol import Begin, EnvChange, Forked, Missed, ObstacleKind, Settled, Snapshot
+from accelrun.protocol import (
+    Begin,
+    EnvChange,
+    Forked,
+    Lead,
+    Missed,
+    ObstacleKind,
+    Settled,
+    Snapshot,
+)
 from accelrun.shared.channel import Channel, ChannelClosed
+from accelrun.worker import gang
 from accelrun.worker.snapshot import callers, hazards, native
 from accelrun.worker.snapshot.calls import CallWatch
 from accelrun.worker.snapshot.descriptors import OpenFiles
@@ -175,15 +185,19 @@ class Template:
             self._is_over = True
             self._watches.end()
             self._imports.end()
+            self._binary.send(Forked(keeper=os.getppid()))
+            if birth.fork.leads_gang:
+                gang.become_rank(self._binary.expect(Lead), self._binary.fileno())
             files.make_private()
             before, change = os.environ.copy(), self._watches.environ.unwritten(birth.fork.env)
             change.apply(os.environ)
             self._standby.sign.show_own()
             native.resize_pools(before, change.set)
             self._watches.seeds.renew()
-            self._binary.send(Forked(keeper=os.getppid()))
             signal.pthread_sigmask(signal.SIG_SETMASK, birth.signal_mask)
-            self._on_fork(self._binary.expect(Begin), birth.fork.env)
+            begin = self._binary.expect(Begin)
+            self._watches.environ.unwritten(begin.rank_env).apply(os.environ)
+            self._on_fork(begin, birth.fork.env)
         except (ChannelClosed, KeyboardInterrupt):
             os._exit(2)
         except BaseException:

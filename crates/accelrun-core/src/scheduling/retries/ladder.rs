@@ -5,6 +5,7 @@
 
 use super::check::{Ended, Finding, Retry};
 use super::crowding_check::CrowdingCheck;
+use super::declared::DeclaredRetries;
 use super::device_check::DeviceCheck;
 use super::order_check::{OrderCheck, Suspicion};
 use crate::scheduling::ending::{Ending, Outcome};
@@ -44,6 +45,7 @@ enum Pending {
     /// A bad device has spoilt the checks of this failure. After the next attempt they begin anew.
     Anew(Ended),
     Crowding(CrowdingCheck),
+    Declared(DeclaredRetries),
     Devices(DeviceCheck),
     Order(OrderCheck),
 }
@@ -54,6 +56,7 @@ impl Pending {
         match self {
             Self::Retry(first, _) | Self::Anew(first) => first,
             Self::Crowding(check) => &check.first,
+            Self::Declared(retries) => &retries.first,
             Self::Devices(check) => &check.first,
             Self::Order(check) => &check.first,
         }
@@ -64,6 +67,7 @@ impl Pending {
             Self::Retry(_, retry) => retry.clone(),
             Self::Anew(first) => Retry::new(Reason::OtherDevice, first.shape, true),
             Self::Crowding(check) => check.retry(),
+            Self::Declared(retries) => retries.retry(),
             Self::Devices(check) => check.retry(),
             Self::Order(check) => check.retry(),
         }
@@ -79,6 +83,7 @@ struct Tried {
     order: bool,
     /// It stays so: what made the kernel kill it once would again.
     alone: bool,
+    declared: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -89,6 +94,8 @@ pub struct Ladder {
     is_green: Option<bool>,
     attempts: u8,
     reruns: u8,
+    /// Its declared ones.
+    retries: u8,
     tried: Tried,
     /// It stands in place of any green attempt, unless a cause has been shown.
     first_failure: Option<Box<Ended>>,
@@ -102,12 +109,13 @@ pub struct Ladder {
 }
 
 impl Ladder {
-    pub fn new(escalation: Escalation) -> Self {
+    pub fn new(escalation: Escalation, retries: u8) -> Self {
         Self {
             pending: None,
             is_green: None,
             attempts: 0,
             reruns: 0,
+            retries,
             tried: Tried::default(),
             first_failure: None,
             has_passed: false,
@@ -155,14 +163,15 @@ impl Ladder {
 
     /// Whether a timeout is to be checked, with nothing to show that this will help.
     pub fn awaits_timeout(&self) -> bool {
-        let timed_out = |it: &Pending| it.first().ending.signs.timed_out;
+        let timed_out =
+            |it: &Pending| it.first().ending.signs.timed_out && !matches!(it, Pending::Declared(_));
         !self.has_passed && self.pending.as_deref().is_some_and(timed_out)
     }
 
     /// Forgets all that a withdrawn device may have swayed. `spoilt` was an attempt on it, and
     /// `failure` is the test's first, if that came on another device.
     pub fn restart(&mut self, spoilt: Ended, failure: Option<Ended>) -> Next {
-        *self = Self::new(self.remembered);
+        *self = Self::new(self.remembered, self.retries);
         self.first_failure = failure.clone().map(Box::new);
         if let Some(failure) = failure {
             return self.wait_for(Pending::Anew(failure));
@@ -201,7 +210,7 @@ impl Ladder {
             let retry = Retry::new(Reason::Rerun, ended.shape, false);
             return self.wait_for(Pending::Retry(ended, retry));
         }
-        self.attempts += 1;
+        self.attempts += u8::from(!matches!(pending.as_deref(), Some(Pending::Declared(_))));
         // A failure after a cure from outside the test is the test's own, and must be explained anew.
         let is_cured = matches!(
             self.cured_by,
@@ -222,10 +231,28 @@ impl Ladder {
             }
             Some(check) => self.continue_check(check, ended, rules),
         };
-        match usize::from(self.attempts) < MOST_ATTEMPTS {
-            true => next,
-            false => self.give_up(Resolution::Unconfirmed).unwrap_or(next),
+        match next {
+            _ if usize::from(self.attempts) >= MOST_ATTEMPTS => {
+                self.give_up(Resolution::Unconfirmed).unwrap_or(next)
+            }
+            Next::Verdict(ended, found) if self.may_retry(&ended) => self.retry(ended, Some(found)),
+            next => next,
         }
+    }
+
+    fn may_retry(&self, ended: &Ended) -> bool {
+        ended.is_failure() && self.retries > 0 && !self.tried.declared
+    }
+
+    fn retry(&mut self, failure: Ended, found: Option<Resolution>) -> Next {
+        (self.tried.declared, self.is_green) = (true, None);
+        self.first_failure
+            .get_or_insert_with(|| failure.clone().into());
+        self.wait_for(Pending::Declared(DeclaredRetries::new(
+            failure,
+            self.retries,
+            found,
+        )))
     }
 
     /// Lets the attempt that awaits a retry stand.
@@ -277,6 +304,10 @@ impl Ladder {
                 self.tried.whole_devices = true;
                 return self.wait_for(Pending::Crowding(CrowdingCheck::new(ended, rules.shapes)));
             }
+        }
+        // Ahead of the checks that nothing speaks for, which would use up a flaky test's failures.
+        if self.may_retry(&ended) && !signs.names_devices {
+            return self.retry(ended, None);
         }
         let checks_devices = rules.traits.guessed && rules.recheck == Recheck::All;
         // A test that has not run at all goes wide whatever it declared.
@@ -360,15 +391,20 @@ impl Ladder {
     }
 
     fn continue_check(&mut self, mut check: Pending, ended: Ended, rules: &mut Rules) -> Next {
-        self.has_passed |= ended.is_green();
+        self.has_passed |= ended.is_green() && !matches!(check, Pending::Declared(_));
         let finding = match &mut check {
             Pending::Retry(..) | Pending::Anew(_) => Finding::OtherCause(ended),
             Pending::Crowding(check) => check.see(ended),
+            Pending::Declared(retries) => retries.see(ended),
             Pending::Devices(check) => check.see(ended, rules.shapes),
             Pending::Order(check) => check.see(ended),
         };
         match finding {
             Finding::Open => self.wait_for(check),
+            // An earlier test that broke the context still fails the run.
+            Finding::Stands(ended, Resolution::PassedOnRetry(_)) if self.was_poisoned() => {
+                self.settle_cured(ended)
+            }
             Finding::Stands(ended, resolution) => self.settle(ended, resolution),
             Finding::OtherCause(ended) => self.judge_alone(ended, rules),
             Finding::SetAside(cure, resolution) => {

@@ -2,6 +2,7 @@
 
 mod check;
 mod crowding_check;
+mod declared;
 mod device_check;
 mod device_records;
 mod groups;
@@ -86,7 +87,8 @@ impl Retries {
     ) -> Self {
         let ladder = |test: &Test| {
             let remembered = test.history.filter(|_| test.traits.guessed);
-            Ladder::new(remembered.map_or(Escalation::Own, |entry| entry.width))
+            let escalation = remembered.map_or(Escalation::Own, |entry| entry.width);
+            Ladder::new(escalation, test.traits.retries)
         };
         Self {
             recheck,
@@ -310,7 +312,7 @@ impl Retries {
                 before.iter().copied().collect()
             },
             in_plain_order: attempt.ending.outcome != Outcome::Failed
-                || plan.traits(test).isolate.is_some()
+                || plan.traits(test).has_own_process()
                 || self.order.was_kept(test, before, reach, plan, shapes),
         }
     }

@@ -4,7 +4,7 @@
 use std::io;
 use std::path::Path;
 
-use accelrun_core::report::{self, LoggedAttempt, Outcome, Test};
+use accelrun_core::report::{self, LoggedAttempt, Outcome, QUARANTINED, Test};
 use accelrun_core::scheduling::TestId;
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_lease::environment::ids;
@@ -84,6 +84,9 @@ impl<'a> Entries<'a> {
         if let Some((entry, _)) = self.log.tests[place].and_then(|span| self.log.entry(span)) {
             test.unmet = id.is_none();
             test = self.with_verdict(test, entry);
+        }
+        if item.is_quarantined && test.outcome == Outcome::Passed {
+            test.reason = Some(QUARANTINED.into());
         }
         let late = self.log.late.get(&place).into_iter().flatten();
         for (entry, _) in late.filter_map(|&span| self.log.entry(span)) {

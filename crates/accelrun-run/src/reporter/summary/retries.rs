@@ -11,7 +11,7 @@ use crate::reporter::results::{Attempt, Results};
 
 const FLAKY_CAUSES: [&str; 4] = [
     "likely causes, and what cures each:",
-    "  chance or timing in the test: give it a seed, or let pytest-rerunfailures retry it",
+    "  chance or timing in the test: give it a seed, or a rule with need = { retries = 2 }",
     "  a neighbour on its device: a rule with need = { devices = 1 }, or { alone = true }",
     "  other tests in its worker: --dist loadfile, or an xdist_group with --dist loadgroup",
 ];
@@ -68,7 +68,39 @@ pub fn add(lines: &mut Lines, results: &Results) {
         culprits,
     );
 
+    declared(lines, results);
     red(lines, results);
+}
+
+/// Declared retries, and the quarantine.
+fn declared(lines: &mut Lines, results: &Results) {
+    let flaky = each(results, |verdict| {
+        let Resolution::PassedOnRetry(first) = verdict.resolution else {
+            return None;
+        };
+        let failures = count(results.retried_failures(verdict).count(), "failure");
+        Some(format!(
+            " (after {failures}): {}",
+            error(results.attempt(first))
+        ))
+    });
+    let title = format!("{} passed on a retry:", count(flaky.len(), "flaky test"));
+    lines.list(Tone::Warning, title, flaky);
+
+    for (outcome, fate) in [
+        (Reported::Failed, "failed, which does not fail the run"),
+        (Reported::Passed, "passed at once"),
+    ] {
+        let tests = each(results, |verdict| {
+            let attempt = results.attempt(verdict.attempt);
+            let is_flaky = matches!(verdict.resolution, Resolution::PassedOnRetry(_));
+            let is_listed = results.suite.items[verdict.test].is_quarantined && !is_flaky;
+            let error = attempt.error().map(|it| format!(": {}", short(it)));
+            (is_listed && attempt.outcome == outcome).then(|| error.unwrap_or_default())
+        });
+        let title = format!("{} {fate}:", count(tests.len(), "quarantined test"));
+        lines.list(Tone::Warning, title, tests);
+    }
 }
 
 fn devices(lines: &mut Lines, results: &Results) {
@@ -132,7 +164,8 @@ fn red(lines: &mut Lines, results: &Results) {
 
     let flaky = each(results, |verdict| {
         let attempt = results.attempt(verdict.attempt);
-        (results.is_flaky(verdict)).then(|| format!(": {}", error(attempt)))
+        let is_excused = results.suite.items[verdict.test].is_quarantined;
+        (results.is_flaky(verdict) && !is_excused).then(|| format!(": {}", error(attempt)))
     });
     let title = format!(
         "{} (failed, and also passed):",

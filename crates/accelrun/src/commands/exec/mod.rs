@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::env::Env;
+use accelrun_core::model::gang::World;
 use accelrun_core::model::gate::{Arch, Capability};
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::size::Mib;
@@ -122,6 +123,10 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
         host_devices: settings.host_devices,
     };
     let mut placement = Holder::new(&client, &ticket, &shape, variant.as_ref(), options).placement;
+    let given = client.host.env();
+    if World::around(given).is_some_and(|world| world.uses_master_port(given)) {
+        placement.env.set.remove("MASTER_PORT");
+    }
     let watched = variant.as_ref().filter(|variant| variant.is_watched());
     let relay = watched.map(|variant| Relay::new(variant, &mut placement.env));
     let (mut relay, stdio) = relay.transpose()?.unzip();

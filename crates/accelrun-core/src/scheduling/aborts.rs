@@ -1,0 +1,24 @@
+//! What a worker's wish to end the run comes to.
+
+use super::ids::AttemptId;
+use super::worker::WorkerState;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AbortMeans {
+    EndRun,
+    /// Only this attempt ends: its lease may be the cause, and earlier tests are still to run.
+    EndAttempt(AttemptId),
+    /// It is being stopped, or has yet to start, and its exit will say the rest.
+    Nothing,
+}
+
+impl AbortMeans {
+    pub(super) fn of(state: Option<&WorkerState>, is_exit: bool, is_collecting: bool) -> Self {
+        match state {
+            None | Some(WorkerState::Stopping { .. }) => Self::Nothing,
+            Some(WorkerState::Starting) if is_exit || is_collecting => Self::Nothing,
+            Some(WorkerState::Running(running)) if is_exit => Self::EndAttempt(running.attempt),
+            Some(_) => Self::EndRun,
+        }
+    }
+}

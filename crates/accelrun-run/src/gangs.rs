@@ -1,0 +1,77 @@
+//! What a run's options and its surroundings say about ranks.
+
+use accelrun_core::allocation::fit::ImpliedRanks;
+use accelrun_core::model::env::{Env, EnvChange};
+use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS, MPIEXEC, Parent, World};
+use accelrun_lease::{Client, Ticket, request};
+use accelrun_sys::{Error, command};
+
+use crate::protocol::query::Hello;
+
+/// The launcher inside which `--accel` must not start, since each rank would run the whole suite.
+pub fn refusing_world(env: &Env, hello: &Hello) -> Option<World> {
+    // Each task of `srun` may well be a shard of its own.
+    let are_shards = |world: &World| hello.is_shard && world.parent == Parent::Srun;
+    World::around(env).filter(|world| hello.has_accel && world.ranks > 1 && !are_shards(world))
+}
+
+/// A gang that no worker could start is the user's mistake, and no test's failure.
+pub fn check_launcher(gang: Gang, env: &Env, wanted_by: &str) -> Result<(), Error> {
+    if gang.launcher == Launcher::Mpi && command::find(MPIEXEC, env.get("PATH")).is_none() {
+        let error = Error::usage(format!("{wanted_by} needs {MPIEXEC}, which is not on PATH"));
+        return Err(error.with_hint("install an MPI, or load its module"));
+    }
+    Ok(())
+}
+
+/// `--accel-ranks` and `--accel-launcher`.
+pub struct SuiteRanks {
+    pub implied: ImpliedRanks,
+    /// The user's pytest loads the conftests too, so it is made a world of one, with these ports.
+    lone_rank: Option<Ticket>,
+}
+
+impl SuiteRanks {
+    pub fn new(hello: &Hello, client: &Client, job: &str) -> Result<Self, Error> {
+        let mut ranks = Self {
+            implied: ImpliedRanks {
+                ranks: hello.ranks,
+                launcher: hello.launcher.unwrap_or_default(),
+            },
+            lone_rank: None,
+        };
+        match ranks.gang() {
+            Some(gang) if gang.ranks > MOST_RANKS => {
+                return Err(Error::usage(format!(
+                    "--accel-ranks: a gang has at most {MOST_RANKS} ranks"
+                )));
+            }
+            Some(gang) if gang.launcher == Launcher::Torch => {
+                ranks.lone_rank = Some(request::ports_only(client, job)?)
+            }
+            Some(gang) if hello.will_run => {
+                check_launcher(gang, client.host.env(), "--accel-launcher mpi")?
+            }
+            _ => {}
+        }
+        Ok(ranks)
+    }
+
+    /// That of every test which has none of its own.
+    pub fn gang(&self) -> Option<Gang> {
+        let launcher = self.implied.launcher;
+        self.implied.ranks.map(|ranks| Gang { ranks, launcher })
+    }
+
+    pub fn controller_variables(&self, given: &Env) -> EnvChange {
+        let Some(ticket) = &self.lone_rank else {
+            return EnvChange::default();
+        };
+        let launcher = Launcher::Torch;
+        let alone = Gang { ranks: 1, launcher };
+        let mut env = ticket.port_variables();
+        env.extend(alone.variables(given, ticket.ports(), ticket.id()));
+        env.extend(alone.rank_variables(0));
+        env
+    }
+}

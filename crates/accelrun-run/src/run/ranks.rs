@@ -1,0 +1,47 @@
+//! What a run does about a gang whose ranks have come apart.
+
+use accelrun_core::scheduling::WorkerId;
+
+use super::state::Run;
+use crate::reporter::RunEvent;
+
+/// After a death the other ranks get some seconds, unless nothing is left for them to do.
+pub fn end_if_hopeless(run: &mut Run, id: WorkerId) {
+    let is_stopping = run
+        .scheduler
+        .worker_state(id)
+        .is_none_or(|it| it.is_stopping());
+    if let Some(worker) = run
+        .workers
+        .get(id)
+        .filter(|it| !is_stopping && !it.seen.was_killed_by_run)
+        && (worker.link.ranks.as_ref()).is_some_and(|it| it.roll.is_hopeless())
+    {
+        worker.kill();
+    }
+}
+
+/// The suite is rank 0's list, so a test that only other ranks collect would be lost in silence.
+/// Where the collector was no gang, it may be an ordinary test whose id changes under a rank.
+pub fn check_collected(run: &mut Run, id: WorkerId) {
+    let (suite, is_collector) = (run.judge.suite().clone(), run.scheduler.was_collector(id));
+    let is_covered = !is_collector && run.context.ranks.gang().is_some();
+    let ranks = run.workers.get(id).and_then(|it| it.link.ranks.as_ref());
+    let mut strangers = ranks.into_iter().flat_map(|it| it.roll.strangers());
+    let first = strangers
+        .next()
+        .filter(|(test, _)| !is_covered && !suite.has(test));
+    let Some((test, rank)) = first else {
+        return;
+    };
+    let text = match strangers.count() {
+        0 => format!("rank {rank} collected {test}, which rank 0 did not, so it was not run"),
+        more => format!(
+            "rank {rank} collected {test} and {more} more, which rank 0 did not, so they were not run"
+        ),
+    };
+    run.emit(match is_collector {
+        true => RunEvent::Error(text),
+        false => RunEvent::Warning(text),
+    });
+}

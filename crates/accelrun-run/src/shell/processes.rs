@@ -1,0 +1,222 @@
+//! Starts a command's line, once or on each rank, and follows it to its end.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::io::{PipeWriter, Read};
+use std::os::fd::{AsFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use accelrun_core::model::gang::{Gang, Launcher, MPIEXEC, SECONDS_AFTER_FAILURE};
+use accelrun_core::pattern::Pattern;
+use accelrun_core::settings::command::SKIP_STATUS;
+use accelrun_core::variant::Variant;
+use accelrun_lease::keeper::CommandExit;
+use accelrun_lease::output::{ChildOutput, Scan};
+use accelrun_sys::signals::Signals;
+use accelrun_sys::{Error, descriptors, poll, readable, stacks, tree};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+
+use super::sink::Sink;
+use crate::protocol::worker::Terms;
+use crate::worker::status;
+
+const SHELL: &str = "bash";
+const WHOLE: &str = "the command";
+/// `mpiexec` would end all ranks for one that skips, so that one leaves a byte in a file instead.
+const MPI_RANK: &str =
+    r#"bash -c "$1"; s=$?; if [ $s = "$2" ]; then echo >> "$3"; else exit $s; fi"#;
+/// A pipe holds at most this many reads. More would be from a process that has escaped.
+const LAST_READS: usize = 32;
+
+#[derive(Default)]
+pub struct Ended {
+    /// Who has ended and how, in order.
+    pub statuses: Vec<(String, CommandExit)>,
+    pub has_matched: bool,
+    pub stacks: String,
+}
+
+#[derive(Default)]
+pub struct Processes {
+    /// One for each process, so that no line of one is joined to a line of another.
+    outputs: Vec<ChildOutput>,
+    running: BTreeMap<Pid, String>,
+    server: Option<UnixStream>,
+    /// Under `mpiexec`: the file of skips, and how many ranks there are.
+    skips: Option<(PathBuf, usize)>,
+    ended: Ended,
+}
+
+impl Processes {
+    pub fn start(line: &OsStr, terms: &Terms, server: Option<RawFd>) -> Result<Self, Error> {
+        tree::adopt_orphans()?;
+        let mut all = Self::default();
+        let shell = || {
+            let mut shell = Command::new(SHELL);
+            shell.arg("-c").arg(line);
+            shell
+        };
+        match (server.and_then(descriptors::inherited), terms.gang) {
+            (Some(server), _) => {
+                descriptors::send(server.as_fd(), &[all.pipe(terms)?.as_fd()])?;
+                all.server = Some(server.into());
+            }
+            (None, None) => all.spawn(WHOLE.into(), shell(), terms)?,
+            (
+                None,
+                Some(
+                    gang @ Gang {
+                        launcher: Launcher::Torch,
+                        ..
+                    },
+                ),
+            ) => {
+                for rank in 0..gang.ranks {
+                    let mut shell = shell();
+                    shell.envs(gang.rank_variables(rank).set);
+                    all.spawn(format!("rank {rank}"), shell, terms)?;
+                }
+            }
+            (None, Some(gang)) => {
+                let _ = std::fs::remove_file(&terms.skips);
+                all.skips = Some((terms.skips.clone(), gang.ranks));
+                let mut mpiexec = Command::new(MPIEXEC);
+                mpiexec
+                    .args(&gang.command_prefix()[1..])
+                    .args([SHELL, "-c", MPI_RANK, SHELL]);
+                mpiexec
+                    .arg(line)
+                    .arg(SKIP_STATUS.to_string())
+                    .arg(&terms.skips);
+                all.spawn(MPIEXEC.into(), mpiexec, terms)?;
+            }
+        }
+        Ok(all)
+    }
+
+    pub fn wait(mut self, sink: &mut Sink) -> Result<Ended, Error> {
+        let children = Signals::catch(&[Signal::SIGCHLD])?;
+        let mut deadline = None;
+        loop {
+            self.reap();
+            if self.has_failed() {
+                deadline
+                    .get_or_insert(Instant::now() + Duration::from_secs_f64(SECONDS_AFTER_FAILURE));
+            }
+            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            if self.running.is_empty() && self.server.is_none() {
+                break;
+            } else if left == Some(Duration::ZERO) {
+                self.ended.stacks =
+                    stacks::describe(&tree::descendants(tree::own_pid(), &[]), false);
+                break;
+            }
+            let first = self.server.as_ref().map_or(children.fd(), AsFd::as_fd);
+            let fds = [first]
+                .into_iter()
+                .chain(self.outputs.iter().flat_map(ChildOutput::fds));
+            let ready = poll(&mut Vec::from_iter(fds.map(readable)), left)?;
+            children.pending();
+            self.read(sink);
+            if let Some(server) = self.server.take_if(|_| ready[0]) {
+                self.ended
+                    .statuses
+                    .push((WHOLE.into(), status_from(server)));
+            }
+        }
+        if tree::has_children() {
+            let _ = tree::try_end_descendants(tree::GRACE);
+        }
+        (0..LAST_READS)
+            .take_while(|_| self.read(sink))
+            .for_each(drop);
+        let has_matched = |output: &mut ChildOutput| output.take_evidence().proof.is_some();
+        self.ended.has_matched = self.outputs.iter_mut().any(has_matched);
+        Ok(self.ended)
+    }
+
+    fn pipe(&mut self, terms: &Terms) -> Result<PipeWriter, Error> {
+        let expect = terms.expect.as_deref().map(Pattern::new).transpose();
+        let scan = expect
+            .map_err(Error::usage)?
+            .map(|it| Scan::new(Variant::proven_by(it), None));
+        let (output, [pipe, _]) = ChildOutput::new(scan)?;
+        self.outputs.push(output);
+        Ok(pipe)
+    }
+
+    fn spawn(&mut self, name: String, mut command: Command, terms: &Terms) -> Result<(), Error> {
+        let stdout = self.pipe(terms)?;
+        let stderr = stdout.try_clone().map_err(Error::io("make a pipe"))?;
+        // In a group of its own, a script's `kill 0` does not reach the worker.
+        command
+            .stdin(Stdio::null())
+            .stdout(stdout)
+            .stderr(stderr)
+            .process_group(0);
+        match command.spawn() {
+            Ok(child) => {
+                _ = self
+                    .running
+                    .insert(Pid::from_raw(child.id().cast_signed()), name)
+            }
+            Err(error) => {
+                let program = command.get_program().to_string_lossy().into_owned();
+                let status = CommandExit::NotStarted(error.raw_os_error().unwrap_or(0));
+                self.ended.statuses.push((program, status));
+            }
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, sink: &mut Sink) -> bool {
+        let mut write = |_, bytes: &[u8]| {
+            sink.write(bytes);
+            Ok(())
+        };
+        (self.outputs.iter_mut()).fold(false, |any, output| output.read_pipes(&mut write) | any)
+    }
+
+    fn reap(&mut self) {
+        while let Some((pid, status)) = tree::reap_child() {
+            let have_all_skipped = |(file, ranks): &(PathBuf, usize)| {
+                std::fs::read(file).is_ok_and(|skips| skips.len() == *ranks)
+            };
+            let status = match status.code() {
+                Some(0) if self.skips.as_ref().is_some_and(have_all_skipped) => {
+                    CommandExit::Code(SKIP_STATUS)
+                }
+                Some(code) => CommandExit::Code(code),
+                None => CommandExit::Signal(status.signal().unwrap_or(0)),
+            };
+            self.ended
+                .statuses
+                .extend(self.running.remove(&pid).map(|name| (name, status)));
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        let is_good = |status: &CommandExit| matches!(status, CommandExit::Code(0 | SKIP_STATUS));
+        !self
+            .ended
+            .statuses
+            .iter()
+            .all(|(_, status)| is_good(status))
+    }
+}
+
+/// A server that gives none was killed, and its script with it.
+fn status_from(mut server: UnixStream) -> CommandExit {
+    let mut answer = [0; 16];
+    let length = server.read(&mut answer).unwrap_or(0);
+    let number = String::from_utf8_lossy(&answer[..length]).parse();
+    number.map_or(
+        CommandExit::Signal(Signal::SIGKILL as i32),
+        status::from_number,
+    )
+}

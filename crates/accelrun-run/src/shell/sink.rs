@@ -1,0 +1,66 @@
+//! Where a command's output goes, however much of it there is.
+
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use accelrun_core::text::printable;
+use accelrun_lease::output::Tail;
+use accelrun_sys::Error;
+
+/// A file as stdout is read only if the worker is ended at a deadline, and only its end.
+const MOST_IN_A_FILE: usize = 1 << 20;
+
+pub struct Sink {
+    stdout: File,
+    /// How much it holds, if it is a file. Anything else is the user's terminal, and gets all.
+    length: Option<usize>,
+    copy: Option<File>,
+    tail: Tail,
+}
+
+impl Sink {
+    pub fn new(copy: Option<&Path>) -> Result<Self, Error> {
+        let open = || {
+            let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            let append = |path| File::options().create(true).append(true).open(path);
+            Ok::<_, io::Error>(Self {
+                length: stdout.metadata()?.is_file().then_some(0),
+                stdout,
+                copy: copy.map(append).transpose()?,
+                tail: Tail::default(),
+            })
+        };
+        open().map_err(Error::io("open a file for a command's output"))
+    }
+
+    /// A full disk or a closed terminal is no reason to break the command's pipe.
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.tail.push(bytes);
+        if let Some(copy) = &mut self.copy {
+            let _ = copy.write_all(bytes);
+        }
+        if let Some(length) = &mut self.length {
+            *length += bytes.len();
+            if *length > MOST_IN_A_FILE {
+                let kept = self.tail.bytes();
+                *length = kept.len();
+                let file = &mut self.stdout;
+                let _ = (file.set_len(0).and_then(|()| file.rewind()))
+                    .and_then(|()| file.write_all(kept));
+                return;
+            }
+        }
+        let _ = self.stdout.write_all(bytes);
+    }
+
+    pub fn tail(&mut self) -> String {
+        // The next test's output must not go on in this one's last line.
+        self.copy
+            .iter_mut()
+            .for_each(|copy| _ = copy.write_all(b"\n"));
+        let text = self.tail.take().replace('\t', "    ");
+        text.lines().map(printable).collect::<Vec<_>>().join("\n")
+    }
+}

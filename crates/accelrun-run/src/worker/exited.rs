@@ -1,0 +1,128 @@
+//! What is left of a worker that has ended, and what that says of why it did.
+
+use accelrun_core::model::timeout::Timeout;
+use accelrun_core::scheduling::Signature;
+use accelrun_core::scheduling::classify::{Departure, Failure};
+use accelrun_core::scheduling::deadlines::{Deadline, Overdue};
+use accelrun_core::variant::Evidence;
+use accelrun_lease::keeper::{CommandExit, Leak};
+use accelrun_sys::tree::Process as Survivor;
+use nix::sys::signal::Signal;
+
+use super::gang::Losses;
+use super::handle::{Cause, Seen};
+use super::stacks::Stacks;
+use super::status;
+
+pub struct Exited {
+    pub slot: usize,
+    pub variant: Option<String>,
+    pub seen: Seen,
+    /// `None` if its keeper was killed. Of a gang: that of the first rank to end out of turn.
+    pub status: Option<CommandExit>,
+    pub leaks: Vec<Leak>,
+    /// The places in the pool of the devices that it had leased.
+    pub leased: Vec<usize>,
+    /// The processes that SIGKILL did not end. `None` if its keeper gave no answer at all.
+    pub survivors: Option<Vec<Survivor>>,
+    /// The kernel killed it, since the host or the cgroup had no memory left.
+    pub was_killed_for_memory: bool,
+    pub losses: Losses,
+    pub stacks: Stacks,
+    pub evidence: Evidence,
+    /// The end of what it wrote since its last test began.
+    pub output: String,
+}
+
+impl Exited {
+    pub fn was_killed(&self) -> bool {
+        self.seen.ended_for.is_none() && matches!(self.status, None | Some(CommandExit::Signal(_)))
+    }
+
+    /// Whether a SIGKILL ended it that the run had not sent.
+    pub fn met_sigkill(&self) -> bool {
+        !self.was_killed_by_run()
+            && self.status == Some(CommandExit::Signal(Signal::SIGKILL as i32))
+    }
+
+    fn was_killed_by_run(&self) -> bool {
+        self.seen.was_killed_by_run && self.losses.first_death().is_none()
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.survivors.as_ref().is_none_or(|it| !it.is_empty())
+    }
+
+    /// Ranks that wait for one which has failed are not to blame for the time that they take.
+    pub fn overdue(&self) -> Option<Deadline> {
+        match self.seen.ended_for {
+            Some(Cause::Overdue(deadline)) if self.losses.is_empty() => Some(deadline),
+            _ => None,
+        }
+    }
+
+    pub fn departure(&self) -> Departure {
+        Departure {
+            session_ended_well: self.seen.plugin_output.is_some()
+                && self.seen.session_error.is_none(),
+            exited_with_zero: self.status == Some(CommandExit::Code(0)),
+            was_killed_by_run: self.was_killed_by_run(),
+        }
+    }
+
+    /// The messages and the output that may tell why it ended.
+    pub fn last_texts(&self) -> (Vec<String>, String) {
+        let logged = self.seen.failing.as_ref().map(|it| &it.failure.message);
+        let messages = logged.into_iter().chain(&self.seen.abort);
+        (
+            messages.cloned().collect(),
+            format!("{}\n{}", self.output, self.seen.captured),
+        )
+    }
+
+    /// Of the failure that it logged, or else of how it ended.
+    pub fn signature(&self) -> Signature {
+        let death = Failure {
+            place: self.how(),
+            ..Failure::default()
+        };
+        self.seen
+            .failing
+            .as_ref()
+            .map_or(&death, |it| &it.failure)
+            .signature()
+    }
+
+    pub fn name(&self) -> String {
+        format!("gw{}", self.slot)
+    }
+
+    /// Such as "worker gw1 exited with status 3".
+    pub fn describe(&self) -> String {
+        match self.losses.first_death() {
+            Some((rank, _)) => format!("rank {rank} of worker {} {}", self.name(), self.how()),
+            None => format!("worker {} {}", self.name(), self.how()),
+        }
+    }
+
+    fn how(&self) -> String {
+        if let Some(Deadline { what, seconds, .. }) = self.overdue() {
+            let hint = match what {
+                Overdue::Start | Overdue::Session => " (the setting start-timeout)",
+                _ => "",
+            };
+            return format!("timed out after {}{hint}", Timeout::from_seconds(seconds));
+        }
+        match &self.status {
+            _ if self.seen.ended_for == Some(Cause::Garbled) => {
+                "was ended because something wrote to its socket".to_owned()
+            }
+            _ if self.was_killed_for_memory => {
+                "was killed by the kernel for lack of host memory".to_owned()
+            }
+            None if self.survivors.is_none() => "could not be ended".to_owned(),
+            Some(how) => status::describe(how),
+            None => "was ended because its keeper was killed".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The names of a worker's files, in the run's private folder.
+
+use std::path::{Path, PathBuf};
+
+use accelrun_core::scheduling::WorkerId;
+
+pub struct Files {
+    stem: PathBuf,
+}
+
+impl Files {
+    pub fn new(folder: &Path, worker: WorkerId) -> Self {
+        let stem = folder.join(worker.0.to_string());
+        Self { stem }
+    }
+
+    pub fn path(&self, kind: &str) -> PathBuf {
+        self.stem.with_extension(kind)
+    }
+
+    /// Rank 0 has the worker's own. The controller names spool files by the same rule.
+    pub fn of_rank(&self, rank: usize, kind: &str) -> PathBuf {
+        match rank {
+            0 => self.path(kind),
+            _ => self.path(&format!("{rank}.{kind}")),
+        }
+    }
+}

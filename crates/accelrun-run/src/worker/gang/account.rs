@@ -1,0 +1,163 @@
+//! Tells which ranks have failed or died, the earliest first.
+
+use accelrun_lease::keeper::CommandExit;
+
+use crate::protocol::worker::{Failing, RankFailure};
+use crate::worker::status;
+
+#[derive(Clone)]
+enum What {
+    Failure(Failing),
+    Death(CommandExit),
+}
+
+#[derive(Clone)]
+pub struct Trouble {
+    pub rank: usize,
+    pub at: f64,
+    what: What,
+}
+
+impl Trouble {
+    pub fn failure(rank: usize, RankFailure { failing, at }: RankFailure) -> Self {
+        let what = What::Failure(failing);
+        Self { rank, at, what }
+    }
+
+    pub fn death(rank: usize, at: f64, status: CommandExit) -> Self {
+        let what = What::Death(status);
+        Self { rank, at, what }
+    }
+
+    pub fn is_death(&self) -> bool {
+        matches!(self.what, What::Death(_))
+    }
+
+    fn failing(&self) -> Option<&Failing> {
+        match &self.what {
+            What::Failure(failing) => Some(failing),
+            What::Death(_) => None,
+        }
+    }
+}
+
+/// What there is to know of an attempt that the gang has finished, beside one rank's reports.
+#[derive(Default)]
+pub enum Account {
+    #[default]
+    Nothing,
+    /// The rank whose reports count, and what went wrong in the others.
+    Reported(usize, Option<String>),
+    /// It was not begun, and has no reports.
+    Refused(String),
+}
+
+impl Account {
+    pub fn of(rank: usize, troubles: &[Trouble]) -> Self {
+        let mut troubles = troubles.to_vec();
+        troubles.sort_by(|a, b| {
+            (a.rank != rank)
+                .cmp(&(b.rank != rank))
+                .then(a.at.total_cmp(&b.at))
+        });
+        Self::Reported(rank, after_the_first(&troubles))
+    }
+}
+
+/// What went wrong in a gang that has ended.
+#[derive(Default)]
+pub struct Losses {
+    troubles: Vec<Trouble>,
+    /// The ranks that had not come to the end of the last test.
+    behind: Vec<usize>,
+}
+
+impl Losses {
+    pub fn new(mut troubles: Vec<Trouble>, behind: Vec<usize>) -> Self {
+        troubles.sort_by(|a, b| a.at.total_cmp(&b.at));
+        Self { troubles, behind }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.troubles.is_empty()
+    }
+
+    /// If the first thing to go wrong was a failure.
+    pub fn first_failure(&self) -> Option<(usize, &Failing)> {
+        let first = self.troubles.first()?;
+        Some((first.rank, first.failing()?))
+    }
+
+    pub fn first_death(&self) -> Option<(usize, &CommandExit)> {
+        self.troubles.iter().find_map(|it| match &it.what {
+            What::Death(status) => Some((it.rank, status)),
+            What::Failure(_) => None,
+        })
+    }
+
+    /// All but the first thing that went wrong, and who was still in the test.
+    pub fn rest(&self) -> Option<String> {
+        let has_died = |rank: &usize| {
+            self.troubles
+                .iter()
+                .any(|it| it.rank == *rank && it.is_death())
+        };
+        let behind: Vec<usize> = self
+            .behind
+            .iter()
+            .copied()
+            .filter(|it| !has_died(it))
+            .collect();
+        let behind = (!behind.is_empty()).then(|| {
+            format!(
+                "{} had not finished the test when the gang was ended",
+                named(&behind)
+            )
+        });
+        let parts: Vec<String> = behind
+            .into_iter()
+            .chain(after_the_first(&self.troubles))
+            .collect();
+        (!parts.is_empty()).then(|| parts.join("\n\n"))
+    }
+}
+
+/// A failure with the same exception at the same line as an earlier one is only named.
+fn after_the_first(troubles: &[Trouble]) -> Option<String> {
+    let is_same = |a: &Failing, b: &Failing| a.failure.place == b.failure.place;
+    let describe = |(at, it): (usize, &Trouble)| match &it.what {
+        What::Death(how) => format!("rank {} {}", it.rank, status::describe(how)),
+        What::Failure(own) => {
+            let twin = troubles[..at]
+                .iter()
+                .find(|other| other.failing().is_some_and(|it| is_same(it, own)));
+            match twin {
+                Some(twin) => format!(
+                    "rank {} failed at the same line as rank {}: {}",
+                    it.rank, twin.rank, own.failure.message
+                ),
+                None => format!("rank {} failed too:\n{}", it.rank, own.text),
+            }
+        }
+    };
+    let parts: Vec<String> = troubles.iter().enumerate().skip(1).map(describe).collect();
+    (!parts.is_empty()).then(|| parts.join("\n\n"))
+}
+
+pub fn uneven(lacking: &[usize], ranks: usize) -> String {
+    let having: Vec<usize> = (0..ranks).filter(|rank| !lacking.contains(rank)).collect();
+    format!(
+        "{} did not collect this test, though {} did; every rank must collect the same tests, with the same ids",
+        named(lacking),
+        named(&having)
+    )
+}
+
+fn named(ranks: &[usize]) -> String {
+    let numbers: Vec<String> = ranks.iter().map(usize::to_string).collect();
+    format!(
+        "rank{} {}",
+        if ranks.len() == 1 { "" } else { "s" },
+        numbers.join(", ")
+    )
+}

@@ -1,0 +1,187 @@
+//! A gang's sockets, one for each rank. To the rest of the run its ranks speak as one worker.
+//!
+//! ```text
+//! keeper ── leader ─┬─ rank 0        keeper ── mpiexec ─┬─ leader ── rank 0
+//!                   └─ rank 1                           └─ leader ── rank 1
+//! ```
+//!
+//! A *leader* connects, forks a rank, and tells on that rank's socket how it has ended. `mpiexec`
+//! passes no descriptor on, so they connect by a path in the run's private folder.
+
+mod account;
+mod roll;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+
+use accelrun_sys::{Error, readable};
+use nix::poll::PollFd;
+use serde_json::{Value, json};
+
+pub use self::account::{Account, Losses};
+use self::roll::Effect;
+pub use self::roll::Roll;
+use crate::channel::Channel;
+use crate::protocol::worker::{FromWorker, ToWorker};
+
+enum Line {
+    /// With what is to be sent once the rank has joined.
+    Awaited(Vec<Value>),
+    Open(Channel),
+    Closed,
+}
+
+pub struct Ranks {
+    /// Until every rank has joined.
+    listener: Option<UnixListener>,
+    unnamed: Vec<Channel>,
+    lines: Vec<Line>,
+    pub roll: Roll,
+    /// For the run, each with the rank that it is from.
+    news: VecDeque<(usize, FromWorker)>,
+    speaker: usize,
+}
+
+impl Ranks {
+    pub fn listen(socket: &Path, ranks: usize) -> Result<Self, Error> {
+        let bind = || {
+            // A socket's path may have 107 bytes, and the folder's may be longer.
+            let folder = File::open(socket.parent().unwrap_or(socket))?;
+            let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
+            let listener = UnixListener::bind(short.join(socket.file_name().unwrap_or_default()))?;
+            listener.set_nonblocking(true).map(|()| listener)
+        };
+        Ok(Self {
+            listener: Some(bind().map_err(Error::io("make a socket for a gang's ranks"))?),
+            unnamed: Vec::new(),
+            lines: (0..ranks).map(|_| Line::Awaited(Vec::new())).collect(),
+            roll: Roll::new(ranks),
+            news: VecDeque::new(),
+            speaker: 0,
+        })
+    }
+
+    /// The rank whose message was taken last.
+    pub fn speaker(&self) -> usize {
+        self.speaker
+    }
+
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let open = self.lines.iter().filter_map(|line| match line {
+            Line::Open(channel) => Some(channel),
+            _ => None,
+        });
+        let listener = self.listener.as_ref().map(|it| readable(it.as_fd()));
+        (open.chain(&self.unnamed).filter_map(Channel::poll_fd)).chain(listener)
+    }
+
+    pub fn fill(&mut self) {
+        while let Some(Ok((socket, _))) = self.listener.as_ref().map(UnixListener::accept) {
+            self.unnamed.extend(Channel::new(socket));
+        }
+        self.channels().for_each(Channel::fill);
+    }
+
+    pub fn flush(&mut self) {
+        self.channels().for_each(Channel::flush);
+    }
+
+    /// To every rank that it is meant for.
+    pub fn send(&mut self, message: &ToWorker) {
+        let effects = self.roll.tell(message);
+        self.apply(effects);
+    }
+
+    pub fn send_to(&mut self, rank: usize, message: &ToWorker) {
+        self.deliver(rank, json!(message));
+    }
+
+    /// Whether [`Self::take`] has something that no socket will announce.
+    pub fn has_news(&self) -> bool {
+        !self.news.is_empty()
+    }
+
+    /// The next message of the gang as a whole.
+    pub fn take(&mut self) -> Option<io::Result<FromWorker>> {
+        if let Err(error) = self.name_arrivals().and_then(|()| self.hear_ranks()) {
+            return Some(Err(error));
+        }
+        let message;
+        (self.speaker, message) = self.news.pop_front()?;
+        Some(Ok(message))
+    }
+
+    fn name_arrivals(&mut self) -> io::Result<()> {
+        for mut channel in std::mem::take(&mut self.unnamed) {
+            let line = match channel.take().transpose()? {
+                Some(FromWorker::Joined { rank }) => self.lines.get_mut(rank),
+                Some(_) => None,
+                None => {
+                    self.unnamed.push(channel);
+                    continue;
+                }
+            };
+            let Some(line @ Line::Awaited(_)) = line else {
+                return Err(io::ErrorKind::InvalidData.into());
+            };
+            if let Line::Awaited(messages) = line {
+                messages.iter().for_each(|message| channel.send(message));
+            }
+            *line = Line::Open(channel);
+        }
+        if !self
+            .lines
+            .iter()
+            .any(|line| matches!(line, Line::Awaited(_)))
+        {
+            self.listener = None;
+        }
+        Ok(())
+    }
+
+    /// All that has come is heard at once, so that a failure is weighed against every earlier one.
+    fn hear_ranks(&mut self) -> io::Result<()> {
+        for rank in 0..self.lines.len() {
+            while let Line::Open(channel) = &mut self.lines[rank]
+                && let Some(message) = channel.take().transpose()?
+            {
+                let effects = self.roll.hear(rank, message);
+                self.apply(effects);
+            }
+        }
+        // The leaders wait for this, or `mpiexec` would end the others as soon as one rank had gone.
+        if self.roll.is_gone() {
+            self.lines.fill_with(|| Line::Closed);
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            match effect {
+                Effect::Report(rank, message) => self.news.push_back((rank, *message)),
+                Effect::Send(rank, message) => self.deliver(rank, message),
+            }
+        }
+    }
+
+    fn deliver(&mut self, rank: usize, message: Value) {
+        match &mut self.lines[rank] {
+            Line::Awaited(messages) => messages.push(message),
+            Line::Open(channel) => channel.send(&message),
+            Line::Closed => {}
+        }
+    }
+
+    fn channels(&mut self) -> impl Iterator<Item = &mut Channel> {
+        let open = self.lines.iter_mut().filter_map(|line| match line {
+            Line::Open(channel) => Some(channel),
+            _ => None,
+        });
+        open.chain(&mut self.unnamed)
+    }
+}

@@ -1,0 +1,365 @@
+//! Follows what each rank has said, and makes one worker's messages of that. It does no I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use accelrun_core::scheduling::classify::{self, Failure, Reported};
+use accelrun_core::scheduling::snapshots::Missed;
+use serde_json::{Value, json};
+
+use super::account::{self, Account, Losses, Trouble};
+use crate::protocol::AbortKind;
+use crate::protocol::worker::{
+    Answers, Failing, Finished, FromWorker, RankFailure, TestName, ToWorker,
+};
+use crate::worker::status;
+
+pub enum Effect {
+    /// To the run, as from this rank.
+    Report(usize, Box<FromWorker>),
+    Send(usize, Value),
+}
+
+#[derive(Default)]
+struct Rank {
+    is_loaded: bool,
+    /// Once it is ready.
+    pid: Option<u32>,
+    /// Until all are ready.
+    tests: BTreeSet<String>,
+    attempt: Attempt,
+    /// Once pytest has ended in it: its plugins' output, and the error at the session's end.
+    farewell: Option<(String, Option<String>)>,
+    is_gone: bool,
+}
+
+/// A rank's part in the running test.
+#[derive(Default)]
+struct Attempt {
+    waits_for_next: bool,
+    has_finished: bool,
+    /// Until all have finished.
+    finished: Option<Finished>,
+    answers: Option<Answers>,
+}
+
+/// All ranks must tear the same fixtures down, so the first to ask decides for all.
+#[derive(Default)]
+enum NextTest {
+    #[default]
+    Unasked,
+    Asked,
+    Known(Option<TestName>),
+}
+
+#[derive(Default, PartialEq)]
+enum Stage {
+    #[default]
+    Starting,
+    Idle,
+    Testing,
+    Retiring,
+}
+
+#[derive(Default)]
+pub struct Roll {
+    ranks: Vec<Rank>,
+    stage: Stage,
+    next: NextTest,
+    missed: Option<Missed>,
+    /// Tests that only some ranks have collected, each with those that lack it.
+    uneven: BTreeMap<String, Vec<usize>>,
+    troubles: Vec<Trouble>,
+    /// The run is ending it, so what becomes of its ranks from now on is not their doing.
+    is_being_ended: bool,
+    /// A shared fixture's teardown fails in every rank, and is shown once.
+    late_rank: Option<usize>,
+    account: Account,
+}
+
+impl Roll {
+    pub fn new(ranks: usize) -> Self {
+        Self {
+            ranks: (0..ranks).map(|_| Rank::default()).collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.ranks
+            .iter()
+            .filter(|it| !it.is_gone)
+            .filter_map(|it| it.pid)
+    }
+
+    pub fn begin_end(&mut self) {
+        self.is_being_ended = true;
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.ranks.iter().all(|it| it.is_gone)
+    }
+
+    /// Whether a rank is lost, and no other has a report to give or a session to end.
+    pub fn is_hopeless(&self) -> bool {
+        let is_done = |it: &Rank| match self.stage {
+            Stage::Testing => it.is_gone || it.attempt.has_finished,
+            Stage::Starting | Stage::Idle => true,
+            Stage::Retiring => false,
+        };
+        let has_lost = self.troubles.iter().any(Trouble::is_death);
+        has_lost && !self.is_gone() && self.ranks.iter().all(is_done)
+    }
+
+    /// The tests that rank 0 lacks, each with a rank that has it.
+    pub fn strangers(&self) -> impl Iterator<Item = (&str, usize)> {
+        let strange = self
+            .uneven
+            .iter()
+            .filter(|(_, lacking)| lacking.contains(&0));
+        strange.filter_map(|(id, lacking)| {
+            let owner = (0..self.ranks.len()).find(|rank| !lacking.contains(rank))?;
+            Some((id.as_str(), owner))
+        })
+    }
+
+    /// Of the attempt that was last reported as finished.
+    pub fn take_account(&mut self) -> Account {
+        std::mem::take(&mut self.account)
+    }
+
+    /// For a gang that has ended.
+    pub fn losses(self) -> Losses {
+        let is_behind = |rank: &usize| !self.ranks[*rank].attempt.has_finished;
+        let behind = (0..self.ranks.len()).filter(is_behind).collect();
+        Losses::new(self.troubles, behind)
+    }
+
+    /// Takes a message of the run's for the gang.
+    pub fn tell(&mut self, message: &ToWorker) -> Vec<Effect> {
+        match message {
+            ToWorker::Next { test } => {
+                // Ranks that lack the test could not keep its fixtures. The gang ends with it anyway.
+                let test = test.clone().filter(|it| !self.uneven.contains_key(&it.0));
+                self.next = NextTest::Known(test);
+                return self.answer_next();
+            }
+            ToWorker::Run { test, .. } => {
+                self.stage = Stage::Testing;
+                (self.next, self.late_rank) = Default::default();
+                self.ranks
+                    .iter_mut()
+                    .for_each(|it| it.attempt = Attempt::default());
+                if let Some(lacking) = self.uneven.get(&test.0) {
+                    return self.refuse(account::uneven(lacking, self.ranks.len()));
+                }
+            }
+            ToWorker::Retire { .. } => (self.stage, self.late_rank) = (Stage::Retiring, None),
+            _ => {}
+        }
+        let send = |rank| Effect::Send(rank, json!(message));
+        (0..self.ranks.len()).map(send).collect()
+    }
+
+    pub fn hear(&mut self, rank: usize, message: FromWorker) -> Vec<Effect> {
+        let own = &mut self.ranks[rank];
+        let news = match message {
+            FromWorker::Collecting { .. } | FromWorker::Collected(_) if rank > 0 => Vec::new(),
+            FromWorker::Loaded {} => {
+                own.is_loaded = true;
+                Vec::from_iter(self.ranks.iter().all(|it| it.is_loaded).then_some(message))
+            }
+            FromWorker::Ready { pid, missed, tests } => {
+                (own.pid, own.tests) = (Some(pid), tests.into_iter().collect());
+                self.missed = self.missed.take().or(missed);
+                Vec::from_iter(self.become_ready())
+            }
+            FromWorker::Next {} => {
+                own.attempt.waits_for_next = true;
+                if !matches!(self.next, NextTest::Unasked) {
+                    return self.answer_next();
+                }
+                self.next = NextTest::Asked;
+                vec![message]
+            }
+            FromWorker::RankFailed(failure) => Vec::from_iter(self.fail(rank, failure)),
+            FromWorker::Finished(finished) => self.finish(rank, finished),
+            FromWorker::Answers(answers) => {
+                own.attempt.answers = Some(answers);
+                let is_reported = self.ranks.iter().all(|it| it.attempt.finished.is_none());
+                let answers = is_reported.then(|| self.take_answers()).flatten();
+                Vec::from_iter(answers.map(FromWorker::Answers))
+            }
+            FromWorker::LateReports { .. } if *self.late_rank.get_or_insert(rank) != rank => {
+                Vec::new()
+            }
+            FromWorker::Abort(ref abort)
+                if abort.kind == AbortKind::Exit && self.stage == Stage::Testing =>
+            {
+                let failed = self.fail(rank, unexplained(format!("pytest.exit: {}", abort.text)));
+                failed.into_iter().chain([message]).collect()
+            }
+            FromWorker::Exiting { output, error } => {
+                own.farewell = Some((output, error.map(|it| format!("in rank {rank}, {it}"))));
+                Vec::from_iter(self.farewell())
+            }
+            FromWorker::RankExited { status, at } => {
+                own.is_gone = true;
+                let is_due = self.stage == Stage::Retiring && own.farewell.is_some();
+                if (is_due && status == 0) || self.is_being_ended {
+                    return Vec::new();
+                }
+                self.troubles
+                    .push(Trouble::death(rank, at, status::from_number(status)));
+                vec![message]
+            }
+            other => vec![other],
+        };
+        (news.into_iter().map(|it| Effect::Report(rank, it.into()))).collect()
+    }
+
+    fn become_ready(&mut self) -> Option<FromWorker> {
+        let pids: Option<Vec<u32>> = self.ranks.iter().map(|it| it.pid).collect();
+        let pid = pids?[0];
+        let lists: Vec<_> = (self.ranks.iter_mut())
+            .map(|it| std::mem::take(&mut it.tests))
+            .collect();
+        let differing = lists
+            .iter()
+            .flat_map(|list| list.symmetric_difference(&lists[0]));
+        for id in differing {
+            let lacking = (0..lists.len()).filter(|&rank| !lists[rank].contains(id));
+            self.uneven.insert(id.clone(), lacking.collect());
+        }
+        self.stage = Stage::Idle;
+        let (missed, tests) = (self.missed.take(), Vec::new());
+        Some(FromWorker::Ready { pid, missed, tests })
+    }
+
+    fn answer_next(&mut self) -> Vec<Effect> {
+        let NextTest::Known(test) = &self.next else {
+            return Vec::new();
+        };
+        let answer = json!(ToWorker::Next { test: test.clone() });
+        let ranks = self.ranks.iter_mut().enumerate();
+        let waiting = ranks.filter_map(|(rank, it)| {
+            std::mem::take(&mut it.attempt.waits_for_next).then_some(rank)
+        });
+        waiting
+            .map(|rank| Effect::Send(rank, answer.clone()))
+            .collect()
+    }
+
+    /// Only a rank's first failure counts.
+    fn fail(&mut self, rank: usize, failure: RankFailure) -> Option<FromWorker> {
+        let is_first = self.troubles.iter().all(|it| it.rank != rank);
+        (is_first && !self.is_being_ended).then(|| {
+            self.troubles.push(Trouble::failure(rank, failure.clone()));
+            FromWorker::RankFailed(failure)
+        })
+    }
+
+    /// Fails the test without beginning it, since the ranks that have it would wait for the others.
+    fn refuse(&mut self, why: String) -> Vec<Effect> {
+        let failure = unexplained(why.clone());
+        let finished = Finished {
+            outcome: Reported::Failed,
+            failures: 1,
+            failure: Some(failure.failing.failure.clone()),
+            answers: Some(Answers::default()),
+            ..Finished::default()
+        };
+        (self.stage, self.account) = (Stage::Idle, Account::Refused(why));
+        let news = [
+            FromWorker::RankFailed(failure),
+            FromWorker::Finished(finished),
+        ];
+        news.map(|it| Effect::Report(0, it.into())).into()
+    }
+
+    fn finish(&mut self, rank: usize, mut finished: Finished) -> Vec<FromWorker> {
+        let message = finished.failure.as_ref().map(|it| it.message.clone());
+        let failure = (finished.outcome == Reported::Failed)
+            .then(|| unexplained(message.unwrap_or_default()));
+        let mut news = Vec::from_iter(failure.and_then(|it| self.fail(rank, it)));
+        self.ranks[rank].attempt = Attempt {
+            waits_for_next: false,
+            has_finished: true,
+            answers: finished.answers.take(),
+            finished: Some(finished),
+        };
+        if self.ranks.iter().all(|it| it.attempt.has_finished) {
+            news.push(FromWorker::Finished(self.merged()));
+        }
+        news
+    }
+
+    fn merged(&mut self) -> Finished {
+        let all = self
+            .ranks
+            .iter_mut()
+            .filter_map(|it| it.attempt.finished.take());
+        let mut all: Vec<Finished> = all.collect();
+        let failed_at = |rank| Some(self.troubles.iter().find(|it| it.rank == rank)?.at);
+        let outcomes = all
+            .iter()
+            .enumerate()
+            .map(|(rank, it)| (it.outcome, failed_at(rank)));
+        let rank = classify::deciding_rank(outcomes);
+        let mut merged = all.remove(rank);
+        for other in all {
+            merged.seconds = merged.seconds.max(other.seconds);
+            merged.context_was_healthy &= other.context_was_healthy;
+            if other.outcome == Reported::Failed {
+                merged.errors.extend(other.errors);
+                merged.output += &format!("\n{}", other.output);
+            }
+        }
+        merged.answers = self.take_answers();
+        (self.stage, self.account) = (Stage::Idle, Account::of(rank, &self.troubles));
+        merged
+    }
+
+    /// Once every rank has given its own.
+    fn take_answers(&mut self) -> Option<Answers> {
+        self.ranks
+            .iter()
+            .all(|it| it.attempt.answers.is_some())
+            .then(|| {
+                let each = self
+                    .ranks
+                    .iter_mut()
+                    .filter_map(|it| it.attempt.answers.take());
+                each.fold(Answers::default(), |all, one| Answers {
+                    context_fault: all.context_fault.or(one.context_fault),
+                    errors: [all.errors, one.errors].concat(),
+                    peak_mib: all.peak_mib.max(one.peak_mib),
+                })
+            })
+    }
+
+    /// Rank 0's plugins speak for all.
+    fn farewell(&self) -> Option<FromWorker> {
+        let all: Option<Vec<_>> = self.ranks.iter().map(|it| it.farewell.as_ref()).collect();
+        let all = all?;
+        Some(FromWorker::Exiting {
+            output: all[0].0.clone(),
+            error: all.iter().find_map(|it| it.1.clone()),
+        })
+    }
+}
+
+/// A failure that came with no traceback, and so counts as later than any that did.
+fn unexplained(message: String) -> RankFailure {
+    let failure = Failure {
+        place: message.clone(),
+        message: message.clone(),
+        ..Failure::default()
+    };
+    RankFailure {
+        failing: Failing {
+            failure,
+            text: message,
+        },
+        at: f64::INFINITY,
+    }
+}

@@ -1,0 +1,132 @@
+"""Gangs of real MPI, JAX and PyTorch processes, against the launchers that they stand in for."""
+
+import importlib.util
+import shutil
+import sys
+
+import pytest
+from lab import LOOPBACK_ONLY, REPOSITORY, Result, require
+
+pytestmark = pytest.mark.plugins
+MPI = ("--accel-ranks=2", "--accel-launcher=mpi")
+TORCHRUN = "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 --no-python"
+#: The examples only pass and skip.
+FAILS_IN_THE_LAST_RANK = """
+    def test_fails(): assert "1" not in (os.environ.get("RANK"), os.environ.get("PMI_RANK"),
+                                         os.environ.get("OMPI_COMM_WORLD_RANK"))
+"""
+
+
+@pytest.fixture
+def run(lab):
+    """These libraries listen on every address, so they get a network that has only loopback."""
+    require(shutil.which("mpiexec"), "mpiexec")
+    lab.env.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    lab.env.update(GLOO_SOCKET_IFNAME="lo", JAX_PLATFORMS="cpu")
+    private = (*lab.unshare("--net", "--uts"), *LOOPBACK_ONLY)
+
+    def run(*command, **options):
+        junit = lab.home / "junit.xml"
+        named = ("sh", "-c", 'hostname localhost && exec "$@"', "sh")
+        flag = [f"--junitxml={junit}"] * (command[0] == "pytest")
+        return lab.run(*private, *named, *command, *flag, junit=junit, **options)
+
+    return run
+
+
+def by_hand(lab, run, launcher):
+    """The ranks' verdicts, joined by the rule that the manual gives."""
+    own = "${RANK:=${PMI_RANK:-$OMPI_COMM_WORLD_RANK}}"
+    rank = f"export RANK={own} WORLD_SIZE=2; {sys.executable} -m pytest --junitxml=$RANK.xml; true"
+    address = {"JAX_COORDINATOR_ADDRESS": "127.0.0.1:29400"}
+    run(*launcher.split(), "sh", "-c", rank, env=address).expect(0)
+    first, second = (Result(0, "", "", lab.project / f"{n}.xml").verdicts for n in range(2))
+    order = ["skipped", "passed", "failed", "error"]
+    return {name: max(first[name], second[name], key=order.index) for name in {*first, *second}}
+
+
+@pytest.mark.parametrize(
+    ("name", "launcher", "flags"),
+    [
+        pytest.param("mpi", "mpiexec -n 2", MPI, id="mpi"),
+        pytest.param("jax", "mpiexec -n 2", MPI[:1], id="jax"),
+        pytest.param("jax", TORCHRUN, MPI[:1], id="jax-torchrun", marks=pytest.mark.torch),
+        pytest.param("torch", TORCHRUN, MPI[:1], id="torch", marks=pytest.mark.torch),
+    ],
+)
+def test_an_example_gets_the_verdicts_that_it_gets_by_hand(lab, run, name, launcher, flags):
+    shutil.copytree(REPOSITORY / "examples" / "ranks" / name, lab.project, dirs_exist_ok=True)
+    lab.module(FAILS_IN_THE_LAST_RANK, "test_zz.py")
+    lab.env["ACCELRUN_RIG"] = "nvidia:4:16G"
+    expected = by_hand(lab, run, launcher)
+    assert set(expected.values()) == {"passed", "skipped", "failed"}
+    result = run("pytest", "--accel", *flags, "--accel-recheck=none")
+    assert result.expect(1, "1 failed", "rank 1: Assert").verdicts == expected
+    assert "warning:" not in result.text and "error:" not in result.text
+
+
+def test_an_mpi_rank_that_fails_or_dies_in_a_collective_costs_only_its_own_test(lab, run):
+    lab.env["ACCELRUN_RIG"] = "nvidia:6:16G"
+    lab.module("""
+        from mpi4py import MPI
+        WORLD = MPI.COMM_WORLD
+        def wait():
+            request = WORLD.Ibarrier()
+            while not request.Test(): time.sleep(0.05)
+        def test_fails():
+            assert WORLD.rank == 0, "wrong sum"
+            wait()
+        def test_crashes():
+            if WORLD.rank == 1: os.kill(os.getpid(), signal.SIGKILL)
+            wait()
+        def test_exits():
+            if WORLD.rank == 0: os._exit(0)
+        @pytest.mark.parametrize("number", range(3))
+        def test_sound(number, accel): assert WORLD.allgather(accel.rank) == [0, 1]
+    """)
+    result = run("pytest", "--accel", *MPI, "-n", "3", "--accel-recheck=none")
+    result.expect(1, "3 failed, 3 passed", "rank 1: AssertionError: wrong sum", "in wait")
+    result.expect(1, "crashed with SIGKILL (signal 9) while", "exited with status 0 while")
+    assert "error:" not in result.text and lab.all_free()
+
+
+def test_the_markers_of_both_mpi_plugins_make_gangs_beside_ordinary_tests(lab, run):
+    assert importlib.util.find_spec("pytest_mpi") and importlib.util.find_spec("pytest_isolate_mpi")
+    lab.host()
+    lab.module("""
+        from mpi4py import MPI
+        @pytest.mark.parallel(nprocs=[1, 2])
+        def test_sizes(accel): fakegpu.note("size", size=MPI.COMM_WORLD.allreduce(1), own=accel.ranks)
+        @pytest.mark.parallel
+        def test_default(): assert MPI.COMM_WORLD.size == 3
+        def test_serial(): assert MPI.COMM_WORLD.size == 1
+    """)
+    with_xdist = {"PYTHONPATH": f"{lab.env['PYTHONPATH']}:{sys.prefix}/xdist"}
+    result = run("pytest", "--accel", "-p", "pytest_mpi.plugin", "-p", "xdist", env=with_xdist)
+    result.expect(0, "4 passed")
+    assert sorted((it["size"], it["own"]) for it in lab.journal("size")) == [(1, 1), (2, 2), (2, 2)]
+    lab.module("""
+        @pytest.mark.mpi(ranks=[1, 2])
+        def test_isolated(mpi_ranks, comm, accel): assert comm.size == accel.ranks == mpi_ranks
+        @pytest.mark.mpi(ranks=2, timeout=1)
+        def test_slow(mpi_ranks): time.sleep(600)
+    """)
+    result = run("pytest", "--accel", "-p", "pytest_isolate_mpi._plugin", "--accel-recheck=none")
+    result.expect(1, "1 failed, 2 passed", "timed out after 1s")
+
+
+def test_a_command_runs_on_the_ranks_of_a_real_mpi(lab, run):
+    lab.write(
+        "ranks.py",
+        """
+        import sys
+        from mpi4py import MPI
+        print("sum", MPI.COMM_WORLD.allreduce(1))
+        sys.exit(int(sys.argv[1 + MPI.COMM_WORLD.rank]))
+        """,
+    )
+    entry = "[[commands]]\nname = '{}'\nrun = 'python ranks.py {}'\nexpect = 'sum 2'\n"
+    entry += "need = {{ ranks = 2, launcher = 'mpi' }}\n"
+    statuses = {"passed": "77 0", "skipped": "77 77", "failed": "77 1"}
+    lab.write("accelrun.toml", "".join(entry.format(*it) for it in statuses.items()))
+    assert run("pytest", "--accel").verdicts == {name: name for name in statuses}
