@@ -75,6 +75,23 @@ def test_files_are_selected_sharded_remembered_and_run_under_each_variant(lab):
     assert "accelrun.toml::scripts[scripts/x.py]" in (lab.project / "h.json").read_text()
 
 
+def test_commands_keep_their_own_needs_though_they_are_in_one_file(lab):
+    commands(
+        lab,
+        one=("test ${#CUDA_VISIBLE_DEVICES} = 1", "need = { devices = 1 }"),
+        two=("test ${#CUDA_VISIBLE_DEVICES} = 3", "need = { devices = 2 }"),
+    )
+    lab.accel("--accel-isolate=file", "--dist=loadfile").expect(0, "2 passed")
+
+
+def test_a_listing_counts_the_variants_that_a_rule_gives(lab):
+    lab.write(
+        "accelrun.toml", "rules = [{ match = '.', need = { variants = ['fi-tcp', 'fi-shm'] } }]"
+    )
+    lab.module("def test_it(): pass")
+    lab.accel("--collect-only", "-q").expect(0, "2 tests collected")
+
+
 def test_a_files_name_may_hold_any_character(lab):
     names = ["a b", "$(touch hit)", "it's", 'q"', "-n", "new\nline", "\x1b[2J", "é[::]*", "\udcff"]
     for name in names:

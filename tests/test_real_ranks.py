@@ -1,6 +1,7 @@
 """Gangs of real MPI, JAX and PyTorch processes, against the launchers that they stand in for."""
 
 import importlib.util
+import os
 import shutil
 import sys
 
@@ -22,6 +23,8 @@ def run(lab):
     """These libraries listen on every address, so they get a network that has only loopback."""
     require(shutil.which("mpiexec"), "mpiexec")
     lab.env.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+    lab.env.update({name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ})
+    lab.env["OMPI_MCA_rmaps_base_oversubscribe"] = "1"
     lab.env.update(GLOO_SOCKET_IFNAME="lo", JAX_PLATFORMS="cpu")
     private = (*lab.unshare("--net", "--uts"), *LOOPBACK_ONLY)
 

@@ -322,6 +322,12 @@ def mute_terminal(config: pytest.Config) -> None:
         config.pluginmanager.register(reporter, "terminalreporter")
 
 
+def count_as_collected(config: pytest.Config, items: int) -> None:
+    """The reporter counts only the items that collectors give."""
+    if (reporter := terminal(config)) is not None:
+        reporter._numcollected += items
+
+
 def show_collected(
     reporter: TerminalReporter,
     selected: int,

@@ -121,7 +121,9 @@ impl Suite {
                     unknown.insert(place(fit, &listed, &mut shapes, proofs, context)?)
                 }
             };
+            // A command has a process of its own anyway, and shares its file with all the others.
             let isolate = handling.isolate().or(options.isolate);
+            let isolate = isolate.filter(|_| listed.command.is_none());
             let item = Item {
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),

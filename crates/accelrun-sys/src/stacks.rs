@@ -36,14 +36,14 @@ struct Description {
 /// A line for each process, with py-spy's stacks below those that run Python. It takes some
 /// seconds at most, and the text is safe for a terminal.
 ///
-/// With `has_workers`, the topmost Python processes that have a handler for SIGRTMIN + 9 get that
+/// With `has_workers`, the topmost processes that have a handler for SIGRTMIN + 9 get that
 /// in place of py-spy. Those are a worker, or a gang's ranks; their forks only inherit the handler.
 pub fn describe(processes: &[Process], has_workers: bool) -> String {
     if processes.is_empty() {
         return "no process was found in /proc\n".into();
     }
     let (shown, others) = processes.split_at(processes.len().min(MOST_PROCESSES));
-    let catches = |it: &&Process| has_workers && runs_python(it) && catches_dump_signal(it);
+    let catches = |it: &&Process| has_workers && catches_dump_signal(it);
     let catching: BTreeSet<u32> = processes.iter().filter(catches).map(|it| it.pid).collect();
     let is_topmost = |it: &&Process| {
         let parent_of = |pid: &u32| Some(processes.iter().find(|it| it.pid == *pid)?.parent);

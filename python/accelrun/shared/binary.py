@@ -91,6 +91,8 @@ class Binary(Channel):
             self._process = subprocess.Popen(
                 [find(), "serve", str(theirs.fileno())],
                 cwd=config.invocation_params.dir,
+                # Without what native code has set: a plugin may have started MPI in this process.
+                env=os.environ,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,

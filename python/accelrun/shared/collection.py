@@ -68,10 +68,13 @@ class CollectionHooks:
         report.result[:] = self._expanded(report.result)
         return report
 
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
         """Runs after the conftests have added their markers, and before `-m` and `-k` select."""
         apply_rules(items, self._suite, self._binary)
-        items[:] = self._expanded(items)
+        before, items[:] = len(items), self._expanded(items)
+        compat.count_as_collected(config, len(items) - before)
 
     def _expanded(self, nodes: Sequence[Any]) -> list[Any]:
         if not self._lists and self._variant is None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import pytest
 
 from accelrun import _pytest_compat as compat
+from accelrun.commands.items import CommandItem
 from accelrun.options import positive
 from accelrun.shared import groups
 
@@ -83,6 +84,8 @@ def group_numbers(items: Sequence[pytest.Item], mode: str) -> list[int | None]:
 
 
 def _group_of(item: pytest.Item, mode: str) -> str | None:
+    if isinstance(item, CommandItem):
+        return None  # All commands are in one file, and share nothing.
     if mode == "loadfile":
         return item.nodeid.partition("::")[0]
     if mode == "loadscope" and item.parent is not None:

@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn ranks_take_a_device_each_unless_the_test_says_otherwise() {
-        let guess = Some("2G on 1 device");
+        let guess = Some("2 GiB on 1 device");
         let roles = json!({"a": 1, "b": 1, "c": 1});
         for (keywords, implied, lease, ranks) in [
             (
@@ -99,7 +99,7 @@ mod tests {
             (
                 json!({"ranks": 2, "memory": "4G"}),
                 None,
-                Some("4G on 2 devices"),
+                Some("4 GiB on 2 devices"),
                 Some(2),
             ),
             (

@@ -133,6 +133,42 @@ fn a_group_on_a_bad_device_runs_again_as_a_whole() {
 }
 
 #[test]
+fn a_groups_earlier_passes_fail_on_more_devices_only_if_no_bad_one_is_the_cause() {
+    for (is_the_device, late) in [(true, 0), (false, 1)] {
+        let mut specs = unmarked(5);
+        specs.iter_mut().for_each(|spec| spec.group = Some(0));
+        // The first and the last test pass at first, before and after the failures.
+        let fails = |a: &Attempt| match is_the_device {
+            _ if a.reason == First && [0, 4].contains(&a.test) => false,
+            true => a.devices[0] == 0,
+            false => a.devices.len() > 1 || ![0, 4].contains(&a.test),
+        };
+        let run = calm(
+            4,
+            specs,
+            |a| passes_unless(fails(a), Failed),
+            |it| it.limits.workers = 1,
+        );
+        let expected = if is_the_device {
+            vec![]
+        } else {
+            vec![1, 2, 3, 4]
+        };
+        assert_eq!((red(&run), run.late_failures), (expected, late));
+    }
+}
+
+#[test]
+fn a_group_that_one_test_makes_wide_finds_its_bad_device() {
+    let mut specs = [unmarked(4), whole(1, 2)].concat();
+    specs.iter_mut().for_each(|spec| spec.group = Some(0));
+    let ending = |a: &Attempt| passes_unless(a.test < 4 && a.devices[0] == 0, Failed);
+    let run = calm(2, specs, ending, |_| ());
+    assert_eq!(withdrawn(&run), [0]);
+    assert!((0..4).all(|test| run.is_green(test)));
+}
+
+#[test]
 fn no_bug_of_a_test_withdraws_a_device() {
     let bugs: [fn(&Attempt) -> Ending; 7] = [
         |_| Ending::of(Failed),
@@ -243,6 +279,25 @@ fn an_outsider_holds_no_group_up_whose_lease_is_accelruns_choice() {
     });
     let run = calm(3, specs, |_| Ending::of(Passed), beside_outsider);
     assert_eq!(run.leases(3), ["2 whole devices"]);
+}
+
+#[test]
+fn a_bad_device_is_not_taken_for_an_order_of_tests_however_the_checks_fall() {
+    let mut checked = 0;
+    for (tests, bad) in (4..9).flat_map(|tests| (0..3).map(move |bad| (tests, bad))) {
+        // It goes bad with its second test, which one other has run ahead of.
+        let is_bad = Cell::new(false);
+        let ending = |a: &Attempt| {
+            let is_on_it = a.devices == [bad];
+            let fails = is_on_it && is_bad.replace(true);
+            passes_unless(fails, Failed)
+        };
+        let run = calm(3, whole(tests, 1), ending, |_| ());
+        let is_reordered = |it: &Verdict| matches!(it.resolution, Resolution::Reordered(_));
+        assert!(!run.verdicts.values().any(is_reordered), "{tests}, {bad}");
+        checked += usize::from(run.attempts.iter().any(|it| it.reason == SameOrder));
+    }
+    assert!(checked > 0);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod gangs;
 mod hosts;
 mod properties;
 mod scenarios;

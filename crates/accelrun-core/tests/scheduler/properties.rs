@@ -5,12 +5,13 @@ use std::cell::Cell;
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
+use accelrun_core::model::gang::{Gang, Launcher};
 use accelrun_core::model::handling::Isolate;
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{
     Ending, Event, Evidence, Limits, MOST_ATTEMPTS, MOST_HEALTH_ATTEMPTS, Outcome, Reason, Recheck,
-    Resolution, Signature, Signs,
+    Resolution, Signature, Signs, Verdict,
 };
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -53,6 +54,7 @@ fn any_spec() -> impl Strategy<Value = Spec> {
             group,
             history,
             traits,
+            gang: None,
         },
     )
 }
@@ -364,4 +366,40 @@ fn no_test_is_lost_when_the_driver_withdraws_devices_and_one_always_stays() {
         },
     );
     assert!(with_unfit > CASES / 10, "{with_unfit}");
+}
+
+#[test]
+fn gangs_and_declared_retries_lose_no_test_and_earn_each_pass() {
+    let flaky = count(
+        |setup| {
+            for (number, spec) in setup.specs.iter_mut().enumerate() {
+                let (ranks, launcher) = (number % 4, Launcher::Torch);
+                spec.gang = (ranks > 1).then_some(Gang { ranks, launcher });
+                spec.traits.retries = 2;
+            }
+        },
+        |run, _| {
+            assert_complete(run);
+            let is_flaky = |it: &&Verdict| matches!(it.resolution, Resolution::PassedOnRetry(_));
+            for verdict in run.verdicts.values() {
+                let reasons = run.reasons(verdict.test.0);
+                let retries = reasons.iter().filter(|&&it| it == Reason::Declared).count();
+                // One that the kernel kills is made again, and so is one that meets a hardware error.
+                let is_plain = !reasons.iter().any(|&it| is_about_health(it));
+                assert!(
+                    retries <= 3 || !is_plain || !run.withdrawn.is_empty(),
+                    "{reasons:?}"
+                );
+                let is_green = run.is_green(verdict.test.0);
+                assert!(!is_flaky(&verdict) || (is_green && retries > 0));
+                let is_unearned = is_green && verdict.resolution.set_aside().is_none();
+                assert!(
+                    !is_unearned || !run.has_failed.contains(&verdict.test.0),
+                    "{verdict:?} {reasons:?}"
+                );
+            }
+            run.verdicts.values().any(|it| is_flaky(&it))
+        },
+    );
+    assert!(flaky > CASES / 4, "{flaky}");
 }

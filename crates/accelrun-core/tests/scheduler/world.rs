@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::allocation::allocator::{Claim, Load};
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
+use accelrun_core::model::gang::Gang;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::plan::{Test, Traits};
@@ -20,6 +21,7 @@ pub struct Spec {
     pub history: Option<Entry>,
     /// Whether it is guessed follows from the need.
     pub traits: Traits,
+    pub gang: Option<Gang>,
 }
 
 /// Where a test finds itself.
@@ -66,6 +68,7 @@ pub struct Run {
     pub starts: usize,
     pub adoptions: usize,
     pub discards: usize,
+    pub late_failures: usize,
     pub stopped: bool,
     pub interrupted: bool,
     /// The test whose `pytest.exit` stands.
@@ -124,6 +127,7 @@ struct World<'a> {
     scheduler: Scheduler,
     suite: Option<Collected>,
     traits: PerTest<Traits>,
+    gangs: PerTest<Option<Gang>>,
     processes: BTreeMap<WorkerId, Process>,
     load: Load,
     request: Option<LeaseRequest>,
@@ -141,7 +145,7 @@ pub fn run(setup: Setup) -> Run {
     for spec in &setup.specs {
         if let Ok(shape) = Shape::of(&spec.need, &setup.pool) {
             tests.push(Test {
-                shape: shapes.intern(shape),
+                shape: shapes.intern_for(shape, spec.gang),
                 traits: Traits {
                     guessed: !spec.need.declares_size(),
                     is_elastic: spec.need.devices == Some(Count::All),
@@ -155,6 +159,7 @@ pub fn run(setup: Setup) -> Run {
     }
     let traits = tests.values().map(|test| test.traits).collect();
     let mut world = World {
+        gangs: tests.values().map(|test| shapes.gang(test.shape)).collect(),
         traits,
         scheduler: Scheduler::new(setup.pool.clone(), setup.limits),
         run: Run {
@@ -283,7 +288,10 @@ impl World<'_> {
                 );
                 self.run.failures += self.failures[&verdict.attempt];
             }
-            Command::LateFailure(attempt) => self.run.failures += self.failures[&attempt],
+            Command::LateFailure(attempt) => {
+                self.run.failures += self.failures[&attempt];
+                self.run.late_failures += 1;
+            }
             Command::Exit(attempt) => self.run.exit = Some(self.run.attempts[attempt.0].test),
             Command::Withdrawn { device, evidence } => {
                 assert_eq!(self.run.withdrawn.insert(device, evidence), None);
@@ -305,6 +313,7 @@ impl World<'_> {
     fn check_run(&self, worker: WorkerId, test: TestId) {
         let process = &self.processes[&worker];
         assert!(process.doing == Doing::Waiting && !process.torn_down);
+        assert_eq!(process.start.gang, self.gangs[test], "another gang ran it");
         let sees = |process: &Process| -> BTreeSet<String> {
             let id = |&place: &usize| self.setup.pool.devices[place].id.clone();
             process.start.devices.iter().map(id).collect()
@@ -467,6 +476,9 @@ impl World<'_> {
                 let Attempt { test, reason, .. } = self.run.attempts[attempt.0];
                 if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
                     self.run.has_failed.insert(test);
+                }
+                if ending.outcome == Outcome::Failed && self.process(worker).start.gang.is_some() {
+                    self.send(Event::RankFailed(worker));
                 }
                 (Doing::Waiting, Event::Finished(worker, ending))
             }

@@ -138,14 +138,17 @@ impl DeviceRecords {
             .any(|it| it.has_late_failure || failures(it) > 1)
     }
 
-    /// Whether at least two tests more have failed on one of them than on any other that has run some.
+    /// Whether at least two tests more have failed on one of them than on any other that has run
+    /// some, or one that had passed has failed on it.
     pub fn stands_out(&self, devices: &[usize]) -> bool {
         let others = self
             .records
             .iter()
             .filter(|(place, _)| !devices.contains(place));
         let most = others.map(|(_, it)| it.failures).max();
-        most.is_some_and(|most| self.of(devices).any(|it| it.failures >= most + 2))
+        let stands_out =
+            |it: &Record| it.has_late_failure || most.is_some_and(|most| it.failures >= most + 2);
+        self.of(devices).any(stands_out)
     }
 
     /// The tests that first failed on one of them, and have no verdict yet.

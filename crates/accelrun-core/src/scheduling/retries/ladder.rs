@@ -181,6 +181,11 @@ impl Ladder {
         self.wait_for(Pending::Retry(spoilt, retry))
     }
 
+    /// For one that came in a check of its devices, and that no later pass may hide.
+    pub fn note_failure(&mut self, failure: Option<Ended>) {
+        self.first_failure = self.first_failure.take().or(failure.map(Box::new));
+    }
+
     /// A spoilt attempt must not stand just because the lease for the next one cannot be had. Gives
     /// that attempt on `shape` instead, unless it was there already.
     pub fn move_restart(&mut self, shape: ShapeId) -> Option<Next> {

@@ -8,6 +8,7 @@ mod device_records;
 mod groups;
 mod health_check;
 mod ladder;
+mod late_failures;
 mod order;
 mod order_check;
 mod patience;
@@ -21,6 +22,7 @@ use self::check::{Ahead, Ended};
 use self::groups::{Counted, Groups};
 pub use self::health_check::MOST_HEALTH_ATTEMPTS;
 use self::ladder::{Ladder, Next, Rules};
+use self::late_failures::{LateFailure, LateFailures};
 use self::order::PlainOrder;
 use self::patience::Patience;
 use self::suspicions::{Action, Suspicions};
@@ -73,6 +75,7 @@ pub struct Retries {
     attempts: usize,
     patience: Patience,
     suspicions: Suspicions,
+    late_failures: LateFailures,
     /// No failure may wait, since `--maxfail` counts it.
     is_hurried: bool,
     is_cut_off: bool,
@@ -154,7 +157,7 @@ impl Retries {
             let ended = self.ended(&attempt, plan, shapes);
             decisions = self.weigh(step, ended, plan, shapes);
         } else if is_widest && ending.outcome == Outcome::Failed && !is_excused {
-            decisions.extend(self.overrule(&attempt));
+            self.overrule(&attempt);
         }
         if ending.outcome == Outcome::Failed && !step.is_judged() && was_green && !is_excused {
             self.suspicions.records.note_late_failure(attempt.devices);
@@ -222,6 +225,11 @@ impl Retries {
         shapes: &mut Shapes,
     ) -> Vec<Decision> {
         shapes.withdraw(place);
+        for counted @ (Verdict { test, .. }, _) in self.late_failures.withdraw(place) {
+            if let Some(held) = self.groups.of(test).and_then(|it| it.held(test)) {
+                *held = counted;
+            }
+        }
         let mut decisions = vec![Decision::Withdrawn(place, evidence)];
         for (test, spoilt) in self.suspicions.withdraw(place) {
             if self.lacks_verdict(test) {
@@ -251,6 +259,11 @@ impl Retries {
             decisions.extend(self.act(test, action, plan, shapes));
             decisions.extend(self.nudge_group(test, plan, shapes));
         }
+        let late = (self.late_failures).take_due(is_over, &self.suspicions.records, shapes);
+        decisions.extend(
+            late.iter()
+                .map(|it| Decision::LateFailure(it.attempt, it.failures)),
+        );
         decisions
     }
 
@@ -370,7 +383,10 @@ impl Retries {
             Action::Resume(_, Some((ended, resolution))) => {
                 self.decide(test, Next::Verdict(ended, resolution), plan, shapes)
             }
-            Action::Resume(first, None) => self.climb(test, first, plan, shapes),
+            Action::Resume(first, None) => {
+                self.ladders[test].note_failure(self.suspicions.records.first_failure(test));
+                self.climb(test, first, plan, shapes)
+            }
             Action::Withdraw(places, evidence, cure) => {
                 let mut decisions = Vec::new();
                 for place in places {
@@ -435,7 +451,11 @@ impl Retries {
             && let Some(action) = (self.suspicions).review(
                 test,
                 &(ended.clone(), *resolution),
-                (!self.is_hurried, !plan.traits(test).guessed),
+                (
+                    !self.is_hurried,
+                    !plan.traits(test).guessed,
+                    self.groups.has(test),
+                ),
                 shapes,
             )
         {
@@ -450,19 +470,23 @@ impl Retries {
     }
 
     /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
-    fn overrule(&mut self, attempt: &Attempt) -> Option<Decision> {
+    fn overrule(&mut self, attempt: &Attempt) {
         let (test, failures) = (attempt.step.test, attempt.ending.failures);
         let ladder = &self.ladders[test];
         let is_explained = attempt.ending.signs.poisoned && ladder.was_poisoned();
         if !ladder.is_green() || !attempt.step.is_with_group || is_explained {
-            return None;
+            return;
         }
-        let Some((verdict, counted)) = self.groups.of(test)?.held(test) else {
-            return Some(Decision::LateFailure(attempt.id, failures));
+        let (attempt, devices) = (attempt.id, attempt.devices.clone());
+        let Some(held) = self.groups.of(test).and_then(|it| it.held(test)) else {
+            return self.late_failures.add(LateFailure {
+                attempt,
+                failures,
+                devices,
+            });
         };
-        (verdict.attempt, verdict.resolution, *counted) =
-            (attempt.id, Resolution::Direct, failures);
-        None
+        self.late_failures.note_replaced(*held, devices);
+        (held.0.attempt, held.0.resolution, held.1) = (attempt, Resolution::Direct, failures);
     }
 
     fn decide(

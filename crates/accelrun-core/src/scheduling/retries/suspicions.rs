@@ -60,7 +60,9 @@ impl Case {
     }
 
     fn resume(self) -> Action {
-        let has_passed = self.check.cure.is_some();
+        // A pass on fewer devices is no sign of chance.
+        let width = self.check.first.devices.len();
+        let has_passed = (self.check.cure).is_some_and(|it| it.devices.len() >= width);
         let held = self.held.map(
             |(ended, resolution)| match has_passed && ended.is_failure() {
                 true => (ended, Resolution::Flaky),
@@ -141,7 +143,7 @@ impl Suspicions {
         &mut self,
         test: TestId,
         verdict: &(Ended, Resolution),
-        (may_wait, is_declared): (bool, bool),
+        (may_wait, is_declared, is_grouped): (bool, bool, bool),
         shapes: &mut Shapes,
     ) -> Option<Action> {
         let (ended, resolution) = verdict;
@@ -162,8 +164,9 @@ impl Suspicions {
         let is_lone = *resolution == Resolution::Direct
             && !self.records.has_repeat(&first.devices, is_declared);
         let most = self.records.passes(&first.devices) + PASSES_THAT_CLEAR;
-        // A test that has passed somewhere is worth trying on fewer devices too.
-        let check = HealthCheck::new(first, !is_declared && *resolution == Resolution::Flaky);
+        // Fewer devices are worth a try if it has passed somewhere, or had so many for its group's sake.
+        let may_narrow = !is_declared && (is_grouped || *resolution == Resolution::Flaky);
+        let check = HealthCheck::new(first, may_narrow);
         let can_check = check.retry(&BTreeSet::new(), &[], shapes).is_some();
         if !can_check && (!may_wait || self.waiting.len() >= MOST_WAITING) {
             return None;

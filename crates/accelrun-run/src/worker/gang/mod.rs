@@ -10,6 +10,8 @@
 
 mod account;
 mod roll;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::fs::File;
