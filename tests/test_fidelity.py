@@ -10,6 +10,7 @@ from fidelity.features import FEATURES
 from fidelity.generate import generate, is_fair
 from fidelity.model import Flags, Known, Piece, Pool, Suite, Trait
 from fidelity.outcome import Outcome, verdicts
+from fidelity.referee import join
 from fidelity.render import render, traits
 from fidelity.shrink import shrink
 from fidelity.trial import Bench
@@ -39,6 +40,21 @@ def test_a_generated_suite_gets_plain_pytests_verdicts(bench, tmp_path, seed):
 def test_a_troubled_host_changes_no_verdict(bench, tmp_path, pool, features):
     suite = Suite(pool, Flags(2), tuple(Piece(name, seed=1) for name in features))
     assert not bench.trial(suite, tmp_path / "trial")
+
+
+def test_a_gang_a_command_and_a_retry_get_their_referees_verdicts(bench, tmp_path):
+    pieces = tuple(Piece(name) for name in ("rank_dies", "command_on_ranks", "passes_on_a_retry"))
+    assert not bench.trial(Suite(Pool(2), Flags(2), pieces), tmp_path / "trial")
+
+
+def test_a_runner_that_knows_no_ranks_commands_retries_or_quarantine_is_caught(lab):
+    lab.tool("pytest", f'[ "$1" = --accel ] && set --\nexec {SCRIPTS}/pytest "$@"')
+    (lab.home / "bin/python").symlink_to(sys.executable)
+    pieces = tuple(Piece(name) for name in ("gang", "command", "retried_in_vain"))
+    suite = Suite(Pool(2), Flags(), (*pieces, Piece("quarantine", seed=2)))
+    finding = str(Bench(lab.home / "bin", lab.home / "bytecode").trial(suite, lab.home / "trial"))
+    for words in ("rank0: skipped, not passed", "line: absent", "not retried", ", not xfailed"):
+        assert words in finding
 
 
 def test_a_runner_that_ignores_leases_and_leaves_things_behind_is_caught(lab, monkeypatch):
@@ -165,6 +181,47 @@ SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
 def test_the_comparer_holds_cards_and_hangs_to_their_evidence(known, plain, ours, found):
     first = next(compare(known, plain, ours), "")
     assert str(first).startswith(found) and bool(first) == bool(found)
+
+
+RETRIED, RECOVERED = Known(tries={"a": 2}), run(0, "a", a="passed", b="passed")
+QUARANTINED, EXCUSED = Known(quarantined={"a"}), run(0, a="xfailed", b="passed")
+STRAY = Known(strays={"a[1]": "a"})
+
+
+@pytest.mark.parametrize(
+    ("known", "plain", "ours", "found"),
+    [
+        (RETRIED, SOUND, replace(RECOVERED, tries={"a": 2}), ""),
+        (RETRIED, SOUND, replace(SOUND, tries={"a": 2}), "a: not named"),
+        (RETRIED, SOUND, replace(RECOVERED, tries={"a": 1}), "a: not retried often enough"),
+        (RETRIED, RED, replace(RECOVERED, tries={"a": 3}), "a: passed, not failed"),
+        (QUARANTINED, RED, replace(EXCUSED, reasons={"a": "quarantined"}), ""),
+        (QUARANTINED, RED, replace(EXCUSED, reasons={"a": ""}), "a: not said to be quarantined"),
+        (QUARANTINED, RED, replace(EXCUSED, code=1), "exit 1, not 0"),
+        (QUARANTINED, RED, RED, "a: failed, not xfailed"),
+        (QUARANTINED, SOUND, EXCUSED, "a: xfailed, not passed"),
+        (STRAY, RED, replace(RED, output="rank 1 collected a[1]"), ""),
+        (STRAY, RED, RED, "a[1]: collected by some ranks only"),
+    ],
+)
+def test_the_comparer_holds_retries_and_the_quarantine_to_their_terms(known, plain, ours, found):
+    first = next(compare(known, plain, ours), "")
+    assert str(first).startswith(found) and bool(first) == bool(found)
+
+
+@pytest.mark.parametrize(
+    ("ranks", "verdict"),
+    [
+        (["passed", "failed"], "failed"),
+        (["passed", None], "failed"),
+        ([None, "error"], "error"),
+        (["skipped", "passed"], "passed"),
+        (["skipped", "skipped"], "skipped"),
+        (["passed", "xfailed"], "xfailed"),
+    ],
+)
+def test_the_referee_makes_one_verdict_of_all_ranks(ranks, verdict):
+    assert join(ranks) == verdict
 
 
 def test_only_a_shared_fixtures_teardown_error_is_kept_out_of_a_verdict():

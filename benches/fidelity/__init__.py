@@ -32,4 +32,12 @@ takes two tests to convict it, so a single one stays red.
 Tests need no more devices than the trouble leaves. A bad card is not drawn beside tests that are
 flaky or depend on their order, whose failure on it nobody could tell from the card's, and no card
 is taken from a suite that uses its first one at import.
+
+One suite in four has something that one plain pytest cannot judge. A gang's referee is a plain
+pytest for each rank, with torchrun's variables, and a command's is bash; both have the whole pool.
+Where a test's declared retries are enough, it passes at once under the referee, and the summary
+must name it. Each retry must have a process of its own. A quarantined test that the referee fails
+must be an xfail that says why. `--accel-retries` is not drawn beside tests that are flaky, depend
+on their order or hang, nor a gang beside a suite that uses a card at import. `--accel-ranks` is
+drawn only with tests that need no particular size and keep no state.
 """

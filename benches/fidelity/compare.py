@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from fidelity import hosts
 from fidelity.model import Difference, Known
-from fidelity.outcome import TEARDOWN_ERROR, Outcome
+from fidelity.outcome import Outcome, is_red
 
 ABSENT = "absent"
 
@@ -44,7 +44,25 @@ def _due(known: Known, plain: Outcome, ours: Outcome) -> _Due:
             # On another card it lacked nothing, and then there is nothing to tell.
             if ("short", test) in ours.notes:
                 due.named.add(test)
+    for test in known.quarantined:
+        if is_red(plain.verdicts.get(test, ABSENT)):
+            due.verdicts[test] = "xfailed"
+    # The referee is spared the failures of a test whose retries are enough.
+    due.named |= {test for test in known.tries if plain.verdicts.get(test) == "passed"}
     return due
+
+
+def _declared(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
+    """What retries, the quarantine and gangs owe beside a verdict."""
+    for test, tries in known.tries.items():
+        if test in plain.verdicts and ours.tries.get(test, 0) < tries:
+            yield Difference("not retried often enough, each time in a fresh process", test)
+    for test in sorted(known.quarantined & ours.reasons.keys()):
+        if "quarantine" not in ours.reasons[test]:
+            yield Difference("not said to be quarantined", test)
+    for stray, test in known.strays.items():
+        if test in plain.verdicts and not ours.has_met(stray):
+            yield Difference("collected by some ranks only, and not shown", stray)
 
 
 def _due_code(known: Known, plain: Outcome, due: _Due) -> int | None:
@@ -52,7 +70,7 @@ def _due_code(known: Known, plain: Outcome, due: _Due) -> int | None:
         return 1
     if plain.code not in (0, 1) or due.verdicts == plain.verdicts:
         return plain.code
-    red = [it in ("failed", "error") or TEARDOWN_ERROR in it for it in due.verdicts.values()]
+    red = map(is_red, due.verdicts.values())
     shown = [plain.has_met(words) for words in known.shared_teardowns | known.late_errors]
     return int(due.charged or any(red) or any(shown))
 
@@ -84,4 +102,5 @@ def compare(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]
         if plain.has_met(words) != (words in ours.output):
             kind = "not shown" if plain.has_met(words) else "shown only under --accel"
             yield Difference(f"teardown error {kind}", repr(words))
+    yield from _declared(known, plain, ours)
     yield from hosts.differences(known, plain, ours)

@@ -14,6 +14,7 @@ FILLER = "passes"
 BUG = "bug_in_a_cards_words"
 MOST_TESTS = 6
 SHARE_OF_TROUBLED_HOSTS = 0.2
+SHARE_WITH_OWN_REFEREE = 0.25
 _CLASHES = [
     (Trait.MEMORY, Trait.MEMORY),
     (Trait.DECLARES, Trait.WIDE_SUITE),
@@ -30,6 +31,9 @@ _CLASHES = [
     (Trait.SILENT, Trait.WIDTH),
     (Trait.SILENT, Trait.WIDE_SUITE),
     (Trait.TAKES_A_CARD, Trait.STARTS_AT_IMPORT),
+    (Trait.GANG, Trait.STARTS_AT_IMPORT),
+    (Trait.RETRIES_ALL, Trait.UNSTEADY),
+    (Trait.RETRIES_ALL, Trait.HANGS),
 ]
 
 
@@ -40,6 +44,8 @@ def _can_meet(names: list[str]) -> bool:
             if one.place == other.place != Place.ANYWHERE:
                 return False
             if any(a in one.traits and b in other.traits for a, b in _CLASHES):
+                return False
+            if Trait.SUITE_OF_RANKS in one.traits and Trait.ON_ANY_RANK not in other.traits:
                 return False
     return True
 
@@ -101,16 +107,25 @@ def _is_small(suite: Suite) -> bool:
     return render(suite).tests <= MOST_TESTS
 
 
-def _pieces(random: Random, without: Collection[str], troubled: bool) -> tuple[Piece, ...]:
+def _pieces(
+    random: Random, without: Collection[str], troubled: bool, refereed: bool
+) -> tuple[Piece, ...]:
     choice = sorted(set(FEATURES) - {FILLER, *without})
     troubles = [name for name in choice if Trait.HOST in FEATURES[name].traits]
-    others = [name for name in choice if name not in troubles]
+    special = [name for name in choice if Trait.OWN_REFEREE in FEATURES[name].traits]
+    others = [name for name in choice if name not in troubles + special]
     # Drawn once, so that a trouble which clashes with much is as common as any.
-    first = [random.choice(troubles)] if troubles and (troubled or not others) else []
+    troubled = bool(troubles) and (troubled or not (others or special))
+    first = [random.choice(troubles)] if troubled else []
+    special = [name for name in special if _can_meet([*first, name])]
+    refereed = bool(special) and (refereed or not others)
+    first += [random.choice(special)] if refereed else []
     while True:
-        count = random.choice([1, 2, 2, 3, 3]) - len(first)
+        count = max(random.choice([1, 2, 2, 3, 3]) - len(first), 0)
         names = random.sample(others, min(len(others), count))
-        if first and random.random() < 0.3:
+        if refereed and random.random() < 0.3:
+            names[-1:] = [random.choice(special)]
+        elif troubled and random.random() < 0.3:
             names[:1] = [
                 BUG if BUG in others and random.random() < 0.4 else random.choice(troubles)
             ]
@@ -130,7 +145,9 @@ def generate(seed: int, without: Collection[str] = (), troubled: bool | None = N
     """`troubled` says whether the host has a trouble; by default the seed decides."""
     random = Random(seed)
     by_chance = random.random() < SHARE_OF_TROUBLED_HOSTS
-    pieces = _pieces(random, without, by_chance if troubled is None else troubled)
+    # From a source of its own, so that the share can change and the other seeds keep their suites.
+    refereed = Random(f"referee {seed}").random() < SHARE_WITH_OWN_REFEREE
+    pieces = _pieces(random, without, by_chance if troubled is None else troubled, refereed)
     sliced = any(Trait.SLICES in FEATURES[piece.feature].traits for piece in pieces)
     patience = 300 if random.random() < 0.85 else 0
     while True:

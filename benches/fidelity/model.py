@@ -87,6 +87,28 @@ class Scene:
     stopped_waiter: bool = False
 
 
+@dataclass(frozen=True)
+class Gang:
+    """Tests that the referee runs in several processes at once."""
+
+    ranks: int
+    #: It begins the name of each.
+    prefix: str
+    #: Its one test, where a rank may die in that or leave the others waiting.
+    only: str | None = None
+
+
+@dataclass(frozen=True)
+class Command:
+    """One test of a `[[commands]]` entry, with its file already in the line."""
+
+    name: str
+    line: str
+    env: dict[str, str] = field(default_factory=dict)
+    expect: str | None = None
+    ranks: int | None = None
+
+
 @dataclass
 class Known:
     """What the generator knows about a suite's tests, by their names."""
@@ -117,6 +139,15 @@ class Known:
     need_every_card: set[str] = field(default_factory=set)
     #: How many tests must meet the bad card before it has to be withdrawn.
     witnesses: int = 1
+    gangs: list[Gang] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)
+    #: Gangs' tests and commands that declare more devices than the pool has.
+    unmet: set[str] = field(default_factory=set)
+    #: Tests that rank 0 does not collect, each with the one that it has in their place.
+    strays: dict[str, str] = field(default_factory=dict)
+    #: Tests with declared retries, each with the fewest processes that must have tried it.
+    tries: dict[str, int] = field(default_factory=dict)
+    quarantined: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
@@ -145,6 +176,9 @@ class Code:
     #: The tests are then in a class, which begins with this.
     class_body: str = ""
     files: dict[str, str] = field(default_factory=dict)
+    #: For accelrun.toml, in which all keys must come before the first table.
+    settings: str = ""
+    tables: str = ""
 
 
 @dataclass
@@ -161,6 +195,8 @@ class Context:
     sound: int
     #: No other feature makes a declared size untrue.
     may_declare: bool
+    #: No other feature gives cause to run its tests again, ahead of a second attempt.
+    undisturbed: bool
 
     def name(self, role: str) -> str:
         return f"test_{self.id}_{role}"
@@ -207,6 +243,11 @@ class Trait(Enum):
     SILENT = "gives the driver nothing to tell"
     OTHER_JOB = "has another job of accelrun's on the host"
     HANGS = "has its worker killed, with whatever that had yet to tear down"
+    OWN_REFEREE = "means nothing to one plain pytest, so something else must say its verdict"
+    GANG = "has several processes import the suite with the same devices in view"
+    SUITE_OF_RANKS = "runs every test on several ranks"
+    ON_ANY_RANK = "keeps its meaning in a suite of ranks"
+    RETRIES_ALL = "gives every test retries, which would cure or prolong another's trouble"
 
 
 class Place(IntEnum):

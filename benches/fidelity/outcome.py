@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,10 @@ class Outcome:
     trespassers: set[str] = field(default_factory=set)
     #: The names of processes and temporary files.
     left_behind: list[str] = field(default_factory=list)
+    #: Why each expected failure was expected.
+    reasons: dict[str, str] = field(default_factory=dict)
+    #: In how many processes each test that counts its tries has run.
+    tries: dict[str, int] = field(default_factory=dict)
 
     def has_met(self, words: str) -> bool:
         return any(words in text for text in [self.output, *self.texts.values()])
@@ -42,8 +47,12 @@ class Outcome:
         return re.search(rf"\b{test}\b", lines) is not None
 
 
-def _lines(path: Path) -> list[str]:
-    return path.read_text().splitlines() if path.exists() else []
+def is_red(verdict: str) -> bool:
+    return verdict in ("failed", "error") or TEARDOWN_ERROR in verdict
+
+
+def records(path: Path) -> list[Any]:
+    return [json.loads(line) for line in path.read_text().splitlines()] if path.exists() else []
 
 
 def verdicts(reports: list[list[str]], known: Known) -> dict[str, str]:
@@ -83,13 +92,13 @@ def _trespassers(journal: list[dict[str, Any]]) -> set[str]:
 
 
 def read(folder: Path, code: int | None, known: Known) -> Outcome:
-    reports = [json.loads(line) for line in _lines(folder / "reports")]
-    journal = [json.loads(line) for line in _lines(folder / "journal")]
+    reports, journal = records(folder / "reports"), records(folder / "journal")
     texts: dict[str, str] = {}
+    reasons: dict[str, str] = {}
     for nodeid, _, outcome, text in reports:
-        if outcome != "xfailed":
-            name = nodeid.rpartition("::")[2]
-            texts[name] = f"{texts.get(name, '')}{text}\n"
+        name, kept = nodeid.rpartition("::")[2], reasons if outcome == "xfailed" else texts
+        kept[name] = f"{kept.get(name, '')}{text}\n"
+    tried = {(it["test"], it["pid"]) for it in journal if it["kind"] == "try"}
     faults = [*folder.glob("driver/bad.*"), *folder.glob("driver/wrong.*")]
     return Outcome(
         code,
@@ -101,4 +110,6 @@ def read(folder: Path, code: int | None, known: Known) -> Outcome:
         withdrawn=_withdrawn(folder / "report.json"),
         trespassers=_trespassers(journal),
         left_behind=[it.name for it in folder.glob("tmp/*") if "pytest-of-" not in it.name],
+        reasons=reasons,
+        tries=Counter(test for test, _ in tried),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 from random import Random
 from textwrap import indent
@@ -56,25 +57,41 @@ def sound_devices(suite: Suite) -> int:
     return min(left, 1) if is_unnamed else left
 
 
+def _settings(codes: list[Code], known: Known) -> str:
+    patterns = [f"::{name}" for name in sorted(known.quarantined)]
+    keys = [f"quarantine = {json.dumps(patterns)}"] * bool(patterns)
+    parts = [*keys, *(it.settings for it in codes), *(it.tables for it in codes)]
+    return "".join(f"{part}\n" for part in parts if part)
+
+
 def render(suite: Suite) -> Project:
     project = Project({"pytest.ini": _INI}, Known(), 0)
     modules: dict[str, list[str]] = {}
+    codes: list[Code] = []
     closed = True
     sound, may_declare = sound_devices(suite), Trait.WIDE_SUITE not in traits(suite)
     for number, piece in enumerate(suite.pieces):
         feature, name = FEATURES[piece.feature], f"p{number}"
         random, known = Random(piece.seed), project.known
+        others = suite.pieces[:number] + suite.pieces[number + 1 :]
+        undisturbed = all(Trait.CALM in FEATURES[it.feature].traits for it in others)
         code = feature.write(
-            Context(random, name, suite.pool, suite.flags, known, sound, may_declare)
+            Context(random, name, suite.pool, suite.flags, known, sound, may_declare, undisturbed)
         )
+        codes.append(code)
+        project.files.update(code.files)
+        project.tests += len(code.tests)
+        if not code.tests:
+            continue
         if closed or piece.new_file or Trait.OWN_FILE in feature.traits:
             module = modules[f"test_{number}.py"] = []
         closed = Trait.OWN_FILE in feature.traits
         module += _source(code, name, piece.in_class)
         if code.conftest:
             modules.setdefault("conftest.py", []).append(code.conftest)
-        project.files.update(code.files)
-        project.tests += len(code.tests)
+    project.tests += len(project.known.commands)
+    if settings := _settings(codes, project.known):
+        project.files["accelrun.toml"] = settings
     for path, parts in modules.items():
         project.files[path] = "\n\n".join(it.strip() for it in [_IMPORTS, *parts] if it) + "\n"
     return project

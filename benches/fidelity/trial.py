@@ -16,7 +16,7 @@ from pathlib import Path
 import fakedriver
 import fakegpu
 
-from fidelity import hosts, outcome, scene
+from fidelity import hosts, outcome, referee, scene
 from fidelity.compare import compare
 from fidelity.model import Difference, Known, Scene, Suite
 from fidelity.render import render
@@ -94,7 +94,7 @@ class Bench:
         ]
         return [
             str(self.programs / "pytest"),
-            *(["-pno:cacheprovider"] if run == "plain" else flags),
+            *(referee.arguments(known) if run == "plain" else flags),
         ]
 
     def _run(self, suite: Suite, known: Known, folder: Path, run: str) -> outcome.Outcome:
@@ -120,6 +120,8 @@ class Bench:
                 survivors = scene.end_survivors(folder / "suite")
         found = outcome.read(folder / run, code, known)
         found.left_behind += survivors
+        if run == "plain":
+            referee.Referee(known, folder / "suite", env, self.deadline).complete(found)
         return found
 
     def trial(self, suite: Suite, folder: Path) -> Finding | None:
@@ -149,17 +151,13 @@ class Bench:
         known = render(suite).known
         for run in RUNS:
             env = self._env(suite, known, folder, run) | {"PYTHONDONTWRITEBYTECODE": "1"}
-            words = ["env", "-i", *map("=".join, env.items())]
-            words += [
-                sys.executable,
-                "-m",
-                "fidelity.scene",
-                *self._command(suite, known, run),
-                "-rA",
-            ]
+            python = ["env", "-i", *map("=".join, env.items()), sys.executable, "-m"]
+            words = [*python, "fidelity.scene", *self._command(suite, known, run), "-rA"]
             lines += [
                 f"echo '#### {run}'; rm -rf ../{run}; mkdir -p ../{run}/driver ../{run}/tmp",
                 f'{shlex.join(words)} "$@"; echo "exit $?"',
             ]
+            if run == "plain" and (known.gangs or known.commands):
+                lines.append(shlex.join([*python, "fidelity.referee"]))
         (folder / "rerun.sh").write_text("\n".join(lines) + "\n")
         (folder / "rerun.sh").chmod(0o755)

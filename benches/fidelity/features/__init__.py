@@ -2,13 +2,16 @@
 
 from fidelity.features import (
     cards,
+    commands,
     endings,
     failures,
+    gangs,
     hangs,
     markers,
     memory,
     neighbours,
     order,
+    retries,
     skips,
 )
 from fidelity.features.table import FEATURES
@@ -16,12 +19,15 @@ from fidelity.features.table import FEATURES
 __all__ = [
     "FEATURES",
     "cards",
+    "commands",
     "endings",
     "failures",
+    "gangs",
     "hangs",
     "markers",
     "memory",
     "neighbours",
     "order",
+    "retries",
     "skips",
 ]

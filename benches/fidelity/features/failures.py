@@ -6,7 +6,7 @@ from fidelity.features.table import feature, few, fixture
 from fidelity.model import Code, Context, Place, Test, Trait
 
 
-@feature()
+@feature(Trait.ON_ANY_RANK)
 def fails(it: Context) -> Code:
     body = it.pick(
         "assert 1 + 1 == 3",
@@ -58,7 +58,7 @@ def _users(it: Context, body: str, scope: str, count: int) -> Code:
     return Code(tests, conftest=fixture(name, body, scope), class_body=class_body)
 
 
-@feature()
+@feature(Trait.ON_ANY_RANK)
 def setup_fails(it: Context) -> Code:
     scope = it.pick("function", "class", "module", "session")
     return _users(it, "raise OSError('no data')", scope, it.random.randint(1, 2))

@@ -18,7 +18,7 @@ def _hanging(it: Context, test: Test, module: str = "", frame: str = WAITING) ->
         case "flag":
             it.known.arguments.append("--accel-timeout=2")
         case _:
-            code.files["accelrun.toml"] = 'timeout = "2s"\n'
+            code.settings = 'timeout = "2s"'
     return code
 
 

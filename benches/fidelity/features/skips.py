@@ -6,7 +6,7 @@ from fidelity.features.table import either_way, feature, few, fixture
 from fidelity.model import Code, Context, Test, Trait
 
 
-@feature(Trait.CALM)
+@feature(Trait.CALM, Trait.ON_ANY_RANK)
 def passes(it: Context) -> Code:
     return Code([Test(it.name("passes"), it.pick("pass", "fakegpu.use()", "fakegpu.work()"))])
 
@@ -43,7 +43,7 @@ def skipif_on_many(it: Context) -> Code:
     return Code([Test(it.name("narrow"), either_way(it), (mark,))])
 
 
-@feature()
+@feature(Trait.ON_ANY_RANK)
 def skip_always(it: Context) -> Code:
     marked = Test(it.name("marked"), "assert False", ("skip(reason='never')",))
     return Code([it.random.choice([marked, Test(it.name("skips"), "pytest.skip('never')")])])
@@ -55,7 +55,7 @@ def failure_before_skip(it: Context) -> Code:
     return Code([Test(it.name("narrow"), body)])
 
 
-@feature()
+@feature(Trait.ON_ANY_RANK)
 def xfail_always(it: Context) -> Code:
     mark = f"xfail(reason='known', strict={it.pick('True', 'False')})"
     body = it.pick("assert False", "pass", "pytest.xfail('known')")

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 
 from fidelity.model import Code, Context, Feature, Place, Test, Trait
 
 Writer = Callable[[Context], Code]
+#: The keys of accelrun's marker.
+Need = dict[str, int | str]
 FEATURES: dict[str, Feature] = {}
 
 
@@ -21,6 +24,27 @@ def feature(*traits: Trait, place: Place = Place.ANYWHERE) -> Callable[[Writer],
 def fixture(name: str, body: str, scope: str = "function", autouse: bool = False) -> str:
     lines = "".join(f"    {line}\n" for line in body.splitlines())
     return f"@pytest.fixture(scope={scope!r}, autouse={autouse})\ndef {name}():\n{lines}"
+
+
+def inline(table: Mapping[str, object]) -> str:
+    """As TOML."""
+    return f"{{ {', '.join(f'{key} = {json.dumps(value)}' for key, value in table.items())} }}"
+
+
+def declare(it: Context, code: Code, prefix: str, need: Need) -> Code:
+    """Gives a need to the tests whose names begin so, by their markers or by a rule."""
+    if it.random.random() < 0.3:
+        code.tables += f'[[rules]]\nmatch = "::{prefix}"\nneed = {inline(need)}\n'
+        return code
+    mark = f"accel({', '.join(f'{key}={value!r}' for key, value in need.items())})"
+    for test in code.tests:
+        test.marks += (mark,) * test.name.startswith(prefix)
+    return code
+
+
+def quarantine_now_and_then(it: Context, test: str) -> None:
+    if it.random.random() < 0.15:
+        it.known.quarantined.add(test)
 
 
 def few(count: int) -> str:

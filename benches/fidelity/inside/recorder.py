@@ -17,7 +17,10 @@ def _record(report: pytest.TestReport | pytest.CollectReport) -> None:
         outcome = "xfailed" if report.skipped else "xpassed"
     stacks = [text for title, text in report.sections if title == "Stacks"]
     text = "\n".join([report.longreprtext, *stacks])
-    with open(os.path.join(os.environ["FIDELITY_RUN"], "reports"), "a") as reports:
+    if outcome == "xfailed":
+        text = report.wasxfail
+    name = os.environ.get("FIDELITY_REPORTS", "reports")
+    with open(os.path.join(os.environ["FIDELITY_RUN"], name), "a") as reports:
         print(json.dumps([report.nodeid, report.when, outcome, text]), file=reports)
 
 

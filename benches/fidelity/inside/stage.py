@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import fakegpu
+import fakeranks
 
 #: State of the process, for one test to leave to another.
 settings: set[str] = set()
@@ -41,7 +42,33 @@ def unlucky(spare_plain: bool) -> bool:
     if not _is_first("drawn"):
         fakegpu.note("lucky")
         return False
-    return not (spare_plain and _RUN.name == "plain")
+    return not (spare_plain and is_referee())
+
+
+def is_referee() -> bool:
+    return _RUN.name == "plain"
+
+
+def tries(test: str) -> int:
+    """How often that test has come here in this run."""
+    fakegpu.note("try", test=test)
+    return next(n for n in itertools.count(1) if _is_first(f"{test}.try{n}"))
+
+
+def rank() -> int:
+    """0 outside a gang, where a module may be imported too."""
+    return int(os.environ.get("RANK", 0))
+
+
+def meet(ranks: int, place: str) -> None:
+    """A collective, which fails unless just so many ranks have all come to the same place."""
+    came = fakeranks.all_gather(place)
+    assert came == [place] * ranks, came
+
+
+def use_as_a_rank(devices: int) -> None:
+    assert fakegpu.visible() >= devices
+    fakegpu.use(rank() % devices)
 
 
 @contextlib.contextmanager
@@ -120,7 +147,7 @@ def hold() -> None:
 
 
 def wait_for_ever(wait: Callable[[], object]) -> None:
-    if _RUN.name == "plain":
+    if is_referee():
         raise TimeoutError("this would never end")
     while True:
         wait()
