@@ -221,6 +221,39 @@ def test_a_test_that_only_some_ranks_collect_fails_by_name_and_the_rest_pass(lab
     result.expect(1, "error: rank 1 collected test_it.py::test_odd[rank1], which rank 0 did not")
 
 
+def test_a_module_that_one_rank_cannot_import_fails_its_tests_with_the_cause(lab):
+    module(lab, "assert rank() == 0, 'only the first'\ndef test_it(): pass")
+    lab.accel(*TWO).expect(1, "1 failed", "though rank 0 did: AssertionError: only the first")
+
+
+def test_a_plugins_reruns_run_every_rank_again(lab):
+    module(
+        lab,
+        """
+    def test_it():
+        is_first = "1" not in all_gather(int(os.path.exists("once")))
+        open("once", "w")
+        assert not (is_first and rank())
+    """,
+    )
+    lab.accel(*TWO, "-p", "pytest_rerunfailures", "--reruns=1").expect(0, "1 flaky test passed")
+
+
+def test_one_rank_can_end_the_run_while_the_others_wait(lab):
+    module(
+        lab,
+        """
+    def test_before(): pass
+    def test_exits():
+        if rank(): pytest.exit("enough", 5)
+        all_gather()
+    def test_after(): pass
+    """,
+    )
+    lab.accel(*TWO, "-n", "1").expect(5, "enough", "1 passed")
+    assert lab.all_free()
+
+
 def test_a_rank_that_dies_outside_a_test_is_named(lab):
     module(lab, "import atexit\nif rank(): atexit.register(os._exit, 3)\ndef test_it(): pass")
     lab.accel(*TWO).expect(1, "1 passed", "rank 1 of worker gw", "exited with status 3 outside")

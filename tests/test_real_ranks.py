@@ -99,7 +99,8 @@ def test_the_markers_of_both_mpi_plugins_make_gangs_beside_ordinary_tests(lab, r
     lab.module("""
         from mpi4py import MPI
         @pytest.mark.parallel(nprocs=[1, 2])
-        def test_sizes(accel): fakegpu.note("size", size=MPI.COMM_WORLD.allreduce(1), own=accel.ranks)
+        def test_sizes(accel):
+            fakegpu.note("size", size=MPI.COMM_WORLD.allreduce(1), own=accel.ranks)
         @pytest.mark.parallel
         def test_default(): assert MPI.COMM_WORLD.size == 3
         def test_serial(): assert MPI.COMM_WORLD.size == 1

@@ -135,7 +135,7 @@ def check(options: argparse.Namespace) -> None:
 
 
 def is_inherited(config: pytest.Config) -> bool:
-    """Whether a job under a lease has started this pytest, and has not given it `--accel` itself."""
+    """Whether a job under a lease started this pytest, and did not give it `--accel` itself."""
     return "ACCELRUN_LEASE" in os.environ and "--accel" not in config.invocation_params.args
 
 

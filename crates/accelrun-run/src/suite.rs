@@ -134,7 +134,12 @@ impl Suite {
                 need: listed.markers,
                 variant: listed.variant,
             };
-            let retries = handling.retries().unwrap_or(options.retries);
+            // A plugin would run one rank again by itself, so in a gang its reruns become retries.
+            let (reruns, least) = match placing.gang.filter(|_| listed.command.is_none()) {
+                Some(_) => (0, listed.reruns),
+                None => (listed.reruns, 0),
+            };
+            let retries = handling.retries().unwrap_or(options.retries.max(least));
             match &placing.shape {
                 Ok(shape) => {
                     tests.push(Test {
@@ -142,7 +147,7 @@ impl Suite {
                         traits: Traits {
                             guessed: !placing.declares_size || handling.is_inferred(),
                             skips_on_pool: listed.is_skipped && item.variant.is_none(),
-                            reruns: listed.reruns.try_into().unwrap_or(u8::MAX),
+                            reruns: reruns.try_into().unwrap_or(u8::MAX),
                             retries: retries.try_into().unwrap_or(u8::MAX),
                             is_command: item.command.is_some(),
                             alone: handling.is_alone(),
@@ -154,7 +159,7 @@ impl Suite {
                                 marker: handling.timeout(),
                                 plugin: listed.timeout,
                                 run: run_timeout,
-                                reruns: listed.reruns,
+                                reruns,
                                 fixture_seconds: timeouts(context).start,
                             }
                             .chosen(),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import pytest
 import pytest_rerunfailures
 
+from accelrun.fixture import LEASE
 from accelrun.plugins.process import Process
 from accelrun.shared import reruns
 
@@ -23,6 +24,7 @@ def adapt(process: Process) -> None:
             vars(pytest_rerunfailures)["ClientStatusDB"] = lambda *_: local()
         option.fail_on_flaky = False
         process.config.stash[reruns.COUNTER] = _allowed
+        _leave_gangs_to_the_binary()
     elif process.role == "controller":
         if getattr(option, "fail_on_flaky", False):
             process.register(_FailsOnFlaky())
@@ -32,6 +34,17 @@ def adapt(process: Process) -> None:
                 "that were set aside, leaves out those after a crash, and without pytest-xdist "
                 "holds for each worker"
             )
+
+
+def _leave_gangs_to_the_binary() -> None:
+    """A rank that ran its test again by itself would wait for the others for ever."""
+    usual = pytest_rerunfailures.get_reruns_count
+
+    def count(item: pytest.Item) -> object:
+        lease = item.config.stash.get(LEASE, None)
+        return usual(item) if lease is None or lease.rank is None else 0
+
+    vars(pytest_rerunfailures)["get_reruns_count"] = count
 
 
 def _allowed(item: pytest.Item) -> int:

@@ -78,6 +78,8 @@ class Ready(Record):
     missed: Missed | None
     #: From a rank: the ids that it has collected.
     tests: list[str]
+    #: From a rank: the modules that it could not collect, each with the cause.
+    uncollected: list[tuple[str, str]]
 
 
 class Seen(Record):

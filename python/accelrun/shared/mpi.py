@@ -32,7 +32,7 @@ def ranks_of(item: pytest.Item) -> tuple[int | None, list[Marker]]:
 
 
 def _of_parallel(mark: pytest.Mark, params: dict[str, Any]) -> int | None:
-    """Other projects have a marker of that name too, so without the plugin only `nprocs=` counts."""
+    """Other projects have such a marker too, so without the plugin only `nprocs=` counts."""
     bare = (*mark.args, _DEFAULT_NPROCS)[0] if "pytest_mpi.plugin" in sys.modules else None
     ranks = _count(params.get("_nprocs", mark.kwargs.get("nprocs", bare)))
     return None if ranks == 1 else ranks

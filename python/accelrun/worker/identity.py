@@ -36,7 +36,7 @@ class Identity:
         self.workerinput.update(self.setup.workerinput)
 
     def temp_folder(self) -> str | None:
-        """pytest wipes the one that it is given, so ranks have theirs side by side in the gang's."""
+        """pytest wipes the one that it is given, so ranks have their own inside the gang's."""
         folder, rank = self.setup.basetemp, self.begin.lease.rank
         if folder is None or rank is None:
             return folder

@@ -14,11 +14,12 @@ from accelrun import _pytest_compat as compat
 from accelrun.options import ROLE_PLUGIN
 from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process, Role
-from accelrun.protocol import Abort, Input, Loaded, MaskRewritten, Ready, Warn
+from accelrun.protocol import Abort, Input, Loaded, MaskRewritten, Missed, Ready, Warn
 from accelrun.shared import checkout, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import CollectionHooks
 from accelrun.shared.frameworks import DeviceViews
+from accelrun.shared.reports import error_lines, skip_reason
 from accelrun.worker.collector import Collector
 from accelrun.worker.forking import Forking
 from accelrun.worker.identity import Identity
@@ -183,8 +184,7 @@ class Worker:
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:
             gc.set_threshold(*usual)
-        ids = [] if own.begin.lease.rank is None else [item.nodeid for item in session.items]
-        self._binary.send(Ready(pid=own.pid, missed=missed, tests=ids))
+        self._binary.send(self._ready(session, missed))
         self._was_ready = True
         self.is_disposable = runner.run_until_retired().is_disposable
         # Failures are the binary's to count, so any status but 0 will be a plugin's doing.
@@ -193,6 +193,19 @@ class Worker:
         gc.collect()
         gc.freeze()
         return True
+
+    def _ready(self, session: pytest.Session, missed: Missed | None) -> Ready:
+        """A rank lists what it has collected, so that the binary can compare the ranks."""
+        is_rank = self._own.begin.lease.rank is not None
+        failed = self._recorder.uncollected if is_rank else []
+        return Ready(
+            pid=self._own.pid,
+            missed=missed,
+            tests=[item.nodeid for item in session.items] if is_rank else [],
+            uncollected=[
+                (r.nodeid, error_lines(r) if r.failed else skip_reason(r)) for r in failed
+            ],
+        )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:

@@ -43,6 +43,9 @@ pub enum FromWorker {
         /// From a rank: the ids that it has collected.
         #[serde(default)]
         tests: Vec<String>,
+        /// From a rank: the modules that it could not collect, each with the cause.
+        #[serde(default)]
+        uncollected: Vec<(String, String)>,
     },
     /// A framework has started in a fork. It comes before the end of the test that started it.
     Seen(Seen),

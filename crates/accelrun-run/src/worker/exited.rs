@@ -10,7 +10,7 @@ use accelrun_sys::tree::Process as Survivor;
 use nix::sys::signal::Signal;
 
 use super::gang::Losses;
-use super::handle::{Cause, Seen};
+use super::seen::{Cause, Seen};
 use super::stacks::Stacks;
 use super::status;
 

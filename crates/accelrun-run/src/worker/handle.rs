@@ -2,11 +2,9 @@
 
 use std::time::Instant;
 
-use accelrun_core::scheduling::deadlines::Deadline;
 use accelrun_core::scheduling::{TestId, WorkerId};
 use accelrun_lease::environment::Holder;
 use accelrun_lease::keeper::Ended;
-use accelrun_sys::clock::Moment;
 use accelrun_sys::tree;
 
 use super::exited::Exited;
@@ -14,8 +12,9 @@ use super::files::Files;
 use super::launcher::Process;
 use super::link::Link;
 use super::output::Output;
+use super::seen::{Cause, Seen};
 use super::stacks::{self, Stacks};
-use crate::protocol::worker::{Begin, Failing, Snapshot, ToWorker};
+use crate::protocol::worker::{Begin, ToWorker};
 
 pub struct Handle {
     pub process: Box<dyn Process>,
@@ -33,42 +32,6 @@ pub struct Handle {
     /// Each rank's first message, until the controller has given its part of that.
     pub(super) begins: Vec<Begin>,
     pub seen: Seen,
-}
-
-#[derive(Default)]
-pub struct Seen {
-    /// The interpreter's, which the driver knows it by.
-    pub pid: Option<u32>,
-    /// A forbidden line that it wrote before its first test.
-    pub forbidden_at_start: Option<String>,
-    /// The most device memory that the driver has shown for it.
-    pub driver_mib: u64,
-    /// Its tests, and when each began.
-    pub tests: Vec<(TestId, Moment)>,
-    /// What its plugins left for the controller's, once pytest has ended.
-    pub plugin_output: Option<String>,
-    pub session_error: Option<String>,
-    /// The first failure of the running test.
-    pub failing: Option<Failing>,
-    /// Why pytest ended in it before it was ready.
-    pub abort: Option<String>,
-    /// Why the run has ended it, where that is the worker's own doing or the user's.
-    pub ended_for: Option<Cause>,
-    pub was_killed_by_run: bool,
-    /// What pytest had captured of its test when its stacks were taken.
-    pub captured: String,
-    /// It has a head start, and has not got through the conftests yet.
-    pub is_ahead: bool,
-    /// A template's, which no fork is made of before the template is ready.
-    pub held_snapshot: Option<Snapshot>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Cause {
-    Overdue(Deadline),
-    /// Something in it wrote to its socket.
-    Garbled,
-    Cancelled,
 }
 
 impl Handle {

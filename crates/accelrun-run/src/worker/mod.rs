@@ -10,6 +10,7 @@ mod handle;
 mod launcher;
 mod link;
 mod output;
+mod seen;
 mod set;
 mod stacks;
 pub mod status;
@@ -18,8 +19,9 @@ pub use self::environment::{Environment, uncapped};
 pub use self::exited::Exited;
 pub use self::forks::Forks;
 pub use self::gang::Account;
-pub use self::handle::{Cause, Handle};
+pub use self::handle::Handle;
 pub use self::launcher::{KeeperLauncher, Launcher};
 #[cfg(test)]
 pub use self::launcher::{Launch, Process};
+pub use self::seen::Cause;
 pub use self::set::WorkerSet;

@@ -144,12 +144,14 @@ fn after_the_first(troubles: &[Trouble]) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join("\n\n"))
 }
 
-pub fn uneven(lacking: &[usize], ranks: usize) -> String {
+/// `cause` is why the first rank that lacks the test could not collect its module.
+pub fn uneven(lacking: &[usize], ranks: usize, cause: Option<&str>) -> String {
     let having: Vec<usize> = (0..ranks).filter(|rank| !lacking.contains(rank)).collect();
     format!(
-        "{} did not collect this test, though {} did; every rank must collect the same tests, with the same ids",
+        "{} did not collect this test, though {} did: {}",
         named(lacking),
-        named(&having)
+        named(&having),
+        cause.unwrap_or("every rank must collect the same tests, with the same ids")
     )
 }
 

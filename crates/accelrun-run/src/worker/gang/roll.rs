@@ -26,6 +26,7 @@ struct Rank {
     pid: Option<u32>,
     /// Until all are ready.
     tests: BTreeSet<String>,
+    uncollected: Vec<(String, String)>,
     attempt: Attempt,
     /// Once pytest has ended in it: its plugins' output, and the error at the session's end.
     farewell: Option<(String, Option<String>)>,
@@ -150,7 +151,10 @@ impl Roll {
                     .iter_mut()
                     .for_each(|it| it.attempt = Attempt::default());
                 if let Some(lacking) = self.uneven.get(&test.0) {
-                    return self.refuse(account::uneven(lacking, self.ranks.len()));
+                    let mut modules = self.ranks[lacking[0]].uncollected.iter();
+                    let cause = modules.find(|(module, _)| test.0.starts_with(module));
+                    let why = account::uneven(lacking, self.ranks.len(), cause.map(|it| &*it.1));
+                    return self.refuse(why);
                 }
             }
             ToWorker::Retire { .. } => (self.stage, self.late_rank) = (Stage::Retiring, None),
@@ -168,7 +172,13 @@ impl Roll {
                 own.is_loaded = true;
                 Vec::from_iter(self.ranks.iter().all(|it| it.is_loaded).then_some(message))
             }
-            FromWorker::Ready { pid, missed, tests } => {
+            FromWorker::Ready {
+                pid,
+                missed,
+                tests,
+                uncollected,
+            } => {
+                own.uncollected = uncollected;
                 (own.pid, own.tests) = (Some(pid), tests.into_iter().collect());
                 self.missed = self.missed.take().or(missed);
                 Vec::from_iter(self.become_ready())
@@ -232,7 +242,12 @@ impl Roll {
         }
         self.stage = Stage::Idle;
         let (missed, tests) = (self.missed.take(), Vec::new());
-        Some(FromWorker::Ready { pid, missed, tests })
+        Some(FromWorker::Ready {
+            pid,
+            missed,
+            tests,
+            uncollected: Vec::new(),
+        })
     }
 
     fn answer_next(&mut self) -> Vec<Effect> {
