@@ -20,6 +20,7 @@ _CLASHES = [
     (Trait.DECLARES, Trait.WIDE_SUITE),
     (Trait.FORKS, Trait.STARTS_AT_IMPORT),
     (Trait.ENDS_EARLY, Trait.NEEDS_THE_END),
+    (Trait.CRASHES, Trait.AT_EXIT),
     (Trait.HANGS, Trait.HANGS),
     (Trait.HANGS, Trait.NEEDS_THE_END),
     (Trait.OTHER_JOB, Trait.OTHER_JOB),

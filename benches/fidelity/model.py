@@ -242,6 +242,8 @@ class Trait(Enum):
     SPOILS = "makes a card bad"
     SILENT = "gives the driver nothing to tell"
     OTHER_JOB = "has another job of accelrun's on the host"
+    CRASHES = "crashes a worker in a run that goes on"
+    AT_EXIT = "shows only as a worker exits, which one that crashes never does"
     HANGS = "has its worker killed, with whatever that had yet to tear down"
     OWN_REFEREE = "means nothing to one plain pytest, so something else must say its verdict"
     GANG = "has several processes import the suite with the same devices in view"

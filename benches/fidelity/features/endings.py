@@ -20,7 +20,7 @@ def crash(it: Context) -> Code:
     return Code([Test(it.known.crashes, it.pick(*_CRASHES))])
 
 
-@feature(Trait.WIDTH)
+@feature(Trait.WIDTH, Trait.CRASHES)
 def crash_on_few(it: Context) -> Code:
     return Code([Test(it.name("ring"), f"if {few(it.met())}: {it.pick(*_CRASHES)}")])
 
@@ -31,14 +31,14 @@ def exit_always(it: Context) -> Code:
     return Code([Test(it.known.exits, f"pytest.exit('enough', {it.pick('None', '3')})")])
 
 
-@feature(Trait.NEEDS_THE_END, Trait.CALM)
+@feature(Trait.NEEDS_THE_END, Trait.CALM, Trait.AT_EXIT)
 def crash_at_exit(it: Context) -> Code:
     call = it.pick(*_CRASHES)
     it.known.bad_ending = int(_CRASHES[call])
     return Code([Test(it.name("registers"), f"atexit.register(lambda: {call})")])
 
 
-@feature(Trait.NEEDS_THE_END, Trait.CALM)
+@feature(Trait.NEEDS_THE_END, Trait.CALM, Trait.AT_EXIT)
 def error_at_the_sessions_end(it: Context) -> Code:
     it.known.late_errors.add(words := f"{it.id} leaked a handle")
     hook = f"""
