@@ -198,8 +198,13 @@ def test_scripts_share_their_first_imports_and_behave_as_if_started_anew(lab, im
             "site/jax/__init__.py": "import threading, time; print('loading')\n"
             "thread = threading.Thread(target=time.sleep, args=[600], daemon=True); thread.start()",
         },
+        {
+            "scripts/a.py": "import jax, os\nassert os.waitpid(jax.child.pid, 0)[1] == 0",
+            "site/jax/__init__.py": "import subprocess; print('loading')\n"
+            "child = subprocess.Popen(['sleep', '0.1'])",
+        },
     ],
-    ids=["sets a variable first", "imports its own first", "has its own copy", "needs a thread"],
+    ids=["sets a variable", "imports its own first", "has its own copy", "a thread", "a child"],
 )
 def test_a_script_is_not_forked_where_it_could_tell(lab, imports, files):
     for name, text in files.items():

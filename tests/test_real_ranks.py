@@ -134,3 +134,12 @@ def test_a_command_runs_on_the_ranks_of_a_real_mpi(lab, run):
     statuses = {"passed": "77 0", "skipped": "77 77", "failed": "77 1"}
     lab.write("accelrun.toml", "".join(entry.format(*it) for it in statuses.items()))
     assert run("pytest", "--accel").verdicts == {name: name for name in statuses}
+
+
+@pytest.mark.parametrize("name", ["jax", pytest.param("torch", marks=pytest.mark.torch)])
+def test_scripts_are_forked_from_the_real_import(lab, name):
+    lab.env.update(ACCELRUN_RIG="nvidia:1:16G", JAX_PLATFORMS="cpu")
+    lab.write("accelrun.toml", "[[commands]]\nname = 'c'\nfiles = 's*.py'\nrun = 'python {file}'")
+    for number in range(3):
+        lab.write(f"s{number}.py", f"import gc, {name}\nassert gc.get_freeze_count() > 10_000")
+    lab.accel("-n", "1").expect(0, "3 passed")

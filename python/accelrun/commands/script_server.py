@@ -18,13 +18,22 @@ import warnings
 
 _HAS_FOLDER = not getattr(sys.flags, "safe_path", False)
 #: Forks would share a temporary file, and the first to end would remove it.
-_SHARED = ("tempfile.mkdtemp", "tempfile.mkstemp", "subprocess.Popen", "os.fork")
+_SHARED = ("tempfile.mkdtemp", "tempfile.mkstemp")
 
 
 def _fork() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return os.fork()
+
+
+def _has_child() -> bool:
+    """One that has come and gone, as `ldconfig` does when PyTorch is imported, does not count."""
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _load(modules: "list[str]") -> "bytes | None":
@@ -36,7 +45,7 @@ def _load(modules: "list[str]") -> "bytes | None":
     sys.addaudithook(lambda event, _: events.add(event) if event in _SHARED else None)
     for name in modules:
         __import__(name)
-    if events or len(os.listdir("/proc/self/fd")) > descriptors:
+    if events or _has_child() or len(os.listdir("/proc/self/fd")) > descriptors:
         return None
     sys.stdout.flush()
     sys.stderr.flush()
