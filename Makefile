@@ -7,9 +7,10 @@ BIN := $(CURDIR)/$(VENV)/bin
 SOURCES := Cargo.toml Cargo.lock pyproject.toml \
 	$(shell find crates/*/src crates/*/Cargo.toml python -type f -not -name '*.pyc')
 OUTER_PYTHON := $(shell command -v $(PYTHON))
+OUTER_ACCELRUN = $(shell $(OUTER_PYTHON) -c "from accelrun.shared import binary; print(binary.find())")
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu runners stress hard-hosts wheel-table clean
+.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu hardware dist runners stress hard-hosts wheel-table clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -50,6 +51,17 @@ lint: $(VENV)/tools
 
 install: $(VENV)/installed-$(PROFILE)
 
+# A release's files. Zig links against glibc 2.17, whatever this host has, and compiles C for Arm.
+TARGETS ?= x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu
+dist: $(VENV)/tools
+	$(BIN)/pip install --quiet -r requirements-dist.txt
+	rm -rf wheelhouse
+	for target in $(TARGETS); do \
+		test -d "$$(rustc --print target-libdir --target $$target)" || rustup target add $$target || exit; \
+		$(BIN)/maturin build --release --zig --compatibility manylinux2014 --target $$target --out wheelhouse || exit; \
+	done
+	$(BIN)/maturin sdist --out wheelhouse
+
 # Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install
 	benches/with_suites.sh pytest -m torch tests/test_real_ranks.py
@@ -66,6 +78,11 @@ bench: install
 # Run it where `python` has JAX for the GPU, optax 0.2.8, pytest-xdist and this project's wheel.
 bench-gpu:
 	$(OUTER_PYTHON) benches/bench.py exec-gpu optax-gpu
+
+# Run it in the same place. It checks accelrun's promises on the real devices, and then its verdicts and speed.
+hardware:
+	$(OUTER_ACCELRUN) selftest --python $(OUTER_PYTHON)
+	$(MAKE) --no-print-directory compare bench-gpu
 
 stress: install
 	python benches/stress.py
@@ -145,4 +162,4 @@ $(VENV)/installed-$(PROFILE): $(VENV)/tools $(SOURCES)
 	touch $@
 
 clean:
-	rm -rf $(VENV) $(VENV)-* dist target
+	rm -rf $(VENV) $(VENV)-* dist wheelhouse target

@@ -13,6 +13,8 @@ use crate::model::env::{Env, EnvChange};
 
 /// Each keeps its imports in memory until the run ends.
 const MOST_SNAPSHOTS: usize = 16;
+/// The words by which a run's warning of a wrong fork is known.
+pub const WRONG_FORK: &str = "in a forked worker did not see its lease";
 /// Less time in imports than this is not worth a word.
 const SLOW_IMPORTS: f64 = 0.25;
 

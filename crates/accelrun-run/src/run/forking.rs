@@ -1,7 +1,7 @@
 //! What a run does about forks that cannot be made, or have turned out wrong.
 
 use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::snapshots::{Missed, Seen, StartMethod};
+use accelrun_core::scheduling::snapshots::{Missed, Seen, StartMethod, WRONG_FORK};
 use accelrun_core::scheduling::{Event, WorkerId, WorkerState};
 use accelrun_core::text::count;
 use accelrun_lease::environment;
@@ -47,7 +47,7 @@ fn contradiction(seen: &Seen, worker: &Handle, context: &Context) -> Option<Stri
     let is_leased = seen.on_host || context.pool().vendor != Vendor::Cpu;
     (is_leased && seen.contradicts(&leased, context.settings.host_devices)).then(|| {
         format!(
-            "{} in a forked worker did not see its lease, [{}], but {} {:?}",
+            "{} {WRONG_FORK}, [{}], but {} {:?}",
             seen.framework,
             leased.join(", "),
             count(seen.count, "device"),

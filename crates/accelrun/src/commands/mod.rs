@@ -10,6 +10,7 @@ mod exec;
 mod merge;
 mod pin;
 mod report;
+mod selftest;
 mod shared;
 mod slurm;
 mod stamp;
@@ -60,6 +61,8 @@ enum Command {
     Status(status::Flags),
     /// Check that this host is what a CI lane says it is
     Doctor(doctor::Flags),
+    /// Check on this host's devices that accelrun does what its manual promises
+    Selftest(selftest::Flags),
     /// Resolve the settings' upstreams and images once, into accelrun.lock
     Pin(pin::Flags),
     /// Record the lock, and what a build made, beside its outputs
@@ -85,6 +88,7 @@ pub fn run(env: Env, cli: Cli) -> ExitCode {
         Command::Env(args) => exit::code(env::run(env, &args)),
         Command::Status(args) => exit::code(status::run(env, &args)),
         Command::Doctor(args) => exit::code(doctor::run(env, args)),
+        Command::Selftest(args) => exit::code(selftest::run(env, args)),
         Command::Pin(args) => exit::code(pin::run(&env, &args)),
         Command::Stamp(args) => exit::code(stamp::run(&env, args)),
         Command::Verify(args) => exit::code(verify::run(env, &args)),

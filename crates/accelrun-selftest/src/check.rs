@@ -1,0 +1,79 @@
+//! The checks, and what comes of each.
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    /// Each lease shows the runtime the device that was booked.
+    Lease,
+    /// Two holders at once have different devices.
+    Holders,
+    Fork,
+    Cap,
+    OutOfMemory,
+    StickyFault,
+    /// Memory is free once a killed holder's lease has ended.
+    Kill,
+    Ranks,
+}
+
+impl Check {
+    pub const ALL: [Self; 8] = [
+        Self::Lease,
+        Self::Holders,
+        Self::Fork,
+        Self::Cap,
+        Self::OutOfMemory,
+        Self::StickyFault,
+        Self::Kill,
+        Self::Ranks,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Lease => "lease",
+            Self::Holders => "holders",
+            Self::Fork => "fork",
+            Self::Cap => "cap",
+            Self::OutOfMemory => "out-of-memory",
+            Self::StickyFault => "sticky-fault",
+            Self::Kill => "kill",
+            Self::Ranks => "ranks",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Passed,
+    Failed,
+    NotRun,
+}
+
+/// A check's outcome, with what was seen or why it was not run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    pub outcome: Outcome,
+    pub text: String,
+}
+
+impl Finding {
+    pub fn passed(text: impl Into<String>) -> Self {
+        Self::new(Outcome::Passed, text)
+    }
+
+    pub fn failed(text: impl Into<String>) -> Self {
+        Self::new(Outcome::Failed, text)
+    }
+
+    pub fn not_run(text: impl Into<String>) -> Self {
+        Self::new(Outcome::NotRun, text)
+    }
+
+    fn new(outcome: Outcome, text: impl Into<String>) -> Self {
+        let text = text.into();
+        Self { outcome, text }
+    }
+}

@@ -1,0 +1,246 @@
+//! Holds what the probes saw against each promise. It does no I/O.
+
+use accelrun_core::allocation::frameworks::{first_torch_with_cap, torch_is_at_least};
+use accelrun_core::model::device::Pool;
+use accelrun_core::model::size::Mib;
+use accelrun_core::report::{Outcome, Test};
+use accelrun_core::scheduling::Reason;
+use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
+use accelrun_core::text::count;
+
+use crate::check::Finding;
+use crate::probe::{Killed, Note, SHARE_MIB, Suite};
+
+/// A check that cannot go on ends with its finding.
+type Judged = Result<Finding, Finding>;
+
+pub fn lease(suite: &Suite) -> Finding {
+    settle(|| {
+        // A wrong fork is the other check's to report, and its test has been made again.
+        let is_discarded = |note: &&Note| note.is_fork && wrong_fork(suite).is_some();
+        let notes: Vec<&Note> = suite.notes.iter().filter(|it| !is_discarded(it)).collect();
+        notes.iter().try_for_each(|note| saw_its_lease(note))?;
+        passed(suite, "test_lease")?;
+        let mut devices: Vec<&String> = notes.iter().flat_map(|note| &note.leased).collect();
+        devices.sort_unstable();
+        devices.dedup();
+        let is_by_uuid = |note: &&Note| {
+            !note.uuids.is_empty() && note.leased.iter().all(|id| id.starts_with("GPU-"))
+        };
+        let how = match notes.iter().all(is_by_uuid) {
+            true => "compared by UUID",
+            false => "compared only by their number, since no UUID could be matched",
+        };
+        Ok(Finding::passed(format!(
+            "each lease showed just its own devices; {} used, {how}",
+            count(devices.len(), "device")
+        )))
+    })
+}
+
+pub fn holders(suite: &Suite, pool: &Pool) -> Finding {
+    settle(|| {
+        ran(suite, "test_lease")?;
+        let holders: Vec<&Note> = suite
+            .notes
+            .iter()
+            .filter(|it| it.test == "test_lease")
+            .collect();
+        let pairs = (holders.iter().enumerate())
+            .flat_map(|(at, a)| holders[..at].iter().map(move |b| (a, b)));
+        let together: Vec<_> = pairs
+            .filter(|(a, b)| a.since < b.until && b.since < a.until)
+            .collect();
+        if let Some((a, _)) = together
+            .iter()
+            .find(|(a, b)| a.uuids.iter().any(|it| b.uuids.contains(it)))
+        {
+            return Err(Finding::failed(format!(
+                "two holders of whole devices both saw {}",
+                a.uuids.join(", ")
+            )));
+        }
+        Ok(match together.first() {
+            None if pool.devices.len() < 2 => Finding::not_run("the pool has one device"),
+            None => Finding::not_run("no two devices were free at the same time"),
+            Some((a, _)) if a.uuids.is_empty() => {
+                Finding::not_run("the framework does not tell its devices' UUIDs")
+            }
+            Some(_) => Finding::passed("holders that ran at the same time saw different UUIDs"),
+        })
+    })
+}
+
+pub fn fork(suite: &Suite) -> Finding {
+    settle(|| {
+        if let Some(warning) = wrong_fork(suite) {
+            return Err(Finding::failed(warning));
+        }
+        let forks: Vec<&Note> = suite.notes.iter().filter(|note| note.is_fork).collect();
+        forks.iter().try_for_each(|note| saw_its_lease(note))?;
+        if forks.is_empty() {
+            ran(suite, "test_lease")?;
+            return Err(Finding::not_run(
+                "importing the framework left no state that is safe to fork",
+            ));
+        }
+        Ok(Finding::passed(
+            "workers that were forked after the import each saw their own lease",
+        ))
+    })
+}
+
+pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> Finding {
+    settle(|| {
+        let version = suite.notes.first().map(|note| note.version.as_str());
+        let least @ (major, minor) = first_torch_with_cap(pool.vendor);
+        if framework == "torch" && !torch_is_at_least(version, least) {
+            return Err(Finding::not_run(format!(
+                "PyTorch takes a cap only from {major}.{minor}"
+            )));
+        }
+        passed(suite, "test_cap")?;
+        Ok(Finding::passed(format!(
+            "under a share of {}, half of that could be had, and more than all of it could not",
+            Mib(SHARE_MIB)
+        )))
+    })
+}
+
+pub fn out_of_memory(suite: &Suite) -> Finding {
+    settle(|| {
+        let test = failed(
+            suite,
+            "test_too_much",
+            "twice the device's memory was granted",
+        )?;
+        if !test
+            .attempt_log
+            .iter()
+            .any(|it| it.why == Reason::MoreMemory.name())
+            && is_on_a_share(suite)
+        {
+            return Err(Finding::failed(format!(
+                "this was not recognised as a lack of memory, so add it to [faults]: {}",
+                reason(test)
+            )));
+        }
+        passed(suite, "test_after_too_much")?;
+        Ok(Finding::passed(
+            "a test ran out of memory, and the next one passed",
+        ))
+    })
+}
+
+pub fn sticky_fault(suite: &Suite) -> Finding {
+    settle(|| {
+        failed(suite, "test_fault", "the fault went unnoticed")?;
+        passed(suite, "test_after_fault")?;
+        Ok(Finding::passed(
+            "a device-side assert failed its own test, and the next one passed",
+        ))
+    })
+}
+
+pub fn kill(killed: &Killed) -> Finding {
+    let (device, taken) = (&killed.device, Mib(SHARE_MIB));
+    match killed.used {
+        None => Finding::not_run("the driver does not tell how much memory is in use"),
+        // Other jobs on the device may have grown a little meanwhile.
+        Some((before, after)) if after >= before + SHARE_MIB / 2 => Finding::failed(format!(
+            "{device} had {before} MiB in use before a holder took {taken}, and {after} MiB once it was killed and its lease had ended"
+        )),
+        Some(_) => Finding::passed(format!(
+            "the {taken} of a holder that SIGKILL ended was free when its lease ended"
+        )),
+    }
+}
+
+pub fn ranks(suite: &Suite) -> Finding {
+    settle(|| {
+        let devices = passed(suite, "test_ranks")?.devices.len();
+        Ok(Finding::passed(format!(
+            "two ranks added their numbers up, on {}",
+            count(devices, "device")
+        )))
+    })
+}
+
+fn settle(judge: impl FnOnce() -> Judged) -> Finding {
+    judge().unwrap_or_else(|finding| finding)
+}
+
+fn wrong_fork(suite: &Suite) -> Option<&String> {
+    let mut warnings = suite.report.runs.iter().flat_map(|run| &run.warnings);
+    warnings.find(|text| text.contains(WRONG_FORK))
+}
+
+/// On a device that cannot be shared, a test has all the memory at once, and is not run again.
+fn is_on_a_share(suite: &Suite) -> bool {
+    suite
+        .report
+        .pool
+        .pool
+        .devices
+        .iter()
+        .all(|device| !device.exclusive)
+}
+
+fn saw_its_lease(note: &Note) -> Result<(), Finding> {
+    let seen = Seen {
+        framework: String::new(),
+        count: note.count,
+        uuids: note.uuids.clone(),
+        on_host: false,
+    };
+    match seen.contradicts(&note.leased, false) {
+        false => Ok(()),
+        true => Err(Finding::failed(format!(
+            "a holder of [{}] saw {} [{}]",
+            note.leased.join(", "),
+            count(note.count, "device"),
+            note.uuids.join(", ")
+        ))),
+    }
+}
+
+/// The worst result among a test's cases, unless all were skipped.
+fn ran<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, Finding> {
+    let is_named = |test: &&Test| test.id.split([':', '[']).any(|part| part == name);
+    match suite
+        .report
+        .tests
+        .iter()
+        .filter(is_named)
+        .max_by_key(|test| test.outcome)
+    {
+        None => Err(Finding::failed(format!("the run has no result for {name}"))),
+        Some(test) if test.outcome == Outcome::Skipped => Err(Finding::not_run(reason(test))),
+        Some(test) => Ok(test),
+    }
+}
+
+fn passed<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, Finding> {
+    let test = ran(suite, name)?;
+    match test.outcome {
+        Outcome::Passed => Ok(test),
+        _ => Err(Finding::failed(format!("{name}: {}", reason(test)))),
+    }
+}
+
+/// For a test that is meant to fail.
+fn failed<'a>(suite: &'a Suite, name: &str, otherwise: &str) -> Result<&'a Test, Finding> {
+    let test = ran(suite, name)?;
+    match test.outcome {
+        Outcome::Failed => Ok(test),
+        Outcome::Passed => Err(Finding::failed(otherwise)),
+        _ => Err(Finding::failed(format!("{name}: {}", reason(test)))),
+    }
+}
+
+fn reason(test: &Test) -> &str {
+    test.reason
+        .as_deref()
+        .and_then(|it| it.lines().next())
+        .unwrap_or_default()
+}
