@@ -1,5 +1,6 @@
 import fakegpu
 import fakeranks
+
 import torch
 
 
