@@ -26,7 +26,7 @@ def test_a_hardware_error_withdraws_its_card_and_everything_says_why(lab):
     lab.module(MANY)
     flags = ["--accel-report=report.json", "--accel-html=page.html", "--accel-require=nvidia:3"]
     result = lab.accel("-n", "3", *flags, env={"GITHUB_STEP_SUMMARY": "summary.md"})
-    result.expect(1, "12 passed", "device 1 (sim-nvidia-1) was withdrawn: a hardware error")
+    result.expect(1, "12 passed", "device 1 (sim-nvidia-1) was withdrawn: a test hit")
     result.expect(
         1, "uncorrectable ECC", "--accel-require: this run requires 3 devices, but only 2"
     )

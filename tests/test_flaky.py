@@ -112,7 +112,7 @@ def test_a_quarantined_test_runs_and_gates_nothing_and_merge_says_which_pass_eve
     """)
     first = lab.accel("-x", "-rx", "--accel-report=a.json", env={"LANE": "a"})
     first.expect(0, "3 passed, 2 xfailed", "test_q_fails - quarantined", "still broken")
-    first.expect(0, "2 quarantined tests failed", "2 quarantined tests passed at once")
+    first.expect(0, "2 quarantined tests failed", "2 quarantined tests passed on the first attempt")
     lab.accel("--accel-report=b.json", env={"LANE": "b"}).expect(0, "2 passed, 3 xfailed")
     lab.accelrun("merge", "a.json", "b.json").expect(
         0,

@@ -105,9 +105,9 @@ def test_the_summary_adds_the_time_up_and_names_the_largest_loss(lab):
             if fakegpu.count() < 2: pytest.skip()
             time.sleep(6)
     """)
-    out = lab.accel().expect(0, "to save most: declare what the retried tests need").out
+    out = lab.accel().expect(0, "to save the most time: declare what the retried tests need").out
     whole = float(re.search(r"started.*, ([\d.]+) s", out)[1])
-    line = re.search(r"time of the average device: (.*)", out)[1]
+    line = re.search(r"average time per device: (.*)", out)[1]
     parts = {what: float(seconds) for seconds, what in re.findall(r"([\d.]+) s ([a-z ]+)", line)}
     assert len(parts) == 5 and parts["in retries"] >= 6
     assert sum(parts.values()) == pytest.approx(whole, abs=0.31)

@@ -51,13 +51,13 @@ def test_a_worker_that_replaces_a_crashed_one_takes_its_slot(lab):
 def test_a_conftest_that_rewrites_the_mask_is_reported(lab, mode):
     lab.write("conftest.py", "import os\nos.environ['CUDA_VISIBLE_DEVICES'] = '7'")
     lab.module("def test_a(): pass")
-    lab.pytest(*mode, "-n", "1").expect(0, "rewrote the mask CUDA_VISIBLE_DEVICES", "no isolation")
+    lab.pytest(*mode, "-n", "1").expect(0, "rewrote the mask CUDA_VISIBLE_DEVICES", "others hold")
 
 
 def test_a_runtime_that_loaded_before_the_devices_were_hidden_is_reported(lab):
     lab.write("jax.py", "")
     lab.module("def test_a(): pass")
-    lab.accel("-p", "jax", env={"ACCELRUN_RIG": "tpu:1"}).expect(0, "isolation is not claimed")
+    lab.accel("-p", "jax", env={"ACCELRUN_RIG": "tpu:1"}).expect(0, "no worker can use that device")
 
 
 def test_a_need_beyond_the_workers_mask_is_a_skip_that_names_accel(lab):

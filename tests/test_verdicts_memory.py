@@ -37,7 +37,7 @@ def test_a_shortage_in_any_words_runs_again_in_a_new_worker(lab, shortage):
 def test_an_error_with_no_such_words_needs_the_drivers_word_and_five_passes(lab):
     Driver(lab.env, lab.home, cards=1)
     lab.module(AFTER_A_HOARDER.format(shortage="raise RuntimeError('cuFFT: no plan')"))
-    lab.accel("-n", "1", REPORT).expect(0, "2 passed", "lacked device memory", "no plan")
+    lab.accel("-n", "1", REPORT).expect(0, "2 passed", "ran out of device memory", "no plan")
     assert attempt_logs(lab)["test_large"][1:] == [("more-memory", 1, "passed")] * 5
 
 
@@ -49,7 +49,7 @@ def test_a_crowded_device_does_not_excuse_a_flaky_test(lab):
             open("ran", "w").close()
             assert not first, "off by a little on cuda:0"
     """)
-    assert "lacked device memory" not in lab.accel().expect(1, "1 failed").out
+    assert "ran out of device memory" not in lab.accel().expect(1, "1 failed").out
 
 
 def test_a_quota_error_is_not_taken_for_a_shortage(lab):

@@ -43,7 +43,7 @@ class Outcome:
     def summary_names(self, test: str) -> bool:
         summary = re.search(r"^=+ accelrun =+$(.*?)(^===|\Z)", self.output, re.M | re.S)
         # The advice on time may name any test.
-        lines = re.sub("to save most: .*", "", summary[1]) if summary else ""
+        lines = re.sub("to save the most time: .*", "", summary[1]) if summary else ""
         return re.search(rf"\b{test}\b", lines) is not None
 
 

@@ -31,9 +31,14 @@ def add(parser: pytest.Parser) -> None:
         type=positive,
         metavar="N",
         help="How many workers; -n N means the same. "
-        "Default: up to the usable cores or the devices, whichever are more.",
+        "Default: one for each core or each device, whichever is more, as far as memory allows.",
     )
-    option("--accel-per-device", type=positive, metavar="N", help="Most workers on one device.")
+    option(
+        "--accel-per-device",
+        type=positive,
+        metavar="N",
+        help="Run at most N workers on one device.",
+    )
     option(
         "--accel-start",
         choices=["auto", "fork", "spawn"],
@@ -71,18 +76,22 @@ def add(parser: pytest.Parser) -> None:
         help="Start ranks with torchrun's variables (torch, the default), or through mpiexec.",
     )
     option("--accel-vendor", metavar="VENDOR", help="Use this vendor's devices.")
-    option("--accel-require", metavar="VENDOR[:N]", help="Fail unless this pool is there.")
+    option(
+        "--accel-require",
+        metavar="VENDOR[:N]",
+        help="Fail the run unless it has at least N devices of this vendor, as in nvidia:2.",
+    )
     option(
         "--accel-strict",
         action="store_true",
-        help="Fail the run for any skip that allow-skips does not list.",
+        help="Fail the run if a test is skipped, unless allow-skips in accelrun.toml lists it.",
     )
     option(
         "--accel-recheck",
         choices=["all", "skips", "none"],
         default="all",
-        help="Which first attempts under a guessed size run again on more devices: "
-        "skips and failures (all, the default), only skips, or none.",
+        help="Which tests with no declared number of devices are retried on more devices: "
+        "those that skip or fail (all, the default), only those that skip, or none.",
     )
     option(
         "--accel-variant",
@@ -93,11 +102,12 @@ def add(parser: pytest.Parser) -> None:
     )
     option("--accel-shard", metavar="I/N", help="Run only the Ith of N parts, from 1.")
     option("--accel-report", metavar="FILE", help="Write a JSON report, for accelrun merge.")
-    option("--accel-html", metavar="FILE", help="Write a page with the run's timeline.")
+    option("--accel-html", metavar="FILE", help="Write an HTML timeline of the run.")
     option(
         "--accel-history",
         metavar="FILE",
-        help="Where to remember durations, widths and peak memory. Default: pytest's cache.",
+        help="The file that remembers each test's duration, devices and peak memory. "
+        "Default: in pytest's cache.",
     )
     option(
         "--accel-cache",

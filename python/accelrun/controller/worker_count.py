@@ -28,7 +28,7 @@ class WorkerCount:
         text = f"; {'' if self.asked else 'up to '}{limit} worker{'s' * (limit != 1)}"
         reasons = [self._reason] if self._reason else []
         if host.memory_limit is not None and not self.asked and limit > 1:
-            reasons.append(f"fewer if {host.memory_limit} needs that")
+            reasons.append(f"fewer if they do not fit in {host.memory_limit}")
         if host.most_workers is not None and host.most_workers < limit:
             text += (
                 f", of which {host.most_workers} can have a device, since each admits one process"

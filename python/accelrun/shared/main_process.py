@@ -54,7 +54,7 @@ class MainProcess:
         if early and self.welcome.most_workers is not None:
             text = (
                 f"warning: {', '.join(early)} loaded before accelrun could hide the devices from "
-                "this process; if it has opened one, workers cannot, and isolation is not claimed"
+                "this process; if it has opened a device, no worker can use that device"
             )
             self.summary.append(("warning", text))
         return undo

@@ -23,7 +23,7 @@ class Mask:
             if (now := os.environ.get(name)) != given:
                 self._given = {}
                 return (
-                    f"{by} rewrote the mask {name} from {given!r} to {now!r}; no isolation is "
-                    "claimed for that worker, so remove the code that sets it"
+                    f"{by} rewrote the mask {name} from {given!r} to {now!r}; that worker may use "
+                    "devices that others hold, so remove the code that sets it"
                 )
         return None

@@ -133,7 +133,7 @@ fn note(resolution: Resolution, attempt: &Attempt, results: &Results) -> Option<
             "It passes in a fresh worker. As in plain pytest, it fails {}.",
             results.describe_before(attempt)
         ),
-        Resolution::Unconfirmed => "This failure was not checked to the end: the run was stopped, or no worker could start.".into(),
+        Resolution::Unconfirmed => "accelrun could not finish checking this failure: the run was stopped, or no worker could start.".into(),
         Resolution::Blocked => "This failure could not be checked: programs outside accelrun use the devices.".into(),
         _ => return None,
     })

@@ -21,7 +21,7 @@ pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
     Some(match command {
         Command::LateFailure(attempt) => RunEvent::LateFailure(attempt),
         Command::Shortfall(busy) => RunEvent::Warning(format!(
-            "programs outside accelrun use {}, so retries made do with what was left",
+            "programs outside accelrun use {}, so retries ran on the other devices only",
             environment::ids(context.pool(), &busy).join(", ")
         )),
         Command::Slow(id, seconds) => {
@@ -61,9 +61,11 @@ pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
 fn describe(evidence: Evidence, judge: &Judge) -> String {
     match evidence {
         Evidence::Driver(word) => word,
-        Evidence::HardwareError(_) => "a hardware error came on it, and not on another".into(),
+        Evidence::HardwareError(_) => {
+            "a test hit a hardware error on it, but not on another device".into()
+        }
         Evidence::Failures(_) => {
-            "tests failed on it again and again, and passed on its like".into()
+            "tests failed on it repeatedly, and passed on other devices of the same model".into()
         }
         Evidence::FailedStart(worker) => judge.failed_start(worker).unwrap_or_default(),
         Evidence::StuckProcess => "a process that cannot be killed keeps its lease".into(),

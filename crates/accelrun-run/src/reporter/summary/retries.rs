@@ -10,10 +10,10 @@ use crate::protocol::controller::Tone;
 use crate::reporter::results::{Attempt, Results};
 
 const FLAKY_CAUSES: [&str; 4] = [
-    "likely causes, and what cures each:",
-    "  chance or timing in the test: give it a seed, or a rule with need = { retries = 2 }",
-    "  a neighbour on its device: a rule with need = { devices = 1 }, or { alone = true }",
-    "  other tests in its worker: --dist loadfile, or an xdist_group with --dist loadgroup",
+    "likely causes, and how to fix each:",
+    "  chance or timing in the test: give it a seed, or add a rule with need = { retries = 2 }",
+    "  another test on the same device: add a rule with need = { devices = 1 }, or { alone = true }",
+    "  earlier tests in the same worker: use --dist loadfile, or an xdist_group with --dist loadgroup",
 ];
 const WORKER_NUMBER: &str = "a test that takes its worker's number (PYTEST_XDIST_WORKER) for a device \
     index should use device 0: every worker numbers its own devices from 0";
@@ -31,7 +31,7 @@ pub fn add(lines: &mut Lines, results: &Results) {
             error(first)
         ))
     });
-    let title = "lacked device memory that neighbours or earlier tests held:";
+    let title = "ran out of device memory that other tests were holding:";
     lines.list(
         Tone::Warning,
         format!("{} {title}", count(starved.len(), "test")),
@@ -61,7 +61,7 @@ pub fn add(lines: &mut Lines, results: &Results) {
             .broke_context
             .then(|| format!(": {}", error(attempt)))
     });
-    let title = "poisoned a device context; the tests after each got a new worker:";
+    let title = "poisoned a device context (left it unusable), so later tests got a new worker:";
     lines.list(
         Tone::Warning,
         format!("{} {title}", count(culprits.len(), "test")),
@@ -89,7 +89,7 @@ fn declared(lines: &mut Lines, results: &Results) {
 
     for (outcome, fate) in [
         (Reported::Failed, "failed, which does not fail the run"),
-        (Reported::Passed, "passed at once"),
+        (Reported::Passed, "passed on the first attempt"),
     ] {
         let tests = each(results, |verdict| {
             let attempt = results.attempt(verdict.attempt);
@@ -115,7 +115,10 @@ fn devices(lines: &mut Lines, results: &Results) {
     });
     lines.list(
         Tone::Plain,
-        format!("{} widened:", count(widened.len(), "test")),
+        format!(
+            "{} widened (run again with more devices):",
+            count(widened.len(), "test")
+        ),
         widened,
     );
     let widened = results
@@ -128,7 +131,7 @@ fn devices(lines: &mut Lines, results: &Results) {
     let narrow = each(results, |verdict| {
         Some(format!(": {}", short(results.narrow_error(verdict)?)))
     });
-    let title = "once failed on fewer devices, and so will run on all. That may be a real bug:";
+    let title = "once failed on fewer devices, and will get all devices from now on. The failure may be a real bug:";
     lines.list(
         Tone::Warning,
         format!("{} {title}", count(narrow.len(), "test")),
@@ -178,7 +181,7 @@ fn red(lines: &mut Lines, results: &Results) {
     }
 
     let blocked = with(Resolution::Blocked, &|_| String::new());
-    let title = "could not run again, since programs outside accelrun use the devices; each first verdict stands:";
+    let title = "could not run again, since programs outside accelrun use the devices; the first result counts:";
     lines.list(
         Tone::Warning,
         format!("{} {title}", count(blocked.len(), "test")),

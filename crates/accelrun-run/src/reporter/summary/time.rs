@@ -20,7 +20,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     lines.line(
         Tone::Plain,
         format!(
-            "time of the average device: {tests:.1} s in tests, {retries:.1} s in retries, \
+            "average time per device: {tests:.1} s in tests, {retries:.1} s in retries, \
              {starts:.1} s in worker starts, {waiting:.1} s waiting for other jobs, {idle:.1} s idle"
         ),
     );
@@ -31,7 +31,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
         .largest_loss()
         .map(|loss| advice(loss, results, seconds))
     {
-        lines.line(Tone::Plain, format!("to save most: {advice}"));
+        lines.line(Tone::Plain, format!("to save the most time: {advice}"));
     }
 }
 

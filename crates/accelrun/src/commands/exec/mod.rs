@@ -62,7 +62,7 @@ pub struct Flags {
     /// Only devices of this architecture, such as ">=9.0", "10.*" or gfx942
     #[arg(long)]
     arch: Option<Arch>,
-    /// Run under a variant's environment, and fail without its proof
+    /// Set this variant's variables, and fail unless the output matches its proof pattern
     #[arg(long, value_name = "NAME")]
     variant: Option<String>,
     /// Give up after this long, such as 30s or 10m [default: wait for other leases without limit]
