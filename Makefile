@@ -10,7 +10,7 @@ OUTER_PYTHON := $(shell command -v $(PYTHON))
 OUTER_ACCELRUN = $(shell $(OUTER_PYTHON) -c "from accelrun.shared import binary; print(binary.find())")
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu hardware dist runners stress hard-hosts wheel-table clean
+.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu hardware dist test-installs runners stress hard-hosts wheel-table clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -61,6 +61,10 @@ dist: $(VENV)/tools
 		$(BIN)/maturin build --release --zig --compatibility manylinux2014 --target $$target --out wheelhouse || exit; \
 	done
 	$(BIN)/maturin sdist --out wheelhouse
+
+# The manual's ways to install. They compile for some minutes.
+test-installs: install
+	pytest -m installs
 
 # Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install

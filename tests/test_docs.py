@@ -10,14 +10,16 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import pytest
-from lab import DEADLINE, REPOSITORY, SCRIPTS
+from lab import ACCELRUN, DEADLINE, REPOSITORY, SCRIPTS
 
 # These would run this suite again, compile for minutes or install something. Each has a cheaper
 # check in its place, which runs in the repository. `make -ns` prints nothing for a false target.
+# `make test-installs` runs the others than `make test` as they stand.
 STAND_INS = {
     "make test": "make -ns test | grep pytest",
     "make demo": "make -ns demo | grep 'pytest --accel'",
@@ -31,7 +33,7 @@ STAND_INS = {
         ' && pip --python "$SCRATCH/venv" install --no-index --no-deps dist/accelrun-*.whl'
         ' && "$SCRATCH/venv/bin/accelrun" --version'
     ),
-    "cargo install --path crates/accelrun": (
+    "cargo install --locked --path crates/accelrun": (
         "cargo tree --offline --locked --depth 0 --manifest-path crates/accelrun/Cargo.toml"
         " | grep '^accelrun v' && test -f crates/accelrun/src/main.rs"
     ),
@@ -128,6 +130,28 @@ def test_a_command_that_is_too_slow_has_a_stand_in(tmp_path, line):
         timeout=DEADLINE,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["pip install ."],
+        ["make dist", "pip install wheelhouse/accelrun-*_x86_64.whl"],
+        ["cargo install --locked --path crates/accelrun"],
+        ["make demo"],
+    ],
+    ids=" && ".join,
+)
+def test_a_way_to_install_gives_a_binary_that_runs(tmp_path, lines):
+    assert set(lines) <= set(STAND_INS)
+    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
+    path = f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    env = {**os.environ, "PATH": path, "CARGO_INSTALL_ROOT": str(tmp_path), "MAKEFLAGS": ""}
+    for line in lines:
+        subprocess.run(line, shell=True, cwd=REPOSITORY, env=env, check=True)
+    binary = ACCELRUN if lines == ["make demo"] else tmp_path / "bin" / "accelrun"
+    assert subprocess.check_output([binary, "--version"]).startswith(b"accelrun ")
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v5
+      - run: make test-installs
       - run: make dist
       - name: The tag names the version
         if: github.ref_type == 'tag'
