@@ -74,3 +74,11 @@ def test_a_group_stays_together_and_an_empty_shard_is_no_failure(lab):
 def test_a_bad_shard_is_a_usage_error(lab, shard):
     lab.module(SUITE)
     lab.accel(f"--accel-shard={shard}").expect(4, f'--accel-shard="{shard}"', "write I/N")
+
+
+def test_auto_takes_the_shard_from_a_services_variables_and_needs_them(lab):
+    lab.module(SUITE)
+    lab.accel("--accel-shard=auto").expect(4, '--accel-shard="auto": none of CI_NODE_INDEX')
+    array = {"ID": "15", "COUNT": "3", "MIN": "5", "MAX": "25", "STEP": "10"}
+    lab.env |= {f"SLURM_ARRAY_TASK_{name}": value for name, value in array.items()}
+    assert listed(lab, "auto") == listed(lab, "2/3")

@@ -91,8 +91,17 @@ def add(parser: pytest.Parser) -> None:
         metavar="A,B",
         help="Run each selected test under each of these variants.",
     )
-    option("--accel-shard", metavar="I/N", help="Run only the Ith of N parts, from 1.")
-    option("--accel-report", metavar="FILE", help="Write a JSON report, for accelrun merge.")
+    option(
+        "--accel-shard",
+        metavar="I/N|auto",
+        help="Run only the Ith of N parts, from 1. auto takes both numbers from the variables of "
+        "GitLab, Buildkite, CircleCI or a Slurm array, or from SHARD and SHARDS.",
+    )
+    option(
+        "--accel-report",
+        metavar="FILE",
+        help="Write a JSON report, for accelrun merge. {run} in its name becomes this run's id.",
+    )
     option("--accel-html", metavar="FILE", help="Write a page with the run's timeline.")
     option(
         "--accel-history",

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use accelrun_core::model::device::Vendor;
+use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
 use accelrun_sys::Error;
 use serde::Deserialize;
@@ -17,9 +18,13 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn shard(&self) -> Result<Shard, Error> {
+    pub fn shard(&self, env: &Env) -> Result<Shard, Error> {
         let refuse = |hint| Error::usage(format!("--accel-shard={:?}: {hint}", self.text));
-        self.text.parse().map_err(refuse)
+        match self.text.as_str() {
+            "auto" => Shard::from_env(env),
+            text => text.parse(),
+        }
+        .map_err(refuse)
     }
 
     /// `tests` are ids with their `--dist` groups. Gives the places of the shard's own.
@@ -27,6 +32,7 @@ impl Request {
         &self,
         tests: impl Iterator<Item = (&'a str, Option<usize>)>,
         vendor: Vendor,
+        env: &Env,
     ) -> Result<(Vec<usize>, Part), Error> {
         let history = self
             .history
@@ -40,6 +46,6 @@ impl Request {
         });
         let items: Vec<Item> = items.collect();
         drop(history);
-        Ok(shard::take(&items, self.shard()?))
+        Ok(shard::take(&items, self.shard(env)?))
     }
 }

@@ -34,7 +34,7 @@ impl QueryMode {
             },
             Query::Split { shard, tests } => {
                 let tests = tests.iter().map(|(id, group)| (id.as_str(), *group));
-                let (own, _) = shard.take(tests, context.pool().vendor)?;
+                let (own, _) = shard.take(tests, context.pool().vendor, context.env())?;
                 Answer::Shard { own }
             }
             Query::Place { policy, workers } => {

@@ -138,7 +138,7 @@ fn take_shard(
         .tests
         .iter()
         .map(|test| (test.id.as_str(), test.group));
-    let (own, part) = request.take(tests, context.pool().vendor)?;
+    let (own, part) = request.take(tests, context.pool().vendor, context.env())?;
     listing.keep(&own);
     Ok(Some(RunEvent::ShardTaken { own, part }))
 }

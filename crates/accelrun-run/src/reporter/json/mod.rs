@@ -3,7 +3,7 @@
 mod entries;
 mod report_log;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use accelrun_core::model::device::WITHDRAWN;
@@ -37,7 +37,7 @@ impl<'a> JsonReporter<'a> {
         began: Instant,
         context: &Context,
     ) -> Result<Self, Error> {
-        let shard = options.shard.as_ref().map(|request| request.shard());
+        let shard = options.shard.as_ref().map(|it| it.shard(context.env()));
         let reporter = Self {
             options,
             began: SystemTime::UNIX_EPOCH
@@ -109,8 +109,9 @@ impl<'a> JsonReporter<'a> {
         is_due: impl Fn(&Path) -> bool,
     ) -> Result<(), Error> {
         let outputs = &self.options.outputs;
-        if let Some(path) = outputs.report.as_deref().filter(|path| is_due(path)) {
-            report_file::write(path, report)?;
+        let named = |path| named_for_run(path, &self.options.launch.uid);
+        if let Some(path) = outputs.report.as_deref().map(named).filter(|it| is_due(it)) {
+            report_file::write(&path, report)?;
         }
         if let Some(path) = outputs.html.as_deref().filter(|path| is_due(path)) {
             html::write(path, report)?;
@@ -174,5 +175,13 @@ impl<'a> JsonReporter<'a> {
             runs: vec![run],
             tests,
         }
+    }
+}
+
+/// With `{run}` in the file's name, runs that share one `PYTEST_ADDOPTS` each keep their report.
+fn named_for_run(path: &Path, uid: &str) -> PathBuf {
+    match path.file_name().and_then(|name| name.to_str()) {
+        Some(name) if name.contains("{run}") => path.with_file_name(name.replace("{run}", uid)),
+        _ => path.to_owned(),
     }
 }

@@ -1,6 +1,8 @@
 //! Splits a suite into shards. Every host must reach the same split alone, so it depends on
 //! nothing but the set of ids, their groups and the given durations: not on their order.
 
+mod auto;
+
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::fmt;
@@ -36,7 +38,7 @@ impl FromStr for Shard {
             Some(Self { index, count }).filter(|shard| shard.is_valid())
         };
         parse().ok_or_else(|| {
-            format!("write I/N, such as 2/4, with I from 1 to N and N up to {MAX_SHARDS}")
+            format!("write I/N, such as 2/4, with I from 1 to N and N up to {MAX_SHARDS}; or auto")
         })
     }
 }
