@@ -1,6 +1,6 @@
 """Runs a workflow's jobs as a GitHub runner would: each in an empty folder, its steps in order.
 
-Scripts run for real. Checkouts and artifacts are copies of files, and containers are not started.
+Scripts run for real. Checkouts, artifacts and the cache are copies, and containers are not started.
 """
 
 import re
@@ -21,11 +21,20 @@ class Runner:
         self.jobs = load(lab.project)["jobs"]
         self.artifacts = lab.home / "artifacts"
         self.outputs = {}
+        self.cache = {}
+        self._run_id = 1
+
+    def next_run(self):
+        """Only the cache outlasts a run of the workflow."""
+        shutil.rmtree(self.artifacts)
+        self.outputs.clear()
+        self._run_id += 1
 
     def job(self, name, shard=None):
         """The results of its scripts, and its folder."""
         job = self.jobs[name]
         values = {"'${{'": "${{", "matrix.shard": str(shard), "github.token": "token"}
+        values |= {"github.run_id": str(self._run_id), "github.run_attempt": "1"}
         for need in job.get("needs", []):
             values |= {f"needs.{need}.outputs.{k}": v for k, v in self.outputs[need].items()}
 
@@ -38,7 +47,8 @@ class Runner:
         results = []
         for step in job["steps"]:
             condition = step.get("if", "")
-            if any(it.code for it in results) and "!cancelled()" not in condition:
+            despite_failure = "!cancelled()" in condition or "always()" in condition
+            if any(it.code for it in results) and not despite_failure:
                 continue
             if any(not (folder / it).exists() for it in re.findall(r"Files\('(.*?)'", condition)):
                 continue
@@ -66,9 +76,18 @@ class Runner:
         if action.startswith("actions/checkout@"):
             shutil.copytree(self.lab.project, folder, dirs_exist_ok=True)
         elif action.startswith("actions/upload-artifact@"):
-            kept = self.artifacts / inputs["name"]
-            kept.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(folder / inputs["path"], kept / inputs["path"].rpartition("/")[2])
+            source, kept = folder / inputs["path"], self.artifacts / inputs["name"]
+            shutil.rmtree(kept, ignore_errors=True)
+            kept.mkdir(parents=True)
+            for file in source.iterdir() if source.is_dir() else [source]:
+                shutil.copy(file, kept)
+        elif action.startswith("actions/cache/save@"):
+            # GitHub never replaces an entry.
+            self.cache.setdefault(inputs["key"], (folder / inputs["path"]).read_bytes())
+        elif action.startswith("actions/cache/restore@"):
+            if keys := [key for key in self.cache if key.startswith(inputs["restore-keys"])]:
+                (folder / inputs["path"]).parent.mkdir(parents=True)
+                (folder / inputs["path"]).write_bytes(self.cache[keys[-1]])
         else:
             assert action.startswith("actions/download-artifact@")
             found = list(self.artifacts.glob(inputs.get("name") or inputs["pattern"]))

@@ -77,6 +77,21 @@ def test_each_framework_computes_under_a_lease(lab):
     assert result.out.count("computed on") == 3 and "no lease" not in result.out
 
 
+def test_torch_xla_computes_on_its_own_device_and_not_on_the_cpu(lab):
+    install(
+        lab, "torch", "def arange(n, dtype, device): Array.device = device; return Array(range(n))"
+    )
+    install(lab, "torch_xla")
+    lab.write(
+        "../site/torch_xla/runtime.py", "import os\ndevice_type = lambda: os.environ['PJRT_DEVICE']"
+    )
+    flag = "--framework=torch_xla"
+    lab.accelrun("doctor", flag, env={"PJRT_DEVICE": "CUDA"}).expect(
+        0, "torch_xla 1.0 computed on xla"
+    )
+    assert "runs on the CPU" in failures(lab, flag, env={"PJRT_DEVICE": "CPU"})["framework"]
+
+
 @pytest.mark.parametrize(
     ("name", "fault", "words"),
     [

@@ -135,6 +135,14 @@ def test_only_a_registrys_not_found_moves_on(lab, registry, status, words):
     assert not (lab.project / "accelrun.lock").exists()
 
 
+def test_a_registrys_own_code_for_not_found_moves_on(lab, registry):
+    pushed = registry.push("next", "latest")
+    body = json.dumps({"errors": [{"code": "TAG_EXPIRED", "message": "Tag has expired"}]})
+    with server(lambda _: (404, {}, body.encode())) as host:
+        candidates(lab, f"{host}/first", f"{registry.host}/next")
+        lab.accelrun("pin").expect(0, "first was not found", pushed["digest"])
+
+
 def test_silence_is_an_error(lab):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         host = f"127.0.0.1:{silent.getsockname()[1]}"

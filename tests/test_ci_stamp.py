@@ -46,6 +46,18 @@ def test_a_checkout_at_another_commit_is_not_stamped(lab, upstream):
     lab.accelrun("stamp", "dist", cwd=lab.project / "torch").expect(0)
 
 
+def test_a_commit_with_no_checkout_is_said_and_recorded_to_be_unchecked(lab, upstream):
+    lab.write("a/data.txt", "")
+    unchecked = f"torch pinned at {upstream.first[:12]} (not checked)"
+    lab.accelrun("stamp", "a").expect(0, 'there is no git checkout at "torch"', unchecked)
+    assert json.loads((lab.project / "a" / STAMP).read_text())["unchecked_upstreams"] == ["torch"]
+    git(lab.project, "clone", "-q", upstream.path, "torch")
+    assert "unchecked_upstreams" not in build(lab, "b")
+    lab.accelrun("verify", "a", "b").expect(
+        0, unchecked, f"b: 1 file, torch at {upstream.first[:12]}"
+    )
+
+
 def test_nothing_is_stamped_without_outputs_or_a_lock(lab, upstream):
     lab.accelrun("stamp", "dist").expect(2, "not a folder")
     (lab.project / "dist").mkdir()

@@ -107,14 +107,101 @@ def test_shards_keep_their_reports_and_the_merge_misses_none(lab):
     lint(lab)
     runner.passes("pin")
     runner.passes("lane-gpu", 1)
-    runner.job("merge")[0][-1].expect(1, "left no report: .accelrun/reports/gpu.2.json")
+    runner.job("merge")[0][-1].expect(1, "Lane gpu.2 left no report")
     lab.env["BREAK"] = "1"
     runner.job("lane-gpu", 2)[0][-1].expect(1, "failed")
-    assert (runner.artifacts / "report.gpu.2/gpu.2.json").exists()
     runner.job("merge")[0][-1].expect(1, "test_it")
     del lab.env["BREAK"]
     runner.passes("lane-gpu", 2)
     assert (runner.passes("merge") / "junit.xml").read_text().count("<testcase") == 4
+
+
+def test_every_start_of_pytest_in_a_lane_is_merged(lab):
+    lab.module("def test_first(): assert False", name="test_first.py")
+    lab.module("def test_second(): pass", name="test_second.py")
+    run = "pytest --accel test_first.py || true; pytest --accel test_second.py"
+    runner = generate(lab, f'{INSTALLED}[lanes.gpu]\nrun = "{run}"')
+    runner.passes("pin")
+    runner.passes("lane-gpu")
+    runner.job("merge")[0][-1].expect(1, "test_first", "1 failed", "1 passed")
+
+
+def test_one_runs_history_splits_the_next_runs_shards(lab):
+    lab.module('@pytest.mark.parametrize("n", range(4))\ndef test_it(n): pass')
+    runner = generate(lab, INSTALLED + '[lanes.gpu]\nshards = 2\nrun = "pytest --accel -n1"')
+
+    def run_shards(between=lambda: None):
+        runner.passes("pin")
+        runner.passes("lane-gpu", 1)
+        between()
+        runner.passes("lane-gpu", 2)
+        runner.passes("merge")
+        reports = sorted(runner.artifacts.glob("report.*/*"))
+        sizes = [len(json.loads(report.read_text())["tests"]) for report in reports]
+        runner.next_run()
+        return sizes
+
+    assert run_shards() == [2, 2]
+    ((key, saved),) = runner.cache.items()
+    history = json.loads(saved)
+    (entries,) = history["pools"].values()
+    entries["test_it.py::test_it[0]"]["seconds"] = 600
+    runner.cache[key] = json.dumps(history).encode()
+    # Another run saves its history while this one's second shard waits for a runner.
+    assert run_shards(between=lambda: runner.cache.update({f"{key}0": b""})) == [1, 3]
+    assert len(runner.cache) == 3
+
+
+@pytest.mark.parametrize("file", ["accelrun.toml", "pyproject.toml"])
+def test_time_limits_and_the_schedule_come_from_the_settings(lab, file):
+    def written(ci):
+        text = f"""
+            [ci]
+            {ci}
+            [builds.a]
+            run = "true"
+            outputs = "dist"
+            [lanes.own]
+            run = "true"
+            timeout = "1h 30m"
+            [lanes.other]
+            run = "pytest --accel"
+        """
+        lab.write(file, text if file == "accelrun.toml" else text.replace("[", "[tool.accelrun."))
+        lab.accelrun("ci", "github").expect(0)
+        lint(lab)
+        workflow = load(lab.project)
+        return workflow, {name: job["timeout-minutes"] for name, job in workflow["jobs"].items()}
+
+    workflow, limits = written("")
+    small = dict.fromkeys(["pin", "check", "merge"], 30)
+    assert limits == small | {"build-a": 360, "lane-other": 120, "lane-own": 90}
+    assert "schedule" not in workflow["on"]
+    assert workflow["concurrency"] == {
+        "group": "accelrun-${{ github.event_name }}-${{ github.ref }}",
+        "cancel-in-progress": "${{ github.event_name == 'pull_request' }}",
+    }
+    workflow, limits = written('timeout = "8h"\nschedule = "*/30 3 * * MON-FRI"')
+    assert limits.pop("lane-own") == 90 and set(limits.values()) == {480}
+    assert workflow["on"]["schedule"] == [{"cron": "*/30 3 * * MON-FRI"}]
+
+
+def test_a_container_gets_the_adapters_that_its_variants_need(lab):
+    settings = '[images.a]\ncandidates = ["a"]\n[variants.own]\nneeds = ["rdma"]\n'
+    wanted = {"nccl-ib": True, "fi-efa": True, "own": True, "nccl-p2p": False}
+    for name in wanted:
+        settings += f'[lanes.{name}]\nimage = "a"\nrun = "x"\nvariants = ["fi-tcp", "{name}"]\n'
+    jobs = generate(lab, settings).jobs
+    options = {name: jobs[f"lane-{name}"]["container"]["options"] for name in wanted}
+    assert {name: "--device /dev/infiniband" in it for name, it in options.items()} == wanted
+
+
+@pytest.mark.parametrize("ci", ["", 'install = ""', 'install = "pip install ./accelrun"'])
+def test_the_default_install_line_is_warned_of(lab, ci):
+    lab.write("accelrun.toml", f'[ci]\n{ci}\n[lanes.a]\nrun = "true"')
+    for flags in ([], ["--check"]):
+        result = lab.accelrun("ci", "github", *flags).expect(0)
+        assert ("set `install` in [ci]" in result.err) == (not ci)
 
 
 def test_a_lane_that_is_not_pytest_gets_variants_and_shards_but_no_options(lab):
@@ -212,6 +299,10 @@ def test_settings_that_windows_saved_give_the_same_workflow(lab):
         ('require = "nvidia:two"', ["line 3", "nvidia:2"]),
         ('variants = ["nccl-smh"]', ["line 3", "nccl-shm"]),
         ("shards = 0", ["line 3", "1 to 256"]),
+        ("timeout = 90", ["line 3", "with its unit"]),
+        ('[ci]\ntimeout = "6d"', ["line 4", "from 1m to 5d"]),
+        ('[ci]\nschedule = ["0 3 * * *", "0 24 * * *"]', ["line 4", '"24" is no hour']),
+        ('[ci]\nshedule = "0 3 * * *"', ["line 4", 'nearest is "schedule"']),
         ("shards = 2", ["every shard would run everything"]),
         ('[lanes."a; b"]\nrun = "x"', ["line 3", "letters, digits"]),
         ('[images.a]\ncandidates = [{ image = "a", tga = "b" }]', ["line 4", 'nearest is "tag"']),

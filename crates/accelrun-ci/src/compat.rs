@@ -91,7 +91,8 @@ pub mod in_verify {
 }
 
 pub mod in_workflow {
-    use accelrun_core::settings::pipeline::Pipeline;
+    use accelrun_core::settings::Settings;
+    use accelrun_core::settings::pipeline::{Pipeline, Timing};
 
     use super::*;
     use crate::workflow::github;
@@ -104,7 +105,9 @@ pub mod in_workflow {
         Ok(github::check(project)?)
     }
 
-    pub fn render(settings: &Pipeline) -> Result<String, Error> {
-        Ok(github::render(settings)?)
+    pub fn render(pipeline: &Pipeline) -> Result<String, Error> {
+        let mut settings = Settings::default();
+        settings.pipeline = pipeline.clone();
+        Ok(github::render(&settings, &Timing::default())?)
     }
 }

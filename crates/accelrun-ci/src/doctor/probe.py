@@ -46,6 +46,15 @@ def with_torch(torch: Any, vendor: str) -> tuple[Any, str]:
     return (numbers * numbers).sum().item(), str(numbers.device)
 
 
+def with_torch_xla(torch_xla: Any, vendor: str) -> tuple[Any, str]:
+    if vendor != "cpu" and importlib.import_module("torch_xla.runtime").device_type() == "CPU":
+        why = "it runs on the CPU, so the device's plugin is missing or PJRT_DEVICE says so"
+        raise cpu_only("torch_xla", torch_xla, vendor, why)
+    torch = importlib.import_module("torch")
+    numbers = torch.arange(COUNT, dtype=torch.float32, device="xla")
+    return (numbers * numbers).sum().item(), str(numbers.device)
+
+
 def with_jax(jax: Any, vendor: str) -> tuple[Any, str]:
     device = (jax.devices("cpu") if vendor == "cpu" else jax.devices())[0]
     if vendor != "cpu" and device.platform == "cpu":
@@ -71,7 +80,12 @@ def framework(name: str, vendor: str) -> str:
             hint = "run `accelrun abi` on the wheels: they were not built against each other"
         raise Finding(f"{name} cannot be imported: {error}", hint) from None
     try:
-        computers = {"torch": with_torch, "jax": with_jax, "cupy": with_cupy}
+        computers = {
+            "torch": with_torch,
+            "torch_xla": with_torch_xla,
+            "jax": with_jax,
+            "cupy": with_cupy,
+        }
         result, device = computers[name](module, vendor)
         total = float(result)
     except Finding:

@@ -95,13 +95,8 @@ impl Registries<'_> {
                 let digest = ring::digest::digest(&ring::digest::SHA256, &bytes);
                 checked(image, format!("sha256:{}", hex(digest.as_ref())))
             }
-            404 if matches!(
-                code,
-                Some("MANIFEST_UNKNOWN" | "NAME_UNKNOWN" | "NOT_FOUND")
-            ) =>
-            {
-                Ok(None)
-            }
+            // Registries have codes of their own, such as Quay's TAG_EXPIRED.
+            404 if code.is_some() => Ok(None),
             200 | 404 => Err(Error::failure(format!(
                 "{host} answered {status}, but not as a registry does"
             ))

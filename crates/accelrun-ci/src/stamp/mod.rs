@@ -34,6 +34,9 @@ const MAX_BYTES: u64 = 128 << 20;
 pub struct Stamp {
     schema: u32,
     pub lock: Lock,
+    /// The upstreams that had no checkout, so that only the lock speaks for their commits.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unchecked_upstreams: BTreeSet<String>,
     /// Empty where they are not known.
     #[serde(default)]
     pub architectures: Vec<String>,
@@ -79,7 +82,7 @@ pub fn write(
         Error::failure(format!("there is no {} in {:?}", lock::FILE, project.root))
             .with_inline_hint("run `accelrun pin` before the build")
     })?;
-    check_checkouts(project, &lock)?;
+    let unchecked_upstreams = check_checkouts(project, &lock, &note)?;
     let files = hashes(folder)?;
     if files.is_empty() {
         return Err(Error::failure(format!(
@@ -100,6 +103,7 @@ pub fn write(
     let stamp = Stamp {
         schema: SCHEMA,
         lock,
+        unchecked_upstreams,
         architectures: targets.iter().map(Target::to_string).collect(),
         cxx_abi,
         files,
@@ -121,7 +125,12 @@ fn build_env(project: &Project, folder: &Path, env: &Env) -> Env {
     }
 }
 
-fn check_checkouts(project: &Project, lock: &Lock) -> Result<(), Error> {
+/// Gives the upstreams that have no checkout.
+fn check_checkouts(
+    project: &Project,
+    lock: &Lock,
+    note: impl Fn(String),
+) -> Result<BTreeSet<String>, Error> {
     let upstreams = &project.settings.pipeline.upstreams;
     if let Some(name) = upstreams
         .keys()
@@ -132,6 +141,7 @@ fn check_checkouts(project: &Project, lock: &Lock) -> Result<(), Error> {
                 .with_inline_hint("run `accelrun pin`"),
         );
     }
+    let mut unchecked = BTreeSet::new();
     for (name, pinned) in &lock.upstreams {
         let path = upstreams
             .get(name.as_str())
@@ -139,7 +149,14 @@ fn check_checkouts(project: &Project, lock: &Lock) -> Result<(), Error> {
         let head = git::head(&project.root.join(path)).map_err(|why| {
             Error::failure(format!("cannot tell which commit {path:?} is at: {why}"))
         })?;
-        if let Some(head) = head.filter(|head| *head != pinned.commit) {
+        let Some(head) = head else {
+            note(format!(
+                "the commit of upstream {name} was not checked: there is no git checkout at {path:?}"
+            ));
+            unchecked.insert(name.clone());
+            continue;
+        };
+        if head != pinned.commit {
             return Err(Error::failure(format!(
                 "upstream {name} is pinned at {}, but {path:?} is at {head}",
                 pinned.commit
@@ -147,7 +164,7 @@ fn check_checkouts(project: &Project, lock: &Lock) -> Result<(), Error> {
             .with_inline_hint("check out the pinned commit, and build again"));
         }
     }
-    Ok(())
+    Ok(unchecked)
 }
 
 /// A link to a file counts as that file, since copying often turns one into the other.

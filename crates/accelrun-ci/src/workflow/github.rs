@@ -2,15 +2,16 @@
 
 use std::path::PathBuf;
 
-use accelrun_core::settings::MAX_BYTES;
-use accelrun_core::settings::pipeline::Pipeline;
+use accelrun_core::settings::pipeline::{Minutes, Pipeline, Timing};
+use accelrun_core::settings::{MAX_BYTES, Settings};
 use accelrun_core::text::printable;
 use accelrun_sys::Error;
 use accelrun_sys::files::read_text;
 use indexmap::IndexMap;
 
 use super::syntax::{
-    Access, Branches, Defaults, Events, Job, NoFilter, Permissions, Value, Workflow,
+    Access, Branches, Concurrency, Defaults, Events, Job, NoFilter, Permissions, Schedule, Value,
+    Workflow, expression,
 };
 use super::{compare, jobs, lane};
 use crate::files;
@@ -20,9 +21,16 @@ use crate::project::Project;
 const FILE: &str = ".github/workflows/accelrun.yml";
 const HEADER: &str = "# Written by `accelrun ci github`. To change it, change accelrun's settings and run that again.\n";
 
+// The jobs' time limits, where the settings give none.
+const SMALL_JOB_LIMIT: Minutes = Minutes(30);
+const LANE_LIMIT: Minutes = Minutes(2 * 60);
+/// The most that a runner of GitHub's own allows. A framework's build may need it all.
+const BUILD_LIMIT: Minutes = Minutes(6 * 60);
+
 /// Writes the workflow, and gives its path. A file that accelrun did not write is left alone.
 pub fn write(project: &Project) -> Result<PathBuf, Error> {
-    let (path, text) = (project.root.join(FILE), render(&project.settings.pipeline)?);
+    let text = render(&project.settings, &project.read_timing()?)?;
+    let path = project.root.join(FILE);
     if path.exists() {
         let old = read_text(&path, MAX_BYTES).map_err(|error| files::unreadable(&path, error))?;
         if !old.trim().is_empty() && !old.contains("`accelrun ci github`") {
@@ -35,7 +43,7 @@ pub fn write(project: &Project) -> Result<PathBuf, Error> {
 
 /// Fails if the file does not mean what [`write`] would write.
 pub fn check(project: &Project) -> Result<PathBuf, Error> {
-    let wanted = serde_json::json!(workflow(&project.settings.pipeline)?);
+    let wanted = serde_json::json!(workflow(&project.settings, &project.read_timing()?)?);
     let path = project.root.join(FILE);
     let difference = match read_text(&path, MAX_BYTES) {
         Ok(text) => compare::difference(&text, &wanted),
@@ -50,13 +58,17 @@ pub fn check(project: &Project) -> Result<PathBuf, Error> {
     }
 }
 
-pub fn render(settings: &Pipeline) -> Result<String, Error> {
-    Ok(format!("{HEADER}{}", workflow(settings)?.yaml()))
+pub fn render(settings: &Settings, timing: &Timing) -> Result<String, Error> {
+    Ok(format!("{HEADER}{}", workflow(settings, timing)?.yaml()))
 }
 
-fn workflow(settings: &Pipeline) -> Result<Workflow, Error> {
-    refuse_the_unworkable(settings)?;
-    let branches = settings.ci.branches.clone().unwrap_or(vec!["main".into()]);
+fn workflow(settings: &Settings, timing: &Timing) -> Result<Workflow, Error> {
+    let pipeline = &settings.pipeline;
+    refuse_the_unworkable(pipeline)?;
+    let branches = pipeline.ci.branches.clone().unwrap_or(vec!["main".into()]);
+    let schedule = timing.schedule.iter().map(|cron| Schedule {
+        cron: cron.as_str().into(),
+    });
     Ok(Workflow {
         name: "accelrun",
         on: Events {
@@ -64,35 +76,57 @@ fn workflow(settings: &Pipeline) -> Result<Workflow, Error> {
                 branches: branches.iter().map(Value::from).collect(),
             }),
             pull_request: NoFilter {},
+            schedule: schedule.collect(),
             workflow_dispatch: NoFilter {},
         },
         permissions: Permissions {
             contents: Access::Read,
             packages: None,
         },
+        // A branch's run is left to end: under frequent pushes, none ever would.
+        concurrency: Concurrency {
+            group: Value::Template("accelrun-${{ github.event_name }}-${{ github.ref }}".into()),
+            cancel_in_progress: expression("github.event_name == 'pull_request'"),
+        },
         defaults: Defaults::Run { shell: "bash" },
-        jobs: all_jobs(settings),
+        jobs: all_jobs(settings, timing),
     })
 }
 
-fn all_jobs(settings: &Pipeline) -> IndexMap<String, Job> {
-    let mut all = IndexMap::from([("pin".into(), jobs::pin(settings))]);
-    for (name, image) in &settings.images {
+fn all_jobs(settings: &Settings, timing: &Timing) -> IndexMap<String, Job> {
+    let (pipeline, mut all) = (&settings.pipeline, IndexMap::new());
+    let limit = |default| timing.timeout.unwrap_or(default);
+    let mut add = |id: String, job, Minutes(timeout_minutes)| {
+        all.insert(
+            id,
+            Job {
+                timeout_minutes,
+                ..job
+            },
+        );
+    };
+    add("pin".into(), jobs::pin(pipeline), limit(SMALL_JOB_LIMIT));
+    for (name, image) in &pipeline.images {
         if let Some(dockerfile) = &image.dockerfile {
-            let job = jobs::image(settings, name.get_ref(), dockerfile.get_ref());
-            all.insert(format!("image-{name}"), job);
+            let job = jobs::image(pipeline, name.get_ref(), dockerfile.get_ref());
+            add(format!("image-{name}"), job, limit(BUILD_LIMIT));
         }
     }
-    for (name, build) in &settings.builds {
-        let job = jobs::build(settings, name.get_ref(), build);
-        all.insert(format!("build-{name}"), job);
+    for (name, build) in &pipeline.builds {
+        let job = jobs::build(pipeline, name.get_ref(), build);
+        add(format!("build-{name}"), job, limit(BUILD_LIMIT));
     }
-    all.extend(jobs::check(settings).map(|job| ("check".into(), job)));
-    for (name, lane) in &settings.lanes {
+    if let Some(job) = jobs::check(pipeline) {
+        add("check".into(), job, limit(SMALL_JOB_LIMIT));
+    }
+    for (name, lane) in &pipeline.lanes {
         let job = lane::job(settings, name.get_ref(), lane);
-        all.insert(format!("lane-{name}"), job);
+        let limit = lane.timeout.unwrap_or(limit(LANE_LIMIT));
+        add(format!("lane-{name}"), job, limit);
     }
-    all.extend(lane::merge(settings).map(|job| ("merge".into(), job)));
+    if let Some(job) = lane::merge(pipeline) {
+        add("merge".into(), job, limit(SMALL_JOB_LIMIT));
+    }
     all
 }
 

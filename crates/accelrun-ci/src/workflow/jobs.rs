@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use accelrun_core::settings::pipeline::{Build, Labels, Pipeline, Text, Variables};
+use accelrun_core::settings::pipeline::{Build, Labels, Lane, Pipeline, Text, Variables};
 
-use super::steps;
 use super::syntax::{
     Access, Container, Credentials, Job, Permissions, Runner, Step, Value, Values, expression,
     needs,
 };
+use super::{history, steps};
 use crate::lock;
 
 const INSTALL: &str = concat!(
@@ -41,6 +41,9 @@ pub fn pin(settings: &Pipeline) -> Job {
         },
         steps::upload(lock::FILE, lock::FILE),
     ]);
+    if settings.lanes.values().any(Lane::is_accel) {
+        all.extend(history::restore_and_share());
+    }
     Job {
         runs_on: runner(settings, None),
         outputs: upstreams.chain(images).map(output).collect(),

@@ -3,31 +3,36 @@
 use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::quote;
+use accelrun_core::model::gate::Capability;
+use accelrun_core::settings::Settings;
 use accelrun_core::settings::pipeline::{Lane, Pipeline, Text};
 use serde_saphyr::FlowSeq;
 
-use super::jobs;
 use super::steps::{self, REPORTS};
 use super::syntax::{Inputs, Job, Matrix, Step, Strategy, Value, expression, needs};
+use super::{history, jobs};
 
-pub fn job(settings: &Pipeline, name: &str, lane: &Lane) -> Job {
+pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
+    let pipeline = &settings.pipeline;
     let (shards, mut env) = (lane.shards(), jobs::variables(&lane.env));
     if shards > 1 {
         env.insert("SHARD".into(), expression("matrix.shard"));
         env.insert("SHARDS".into(), Value::Number(shards));
     }
-    let mut all = jobs::prepare(settings, &lane.upstreams, &lane.builds);
+    let mut all = jobs::prepare(pipeline, &lane.upstreams, &lane.builds);
+    all.extend(lane.is_accel().then(history::download));
     all.push(doctor(lane));
     all.extend(tests(name, lane).into_iter().map(|step| Step {
         env: jobs::secrets(&lane.secrets),
         ..step
     }));
-    all.extend(lane.is_accel().then(|| keep_report(name, lane)));
+    all.extend(lane.is_accel().then(|| keep_reports(name, lane)));
 
     let after = (!lane.builds.is_empty()).then(|| "check".to_owned());
-    let options = (lane.container_options.clone()).unwrap_or_else(|| container_options(lane));
+    let options = lane.container_options.clone();
+    let options = options.unwrap_or_else(|| container_options(settings, lane));
     Job {
-        runs_on: jobs::runner(settings, lane.runs_on.as_ref()),
+        runs_on: jobs::runner(pipeline, lane.runs_on.as_ref()),
         strategy: (shards > 1).then(|| Strategy {
             fail_fast: false,
             matrix: Matrix {
@@ -36,7 +41,7 @@ pub fn job(settings: &Pipeline, name: &str, lane: &Lane) -> Job {
         }),
         env,
         steps: all,
-        ..jobs::in_image(settings, after.into_iter(), lane.image.as_ref(), &options)
+        ..jobs::in_image(pipeline, after.into_iter(), lane.image.as_ref(), &options)
     }
 }
 
@@ -47,43 +52,43 @@ fn doctor(lane: &Lane) -> Step {
     steps::run("Check the host", &[&format!("accelrun doctor{flags}")])
 }
 
-fn keep_report(name: &str, lane: &Lane) -> Step {
-    let stem = stem(name, lane, "${{ matrix.shard }}");
-    let (name, path) = (format!("report.{stem}"), format!("{REPORTS}/{stem}.json"));
+fn keep_reports(name: &str, lane: &Lane) -> Step {
+    let name = format!("report.{}", stem(name, lane, "${{ matrix.shard }}"));
     Step {
-        condition: Some(expression("!cancelled()")),
-        ..steps::upload(Value::Template(name), Value::Template(path))
+        // A job that runs out of time counts as cancelled, and its report shows where it hung.
+        condition: Some(expression("always()")),
+        ..steps::upload(Value::Template(name), REPORTS)
     }
 }
 
 /// None where no lane writes a report.
 pub fn merge(settings: &Pipeline) -> Option<Job> {
     let lanes = settings.lanes.iter().filter(|(_, lane)| lane.is_accel());
-    let reports = lanes.clone().flat_map(|(name, lane)| {
-        let shards = 1..=lane.shards();
-        shards.map(move |shard| {
-            format!(
-                "  {REPORTS}/{}.json",
-                stem(name.get_ref(), lane, &shard.to_string())
-            )
-        })
+    let stems = lanes.clone().flat_map(|(name, lane)| {
+        (1..=lane.shards()).map(|shard| stem(name.get_ref(), lane, &shard.to_string()))
     });
-    let reports: Vec<String> = reports.collect();
-    if reports.is_empty() {
+    let stems: Vec<String> = stems.collect();
+    if stems.is_empty() {
         return None;
     }
-    // Every file is named: a pattern would pass over the lane that never got to write one.
-    let merge = [
-        "reports=(",
-        &reports.join("\n"),
-        ")",
+    // Every job is named: a pattern alone would pass over the one that never got to write a report.
+    let check = [
+        &format!("lanes=({})", stems.join(" ")),
         "missing=0",
-        r#"for report in "${reports[@]}"; do"#,
-        r#"  [ -s "$report" ] || { echo "::error::A lane left no report: $report"; missing=1; }"#,
+        r#"for lane in "${lanes[@]}"; do"#,
+        &format!(r#"  reports=({REPORTS}/"$lane".*.json)"#),
+        r#"  [ -s "${reports[0]}" ] || { echo "::error::Lane $lane left no report"; missing=1; }"#,
         "done",
         r#"[ "$missing" = 0 ]"#,
-        r#"accelrun merge "${reports[@]}" --junit junit.xml"#,
     ];
+    let merge = format!(
+        "accelrun merge {REPORTS}/*.json --junit junit.xml --history {}",
+        history::FILE
+    );
+    let once_merged = |step| Step {
+        condition: Some(expression("!cancelled() && hashFiles('junit.xml') != ''")),
+        ..step
+    };
     let mut all = jobs::opening(settings);
     all.extend([
         steps::download(Inputs::DownloadMatching {
@@ -91,11 +96,11 @@ pub fn merge(settings: &Pipeline) -> Option<Job> {
             path: REPORTS,
             merge_multiple: true,
         }),
-        steps::run("Merge the lanes' reports", &merge),
-        Step {
-            condition: Some(expression("!cancelled() && hashFiles('junit.xml') != ''")),
-            ..steps::upload("junit", "junit.xml")
-        },
+        steps::run("Check that every lane left a report", &check),
+        history::download(),
+        steps::run("Merge the lanes' reports", &[&merge]),
+        once_merged(steps::upload("junit", "junit.xml")),
+        once_merged(history::save()),
     ]);
     Some(Job {
         condition: Some(expression("!cancelled()")),
@@ -115,7 +120,7 @@ fn stem(name: &str, lane: &Lane, shard: &str) -> String {
 }
 
 /// The host's `/dev/shm` is large, and holds the lock folder that all its jobs must share.
-fn container_options(lane: &Lane) -> String {
+fn container_options(settings: &Settings, lane: &Lane) -> String {
     let require = lane
         .require
         .as_ref()
@@ -126,7 +131,14 @@ fn container_options(lane: &Lane) -> String {
         Some(Vendor::Xpu) => " --device /dev/dri",
         _ => "",
     };
-    format!("--ipc host{devices}")
+    let mut variants = (lane.variants.iter()).filter_map(|it| settings.variant(it.get_ref()).ok());
+    let is_adapter = |need: &Capability| matches!(need.name(), "rdma" | "efa");
+    // An adapter can send only from memory that is locked.
+    let adapters = match variants.any(|variant| variant.needs().iter().any(is_adapter)) {
+        true => " --device /dev/infiniband --ulimit memlock=-1",
+        false => "",
+    };
+    format!("--ipc host{devices}{adapters}")
 }
 
 /// The lane's own `run` is never edited. pytest takes its options from the environment, and any
@@ -134,10 +146,12 @@ fn container_options(lane: &Lane) -> String {
 fn tests(name: &str, lane: &Lane) -> Vec<Step> {
     let run = lane.run.get_ref().as_str();
     if lane.is_accel() {
-        let mut options = vec![format!(
-            "--accel-report='$PWD/{REPORTS}/{}.json'",
-            stem(name, lane, "$SHARD")
-        )];
+        // `run` may start pytest several times, and each start gets a report of its own.
+        let stem = stem(name, lane, "$SHARD");
+        let mut options = vec![
+            format!("--accel-report='$PWD/{REPORTS}/{stem}.{{run}}.json'"),
+            format!("--accel-history='$PWD/{}'", history::FILE),
+        ];
         if lane.shards() > 1 {
             options.push("--accel-shard=$SHARD/$SHARDS".into());
         }

@@ -2,6 +2,7 @@
 
 mod compare;
 pub mod github;
+mod history;
 mod jobs;
 mod lane;
 mod steps;

@@ -16,7 +16,7 @@ pub fn run(name: &str, lines: &[&str]) -> Step {
     Work::Script { name, run }.into()
 }
 
-fn action(uses: &'static str, with: Inputs) -> Step {
+pub fn action(uses: &'static str, with: Inputs) -> Step {
     Work::Action { uses, with }.into()
 }
 

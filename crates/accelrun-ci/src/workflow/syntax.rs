@@ -40,6 +40,7 @@ pub struct Workflow {
     pub name: &'static str,
     pub on: Events,
     pub permissions: Permissions,
+    pub concurrency: Concurrency,
     pub defaults: Defaults,
     pub jobs: IndexMap<String, Job>,
 }
@@ -49,7 +50,21 @@ pub struct Events {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub push: Option<Branches>,
     pub pull_request: NoFilter,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub schedule: Vec<Schedule>,
     pub workflow_dispatch: NoFilter,
+}
+
+#[derive(Serialize)]
+pub struct Schedule {
+    pub cron: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Concurrency {
+    pub group: Value,
+    pub cancel_in_progress: Value,
 }
 
 #[derive(Serialize)]
@@ -88,6 +103,7 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub needs: Option<JobIds>,
     pub runs_on: Runner,
+    pub timeout_minutes: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permissions: Option<Permissions>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -193,6 +209,12 @@ pub enum Inputs {
         pattern: &'static str,
         path: &'static str,
         merge_multiple: bool,
+    },
+    Cache {
+        path: &'static str,
+        key: Value,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        restore_keys: Option<&'static str>,
     },
 }
 

@@ -29,5 +29,12 @@ pub fn run(service: Service) -> Result<(), Error> {
     output::lines([match check {
         true => format!("{} is up to date", github::check(&project)?.display()),
         false => format!("wrote {}", github::write(&project)?.display()),
-    }])
+    }])?;
+    if project.settings.pipeline.ci.install.is_none() {
+        output::note(
+            "warning: the workflow installs accelrun from PyPI, where this project has not published it, \
+             so a package of that name may be anyone's; set `install` in [ci] to a line that installs your copy",
+        );
+    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use accelrun_ci::doctor::{self, Checks, Finding, Level, Python};
 use accelrun_ci::project::Project;
 use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::env::Env;
-use accelrun_core::settings::pipeline::FRAMEWORKS;
+use accelrun_core::settings::pipeline::CHECKED_FRAMEWORKS;
 use accelrun_core::text::count;
 use accelrun_sys::Error;
 use accelrun_sys::duration::parse_deadline;
@@ -28,7 +28,7 @@ pub struct Flags {
     #[arg(long, value_name = "VENDOR[:N]")]
     require: Option<Requirement>,
     /// Fail unless this framework computes on a device of the pool
-    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = FRAMEWORKS)]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = CHECKED_FRAMEWORKS)]
     framework: Vec<String>,
     /// Fail unless this package is imported from the tree, as for those in the settings
     #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]

@@ -34,7 +34,12 @@ pub fn run(env: &Env, Flags { folder, arch }: Flags) -> Result<(), Error> {
 pub fn summary(folder: &Path, stamp: &Stamp) -> String {
     let mut parts = vec![count(stamp.files.len(), "file")];
     let upstreams = stamp.lock.upstreams.iter();
-    parts.extend(upstreams.map(|(name, it)| format!("{name} at {:.12}", it.commit)));
+    parts.extend(upstreams.map(
+        |(name, it)| match stamp.unchecked_upstreams.contains(name) {
+            true => format!("{name} pinned at {:.12} (not checked)", it.commit),
+            false => format!("{name} at {:.12}", it.commit),
+        },
+    ));
     if !stamp.architectures.is_empty() {
         parts.push(format!("for {}", stamp.architectures.join(" ")));
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-use super::{Build, FRAMEWORKS, Image, Lane, Table, Text, Upstream, is_name};
+use super::{Build, CHECKED_FRAMEWORKS, Image, Lane, Table, Text, Upstream, is_name};
 use crate::allocation::policy::Requirement;
 use crate::settings::Settings;
 use crate::settings::image::Reference;
@@ -149,8 +149,9 @@ fn check_lane(lane: &Lane, settings: &Settings) -> Result<(), Fault> {
         variant.map_err(|why| fault(name, why))?;
     }
     for name in &lane.frameworks {
-        let unknown = Unknown::new("framework", name.get_ref(), FRAMEWORKS);
-        demand(FRAMEWORKS.contains(&name.get_ref().as_str()), name, unknown)?;
+        let unknown = Unknown::new("framework", name.get_ref(), CHECKED_FRAMEWORKS);
+        let is_known = CHECKED_FRAMEWORKS.contains(&name.get_ref().as_str());
+        demand(is_known, name, unknown)?;
     }
     lane.shards.iter().try_for_each(|shards| {
         let n = shards.get_ref();

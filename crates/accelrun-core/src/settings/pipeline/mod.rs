@@ -1,6 +1,7 @@
 //! The settings of the CI chain: upstreams, images, builds, lanes and `[ci]`.
 
 mod check;
+mod timing;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,9 +11,15 @@ use serde::de::{self, Deserializer, value::MapAccessDeserializer, value::SeqAcce
 use toml::Spanned;
 
 pub(super) use self::check::check;
+pub use self::timing::{Cron, Minutes, Timing};
 use crate::known_keys::only_known_keys;
+use crate::model::need::one_or_many;
 use crate::variant::{Name, Setting};
 
+/// What `accelrun doctor` can compute with.
+pub const CHECKED_FRAMEWORKS: [&str; 4] = ["torch", "jax", "cupy", "torch_xla"];
+/// Those of release 0.1. Their number is part of the type that programs were written against.
+#[doc(hidden)]
 pub const FRAMEWORKS: [&str; 3] = ["torch", "jax", "cupy"];
 
 /// Text that remembers its place in the file, so that an error has a line.
@@ -111,6 +118,7 @@ pub struct Lane {
     pub frameworks: Vec<Text>,
     #[serde(default)]
     pub variants: Vec<Text>,
+    pub timeout: Option<Minutes>,
     shards: Option<Spanned<u32>>,
     accel: Option<bool>,
 }
@@ -130,14 +138,37 @@ impl Lane {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(remote = "Self", default, rename_all = "kebab-case")]
+#[serde(from = "CiEntry")]
 pub struct Ci {
     pub install: Option<String>,
     pub runs_on: Option<Labels>,
     pub branches: Option<Vec<String>>,
 }
 
-only_known_keys!(Upstream, Image, Tagged, Build, Lane, Ci);
+/// `[ci]` as it is written. The keys of [`Timing`] are checked here, where a fault has its line.
+#[derive(Default, Deserialize)]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
+struct CiEntry {
+    install: Option<String>,
+    runs_on: Option<Labels>,
+    branches: Option<Vec<String>>,
+    #[serde(rename = "timeout")]
+    _timeout: Option<Minutes>,
+    #[serde(rename = "schedule", deserialize_with = "one_or_many")]
+    _schedule: Vec<Cron>,
+}
+
+impl From<CiEntry> for Ci {
+    fn from(entry: CiEntry) -> Self {
+        Self {
+            install: entry.install,
+            runs_on: entry.runs_on,
+            branches: entry.branches,
+        }
+    }
+}
+
+only_known_keys!(Upstream, Image, Tagged, Build, Lane, CiEntry);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Variables(BTreeMap<Name, Setting>);

@@ -8,12 +8,16 @@ name: accelrun
   workflow_dispatch: {}
 permissions:
   contents: read
+concurrency:
+  group: accelrun-${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 defaults:
   run:
     shell: bash
 jobs:
   pin:
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     outputs:
       image-rocm: ${{ steps.pin.outputs.image-rocm }}
       tag-rocm: ${{ steps.pin.outputs.tag-rocm }}
@@ -22,7 +26,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - name: Check that this file is up to date
         run: accelrun ci github --check
       - name: Pin upstreams and images
@@ -35,9 +39,24 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/history/history.json
+          key: accelrun-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: accelrun-history-
+      - name: Start a history if there is none
+        run: mkdir -p .accelrun/history && touch .accelrun/history/history.json
+      - uses: actions/upload-artifact@v4
+        with:
+          name: history
+          path: .accelrun/history/history.json
+          if-no-files-found: error
+          include-hidden-files: true
+          overwrite: true
   image-rocm:
     needs: [pin]
     runs-on: ubuntu-latest
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: write
@@ -63,6 +82,7 @@ jobs:
   build-mori:
     needs: [pin, image-rocm]
     runs-on: ubuntu-latest
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: read
@@ -78,7 +98,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -99,12 +119,13 @@ jobs:
   check:
     needs: [build-mori]
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -125,6 +146,7 @@ jobs:
     runs-on:
       - self-hosted
       - mi300
+    timeout-minutes: 120
     permissions:
       contents: read
       packages: read
@@ -133,13 +155,13 @@ jobs:
       credentials:
         username: ${{ github.actor }}
         password: ${{ github.token }}
-      options: --ipc host --device /dev/kfd --device /dev/dri --group-add video
+      options: --ipc host --device /dev/kfd --device /dev/dri --group-add video --device /dev/infiniband --ulimit memlock=-1
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -157,18 +179,22 @@ jobs:
         run: |-
           find .accelrun/builds/mori -name '*.whl' -exec python3 -m pip install --force-reinstall --no-deps {} +
           find .accelrun/builds/mori -name '*.whl' -exec python3 -m pip install {} +
+      - uses: actions/download-artifact@v5
+        with:
+          name: history
+          path: .accelrun/history
       - name: Check the host
         run: accelrun doctor --require amd:8 --framework torch
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/transports.json' --accel-require=amd:8 --accel-variant=mori-p2p --accel-variant=mori-sdma"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/transports.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-require=amd:8 --accel-variant=mori-p2p --accel-variant=mori-sdma --accel-variant=mori-rdma"
           pytest --accel tests/python
-      - if: ${{ !cancelled() }}
+      - if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:
           name: report.transports
-          path: .accelrun/reports/transports.json
+          path: .accelrun/reports
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
@@ -176,28 +202,33 @@ jobs:
     if: ${{ !cancelled() }}
     needs: [lane-transports]
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           pattern: report.*
           path: .accelrun/reports
           merge-multiple: true
-      - name: Merge the lanes' reports
+      - name: Check that every lane left a report
         run: |-
-          reports=(
-            .accelrun/reports/transports.json
-          )
+          lanes=(transports)
           missing=0
-          for report in "${reports[@]}"; do
-            [ -s "$report" ] || { echo "::error::A lane left no report: $report"; missing=1; }
+          for lane in "${lanes[@]}"; do
+            reports=(.accelrun/reports/"$lane".*.json)
+            [ -s "${reports[0]}" ] || { echo "::error::Lane $lane left no report"; missing=1; }
           done
           [ "$missing" = 0 ]
-          accelrun merge "${reports[@]}" --junit junit.xml
+      - uses: actions/download-artifact@v5
+        with:
+          name: history
+          path: .accelrun/history
+      - name: Merge the lanes' reports
+        run: accelrun merge .accelrun/reports/*.json --junit junit.xml --history .accelrun/history/history.json
       - if: ${{ !cancelled() && hashFiles('junit.xml') != '' }}
         uses: actions/upload-artifact@v4
         with:
@@ -206,3 +237,8 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ !cancelled() && hashFiles('junit.xml') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/history/history.json
+          key: accelrun-history-${{ github.run_id }}-${{ github.run_attempt }}

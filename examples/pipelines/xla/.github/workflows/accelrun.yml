@@ -5,15 +5,21 @@ name: accelrun
     branches:
       - main
   pull_request: {}
+  schedule:
+    - cron: 17 3 * * *
   workflow_dispatch: {}
 permissions:
   contents: read
+concurrency:
+  group: accelrun-${{ github.event_name }}-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
 defaults:
   run:
     shell: bash
 jobs:
   pin:
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     outputs:
       image-dev: ${{ steps.pin.outputs.image-dev }}
       tag-dev: ${{ steps.pin.outputs.tag-dev }}
@@ -23,7 +29,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - name: Check that this file is up to date
         run: accelrun ci github --check
       - name: Pin upstreams and images
@@ -36,9 +42,24 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/history/history.json
+          key: accelrun-history-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: accelrun-history-
+      - name: Start a history if there is none
+        run: mkdir -p .accelrun/history && touch .accelrun/history/history.json
+      - uses: actions/upload-artifact@v4
+        with:
+          name: history
+          path: .accelrun/history/history.json
+          if-no-files-found: error
+          include-hidden-files: true
+          overwrite: true
   image-dev:
     needs: [pin]
     runs-on: ubuntu-latest
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: write
@@ -64,6 +85,7 @@ jobs:
   build-torch-cpu:
     needs: [pin, image-dev]
     runs-on: ubuntu-latest
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: read
@@ -79,7 +101,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -109,6 +131,7 @@ jobs:
   build-torch-cuda:
     needs: [pin, image-dev]
     runs-on: ubuntu-latest
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: read
@@ -125,7 +148,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -155,6 +178,7 @@ jobs:
   build-torch-xla:
     needs: [pin, build-torch-cpu, image-dev]
     runs-on: ubuntu-latest
+    timeout-minutes: 360
     permissions:
       contents: read
       packages: read
@@ -168,7 +192,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -212,12 +236,13 @@ jobs:
   check:
     needs: [build-torch-cpu, build-torch-cuda, build-torch-xla]
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -248,6 +273,7 @@ jobs:
   lane-cpu:
     needs: [pin, check, image-dev]
     runs-on: ubuntu-latest
+    timeout-minutes: 120
     permissions:
       contents: read
       packages: read
@@ -264,7 +290,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -287,18 +313,22 @@ jobs:
         run: |-
           find .accelrun/builds/torch-cpu .accelrun/builds/torch-xla -name '*.whl' -exec python3 -m pip install --force-reinstall --no-deps {} +
           find .accelrun/builds/torch-cpu .accelrun/builds/torch-xla -name '*.whl' -exec python3 -m pip install {} +
+      - uses: actions/download-artifact@v5
+        with:
+          name: history
+          path: .accelrun/history
       - name: Check the host
         run: accelrun doctor
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cpu.json'"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cpu.{run}.json' --accel-history='$PWD/.accelrun/history/history.json'"
           pytest --accel test
-      - if: ${{ !cancelled() }}
+      - if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:
           name: report.cpu
-          path: .accelrun/reports/cpu.json
+          path: .accelrun/reports
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
@@ -307,6 +337,7 @@ jobs:
     runs-on:
       - self-hosted
       - gpu
+    timeout-minutes: 90
     permissions:
       contents: read
       packages: read
@@ -329,7 +360,7 @@ jobs:
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           name: accelrun.lock
@@ -361,18 +392,22 @@ jobs:
         run: |-
           find .accelrun/builds/torch-cuda .accelrun/builds/torch-xla -name '*.whl' -exec python3 -m pip install --force-reinstall --no-deps {} +
           find .accelrun/builds/torch-cuda .accelrun/builds/torch-xla -name '*.whl' -exec python3 -m pip install {} +
+      - uses: actions/download-artifact@v5
+        with:
+          name: history
+          path: .accelrun/history
       - name: Check the host
-        run: accelrun doctor --require nvidia:2 --framework torch
+        run: accelrun doctor --require nvidia:2 --framework torch --framework torch_xla
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cuda.$SHARD.json' --accel-shard=$SHARD/$SHARDS --accel-require=nvidia:2"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cuda.$SHARD.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-shard=$SHARD/$SHARDS --accel-require=nvidia:2"
           pytest --accel -m accel test
-      - if: ${{ !cancelled() }}
+      - if: ${{ always() }}
         uses: actions/upload-artifact@v4
         with:
           name: report.cuda.${{ matrix.shard }}
-          path: .accelrun/reports/cuda.${{ matrix.shard }}.json
+          path: .accelrun/reports
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
@@ -380,30 +415,33 @@ jobs:
     if: ${{ !cancelled() }}
     needs: [lane-cpu, lane-cuda]
     runs-on: ubuntu-latest
+    timeout-minutes: 30
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
       - name: Install accelrun
-        run: python3 -m pip install accelrun==0.1.0
+        run: python3 -m pip install ./tools/accelrun-*.whl
       - uses: actions/download-artifact@v5
         with:
           pattern: report.*
           path: .accelrun/reports
           merge-multiple: true
-      - name: Merge the lanes' reports
+      - name: Check that every lane left a report
         run: |-
-          reports=(
-            .accelrun/reports/cpu.json
-            .accelrun/reports/cuda.1.json
-            .accelrun/reports/cuda.2.json
-          )
+          lanes=(cpu cuda.1 cuda.2)
           missing=0
-          for report in "${reports[@]}"; do
-            [ -s "$report" ] || { echo "::error::A lane left no report: $report"; missing=1; }
+          for lane in "${lanes[@]}"; do
+            reports=(.accelrun/reports/"$lane".*.json)
+            [ -s "${reports[0]}" ] || { echo "::error::Lane $lane left no report"; missing=1; }
           done
           [ "$missing" = 0 ]
-          accelrun merge "${reports[@]}" --junit junit.xml
+      - uses: actions/download-artifact@v5
+        with:
+          name: history
+          path: .accelrun/history
+      - name: Merge the lanes' reports
+        run: accelrun merge .accelrun/reports/*.json --junit junit.xml --history .accelrun/history/history.json
       - if: ${{ !cancelled() && hashFiles('junit.xml') != '' }}
         uses: actions/upload-artifact@v4
         with:
@@ -412,3 +450,8 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ !cancelled() && hashFiles('junit.xml') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/history/history.json
+          key: accelrun-history-${{ github.run_id }}-${{ github.run_attempt }}
