@@ -10,8 +10,9 @@ rm -rf "$mixed"
 mkdir -p "$mixed/crates"
 
 # The release's manifests and lock, so that its code gets the dependencies that it was written for.
+# Of accelrun's own crates it takes today's, whatever their version.
 cp "$released/Cargo.lock" "$mixed"
-sed -E "s|path = \"crates/|path = \"$PWD/crates/|" "$released/Cargo.toml" >"$mixed/Cargo.toml"
+sed -E "s|path = \"(crates/[^\"]*)\", version = \"[^\"]*\"|path = \"$PWD/\1\"|" "$released/Cargo.toml" >"$mixed/Cargo.toml"
 cp -r "$released/crates/accelrun" "$mixed/crates"
 for crate in core devices; do
     users=$mixed/crates/$crate-users
