@@ -1,24 +1,37 @@
-"""Headless Chromium, which can resolve no host."""
+"""Headless Chromium, which can resolve no host, and a report's page in it."""
 
 import contextlib
 import shutil
 
 from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
 
 PROGRAMS = shutil.which("chromium"), shutil.which("chromedriver")
+#: Where the timeline has a variable's colour: how many pixels, their columns, and one's height.
+PIXELS = """
+    const hex = getComputedStyle(document.documentElement).getPropertyValue(arguments[0]);
+    const canvas = document.getElementById("timeline"), box = canvas.getBoundingClientRect();
+    const data = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height).data;
+    const found = [], wanted = parseInt(hex.slice(1), 16);
+    for (let i = 0; i < data.length; i += 4)
+        if ((data[i] << 16 | data[i + 1] << 8 | data[i + 2]) === wanted) found.push(i / 4);
+    const columns = new Set(found.map((i) => Math.round(box.x) + i % canvas.width));
+    const y = Math.round(box.y + found[found.length >> 1] / canvas.width);
+    return {count: found.length, columns: [...columns].sort((a, b) => a - b), y};
+"""
 
 
 @contextlib.contextmanager
-def chromium(width=1280, height=900):
+def chromium(width=1280, height=800):
     options = webdriver.ChromeOptions()
     options.binary_location = PROGRAMS[0]
     # Its sandbox refuses root, which CI often is. It opens only pages that were just written here.
     for flag in ["headless", "no-sandbox", "disable-dev-shm-usage", "hide-scrollbars"]:
         options.add_argument(f"--{flag}")
     options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
-    options.add_argument(f"--window-size={width},{height}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(PROGRAMS[1])) as driver:
+        set_size(driver, width, height)
         yield driver
 
 
@@ -31,3 +44,77 @@ def set_theme(driver, theme):
     features = [{"name": "prefers-color-scheme", "value": theme}]
     driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
     settle(driver)
+
+
+def set_size(driver, width, height):
+    """Of the page itself. A window has margins, and cannot be as narrow as a phone."""
+    metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+
+
+class Page:
+    def __init__(self, driver, address):
+        self.driver = driver
+        # Or an address that differs only after its "#" would not load the page anew.
+        driver.get("about:blank")
+        driver.get(address)
+        settle(driver)
+
+    def __getitem__(self, id):
+        return self.driver.find_element("id", id)
+
+    def script(self, text, *arguments):
+        return self.driver.execute_script(text, *arguments)
+
+    def rows(self, id):
+        """Each row that can be seen, with single spaces between its words."""
+        script = """
+            const rows = [...arguments[0].querySelectorAll("tbody > tr:not(.opened)")];
+            return rows.filter((row) => row.offsetParent).map((row) => row.innerText);
+        """
+        return [" ".join(text.split()) for text in self.script(script, self[id])]
+
+    def link(self, id, text):
+        return self[id].find_element("partial link text", text)
+
+    def button(self, id, text):
+        return self[id].find_element("xpath", f".//button[starts-with(., '{text}')]")
+
+    def box(self, element):
+        return self.script("return arguments[0].getBoundingClientRect().toJSON()", element)
+
+    def is_in_view(self, element):
+        box = self.box(element)
+        return 0 <= box["top"] < box["bottom"] <= self.script("return innerHeight")
+
+    def painted(self, colour):
+        settle(self.driver)
+        return self.script(PIXELS, f"--{colour}")
+
+    def pixels(self, colour):
+        return self.painted(colour)["count"]
+
+    def span(self):
+        """The time that the timeline shows."""
+        settle(self.driver)
+        return self["window"].text.removesuffix(" in view")
+
+    def click_at(self, x, y):
+        actions = ActionChains(self.driver, duration=0)
+        actions.w3c_actions.pointer_action.move_to_location(x, y).click()
+        actions.perform()
+
+    def press(self, key):
+        ActionChains(self.driver).send_keys(key).perform()
+
+    def search(self, text):
+        self["search"].send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.DELETE, text)
+        return self.rows("tests")
+
+    def is_clean(self):
+        """It met no error, fetched nothing, and took no text for markup."""
+        # Chromium remarks on the way in which pixels are read here.
+        log = [e for e in self.driver.get_log("browser") if "getImageData" not in e["message"]]
+        assert log == [], log
+        assert self.script("return performance.getEntriesByType('resource')") == []
+        return self.script("return !window.hit && !document.images.length")

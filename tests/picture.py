@@ -32,7 +32,7 @@ with tempfile.TemporaryDirectory() as folder:
     lab.write("test_mixed.py", mixed_suite.source())
     lab.module(MORE, "test_model.py")
     lab.accel("--accel-html=run.html").expect(1, "1 failed")
-    with chromium(1280, 940) as driver:
+    with chromium(1280, 800) as driver:
         driver.get((lab.project / "run.html").as_uri())
         set_theme(driver, sys.argv[2] if len(sys.argv) > 2 else "light")
         driver.save_screenshot(sys.argv[1])

@@ -35,6 +35,7 @@ pub struct Item {
     pub is_probe: bool,
     pub is_quarantined: bool,
     pub is_isolated: bool,
+    pub ranks: Option<usize>,
     /// Its place among the settings' commands, and the ranks that its line runs on.
     pub command: Option<(usize, Option<Gang>)>,
 }
@@ -128,6 +129,7 @@ impl Suite {
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 is_quarantined: context.settings.quarantines(&listed.id),
+                ranks: placing.gang.map(|gang| gang.ranks),
                 command: listed.command.map(|place| (place, placing.gang)),
                 id: listed.id,
                 repeat,

@@ -190,6 +190,9 @@ pub struct Test {
     /// It is placed on every device because it once failed with this on fewer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub narrow_error: Option<String>,
+    /// How many processes ran it together, where it is a gang's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranks: Option<usize>,
     /// After a merge: its results in the other lanes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_runs: Vec<Test>,

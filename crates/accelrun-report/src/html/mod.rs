@@ -20,9 +20,19 @@ const BEFORE: &str = concat!(
 );
 const AFTER: &str = concat!(
     "</script>\n<script>\n\"use strict\";\n",
+    include_str!("words.js"),
+    include_str!("elements.js"),
     include_str!("model.js"),
+    include_str!("time.js"),
+    include_str!("rows.js"),
+    include_str!("paint.js"),
     include_str!("timeline.js"),
+    include_str!("address.js"),
+    include_str!("details.js"),
+    include_str!("search.js"),
+    include_str!("overview.js"),
     include_str!("tables.js"),
+    include_str!("start.js"),
     "</script>\n</html>\n",
 );
 

@@ -1,82 +1,96 @@
-// The report, turned into rows of bars on one clock.
+// The report, and what follows from it for each test.
 
 const report = JSON.parse(document.getElementById("report").textContent);
-const byId = (id) => document.getElementById(id);
-const plural = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
-const clock = (s) => (s < 1 ? `${(s * 1e3).toFixed(s < 0.01 ? 1 : 0)} ms` : `${s.toFixed(1)} s`);
+const several = report.runs.length > 1;
 
-// Each kind has a sign or a pattern of its own, so that none is told by colour alone.
-const KINDS = {
-  failed: { sign: "✕", colour: "failed", hatch: "cross" },
-  error: { sign: "!", colour: "failed", hatch: "cross" },
-  unfinished: { sign: "?", colour: "unfinished", hatch: "upright" },
-  passed: { sign: "✓", colour: "passed" },
-  xpassed: { sign: "X", colour: "passed" },
-  xfailed: { sign: "x", colour: "skipped", hatch: "slant" },
-  skipped: { sign: "–", colour: "skipped", hatch: "slant" },
-  "other attempt": { sign: "↻", colour: "rule", outline: true },
-  "worker start": { sign: "▸", colour: "start", hatch: "dots" },
-  "wait for another job": { sign: "…", colour: "wait", hatch: "level" },
-};
+function grouped(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    const name = key(item);
+    if (!groups.has(name)) groups.set(name, []);
+    groups.get(name).push(item);
+  }
+  return groups;
+}
+
+const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
+const distinct = (items) => [...new Set(items)];
 
 // Every shard collects a module that is skipped, and once is enough to show it.
-const results = report.tests.flatMap((test) => (test.collector ? [test] : [test, ...(test.other_runs ?? [])]));
-const poolName = (pool) =>
-  plural(pool.devices.length, `${pool.simulated ? "simulated " : ""}${pool.vendor} device`);
-const runName = (run) =>
-  `${run.shard ? `shard ${run.shard.index}/${run.shard.count} on ` : ""}${run.host}`;
+const resultsOf = (test) => (test.collector ? [test] : [test, ...(test.other_runs ?? [])]);
+const results = report.tests.flatMap(resultsOf);
+// One id has several results after a merge of lanes, and where pytest gave two tests the same id.
+const resultsById = grouped(results, (test) => test.id);
 
-// Bars that overlap, as shares of one device do, go on separate tracks of their row.
-function layOut(row) {
-  row.bars.sort((a, b) => a.from - b.from);
-  row.tracks = [];
-  row.busy = row.tests = 0;
-  let busyUntil = -Infinity;
-  for (const bar of row.bars) {
-    const free = row.tracks.find((track) => track[track.length - 1].to <= bar.from + 1e-3);
-    if (free) free.push(bar);
-    else row.tracks.push([bar]);
-    if (bar.test) {
-      row.busy += Math.max(0, bar.to - Math.max(bar.from, busyUntil));
-      busyUntil = Math.max(busyUntil, bar.to);
-      row.tests += 1;
-    }
+const outcomeOrder = Object.fromEntries(Object.keys(KINDS).map((kind, place) => [kind, place]));
+const failuresFirst = (tests) => [...tests].sort((a, b) => outcomeOrder[a.outcome] - outcomeOrder[b.outcome]);
+
+const runOf = (test) => report.runs[test.run ?? 0];
+const shardName = ({ shard }) => (shard ? `shard ${shard.index}/${shard.count}` : "the run");
+for (const alike of grouped(report.runs, (run) => `${shardName(run)} ${run.host}`).values()) {
+  for (const run of alike) {
+    const what = shardName(run) + (alike.length > 1 ? ` (no. ${report.runs.indexOf(run) + 1})` : "");
+    run.name = `${what} on ${run.host}`;
+    // A runner's name can be longer than a test's, and its end is what differs.
+    run.shortName = run.host.length > 20 ? `${what} on ${run.host.slice(0, 9)}…${run.host.slice(-9)}` : run.name;
+    run.deviceNames = new Map(run.pool.devices.map((device) => [device.id, `device ${device.selector}`]));
   }
 }
 
-function buildRows() {
-  const began = report.runs.reduce((first, run) => Math.min(first, run.began), Infinity);
-  const ofRun = report.runs.map((run) => {
-    const row = (name, device) => ({ name, device, run, bars: [] });
-    const devices = new Map(run.pool.devices.map((d) => [d.id, row(`device ${d.selector}`, d)]));
-    return { offset: run.began - began, devices, none: row("no device"), waits: row("waiting") };
-  });
-  const add = (rows, { devices, start, seconds }, facts) => {
-    const bar = { from: rows.offset + start, to: rows.offset + start + seconds, ...facts };
-    const own = devices ? devices.map((id) => rows.devices.get(id) ?? rows.none) : [rows.waits];
-    for (const row of own.length ? own : [rows.none]) row.bars.push(bar);
-  };
-  report.runs.forEach((run, place) => {
-    for (const { name, devices, start, ready } of run.workers) {
-      const seconds = (ready ?? start) - start;
-      add(ofRun[place], { devices, start, seconds }, { kind: "worker start", label: name });
-    }
-    for (const wait of run.waits) add(ofRun[place], wait, { kind: "wait for another job", label: "" });
-  });
-  for (const test of results) {
-    const rows = ofRun[test.run ?? 0];
-    const label = test.id.slice(test.id.indexOf("::") + 1).replace(/^:/, "");
-    if (test.start !== null) add(rows, test, { kind: test.outcome, label, test });
-    for (const attempt of test.other_attempts ?? []) {
-      add(rows, attempt, { kind: "other attempt", label, test });
-    }
-  }
-  const rows = ofRun
-    .flatMap(({ devices, none, waits }) => [...devices.values(), none, waits])
-    .filter((row) => row.device || row.bars.length);
-  rows.forEach(layOut);
-  const end = ofRun.reduce((last, { offset }, i) => Math.max(last, offset + report.runs[i].seconds), 0.001);
-  return { rows, end };
+const deviceName = (run, id) => run.deviceNames.get(id) ?? id;
+
+function devicesName(run, ids) {
+  if (ids.length < 2) return ids.length ? deviceName(run, ids[0]) : "no device";
+  if (ids.length === run.pool.devices.length) return `all ${ids.length} devices`;
+  const selectors = ids.map((id) => deviceName(run, id).replace("device ", ""));
+  return `devices ${selectors.sort((a, b) => a - b).join(", ")}`;
 }
 
-const { rows, end } = buildRows();
+function placeOf(test) {
+  const devices = test.start === null ? "" : devicesName(runOf(test), test.devices);
+  return [devices, several && runOf(test).shortName].filter(Boolean).join(" in ");
+}
+
+// In order. Only a test that ran more than once has a log, and none has in the first release's reports.
+function attemptsOf(test) {
+  if (test.attempt_log) return test.attempt_log;
+  const { outcome, devices, start, seconds, reason } = test;
+  const own = start === null ? [] : [{ outcome, devices, start, seconds, error: reason }];
+  const all = own.concat(test.other_attempts ?? []).sort((a, b) => a.start - b.start);
+  if (all.length) all[0].why = "first";
+  return all;
+}
+
+for (const test of results) test.log = attemptsOf(test);
+
+const isVerdict = (test, attempt) => attempt.start === test.start;
+const isQuarantined = (test) => test.reason === "quarantined";
+const firstError = (test) => test.log.find((attempt) => isFailure(attempt.outcome))?.error;
+
+function isFlaky(test) {
+  const passes = test.log.filter((attempt) => attempt.outcome === "passed" && !isVerdict(test, attempt));
+  if (!isFailure(test.outcome)) return test.log.some(({ why, outcome }) => why === "retry" && outcome === "passed");
+  // One that passes only in a fresh worker depends on earlier tests, and not on chance.
+  const failsAfterOthers = test.log.at(-1)?.why === "same-order" && isFailure(test.log.at(-1).outcome);
+  return passes.some(({ why }) => why !== "fresh-worker" || !failsAfterOthers);
+}
+
+function tagsOf(test) {
+  return [
+    test.ranks && plural(test.ranks, "rank"),
+    test.attempts > 1 && plural(test.attempts, "attempt"),
+    test.attempts > 1 && isFlaky(test) && "flaky",
+    isQuarantined(test) && "quarantined",
+  ].filter(Boolean);
+}
+
+// The report has only their number, since the merge may have had another `allow-skips` than the runs.
+// Where the runs' own does not give that number, all that every lane skipped are named.
+function neverRan() {
+  const counted = (report.problems ?? []).map((text) => /^(\d+) tests? ran in no lane/.exec(text)).find(Boolean);
+  if (!counted) return [];
+  const isProbe = (test) => runOf(test).variants.some(({ name, probe }) => probe && name === test.variant);
+  const skipped = report.tests.filter((test) => test.outcome === "skipped" && !resultsOf(test).some(isProbe));
+  const unlisted = skipped.filter((test) => !resultsOf(test).some((result) => result.allowed));
+  return unlisted.length === Number(counted[1]) ? unlisted : skipped;
+}

@@ -2,80 +2,27 @@
 
 const canvas = byId("timeline");
 const scroller = byId("rows");
-const several = report.runs.length > 1;
-const [AXIS, PAD, LEFT] = [22, 4, several ? 230 : 84];
-const FONT = "12px system-ui, sans-serif";
-const view = { from: 0, to: end, width: 0, height: 0, chosen: null };
-let colours, fills, drawPending;
+const [AXIS, PAD, TITLE] = [22, 4, 22];
+// How far beside a bar that stands out a click still means it, in pixels.
+const REACH = 3;
+const view = { from: 0, to: end, left: 0, width: 0, height: 0, chosen: null, matches: null };
+// What the last frame painted, in order. A short bar is wider than its time, so clicks look here.
+let painted = [];
+let drawPending;
 
 let extent = AXIS;
 for (const row of rows) {
   const tracks = Math.max(1, row.tracks.length);
   row.pitch = Math.max(4, Math.min(24, Math.floor(120 / tracks)));
   row.top = extent;
-  row.height = tracks * row.pitch + 2 * PAD;
+  row.height = row.isTitle ? TITLE : tracks * row.pitch + 2 * PAD;
   extent += row.height;
 }
 byId("extent").style.height = `${extent}px`;
 
-function fillFor({ colour, hatch }) {
-  if (!hatch) return colours(colour);
-  const tile = Object.assign(document.createElement("canvas"), { width: 6, height: 6 });
-  const pen = tile.getContext("2d");
-  pen.fillStyle = colours(colour);
-  pen.fillRect(0, 0, 6, 6);
-  pen.strokeStyle = colours("ink");
-  pen.globalAlpha = 0.3;
-  const strokes = { cross: "M0 0L6 6M0 6L6 0", slant: "M0 6L6 0", upright: "M2.5 0V6", level: "M0 2.5H6", dots: "M2 2.5h1.5" };
-  pen.stroke(new Path2D(strokes[hatch]));
-  return pen.createPattern(tile, "repeat");
-}
-
-function frame(pen, colour, x, y, width, height) {
-  pen.strokeStyle = colours(colour);
-  pen.strokeRect(x + 0.5, y + 0.5, width - 1, height - 1);
-}
-
-function paintBar(pen, kind, label, x, y, width, height) {
-  const { sign, outline } = KINDS[kind];
-  pen.fillStyle = fills[kind];
-  pen.fillRect(x, y, width, height);
-  if (outline) frame(pen, "soft", x, y, width, height);
-  if (width < 14 || height < 12) return;
-  pen.fillStyle = colours("ink");
-  const baseline = y + height / 2 + 4;
-  if (width < 44) return pen.fillText(sign, x + 3, baseline);
-  pen.save();
-  pen.beginPath();
-  pen.rect(x, y, width - 2, height);
-  pen.clip();
-  pen.fillText(`${sign} ${label.slice(0, 200)}`, x + 3, baseline);
-  pen.restore();
-}
-
-function readTheme() {
-  const style = getComputedStyle(document.documentElement);
-  const known = {};
-  colours = (name) => (known[name] ??= style.getPropertyValue(`--${name}`));
-  fills = Object.fromEntries(Object.entries(KINDS).map(([name, kind]) => [name, fillFor(kind)]));
-  const shown = new Set(rows.flatMap((row) => row.bars.map((bar) => bar.kind)));
-  const keys = Object.keys(KINDS).filter((kind) => shown.has(kind)).map((kind) => {
-    const sample = Object.assign(document.createElement("canvas"), { width: 68, height: 32 });
-    const pen = sample.getContext("2d");
-    pen.scale(2, 2);
-    pen.font = FONT;
-    paintBar(pen, kind, "", 0, 0, 34, 16);
-    const key = document.createElement("span");
-    key.append(sample, kind);
-    return key;
-  });
-  byId("legend").replaceChildren(...keys);
-  redraw();
-}
-
-const scale = () => (view.width - LEFT - 8) / (view.to - view.from);
-const xOf = (time) => LEFT + (time - view.from) * scale();
-const timeOf = (x) => view.from + (x - LEFT) / scale();
+const scale = () => (view.width - view.left - 8) / (view.to - view.from);
+const xOf = (time) => view.left + (time - view.from) * scale();
+const timeOf = (x) => view.from + (x - view.left) / scale();
 
 function firstEndingAfter(track, time) {
   let [low, high] = [0, track.length];
@@ -87,7 +34,7 @@ function firstEndingAfter(track, time) {
   return low;
 }
 
-function drawBars(pen, bars, y, height, marked) {
+function drawBars(pen, bars, y, height, stands) {
   const perSecond = scale();
   // Neighbours of one kind that are too thin to tell apart are painted as one strip.
   let strip = null;
@@ -99,11 +46,11 @@ function drawBars(pen, bars, y, height, marked) {
   };
   let covered = -Infinity;
   for (const bar of bars) {
-    const x = Math.round(Math.max(LEFT, LEFT + (bar.from - view.from) * perSecond));
-    const right = Math.round(Math.min(view.width, LEFT + (bar.to - view.from) * perSecond));
-    const chosen = bar.test === view.chosen;
-    if (right <= covered && !chosen) continue;
-    covered = Math.max(right, x + (marked ? 3 : 1));
+    const x = Math.round(Math.max(view.left, view.left + (bar.from - view.from) * perSecond));
+    const right = Math.round(Math.min(view.width, view.left + (bar.to - view.from) * perSecond));
+    if (right <= covered) continue;
+    covered = Math.max(right, x + (stands ? 4 : 1));
+    painted.push({ bar, x, right: covered, y, height, stands });
     if (covered - x < 3) {
       if (strip?.kind !== bar.kind || strip.right < x) flush();
       strip ??= { kind: bar.kind, x };
@@ -111,33 +58,39 @@ function drawBars(pen, bars, y, height, marked) {
       continue;
     }
     flush();
-    const width = Math.max(marked ? 3 : 2, right - x - 1);
-    paintBar(pen, bar.kind, bar.label, x, y, width, height);
-    if (chosen || (marked && !view.matches)) frame(pen, "ink", x, y, width, height);
+    const width = Math.max(stands ? 4 : 2, right - x - 1);
+    paintBar(pen, bar, x, y, width, height);
+    if (bar.test === view.chosen) frame(pen, "ink", x - 1, y - 1, width + 2, height + 2);
+    if (stands && isFailure(bar.kind)) frame(pen, "alarm", x, y, width, height);
   }
   flush();
 }
 
-// Failures and matches come last and on top, so that a short one is not lost among its neighbours.
+// Matches, failures and the open test come last and on top, so that a short one is not lost.
+function layerOf(bar) {
+  if (bar.test === view.chosen) return 3;
+  if (view.matches && !view.matches.has(bar.test)) return 0;
+  if (isFailure(bar.kind)) return 2;
+  return view.matches || bar.kind === "failed, but set aside" ? 1 : 0;
+}
+
 function drawTrack(pen, track, y, height) {
-  const [plain, marked] = [[], []];
+  const layers = [[], [], [], []];
   for (let i = firstEndingAfter(track, view.from); i < track.length && track[i].from <= view.to; i++) {
-    const bar = track[i];
-    const stands = view.matches ? view.matches.has(bar.test) : bar.kind === "failed" || bar.kind === "error";
-    (stands || bar.test === view.chosen ? marked : plain).push(bar);
+    layers[layerOf(track[i])].push(track[i]);
   }
-  pen.globalAlpha = view.matches ? 0.2 : 1;
-  drawBars(pen, plain, y, height, false);
-  pen.globalAlpha = 1;
-  drawBars(pen, marked, y, height, true);
+  layers.forEach((bars, layer) => {
+    pen.globalAlpha = view.matches && !layer ? 0.2 : 1;
+    drawBars(pen, bars, y, height, layer > 0);
+  });
 }
 
 function drawAxis(pen) {
   pen.fillStyle = colours("paper");
   pen.fillRect(0, 0, view.width, AXIS);
   pen.fillStyle = colours("soft");
-  const power = 10 ** Math.floor(Math.log10(90 / scale()));
-  const step = [1, 2, 5, 10].map((n) => n * power).find((s) => s * scale() >= 90);
+  const power = 10 ** Math.floor(Math.log10(64 / scale()));
+  const step = [1, 2, 5, 10].map((n) => n * power).find((s) => s * scale() >= 64);
   const digits = Math.max(0, -Math.floor(Math.log10(step)));
   for (let n = Math.ceil(view.from / step); n * step <= view.to; n++) {
     pen.fillRect(xOf(n * step), 6, 1, AXIS - 6);
@@ -145,28 +98,40 @@ function drawAxis(pen) {
   }
 }
 
+function drawRow(pen, row, place) {
+  const top = row.top - scroller.scrollTop;
+  if (top > view.height || top + row.height < 0) return;
+  const withdrawn = row.device?.details?.withdrawn !== undefined;
+  const isBand = several ? row.isTitle : place % 2 === 0;
+  pen.fillStyle = colours(withdrawn ? "notice" : isBand ? "band" : "paper");
+  pen.fillRect(0, top, view.width, row.height);
+  pen.fillStyle = colours("ink");
+  const middle = top + row.height / 2;
+  row.label ??= shortened(pen, row.name, (row.isTitle ? view.width : view.left) - 14);
+  pen.fillText(row.label, 8, middle + (withdrawn ? -2 : 4));
+  if (withdrawn) pen.fillText("withdrawn", 8, middle + 11, view.left - 14);
+  row.tracks.forEach((track, n) => drawTrack(pen, track, top + PAD + n * row.pitch, row.pitch - 2));
+}
+
+function resize(pen, width, height, ratio) {
+  Object.assign(canvas, { width: width * ratio, height: height * ratio });
+  Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
+  pen.font = FONT;
+  const names = distinct(rows.filter((row) => !row.isTitle).map((row) => row.name));
+  const widest = names.reduce((most, name) => Math.max(most, pen.measureText(name).width), 62);
+  Object.assign(view, { width, height, ratio, left: Math.ceil(Math.min(widest + 16, width / 4, 180)) });
+  for (const row of rows) row.label = null;
+}
+
 function draw() {
   drawPending = false;
-  const [width, height, ratio] = [scroller.clientWidth, scroller.clientHeight, devicePixelRatio];
-  if (width !== view.width || height !== view.height || ratio !== view.ratio) {
-    Object.assign(view, { width, height, ratio });
-    Object.assign(canvas, { width: width * ratio, height: height * ratio });
-    Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
-  }
-  if (scale() <= 0) return;
   const pen = canvas.getContext("2d");
+  const [width, height, ratio] = [scroller.clientWidth, scroller.clientHeight, devicePixelRatio];
+  if (width !== view.width || height !== view.height || ratio !== view.ratio) resize(pen, width, height, ratio);
+  if (scale() <= 0) return;
   pen.setTransform(ratio, 0, 0, ratio, 0, 0);
-  pen.font = FONT;
-  rows.forEach((row, place) => {
-    const top = row.top - scroller.scrollTop;
-    if (top > height || top + row.height < 0) return;
-    pen.fillStyle = colours(place % 2 ? "paper" : "band");
-    pen.fillRect(0, top, width, row.height);
-    pen.fillStyle = colours("ink");
-    const name = several ? `${runName(row.run)}, ${row.name}` : row.name;
-    pen.fillText(name, 8, top + row.height / 2 + 4, LEFT - 14);
-    row.tracks.forEach((track, n) => drawTrack(pen, track, top + PAD + n * row.pitch, row.pitch - 2));
-  });
+  painted = [];
+  rows.forEach((row, place) => drawRow(pen, row, place));
   drawAxis(pen);
   byId("window").textContent = `${clock(view.to - view.from)} in view`;
 }
@@ -183,8 +148,33 @@ function show(from, span) {
   redraw();
 }
 
-function zoom(factor, around = (view.from + view.to) / 2) {
-  show(around - (around - view.from) * factor, (view.to - view.from) * factor);
+// Brings all attempts of a set of tests into view.
+function showTests(tests) {
+  const [first, last] = [...tests].flatMap((test) => test.log).reduce(
+    ([from, to], { start, seconds }) => [Math.min(from, start), Math.max(to, start + seconds)], [Infinity, 0]);
+  if (first === Infinity) return show(0, end);
+  const span = Math.max(0.01, 1.5 * (last - first));
+  show((first + last - span) / 2, span);
+  const row = rows.find(({ bars }) => bars.some((bar) => tests.has(bar.test)));
+  scroller.scrollTop = (row?.top ?? 0) - AXIS - (several ? TITLE : 0);
+}
+
+// Under a search it is the nearest match, so that zooming does not end between two.
+function zoomCentre() {
+  const middle = (view.from + view.to) / 2;
+  let nearest = view.matches?.size ? Infinity : middle;
+  for (const { log } of view.matches ?? []) {
+    for (const { start, seconds } of log) {
+      if (Math.abs(start + seconds / 2 - middle) < Math.abs(nearest - middle)) nearest = start + seconds / 2;
+    }
+  }
+  return nearest === Infinity ? middle : nearest;
+}
+
+function zoom(factor, around = zoomCentre()) {
+  const span = view.to - view.from;
+  const part = (around - view.from) / span;
+  show(around - (part >= 0 && part <= 1 ? part : 0.5) * span * factor, span * factor);
 }
 
 function move(pixels) {
@@ -192,40 +182,50 @@ function move(pixels) {
 }
 
 function barAt({ offsetX, offsetY }) {
-  const y = offsetY + scroller.scrollTop;
-  const row = rows.find((row) => y >= row.top && y < row.top + row.height);
-  const track = row?.tracks[Math.floor((y - row.top - PAD) / row.pitch)];
-  if (!track || offsetX < LEFT || offsetY < AXIS) return undefined;
-  const bar = track[firstEndingAfter(track, timeOf(offsetX))];
-  const before = track[firstEndingAfter(track, timeOf(offsetX - 3))];
-  return [bar, before].find((one) => one && one.from <= timeOf(offsetX + 1));
+  if (offsetY < AXIS) return undefined;
+  const level = painted.filter(({ y, height }) => offsetY >= y - 1 && offsetY <= y + height);
+  const within = (reach, spots) => spots.findLast(({ x, right }) => offsetX >= x - reach && offsetX < right + reach);
+  const standing = level.filter((spot) => spot.stands);
+  return (within(0, standing) ?? within(REACH, standing) ?? within(0, level) ?? within(REACH, level))?.bar;
 }
 
-let dragged = 0;
-canvas.onpointerdown = () => (dragged = 0);
-canvas.onpointermove = (event) => {
-  if (event.buttons & 1) {
-    dragged += Math.abs(event.movementX);
-    return move(-event.movementX);
-  }
-  const bar = barAt(event);
-  if (bar) byId("pointed").textContent = `${bar.kind}: ${bar.test?.id ?? bar.label} (${clock(bar.to - bar.from)})`;
-};
-canvas.onclick = (event) => dragged < 4 && choose(barAt(event)?.test ?? null);
-canvas.addEventListener("wheel", (event) => {
-  if (event.ctrlKey || event.metaKey) zoom(Math.exp(event.deltaY / 300), timeOf(event.offsetX));
-  else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) move(event.deltaX);
-  else return;
-  event.preventDefault();
-}, { passive: false });
-canvas.onkeydown = ({ key }) => {
-  const actions = { "+": () => zoom(0.5), "-": () => zoom(2), ArrowLeft: () => move(-80), ArrowRight: () => move(80) };
-  actions[key]?.();
-};
-byId("zoom-in").onclick = () => zoom(0.5);
-byId("zoom-out").onclick = () => zoom(2);
-byId("zoom-all").onclick = () => show(0, end);
-scroller.onscroll = redraw;
-new ResizeObserver(redraw).observe(scroller);
-matchMedia("(prefers-color-scheme: dark)").onchange = readTheme;
-readTheme();
+function describe({ kind, test, name, attempt, use, from, to }) {
+  const what = `${kind}: ${test?.id ?? name} (${clock(to - from)})`;
+  return use === USE.retries ? `${what}. ${explain(attempt.why)}` : what;
+}
+
+function startTimeline(onClick) {
+  let dragged = 0;
+  canvas.onpointerdown = () => (dragged = 0);
+  canvas.onpointermove = (event) => {
+    if (event.buttons & 1) {
+      dragged += Math.abs(event.movementX);
+      return move(-event.movementX);
+    }
+    const bar = barAt(event);
+    if (bar) byId("pointed").textContent = describe(bar);
+  };
+  canvas.onclick = (event) => dragged < 4 && onClick(barAt(event)?.test);
+  canvas.addEventListener("wheel", (event) => {
+    if (event.ctrlKey || event.metaKey) zoom(Math.exp(event.deltaY / 300), timeOf(event.offsetX));
+    else if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) move(event.deltaX);
+    else return;
+    event.preventDefault();
+  }, { passive: false });
+  canvas.onkeydown = ({ key }) => {
+    const actions = { "+": () => zoom(0.5), "-": () => zoom(2), ArrowLeft: () => move(-80), ArrowRight: () => move(80) };
+    actions[key]?.();
+  };
+  byId("zoom-in").onclick = () => zoom(0.5);
+  byId("zoom-out").onclick = () => zoom(2);
+  byId("zoom-all").onclick = () => show(0, end);
+  scroller.onscroll = redraw;
+  new ResizeObserver(redraw).observe(scroller);
+  const takeTheme = () => {
+    readTheme();
+    byId("legend").replaceChildren(...legendKeys());
+    redraw();
+  };
+  matchMedia("(prefers-color-scheme: dark)").onchange = takeTheme;
+  takeTheme();
+}

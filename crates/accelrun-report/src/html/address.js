@@ -1,0 +1,19 @@
+// The page's address, which holds the open test and the search: `#test=ID&result=2&search=WORDS`.
+
+const escaped = (text) => encodeURIComponent(text).replaceAll("%2F", "/").replaceAll("%3A", ":");
+
+function addressOf(test, words = "") {
+  const place = test ? resultsById.get(test.id).indexOf(test) : 0;
+  const parts = [test && `test=${escaped(test.id)}`, place && `result=${place + 1}`, words && `search=${escaped(words)}`];
+  return `#${parts.filter(Boolean).join("&")}`;
+}
+
+function readAddress() {
+  const parts = new URLSearchParams(location.hash.slice(1));
+  const id = parts.get("test");
+  return { id, test: resultsById.get(id)?.[(parts.get("result") ?? 1) - 1], words: parts.get("search") ?? "" };
+}
+
+function writeAddress() {
+  history.replaceState(null, "", addressOf(view.chosen, byId("search").value));
+}

@@ -1,0 +1,62 @@
+// Elements and tables. Text enters the page through `append` and `textContent` only.
+
+const byId = (id) => document.getElementById(id);
+const MORE_ROWS = 200;
+
+// `name` is a tag, and then its classes, with dots between.
+function element(name, ...children) {
+  const [tag, ...classes] = name.split(".");
+  const made = document.createElement(tag);
+  made.classList.add(...classes);
+  made.append(...children);
+  return made;
+}
+
+const button = (name, text, onclick) => Object.assign(element(name, text), { onclick });
+const outcomeLabel = (outcome) => element(`span.outcome.${KINDS[outcome].colour}`, signed(outcome));
+
+// A long id then breaks between its parts rather than inside one.
+const breakable = (id) =>
+  (id.length > 1000 ? [id] : id.split(/(?<=\/|::)|(?=\[)/).flatMap((part) => [part, element("wbr")]));
+
+// A column is a heading, what an item has in it, and perhaps a class: "long" may wrap, and
+// "named" repeats the heading in a narrow window, which has no row of headings.
+function fillTable(table, columns, items, atFirst) {
+  const row = (item) => element("tr", ...columns.map(([heading, content, style]) => {
+    const cell = element(style ? `td.${style}` : "td", ...[content(item)].flat());
+    cell.dataset.heading = heading;
+    return cell;
+  }));
+  const [body, foot] = [element("tbody"), element("tfoot")];
+  let shown = 0;
+  const extend = (count) => {
+    const added = items.slice(shown, shown + count).map(row);
+    body.append(...added);
+    shown += added.length;
+    foot.replaceChildren();
+    const left = items.length - shown;
+    if (left) {
+      const text = left > MORE_ROWS ? `Show ${MORE_ROWS} more of ${number(left)}` : `Show ${left} more`;
+      const more = button("button.plain", text, () => extend(MORE_ROWS)[0].querySelector("a")?.focus());
+      foot.append(element("tr", Object.assign(element("td", more), { colSpan: columns.length })));
+    }
+    return added;
+  };
+  // A button that hides one row saves no room.
+  extend(items.length === atFirst + 1 ? items.length : atFirst);
+  const headings = columns.map(([heading]) => element("th", heading));
+  table.replaceChildren(element("thead", element("tr", ...headings)), body, foot);
+  return table;
+}
+
+// A section with nothing to list is left out.
+function fillSection(id, columns, items, atFirst = 5) {
+  fillTable(byId(id), columns, items, atFirst).parentElement.hidden = items.length === 0;
+}
+
+function jumpTo(id) {
+  const section = byId(id).closest("section");
+  section.tabIndex = -1;
+  section.focus({ preventScroll: true });
+  section.scrollIntoView();
+}

@@ -1,0 +1,53 @@
+// The timeline's rows of bars. Each run counts from its own start, so that shards can be compared
+// however far apart they began.
+
+// Bars that overlap, as shares of one device do, go on separate tracks of their row.
+function layOut(row) {
+  row.bars.sort((a, b) => a.from - b.from);
+  row.tracks = [];
+  for (const bar of row.bars) {
+    const free = row.tracks.find((track) => track.at(-1).to <= bar.from + 1e-3);
+    if (free) free.push(bar);
+    else row.tracks.push([bar]);
+  }
+}
+
+function kindOf(test, attempt) {
+  if (isVerdict(test, attempt)) return test.outcome;
+  return isFailure(attempt.outcome) && !isFailure(test.outcome) ? "failed, but set aside" : attempt.outcome;
+}
+
+function rowsOf(run, tests) {
+  const row = (name, device) => ({ name, device, run, bars: [] });
+  const ofDevices = new Map(run.pool.devices.map((device) => [device.id, row(deviceName(run, device.id), device)]));
+  const [none, waits] = [row("no device"), row("waiting")];
+  const add = (devices, bar) => {
+    if (!devices.length) none.bars.push(bar);
+    for (const id of devices) (ofDevices.get(id) ?? none).bars.push(bar);
+  };
+  for (const { name, devices, start, ready } of run.workers) {
+    add(devices, { from: start, to: ready ?? run.seconds, kind: "worker start", use: USE.starts, name });
+  }
+  for (const { start, seconds } of run.waits) {
+    waits.bars.push({ from: start, to: start + seconds, kind: "wait for another job", use: USE.waiting, name: "" });
+  }
+  for (const test of tests) {
+    for (const attempt of test.log) {
+      const [from, use] = [attempt.start, attempt.why === "first" ? USE.tests : USE.retries];
+      add(attempt.devices, { from, to: from + attempt.seconds, kind: kindOf(test, attempt), use, test, attempt });
+    }
+  }
+  const all = [...ofDevices.values(), none, waits];
+  all.forEach(layOut);
+  // Without devices, the whole run counts as one.
+  for (const timed of ofDevices.size ? ofDevices.values() : [none]) {
+    timed.time = addUp(timed.bars.concat(waits.bars), run.seconds);
+  }
+  run.time = average(all.filter((one) => one.time));
+  const title = several ? [{ ...row(`${run.name} · ${poolName(run.pool)}`), tracks: [], isTitle: true }] : [];
+  return [...title, ...all.filter((one) => one.device || one.time || one.bars.length)];
+}
+
+const testsByRun = grouped(results, runOf);
+const rows = report.runs.flatMap((run) => rowsOf(run, testsByRun.get(run) ?? []));
+const end = report.runs.reduce((longest, run) => Math.max(longest, run.seconds), 0.001);
