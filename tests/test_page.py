@@ -19,6 +19,7 @@ VARIANT = """
         time.sleep(0.5)
 """
 TROUBLE = """
+    time.sleep(0.2)
     def is_first(name):
         return not os.path.exists(name) and not open(name, "w").close()
 
@@ -200,7 +201,25 @@ def test_each_moment_of_a_device_counts_once(visit):
     assert re.findall(r"[\d.]+(?= s )", page["time-parts"].text) == [
         *("12.5", "2.5", "4.0", "11.0", "70.0")
     ]
-    assert page["advice"].text.startswith("Idle devices cost most")
+    assert page["advice"].text.startswith("The largest loss is to idle devices")
+
+
+def test_a_run_without_devices_has_its_time_and_one_that_was_killed_has_none(visit):
+    report = made_up([{"devices": [], "seconds": 40}])
+    report["runs"][0]["pool"]["devices"] = []
+    assert visit(report)["time-parts"].text.startswith("40.0 s in tests 40%")
+    page = visit(made_up([], seconds=0) | {"complete": False})
+    assert page["headline"].text == "no tests" and "incomplete" in page["notices"].text
+    assert not page["time"].is_displayed()
+
+
+def test_many_failures_and_warnings_leave_the_time_on_the_first_screen(visit):
+    report = made_up([failure(reason="a long story " * 70)] * 100)
+    report["runs"][0]["warnings"] = [f"number {n}" for n in range(30)]
+    page = visit(report)
+    assert page.is_in_view(page["failures"]) and page.is_in_view(page["time"])
+    page.button("notices", "Show 27 more").click()
+    assert "number 29" in page["notices"].text
 
 
 def test_every_reason_for_an_attempt_is_explained_and_a_failed_one_is_red(visit):

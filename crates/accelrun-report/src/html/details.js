@@ -2,14 +2,14 @@
 
 const details = byId("details");
 const detailsRow = element("tr.opened", element("td"));
-let opener = null;
+let openedFrom = null;
 
 function attemptsTable(test) {
   const marks = (attempt) => (isVerdict(test, attempt) ? [" ", element("span.tag", "verdict")] : []);
-  return fillTable(element("table.attempts"), [
+  return fillTable(element("table"), [
     ["Attempt", (attempt) => test.log.indexOf(attempt) + 1, "named"],
     ["Outcome", (attempt) => [outcomeLabel(attempt.outcome), ...marks(attempt)]],
-    ["Where", (attempt) => devicesName(runOf(test), attempt.devices), "place"],
+    ["Where", (attempt) => devicesName(runOf(test), attempt.devices), "place.short"],
     ["Time", (attempt) => clock(attempt.seconds)],
     ["Why it ran", (attempt) => explain(attempt.why), "long"],
     ["Error or reason", (attempt) => attempt.error ?? "", "long"],
@@ -31,7 +31,7 @@ function remarksOn(test) {
 function otherResults(test) {
   const others = resultsById.get(test.id).filter((other) => other !== test);
   const line = (other) => element("p", "Also ", outcomeLabel(other.outcome), " ",
-    linkTo(other, [`in ${runOf(other).name}`], () => opener), other.reason ? `: ${firstLine(other.reason)}` : "");
+    linkTo(other, [`in ${runOf(other).name}`], () => openedFrom), other.reason ? `: ${firstLine(other.reason)}` : "");
   return others.slice(0, MORE_ROWS).map(line);
 }
 
@@ -52,8 +52,8 @@ function fillDetails(test) {
     element("p", outcomeLabel(test.outcome), ...facts.filter(Boolean).map((fact) => ` · ${fact}`)),
     ...remarksOn(test).map((remark) => element("p", remark)),
     ...otherResults(test),
-    test.log.length > 1 && attemptsTable(test),
     text && element("pre", text),
+    test.log.length > 1 && attemptsTable(test),
   ].filter(Boolean));
 }
 
@@ -61,7 +61,7 @@ function fillDetails(test) {
 function openDetails(test, from) {
   const before = from?.getBoundingClientRect().top;
   hideDetails();
-  [view.chosen, opener] = [test, from];
+  [view.chosen, openedFrom] = [test, from];
   const row = from?.closest("tr");
   if (row) {
     detailsRow.firstChild.colSpan = row.cells.length;
@@ -85,14 +85,14 @@ function hideDetails() {
   details.hidden = true;
   byId("top-slot").append(details);
   detailsRow.remove();
-  opener?.removeAttribute("aria-expanded");
-  [view.chosen, opener] = [null, null];
+  openedFrom?.removeAttribute("aria-expanded");
+  [view.chosen, openedFrom] = [null, null];
   redraw();
 }
 
 function closeDetails() {
   if (!view.chosen) return;
-  const back = opener;
+  const back = openedFrom;
   hideDetails();
   back?.focus();
   writeAddress();
@@ -104,7 +104,7 @@ function linkTo(test, label, under) {
   link.onclick = (event) => {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    if (opener === link) closeDetails();
+    if (openedFrom === link) closeDetails();
     else openDetails(test, under ? under() : link);
   };
   return link;

@@ -16,8 +16,10 @@ const button = (name, text, onclick) => Object.assign(element(name, text), { onc
 const outcomeLabel = (outcome) => element(`span.outcome.${KINDS[outcome].colour}`, signed(outcome));
 
 // A long id then breaks between its parts rather than inside one.
-const breakable = (id) =>
-  (id.length > 1000 ? [id] : id.split(/(?<=\/|::)|(?=\[)/).flatMap((part) => [part, element("wbr")]));
+function breakable(id) {
+  const parts = id.length > 1000 ? [id] : id.match(/\[?[^]*?(?:\/|::|(?=\[)|$)/g);
+  return parts.flatMap((part) => [part, element("wbr")]);
+}
 
 // A column is a heading, what an item has in it, and perhaps a class: "long" may wrap, and
 // "named" repeats the heading in a narrow window, which has no row of headings.

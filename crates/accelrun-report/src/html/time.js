@@ -5,19 +5,19 @@ const USES = [
   { name: "tests", words: "in tests" },
   {
     name: "retries", words: "in retries",
-    advice: "Retries cost most. Declare what the retried tests need, or check fewer failures with --accel-recheck skips.",
+    advice: "The largest loss is to retries. Declare what the retried tests need, or check fewer failures with --accel-recheck skips.",
   },
   {
     name: "starts", words: "in worker starts",
-    advice: "Worker starts cost most. Shorten imports and collection, and let workers be forked.",
+    advice: "The largest loss is to worker starts. Shorten imports and collection, and let workers be forked.",
   },
   {
     name: "waiting", words: "waiting for other jobs",
-    advice: "Waiting costs most. Run when the host is less busy.",
+    advice: "The largest loss is to waiting. Run when the host is less busy.",
   },
   {
     name: "idle", words: "idle",
-    advice: "Idle devices cost most. Split the longest tests, or run more tests at once.",
+    advice: "The largest loss is to idle devices. Split the longest tests, or run more tests at once.",
   },
 ];
 const USE = Object.fromEntries(USES.map(({ name }, place) => [name, place]));
