@@ -126,8 +126,9 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
     lab.module(TROUBLE)
     other_job, _ = lab.holding("--devices", "all")
     run = lab.start_pytest("--accel", "-n3", "--accel-report=run.json", "--accel-html=run.html")
-    wait_for(lambda: "waiting" in run.out + run.err)
-    time.sleep(0.3)
+    # A wait counts only once the collector's start is over, which a test without a device shows.
+    wait_for(lambda: "waiting for devices" in run.out and (lab.project / "lucky").exists())
+    time.sleep(0.4)
     other_job.process.terminate()
     summary = run.wait().expect(1, "1 failed, 5 passed, 1 xfailed").out
     ranks = {name: test["ranks"] for name, test in by_name(load(lab)).items() if "ranks" in test}
