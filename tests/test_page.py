@@ -136,14 +136,14 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
 
     page = visit("run.html")
     part = r"([\d.]+) s (in tests|in retries|in worker starts|waiting for other jobs|idle)"
-    told = re.findall(part, re.search("time of the average device: .*", summary)[0])
+    told = re.findall(part, re.search("average time per device: .*", summary)[0])
     shown = re.findall(part, page["time-parts"].text)
     assert len(told) == 5 and all(float(seconds) > 0.15 for seconds, _ in told), told
     assert [use for _, use in shown] == [use for _, use in told]
     # The two may round to either side of a twentieth.
     assert [float(it) for it, _ in shown] == pytest.approx([float(it) for it, _ in told], abs=0.11)
 
-    assert re.search("Device 1 was withdrawn: .*ECC", page["notices"].text)
+    assert re.search(r"Device 1 \(\S+\) was withdrawn: .*ECC", page["notices"].text)
     assert ["withdrawn" in row for row in page.rows("devices")] == [False, True, False]
     (gang,) = page.rows("failures")
     assert "test_gang 2 ranks" in gang and "wrong sum" in gang and "devices 0, 2" in gang
@@ -179,7 +179,10 @@ def test_a_merge_says_that_it_failed_and_names_the_test_that_no_lane_ran(lab, vi
     page = visit("merged.html")
     assert page.driver.title == "accelrun: merge failed, 1 passed, 2 skipped"
     assert "The merge failed: missing shard 2/2" in page["notices"].text
-    assert f"Device 1 in shard 1/2 on far was withdrawn: {MARKUP}" in page["notices"].text
+    assert (
+        f"Device 1 (sim-nvidia-1) in shard 1/2 on far was withdrawn: {MARKUP}"
+        in page["notices"].text
+    )
     (row,) = page.rows("never-ran")
     assert "test_huge needs 64" in row and page.is_in_view(page["never-ran"])
     assert len(page.rows("devices")) == 4 and len(page.search("shard 1/2")) == 3

@@ -92,7 +92,7 @@ pub mod in_verify {
 
 pub mod in_workflow {
     use accelrun_core::settings::Settings;
-    use accelrun_core::settings::pipeline::{Pipeline, Timing};
+    use accelrun_core::settings::pipeline::Pipeline;
 
     use super::*;
     use crate::workflow::github;
@@ -108,6 +108,6 @@ pub mod in_workflow {
     pub fn render(pipeline: &Pipeline) -> Result<String, Error> {
         let mut settings = Settings::default();
         settings.pipeline = pipeline.clone();
-        Ok(github::render(&settings, &Timing::default())?)
+        Ok(github::render(&settings)?)
     }
 }

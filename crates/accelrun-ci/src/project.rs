@@ -2,18 +2,15 @@
 
 use std::path::PathBuf;
 
-use accelrun_core::settings::pipeline::Timing;
-use accelrun_core::settings::{MAX_BYTES, Settings};
-use accelrun_sys::files::read_text;
+use accelrun_core::settings::Settings;
 use accelrun_sys::{Error, settings_file};
 
-use crate::files;
 use crate::lock::{self, Lock};
 
 pub struct Project {
     pub settings: Settings,
     pub root: PathBuf,
-    settings_file: Option<PathBuf>,
+    has_settings: bool,
 }
 
 impl Project {
@@ -24,30 +21,21 @@ impl Project {
             &accelrun_devices::all_mask_variables(),
         )?;
         Ok(Self {
-            settings_file: found.file(),
             settings: found.settings,
+            has_settings: found.root.is_some(),
             root: found.root.unwrap_or(here),
         })
     }
 
     /// For the commands that have nothing to do without settings.
     pub fn require_settings(self) -> Result<Self, Error> {
-        if self.settings_file.is_none() {
+        if !self.has_settings {
             return Err(Error::usage(format!(
                 "there is no accelrun.toml, and no pyproject.toml with [tool.accelrun], in {:?} or above it",
                 self.root
             )));
         }
         Ok(self)
-    }
-
-    pub(crate) fn read_timing(&self) -> Result<Timing, Error> {
-        let Some(path) = &self.settings_file else {
-            return Ok(Timing::default());
-        };
-        let text = read_text(path, MAX_BYTES).map_err(|error| files::unreadable(path, error))?;
-        let timing = Timing::parse(&text, path.ends_with("pyproject.toml"));
-        timing.map_err(|why| files::unreadable(path, why))
     }
 
     pub fn lock_path(&self) -> PathBuf {

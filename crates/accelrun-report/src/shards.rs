@@ -21,7 +21,7 @@ impl Request {
     pub fn shard(&self, env: &Env) -> Result<Shard, Error> {
         let refuse = |hint| Error::usage(format!("--accel-shard={:?}: {hint}", self.text));
         match self.text.as_str() {
-            "auto" => Shard::from_env(env),
+            "auto" => shard::auto::from_env(env),
             text => text.parse(),
         }
         .map_err(refuse)

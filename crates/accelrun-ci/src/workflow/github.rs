@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use accelrun_core::settings::pipeline::{Minutes, Pipeline, Timing};
+use accelrun_core::settings::pipeline::{Minutes, Pipeline};
 use accelrun_core::settings::{MAX_BYTES, Settings};
 use accelrun_core::text::printable;
 use accelrun_sys::Error;
@@ -29,7 +29,7 @@ const BUILD_LIMIT: Minutes = Minutes(6 * 60);
 
 /// Writes the workflow, and gives its path. A file that accelrun did not write is left alone.
 pub fn write(project: &Project) -> Result<PathBuf, Error> {
-    let text = render(&project.settings, &project.read_timing()?)?;
+    let text = render(&project.settings)?;
     let path = project.root.join(FILE);
     if path.exists() {
         let old = read_text(&path, MAX_BYTES).map_err(|error| files::unreadable(&path, error))?;
@@ -43,7 +43,7 @@ pub fn write(project: &Project) -> Result<PathBuf, Error> {
 
 /// Fails if the file does not mean what [`write`] would write.
 pub fn check(project: &Project) -> Result<PathBuf, Error> {
-    let wanted = serde_json::json!(workflow(&project.settings, &project.read_timing()?)?);
+    let wanted = serde_json::json!(workflow(&project.settings)?);
     let path = project.root.join(FILE);
     let difference = match read_text(&path, MAX_BYTES) {
         Ok(text) => compare::difference(&text, &wanted),
@@ -58,15 +58,15 @@ pub fn check(project: &Project) -> Result<PathBuf, Error> {
     }
 }
 
-pub fn render(settings: &Settings, timing: &Timing) -> Result<String, Error> {
-    Ok(format!("{HEADER}{}", workflow(settings, timing)?.yaml()))
+pub fn render(settings: &Settings) -> Result<String, Error> {
+    Ok(format!("{HEADER}{}", workflow(settings)?.yaml()))
 }
 
-fn workflow(settings: &Settings, timing: &Timing) -> Result<Workflow, Error> {
+fn workflow(settings: &Settings) -> Result<Workflow, Error> {
     let pipeline = &settings.pipeline;
     refuse_the_unworkable(pipeline)?;
     let branches = pipeline.ci.branches.clone().unwrap_or(vec!["main".into()]);
-    let schedule = timing.schedule.iter().map(|cron| Schedule {
+    let schedule = settings.timing.schedule.iter().map(|cron| Schedule {
         cron: cron.as_str().into(),
     });
     Ok(Workflow {
@@ -89,13 +89,13 @@ fn workflow(settings: &Settings, timing: &Timing) -> Result<Workflow, Error> {
             cancel_in_progress: expression("github.event_name == 'pull_request'"),
         },
         defaults: Defaults::Run { shell: "bash" },
-        jobs: all_jobs(settings, timing),
+        jobs: all_jobs(settings),
     })
 }
 
-fn all_jobs(settings: &Settings, timing: &Timing) -> IndexMap<String, Job> {
+fn all_jobs(settings: &Settings) -> IndexMap<String, Job> {
     let (pipeline, mut all) = (&settings.pipeline, IndexMap::new());
-    let limit = |default| timing.timeout.unwrap_or(default);
+    let limit = |default| settings.timing.timeout.unwrap_or(default);
     let mut add = |id: String, job, Minutes(timeout_minutes)| {
         all.insert(
             id,

@@ -28,7 +28,7 @@ function showNotices() {
   const problems = report.problems?.filter((text) => !isInHeadline(text)).map((text) => `The merge failed: ${text}`)
     ?? report.runs.flatMap((run) => run.errors.map((text) => `The run failed: ${text}`));
   const withdrawals = report.runs.flatMap((run) => run.pool.devices.filter((device) => device.details?.withdrawn)
-    .map((device) => `Device ${device.selector}${inRun(run)} was withdrawn: ${device.details.withdrawn}`));
+    .map((device) => `Device ${device.selector} (${device.id})${inRun(run)} was withdrawn: ${device.details.withdrawn}`));
   const remarks = [
     !report.complete && "This report is incomplete.",
     report.runs.some((run) => run.pool.simulated) && "The pool is simulated: this proves nothing about hardware.",

@@ -48,6 +48,11 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// By the worker's own timing, as in the report. One that was cut short lasts to the run's `end`.
+    pub fn worked_until(&self, end: f64) -> f64 {
+        self.until.map_or(end, |_| self.from + self.seconds)
+    }
+
     pub fn details(&self) -> &Details {
         self.details.as_deref().unwrap_or(Details::NONE)
     }

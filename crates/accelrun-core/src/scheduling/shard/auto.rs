@@ -36,33 +36,31 @@ const SLURM_STEP: &str = "SLURM_ARRAY_TASK_STEP";
 const WHOLE: Shard = Shard { index: 1, count: 1 };
 const BY_HAND: &str = "write I/N, such as 2/4";
 
-impl Shard {
-    /// The error names the variable at fault.
-    pub fn from_env(env: &Env) -> Result<Self, String> {
-        let mut found = Vec::new();
-        for service in &SERVICES {
-            found.extend(service.shard(env)?.map(|shard| (service.index, shard)));
-        }
-        found.extend(slurm_array(env)?.map(|shard| (SLURM_ID, shard)));
-        // Services nest, as when a job submits a Slurm array, and one that does not split has no say.
-        let mut splitting = found.iter().filter(|(_, shard)| *shard != WHOLE);
-        let Some(&(name, shard)) = splitting.next().or(found.first()) else {
-            let names = SERVICES.map(|service| service.index).join(", ");
-            return Err(format!(
-                "none of {names} and {SLURM_ID} is set; run this in a parallel job, or {BY_HAND}"
-            ));
-        };
-        if let Some((other, differing)) = splitting.find(|(_, other)| *other != shard) {
-            return Err(format!(
-                "{name} gives shard {shard}, but {other} gives {differing}; {BY_HAND}"
-            ));
-        }
-        match World::around(env).filter(|it| it.parent == Parent::Srun && it.ranks > 1) {
-            Some(World { ranks, .. }) => Err(format!(
-                "all {ranks} tasks of srun would run shard {shard}; write I/N from each task's SLURM_PROCID"
-            )),
-            None => Ok(shard),
-        }
+/// The error names the variable at fault.
+pub fn from_env(env: &Env) -> Result<Shard, String> {
+    let mut found = Vec::new();
+    for service in &SERVICES {
+        found.extend(service.shard(env)?.map(|shard| (service.index, shard)));
+    }
+    found.extend(slurm_array(env)?.map(|shard| (SLURM_ID, shard)));
+    // Services nest, as when a job submits a Slurm array, and one that does not split has no say.
+    let mut splitting = found.iter().filter(|(_, shard)| *shard != WHOLE);
+    let Some(&(name, shard)) = splitting.next().or(found.first()) else {
+        let names = SERVICES.map(|service| service.index).join(", ");
+        return Err(format!(
+            "none of {names} and {SLURM_ID} is set; run this in a parallel job, or {BY_HAND}"
+        ));
+    };
+    if let Some((other, differing)) = splitting.find(|(_, other)| *other != shard) {
+        return Err(format!(
+            "{name} gives shard {shard}, but {other} gives {differing}; {BY_HAND}"
+        ));
+    }
+    match World::around(env).filter(|it| it.parent == Parent::Srun && it.ranks > 1) {
+        Some(World { ranks, .. }) => Err(format!(
+            "all {ranks} tasks of srun would run shard {shard}; write I/N from each task's SLURM_PROCID"
+        )),
+        None => Ok(shard),
     }
 }
 
@@ -119,7 +117,7 @@ mod tests {
 
     fn auto(variables: &str) -> Result<String, String> {
         let pairs = variables.split(' ').filter_map(|it| it.split_once('='));
-        Shard::from_env(&pairs.collect()).map(|shard| shard.to_string())
+        from_env(&pairs.collect()).map(|shard| shard.to_string())
     }
 
     fn array(id: &str, count: usize, min: usize, max: usize, step: usize) -> String {

@@ -1,7 +1,7 @@
 //! Splits a suite into shards. Every host must reach the same split alone, so it depends on
 //! nothing but the set of ids, their groups and the given durations: not on their order.
 
-mod auto;
+pub mod auto;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};

@@ -145,17 +145,25 @@ pub struct Ci {
     pub branches: Option<Vec<String>>,
 }
 
-/// `[ci]` as it is written. The keys of [`Timing`] are checked here, where a fault has its line.
+/// `[ci]` as it is written.
 #[derive(Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
-struct CiEntry {
+pub(super) struct CiEntry {
     install: Option<String>,
     runs_on: Option<Labels>,
     branches: Option<Vec<String>>,
-    #[serde(rename = "timeout")]
-    _timeout: Option<Minutes>,
-    #[serde(rename = "schedule", deserialize_with = "one_or_many")]
-    _schedule: Vec<Cron>,
+    timeout: Option<Minutes>,
+    #[serde(deserialize_with = "one_or_many")]
+    schedule: Vec<Cron>,
+}
+
+impl CiEntry {
+    pub(super) fn timing(&self) -> Timing {
+        Timing {
+            timeout: self.timeout,
+            schedule: self.schedule.clone(),
+        }
+    }
 }
 
 impl From<CiEntry> for Ci {

@@ -2,32 +2,14 @@
 
 use serde::Deserialize;
 
-use crate::model::need::one_or_many;
 use crate::model::timeout::parse_duration;
 
 /// The keys of `[ci]` that [`Ci`](super::Ci) cannot hold, since programs build it field by field.
-#[derive(Debug, Clone, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct Timing {
     /// For every job that has no limit of its own.
     pub timeout: Option<Minutes>,
-    #[serde(deserialize_with = "one_or_many")]
     pub schedule: Vec<Cron>,
-}
-
-impl Timing {
-    /// From the text of an `accelrun.toml`, or else of a `pyproject.toml`.
-    pub fn parse(text: &str, is_pyproject: bool) -> Result<Self, String> {
-        let path: &[&str] = match is_pyproject {
-            true => &["tool", "accelrun", "ci"],
-            false => &["ci"],
-        };
-        let file: toml::Value = toml::from_str(text).map_err(|error| error.to_string())?;
-        match path.iter().try_fold(&file, |table, key| table.get(key)) {
-            Some(ci) => Self::deserialize(ci.clone()).map_err(|error| error.to_string()),
-            None => Ok(Self::default()),
-        }
-    }
 }
 
 /// A job's time limit, rounded up.

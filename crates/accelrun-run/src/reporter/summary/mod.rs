@@ -57,7 +57,7 @@ fn devices(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     // For each device: busy time, the end of its last attempt, and the tests that got their verdict on it.
     let mut usage = vec![(0.0, 0.0, 0); pool.devices.len()];
     for attempt in &results.attempts {
-        let until = attempt.until.unwrap_or(seconds);
+        let until = attempt.worked_until(seconds);
         for &device in attempt.devices.iter() {
             let (busy, last, _) = &mut usage[device];
             *busy += (until - attempt.from.max(*last)).max(0.0);

@@ -49,7 +49,7 @@ fn spans(
         } else {
             Use::Retries
         };
-        (what, it.from, it.until.unwrap_or(end))
+        (what, it.from, it.worked_until(end))
     });
     let starts = results.workers.values().filter(move |it| has(&it.devices));
     let starts = starts.map(move |it| (Use::Starts, it.from, it.until.unwrap_or(end)));
