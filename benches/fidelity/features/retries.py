@@ -30,7 +30,7 @@ def _declaring(it: Context, test: Test, retries: int) -> Code:
     return declare(it, Code([test]), test.name, {"retries": retries})
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY)
+@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.CRASHES)
 def passes_on_a_retry(it: Context) -> Code:
     retries = it.random.randint(1, 2)
     return _declaring(it, _recovering(it, retries), retries)
@@ -42,7 +42,7 @@ def retried_in_vain(it: Context) -> Code:
     return _declaring(it, _in_vain(it, retries), retries)
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.WIDTH)
+@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.WIDTH, Trait.CRASHES)
 def retried_on_few(it: Context) -> Code:
     """Retries neither cure nor hide a need for devices."""
     retries, short = it.random.randint(1, 2), few(it.met())
@@ -55,14 +55,14 @@ def retried_on_few(it: Context) -> Code:
     return _declaring(it, test, retries)
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.RETRIES_ALL)
+@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.RETRIES_ALL, Trait.CRASHES)
 def retries_for_all(it: Context) -> Code:
     retries = it.random.choice([1, 1, 2])
     it.known.arguments.append(f"--accel-retries={retries}")
     return Code([it.random.choice([_recovering, _recovering, _in_vain])(it, retries)])
 
 
-@feature(Trait.OWN_REFEREE)
+@feature(Trait.OWN_REFEREE, Trait.CRASHES)
 def quarantine(it: Context) -> Code:
     """A crash is a plain failure under the referee, whose run it would end."""
     forms = [
