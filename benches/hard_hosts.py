@@ -119,7 +119,7 @@ def real_kill() -> bool:
     with cgroup(1024) as folder:
         prelude = f"echo $$ > {folder}/cgroup.procs"
         out = run({"test_it.py": HUNGRY}, prelude, "-n", "4", ACCELRUN_RIG="nvidia:4:16G")
-    return "4 passed" in out and "the kernel had killed it for lack of memory" in out
+    return "4 passed" in out and "after being killed for lack of host memory" in out
 
 
 def main() -> int:

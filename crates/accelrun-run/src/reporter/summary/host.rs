@@ -52,7 +52,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
         unfit.collect(),
     );
     let killed = with(|it| matches!(it, Resolution::NeedsHostMemory(_)));
-    let title = "passed with no other worker, after the kernel had killed it for lack of memory:";
+    let title = "passed with no other worker, after being killed for lack of host memory:";
     list(Tone::Warning, title, killed);
     let title = "had passed, but met a hardware error ahead of another test's retry:";
     list(Tone::Warning, title, unchecked_errors(results, pool));
