@@ -92,5 +92,6 @@ def test_a_worker_that_the_kernel_kills_for_memory_is_named_and_its_test_runs_ag
     result = lab.accel("--accel-recheck=none")
     result.expect(1, "for lack of host memory while running test_it.py::test_always")
     result.expect(1, "SIGKILL (signal 9) while running test_it.py::test_by_another_hand")
-    result.expect(1, "killed it for lack of memory:\n  test_it.py::test_once", "2 failed, 1 passed")
+    result.expect(1, "killed for lack of host memory:\n  test_it.py::test_once")
+    result.expect(1, "2 failed, 1 passed")
     assert len(lab.journal("kill", "test_always")) == 2
