@@ -11,7 +11,7 @@ use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::kind::Kind;
 use super::plan::{self, Plan, Test};
 use super::queues::{Queues, Step, Unit};
-use super::retries::{Attempt, Decision, Retries};
+use super::retries::{Attempt, Decider, Decision, Retries};
 use super::shapes::{ShapeId, Shapes};
 use super::starts;
 use super::verdict::{Evidence, Reason};
@@ -289,11 +289,7 @@ impl Backlog {
                 None if !is_retry => self.queues[queue].push(unit, &self.plan),
                 None => {
                     for step in steps {
-                        self.end_step(
-                            step,
-                            |it, test, plan, shapes| it.block(test, &busy, plan, shapes),
-                            out,
-                        );
+                        self.end_step(step, |it| it.block(step.test, &busy), out);
                     }
                 }
             }
@@ -330,8 +326,7 @@ impl Backlog {
 
     pub fn withdraw(&mut self, place: usize, evidence: Evidence, out: Out) {
         if !self.shapes.withdrawn().contains(&place) {
-            let decisions = (self.retries).withdraw(place, evidence, &self.plan, &mut self.shapes);
-            self.apply(decisions, out);
+            self.decide(|it| it.withdraw(place, evidence), out);
         }
     }
 
@@ -369,7 +364,7 @@ impl Backlog {
                     shape = Some(both);
                     steps.push(step);
                 }
-                None => self.end_step(step, Retries::give_up_on, out),
+                None => self.end_step(step, |it| it.give_up_on(step.test), out),
             }
         }
         if let Some(shape) = shape.filter(|_| !steps.is_empty()) {
@@ -393,15 +388,15 @@ impl Backlog {
         let is_awaited = |devices: &[usize]| {
             queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices)
         };
-        let decisions = self
-            .retries
-            .wake(is_over, is_awaited, &self.plan, &mut self.shapes);
+        let decisions = (self.retries).decide(&self.plan, &mut self.shapes, |it| {
+            it.wake(is_over, is_awaited)
+        });
         self.apply(decisions, out);
     }
 
     /// Reports the failures that can no longer be checked, however many have been reported.
     pub fn abandon_checks(&mut self, out: Out) {
-        for decision in self.retries.abandon(&self.plan, &mut self.shapes) {
+        for decision in (self.retries).decide(&self.plan, &mut self.shapes, |it| it.abandon()) {
             self.apply(vec![decision], out);
         }
     }
@@ -410,27 +405,24 @@ impl Backlog {
         if attempt.step.is_judged() {
             self.failure_limit.stop_waiting_for(attempt.step.test);
         }
-        let decisions = self.retries.judge(attempt, &self.plan, &mut self.shapes);
-        self.apply(decisions, out);
+        self.decide(|it| it.judge(attempt), out);
     }
 
     /// Drops a step that cannot run, once `end` has settled its test.
-    fn end_step(
-        &mut self,
-        step: Step,
-        end: impl FnOnce(&mut Retries, TestId, &Plan, &mut Shapes) -> Vec<Decision>,
-        out: Out,
-    ) {
+    fn end_step(&mut self, step: Step, end: impl FnOnce(&mut Decider), out: Out) {
         if self.retries.is_open(step) {
             self.failure_limit.stop_waiting_for(step.test);
-            let decisions = end(&mut self.retries, step.test, &self.plan, &mut self.shapes);
-            self.apply(decisions, out);
+            self.decide(end, out);
         }
         self.drop_step(step, out);
     }
 
     fn drop_step(&mut self, step: Step, out: Out) {
-        let decisions = self.retries.step_ended(step, &self.plan, &mut self.shapes);
+        self.decide(|it| it.step_ended(step), out);
+    }
+
+    fn decide(&mut self, news: impl FnOnce(&mut Decider), out: Out) {
+        let decisions = self.retries.decide(&self.plan, &mut self.shapes, news);
         self.apply(decisions, out);
     }
 

@@ -1,7 +1,4 @@
 //! The scheduler: it passes each event to the components that it concerns, and gathers commands.
-//!
-//! Workers pull. Each is told its next test as late as pytest allows, when it begins to tear the
-//! current one down, so that no test waits behind a long one while another worker is idle.
 
 use std::collections::VecDeque;
 
@@ -11,25 +8,18 @@ use super::deadlines::Timeouts;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
 use super::failed_starts::FailedStarts;
+use super::feeder::Feeder;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
-use super::queues::Step;
 use super::shapes::Shapes;
-use super::starts::{Demand, Situation, Starts};
-use super::verdict::Reason;
+use super::starts::{Situation, Starts};
 use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Claim;
 use crate::model::device::Pool;
 use crate::model::gang::Gang;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    Collecting,
-    Running { names_files: bool },
-    Stopping,
-}
 
 pub struct Scheduler {
     limits: Limits,
@@ -98,10 +88,10 @@ impl Scheduler {
                     self.starts
                         .took(seconds, now, self.workers.collector() == Some(id));
                     self.failed_starts.ready(&self.workers[id]);
-                    self.feed(id);
+                    self.feeder().feed(id);
                 }
             }
-            Event::AsksNext(id) => self.answer_next(id),
+            Event::AsksNext(id) => self.feeder().answer_next(id),
             Event::Failing(id) => {
                 let plan = self.backlog.plan();
                 self.workers[id].expect_rerun(|test| plan.traits(test).reruns, now);
@@ -197,7 +187,7 @@ impl Scheduler {
     }
 
     pub fn was_stopped(&self) -> bool {
-        self.phase == Phase::Stopping || self.backlog.failure_limit().is_reached()
+        self.phase.is_stopped(self.backlog.failure_limit())
     }
 
     fn doubted(&self) -> Vec<usize> {
@@ -207,15 +197,6 @@ impl Scheduler {
 
     fn is_restarting(&self) -> bool {
         self.workers.collector().is_none() && !self.backlog.shapes().pool().has_exclusive()
-    }
-
-    fn demand(&self) -> Demand {
-        match self.phase {
-            _ if self.was_stopped() => Demand::Nothing,
-            Phase::Collecting => Demand::Expected,
-            _ if self.backlog.failure_limit().is_waiting() => Demand::Urgent,
-            _ => Demand::Queued,
-        }
     }
 
     fn start_collector(&mut self) {
@@ -235,7 +216,7 @@ impl Scheduler {
         self.starts.expect_nothing();
         self.workers.forget_collector();
         for id in self.workers.ids(|_| true) {
-            self.dismiss(id);
+            self.feeder().dismiss(id);
         }
     }
 
@@ -263,7 +244,7 @@ impl Scheduler {
         // Workers that were started on a guess get work now, or are ended.
         for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
             self.workers[id].finish_collecting();
-            self.commit_or_dismiss(id);
+            self.feeder().commit_or_dismiss(id);
         }
         self.starts.ledger_changed();
     }
@@ -276,7 +257,7 @@ impl Scheduler {
         let doubted = self.doubted();
         let request = self.starts.next(&Situation {
             now: self.now,
-            demand: self.demand(),
+            demand: self.phase.demand(self.backlog.failure_limit()),
             limits: &self.limits,
             shapes: self.backlog.shapes(),
             plan: self.backlog.plan(),
@@ -289,9 +270,9 @@ impl Scheduler {
             let has_no_test = |w: &Worker| w.is_serving() && w.state().activity() != Activity::Test;
             for id in self.workers.ids(has_no_test) {
                 match self.workers[id].state() {
-                    _ if self.was_stopped() => self.dismiss(id),
-                    WorkerState::Collecting { .. } => self.dismiss(id),
-                    _ => self.feed(id),
+                    _ if self.was_stopped() => self.feeder().dismiss(id),
+                    WorkerState::Collecting { .. } => self.feeder().dismiss(id),
+                    _ => self.feeder().feed(id),
                 }
             }
         }
@@ -305,9 +286,21 @@ impl Scheduler {
         };
         for id in self.workers.ids(is_idle) {
             self.starts.expect_nothing();
-            self.dismiss(id);
+            self.feeder().dismiss(id);
         }
         self.workers.set_in_the_way(ids);
+    }
+
+    fn feeder(&mut self) -> Feeder<'_> {
+        Feeder {
+            now: self.now,
+            phase: self.phase,
+            limits: &self.limits,
+            backlog: &mut self.backlog,
+            workers: &mut self.workers,
+            starts: &mut self.starts,
+            out: &mut self.commands,
+        }
     }
 
     fn withdrawals(&mut self) -> Withdrawals<'_> {
@@ -323,7 +316,7 @@ impl Scheduler {
     fn refused(&mut self, queue: QueueId, outsiders: Option<Vec<usize>>) {
         let collector = self.starts.refused(queue);
         if let Some(id) = collector.filter(|&id| self.workers.get(id).is_some()) {
-            self.dismiss(id);
+            self.feeder().dismiss(id);
         }
         // While a worker lives, memory that it has not booked looks like an outsider's.
         if let Some(busy) = outsiders.filter(|_| self.workers.is_empty())
@@ -347,7 +340,7 @@ impl Scheduler {
             None => self.start(queue, Some(claims)),
         };
         if !self.is_collecting() && self.workers[id].is_serving() {
-            self.commit_or_dismiss(id);
+            self.feeder().commit_or_dismiss(id);
         }
     }
 
@@ -389,106 +382,6 @@ impl Scheduler {
         worker.id()
     }
 
-    /// Gives an idle worker its next test, or retires it.
-    fn feed(&mut self, id: WorkerId) {
-        let queue = self.workers[id].queue();
-        let shape = self
-            .backlog
-            .shapes()
-            .shape(self.backlog.queues()[queue].kind().shape);
-        // The collector may have opened any device, so no whole one is used until it is gone.
-        let must_wait =
-            self.workers.may_use_unleased_devices() && !shape.is_share() && shape.width() > 0;
-        if self.is_collecting() || must_wait || *self.workers[id].state() != WorkerState::Idle {
-            return;
-        }
-        let Some(step) = self.next_step(id) else {
-            return self.dismiss(id);
-        };
-        let attempt = self.backlog.begin(&mut self.workers[id], step, self.now);
-        if step.reason == Reason::First {
-            self.starts.first_attempt_began(self.now);
-        }
-        self.commands.push_back(Command::Run {
-            worker: id,
-            test: step.test,
-            attempt,
-            reason: step.reason,
-        });
-    }
-
-    fn answer_next(&mut self, id: WorkerId) {
-        let state = self.workers[id].state();
-        let goes_on = matches!(state, WorkerState::Running(running) if !running.is_last);
-        let step = goes_on.then(|| self.next_step(id)).flatten();
-        if step.is_none() {
-            self.workers[id].tell_last();
-        }
-        self.commands.push_back(Command::Next {
-            worker: id,
-            test: step.map(|step| step.test),
-        });
-    }
-
-    /// The step that a worker is to run next, which it now commits to.
-    fn next_step(&mut self, id: WorkerId) -> Option<Step> {
-        while !self.was_stopped() {
-            match self
-                .backlog
-                .first_step(&mut self.workers[id], &mut self.commands)
-            {
-                Some(step) => return self.backlog.may_run(step).then_some(step),
-                None if self.may_take_more(id) && self.commit(id) => {}
-                None => break,
-            }
-        }
-        None
-    }
-
-    fn may_take_more(&self, id: WorkerId) -> bool {
-        let worker = &self.workers[id];
-        worker.working_since().is_none_or(|since| {
-            let had_its_turn = self.now - since >= self.starts.turn_seconds();
-            let makes_way = had_its_turn && self.workers.is_in_the_way(id);
-            let (queues, shapes) = (self.backlog.queues(), self.backlog.shapes());
-            let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(&self.limits);
-            !(queues[worker.queue()].kind().fresh
-                || worker.is_spent()
-                || makes_way
-                || is_one_too_many
-                || (self.starts).is_wanted_for_a_check(worker, &self.workers, queues, shapes))
-        })
-    }
-
-    /// A worker has its first test from the start, so that none is started in vain.
-    fn commit_or_dismiss(&mut self, id: WorkerId) {
-        if !self.commit(id) {
-            self.dismiss(id);
-        }
-    }
-
-    fn commit(&mut self, id: WorkerId) -> bool {
-        self.backlog.commit(&mut self.workers[id]) || self.overtake(id)
-    }
-
-    /// At the very end, a warm worker takes the test of one that is still far from ready.
-    fn overtake(&mut self, id: WorkerId) -> bool {
-        let (worker, queue) = (&self.workers[id], self.workers[id].queue());
-        let is_warm = worker.state().activity() != Activity::Start;
-        let is_free = !self.limits.exact && self.demand() == Demand::Queued;
-        let may = is_warm && is_free && !self.backlog.queues()[queue].kind().fresh;
-        let is_late = |other: &&Worker| may && self.starts.is_far_from_ready(other, self.now);
-        let late = self.workers.serving(queue).rfind(is_late).map(Worker::id);
-        late.is_some_and(|late| {
-            self.dismiss(late);
-            self.backlog.commit(&mut self.workers[id])
-        })
-    }
-
-    fn dismiss(&mut self, id: WorkerId) {
-        (self.backlog).dismiss(&mut self.workers[id], self.now, &mut self.commands);
-    }
-
     fn finished(&mut self, id: WorkerId, mut ending: Ending) {
         ending.replace_worker |= self.workers[id].has_failed_rank();
         let (worker, out) = (&mut self.workers[id], &mut self.commands);
@@ -510,9 +403,9 @@ impl Scheduler {
         let is_spent = self.workers[id].is_spent() && !is_in_group;
         // After its last test a worker has torn down its session, and must not set it up again.
         if running.is_last || ending.replace_worker || is_spent {
-            self.dismiss(id);
+            self.feeder().dismiss(id);
         } else {
-            self.feed(id);
+            self.feeder().feed(id);
         }
         let may_be_the_lease =
             ending.outcome == Outcome::Exited && self.backlog.retries().is_open(running.step);

@@ -1,0 +1,125 @@
+//! Gives a worker its next test, or ends it.
+//!
+//! Workers pull. Each is told its next test as late as pytest allows, when it begins to tear the
+//! current one down, so that no test waits behind a long one while another worker is idle.
+
+use std::collections::VecDeque;
+
+use super::backlog::Backlog;
+use super::event::{Command, Limits};
+use super::ids::WorkerId;
+use super::phase::Phase;
+use super::queues::Step;
+use super::starts::{Demand, Starts};
+use super::verdict::Reason;
+use super::worker::{Activity, Worker, WorkerState};
+use super::workers::Workers;
+
+/// The parts of the scheduler that decide a worker's next test.
+pub struct Feeder<'a> {
+    pub now: f64,
+    pub phase: Phase,
+    pub limits: &'a Limits,
+    pub backlog: &'a mut Backlog,
+    pub workers: &'a mut Workers,
+    pub starts: &'a mut Starts,
+    pub out: &'a mut VecDeque<Command>,
+}
+
+impl Feeder<'_> {
+    /// Gives an idle worker its next test, or retires it.
+    pub fn feed(&mut self, id: WorkerId) {
+        let kind = self.backlog.queues()[self.workers[id].queue()].kind();
+        let shape = self.backlog.shapes().shape(kind.shape);
+        // The collector may have opened any device, so no whole one is used until it is gone.
+        let must_wait =
+            self.workers.may_use_unleased_devices() && !shape.is_share() && shape.width() > 0;
+        let is_idle = *self.workers[id].state() == WorkerState::Idle;
+        if self.phase == Phase::Collecting || must_wait || !is_idle {
+            return;
+        }
+        let Some(step) = self.next_step(id) else {
+            return self.dismiss(id);
+        };
+        let attempt = self.backlog.begin(&mut self.workers[id], step, self.now);
+        if step.reason == Reason::First {
+            self.starts.first_attempt_began(self.now);
+        }
+        self.out.push_back(Command::Run {
+            worker: id,
+            test: step.test,
+            attempt,
+            reason: step.reason,
+        });
+    }
+
+    pub fn answer_next(&mut self, id: WorkerId) {
+        let state = self.workers[id].state();
+        let goes_on = matches!(state, WorkerState::Running(running) if !running.is_last);
+        let step = goes_on.then(|| self.next_step(id)).flatten();
+        if step.is_none() {
+            self.workers[id].tell_last();
+        }
+        self.out.push_back(Command::Next {
+            worker: id,
+            test: step.map(|step| step.test),
+        });
+    }
+
+    /// A worker has its first test from the start, so that none is started in vain.
+    pub fn commit_or_dismiss(&mut self, id: WorkerId) {
+        if !self.commit(id) {
+            self.dismiss(id);
+        }
+    }
+
+    pub fn dismiss(&mut self, id: WorkerId) {
+        (self.backlog).dismiss(&mut self.workers[id], self.now, self.out);
+    }
+
+    /// The step that a worker is to run next, which it now commits to.
+    fn next_step(&mut self, id: WorkerId) -> Option<Step> {
+        while !self.phase.is_stopped(self.backlog.failure_limit()) {
+            match self.backlog.first_step(&mut self.workers[id], self.out) {
+                Some(step) => return self.backlog.may_run(step).then_some(step),
+                None if self.may_take_more(id) && self.commit(id) => {}
+                None => break,
+            }
+        }
+        None
+    }
+
+    fn may_take_more(&self, id: WorkerId) -> bool {
+        let worker = &self.workers[id];
+        worker.working_since().is_none_or(|since| {
+            let had_its_turn = self.now - since >= self.starts.turn_seconds();
+            let makes_way = had_its_turn && self.workers.is_in_the_way(id);
+            let (queues, shapes) = (self.backlog.queues(), self.backlog.shapes());
+            let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(self.limits);
+            !(queues[worker.queue()].kind().fresh
+                || worker.is_spent()
+                || makes_way
+                || is_one_too_many
+                || (self.starts).is_wanted_for_a_check(worker, self.workers, queues, shapes))
+        })
+    }
+
+    fn commit(&mut self, id: WorkerId) -> bool {
+        self.backlog.commit(&mut self.workers[id]) || self.overtake(id)
+    }
+
+    /// At the very end, a warm worker takes the test of one that is still far from ready.
+    fn overtake(&mut self, id: WorkerId) -> bool {
+        let (worker, queue) = (&self.workers[id], self.workers[id].queue());
+        let is_warm = worker.state().activity() != Activity::Start;
+        let demand = self.phase.demand(self.backlog.failure_limit());
+        let is_free = !self.limits.exact && demand == Demand::Queued;
+        let may = is_warm && is_free && !self.backlog.queues()[queue].kind().fresh;
+        let is_late = |other: &&Worker| may && self.starts.is_far_from_ready(other, self.now);
+        let late = self.workers.serving(queue).rfind(is_late).map(Worker::id);
+        late.is_some_and(|late| {
+            self.dismiss(late);
+            self.backlog.commit(&mut self.workers[id])
+        })
+    }
+}
