@@ -388,7 +388,7 @@ impl Backlog {
         let is_awaited = |devices: &[usize]| {
             queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices)
         };
-        let decisions = (self.retries).decide(&self.plan, &mut self.shapes, |it| {
+        let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, |it| {
             it.wake(is_over, is_awaited)
         });
         self.apply(decisions, out);
@@ -396,7 +396,8 @@ impl Backlog {
 
     /// Reports the failures that can no longer be checked, however many have been reported.
     pub fn abandon_checks(&mut self, out: Out) {
-        for decision in (self.retries).decide(&self.plan, &mut self.shapes, |it| it.abandon()) {
+        let (retries, shapes) = (&mut self.retries, &mut self.shapes);
+        for decision in Decider::run(retries, &self.plan, shapes, Decider::abandon) {
             self.apply(vec![decision], out);
         }
     }
@@ -422,7 +423,7 @@ impl Backlog {
     }
 
     fn decide(&mut self, news: impl FnOnce(&mut Decider), out: Out) {
-        let decisions = self.retries.decide(&self.plan, &mut self.shapes, news);
+        let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, news);
         self.apply(decisions, out);
     }
 

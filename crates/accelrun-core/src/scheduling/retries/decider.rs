@@ -3,8 +3,8 @@
 use super::check::{Ahead, Ended, Retry};
 use super::groups::Counted;
 use super::ladder::{Ladder, Next, Rules};
+use super::state::{Attempt, Retries};
 use super::suspicions::Action;
-use super::{Attempt, Retries};
 use crate::model::device::Vendor;
 use crate::scheduling::ending::Outcome;
 use crate::scheduling::ids::{AttemptId, TestId};
@@ -34,13 +34,30 @@ impl From<Counted> for Decision {
 }
 
 pub struct Decider<'a> {
-    pub(super) known: &'a mut Retries,
-    pub(super) plan: &'a Plan,
-    pub(super) shapes: &'a mut Shapes,
-    pub(super) decisions: Vec<Decision>,
+    known: &'a mut Retries,
+    plan: &'a Plan,
+    shapes: &'a mut Shapes,
+    decisions: Vec<Decision>,
 }
 
-impl Decider<'_> {
+impl<'a> Decider<'a> {
+    /// Gives all that follows from the `news`, in order.
+    pub fn run(
+        known: &'a mut Retries,
+        plan: &'a Plan,
+        shapes: &'a mut Shapes,
+        news: impl FnOnce(&mut Self),
+    ) -> Vec<Decision> {
+        let mut decider = Self {
+            known,
+            plan,
+            shapes,
+            decisions: Vec::new(),
+        };
+        news(&mut decider);
+        decider.decisions
+    }
+
     pub fn judge(&mut self, attempt: Attempt) {
         let (step, ending) = (attempt.step, attempt.ending);
         let width = self.shapes.shape(attempt.shape).width();

@@ -1,0 +1,170 @@
+//! What is known of all tests' attempts. The `decider` draws the conclusions.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::check::Ended;
+use super::groups::Groups;
+use super::ladder::{Ladder, Next};
+use super::late_failures::{LateFailure, LateFailures};
+use super::order::PlainOrder;
+use super::patience::Patience;
+use super::suspicions::Suspicions;
+use crate::scheduling::ending::{Ending, Outcome};
+use crate::scheduling::history::Escalation;
+use crate::scheduling::ids::{AttemptId, PerTest, TestId};
+use crate::scheduling::plan::{Plan, Sequence, Test};
+use crate::scheduling::queues::Step;
+use crate::scheduling::shapes::{ShapeId, Shapes};
+use crate::scheduling::verdict::{Reason, Recheck, Resolution};
+
+/// An attempt, and where it ran.
+pub struct Attempt<'a> {
+    pub id: AttemptId,
+    pub step: Step,
+    pub ending: Ending,
+    pub shape: ShapeId,
+    pub devices: &'a Rc<[usize]>,
+    /// The last tests that its worker ran, in order.
+    pub before: &'a VecDeque<TestId>,
+}
+
+#[derive(Debug, Default)]
+pub struct Retries {
+    pub(super) recheck: Recheck,
+    pub(super) ladders: PerTest<Ladder>,
+    pub(super) groups: Groups,
+    pub(super) order: PlainOrder,
+    attempts: usize,
+    pub(super) patience: Patience,
+    pub(super) suspicions: Suspicions,
+    pub(super) late_failures: LateFailures,
+    /// No failure may wait, since `--maxfail` counts it.
+    pub(super) is_hurried: bool,
+    is_cut_off: bool,
+}
+
+impl Retries {
+    pub fn new(
+        tests: &PerTest<Test>,
+        sequences: &[Sequence],
+        recheck: Recheck,
+        is_hurried: bool,
+    ) -> Self {
+        let ladder = |test: &Test| {
+            let remembered = test.history.filter(|_| test.traits.guessed);
+            let escalation = remembered.map_or(Escalation::Own, |entry| entry.width);
+            Ladder::new(escalation, test.traits.retries)
+        };
+        Self {
+            recheck,
+            is_hurried,
+            ladders: tests.values().map(ladder).collect(),
+            groups: Groups::new(sequences),
+            order: PlainOrder::new(tests),
+            ..Self::default()
+        }
+    }
+
+    pub fn new_attempt(&mut self) -> AttemptId {
+        self.attempts += 1;
+        AttemptId(self.attempts - 1)
+    }
+
+    /// Whether the step's outcome can still matter to its test.
+    pub fn is_open(&self, step: Step) -> bool {
+        step.is_judged() && self.lacks_verdict(step.test)
+    }
+
+    pub(super) fn lacks_verdict(&self, test: TestId) -> bool {
+        !self.ladders[test].is_settled() || self.suspicions.has(test)
+    }
+
+    /// The devices on which a hardware error has come, until that is checked.
+    pub fn doubted(&self) -> impl Iterator<Item = usize> {
+        self.suspicions.doubted()
+    }
+
+    /// Whether the test's next attempt is to decide about a failure.
+    pub fn holds_failure(&self, test: TestId) -> bool {
+        self.ladders[test].holds_failure() || self.suspicions.has(test)
+    }
+
+    /// Whether its lease is accelrun's choice, and not what the test asked for.
+    pub fn is_escalated(&self, step: Step) -> bool {
+        step.reason != Reason::First || self.ladders[step.test].escalation() != Escalation::Own
+    }
+
+    pub fn is_grouped(&self, test: TestId) -> bool {
+        self.groups.has(test)
+    }
+
+    /// Whether a `pytest.exit` has left the tests after its own without a verdict.
+    pub fn is_cut_off(&self) -> bool {
+        self.is_cut_off
+    }
+
+    pub(super) fn tests_with(&self, is_so: fn(&Ladder) -> bool) -> Vec<TestId> {
+        let ladders = self.ladders.iter().filter(|(_, ladder)| is_so(ladder));
+        ladders.map(|(test, _)| test).collect()
+    }
+
+    pub(super) fn ended(&self, attempt: &Attempt, plan: &Plan, shapes: &mut Shapes) -> Ended {
+        let (test, before) = (attempt.step.test, attempt.before);
+        let is_pass = attempt.ending.outcome == Outcome::Passed;
+        // A group has all the tests that it needs. Others are judged by what the whole pool could run.
+        let reach = (!self.is_grouped(test)).then(|| match plan.traits(test).guessed {
+            true => shapes.whole_pool(attempt.shape),
+            false => attempt.shape,
+        });
+        Ended {
+            attempt: attempt.id,
+            ending: attempt.ending,
+            shape: attempt.shape,
+            devices: attempt.devices.clone(),
+            before: if is_pass {
+                Rc::default()
+            } else {
+                before.iter().copied().collect()
+            },
+            in_plain_order: attempt.ending.outcome != Outcome::Failed
+                || plan.traits(test).has_own_process()
+                || self.order.was_kept(test, before, reach, plan, shapes),
+        }
+    }
+
+    /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
+    pub(super) fn overrule(&mut self, attempt: &Attempt) {
+        let (test, failures) = (attempt.step.test, attempt.ending.failures);
+        let ladder = &self.ladders[test];
+        let is_explained = attempt.ending.signs.poisoned && ladder.was_poisoned();
+        if !ladder.is_green() || !attempt.step.is_with_group || is_explained {
+            return;
+        }
+        let (attempt, devices) = (attempt.id, attempt.devices.clone());
+        let Some(held) = self.groups.of(test).and_then(|it| it.held(test)) else {
+            return self.late_failures.add(LateFailure {
+                attempt,
+                failures,
+                devices,
+            });
+        };
+        self.late_failures.note_replaced(*held, devices);
+        (held.0.attempt, held.0.resolution, held.1) = (attempt, Resolution::Direct, failures);
+    }
+
+    /// Plain pytest would run no later test, and all earlier ones.
+    pub(super) fn cut_off(&mut self, test: TestId) {
+        self.is_cut_off = true;
+        for later in (test.0..self.ladders.len()).map(TestId) {
+            self.ladders[later].cancel();
+            self.suspicions.close(later);
+            self.suspicions.records.forget(later);
+        }
+    }
+
+    /// Begins a test's attempts anew, since a withdrawn device may have swayed them.
+    pub(super) fn restart(&mut self, test: TestId, spoilt: Ended) -> Next {
+        self.ladders[test].restart(spoilt, self.suspicions.records.first_failure(test))
+    }
+}
