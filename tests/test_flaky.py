@@ -119,3 +119,16 @@ def test_a_quarantined_test_runs_and_gates_nothing_and_merge_says_which_pass_eve
         "Flaky (passed on a retry):\n  test_it.py::test_flaky_in_one_lane: OSError: in lane b\n"
         "Quarantined, and passing now:\n  test_it.py::test_q_passes\n3 passed",
     )
+
+
+def test_the_summarys_advice_fits_retries_that_were_declared(lab):
+    lab.module(
+        TRIES
+        + """
+    @pytest.mark.accel(devices=2, retries=1)
+    def test_it():
+        assert tries() == 2
+        time.sleep(6)
+    """
+    )
+    lab.accel().expect(0, "to save the most time: fix the tests that use up their retries")

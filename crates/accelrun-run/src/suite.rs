@@ -35,9 +35,9 @@ pub struct Item {
     pub is_probe: bool,
     pub is_quarantined: bool,
     pub is_isolated: bool,
-    pub ranks: Option<usize>,
-    /// Its place among the settings' commands, and the ranks that its line runs on.
-    pub command: Option<(usize, Option<Gang>)>,
+    pub gang: Option<Gang>,
+    /// Its place among the settings' commands.
+    pub command: Option<usize>,
 }
 
 impl Item {
@@ -129,8 +129,8 @@ impl Suite {
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 is_quarantined: context.settings.quarantines(&listed.id),
-                ranks: placing.gang.map(|gang| gang.ranks),
-                command: listed.command.map(|place| (place, placing.gang)),
+                gang: placing.gang,
+                command: listed.command,
                 id: listed.id,
                 repeat,
                 need: listed.markers,

@@ -21,7 +21,7 @@ CollectedTest = tuple[
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
 Outcome = Literal["passed", "skipped", "xfailed", "failed"]
-ObstacleKind = Literal["read", "runtime", "thread", "process", "resource"]
+ObstacleKind = Literal["read", "runtime", "import", "thread", "process", "resource"]
 AbortKind = Literal["exit", "interrupt", "usage", "should_stop", "should_fail"]
 
 

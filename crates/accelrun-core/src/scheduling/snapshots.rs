@@ -148,6 +148,8 @@ pub enum Obstacle {
     /// It used something that each worker has for itself.
     Read,
     Runtime,
+    /// It imported a module that may start a runtime.
+    Import,
     Thread,
     Process,
     /// It made or opened something that forks would have to share.
@@ -181,6 +183,9 @@ impl Missed {
             Obstacle::Runtime => {
                 "start it in a fixture; for torch.cuda.is_available(), set \
                  PYTORCH_NVML_BASED_CUDA_CHECK=1"
+            }
+            Obstacle::Import => {
+                "import it in a fixture; leave out a plugin that imports it with -p no:NAME"
             }
             Obstacle::Read => "read it in a fixture",
             Obstacle::Thread | Obstacle::Process => "start it in a fixture",

@@ -98,7 +98,8 @@ impl Environment {
     /// What one of a command's tests adds to its worker's environment, and how it is to be run.
     pub fn of_command(
         &self,
-        (place, gang): (usize, Option<Gang>),
+        place: usize,
+        gang: Option<Gang>,
         worker: &Handle,
         skips: PathBuf,
         context: &Context,

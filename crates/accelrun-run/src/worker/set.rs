@@ -272,10 +272,11 @@ impl WorkerSet {
         handle.process.ticket().note_test(Some(suite.id(test)));
         handle.seen.tests.push((test, self.clock.now()));
         let roles = handle.holder.roles(&context.client, suite.roles(test));
-        let command = suite.items[test].command.map(|command| {
+        let item = &suite.items[test];
+        let command = item.command.map(|command| {
             let skips = Files::new(&self.folder, id).path("skips");
             self.environment
-                .of_command(command, handle, skips, context)
+                .of_command(command, item.gang, handle, skips, context)
                 .into()
         });
         handle.link.send(&ToWorker::Run {

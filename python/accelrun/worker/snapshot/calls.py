@@ -64,7 +64,7 @@ class CallWatch:
 
     def _import(self, name: str, *_: object) -> None:
         if name in _UNKNOWN_RUNTIMES:
-            self._watcher.stop_before("runtime", f"imported {name}")
+            self._watcher.stop_before("import", f"imported {name}")
 
     def _run(self, program: Any, *_: object) -> None:
         name = os.path.basename(os.fsdecode(program))

@@ -72,7 +72,7 @@ impl<'a> Entries<'a> {
         let mut test = Test {
             id: item.id.clone(),
             variant: item.variant.clone(),
-            ranks: item.ranks,
+            ranks: item.gang.map(|gang| gang.ranks),
             reason: Some("the run ended before this test had a verdict".into()),
             ..Test::default()
         };

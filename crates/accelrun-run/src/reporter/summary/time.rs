@@ -1,10 +1,11 @@
-//! Where the devices' time went, and the one change that would save most.
+//! Where the devices' time went.
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::Reason;
 use accelrun_core::scheduling::time_use::{TimeUse, Use};
 
-use super::lines::{Lines, short};
+use super::advice;
+use super::lines::Lines;
 use crate::protocol::controller::Tone;
 use crate::reporter::results::Results;
 
@@ -29,7 +30,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     }
     if let Some(advice) = used
         .largest_loss()
-        .map(|loss| advice(loss, results, seconds))
+        .map(|loss| advice::against(loss, results, seconds))
     {
         lines.line(Tone::Plain, format!("to save the most time: {advice}"));
     }
@@ -58,36 +59,4 @@ fn spans(
         .until(end)
         .map(|(from, until)| (Use::Waiting, from, until));
     attempts.chain(starts).chain(waits)
-}
-
-fn advice(loss: Use, results: &Results, seconds: f64) -> String {
-    let longest = results
-        .attempts
-        .iter()
-        .max_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    let spawned = results.workers.values().filter(|it| !it.is_fork).count();
-    match (loss, longest) {
-        (Use::Retries, _) => "declare what the retried tests need, with a marker or a rule".into(),
-        (Use::Waiting, _) => {
-            "run when the host is less busy; `accelrun status` shows who has the devices".into()
-        }
-        (Use::Starts, _) if results.missed_imports.is_some() => {
-            "let workers share their imports, as the line above says".into()
-        }
-        (Use::Starts, _) if spawned > 1 && spawned == results.workers.len() => {
-            "let workers be forked, with --accel-start auto and fewer variants".into()
-        }
-        (Use::Starts, _) => {
-            "shorten imports and collection; `python -X importtime` shows the slow ones".into()
-        }
-        (_, Some(it)) if it.seconds >= seconds / 4.0 => format!(
-            "split {}, which took {:.1} s while other devices were idle",
-            short(results.suite.id(it.test)),
-            it.seconds
-        ),
-        _ => {
-            "run more tests at once, with more workers and with `memory=` in place of whole devices"
-                .into()
-        }
-    }
 }
