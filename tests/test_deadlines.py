@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import pytest
 from lab import alive, wait_for
 
 #: It holds the interpreter, so no handler of Python's could end it.
@@ -113,6 +114,34 @@ def test_a_start_and_the_end_of_a_session_have_deadlines_too(lab):
     starts, ends = (lab.start_pytest("--accel", folder) for folder in ("starts", "ends"))
     starts.wait().expect(2, "timed out after 6s (the setting start-timeout)", "in waits_for_a_peer")
     ends.wait().expect(1, "1 passed", "outside any test, in pytest_sessionfinish (")
+
+
+@pytest.mark.parametrize("start", ["auto", "spawn"])
+def test_a_conftest_that_hangs_in_the_users_own_pytest_is_ended_with_its_stack(lab, start):
+    lab.write("accelrun.toml", "start-timeout = 3")
+    lab.module(
+        """
+        def asks_the_driver(child):
+            fakegpu.note("child", child=child.pid)
+            while True: time.sleep(600)
+        asks_the_driver(subprocess.Popen(["sleep", "600"]))
+        """,
+        "conftest.py",
+    )
+    (lab.home / "tmp").mkdir(exist_ok=True)
+    result = lab.accel(f"--accel-start={start}", env={"TMPDIR": str(lab.home / "tmp")})
+    result.expect(-signal.SIGTERM, "timed out after 3s (the setting start-timeout) while loading")
+    result.expect(-signal.SIGTERM, "in asks_the_driver", "sleep 600")
+    assert not any(alive(it["child"]) for it in lab.journal("child")) and lab.all_free()
+    assert not list((lab.home / "tmp").iterdir())
+
+
+def test_a_hook_may_take_longer_than_start_timeout_in_the_users_own_pytest(lab):
+    lab.write("accelrun.toml", "start-timeout = 6")
+    hook = 'def pytest_configure(config):\n    if not hasattr(config, "workerinput"): time.sleep(7)'
+    lab.module(hook, "conftest.py")
+    lab.module("def test_it(): pass")
+    lab.accel().expect(0, "1 passed")
 
 
 def test_a_cancelled_run_names_what_was_running_with_its_stacks_everywhere(lab):

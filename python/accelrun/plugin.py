@@ -35,8 +35,9 @@ def pytest_load_initial_conftests(
         option.file_or_dir = whole.file_or_dir
     _take_role(early_config, option)
     role = early_config.pluginmanager.get_plugin(ROLE_PLUGIN)
-    if option.accel and (head_start := getattr(role, "head_start", None)) is not None:
-        head_start(whole)
+    if option.accel and (loading := getattr(role, "loading_conftests", None)) is not None:
+        with loading(whole):
+            return (yield)
     return (yield)
 
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 use accelrun_sys::Error;
 use nix::poll::{PollFd, PollFlags};
@@ -100,6 +101,20 @@ impl Channel {
         let line = std::mem::replace(&mut self.inbox, rest);
         self.searched = 0;
         Some(serde_json::from_slice(&line).map_err(io::Error::from))
+    }
+
+    /// Sends what is queued. False if the `deadline` comes before [`Self::receive`] has anything to give.
+    pub fn wait_until(&mut self, deadline: Instant) -> Result<bool, Error> {
+        while !self.inbox.contains(&b'\n') {
+            self.flush();
+            let Some(fd) = self.poll_fd() else { break };
+            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
+                return Ok(false);
+            };
+            accelrun_sys::poll(&mut [fd], Some(left))?;
+            self.fill();
+        }
+        Ok(true)
     }
 
     /// Sends what is queued and waits for a message. `None` once the other side has gone.

@@ -3,6 +3,7 @@
 mod bounds;
 mod channel;
 mod compat;
+mod conftests;
 mod context;
 mod driver;
 mod gangs;

@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::channel::Channel;
+use crate::conftests::Loading;
 use crate::context::Context;
 use crate::gangs;
 use crate::protocol::VERSION;
@@ -17,6 +18,7 @@ use crate::protocol::controller::{FromController, LaunchOptions, ToController};
 use crate::protocol::query::{Answer, Query};
 use crate::query_mode::QueryMode;
 use crate::run::{self, Setup};
+use crate::suite::timeouts;
 use crate::worker::KeeperLauncher;
 
 /// The first argument with which the plugin starts the binary.
@@ -74,8 +76,15 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
     let mut queries = QueryMode::new(hello.caller.is_some().then_some(env));
     plugin.send(&Answer::Welcome(context.welcome()));
     let mut early: Option<Setup> = None;
-    while let Some(request) = plugin.receive()? {
+    let mut loading: Option<Loading> = None;
+    while (loading.as_ref()).map_or(Ok(true), |it| plugin.wait_until(it.deadline))?
+        && let Some(request) = plugin.receive()?
+    {
         match request {
+            Request::Run(FromController::LoadingConftests { folder, stacks }) => {
+                loading = Loading::begin(folder, stacks, timeouts(&context).start);
+            }
+            Request::Run(FromController::ConftestsLoaded {}) => loading = None,
             Request::Query(query) => {
                 let answer = queries.answer(query, &mut context, plugin.fd());
                 plugin.send(&answer.unwrap_or_else(|error| Answer::Error((&error).into())));
@@ -98,7 +107,10 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
             Request::Run(_) => {}
         }
     }
-    if let Some(folder) = early.map(|setup| setup.options.folder.clone()) {
+    let folder = early.map(|setup| setup.options.folder.clone());
+    if let Some(hung) = loading.filter(|_| !plugin.is_closed()) {
+        hung.time_out();
+    } else if let Some(folder) = folder {
         let _ = std::fs::remove_dir_all(folder);
     }
     Ok(())

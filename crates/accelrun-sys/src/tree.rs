@@ -1,4 +1,4 @@
-//! Process trees, read from `/proc`. Only descendants are ever signalled.
+//! Process trees, read from `/proc`. Only a job's own processes are ever signalled.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;

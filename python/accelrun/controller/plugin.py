@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import gc
 import shutil
 import sys
+from collections.abc import Iterator
 
 import pytest
 
@@ -17,10 +19,11 @@ from accelrun.controller.start import path_from, shard_request
 from accelrun.controller.worker_count import WorkerCount
 from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process
-from accelrun.protocol import HeadStart
+from accelrun.protocol import ConftestsLoaded, HeadStart, LoadingConftests
 from accelrun.shared import xdist
 from accelrun.shared.collection import CollectionHooks
 from accelrun.shared.main_process import MainProcess
+from accelrun.shared.stacks import Stacks
 
 _NO_DEBUGGER = (
     "{flag} needs a terminal, which the workers of --accel do not have. Run that one test under a "
@@ -55,17 +58,30 @@ class Controller(MainProcess):
         if self._launching is not None:
             shutil.rmtree(self._launching.folder, ignore_errors=True)
 
-    def head_start(self, option: argparse.Namespace) -> None:
-        """Lets the collector load the conftests while this process does."""
+    @contextlib.contextmanager
+    def loading_conftests(self, option: argparse.Namespace) -> Iterator[None]:
+        """Meanwhile the binary keeps a deadline on this process."""
         if self._launching is None:
+            yield
             return
+        self._head_start(self._launching, option)
+        path = str(self._launching.folder / "controller.stacks")
+        with contextlib.closing(Stacks(path)):
+            self.binary.post(LoadingConftests(folder=str(self._launching.folder), stacks=path))
+            try:
+                yield
+            finally:
+                self.binary.post(ConftestsLoaded())
+
+    def _head_start(self, launching: Launching, option: argparse.Namespace) -> None:
+        """Lets the collector load the conftests while this process does."""
         gc.set_threshold(STARTING_GC_THRESHOLD)
         self.config.add_cleanup(self._restore_gc)
         # A kept cache is in pytest's own, which cannot be asked for its folder yet.
         if option.accel_start != "spawn" and option.accel_cache != "keep":
             workers = WorkerCount(self.config, option, self.welcome)
-            launch = self._launching.options(option, workers, option.file_or_dir)
-            setup = self._launching.setup(launch, workers, "gw0", None, "no")
+            launch = launching.options(option, workers, option.file_or_dir)
+            setup = launching.setup(launch, workers, "gw0", None, "no")
             self.binary.post(HeadStart(launch=launch, data=setup.pack()))
 
     def _restore_gc(self) -> None:

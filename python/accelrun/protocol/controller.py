@@ -38,6 +38,19 @@ class HeadStart(Record):
     data: str
 
 
+class LoadingConftests(Record):
+    """The controller begins to import the conftests."""
+
+    #: As in `Launch`.
+    folder: str
+    #: The file to which it writes its stacks on a signal.
+    stacks: str
+
+
+class ConftestsLoaded(Record):
+    """Or their import has failed."""
+
+
 class Start(Record):
     launch: Launch
     max_failures: int

@@ -6,10 +6,12 @@ from json import JSONDecoder, JSONEncoder
 from accelrun._record import MissingField, Record, fields_of, from_json
 from accelrun.protocol.controller import (
     Cancelled,
+    ConftestsLoaded,
     Done,
     HeadStart,
     Interrupt,
     Kill,
+    LoadingConftests,
     Notice,
     Start,
     Stop,
@@ -99,6 +101,8 @@ BINARY_TO_QUERY: Kinds = {
 }
 CONTROLLER_TO_BINARY: Kinds = {
     "head_start": HeadStart,
+    "loading_conftests": LoadingConftests,
+    "conftests_loaded": ConftestsLoaded,
     "start": Start,
     "worker_input": WorkerInput,
     "stop": Stop,

@@ -13,7 +13,7 @@ from time import monotonic
 from typing import NoReturn
 
 from accelrun import protocol
-from accelrun.worker import stacks
+from accelrun.shared import stacks
 from accelrun.worker.snapshot.standby import fork
 
 _MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID")

@@ -11,7 +11,7 @@ from accelrun.protocol import Begin, EnvChange
 from accelrun.shared import spool
 from accelrun.shared.mask import Mask
 from accelrun.shared.payloads import WorkerSetup
-from accelrun.worker.stacks import Stacks
+from accelrun.shared.stacks import Stacks
 
 
 class Identity:

@@ -19,6 +19,14 @@ pub enum FromController {
         /// As much of the collector's input as is known by then.
         data: String,
     },
+    /// It begins to import the conftests.
+    LoadingConftests {
+        /// As in [`LaunchOptions`].
+        folder: PathBuf,
+        /// The file to which it writes its stacks on a signal.
+        stacks: PathBuf,
+    },
+    ConftestsLoaded {},
     Start(Box<RunOptions>),
     /// What other plugins want a worker to know. The binary does not look inside.
     WorkerInput {

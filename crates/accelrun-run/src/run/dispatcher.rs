@@ -237,7 +237,12 @@ impl<'a> Dispatcher<'a> {
                         self.run.schedule(Event::Briefed(WorkerId(worker)));
                     }
                 }
-                Ok(FromController::HeadStart { .. } | FromController::Start(_)) => {}
+                Ok(
+                    FromController::HeadStart { .. }
+                    | FromController::LoadingConftests { .. }
+                    | FromController::ConftestsLoaded {}
+                    | FromController::Start(_),
+                ) => {}
                 Ok(FromController::Stop {}) => self.run.schedule(Event::Stop),
                 Ok(FromController::Interrupt {}) => self.cancel(Event::Interrupt),
                 Ok(FromController::Kill {}) => self.cancel(Event::Kill),

@@ -25,3 +25,4 @@ pub use self::launcher::{KeeperLauncher, Launcher};
 pub use self::launcher::{Launch, Process};
 pub use self::seen::Cause;
 pub use self::set::WorkerSet;
+pub use self::stacks::Stacks;

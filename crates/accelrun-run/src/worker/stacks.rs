@@ -36,6 +36,10 @@ impl Stacks {
             Vec::from_iter(threads.map(|thread| format!("{label}{}", thread.trim_end())))
         };
         let own = Vec::from_iter((0..ranks.unwrap_or(1)).flat_map(of_rank)).join("\n\n");
+        Self::new(own, &tree)
+    }
+
+    pub fn new(own: String, tree: &str) -> Self {
         // Its command line is a page of accelrun's own.
         let shortened = |line: &str| match line.split_once("): ").filter(|_| line.contains(BOOT)) {
             Some((process, _)) => format!("{process}): the worker's interpreter\n"),

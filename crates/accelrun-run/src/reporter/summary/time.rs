@@ -30,6 +30,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     }
     if let Some(advice) = used
         .largest_loss()
+        .filter(|_| !results.attempts.is_empty())
         .map(|loss| advice::against(loss, results, seconds))
     {
         lines.line(Tone::Plain, format!("to save the most time: {advice}"));

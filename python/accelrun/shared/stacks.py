@@ -1,4 +1,4 @@
-"""Has a worker write every thread's stack on a signal, which needs no help from the interpreter."""
+"""Has a process write every thread's stack on a signal, with no help from the interpreter."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import faulthandler
 import os
 import signal
 
-#: The one that its keeper sends, and only to a process that has a handler for it.
+#: The one that the binary sends, and only to a process that has a handler for it.
 SIGNAL = signal.SIGRTMIN + 9
 
 
@@ -19,6 +19,10 @@ class Stacks:
         fd = _open(path)
         os.dup2(fd, self._fd, inheritable=False)
         os.close(fd)
+
+    def close(self) -> None:
+        faulthandler.unregister(SIGNAL)
+        os.close(self._fd)
 
 
 def _open(path: str) -> int:
