@@ -101,6 +101,13 @@ def test_a_files_name_may_hold_any_character(lab):
     assert "\x1b" not in result.text and not (lab.project / "hit").exists()
 
 
+def test_colours_hide_no_expected_line_and_are_left_out_of_a_failure(lab):
+    green = r"printf '\033[1;32mOK\033[m\033[K\n'"
+    commands(lab, passes=(green, "expect = '^OK$'"), fails=f"{green}; exit 1")
+    result = lab.accel().expect(1, "1 failed, 1 passed")
+    assert failures(result)["fails"].endswith("\nOK")
+
+
 def test_output_may_be_large_or_binary(lab):
     noise = "head -c 200M /dev/zero; head -c 1M /dev/urandom; printf '\\n\\033[2J\\377the end'"
     commands(lab, early=(f"echo OK; {noise}", "expect = '^OK'"), fails=f"{noise}; exit 1")

@@ -1,9 +1,20 @@
 //! Small pieces of the messages that people read.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
 
 #[doc(hidden)]
 pub use crate::compat::in_text::*;
+
+/// Other escape sequences stay, since in binary output one could swallow the text after it.
+pub fn without_colours(output: &[u8]) -> Cow<'_, [u8]> {
+    static COLOUR: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("a valid pattern"));
+    COLOUR.replace_all(output, b"")
+}
 
 /// A name that is not one of the known ones, with the nearest that is.
 #[derive(Debug, Clone, PartialEq, Eq)]

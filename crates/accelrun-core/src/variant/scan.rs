@@ -2,7 +2,7 @@
 
 use super::Variant;
 use crate::pattern::Pattern;
-use crate::text::printable;
+use crate::text::{printable, without_colours};
 
 /// Of a line that has not ended, this much is kept, so a match may be this long.
 const CARRY_BYTES: usize = 8 << 10;
@@ -68,9 +68,15 @@ fn search(text: &[u8], variant: &Variant, evidence: &mut Evidence) {
     ];
     for (pattern, found) in searches {
         if found.is_none() && !text.is_empty() {
-            *found = pattern.and_then(|pattern| quote(pattern, text));
+            *found = pattern.and_then(|it| quote(it, text).or_else(|| in_plain(it, text)));
         }
     }
+}
+
+/// CI jobs often force colours on, and a pattern is written for the line as people see it.
+fn in_plain(pattern: &Pattern, text: &[u8]) -> Option<String> {
+    let plain = without_colours(text);
+    (plain.len() < text.len()).then(|| quote(pattern, &plain))?
 }
 
 fn quote(pattern: &Pattern, text: &[u8]) -> Option<String> {

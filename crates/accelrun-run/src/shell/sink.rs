@@ -5,7 +5,7 @@ use std::io::{self, Seek, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use accelrun_core::text::printable;
+use accelrun_core::text::{printable, without_colours};
 use accelrun_lease::output::Tail;
 use accelrun_sys::Error;
 
@@ -60,7 +60,8 @@ impl Sink {
         self.copy
             .iter_mut()
             .for_each(|copy| _ = copy.write_all(b"\n"));
-        let text = self.tail.take().replace('\t', "    ");
+        let tail = self.tail.take();
+        let text = String::from_utf8_lossy(&without_colours(tail.as_bytes())).replace('\t', "    ");
         text.lines().map(printable).collect::<Vec<_>>().join("\n")
     }
 }
