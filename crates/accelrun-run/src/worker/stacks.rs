@@ -7,13 +7,13 @@ use accelrun_lease::output::Tail;
 
 use super::files::Files;
 
-/// Frames that are the same under every test.
+/// The files of frames that are the same under every test.
 const MACHINERY: [&str; 5] = [
-    "/_pytest/",
-    "/pluggy/",
-    "/accelrun/worker/",
-    "\"<frozen ",
-    "\"<string>\"",
+    "_pytest/",
+    "pluggy/",
+    "accelrun/worker/",
+    "<frozen ",
+    "<string>",
 ];
 const BOOT: &str = " -c import gc, sys; usual";
 const PLACES: usize = 4;
@@ -45,7 +45,7 @@ impl Stacks {
             Some((process, _)) => format!("{process}): the worker's interpreter\n"),
             None => format!("{line}\n"),
         };
-        let tree = tree.lines().map(shortened).collect();
+        let tree = telling(tree).map(shortened).collect();
         Self { own, tree }
     }
 
@@ -75,20 +75,25 @@ impl Stacks {
         }
     }
 
-    /// Each one's heading and frames. The innermost frame is kept, whatever it is.
+    /// Each one's heading and frames.
     fn threads(&self) -> impl Iterator<Item = Vec<&str>> {
-        self.own.split("\n\n").map(|thread| {
-            let is_telling = |(at, line): &(usize, &str)| {
-                *at < 2 || !MACHINERY.iter().any(|it| line.contains(it))
-            };
-            thread
-                .lines()
-                .enumerate()
-                .filter(is_telling)
-                .map(|(_, line)| line)
-                .collect()
-        })
+        self.own.split("\n\n").map(|it| telling(it).collect())
     }
+}
+
+/// The lines of `faulthandler` or py-spy, without pytest's own frames. A test's fork has those too.
+/// The innermost frame of a thread is kept, whatever it is.
+fn telling(dump: &str) -> impl Iterator<Item = &str> {
+    let is_machinery = |line: &str| {
+        let mut places = MACHINERY.iter().flat_map(|it| line.match_indices(it));
+        line.starts_with(' ') && places.any(|(at, _)| line[..at].ends_with(['/', '(', '"']))
+    };
+    let is_heading =
+        |line: &str| !line.starts_with(' ') || line.trim_start().starts_with("Thread ");
+    let above = std::iter::once("").chain(dump.lines());
+    let lines = above.zip(dump.lines());
+    lines
+        .filter_map(move |(above, line)| (is_heading(above) || !is_machinery(line)).then_some(line))
 }
 
 /// The end of what pytest has captured of the running test, which would be lost with its process.
@@ -113,4 +118,29 @@ pub fn captured_output(pid: u32) -> String {
         .filter_map(end_of)
         .for_each(|it| tail.push(&it));
     tail.take()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pytests_frames_are_left_out_of_both_kinds_of_dump_unless_they_are_innermost() {
+        let own = "Thread 0x1 (most recent call first):
+  File \"/v/_pytest/capture.py\", line 1 in read
+  File \"/suite/not_pytest/test_a.py\", line 2 in test_a
+  File \"/v/pluggy/_callers.py\", line 3 in _multicall
+  File \"<string>\", line 1 in <module>";
+        let tree = "pid 7 (sleeping): python /v/_pytest/x.py
+    Thread 7 (idle)
+        snap (_pytest/capture.py:1)
+        test_a (test_a.py:2)
+        _multicall (pluggy/_callers.py:3)
+        main (accelrun/worker/main.py:4)";
+        let first_lines = |dump: &str, count| Vec::from_iter(dump.lines().take(count)).join("\n");
+        assert_eq!(
+            Stacks::new(own.into(), tree).text(),
+            format!("{}\n\n{}", first_lines(own, 3), first_lines(tree, 4))
+        );
+    }
 }
