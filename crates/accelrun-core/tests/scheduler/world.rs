@@ -36,6 +36,8 @@ pub struct Attempt {
     /// How often the test has run.
     pub tries: usize,
     pub reason: Reason,
+    /// How many of the test's attempts had ended with a report when this one began.
+    pub reported: usize,
 }
 
 pub struct Setup<'a> {
@@ -135,6 +137,7 @@ struct World<'a> {
     was_refused: bool,
     failures: BTreeMap<AttemptId, usize>,
     tries: BTreeMap<TestId, usize>,
+    reported: BTreeMap<usize, usize>,
     now: f64,
     run: Run,
 }
@@ -183,6 +186,7 @@ pub fn run(setup: Setup) -> Run {
         was_refused: false,
         failures: BTreeMap::new(),
         tries: BTreeMap::new(),
+        reported: BTreeMap::new(),
         now: 0.0,
     };
     let early = EarlyStart {
@@ -374,6 +378,7 @@ impl World<'_> {
             shape,
             devices,
             before,
+            reported: self.reported.get(&test.0).copied().unwrap_or(0),
             reason,
             tries: std::mem::replace(tries, *tries + 1),
         });
@@ -474,6 +479,7 @@ impl World<'_> {
                     .green
                     .extend(ending.outcome.is_green().then_some(attempt));
                 let Attempt { test, reason, .. } = self.run.attempts[attempt.0];
+                *self.reported.entry(test).or_default() += 1;
                 if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
                     self.run.has_failed.insert(test);
                 }

@@ -1,7 +1,8 @@
 //! Which tests plain pytest runs before one, as far as they are likely to matter to it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
+use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::ids::{PerTest, TestId};
 use crate::scheduling::plan::{Plan, Test};
 use crate::scheduling::shapes::{ShapeId, Shapes};
@@ -13,6 +14,8 @@ const TESTS_AHEAD: usize = 20;
 pub struct PlainOrder {
     /// Tests that it would be no use to run again: they were skipped, or cost their worker.
     left_out: PerTest<bool>,
+    /// Tests that were ended at their deadline, and have not passed since.
+    hung: BTreeSet<TestId>,
 }
 
 impl PlainOrder {
@@ -22,11 +25,25 @@ impl PlainOrder {
                 .values()
                 .map(|test| test.traits.skips_on_pool)
                 .collect(),
+            hung: BTreeSet::new(),
         }
     }
 
     pub fn set_left_out(&mut self, test: TestId, left_out: bool) {
         self.left_out[test] = left_out;
+    }
+
+    /// Call for every attempt.
+    pub fn note_hang(&mut self, test: TestId, ending: Ending) {
+        if ending.signs.timed_out && ending.replace_worker {
+            self.hung.insert(test);
+        } else if ending.outcome == Outcome::Passed {
+            self.hung.remove(&test);
+        }
+    }
+
+    pub fn has_hung(&self, test: TestId) -> bool {
+        self.hung.contains(&test)
     }
 
     /// Whether a worker on `shape` that had run `before` was in plain order for `test`: it had run

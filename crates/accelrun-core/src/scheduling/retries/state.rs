@@ -95,6 +95,12 @@ impl Retries {
         step.reason != Reason::First || self.ladders[step.test].escalation() != Escalation::Own
     }
 
+    /// Whether it would run ahead of another test only to cost a deadline, and the worker with it.
+    /// Its own attempt may still have been running when that retry was queued.
+    pub fn would_hang_ahead(&self, step: Step) -> bool {
+        !step.is_judged() && self.order.has_hung(step.test)
+    }
+
     pub fn is_grouped(&self, test: TestId) -> bool {
         self.groups.has(test)
     }
