@@ -154,7 +154,7 @@ impl Backlog {
             // A group's run is never cut short. Tests that run ahead go with the one they are for.
             let is_needed = match step.is_with_group {
                 true => !step.is_judged() || is_open(&step),
-                false => worker.steps().iter().any(is_open) && !self.retries.would_hang_ahead(step),
+                false => worker.steps().iter().any(is_open) && !self.retries.is_fatal_ahead(step),
             };
             if is_needed {
                 return Some(step);

@@ -421,24 +421,25 @@ fn timeouts_stand_at_once_after_three_that_more_devices_did_not_cure() {
 }
 
 #[test]
-fn a_test_that_has_hung_does_not_run_ahead_of_anothers_retry() {
-    let ending = |a: &Attempt| match a.test {
-        1 => Ending {
-            replace_worker: true,
-            ..fails_if(true, |signs| &mut signs.timed_out)
-        },
-        _ => Ending::of(if a.test > 2 { Failed } else { Passed }),
-    };
+fn a_test_that_has_cost_its_worker_does_not_run_ahead_of_anothers_retry() {
     let mut others_ahead = 0;
-    for seed in 0..200 {
+    for seed in 0..400 {
+        let ending = |a: &Attempt| match a.test {
+            1 => {
+                let mut ending = Ending::of(Failed);
+                (ending.replace_worker, ending.signs.timed_out) = (true, seed % 2 == 0);
+                ending
+            }
+            test => Ending::of(if test > 2 { Failed } else { Passed }),
+        };
         let run = calm(4, whole(5, 1), ending, |setup| setup.seed = seed);
         let ahead = run.attempts.iter().filter(|it| it.reason == ForAnother);
-        let (hung, others): (Vec<_>, Vec<_>) = ahead.partition(|it| it.test == 1);
+        let (fatal, others): (Vec<_>, Vec<_>) = ahead.partition(|it| it.test == 1);
         others_ahead += others.len();
         // Its first attempt may still be running, and then nothing is known.
         assert!(
-            hung.iter().all(|it| it.reported == 0),
-            "seed {seed}: {hung:?}"
+            fatal.iter().all(|it| it.reported == 0),
+            "seed {seed}: {fatal:?}"
         );
     }
     assert!(others_ahead > 0);

@@ -36,7 +36,7 @@ pub struct Attempt {
     /// How often the test has run.
     pub tries: usize,
     pub reason: Reason,
-    /// How many of the test's attempts had ended with a report when this one began.
+    /// How many of the test's own attempts had ended with a report when this one began.
     pub reported: usize,
 }
 
@@ -479,7 +479,8 @@ impl World<'_> {
                     .green
                     .extend(ending.outcome.is_green().then_some(attempt));
                 let Attempt { test, reason, .. } = self.run.attempts[attempt.0];
-                *self.reported.entry(test).or_default() += 1;
+                *self.reported.entry(test).or_default() +=
+                    usize::from(reason != Reason::ForAnother);
                 if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
                     self.run.has_failed.insert(test);
                 }

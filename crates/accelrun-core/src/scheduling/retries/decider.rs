@@ -68,7 +68,7 @@ impl<'a> Decider<'a> {
             || ending.signs.host_memory
             || self.shapes.has_withdrawn(attempt.devices);
         let was_green = self.known.ladders[step.test].was_green_at_once();
-        self.known.order.note_hang(step.test, ending);
+        self.known.order.note_ending(step, ending);
         if self.known.is_open(step) {
             let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
             self.known.order.set_left_out(step.test, is_useless);

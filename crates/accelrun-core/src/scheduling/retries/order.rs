@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::ids::{PerTest, TestId};
 use crate::scheduling::plan::{Plan, Test};
+use crate::scheduling::queues::Step;
 use crate::scheduling::shapes::{ShapeId, Shapes};
 
 /// How far back a test's set-up is sought.
@@ -14,8 +15,8 @@ const TESTS_AHEAD: usize = 20;
 pub struct PlainOrder {
     /// Tests that it would be no use to run again: they were skipped, or cost their worker.
     left_out: PerTest<bool>,
-    /// Tests that were ended at their deadline, and have not passed since.
-    hung: BTreeSet<TestId>,
+    /// Tests whose failure has cost their worker, and that have not passed since.
+    fatal: BTreeSet<TestId>,
 }
 
 impl PlainOrder {
@@ -25,7 +26,7 @@ impl PlainOrder {
                 .values()
                 .map(|test| test.traits.skips_on_pool)
                 .collect(),
-            hung: BTreeSet::new(),
+            fatal: BTreeSet::new(),
         }
     }
 
@@ -33,17 +34,20 @@ impl PlainOrder {
         self.left_out[test] = left_out;
     }
 
-    /// Call for every attempt.
-    pub fn note_hang(&mut self, test: TestId, ending: Ending) {
-        if ending.signs.timed_out && ending.replace_worker {
-            self.hung.insert(test);
-        } else if ending.outcome == Outcome::Passed {
-            self.hung.remove(&test);
+    /// Call for every attempt. Ahead of another, a test may be only a victim, unless it hangs.
+    pub fn note_ending(&mut self, step: Step, ending: Ending) {
+        let is_own_doing = step.is_judged() || ending.signs.timed_out;
+        match ending.outcome {
+            Outcome::Passed => _ = self.fatal.remove(&step.test),
+            Outcome::Failed if ending.replace_worker && is_own_doing => {
+                _ = self.fatal.insert(step.test)
+            }
+            _ => {}
         }
     }
 
-    pub fn has_hung(&self, test: TestId) -> bool {
-        self.hung.contains(&test)
+    pub fn is_fatal(&self, test: TestId) -> bool {
+        self.fatal.contains(&test)
     }
 
     /// Whether a worker on `shape` that had run `before` was in plain order for `test`: it had run

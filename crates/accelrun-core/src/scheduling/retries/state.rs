@@ -95,10 +95,10 @@ impl Retries {
         step.reason != Reason::First || self.ladders[step.test].escalation() != Escalation::Own
     }
 
-    /// Whether it would run ahead of another test only to cost a deadline, and the worker with it.
+    /// Whether it would run ahead of another test only to cost the worker, and perhaps a deadline.
     /// Its own attempt may still have been running when that retry was queued.
-    pub fn would_hang_ahead(&self, step: Step) -> bool {
-        !step.is_judged() && self.order.has_hung(step.test)
+    pub fn is_fatal_ahead(&self, step: Step) -> bool {
+        !step.is_judged() && self.order.is_fatal(step.test)
     }
 
     pub fn is_grouped(&self, test: TestId) -> bool {
