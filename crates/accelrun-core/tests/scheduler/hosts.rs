@@ -204,10 +204,10 @@ fn tests_that_toss_coins_hardly_ever_withdraw_a_device() {
 }
 
 #[test]
-fn a_lone_failure_costs_no_attempt_and_many_real_ones_cost_ten() {
+fn a_lone_failure_on_a_device_that_goes_on_passing_costs_no_attempt_and_many_cost_ten() {
     let run = calm(
         4,
-        whole(40, 1),
+        whole(60, 1),
         |a| passes_unless(a.test == 0, Failed),
         |_| (),
     );
@@ -409,6 +409,21 @@ fn the_last_device_stays_unless_a_stuck_process_holds_it() {
         |setup| setup.news = stuck,
     );
     assert_eq!(red(&run), [0]);
+}
+
+#[test]
+fn the_only_test_on_a_bad_device_is_not_blamed_if_its_like_pass_on_others() {
+    for bad in 0..4 {
+        let ending = |a: &Attempt| passes_unless(a.devices == [bad], Failed);
+        let run = calm(4, whole(4, 1), ending, |setup| setup.limits.exact = true);
+        assert_eq!((withdrawn(&run), red(&run)), (vec![bad], vec![]));
+    }
+    let is_broken = |a: &Attempt| passes_unless(a.test == 0, Failed);
+    let run = calm(4, whole(4, 1), is_broken, |setup| setup.limits.exact = true);
+    assert_eq!((withdrawn(&run), red(&run)), (vec![], vec![0]));
+    assert_eq!(run.reasons(0), [First, OtherDevice]);
+    let run = calm(4, whole(2, 1), is_broken, |setup| setup.limits.exact = true);
+    assert_eq!(run.reasons(0), [First]);
 }
 
 #[test]

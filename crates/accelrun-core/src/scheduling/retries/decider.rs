@@ -4,7 +4,7 @@ use super::check::{Ahead, Ended, Retry};
 use super::groups::Counted;
 use super::ladder::{Ladder, Next, Rules};
 use super::state::{Attempt, Retries};
-use super::suspicions::Action;
+use super::suspicions::{Action, Circumstances};
 use crate::model::device::Vendor;
 use crate::scheduling::ending::Outcome;
 use crate::scheduling::ids::{AttemptId, TestId};
@@ -277,14 +277,24 @@ impl<'a> Decider<'a> {
     fn suspect_or_follow(&mut self, test: TestId, next: Next) {
         let known = &mut *self.known;
         let is_checked = known.recheck == Recheck::All && self.shapes.pool().vendor != Vendor::Cpu;
-        let is_declared = !self.plan.traits(test).guessed;
+        let circumstances = || {
+            let (is_declared, is_grouped) =
+                (!self.plan.traits(test).guessed, known.groups.has(test));
+            Circumstances {
+                may_wait: !known.is_hurried,
+                is_declared,
+                is_grouped,
+                has_siblings: !is_grouped && self.plan.has_siblings(test),
+            }
+        };
         if let Next::Verdict(ended, resolution) = &next
             && is_checked
+            && known.suspicions.records.has_failed(test)
             && (known.patience.checks_timeouts() || !ended.ending.signs.timed_out)
             && let Some(action) = known.suspicions.review(
                 test,
                 &(ended.clone(), *resolution),
-                (!known.is_hurried, is_declared, known.groups.has(test)),
+                circumstances(),
                 self.shapes,
             )
         {

@@ -106,6 +106,10 @@ impl DeviceRecords {
         }
     }
 
+    pub fn has_failed(&self, test: TestId) -> bool {
+        self.first_failures.contains_key(&test)
+    }
+
     /// Unless that was on a device which is now withdrawn.
     pub fn first_failure(&self, test: TestId) -> Option<Ended> {
         self.first_failures.get(&test).cloned()
@@ -122,6 +126,10 @@ impl DeviceRecords {
 
     pub fn passes(&self, devices: &[usize]) -> usize {
         self.of(devices).map(|it| it.passes).min().unwrap_or(0)
+    }
+
+    pub fn passes_without(&self, devices: &[usize]) -> usize {
+        self.others(devices).map(|it| it.passes).sum()
     }
 
     /// Whether a second test has failed on one of them. For a test that has declared its needs, only
@@ -141,11 +149,7 @@ impl DeviceRecords {
     /// Whether at least two tests more have failed on one of them than on any other that has run
     /// some, or one that had passed has failed on it.
     pub fn stands_out(&self, devices: &[usize]) -> bool {
-        let others = self
-            .records
-            .iter()
-            .filter(|(place, _)| !devices.contains(place));
-        let most = others.map(|(_, it)| it.failures).max();
+        let most = self.others(devices).map(|it| it.failures).max();
         let stands_out =
             |it: &Record| it.has_late_failure || most.is_some_and(|most| it.failures >= most + 2);
         self.of(devices).any(stands_out)
@@ -158,6 +162,14 @@ impl DeviceRecords {
 
     fn of(&self, devices: &[usize]) -> impl Iterator<Item = &Record> {
         devices.iter().filter_map(|place| self.records.get(place))
+    }
+
+    fn others(&self, devices: &[usize]) -> impl Iterator<Item = &Record> {
+        let others = self
+            .records
+            .iter()
+            .filter(|(place, _)| !devices.contains(place));
+        others.map(|(_, record)| record)
     }
 
     fn streak(&mut self, place: usize) -> &mut Streak {

@@ -3,7 +3,8 @@
 //! A hardware error is checked at once. Any other failure is checked before it stands, if another
 //! test has failed on its device too, or if it has also passed. The first failure on a device
 //! waits a little for that. A test that has declared its needs does not run again for the sake of
-//! those that have not: it waits for what their checks find.
+//! those that have not: it waits for what their checks find. If the run ends before its device has
+//! been cleared, and tests like it have passed elsewhere, it is checked too.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +21,20 @@ const PASSES_THAT_CLEAR: usize = 10;
 const VAIN_CHECKS: usize = 10;
 /// More failures than this do not wait, so that a suite which is broken shows it at once.
 const MOST_WAITING: usize = 50;
+
+/// So many passes on other devices make a lone failure stand out.
+const PASSES_ELSEWHERE: usize = 2;
+
+/// What bears on the check of a test's failure.
+#[derive(Debug, Clone, Copy)]
+pub struct Circumstances {
+    /// A lone failure may wait for a second.
+    pub may_wait: bool,
+    pub is_declared: bool,
+    pub is_grouped: bool,
+    /// Other tests of its file declare the same need.
+    pub has_siblings: bool,
+}
 
 /// What a test's ladder has made of its attempts. Without it, the ladder has yet to see the failure.
 pub type Pending = Option<(Ended, Resolution)>;
@@ -48,6 +63,7 @@ pub struct Case {
     pub check: HealthCheck,
     pub held: Pending,
     is_declared: bool,
+    has_siblings: bool,
     /// The busy devices that it has tried to do without.
     avoided: BTreeSet<usize>,
     stage: Stage,
@@ -57,6 +73,12 @@ impl Case {
     /// Whether an attempt of it is queued or running.
     pub fn is_checking(&self) -> bool {
         self.stage == Stage::Checking
+    }
+
+    /// Whether it waits for a second failure, and its devices have not yet passed enough to be cleared.
+    fn is_early(&self, records: &DeviceRecords) -> bool {
+        let passes = records.passes(&self.check.first.devices);
+        matches!(self.stage, Stage::Watching(most) if passes < most)
     }
 
     fn resume(self) -> Action {
@@ -133,17 +155,23 @@ impl Suspicions {
                 HealthCheck::new(ended.clone(), may_narrow),
                 None,
                 !may_narrow,
+                false,
             );
             self.advance(test, shapes)
         })
     }
 
-    /// Takes a test's verdict. `None` lets it stand. With `may_wait`, a lone failure does.
+    /// Takes a test's verdict. `None` lets it stand.
     pub fn review(
         &mut self,
         test: TestId,
         verdict: &(Ended, Resolution),
-        (may_wait, is_declared, is_grouped): (bool, bool, bool),
+        Circumstances {
+            may_wait,
+            is_declared,
+            is_grouped,
+            has_siblings,
+        }: Circumstances,
         shapes: &mut Shapes,
     ) -> Option<Action> {
         let (ended, resolution) = verdict;
@@ -171,7 +199,13 @@ impl Suspicions {
         if !can_check && (!may_wait || self.waiting.len() >= MOST_WAITING) {
             return None;
         }
-        self.open(test, check, Some(verdict.clone()), is_declared);
+        self.open(
+            test,
+            check,
+            Some(verdict.clone()),
+            is_declared,
+            has_siblings,
+        );
         Some(match may_wait && is_lone {
             true => self.park(test, Stage::Watching(most)),
             false => self.advance(test, shapes),
@@ -186,13 +220,23 @@ impl Suspicions {
         is_awaited: impl Fn(&[usize]) -> bool,
         shapes: &mut Shapes,
     ) -> Vec<(TestId, Action)> {
+        let pool = Vec::from_iter(0..shapes.pool().devices.len());
+        // Its siblings may be running on any device.
+        let is_awaited = |case: &Case| match case.has_siblings {
+            true => is_awaited(&pool),
+            false => is_awaited(&case.check.first.devices),
+        };
         let is_due = |test: &&TestId| {
-            let case = &self.cases[test];
-            let is_watching = matches!(case.stage, Stage::Watching(_));
-            is_watching
-                && self
-                    .records
-                    .has_repeat(&case.check.first.devices, case.is_declared)
+            let (case, records) = (&self.cases[test], &self.records);
+            let devices = &case.check.first.devices;
+            let stands_out = || {
+                case.has_siblings
+                    && case.is_early(records)
+                    && !(is_over || is_awaited(case) || self.is_in_vain())
+                    && records.passes_without(devices) >= PASSES_ELSEWHERE
+            };
+            matches!(case.stage, Stage::Watching(_))
+                && (records.has_repeat(devices, case.is_declared) || stands_out())
         };
         let due: Vec<TestId> = self.waiting.iter().filter(is_due).copied().collect();
         let mut actions = Vec::from_iter(
@@ -202,11 +246,9 @@ impl Suspicions {
         let has_waited = |test: &&TestId| {
             let (case, records) = (&self.cases[test], &self.records);
             let devices = &case.check.first.devices;
-            let is_early =
-                matches!(case.stage, Stage::Watching(most) if records.passes(devices) < most);
             let mut others = records.open_failures(devices);
             is_over
-                || (!(is_early && is_awaited(devices))
+                || (!(case.is_early(records) && is_awaited(case))
                     && others.all(|it| self.waiting.contains(it)))
         };
         let done: Vec<TestId> = self.waiting.iter().filter(has_waited).copied().collect();
@@ -234,7 +276,14 @@ impl Suspicions {
         self.records.withdraw(place)
     }
 
-    fn open(&mut self, test: TestId, check: HealthCheck, held: Pending, is_declared: bool) {
+    fn open(
+        &mut self,
+        test: TestId,
+        check: HealthCheck,
+        held: Pending,
+        is_declared: bool,
+        has_siblings: bool,
+    ) {
         if check.is_signed() && check.first.devices.len() == 1 {
             self.signed.insert(test);
         }
@@ -245,6 +294,7 @@ impl Suspicions {
                 check,
                 held,
                 is_declared,
+                has_siblings,
                 avoided: BTreeSet::new(),
                 stage,
             },
