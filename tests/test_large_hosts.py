@@ -69,7 +69,7 @@ def test_workers_are_bounded_by_what_they_use_of_a_cgroups_memory(lab):
     cgroup(lab, 1024)
     lab.module("    BALLAST = bytearray(b'x') * (250 << 20)" + PIDS.format(16))
     result = lab.accel().expect(0, "fewer if they do not fit in the cgroup's memory limit")
-    result.expect(0, "up to 3 workers, by the cgroup's memory limit of 1 GiB: each was seen to use")
+    result.expect(0, "up to 2 workers, by the cgroup's memory limit of 1 GiB: each was seen to use")
     assert workers(lab) <= 3
 
 

@@ -1,8 +1,10 @@
 //! How many workers the host's memory has room for, and which have grown too large to keep.
 //!
 //! What a worker reaches in its first tests is what it needs. What it gathers later is caches and
-//! leaks as a rule, which a new worker does without.
+//! leaks as a rule, which a new worker does without. A fork counts with all that it shares, since it
+//! copies most of that as it exits.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::event::{Bound, HostMemory};
@@ -12,6 +14,8 @@ use super::workers::Workers;
 /// A tenth is left for page tables, the controller and whatever was not seen.
 const USABLE_TENTHS: u64 = 9;
 const FIRST_TESTS: usize = 10;
+/// Each worker has room to grow by this part of what workers need.
+const GROWTH_OF_ONE_IN: u64 = 4;
 /// Memory is short when less than this part of it is left.
 const SHORT_AT_ONE_IN: u64 = 3;
 
@@ -49,16 +53,22 @@ impl MemoryBound {
         let starting = workers.len().saturating_sub(memory.peaks.len()) as u64;
         let taken = memory.peaks.iter().map(|it| it.1).sum::<u64>() + starting * usual;
         let budget = self.budget.min(memory.available + taken);
-        let others = (budget * USABLE_TENTHS / 10).saturating_sub(largest) / usual;
+        let (usable, growth) = (budget * USABLE_TENTHS / 10, usual / GROWTH_OF_ONE_IN);
+        let others = usable.saturating_sub(largest + growth) / (usual + growth);
         self.bound = Some(Bound {
             workers: usize::try_from(others + 1).unwrap_or(usize::MAX),
             mib: usual,
         });
         let is_short = memory.available < budget / SHORT_AT_ONE_IN;
-        let overgrown = old
-            .into_iter()
-            .filter(|it| is_short && it.1 > usual + usual / 2);
-        overgrown.map(|(id, _)| id).collect()
+        let mut excess = taken.saturating_sub(usable);
+        old.sort_by_key(|it| Reverse(it.1));
+        old.retain(|&(_, mib)| {
+            let grown = mib.saturating_sub(usual);
+            let must_go = (excess > 0 && grown > growth) || (is_short && grown > usual / 2);
+            excess = excess.saturating_sub(grown);
+            must_go
+        });
+        old.into_iter().map(|(id, _)| id).collect()
     }
 
     pub fn workers(&self) -> usize {
@@ -99,9 +109,9 @@ mod tests {
     fn the_bound_follows_what_workers_need_and_what_other_jobs_leave() {
         let mut bound = MemoryBound::default();
         update(&mut bound, 4000, &[(400, 0)]);
-        assert_eq!(bound.workers(), 9);
+        assert_eq!(bound.workers(), 7);
         update(&mut bound, 400, &[(1200, 1); 3]);
-        assert_eq!(bound.workers(), 3);
+        assert_eq!(bound.workers(), 2);
         // Another job has taken the rest.
         update(&mut bound, 0, &[(1200, 1); 2]);
         assert_eq!(bound.workers(), 1);
@@ -116,7 +126,7 @@ mod tests {
             6000,
             &[[(30_000, 1)].as_slice(), &[(1000, 1); 28]].concat(),
         );
-        assert_eq!(bound.workers(), 14);
+        assert_eq!(bound.workers(), 11);
     }
 
     #[test]
@@ -125,6 +135,18 @@ mod tests {
         update(&mut bound, 4000, &[(400, 0)]);
         assert_eq!(update(&mut bound, 2500, &[(1000, 30), (500, 30)]), [0; 0]);
         assert_eq!(update(&mut bound, 1000, &[(2500, 40), (500, 40)]), [0]);
-        assert_eq!(bound.workers(), 9);
+        assert_eq!(bound.workers(), 7);
+    }
+
+    #[test]
+    fn the_largest_forks_are_replaced_while_there_is_still_room_for_all_to_exit() {
+        let mut bound = MemoryBound::default();
+        update(&mut bound, 4000, &[(400, 0)]);
+        // They share so much that memory does not look short.
+        assert_eq!(update(&mut bound, 2000, &[(510, 30); 7]), [0; 0]);
+        let mut grown = [(520, 30); 7];
+        (grown[2].0, grown[5].0) = (560, 570);
+        assert_eq!(update(&mut bound, 2000, &grown), [5]);
+        assert_eq!(update(&mut bound, 2000, &[(560, 30); 7]), [0, 1]);
     }
 }

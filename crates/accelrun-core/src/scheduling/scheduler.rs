@@ -425,8 +425,9 @@ impl Scheduler {
             && self.failed_starts.failed(&self.workers[id]);
         self.workers.remove(id);
         if ending.signs.host_memory {
-            let others = self.workers.serving(queue).count();
-            self.starts.limit(queue, others.max(1));
+            // Those that are leaving have held memory too.
+            let others = self.workers.iter().filter(|it| it.queue() == queue);
+            self.starts.limit(queue, others.count().max(1));
         }
         match state {
             _ if self.was_stopped() => {}

@@ -126,7 +126,8 @@ impl Starts {
     }
 
     pub fn limit(&mut self, queue: QueueId, workers: usize) {
-        self.most_workers.insert(queue, workers);
+        let most = self.most_workers.entry(queue).or_insert(workers);
+        *most = workers.min(*most);
     }
 
     /// Workers that have grown too large take no further test.

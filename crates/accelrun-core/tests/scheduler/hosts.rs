@@ -496,6 +496,6 @@ fn workers_retire_once_they_are_seen_to_use_more_than_there_is() {
             setup.news = vec![(0, memory(1, 400)), (30, memory(32, 1200))];
         },
     );
-    assert_eq!(run.company[..30].iter().max(), Some(&9));
-    assert_eq!(run.company[120..].iter().max(), Some(&3));
+    assert_eq!(run.company[..30].iter().max(), Some(&7));
+    assert_eq!(run.company[120..].iter().max(), Some(&2));
 }

@@ -70,6 +70,9 @@ fn on_idling(results: &Results, seconds: f64) -> String {
             short(results.suite.id(longest.test)),
             longest.seconds
         ),
+        _ if results.host.bound.is_some() => {
+            "give the job more host memory, since that has limited its workers".into()
+        }
         _ => {
             "run more tests at once, with more workers and with `memory=` in place of whole devices"
                 .into()
