@@ -39,7 +39,8 @@ impl Awaited {
     ) {
         let has_peak = worker.is_share && finished.seconds >= WORTH_ASKING_THE_DRIVER;
         let question = match finished.outcome {
-            Reported::Failed => Some((Question::Health, Instant::now())),
+            // A figure from before the test would hide a crowded device, and so change the verdict.
+            Reported::Failed => Some((Question::Memory, Instant::now())),
             Reported::Passed => has_peak.then(|| (Question::Processes, Instant::now())),
             Reported::Skipped | Reported::Xfailed => Some((Question::Health, driver.recently())),
         };
@@ -49,7 +50,7 @@ impl Awaited {
     pub fn add_answers(&mut self, id: WorkerId, answers: Answers) {
         if let Some(attempt) = self.attempts.get_mut(&id) {
             if answers.context_fault.is_some() {
-                attempt.question = Some((Question::Health, Instant::now()));
+                attempt.question = Some((Question::Memory, Instant::now()));
             }
             attempt
                 .finished
