@@ -320,13 +320,14 @@ def test_testmon_runs_what_a_change_affects(lab, load):
     assert lab.pytest("--testmon").expect(0).verdicts == {"test_one": "passed"}
 
 
-def test_only_mpi_pytest_keeps_workers_from_sharing_a_test_modules_imports(lab, load):
+def test_only_the_mpi_plugins_keep_workers_from_sharing_a_test_modules_imports(lab, load):
     lab.use_installed_plugins()
     conftest(lab)
     lab.write("conftest.py", "")
     lab.module("import heavy, hypothesis\ndef test_a(): pass")
     flags = ("--cov=heavy", "--timeout=60", "--reruns=1", "--alluredir=allure", "--json-report")
-    lab.accel("--accel-start=fork", "-pno:mpi-pytest", *flags).expect(0, "1 passed", "(1 forked)")
+    flags += ("-pno:mpi-pytest", "-pno:pytest_isolate_mpi")
+    lab.accel("--accel-start=fork", *flags).expect(0, "1 passed", "(1 forked)")
     assert imports(lab) == 1
-    # That one starts MPI as it loads.
+    # mpi-pytest starts MPI as it loads.
     lab.accel("--accel-start=fork").expect(4, "pytest_mpi/", "imported mpi4py", "-p no:NAME")
