@@ -47,6 +47,26 @@ def test_a_card_that_gives_wrong_results_is_withdrawn_and_a_real_bug_stays_red(l
     assert [name for name, it in result.verdicts.items() if it != "passed"] == ["test_sums[7]"]
 
 
+@pytest.mark.parametrize("marker", ["", "@pytest.mark.accel(devices=1)"])
+def test_the_only_test_that_a_card_spoils_is_not_blamed(lab, marker):
+    Driver(lab.env, lab.home, cards=2, nvml=False).miscompute(0)
+    lab.module(f"""
+        {marker}
+        def test_sums(): assert fakegpu.add(1, 1) == 2
+        def test_other(): fakegpu.work()
+    """)
+    lab.accel("-n", "1").expect(0, "2 passed", "(sim-nvidia-0) was withdrawn: tests failed on it")
+
+
+def test_a_selection_that_runs_in_one_process_finds_its_first_card_bad(lab):
+    Driver(lab.env, lab.home, cards=3, nvml=False).miscompute(0)
+    lab.module("""
+        @pytest.mark.parametrize("number", range(3))
+        def test_sums(number): assert fakegpu.add(1, 1) == 2
+    """)
+    lab.accel("-k", "sums").expect(0, "3 passed", "(sim-nvidia-0) was withdrawn")
+
+
 def test_the_words_of_a_hardware_error_in_a_tests_own_bug_withdraw_nothing(lab):
     lab.module("""
         @pytest.mark.accel(devices=1)

@@ -167,7 +167,7 @@ SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
         (Known(), SOUND, ONE_MET, "card 1: spoiled and used"),
         (Known(), SOUND, replace(ONE_MET, withdrawn={1}), ""),
         (Known(), SOUND, replace(ONE_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
-        (SILENT, SOUND, replace(ONE_MET, **A_FAILED), ""),
+        (SILENT, SOUND, replace(ONE_MET, **A_FAILED), "a: failed, not passed"),
         (SILENT, SOUND, ONE_MET, ""),
         (SILENT, SOUND, BOTH_MET, "card 1: spoiled and used"),
         (SILENT, SOUND, replace(BOTH_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),

@@ -90,7 +90,7 @@ def test_a_failure_passes_only_if_width_is_what_cures_it(lab):
         *[("as-at-first", 1, "failed")] * 2,
     ]
     assert logs["test_broken"][:2] == [("first", 1, "failed"), ("whole-pool", 2, "failed")]
-    assert lab.widths("test_declared") == [1]
+    assert logs["test_declared"] == [("first", 1, "failed"), ("other-device", 1, "failed")]
 
 
 def test_exitfirst_counts_only_final_verdicts_and_checks_at_once(lab):

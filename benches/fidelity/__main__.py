@@ -66,7 +66,6 @@ def main() -> int:
     differing = campaign.run(suites, options.jobs)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(coverage(suites.values()))
-    print(f"{len(bench.lone_witnesses)} had just one test on a silently bad card, which stayed red")
     print(
         f"{differing} of {len(suites)} suites differ; {time.monotonic() - began:.0f} s, "
         f"and {usage.ru_utime + usage.ru_stime:.0f} s of CPU"

@@ -16,13 +16,6 @@ def _witnesses(plain: Outcome, ours: Outcome) -> set[str]:
     return {test for test in met if plain.verdicts.get(test) == "passed"}
 
 
-def has_lone_witness(known: Known, plain: Outcome, ours: Outcome) -> bool:
-    """One test that fails on a card, with nothing to tell why, is no evidence against the card."""
-    witnesses = _witnesses(plain, ours)
-    is_red = any(ours.verdicts.get(test) == "failed" for test in witnesses)
-    return is_red and len(witnesses) < known.witnesses and not ours.withdrawn
-
-
 def excused(known: Known, plain: Outcome, ours: Outcome) -> dict[str, str]:
     """The verdicts that may stand in for the referee's, by test."""
     allowed = {}
@@ -33,9 +26,6 @@ def excused(known: Known, plain: Outcome, ours: Outcome) -> dict[str, str]:
     for test in known.need_every_card:
         if ours.withdrawn and "withdrawn" in ours.texts.get(test, ""):
             allowed[test] = "error" if ours.verdicts.get(test) == "error" else "failed"
-    if has_lone_witness(known, plain, ours):
-        witnesses = _witnesses(plain, ours)
-        allowed.update({it: "failed" for it in witnesses if ours.verdicts.get(it) == "failed"})
     return allowed
 
 

@@ -10,13 +10,13 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import fakedriver
 import fakegpu
 
-from fidelity import hosts, outcome, referee, scene
+from fidelity import outcome, referee, scene
 from fidelity.compare import compare
 from fidelity.model import Difference, Known, Scene, Suite
 from fidelity.render import render
@@ -51,8 +51,6 @@ class Bench:
     start: str | None = None
     #: Seconds after which a run counts as one that does not end.
     deadline: float = DEADLINE
-    #: The suites in which the only test that met a silently bad card stayed red, as it may.
-    lone_witnesses: set[Suite] = field(default_factory=set)
 
     def _env(self, suite: Suite, known: Known, folder: Path, run: str) -> dict[str, str]:
         pool, own = suite.pool, folder / run
@@ -136,8 +134,6 @@ class Bench:
             plain = self._run(suite, project.known, folder, "plain")
             for run in RUNS[1:]:
                 ours = self._run(suite, project.known, folder, run)
-                if hosts.has_lone_witness(project.known, plain, ours):
-                    self.lone_witnesses.add(suite)
                 if differences := list(compare(project.known, plain, ours)):
                     return Finding(run, differences)
             return None

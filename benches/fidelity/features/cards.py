@@ -45,8 +45,18 @@ def only_the_driver_tells(it: Context) -> Code:
 
 @feature(*_SPOILS, Trait.SILENT)
 def wrong_results(it: Context) -> Code:
+    # A single test may pass as one that needs more devices, and then the card stays.
     it.known.witnesses = 2
     return _going_bad(it, "miscompute")
+
+
+@feature(*_SPOILS, Trait.SILENT)
+def wrong_result_for_one_test(it: Context) -> Code:
+    """Whichever card the test meets first is bad, and no other test shows it."""
+    it.known.witnesses = 2
+    it.known.scene.faults, it.known.scene.bad_at_use = ["miscompute"], 1
+    marks = ("accel(devices=1)",) * (it.may_declare and it.random.random() < 0.5)
+    return Code([Test(it.name("sums"), "stage.compute()", marks)])
 
 
 @feature(Trait.SEVERAL_CARDS)

@@ -177,17 +177,6 @@ impl Plan {
         !(traits.alone || traits.last || traits.has_roles || traits.has_own_process())
     }
 
-    /// Whether at least two near tests of its file declare the same lease as it does.
-    pub fn has_siblings(&self, test: TestId) -> bool {
-        const NEAR: usize = 20;
-        let near = test.0.saturating_sub(NEAR)..self.files.len().min(test.0 + NEAR + 1);
-        let kind = |it: TestId| (self.files[it], self.shapes[it], self.traits[it].guessed);
-        let mut alike = near
-            .map(TestId)
-            .filter(|&it| it != test && kind(it) == kind(test));
-        !self.traits[test].guessed && alike.nth(1).is_some()
-    }
-
     /// Whether most of the expected times were measured.
     pub fn has_history(&self) -> bool {
         self.has_history

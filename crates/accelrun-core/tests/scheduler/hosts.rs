@@ -15,7 +15,7 @@ use crate::common::devices;
 use crate::scenarios::{calm, fails_if, needing, passes_unless, unmarked};
 use crate::world::{Attempt, Run, Setup, Spec};
 
-fn whole(tests: usize, width: usize) -> Vec<Spec> {
+pub fn whole(tests: usize, width: usize) -> Vec<Spec> {
     needing(vec![devices(width); tests])
 }
 
@@ -26,11 +26,11 @@ fn hardware_error_if(condition: bool) -> Ending {
     }
 }
 
-fn withdrawn(run: &Run) -> Vec<usize> {
+pub fn withdrawn(run: &Run) -> Vec<usize> {
     run.withdrawn.keys().copied().collect()
 }
 
-fn red(run: &Run) -> Vec<usize> {
+pub fn red(run: &Run) -> Vec<usize> {
     (0..run.tests)
         .filter(|&test| run.unfit.contains(&test) || !run.is_green(test))
         .collect()
@@ -201,38 +201,6 @@ fn tests_that_toss_coins_hardly_ever_withdraw_a_device() {
     };
     let runs = (0..100).filter(has_withdrawn).count();
     assert!(runs <= 1, "{runs} of 100");
-}
-
-#[test]
-fn a_lone_failure_on_a_device_that_goes_on_passing_costs_no_attempt_and_many_cost_ten() {
-    let run = calm(
-        4,
-        whole(60, 1),
-        |a| passes_unless(a.test == 0, Failed),
-        |_| (),
-    );
-    assert_eq!(run.reasons(0), [First]);
-    let run = calm(4, whole(100, 1), |_| Ending::of(Failed), |_| ());
-    let checks = run
-        .attempts
-        .iter()
-        .filter(|it| it.reason == OtherDevice)
-        .count();
-    assert!((10..=14).contains(&checks), "{checks}");
-}
-
-#[test]
-fn a_declared_failure_among_unmarked_ones_runs_again_only_if_they_show_its_device_to_be_bad() {
-    let specs = [whole(1, 1), unmarked(8)].concat();
-    let run = calm(2, specs.clone(), |_| Ending::of(Failed), |_| ());
-    assert!(!run.reasons(0).contains(&OtherDevice));
-    let run = calm(
-        2,
-        specs,
-        |a| passes_unless(a.devices.contains(&0), Failed),
-        |_| (),
-    );
-    assert!(run.reasons(0).contains(&OtherDevice) && red(&run).is_empty());
 }
 
 #[test]
@@ -409,21 +377,6 @@ fn the_last_device_stays_unless_a_stuck_process_holds_it() {
         |setup| setup.news = stuck,
     );
     assert_eq!(red(&run), [0]);
-}
-
-#[test]
-fn the_only_test_on_a_bad_device_is_not_blamed_if_its_like_pass_on_others() {
-    for bad in 0..4 {
-        let ending = |a: &Attempt| passes_unless(a.devices == [bad], Failed);
-        let run = calm(4, whole(4, 1), ending, |setup| setup.limits.exact = true);
-        assert_eq!((withdrawn(&run), red(&run)), (vec![bad], vec![]));
-    }
-    let is_broken = |a: &Attempt| passes_unless(a.test == 0, Failed);
-    let run = calm(4, whole(4, 1), is_broken, |setup| setup.limits.exact = true);
-    assert_eq!((withdrawn(&run), red(&run)), (vec![], vec![0]));
-    assert_eq!(run.reasons(0), [First, OtherDevice]);
-    let run = calm(4, whole(2, 1), is_broken, |setup| setup.limits.exact = true);
-    assert_eq!(run.reasons(0), [First]);
 }
 
 #[test]

@@ -7,3 +7,4 @@ mod hosts;
 mod properties;
 mod scenarios;
 mod world;
+mod wrong_results;

@@ -193,7 +193,7 @@ fn many_real_failures_do_not_hide_one_that_needs_devices() {
 #[test]
 fn recheck_chooses_what_runs_on_more_devices() {
     for (recheck, attempts) in [
-        (Recheck::All, [2, 2, 2]),
+        (Recheck::All, [3, 2, 2]),
         (Recheck::Skips, [1, 2, 2]),
         (Recheck::None, [1, 1, 2]),
     ] {

@@ -194,10 +194,10 @@ impl<'a> Decider<'a> {
             return self.follow(test, next);
         }
         let checked_timeouts = known.patience.checks_timeouts();
-        let checked_devices = !known.suspicions.is_in_vain();
+        let vain_checks = known.suspicions.vain_checks();
         known.patience.note(step, ended.ending.signs.timed_out);
+        known.suspicions.records.note(test, &ended);
         let traits = self.plan.traits(test);
-        known.suspicions.records.note(test, &ended, !traits.guessed);
         let may_narrow = traits.guessed || traits.is_elastic;
         match (known.suspicions).intercept(test, &ended, may_narrow, self.shapes) {
             Some(action) => self.act(test, action),
@@ -208,8 +208,9 @@ impl<'a> Decider<'a> {
             in_vain = known.tests_with(Ladder::awaits_timeout);
             in_vain.extend(known.suspicions.speculative(|it| it.ending.signs.timed_out));
         }
-        if checked_devices && known.suspicions.is_in_vain() {
-            in_vain.extend(known.suspicions.speculative(|_| true));
+        if known.suspicions.vain_checks() > vain_checks {
+            let is_in_vain = |first: &Ended| known.suspicions.is_in_vain(&first.devices);
+            in_vain.extend(known.suspicions.speculative(is_in_vain));
         }
         for test in in_vain {
             self.stand(test, Resolution::Direct);
@@ -237,8 +238,7 @@ impl<'a> Decider<'a> {
                 // Its case has ended with the withdrawal, unless there was none.
                 match self.known.suspicions.resume(test) {
                     Action::Wait => {
-                        let is_declared = !self.plan.traits(test).guessed;
-                        (self.known.suspicions.records).note(test, &cure, is_declared);
+                        self.known.suspicions.records.note(test, &cure);
                         self.climb(test, cure)
                     }
                     action => self.act(test, action),
@@ -275,32 +275,35 @@ impl<'a> Decider<'a> {
 
     /// A failure that its test's ladder lets stand may still be its device's.
     fn suspect_or_follow(&mut self, test: TestId, next: Next) {
-        let known = &mut *self.known;
-        let is_checked = known.recheck == Recheck::All && self.shapes.pool().vendor != Vendor::Cpu;
-        let circumstances = || {
-            let (is_declared, is_grouped) =
-                (!self.plan.traits(test).guessed, known.groups.has(test));
-            Circumstances {
-                may_wait: !known.is_hurried,
-                is_declared,
-                is_grouped,
-                has_siblings: !is_grouped && self.plan.has_siblings(test),
-            }
-        };
+        let known = &*self.known;
         if let Next::Verdict(ended, resolution) = &next
-            && is_checked
-            && known.suspicions.records.has_failed(test)
+            && known.recheck == Recheck::All
+            && self.shapes.pool().vendor != Vendor::Cpu
+            && !known.suspicions.records.suspects(test).is_empty()
             && (known.patience.checks_timeouts() || !ended.ending.signs.timed_out)
-            && let Some(action) = known.suspicions.review(
-                test,
-                &(ended.clone(), *resolution),
-                circumstances(),
-                self.shapes,
-            )
         {
-            return self.act(test, action);
+            let (verdict, given) = ((ended.clone(), *resolution), self.circumstances(test));
+            let action = (self.known.suspicions).review(test, &verdict, given, self.shapes);
+            if let Some(action) = action {
+                return self.act(test, action);
+            }
         }
         self.follow(test, next)
+    }
+
+    fn circumstances(&mut self, test: TestId) -> Circumstances {
+        let (known, is_guessed) = (&*self.known, self.plan.traits(test).guessed);
+        let unmarked = self.shapes.unmarked();
+        let is_wide_for_the_collector = is_guessed
+            && self.shapes.widened(unmarked) == Some(self.plan.shape(test))
+            && !known.ladders[test].escalation().has_every_device();
+        Circumstances {
+            may_wait: !known.is_hurried,
+            is_only_test: known.ladders.len() == 1,
+            is_declared: !is_guessed,
+            is_grouped: known.groups.has(test),
+            usual_shape: is_wide_for_the_collector.then_some(unmarked),
+        }
     }
 
     fn follow(&mut self, test: TestId, next: Next) {

@@ -25,8 +25,6 @@ struct Record {
     passes: usize,
     /// The tests whose first failure was on it.
     failures: usize,
-    /// Those of them that have declared their needs.
-    declared_failures: usize,
     /// Those of them that have no verdict yet.
     open: BTreeSet<TestId>,
     /// A test that had passed has failed on it, on its way ahead of another.
@@ -36,26 +34,38 @@ struct Record {
     streak: Streak,
 }
 
+#[derive(Debug)]
+struct FirstFailure {
+    ended: Ended,
+    /// Those of its devices that it has never come without.
+    suspects: Vec<usize>,
+}
+
 #[derive(Debug, Default)]
 pub struct DeviceRecords {
     /// By place in the pool.
     records: BTreeMap<usize, Record>,
     /// Until their tests have verdicts.
-    first_failures: BTreeMap<TestId, Ended>,
+    first_failures: BTreeMap<TestId, FirstFailure>,
 }
 
 impl DeviceRecords {
     /// Call for every attempt that is judged.
-    pub fn note(&mut self, test: TestId, ended: &Ended, is_declared: bool) {
+    pub fn note(&mut self, test: TestId, ended: &Ended) {
         let is_first = ended.is_failure() && !self.first_failures.contains_key(&test);
         if is_first {
-            self.first_failures.insert(test, ended.clone());
+            let (ended, suspects) = (ended.clone(), ended.devices.to_vec());
+            (self.first_failures).insert(test, FirstFailure { ended, suspects });
+        } else if let Some(first) = self.first_failures.get_mut(&test)
+            && ended.repeats(&first.ended)
+            && !ended.may_lack_memory()
+        {
+            first.suspects.retain(|it| ended.devices.contains(it));
         }
         for &place in ended.devices.iter() {
             let record = self.records.entry(place).or_default();
             record.passes += usize::from(ended.ending.outcome == Outcome::Passed);
             record.failures += usize::from(is_first);
-            record.declared_failures += usize::from(is_first && is_declared);
             record.open.extend(is_first.then_some(test));
             if !ended.is_green() {
                 record.touched.entry(test).or_insert_with(|| ended.clone());
@@ -106,13 +116,14 @@ impl DeviceRecords {
         }
     }
 
-    pub fn has_failed(&self, test: TestId) -> bool {
-        self.first_failures.contains_key(&test)
-    }
-
     /// Unless that was on a device which is now withdrawn.
     pub fn first_failure(&self, test: TestId) -> Option<Ended> {
-        self.first_failures.get(&test).cloned()
+        Some(self.first_failures.get(&test)?.ended.clone())
+    }
+
+    /// The devices that were in every attempt which failed as the test's first failure did.
+    pub fn suspects(&self, test: TestId) -> &[usize] {
+        (self.first_failures.get(&test)).map_or(&[], |it| &it.suspects)
     }
 
     /// The devices on which more tests have failed than passed.
@@ -128,22 +139,9 @@ impl DeviceRecords {
         self.of(devices).map(|it| it.passes).min().unwrap_or(0)
     }
 
-    pub fn passes_without(&self, devices: &[usize]) -> usize {
-        self.others(devices).map(|it| it.passes).sum()
-    }
-
-    /// Whether a second test has failed on one of them. For a test that has declared its needs, only
-    /// another such counts.
-    pub fn has_repeat(&self, devices: &[usize], is_declared: bool) -> bool {
-        let failures = |it: &Record| {
-            if is_declared {
-                it.declared_failures
-            } else {
-                it.failures
-            }
-        };
-        self.of(devices)
-            .any(|it| it.has_late_failure || failures(it) > 1)
+    /// Whether a second test has failed on one of them.
+    pub fn has_repeat(&self, devices: &[usize]) -> bool {
+        (self.of(devices)).any(|it| it.has_late_failure || it.failures > 1)
     }
 
     /// Whether at least two tests more have failed on one of them than on any other that has run

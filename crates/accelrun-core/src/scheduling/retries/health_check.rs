@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::check::{Ended, Retry};
 use crate::scheduling::ending::Outcome;
-use crate::scheduling::shapes::Shapes;
+use crate::scheduling::shapes::{ShapeId, Shapes};
 use crate::scheduling::verdict::Reason;
 
 use Side::{With, Without};
@@ -40,6 +40,8 @@ pub enum Clue {
 #[derive(Debug, Clone)]
 pub struct HealthCheck {
     pub first: Ended,
+    /// The lease to try on other devices.
+    shape: ShapeId,
     /// The devices that are yet to be cleared. The first is being left out.
     suspects: VecDeque<usize>,
     /// Single devices on which the same hardware error has come, after the first.
@@ -56,6 +58,7 @@ pub struct HealthCheck {
 impl HealthCheck {
     pub fn new(first: Ended, may_narrow: bool) -> Self {
         Self {
+            shape: first.shape,
             suspects: first.devices.iter().copied().collect(),
             others: Vec::new(),
             may_narrow,
@@ -64,6 +67,17 @@ impl HealthCheck {
             cure: None,
             first,
         }
+    }
+
+    /// Clears all other devices.
+    pub fn keep_suspects(&mut self, suspects: &[usize]) {
+        self.suspects.retain(|place| suspects.contains(place));
+    }
+
+    /// For a test that can do with the one device of `shape`, and so is taken to have used its first.
+    pub fn keep_to_first_device(&mut self, shape: ShapeId) {
+        self.shape = shape;
+        self.suspects.truncate(1);
     }
 
     pub fn is_signed(&self) -> bool {
@@ -106,10 +120,12 @@ impl HealthCheck {
                     .chain(busy.iter().copied())
                     .collect();
                 // Passes on one other device could as well mean that the test needs just that one.
-                let used = last.map_or(&[][..], |it| &it.devices);
+                // Before any, one failure without all the suspects would clear them all.
+                let suspects = Vec::from_iter(self.suspects.iter().copied());
+                let used = last.map_or(&suspects[..], |it| &it.devices);
                 let doubted = Vec::from_iter(doubted.iter().copied());
                 let wishes = [[used, &doubted].concat(), used.to_vec(), Vec::new()];
-                let shape = self.first.shape;
+                let shape = self.shape;
                 let same_width = wishes
                     .iter()
                     .find_map(|wish| shapes.without(shape, &[wish, &left_out[..]].concat()));

@@ -1,10 +1,8 @@
 //! Which failures may be their devices' fault, and what the checks of all of them add up to.
 //!
-//! A hardware error is checked at once. Any other failure is checked before it stands, if another
-//! test has failed on its device too, or if it has also passed. The first failure on a device
-//! waits a little for that. A test that has declared its needs does not run again for the sake of
-//! those that have not: it waits for what their checks find. If the run ends before its device has
-//! been cleared, and tests like it have passed elsewhere, it is checked too.
+//! A hardware error is checked at once. Any other failure stands only once it has come on another
+//! device too, since a bad device may spoil just one operation. Where that check is dear or cannot
+//! be made, the failure first waits a little for a second one on its device.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,28 +10,28 @@ use super::check::{Ended, Retry};
 use super::device_records::DeviceRecords;
 use super::health_check::{Clue, HealthCheck};
 use crate::scheduling::ids::TestId;
-use crate::scheduling::shapes::Shapes;
+use crate::scheduling::shapes::{ShapeId, Shapes};
 use crate::scheduling::verdict::{Evidence, Resolution};
 
 /// A failure stops waiting for a second one once its device has passed this many tests.
 const PASSES_THAT_CLEAR: usize = 10;
 /// After this many failures in a row that came again on other devices, only a sign is followed up.
+/// A device that has more failures than the others gets as many checks again.
 const VAIN_CHECKS: usize = 10;
 /// More failures than this do not wait, so that a suite which is broken shows it at once.
 const MOST_WAITING: usize = 50;
 
-/// So many passes on other devices make a lone failure stand out.
-const PASSES_ELSEWHERE: usize = 2;
-
 /// What bears on the check of a test's failure.
 #[derive(Debug, Clone, Copy)]
 pub struct Circumstances {
-    /// A lone failure may wait for a second.
+    /// A failure may wait for a second.
     pub may_wait: bool,
+    /// Whoever runs just one test is waiting for its answer.
+    pub is_only_test: bool,
     pub is_declared: bool,
     pub is_grouped: bool,
-    /// Other tests of its file declare the same need.
-    pub has_siblings: bool,
+    /// The lease of one device that it would have had, had it not run in the collector.
+    pub usual_shape: Option<ShapeId>,
 }
 
 /// What a test's ladder has made of its attempts. Without it, the ladder has yet to see the failure.
@@ -62,8 +60,6 @@ enum Stage {
 pub struct Case {
     pub check: HealthCheck,
     pub held: Pending,
-    is_declared: bool,
-    has_siblings: bool,
     /// The busy devices that it has tried to do without.
     avoided: BTreeSet<usize>,
     stage: Stage,
@@ -150,13 +146,7 @@ impl Suspicions {
         }
         let is_hardware = ended.ending.signs.hardware && !ended.is_green();
         (is_hardware && !self.cleared.contains(&test)).then(|| {
-            self.open(
-                test,
-                HealthCheck::new(ended.clone(), may_narrow),
-                None,
-                !may_narrow,
-                false,
-            );
+            self.open(test, HealthCheck::new(ended.clone(), may_narrow), None);
             self.advance(test, shapes)
         })
     }
@@ -166,12 +156,7 @@ impl Suspicions {
         &mut self,
         test: TestId,
         verdict: &(Ended, Resolution),
-        Circumstances {
-            may_wait,
-            is_declared,
-            is_grouped,
-            has_siblings,
-        }: Circumstances,
+        given: Circumstances,
         shapes: &mut Shapes,
     ) -> Option<Action> {
         let (ended, resolution) = verdict;
@@ -179,34 +164,38 @@ impl Suspicions {
         let signs = first.ending.signs;
         let has_other_cause = first.may_lack_memory() || signs.names_devices || signs.hardware;
         let is_in_doubt = match resolution {
-            Resolution::Direct | Resolution::Flaky => ended.is_failure(),
-            // The repeats that showed this cause may all have met the same device.
-            Resolution::NeedsDevices(_) | Resolution::Reordered(_) => {
-                self.records.stands_out(&first.devices)
-            }
+            Resolution::Direct => ended.is_failure() && !given.is_only_test,
+            Resolution::Flaky => ended.is_failure(),
+            // The repeats that showed its cause have all met the same device.
+            Resolution::Reordered(_) => true,
+            // So have these, but such tests are common, and the summary blames no other for them.
+            Resolution::NeedsDevices(_) => self.records.stands_out(&first.devices),
             _ => false,
         };
-        if !is_in_doubt || has_other_cause || self.is_in_vain() || shapes.devices_left() < 2 {
+        let is_pointless = self.is_in_vain(&first.devices) || shapes.devices_left() < 2;
+        if !is_in_doubt || has_other_cause || is_pointless {
             return None;
         }
-        let is_lone = *resolution == Resolution::Direct
-            && !self.records.has_repeat(&first.devices, is_declared);
+        let is_lone = *resolution == Resolution::Direct && !self.records.has_repeat(&first.devices);
         let most = self.records.passes(&first.devices) + PASSES_THAT_CLEAR;
         // Fewer devices are worth a try if it has passed somewhere, or had so many for its group's sake.
-        let may_narrow = !is_declared && (is_grouped || *resolution == Resolution::Flaky);
-        let check = HealthCheck::new(first, may_narrow);
+        let may_narrow =
+            !given.is_declared && (given.is_grouped || *resolution == Resolution::Flaky);
+        let usual_shape = given.usual_shape.filter(|_| given.may_wait && !may_narrow);
+        let mut check = HealthCheck::new(first, may_narrow);
+        check.keep_suspects(self.records.suspects(test));
+        if let Some(shape) = usual_shape {
+            check.keep_to_first_device(shape);
+        }
         let can_check = check.retry(&BTreeSet::new(), &[], shapes).is_some();
-        if !can_check && (!may_wait || self.waiting.len() >= MOST_WAITING) {
+        if !can_check && (!given.may_wait || self.waiting.len() >= MOST_WAITING) {
             return None;
         }
-        self.open(
-            test,
-            check,
-            Some(verdict.clone()),
-            is_declared,
-            has_siblings,
-        );
-        Some(match may_wait && is_lone {
+        // A timeout costs its whole deadline again, and a small selection its only further worker.
+        let is_dear = signs.timed_out || usual_shape.is_some() || !can_check;
+        let waits = given.may_wait && is_lone && is_dear;
+        self.open(test, check, Some(verdict.clone()));
+        Some(match waits {
             true => self.park(test, Stage::Watching(most)),
             false => self.advance(test, shapes),
         })
@@ -220,23 +209,12 @@ impl Suspicions {
         is_awaited: impl Fn(&[usize]) -> bool,
         shapes: &mut Shapes,
     ) -> Vec<(TestId, Action)> {
-        let pool = Vec::from_iter(0..shapes.pool().devices.len());
-        // Its siblings may be running on any device.
-        let is_awaited = |case: &Case| match case.has_siblings {
-            true => is_awaited(&pool),
-            false => is_awaited(&case.check.first.devices),
-        };
         let is_due = |test: &&TestId| {
-            let (case, records) = (&self.cases[test], &self.records);
+            let case = &self.cases[test];
             let devices = &case.check.first.devices;
-            let stands_out = || {
-                case.has_siblings
-                    && case.is_early(records)
-                    && !(is_over || is_awaited(case) || self.is_in_vain())
-                    && records.passes_without(devices) >= PASSES_ELSEWHERE
-            };
             matches!(case.stage, Stage::Watching(_))
-                && (records.has_repeat(devices, case.is_declared) || stands_out())
+                && self.records.has_repeat(devices)
+                && !self.is_in_vain(devices)
         };
         let due: Vec<TestId> = self.waiting.iter().filter(is_due).copied().collect();
         let mut actions = Vec::from_iter(
@@ -248,7 +226,7 @@ impl Suspicions {
             let devices = &case.check.first.devices;
             let mut others = records.open_failures(devices);
             is_over
-                || (!(case.is_early(records) && is_awaited(case))
+                || (!(case.is_early(records) && is_awaited(devices))
                     && others.all(|it| self.waiting.contains(it)))
         };
         let done: Vec<TestId> = self.waiting.iter().filter(has_waited).copied().collect();
@@ -276,14 +254,7 @@ impl Suspicions {
         self.records.withdraw(place)
     }
 
-    fn open(
-        &mut self,
-        test: TestId,
-        check: HealthCheck,
-        held: Pending,
-        is_declared: bool,
-        has_siblings: bool,
-    ) {
+    fn open(&mut self, test: TestId, check: HealthCheck, held: Pending) {
         if check.is_signed() && check.first.devices.len() == 1 {
             self.signed.insert(test);
         }
@@ -293,8 +264,6 @@ impl Suspicions {
             Case {
                 check,
                 held,
-                is_declared,
-                has_siblings,
                 avoided: BTreeSet::new(),
                 stage,
             },
@@ -345,9 +314,15 @@ impl Suspicions {
         }
     }
 
-    /// Whether a check with nothing to speak for it is no longer worth making.
-    pub fn is_in_vain(&self) -> bool {
+    /// How many checks in a row have found nothing.
+    pub fn vain_checks(&self) -> usize {
+        self.vain_checks
+    }
+
+    /// Whether it is no longer worth checking a failure that has come on these devices with no sign.
+    pub fn is_in_vain(&self, devices: &[usize]) -> bool {
         self.vain_checks >= VAIN_CHECKS
+            && (self.vain_checks >= 2 * VAIN_CHECKS || !self.records.stands_out(devices))
     }
 
     /// The tests whose checks are being made, and have shown nothing yet.

@@ -1,0 +1,110 @@
+//! Devices that give wrong results with no sign, and what it costs to tell them from real failures.
+
+use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::Reason::*;
+use accelrun_core::scheduling::{Ending, Resolution};
+
+use crate::hosts::{red, whole, withdrawn};
+use crate::scenarios::{calm, fails_if, passes_unless, unmarked};
+use crate::world::{Attempt, Run, Setup};
+
+fn checks(run: &Run) -> usize {
+    let is_check = |it: &&Attempt| it.reason == OtherDevice;
+    run.attempts.iter().filter(is_check).count()
+}
+
+fn as_selection(setup: &mut Setup) {
+    setup.is_selection = true;
+}
+
+#[test]
+fn the_one_test_that_a_device_spoils_is_not_blamed_however_many_pass_on_it() {
+    let mut found = 0;
+    for (devices, tests) in (2..5).flat_map(|devices| [2, 5, 60].map(|tests| (devices, tests))) {
+        for specs in [whole(tests, 1), unmarked(tests)] {
+            for (bad, victim) in (0..devices).flat_map(|bad| [0, 1, tests - 1].map(|it| (bad, it)))
+            {
+                let meets = |a: &Attempt| a.test == victim && a.devices[0] == bad;
+                let ending = |a: &Attempt| passes_unless(meets(a), Failed);
+                let run = calm(devices, specs.clone(), ending, |_| ());
+                let case = format!("{devices} devices, {bad}: {:?}", run.reasons(victim));
+                assert_eq!(red(&run), [0; 0], "{case}");
+                // It may be taken for a test that needs more devices, which passes too.
+                let resolution = run.verdicts[&victim].resolution;
+                let is_widened = matches!(resolution, Resolution::NeedsDevices(_));
+                let is_found = run.attempts.iter().any(meets) && !is_widened;
+                let expected = Vec::from_iter(is_found.then_some(bad));
+                assert_eq!(withdrawn(&run), expected, "{case}");
+                found += usize::from(is_found);
+            }
+        }
+    }
+    assert!(found > 40, "{found}");
+}
+
+#[test]
+fn a_real_failure_costs_one_attempt_however_wide_it_is_and_many_cost_ten() {
+    let is_broken = |a: &Attempt| passes_unless(a.test == 0, Failed);
+    for width in 1..=4 {
+        let run = calm(8, whole(20, width), is_broken, |_| ());
+        assert_eq!(run.reasons(0), [First, OtherDevice], "{width}");
+    }
+    let run = calm(4, unmarked(20), is_broken, |_| ());
+    assert_eq!(run.reasons(0), [First, WholePool, OtherDevice]);
+    let run = calm(4, whole(100, 1), |_| Ending::of(Failed), |_| ());
+    assert!((10..=14).contains(&checks(&run)), "{}", checks(&run));
+}
+
+#[test]
+fn a_failure_that_another_check_has_met_on_another_device_needs_none_of_its_own() {
+    let mut spared = 0;
+    for broken in 0..12 {
+        let ending = |a: &Attempt| passes_unless(a.test == broken, Failed);
+        let run = calm(4, whole(12, 1), ending, |_| ());
+        let own = run.attempts.iter().filter(|it| it.test == broken);
+        let mut devices = Vec::from_iter(own.map(|it| it.devices[0]));
+        devices.dedup();
+        assert_eq!(devices.len(), 2, "{:?}", run.reasons(broken));
+        spared += usize::from(checks(&run) == 0);
+    }
+    assert!(spared > 0);
+}
+
+#[test]
+fn real_failures_that_have_used_up_the_checks_do_not_hide_a_device_that_fails_most() {
+    for bad in 0..4 {
+        for specs in [whole(80, 1), unmarked(80)] {
+            let fails = |a: &Attempt| a.test < 16 || (a.test >= 40 && a.devices[0] == bad);
+            let run = calm(4, specs, |a| passes_unless(fails(a), Failed), |_| ());
+            assert_eq!(withdrawn(&run), [bad]);
+            assert_eq!(red(&run), Vec::from_iter(0..16), "{bad}");
+        }
+    }
+}
+
+#[test]
+fn a_runs_only_test_gives_its_answer_at_once() {
+    let run = calm(4, whole(1, 1), |_| Ending::of(Failed), |_| ());
+    assert_eq!(run.reasons(0), [First]);
+}
+
+#[test]
+fn a_timeout_is_checked_only_once_a_second_test_has_failed_on_its_device() {
+    let hangs_if = |condition| fails_if(condition, |signs| &mut signs.timed_out);
+    let run = calm(2, whole(8, 1), |a| hangs_if(a.test == 0), |_| ());
+    assert_eq!(run.reasons(0), [First]);
+    let run = calm(2, whole(8, 1), |a| hangs_if(a.devices == [1]), |_| ());
+    assert_eq!((withdrawn(&run), red(&run)), (vec![1], vec![]));
+}
+
+#[test]
+fn a_small_selection_checks_its_first_device_once_two_tests_have_failed() {
+    let broken = |count| move |a: &Attempt| passes_unless(a.test < count, Failed);
+    let run = calm(8, unmarked(6), broken(1), as_selection);
+    assert_eq!((red(&run), checks(&run)), (vec![0], 0));
+    let run = calm(8, unmarked(6), broken(2), as_selection);
+    assert_eq!((red(&run), checks(&run)), (vec![0, 1], 2));
+    let ending = |a: &Attempt| passes_unless(a.devices[0] == 0, Failed);
+    let run = calm(8, unmarked(6), ending, as_selection);
+    assert_eq!((withdrawn(&run), red(&run)), (vec![0], vec![]));
+}
