@@ -90,47 +90,43 @@ impl Channel {
 
     /// The next whole message among those read.
     pub fn take<T: DeserializeOwned>(&mut self) -> Option<io::Result<T>> {
-        let Some(newline) = self.inbox[self.searched..]
-            .iter()
-            .position(|&byte| byte == b'\n')
-        else {
-            self.searched = self.inbox.len();
-            return None;
-        };
-        let rest = self.inbox.split_off(self.searched + newline + 1);
+        let end = self.end_of_message()?;
+        let rest = self.inbox.split_off(end + 1);
         let line = std::mem::replace(&mut self.inbox, rest);
         self.searched = 0;
         Some(serde_json::from_slice(&line).map_err(io::Error::from))
     }
 
     /// Sends what is queued. False if the `deadline` comes before [`Self::receive`] has anything to give.
-    pub fn wait_until(&mut self, deadline: Instant) -> Result<bool, Error> {
-        while !self.inbox.contains(&b'\n') {
+    pub fn wait_until(&mut self, deadline: Option<Instant>) -> Result<bool, Error> {
+        loop {
             self.flush();
-            let Some(fd) = self.poll_fd() else { break };
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                return Ok(false);
+            if self.end_of_message().is_some() {
+                return Ok(true);
+            }
+            let Some(fd) = self.poll_fd() else {
+                return Ok(true);
             };
-            accelrun_sys::poll(&mut [fd], Some(left))?;
+            let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+            if left.is_some_and(|it| it.is_zero()) {
+                return Ok(false);
+            }
+            accelrun_sys::poll(&mut [fd], left)?;
             self.fill();
         }
-        Ok(true)
     }
 
     /// Sends what is queued and waits for a message. `None` once the other side has gone.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
-        loop {
-            self.flush();
-            if let Some(message) = self.take() {
-                return message
-                    .map(Some)
-                    .map_err(Error::io("understand the pytest plugin"));
-            }
-            let Some(fd) = self.poll_fd() else {
-                return Ok(None);
-            };
-            accelrun_sys::poll(&mut [fd], None)?;
-            self.fill();
-        }
+        self.wait_until(None)?;
+        let message = self.take().transpose();
+        message.map_err(Error::io("understand the pytest plugin"))
+    }
+
+    fn end_of_message(&mut self) -> Option<usize> {
+        let unread = &self.inbox[self.searched..];
+        let newline = unread.iter().position(|&byte| byte == b'\n');
+        self.searched += newline.unwrap_or(unread.len());
+        newline.map(|_| self.searched)
     }
 }

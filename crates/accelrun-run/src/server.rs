@@ -77,7 +77,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
     plugin.send(&Answer::Welcome(context.welcome()));
     let mut early: Option<Setup> = None;
     let mut loading: Option<Loading> = None;
-    while (loading.as_ref()).map_or(Ok(true), |it| plugin.wait_until(it.deadline))?
+    while plugin.wait_until(loading.as_ref().map(|it| it.deadline))?
         && let Some(request) = plugin.receive()?
     {
         match request {
