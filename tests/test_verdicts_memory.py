@@ -35,7 +35,8 @@ def test_a_shortage_in_any_words_runs_again_in_a_new_worker(lab, shortage):
 
 
 def test_an_error_with_no_such_words_needs_the_drivers_word_and_five_passes(lab):
-    Driver(lab.env, lab.home, cards=1)
+    # A figure that was slow to get is kept for long, and this one is from before the hoarder.
+    Driver(lab.env, lab.home, cards=1).slow(0)
     lab.module(AFTER_A_HOARDER.format(shortage="raise RuntimeError('cuFFT: no plan')"))
     lab.accel("-n", "1", REPORT).expect(0, "2 passed", "ran out of device memory", "no plan")
     assert attempt_logs(lab)["test_large"][1:] == [("more-memory", 1, "passed")] * 5

@@ -7,6 +7,7 @@
     driver.miscompute(1)                          # it gives wrong sums, and nothing says so
     driver.remap(1)                               # NVML says that a row remap is pending
     driver.deny(1)                                # NVML may not open it, and CUDA skips it
+    driver.slow(1)                                # NVML takes 0.3 s to tell its memory
     driver.stick("start")                         # that call into NVML blocks
     lab.accel(env={"CUDA_VISIBLE_DEVICES": fakegpu.uuid(1)})
 
@@ -81,6 +82,9 @@ class Faults:
 
     def deny(self, card: int) -> None:
         self._write(f"denied.{card}")
+
+    def slow(self, card: int) -> None:
+        self._write(f"slow.{card}")
 
     def stick(self, call: str) -> None:
         """`call` is "start", "health" or "shutdown"."""

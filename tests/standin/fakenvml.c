@@ -1,8 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1, which reports the host that fakedriver.py describes.
 
    In the folder FAKEGPU_STATE, memory.CARD.PID holds the MiB that a process has taken. ecc.CARD,
-   remap.CARD, lost.CARD and denied.CARD are faults, and stuck.CALL makes that call block. A handle
-   is a card's number plus one, so none is null. */
+   remap.CARD, lost.CARD, denied.CARD and slow.CARD are faults, and stuck.CALL makes that call
+   block. A handle is a card's number plus one, so none is null. */
 #include <dirent.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -170,6 +170,7 @@ int nvmlDeviceGetMemoryInfo_v2(Handle handle, Memory *memory) {
     memory->reserved = (Bytes)setting("FAKEGPU_RESERVED_MIB") << 20;
     for (unsigned at = holders(handle, found); at--;) memory->used += found[at].used;
     memory->free = memory->total - memory->reserved - memory->used;
+    if (has("slow", handle)) usleep(300000);
     return health(handle);
 }
 
