@@ -11,7 +11,7 @@ use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::kind::Kind;
 use super::plan::{self, Plan, Test};
 use super::queues::{Queues, Step, Unit};
-use super::retries::{Attempt, Decider, Decision, Retries};
+use super::retries::{Attempt, Decider, Decision, Policy, Retries};
 use super::shapes::{ShapeId, Shapes};
 use super::starts;
 use super::verdict::{Evidence, Reason};
@@ -113,12 +113,12 @@ impl Backlog {
         let tests = suite.tests.values().map(with_own_shape).collect();
         let sequences = plan::sequences(&tests, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
-        self.retries = Retries::new(
-            &tests,
-            &sequences,
-            suite.recheck,
-            self.failure_limit.is_set(),
-        );
+        let policy = Policy {
+            recheck: suite.recheck,
+            is_hurried: self.failure_limit.is_set(),
+            is_one_test: suite.is_selection && tests.len() == 1,
+        };
+        self.retries = Retries::new(&tests, &sequences, policy);
         let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
         let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {
@@ -439,9 +439,10 @@ impl Backlog {
                     self.failure_limit.count(failures);
                     out.push_back(Command::Verdict(verdict));
                 }
-                Decision::LateFailure(attempt, failures) => {
+                Decision::LateFailure(verdict, failures) => {
+                    self.failure_limit.stop_waiting_for(verdict.test);
                     self.failure_limit.count(failures);
-                    out.push_back(Command::LateFailure(attempt));
+                    out.push_back(Command::LateFailure(verdict.attempt));
                 }
                 Decision::Unfit(test) => {
                     self.failure_limit.stop_waiting_for(test);

@@ -154,7 +154,7 @@ fn a_groups_earlier_passes_fail_on_more_devices_only_if_no_bad_one_is_the_cause(
         } else {
             vec![1, 2, 3, 4]
         };
-        assert_eq!((red(&run), run.late_failures), (expected, late));
+        assert_eq!((red(&run), run.late_failures.len()), (expected, late));
     }
 }
 

@@ -281,6 +281,24 @@ fn a_test_that_has_failed_ends_green_only_with_a_cause() {
 }
 
 #[test]
+fn a_failure_that_overrules_a_reported_pass_is_dropped_only_with_a_device() {
+    let checked = count(
+        |setup| {
+            for (number, spec) in setup.specs.iter_mut().enumerate() {
+                *spec = Spec::default();
+                spec.group = Some(number / 3);
+            }
+        },
+        |run, _| {
+            assert_complete(run);
+            assert!(run.has_failed_late.is_subset(&run.late_failures) || !run.withdrawn.is_empty());
+            !run.has_failed_late.is_empty()
+        },
+    );
+    assert!(checked > CASES / 20, "{checked}");
+}
+
+#[test]
 fn one_worker_makes_first_attempts_in_collected_order() {
     let mixed = count(
         |setup| {

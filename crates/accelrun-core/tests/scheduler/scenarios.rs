@@ -346,7 +346,8 @@ fn a_group_runs_again_whole_and_what_fails_there_is_not_lost() {
         (test, width) => passes_unless((test, width) == (3, 2), Failed),
     };
     let run = calm(2, vec![grouped; 4], ending, |_| ());
-    assert_eq!(run.order(), [0, 1, 2, 3, 0, 1, 2, 3]);
+    // The last three runs are to see whether the first device is bad.
+    assert_eq!(run.order(), [0, 1, 2, 3].repeat(5));
     assert_eq!(
         [0, 1, 2, 3].map(|t| run.verdicts[&t].attempt.0),
         [0, 5, 2, 7]

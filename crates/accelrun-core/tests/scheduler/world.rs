@@ -70,7 +70,7 @@ pub struct Run {
     pub starts: usize,
     pub adoptions: usize,
     pub discards: usize,
-    pub late_failures: usize,
+    pub late_failures: BTreeSet<usize>,
     pub stopped: bool,
     pub interrupted: bool,
     /// The test whose `pytest.exit` stands.
@@ -79,6 +79,8 @@ pub struct Run {
     pub green: BTreeSet<AttemptId>,
     /// The tests that reported a failure in an attempt of their own.
     pub has_failed: BTreeSet<usize>,
+    /// Those that did so once a green verdict was out.
+    pub has_failed_late: BTreeSet<usize>,
     /// Those of the attempts that became verdicts.
     pub failures: usize,
     pub withdrawn: BTreeMap<usize, Evidence>,
@@ -294,7 +296,8 @@ impl World<'_> {
             }
             Command::LateFailure(attempt) => {
                 self.run.failures += self.failures[&attempt];
-                self.run.late_failures += 1;
+                let test = self.run.attempts[attempt.0].test;
+                assert!(self.run.is_green(test) && self.run.late_failures.insert(test));
             }
             Command::Exit(attempt) => self.run.exit = Some(self.run.attempts[attempt.0].test),
             Command::Withdrawn { device, evidence } => {
@@ -482,7 +485,10 @@ impl World<'_> {
                 *self.reported.entry(test).or_default() +=
                     usize::from(reason != Reason::ForAnother);
                 if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
-                    self.run.has_failed.insert(test);
+                    match self.run.verdicts.contains_key(&test) && self.run.is_green(test) {
+                        true => self.run.has_failed_late.insert(test),
+                        false => self.run.has_failed.insert(test),
+                    };
                 }
                 if ending.outcome == Outcome::Failed && self.process(worker).start.gang.is_some() {
                     self.send(Event::RankFailed(worker));

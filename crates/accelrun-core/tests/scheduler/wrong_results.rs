@@ -83,9 +83,11 @@ fn real_failures_that_have_used_up_the_checks_do_not_hide_a_device_that_fails_mo
 }
 
 #[test]
-fn a_runs_only_test_gives_its_answer_at_once() {
-    let run = calm(4, whole(1, 1), |_| Ending::of(Failed), |_| ());
+fn a_test_that_was_picked_alone_gives_its_answer_at_once() {
+    let run = calm(4, whole(1, 1), |_| Ending::of(Failed), as_selection);
     assert_eq!(run.reasons(0), [First]);
+    let run = calm(4, whole(1, 1), |_| Ending::of(Failed), |_| ());
+    assert_eq!(run.reasons(0), [First, OtherDevice]);
 }
 
 #[test]
@@ -107,4 +109,27 @@ fn a_small_selection_checks_its_first_device_once_two_tests_have_failed() {
     let ending = |a: &Attempt| passes_unless(a.devices[0] == 0, Failed);
     let run = calm(8, unmarked(6), ending, as_selection);
     assert_eq!((withdrawn(&run), red(&run)), (vec![0], vec![]));
+}
+
+/// A group that passes at first, and runs again on every device since its third test skips on one.
+fn widened_group(fails: impl Fn(&Attempt) -> bool) -> Run {
+    let mut specs = unmarked(6);
+    specs[1..].iter_mut().for_each(|spec| spec.group = Some(0));
+    let ending = |a: &Attempt| match a.test {
+        0 => Ending::of(Passed),
+        3 => passes_unless(a.devices.len() < 2, Skipped),
+        _ => passes_unless(a.reason != First && fails(a), Failed),
+    };
+    calm(4, specs, ending, |_| ())
+}
+
+#[test]
+fn a_groups_passes_are_not_overruled_by_the_bad_first_device_of_a_wider_run() {
+    let run = widened_group(|a| a.devices[0] == 0);
+    assert_eq!((withdrawn(&run), red(&run)), (vec![0], vec![]));
+    assert_eq!(run.late_failures.len(), 0);
+    let run = widened_group(|a| a.devices.len() > 1);
+    assert_eq!((withdrawn(&run), red(&run)), (vec![], vec![4, 5]));
+    assert_eq!(Vec::from_iter(run.late_failures.clone()), [1, 2]);
+    assert_eq!(run.reasons(1)[2..], [OtherDevice, OtherDevice, SameDevice]);
 }

@@ -3,7 +3,7 @@
 use super::check::{Ahead, Ended, Retry};
 use super::groups::Counted;
 use super::ladder::{Ladder, Next, Rules};
-use super::state::{Attempt, Retries};
+use super::state::{Attempt, Pass, Retries};
 use super::suspicions::{Action, Circumstances};
 use crate::model::device::Vendor;
 use crate::scheduling::ending::Outcome;
@@ -17,7 +17,7 @@ pub enum Decision {
     /// With the failures that it adds to the run's count.
     Verdict(Verdict, usize),
     /// A test whose verdict is out has failed with more devices in view, as it would in plain pytest.
-    LateFailure(AttemptId, usize),
+    LateFailure(Verdict, usize),
     /// This attempt's `pytest.exit` stands.
     Exit(AttemptId),
     Queue(Retry, Vec<Step>),
@@ -69,16 +69,21 @@ impl<'a> Decider<'a> {
             || self.shapes.has_withdrawn(attempt.devices);
         let was_green = self.known.ladders[step.test].was_green_at_once();
         self.known.order.note_ending(step, ending);
-        if self.known.is_open(step) {
+        let is_own_failure = ending.outcome == Outcome::Failed && !is_excused;
+        let is_open = self.known.is_open(step);
+        let is_overruled = !is_open && is_widest && is_own_failure && self.known.overrule(&attempt);
+        if is_overruled || (is_own_failure && was_green && !step.is_judged()) {
+            (self.known.suspicions.records).note_late_failure(attempt.devices);
+        }
+        if is_open {
             let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
             self.known.order.set_left_out(step.test, is_useless);
             let ended = self.known.ended(&attempt, self.plan, self.shapes);
             self.weigh(step, ended);
-        } else if is_widest && ending.outcome == Outcome::Failed && !is_excused {
-            self.known.overrule(&attempt);
-        }
-        if ending.outcome == Outcome::Failed && !step.is_judged() && was_green && !is_excused {
-            (self.known.suspicions.records).note_late_failure(attempt.devices);
+        } else if is_overruled {
+            let ended = self.known.ended(&attempt, self.plan, self.shapes);
+            self.known.suspicions.records.note(step.test, &ended);
+            self.suspect_or_follow(step.test, Next::Verdict(ended, Resolution::Direct));
         }
         self.step_ended(step);
     }
@@ -115,7 +120,9 @@ impl<'a> Decider<'a> {
         }
         self.known.ladders[test].cancel();
         self.known.suspicions.records.forget(test);
-        self.decisions.push(Decision::Unfit(test));
+        if self.known.overruled.remove(&test) != Some(Pass::Reported) {
+            self.decisions.push(Decision::Unfit(test));
+        }
     }
 
     /// Lets every failure stand that is still being checked, since the run is ending.
@@ -132,11 +139,6 @@ impl<'a> Decider<'a> {
     /// Takes a device out of use, and lets each test begin anew whose attempts it may have swayed.
     pub fn withdraw(&mut self, place: usize, evidence: Evidence) {
         self.shapes.withdraw(place);
-        for counted @ (Verdict { test, .. }, _) in self.known.late_failures.withdraw(place) {
-            if let Some(held) = self.known.groups.of(test).and_then(|it| it.held(test)) {
-                *held = counted;
-            }
-        }
         self.decisions.push(Decision::Withdrawn(place, evidence));
         for (test, spoilt) in self.known.suspicions.withdraw(place) {
             if self.known.lacks_verdict(test) {
@@ -157,10 +159,6 @@ impl<'a> Decider<'a> {
         for (test, action) in self.known.suspicions.wake(is_over, is_awaited, self.shapes) {
             self.act(test, action);
             self.nudge_group(test);
-        }
-        let records = &self.known.suspicions.records;
-        for late in (self.known.late_failures).take_due(is_over, records, self.shapes) {
-            (self.decisions).push(Decision::LateFailure(late.attempt, late.failures));
         }
     }
 
@@ -252,7 +250,7 @@ impl<'a> Decider<'a> {
         let (ladder, checked_order) = (&mut known.ladders[test], known.patience.checks_order());
         let mut rules = Rules {
             traits: self.plan.traits(test),
-            recheck: known.recheck,
+            recheck: known.policy.recheck,
             checks_order: checked_order,
             checks_timeouts: known.patience.checks_timeouts(),
             follows_whole: ladder.is_pending()
@@ -277,7 +275,7 @@ impl<'a> Decider<'a> {
     fn suspect_or_follow(&mut self, test: TestId, next: Next) {
         let known = &*self.known;
         if let Next::Verdict(ended, resolution) = &next
-            && known.recheck == Recheck::All
+            && known.policy.recheck == Recheck::All
             && self.shapes.pool().vendor != Vendor::Cpu
             && !known.suspicions.records.suspects(test).is_empty()
             && (known.patience.checks_timeouts() || !ended.ending.signs.timed_out)
@@ -297,12 +295,16 @@ impl<'a> Decider<'a> {
         let is_wide_for_the_collector = is_guessed
             && self.shapes.widened(unmarked) == Some(self.plan.shape(test))
             && !known.ladders[test].escalation().has_every_device();
+        let usual_shape = match known.overruled.contains_key(&test) {
+            true => Some(self.plan.shape(test)),
+            false => is_wide_for_the_collector.then_some(unmarked),
+        };
         Circumstances {
-            may_wait: !known.is_hurried,
-            is_only_test: known.ladders.len() == 1,
+            may_wait: !known.policy.is_hurried,
+            is_only_test: known.policy.is_one_test,
             is_declared: !is_guessed,
             is_grouped: known.groups.has(test),
-            usual_shape: is_wide_for_the_collector.then_some(unmarked),
+            usual_shape,
         }
     }
 
@@ -323,15 +325,19 @@ impl<'a> Decider<'a> {
 
     fn settle(&mut self, test: TestId, ended: Ended, resolution: Resolution) {
         self.known.suspicions.records.forget(test);
-        if !self.plan.traits(test).skips_on_pool && ended.skips_for_withdrawn_devices(self.shapes) {
-            return self.decisions.push(Decision::Unfit(test));
-        }
         let verdict = Verdict {
             test,
             attempt: ended.attempt,
             escalation: self.known.ladders[test].escalation(),
             resolution,
         };
+        if self.known.overruled.remove(&test) == Some(Pass::Reported) {
+            let late = Decision::LateFailure(verdict, ended.ending.failures);
+            return self.decisions.extend(ended.is_failure().then_some(late));
+        }
+        if !self.plan.traits(test).skips_on_pool && ended.skips_for_withdrawn_devices(self.shapes) {
+            return self.decisions.push(Decision::Unfit(test));
+        }
         let counted = (verdict, ended.ending.failures);
         let ready = match self.known.groups.of(test) {
             Some(group) => group.settle(counted, ended.is_green()),

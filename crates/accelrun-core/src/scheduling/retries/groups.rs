@@ -47,8 +47,8 @@ impl Group {
         }
     }
 
-    pub fn held(&mut self, test: TestId) -> Option<&mut Counted> {
-        self.held.get_mut(&test)
+    pub fn take_held(&mut self, test: TestId) -> Option<Counted> {
+        self.held.remove(&test)
     }
 
     fn release(&mut self) -> impl Iterator<Item = Counted> + use<> {

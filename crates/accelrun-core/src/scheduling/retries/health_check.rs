@@ -74,7 +74,7 @@ impl HealthCheck {
         self.suspects.retain(|place| suspects.contains(place));
     }
 
-    /// For a test that can do with the one device of `shape`, and so is taken to have used its first.
+    /// For a test that can do with the smaller `shape`, and so is taken to have used its first device.
     pub fn keep_to_first_device(&mut self, shape: ShapeId) {
         self.shape = shape;
         self.suspects.truncate(1);

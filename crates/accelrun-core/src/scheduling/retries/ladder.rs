@@ -266,6 +266,11 @@ impl Ladder {
         Some(self.settle(first, resolution))
     }
 
+    /// For a test that was green, and has now failed in a truer run.
+    pub fn overrule(&mut self) {
+        self.is_green = Some(false);
+    }
+
     /// Settles it with no verdict, unless it has one.
     pub fn cancel(&mut self) {
         self.pending = None;

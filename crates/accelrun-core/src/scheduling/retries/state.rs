@@ -1,12 +1,11 @@
 //! What is known of all tests' attempts. The `decider` draws the conclusions.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use super::check::Ended;
 use super::groups::Groups;
 use super::ladder::{Ladder, Next};
-use super::late_failures::{LateFailure, LateFailures};
 use super::order::PlainOrder;
 use super::patience::Patience;
 use super::suspicions::Suspicions;
@@ -16,7 +15,7 @@ use crate::scheduling::ids::{AttemptId, PerTest, TestId};
 use crate::scheduling::plan::{Plan, Sequence, Test};
 use crate::scheduling::queues::Step;
 use crate::scheduling::shapes::{ShapeId, Shapes};
-use crate::scheduling::verdict::{Reason, Recheck, Resolution};
+use crate::scheduling::verdict::{Reason, Recheck};
 
 /// An attempt, and where it ran.
 pub struct Attempt<'a> {
@@ -29,36 +28,46 @@ pub struct Attempt<'a> {
     pub before: &'a VecDeque<TestId>,
 }
 
+/// How much checking the user's options leave room for.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Policy {
+    pub recheck: Recheck,
+    /// No failure may wait, since `--maxfail` counts it.
+    pub is_hurried: bool,
+    /// One test was picked, so someone is waiting for its answer.
+    pub is_one_test: bool,
+}
+
+/// What had become of a test's pass when a failure overruled it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    Held,
+    Reported,
+}
+
 #[derive(Debug, Default)]
 pub struct Retries {
-    pub(super) recheck: Recheck,
+    pub(super) policy: Policy,
     pub(super) ladders: PerTest<Ladder>,
     pub(super) groups: Groups,
     pub(super) order: PlainOrder,
     attempts: usize,
     pub(super) patience: Patience,
     pub(super) suspicions: Suspicions,
-    pub(super) late_failures: LateFailures,
-    /// No failure may wait, since `--maxfail` counts it.
-    pub(super) is_hurried: bool,
+    /// Until the failures that overruled them stand, or turn out to be a device's.
+    pub(super) overruled: BTreeMap<TestId, Pass>,
     is_cut_off: bool,
 }
 
 impl Retries {
-    pub fn new(
-        tests: &PerTest<Test>,
-        sequences: &[Sequence],
-        recheck: Recheck,
-        is_hurried: bool,
-    ) -> Self {
+    pub fn new(tests: &PerTest<Test>, sequences: &[Sequence], policy: Policy) -> Self {
         let ladder = |test: &Test| {
             let remembered = test.history.filter(|_| test.traits.guessed);
             let escalation = remembered.map_or(Escalation::Own, |entry| entry.width);
             Ladder::new(escalation, test.traits.retries)
         };
         Self {
-            recheck,
-            is_hurried,
+            policy,
             ladders: tests.values().map(ladder).collect(),
             groups: Groups::new(sequences),
             order: PlainOrder::new(tests),
@@ -140,23 +149,23 @@ impl Retries {
     }
 
     /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
-    pub(super) fn overrule(&mut self, attempt: &Attempt) {
-        let (test, failures) = (attempt.step.test, attempt.ending.failures);
-        let ladder = &self.ladders[test];
+    /// True if that pass is now set aside for this failure.
+    pub(super) fn overrule(&mut self, attempt: &Attempt) -> bool {
+        let test = attempt.step.test;
+        let ladder = &mut self.ladders[test];
         let is_explained = attempt.ending.signs.poisoned && ladder.was_poisoned();
         if !ladder.is_green() || !attempt.step.is_with_group || is_explained {
-            return;
+            return false;
         }
-        let (attempt, devices) = (attempt.id, attempt.devices.clone());
-        let Some(held) = self.groups.of(test).and_then(|it| it.held(test)) else {
-            return self.late_failures.add(LateFailure {
-                attempt,
-                failures,
-                devices,
-            });
+        ladder.overrule();
+        self.suspicions.records.forget(test);
+        let in_group = self.groups.of(test).and_then(|it| it.take_held(test));
+        let pass = match (in_group, self.suspicions.close(test)) {
+            (None, None) => Pass::Reported,
+            _ => Pass::Held,
         };
-        self.late_failures.note_replaced(*held, devices);
-        (held.0.attempt, held.0.resolution, held.1) = (attempt, Resolution::Direct, failures);
+        self.overruled.entry(test).or_insert(pass);
+        true
     }
 
     /// Plain pytest would run no later test, and all earlier ones.

@@ -26,11 +26,10 @@ const MOST_WAITING: usize = 50;
 pub struct Circumstances {
     /// A failure may wait for a second.
     pub may_wait: bool,
-    /// Whoever runs just one test is waiting for its answer.
     pub is_only_test: bool,
     pub is_declared: bool,
     pub is_grouped: bool,
-    /// The lease of one device that it would have had, had it not run in the collector.
+    /// Its own lease, where it had every device for the sake of the collector or of another test.
     pub usual_shape: Option<ShapeId>,
 }
 
@@ -181,7 +180,7 @@ impl Suspicions {
         // Fewer devices are worth a try if it has passed somewhere, or had so many for its group's sake.
         let may_narrow =
             !given.is_declared && (given.is_grouped || *resolution == Resolution::Flaky);
-        let usual_shape = given.usual_shape.filter(|_| given.may_wait && !may_narrow);
+        let usual_shape = given.usual_shape.filter(|_| given.may_wait);
         let mut check = HealthCheck::new(first, may_narrow);
         check.keep_suspects(self.records.suspects(test));
         if let Some(shape) = usual_shape {
