@@ -89,6 +89,17 @@ def test_a_hardware_error_ahead_of_another_tests_retry_is_shown_and_fails_nothin
     assert result.verdicts == {"test_sound": "passed", "test_broken": "failed"}
 
 
+def test_a_failure_that_comes_only_in_a_groups_run_on_another_card_is_shown(lab):
+    Driver(lab.env, lab.home, cards=2, nvml=False).miscompute(1)
+    lab.module("""
+        def test_sound(): assert fakegpu.add(1, 1) == 2
+        def test_broken(): assert False
+    """)
+    result = lab.accel("--dist", "loadfile", "-n", "1")
+    result.expect(1, "failed on another device ahead of", "::test_sound, on sim-nvidia-1: Assert")
+    assert result.verdicts == {"test_sound": "passed", "test_broken": "failed"}
+
+
 def test_the_drivers_word_withdraws_a_card_unused_but_never_the_last(lab):
     driver = Driver(lab.env, lab.home, cards=2)
     driver.remap(0)

@@ -25,13 +25,14 @@ One suite in five, or with `--hosts` each, meets a troubled host: hangs, stopped
 lost cards, outsiders, other jobs and MIG. The referee has the same host, idle and healthy, and its
 hanging tests fail at once. Every run must end by itself, leave no process or temporary file, keep
 off what another job holds, and withdraw no healthy card. It must withdraw a bad card that a sound
-test met, and a hang must fail as a timeout with its stack. Two more differences are allowed there:
-a test that needs a withdrawn card fails and says so, and where a card only gives wrong results, it
-takes two tests to convict it, so a single one stays red.
+test met, or name it if that was only ahead of another test's retry. A card that gives wrong results
+to just one test may stay, but that test must pass. A hang must fail as a timeout with its stack.
+One more difference is allowed there: a test that needs a withdrawn card fails and says so.
 
 Tests need no more devices than the trouble leaves. A bad card is not drawn beside tests that are
 flaky or depend on their order, whose failure on it nobody could tell from the card's, and no card
-is taken from a suite that uses its first one at import.
+is taken from a suite that uses its first one at import. Beside a bad card that the driver does not
+name, no test needs more than one device.
 
 One suite in four has something that one plain pytest cannot judge. A gang's referee is a plain
 pytest for each rank, with torchrun's variables, and a command's is bash; both have the whole pool.

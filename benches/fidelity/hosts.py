@@ -33,7 +33,7 @@ def differences(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Differe
     for card in sorted(ours.withdrawn - ours.spoiled):
         yield Difference("healthy, yet withdrawn", f"card {card}")
     # An error that comes only ahead of another test's retry is owed a line in the summary.
-    is_told = "met a hardware error ahead of another test's retry" in ours.output
+    is_told = "ahead of another test's retry" in ours.output
     if len(_witnesses(plain, ours)) >= known.witnesses and not is_told:
         for card in sorted(ours.spoiled - ours.withdrawn):
             yield Difference("spoiled and used, yet not withdrawn", f"card {card}")

@@ -55,18 +55,34 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
     let title = "passed with no other worker, after being killed for lack of host memory:";
     list(Tone::Warning, title, killed);
     let title = "had passed, but met a hardware error ahead of another test's retry:";
-    list(Tone::Warning, title, unchecked_errors(results, pool));
+    let is_hardware = |it: &Attempt| it.details().met_hardware_error;
+    list(Tone::Warning, title, unchecked(results, pool, is_hardware));
+    let title = "had passed, but failed on another device ahead of another test's retry:";
+    let is_new = |it: &Attempt| !is_hardware(it) && failed_on_a_new_device(results, it);
+    list(Tone::Warning, title, unchecked(results, pool, is_new));
     if let Some(bound) = &results.host.bound {
         lines.line(Tone::Warning, bound);
     }
 }
 
-/// Such an attempt is not judged, so its devices are checked only if a later test meets the error.
-fn unchecked_errors(results: &Results, pool: &Pool) -> Vec<String> {
+/// Whether its test has passed on as many devices, but never on these.
+fn failed_on_a_new_device(results: &Results, attempt: &Attempt) -> bool {
+    let passes = || {
+        let attempts = results.attempts_of(attempt.test).into_iter();
+        (attempts.map(|id| results.attempt(id))).filter(|it| it.outcome == Reported::Passed)
+    };
+    attempt.outcome == Reported::Failed
+        && attempt.until.is_some()
+        && passes().any(|it| it.devices.len() == attempt.devices.len())
+        && passes().all(|it| it.devices != attempt.devices)
+}
+
+/// Such an attempt is not judged, so its devices are checked only if a later test fails on them.
+fn unchecked(results: &Results, pool: &Pool, is_listed: impl Fn(&Attempt) -> bool) -> Vec<String> {
     let is_unchecked = |it: &&Attempt| {
         let verdict = results.verdicts[it.test].map(|verdict| results.attempt(verdict.attempt));
         it.reason == Reason::ForAnother
-            && it.details().met_hardware_error
+            && is_listed(it)
             && verdict.is_some_and(|own| own.outcome == Reported::Passed)
             && !(it.devices.iter()).any(|place| results.host.withdrawn.contains_key(place))
     };
