@@ -31,8 +31,7 @@ One more difference is allowed there: a test that needs a withdrawn card fails a
 
 Tests need no more devices than the trouble leaves. A bad card is not drawn beside tests that are
 flaky or depend on their order, whose failure on it nobody could tell from the card's, and no card
-is taken from a suite that uses its first one at import. Beside a bad card that the driver does not
-name, no test needs more than one device.
+is taken from a suite that uses its first one at import.
 
 One suite in four has something that one plain pytest cannot judge. A gang's referee is a plain
 pytest for each rank, with torchrun's variables, and a command's is bash; both have the whole pool.

@@ -29,7 +29,6 @@ _CLASHES = [
     (Trait.SPOILS, Trait.SPOILS),
     (Trait.SPOILS, Trait.ENDS_EARLY),
     (Trait.SPOILS, Trait.UNSTEADY),
-    (Trait.SILENT, Trait.WIDTH),
     (Trait.SILENT, Trait.WIDE_SUITE),
     (Trait.TAKES_A_CARD, Trait.STARTS_AT_IMPORT),
     (Trait.GANG, Trait.STARTS_AT_IMPORT),

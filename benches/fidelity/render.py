@@ -50,11 +50,8 @@ def traits(suite: Suite) -> list[Trait]:
 
 
 def sound_devices(suite: Suite) -> int:
-    """How many devices a test can count on. Among several, only a driver can name a bad one."""
-    found = traits(suite)
-    left = suite.pool.size - found.count(Trait.TAKES_A_CARD)
-    is_unnamed = Trait.SILENT in found or (Trait.SPOILS in found and not suite.pool.nvml)
-    return min(left, 1) if is_unnamed else left
+    """How many devices a test can count on."""
+    return suite.pool.size - traits(suite).count(Trait.TAKES_A_CARD)
 
 
 def _settings(codes: list[Code], known: Known) -> str:

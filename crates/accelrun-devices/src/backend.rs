@@ -35,10 +35,6 @@ pub(crate) trait Backend: Sync {
         EnvChange::default()
     }
 
-    fn honours_order(&self) -> bool {
-        false
-    }
-
     /// Every device of this vendor admits one process at a time.
     fn exclusive(&self) -> bool {
         false

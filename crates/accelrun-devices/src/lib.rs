@@ -37,7 +37,7 @@ use vendors::backend;
 
 /// What confines a child to `pool.devices[i]` for each `i` in `devices`.
 ///
-/// The first device leads where the vendor [honours order](honours_order). No devices hides them
+/// The first device leads where the vendor [honours order](Vendor::honours_order). No devices hides them
 /// all, except for CPUs, which no process can do without. A position that repeats or that the pool
 /// lacks is ignored. Keeping to [`Pool::grouping`] is the caller's part.
 pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
@@ -47,7 +47,7 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
         .into_iter()
         .filter_map(|position| pool.devices.get(position))
         .collect();
-    if !backend.honours_order() {
+    if !pool.vendor.honours_order() {
         chosen.sort_by_key(|device| mask::selector_order(device));
     }
     backend.write_mask(&host.machine, pool, &chosen)
@@ -77,11 +77,6 @@ pub fn all_mask_variables() -> Vec<&'static str> {
         .flat_map(mask_variables)
         .copied()
         .collect()
-}
-
-/// Whether the vendor's runtime accepts a rotated list and numbers its devices by it.
-pub fn honours_order(vendor: Vendor) -> bool {
-    backend(vendor).honours_order()
 }
 
 /// The MiB that anyone is using now, by device id. A device whose use is unknown is left out.

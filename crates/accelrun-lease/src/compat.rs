@@ -44,7 +44,7 @@ impl Site {
     }
 
     pub fn arrange(&self, devices: Vec<usize>, lead: usize) -> Vec<usize> {
-        environment::arrange(&self.pool, devices, lead)
+        self.pool.arrange(devices, lead)
     }
 
     pub fn confine(&self, devices: &[usize], amount: Amount, terms: Terms) -> Placement {

@@ -9,7 +9,7 @@ use accelrun_core::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape, usable_
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_core::variant::Variant;
-use accelrun_devices::{Host, honours_order, host_number, lease_variables, place};
+use accelrun_devices::{Host, host_number, lease_variables, place};
 use accelrun_sys::Error;
 
 use crate::ledger::FOLDER_VARIABLE;
@@ -42,11 +42,13 @@ impl Holder {
         variant: Option<&Variant>,
         options: FrameworkOptions,
     ) -> Self {
-        let devices = arrange(&client.pool, places(&client.pool, ticket.claims()), 0);
+        let devices = client
+            .pool
+            .arrange(places(&client.pool, ticket.claims()), 0);
         Self::seeing(devices, client, ticket, shape, variant, options)
     }
 
-    /// `devices` come from [`arrange`].
+    /// `devices` come from [`Pool::arrange`].
     pub fn seeing(
         devices: Vec<usize>,
         client: &Client,
@@ -116,7 +118,7 @@ pub fn by_policy(
     host_devices: bool,
 ) -> Result<Placement, Error> {
     let devices = policy
-        .devices(pool, worker, honours_order(pool.vendor))
+        .devices(pool, worker, pool.vendor.honours_order())
         .map_err(Error::usage)?;
     let mut placement = place(host, pool, &devices);
     // Workers may share a device. Those who tune the frameworks themselves keep their choice.
@@ -153,17 +155,6 @@ pub(crate) fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
         .iter()
         .filter_map(|claim| pool.index_of(&claim.device));
     places.collect()
-}
-
-/// Puts devices in the order in which a holder will number them. `lead` says which comes first, so
-/// that the holders of the same ones start on different ones.
-pub fn arrange(pool: &Pool, mut devices: Vec<usize>, lead: usize) -> Vec<usize> {
-    devices.sort_unstable();
-    if !devices.is_empty() && honours_order(pool.vendor) {
-        let by = lead % devices.len();
-        devices.rotate_left(by);
-    }
-    devices
 }
 
 pub(crate) fn under_lease(

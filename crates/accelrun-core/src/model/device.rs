@@ -48,6 +48,11 @@ impl Vendor {
             Self::Cpu => "cpu",
         }
     }
+
+    /// Whether its runtime accepts a rotated list and numbers its devices by it.
+    pub fn honours_order(self) -> bool {
+        matches!(self, Self::Nvidia | Self::Amd | Self::Gaudi)
+    }
 }
 
 impl fmt::Display for Vendor {
@@ -164,6 +169,17 @@ impl Pool {
             grouping: Grouping::Any,
             allotted_mib: BTreeMap::new(),
         }
+    }
+
+    /// Puts places in the order in which a holder will number them. `lead` says which comes first, so
+    /// that the holders of the same ones start on different ones.
+    pub fn arrange(&self, mut places: Vec<usize>, lead: usize) -> Vec<usize> {
+        places.sort_unstable();
+        if !places.is_empty() && self.vendor.honours_order() {
+            let by = lead % places.len();
+            places.rotate_left(by);
+        }
+        places
     }
 
     /// The pool is `cpu` only because the host has no accelerator.

@@ -113,10 +113,12 @@ impl Backlog {
         let tests = suite.tests.values().map(with_own_shape).collect();
         let sequences = plan::sequences(&tests, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
+        let is_hurried = self.failure_limit.is_set();
         let policy = Policy {
             recheck: suite.recheck,
-            is_hurried: self.failure_limit.is_set(),
-            is_one_test: suite.is_selection && tests.len() == 1,
+            is_hurried,
+            is_small,
+            is_answer_awaited: suite.is_selection && (is_hurried || tests.len() == 1),
         };
         self.retries = Retries::new(&tests, &sequences, policy);
         let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);

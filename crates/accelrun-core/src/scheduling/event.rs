@@ -270,10 +270,8 @@ pub struct Start {
     pub is_widest: bool,
     /// The queue whose lease was just granted. Without one the worker books nothing.
     pub lease: Option<QueueId>,
-    /// The places in the pool of the devices that the process is to see.
+    /// The places in the pool of the devices that the process is to see, in the order in which it numbers them.
     pub devices: Vec<usize>,
-    /// The place of the one that it is to number first, where that matters.
-    pub lead: Option<usize>,
     /// How many workers like it can run at once, and so share the cores.
     pub peers: usize,
     /// Where it is known: the only files whose tests it will be given.

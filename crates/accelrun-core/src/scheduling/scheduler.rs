@@ -359,6 +359,9 @@ impl Scheduler {
             Some(claims) => claims.iter().filter_map(place).collect(),
             None => (0..pool.devices.len()).collect(),
         };
+        let before = |lead| devices.iter().filter(|&&place| place < lead).count();
+        let lead = kind.lead.map_or_else(|| self.workers.free_slot(), before);
+        let devices = pool.arrange(devices, lead);
         let (peers, leased) = (
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),
@@ -375,7 +378,6 @@ impl Scheduler {
             is_widest: self.backlog.is_widest(queue),
             lease: leased,
             devices,
-            lead: kind.lead,
             peers,
             files: self.backlog.queues()[queue].files().cloned(),
         }));

@@ -157,14 +157,28 @@ impl Shapes {
         self.restricted(id, |place| !places.contains(place), true)
     }
 
-    /// Just these devices.
-    pub fn pinned(&mut self, id: ShapeId, mut places: Vec<usize>) -> Option<ShapeId> {
+    /// Any so many of the devices that it may have.
+    pub fn with_width(&mut self, id: ShapeId, width: usize) -> ShapeId {
+        let shape = Shape {
+            groups: vec![width],
+            ..self.shape(id).clone()
+        };
+        self.intern_for(shape, self.gang(id))
+    }
+
+    /// As many devices, chosen from these.
+    pub fn among(&mut self, id: ShapeId, mut places: Vec<usize>) -> ShapeId {
         places.sort_unstable();
-        let pinned = Shape {
+        let shape = Shape {
             eligible: places,
             ..self.shape(id).clone()
         };
-        let pinned = self.intern_for(pinned, self.gang(id));
+        self.intern_for(shape, self.gang(id))
+    }
+
+    /// Just these devices.
+    pub fn pinned(&mut self, id: ShapeId, places: Vec<usize>) -> Option<ShapeId> {
+        let pinned = self.among(id, places);
         self.without(pinned, &[])
     }
 

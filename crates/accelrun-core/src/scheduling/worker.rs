@@ -86,7 +86,7 @@ pub struct Worker {
     queue: QueueId,
     /// `None` for a collector that books nothing.
     lease: Option<Vec<Claim>>,
-    /// The places in the pool that it sees.
+    /// The places in the pool that it sees, in the order in which it numbers them.
     devices: Rc<[usize]>,
     state: WorkerState,
     started: f64,

@@ -36,8 +36,6 @@ impl Workers {
     ) -> &Worker {
         let id = WorkerId(self.started);
         self.started += 1;
-        let taken: BTreeSet<usize> = self.iter().map(Worker::slot).collect();
-        let slot = (0..taken.len()).find(|slot| !taken.contains(slot));
         let state = match *self.collector.get_or_insert(id) == id {
             true => WorkerState::Collecting {
                 sees: sees.to_vec(),
@@ -46,9 +44,16 @@ impl Workers {
             false => WorkerState::Starting,
         };
         self.load.add(lease.as_deref().unwrap_or_default());
-        let (slot, timer) = (slot.unwrap_or(taken.len()), Timer::new(timeouts));
+        let (slot, timer) = (self.free_slot(), Timer::new(timeouts));
         let worker = Worker::new(id, slot, queue, lease, (sees, state), timer, now);
         self.live.entry(id).or_insert(worker)
+    }
+
+    /// The next worker's.
+    pub fn free_slot(&self) -> usize {
+        let taken: BTreeSet<usize> = self.iter().map(Worker::slot).collect();
+        let slot = (0..taken.len()).find(|slot| !taken.contains(slot));
+        slot.unwrap_or(taken.len())
     }
 
     pub fn collector(&self) -> Option<WorkerId> {

@@ -144,6 +144,7 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
             limits: case.limits,
             specs: case.specs,
             seed: case.seed,
+            kills: true,
             interrupts: false,
             discards: false,
             is_selection: case.seed.is_multiple_of(5),

@@ -27,6 +27,7 @@ pub fn calm(
         },
         specs,
         seed: 0,
+        kills: true,
         interrupts: false,
         discards: false,
         is_selection: false,
@@ -346,8 +347,8 @@ fn a_group_runs_again_whole_and_what_fails_there_is_not_lost() {
         (test, width) => passes_unless((test, width) == (3, 2), Failed),
     };
     let run = calm(2, vec![grouped; 4], ending, |_| ());
-    // The last three runs are to see whether the first device is bad.
-    assert_eq!(run.order(), [0, 1, 2, 3].repeat(5));
+    // The last two runs are to see whether the first device is bad.
+    assert_eq!(run.order(), [0, 1, 2, 3].repeat(4));
     assert_eq!(
         [0, 1, 2, 3].map(|t| run.verdicts[&t].attempt.0),
         [0, 5, 2, 7]

@@ -46,6 +46,7 @@ pub struct Setup<'a> {
     pub specs: Vec<Spec>,
     /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
     pub seed: u64,
+    pub kills: bool,
     pub interrupts: bool,
     /// Some workers turn out to be bad forks.
     pub discards: bool,
@@ -366,12 +367,7 @@ impl World<'_> {
         start: Option<Start>,
         before: Vec<usize>,
     ) {
-        let mut devices = start.as_ref().map_or(Vec::new(), |it| it.devices.clone());
-        devices.sort_unstable();
-        if let Some(start) = start.as_ref().filter(|_| !devices.is_empty()) {
-            let lead = devices.iter().position(|&it| Some(it) == start.lead);
-            devices.rotate_left(lead.unwrap_or(start.slot % start.devices.len()));
-        }
+        let devices = start.as_ref().map_or(Vec::new(), |it| it.devices.clone());
         let shape = start.map_or(Shape::unmarked(&self.setup.pool), |it| it.shape);
         self.run.company.push(self.processes.len());
         let (attempts, tries) = (&mut self.run.attempts, self.tries.entry(test).or_default());
@@ -457,7 +453,7 @@ impl World<'_> {
     fn advance(&mut self, worker: WorkerId) {
         let doing = self.process(worker).doing;
         let is_collecting = doing == Doing::Starting && worker == COLLECTOR;
-        if !is_collecting && self.one_in(60) {
+        if !is_collecting && self.setup.kills && self.one_in(60) {
             return self.exit(worker, true);
         }
         if !is_collecting && doing != Doing::Leaving && self.setup.discards && self.one_in(15) {

@@ -27,10 +27,6 @@ impl Backend for Amd {
         &[mask::ROCR, mask::HIP, mask::CUDA, mask::OPENCL]
     }
 
-    fn honours_order(&self) -> bool {
-        true
-    }
-
     fn accepts_selector(&self, selector: &str) -> bool {
         is_index(selector) || is_name(selector)
     }

@@ -38,10 +38,6 @@ impl Backend for Gaudi {
         &[VISIBLE, MODULE]
     }
 
-    fn honours_order(&self) -> bool {
-        true
-    }
-
     fn exclusive(&self) -> bool {
         true
     }

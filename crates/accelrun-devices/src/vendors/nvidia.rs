@@ -30,10 +30,6 @@ impl Backend for Nvidia {
         &[cuda::VISIBLE, mask::ORDER]
     }
 
-    fn honours_order(&self) -> bool {
-        true
-    }
-
     fn accepts_selector(&self, selector: &str) -> bool {
         is_index(selector) || is_name(selector)
     }

@@ -116,7 +116,7 @@ pub fn placed(host: &Host, devices: &[usize]) -> EnvChange {
     let child = pool(&Host::new(host.env().with(&change)).unwrap());
     let mut wanted: Vec<&str> = devices.iter().map(|at| ids(&parent)[*at]).collect();
     let mut got = ids(&child);
-    if !accelrun_devices::honours_order(parent.vendor) {
+    if !parent.vendor.honours_order() {
         wanted.sort_unstable();
         got.sort_unstable();
     }

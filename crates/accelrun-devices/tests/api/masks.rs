@@ -1,7 +1,7 @@
 //! Each runtime's way of reading its mask, and what is written for it, on rigs.
 
 use accelrun_core::model::device::Vendor;
-use accelrun_devices::{honours_order, mask_variables};
+use accelrun_devices::mask_variables;
 
 use crate::machine::*;
 
@@ -230,7 +230,7 @@ fn each_vendor_writes_its_own_variable_and_ignores_cudas() {
     }
     let ordered: Vec<_> = Vendor::ALL
         .into_iter()
-        .filter(|v| honours_order(*v))
+        .filter(|v| v.honours_order())
         .collect();
     assert_eq!(ordered, [Vendor::Nvidia, Vendor::Amd, Vendor::Gaudi]);
 }

@@ -102,12 +102,9 @@ impl WorkerSet {
     ) -> Result<&mut Handle, Error> {
         let files = Files::new(&self.folder, start.worker);
         let frameworks = self.environment.frameworks();
-        let before = |lead| start.devices.iter().filter(|&&place| place < lead).count();
-        let lead = start.lead.map_or(start.slot, before);
-        let devices = environment::arrange(context.pool(), start.devices.clone(), lead);
         let client = &context.client;
         let mut holder = Holder::seeing(
-            devices,
+            start.devices.clone(),
             client,
             &ticket,
             &capped_shape(start),

@@ -16,7 +16,7 @@ pub struct Ended {
     pub attempt: AttemptId,
     pub ending: Ending,
     pub shape: ShapeId,
-    /// Places in the pool.
+    /// Places in the pool, in the order in which the test numbered them.
     pub devices: Rc<[usize]>,
     /// The last tests that ran before it in its worker. Left empty for a pass.
     pub before: Rc<[TestId]>,

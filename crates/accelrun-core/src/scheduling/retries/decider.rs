@@ -70,17 +70,15 @@ impl<'a> Decider<'a> {
         let was_green = self.known.ladders[step.test].was_green_at_once();
         self.known.order.note_ending(step, ending);
         let is_own_failure = ending.outcome == Outcome::Failed && !is_excused;
-        let is_open = self.known.is_open(step);
-        let is_overruled = !is_open && is_widest && is_own_failure && self.known.overrule(&attempt);
-        if is_overruled || (is_own_failure && was_green && !step.is_judged()) {
+        if is_own_failure && was_green && !step.is_judged() {
             (self.known.suspicions.records).note_late_failure(attempt.devices);
         }
-        if is_open {
+        if self.known.is_open(step) {
             let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
             self.known.order.set_left_out(step.test, is_useless);
             let ended = self.known.ended(&attempt, self.plan, self.shapes);
             self.weigh(step, ended);
-        } else if is_overruled {
+        } else if is_widest && is_own_failure && self.known.overrule(&attempt) {
             let ended = self.known.ended(&attempt, self.plan, self.shapes);
             self.known.suspicions.records.note(step.test, &ended);
             self.suspect_or_follow(step.test, Next::Verdict(ended, Resolution::Direct));
@@ -277,7 +275,6 @@ impl<'a> Decider<'a> {
         if let Next::Verdict(ended, resolution) = &next
             && known.policy.recheck == Recheck::All
             && self.shapes.pool().vendor != Vendor::Cpu
-            && !known.suspicions.records.suspects(test).is_empty()
             && (known.patience.checks_timeouts() || !ended.ending.signs.timed_out)
         {
             let (verdict, given) = ((ended.clone(), *resolution), self.circumstances(test));
@@ -289,22 +286,18 @@ impl<'a> Decider<'a> {
         self.follow(test, next)
     }
 
-    fn circumstances(&mut self, test: TestId) -> Circumstances {
-        let (known, is_guessed) = (&*self.known, self.plan.traits(test).guessed);
-        let unmarked = self.shapes.unmarked();
-        let is_wide_for_the_collector = is_guessed
-            && self.shapes.widened(unmarked) == Some(self.plan.shape(test))
-            && !known.ladders[test].escalation().has_every_device();
-        let usual_shape = match known.overruled.contains_key(&test) {
-            true => Some(self.plan.shape(test)),
-            false => is_wide_for_the_collector.then_some(unmarked),
+    fn circumstances(&self, test: TestId) -> Circumstances {
+        let traits = self.plan.traits(test);
+        let least_devices = if self.known.ladders[test].escalation().has_every_device() {
+            2
+        } else if traits.guessed || traits.is_elastic {
+            1
+        } else {
+            self.shapes.shape(self.plan.shape(test)).width()
         };
         Circumstances {
-            may_wait: !known.policy.is_hurried,
-            is_only_test: known.policy.is_one_test,
-            is_declared: !is_guessed,
-            is_grouped: known.groups.has(test),
-            usual_shape,
+            policy: self.known.policy,
+            least_devices,
         }
     }
 

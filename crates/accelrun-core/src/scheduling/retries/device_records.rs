@@ -82,7 +82,7 @@ impl DeviceRecords {
     /// True if the device's checks have now shown enough together.
     pub fn note_clue(&mut self, clue: Clue) -> bool {
         match clue {
-            Clue::Nothing => {}
+            Clue::Nothing | Clue::TooEarly => {}
             Clue::Contradicted(place) => *self.streak(place) = Streak::default(),
             Clue::PassedWithout(place) => self.streak(place).passes += 1,
             Clue::FailedWith(place) => {

@@ -1,10 +1,11 @@
 //! Is a failure its device's fault? It must go when that device is left out, and come back with it.
 //!
-//! Of a lease of several devices, each is left out in turn.
+//! Of a lease of several devices, each is left out in turn. One that leaves none to spare is halved first.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use super::check::{Ended, Retry};
+use super::halves::{Found, Halves};
 use crate::scheduling::ending::Outcome;
 use crate::scheduling::shapes::{ShapeId, Shapes};
 use crate::scheduling::verdict::Reason;
@@ -34,6 +35,8 @@ pub enum Clue {
     FailedWith(usize),
     /// The test has passed elsewhere, and now does not do as a bad device would make it.
     Contradicted(usize),
+    /// It was on half of a lease, and the next one will tell.
+    TooEarly,
     Nothing,
 }
 
@@ -42,6 +45,8 @@ pub struct HealthCheck {
     pub first: Ended,
     /// The lease to try on other devices.
     shape: ShapeId,
+    /// Until one half of the lease is found to hold the suspects.
+    halves: Option<Halves>,
     /// The devices that are yet to be cleared. The first is being left out.
     suspects: VecDeque<usize>,
     /// Single devices on which the same hardware error has come, after the first.
@@ -59,6 +64,7 @@ impl HealthCheck {
     pub fn new(first: Ended, may_narrow: bool) -> Self {
         Self {
             shape: first.shape,
+            halves: None,
             suspects: first.devices.iter().copied().collect(),
             others: Vec::new(),
             may_narrow,
@@ -74,10 +80,13 @@ impl HealthCheck {
         self.suspects.retain(|place| suspects.contains(place));
     }
 
-    /// For a test that can do with the smaller `shape`, and so is taken to have used its first device.
-    pub fn keep_to_first_device(&mut self, shape: ShapeId) {
-        self.shape = shape;
-        self.suspects.truncate(1);
+    /// Begins with the lease's halves, if the pool has no device to spare and they hold the `least`
+    /// that the test needs. True if it does.
+    pub fn halve_if_need_be(&mut self, least: usize, shapes: &mut Shapes) -> bool {
+        if self.retry(&BTreeSet::new(), &[], shapes).is_none() {
+            self.halves = Halves::new(&self.first, least, shapes);
+        }
+        self.halves.is_some()
     }
 
     pub fn is_signed(&self) -> bool {
@@ -105,6 +114,9 @@ impl HealthCheck {
         let suspect = *self.suspects.front()?;
         if self.attempts >= MOST_HEALTH_ATTEMPTS {
             return None;
+        }
+        if let Some(halves) = &self.halves {
+            return halves.retry(&self.first, busy, shapes);
         }
         let last = self.cure.as_ref().filter(|_| self.agreed > 0);
         let (reason, shape, lead) = match self.sides()[self.agreed] {
@@ -154,6 +166,9 @@ impl HealthCheck {
 
     pub fn see(&mut self, ended: Ended) -> Clue {
         self.attempts += 1;
+        if let Some(halves) = self.halves.take() {
+            return self.see_half(halves, ended);
+        }
         let (side, had_passed) = (self.sides()[self.agreed], self.agreed > 0);
         let Some(&suspect) = self.suspects.front() else {
             return Clue::Nothing;
@@ -193,6 +208,20 @@ impl HealthCheck {
                     false => Clue::Nothing,
                 }
             }
+        }
+    }
+
+    fn see_half(&mut self, mut halves: Halves, ended: Ended) -> Clue {
+        match halves.see(&self.first, &ended) {
+            Found::Open => self.halves = Some(halves),
+            Found::Suspects(places) => (self.shape, self.suspects) = (halves.shape, places.into()),
+        }
+        if ended.ending.outcome == Outcome::Passed {
+            self.cure = Some(ended);
+        }
+        match self.suspects.is_empty() {
+            true => Clue::Nothing,
+            false => Clue::TooEarly,
         }
     }
 

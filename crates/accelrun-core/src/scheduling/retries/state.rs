@@ -8,6 +8,7 @@ use super::groups::Groups;
 use super::ladder::{Ladder, Next};
 use super::order::PlainOrder;
 use super::patience::Patience;
+use super::policy::Policy;
 use super::suspicions::Suspicions;
 use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::history::Escalation;
@@ -15,7 +16,7 @@ use crate::scheduling::ids::{AttemptId, PerTest, TestId};
 use crate::scheduling::plan::{Plan, Sequence, Test};
 use crate::scheduling::queues::Step;
 use crate::scheduling::shapes::{ShapeId, Shapes};
-use crate::scheduling::verdict::{Reason, Recheck};
+use crate::scheduling::verdict::Reason;
 
 /// An attempt, and where it ran.
 pub struct Attempt<'a> {
@@ -26,16 +27,6 @@ pub struct Attempt<'a> {
     pub devices: &'a Rc<[usize]>,
     /// The last tests that its worker ran, in order.
     pub before: &'a VecDeque<TestId>,
-}
-
-/// How much checking the user's options leave room for.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Policy {
-    pub recheck: Recheck,
-    /// No failure may wait, since `--maxfail` counts it.
-    pub is_hurried: bool,
-    /// One test was picked, so someone is waiting for its answer.
-    pub is_one_test: bool,
 }
 
 /// What had become of a test's pass when a failure overruled it.
@@ -127,15 +118,23 @@ impl Retries {
     pub(super) fn ended(&self, attempt: &Attempt, plan: &Plan, shapes: &mut Shapes) -> Ended {
         let (test, before) = (attempt.step.test, attempt.before);
         let is_pass = attempt.ending.outcome == Outcome::Passed;
+        // What follows a check of devices is not bound to those that the check chose.
+        let shape = match attempt.step.reason {
+            Reason::OtherDevice | Reason::SameDevice => {
+                let eligible = shapes.shape(plan.shape(test)).eligible.clone();
+                shapes.among(attempt.shape, eligible)
+            }
+            _ => attempt.shape,
+        };
         // A group has all the tests that it needs. Others are judged by what the whole pool could run.
         let reach = (!self.is_grouped(test)).then(|| match plan.traits(test).guessed {
-            true => shapes.whole_pool(attempt.shape),
-            false => attempt.shape,
+            true => shapes.whole_pool(shape),
+            false => shape,
         });
         Ended {
             attempt: attempt.id,
             ending: attempt.ending,
-            shape: attempt.shape,
+            shape,
             devices: attempt.devices.clone(),
             before: if is_pass {
                 Rc::default()

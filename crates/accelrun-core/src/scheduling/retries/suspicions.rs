@@ -9,8 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::check::{Ended, Retry};
 use super::device_records::DeviceRecords;
 use super::health_check::{Clue, HealthCheck};
+use super::policy::Policy;
 use crate::scheduling::ids::TestId;
-use crate::scheduling::shapes::{ShapeId, Shapes};
+use crate::scheduling::shapes::Shapes;
 use crate::scheduling::verdict::{Evidence, Resolution};
 
 /// A failure stops waiting for a second one once its device has passed this many tests.
@@ -24,13 +25,9 @@ const MOST_WAITING: usize = 50;
 /// What bears on the check of a test's failure.
 #[derive(Debug, Clone, Copy)]
 pub struct Circumstances {
-    /// A failure may wait for a second.
-    pub may_wait: bool,
-    pub is_only_test: bool,
-    pub is_declared: bool,
-    pub is_grouped: bool,
-    /// Its own lease, where it had every device for the sake of the collector or of another test.
-    pub usual_shape: Option<ShapeId>,
+    pub policy: Policy,
+    /// The fewest devices that the test is known to need.
+    pub least_devices: usize,
 }
 
 /// What a test's ladder has made of its attempts. Without it, the ladder has yet to see the failure.
@@ -80,12 +77,10 @@ impl Case {
         // A pass on fewer devices is no sign of chance.
         let width = self.check.first.devices.len();
         let has_passed = (self.check.cure).is_some_and(|it| it.devices.len() >= width);
-        let held = self.held.map(
-            |(ended, resolution)| match has_passed && ended.is_failure() {
-                true => (ended, Resolution::Flaky),
-                false => (ended, resolution),
-            },
-        );
+        let held = self.held.map(|(ended, resolution)| match resolution {
+            Resolution::Direct if has_passed => (ended, Resolution::Flaky),
+            _ => (ended, resolution),
+        });
         Action::Resume(self.check.first, held)
     }
 }
@@ -159,40 +154,40 @@ impl Suspicions {
         shapes: &mut Shapes,
     ) -> Option<Action> {
         let (ended, resolution) = verdict;
-        let first = self.records.first_failure(test)?;
+        let (policy, mut first) = (given.policy, self.records.first_failure(test)?);
+        let mut suspects = self.records.suspects(test).to_vec();
+        // An error that a test gets for too few devices may be followed by a bad device's.
+        if ended.is_failure() && !ended.repeats(&first) {
+            (first, suspects) = (ended.clone(), ended.devices.to_vec());
+        }
         let signs = first.ending.signs;
         let has_other_cause = first.may_lack_memory() || signs.names_devices || signs.hardware;
         let is_in_doubt = match resolution {
-            Resolution::Direct => ended.is_failure() && !given.is_only_test,
-            Resolution::Flaky => ended.is_failure(),
+            Resolution::Direct => ended.is_failure() && !policy.is_answer_awaited,
+            _ if ended.is_failure() => true,
             // The repeats that showed its cause have all met the same device.
             Resolution::Reordered(_) => true,
             // So have these, but such tests are common, and the summary blames no other for them.
             Resolution::NeedsDevices(_) => self.records.stands_out(&first.devices),
             _ => false,
         };
-        let is_pointless = self.is_in_vain(&first.devices) || shapes.devices_left() < 2;
+        let is_pointless =
+            self.is_in_vain(&first.devices) || shapes.devices_left() < 2 || suspects.is_empty();
         if !is_in_doubt || has_other_cause || is_pointless {
             return None;
         }
         let is_lone = *resolution == Resolution::Direct && !self.records.has_repeat(&first.devices);
         let most = self.records.passes(&first.devices) + PASSES_THAT_CLEAR;
-        // Fewer devices are worth a try if it has passed somewhere, or had so many for its group's sake.
-        let may_narrow =
-            !given.is_declared && (given.is_grouped || *resolution == Resolution::Flaky);
-        let usual_shape = given.usual_shape.filter(|_| given.may_wait);
-        let mut check = HealthCheck::new(first, may_narrow);
-        check.keep_suspects(self.records.suspects(test));
-        if let Some(shape) = usual_shape {
-            check.keep_to_first_device(shape);
-        }
+        let mut check = HealthCheck::new(first, false);
+        check.keep_suspects(&suspects);
+        let is_halved = check.halve_if_need_be(given.least_devices, shapes);
         let can_check = check.retry(&BTreeSet::new(), &[], shapes).is_some();
-        if !can_check && (!given.may_wait || self.waiting.len() >= MOST_WAITING) {
+        if !can_check && (policy.is_hurried || self.waiting.len() >= MOST_WAITING) {
             return None;
         }
-        // A timeout costs its whole deadline again, and a small selection its only further worker.
-        let is_dear = signs.timed_out || usual_shape.is_some() || !can_check;
-        let waits = given.may_wait && is_lone && is_dear;
+        // A timeout costs its whole deadline again, and a small selection its only further workers.
+        let is_dear = signs.timed_out || (is_halved && policy.is_small) || !can_check;
+        let waits = !policy.is_hurried && is_lone && is_dear;
         self.open(test, check, Some(verdict.clone()));
         Some(match waits {
             true => self.park(test, Stage::Watching(most)),
