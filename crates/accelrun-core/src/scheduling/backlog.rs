@@ -370,11 +370,11 @@ impl Backlog {
             }
         }
         if let Some(shape) = shape.filter(|_| !steps.is_empty()) {
-            let (unit, lead) = (Unit::new(steps, unit.is_urgent(), &self.plan), None);
+            let (unit, numbering) = (Unit::new(steps, unit.is_urgent(), &self.plan), None);
             self.queues.push(
                 Kind {
                     shape,
-                    lead,
+                    numbering,
                     ..kind
                 },
                 unit,

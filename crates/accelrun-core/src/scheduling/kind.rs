@@ -3,7 +3,7 @@
 use super::ids::TestId;
 use super::plan::{Plan, Sequence, Traits};
 use super::retries::Retry;
-use super::shapes::ShapeId;
+use super::shapes::{Numbering, ShapeId};
 use super::verdict::Reason;
 
 /// No work begins while any of an earlier turn is left.
@@ -25,8 +25,8 @@ pub struct Kind {
     /// Its one worker is the only one of the run.
     pub alone: bool,
     pub turn: Turn,
-    /// The place of the device that its workers number first, where that matters.
-    pub lead: Option<usize>,
+    /// The order of its devices, where that matters.
+    pub numbering: Option<Numbering>,
     /// A device is kept out of use until its work is done, so other workers make way.
     pub is_prompt: bool,
 }
@@ -39,7 +39,7 @@ impl Kind {
             fresh: false,
             checks: false,
             alone: false,
-            lead: None,
+            numbering: None,
             is_prompt: false,
             turn: if workers == 1 {
                 Turn::InOrder(0)
@@ -90,7 +90,7 @@ impl Kind {
                 Reason::WholePool | Reason::AsAtFirst | Reason::OtherDevice
             ),
             alone: retry.alone || has(|traits| traits.alone),
-            lead: retry.lead,
+            numbering: retry.numbering,
             is_prompt: retry.is_prompt,
             turn: if has(|traits| traits.last) {
                 Turn::Last

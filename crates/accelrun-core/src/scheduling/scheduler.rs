@@ -359,9 +359,8 @@ impl Scheduler {
             Some(claims) => claims.iter().filter_map(place).collect(),
             None => (0..pool.devices.len()).collect(),
         };
-        let before = |lead| devices.iter().filter(|&&place| place < lead).count();
-        let lead = kind.lead.map_or_else(|| self.workers.free_slot(), before);
-        let devices = pool.arrange(devices, lead);
+        let slot = self.workers.free_slot();
+        let devices = (self.backlog.shapes()).numbered(devices, kind.numbering, slot);
         let (peers, leased) = (
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),

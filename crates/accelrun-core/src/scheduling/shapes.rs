@@ -12,6 +12,10 @@ use crate::scheduling::history::Entry;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(usize);
 
+/// An order in which a worker is to number its devices.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Numbering(usize);
+
 /// The shapes of one run, each stored once. A suite has many tests and few shapes. One that is a
 /// gang's stays that gang's in all that is derived from it.
 #[derive(Debug, Clone)]
@@ -20,6 +24,7 @@ pub struct Shapes {
     known: Vec<(Shape, Ask, Option<Gang>)>,
     ids: HashMap<(Shape, Option<Gang>), ShapeId>,
     derived: HashMap<(ShapeId, Derivation), Option<ShapeId>>,
+    numberings: Vec<Vec<usize>>,
     /// The places of the devices that no new lease may have. Shapes do not change for that.
     withdrawn: BTreeSet<usize>,
 }
@@ -38,6 +43,7 @@ impl Shapes {
             known: Vec::new(),
             ids: HashMap::new(),
             derived: HashMap::new(),
+            numberings: Vec::new(),
             withdrawn: BTreeSet::new(),
         }
     }
@@ -180,6 +186,28 @@ impl Shapes {
     pub fn pinned(&mut self, id: ShapeId, places: Vec<usize>) -> Option<ShapeId> {
         let pinned = self.among(id, places);
         self.without(pinned, &[])
+    }
+
+    pub fn numbering(&mut self, places: &[usize]) -> Numbering {
+        let known = self.numberings.iter().position(|it| it == places);
+        Numbering(known.unwrap_or_else(|| {
+            self.numberings.push(places.to_vec());
+            self.numberings.len() - 1
+        }))
+    }
+
+    /// Puts a worker's devices in order. Without a `numbering`, its `slot` says which comes first.
+    pub fn numbered(
+        &self,
+        places: Vec<usize>,
+        numbering: Option<Numbering>,
+        slot: usize,
+    ) -> Vec<usize> {
+        let mut places = self.pool.arrange(places, slot);
+        if let Some(Numbering(id)) = numbering.filter(|_| self.pool.vendor.honours_order()) {
+            places.sort_by_key(|place| self.numberings[id].iter().position(|it| it == place));
+        }
+        places
     }
 
     fn restricted(

@@ -67,8 +67,12 @@ fn the_bad_device_of_a_wide_lease_is_found_however_the_test_uses_them() {
         devices: Some(Count::All),
         ..Need::default()
     };
-    let uses: [fn(&[usize], usize) -> bool; 2] =
-        [|all, bad| all.contains(&bad), |all, bad| all[0] == bad];
+    let uses: [fn(&[usize], usize) -> bool; 4] = [
+        |all, bad| all.contains(&bad),
+        |all, bad| all[0] == bad,
+        |all, bad| all[1] == bad,
+        |all, bad| all.last() == Some(&bad),
+    ];
     for need in [devices(2), devices(3), every_device] {
         for (bad, meets) in (0..4).flat_map(|bad| uses.map(|meets| (bad, meets))) {
             let ending = |a: &Attempt| hardware_error_if(meets(&a.devices, bad));
@@ -82,6 +86,30 @@ fn the_bad_device_of_a_wide_lease_is_found_however_the_test_uses_them() {
             );
         }
     }
+}
+
+#[test]
+fn a_test_that_meets_a_hardware_error_before_its_skip_is_skipped() {
+    for width in 1..4 {
+        let ending = |a: &Attempt| match a.devices[width - 1] == width - 1 {
+            true => hardware_error_if(true),
+            false => Ending::of(Skipped),
+        };
+        let run = calm(4, whole(4, width), ending, |_| ());
+        assert_eq!((withdrawn(&run), red(&run)), (vec![width - 1], vec![]));
+    }
+}
+
+#[test]
+fn an_error_in_a_cards_words_withdraws_nothing_where_only_other_models_skip_the_test() {
+    let ending = |a: &Attempt| match a.devices == [0] {
+        true => hardware_error_if(true),
+        false => Ending::of(Skipped),
+    };
+    let run = calm(2, whole(1, 1), ending, |setup| {
+        setup.pool.devices[0].name = "newer".into()
+    });
+    assert_eq!((withdrawn(&run), red(&run)), (vec![], vec![0]));
 }
 
 #[test]

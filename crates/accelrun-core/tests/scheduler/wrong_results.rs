@@ -179,6 +179,8 @@ enum Test {
     Sums,
     /// It declares two devices, and fails where either is bad.
     SumsOnTwo,
+    /// It declares two devices, and uses only the second.
+    SumsOnTheSecond,
     /// It needs two devices without saying so, and fails where the first is bad.
     WideSums,
     /// The same, but on one device it fails with another error.
@@ -196,6 +198,7 @@ fn only_broken_tests_end_red_beside_a_bad_device_whatever_the_suite_and_the_orde
         Sums,
         Sums,
         SumsOnTwo,
+        SumsOnTheSecond,
         WideSums,
         WideSumsThatFailOnOne,
         Idle,
@@ -213,7 +216,7 @@ fn only_broken_tests_end_red_beside_a_bad_device_whatever_the_suite_and_the_orde
         let spec = |&(kind, is_declared, group)| {
             let is_declared = is_declared
                 && ![WideSums, WideSumsThatFailOnOne, SkipsOnOne, FailsOnOne].contains(&kind);
-            let spec = if kind == SumsOnTwo {
+            let spec = if [SumsOnTwo, SumsOnTheSecond].contains(&kind) {
                 whole(1, 2)
             } else if is_declared {
                 whole(1, 1)
@@ -232,6 +235,7 @@ fn only_broken_tests_end_red_beside_a_bad_device_whatever_the_suite_and_the_orde
                 Failed,
             ),
             SumsOnTwo => passes_unless(a.devices.iter().take(2).any(|&it| it == bad), Failed),
+            SumsOnTheSecond => passes_unless(a.devices.get(1) == Some(&bad), Failed),
             WideSums if a.devices.len() < 2 => Ending::of(Skipped),
             WideSumsThatFailOnOne if a.devices.len() < 2 => {
                 let mut ending = Ending::of(Failed);

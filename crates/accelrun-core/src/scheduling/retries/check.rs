@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::ids::{AttemptId, TestId};
-use crate::scheduling::shapes::{ShapeId, Shapes};
+use crate::scheduling::shapes::{Numbering, ShapeId, Shapes};
 use crate::scheduling::verdict::{Reason, Resolution};
 
 /// An attempt that has ended.
@@ -86,8 +86,8 @@ pub struct Retry {
     pub apart: bool,
     /// With no other worker of the run.
     pub alone: bool,
-    /// The place of the device to number first.
-    pub lead: Option<usize>,
+    /// The order of its devices, where that matters.
+    pub numbering: Option<Numbering>,
     /// It does not wait for the round of retries.
     pub is_prompt: bool,
 }
@@ -101,7 +101,7 @@ impl Retry {
             ahead: Ahead::Nothing,
             apart: false,
             alone: false,
-            lead: None,
+            numbering: None,
             is_prompt: false,
         }
     }

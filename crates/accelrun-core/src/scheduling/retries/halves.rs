@@ -41,7 +41,7 @@ impl Halves {
         };
         let pinned = shapes.pinned(self.shape, places.to_vec())?;
         Some(Retry {
-            lead: (half > 1).then_some(places[0]),
+            numbering: Some(shapes.numbering(places)),
             ..Retry::new(reason, shapes.without(pinned, busy)?, false)
         })
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use super::check::{Ended, Retry};
 use super::halves::{Found, Halves};
+use crate::model::device::Pool;
 use crate::scheduling::ending::Outcome;
 use crate::scheduling::shapes::{ShapeId, Shapes};
 use crate::scheduling::verdict::Reason;
@@ -47,6 +48,8 @@ pub struct HealthCheck {
     shape: ShapeId,
     /// Until one half of the lease is found to hold the suspects.
     halves: Option<Halves>,
+    /// The devices of the failure, or of that half, as its test numbered them.
+    failed_on: Vec<usize>,
     /// The devices that are yet to be cleared. The first is being left out.
     suspects: VecDeque<usize>,
     /// Single devices on which the same hardware error has come, after the first.
@@ -65,6 +68,7 @@ impl HealthCheck {
         Self {
             shape: first.shape,
             halves: None,
+            failed_on: first.devices.to_vec(),
             suspects: first.devices.iter().copied().collect(),
             others: Vec::new(),
             may_narrow,
@@ -119,7 +123,7 @@ impl HealthCheck {
             return halves.retry(&self.first, busy, shapes);
         }
         let last = self.cure.as_ref().filter(|_| self.agreed > 0);
-        let (reason, shape, lead) = match self.sides()[self.agreed] {
+        let (reason, shape, numbering) = match self.sides()[self.agreed] {
             Without => {
                 let pool = shapes.pool();
                 let is_unlike = |&place: &usize| {
@@ -150,21 +154,25 @@ impl HealthCheck {
             }
             With => {
                 let cure = last.filter(|_| !busy.contains(&suspect))?;
-                let devices = [&[suspect], &cure.devices[1..]].concat();
+                // Nothing else changes, and it has its old number, since a test may use just one.
+                let number = self.failed_on.iter().position(|&it| it == suspect)?;
+                let mut devices = cure.devices.to_vec();
+                devices[number.min(cure.devices.len() - 1)] = suspect;
+                let numbering = shapes.numbering(&devices);
                 let pinned = shapes.pinned(cure.shape, devices)?;
-                (Reason::SameDevice, shapes.whole(pinned), Some(suspect))
+                (Reason::SameDevice, shapes.whole(pinned), Some(numbering))
             }
         };
         // The first attempts of many real failures can share a worker.
         let fresh = self.is_signed() || self.attempts > 0;
         Some(Retry {
-            lead,
+            numbering,
             is_prompt: self.is_signed(),
             ..Retry::new(reason, shape, fresh)
         })
     }
 
-    pub fn see(&mut self, ended: Ended) -> Clue {
+    pub fn see(&mut self, ended: Ended, pool: &Pool) -> Clue {
         self.attempts += 1;
         if let Some(halves) = self.halves.take() {
             return self.see_half(halves, ended);
@@ -176,7 +184,10 @@ impl HealthCheck {
         let (fails_again, is_cured) = match self.is_signed() {
             true => {
                 let is_hardware = ended.ending.signs.hardware && !ended.is_green();
-                let has_run = ended.ending.has_run && !ended.devices.is_empty();
+                // On another model, a test may be skipped before it comes to its own error.
+                let is_like = |&place: &usize| pool.devices[place].is_like(&pool.devices[suspect]);
+                let is_skipped = ended.is_green() && ended.devices.iter().all(is_like);
+                let has_run = (ended.ending.has_run || is_skipped) && !ended.devices.is_empty();
                 (is_hardware, has_run && !is_hardware)
             }
             false => (
@@ -214,7 +225,10 @@ impl HealthCheck {
     fn see_half(&mut self, mut halves: Halves, ended: Ended) -> Clue {
         match halves.see(&self.first, &ended) {
             Found::Open => self.halves = Some(halves),
-            Found::Suspects(places) => (self.shape, self.suspects) = (halves.shape, places.into()),
+            Found::Suspects(places) => {
+                (self.shape, self.suspects) = (halves.shape, places.clone().into());
+                self.failed_on = places;
+            }
         }
         if ended.ending.outcome == Outcome::Passed {
             self.cure = Some(ended);
@@ -231,9 +245,10 @@ impl HealthCheck {
     }
 
     fn sides(&self) -> &'static [Side] {
+        let is_through = |it: &Ended| it.is_green() && it.ending.has_run;
         match (self.is_signed(), self.first.devices.len()) {
-            // Another error elsewhere may only have come before this one could.
-            (true, 1) if self.cure.as_ref().is_none_or(Ended::is_green) => &[Without],
+            // A skip or another error elsewhere may only have come before this one could.
+            (true, 1) if self.cure.as_ref().is_none_or(is_through) => &[Without],
             (true, _) => &[Without, With],
             (false, _) => &UNSIGNED,
         }

@@ -135,7 +135,7 @@ impl Suspicions {
         shapes: &mut Shapes,
     ) -> Option<Action> {
         if let Some(case) = self.cases.get_mut(&test) {
-            let clue = case.check.see(ended.clone());
+            let clue = case.check.see(ended.clone(), shapes.pool());
             return Some(self.weigh(test, clue, shapes));
         }
         let is_hardware = ended.ending.signs.hardware && !ended.is_green();

@@ -65,7 +65,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
     }
 }
 
-/// Whether its test has passed on as many devices, but never on these.
+/// Whether its test has passed on no more devices than these, but never with the same one first.
 fn failed_on_a_new_device(results: &Results, attempt: &Attempt) -> bool {
     let passes = || {
         let attempts = results.attempts_of(attempt.test).into_iter();
@@ -73,8 +73,8 @@ fn failed_on_a_new_device(results: &Results, attempt: &Attempt) -> bool {
     };
     attempt.outcome == Reported::Failed
         && attempt.until.is_some()
-        && passes().any(|it| it.devices.len() == attempt.devices.len())
-        && passes().all(|it| it.devices != attempt.devices)
+        && passes().any(|it| it.devices.len() <= attempt.devices.len())
+        && passes().all(|it| it.devices.first() != attempt.devices.first())
 }
 
 /// Such an attempt is not judged, so its devices are checked only if a later test fails on them.
