@@ -173,6 +173,7 @@ fn a_declared_test_is_checked_on_fewer_devices_where_its_group_takes_the_whole_p
     assert_eq!((withdrawn(&run), red(&run)), (vec![0], vec![]));
 }
 
+/// What a generated test does.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Test {
     /// It fails where its first device is bad.
@@ -214,14 +215,10 @@ fn only_broken_tests_end_red_beside_a_bad_device_whatever_the_suite_and_the_orde
     let result = TestRunner::new(seeded(2000)).run(&cases, |(tests, host)| {
         let (devices, bad, right_sums, workers, seed) = host;
         let spec = |&(kind, is_declared, group)| {
-            let is_declared = is_declared
-                && ![WideSums, WideSumsThatFailOnOne, SkipsOnOne, FailsOnOne].contains(&kind);
-            let spec = if [SumsOnTwo, SumsOnTheSecond].contains(&kind) {
-                whole(1, 2)
-            } else if is_declared {
-                whole(1, 1)
-            } else {
-                unmarked(1)
+            let spec = match kind {
+                SumsOnTwo | SumsOnTheSecond => whole(1, 2),
+                Sums | Idle | Broken if is_declared => whole(1, 1),
+                _ => unmarked(1),
             };
             Spec {
                 group,
