@@ -11,7 +11,7 @@ use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::kind::Kind;
 use super::plan::{self, Plan, Test};
 use super::queues::{Queues, Step, Unit};
-use super::retries::{Attempt, Decider, Decision, Policy, Retries};
+use super::retries::{Attempt, Decider, Decision, Retries, RetryOptions};
 use super::shapes::{ShapeId, Shapes};
 use super::starts;
 use super::verdict::{Evidence, Reason};
@@ -114,13 +114,13 @@ impl Backlog {
         let sequences = plan::sequences(&tests, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
         let is_hurried = self.failure_limit.is_set();
-        let policy = Policy {
+        let options = RetryOptions {
             recheck: suite.recheck,
             is_hurried,
             is_small,
             is_answer_awaited: suite.is_selection && (is_hurried || tests.len() == 1),
         };
-        self.retries = Retries::new(&tests, &sequences, policy);
+        self.retries = Retries::new(&tests, &sequences, options);
         let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
         let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {

@@ -56,6 +56,11 @@ impl Ended {
         self.is_failure() && self.ending.signature.repeats(&first.ending.signature)
     }
 
+    /// Whether it repeats a failure where a lack of memory is not to blame.
+    pub fn confirms(&self, first: &Self) -> bool {
+        self.repeats(first) && !self.may_lack_memory()
+    }
+
     /// A failure that has already come in plain pytest's order needs no check of its order.
     pub fn following(self, earlier: &Self) -> Self {
         let is_known = earlier.in_plain_order && self.repeats(earlier);

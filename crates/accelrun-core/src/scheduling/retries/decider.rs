@@ -248,7 +248,7 @@ impl<'a> Decider<'a> {
         let (ladder, checked_order) = (&mut known.ladders[test], known.patience.checks_order());
         let mut rules = Rules {
             traits: self.plan.traits(test),
-            recheck: known.policy.recheck,
+            recheck: known.options.recheck,
             checks_order: checked_order,
             checks_timeouts: known.patience.checks_timeouts(),
             follows_whole: ladder.is_pending()
@@ -273,12 +273,13 @@ impl<'a> Decider<'a> {
     fn suspect_or_follow(&mut self, test: TestId, next: Next) {
         let known = &*self.known;
         if let Next::Verdict(ended, resolution) = &next
-            && known.policy.recheck == Recheck::All
+            && let Some(first) = known.suspicions.records.first_failure(test)
+            && known.options.recheck == Recheck::All
             && self.shapes.pool().vendor != Vendor::Cpu
             && (known.patience.checks_timeouts() || !ended.ending.signs.timed_out)
         {
             let (verdict, given) = ((ended.clone(), *resolution), self.circumstances(test));
-            let action = (self.known.suspicions).review(test, &verdict, given, self.shapes);
+            let action = (self.known.suspicions).review(test, first, &verdict, given, self.shapes);
             if let Some(action) = action {
                 return self.act(test, action);
             }
@@ -296,7 +297,7 @@ impl<'a> Decider<'a> {
             self.shapes.shape(self.plan.shape(test)).width()
         };
         Circumstances {
-            policy: self.known.policy,
+            options: self.known.options,
             least_devices,
         }
     }

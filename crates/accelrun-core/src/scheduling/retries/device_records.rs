@@ -57,8 +57,7 @@ impl DeviceRecords {
             let (ended, suspects) = (ended.clone(), ended.devices.to_vec());
             (self.first_failures).insert(test, FirstFailure { ended, suspects });
         } else if let Some(first) = self.first_failures.get_mut(&test)
-            && ended.repeats(&first.ended)
-            && !ended.may_lack_memory()
+            && ended.confirms(&first.ended)
         {
             first.suspects.retain(|it| ended.devices.contains(it));
         }

@@ -48,7 +48,7 @@ impl Halves {
 
     pub fn see(&mut self, first: &Ended, ended: &Ended) -> Found {
         let passes = |it: &Ended| it.ending.outcome == Outcome::Passed;
-        let fails = |it: &Ended| it.repeats(first) && !it.may_lack_memory();
+        let fails = |it: &Ended| it.confirms(first);
         match self.back.replace(ended.clone()) {
             None if passes(ended) || fails(ended) => Found::Open,
             Some(back) if passes(&back) && fails(ended) => Found::Suspects(ended.devices.to_vec()),

@@ -191,7 +191,7 @@ impl HealthCheck {
                 (is_hardware, has_run && !is_hardware)
             }
             false => (
-                ended.repeats(&self.first) && !ended.may_lack_memory(),
+                ended.confirms(&self.first),
                 ended.ending.outcome == Outcome::Passed,
             ),
         };

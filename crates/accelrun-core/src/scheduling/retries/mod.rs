@@ -10,15 +10,15 @@ mod groups;
 mod halves;
 mod health_check;
 mod ladder;
+mod options;
 mod order;
 mod order_check;
 mod patience;
-mod policy;
 mod state;
 mod suspicions;
 
 pub use self::check::Retry;
 pub use self::decider::{Decider, Decision};
 pub use self::health_check::MOST_HEALTH_ATTEMPTS;
-pub use self::policy::Policy;
+pub use self::options::RetryOptions;
 pub use self::state::{Attempt, Retries};

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use super::check::Ended;
 use super::groups::Groups;
 use super::ladder::{Ladder, Next};
+use super::options::RetryOptions;
 use super::order::PlainOrder;
 use super::patience::Patience;
-use super::policy::Policy;
 use super::suspicions::Suspicions;
 use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::history::Escalation;
@@ -38,7 +38,7 @@ pub(super) enum Pass {
 
 #[derive(Debug, Default)]
 pub struct Retries {
-    pub(super) policy: Policy,
+    pub(super) options: RetryOptions,
     pub(super) ladders: PerTest<Ladder>,
     pub(super) groups: Groups,
     pub(super) order: PlainOrder,
@@ -51,14 +51,14 @@ pub struct Retries {
 }
 
 impl Retries {
-    pub fn new(tests: &PerTest<Test>, sequences: &[Sequence], policy: Policy) -> Self {
+    pub fn new(tests: &PerTest<Test>, sequences: &[Sequence], options: RetryOptions) -> Self {
         let ladder = |test: &Test| {
             let remembered = test.history.filter(|_| test.traits.guessed);
             let escalation = remembered.map_or(Escalation::Own, |entry| entry.width);
             Ladder::new(escalation, test.traits.retries)
         };
         Self {
-            policy,
+            options,
             ladders: tests.values().map(ladder).collect(),
             groups: Groups::new(sequences),
             order: PlainOrder::new(tests),

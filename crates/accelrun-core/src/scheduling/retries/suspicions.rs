@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::check::{Ended, Retry};
 use super::device_records::DeviceRecords;
 use super::health_check::{Clue, HealthCheck};
-use super::policy::Policy;
+use super::options::RetryOptions;
 use crate::scheduling::ids::TestId;
 use crate::scheduling::shapes::Shapes;
 use crate::scheduling::verdict::{Evidence, Resolution};
@@ -25,7 +25,7 @@ const MOST_WAITING: usize = 50;
 /// What bears on the check of a test's failure.
 #[derive(Debug, Clone, Copy)]
 pub struct Circumstances {
-    pub policy: Policy,
+    pub options: RetryOptions,
     /// The fewest devices that the test is known to need.
     pub least_devices: usize,
 }
@@ -145,16 +145,16 @@ impl Suspicions {
         })
     }
 
-    /// Takes a test's verdict. `None` lets it stand.
+    /// Takes the verdict of a test that has had a `first` failure. `None` lets it stand.
     pub fn review(
         &mut self,
         test: TestId,
+        mut first: Ended,
         verdict: &(Ended, Resolution),
         given: Circumstances,
         shapes: &mut Shapes,
     ) -> Option<Action> {
-        let (ended, resolution) = verdict;
-        let (policy, mut first) = (given.policy, self.records.first_failure(test)?);
+        let ((ended, resolution), options) = (verdict, given.options);
         let mut suspects = self.records.suspects(test).to_vec();
         // An error that a test gets for too few devices may be followed by a bad device's.
         if ended.is_failure() && !ended.repeats(&first) {
@@ -163,7 +163,7 @@ impl Suspicions {
         let signs = first.ending.signs;
         let has_other_cause = first.may_lack_memory() || signs.names_devices || signs.hardware;
         let is_in_doubt = match resolution {
-            Resolution::Direct => ended.is_failure() && !policy.is_answer_awaited,
+            Resolution::Direct => ended.is_failure() && !options.is_answer_awaited,
             _ if ended.is_failure() => true,
             // The repeats that showed its cause have all met the same device.
             Resolution::Reordered(_) => true,
@@ -182,12 +182,12 @@ impl Suspicions {
         check.keep_suspects(&suspects);
         let is_halved = check.halve_if_need_be(given.least_devices, shapes);
         let can_check = check.retry(&BTreeSet::new(), &[], shapes).is_some();
-        if !can_check && (policy.is_hurried || self.waiting.len() >= MOST_WAITING) {
+        if !can_check && (options.is_hurried || self.waiting.len() >= MOST_WAITING) {
             return None;
         }
         // A timeout costs its whole deadline again, and a small selection its only further workers.
-        let is_dear = signs.timed_out || (is_halved && policy.is_small) || !can_check;
-        let waits = !policy.is_hurried && is_lone && is_dear;
+        let is_dear = signs.timed_out || (is_halved && options.is_small) || !can_check;
+        let waits = !options.is_hurried && is_lone && is_dear;
         self.open(test, check, Some(verdict.clone()));
         Some(match waits {
             true => self.park(test, Stage::Watching(most)),

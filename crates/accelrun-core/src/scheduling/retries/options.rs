@@ -3,7 +3,7 @@
 use crate::scheduling::verdict::Recheck;
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Policy {
+pub struct RetryOptions {
     pub recheck: Recheck,
     /// No failure may wait, since `--maxfail` counts it.
     pub is_hurried: bool,
