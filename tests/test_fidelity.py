@@ -157,6 +157,7 @@ A_FAILED = {"code": 1, "verdicts": {"a": "failed", "b": "passed"}}
 HANG, RED = Known(hangs={"a": "waits"}), replace(SOUND, **A_FAILED)
 WIDE, SILENT = Known(need_every_card={"a"}), Known(witnesses=2)
 SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
+NAMES = "ahead of another test's retry:\n  f.py::a, on sim-nvidia-2, sim-nvidia-{}: Error: x\n"
 
 
 @pytest.mark.parametrize(
@@ -166,6 +167,8 @@ SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
         (Known(), SOUND, replace(SOUND, withdrawn={0}), "card 0: healthy, yet withdrawn"),
         (Known(), SOUND, ONE_MET, "card 1: spoiled and used"),
         (Known(), SOUND, replace(ONE_MET, withdrawn={1}), ""),
+        (Known(), SOUND, replace(ONE_MET, output=NAMES.format(1)), ""),
+        (Known(), SOUND, replace(ONE_MET, output=NAMES.format(0)), "card 1: spoiled and used"),
         (Known(), SOUND, replace(ONE_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
         (SILENT, SOUND, replace(ONE_MET, **A_FAILED), "a: failed, not passed"),
         (SILENT, SOUND, ONE_MET, ""),

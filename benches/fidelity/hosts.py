@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 
 from fidelity.model import Difference, Known
-from fidelity.outcome import TEARDOWN_ERROR, Outcome
+from fidelity.outcome import TEARDOWN_ERROR, Outcome, card_number
 
 _TIMED_OUT = ("failed", "error", "passed" + TEARDOWN_ERROR)
 
@@ -14,6 +15,13 @@ def _witnesses(plain: Outcome, ours: Outcome) -> set[str]:
     """The sound tests that met a bad card."""
     met = {test for kind, test in ours.notes if kind == "fault"}
     return {test for test in met if plain.verdicts.get(test) == "passed"}
+
+
+def _named_cards(ours: Outcome) -> set[int]:
+    """Those on which, as the summary says, a test failed only ahead of another test's retry."""
+    lists = re.findall(r"ahead of another test's retry:\n((?:  .*\n)+)", ours.output)
+    leases = re.findall(r", on (.*?): ", "".join(lists))
+    return {card_number(device) for lease in leases for device in lease.split(", ")}
 
 
 def excused(known: Known, plain: Outcome, ours: Outcome) -> dict[str, str]:
@@ -32,10 +40,8 @@ def excused(known: Known, plain: Outcome, ours: Outcome) -> dict[str, str]:
 def differences(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
     for card in sorted(ours.withdrawn - ours.spoiled):
         yield Difference("healthy, yet withdrawn", f"card {card}")
-    # An error that comes only ahead of another test's retry is owed a line in the summary.
-    is_told = "ahead of another test's retry" in ours.output
-    if len(_witnesses(plain, ours)) >= known.witnesses and not is_told:
-        for card in sorted(ours.spoiled - ours.withdrawn):
+    if len(_witnesses(plain, ours)) >= known.witnesses:
+        for card in sorted(ours.spoiled - ours.withdrawn - _named_cards(ours)):
             yield Difference("spoiled and used, yet not withdrawn", f"card {card}")
     for test, frame in known.hangs.items():
         text = ours.texts.get(test, "")

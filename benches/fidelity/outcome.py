@@ -75,12 +75,16 @@ def verdicts(reports: list[list[str]], known: Known) -> dict[str, str]:
     }
 
 
-def _withdrawn(report: Path) -> set[int]:
+def card_number(device_id: str) -> int:
     """An id is the stand-in's UUID, or a rig's name and number."""
+    words = device_id.split("-")
+    return int(words[1], 16) if words[0] in ("GPU", "MIG") else int(words[-1])
+
+
+def _withdrawn(report: Path) -> set[int]:
     runs = json.loads(report.read_text())["runs"] if report.exists() else []
     devices = [device for run in runs for device in run["pool"]["devices"]]
-    ids = [it["id"].split("-") for it in devices if "withdrawn" in it.get("details", {})]
-    return {int(words[1], 16) if words[0] in ("GPU", "MIG") else int(words[-1]) for words in ids}
+    return {card_number(it["id"]) for it in devices if "withdrawn" in it.get("details", {})}
 
 
 def _trespassers(journal: list[dict[str, Any]]) -> set[str]:
