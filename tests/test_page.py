@@ -101,7 +101,7 @@ def test_a_run_shows_every_ending_in_both_themes_and_runs_no_markup(lab, visit):
     failures = page.rows("failures")
     assert len(failures) == 4 and re.search("test_fails .*AssertionError: arithmetic", failures[0])
     assert page.is_in_view(page["failures"]) and page.is_in_view(page["time"])
-    assert "test_it.py::test_slow[shm]" in page.rows("longest")[0]
+    assert any("test_it.py::test_slow[shm]" in row for row in page.rows("longest"))
     assert any("the suite not today" in row for row in page.rows("skips"))
     assert any("hardware needs 64" in row for row in page.rows("skips"))
     assert page.rows("variants") == ["shm 1 0 0 0 proven: via SHM"]
@@ -118,6 +118,12 @@ def test_a_run_shows_every_ending_in_both_themes_and_runs_no_markup(lab, visit):
     assert page["details"].text.count(MARKUP) > 1
     page.driver.refresh()
     assert page["details"].text.count(MARKUP) > 1
+
+
+def test_the_longest_tests_are_ranked_by_all_their_attempts(visit):
+    twice = retried(attempt("first", "skipped", 0), attempt("more-devices", "passed", 10))
+    rows = visit(made_up([{}, {"seconds": 15}, twice])).rows("longest")
+    assert [re.search(r"test_\d", row)[0] for row in rows] == ["test_2", "test_1", "test_0"]
 
 
 def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
