@@ -126,7 +126,7 @@ fidelity: $(if $(PROGRAMS),,install)
 	PYTHONPATH=benches:tests/standin $(or $(PROGRAMS),$(BIN))/python -m fidelity \
 		--suites $(SUITES) --seed $(SEED) --jobs $(JOBS) $(ARGS)
 
-.PHONY: take-turns test-released-source
+.PHONY: take-turns
 
 # The first release, from git's history. RELEASED=PATH names a binary of it that is built already.
 RELEASE_COMMIT := 4fb15b5
@@ -136,10 +136,6 @@ RELEASED ?= $(RELEASE)/target/release/accelrun
 # That release and this tree share one lock folder, and must never share a device.
 take-turns: install $(RELEASED)
 	python benches/take_turns.py $(RELEASED)
-
-# Programs that were written against that release's crates must still compile.
-test-released-source: $(RELEASE)/Cargo.toml
-	tests/released_source.sh $(RELEASE)
 
 $(RELEASE)/Cargo.toml:
 	mkdir -p $(RELEASE)

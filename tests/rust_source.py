@@ -25,16 +25,12 @@ class Module:
     globs: list = field(default_factory=list)
     #: The paths that its code and its private `use`s name.
     mentions: list = field(default_factory=list)
-    #: The type of each inherent `impl`, with the names of its functions.
+    #: The type of each inherent `impl`.
     impls: list = field(default_factory=list)
 
     @property
     def root(self):
         return self.parent.root if self.parent else self
-
-    @property
-    def is_compat(self):
-        return "compat" in (self.file.stem, self.file.parent.name)
 
     def walk(self):
         yield self
@@ -47,7 +43,6 @@ class Target:
     module: Module
     #: None where the path names the module itself.
     item: str | None = None
-    through_compat: bool = False
 
 
 def _after_group(tokens, at):
@@ -104,8 +99,7 @@ def _starts_path(before, token, after):
 def _read_impl(module, tokens):
     start = _after_group(tokens, 1) if tokens[1] == "<" else 1
     if "for" not in tokens[: tokens.index("{")]:
-        functions = {tokens[at + 1] for at, token in enumerate(tokens) if token == "fn"}
-        module.impls.append((_path_at(tokens, start), functions))
+        module.impls.append(_path_at(tokens, start))
 
 
 def _read(module, tokens, folder):
@@ -172,13 +166,12 @@ class Workspace:
                 found = self._member(target.module, name, place < len(names), seen)
             if not found:
                 return None
-            through_compat = target.through_compat or found.through_compat
-            target = Target(found.module, found.item, through_compat)
+            target = found
         return target
 
     def _member(self, module, name, goes_on, seen):
         if name in module.children and (goes_on or (module, name) in seen):
-            return Target(module.children[name], None, module.is_compat)
+            return Target(module.children[name])
         if (module, name) in seen:
             return None
         seen |= {(module, name)}
@@ -190,5 +183,4 @@ class Workspace:
                 if not source.item:
                     found.append(self._member(source.module, name, goes_on, seen))
         # A module and a function may have one name.
-        best = min(filter(None, found), key=lambda it: bool(it.item) == goes_on, default=None)
-        return best and Target(best.module, best.item, best.through_compat or module.is_compat)
+        return min(filter(None, found), key=lambda it: bool(it.item) == goes_on, default=None)

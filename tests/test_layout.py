@@ -1,4 +1,4 @@
-"""Imports go one way, a type's functions are in its own file, and `compat` is only for others."""
+"""Imports go one way, and a type's functions are in its own file."""
 
 import ast
 import graphlib
@@ -25,29 +25,19 @@ def cycles(imports):
 
 def rust_faults(crates):
     workspace = Workspace(crates)
-    imports, faults, released_functions = {}, set(), set()
+    imports, faults = {}, set()
 
     def name(module):
         return str(module.file.relative_to(crates))
 
     for module in workspace.modules:
-        for path, functions in module.impls:
+        for path in module.impls:
             home = workspace.resolve(module, path)
-            if module.is_compat:
-                released_functions |= {(home.module, home.item, it) for it in functions}
-            elif home.module.file != module.file:
+            if home.module.file != module.file:
                 faults.add(f"impl: {name(module)} adds to {home.item} of {name(home.module)}")
-    for module in (it for it in workspace.modules if not it.is_compat):
         for path in module.mentions:
             target = workspace.resolve(module, path)
-            if not target or not target.item:
-                continue
-            if (
-                target.through_compat
-                or (target.module, target.item, path[-1]) in released_functions
-            ):
-                faults.add(f"compat: {name(module)} uses {'::'.join(path)}")
-            elif target.module.root is module.root:
+            if target and target.item and target.module.root is module.root:
                 imports.setdefault(name(module), set()).add(name(target.module))
     return sorted(faults) + cycles(imports)
 
@@ -89,13 +79,8 @@ def planted(folder, files):
 
 SOUND = {
     "one/src/lib.rs": """
-        mod compat; mod high; pub mod low;
-        pub use self::{compat::*, high::{High, high}};
-    """,
-    "one/src/compat.rs": """
-        pub use crate::low::Low as Old;
-        pub mod old { pub use crate::low::*; }
-        impl crate::low::Low { pub fn old() { crate::high() } }
+        mod high; pub mod low;
+        pub use self::high::{High, high};
     """,
     "one/src/high.rs": "use crate::low::{self, Low}; pub struct High(Low); pub fn high() {}",
     "one/src/low/mod.rs": """
@@ -119,9 +104,6 @@ SOUND = {
         ("one/src/low/mod.rs", "pub use crate::High; fn f(it: High) {}", "cycle"),
         ("one/src/low/mod.rs", "pub use crate::high::high; fn f() { let high = 1; }", None),
         ("one/src/high.rs", "impl<'a> Low<'a> { fn more() {} }", "impl"),
-        ("one/src/high.rs", "use crate::Old;", "compat"),
-        ("two/src/main.rs", "fn f(it: one::old::Low) {}", "compat"),
-        ("two/src/main.rs", "fn f() { Low::old() }", "compat"),
     ],
 )
 def test_a_planted_fault_in_a_crate_is_found(tmp_path, file, addition, fault):

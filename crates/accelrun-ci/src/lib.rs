@@ -2,7 +2,6 @@
 
 pub mod abi;
 mod child;
-mod compat;
 pub mod doctor;
 mod files;
 pub mod lock;

@@ -1,7 +1,6 @@
 //! accelrun's decisions. Nothing here touches a file, a clock or a process: those enter as values.
 
 pub mod allocation;
-mod compat;
 pub mod faults;
 mod known_keys;
 pub mod model;
@@ -13,6 +12,3 @@ pub mod settings;
 pub mod slurm;
 pub mod text;
 pub mod variant;
-
-#[doc(hidden)]
-pub use self::compat::*;

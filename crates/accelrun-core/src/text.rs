@@ -6,9 +6,6 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-#[doc(hidden)]
-pub use crate::compat::in_text::*;
-
 /// Other escape sequences stay, since in binary output one could swallow the text after it.
 pub fn without_colours(output: &[u8]) -> Cow<'_, [u8]> {
     static COLOUR: LazyLock<Regex> =

@@ -1,16 +1,12 @@
-//! The crate as release 0.1 offered it, on the files that the release wrote.
+//! The histories, reports and settings that each release wrote.
 
-use accelrun_core::allocator::{Ask, Load};
-use accelrun_core::device::{Device, Pool, Vendor};
-use accelrun_core::history::{Entry, History, Unusable, Width, pool_kind};
-use accelrun_core::plan::Shapes;
-use accelrun_core::report::merge::{Merged, Merger, Skips};
-use accelrun_core::report::{Listing, Report, Unreadable};
-use accelrun_core::scheduler::{COLLECTOR, Command, Event, Limits, Scheduler};
-use accelrun_core::settings::{Settings, Source};
-use accelrun_core::shape::Shape;
-use accelrun_core::slurm::{Array, Job, Phase};
-use accelrun_core::text::{decode, with_nearest_key};
+use accelrun_core::allocation::allocator::Load;
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::report::merge::{Merger, Skips};
+use accelrun_core::report::{Report, Rig};
+use accelrun_core::scheduling::history::{Escalation, History, pool_kind};
+use accelrun_core::settings::Source;
 use serde_json::{Value, json};
 
 const HISTORY: &str = include_str!("../../../tests/released/history.json");
@@ -24,12 +20,12 @@ fn value(text: &str) -> Value {
 }
 
 fn rig() -> Pool {
-    serde_json::from_str::<Listing>(RIG).unwrap().pool
+    serde_json::from_str::<Rig>(RIG).unwrap().pool
 }
 
 #[test]
 fn a_history_is_read_whole() {
-    let history: Result<History, Unusable> = History::parse(HISTORY);
+    let history = History::parse(HISTORY);
     assert_eq!(json!(history.unwrap()), value(HISTORY));
 }
 
@@ -61,19 +57,19 @@ fn each_kind_of_pool_has_the_key_that_it_had() {
         [Vendor::Amd, Vendor::Cpu, Vendor::Tpu].map(known),
         [1, 1, 12]
     );
-    let entry: Entry = history.into_entries(keys[3])["test_suite.py::test_wide"];
-    assert_eq!((entry.width, entry.peak_mib), (Width::Wide, Some(900)));
+    let entry = history.into_entries(keys[3])["test_suite.py::test_wide"];
+    assert_eq!((entry.width, entry.peak_mib), (Escalation::Wide, Some(900)));
 }
 
 #[test]
 fn reports_are_read_whole_and_merge() {
     let mut merger = Merger::default();
     for text in [REPORT, MERGED] {
-        let report: Result<Report, Unreadable> = Report::parse(text);
+        let report = Report::parse(text);
         assert_eq!(json!(report.as_ref().unwrap()), value(text));
         merger.add(report.unwrap());
     }
-    let merged: Merged = merger.finish(Skips::AsRecorded, Vec::new()).unwrap();
+    let merged = merger.finish(Skips::AsRecorded, Vec::new()).unwrap();
     assert_eq!(json!(merged.report), value(MERGED));
 }
 
@@ -84,37 +80,10 @@ fn a_need_from_the_settings_is_given_devices() {
         text: SETTINGS,
         masks: &[],
     };
-    let settings: Settings = source.settings().unwrap();
+    let settings = source.settings().unwrap();
     let keywords = json!({"devices": 2, "needs": ["nvlink"], "variants": ["shm"]});
     let need = settings.need(keywords.as_object().unwrap()).unwrap();
-    let ask: Ask = Shape::of(&need, &rig()).unwrap().ask(&rig());
+    let ask = Shape::of(&need, &rig()).unwrap().ask(&rig());
     let claims = ask.allocate(&Load::default()).unwrap();
     assert!(claims.iter().map(|it| &it.device).eq(["card-0", "card-1"]));
-}
-
-#[test]
-fn a_scheduler_begins_with_the_collector() {
-    let limits = Limits {
-        workers: 2,
-        ..Limits::default()
-    };
-    let mut scheduler = Scheduler::new(Shapes::new(rig()), limits);
-    let Some(Command::Lease { ask, .. }) = scheduler.next_command() else {
-        panic!("it asked for no lease");
-    };
-    scheduler.handle(0.0, Event::Granted(ask.allocate(&Load::default()).unwrap()));
-    let first = scheduler.next_command();
-    assert!(matches!(first, Some(Command::Start(start)) if start.worker == COLLECTOR));
-}
-
-#[test]
-fn the_small_helpers_answer_as_they_did() {
-    let job = Job::new(1, Array::parse("7\n").unwrap(), 1);
-    assert_eq!(job.phase(), Phase::Waiting);
-    assert_eq!(decode(b"\xff\xfea\0").as_deref(), Some("a"));
-    assert_eq!(decode(b"\xff\xfea"), None);
-    assert_eq!(
-        with_nearest_key("unknown field `tga`, expected one of `image`, `tag`, `run`"),
-        r#"unknown key "tga"; the nearest is "tag" (known: image, tag, run)"#
-    );
 }

@@ -8,7 +8,7 @@ use accelrun_core::report::merge::{Merged, Merger, Skips};
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{Outcome, Report, Unreadable, junit};
 use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
-use accelrun_core::slurm::command::Command;
+use accelrun_core::slurm::command::PytestCommand;
 use accelrun_core::slurm::{Array, statuses};
 use common::*;
 use proptest::prelude::*;
@@ -167,7 +167,7 @@ proptest! {
 
     #[test]
     fn the_script_passes_each_word_unchanged(words in prop::collection::vec("[^\\x00]{0,8}", 1..5)) {
-        let script = Command::new(words.clone()).script(2, "/a b", "/c", None);
+        let script = PytestCommand::new(words.clone()).script(2, "/a b", "/c", None);
         let line = shlex::split(script.split_once("\nexec ").unwrap().1).unwrap();
         prop_assert_eq!(&line[..words.len()], &words[..]);
     }

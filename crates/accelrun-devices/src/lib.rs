@@ -5,7 +5,6 @@
 //! the calling process.
 
 mod backend;
-mod compat;
 mod deadline;
 mod discovery;
 mod error;
@@ -26,8 +25,6 @@ use std::collections::BTreeMap;
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 
-#[doc(hidden)]
-pub use compat::*;
 pub use discovery::discover;
 pub use error::Error;
 pub use host::Host;
@@ -96,16 +93,6 @@ pub fn memory_by_process(host: &Host, pool: &Pool) -> BTreeMap<String, BTreeMap<
         return BTreeMap::new();
     }
     backend(pool.vendor).memory_by_process(&host.machine, pool)
-}
-
-/// The MiB that each process of [`memory_by_process`] holds on its fullest device.
-pub fn process_memory(host: &Host, pool: &Pool) -> BTreeMap<u32, u64> {
-    let mut fullest = BTreeMap::new();
-    for (pid, mib) in memory_by_process(host, pool).into_values().flatten() {
-        let most = fullest.entry(pid).or_default();
-        *most = mib.max(*most);
-    }
-    fullest
 }
 
 /// By device id, the driver's word that a device is unfit now, such as "the driver has lost it".

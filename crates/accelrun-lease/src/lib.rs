@@ -6,7 +6,6 @@
 pub mod blame;
 mod blocked;
 mod client;
-mod compat;
 pub mod environment;
 mod error;
 pub mod keeper;
@@ -21,8 +20,6 @@ pub mod wait;
 
 pub use self::blocked::Blocked;
 pub use self::client::Client;
-#[doc(hidden)]
-pub use self::compat::*;
 pub use self::error::Error;
 pub use self::ledger::Ledger;
 pub use self::ledger::carriers::{LEASE_VARIABLE, carriers};

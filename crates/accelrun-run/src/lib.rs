@@ -2,7 +2,6 @@
 
 mod bounds;
 mod channel;
-mod compat;
 mod conftests;
 mod context;
 mod driver;
@@ -16,8 +15,6 @@ mod shell;
 mod suite;
 mod worker;
 
-#[doc(hidden)]
-pub use self::compat::*;
 pub use self::driver::{COMMAND as DRIVER_COMMAND, serve as serve_driver};
 pub use self::server::{COMMAND, serve_plugin};
 pub use self::shell::{COMMAND as SHELL_COMMAND, main as run_shell_job};

@@ -2,7 +2,6 @@
 
 pub mod clock;
 pub mod command;
-mod compat;
 pub mod descriptors;
 pub mod duration;
 mod error;
@@ -15,7 +14,5 @@ pub mod stacks;
 pub mod strays;
 pub mod tree;
 
-#[doc(hidden)]
-pub use self::compat::*;
 pub use self::error::{CallError, Error};
 pub use self::poll::{poll, readable};

@@ -19,8 +19,6 @@ pub use self::inputs::Commit;
 use self::inputs::Library;
 pub use self::names::StringAbi;
 use self::resolve::Links;
-#[doc(hidden)]
-pub use crate::compat::in_abi::*;
 
 const SCHEMA: u32 = 1;
 /// Looking for the nearest symbol is the slow part, and nobody reads more than this many.

@@ -13,8 +13,6 @@ use accelrun_sys::Error;
 
 pub use self::finding::{Finding, Level};
 pub use self::python::Python;
-#[doc(hidden)]
-pub use crate::compat::in_doctor::*;
 use crate::project::Project;
 
 pub struct Checks<'a> {

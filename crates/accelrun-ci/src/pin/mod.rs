@@ -16,8 +16,6 @@ use accelrun_core::settings::pipeline;
 use accelrun_sys::Error;
 
 use self::registry::Registries;
-#[doc(hidden)]
-pub use crate::compat::in_pin::*;
 use crate::files;
 use crate::lock::{self, Lock};
 use crate::project::Project;

@@ -18,8 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use self::targets::Target;
 use crate::abi::{self, StringAbi};
-#[doc(hidden)]
-pub use crate::compat::in_stamp::*;
 use crate::files;
 use crate::lock::{self, Lock};
 use crate::pin::git;

@@ -10,8 +10,6 @@ use accelrun_sys::Error;
 
 use super::targets::Target;
 use super::{FILE, Stamp, hashes};
-#[doc(hidden)]
-pub use crate::compat::in_verify::*;
 use crate::project::Project;
 
 #[derive(Default)]

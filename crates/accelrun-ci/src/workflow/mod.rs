@@ -7,6 +7,3 @@ mod jobs;
 mod lane;
 mod steps;
 mod syntax;
-
-#[doc(hidden)]
-pub use crate::compat::in_workflow::*;

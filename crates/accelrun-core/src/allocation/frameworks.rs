@@ -44,11 +44,6 @@ pub fn preallocation_off() -> EnvChange {
     change
 }
 
-/// Whether this PyTorch version, such as `2.9.1+cu128`, takes a cap. An unknown one is given it.
-pub fn torch_takes_cap(version: Option<&str>) -> bool {
-    torch_is_at_least(version, TORCH_WITH_CAP)
-}
-
 /// The first PyTorch that takes a cap on this vendor's devices. One torch_npu for 2.10 refuses it.
 pub fn first_torch_with_cap(vendor: Vendor) -> (u32, u32) {
     match vendor {
@@ -57,6 +52,7 @@ pub fn first_torch_with_cap(vendor: Vendor) -> (u32, u32) {
     }
 }
 
+/// Whether a PyTorch version, such as `2.9.1+cu128`, is `least` or later. An unknown version is.
 pub fn torch_is_at_least(version: Option<&str>, least: (u32, u32)) -> bool {
     let number = version.and_then(|version| {
         let mut parts = version.split(|c: char| !c.is_ascii_digit());
@@ -196,8 +192,9 @@ mod tests {
 
     #[test]
     fn an_old_torch_gets_no_key_that_it_would_refuse() {
-        assert!(!torch_takes_cap(Some("2.9.1+cu128")));
-        assert!(torch_takes_cap(Some("2.10.0a0")) && torch_takes_cap(None));
+        let on_nvidia = |version| torch_is_at_least(version, first_torch_with_cap(Vendor::Nvidia));
+        assert!(!on_nvidia(Some("2.9.1+cu128")));
+        assert!(on_nvidia(Some("2.10.0a0")) && on_nvidia(None));
         let on_ascend =
             |version| torch_is_at_least(Some(version), first_torch_with_cap(Vendor::Ascend));
         assert!(!on_ascend("2.10.0") && on_ascend("2.11.0"));

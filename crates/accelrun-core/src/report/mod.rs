@@ -9,8 +9,6 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-#[doc(hidden)]
-pub use crate::compat::in_report::*;
 use crate::model::device::{Pool, WITHDRAWN};
 use crate::scheduling::Reason;
 use crate::scheduling::history::Escalation;

@@ -52,11 +52,6 @@ impl Shapes {
         &self.pool
     }
 
-    /// Takes the same devices again, once more is known of their capabilities.
-    pub fn set_pool(&mut self, pool: Pool) {
-        self.pool = pool;
-    }
-
     pub fn intern(&mut self, shape: Shape) -> ShapeId {
         self.intern_for(shape, None)
     }

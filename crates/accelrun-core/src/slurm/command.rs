@@ -1,7 +1,5 @@
 //! The user's pytest command, and the batch script that runs one shard of it.
 
-#[doc(hidden)]
-pub use crate::compat::in_slurm_command::*;
 use crate::model::env::quote;
 
 pub struct PytestCommand {

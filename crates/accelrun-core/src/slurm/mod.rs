@@ -7,9 +7,6 @@ pub mod command;
 
 use std::collections::BTreeMap;
 
-#[doc(hidden)]
-pub use crate::compat::in_slurm::*;
-
 /// A shard that was lost with its node is submitted again, once.
 const MOST_TRIES: usize = 2;
 /// Not a state of Slurm's: neither the queue nor the accounts know the job.

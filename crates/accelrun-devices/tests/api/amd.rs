@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::Vendor;
-use accelrun_devices::{faults, probe_capabilities, process_memory, used_memory};
+use accelrun_devices::{faults, memory_by_process, probe_capabilities, used_memory};
 
 use crate::machine::*;
 
@@ -144,7 +144,10 @@ fn memory_in_use_comes_from_sysfs() {
         Vec::from_iter(used_memory(&host, &pool).into_values()),
         [900, 500]
     );
-    assert_eq!(process_memory(&host, &pool), BTreeMap::from([(41, 500)]));
+    assert_eq!(
+        Vec::from_iter(memory_by_process(&host, &pool).into_values()),
+        [(41, 300), (41, 500)].map(|held| BTreeMap::from([held]))
+    );
 }
 
 #[test]

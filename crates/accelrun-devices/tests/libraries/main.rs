@@ -69,8 +69,8 @@ fn describes(host: &Host) {
         [0, 100, 400]
     );
     assert_eq!(
-        process_memory(host, &pool),
-        BTreeMap::from([(7, 100), (8, 400)])
+        Vec::from_iter(memory_by_process(host, &pool).into_values()),
+        [(7, 0), (7, 100), (8, 400)].map(|held| BTreeMap::from([held]))
     );
 }
 

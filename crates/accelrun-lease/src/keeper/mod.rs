@@ -10,5 +10,3 @@ pub use self::launch::{Briefing, Launch};
 pub use self::owner::Keeper;
 pub use self::process::main;
 pub use self::protocol::{COMMAND, CommandExit, Ended, KeeperReport, Leak};
-#[doc(hidden)]
-pub use crate::compat::in_keeper::*;

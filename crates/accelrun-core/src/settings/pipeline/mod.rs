@@ -18,9 +18,6 @@ use crate::variant::{Name, Setting};
 
 /// What `accelrun doctor` can compute with.
 pub const CHECKED_FRAMEWORKS: [&str; 4] = ["torch", "jax", "cupy", "torch_xla"];
-/// Those of release 0.1. Their number is part of the type that programs were written against.
-#[doc(hidden)]
-pub const FRAMEWORKS: [&str; 3] = ["torch", "jax", "cupy"];
 
 /// Text that remembers its place in the file, so that an error has a line.
 pub type Text = Spanned<String>;
