@@ -66,7 +66,7 @@ fn workflow(settings: &Settings) -> Result<Workflow, Error> {
     let pipeline = &settings.pipeline;
     refuse_the_unworkable(pipeline)?;
     let branches = pipeline.ci.branches.clone().unwrap_or(vec!["main".into()]);
-    let schedule = settings.timing.schedule.iter().map(|cron| Schedule {
+    let schedule = pipeline.ci.schedule.iter().map(|cron| Schedule {
         cron: cron.as_str().into(),
     });
     Ok(Workflow {
@@ -95,7 +95,7 @@ fn workflow(settings: &Settings) -> Result<Workflow, Error> {
 
 fn all_jobs(settings: &Settings) -> IndexMap<String, Job> {
     let (pipeline, mut all) = (&settings.pipeline, IndexMap::new());
-    let limit = |default| settings.timing.timeout.unwrap_or(default);
+    let limit = |default| pipeline.ci.timeout.unwrap_or(default);
     let mut add = |id: String, job, Minutes(timeout_minutes)| {
         all.insert(
             id,

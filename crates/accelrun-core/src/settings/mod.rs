@@ -37,7 +37,6 @@ pub struct Settings {
     pub commands: Vec<command::Command>,
     pub faults: faults::Extra,
     pub pipeline: pipeline::Pipeline,
-    pub timing: pipeline::Timing,
     variants: BTreeMap<String, Variant>,
 }
 

@@ -44,7 +44,7 @@ struct File {
     images: pipeline::Table<pipeline::Image>,
     builds: pipeline::Table<pipeline::Build>,
     lanes: pipeline::Table<pipeline::Lane>,
-    ci: pipeline::CiEntry,
+    ci: pipeline::Ci,
 }
 
 #[derive(Deserialize)]
@@ -139,13 +139,12 @@ impl Source<'_> {
             start_timeout: file.start_timeout,
             faults: file.faults,
             quarantine: file.quarantine,
-            timing: file.ci.timing(),
             pipeline: pipeline::Pipeline {
                 upstreams: file.upstreams,
                 images: file.images,
                 builds: file.builds,
                 lanes: file.lanes,
-                ci: file.ci.into(),
+                ci: file.ci,
             },
             ..Settings::default()
         };

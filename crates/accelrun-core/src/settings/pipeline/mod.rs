@@ -11,7 +11,7 @@ use serde::de::{self, Deserializer, value::MapAccessDeserializer, value::SeqAcce
 use toml::Spanned;
 
 pub(super) use self::check::check;
-pub use self::timing::{Cron, Minutes, Timing};
+pub use self::timing::{Cron, Minutes};
 use crate::known_keys::only_known_keys;
 use crate::model::need::one_or_many;
 use crate::variant::{Name, Setting};
@@ -135,45 +135,18 @@ impl Lane {
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
-#[serde(from = "CiEntry")]
+#[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Ci {
     pub install: Option<String>,
     pub runs_on: Option<Labels>,
     pub branches: Option<Vec<String>>,
-}
-
-/// `[ci]` as it is written.
-#[derive(Default, Deserialize)]
-#[serde(remote = "Self", default, rename_all = "kebab-case")]
-pub(super) struct CiEntry {
-    install: Option<String>,
-    runs_on: Option<Labels>,
-    branches: Option<Vec<String>>,
-    timeout: Option<Minutes>,
+    /// The time limit of every job that has none of its own.
+    pub timeout: Option<Minutes>,
     #[serde(deserialize_with = "one_or_many")]
-    schedule: Vec<Cron>,
+    pub schedule: Vec<Cron>,
 }
 
-impl CiEntry {
-    pub(super) fn timing(&self) -> Timing {
-        Timing {
-            timeout: self.timeout,
-            schedule: self.schedule.clone(),
-        }
-    }
-}
-
-impl From<CiEntry> for Ci {
-    fn from(entry: CiEntry) -> Self {
-        Self {
-            install: entry.install,
-            runs_on: entry.runs_on,
-            branches: entry.branches,
-        }
-    }
-}
-
-only_known_keys!(Upstream, Image, Tagged, Build, Lane, CiEntry);
+only_known_keys!(Upstream, Image, Tagged, Build, Lane, Ci);
 
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Variables(BTreeMap<Name, Setting>);

@@ -4,14 +4,6 @@ use serde::Deserialize;
 
 use crate::model::timeout::parse_duration;
 
-/// The keys of `[ci]` that [`Ci`](super::Ci) cannot hold, since programs build it field by field.
-#[derive(Debug, Clone, Default)]
-pub struct Timing {
-    /// For every job that has no limit of its own.
-    pub timeout: Option<Minutes>,
-    pub schedule: Vec<Cron>,
-}
-
 /// A job's time limit, rounded up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
