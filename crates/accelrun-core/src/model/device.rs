@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::text::{Unknown, count};
 
@@ -82,11 +82,12 @@ impl TryFrom<String> for Vendor {
 
 /// The detail that marks a GPU which shares the CPU's package and memory.
 pub const INTEGRATED: &str = "integrated";
-/// In a report: the detail that says why the run withdrew a device.
-pub const WITHDRAWN: &str = "withdrawn";
+/// The detail under which JSON has [`Device::withdrawn`].
+const WITHDRAWN: &str = "withdrawn";
 
 /// The smallest unit handed out: a GPU, a slice or partition of one, a core, a chip or a socket.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub struct Device {
     /// Stable on the host, whatever the masks and containers. Locks use this. It holds no comma.
     pub id: String,
@@ -113,6 +114,27 @@ pub struct Device {
     /// Facts that the vendor's module keeps for itself, such as the CPUs of a socket.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
+    /// In a report: the evidence on which the run withdrew this device.
+    #[serde(skip)]
+    pub withdrawn: Option<String>,
+}
+
+impl Serialize for Device {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut stored = self.clone();
+        if let Some(evidence) = stored.withdrawn.take() {
+            stored.details.insert(WITHDRAWN.into(), evidence);
+        }
+        Self::serialize(&stored, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Device {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut device = Self::deserialize(deserializer)?;
+        device.withdrawn = device.details.remove(WITHDRAWN);
+        Ok(device)
+    }
 }
 
 impl Device {

@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::device::{Pool, WITHDRAWN};
+use crate::model::device::Pool;
 use crate::scheduling::Reason;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::shard::Part;
@@ -82,7 +82,7 @@ impl Run {
     /// A sentence for each device that it withdrew.
     pub fn withdrawals(&self) -> impl Iterator<Item = String> {
         self.pool.devices.iter().filter_map(|device| {
-            let evidence = device.details.get(WITHDRAWN)?;
+            let evidence = device.withdrawn.as_ref()?;
             Some(format!("{} on {}: {evidence}", device.id, self.host))
         })
     }

@@ -6,7 +6,6 @@ mod report_log;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
-use accelrun_core::model::device::WITHDRAWN;
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{self, Report, SCHEMA};
 use accelrun_core::scheduling::shard::Part;
@@ -147,9 +146,7 @@ impl<'a> JsonReporter<'a> {
         let host = nix::unistd::gethostname().unwrap_or_default();
         let mut own_pool = pool.clone();
         for (&place, evidence) in &results.host.withdrawn {
-            own_pool.devices[place]
-                .details
-                .insert(WITHDRAWN.into(), evidence.clone());
+            own_pool.devices[place].withdrawn = Some(evidence.clone());
         }
         let run = report::Run {
             uid: self.options.launch.uid.clone(),
