@@ -15,18 +15,18 @@ macro_rules! only_known_keys {
     ($($table:ty),+) => {$(
         impl<'de> serde::Deserialize<'de> for $table {
             fn deserialize<D: serde::Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-                Self::deserialize($crate::known_keys::KnownKeys(reader, &[]))
+                Self::deserialize($crate::known_keys::KnownKeys(reader))
             }
         }
     )+};
 }
 pub(crate) use only_known_keys;
 
-/// A deserializer for one struct. It also suggests the given keys, which the caller has taken out.
-pub struct KnownKeys<D>(pub D, pub &'static [&'static str]);
+/// A deserializer for one struct.
+pub struct KnownKeys<D>(pub D);
 
 /// Carries the keys from the struct's visitor to its map, and on to the reader of each key.
-struct Among<T>([&'static [&'static str]; 2], T);
+struct Among<T>(&'static [&'static str], T);
 
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for KnownKeys<D> {
     type Error = D::Error;
@@ -37,8 +37,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for KnownKeys<D> {
         keys: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, D::Error> {
-        self.0
-            .deserialize_struct(name, keys, Among([keys, self.1], visitor))
+        self.0.deserialize_struct(name, keys, Among(keys, visitor))
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -88,8 +87,8 @@ impl<'de, K: DeserializeSeed<'de>> DeserializeSeed<'de> for Among<K> {
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<K::Value, D::Error> {
         let key = String::deserialize(reader)?;
-        if !self.0[0].contains(&key.as_str()) {
-            let unknown = Unknown::new("key", &key, self.0.concat());
+        if !self.0.contains(&key.as_str()) {
+            let unknown = Unknown::new("key", &key, self.0.iter().copied());
             return Err(de::Error::custom(unknown));
         }
         self.1.deserialize(key.into_deserializer())

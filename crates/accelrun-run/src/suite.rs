@@ -6,7 +6,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS};
-use accelrun_core::model::handling::Handling;
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::report::QUARANTINED;
@@ -80,26 +79,15 @@ impl Suite {
     ) -> Result<(Self, Collected), Error> {
         let needs = read_needs(&listing, context)?;
         let run_timeout = run_timeout(options, context)?;
-        let handlings: Vec<_> = listing
-            .markers
-            .iter()
-            .map(|it| declare::handling(it))
-            .collect();
         for name in listing.tests.iter().filter_map(|t| t.variant.as_deref()) {
             if proofs.variant(Some(name)).is_none() {
                 let variant = context.settings.variant(name).map_err(Error::usage)?;
                 proofs.add(name.to_owned(), variant);
             }
         }
-        let is_marked =
-            |(markers, it): (&Vec<_>, &Handling)| !markers.is_empty() && !it.is_inferred();
+        let is_marked = |(markers, it): (&Vec<_>, &Need)| !markers.is_empty() && !it.is_inferred();
         let mut suite = Self {
-            is_marked: listing
-                .markers
-                .iter()
-                .zip(&handlings)
-                .map(is_marked)
-                .collect(),
+            is_marked: listing.markers.iter().zip(&needs).map(is_marked).collect(),
             needs,
             ..Self::default()
         };
@@ -107,7 +95,7 @@ impl Suite {
         let mut placings = HashMap::new();
         let repeats = repeats(&listing.tests);
         for (listed, repeat) in listing.tests.into_iter().zip(repeats) {
-            let (need, handling) = (&suite.needs[listed.markers], handlings[listed.markers]);
+            let need = &suite.needs[listed.markers];
             let implied = implied_ranks(&listed, context);
             let key = (
                 listed.markers,
@@ -118,12 +106,12 @@ impl Suite {
             let placing = match placings.entry(key) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => {
-                    let fit = Fit::of(need, handling, implied, context.pool());
+                    let fit = Fit::of(need, implied, context.pool());
                     unknown.insert(place(fit, &listed, &mut shapes, proofs, context)?)
                 }
             };
             // A command has a process of its own anyway, and shares its file with all the others.
-            let isolate = handling.isolate().or(options.isolate);
+            let isolate = need.isolate.or(options.isolate);
             let isolate = isolate.filter(|_| listed.command.is_none());
             let item = Item {
                 is_isolated: isolate.is_some(),
@@ -141,24 +129,24 @@ impl Suite {
                 Some(_) => (0, listed.reruns),
                 None => (listed.reruns, 0),
             };
-            let retries = handling.retries().unwrap_or(options.retries.max(least));
+            let retries = need.retries.unwrap_or(options.retries.max(least));
             match &placing.shape {
                 Ok(shape) => {
                     tests.push(Test {
                         shape: *shape,
                         traits: Traits {
-                            guessed: !placing.declares_size || handling.is_inferred(),
+                            guessed: !placing.declares_size || need.is_inferred(),
                             skips_on_pool: listed.is_skipped && item.variant.is_none(),
                             reruns: reruns.try_into().unwrap_or(u8::MAX),
                             retries: retries.try_into().unwrap_or(u8::MAX),
                             is_command: item.command.is_some(),
-                            alone: handling.is_alone(),
-                            last: handling.is_last(),
+                            alone: need.is_alone(),
+                            last: need.is_last(),
                             has_roles: !need.roles.is_empty(),
                             isolate,
-                            is_elastic: handling.is_optional() || placing.takes_all,
+                            is_elastic: need.is_optional() || placing.takes_all,
                             timeout: TimeoutSources {
-                                marker: handling.timeout(),
+                                marker: need.timeout,
                                 plugin: listed.timeout,
                                 run: run_timeout,
                                 reruns,

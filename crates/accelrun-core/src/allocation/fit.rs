@@ -3,7 +3,6 @@
 use super::shape::Shape;
 use crate::model::device::Pool;
 use crate::model::gang::{Gang, Launcher};
-use crate::model::handling::Handling;
 use crate::model::need::{Count, Need};
 
 /// Where a test that has not declared its ranks gets them from.
@@ -23,9 +22,9 @@ pub struct Fit {
 impl Fit {
     /// The first need that the pool can meet, of those that the test can do with. If there is none,
     /// it is the one to explain the skip by.
-    pub fn of(declared: &Need, handling: Handling, implied: ImpliedRanks, pool: &Pool) -> Self {
-        let launcher = handling.launcher().unwrap_or(implied.launcher);
-        let ranks = handling.ranks().or(implied.ranks);
+    pub fn of(declared: &Need, implied: ImpliedRanks, pool: &Pool) -> Self {
+        let launcher = declared.launcher.unwrap_or(implied.launcher);
+        let ranks = declared.ranks.or(implied.ranks);
         let ranks = ranks.filter(|_| declared.roles.is_empty());
         let with = |devices| Need {
             devices: declared.devices.or(devices),
@@ -33,10 +32,10 @@ impl Fit {
         };
         let mut choices = vec![with(ranks.map(Count::Exactly))];
         // A launcher starts its ranks however few devices there are.
-        if ranks.is_some() && handling.ranks().is_none() {
+        if ranks.is_some() && declared.ranks.is_none() {
             choices.push(declared.clone());
         }
-        if handling.is_optional() {
+        if declared.is_optional() {
             let largest = declared.roles.values().max();
             choices.extend(largest.map(|&devices| Need {
                 devices: Some(Count::Exactly(devices)),
@@ -75,12 +74,7 @@ mod tests {
             ranks: implied,
             ..ImpliedRanks::default()
         };
-        let fit = Fit::of(
-            &need,
-            Handling::from_keywords(keywords).unwrap(),
-            implied,
-            &pool,
-        );
+        let fit = Fit::of(&need, implied, &pool);
         let lease = Shape::of(&fit.need, &pool).ok().map(|it| it.to_string());
         (lease, fit.gang.map(|it| it.ranks))
     }

@@ -4,7 +4,6 @@ pub mod device;
 pub mod env;
 pub mod gang;
 pub mod gate;
-pub mod handling;
 pub mod need;
 pub mod size;
 pub mod timeout;

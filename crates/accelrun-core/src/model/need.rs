@@ -1,19 +1,22 @@
 //! What a test or a command asks for, as the marker, a rule or the flags say it.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use serde::de::Error as _;
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
 use crate::known_keys::KnownKeys;
 use crate::model::device::Vendor;
+use crate::model::gang::{Launcher, MOST_RANKS};
 use crate::model::gate::{Arch, Capability};
-use crate::model::handling::Handling;
 use crate::model::size::Mib;
+use crate::model::timeout::Timeout;
 
 const MAX_DEVICES: u64 = 1 << 20;
+const MAX_RETRIES: usize = 100;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Count {
@@ -44,6 +47,16 @@ impl<'de> Deserialize<'de> for Count {
     }
 }
 
+/// What gets a fresh process.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolate {
+    Test,
+    File,
+}
+
+/// The keys of the `accel` marker. A key that is not given is left to the marker of an enclosing
+/// class or module.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Need {
@@ -57,16 +70,32 @@ pub struct Need {
     pub needs: Vec<Capability>,
     #[serde(deserialize_with = "one_or_many")]
     pub variants: Vec<String>,
+    #[serde(deserialize_with = "flag")]
+    pub optional: Option<bool>,
+    #[serde(deserialize_with = "flag")]
+    pub inferred: Option<bool>,
+    #[serde(deserialize_with = "ranks")]
+    pub ranks: Option<usize>,
+    #[serde(deserialize_with = "launcher")]
+    pub launcher: Option<Launcher>,
+    #[serde(deserialize_with = "flag")]
+    pub alone: Option<bool>,
+    #[serde(deserialize_with = "flag")]
+    pub last: Option<bool>,
+    #[serde(deserialize_with = "isolate")]
+    pub isolate: Option<Isolate>,
+    pub timeout: Option<Timeout>,
+    #[serde(deserialize_with = "retries")]
+    pub retries: Option<usize>,
 }
 
 impl Need {
+    /// The keys that have no bearing on a lease, so that several rules can give them to one test.
+    pub const ADDITIVE_KEYS: [&str; 5] = ["alone", "last", "isolate", "timeout", "retries"];
+
     /// Reads the keywords of a marker. An error names the keyword and its value.
     pub fn from_keywords(keywords: &Map<String, Value>) -> Result<Self, String> {
-        Handling::from_keywords(keywords)?;
-        let read = |mut map: Map<String, Value>| {
-            map.retain(|key, _| !Handling::KEYS.contains(&key.as_str()));
-            Self::deserialize(KnownKeys(Value::Object(map), &Handling::KEYS))
-        };
+        let read = |map| Self::deserialize(KnownKeys(Value::Object(map)));
         match read(keywords.clone()) {
             Ok(need) => need.checked(),
             Err(error) => {
@@ -81,6 +110,11 @@ impl Need {
 
     /// Refuses keys that contradict each other.
     pub fn checked(self) -> Result<Self, String> {
+        if !self.roles.is_empty() && self.ranks.is_some() {
+            return Err(
+                "ranks share one view of their devices, and roles divide it; leave one out".into(),
+            );
+        }
         if !self.roles.is_empty() && self.memory.is_some() {
             return Err("roles take whole devices; leave out memory".into());
         }
@@ -121,12 +155,75 @@ impl Need {
         if self.variants.is_empty() {
             self.variants = outer.variants;
         }
+        self.optional = self.optional.or(outer.optional);
+        self.inferred = self.inferred.or(outer.inferred);
+        self.ranks = self.ranks.or(outer.ranks);
+        self.launcher = self.launcher.or(outer.launcher);
+        self.alone = self.alone.or(outer.alone);
+        self.last = self.last.or(outer.last);
+        self.isolate = self.isolate.or(outer.isolate);
+        self.timeout = self.timeout.or(outer.timeout);
+        self.retries = self.retries.or(outer.retries);
         self
     }
 
     /// Without this, one device is only a guess.
     pub fn declares_size(&self) -> bool {
         self.devices.is_some() || self.memory.is_some() || !self.roles.is_empty()
+    }
+
+    /// Where the pool cannot meet the need, the test runs as an unmarked one.
+    pub fn is_optional(&self) -> bool {
+        self.optional.or(self.inferred) == Some(true)
+    }
+
+    /// The size is only a guess, such as one from another project's marker.
+    pub fn is_inferred(&self) -> bool {
+        self.inferred == Some(true)
+    }
+
+    /// No other test of the run may run at the same time as this test.
+    pub fn is_alone(&self) -> bool {
+        self.alone == Some(true)
+    }
+
+    /// The test runs after all other tests.
+    pub fn is_last(&self) -> bool {
+        self.last == Some(true)
+    }
+}
+
+fn flag<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<bool>, D::Error> {
+    Option::deserialize(reader).map_err(|_| D::Error::custom("write true or false"))
+}
+
+fn launcher<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Launcher>, D::Error> {
+    Option::deserialize(reader).map_err(|_| D::Error::custom(r#"write "torch" or "mpi""#))
+}
+
+fn isolate<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Isolate>, D::Error> {
+    Option::deserialize(reader).map_err(|_| D::Error::custom(r#"write "test" or "file""#))
+}
+
+fn ranks<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
+    number_in(1..=MOST_RANKS, reader)
+}
+
+fn retries<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
+    number_in(0..=MAX_RETRIES, reader)
+}
+
+fn number_in<'de, D: Deserializer<'de>>(
+    range: RangeInclusive<usize>,
+    reader: D,
+) -> Result<Option<usize>, D::Error> {
+    match Option::deserialize(reader) {
+        Ok(number) if number.is_none_or(|it| range.contains(&it)) => Ok(number),
+        _ => Err(D::Error::custom(format!(
+            "write a whole number from {} to {}",
+            range.start(),
+            range.end()
+        ))),
     }
 }
 
@@ -145,7 +242,7 @@ fn roles<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, 
 pub(crate) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     D: Deserializer<'de>,
-    T: serde::de::DeserializeOwned,
+    T: DeserializeOwned,
 {
     match Value::deserialize(deserializer)? {
         Value::Null => Ok(Vec::new()),
@@ -184,6 +281,10 @@ mod tests {
                 "leave out devices",
             ),
             (json!({"ranks": 0}), "ranks=0: write a whole number from 1"),
+            (json!({"alone": 1}), "alone=1: write true or false"),
+            (json!({"isolate": "x"}), r#"isolate="x": write "test" or"#),
+            (json!({"timeout": "soon"}), r#"timeout="soon": "soon" is"#),
+            (json!({"retrys": 1}), "the nearest is \"retries\""),
             (json!({"retries": true}), "retries=true"),
             (json!({"launcher": "srun"}), "launcher=\"srun\""),
             (json!({"ranks": 2, "roles": {"a": 1}}), "leave one out"),
@@ -198,6 +299,11 @@ mod tests {
     fn the_closer_marker_wins_key_by_key_and_never_contradicts() {
         let merged = |inner, outer| need(inner).unwrap().within(need(outer).unwrap());
         for (inner, outer, expected) in [
+            (
+                json!({"alone": false, "retries": null}),
+                json!({"alone": true, "retries": 2}),
+                json!({"alone": false, "retries": 2}),
+            ),
             (
                 json!({"devices": 2}),
                 json!({"devices": 1, "vendor": "amd"}),

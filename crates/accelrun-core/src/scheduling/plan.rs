@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::history::Entry;
 use super::ids::{FileId, GroupId, PerTest, TestId};
 use super::shapes::{ShapeId, Shapes};
-use crate::model::handling::Isolate;
+use crate::model::need::Isolate;
 use crate::model::timeout::Timeout;
 
 /// Every test takes some time, which also makes batches split evenly among very short ones.

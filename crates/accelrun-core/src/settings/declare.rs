@@ -5,7 +5,6 @@ use serde_json::{Map, Value, json};
 
 use crate::allocation::shape::Shape;
 use crate::model::device::Pool;
-use crate::model::handling::Handling;
 use crate::model::need::Need;
 use crate::settings::{Rule, Settings};
 
@@ -51,14 +50,6 @@ pub fn declared(markers: &[Marker], settings: &Settings) -> Result<Need, String>
             Some(value) => Err(format!("{value} has no keyword; write it like devices=2")),
             None => Ok(inner.within(settings.need(&marker.kwargs)?)),
         })
-}
-
-/// How those markers want it run. Call after [`declared`], which refuses bad values.
-pub fn handling(markers: &[Marker]) -> Handling {
-    let each = markers
-        .iter()
-        .map(|marker| Handling::from_keywords(&marker.kwargs));
-    each.flatten().fold(Handling::default(), Handling::within)
 }
 
 /// The keywords of the `accel` marker to add to a test, beside any that it has.

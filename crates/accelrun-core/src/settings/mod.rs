@@ -12,7 +12,6 @@ use serde_json::{Map, Value};
 
 pub use self::source::{Error, Source};
 use crate::faults;
-use crate::model::handling::Handling;
 use crate::model::need::Need;
 use crate::model::timeout::Timeout;
 use crate::pattern::Pattern;
@@ -52,7 +51,7 @@ pub struct Rule {
 impl Rule {
     /// It says only how to run a test, and so holds beside other rules and the test's own marker.
     fn is_additive(&self) -> bool {
-        let is_additive = |key: &String| Handling::ADDITIVE_KEYS.contains(&key.as_str());
+        let is_additive = |key: &String| Need::ADDITIVE_KEYS.contains(&key.as_str());
         !self.keywords.is_empty() && self.keywords.keys().all(is_additive)
     }
 }

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::gang::{Gang, Launcher};
-use accelrun_core::model::handling::Isolate;
+use accelrun_core::model::need::Isolate;
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use accelrun_core::model::handling::Isolate;
+use accelrun_core::model::need::Isolate;
 use accelrun_core::scheduling::Recheck;
 use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_report::shards;

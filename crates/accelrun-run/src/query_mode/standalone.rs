@@ -62,10 +62,7 @@ impl Standalone {
     ) -> Result<Option<String>, Error> {
         let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
         let own_ranks = World::around(context.env()).map_or(1, |world| world.ranks);
-        if let Some(ranks) = declare::handling(markers)
-            .ranks()
-            .filter(|&it| it != own_ranks)
-        {
+        if let Some(ranks) = need.ranks.filter(|&it| it != own_ranks) {
             return Ok(Some(format!(
                 "needs {}; run with --accel",
                 count(ranks, "rank")
@@ -75,7 +72,7 @@ impl Standalone {
             context.find_capabilities();
         }
         let skip = match Shape::of(&need, &context.client.pool) {
-            Err(_) if declare::handling(markers).is_optional() => None,
+            Err(_) if need.is_optional() => None,
             Err(unmet) => Some(format!(
                 "{}, also under --accel",
                 context.client.explain(&unmet)
@@ -110,8 +107,7 @@ impl Standalone {
         self.release();
         let client = &context.client;
         let declared = declare::declared(markers, &context.settings).map_err(Error::usage)?;
-        let (handling, implied) = (declare::handling(markers), ImpliedRanks::default());
-        let need = Fit::of(&declared, handling, implied, &client.pool).need;
+        let need = Fit::of(&declared, ImpliedRanks::default(), &client.pool).need;
         let nothing = Need {
             devices: Some(Count::Exactly(0)),
             ..Need::default()
