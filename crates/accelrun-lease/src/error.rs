@@ -28,10 +28,6 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn is_usage(&self) -> bool {
-        self.general().is_usage()
-    }
-
     pub(crate) fn system<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |error| Self::System(action, error.into())
     }

@@ -42,8 +42,13 @@ impl Job {
     }
 
     fn ask(&mut self, key: u8, urgency: Urgency) -> Result<Reply, Error> {
-        self.requests
-            .ask(&self.client, key, &self.one_device, urgency)
+        self.requests.ask_given(
+            &self.client,
+            key,
+            &self.one_device,
+            urgency,
+            &Default::default(),
+        )
     }
 
     fn take(&mut self, key: u8, urgency: Urgency) -> Option<Box<Ticket>> {

@@ -224,22 +224,6 @@ pub fn try_end_descendants(grace: Duration) -> Result<(), Vec<Process>> {
     }
 }
 
-/// Kills what a dead keeper left to this process, and spares the trees of the live `keepers`.
-pub fn end_strays(keepers: &[u32], limit: Duration) -> bool {
-    // Where /proc numbers processes differently, the live keepers' trees could not be told apart.
-    let mut seen = BTreeSet::new();
-    let gone = own_pid() == std::process::id()
-        && end(Duration::ZERO, Some(limit), || {
-            let strays = descendants(own_pid(), keepers);
-            seen.extend(strays.iter().map(|process| process.pid));
-            (!strays.is_empty()).then_some(strays)
-        });
-    for pid in seen {
-        let _ = waitpid(Pid::from_raw(pid.cast_signed()), Some(WaitPidFlag::WNOHANG));
-    }
-    gone
-}
-
 /// Orphans below this process become its children, so no double fork or new session escapes it.
 pub fn adopt_orphans() -> Result<(), CallError> {
     crate::signals::keep_exit_statuses();

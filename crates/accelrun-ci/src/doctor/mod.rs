@@ -70,7 +70,7 @@ fn devices(host: &Host, pool: &Pool, checks: &Checks) -> Vec<Finding> {
         false => place(host, pool, &fit).env,
     };
     let frameworks = checks.frameworks.iter();
-    let frameworks = frameworks.map(|name| checks.python.framework_within(&mask, name, pool));
+    let frameworks = frameworks.map(|name| checks.python.framework(&mask, name, pool));
     let health = judge::health(pool, &faults, checks.require);
     health.into_iter().chain(frameworks).collect()
 }

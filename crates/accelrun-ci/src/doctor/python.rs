@@ -29,12 +29,8 @@ struct Answer {
 }
 
 impl Python {
-    pub fn framework(&self, name: &str, pool: &Pool) -> Finding {
-        self.framework_within(&EnvChange::default(), name, pool)
-    }
-
     /// `mask` narrows the devices among which the probe takes its lease.
-    pub(super) fn framework_within(&self, mask: &EnvChange, name: &str, pool: &Pool) -> Finding {
+    pub(super) fn framework(&self, mask: &EnvChange, name: &str, pool: &Pool) -> Finding {
         let vendor = pool.vendor.name();
         if pool.is_fallback() || pool.devices.is_empty() {
             let text = format!("{name} has no accelerator to compute on");

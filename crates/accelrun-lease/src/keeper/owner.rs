@@ -15,9 +15,7 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::launch::{Briefing, Launch, hand_over};
-use super::protocol::{
-    END, Ended, Handover, KeeperReport, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
-};
+use super::protocol::{END, Ended, Handover, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP};
 use crate::{Error, Ticket};
 
 /// A keeper exits just after its last message. Only if it is reaped does its tree's CPU time count
@@ -133,14 +131,9 @@ impl Keeper {
         self.tell(END);
     }
 
-    /// Takes the keeper's report. If it was killed there is none, its tree now belongs to the
-    /// caller, and `end_strays` must end that; the lease is given back only if it does.
-    pub fn finish(self, end_strays: impl FnOnce() -> bool) -> Option<KeeperReport> {
-        self.wait(|| end_strays().then_some(()).ok_or_else(Vec::new))
-            .report
-    }
-
-    /// [`Self::finish`], with all that there is to know. `end_strays` fails with the survivors.
+    /// Waits for the keeper's end. If the keeper was killed there is no report, and its tree now
+    /// belongs to the caller. `end_strays` must end that tree, or fail with the survivors; the lease
+    /// is given back only if it succeeds.
     pub fn wait(mut self, end_strays: impl FnOnce() -> Result<(), Vec<Process>>) -> Ended {
         let _ = BufReader::new(&self.control).read_until(b'\n', &mut self.received);
         let message = self.message();

@@ -35,7 +35,7 @@ pub enum Reply {
 }
 
 /// Requests under keys of the caller's choice. Poll [`Self::fd`] until [`Self::deadline`], and
-/// when [`Self::should_ask_again`] says so, [`Self::ask`] once more for each that was refused.
+/// when [`Self::should_ask_again`] says so, [`Self::ask_given`] once more for each that was refused.
 pub struct Requests<K> {
     /// The name under which other jobs see these requests.
     command: String,
@@ -57,18 +57,7 @@ impl<K: Ord + Clone> Requests<K> {
 
     /// Grants all of `ask` or nothing. A refused request keeps its place in the queue until it is
     /// granted or withdrawn. An error, such as the end of the limit, withdraws it.
-    pub fn ask(
-        &mut self,
-        client: &Client,
-        key: K,
-        ask: &Ask,
-        urgency: Urgency,
-    ) -> Result<Reply, Error> {
-        let used = request::ask_driver(client, ask);
-        self.ask_given(client, key, ask, urgency, &used)
-    }
-
-    /// [`Self::ask`] without a question to the driver. `used` is the MiB in use, by device id.
+    /// `used` is the MiB that the driver shows in use, by device id.
     pub fn ask_given(
         &mut self,
         client: &Client,
