@@ -12,7 +12,7 @@ REWRITTEN = ("report", "accelrun==")
 
 
 def copy_released(lab, name):
-    folder = REPOSITORY / "tests/released/workflows" / name
+    folder = REPOSITORY / "tests/released/0.1/workflows" / name
     shutil.copy(folder / "accelrun.toml", lab.project)
     path = lab.project / WORKFLOW
     path.parent.mkdir(parents=True)

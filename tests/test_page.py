@@ -67,7 +67,7 @@ def visit(lab, driver):
 
 def made_up(tests, seconds=100):
     """A run on two devices. Each test is the keys in which it differs from a pass of a second."""
-    report = json.loads((RELEASED / "report.json").read_text())
+    report = json.loads((RELEASED / "0.1/report.json").read_text())
     report["runs"][0] |= {"seconds": seconds, "workers": [], "waits": [], "errors": []}
     plain = {"outcome": "passed", "devices": ["sim-nvidia-0"], "seconds": 1, "attempts": 1}
     numbered = ({"id": f"t.py::test_{n}", "start": n, **test} for n, test in enumerate(tests))
@@ -348,9 +348,15 @@ def test_late_shards_and_long_names_leave_room_on_a_phone(visit):
     assert "device 0" in page["details"].text and "sim-nvidia" not in page["details"].text
 
 
+def test_a_released_report_shows_its_withdrawn_device_and_its_flaky_test(visit):
+    page = visit(json.loads((RELEASED / "0.2/merged.json").read_text()))
+    assert sum("withdrawn" in row for row in page.rows("devices")) == 1
+    assert any("test_flaky" in row for row in page.rows("flaky"))
+
+
 def test_the_first_releases_reports_open(visit):
     for name in ("report.json", "merged.json"):
-        report = json.loads((RELEASED / name).read_text())
+        report = json.loads((RELEASED / "0.1" / name).read_text())
         page = visit(report)
         ended_badly = {"failed", "error", "unfinished"}
         first = next(test for test in report["tests"] if test["outcome"] in ended_badly)

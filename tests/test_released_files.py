@@ -1,4 +1,4 @@
-"""What the first release wrote is read whole, and what releases share is still written alike."""
+"""What each release wrote is read whole, and what releases share is still written alike."""
 
 import fcntl
 import json
@@ -18,26 +18,32 @@ PORTS_IN_A_BLOCK = 8
 INCIDENTAL = {"id", "job", "user", "pid", "since", "ports"}
 
 
-def released(name):
-    return json.loads((RELEASED / name).read_text())
+@pytest.fixture(params=["0.1", "0.2"])
+def release(request):
+    """The folder of one release's files."""
+    return RELEASED / request.param
+
+
+def read(path):
+    return json.loads(path.read_text())
 
 
 def written(lab, name):
     return json.loads((lab.project / name).read_text())
 
 
-def test_a_rig_is_listed_as_it_was_written(lab):
-    result = lab.accelrun("devices", "--json", env={"ACCELRUN_RIG": str(RELEASED / "rig.json")})
-    assert result.expect(0).json == released("rig.json")
+def test_a_rig_is_listed_as_it_was_written(lab, release):
+    result = lab.accelrun("devices", "--json", env={"ACCELRUN_RIG": str(release / "rig.json")})
+    assert result.expect(0).json == read(release / "rig.json")
 
 
-@pytest.mark.parametrize("rig", ["nvidia:2:16G", RELEASED / "rig.json"], ids=["alike", "mixed"])
-def test_a_history_spares_second_attempts_and_keeps_what_it_had(lab, rig):
-    shutil.copytree(RELEASED / "project", lab.project, dirs_exist_ok=True)
+@pytest.mark.parametrize("rig", ["nvidia:2:16G", "{}/rig.json"], ids=["alike", "mixed"])
+def test_a_history_spares_second_attempts_and_keeps_what_it_had(lab, release, rig):
+    shutil.copytree(release / "project", lab.project, dirs_exist_ok=True)
     (lab.project / "suite.py").rename(lab.project / "test_suite.py")
     # Entries expire, so they are moved to today.
     today = f'"day":{int(time.time()) // 86400}'
-    lab.write("history.json", re.sub(r'"day":\d+', today, (RELEASED / "history.json").read_text()))
+    lab.write("history.json", re.sub(r'"day":\d+', today, (release / "history.json").read_text()))
 
     def untimed():
         return {
@@ -46,36 +52,37 @@ def test_a_history_spares_second_attempts_and_keeps_what_it_had(lab, rig):
             for test, entry in entries.items()
         }
 
-    before = untimed()
+    before, narrow_errors = untimed(), written(lab, "history.json").get("narrow_errors")
     flags = ["--accel-history=history.json", "-k", "not Endings"]
-    lab.accel(*flags, env={"ACCELRUN_RIG": str(rig)}).expect(0, "4 passed")
-    attempts = [lab.widths(f"test_{width}") for width in ("own", "whole", "wide", "pool")]
-    assert [len(seen) for seen in attempts] == [1, 1, 1, 1]
+    lab.accel(*flags, env={"ACCELRUN_RIG": rig.format(release)}).expect(0)
+    names = {test.partition("::")[2] for _, test in before if "Endings" not in test}
+    assert len(names) >= 4 and all(len(lab.widths(name)) == 1 for name in names)
+    assert written(lab, "history.json").get("narrow_errors") == narrow_errors
     assert untimed() == before
 
 
 @pytest.mark.parametrize("name", ["report.json", "merged.json"])
-def test_a_report_reaches_the_page_whole(lab, name):
-    lab.accelrun("report", RELEASED / name, "--html=run.html").expect(0)
+def test_a_report_reaches_the_page_whole(lab, release, name):
+    lab.accelrun("report", release / name, "--html=run.html").expect(0)
     page = (lab.project / "run.html").read_text()
     carried = re.search(r'<script id="report"[^>]*>(.*?)</script>', page)[1]
-    assert json.loads(carried) == released(name)
+    assert json.loads(carried) == read(release / name)
 
 
-def test_a_merged_report_merges_to_itself_and_to_the_same_junit(lab):
-    lab.accelrun("merge", RELEASED / "merged.json", "--report=all", "--junit=all.xml").expect(1)
-    assert written(lab, "all") == released("merged.json")
+def test_a_merged_report_merges_to_itself_and_to_the_same_junit(lab, release):
+    lab.accelrun("merge", release / "merged.json", "--report=all", "--junit=all.xml").expect(1)
+    assert written(lab, "all") == read(release / "merged.json")
 
     def content(path):
         nodes = ET.parse(path).find("testsuite").iter()
         return [(node.tag, node.attrib, (node.text or "").strip()) for node in nodes]
 
-    assert content(lab.project / "all.xml") == content(RELEASED / "merged.xml")
+    assert content(lab.project / "all.xml") == content(release / "merged.xml")
 
 
-def test_a_lock_goes_into_a_stamp_whole_and_a_stamp_is_still_checked(lab):
-    stamp = released("accelrun-stamp.json")
-    shutil.copy(RELEASED / "accelrun.lock", lab.project)
+def test_a_lock_goes_into_a_stamp_whole_and_a_stamp_is_still_checked(lab, release):
+    stamp = read(release / "accelrun-stamp.json")
+    shutil.copy(release / "accelrun.lock", lab.project)
     lab.write("dist/pkg/data.txt", "data\n")
     lab.accelrun("stamp", "dist", "--arch", ",".join(stamp["architectures"])).expect(0)
     without_the_library = {
@@ -85,24 +92,24 @@ def test_a_lock_goes_into_a_stamp_whole_and_a_stamp_is_still_checked(lab):
     no_checkout = {"unchecked_upstreams": ["torch"]}
     assert written(lab, "dist/accelrun-stamp.json") == stamp | without_the_library | no_checkout
 
-    shutil.copy(RELEASED / "accelrun-stamp.json", lab.project / "dist")
+    shutil.copy(release / "accelrun-stamp.json", lab.project / "dist")
     lab.rig({"arch": "7.5"})
     missing = 'liba.so" is in the stamp, but is missing'
     lab.accelrun("verify", "dist").expect(1, missing, "8.6, 9.0a+PTX, gfx942", "found 2 problems")
 
 
 @pytest.fixture
-def plant(lab):
+def plant(lab, release):
     """Takes a slot as the released binary did."""
     lab.env["ACCELRUN_RIG"] = "nvidia:3:16G"
     lab.locks.mkdir()
     held = []
 
-    def plant(slot, record=True):
+    def plant(slot, record=True, ledger="ledger"):
         if record:
-            shutil.copy(RELEASED / f"ledger/{slot}.json", lab.locks)
+            shutil.copy(release / f"{ledger}/{slot}.json", lab.locks)
         held.append(os.open(lab.locks, os.O_DIRECTORY))
-        for offset in released("ledger/slots.json")[slot]["offsets"]:
+        for offset in read(release / ledger / "slots.json")[slot]["offsets"]:
             folder_locks.take(held[-1], offset)
 
     yield plant
@@ -116,13 +123,24 @@ def granted(lab, *flags):
     return result.out.strip()
 
 
-def test_status_shows_released_holders_and_waiters(lab, plant):
+def test_status_shows_released_holders_and_waiters(lab, release, plant):
     for slot in range(4):
         plant(slot)
-    now, then = lab.status(), released("ledger/status.json")
+    now, then = lab.status(), read(release / "ledger/status.json")
     for status in (now, then):
         for job in status["holders"] + status["queue"]:
             del job["age_seconds"]
+    assert now == then
+
+
+@pytest.mark.parametrize("release", [RELEASED / "0.2"], ids=["0.2"])
+def test_status_shows_the_test_that_a_released_worker_has_noted(lab, release, plant):
+    plant(0, ledger="worker")
+    shutil.copytree(release / "worker/tests", lab.locks / "tests")
+    now, then = lab.status(), read(release / "worker/status.json")
+    for status in (now, then):
+        for entry in status["holders"] + status["tests"]:
+            del entry["age_seconds"]
     assert now == then
 
 
@@ -153,11 +171,13 @@ def test_the_ledger_is_left_alone_while_another_process_has_the_folder(lab):
 
 
 @pytest.mark.parametrize("slot", range(4), ids=["whole", "share", "nested", "waiter"])
-def test_the_same_request_takes_the_same_locks_and_writes_the_same_record(lab, plant, slot):
+def test_the_same_request_takes_the_same_locks_and_writes_the_same_record(
+    lab, release, plant, slot
+):
     for earlier in range(slot):
         plant(earlier)
     before = folder_locks.offsets(lab.locks)
-    asked, then = released("ledger/slots.json")[slot], released(f"ledger/{slot}.json")
+    asked, then = read(release / "ledger/slots.json")[slot], read(release / f"ledger/{slot}.json")
     job = lab.hold(*asked["flags"], env=asked["env"])
     wait_for(lambda: job.out or "waiting" in job.err)
     now = json.loads((lab.locks / f"{slot}.json").read_text())

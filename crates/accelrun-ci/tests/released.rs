@@ -15,8 +15,10 @@ fn released(name: &str) -> (PathBuf, String, Value) {
 
 #[test]
 fn a_lock_and_a_stamp_are_read_whole() {
-    let (path, _, written) = released("accelrun.lock");
-    assert_eq!(json!(Lock::load(&path).unwrap()), written);
-    let (_, text, written) = released("accelrun-stamp.json");
-    assert_eq!(json!(Stamp::parse(&text).unwrap()), written);
+    for release in ["0.1", "0.2"] {
+        let (path, _, written) = released(&format!("{release}/accelrun.lock"));
+        assert_eq!(json!(Lock::load(&path).unwrap()), written);
+        let (_, text, written) = released(&format!("{release}/accelrun-stamp.json"));
+        assert_eq!(json!(Stamp::parse(&text).unwrap()), written);
+    }
 }

@@ -4,29 +4,34 @@ use accelrun_core::allocation::allocator::Load;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::report::merge::{Merger, Skips};
-use accelrun_core::report::{Report, Rig};
+use accelrun_core::report::{Report, Rig, Run};
 use accelrun_core::scheduling::history::{Escalation, History, pool_kind};
 use accelrun_core::settings::Source;
 use serde_json::{Value, json};
 
-const HISTORY: &str = include_str!("../../../tests/released/history.json");
-const MERGED: &str = include_str!("../../../tests/released/merged.json");
-const REPORT: &str = include_str!("../../../tests/released/report.json");
-const RIG: &str = include_str!("../../../tests/released/rig.json");
-const SETTINGS: &str = include_str!("../../../tests/released/project/accelrun.toml");
+const RELEASES: [&str; 2] = ["0.1", "0.2"];
+
+fn released(release: &str, name: &str) -> String {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/released");
+    std::fs::read_to_string(format!("{folder}/{release}/{name}")).unwrap()
+}
 
 fn value(text: &str) -> Value {
     serde_json::from_str(text).unwrap()
 }
 
-fn rig() -> Pool {
-    serde_json::from_str::<Rig>(RIG).unwrap().pool
+fn rig(release: &str) -> Pool {
+    serde_json::from_str::<Rig>(&released(release, "rig.json"))
+        .unwrap()
+        .pool
 }
 
 #[test]
 fn a_history_is_read_whole() {
-    let history = History::parse(HISTORY);
-    assert_eq!(json!(history.unwrap()), value(HISTORY));
+    for release in RELEASES {
+        let text = released(release, "history.json");
+        assert_eq!(json!(History::parse(&text).unwrap()), value(&text));
+    }
 }
 
 #[test]
@@ -44,14 +49,18 @@ fn each_kind_of_pool_has_the_key_that_it_had() {
     let pools = [
         one(Vendor::Cpu, "CPU socket 0", false),
         one(Vendor::Amd, "simulated", true),
-        Report::parse(REPORT).unwrap().pool.pool,
-        rig(),
+        Report::parse(&released("0.1", "report.json"))
+            .unwrap()
+            .pool
+            .pool,
+        rig("0.1"),
     ];
-    let stored = value(HISTORY);
+    let text = released("0.1", "history.json");
+    let stored = value(&text);
     let keys: Vec<&String> = stored["pools"].as_object().unwrap().keys().collect();
     assert_eq!(keys, pools.each_ref().map(pool_kind).each_ref());
 
-    let history = History::parse(HISTORY).unwrap();
+    let history = History::parse(&text).unwrap();
     let known = |vendor| history.clone().into_durations(vendor).len();
     assert_eq!(
         [Vendor::Amd, Vendor::Cpu, Vendor::Tpu].map(known),
@@ -63,27 +72,40 @@ fn each_kind_of_pool_has_the_key_that_it_had() {
 
 #[test]
 fn reports_are_read_whole_and_merge() {
-    let mut merger = Merger::default();
-    for text in [REPORT, MERGED] {
-        let report = Report::parse(text);
-        assert_eq!(json!(report.as_ref().unwrap()), value(text));
-        merger.add(report.unwrap());
+    for release in RELEASES {
+        let mut merger = Merger::default();
+        let texts = ["report.json", "merged.json"].map(|name| released(release, name));
+        for text in &texts {
+            let report = Report::parse(text).unwrap();
+            assert_eq!(json!(report), value(text));
+            merger.add(report);
+        }
+        let merged = merger.finish(Skips::AsRecorded, Vec::new()).unwrap();
+        assert_eq!(json!(merged.report), value(&texts[1]));
     }
-    let merged = merger.finish(Skips::AsRecorded, Vec::new()).unwrap();
-    assert_eq!(json!(merged.report), value(MERGED));
+}
+
+#[test]
+fn a_withdrawn_device_is_read_from_its_details() {
+    let report = Report::parse(&released("0.2", "merged.json")).unwrap();
+    let withdrawals: Vec<_> = report.runs.iter().flat_map(Run::withdrawals).collect();
+    assert_eq!(withdrawals.len(), 1);
+    assert!(withdrawals[0].starts_with("sim-nvidia-0 on host-b: tests failed on it"));
 }
 
 #[test]
 fn a_need_from_the_settings_is_given_devices() {
-    let source = Source {
-        name: "accelrun.toml",
-        text: SETTINGS,
-        masks: &[],
-    };
-    let settings = source.settings().unwrap();
-    let keywords = json!({"devices": 2, "needs": ["nvlink"], "variants": ["shm"]});
-    let need = settings.need(keywords.as_object().unwrap()).unwrap();
-    let ask = Shape::of(&need, &rig()).unwrap().ask(&rig());
-    let claims = ask.allocate(&Load::default()).unwrap();
-    assert!(claims.iter().map(|it| &it.device).eq(["card-0", "card-1"]));
+    for release in RELEASES {
+        let source = Source {
+            name: "accelrun.toml",
+            text: &released(release, "project/accelrun.toml"),
+            masks: &[],
+        };
+        let settings = source.settings().unwrap();
+        let keywords = json!({"devices": 2, "needs": ["nvlink"], "variants": ["shm"]});
+        let need = settings.need(keywords.as_object().unwrap()).unwrap();
+        let ask = Shape::of(&need, &rig(release)).unwrap().ask(&rig(release));
+        let claims = ask.allocate(&Load::default()).unwrap();
+        assert!(claims.iter().map(|it| &it.device).eq(["card-0", "card-1"]));
+    }
 }

@@ -66,12 +66,18 @@ mod tests {
             ("accelrun.lock", true),
             ("ledger/0.json", true),
         ] {
-            let folder = tempfile::tempdir().unwrap();
-            let (file, link) = (folder.path().join("file"), folder.path().join("link"));
-            fs::copy(released.join(name), &file).unwrap();
-            std::os::unix::fs::symlink(&file, &link).unwrap();
-            discard_stale(&link);
-            assert_eq!((file.exists(), link.is_symlink()), (stays, true), "{name}");
+            for release in ["0.1", "0.2"] {
+                let folder = tempfile::tempdir().unwrap();
+                let (file, link) = (folder.path().join("file"), folder.path().join("link"));
+                fs::copy(released.join(release).join(name), &file).unwrap();
+                std::os::unix::fs::symlink(&file, &link).unwrap();
+                discard_stale(&link);
+                assert_eq!(
+                    (file.exists(), link.is_symlink()),
+                    (stays, true),
+                    "{release}/{name}"
+                );
+            }
         }
     }
 }
