@@ -87,11 +87,17 @@ def add(parser: pytest.Parser) -> None:
         help="Fail the run if a test is skipped, unless allow-skips in accelrun.toml lists it.",
     )
     option(
+        "--accel-default-devices",
+        metavar="N|all",
+        help="How many devices a test sees that declares no size. Default: all, as in plain "
+        "pytest. With fewer, a test that skips runs again with all, and a pass stands.",
+    )
+    option(
         "--accel-recheck",
         choices=["all", "skips", "none"],
         default="all",
-        help="Which tests with no declared number of devices are retried on more devices: "
-        "those that skip or fail (all, the default), only those that skip, or none.",
+        help="With skips, a failure that came in other conditions than plain pytest's stands "
+        "without a recheck. With none, so does a skip. Default: all.",
     )
     option(
         "--accel-variant",

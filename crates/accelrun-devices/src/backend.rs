@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
-use accelrun_core::text::count;
+use accelrun_core::model::fault::Fault;
 
 use crate::machine::Machine;
 use crate::mask::{self, Reading};
@@ -58,7 +58,7 @@ pub(crate) trait Backend: Sync {
     }
 
     /// By device id, why it is unfit now.
-    fn faults(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, String> {
+    fn faults(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, Fault> {
         BTreeMap::new()
     }
 
@@ -187,10 +187,4 @@ pub(crate) fn device(id: String, selector: impl ToString, name: &str) -> Device 
         name: name.to_owned(),
         ..Device::default()
     }
-}
-
-/// The fault of a device with this many uncorrectable errors since its last reset.
-pub(crate) fn ecc_fault(errors: u64) -> Option<String> {
-    let counted = count(errors as usize, "uncorrectable ECC error");
-    (errors > 0).then(|| format!("the driver counts {counted}"))
 }

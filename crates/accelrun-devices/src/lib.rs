@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::model::fault::Fault;
 
 pub use discovery::discover;
 pub use error::Error;
@@ -98,7 +99,7 @@ pub fn memory_by_process(host: &Host, pool: &Pool) -> BTreeMap<String, BTreeMap<
 /// By device id, the driver's word that a device is unfit now, such as "the driver has lost it".
 ///
 /// A device that is left out is healthy as far as anyone says. A slice has its GPU's health.
-pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, String> {
+pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, Fault> {
     if pool.simulated || pool.devices.is_empty() {
         return BTreeMap::new();
     }

@@ -44,7 +44,7 @@ impl Holder {
     ) -> Self {
         let devices = client
             .pool
-            .arrange(places(&client.pool, ticket.claims()), 0);
+            .arrange(places(&client.pool, ticket.claims()), None);
         Self::seeing(devices, client, ticket, shape, variant, options)
     }
 
@@ -85,7 +85,7 @@ impl Holder {
             eligible,
             groups: roles.values().copied().collect(),
             amount: Amount::Whole,
-            ..Shape::unmarked(pool)
+            ..Shape::one_share(pool)
         };
         let claims = shape.ask(pool).allocate(&Load::default());
         let mut devices = claims

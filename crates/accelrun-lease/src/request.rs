@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use accelrun_core::allocation::allocator::{Ask, Claim, Load};
 use accelrun_core::allocation::queue;
-use accelrun_core::model::device::Grouping;
 
 use crate::ledger::entry::Entry;
 use crate::ledger::folder::FolderLock;
@@ -16,16 +15,10 @@ pub enum Answer {
     Wait(Blocked),
 }
 
-const NO_DEVICE: Ask = Ask {
-    groups: Vec::new(),
-    grouping: Grouping::Any,
-    candidates: Vec::new(),
-};
-
 /// A lease of ports and no device, which waits for nothing but the folder's lock.
 pub fn ports_only(client: &Client, command: &str) -> Result<Ticket, Error> {
     let mut ticket = client.ticket(command)?;
-    ask(client, &mut ticket, &NO_DEVICE, false)?;
+    ask(client, &mut ticket, &Ask::NO_DEVICE, false)?;
     Ok(ticket)
 }
 

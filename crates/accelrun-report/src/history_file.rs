@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::history::{
-    Entries, Entry, History, MAX_BYTES, NarrowErrors, Unusable,
-};
+use accelrun_core::scheduling::history::{Entries, Entry, History, MAX_BYTES, Unusable};
 use accelrun_core::text::printable;
 use accelrun_sys::files::{read_text, replace};
 use nix::fcntl::{Flock, FlockArg};
@@ -58,12 +56,9 @@ impl HistoryFile {
         }
     }
 
-    pub fn load(&mut self) -> (Entries, NarrowErrors) {
+    pub fn load(&mut self) -> Entries {
         let (why, fate) = match self.read() {
-            Ok(history) => {
-                let errors = history.narrow_errors(&self.kind);
-                return (history.into_entries(&self.kind), errors);
-            }
+            Ok(history) => return history.into_entries(&self.kind),
             Err(Trouble::Damaged(why)) if !self.read_only => {
                 (why, "it is set aside with the suffix .damaged")
             }
@@ -82,9 +77,9 @@ impl HistoryFile {
         self.read().unwrap_or_default().into_durations(vendor)
     }
 
-    pub fn save(&mut self, learnt: impl Iterator<Item = (String, Entry)>, errors: NarrowErrors) {
+    pub fn save(&mut self, learnt: impl Iterator<Item = (String, Entry)>) {
         if !self.read_only
-            && let Err(error) = self.merge(learnt, errors)
+            && let Err(error) = self.merge(learnt)
         {
             self.warning
                 .get_or_insert(format!("cannot save history {:?}: {error}", self.path));
@@ -92,11 +87,7 @@ impl HistoryFile {
     }
 
     /// Reads the file again under a lock, so that two runs that end together both leave their mark.
-    fn merge(
-        &self,
-        learnt: impl Iterator<Item = (String, Entry)>,
-        errors: NarrowErrors,
-    ) -> io::Result<()> {
+    fn merge(&self, learnt: impl Iterator<Item = (String, Entry)>) -> io::Result<()> {
         let folder = self.path.parent().ok_or(ErrorKind::IsADirectory)?;
         fs::create_dir_all(folder)?;
         // Some network file systems refuse. The rename below still keeps the file whole.
@@ -115,7 +106,6 @@ impl HistoryFile {
             .elapsed()
             .map_or(0, |time| time.as_secs() / 86_400);
         history.record(&self.kind, learnt, today);
-        history.record_narrow_errors(&self.kind, errors);
         replace(&self.path, |out| Ok(serde_json::to_writer(out, &history)?))
     }
 }

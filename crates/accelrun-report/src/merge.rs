@@ -91,11 +91,10 @@ pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Conclusi
     let mut warnings = Vec::new();
     if let Some(path) = &outputs.history {
         for (kind, entries) in merged.learnt() {
-            let errors = merged.narrow_errors(&kind);
             let mut file = HistoryFile::new(path, kind);
             // Only reading tells of a file that is damaged, or of a newer version.
             file.load();
-            file.save(entries.into_iter(), errors);
+            file.save(entries.into_iter());
             warnings.extend(file.warning);
         }
     }

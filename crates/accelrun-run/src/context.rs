@@ -6,10 +6,13 @@ use std::str::FromStr;
 
 use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::policy::{Policy, Requirement};
+use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
+use accelrun_core::model::need::{Count, DefaultDevices};
 use accelrun_core::model::size::Mib;
 use accelrun_core::scheduling::Limits;
+use accelrun_core::scheduling::deadlines::Timeouts;
 use accelrun_core::settings::command::Command;
 use accelrun_core::settings::{Settings, declare};
 use accelrun_core::text::printable;
@@ -33,8 +36,10 @@ pub struct Context {
     pub ranks: SuiteRanks,
     /// What `--accel-require` asks for.
     pub required: Option<Requirement>,
+    pub default_devices: Count,
     /// For a run: the MiB that were in use before any conftest was loaded, by device id.
     pub used_before: BTreeMap<String, u64>,
+    has_accel: bool,
     knows_capabilities: bool,
 }
 
@@ -42,6 +47,8 @@ impl Context {
     pub fn new(env: &Env, hello: &Hello) -> Result<Self, Error> {
         let vendor: Option<Vendor> = flag("--accel-vendor", hello.vendor.as_deref())?;
         let required: Option<Requirement> = flag("--accel-require", hello.require.as_deref())?;
+        let default_devices: Option<DefaultDevices> =
+            flag("--accel-default-devices", hello.default_devices.as_deref())?;
         let found = settings_file::find(&hello.folders, &accelrun_devices::all_mask_variables())?;
         let (file, settings) = (found.file(), found.settings);
         for name in &hello.variants {
@@ -75,6 +82,10 @@ impl Context {
                 false => BTreeMap::new(),
             },
             ranks: SuiteRanks::new(hello, &client, JOB_NAME)?,
+            default_devices: (default_devices.or(settings.default_devices))
+                .unwrap_or_default()
+                .0,
+            has_accel: hello.has_accel,
             bounds: Bounds::find(client.host.env()),
             client,
             settings,
@@ -104,8 +115,17 @@ impl Context {
             workers: wanted.min(most),
             exact: launch.workers.is_some(),
             per_device: launch.per_device,
+            default_devices: self.default_devices,
+            min_devices: self.required.map_or(1, |it| it.devices),
+            gang: self.ranks.gang(),
+            timeouts: self.timeouts(),
             ..Limits::default()
         }
+    }
+
+    pub fn timeouts(&self) -> Timeouts {
+        let questions = self.client.host.tool_timeout().as_secs_f64();
+        Timeouts::new(self.settings.start_timeout, questions)
     }
 
     /// Some capabilities cost a process to find, so they are looked for only once a need names one.
@@ -140,7 +160,9 @@ impl Context {
         Box::new(Welcome {
             pool: printable(&with_models(pool)),
             simulated: pool.simulated,
-            remarks: pool.problems.iter().chain(&pool.notes).cloned().collect(),
+            remarks: (pool.problems.iter().chain(&pool.notes).cloned())
+                .chain(placement_remarks(pool, self.default_devices).filter(|_| self.has_accel))
+                .collect(),
             default_workers,
             default_reason: why.to_owned(),
             host_bound: self.bounds.most_workers(),
@@ -168,6 +190,32 @@ fn command_tests(command: &Command) -> CommandTests {
         line: command.line.clone(),
         keywords: command.keywords.clone(),
     }
+}
+
+/// What the header says where the pool keeps unmarked tests from being spread over its devices.
+fn placement_remarks(pool: &Pool, default_devices: Count) -> impl Iterator<Item = String> {
+    let shape = Shape::unmarked(pool, default_devices);
+    let why = match pool.has_exclusive() {
+        true => "each device admits one process".to_owned(),
+        false => format!("{} cannot put another device first", pool.vendor),
+    };
+    let takes_the_pool = !shape.is_share() && 2 * shape.width() > pool.devices.len().max(2);
+    let one_worker = takes_the_pool.then(|| {
+        format!(
+            "unmarked tests run on one worker, since they see {} devices and {why}; \
+             if one device is enough for them, pass --accel-default-devices 1",
+            shape.width()
+        )
+    });
+    let unlike = (!shape.firsts.is_empty()).then(|| {
+        format!(
+            "the devices differ, so a test's first device is like device {} ({}), \
+             unless its marker needs another",
+            pool.devices[0].selector,
+            printable(&pool.devices[0].name)
+        )
+    });
+    one_worker.into_iter().chain(unlike)
 }
 
 fn with_models(pool: &Pool) -> String {

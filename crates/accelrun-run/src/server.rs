@@ -18,7 +18,6 @@ use crate::protocol::controller::{FromController, LaunchOptions, ToController};
 use crate::protocol::query::{Answer, Query};
 use crate::query_mode::QueryMode;
 use crate::run::{self, Setup};
-use crate::suite::timeouts;
 use crate::worker::KeeperLauncher;
 
 /// The first argument with which the plugin starts the binary.
@@ -82,7 +81,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
     {
         match request {
             Request::Run(FromController::LoadingConftests { folder, stacks }) => {
-                loading = Loading::begin(folder, stacks, timeouts(&context).start);
+                loading = Loading::begin(folder, stacks, context.timeouts().start);
             }
             Request::Run(FromController::ConftestsLoaded {}) => loading = None,
             Request::Query(query) => {

@@ -1,7 +1,7 @@
 //! The collector's list, held against the pool.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
@@ -9,12 +9,12 @@ use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS};
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::report::QUARANTINED;
-use accelrun_core::scheduling::deadlines::{TimeoutSources, Timeouts};
+use accelrun_core::scheduling::deadlines::TimeoutSources;
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
-use accelrun_core::scheduling::{Collected, FileId, GroupId, PerTest, TestId};
+use accelrun_core::scheduling::{Collected, FileId, FunctionId, GroupId, PerTest, TestId};
 use accelrun_core::settings::declare;
 use accelrun_core::text::printable;
 use accelrun_sys::Error;
@@ -37,11 +37,16 @@ pub struct Item {
     pub gang: Option<Gang>,
     /// Its place among the settings' commands.
     pub command: Option<usize>,
+    pub file: FileId,
+    /// As in [`ListedTest`], where its size is a guess.
+    pub cases: Option<u32>,
+    /// From the history: the error for which it gets more devices than it would otherwise.
+    pub narrow_error: Option<Box<str>>,
 }
 
 impl Item {
-    /// Why a failure of it does not fail the run.
-    pub fn excuse(&self) -> Option<&'static str> {
+    /// Why a failure of it does not fail the run. Nothing else decides that.
+    pub fn xfail_reason(&self) -> Option<&'static str> {
         let probe = self
             .is_probe
             .then_some("a probe, which does not fail the run");
@@ -93,8 +98,8 @@ impl Suite {
         };
         let (mut shapes, mut tests) = (Shapes::new(context.pool().clone()), PerTest::default());
         let mut placings = HashMap::new();
-        let repeats = repeats(&listing.tests);
-        for (listed, repeat) in listing.tests.into_iter().zip(repeats) {
+        let (repeats, functions) = (repeats(&listing.tests), functions(&listing.tests));
+        for ((listed, repeat), function) in listing.tests.into_iter().zip(repeats).zip(functions) {
             let need = &suite.needs[listed.markers];
             let implied = implied_ranks(&listed, context);
             let key = (
@@ -113,7 +118,16 @@ impl Suite {
             // A command has a process of its own anyway, and shares its file with all the others.
             let isolate = need.isolate.or(options.isolate);
             let isolate = isolate.filter(|_| listed.command.is_none());
+            let guessed = !placing.declares_size || need.is_inferred();
+            let entry = history.get(&listed.id);
+            let is_narrow = |&shape: &ShapeId| {
+                guessed && shapes.shape(shape).width() < context.pool().devices.len()
+            };
             let item = Item {
+                file: FileId(listed.file),
+                cases: guessed.then_some(listed.cases),
+                narrow_error: (entry.and_then(|it| it.narrow_error.clone()))
+                    .filter(|_| placing.shape.as_ref().is_ok_and(is_narrow)),
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 is_quarantined: context.settings.quarantines(&listed.id),
@@ -135,7 +149,8 @@ impl Suite {
                     tests.push(Test {
                         shape: *shape,
                         traits: Traits {
-                            guessed: !placing.declares_size || need.is_inferred(),
+                            guessed,
+                            may_fail: item.xfail_reason().is_some(),
                             skips_on_pool: listed.is_skipped && item.variant.is_none(),
                             reruns: reruns.try_into().unwrap_or(u8::MAX),
                             retries: retries.try_into().unwrap_or(u8::MAX),
@@ -150,19 +165,22 @@ impl Suite {
                                 plugin: listed.timeout,
                                 run: run_timeout,
                                 reruns,
-                                fixture_seconds: timeouts(context).start,
+                                fixture_seconds: context.timeouts().start,
                             }
                             .chosen(),
                         },
                         group: listed.group.map(GroupId),
-                        file: FileId(listed.file),
-                        history: history.get(&item.id).copied(),
+                        file: item.file,
+                        function,
+                        history: entry.cloned(),
+                        failed_from: None,
                     });
                     suite.items.push(item);
                 }
                 Err(reason) => suite.unmet.push((item, reason.clone())),
             }
         }
+        suite.find_last_failures(&mut tests);
         let collected = Collected {
             tests,
             shapes,
@@ -172,6 +190,21 @@ impl Suite {
             wants_files: !listing.inert.is_empty(),
         };
         Ok((suite, collected))
+    }
+
+    /// Where the test that a failure had begun from is gone, its file's first takes its place.
+    fn find_last_failures(&self, tests: &mut PerTest<Test>) {
+        let failed_from = |test: &Test| test.history.as_ref()?.failed_from.clone();
+        let wanted: HashSet<Box<str>> = tests.values().filter_map(failed_from).collect();
+        let (mut found, mut starts) = (HashMap::new(), HashMap::new());
+        for (id, item) in self.items.iter().filter(|_| !wanted.is_empty()) {
+            let start = *starts.entry(item.file).or_insert(id);
+            if wanted.contains(item.id.as_str()) {
+                found.insert(item.id.as_str(), id);
+            }
+            let from = |name: Box<str>| found.get(&*name).copied().unwrap_or(start);
+            tests[id].failed_from = failed_from(&tests[id]).map(from);
+        }
     }
 
     pub fn id(&self, test: TestId) -> &str {
@@ -194,11 +227,6 @@ impl Suite {
     pub fn roles(&self, test: TestId) -> &BTreeMap<String, usize> {
         &self.needs[self.items[test].need].roles
     }
-}
-
-pub fn timeouts(context: &Context) -> Timeouts {
-    let questions = context.client.host.tool_timeout().as_secs_f64();
-    Timeouts::new(context.settings.start_timeout, questions)
 }
 
 /// For the tests that have none of their own.
@@ -253,9 +281,14 @@ fn place(
     }
     // A command's ranks are its line's, which one ordinary worker starts.
     let workers_gang = gang.filter(|_| test.command.is_none());
-    let variant = test.variant.clone();
+    let default = (!need.declares_size()).then_some(context.default_devices);
+    let for_test = |shape: Shape| Shape {
+        variant: test.variant.clone(),
+        gang: workers_gang,
+        ..shape.for_test(default, context.pool())
+    };
     Ok(Placing {
-        shape: shape.map(|shape| shapes.intern_for(Shape { variant, ..shape }, workers_gang)),
+        shape: shape.map(|shape| shapes.intern(for_test(shape))),
         gang,
         declares_size: need.declares_size(),
         takes_all: need.devices == Some(Count::All),
@@ -271,6 +304,21 @@ fn read_needs(listing: &Listing, context: &Context) -> Result<Vec<Need>, Error> 
         })
     };
     listing.markers.iter().enumerate().map(read).collect()
+}
+
+/// The id up to its function's name, without the parameters.
+pub fn function_of(id: &str) -> &str {
+    let path = id.find("::").unwrap_or(0);
+    &id[..id[path..].find('[').map_or(id.len(), |at| path + at)]
+}
+
+fn functions(tests: &[ListedTest]) -> Vec<FunctionId> {
+    let mut known = HashMap::new();
+    let mut function = |id| {
+        let next = FunctionId(known.len());
+        *known.entry(function_of(id)).or_insert(next)
+    };
+    tests.iter().map(|test| function(&test.id)).collect()
 }
 
 fn repeats(tests: &[ListedTest]) -> Vec<usize> {

@@ -4,8 +4,8 @@ use accelrun_core::allocation::frameworks::{first_torch_with_cap, torch_is_at_le
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::size::Mib;
 use accelrun_core::report::{Outcome, Test};
-use accelrun_core::scheduling::Reason;
 use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
+use accelrun_core::scheduling::{Cause, Reason};
 use accelrun_core::text::count;
 
 use crate::check::Finding;
@@ -117,7 +117,7 @@ pub fn out_of_memory(suite: &Suite) -> Finding {
         if !test
             .attempt_log
             .iter()
-            .any(|it| it.why == Reason::MoreMemory.name())
+            .any(|it| it.why.as_deref() == Some(Reason::Without(Cause::DeviceMemory).name()))
             && is_on_a_share(suite)
         {
             return Err(Finding::failed(format!(

@@ -8,11 +8,10 @@ from typing import Literal
 
 import pytest
 
-from accelrun import _pytest_compat as compat
 from accelrun.protocol import json_line
 from accelrun.shared import spool
 from accelrun.shared.binary import Binary
-from accelrun.shared.reports import Report, failure_message, skip_reason
+from accelrun.shared.reports import Report, failure_message, failures_among, outcome_of, skip_reason
 
 _FILE_NAME = "report-log.jsonl"
 #: Longer texts lose their middle.
@@ -28,25 +27,18 @@ def _cut(text: str, most: int) -> str:
 
 def _result(reports: Sequence[Report]) -> tuple[str, str | None, str]:
     """The outcome, reason and text that one test's reports add up to."""
-    if failed := [report for report in reports if report.failed]:
-        called = [report for report in failed if report.when == "call"]
-        sections = dict.fromkeys(tuple(s) for report in failed for s in report.sections)
-        texts = [report.longreprtext for report in failed]
-        texts += [f"----- {title} -----\n{content}" for title, content in sections]
-        return (
-            "failed" if called else "error",
-            failure_message((called or failed)[0]),
-            "\n".join(texts),
-        )
-    for report in reports:
-        if compat.is_subtest(report):
-            continue
-        if hasattr(report, "wasxfail"):
-            reason = report.wasxfail.removeprefix("reason: ")
-            return "xfailed" if report.skipped else "xpassed", reason, report.longreprtext
-        if report.skipped:
-            return "skipped", skip_reason(report), ""
-    return "passed", None, ""
+    outcome, deciding = outcome_of(reports)
+    if deciding is None:
+        return outcome, None, ""
+    if outcome == "skipped":
+        return outcome, skip_reason(deciding), ""
+    if hasattr(deciding, "wasxfail"):
+        return outcome, deciding.wasxfail.removeprefix("reason: "), deciding.longreprtext
+    failed = failures_among(reports)
+    sections = dict.fromkeys(tuple(s) for report in failed for s in report.sections)
+    texts = [report.longreprtext for report in failed]
+    texts += [f"----- {title} -----\n{content}" for title, content in sections]
+    return outcome, failure_message(deciding), "\n".join(texts)
 
 
 class ReportLog:
@@ -62,11 +54,18 @@ class ReportLog:
         self._file.append(json_line({kind: value}))
 
     def _write_result(
-        self, kind: Literal["collector", "test", "late"], nodeid: str, reports: Sequence[Report]
+        self,
+        kind: Literal["collector", "test", "held", "late"],
+        nodeid: str,
+        reports: Sequence[Report],
     ) -> None:
         outcome, reason, text = _result(reports)
         reason, text = reason and _cut(reason, _REASON_CHARS), _cut(text, _TEXT_CHARS)
         self._write(kind, {"id": nodeid, "outcome": outcome, "reason": reason, "text": text})
+
+    def note_held(self, nodeid: str, reports: Sequence[Report]) -> None:
+        """A failure whose test is to run again. It stands if no verdict follows."""
+        self._write_result("held", nodeid, reports)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:

@@ -75,10 +75,13 @@ class Results:
         """As Maven's Surefire writes them, which CI services read."""
         tag = "rerunFailure" if has_failed else "flakyFailure"
         for attempt in attempts:
-            failed = mark_failure(self._events_of(attempt), attempt)
+            failed = self.failures_of(attempt)
             text = "\n".join(report.longreprtext for report in failed)
             message = failure_message(failed[0]) if failed else ""
             compat.add_to_junit_case(self._session.config, last, tag, message, text)
+
+    def failures_of(self, attempt: Attempt) -> list[pytest.TestReport]:
+        return mark_failure(self._events_of(attempt), attempt)
 
     def show_late_reports(self, late: WorkerLateReports) -> None:
         events = self._read(late.worker, late.reports, late.rank)

@@ -39,6 +39,7 @@ class Run:
         self._config, self._binary, self._summary = main.config, main.binary, main.summary
         self._options = options
         self._sharding = sharding
+        self._log: ReportLog | None = None
         self._done = False
 
     @pytest.hookimpl(tryfirst=True)
@@ -55,7 +56,8 @@ class Run:
         with self._ending.catching_signals():
             start = start_message(config, launch)
             if start.outputs.report or start.outputs.html or start.outputs.step_summary:
-                config.pluginmanager.register(ReportLog(self._binary, folder))
+                self._log = ReportLog(self._binary, folder)
+                config.pluginmanager.register(self._log)
             self._binary.post(start)
             while not (self._done or self._results.has_collected):
                 self._receive()
@@ -83,6 +85,8 @@ class Run:
         match message:
             case protocol.Verdict():
                 self._results.show_verdict(message)
+            case protocol.Failed():
+                self._show_failure(message)
             case protocol.Cancelled():
                 self._results.note_cancelled(message)
             case protocol.WorkerLateReports():
@@ -110,6 +114,13 @@ class Run:
                 self._session.testsfailed += message.failed
             case _:
                 raise protocol.unexpected(message, "news of the run")
+
+    def _show_failure(self, failure: protocol.Failed) -> None:
+        """pytest names a failed test as it happens only under `-v`, and only with its verdict."""
+        if failure.held is not None and self._log is not None:
+            self._log.note_held(failure.held.id, self._results.failures_of(failure.held))
+        if failure.held is not None or self._config.getoption("verbose", 0) <= 0:
+            self._show_notice(failure.line)
 
     def _show_notice(self, text: str) -> None:
         if (reporter := compat.terminal(self._config)) is not None:

@@ -29,6 +29,7 @@ def start_message(config: pytest.Config, launch: Launch) -> Start:
         launch=launch,
         max_failures=max(option.maxfail or stepwise, 0),
         keep_order=any(getattr(option, o, False) for o in ("failedfirst", "newfirst", "stepwise")),
+        stepwise=bool(stepwise),
         keep_going_after_collection_errors=option.continue_on_collection_errors,
         uncaptured=option.capture == "no",
         strict=option.accel_strict,

@@ -9,6 +9,8 @@ import pytest
 from accelrun.protocol import Welcome
 from accelrun.shared import xdist
 
+_STEPWISE = ("stepwise", "stepwise_skip", "stepwise_reset")
+
 
 class WorkerCount:
     def __init__(self, config: pytest.Config, option: argparse.Namespace, host: Welcome) -> None:
@@ -17,6 +19,8 @@ class WorkerCount:
         self.asked: int | None = option.accel_workers or (
             max(processes, 1) if isinstance(processes, int) else None
         )
+        if any(getattr(option, name, False) for name in _STEPWISE):
+            cap = 1, "--stepwise runs the tests in order"
         self.cap = None if cap is None else cap[0]
         wanted = (self.asked, "") if self.asked else (host.default_workers, host.default_reason)
         bounds = [wanted, host.host_bound, *([cap] if cap else [])]

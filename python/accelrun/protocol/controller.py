@@ -55,6 +55,7 @@ class Start(Record):
     launch: Launch
     max_failures: int
     keep_order: bool
+    stepwise: bool
     keep_going_after_collection_errors: bool
     uncaptured: bool
     strict: bool
@@ -126,6 +127,14 @@ class Verdict(Attempt):
     excuse: str | None = None
     #: For the test's entry in a JUnit file.
     properties: Sequence[tuple[str, str]] = ()
+
+
+class Failed(Record):
+    """A test has failed for the first time."""
+
+    line: str
+    #: The failed attempt, if its test has no verdict yet.
+    held: Attempt | None
 
 
 class Cancelled(Record):

@@ -11,11 +11,21 @@ Span = tuple[int, int]
 TestRef = tuple[str, int]
 #: A test's seconds under pytest-timeout; whether a marker gives them; whether fixtures are exempt.
 PluginTimeout = tuple[float, bool, bool]
-#: A test's id, index into the lists of markers, variant, file's number and group; whether a marker
-#: skips it; how often a plugin lets it run again, and for how long; how many ranks an MPI plugin's
-#: marker asks for; its place among the settings' commands.
+#: A test's id, index into the lists of markers, variant, file's number, the checksum of its
+#: function's cases, and its group; whether a marker skips it; how often a plugin lets it run again,
+#: and for how long; how many ranks an MPI plugin's marker asks for; its place among the commands.
 CollectedTest = tuple[
-    str, int, str | None, int, int | None, bool, int, PluginTimeout | None, int | None, int | None
+    str,
+    int,
+    str | None,
+    int,
+    int,
+    int | None,
+    bool,
+    int,
+    PluginTimeout | None,
+    int | None,
+    int | None,
 ]
 #: A test's or a module's id, and the reason.
 Skip = tuple[str, str]

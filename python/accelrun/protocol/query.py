@@ -26,6 +26,7 @@ class Hello(Record):
     folders: list[str]
     vendor: str | None
     require: str | None
+    default_devices: str | None
     variants: list[str]
     #: In a worker of pytest-xdist: what undoes its placement.
     caller: EnvChange | None

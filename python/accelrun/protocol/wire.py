@@ -8,6 +8,7 @@ from accelrun.protocol.controller import (
     Cancelled,
     ConftestsLoaded,
     Done,
+    Failed,
     HeadStart,
     Interrupt,
     Kill,
@@ -71,7 +72,7 @@ from accelrun.protocol.worker import (
     Warn,
 )
 
-VERSION = 5
+VERSION = 6
 
 # The kinds of message in each direction. A name may mean another class in another direction.
 
@@ -116,6 +117,7 @@ BINARY_TO_CONTROLLER: Kinds = {
     "shard": Shard,
     "collected": SuiteCollected,
     "verdict": Verdict,
+    "failed": Failed,
     "cancelled": Cancelled,
     "late_reports": WorkerLateReports,
     "worker_exited": WorkerExited,

@@ -99,9 +99,8 @@ class Failure(Record):
     #: The phase, the exception's class and its lines.
     place: str
     message: str
-    in_teardown: bool
-    #: The place of an error in a teardown that also ended fixtures of other tests.
-    shared_teardown: str | None
+    #: The attempt had an error in a teardown that also ended fixtures of other tests.
+    in_shared_teardown: bool
 
 
 class Failing(Record):
@@ -271,6 +270,8 @@ class CommandRun(Record):
 
 class RunTest(Record):
     test: TestRef
+    #: If its function's cases have another checksum here, this id may name another one.
+    cases: int | None
     roles: dict[str, Role]
     command: CommandRun | None
 

@@ -104,6 +104,7 @@ class Binary(Channel):
             folders=[str(config.invocation_params.dir), str(config.rootpath)],
             vendor=option.accel_vendor,
             require=option.accel_require,
+            default_devices=option.accel_default_devices,
             variants=options.variants(option),
             caller=caller,
             report=report,

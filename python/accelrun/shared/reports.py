@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, TypeVar
 
 import pytest
 
@@ -13,10 +13,31 @@ from accelrun import _pytest_compat as compat
 from accelrun.shared.payloads import Event, Location
 
 Report = pytest.TestReport | pytest.CollectReport
+AnyReport = TypeVar("AnyReport", bound=Report)
+ShownOutcome = Literal["passed", "xpassed", "skipped", "xfailed", "failed", "error"]
 
 
 def reports_in(events: Iterable[Event]) -> list[pytest.TestReport]:
     return [event[1] for event in events if event[0] == "report"]
+
+
+def failures_among(reports: Iterable[AnyReport]) -> list[AnyReport]:
+    return [report for report in reports if report.failed and not hasattr(report, "wasxfail")]
+
+
+def outcome_of(reports: Sequence[AnyReport]) -> tuple[ShownOutcome, AnyReport | None]:
+    """What one test's reports add up to, and the report that says so unless it passed."""
+    if failed := failures_among(reports):
+        called = next((report for report in failed if report.when == "call"), None)
+        return ("error", failed[0]) if called is None else ("failed", called)
+    for report in reports:
+        if compat.is_subtest(report):
+            continue
+        if hasattr(report, "wasxfail"):
+            return "xpassed" if report.passed else "xfailed", report
+        if report.skipped:
+            return "skipped", report
+    return "passed", None
 
 
 def skip_reason(report: Report) -> str:

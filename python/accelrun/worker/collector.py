@@ -15,6 +15,7 @@ from accelrun.shared.collection import VARIANT
 from accelrun.shared.markers import MarkerTable, accel_markers
 from accelrun.shared.payloads import Listing
 from accelrun.shared.reports import error_lines, skip_reason
+from accelrun.worker.cases import Cases
 from accelrun.worker.inert import InertModules
 from accelrun.worker.recorder import Recorder
 
@@ -35,8 +36,9 @@ def _is_skipped(item: pytest.Item) -> bool:
 
 
 class Collector:
-    def __init__(self, binary: Channel, spool_file: spool.Writer) -> None:
+    def __init__(self, binary: Channel, spool_file: spool.Writer, cases: Cases) -> None:
         self._binary = binary
+        self._cases = cases
         self._spool = spool_file
         self._inert = InertModules()
         self._unmarked = 0
@@ -84,7 +86,8 @@ class Collector:
             need, skipped = table.add([*markers, *implied]), _is_skipped(item)
             by_plugins = reruns.allowed(item), timeouts.of(item), ranks
             command = item.place if isinstance(item, CommandItem) else None
-            tests.append((item.nodeid, need, variant, file, group, skipped, *by_plugins, command))
+            place = file, self._cases.checksum(item), group
+            tests.append((item.nodeid, need, variant, *place, skipped, *by_plugins, command))
             # Finding one takes time, and only a test with a need can be skipped without a worker.
             if markers or variant:
                 locations[item.nodeid] = (str(item.path), item.location)

@@ -12,6 +12,7 @@ import pytest
 
 from accelrun.protocol import Failing, Failure, RankFailed
 from accelrun.shared.channel import Channel
+from accelrun.shared.reports import failures_among
 from accelrun.shared.spool import text_of
 from accelrun.worker.shared_fixtures import SharedFixtures
 
@@ -54,8 +55,7 @@ def _failure(report: pytest.TestReport, error: BaseException | None, file: Path)
         lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
         own = [line for name, line in lines if name == str(file)]
         place, message = f"{place} {type(error).__name__} {lines[-1:]} {own[-1:]}", headline(error)
-    in_teardown = report.when == "teardown"
-    return Failure(place=place, message=message, in_teardown=in_teardown, shared_teardown=None)
+    return Failure(place=place, message=message, in_shared_teardown=False)
 
 
 class Failures:
@@ -90,8 +90,7 @@ class Failures:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         """A rank tells at once, since its teardown may wait for ranks that wait for it."""
-        is_final = report.failed and not hasattr(report, "wasxfail")
-        if self._is_rank and is_final and getpid() == self._pid:
+        if self._is_rank and failures_among([report]) and getpid() == self._pid:
             at, known = monotonic(), (failure for r, failure, _ in self._noted if r is report)
             sections = [f"----- {title} -----\n{ends_of(text)}" for title, text in report.sections]
             text = "\n".join([ends_of(report.longreprtext), *sections])
@@ -110,17 +109,11 @@ class Failures:
         noted, self._noted = self._noted, []
         errors = [text for r, _, texts in noted if str(r.outcome) != "rerun" for text in texts]
         known = {id(report): failure for report, failure, _ in noted}
-        failed = [
-            known.get(id(report)) or _failure(report, None, Path())
-            for report in reports
-            if report.failed and not hasattr(report, "wasxfail")
-        ]
-        if not failed:
+        if not (failed := failures_among(reports)):
             return errors, None
-        first, last = failed[0], failed[-1]
+        first = known.get(id(failed[0])) or _failure(failed[0], None, Path())
         return errors, Failure(
             place=first.place,
             message=first.message,
-            in_teardown=first.in_teardown,
-            shared_teardown=last.place if last.in_teardown and ended_shared_fixtures else None,
+            in_shared_teardown=failed[-1].when == "teardown" and ended_shared_fixtures,
         )

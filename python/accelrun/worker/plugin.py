@@ -20,6 +20,7 @@ from accelrun.shared.channel import Channel
 from accelrun.shared.collection import CollectionHooks
 from accelrun.shared.frameworks import DeviceViews
 from accelrun.shared.reports import error_lines, skip_reason
+from accelrun.worker.cases import Cases
 from accelrun.worker.collector import Collector
 from accelrun.worker.forking import Forking
 from accelrun.worker.identity import Identity
@@ -40,7 +41,10 @@ class Worker:
         self._binary = binary
         self._own = identity
         self._gc_thresholds = gc.get_threshold(), usual_gc_threshold
-        self._collector = Collector(binary, identity.spool) if identity.begin.collector else None
+        self._cases = Cases()
+        self._collector: Collector | None = None
+        if identity.begin.collector:
+            self._collector = Collector(binary, identity.spool, self._cases)
         self._process: Process | None = None
         self._views = DeviceViews()
         self._deselected: list[pytest.Item] = []
@@ -56,7 +60,8 @@ class Worker:
         begin = self._own.begin
         plugins.register(self, ROLE_PLUGIN)
         hooks = CollectionHooks(begin.suite, self._binary, begin.collector, begin.lease.variant)
-        for plugin in filter(None, (self._collector, self._forking, LeavesOut(self._own), hooks)):
+        helpers = self._collector, self._forking, LeavesOut(self._own), hooks, self._cases
+        for plugin in filter(None, helpers):
             plugins.register(plugin)
 
     def _forked(self) -> None:
@@ -172,6 +177,7 @@ class Worker:
         runner = Runner(
             session,
             items,
+            self._cases,
             self._binary,
             self._recorder,
             own.begin,

@@ -11,7 +11,7 @@ from accelrun import _pytest_compat as compat
 from accelrun.protocol import Outcome, Span
 from accelrun.shared import spool
 from accelrun.shared.payloads import Event, Location, ReportData, StoredEvent
-from accelrun.shared.reports import Report, reports_in, skip_reason
+from accelrun.shared.reports import Report, failures_among, outcome_of, reports_in, skip_reason
 from accelrun.shared.spool import text_of
 
 
@@ -61,13 +61,12 @@ class Recorder:
     def outcome(self) -> tuple[Outcome, int, list[str]]:
         """That of the test that has just run, its number of failures, and its skips' reasons."""
         reports = self.reports()
-        if failures := sum(r.failed and not hasattr(r, "wasxfail") for r in reports):
-            return "failed", failures, []
+        shown, _ = outcome_of(reports)
+        if shown in ("failed", "error"):
+            return "failed", len(failures_among(reports)), []
         skipped = [r for r in reports if r.skipped]
         reasons = [skip_reason(r) for r in skipped if not hasattr(r, "wasxfail")]
-        if skipped and not reasons:
-            return "xfailed", 0, []
-        return "passed" if all(map(compat.is_subtest, skipped)) else "skipped", 0, reasons
+        return "passed" if shown == "xpassed" else shown, 0, reasons
 
     def has_verdict(self) -> bool:
         """A plugin can swallow a test. Under `--setup-only`, none is ever called."""

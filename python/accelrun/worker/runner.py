@@ -14,7 +14,8 @@ from accelrun.fixture import LEASE
 from accelrun.shared.channel import Channel
 from accelrun.shared.frameworks import Frameworks
 from accelrun.shared.payloads import Location
-from accelrun.shared.reports import error_lines, location_from, made_up_events, skip_reason
+from accelrun.shared.reports import error_lines, location_from, made_up_events
+from accelrun.worker.cases import Cases
 from accelrun.worker.failures import Failures, describe, ends_of, headline
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.sequence import ItemSequence
@@ -38,6 +39,7 @@ class Runner:
         self,
         session: pytest.Session,
         items: Iterable[pytest.Item],
+        cases: Cases,
         binary: Channel,
         recorder: Recorder,
         begin: protocol.Begin,
@@ -45,6 +47,7 @@ class Runner:
         pid: int,
     ) -> None:
         self._session = session
+        self._cases = cases
         self._binary = binary
         self._recorder = recorder
         self._lease, self._captured = begin.lease, begin.captured
@@ -68,6 +71,8 @@ class Runner:
 
     def _attempt(self, message: protocol.RunTest) -> None:
         nodeid, item = message.test[0], self._sequence.find(message.test)
+        if item is not None and message.cases not in (None, self._cases.checksum(item)):
+            item = None
         began, context_was_healthy = perf_counter(), self._frameworks.context_is_healthy
         if item is None:
             self._record_absence(nodeid)
@@ -79,8 +84,6 @@ class Runner:
         outcome, failures, skips = self._recorder.outcome()
         reports = self._recorder.reports()
         errors, failure = self._failures.take(reports, self._sequence.ended_shared_fixtures())
-        if outcome == "failed":
-            errors += [skip_reason(r) for r in reports if r.skipped and not hasattr(r, "wasxfail")]
         if item is None:
             errors += [ends_of(error_lines(report)) for report in reports if report.failed]
         finished = protocol.Finished(

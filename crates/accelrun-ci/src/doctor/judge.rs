@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
+use accelrun_core::model::fault::Fault;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
 use accelrun_devices::mask_variables;
@@ -34,7 +35,7 @@ pub fn pool(pool: &Pool, require: Option<Requirement>) -> Finding {
 /// `None` where nobody could have reported a fault.
 pub fn health(
     pool: &Pool,
-    faults: &BTreeMap<String, String>,
+    faults: &BTreeMap<String, Fault>,
     require: Option<Requirement>,
 ) -> Option<Finding> {
     if faults.is_empty() {
@@ -42,13 +43,11 @@ pub fn health(
         return (is_asked && !pool.devices.is_empty())
             .then(|| Finding::ok("health", "no fault is reported"));
     }
-    let each = faults
-        .iter()
-        .map(|(id, fault)| format!("{id} is unfit: {fault}"));
+    let each = faults.iter().map(|(id, fault)| fault.describe(id));
     let text = each.collect::<Vec<_>>().join("; ");
     let hint = "reset that device or restart the host, and replace it if the fault comes back";
     let (left, needed) = (
-        pool.devices.len() - faults.len(),
+        pool.devices.len() - faults.values().filter(|it| it.is_unfit()).count(),
         require.map_or(1, |it| it.devices),
     );
     if left >= needed {

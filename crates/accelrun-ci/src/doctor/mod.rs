@@ -63,9 +63,13 @@ fn devices(host: &Host, pool: &Pool, checks: &Checks) -> Vec<Finding> {
         return vec![Finding::failure("health", error.to_string(), hint)];
     }
     // A run keeps off unfit devices, so a framework is not held to computing on one.
-    let is_fit = |place: &usize| !faults.contains_key(&pool.devices[*place].id);
+    let is_fit = |place: &usize| {
+        !faults
+            .get(&pool.devices[*place].id)
+            .is_some_and(|it| it.is_unfit())
+    };
     let fit: Vec<usize> = (0..pool.devices.len()).filter(is_fit).collect();
-    let mask = match faults.is_empty() || fit.is_empty() {
+    let mask = match fit.len() == pool.devices.len() || fit.is_empty() {
         true => EnvChange::default(),
         false => place(host, pool, &fit).env,
     };

@@ -6,6 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::device::Grouping;
 
+/// What a process takes of a device that it only opens: 520 MiB of an H100, and less of a small card.
+const CONTEXT_MIB: u64 = 520;
+const MAX_CONTEXT_OF_ONE_IN: u64 = 32;
+
 /// What one holder has of one device.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
@@ -37,6 +41,27 @@ pub struct Ask {
     pub groups: Vec<usize>,
     pub grouping: Grouping,
     pub candidates: Vec<Candidate>,
+    /// Where it matters which device the holder numbers first. That one's claim then comes first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<First>,
+    /// What it takes where it cannot have all that it asks for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fewer: Option<Fewer>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct First {
+    /// The ids of the devices that may come first. Of those that have room, the lowest rank wins.
+    pub ranks: BTreeMap<String, usize>,
+    /// Of each other device, only a context's worth is booked.
+    pub is_rotated: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fewer {
+    pub min_devices: usize,
+    /// The vendor's rule for a part of the pool.
+    pub grouping: Grouping,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -90,6 +115,13 @@ impl Load {
 }
 
 impl Candidate {
+    fn for_a_context(&self) -> Self {
+        let most = CONTEXT_MIB.min(self.capacity / MAX_CONTEXT_OF_ONE_IN);
+        let mut candidate = self.clone();
+        candidate.claim.mib = self.claim.mib.map(|mib| mib.min(most).max(1));
+        candidate
+    }
+
     fn fits(&self, taken: Use) -> bool {
         let alone = taken.holders == 0 && taken.outside <= self.standing;
         let Some(mib) = self.claim.mib else {
@@ -102,37 +134,57 @@ impl Candidate {
 }
 
 impl Ask {
+    pub const NO_DEVICE: Self = Self {
+        groups: Vec::new(),
+        grouping: Grouping::Any,
+        candidates: Vec::new(),
+        first: None,
+        fewer: None,
+    };
+
     /// The claims to grant now, group after group; `None` if any part does not fit.
     pub fn allocate(&self, load: &Load) -> Option<Vec<Claim>> {
         if self.groups.iter().all(|&size| size == 0) {
             return Some(Vec::new());
         }
-        let mut free: Vec<(&Candidate, Use)> = self
-            .candidates
-            .iter()
-            .map(|candidate| (candidate, load.of(&candidate.claim.device)))
-            .filter(|(candidate, taken)| candidate.fits(*taken))
-            .collect();
-        // Emptiest first, which spreads shares and prefers idle devices. Ties keep the pool's order.
-        free.sort_by_key(|(candidate, taken)| {
-            (
-                candidate.spare,
-                taken.booked.saturating_add(taken.outside),
-                taken.holders,
-            )
-        });
-        let mut tried = BTreeSet::new();
-        let islands = free.iter().map(|(candidate, _)| candidate.island);
-        islands
-            .filter(|&island| tried.insert(island))
-            .find_map(|island| {
-                let there = free.iter().map(|(candidate, _)| *candidate);
-                self.fill(
-                    there
-                        .filter(|candidate| candidate.island == island)
-                        .collect(),
-                )
-            })
+        let all = Request(&self.groups, &self.grouping);
+        self.allocate_as(all, load).or_else(|| {
+            let Fewer {
+                min_devices,
+                grouping,
+            } = self.fewer.as_ref()?;
+            let mut sizes = (*min_devices.max(&1)..self.groups.iter().sum()).rev();
+            sizes.find_map(|size| self.allocate_as(Request(&[size], grouping), load))
+        })
+    }
+
+    fn allocate_as(&self, request: Request, load: &Load) -> Option<Vec<Claim>> {
+        let mut free = with_room(&self.candidates, load);
+        let Some(First { ranks, is_rotated }) = &self.first else {
+            let mut tried = BTreeSet::new();
+            let islands = free.iter().map(|it| it.island);
+            let on = |island| free.iter().copied().filter(move |it| it.island == island);
+            return (islands.filter(|&island| tried.insert(island)))
+                .find_map(|island| request.fill(on(island).collect()));
+        };
+        let contexts = self.candidates.iter().filter(|_| *is_rotated);
+        let contexts: Vec<Candidate> = contexts.map(Candidate::for_a_context).collect();
+        let others = match is_rotated {
+            true => with_room(&contexts, load),
+            false => free.clone(),
+        };
+        free.retain(|it| ranks.contains_key(&it.claim.device));
+        free.sort_by_key(|it| (it.spare, ranks[&it.claim.device]));
+        free.into_iter().find_map(|first| {
+            let is_other = |it: &&Candidate| {
+                it.island == first.island && it.claim.device != first.claim.device
+            };
+            let others = others.iter().copied().filter(is_other);
+            let mut claims = request.fill([first].into_iter().chain(others).collect())?;
+            let at = claims.iter().position(|it| *it == first.claim)?;
+            claims[..=at].rotate_right(1);
+            Some(claims)
+        })
     }
 
     /// Tells "not now" from "never".
@@ -147,14 +199,37 @@ impl Ask {
                 .iter()
                 .any(|candidate| candidate.claim.device == device)
     }
+}
 
-    fn fill(&self, mut free: Vec<&Candidate>) -> Option<Vec<Claim>> {
+/// Emptiest first, which spreads shares and prefers idle devices. Ties keep the pool's order.
+fn with_room<'a>(candidates: &'a [Candidate], load: &Load) -> Vec<&'a Candidate> {
+    let taken = |candidate: &Candidate| load.of(&candidate.claim.device);
+    let mut free: Vec<&Candidate> = candidates.iter().filter(|it| it.fits(taken(it))).collect();
+    free.sort_by_cached_key(|candidate| {
+        let Use {
+            holders,
+            booked,
+            outside,
+            ..
+        } = taken(candidate);
+        (candidate.spare, booked.saturating_add(outside), holders)
+    });
+    free
+}
+
+/// The sizes of the groups to fill, and which sets of devices may form one.
+#[derive(Clone, Copy)]
+struct Request<'a>(&'a [usize], &'a Grouping);
+
+impl Request<'_> {
+    fn fill(self, mut free: Vec<&Candidate>) -> Option<Vec<Claim>> {
+        let groups = self.0;
         // The largest group is the hardest to place, so it chooses first.
-        let mut order: Vec<usize> = (0..self.groups.len()).collect();
-        order.sort_by_key(|&group| std::cmp::Reverse(self.groups[group]));
+        let mut order: Vec<usize> = (0..groups.len()).collect();
+        order.sort_by_key(|&group| std::cmp::Reverse(groups[group]));
         let mut granted = vec![Vec::new(); order.len()];
         for group in order {
-            let chosen = self.choose(self.groups[group], &free)?;
+            let chosen = self.choose(groups[group], &free)?;
             let ids: BTreeSet<&str> = chosen.iter().map(|c| c.claim.device.as_str()).collect();
             free.retain(|candidate| !ids.contains(candidate.claim.device.as_str()));
             granted[group] = chosen.iter().map(|c| c.claim.clone()).collect();
@@ -162,9 +237,9 @@ impl Ask {
         Some(granted.concat())
     }
 
-    fn choose<'a>(&self, size: usize, free: &[&'a Candidate]) -> Option<Vec<&'a Candidate>> {
+    fn choose<'a>(self, size: usize, free: &[&'a Candidate]) -> Option<Vec<&'a Candidate>> {
         let usable = free.iter().copied().filter(|c| size == 1 || !c.solitary);
-        let step = match &self.grouping {
+        let step = match self.1 {
             Grouping::Consecutive if size > 1 => 1,
             Grouping::Aligned(sizes) if size > 1 => sizes.contains(&size).then_some(size)?,
             _ => {

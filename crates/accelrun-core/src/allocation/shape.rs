@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::allocation::allocator::{Ask, Candidate, Claim};
+use crate::allocation::allocator::{Ask, Candidate, Claim, First};
 use crate::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
+use crate::model::gang::Gang;
 use crate::model::need::{Count, Need};
 use crate::model::size::Mib;
 use crate::text::count;
@@ -20,7 +21,8 @@ pub const RESERVED_MIB: &str = "reserved_mib";
 /// How much of each device. In this order, the larger of two amounts serves both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Amount {
-    /// A booking without a cap, for a test that did not say.
+    /// A booking without a cap, for a test that did not say. It is for the first device, and each
+    /// other gets a context's worth.
     Guessed(u64),
     /// A booking that also caps the frameworks.
     Declared(u64),
@@ -32,6 +34,8 @@ pub enum Amount {
 pub struct Shape {
     /// The devices that meet the gate, as places in the pool.
     pub eligible: Vec<usize>,
+    /// Those of them that may come first in the holder's numbering. Any may if it is empty.
+    pub firsts: Vec<usize>,
     /// How many devices each role gets; one group without roles.
     pub groups: Vec<usize>,
     pub amount: Amount,
@@ -40,6 +44,10 @@ pub struct Shape {
     /// The devices are for the holder's children, and the holder itself must stay off them.
     pub hands_off: bool,
     pub variant: Option<String>,
+    /// Each of its workers is this gang.
+    pub gang: Option<Gang>,
+    /// It takes fewer devices where other jobs or programs leave no room on some.
+    pub is_elastic: bool,
 }
 
 /// Why the pool can never meet a need. It names the need and the supply.
@@ -58,24 +66,55 @@ fn unmet<T>(need: impl fmt::Display, supply: impl fmt::Display) -> Result<T, Unm
 }
 
 impl Shape {
-    /// The shape of a test with no marker.
-    pub fn unmarked(pool: &Pool) -> Self {
+    /// The default share of any one device.
+    pub fn one_share(pool: &Pool) -> Self {
         let groups = vec![pool.devices.len().min(1)];
         let eligible = (0..pool.devices.len()).collect();
         let amount = Amount::Guessed(DEFAULT_SHARE_MIB);
         let shape = Self {
             eligible,
+            firsts: Vec::new(),
             groups,
             amount,
             links: Vec::new(),
             hands_off: false,
             variant: None,
+            gang: None,
+            is_elastic: false,
         };
         shape.tidied(pool)
     }
 
+    /// The shape of a test with no marker, where such tests get `devices`.
+    pub fn unmarked(pool: &Pool, devices: Count) -> Self {
+        Self::one_share(pool).for_test(Some(devices), pool)
+    }
+
+    /// Makes it a test's. Its first device is then of the model that plain pytest would give it, and
+    /// one that has declared no size gets the `default` number of devices.
+    pub fn for_test(mut self, default: Option<Count>, pool: &Pool) -> Self {
+        let is_usual = |&place: &usize| pool.devices[place].is_like(&pool.devices[0]);
+        self.firsts = self.eligible.iter().copied().filter(is_usual).collect();
+        self = self.tidied(pool);
+        if !self.ask(pool).is_possible() {
+            self.firsts.clear();
+        }
+        if let Some(default) = default {
+            let most = match default {
+                Count::Exactly(devices) => devices,
+                Count::All => usize::MAX,
+            };
+            (self.groups, self.is_elastic) = (vec![self.widest(most, pool)], true);
+            // All its workers would compute on one device. Inside a share, none is whole.
+            if self.width() > 1 && !pool.can_rotate() && pool.allotted_mib.is_empty() {
+                self.amount = Amount::Whole;
+            }
+        }
+        self.tidied(pool)
+    }
+
     pub fn of(need: &Need, pool: &Pool) -> Result<Self, Unmet> {
-        let mut shape = Self::unmarked(pool);
+        let mut shape = Self::one_share(pool);
         shape.eligible = gate(need, pool)?;
         if !need.declares_size() {
             return Ok(shape.tidied(pool));
@@ -87,7 +126,7 @@ impl Shape {
         shape.groups = match need.devices {
             None if !need.roles.is_empty() => need.roles.values().copied().collect(),
             Some(Count::Exactly(n)) => vec![n],
-            Some(Count::All) => vec![shape.widest(pool).max(1)],
+            Some(Count::All) => vec![shape.widest(usize::MAX, pool).max(1)],
             None => vec![1],
         };
         let wanted = match need.devices {
@@ -163,7 +202,12 @@ impl Shape {
     }
 
     /// Gives equal leases equal shapes, so that their tests share workers.
-    fn tidied(mut self, pool: &Pool) -> Self {
+    pub fn tidied(mut self, pool: &Pool) -> Self {
+        self.firsts.retain(|place| self.eligible.contains(place));
+        if self.firsts.len() == self.eligible.len() || self.width() == 0 {
+            self.firsts.clear();
+        }
+        self.is_elastic &= self.width() > 1;
         let devices = || self.eligible.iter().map(|&index| &pool.devices[index]);
         self.links
             .retain(|link| devices().any(|device| device.islands.contains_key(link)));
@@ -189,6 +233,11 @@ impl Shape {
         self.amount != Amount::Whole
     }
 
+    /// Whether its holder books, and counts, as a user of its first device only.
+    pub fn is_rotated(&self) -> bool {
+        matches!(self.amount, Amount::Guessed(_)) && self.width() > 1
+    }
+
     pub fn with_amount(&self, amount: Amount, pool: &Pool) -> Self {
         Self {
             amount,
@@ -197,20 +246,21 @@ impl Shape {
         .tidied(pool)
     }
 
-    /// The same amount of as many devices as one process can have. `None` if that is no more.
-    pub fn widened(&self, pool: &Pool) -> Option<Self> {
+    /// The same amount of as many devices as one process can have.
+    pub fn widened(&self, pool: &Pool) -> Self {
         let mut wide = Self {
             links: Vec::new(),
+            is_elastic: false,
             ..self.clone()
         };
         if self.width() == 0 {
             wide.amount = Amount::Guessed(DEFAULT_SHARE_MIB);
         }
-        wide.groups = vec![wide.widest(pool)];
-        (wide.width() > self.width() && !self.hands_off).then(|| wide.tidied(pool))
+        wide.groups = vec![wide.widest(usize::MAX, pool)];
+        wide.tidied(pool)
     }
 
-    fn widest(&self, pool: &Pool) -> usize {
+    fn widest(&self, most: usize, pool: &Pool) -> usize {
         let possible = |&n: &usize| {
             Self {
                 groups: vec![n],
@@ -219,12 +269,15 @@ impl Shape {
             .ask(pool)
             .is_possible()
         };
-        (1..=self.eligible.len()).rev().find(possible).unwrap_or(0)
+        let sizes = 1..=self.eligible.len().min(most);
+        sizes.rev().find(possible).unwrap_or(0)
     }
 
     /// One lease that serves the tests of both shapes, if there is one.
     pub fn merged(&self, other: &Self, pool: &Pool) -> Option<Self> {
-        if self.variant != other.variant || self.hands_off != other.hands_off {
+        if (&self.variant, self.hands_off, self.gang)
+            != (&other.variant, other.hands_off, other.gang)
+        {
             return None;
         }
         let mut both = if other.width() > self.width() {
@@ -238,6 +291,15 @@ impl Shape {
             .copied()
             .filter(|i| other.eligible.contains(i))
             .collect();
+        both.firsts = [&self.firsts, &other.firsts]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .cloned()
+            .unwrap_or_default();
+        // It may shrink only if that leaves neither test short of what it declared.
+        both.is_elastic = [self, other]
+            .iter()
+            .all(|it| it.is_elastic || it.width() <= 1);
         both.links = [self.links.clone(), other.links.clone()].concat();
         if self.width() > 0 && other.width() > 0 {
             if self.groups != other.groups {
@@ -248,7 +310,7 @@ impl Shape {
                 (_, larger) => larger,
             };
         }
-        both.ask(pool).is_possible().then(|| both.tidied(pool))
+        Some(both.tidied(pool)).filter(|it| it.ask(pool).is_possible())
     }
 
     fn booking(&self, device: &Device, pool: &Pool) -> Option<u64> {
@@ -288,7 +350,17 @@ impl Shape {
             }
         };
         let whole_pool = self.groups == [pool.devices.len()];
+        let firsts = match self.firsts.is_empty() {
+            true => &self.eligible,
+            false => &self.firsts,
+        };
+        let rank = |&place: &usize| (pool.devices[place].id.clone(), 0);
         Ask {
+            first: (self.is_rotated() || !self.firsts.is_empty()).then(|| First {
+                ranks: firsts.iter().map(rank).collect(),
+                is_rotated: self.is_rotated(),
+            }),
+            fewer: None,
             groups: self.groups.clone(),
             grouping: if whole_pool {
                 Grouping::Any

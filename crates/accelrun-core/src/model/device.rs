@@ -138,10 +138,10 @@ impl<'de> Deserialize<'de> for Device {
 }
 
 impl Device {
-    /// Whether a test can be expected to do the same on both.
+    /// Whether both are of one model, so that a test can be expected to do the same on them.
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.name, &self.arch, &self.capabilities)
-            == (&other.name, &other.arch, &other.capabilities)
+        let gib = |it: &Self| it.memory_mib.map(|mib| mib.div_ceil(1024));
+        (&self.name, &self.arch, gib(self)) == (&other.name, &other.arch, gib(other))
     }
 }
 
@@ -193,14 +193,17 @@ impl Pool {
         }
     }
 
-    /// Puts places in the order in which a holder will number them. `lead` says which comes first, so
-    /// that the holders of the same ones start on different ones.
-    pub fn arrange(&self, mut places: Vec<usize>, lead: usize) -> Vec<usize> {
+    /// Whether any of a holder's devices can be its first. A process favours no CPU socket.
+    pub fn can_rotate(&self) -> bool {
+        self.vendor.honours_order() || self.vendor == Vendor::Cpu
+    }
+
+    /// Puts places in the order in which a holder will number them: the pool's, rotated so that
+    /// `first` leads where the vendor allows that.
+    pub fn arrange(&self, mut places: Vec<usize>, first: Option<usize>) -> Vec<usize> {
         places.sort_unstable();
-        if !places.is_empty() && self.vendor.honours_order() {
-            let by = lead % places.len();
-            places.rotate_left(by);
-        }
+        let at = places.iter().position(|&place| Some(place) == first);
+        places.rotate_left(at.filter(|_| self.can_rotate()).unwrap_or(0));
         places
     }
 

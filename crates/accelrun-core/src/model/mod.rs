@@ -2,6 +2,7 @@
 
 pub mod device;
 pub mod env;
+pub mod fault;
 pub mod gang;
 pub mod gate;
 pub mod need;

@@ -18,9 +18,10 @@ use crate::model::timeout::Timeout;
 const MAX_DEVICES: u64 = 1 << 20;
 const MAX_RETRIES: usize = 100;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Count {
     Exactly(usize),
+    #[default]
     All,
 }
 
@@ -44,6 +45,30 @@ impl<'de> Deserialize<'de> for Count {
             Value::String(text) if text == "all" => Ok(Self::All),
             other => other.to_string().parse().map_err(D::Error::custom),
         }
+    }
+}
+
+/// How many devices unmarked tests get: `--accel-default-devices`, or the setting of that name.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Value")]
+pub struct DefaultDevices(pub Count);
+
+impl FromStr for DefaultDevices {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let count = text.parse().ok().filter(|&it| it != Count::Exactly(0));
+        count.map(Self).ok_or_else(|| {
+            format!("{text:?} is not a number of devices; write a whole number from 1, or \"all\"")
+        })
+    }
+}
+
+impl TryFrom<Value> for DefaultDevices {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        value.as_str().unwrap_or(&value.to_string()).parse()
     }
 }
 
@@ -167,7 +192,7 @@ impl Need {
         self
     }
 
-    /// Without this, one device is only a guess.
+    /// Without a size, a test gets what unmarked tests get.
     pub fn declares_size(&self) -> bool {
         self.devices.is_some() || self.memory.is_some() || !self.roles.is_empty()
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Outcome, Report, Run, SCHEMA, Test, siblings};
 use crate::model::device::Pool;
-use crate::scheduling::history::{Entry, NarrowErrors, pool_kind};
+use crate::scheduling::history::{Entry, pool_kind};
 use crate::settings::Settings;
 use crate::text::count;
 
@@ -226,6 +226,9 @@ impl Merged {
                 width: test.width,
                 peak_mib: test.peak_memory_mib,
                 day: 0,
+                failed_from: test.failed_from.clone(),
+                needs_its_file: test.needs_its_file,
+                narrow_error: test.narrow_error.clone(),
             };
             learnt
                 .entry(&kinds[test.run])
@@ -236,13 +239,5 @@ impl Merged {
             .into_iter()
             .map(|(kind, entries)| (kind.clone(), entries))
             .collect()
-    }
-
-    /// Those of the runs on one kind of pool.
-    pub fn narrow_errors(&self, kind: &str) -> NarrowErrors {
-        let results = self.report.tests.iter().flat_map(Test::results);
-        let errors = results.filter_map(|test| Some((test, test.narrow_error.clone()?)));
-        let own = errors.filter(|(test, _)| pool_kind(&self.report.runs[test.run].pool) == kind);
-        own.map(|(test, error)| (test.id.clone(), error)).collect()
     }
 }

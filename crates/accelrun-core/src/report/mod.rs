@@ -99,6 +99,9 @@ impl Run {
 pub struct WorkerStart {
     pub name: String,
     pub devices: Vec<String>,
+    /// As in [`Attempt`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rotated: bool,
     pub start: f64,
     pub ready: Option<f64>,
 }
@@ -182,12 +185,22 @@ pub struct Test {
     pub collector: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_attempts: Vec<Attempt>,
-    /// Where it ran more than once: every attempt in order, with why it was made.
+    /// Where it ran more than once: every attempt in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub attempt_log: Vec<LoggedAttempt>,
-    /// It is placed on every device because it once failed with this on fewer.
+    pub attempt_log: Vec<Attempt>,
+    /// As in [`Attempt`], for the one that gave the verdict.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rotated: bool,
+    /// Where it ran more than once: whether it failed and also passed, with no cause found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub narrow_error: Option<String>,
+    pub flaky: Option<bool>,
+    /// This and the next two are as in the history, which `merge` makes of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub narrow_error: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_from: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub needs_its_file: bool,
     /// How many processes ran it together, where it is a gang's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ranks: Option<usize>,
@@ -203,33 +216,39 @@ impl Test {
     }
 
     /// Where it had declared retries: the attempts that failed on the way, beside its verdict's.
-    pub fn retried_failures(&self) -> impl Iterator<Item = &LoggedAttempt> {
-        let is_retry = |it: &LoggedAttempt| it.why == Reason::Declared.name();
-        let first = self.attempt_log.iter().position(is_retry);
-        let last = self.attempt_log.iter().rposition(is_retry);
-        let series = first
-            .zip(last)
-            .map(|(first, last)| first.saturating_sub(1)..=last);
-        let attempts = series
-            .map_or(&[][..], |series| &self.attempt_log[series])
-            .iter();
-        attempts
-            .filter(|it| it.attempt.outcome.is_failure() && Some(it.attempt.start) != self.start)
+    pub fn retried_failures(&self) -> impl Iterator<Item = &Attempt> {
+        let series = declared_retries(&self.attempt_log, |it| it.why.as_deref());
+        series.filter(|it| it.outcome.is_failure() && Some(it.start) != self.start)
     }
 
-    /// It failed in this run, and passed on a declared retry.
-    pub fn is_flaky(&self) -> bool {
-        let is_cure = |it: &LoggedAttempt| {
-            it.why == Reason::Declared.name() && it.attempt.outcome == Outcome::Passed
+    /// It is flaky, and a declared retry has made it green.
+    pub fn passed_on_retry(&self) -> bool {
+        self.flaky == Some(true) && !self.outcome.is_failure()
+    }
+
+    /// Reports from before 0.3 do not say whether a test is flaky, but their attempts show it.
+    fn migrate(&mut self) {
+        let has = |attempt: &Attempt, why: &str| attempt.why.as_deref() == Some(why);
+        let attempts = match self.attempt_log.is_empty() {
+            true => &self.other_attempts,
+            false => &self.attempt_log,
         };
-        !self.outcome.is_failure() && self.attempt_log.iter().any(is_cure)
+        let fails_after_others = attempts.last().is_some_and(|it| has(it, "same-order"));
+        let mut passes = attempts.iter().filter(|it| it.outcome == Outcome::Passed);
+        let is_flaky = match self.outcome.is_failure() {
+            true => passes.any(|it| !(fails_after_others && has(it, "fresh-worker"))),
+            false => passes.any(|it| has(it, "retry")),
+        };
+        self.flaky = self.flaky.or(is_flaky.then_some(true));
+        self.other_runs.iter_mut().for_each(Self::migrate);
     }
 
     /// It is quarantined, and has passed at once in every lane that ran it.
     pub fn can_leave_quarantine(&self) -> bool {
         let is_quarantined = |it: &Self| it.reason.as_deref() == Some(QUARANTINED);
-        let is_sound =
-            |it: &Self| matches!(it.outcome, Outcome::Passed | Outcome::Skipped) && !it.is_flaky();
+        let is_sound = |it: &Self| {
+            matches!(it.outcome, Outcome::Passed | Outcome::Skipped) && !it.passed_on_retry()
+        };
         self.results().any(is_quarantined) && self.results().all(is_sound)
     }
 }
@@ -242,18 +261,31 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Attempt {
     pub outcome: Outcome,
     pub devices: Vec<String>,
+    /// It had all those in view, and counts on the first only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rotated: bool,
     pub start: f64,
     pub seconds: f64,
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LoggedAttempt {
-    #[serde(flatten)]
-    pub attempt: Attempt,
-    /// Text, so that a report with a later release's reasons still opens.
-    pub why: String,
+    /// Text, so that a report with another release's reasons still opens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
     /// The error's last line, or the reason of a skip.
     pub error: Option<String>,
+}
+
+/// Of one test's `attempts`: its declared retries, and the attempt that they followed.
+pub fn declared_retries<T>(
+    attempts: &[T],
+    why: impl Fn(&T) -> Option<&str>,
+) -> impl Iterator<Item = &T> {
+    let has = |attempt: &T, reason: Reason| why(attempt) == Some(reason.name());
+    let own: Vec<&T> = (attempts.iter().filter(|it| !has(it, Reason::ForAnother))).collect();
+    let first = own.iter().position(|it| has(it, Reason::Declared));
+    let last = own.iter().rposition(|it| has(it, Reason::Declared));
+    let (from, to) = first
+        .zip(last)
+        .map_or((0, 0), |(first, last)| (first.max(1) - 1, last + 1));
+    own.into_iter().take(to).skip(from)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -289,6 +321,7 @@ impl Report {
         if let Some(flaw) = report.flaw() {
             return Err(Unreadable::Damaged(flaw.into()));
         }
+        report.tests.iter_mut().for_each(Test::migrate);
         if let ([run], []) = (&mut report.runs[..], &report.problems[..]) {
             run.complete &= report.complete;
         }

@@ -89,7 +89,7 @@ impl Summary {
 
     pub fn count(&mut self, test: &Test) {
         *self.outcomes.entry(test.outcome).or_default() += 1;
-        if let Some(flaky) = test.results().find(|result| result.is_flaky()) {
+        if let Some(flaky) = test.results().find(|result| result.passed_on_retry()) {
             let error = flaky
                 .retried_failures()
                 .find_map(|it| it.error.as_deref()?.lines().next());

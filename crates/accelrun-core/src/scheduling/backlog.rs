@@ -8,17 +8,17 @@ use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, Limits};
 use super::failure_limit::FailureLimit;
 use super::ids::{AttemptId, QueueId, TestId, WorkerId};
-use super::kind::Kind;
+use super::kind::{Kind, Turn};
+use super::leases;
 use super::plan::{self, Plan, Test};
 use super::queues::{Queues, Step, Unit};
-use super::retries::{Attempt, Decider, Decision, Retries, RetryOptions};
+use super::retries::{Attempt, Decider, Decision, Reason, Retries, Retry};
 use super::shapes::{ShapeId, Shapes};
-use super::starts;
-use super::verdict::{Evidence, Reason};
+use super::trail::Order;
+use super::withdrawals::Evidence;
 use super::worker::{Running, Worker};
-use crate::allocation::shape::Shape;
 use crate::model::device::Pool;
-use crate::model::gang::Gang;
+use crate::model::need::Count;
 
 pub struct Backlog {
     shapes: Shapes,
@@ -26,22 +26,19 @@ pub struct Backlog {
     queues: Queues,
     retries: Retries,
     failure_limit: FailureLimit,
-    /// That of the workers which start before the suite is known.
-    early_gang: Option<Gang>,
 }
 
 /// Where the commands that follow from a call are put.
 type Out<'a> = &'a mut VecDeque<Command>;
 
 impl Backlog {
-    pub fn new(pool: Pool, max_failures: usize, early_gang: Option<Gang>) -> Self {
+    pub fn new(pool: Pool, max_failures: usize) -> Self {
         Self {
             shapes: Shapes::new(pool),
             plan: Plan::default(),
             queues: Queues::default(),
             retries: Retries::default(),
             failure_limit: FailureLimit::new(max_failures),
-            early_gang,
         }
     }
 
@@ -65,16 +62,12 @@ impl Backlog {
         &self.failure_limit
     }
 
-    /// The queue for workers that start before the suite is known. `shape` derives theirs from
-    /// that of an unmarked test.
-    pub fn open_early(
-        &mut self,
-        limits: &Limits,
-        shape: fn(&mut Shapes, ShapeId) -> ShapeId,
-    ) -> QueueId {
-        let unmarked = Shape::unmarked(self.shapes.pool());
-        let unmarked = self.shapes.intern_for(unmarked, self.early_gang);
-        let shape = shape(&mut self.shapes, unmarked);
+    /// The queue for workers that start before the suite is known, as for unmarked tests.
+    pub fn open_early(&mut self, limits: &Limits, devices: Count, is_whole: bool) -> QueueId {
+        let mut shape = self.shapes.unmarked(devices, limits.gang);
+        if is_whole {
+            shape = self.shapes.whole(shape);
+        }
         self.queues.open(Kind::early(shape, limits.workers))
     }
 
@@ -82,17 +75,17 @@ impl Backlog {
         self.queues[queue].close();
     }
 
-    pub fn is_widest(&mut self, queue: QueueId) -> bool {
-        self.shapes
-            .widened(self.queues[queue].kind().shape)
-            .is_none()
+    /// Whether no worker of the queue could have more devices than this.
+    pub fn is_widest(&mut self, queue: QueueId, devices: usize) -> bool {
+        let shape = self.queues[queue].kind().shape;
+        self.shapes.more_devices(shape, devices).is_none()
     }
 
     /// How many of a queue's workers could run at once.
     pub fn room_for(&self, queue: QueueId, limits: &Limits) -> usize {
         match self.queues[queue].kind() {
             Kind { alone: true, .. } => 1,
-            Kind { shape, .. } => starts::room_for(self.shapes.ask(shape), limits),
+            Kind { shape, .. } => leases::room_for(self.shapes.ask(shape), limits),
         }
     }
 
@@ -101,38 +94,35 @@ impl Backlog {
     pub fn fill(&mut self, suite: Collected, limits: &Limits) -> Option<QueueId> {
         let (own, rounded) = (self.shapes.absorb(suite.shapes), self.shapes.rounded_up());
         let is_small = suite.is_selection && !limits.exact && plan::is_small(&suite.tests);
-        let unmarked = self.shapes.unmarked();
-        let widest = self.shapes.widened(unmarked).unwrap_or(unmarked);
-        let with_own_shape = |test: &Test| Test {
+        let unmarked = self.shapes.unmarked(limits.default_devices, None);
+        let widest = self.shapes.unmarked(Count::All, None);
+        let takes_all = is_small || limits.is_stepwise;
+        let with_own_shape = |test: Test| Test {
             shape: match rounded(own(test.shape)) {
-                shape if is_small && shape == unmarked && test.traits.guessed => widest,
+                shape if takes_all && shape == unmarked && test.traits.guessed => widest,
                 shape => shape,
             },
-            ..*test
+            ..test
         };
-        let tests = suite.tests.values().map(with_own_shape).collect();
-        let sequences = plan::sequences(&tests, &mut self.shapes);
+        let tests = suite.tests.into_values().map(with_own_shape).collect();
+        let sequences = plan::sequences(&tests, limits, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
-        let is_hurried = self.failure_limit.is_set();
-        let options = RetryOptions {
-            recheck: suite.recheck,
-            is_hurried,
-            is_small,
-            is_answer_awaited: suite.is_selection && (is_hurried || tests.len() == 1),
-        };
-        self.retries = Retries::new(&tests, &sequences, options);
+        self.retries = Retries::new(&tests, &sequences, suite.recheck, suite.failures > 0);
         let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
-        let mut units: BTreeMap<QueueId, Vec<Unit>> = BTreeMap::new();
+        let mut units: BTreeMap<(QueueId, bool), Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {
             let first = |test| Step::new(test, Reason::First);
             let steps = sequence.tests.into_iter().map(first).collect();
-            let unit = Unit::new(steps, false, &self.plan);
-            units.entry(self.queues.open(kind)).or_default().push(unit);
+            let part = (self.queues.open(kind), !sequence.goes_first);
+            (units.entry(part).or_default()).push(Unit::new(steps, false, &self.plan));
         }
-        for (queue, units) in units {
+        for ((queue, goes_later), units) in units {
             let workers = self.room_for(queue, limits);
             let reorder = self.plan.has_history() && workers > 1 && !limits.keep_order;
             self.queues[queue].fill(units, reorder.then_some(workers), &self.plan);
+            if !goes_later {
+                self.queues[queue].set_goes_first();
+            }
         }
         self.failure_limit.count(suite.failures);
         is_small.then(|| self.queues.open(Kind::early(widest, limits.workers)))
@@ -149,21 +139,19 @@ impl Backlog {
     }
 
     /// The first of a worker's steps, once those that no longer matter are dropped.
-    pub fn first_step(&mut self, worker: &mut Worker, out: Out) -> Option<Step> {
+    pub fn first_step(&mut self, worker: &mut Worker) -> Option<Step> {
         loop {
             let step = *worker.steps().front()?;
-            let is_open = |step: &Step| self.retries.is_open(*step);
-            // A group's run is never cut short. Tests that run ahead go with the one they are for.
-            let is_needed = match step.is_with_group {
-                true => !step.is_judged() || is_open(&step),
-                false => worker.steps().iter().any(is_open) && !self.retries.is_fatal_ahead(step),
+            // A test that runs ahead goes with the one that it is for.
+            let is_needed = match step.is_judged() {
+                true => self.retries.is_open(step),
+                false => worker.steps().iter().any(|&it| self.retries.matters(it)),
             };
             if is_needed {
                 return Some(step);
             }
             worker.pop_step();
             self.queues[worker.queue()].step_taken(step);
-            self.drop_step(step, out);
         }
     }
 
@@ -180,8 +168,7 @@ impl Backlog {
         let attempt = self.retries.new_attempt();
         self.queues[worker.queue()].step_taken(step);
         worker.pop_step();
-        let timeout = self.plan.traits(step.test).timeout;
-        worker.begin(step, attempt, timeout, now);
+        worker.begin(step, attempt, &self.plan, now);
         attempt
     }
 
@@ -196,15 +183,21 @@ impl Backlog {
         let running @ Running { step, .. } = worker.finish()?;
         let queue = &mut self.queues[worker.queue()];
         queue.attempt_took(self.plan.seconds(step.test), now - running.since);
+        let before = worker.trail().recent().iter().copied();
         let attempt = Attempt {
             id: running.attempt,
-            step,
+            test: step.test,
             ending,
             shape: queue.kind().shape,
-            devices: worker.devices(),
-            before: worker.recent(),
+            devices: worker.devices().clone(),
+            before: match ending.outcome {
+                Outcome::Passed => Rc::default(),
+                _ => before.collect(),
+            },
+            order: running.order,
+            had_neighbours: worker.has_neighbours(),
         };
-        self.judge(attempt, out);
+        self.judge(step, attempt, worker.queue(), out);
         if ending.has_run {
             worker.remember(step.test);
         }
@@ -235,36 +228,38 @@ impl Backlog {
     /// Queues again all that a worker has not begun.
     pub fn put_back(&mut self, worker: &mut Worker) {
         let steps = worker.take_steps();
-        let is_awaited = |step: &Step| step.is_judged() && self.failure_limit.waits_for(step.test);
+        let is_awaited =
+            |step: &Step| self.retries.is_open(*step) && self.failure_limit.waits_for(step.test);
         let urgent = steps.iter().any(is_awaited);
         let unit = (!steps.is_empty()).then(|| Unit::new(steps, urgent, &self.plan));
         self.queues[worker.queue()].put_back(worker.id(), unit, &self.plan);
     }
 
-    /// Gives each test of a queue an attempt that failed with the start of `worker`.
-    pub fn fail_queue(&mut self, queue: QueueId, worker: WorkerId, mut ending: Ending, out: Out) {
-        ending.outcome = Outcome::NotStarted;
-        // These tell of the worker, and another attempt of each test would show no more.
-        let signs = &mut ending.signs;
-        (
-            signs.crashed,
-            signs.hardware,
-            signs.host_memory,
-            signs.timed_out,
-        ) = Default::default();
+    /// Gives each test of a queue an attempt that failed with the start of `worker` on its `devices`.
+    pub fn fail_queue(
+        &mut self,
+        queue: QueueId,
+        (worker, devices): (WorkerId, Rc<[usize]>),
+        ending: Ending,
+        out: Out,
+    ) {
+        let mut not_started = Ending::of(Outcome::NotStarted);
+        // Other signs tell of the worker, and another attempt of each test would show no more.
+        not_started.signs.device_memory = ending.signs.device_memory;
         let units = self.queues[queue].drain();
         for &step in units.iter().flat_map(Unit::steps) {
             if !self.retries.is_open(step) || self.failure_limit.is_reached() {
-                self.drop_step(step, out);
                 continue;
             }
             let attempt = Attempt {
                 id: self.retries.new_attempt(),
-                step,
-                ending,
+                test: step.test,
+                ending: not_started,
                 shape: self.queues[queue].kind().shape,
-                devices: &Rc::default(),
-                before: &VecDeque::new(),
+                devices: devices.clone(),
+                before: Rc::default(),
+                order: Order::default(),
+                had_neighbours: false,
             };
             out.push_back(Command::NotStarted {
                 worker,
@@ -272,26 +267,26 @@ impl Backlog {
                 attempt: attempt.id,
                 reason: step.reason,
             });
-            self.judge(attempt, out);
+            self.judge(step, attempt, queue, out);
         }
     }
 
     /// An outsider may keep the `busy` devices for good. So work on a lease of accelrun's own
     /// choosing takes what it can get, or does without. Work that asked for its lease waits on.
-    pub fn make_do(&mut self, queue: QueueId, busy: Vec<usize>, out: Out) {
+    pub fn shrink_lease(&mut self, queue: QueueId, busy: Vec<usize>, min_devices: usize, out: Out) {
         let (kind, mut has_changed) = (self.queues[queue].kind(), false);
         for unit in self.queues[queue].drain() {
-            let steps = unit.steps().to_vec();
-            let is_retry = steps.iter().all(|step| step.reason != Reason::First);
+            let is_retry = (unit.steps().iter()).all(|step| step.reason != Reason::First);
             // One device again would show a retry nothing new.
-            let lesser = self.lesser(kind.shape, &steps, &busy, 1 + usize::from(is_retry));
+            let least = min_devices.max(1 + usize::from(is_retry));
+            let lesser = self.lesser(kind.shape, unit.steps(), &busy, least);
             has_changed |= is_retry || lesser.is_some();
             match lesser {
                 Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
                 None if !is_retry => self.queues[queue].push(unit, &self.plan),
                 None => {
-                    for step in steps {
-                        self.end_step(step, |it| it.block(step.test, &busy), out);
+                    for &step in unit.steps() {
+                        self.end_step(step, |it| it.block(step.test), out);
                     }
                 }
             }
@@ -300,7 +295,7 @@ impl Backlog {
     }
 
     /// A lease without the `busy` devices, or with less of them, that still gives each step all that
-    /// its test has asked for.
+    /// its test has asked for. A recheck under another lease would show nothing.
     fn lesser(
         &mut self,
         shape: ShapeId,
@@ -308,27 +303,26 @@ impl Backlog {
         busy: &[usize],
         least: usize,
     ) -> Option<ShapeId> {
-        let (ours, asked): (Vec<Step>, Vec<Step>) = steps
-            .iter()
-            .partition(|&&step| self.retries.is_escalated(step));
-        let shapes = &mut self.shapes;
-        let narrowed = shapes
-            .narrowed(shape, busy)
-            .filter(|&it| it != shape && !asked.is_empty());
-        let choices = shapes
-            .despite(shape, busy, least)
-            .into_iter()
-            .chain(narrowed);
-        choices.filter(|_| !ours.is_empty()).find(|&lesser| {
+        let (shapes, plan) = (&mut self.shapes, &self.plan);
+        let (ours, asked): (Vec<Step>, Vec<Step>) =
+            (steps.iter()).partition(|&&step| self.retries.is_escalated(step));
+        if ours.is_empty() || ours.iter().any(|step| step.reason.is_recheck()) {
+            return None;
+        }
+        let narrowed = shapes.narrowed(shape, busy);
+        let narrowed = narrowed.filter(|&it| it != shape && !asked.is_empty());
+        let choices = shapes.without_busy(shape, busy, least).into_iter();
+        choices.chain(narrowed).find(|&lesser| {
             let serves =
-                |step: &Step| shapes.merged(lesser, self.plan.shape(step.test)) == Some(lesser);
+                |step: &Step| shapes.also_serving(lesser, plan.shape(step.test)) == Some(lesser);
             asked.iter().all(serves)
         })
     }
 
-    pub fn withdraw(&mut self, place: usize, evidence: Evidence, out: Out) {
-        if !self.shapes.withdrawn().contains(&place) {
-            self.decide(|it| it.withdraw(place, evidence), out);
+    pub fn withdraw(&mut self, device: usize, evidence: Evidence, out: Out) {
+        if !self.shapes.has_withdrawn(&[device]) {
+            self.shapes.withdraw(device);
+            out.push_back(Command::Withdrawn { device, evidence });
         }
     }
 
@@ -342,7 +336,7 @@ impl Backlog {
                 for unit in self.queues[queue].drain() {
                     self.refit_unit(unit, kind, out);
                 }
-                // A test that fails may end its group's run, and so queue another.
+                // A test that fails may let another's recheck begin.
                 next = 0;
             }
         }
@@ -353,6 +347,7 @@ impl Backlog {
         for &step in unit.steps() {
             let (own, traits) = (self.plan.shape(step.test), self.plan.traits(step.test));
             let least = match traits.guessed || traits.is_elastic {
+                _ if step.reason.is_recheck() => None,
                 true => self.shapes.narrowed(own, &[]),
                 false => self.shapes.without(own, &[]),
             };
@@ -370,66 +365,38 @@ impl Backlog {
             }
         }
         if let Some(shape) = shape.filter(|_| !steps.is_empty()) {
-            let (unit, numbering) = (Unit::new(steps, unit.is_urgent(), &self.plan), None);
-            self.queues.push(
-                Kind {
-                    shape,
-                    numbering,
-                    ..kind
-                },
-                unit,
-                &self.plan,
-            );
+            let unit = Unit::new(steps, unit.is_urgent(), &self.plan);
+            self.queues.push(Kind { shape, ..kind }, unit, &self.plan);
         }
-    }
-
-    /// Moves on the failures that waited for others on their devices. `is_in_use` says whether a
-    /// first attempt is running on some devices.
-    pub fn wake(&mut self, is_over: bool, is_in_use: impl Fn(&[usize]) -> bool, out: Out) {
-        let queues = &self.queues;
-        let is_awaited = |devices: &[usize]| {
-            queues.iter().any(|(_, it)| it.has_first_attempts()) || is_in_use(devices)
-        };
-        let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, |it| {
-            it.wake(is_over, is_awaited)
-        });
-        self.apply(decisions, out);
     }
 
     /// Reports the failures that can no longer be checked, however many have been reported.
     pub fn abandon_checks(&mut self, out: Out) {
         let (retries, shapes) = (&mut self.retries, &mut self.shapes);
         for decision in Decider::run(retries, &self.plan, shapes, Decider::abandon) {
-            self.apply(vec![decision], out);
+            self.apply(vec![decision], Turn::Any, out);
         }
     }
 
-    fn judge(&mut self, attempt: Attempt, out: Out) {
-        if attempt.step.is_judged() {
-            self.failure_limit.stop_waiting_for(attempt.step.test);
-        }
-        self.decide(|it| it.judge(attempt), out);
-    }
-
-    /// Drops a step that cannot run, once `end` has settled its test.
-    fn end_step(&mut self, step: Step, end: impl FnOnce(&mut Decider), out: Out) {
+    fn judge(&mut self, step: Step, attempt: Attempt, queue: QueueId, out: Out) {
         if self.retries.is_open(step) {
             self.failure_limit.stop_waiting_for(step.test);
-            self.decide(end, out);
         }
-        self.drop_step(step, out);
+        let judge = |it: &mut Decider| it.judge(step, attempt);
+        let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, judge);
+        self.apply(decisions, self.queues[queue].kind().turn, out);
     }
 
-    fn drop_step(&mut self, step: Step, out: Out) {
-        self.decide(|it| it.step_ended(step), out);
+    /// Has `end` settle the test of a step that cannot run.
+    fn end_step(&mut self, step: Step, end: impl FnOnce(&mut Decider), out: Out) {
+        if self.retries.is_open(step) {
+            let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, end);
+            self.apply(decisions, Turn::Any, out);
+        }
     }
 
-    fn decide(&mut self, news: impl FnOnce(&mut Decider), out: Out) {
-        let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, news);
-        self.apply(decisions, out);
-    }
-
-    fn apply(&mut self, decisions: Vec<Decision>, out: Out) {
+    /// `turn` is that of the attempt which the decisions follow from.
+    fn apply(&mut self, decisions: Vec<Decision>, turn: Turn, out: Out) {
         let had_failed_enough = self.failure_limit.is_reached();
         for decision in decisions {
             match decision {
@@ -441,37 +408,44 @@ impl Backlog {
                     self.failure_limit.count(failures);
                     out.push_back(Command::Verdict(verdict));
                 }
-                Decision::LateFailure(verdict, failures) => {
-                    self.failure_limit.stop_waiting_for(verdict.test);
+                Decision::LateFailure(attempt, failures) => {
                     self.failure_limit.count(failures);
-                    out.push_back(Command::LateFailure(verdict.attempt));
+                    out.push_back(Command::LateFailure(attempt));
                 }
-                Decision::Unfit(test) => {
+                Decision::Held(attempt) => out.push_back(Command::Held(attempt)),
+                Decision::TooFewDevices(test) => {
                     self.failure_limit.stop_waiting_for(test);
-                    self.failure_limit.count(1);
-                    out.push_back(Command::Unfit(test));
+                    (self.failure_limit).count(usize::from(!self.plan.traits(test).may_fail));
+                    out.push_back(Command::TooFewDevices(test));
                 }
-                Decision::Withdrawn(device, evidence) => {
-                    out.push_back(Command::Withdrawn { device, evidence })
+                Decision::BadDevice(device, attempt) if self.shapes.devices_left() > 1 => {
+                    self.withdraw(device, Evidence::HardwareError(attempt), out)
                 }
+                Decision::BadDevice(..) => {}
                 Decision::Exit(attempt) => {
                     let is_open = |test| self.retries.holds_failure(test);
                     self.failure_limit.keep_waiting_for(is_open);
                     out.push_back(Command::Exit(attempt));
                 }
-                Decision::Queue(retry, steps) => {
-                    let judged = steps.iter().filter(|step| step.is_judged());
-                    let mut failed: Vec<TestId> = judged.map(|step| step.test).collect();
-                    failed.retain(|&test| {
-                        self.failure_limit.is_set() && self.retries.holds_failure(test)
-                    });
-                    let tests = steps.iter().map(|step| step.test);
-                    let kind = Kind::of_retry(&retry, tests, &self.plan);
-                    let unit = Unit::new(steps, !failed.is_empty(), &self.plan);
-                    self.queues.push(kind, unit, &self.plan);
-                    self.failure_limit.wait_for(failed.into_iter());
-                }
+                Decision::Queue(retry, steps) => self.queue(retry, steps, turn),
             }
         }
+    }
+
+    /// The rest of a group keeps its `turn`. Other retries come after all that is in order.
+    fn queue(&mut self, retry: Retry, steps: Vec<Step>, turn: Turn) {
+        let is_awaited = |step: &&Step| {
+            let holds_failure = self.retries.holds_failure(step.test);
+            self.failure_limit.is_set() && self.retries.is_open(**step) && holds_failure
+        };
+        let awaited: Vec<TestId> = steps.iter().filter(is_awaited).map(|it| it.test).collect();
+        let turn = match steps.iter().any(|step| step.reason == Reason::First) {
+            true => turn.min(Turn::Any),
+            false => Turn::Any,
+        };
+        let kind = Kind::of_retry(&retry, steps.iter().map(|it| it.test), turn, &self.plan);
+        let unit = Unit::new(steps, !awaited.is_empty(), &self.plan);
+        self.queues.push(kind, unit, &self.plan);
+        self.failure_limit.wait_for(awaited.into_iter());
     }
 }

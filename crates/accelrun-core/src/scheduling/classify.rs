@@ -1,12 +1,18 @@
 //! Judges how an attempt or a worker ended, from what was observed of it.
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::ending::{Ending, Outcome, Signature, Signs};
 use super::ids::{AttemptId, TestId};
 use super::worker::{Activity, WorkerState};
-use crate::faults::{Extra, Fault, Faults, Subjects};
+use crate::faults::{Extra, Sign, SignTable};
+
+/// The reason of a skip is its author's own text. Reading too much into it costs one attempt, and
+/// can hide no failure.
+const SKIP_FOR_MEMORY: &str = r"(?i-u)memory|\bvram\b|\boom\b|\d ?[gm]i?b\b";
+const SKIP_FOR_DEVICES: &str = r"(?i-u)\b(\d+|two|four|eight|multi(ple)?)\+?[ -]?(\w+ ){0,2}(devices?|gpus?|accelerators?|cards?)\b";
 
 /// What pytest's reports of one attempt add up to.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,70 +33,79 @@ pub struct Failure {
     pub place: String,
     /// The error's last line, for people.
     pub message: String,
-    pub in_teardown: bool,
-    /// The place of an error in a teardown that also ended fixtures of other tests.
-    pub shared_teardown: Option<String>,
+    /// The attempt had an error in a teardown that also ended fixtures of other tests.
+    pub in_shared_teardown: bool,
 }
 
 impl Failure {
     pub fn signature(&self) -> Signature {
-        let hash = |place: &String| xxh3_64(place.as_bytes());
-        Signature {
-            error: hash(&self.place),
-            in_teardown: self.in_teardown,
-            shared_teardown: self.shared_teardown.as_ref().map(hash),
-        }
+        Signature(xxh3_64(self.place.as_bytes()))
     }
 }
 
-/// Finds the signs of a cause in what an attempt raised and wrote.
+/// What an attempt raised and wrote.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Texts<'a> {
+    /// Each exception, as `module.Type: message`.
+    pub errors: &'a [String],
+    pub skip_reasons: &'a [String],
+    /// With its children's.
+    pub output: &'a str,
+    /// The driver showed that others used much of its device.
+    pub is_crowded: bool,
+}
+
+/// Finds the known signs in an attempt's texts.
 pub struct SignReader {
-    faults: Faults,
-    subjects: Subjects,
+    table: SignTable,
+    skip_for_memory: Regex,
+    skip_for_devices: Regex,
 }
 
 impl SignReader {
     pub fn new(extra: &Extra) -> Self {
+        let compile = |text| Regex::new(text).expect("a built-in pattern");
         Self {
-            faults: Faults::new(extra),
-            subjects: Subjects::default(),
+            table: SignTable::new(extra),
+            skip_for_memory: compile(SKIP_FOR_MEMORY),
+            skip_for_devices: compile(SKIP_FOR_DEVICES),
         }
     }
 
-    /// `messages` are exceptions and reasons of skips. `output` has the children's too, and a
-    /// child's broken context is not the worker's.
-    pub fn read(&self, messages: &[String], output: &str) -> Signs {
-        let any = |shows: fn(&Subjects, &str) -> bool| {
-            messages.iter().any(|text| shows(&self.subjects, text))
-        };
-        let poisoned = self.faults.shows(Fault::Poisoned, messages);
-        let is_exact = self.faults.shows(Fault::OutOfMemory, messages)
-            || self.faults.shows(Fault::OutOfMemory, &[output.to_owned()]);
-        let is_vague =
-            any(Subjects::message_lacks_memory) || self.subjects.output_lacks_memory(output);
+    pub fn read(&self, texts: Texts) -> Signs {
+        let raised = |sign| self.table.shows(sign, texts.errors);
+        let mut reasons = texts.skip_reasons.iter();
         Signs {
-            // "An illegal memory access" has the same words.
-            memory: is_exact || (is_vague && !poisoned),
-            poisoned,
-            refused_fork: any(Subjects::refuses_fork) || self.subjects.refuses_fork(output),
-            names_devices: any(Subjects::names_device_count),
-            hardware: any(Subjects::is_hardware_error) || self.subjects.is_hardware_error(output),
-            timed_out: any(Subjects::is_timeout),
-            killed: any(Subjects::tells_of_a_killed_child),
-            wanted_devices: (messages.iter()).find_map(|text| self.subjects.wanted_devices(text)),
+            device_memory: raised(Sign::OutOfMemory)
+                || (texts.is_crowded && self.table.shows(Sign::OutOfMemory, &[texts.output]))
+                || reasons.clone().any(|it| self.skip_for_memory.is_match(it)),
+            host_resource: raised(Sign::HostResource),
+            ordinal: raised(Sign::InvalidOrdinal),
+            poisoned: raised(Sign::Poisoned),
+            hardware: raised(Sign::Hardware),
+            wanted_devices: reasons.find_map(|it| self.wanted_devices(it)),
             ..Signs::default()
         }
     }
 
-    /// Whether the driver's word may count for an attempt with these errors, or for a skip.
-    pub fn may_be_crowding(&self, errors: &[String]) -> bool {
-        errors.is_empty() || errors.iter().any(|it| self.subjects.may_lack_memory(it))
+    pub fn tells_of_a_killed_child(&self, errors: &[String]) -> bool {
+        self.table.shows(Sign::Killed, errors)
+    }
+
+    fn wanted_devices(&self, reason: &str) -> Option<u16> {
+        let number = self.skip_for_devices.captures(reason)?[1].to_ascii_lowercase();
+        match number.as_str() {
+            "two" | "multi" | "multiple" => Some(2),
+            "four" => Some(4),
+            "eight" => Some(8),
+            digits => digits.parse().ok(),
+        }
     }
 }
 
-/// Whether so much of a shared device is in use that a test may have lacked memory on it.
-pub fn is_crowded(used_mib: u64, total_mib: u64) -> bool {
-    used_mib >= total_mib / 4
+/// Whether others use so much of a device that a line about memory in a test's output counts.
+pub fn is_crowded(others_mib: u64, total_mib: u64) -> bool {
+    others_mib >= total_mib / 4
 }
 
 /// An attempt that its worker reported to the end.
@@ -103,7 +118,7 @@ pub struct Observed<'a> {
     /// It was skipped, or one of its subtests.
     pub has_skips: bool,
     pub signs: Signs,
-    pub signature: Signature,
+    pub failure: Option<&'a Failure>,
     /// The context was found to work after the test before, so a fault is this test's own.
     pub context_was_healthy: bool,
     /// It was found not to work after this one.
@@ -112,8 +127,8 @@ pub struct Observed<'a> {
     pub forbidden: Option<&'a str>,
     /// One that the worker wrote before its first test. A new worker would do the same.
     pub forbidden_at_start: Option<&'a str>,
-    /// Its failures do not count: it is quarantined, or its variant is a probe.
-    pub is_probe: bool,
+    /// Why its gang's ranks have no common result.
+    pub ranks_differ: Option<&'a str>,
 }
 
 /// Why an attempt fails, whatever its reports say.
@@ -121,9 +136,11 @@ pub struct Observed<'a> {
 pub enum Overruled<'a> {
     Forbidden(&'a str),
     BrokeContext,
+    RanksDiffer(&'a str),
 }
 
-pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Option<Overruled<'a>>) {
+/// The one place that says how an attempt ended: for the scheduler, and for reports.
+pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Reported, Option<Overruled<'a>>) {
     let has_run = seen.reported != Reported::Skipped && !seen.absent;
     let forbidden = seen
         .forbidden
@@ -131,30 +148,31 @@ pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Option<Overruled<'a>>) {
     let is_unnoticed = seen.context_is_broken && seen.reported != Reported::Failed && !seen.absent;
     let overruled = forbidden.map(Overruled::Forbidden);
     let overruled = overruled.or(is_unnoticed.then_some(Overruled::BrokeContext));
-    let outcome = match seen.reported {
-        _ if forbidden.is_some() => Outcome::Forbidden,
+    let overruled = overruled.or(seen.ranks_differ.map(Overruled::RanksDiffer));
+    let reported = overruled.map_or(seen.reported, |_| Reported::Failed);
+    let outcome = match reported {
+        _ if forbidden.is_some() => Outcome::NoRetry,
         _ if seen.absent => Outcome::Absent,
-        _ if is_unnoticed => Outcome::Failed,
         Reported::Failed => Outcome::Failed,
         Reported::Passed if !seen.has_skips => Outcome::Passed,
         Reported::Passed | Reported::Skipped | Reported::Xfailed => Outcome::Skipped,
     };
-    let failures = seen.failures.max(overruled.is_some().into());
     let took_forbidden_path = seen.forbidden.is_some() && seen.forbidden_at_start.is_none();
     let is_poisoned = seen.signs.poisoned || seen.context_is_broken;
     let met_bad_device = seen.signs.hardware && !outcome.is_green();
     let ending = Ending {
         outcome,
-        failures: if seen.is_probe { 0 } else { failures },
+        failures: seen.failures.max(overruled.is_some().into()),
         has_run,
         replace_worker: is_poisoned || took_forbidden_path || met_bad_device,
         signs: Signs {
             poisoned: is_poisoned && !seen.context_was_healthy,
             ..seen.signs
         },
-        signature: seen.signature,
+        signature: seen.failure.map(Failure::signature).unwrap_or_default(),
+        in_shared_teardown: seen.failure.is_some_and(|it| it.in_shared_teardown),
     };
-    (ending, overruled)
+    (ending, reported, overruled)
 }
 
 /// The rank whose reports stand for all of its gang's. Each comes with the time of its first failure.
@@ -170,18 +188,16 @@ pub fn deciding_rank(ranks: impl Iterator<Item = (Reported, Option<f64>)>) -> us
     first.map_or(0, |(rank, _)| rank)
 }
 
-/// The ending of an attempt whose worker died, with the signs in its last output.
-pub fn crash(signs: Signs, signature: Signature, is_forbidden: bool, is_probe: bool) -> Ending {
-    let outcome = match is_forbidden {
-        true => Outcome::Forbidden,
-        false => Outcome::Failed,
+/// The ending of an attempt whose worker died. `may_retry` is false as for [`Outcome::NoRetry`].
+pub fn crash(signs: Signs, signature: Signature, timed_out: bool, may_retry: bool) -> Ending {
+    let outcome = match may_retry {
+        true => Outcome::Failed,
+        false => Outcome::NoRetry,
     };
     Ending {
-        failures: usize::from(!is_probe),
         replace_worker: true,
         signs: Signs {
-            crashed: !signs.timed_out && !is_forbidden,
-            hardware: signs.hardware && !is_forbidden,
+            crashed: !timed_out && may_retry,
             ..signs
         },
         signature,

@@ -46,6 +46,12 @@ pub struct Timeouts {
     pub slow: f64,
 }
 
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self::NONE
+    }
+}
+
 impl Timeouts {
     pub const NONE: Self = Self {
         start: f64::INFINITY,

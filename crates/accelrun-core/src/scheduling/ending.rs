@@ -14,7 +14,7 @@ pub enum Outcome {
     NotStarted,
     /// It took a path that its variant forbids, which no other lease can undo. Or it left a process
     /// that cannot be killed, and would cost a device with each further attempt.
-    Forbidden,
+    NoRetry,
 }
 
 impl Outcome {
@@ -23,52 +23,29 @@ impl Outcome {
     }
 }
 
-/// Hints at a cause other than the test itself.
+/// What an attempt showed of a cause other than the test itself.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Signs {
-    /// Its errors, reasons or output speak of too little device memory.
-    pub memory: bool,
-    /// The driver showed much of its shared device in use.
-    pub crowded: bool,
+    /// It ran out of device memory, or was skipped for lack of it.
+    pub device_memory: bool,
+    /// It found a port in use or `/dev/shm` full.
+    pub host_resource: bool,
+    /// The kernel killed it or its child for lack of host memory.
+    pub killed_for_memory: bool,
+    /// It asked for a device that it does not see.
+    pub ordinal: bool,
     /// It met a broken context, which an earlier test may have broken unnoticed.
     pub poisoned: bool,
-    /// A runtime that was already started refused to work in a forked child.
-    pub refused_fork: bool,
-    /// Its error names a device count or ordinal.
-    pub names_devices: bool,
-    /// Its worker died.
-    pub crashed: bool,
-    /// Its errors or output have the words of a device that is broken.
     pub hardware: bool,
-    /// It ran past its deadline, or past pytest-timeout's.
-    pub timed_out: bool,
-    /// Its worker or a child ended by SIGKILL, as the kernel ends one when memory runs out.
-    pub killed: bool,
-    /// The kernel did kill a process for lack of memory then.
-    pub host_memory: bool,
+    /// Its worker died before its deadline.
+    pub crashed: bool,
     /// How many devices the reason of its skip asks for.
     pub wanted_devices: Option<u16>,
 }
 
-/// Tells whether two attempts failed in the same way.
+/// A hash of an attempt's first exception and its line, by which two failures are known to be alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Signature {
-    /// Of the first exception and its line.
-    pub error: u64,
-    /// That exception came in the teardown.
-    pub in_teardown: bool,
-    /// Of an error in a teardown that also ended fixtures of other tests.
-    pub shared_teardown: Option<u64>,
-}
-
-impl Signature {
-    /// A shared fixture is torn down after whichever test comes last, so a repeat may meet its
-    /// error by chance. Only one that the first attempt had must come again.
-    pub fn repeats(&self, first: &Self) -> bool {
-        self.error == first.error
-            && (first.shared_teardown).is_none_or(|_| self.shared_teardown == first.shared_teardown)
-    }
-}
+pub struct Signature(pub u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Ending {
@@ -81,6 +58,8 @@ pub struct Ending {
     pub replace_worker: bool,
     pub signs: Signs,
     pub signature: Signature,
+    /// It had an error in a teardown that also ended fixtures of other tests.
+    pub in_shared_teardown: bool,
 }
 
 impl Ending {
@@ -90,16 +69,17 @@ impl Ending {
             failures: usize::from(!outcome.is_green()),
             has_run: matches!(
                 outcome,
-                Outcome::Passed | Outcome::Failed | Outcome::Forbidden
+                Outcome::Passed | Outcome::Failed | Outcome::NoRetry
             ),
             replace_worker: false,
             signs: Signs::default(),
             signature: Signature::default(),
+            in_shared_teardown: false,
         }
     }
 
     /// The worker may hold memory that only its exit frees.
     pub fn ran_out_of_memory(&self) -> bool {
-        self.signs.memory && !self.outcome.is_green()
+        self.signs.device_memory && !self.outcome.is_green()
     }
 }

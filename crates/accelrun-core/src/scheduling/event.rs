@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::deadlines::Deadline;
+use super::deadlines::{Deadline, Timeouts};
 use super::ending::Ending;
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
 use super::plan::Test;
+use super::retries::{Reason, RecheckMode, Verdict};
 use super::shapes::Shapes;
-use super::verdict::{Evidence, Reason, Recheck, Verdict};
+use super::withdrawals::Evidence;
 use crate::allocation::allocator::{Ask, Claim};
 use crate::allocation::shape::Shape;
 use crate::model::gang::Gang;
+use crate::model::need::Count;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
@@ -22,6 +24,15 @@ pub struct Limits {
     pub max_failures: usize,
     /// The collected order means something (`--failed-first`), so history may not change it.
     pub keep_order: bool,
+    /// `--stepwise`: the tests run in one process as far as they can, and in order.
+    pub is_stepwise: bool,
+    /// How many devices an unmarked test gets.
+    pub default_devices: Count,
+    /// `--accel-require`: an unmarked test waits for this many, where it could do with fewer.
+    pub min_devices: usize,
+    /// `--accel-ranks`: the whole suite's gang, and so the collector's too.
+    pub gang: Option<Gang>,
+    pub timeouts: Timeouts,
 }
 
 #[derive(Debug, Clone)]
@@ -176,7 +187,7 @@ pub struct Collected {
     pub failures: usize,
     /// Workers would start sooner with [`Start::files`].
     pub wants_files: bool,
-    pub recheck: Recheck,
+    pub recheck: RecheckMode,
     /// The command line picks out single tests.
     pub is_selection: bool,
 }
@@ -226,7 +237,7 @@ pub enum Command {
         evidence: Evidence,
     },
     /// The test fails, since too few devices are left for it.
-    Unfit(TestId),
+    TooFewDevices(TestId),
     /// The host's memory has room for this many workers, and more were wanted.
     Bounded(Bound),
     /// The worker ended before it could run a test.
@@ -239,7 +250,9 @@ pub enum Command {
         reason: Reason,
     },
     Verdict(Verdict),
-    /// A test whose verdict is out has failed when its group ran again with more devices.
+    /// This attempt has failed, and its test is to run again before it has a verdict.
+    Held(AttemptId),
+    /// A test whose verdict is green has failed where plain pytest would have run it.
     LateFailure(AttemptId),
     /// This attempt's `pytest.exit` ends the run, once the tests before it have their verdicts.
     Exit(AttemptId),
@@ -265,7 +278,6 @@ pub struct Start {
     /// The lowest number that no live worker has. It gives the worker its name.
     pub slot: usize,
     pub shape: Shape,
-    pub gang: Option<Gang>,
     /// No other worker could have more devices.
     pub is_widest: bool,
     /// The queue whose lease was just granted. Without one the worker books nothing.

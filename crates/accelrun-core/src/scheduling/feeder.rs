@@ -9,9 +9,9 @@ use super::backlog::Backlog;
 use super::event::{Command, Limits};
 use super::ids::WorkerId;
 use super::phase::Phase;
-use super::queues::Step;
+use super::queues::{Step, WorkQueue};
+use super::retries::Reason;
 use super::starts::{Demand, Starts};
-use super::verdict::Reason;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 
@@ -41,6 +41,8 @@ impl Feeder<'_> {
         let Some(step) = self.next_step(id) else {
             return self.dismiss(id);
         };
+        let has_neighbours = self.workers.len() > 1;
+        self.workers[id].set_has_neighbours(has_neighbours);
         let attempt = self.backlog.begin(&mut self.workers[id], step, self.now);
         if step.reason == Reason::First {
             self.starts.first_attempt_began(self.now);
@@ -80,7 +82,7 @@ impl Feeder<'_> {
     /// The step that a worker is to run next, which it now commits to.
     fn next_step(&mut self, id: WorkerId) -> Option<Step> {
         while !self.phase.is_stopped(self.backlog.failure_limit()) {
-            match self.backlog.first_step(&mut self.workers[id], self.out) {
+            match self.backlog.first_step(&mut self.workers[id]) {
                 Some(step) => return self.backlog.may_run(step).then_some(step),
                 None if self.may_take_more(id) && self.commit(id) => {}
                 None => break,
@@ -94,14 +96,29 @@ impl Feeder<'_> {
         worker.working_since().is_none_or(|since| {
             let had_its_turn = self.now - since >= self.starts.turn_seconds();
             let makes_way = had_its_turn && self.workers.is_in_the_way(id);
-            let (queues, shapes) = (self.backlog.queues(), self.backlog.shapes());
+            let queues = self.backlog.queues();
             let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(self.limits);
             !(queues[worker.queue()].kind().fresh
                 || worker.is_spent()
                 || makes_way
                 || is_one_too_many
-                || (self.starts).is_wanted_for_a_check(worker, self.workers, queues, shapes))
+                || self.makes_way_for_a_check(worker))
         })
+    }
+
+    /// One worker at a time ends for a prompt retry that finds no room. One that has run a file
+    /// from its start finishes that first, since splitting it could cause further failures.
+    fn makes_way_for_a_check(&self, worker: &Worker) -> bool {
+        let (queues, plan) = (self.backlog.queues(), self.backlog.plan());
+        let is_prompt = |it: &Worker| queues[it.queue()].kind().is_prompt;
+        let continues_file =
+            |test| plan.position(test) > 0 && worker.trail().order_of(test, plan).has_its_file;
+        let waits = |(id, queue): (_, &WorkQueue)| {
+            queue.kind().is_prompt && !queue.is_empty() && !self.starts.has_asked(id)
+        };
+        queues.iter().any(waits)
+            && (self.workers.iter()).all(|it| it.is_serving() && !is_prompt(it))
+            && !(queues[worker.queue()].next_for(worker.id())).is_some_and(continues_file)
     }
 
     fn commit(&mut self, id: WorkerId) -> bool {

@@ -1,9 +1,9 @@
-//! What earlier runs learnt about each test. It chooses a first lease, and never a verdict.
+//! What earlier runs learnt about each test. It chooses a first lease and an order, and never a verdict.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::model::device::{Pool, Vendor};
 use crate::schema::{self, Versioned};
@@ -58,7 +58,7 @@ impl Escalation {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub seconds: f64,
     #[serde(default)]
@@ -68,19 +68,73 @@ pub struct Entry {
     /// When it last ran, in days since 1970.
     #[serde(default)]
     pub day: u64,
+    /// If it failed: the id of the test of its file with which its worker had begun.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_from: Option<Box<str>>,
+    /// It has passed only after the earlier tests of its file, so that file runs whole.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_its_file: bool,
+    /// If it is placed on every device because it failed on fewer: that error's last line.
+    #[serde(skip)]
+    pub narrow_error: Option<Box<str>>,
 }
 
 pub type Entries = BTreeMap<String, Entry>;
-/// For each test that is placed on every device because it failed on fewer: that error's last line.
-pub type NarrowErrors = BTreeMap<String, String>;
+/// By kind of pool, then by test id.
+type ByPool<T> = BTreeMap<String, BTreeMap<String, T>>;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(from = "Stored<ByPool<Entry>>")]
 pub struct History {
     schema: u64,
-    /// By kind of pool, then by test id.
-    pools: BTreeMap<String, Entries>,
+    pools: ByPool<Entry>,
+}
+
+/// The file's form, which has each [`Entry::narrow_error`] in a table beside the entries.
+#[derive(Serialize, Deserialize)]
+struct Stored<Pools> {
+    schema: u64,
+    pools: Pools,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    narrow_errors: BTreeMap<String, NarrowErrors>,
+    narrow_errors: ByPool<Box<str>>,
+}
+
+impl From<Stored<ByPool<Entry>>> for History {
+    fn from(
+        Stored {
+            schema,
+            mut pools,
+            narrow_errors,
+        }: Stored<ByPool<Entry>>,
+    ) -> Self {
+        for (kind, errors) in narrow_errors {
+            for (test, error) in errors {
+                if let Some(entry) = pools.get_mut(&kind).and_then(|it| it.get_mut(&test)) {
+                    entry.narrow_error = Some(error);
+                }
+            }
+        }
+        Self { schema, pools }
+    }
+}
+
+impl Serialize for History {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut narrow_errors = ByPool::new();
+        for (kind, entries) in &self.pools {
+            let error =
+                |(test, it): (&String, &Entry)| Some((test.clone(), it.narrow_error.clone()?));
+            let errors: BTreeMap<_, _> = entries.iter().filter_map(error).collect();
+            narrow_errors.extend((!errors.is_empty()).then(|| (kind.clone(), errors)));
+        }
+        let (schema, pools) = (self.schema, &self.pools);
+        Stored {
+            schema,
+            pools,
+            narrow_errors,
+        }
+        .serialize(serializer)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -96,7 +150,6 @@ impl Default for History {
         Self {
             schema: SCHEMA,
             pools: BTreeMap::new(),
-            narrow_errors: BTreeMap::new(),
         }
     }
 }
@@ -150,23 +203,6 @@ impl History {
         self.pools.remove(kind).unwrap_or_default()
     }
 
-    pub fn narrow_errors(&self, kind: &str) -> NarrowErrors {
-        self.narrow_errors.get(kind).cloned().unwrap_or_default()
-    }
-
-    /// Call after [`Self::record`]. An error is kept for as long as its test is placed on every device.
-    pub fn record_narrow_errors(&mut self, kind: &str, errors: NarrowErrors) {
-        self.narrow_errors
-            .entry(kind.to_owned())
-            .or_default()
-            .extend(errors);
-        for (kind, errors) in &mut self.narrow_errors {
-            let entry = |test: &String| self.pools.get(kind)?.get(test);
-            errors.retain(|test, _| entry(test).is_some_and(|it| it.width.has_every_device()));
-        }
-        self.narrow_errors.retain(|_, errors| !errors.is_empty());
-    }
-
     /// Each test's longest time on any pool of this vendor, or else on any pool at all. Shards are
     /// split by these, since siblings may land on different models.
     pub fn into_durations(mut self, vendor: Vendor) -> BTreeMap<String, f64> {
@@ -191,18 +227,17 @@ impl History {
     ) {
         let entries = self.pools.entry(kind.to_owned()).or_default();
         for (test, entry) in learnt {
-            // A warm worker often cannot tell a test's peak from what it held already.
-            let peak_mib = entry
-                .peak_mib
-                .or(entries.get(&test).and_then(|old| old.peak_mib));
-            entries.insert(
-                test,
-                Entry {
-                    day: today,
-                    peak_mib,
-                    ..entry
-                },
-            );
+            let old = entries.remove(&test).unwrap_or_default();
+            let is_wide = entry.width.has_every_device();
+            let entry = Entry {
+                day: today,
+                // A warm worker often cannot tell a test's peak from what it held already.
+                peak_mib: entry.peak_mib.or(old.peak_mib),
+                needs_its_file: entry.needs_its_file || old.needs_its_file,
+                narrow_error: entry.narrow_error.or(old.narrow_error).filter(|_| is_wide),
+                ..entry
+            };
+            entries.insert(test, entry);
         }
         for entries in self.pools.values_mut() {
             entries.retain(|_, entry| today.saturating_sub(entry.day) <= KEEP_DAYS);
@@ -289,6 +324,7 @@ mod tests {
             width: Escalation::Wide,
             peak_mib: Some(9),
             day: 7,
+            ..Entry::default()
         };
         assert_eq!(
             History::parse(text).unwrap().into_entries("pool")["t"],

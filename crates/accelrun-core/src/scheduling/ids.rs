@@ -10,6 +10,10 @@ pub struct TestId(pub usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileId(pub usize);
 
+/// A test function, whose cases differ in their parameters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub usize);
+
 /// Tests that must run in one worker, in order, as under `--dist loadfile`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub usize);
@@ -49,6 +53,10 @@ impl<T> PerTest<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (TestId, &T)> + Clone {
         (0..).map(TestId).zip(&self.0)
+    }
+
+    pub fn into_values(self) -> impl Iterator<Item = T> {
+        self.0.into_iter()
     }
 
     pub fn values(&self) -> std::slice::Iter<'_, T> {

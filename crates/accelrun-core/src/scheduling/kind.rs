@@ -3,8 +3,7 @@
 use super::ids::TestId;
 use super::plan::{Plan, Sequence, Traits};
 use super::retries::Retry;
-use super::shapes::{Numbering, ShapeId};
-use super::verdict::Reason;
+use super::shapes::ShapeId;
 
 /// No work begins while any of an earlier turn is left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,14 +19,10 @@ pub struct Kind {
     pub shape: ShapeId,
     /// Each unit needs a worker that has run nothing else.
     pub fresh: bool,
-    /// Its workers only check failures, so no other test's set-up or damage can sway a check.
-    pub checks: bool,
     /// Its one worker is the only one of the run.
     pub alone: bool,
     pub turn: Turn,
-    /// The order of its devices, where that matters.
-    pub numbering: Option<Numbering>,
-    /// A device is kept out of use until its work is done, so other workers make way.
+    /// Other tests' verdicts wait for its work, so other workers make way.
     pub is_prompt: bool,
 }
 
@@ -37,9 +32,7 @@ impl Kind {
         Self {
             shape,
             fresh: false,
-            checks: false,
             alone: false,
-            numbering: None,
             is_prompt: false,
             turn: if workers == 1 {
                 Turn::InOrder(0)
@@ -75,27 +68,23 @@ impl Kind {
         sequences.iter().map(kind).collect()
     }
 
-    /// For a retry, with all the `tests` that run for it.
+    /// For a retry, with all the `tests` that run for it, and the `turn` that it has at the earliest.
     pub fn of_retry(
         retry: &Retry,
         tests: impl Iterator<Item = TestId> + Clone,
+        turn: Turn,
         plan: &Plan,
     ) -> Self {
         let has = |key: fn(Traits) -> bool| tests.clone().any(|test| key(plan.traits(test)));
         Self {
             shape: retry.shape,
             fresh: retry.fresh || has(|traits| traits.isolate.is_some()),
-            checks: matches!(
-                retry.reason,
-                Reason::WholePool | Reason::AsAtFirst | Reason::OtherDevice
-            ),
             alone: retry.alone || has(|traits| traits.alone),
-            numbering: retry.numbering,
-            is_prompt: retry.is_prompt,
+            is_prompt: retry.is_prompt(),
             turn: if has(|traits| traits.last) {
                 Turn::Last
             } else {
-                Turn::Any
+                turn
             },
         }
     }

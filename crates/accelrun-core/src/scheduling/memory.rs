@@ -36,7 +36,7 @@ impl MemoryBound {
         let mut old = Vec::new();
         for &(id, mib) in &memory.peaks {
             match workers.get(id) {
-                Some(worker) if worker.recent().len() <= FIRST_TESTS => {
+                Some(worker) if worker.trail().recent().len() <= FIRST_TESTS => {
                     let need = self.needs.entry(worker.slot()).or_default();
                     *need = mib.max(*need);
                 }

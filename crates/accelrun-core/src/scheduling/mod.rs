@@ -15,6 +15,7 @@ mod feeder;
 pub mod history;
 mod ids;
 mod kind;
+mod leases;
 mod memory;
 mod phase;
 pub mod plan;
@@ -28,7 +29,7 @@ pub mod simulate;
 pub mod snapshots;
 mod starts;
 pub mod time_use;
-mod verdict;
+mod trail;
 mod withdrawals;
 mod worker;
 mod workers;
@@ -38,8 +39,11 @@ pub use self::ending::{Ending, Outcome, Signature, Signs};
 pub use self::event::{
     Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Limits, Start,
 };
-pub use self::ids::{AttemptId, COLLECTOR, FileId, GroupId, PerTest, QueueId, TestId, WorkerId};
-pub use self::retries::MOST_HEALTH_ATTEMPTS;
+pub use self::ids::{
+    AttemptId, COLLECTOR, FileId, FunctionId, GroupId, PerTest, QueueId, TestId, WorkerId,
+};
+pub use self::retries::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
 pub use self::scheduler::Scheduler;
-pub use self::verdict::{Evidence, MOST_ATTEMPTS, Reason, Recheck, Resolution, Verdict};
-pub use self::worker::{Activity, REMEMBERED_TESTS, Running, WorkerState};
+pub use self::trail::MAX_REMEMBERED_TESTS;
+pub use self::withdrawals::Evidence;
+pub use self::worker::{Activity, Running, WorkerState};

@@ -1,9 +1,10 @@
 //! From collected tests to what the scheduler places: first shapes, groups, expected times.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::event::Limits;
 use super::history::Entry;
-use super::ids::{FileId, GroupId, PerTest, TestId};
+use super::ids::{FileId, FunctionId, GroupId, PerTest, TestId};
 use super::shapes::{ShapeId, Shapes};
 use crate::model::need::Isolate;
 use crate::model::timeout::Timeout;
@@ -15,13 +16,16 @@ const SMALL_TESTS: usize = 64;
 pub(super) const SMALL_SECONDS: f64 = 5.0;
 
 /// A collected test whose need the pool can meet.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Test {
     pub shape: ShapeId,
     pub traits: Traits,
     pub group: Option<GroupId>,
     pub file: FileId,
+    pub function: FunctionId,
     pub history: Option<Entry>,
+    /// If it failed in the last run: where in its file its worker had begun.
+    pub failed_from: Option<TestId>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -34,6 +38,8 @@ pub struct Traits {
     pub reruns: u8,
     /// How often it runs again after a failure, to pass as a flaky test.
     pub retries: u8,
+    /// Its failure does not fail the run: it is quarantined, or its variant is a probe.
+    pub may_fail: bool,
     /// It is a shell line, so it has a process of its own in any worker.
     pub is_command: bool,
     pub alone: bool,
@@ -46,8 +52,14 @@ pub struct Traits {
 }
 
 impl Traits {
-    pub fn has_own_process(self) -> bool {
-        self.is_command || self.isolate.is_some()
+    /// Whether no other test ever runs in its process.
+    pub fn stands_alone(self) -> bool {
+        self.is_command || self.isolate == Some(Isolate::Test)
+    }
+
+    /// Whether it can run among other tests, whenever those do.
+    fn can_run_anywhere(self) -> bool {
+        !(self.alone || self.last || self.has_roles || self.stands_alone())
     }
 
     pub fn guessed(guessed: bool) -> Self {
@@ -58,53 +70,87 @@ impl Traits {
     }
 }
 
-/// Tests that run one after another in one worker: a single test, or a group.
+/// Tests that run one after another in one worker.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Sequence {
     pub tests: Vec<TestId>,
     pub shape: ShapeId,
+    /// Its tests depend on each other, so they start again together when one is retried.
+    pub is_group: bool,
+    /// One of its tests failed in the last run.
+    pub goes_first: bool,
 }
 
 /// What keeps tests in one process.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Bond {
     Group(GroupId),
     File(FileId),
+    /// `--stepwise`.
+    Suite,
+    /// They have this shape, and led up to this test's failure in the last run.
+    Failure(TestId, ShapeId),
 }
 
-impl Test {
-    fn bond(&self) -> Option<Bond> {
-        match self.traits.isolate {
-            Some(Isolate::Test) => None,
-            Some(Isolate::File) => Some(Bond::File(self.file)),
-            None => self.group.map(Bond::Group),
-        }
+fn bonds(tests: &PerTest<Test>, limits: &Limits) -> Vec<Option<Bond>> {
+    let needs_order = |test: &&Test| test.history.as_ref().is_some_and(|it| it.needs_its_file);
+    let ordered: BTreeSet<FileId> = tests
+        .values()
+        .filter(needs_order)
+        .map(|it| it.file)
+        .collect();
+    // For each file, read from its end: the last failure that is in reach, and how far back it reaches.
+    let mut reach: HashMap<FileId, (TestId, TestId)> = HashMap::new();
+    let mut bonds = vec![None; tests.len()];
+    for id in (0..tests.len()).rev().map(TestId) {
+        let test = &tests[id];
+        let known = reach.get(&test.file).copied().filter(|it| it.1 <= id);
+        let stretch = match (known, test.failed_from) {
+            (Some((failed, from)), Some(own)) => Some((failed, from.min(own))),
+            (None, Some(own)) => Some((id, own)),
+            (known, None) => known,
+        };
+        reach.extend(stretch.map(|it| (test.file, it)));
+        bonds[id.0] = match (test.traits.isolate, test.group) {
+            (Some(Isolate::Test), _) => None,
+            (Some(Isolate::File), _) => Some(Bond::File(test.file)),
+            _ if limits.is_stepwise => Some(Bond::Suite),
+            (None, Some(group)) => Some(Bond::Group(group)),
+            _ if !test.traits.can_run_anywhere() => None,
+            _ if ordered.contains(&test.file) => Some(Bond::File(test.file)),
+            _ => stretch.map(|(failed, _)| Bond::Failure(failed, test.shape)),
+        };
     }
+    bonds
 }
 
 /// Whether workers are likely to cost these tests more than they gain.
 pub(super) fn is_small(tests: &PerTest<Test>) -> bool {
     let known = tests
         .values()
-        .filter_map(|test| Some(test.history?.seconds));
+        .filter_map(|test| Some(test.history.as_ref()?.seconds));
     tests.len() <= SMALL_TESTS && known.sum::<f64>() <= SMALL_SECONDS
 }
 
-/// The sequences, in collected order. A group is split only where no one lease could serve it.
-pub fn sequences(tests: &PerTest<Test>, shapes: &mut Shapes) -> Vec<Sequence> {
+/// The sequences in collected order, but for those that go first. A group is split only where no
+/// one lease could serve it.
+pub fn sequences(tests: &PerTest<Test>, limits: &Limits, shapes: &mut Shapes) -> Vec<Sequence> {
     let mut sequences: Vec<Sequence> = Vec::new();
-    let mut parts_of_group: HashMap<Bond, Vec<usize>> = HashMap::new();
-    for (id, test) in tests.iter() {
+    let mut parts_of_bond: HashMap<Bond, Vec<usize>> = HashMap::new();
+    for ((id, test), bond) in tests.iter().zip(bonds(tests, limits)) {
         let shape = match &test.history {
             Some(entry) if test.traits.guessed => shapes.remembered(test.shape, entry),
             _ => test.shape,
         };
-        if let Some(group) = test.bond() {
-            let parts = parts_of_group.entry(group).or_default();
+        let goes_first = test.failed_from.is_some() && !test.traits.last && !limits.keep_order;
+        if let Some(bond) = bond {
+            let parts = parts_of_bond.entry(bond).or_default();
+            parts.retain(|&part| bond != Bond::Suite || part + 1 == sequences.len());
             let join = |&part: &usize| Some((part, shapes.merged(sequences[part].shape, shape)?));
             if let Some((part, merged)) = parts.iter().find_map(join) {
                 sequences[part].tests.push(id);
                 sequences[part].shape = merged;
+                sequences[part].goes_first |= goes_first;
                 continue;
             }
             parts.push(sequences.len());
@@ -112,8 +158,11 @@ pub fn sequences(tests: &PerTest<Test>, shapes: &mut Shapes) -> Vec<Sequence> {
         sequences.push(Sequence {
             tests: vec![id],
             shape,
+            is_group: !matches!(bond, None | Some(Bond::Failure(..))),
+            goes_first,
         });
     }
+    sequences.sort_by_key(|it| !it.goes_first);
     sequences
 }
 
@@ -123,6 +172,11 @@ pub(super) struct Plan {
     /// From history, or else the mean of the tests that have one.
     seconds: PerTest<f64>,
     files: PerTest<FileId>,
+    functions: PerTest<FunctionId>,
+    /// In collected order.
+    tests_of_file: BTreeMap<FileId, Vec<TestId>>,
+    /// How many tests of its file come before it.
+    positions: PerTest<usize>,
     shapes: PerTest<ShapeId>,
     traits: PerTest<Traits>,
     has_history: bool,
@@ -132,20 +186,30 @@ impl Plan {
     pub fn new(tests: &PerTest<Test>, sequences: &[Sequence]) -> Self {
         let mut traits: PerTest<Traits> = tests.values().map(|test| test.traits).collect();
         // A test may skip or fail because another of its group had too few devices.
-        for Sequence { tests, .. } in sequences {
+        for Sequence { tests, .. } in sequences.iter().filter(|it| it.is_group) {
             let is_guess = tests.iter().any(|&test| traits[test].guessed);
             tests
                 .iter()
                 .for_each(|&test| traits[test].guessed = is_guess);
         }
-        let known = |test: &Test| Some(test.history?.seconds).filter(|s| (0.0..1e7).contains(s));
+        let known =
+            |test: &Test| Some(test.history.as_ref()?.seconds).filter(|s| (0.0..1e7).contains(s));
         let (count, sum) = tests
             .values()
             .filter_map(known)
             .fold((0, 0.0), |(n, sum), s| (n + 1, sum + s));
         let usual = if count > 0 { sum / count as f64 } else { 1.0 };
         let seconds = |test| known(test).unwrap_or(usual).max(LEAST_SECONDS);
+        let mut tests_of_file: BTreeMap<FileId, Vec<TestId>> = BTreeMap::new();
+        let add = |(id, test): (TestId, &Test)| {
+            let of_file = tests_of_file.entry(test.file).or_default();
+            of_file.push(id);
+            of_file.len() - 1
+        };
         Self {
+            positions: tests.iter().map(add).collect(),
+            tests_of_file,
+            functions: tests.values().map(|test| test.function).collect(),
             seconds: tests.values().map(seconds).collect(),
             files: tests.values().map(|test| test.file).collect(),
             shapes: tests.values().map(|test| test.shape).collect(),
@@ -162,6 +226,24 @@ impl Plan {
         self.files[test]
     }
 
+    pub fn function(&self, test: TestId) -> FunctionId {
+        self.functions[test]
+    }
+
+    pub fn position(&self, test: TestId) -> usize {
+        self.positions[test]
+    }
+
+    pub fn tests_of_file(&self, test: TestId) -> &[TestId] {
+        &self.tests_of_file[&self.files[test]]
+    }
+
+    /// The tests of its file and of its `group` that plain pytest runs before it.
+    pub fn earlier(&self, test: TestId, group: &[TestId]) -> Vec<TestId> {
+        let related = self.tests_of_file(test).iter().chain(group).copied();
+        Vec::from_iter(BTreeSet::from_iter(related.filter(|&it| it < test)))
+    }
+
     /// As it was declared, whatever history says.
     pub fn shape(&self, test: TestId) -> ShapeId {
         self.shapes[test]
@@ -171,10 +253,11 @@ impl Plan {
         self.traits[test]
     }
 
-    /// Whether it may run ahead of any other test whose lease is large enough.
-    pub fn can_run_anywhere(&self, test: TestId) -> bool {
-        let traits = self.traits[test];
-        !(traits.alone || traits.last || traits.has_roles || traits.has_own_process())
+    /// Whether it is of use, and does no harm, to run it in the worker of `test`, given the lease.
+    pub fn can_run_with(&self, other: TestId, test: TestId) -> bool {
+        let (other, test) = (self.traits[other], self.traits[test]);
+        let is_useless = other.skips_on_pool || other.may_fail || test.stands_alone();
+        other.can_run_anywhere() && other.isolate == test.isolate && !is_useless
     }
 
     /// Whether most of the expected times were measured.

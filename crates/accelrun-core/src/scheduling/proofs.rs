@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::verdict::Verdict;
+use super::retries::Verdict;
 use crate::variant::{Evidence, Variant};
 
 #[derive(Debug)]
@@ -83,6 +83,7 @@ mod tests {
         attempt: AttemptId(0),
         escalation: Escalation::Own,
         resolution: Resolution::Direct,
+        saw_fewer_devices: false,
     };
 
     fn proofs() -> Proofs {

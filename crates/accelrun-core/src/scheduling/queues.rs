@@ -8,7 +8,7 @@ use std::ops::{Index, IndexMut};
 use super::ids::{FileId, QueueId, TestId, WorkerId};
 use super::kind::Kind;
 use super::plan::Plan;
-use super::verdict::Reason;
+use super::retries::Reason;
 
 /// A batch holds at most this part of a worker's even load, so that the last ones end together.
 const BATCH_OF_EVEN_LOAD: f64 = 0.25;
@@ -23,8 +23,10 @@ const ENOUGH_FOR_A_PACE: usize = 20;
 pub struct Step {
     pub test: TestId,
     pub reason: Reason,
-    /// It is part of a run of its whole group, if it has one.
-    pub is_with_group: bool,
+    /// How often its test had been queued again when this step was made.
+    pub queued: u16,
+    /// It runs ahead of another test as it would in plain pytest, so its failure fails the run.
+    pub can_fail_run: bool,
 }
 
 impl Step {
@@ -32,14 +34,15 @@ impl Step {
         Self {
             test,
             reason,
-            is_with_group: true,
+            queued: 0,
+            can_fail_run: false,
         }
     }
 
-    pub fn apart(test: TestId, reason: Reason) -> Self {
+    pub fn ahead(test: TestId, can_fail_run: bool) -> Self {
         Self {
-            is_with_group: false,
-            ..Self::new(test, reason)
+            can_fail_run,
+            ..Self::new(test, Reason::ForAnother)
         }
     }
 
@@ -130,7 +133,7 @@ impl Batch {
 }
 
 /// Puts first, by length, the batches that hold a test which would end late. The others keep the
-/// collected order, since a failure out of that order costs a check.
+/// collected order, since a failure out of that order costs a recheck.
 fn late_ones_first(batches: Vec<Batch>, workers: usize, even_load: f64) -> Vec<Batch> {
     let (mut late, mut kept, mut behind) = (Vec::new(), Vec::new(), 0.0);
     for batch in batches.into_iter().rev() {
@@ -171,6 +174,8 @@ pub struct WorkQueue {
     /// First attempts that have not begun.
     first_attempts: usize,
     pace: Pace,
+    /// It begins with tests that failed in the last run, and no attempt of it has ended yet.
+    goes_first: bool,
 }
 
 impl WorkQueue {
@@ -185,6 +190,7 @@ impl WorkQueue {
             seconds: 0.0,
             first_attempts: 0,
             pace: Pace::default(),
+            goes_first: false,
         }
     }
 
@@ -202,6 +208,19 @@ impl WorkQueue {
 
     pub fn has_first_attempts(&self) -> bool {
         self.first_attempts > 0
+    }
+
+    pub fn goes_first(&self) -> bool {
+        self.goes_first
+    }
+
+    pub fn set_goes_first(&mut self) {
+        self.goes_first = true;
+    }
+
+    /// The test that follows in a worker's own batch.
+    pub fn next_for(&self, worker: WorkerId) -> Option<TestId> {
+        Some(self.lent.get(&worker)?.units.front()?.steps[0].test)
     }
 
     pub fn has_urgent(&self) -> bool {
@@ -232,6 +251,7 @@ impl WorkQueue {
     }
 
     pub fn attempt_took(&mut self, expected: f64, real: f64) {
+        self.goes_first = false;
         self.pace.attempts += 1;
         self.pace.expected += expected;
         self.pace.real += real;

@@ -1,10 +1,10 @@
 //! The scheduler: it passes each event to the components that it concerns, and gathers commands.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use super::aborts::AbortMeans;
 use super::backlog::Backlog;
-use super::deadlines::Timeouts;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
 use super::failed_starts::FailedStarts;
@@ -12,18 +12,16 @@ use super::feeder::Feeder;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
 use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
-use super::shapes::Shapes;
 use super::starts::{Situation, Starts};
 use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Claim;
 use crate::model::device::Pool;
-use crate::model::gang::Gang;
+use crate::model::need::Count;
 
 pub struct Scheduler {
     limits: Limits,
-    timeouts: Timeouts,
     phase: Phase,
     now: f64,
     commands: VecDeque<Command>,
@@ -38,22 +36,16 @@ pub struct Scheduler {
 impl Scheduler {
     /// Begins a run by starting the collector, which sees the whole pool.
     pub fn new(pool: Pool, limits: Limits) -> Self {
-        Self::for_run(pool, limits, Timeouts::NONE, None)
-    }
-
-    /// `gang` is the whole suite's, and so the collector's too.
-    pub fn for_run(pool: Pool, limits: Limits, timeouts: Timeouts, gang: Option<Gang>) -> Self {
         let mut scheduler = Self {
             limits: Limits {
                 workers: limits.workers.max(1),
                 ..limits
             },
-            timeouts,
             phase: Phase::Collecting,
             now: 0.0,
             commands: VecDeque::new(),
             reviewed: false,
-            backlog: Backlog::new(pool, limits.max_failures, gang),
+            backlog: Backlog::new(pool, limits.max_failures),
             workers: Workers::default(),
             starts: Starts::default(),
             failed_starts: FailedStarts::default(),
@@ -202,11 +194,10 @@ impl Scheduler {
     fn start_collector(&mut self) {
         if self.backlog.shapes().pool().has_exclusive() {
             // Importing a test module may open a device, and these admit one process.
-            let queue = self.backlog.open_early(&self.limits, Shapes::whole_pool);
+            let queue = self.backlog.open_early(&self.limits, Count::All, true);
             self.starts.expect(queue, 1, self.now);
         } else {
-            let widest = |shapes: &mut Shapes, shape| shapes.widened(shape).unwrap_or(shape);
-            let queue = self.backlog.open_early(&self.limits, widest);
+            let queue = self.backlog.open_early(&self.limits, Count::All, false);
             self.start(queue, None);
         }
     }
@@ -223,9 +214,8 @@ impl Scheduler {
     fn expect_unmarked(&mut self, early: EarlyStart) {
         let is_first_try = self.workers.collector() == Some(COLLECTOR);
         if self.is_collecting() && is_first_try && !self.backlog.shapes().pool().has_exclusive() {
-            let queue = self
-                .backlog
-                .open_early(&self.limits, |_, unmarked| unmarked);
+            let devices = self.limits.default_devices;
+            let queue = self.backlog.open_early(&self.limits, devices, false);
             self.starts
                 .expect(queue, early.workers, self.now + early.after_seconds);
         }
@@ -244,7 +234,13 @@ impl Scheduler {
         // Workers that were started on a guess get work now, or are ended.
         for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
             self.workers[id].finish_collecting();
-            self.feeder().commit_or_dismiss(id);
+            let queues = self.backlog.queues();
+            let is_in_the_way = !queues[self.workers[id].queue()].goes_first()
+                && queues.iter().any(|(_, queue)| queue.goes_first());
+            match is_in_the_way {
+                true => self.feeder().dismiss(id),
+                false => self.feeder().commit_or_dismiss(id),
+            }
         }
         self.starts.ledger_changed();
     }
@@ -322,7 +318,7 @@ impl Scheduler {
         if let Some(busy) = outsiders.filter(|_| self.workers.is_empty())
             && (self.doubted().is_empty() || !self.starts.ignore_doubts(queue))
         {
-            self.backlog.make_do(queue, busy, &mut self.commands);
+            (self.backlog).shrink_lease(queue, busy, self.limits.min_devices, &mut self.commands);
         }
     }
 
@@ -360,21 +356,28 @@ impl Scheduler {
             None => (0..pool.devices.len()).collect(),
         };
         let slot = self.workers.free_slot();
-        let devices = (self.backlog.shapes()).numbered(devices, kind.numbering, slot);
+        // Where the ledger has not chosen a first device, the holders of the same ones take turns.
+        let first = match (&self.backlog.shapes().ask(kind.shape).first, &lease) {
+            (None, Some(_)) => pool
+                .arrange(devices.clone(), None)
+                .get(slot % devices.len().max(1))
+                .copied(),
+            _ => devices.first().copied(),
+        };
+        let devices = pool.arrange(devices, first);
         let (peers, leased) = (
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),
         );
         let worker = self
             .workers
-            .start(queue, lease, &devices, self.timeouts, self.now);
+            .start(queue, lease, &devices, self.limits.timeouts, self.now);
         self.commands.push_back(Command::Start(Start {
             worker: worker.id(),
             is_collector: matches!(worker.state(), WorkerState::Collecting { .. }),
             slot: worker.slot(),
             shape: self.backlog.shapes().shape(kind.shape).clone(),
-            gang: self.backlog.shapes().gang(kind.shape),
-            is_widest: self.backlog.is_widest(queue),
+            is_widest: self.backlog.is_widest(queue, devices.len()),
             lease: leased,
             devices,
             peers,
@@ -394,7 +397,7 @@ impl Scheduler {
             self.workers[id].spend();
         }
         // Its imports alone did not fit beside the others'.
-        if ending.outcome == Outcome::Absent && ending.signs.memory {
+        if ending.outcome == Outcome::Absent && ending.signs.device_memory {
             self.starts
                 .limit(queue, self.workers.serving(queue).count().max(2) - 1);
         }
@@ -408,10 +411,11 @@ impl Scheduler {
         } else {
             self.feeder().feed(id);
         }
-        let may_be_the_lease =
-            ending.outcome == Outcome::Exited && self.backlog.retries().is_open(running.step);
+        let may_be_the_lease = ending.outcome == Outcome::Exited
+            && self.backlog.retries().lacks_verdict(running.test());
         if may_be_the_lease && !self.starts.forgive_exit(queue) {
-            self.start_failed(id, queue, ending);
+            let devices = self.workers[id].devices().clone();
+            self.start_failed((id, devices), queue, ending);
         }
     }
 
@@ -424,8 +428,9 @@ impl Scheduler {
         let may_be_its_device = state == WorkerState::Starting
             && ending.signs.hardware
             && self.failed_starts.failed(&self.workers[id]);
+        let devices = self.workers[id].devices().clone();
         self.workers.remove(id);
-        if ending.signs.host_memory {
+        if ending.signs.killed_for_memory {
             // Those that are leaving have held memory too.
             let others = self.workers.iter().filter(|it| it.queue() == queue);
             self.starts.limit(queue, others.count().max(1));
@@ -433,7 +438,9 @@ impl Scheduler {
         match state {
             _ if self.was_stopped() => {}
             _ if self.is_collecting() && self.is_restarting() => {}
-            WorkerState::Collecting { .. } if ending.signs.memory && self.may_collect_again() => {
+            WorkerState::Collecting { .. }
+                if ending.signs.device_memory && self.may_collect_again() =>
+            {
                 self.collect_again()
             }
             WorkerState::Collecting { .. } if self.is_collecting() => {
@@ -446,7 +453,7 @@ impl Scheduler {
             WorkerState::Starting if killed && self.starts.forgive_kill() => {}
             WorkerState::Starting => {
                 self.commands.push_back(Command::CannotStart(id));
-                self.start_failed(id, queue, ending);
+                self.start_failed((id, devices), queue, ending);
             }
             _ => {}
         }
@@ -460,7 +467,7 @@ impl Scheduler {
 
     /// The queue makes do with the workers that it has. With none, each of its tests has an attempt
     /// that did not start, and the other queues go on.
-    fn start_failed(&mut self, worker: WorkerId, queue: QueueId, ending: Ending) {
+    fn start_failed(&mut self, worker: (WorkerId, Rc<[usize]>), queue: QueueId, ending: Ending) {
         let others = self.workers.serving(queue).count();
         self.starts.limit(queue, others.max(1));
         if others == 0 && !self.was_stopped() {

@@ -7,24 +7,19 @@ use crate::allocation::allocator::Ask;
 use crate::allocation::shape::{Amount, DEFAULT_SHARE_MIB, Shape};
 use crate::model::device::Pool;
 use crate::model::gang::Gang;
+use crate::model::need::Count;
 use crate::scheduling::history::Entry;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShapeId(usize);
 
-/// An order in which a worker is to number its devices.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Numbering(usize);
-
-/// The shapes of one run, each stored once. A suite has many tests and few shapes. One that is a
-/// gang's stays that gang's in all that is derived from it.
+/// The shapes of one run, each stored once. A suite has many tests and few shapes.
 #[derive(Debug, Clone)]
 pub struct Shapes {
     pool: Pool,
-    known: Vec<(Shape, Ask, Option<Gang>)>,
-    ids: HashMap<(Shape, Option<Gang>), ShapeId>,
+    known: Vec<(Shape, Ask)>,
+    ids: HashMap<Shape, ShapeId>,
     derived: HashMap<(ShapeId, Derivation), Option<ShapeId>>,
-    numberings: Vec<Vec<usize>>,
     /// The places of the devices that no new lease may have. Shapes do not change for that.
     withdrawn: BTreeSet<usize>,
 }
@@ -43,7 +38,6 @@ impl Shapes {
             known: Vec::new(),
             ids: HashMap::new(),
             derived: HashMap::new(),
-            numberings: Vec::new(),
             withdrawn: BTreeSet::new(),
         }
     }
@@ -53,33 +47,25 @@ impl Shapes {
     }
 
     pub fn intern(&mut self, shape: Shape) -> ShapeId {
-        self.intern_for(shape, None)
-    }
-
-    pub fn intern_for(&mut self, shape: Shape, gang: Option<Gang>) -> ShapeId {
-        *self
-            .ids
-            .entry((shape, gang))
-            .or_insert_with_key(|(shape, _)| {
-                self.known
-                    .push((shape.clone(), shape.ask(&self.pool), gang));
-                ShapeId(self.known.len() - 1)
-            })
+        *self.ids.entry(shape).or_insert_with_key(|shape| {
+            self.known.push((shape.clone(), shape.ask(&self.pool)));
+            ShapeId(self.known.len() - 1)
+        })
     }
 
     /// Takes another table's pool and shapes, and gives the ids that those have here.
     pub fn absorb(&mut self, other: Self) -> impl Fn(ShapeId) -> ShapeId + use<> {
         self.pool = other.pool;
-        let shapes = other
-            .known
-            .into_iter()
-            .map(|(shape, _, gang)| self.intern_for(shape, gang));
+        let shapes = other.known.into_iter().map(|(shape, _)| self.intern(shape));
         let own: Vec<ShapeId> = shapes.collect();
         move |id| own[id.0]
     }
 
-    pub fn unmarked(&mut self) -> ShapeId {
-        self.intern(Shape::unmarked(&self.pool))
+    pub fn unmarked(&mut self, devices: Count, gang: Option<Gang>) -> ShapeId {
+        self.intern(Shape {
+            gang,
+            ..Shape::unmarked(&self.pool, devices)
+        })
     }
 
     pub fn shape(&self, id: ShapeId) -> &Shape {
@@ -90,17 +76,18 @@ impl Shapes {
         &self.known[id.0].1
     }
 
-    pub fn gang(&self, id: ShapeId) -> Option<Gang> {
-        self.known[id.0].2
-    }
-
     /// How many processes one of its workers is.
     pub fn processes(&self, id: ShapeId) -> usize {
-        self.gang(id).map_or(1, |gang| gang.ranks)
+        self.shape(id).gang.map_or(1, |gang| gang.ranks)
     }
 
-    pub fn widened(&mut self, id: ShapeId) -> Option<ShapeId> {
-        self.derive(id, Derivation::Widened)
+    /// All the devices that are left, if those are more than a holder of this shape `had`.
+    pub fn more_devices(&mut self, id: ShapeId, had: usize) -> Option<ShapeId> {
+        let mut wide = self.derive(id, Derivation::Widened)?;
+        if self.has_withdrawn(&self.shape(wide).eligible) {
+            wide = self.narrowed(wide, &[])?;
+        }
+        (self.shape(wide).width() > had).then_some(wide)
     }
 
     pub fn whole(&mut self, id: ShapeId) -> ShapeId {
@@ -108,15 +95,9 @@ impl Shapes {
             .unwrap_or(id)
     }
 
-    /// As many devices as one process can have, whole.
-    pub fn whole_pool(&mut self, id: ShapeId) -> ShapeId {
-        let wide = self.widened(id).unwrap_or(id);
-        self.whole(wide)
-    }
-
     /// The next best lease while other programs use the `busy` devices: shares of the same ones,
     /// or else the rest, if those are at least `least` or as many as before.
-    pub fn despite(&mut self, id: ShapeId, busy: &[usize], least: usize) -> Option<ShapeId> {
+    pub fn without_busy(&mut self, id: ShapeId, busy: &[usize], least: usize) -> Option<ShapeId> {
         let share = self.derive(id, Derivation::With(Amount::Guessed(DEFAULT_SHARE_MIB)));
         if !self.shape(id).is_share() && share != Some(id) {
             return share;
@@ -143,6 +124,11 @@ impl Shapes {
         devices.iter().any(|place| self.withdrawn.contains(place))
     }
 
+    /// Whether only withdrawals keep a test that `had` all that are left from the devices it `wants`.
+    pub fn has_lost(&self, wants: usize, had: usize) -> bool {
+        had == self.devices_left() && (had + 1..=self.pool.devices.len()).contains(&wants)
+    }
+
     /// Whether the devices that are left can make its lease.
     pub fn fits(&mut self, id: ShapeId) -> bool {
         !self.has_withdrawn(&self.shape(id).eligible) || self.without(id, &[]).is_some()
@@ -158,51 +144,79 @@ impl Shapes {
         self.restricted(id, |place| !places.contains(place), true)
     }
 
-    /// Any so many of the devices that it may have.
-    pub fn with_width(&mut self, id: ShapeId, width: usize) -> ShapeId {
-        let shape = Shape {
-            groups: vec![width],
-            ..self.shape(id).clone()
-        };
-        self.intern_for(shape, self.gang(id))
-    }
-
-    /// As many devices, chosen from these.
-    pub fn among(&mut self, id: ShapeId, mut places: Vec<usize>) -> ShapeId {
-        places.sort_unstable();
-        let shape = Shape {
-            eligible: places,
-            ..self.shape(id).clone()
-        };
-        self.intern_for(shape, self.gang(id))
-    }
-
-    /// Just these devices.
-    pub fn pinned(&mut self, id: ShapeId, places: Vec<usize>) -> Option<ShapeId> {
-        let pinned = self.among(id, places);
-        self.without(pinned, &[])
-    }
-
-    pub fn numbering(&mut self, places: &[usize]) -> Numbering {
-        let known = self.numberings.iter().position(|it| it == places);
-        Numbering(known.unwrap_or_else(|| {
-            self.numberings.push(places.to_vec());
-            self.numberings.len() - 1
-        }))
-    }
-
-    /// Puts a worker's devices in order. Without a `numbering`, its `slot` says which comes first.
-    pub fn numbered(
-        &self,
-        places: Vec<usize>,
-        numbering: Option<Numbering>,
-        slot: usize,
-    ) -> Vec<usize> {
-        let mut places = self.pool.arrange(places, slot);
-        if let Some(Numbering(id)) = numbering.filter(|_| self.pool.vendor.honours_order()) {
-            places.sort_by_key(|place| self.numberings[id].iter().position(|it| it == place));
+    /// Just these devices, in this order. `None` if one of them is withdrawn.
+    pub fn pinned(&mut self, id: ShapeId, devices: &[usize]) -> Option<ShapeId> {
+        let mut shape = self.shape(id).clone();
+        if shape.width() != devices.len() {
+            shape.groups = vec![devices.len()];
         }
-        places
+        shape.eligible = Vec::from_iter(BTreeSet::from_iter(devices.iter().copied()));
+        (shape.firsts, shape.is_elastic) = (devices.iter().take(1).copied().collect(), false);
+        self.if_possible(shape)
+            .filter(|_| !self.has_withdrawn(devices))
+    }
+
+    /// With as free a choice of devices as `own` has.
+    pub fn unpinned(&mut self, id: ShapeId, own: ShapeId) -> ShapeId {
+        let Shape {
+            eligible, firsts, ..
+        } = self.shape(own).clone();
+        let shape = Shape {
+            eligible,
+            firsts,
+            ..self.shape(id).clone()
+        };
+        self.if_possible(shape).unwrap_or(id)
+    }
+
+    /// With this device first, if it can be.
+    pub fn starting_at(&mut self, id: ShapeId, first: Option<usize>) -> ShapeId {
+        let firsts = first.into_iter().collect();
+        let shape = Shape {
+            firsts,
+            ..self.shape(id).clone()
+        };
+        self.if_possible(shape).unwrap_or(id)
+    }
+
+    /// For a holder that had these `devices`: a lease without the first of them, or else one in
+    /// which that does not come first.
+    pub fn with_another_first(&mut self, id: ShapeId, devices: &[usize]) -> Option<ShapeId> {
+        let first = devices.get(..1)?;
+        self.without(id, first).or_else(|| {
+            let mut shape = self.shape(id).clone();
+            shape.firsts.retain(|place| place != &first[0]);
+            if shape.firsts.is_empty() {
+                shape.firsts = devices[1..].to_vec();
+            }
+            let can_rotate = self.pool.can_rotate() && devices.len() > 1;
+            self.if_possible(shape).filter(|_| can_rotate)
+        })
+    }
+
+    /// A lease of as many devices that also serves a test of the `other` shape. An unmarked test
+    /// takes as many as there are.
+    pub fn also_serving(&mut self, id: ShapeId, mut other: ShapeId) -> Option<ShapeId> {
+        let width = self.shape(id).width();
+        if self.shape(other).is_elastic && (1..self.shape(other).width()).contains(&width) {
+            let groups = vec![width];
+            other = self.if_possible(Shape {
+                groups,
+                ..self.shape(other).clone()
+            })?;
+        }
+        let both = self.merged(id, other)?;
+        let is_elastic = self.shape(id).is_elastic;
+        let both = Shape {
+            is_elastic,
+            ..self.shape(both).clone()
+        };
+        (both.width() == width).then(|| self.intern(both))
+    }
+
+    fn if_possible(&mut self, shape: Shape) -> Option<ShapeId> {
+        let id = self.intern(shape.tidied(&self.pool));
+        self.ask(id).is_possible().then_some(id)
     }
 
     fn restricted(
@@ -213,11 +227,12 @@ impl Shapes {
     ) -> Option<ShapeId> {
         let mut rest = self.shape(id).clone();
         (rest.eligible).retain(|place| is_kept(place) && !self.withdrawn.contains(place));
+        rest.firsts.retain(|place| rest.eligible.contains(place));
         while !rest.ask(&self.pool).is_possible() {
             let fewer = rest.eligible.len().min(rest.width() - 1);
             rest.groups = (may_narrow && fewer > 0).then(|| vec![fewer])?;
         }
-        Some(self.intern_for(rest, self.gang(id)))
+        Some(self.intern(rest))
     }
 
     /// Gives each shape the one whose workers run it. Each size needs workers of its own, so a
@@ -236,7 +251,7 @@ impl Shapes {
                 amount: Amount::Whole,
                 ..self.shape(id).clone()
             };
-            let larger = largest.entry((rest, self.gang(id))).or_insert((mib, id));
+            let larger = largest.entry(rest).or_insert((mib, id));
             if larger.0 > mib + mib / 4 {
                 *larger = (mib, id);
             }
@@ -256,12 +271,11 @@ impl Shapes {
         }
         let (from, pool) = (self.shape(id), &self.pool);
         let shape = match how {
-            Derivation::Widened => from.widened(pool),
+            Derivation::Widened => (!from.hands_off).then(|| from.widened(pool)),
             Derivation::With(amount) => Some(from.with_amount(amount, pool)),
-            Derivation::Merged(other) if self.gang(other) != self.gang(id) => None,
             Derivation::Merged(other) => from.merged(self.shape(other), pool),
         };
-        let result = shape.map(|shape| self.intern_for(shape, self.gang(id)));
+        let result = shape.map(|shape| self.intern(shape));
         self.derived.insert((id, how), result);
         result
     }
@@ -275,7 +289,7 @@ impl Shapes {
             id = self.derive(id, Derivation::With(amount)).unwrap_or(id);
         }
         if entry.width.has_every_device() {
-            id = self.widened(id).unwrap_or(id);
+            id = self.more_devices(id, self.shape(id).width()).unwrap_or(id);
         }
         if entry.width.has_whole_devices() {
             id = self.whole(id);

@@ -6,9 +6,9 @@ use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits};
 use super::ids::{COLLECTOR, PerTest};
 use super::plan::Test;
+use super::retries::RecheckMode;
 use super::scheduler::Scheduler;
 use super::shapes::Shapes;
-use super::verdict::Recheck;
 use crate::allocation::allocator::Load;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -40,7 +40,7 @@ pub fn replay(
         failures: 0,
         wants_files: false,
         is_selection: false,
-        recheck: Recheck::All,
+        recheck: RecheckMode::All,
     }));
     let mut result = Replay {
         seconds: 0.0,

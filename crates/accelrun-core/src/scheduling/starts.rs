@@ -1,15 +1,15 @@
 //! Which worker to start next. A start costs seconds, so each one must pay for itself.
 
-use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::event::{Command, HostMemory, LeaseRequest, Limits};
 use super::ids::{QueueId, WorkerId};
 use super::kind::Turn;
+use super::leases;
 use super::memory::MemoryBound;
 use super::plan::Plan;
-use super::queues::{Queues, WorkQueue};
+use super::queues::Queues;
 use super::shapes::Shapes;
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
@@ -145,24 +145,9 @@ impl Starts {
         }
     }
 
-    /// Whether a check that keeps a device out of use waits for just this run's workers.
-    pub fn is_wanted_for_a_check(
-        &self,
-        worker: &Worker,
-        workers: &Workers,
-        queues: &Queues,
-        shapes: &Shapes,
-    ) -> bool {
-        let waits = |(id, queue): (QueueId, &WorkQueue)| {
-            let eligible = &shapes.shape(queue.kind().shape).eligible;
-            queue.kind().is_prompt
-                && !queue.is_empty()
-                && !self.requests.contains_key(&id)
-                && worker.devices().iter().any(|it| eligible.contains(it))
-        };
-        // One at a time makes way.
-        let is_at_work = |it: &Worker| it.is_serving() && !queues[it.queue()].kind().is_prompt;
-        queues.iter().any(waits) && workers.iter().all(is_at_work)
+    /// Whether a queue has asked the ledger for a lease, so that this run's workers are not in its way.
+    pub fn has_asked(&self, queue: QueueId) -> bool {
+        self.requests.contains_key(&queue)
     }
 
     /// Notes a `pytest.exit` in a queue's worker. False from the second on: each test would cost a start.
@@ -234,9 +219,17 @@ impl Starts {
         let mut queues: Vec<QueueId> = run.queues.iter().map(|(id, _)| id).collect();
         queues.sort_by_key(|&queue| priority(queue, run));
         let turn = current_turn(run);
+        let is_waiting = |&queue: &QueueId| {
+            let kind = run.queues[queue].kind();
+            let is_served = run.workers.serving(queue).any(|it| it.lease().is_some());
+            let is_due = kind.is_prompt || turn.is_none_or(|turn| kind.turn <= turn);
+            goes_ahead(queue, run) && is_due && !is_served && !self.has_asked(queue)
+        };
+        let must_yield = run.demand == Demand::Queued && queues.iter().any(is_waiting);
         for queue in queues {
             let adopt = adoptable(queue, run);
-            let may_start = has_its_turn(queue, turn, adopt, run);
+            let may_start =
+                has_its_turn(queue, turn, adopt, run) && (!must_yield || goes_ahead(queue, run));
             let ask = may_start
                 .then(|| self.wanted_lease(queue, adopt.is_some(), run))
                 .flatten();
@@ -301,30 +294,16 @@ impl Starts {
         if is_whole && !adopting && run.workers.may_use_unleased_devices() {
             return None;
         }
-        let load = run.workers.load();
-        let mut ask = Cow::Borrowed(run.shapes.ask(run.queues[queue].kind().shape));
-        // A collector must have the whole pool in view, or the suite would be another.
-        if run.workers.collector().is_some() {
-            leave_out(&mut ask, run.shapes.withdrawn().iter(), run);
-        }
-        let mut trusted = Cow::Borrowed(&*ask);
-        leave_out(&mut trusted, run.doubted.iter(), run);
-        if let Cow::Owned(trusted) = trusted
-            && trusted.is_possible()
-            && !self.undiscerning.contains(&queue)
-        {
-            ask = Cow::Owned(trusted);
-        }
-        if let Some(most) = run.limits.per_device {
-            let candidates = &mut ask.to_mut().candidates;
-            candidates.retain(|candidate| load.of(&candidate.claim.device).holders < most);
-        }
-        ask.allocate(load)?;
+        let avoided = match self.undiscerning.contains(&queue) {
+            true => &[],
+            false => run.doubted,
+        };
+        let ask = leases::ask_for(queue, adopting, avoided, run)?;
         if run.demand == Demand::Queued && !adopting && !self.pays(queue, run) {
             self.deadline = Some(run.now + self.seconds.max(SHORTEST_WAIT));
             return None;
         }
-        Some(ask.into_owned())
+        Some(ask)
     }
 
     /// A start pays if the other workers would still have tests to begin when it is ready.
@@ -381,10 +360,10 @@ fn has_room(queue: QueueId, run: &Situation) -> bool {
     running == 0 || running + processes(queue) <= run.limits.workers
 }
 
-fn leave_out<'a>(ask: &mut Cow<Ask>, places: impl Iterator<Item = &'a usize>, run: &Situation) {
-    for device in places.map(|&place| &run.shapes.pool().devices[place]) {
-        (ask.to_mut().candidates).retain(|candidate| candidate.claim.device != device.id);
-    }
+/// Whether no other queue may take the room that this one waits for.
+fn goes_ahead(id: QueueId, run: &Situation) -> bool {
+    let queue = &run.queues[id];
+    (queue.kind().is_prompt || queue.goes_first()) && !queue.is_empty()
 }
 
 /// Wide and large work first: it is the hardest to fit in later.
@@ -401,6 +380,7 @@ fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     (
         !queue.has_urgent(),
         !queue.kind().is_prompt,
+        !queue.goes_first(),
         is_retries,
         queue.kind().alone,
         Reverse(size),
@@ -431,16 +411,4 @@ fn adoptable(queue: QueueId, run: &Situation) -> Option<WorkerId> {
     let width = run.shapes.shape(run.queues[queue].kind().shape).width();
     let fits = collector.queue() == queue && collector.can_stay_with(width);
     (fits && run.demand != Demand::Expected).then_some(collector.id())
-}
-
-/// How many workers with this lease could run at once on an empty pool.
-pub fn room_for(ask: &Ask, limits: &Limits) -> usize {
-    let width: usize = ask.groups.iter().sum();
-    let most = limits.per_device.unwrap_or(limits.workers);
-    let places = ask.candidates.iter().map(|candidate| {
-        let shares = |mib: u64| candidate.capacity / mib.max(1);
-        (candidate.claim.mib.map_or(1, shares) as usize).min(most)
-    });
-    let workers = places.sum::<usize>().checked_div(width);
-    workers.unwrap_or(usize::MAX).clamp(1, limits.workers)
 }

@@ -5,9 +5,22 @@ use std::collections::VecDeque;
 use super::backlog::Backlog;
 use super::event::Command;
 use super::failed_starts::FailedStarts;
-use super::verdict::Evidence;
+use super::ids::{AttemptId, WorkerId};
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
+
+/// Why a device is withdrawn for the rest of a run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Evidence {
+    /// The driver says this of it.
+    Driver(String),
+    /// This attempt met a hardware error on it, and the test did not on another device.
+    HardwareError(AttemptId),
+    /// This worker met one as it started, and others did not.
+    FailedStart(WorkerId),
+    /// A process that cannot be killed keeps its lease.
+    StuckProcess,
+}
 
 /// The parts of the scheduler that a withdrawal changes.
 pub struct Withdrawals<'a> {
@@ -34,30 +47,15 @@ impl Withdrawals<'_> {
         while let Some((device, worker)) = self.failed_starts.take_proven() {
             self.withdraw(device, Evidence::FailedStart(worker));
         }
-        self.wake(was_stopped);
         if self.backlog.shapes().withdrawn().is_empty() {
             return;
         }
         self.end_workers();
-        let mut told = None;
-        // A test that no longer fits may be the last that another failure was waiting for.
-        while !was_stopped && told.replace(self.out.len()) != Some(self.out.len()) {
-            let is_served = |queue| {
-                self.workers
-                    .iter()
-                    .any(|it| it.queue() == queue && has_work(it))
-            };
+        if !was_stopped {
+            let workers = &*self.workers;
+            let is_served = |queue| workers.iter().any(|it| it.queue() == queue && has_work(it));
             self.backlog.refit(is_served, self.out);
-            self.wake(was_stopped);
         }
-    }
-
-    fn wake(&mut self, was_stopped: bool) {
-        let is_in_use = |devices: &[usize]| {
-            let mut running = self.workers.on_first_attempts();
-            running.any(|worker| worker.devices().iter().any(|it| devices.contains(it)))
-        };
-        self.backlog.wake(was_stopped, is_in_use, self.out);
     }
 
     fn end_workers(&mut self) {
@@ -70,7 +68,7 @@ impl Withdrawals<'_> {
             match worker.state() {
                 // The suite is what it finds with the whole pool in view.
                 WorkerState::Collecting { .. } => {}
-                // A group runs to its end, and then again elsewhere for each test that failed.
+                // A group would lose its state. It starts again elsewhere if one of its tests fails.
                 WorkerState::Running(it) if self.backlog.retries().is_grouped(it.test()) => {
                     worker.spend()
                 }

@@ -13,12 +13,11 @@ use std::rc::Rc;
 use super::deadlines::{Due, Overdue, Timer};
 use super::event::Command;
 use super::ids::{AttemptId, QueueId, TestId, WorkerId};
+use super::plan::Plan;
 use super::queues::Step;
+use super::trail::{Order, Trail};
 use crate::allocation::allocator::Claim;
 use crate::model::timeout::Timeout;
-
-/// How far back the test is sought that made a later one fail.
-pub const REMEMBERED_TESTS: usize = 50;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum WorkerState {
@@ -44,6 +43,7 @@ pub struct Running {
     pub(super) step: Step,
     pub attempt: AttemptId,
     pub(super) since: f64,
+    pub(super) order: Order,
     /// The worker was told that no test follows, so it is tearing its session down.
     pub(super) is_last: bool,
     /// How often a plugin has begun it again.
@@ -99,8 +99,9 @@ pub struct Worker {
     has_failed_rank: bool,
     /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
     steps: VecDeque<Step>,
-    /// The last tests that it ran and did not skip, in order.
-    recent: VecDeque<TestId>,
+    trail: Trail,
+    /// Another worker has lived since its running test began.
+    has_neighbours: bool,
 }
 
 impl Worker {
@@ -126,7 +127,8 @@ impl Worker {
             is_spent: false,
             has_failed_rank: false,
             steps: VecDeque::new(),
-            recent: VecDeque::new(),
+            trail: Trail::default(),
+            has_neighbours: false,
         }
     }
 
@@ -170,8 +172,16 @@ impl Worker {
         &self.steps
     }
 
-    pub fn recent(&self) -> &VecDeque<TestId> {
-        &self.recent
+    pub fn trail(&self) -> &Trail {
+        &self.trail
+    }
+
+    pub fn has_neighbours(&self) -> bool {
+        self.has_neighbours
+    }
+
+    pub fn set_has_neighbours(&mut self, has_neighbours: bool) {
+        self.has_neighbours = has_neighbours;
     }
 
     pub fn is_spent(&self) -> bool {
@@ -250,7 +260,8 @@ impl Worker {
         std::mem::take(&mut self.steps).into()
     }
 
-    pub fn begin(&mut self, step: Step, attempt: AttemptId, timeout: Option<Timeout>, now: f64) {
+    pub fn begin(&mut self, step: Step, attempt: AttemptId, plan: &Plan, now: f64) {
+        let timeout = plan.traits(step.test).timeout;
         debug_assert_eq!(self.state, WorkerState::Idle);
         self.working_since.get_or_insert(now);
         self.timer
@@ -259,6 +270,7 @@ impl Worker {
             step,
             attempt,
             since: now,
+            order: self.trail.begin(step.test, plan),
             is_last: false,
             reruns: 0,
         });
@@ -306,10 +318,7 @@ impl Worker {
     }
 
     pub fn remember(&mut self, test: TestId) {
-        if self.recent.len() == REMEMBERED_TESTS {
-            self.recent.pop_front();
-        }
-        self.recent.push_back(test);
+        self.trail.remember(test);
     }
 
     /// Ends it, unless it is running a test.

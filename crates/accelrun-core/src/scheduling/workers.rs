@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use super::deadlines::{Timeouts, Timer};
 use super::event::Command;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
-use super::verdict::Reason;
+use super::retries::Reason;
 use super::worker::{Activity, Worker, WorkerState};
 use crate::allocation::allocator::{Claim, Load};
 
@@ -44,6 +44,7 @@ impl Workers {
             false => WorkerState::Starting,
         };
         self.load.add(lease.as_deref().unwrap_or_default());
+        (self.live.values_mut()).for_each(|other| other.set_has_neighbours(true));
         let (slot, timer) = (self.free_slot(), Timer::new(timeouts));
         let worker = Worker::new(id, slot, queue, lease, (sees, state), timer, now);
         self.live.entry(id).or_insert(worker)
@@ -124,13 +125,8 @@ impl Workers {
     }
 
     pub fn run_a_first_attempt(&self) -> bool {
-        self.on_first_attempts().next().is_some()
-    }
-
-    pub fn on_first_attempts(&self) -> impl Iterator<Item = &Worker> {
-        self.iter().filter(
-            |w| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First),
-        )
+        self.iter()
+            .any(|w| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First))
     }
 
     /// How many can still be given a test.

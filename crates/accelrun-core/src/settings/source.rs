@@ -12,6 +12,7 @@ use super::{Rule, Settings, pipeline};
 use crate::faults;
 use crate::known_keys::only_known_keys;
 use crate::model::env::EnvChange;
+use crate::model::need::DefaultDevices;
 use crate::model::need::one_or_many;
 use crate::model::timeout::Timeout;
 use crate::pattern::Pattern;
@@ -33,6 +34,7 @@ struct File {
     allow_exit_errors: bool,
     checkout: Vec<Spanned<String>>,
     host_devices: bool,
+    default_devices: Option<DefaultDevices>,
     timeout: Option<Timeout>,
     start_timeout: Option<Timeout>,
     rules: Vec<Spanned<RuleEntry>>,
@@ -135,6 +137,7 @@ impl Source<'_> {
             allow_skips: file.allow_skips,
             allow_exit_errors: file.allow_exit_errors,
             host_devices: file.host_devices,
+            default_devices: file.default_devices,
             timeout: file.timeout,
             start_timeout: file.start_timeout,
             faults: file.faults,

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
+use accelrun_core::model::fault::Fault;
 
 use crate::Error;
 use crate::backend::{Backend, Inventory, MemoryByProcess, Scan};
@@ -54,7 +55,7 @@ impl Backend for Amd {
         state::memory_by_process(machine, &pool.devices)
     }
 
-    fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, String> {
+    fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {
         state::faults(machine, &pool.devices)
     }
 

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
+use accelrun_core::model::fault::Fault;
 
 use self::gpu::{Gpu, Listing, NUMA_MEMORY};
 use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
@@ -78,7 +79,7 @@ impl Backend for Nvidia {
         state::memory_by_process(machine, pool.devices.clone())
     }
 
-    fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, String> {
+    fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {
         state::faults(machine, pool.devices.clone())
     }
 

@@ -9,7 +9,7 @@ function attemptsTable(test) {
   return fillTable(element("table"), [
     ["Attempt", (attempt) => test.log.indexOf(attempt) + 1, "named"],
     ["Outcome", (attempt) => [outcomeLabel(attempt.outcome), ...marks(attempt)]],
-    ["Where", (attempt) => devicesName(runOf(test), attempt.devices), "place.short"],
+    ["Where", (attempt) => devicesName(runOf(test), attempt), "place.short"],
     ["Time", (attempt) => clock(attempt.seconds)],
     ["Why it ran", (attempt) => explain(attempt.why), "long"],
     ["Error or reason", (attempt) => attempt.error ?? "", "long"],

@@ -39,7 +39,11 @@ for (const alike of grouped(report.runs, (run) => `${shardName(run)} ${run.host}
 
 const deviceName = (run, id) => run.deviceNames.get(id) ?? id;
 
-function devicesName(run, ids) {
+// A rotated holder has several devices in view, and counts on its first.
+const usedDevices = ({ devices, rotated }) => (rotated ? devices.slice(0, 1) : devices);
+
+function devicesName(run, { devices: ids, rotated }) {
+  if (rotated) return `${deviceName(run, ids[0])}, with ${ids.length} in view`;
   if (ids.length < 2) return ids.length ? deviceName(run, ids[0]) : "no device";
   if (ids.length === run.pool.devices.length) return `all ${ids.length} devices`;
   const selectors = ids.map((id) => deviceName(run, id).replace("device ", ""));
@@ -47,15 +51,15 @@ function devicesName(run, ids) {
 }
 
 function placeOf(test) {
-  const devices = test.start === null ? "" : devicesName(runOf(test), test.devices);
+  const devices = test.start === null ? "" : devicesName(runOf(test), test);
   return [devices, several && runOf(test).shortName].filter(Boolean).join(" in ");
 }
 
 // In order. Only a test that ran more than once has a log, and none has in the first release's reports.
 function attemptsOf(test) {
   if (test.attempt_log) return test.attempt_log;
-  const { outcome, devices, start, seconds, reason } = test;
-  const own = start === null ? [] : [{ outcome, devices, start, seconds, error: reason }];
+  const { outcome, devices, rotated, start, seconds, reason } = test;
+  const own = start === null ? [] : [{ outcome, devices, rotated, start, seconds, error: reason }];
   const all = own.concat(test.other_attempts ?? []).sort((a, b) => a.start - b.start);
   if (all.length) all[0].why = "first";
   return all;
@@ -67,19 +71,13 @@ const isVerdict = (test, attempt) => attempt.start === test.start;
 const isQuarantined = (test) => test.reason === "quarantined";
 const firstError = (test) => test.log.find((attempt) => isFailure(attempt.outcome))?.error;
 
-function isFlaky(test) {
-  const passes = test.log.filter((attempt) => attempt.outcome === "passed" && !isVerdict(test, attempt));
-  if (!isFailure(test.outcome)) return test.log.some(({ why, outcome }) => why === "retry" && outcome === "passed");
-  // One that passes only in a fresh worker depends on earlier tests, and not on chance.
-  const failsAfterOthers = test.log.at(-1)?.why === "same-order" && isFailure(test.log.at(-1).outcome);
-  return passes.some(({ why }) => why !== "fresh-worker" || !failsAfterOthers);
-}
+const isFlaky = (test) => Boolean(test.flaky);
 
 function tagsOf(test) {
   return [
     test.ranks && plural(test.ranks, "rank"),
     test.attempts > 1 && plural(test.attempts, "attempt"),
-    test.attempts > 1 && isFlaky(test) && "flaky",
+    isFlaky(test) && "flaky",
     isQuarantined(test) && "quarantined",
   ].filter(Boolean);
 }

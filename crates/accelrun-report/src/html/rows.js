@@ -25,8 +25,9 @@ function rowsOf(run, tests) {
     if (!devices.length) none.bars.push(bar);
     for (const id of devices) (ofDevices.get(id) ?? none).bars.push(bar);
   };
-  for (const { name, devices, start, ready } of run.workers) {
-    add(devices, { from: start, to: ready ?? run.seconds, kind: "worker start", use: USE.starts, name });
+  for (const worker of run.workers) {
+    const { name, start, ready } = worker;
+    add(usedDevices(worker), { from: start, to: ready ?? run.seconds, kind: "worker start", use: USE.starts, name });
   }
   for (const { start, seconds } of run.waits) {
     waits.bars.push({ from: start, to: start + seconds, kind: "wait for another job", use: USE.waiting, name: "" });
@@ -34,7 +35,7 @@ function rowsOf(run, tests) {
   for (const test of tests) {
     for (const attempt of test.log) {
       const [from, use] = [attempt.start, attempt.why === "first" ? USE.tests : USE.retries];
-      add(attempt.devices, { from, to: from + attempt.seconds, kind: kindOf(test, attempt), use, test, attempt });
+      add(usedDevices(attempt), { from, to: from + attempt.seconds, kind: kindOf(test, attempt), use, test, attempt });
     }
   }
   const all = [...ofDevices.values(), none, waits];

@@ -25,7 +25,7 @@ const isFailure = (outcome) => outcome === "failed" || outcome === "error";
 
 const WHYS = new Map(Object.entries({
   "first": "Its first attempt.",
-  "for-another-test": "It ran with another test that was being checked. This result does not count.",
+  "for-another-test": "It ran ahead of another test, or with its whole file. A pass there does not count.",
   "rerun": "A plugin asked for a rerun.",
   "retry": "It has declared retries, and this is one.",
   "more-devices": "To see whether it runs with every device in view.",
@@ -33,11 +33,13 @@ const WHYS = new Map(Object.entries({
   "whole-pool": "To see whether it passes on all the devices.",
   "as-at-first": "To see whether it fails again on as few devices as at first.",
   "fresh-worker": "To see whether it passes in a worker that has run nothing else.",
+  "by-itself": "To see whether it fails with no test before it.",
+  "whole-file": "Its file needs its order, so it ran whole.",
   "plain-order": "To see whether it passes after the tests that plain pytest runs before it.",
   "same-order": "To see whether it fails again after the same tests.",
   "other-device": "Its device was in doubt, so it ran on another.",
   "same-device": "To see whether it fails again on the device that is in doubt.",
-  "alone": "The host ran out of memory, so it ran with no other worker.",
+  "alone": "It clashed with tests beside it, or the host ran out of memory, so it ran with no other worker.",
 }));
 // The first release gives no reasons, and a later one may have new ones.
 const explain = (why) => WHYS.get(why) ?? why ?? "The report does not say why.";

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use accelrun_core::model::device::{Device, Pool};
 use accelrun_core::model::env::Env;
+use accelrun_core::model::fault::Fault;
 use accelrun_devices::Host;
 use accelrun_sys::Error;
 use serde::{Deserialize, Serialize};
@@ -35,7 +36,7 @@ pub enum Question {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub processes: BTreeMap<String, BTreeMap<u32, u64>>,
-    pub faults: BTreeMap<String, String>,
+    pub faults: BTreeMap<String, Fault>,
     pub used: BTreeMap<String, u64>,
     /// The pool's, with all their capabilities.
     pub devices: Option<Vec<Device>>,

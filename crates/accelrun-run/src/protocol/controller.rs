@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use accelrun_core::model::need::Isolate;
-use accelrun_core::scheduling::Recheck;
+use accelrun_core::scheduling::RecheckMode;
 use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
@@ -67,11 +67,12 @@ pub struct RunOptions {
     pub launch: LaunchOptions,
     pub max_failures: usize,
     pub keep_order: bool,
+    pub stepwise: bool,
     pub keep_going_after_collection_errors: bool,
     /// pytest's `-s`.
     pub uncaptured: bool,
     pub strict: bool,
-    pub recheck: Recheck,
+    pub recheck: RecheckMode,
     /// For the tests whose markers do not say.
     pub isolate: Option<Isolate>,
     /// `--accel-timeout`, as it was written.
@@ -116,6 +117,12 @@ pub enum ToController {
         tests: usize,
     },
     Verdict(Replay),
+    /// A test has failed for the first time.
+    Failed {
+        line: String,
+        /// The failed attempt, if its test has no verdict yet.
+        held: Option<Replay>,
+    },
     /// A test that has no verdict, since the run was cancelled in it. It is for a JUnit file.
     Cancelled {
         id: String,

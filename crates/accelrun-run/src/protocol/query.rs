@@ -47,6 +47,7 @@ pub struct Hello {
     pub folders: Vec<PathBuf>,
     pub vendor: Option<String>,
     pub require: Option<String>,
+    pub default_devices: Option<String>,
     pub variants: Vec<String>,
     /// In a worker of pytest-xdist: what undoes its placement.
     pub caller: Option<EnvChange>,

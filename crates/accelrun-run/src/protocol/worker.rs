@@ -130,6 +130,8 @@ pub struct ListedTest {
     pub markers: usize,
     pub variant: Option<String>,
     pub file: usize,
+    /// A checksum of the names of all its function's cases.
+    pub cases: u32,
     pub group: Option<usize>,
     /// A marker or decorator skips it, as the collector sees it.
     pub is_skipped: bool,
@@ -230,6 +232,8 @@ pub enum ToWorker {
     },
     Run {
         test: TestName,
+        /// As in [`ListedTest`]. With other cases, this id may name another one, so the test is absent.
+        cases: Option<u32>,
         roles: BTreeMap<String, RoleView>,
         command: Option<Box<CommandRun>>,
     },

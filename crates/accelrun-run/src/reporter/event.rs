@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::history::NarrowErrors;
 use accelrun_core::scheduling::shard::Part;
 use accelrun_core::scheduling::{AttemptId, QueueId, Reason, TestId, Verdict, WorkerId};
 
@@ -17,6 +16,8 @@ pub enum RunEvent {
         /// Places in the pool.
         devices: Rc<[usize]>,
         is_share: bool,
+        /// It counts on its first device only.
+        is_rotated: bool,
         is_fork: bool,
         /// In seconds. A collector with a head start is older than the run's loop.
         age: f64,
@@ -68,7 +69,7 @@ pub enum RunEvent {
     /// The run has ended, and a test has no verdict.
     TestLost(TestId),
     /// The test fails, since too few devices are left for it.
-    TestUnfit(TestId),
+    TooFewDevices(TestId),
     /// The device at this place is out of use, perhaps for what an attempt met on it.
     Withdrawn {
         device: usize,
@@ -79,7 +80,9 @@ pub enum RunEvent {
     Bounded(String),
     /// The stacks of a test that a cancellation found running, or else of the collector.
     Cancelled(Option<TestId>, String),
-    /// A test whose verdict is out has failed in this attempt.
+    /// This attempt has failed, and its test is to run again before it has a verdict.
+    Held(AttemptId),
+    /// A test whose verdict is green has failed in this attempt.
     LateFailure(AttemptId),
     /// Reports that belong to no attempt.
     LateReports {
@@ -89,8 +92,6 @@ pub enum RunEvent {
     },
     VariantJudged(Finding),
     Aborted(Abort),
-    /// The history's errors of tests that once failed on fewer devices.
-    Remembered(NarrowErrors),
     /// pytest is to raise this, once the run has ended.
     Fatal(Refusal),
     /// It fails the run without failing a test.
@@ -139,12 +140,8 @@ pub struct Details {
     /// How often a plugin ran the test again within it.
     pub reruns: usize,
     pub broke_context: bool,
-    /// Its error names a device count or ordinal.
-    pub names_devices: bool,
-    /// Its errors or output have the words of a device that is broken.
-    pub met_hardware_error: bool,
-    /// It failed only in its teardown.
-    pub in_teardown: bool,
+    /// It asked for a device that it did not see.
+    pub invalid_ordinal: bool,
 }
 
 impl Details {
@@ -156,9 +153,7 @@ impl Details {
         sections: Vec::new(),
         reruns: 0,
         broke_context: false,
-        names_devices: false,
-        met_hardware_error: false,
-        in_teardown: false,
+        invalid_ordinal: false,
     };
 }
 

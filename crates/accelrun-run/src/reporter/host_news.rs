@@ -11,7 +11,7 @@ pub const CANCELLED: &str = "the run was cancelled while this test was running";
 pub struct HostNews {
     /// The evidence, by the device's place in the pool.
     pub withdrawn: BTreeMap<usize, String>,
-    pub unfit: Vec<TestId>,
+    pub too_few_devices: Vec<TestId>,
     /// The last word on how many workers the memory has room for.
     pub bound: Option<String>,
     /// The stacks of each test that a cancellation found running, or else of the collector.

@@ -62,6 +62,11 @@ impl<'a> Reporters<'a> {
             self.controller.send(&message);
         }
         self.json.record(&event);
+        if let Some(failure) = self.results.note_first_failure(&event) {
+            let is_held = matches!(event, RunEvent::Held(_));
+            (self.controller).send(&pytest::failed(failure, is_held, &self.results));
+            self.json.keep_failures(&self.results, now, context);
+        }
         let strict = self.options.strict.then_some(&context.settings);
         let withdrawn = match event {
             RunEvent::Withdrawn { device, .. } => Some(device),
@@ -97,7 +102,7 @@ impl<'a> Reporters<'a> {
         self.controller.flush();
         if let Some(mut history) = history {
             if self.results.verdicts.values().any(Option::is_some) {
-                history.save(self.results.learnt(), self.results.narrow_errors());
+                history.save(self.results.learnt());
             }
             self.results.warnings.extend(history.warning);
         }

@@ -1,13 +1,14 @@
 //! What the controller is told, so that pytest and its plugins show the run as their own.
 
 use accelrun_core::model::device::Pool;
-use accelrun_core::scheduling::{Reason, Resolution, Verdict};
+use accelrun_core::scheduling::{AttemptId, Reason, Resolution, Verdict};
 use accelrun_core::text::printable;
 use accelrun_lease::environment::ids;
 
 use super::event::RunEvent;
 use super::host_news::CANCELLED;
 use super::results::{Attempt, Results};
+use super::summary::short;
 use crate::protocol::controller::{Replay, ToController};
 use crate::suite::Item;
 
@@ -62,10 +63,10 @@ pub fn message(
             fail: Some("the run ended and this test has no verdict".into()),
             ..Replay::default()
         }),
-        &RunEvent::TestUnfit(test) => ToController::Verdict(Replay {
+        &RunEvent::TooFewDevices(test) => ToController::Verdict(Replay {
             id: results.suite.id(test).to_owned(),
             fail: Some("this test needs more devices than are left, since a bad one was withdrawn; accelrun's summary names it".into()),
-            excuse: results.suite.items[test].excuse().map(String::from),
+            excuse: results.suite.items[test].xfail_reason().map(String::from),
             ..Replay::default()
         }),
         RunEvent::Cancelled(Some(test), stacks) if results.verdicts[*test].is_none() => ToController::Cancelled {
@@ -88,6 +89,20 @@ pub fn message(
     })
 }
 
+/// Announces a test's first failure. One that `is_held` may yet be set aside.
+pub fn failed(id: AttemptId, is_held: bool, results: &Results) -> ToController {
+    let attempt = results.attempt(id);
+    let (item, error) = (
+        &results.suite.items[attempt.test],
+        attempt.error().unwrap_or_default(),
+    );
+    let note = if is_held { " (it runs again)" } else { "" };
+    ToController::Failed {
+        line: printable(&format!("failed: {}: {}{note}", item.id, short(error))),
+        held: is_held.then(|| reports_of(item, attempt)),
+    }
+}
+
 fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Replay {
     let (item, attempt) = (
         &results.suite.items[verdict.test],
@@ -104,12 +119,13 @@ fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Re
     let crashes = reruns.filter_map(|it| results.attempt(it.previous?).details().fail.clone());
     let retried = results
         .retried_failures(verdict)
+        .into_iter()
         .filter(|_| junit_pool.is_some());
     Replay {
         sections: sections.map(|(title, text)| (title.into(), text)).collect(),
         reruns: crashes.collect(),
         retried: retried.map(|it| reports_of(item, it)).collect(),
-        excuse: item.excuse().map(String::from),
+        excuse: item.xfail_reason().map(String::from),
         properties: properties(item, &attempt.devices, junit_pool),
         ..reports_of(item, attempt)
     }
@@ -128,13 +144,24 @@ fn reports_of(item: &Item, attempt: &Attempt) -> Replay {
 /// What to say beside a failure.
 fn note(resolution: Resolution, attempt: &Attempt, results: &Results) -> Option<String> {
     Some(match resolution {
-        Resolution::Flaky => "Flaky: it failed, and also passed, with no cause found. The failure stands.".into(),
-        Resolution::AfterOthers => format!(
-            "It passes in a fresh worker. As in plain pytest, it fails {}.",
+        Resolution::Flaky(_) => {
+            "Flaky: it failed, and also passed, with no cause found. The failure stands.".into()
+        }
+        Resolution::AfterOtherFiles => format!(
+            "It passes after the tests of its own file. As in plain pytest, it fails {}.",
             results.describe_before(attempt)
         ),
-        Resolution::Unconfirmed => "accelrun could not finish checking this failure: the run was stopped, or no worker could start.".into(),
-        Resolution::Blocked => "This failure could not be checked: programs outside accelrun use the devices.".into(),
+        Resolution::Unchecked { is_split: true, .. } => {
+            "This failure was not rechecked. It ran apart from the earlier tests of its file."
+                .into()
+        }
+        Resolution::Unchecked {
+            had_fewer_devices: true,
+            ..
+        } => "This failure was not rechecked. It saw fewer devices than the pool has.".into(),
+        Resolution::Blocked => {
+            "This failure could not be checked: programs outside accelrun use the devices.".into()
+        }
         _ => return None,
     })
 }

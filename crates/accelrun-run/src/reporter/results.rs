@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use accelrun_core::report::declared_retries;
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::history::{Entry, Escalation, NarrowErrors};
+use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::{
-    AttemptId, PerTest, REMEMBERED_TESTS, Reason, Resolution, TestId, Verdict, WorkerId,
+    AttemptId, Cause, MAX_REMEMBERED_TESTS, PerTest, Reason, Resolution, TestId, Verdict, WorkerId,
 };
 use accelrun_core::settings::Settings;
 
@@ -20,6 +21,7 @@ pub struct Started {
     pub slot: usize,
     pub devices: Rc<[usize]>,
     pub is_share: bool,
+    pub is_rotated: bool,
     pub is_fork: bool,
     last_attempt: Option<AttemptId>,
     /// In seconds from the start of the run, as all times here.
@@ -37,6 +39,9 @@ pub struct Attempt {
     /// The same test's attempt before it.
     pub previous: Option<AttemptId>,
     pub devices: Rc<[usize]>,
+    pub is_rotated: bool,
+    /// Where in its file its worker had begun.
+    file_from: TestId,
     pub from: f64,
     /// `None` if it was cut short.
     pub until: Option<f64>,
@@ -47,7 +52,22 @@ pub struct Attempt {
     details: Option<Box<Details>>,
 }
 
+/// The devices on which a holder counts.
+fn used(devices: &[usize], is_rotated: bool) -> &[usize] {
+    if is_rotated { &devices[..1] } else { devices }
+}
+
+impl Started {
+    pub fn used_devices(&self) -> &[usize] {
+        used(&self.devices, self.is_rotated)
+    }
+}
+
 impl Attempt {
+    pub fn used_devices(&self) -> &[usize] {
+        used(&self.devices, self.is_rotated)
+    }
+
     /// By the worker's own timing, as in the report. One that was cut short lasts to the run's `end`.
     pub fn worked_until(&self, end: f64) -> f64 {
         self.until.map_or(end, |_| self.from + self.seconds)
@@ -93,7 +113,10 @@ pub struct Results {
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
     pub last_attempts: PerTest<Option<AttemptId>>,
-    remembered_errors: NarrowErrors,
+    /// Each test's first failure that could fail the run.
+    pub first_failures: BTreeMap<TestId, AttemptId>,
+    /// The failures of tests whose verdicts were green.
+    pub late_failures: BTreeMap<TestId, AttemptId>,
     pub tallies: BTreeMap<String, Tally>,
     pub findings: Vec<Finding>,
     /// How many skips had each reason.
@@ -114,6 +137,7 @@ impl Results {
                 slot,
                 devices,
                 is_share,
+                is_rotated,
                 is_fork,
                 age,
             } => {
@@ -121,6 +145,7 @@ impl Results {
                     slot,
                     devices,
                     is_share,
+                    is_rotated,
                     is_fork,
                     last_attempt: None,
                     from: (now - age).max(0.0),
@@ -155,12 +180,16 @@ impl Results {
             } => {
                 assert_eq!(attempt.0, self.attempts.len(), "attempts begin in order");
                 let mut started = self.workers.get_mut(&worker);
+                let after = (started.as_mut()).and_then(|it| it.last_attempt.replace(attempt));
+                let file = |test| self.suite.items[test].file;
+                let last = after.map(|id| &self.attempts[id.0]);
+                let last = last.filter(|it| file(it.test) == file(test));
                 self.attempts.push(Attempt {
                     test,
                     reason,
-                    after: started
-                        .as_mut()
-                        .and_then(|it| it.last_attempt.replace(attempt)),
+                    after,
+                    file_from: last.map_or(test, |it| it.file_from.min(test)),
+                    is_rotated: started.as_ref().is_some_and(|it| it.is_rotated),
                     previous: self.last_attempts[test].replace(attempt),
                     worker,
                     devices: started.map(|it| it.devices.clone()).unwrap_or_default(),
@@ -201,20 +230,34 @@ impl Results {
                 }
                 self.host.withdrawn.insert(device, evidence);
             }
-            RunEvent::TestUnfit(test) => {
+            RunEvent::TooFewDevices(test) => {
                 self.tally(&self.suite.clone().items[test], |tally| &mut tally.failed);
-                self.host.unfit.push(test);
+                self.host.too_few_devices.push(test);
             }
             RunEvent::Bounded(text) => self.host.bound = Some(text),
             RunEvent::Cancelled(test, stacks) => self.host.cancelled.push((test, stacks)),
             RunEvent::WaitBegan(queue) => self.waits.begin(queue, now),
             RunEvent::WaitEnded(queue) => self.waits.end(queue, now),
-            RunEvent::Remembered(errors) => self.remembered_errors = errors,
+            RunEvent::LateFailure(id) => _ = self.late_failures.insert(self.attempt(id).test, id),
             RunEvent::VariantJudged(finding) => self.findings.push(finding),
             RunEvent::Warning(text) if !self.warnings.contains(&text) => self.warnings.push(text),
             RunEvent::Error(text) if !self.errors.contains(&text) => self.errors.push(text),
             _ => {}
         }
+    }
+
+    /// The attempt that the event shows to have failed, if that is the first that the user hears of
+    /// its test's failing. Call before [`Self::record`].
+    pub fn note_first_failure(&mut self, event: &RunEvent) -> Option<AttemptId> {
+        let id = match *event {
+            RunEvent::Held(id) | RunEvent::LateFailure(id) => id,
+            RunEvent::Verdict { verdict, .. } => verdict.attempt,
+            _ => return None,
+        };
+        let Attempt { test, outcome, .. } = *self.attempt(id);
+        let counts = outcome == Reported::Failed && self.suite.items[test].xfail_reason().is_none();
+        let is_news = counts && !self.first_failures.contains_key(&test);
+        is_news.then(|| *self.first_failures.entry(test).or_insert(id))
     }
 
     pub fn attempt(&self, id: AttemptId) -> &Attempt {
@@ -230,36 +273,22 @@ impl Results {
     }
 
     /// Where it had declared retries: the attempts that failed on the way, beside its verdict's.
-    pub fn retried_failures(&self, verdict: &Verdict) -> impl Iterator<Item = &Attempt> {
-        let attempts = self.attempts_of(verdict.test).into_iter();
-        let retries = attempts.filter(|&id| self.attempt(id).reason == Reason::Declared);
-        let mut series: Vec<AttemptId> = retries.chain(verdict.resolution.set_aside()).collect();
-        series.retain(|&id| id != verdict.attempt && self.attempt(id).outcome == Reported::Failed);
-        let has_retried = matches!(verdict.resolution, Resolution::PassedOnRetry(_))
-            || self.attempt(verdict.attempt).outcome == Reported::Failed;
-        series.sort_unstable();
-        series
-            .into_iter()
-            .filter(move |_| has_retried)
-            .map(|id| self.attempt(id))
+    pub fn retried_failures(&self, verdict: &Verdict) -> Vec<&Attempt> {
+        let attempts = self.attempts_of(verdict.test);
+        let series = declared_retries(&attempts, |&id| Some(self.attempt(id).reason.name()));
+        let others = series
+            .filter(|&&id| id != verdict.attempt)
+            .map(|&id| self.attempt(id));
+        others.filter(|it| it.outcome == Reported::Failed).collect()
     }
 
-    /// Whether its failure stands though it also passed, if only on its way ahead of another test.
-    /// Which attempt meets the error of a shared teardown is chance.
-    pub fn is_flaky(&self, verdict: &Verdict) -> bool {
-        let attempt = self.attempt(verdict.attempt);
-        let passed_for_another =
-            |it: &Attempt| it.reason == Reason::ForAnother && it.outcome == Reported::Passed;
-        match verdict.resolution {
-            Resolution::Flaky => true,
-            Resolution::Direct | Resolution::Unconfirmed | Resolution::Blocked => {
-                attempt.outcome == Reported::Failed
-                    && !attempt.details().in_teardown
-                    && (self.attempts_of(verdict.test).into_iter())
-                        .any(|id| passed_for_another(self.attempt(id)))
-            }
-            _ => false,
-        }
+    /// The other tests that were running while this attempt was.
+    pub fn neighbours(&self, attempt: &Attempt) -> impl Iterator<Item = &str> {
+        let end = |it: &Attempt| it.until.unwrap_or(f64::INFINITY);
+        let overlaps = move |it: &&Attempt| {
+            it.worker != attempt.worker && it.from < end(attempt) && attempt.from < end(it)
+        };
+        (self.attempts.iter().filter(overlaps)).map(|it| self.suite.id(it.test))
     }
 
     /// Such as "after a, b", with the nearest test first.
@@ -269,7 +298,7 @@ impl Results {
             .map(|id| self.attempt(id))
             .filter(|it| it.outcome != Reported::Skipped);
         let ids: Vec<&str> = ran
-            .take(REMEMBERED_TESTS)
+            .take(MAX_REMEMBERED_TESTS)
             .map(|it| self.suite.id(it.test))
             .collect();
         match ids.is_empty() {
@@ -280,21 +309,11 @@ impl Results {
 
     /// The error for which a test is placed on every device, from this run or an earlier one.
     pub fn narrow_error(&self, verdict: &Verdict) -> Option<&str> {
-        let remembered = self.remembered_errors.get(self.suite.id(verdict.test));
+        let remembered = self.suite.items[verdict.test].narrow_error.as_deref();
         match verdict.resolution {
-            Resolution::NeedsDevices(first) => self.attempt(first).error(),
-            _ => remembered
-                .filter(|_| verdict.escalation.has_every_device())
-                .map(String::as_str),
+            Resolution::SetAside(Cause::FewerDevices, first) => self.attempt(first).error(),
+            _ => remembered.filter(|_| verdict.escalation.has_every_device()),
         }
-    }
-
-    pub fn narrow_errors(&self) -> NarrowErrors {
-        let entry = |it: &Verdict| Some((self.narrow_error(it)?.to_owned(), it.test));
-        let errors = self.verdicts.values().flatten().filter_map(entry);
-        errors
-            .map(|(error, test)| (self.suite.id(test).to_owned(), error))
-            .collect()
     }
 
     /// Whether the run fails for a cause other than a test.
@@ -304,21 +323,33 @@ impl Results {
 
     /// What the next run should know.
     pub fn learnt(&self) -> impl Iterator<Item = (String, Entry)> {
-        self.verdicts.values().flatten().map(|verdict| {
-            let attempt = self.attempt(verdict.attempt);
-            let entry = Entry {
-                seconds: rounded(attempt.seconds),
-                width: next_escalation(verdict),
-                peak_mib: attempt.peak_mib,
-                day: 0,
-            };
-            (self.suite.id(verdict.test).to_owned(), entry)
-        })
+        let verdicts = self.verdicts.values().flatten();
+        verdicts.map(|it| (self.suite.id(it.test).to_owned(), self.history_entry(it)))
+    }
+
+    pub fn history_entry(&self, verdict: &Verdict) -> Entry {
+        let attempt = self.attempt(verdict.attempt);
+        let late = self.late_failures.get(&verdict.test);
+        let failure = late.map_or(attempt, |&id| self.attempt(id));
+        let has_failed = failure.outcome == Reported::Failed
+            && self.suite.items[verdict.test].xfail_reason().is_none();
+        Entry {
+            seconds: rounded(attempt.seconds),
+            width: verdict.escalation,
+            peak_mib: attempt.peak_mib,
+            day: 0,
+            failed_from: has_failed.then(|| self.suite.id(failure.file_from).into()),
+            needs_its_file: matches!(
+                verdict.resolution,
+                Resolution::SetAside(Cause::SplitFile, _)
+            ),
+            narrow_error: self.narrow_error(verdict).map(Box::from),
+        }
     }
 
     fn count_verdict(&mut self, verdict: Verdict, overruled: bool, strict: Option<&Settings>) {
         self.verdicts[verdict.test] = Some(verdict);
-        if let Resolution::Poisoned(first) = verdict.resolution {
+        if let Resolution::SetAside(Cause::PoisonedContext, first) = verdict.resolution {
             self.count_poisoning(first);
         }
         let (suite, attempt) = (self.suite.clone(), self.attempt(verdict.attempt));
@@ -344,7 +375,7 @@ impl Results {
             item.id,
             victim.error().unwrap_or_default()
         );
-        match item.excuse().is_some() {
+        match item.xfail_reason().is_some() {
             true => self.warnings.push(text),
             false => self.errors.push(text),
         }
@@ -361,14 +392,6 @@ impl Results {
         if strict.is_some_and(|settings| !settings.allows_skip(id, reason)) {
             self.unlisted_skips.push((id.to_owned(), reason.to_owned()));
         }
-    }
-}
-
-/// A flaky test has shown nothing about the lease that it needs.
-pub fn next_escalation(verdict: &Verdict) -> Escalation {
-    match verdict.resolution {
-        Resolution::Flaky => Escalation::Own,
-        _ => verdict.escalation,
     }
 }
 

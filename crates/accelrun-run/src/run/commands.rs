@@ -71,7 +71,7 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
         Command::CannotStart(id) => run.judge.cannot_start(id, run.scheduler.was_collector(id)),
         Command::Verdict(verdict) => run.judge.verdict(verdict),
         Command::Exit(attempt) => run.judge.exit_at(attempt),
-        Command::Unfit(test) => run.judge.unfit(test),
+        Command::TooFewDevices(test) => run.judge.too_few_devices(test),
         Command::CutShort(attempt) => run
             .judge
             .discarded(attempt, "its device was withdrawn".into()),
@@ -137,7 +137,8 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
             worker: start.worker,
             slot: start.slot,
             devices: worker.holder.devices.as_slice().into(),
-            is_share: start.shape.is_share(),
+            is_share: worker.is_share,
+            is_rotated: worker.is_rotated,
             is_fork: worker.forked_from.is_some(),
             age: worker.started.elapsed().as_secs_f64(),
         });

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use accelrun_core::scheduling::history::{Entries, NarrowErrors};
+use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::{
     Activity, EarlyStart, Event, Limits, Scheduler, WorkerId, WorkerState,
 };
@@ -48,22 +48,17 @@ impl<'a> Dispatcher<'a> {
         let limits = Limits {
             max_failures: options.max_failures,
             keep_order: options.keep_order,
+            is_stepwise: options.stepwise,
             ..context.limits(&options.launch)
         };
         suite::run_timeout(options, &context)?;
-        let timeouts = suite::timeouts(&context);
         let early = EarlyStart::before_collection(context.pool().devices.len(), &limits);
         let mut dispatcher = Self {
             leases: Leases::new(&context.client)?,
             collection: Collection::default(),
             awaited: Awaited::default(),
             run: Run {
-                scheduler: Scheduler::for_run(
-                    context.pool().clone(),
-                    limits,
-                    timeouts,
-                    context.ranks.gang(),
-                ),
+                scheduler: Scheduler::new(context.pool().clone(), limits),
                 host: HostWatch::start(&context)?,
                 reporters: Reporters::begin(options, began, controller, &context)?,
                 judge: Judge::default(),
@@ -79,9 +74,8 @@ impl<'a> Dispatcher<'a> {
         Ok(dispatcher)
     }
 
-    pub fn remember(&mut self, history: Entries, errors: NarrowErrors) {
+    pub fn remember(&mut self, history: Entries) {
         self.collection.history = history;
-        self.run.emit(RunEvent::Remembered(errors));
     }
 
     pub fn is_done(&self) -> bool {
@@ -202,7 +196,11 @@ impl<'a> Dispatcher<'a> {
                 "{why}; meanwhile nothing was known of the devices' memory and health"
             )));
         }
-        for event in self.run.host.take_reading(&mut self.run.context) {
+        let (events, warnings) = self.run.host.take_reading(&mut self.run.context);
+        for warning in warnings {
+            self.run.emit(RunEvent::Warning(warning));
+        }
+        for event in events {
             self.run.schedule(event);
         }
     }

@@ -77,7 +77,7 @@ pub fn exited(run: &mut Run, id: WorkerId, mut worker: Exited) {
     } else {
         Vec::new()
     };
-    let ending = run.judge.exited(id, worker, state, &run.context);
+    let ending = run.judge.exited(id, worker, state, &run.host, &run.context);
     if !is_idle {
         check_room(run, ending);
     }

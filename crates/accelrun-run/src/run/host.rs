@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use accelrun_core::allocation::own_use::{OwnUse, Owner};
+use accelrun_core::model::fault::Fault;
 use accelrun_core::scheduling::{Event, Evidence};
 use accelrun_sys::Error;
 use accelrun_sys::tree::{self, Process};
@@ -16,8 +17,10 @@ pub struct HostWatch {
     pub driver: Driver,
     pub memory: MemoryWatch,
     own_use: OwnUse,
-    /// The places of the devices whose faults have been passed on.
-    faulty: BTreeSet<usize>,
+    /// What the driver first said of each device, by id.
+    faults_at_start: Option<BTreeMap<String, Fault>>,
+    /// The places of the devices that the driver's word has withdrawn.
+    unfit: BTreeSet<usize>,
 }
 
 impl HostWatch {
@@ -26,7 +29,8 @@ impl HostWatch {
             driver: Driver::start(&context.client)?,
             memory: MemoryWatch::new(&context.bounds.memory),
             own_use: OwnUse::new(context.used_before.clone()),
-            faulty: BTreeSet::new(),
+            faults_at_start: None,
+            unfit: BTreeSet::new(),
         })
     }
 
@@ -38,27 +42,36 @@ impl HostWatch {
             .min()
     }
 
-    /// Call for each new reading. Gives an event for each device that the driver has found unfit.
-    pub fn take_reading(&mut self, context: &mut Context) -> Vec<Event> {
+    /// Call for each new reading. Gives an event for each device to withdraw, and warnings of the rest.
+    pub fn take_reading(&mut self, context: &mut Context) -> (Vec<Event>, Vec<String>) {
         let reading = self.driver.reading();
         if let Some(devices) = &reading.devices {
             context.client.pool.devices.clone_from(devices);
         }
-        let mut events = Vec::new();
+        if self.faults_at_start.is_none() && reading.stuck.is_none() {
+            self.faults_at_start = Some(reading.faults.clone());
+        }
+        let (mut events, mut warnings) = (Vec::new(), Vec::new());
         for (device, it) in context.pool().devices.iter().enumerate() {
             if let Some(&used) = reading.used.get(&it.id) {
                 self.own_use.observe(&it.id, used, it.memory_mib);
             }
-            if let Some(fault) = reading
-                .faults
-                .get(&it.id)
-                .filter(|_| self.faulty.insert(device))
-            {
-                let evidence = Evidence::Driver(fault.clone());
-                events.push(Event::Withdraw { device, evidence });
+            let at_start = self
+                .faults_at_start
+                .as_ref()
+                .and_then(|all| all.get(&it.id));
+            match reading.faults.get(&it.id) {
+                Some(_) if self.unfit.contains(&device) => {}
+                Some(fault) if fault.withdraws(at_start) => {
+                    self.unfit.insert(device);
+                    let evidence = Evidence::Driver(fault.to_string());
+                    events.push(Event::Withdraw { device, evidence });
+                }
+                Some(fault) => warnings.push(fault.describe(&it.id)),
+                None => {}
             }
         }
-        events
+        (events, warnings)
     }
 
     /// The MiB in use by device id, without what the user's pytest holds, nor the process `also`.

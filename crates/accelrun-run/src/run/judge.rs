@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::scheduling::classify::{self, Exit, Failure, Observed, Overruled, Reported};
+use accelrun_core::scheduling::classify::{self, Exit, Observed, Overruled, Reported, Texts};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
-    AttemptId, Collected, Ending, Outcome, PerTest, TestId, Verdict, WorkerId, WorkerState,
+    AttemptId, Collected, Ending, Outcome, PerTest, Signs, TestId, Verdict, WorkerId, WorkerState,
 };
 use accelrun_core::variant::{Evidence, Variant};
 use accelrun_sys::Error;
@@ -64,9 +64,12 @@ impl Judge {
 
     /// Whether a module failed or was skipped for want of device memory.
     pub fn lacked_memory(&mut self, listing: &Listing, context: &Context) -> bool {
-        let reasons = listing.skips.iter().map(|(_, reason)| reason);
-        let messages: Vec<String> = listing.errors.iter().chain(reasons).cloned().collect();
-        self.observer.signs(&messages, "", context).memory
+        let texts = Texts {
+            errors: &listing.errors,
+            skip_reasons: &Vec::from_iter(listing.skips.iter().map(|(_, why)| why.clone())),
+            ..Texts::default()
+        };
+        self.observer.signs(texts, context).device_memory
     }
 
     pub fn plan(
@@ -112,74 +115,66 @@ impl Judge {
         };
         let answers = finished.answers.unwrap_or_default();
         let peak_mib = observer::driver_peak(worker, host.driver.reading()).max(answers.peak_mib);
-        let messages = [
-            &finished.errors[..],
-            &finished.skips,
-            answers.context_fault.as_slice(),
-        ]
-        .concat();
-        let mut signs = Default::default();
-        if finished.outcome != Reported::Passed || !messages.is_empty() {
-            let output = finished.output + &worker.output.take_tail();
-            signs = self.observer.signs(&messages, &output, context);
-            let has_failed = finished.outcome == Reported::Failed;
-            let errors = if has_failed { &messages[..] } else { &[] };
-            signs.crowded =
-                self.observer
-                    .is_crowded(worker, errors, host.driver.reading(), context);
-            signs.host_memory =
-                signs.killed && has_failed && host.memory.claim_kill(&context.bounds.memory);
+        let errors = [&finished.errors[..], answers.context_fault.as_slice()].concat();
+        let mut signs = Signs::default();
+        if finished.outcome != Reported::Passed || !errors.is_empty() || !finished.skips.is_empty()
+        {
+            let (has_failed, driver) =
+                (finished.outcome == Reported::Failed, host.driver.reading());
+            let texts = Texts {
+                errors: &errors,
+                skip_reasons: &finished.skips,
+                output: &(finished.output + &worker.output.take_tail()),
+                is_crowded: has_failed
+                    && observer::is_crowded(worker.used_devices(), &worker.pids(), driver, context),
+            };
+            signs = self.observer.signs(texts, context);
+            signs.killed_for_memory = has_failed
+                && self
+                    .observer
+                    .reader(context)
+                    .tells_of_a_killed_child(&errors)
+                && host.memory.claim_kill(&context.bounds.memory);
         }
-        let variant = worker.variant.as_deref();
-        let (ending, overruled) = classify::attempt(&Observed {
-            reported: finished.outcome,
-            absent: finished.absent,
-            failures: finished.failures,
-            has_skips: !finished.skips.is_empty(),
-            signs,
-            signature: finished
-                .failure
-                .as_ref()
-                .map(Failure::signature)
-                .unwrap_or_default(),
-            context_was_healthy: finished.context_was_healthy,
-            context_is_broken: answers.context_fault.is_some(),
-            forbidden: evidence.forbidden.as_deref(),
-            forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
-            is_probe: self.suite.items[running.test()].excuse().is_some(),
-        });
         let account = worker.link.ranks.as_mut().map(|it| it.roll.take_account());
         let (rank, other_ranks, refusal) = match account.unwrap_or_default() {
             Account::Nothing => (None, None, None),
             Account::Reported(rank, others) => (Some(rank), others, None),
             Account::Refused(why) => (None, None, Some(why)),
         };
+        let (ending, outcome, overruled) = classify::attempt(&Observed {
+            reported: finished.outcome,
+            absent: finished.absent,
+            failures: finished.failures,
+            has_skips: !finished.skips.is_empty(),
+            signs,
+            failure: finished.failure.as_ref(),
+            context_was_healthy: finished.context_was_healthy,
+            context_is_broken: answers.context_fault.is_some(),
+            forbidden: evidence.forbidden.as_deref(),
+            forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
+            ranks_differ: refusal.as_deref(),
+        });
         let reports = refusal.is_none().then_some(finished.reports);
         let fail = overruled.map(|why| match why {
-            Overruled::Forbidden(line) => {
-                format!(
-                    "variant {} took a forbidden path: {line}",
-                    variant.unwrap_or_default()
-                )
-            }
+            Overruled::Forbidden(line) => format!(
+                "variant {} took a forbidden path: {line}",
+                worker.variant.as_deref().unwrap_or_default()
+            ),
             Overruled::BrokeContext => format!(
                 "the test left its device context poisoned: {}",
                 answers.context_fault.unwrap_or_default()
             ),
+            Overruled::RanksDiffer(why) => why.to_owned(),
         });
-        let fail = fail.or(refusal);
-        let outcome = if fail.is_some() {
-            Reported::Failed
-        } else {
-            finished.outcome
-        };
         let has_log = outcome == Reported::Failed && !library_log.is_empty();
         let details = Details {
-            in_teardown: finished.failure.as_ref().is_some_and(|it| it.in_teardown),
-            error: fail.clone().or(finished.failure.map(|it| match rank {
-                Some(rank) => format!("rank {rank}: {}", it.message),
-                None => it.message,
-            })),
+            error: fail
+                .clone()
+                .or(finished.failure.as_ref().map(|it| match rank {
+                    Some(rank) => format!("rank {rank}: {}", it.message),
+                    None => it.message.clone(),
+                })),
             rank,
             skips: if fail.is_some() {
                 Vec::new()
@@ -194,8 +189,7 @@ impl Judge {
             fail,
             reruns: finished.reruns,
             broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
-            names_devices: signs.names_devices,
-            met_hardware_error: signs.hardware && outcome == Reported::Failed,
+            invalid_ordinal: signs.ordinal,
         };
         let end = AttemptEnd {
             outcome,
@@ -215,9 +209,11 @@ impl Judge {
 
     /// An attempt has called `pytest.exit`.
     pub fn aborted(&mut self, attempt: AttemptId, abort: Abort, context: &Context) -> Ending {
-        let signs = self
-            .observer
-            .signs(std::slice::from_ref(&abort.text), "", context);
+        let texts = Texts {
+            skip_reasons: std::slice::from_ref(&abort.text),
+            ..Texts::default()
+        };
+        let signs = self.observer.signs(texts, context);
         let end = AttemptEnd::failed(format!("pytest.exit: {}", abort.text));
         self.attempt_ended(attempt, end, Fate::Exited(abort.into()));
         Ending {
@@ -233,6 +229,7 @@ impl Judge {
         id: WorkerId,
         mut worker: Exited,
         state: &WorkerState,
+        host: &HostWatch,
         context: &Context,
     ) -> Ending {
         self.weigh(worker.variant.as_deref(), &worker.evidence);
@@ -264,22 +261,23 @@ impl Judge {
             worker: id,
             for_plugins: (exit != Exit::Stopped { was_ready: false }).then_some(for_plugins),
         });
-        let has_failed = matches!(exit, Exit::DuringTest(..) | Exit::BeforeReady);
-        let (messages, output) = if has_failed {
-            worker.last_texts()
-        } else {
-            Default::default()
+        let (mut errors, output) = worker.last_texts();
+        // A worker that cannot start has its exception in its output only.
+        errors.extend((exit == Exit::BeforeReady).then(|| output.clone()));
+        let texts = Texts {
+            errors: &errors,
+            skip_reasons: &[],
+            output: &output,
+            is_crowded: observer::is_crowded(&worker.leased, &[], host.driver.reading(), context),
         };
-        let mut signs = self.observer.signs(&messages, &output, context);
-        signs.timed_out |= worker.overdue().is_some();
-        signs.host_memory = worker.was_killed_for_memory;
-        let ending = classify::crash(
-            signs,
-            worker.signature(),
-            worker.evidence.forbidden.is_some() || worker.is_stuck(),
-            is_probe
-                || matches!(exit, Exit::DuringTest(_, test) if self.suite.items[test].is_quarantined),
-        );
+        let mut signs = match exit {
+            Exit::DuringTest(..) | Exit::BeforeReady => self.observer.signs(texts, context),
+            _ => Signs::default(),
+        };
+        signs.killed_for_memory = worker.was_killed_for_memory;
+        let may_retry = worker.evidence.forbidden.is_none() && !worker.is_stuck();
+        let timed_out = worker.overdue().is_some();
+        let ending = classify::crash(signs, worker.signature(), timed_out, may_retry);
         if exit == Exit::BeforeReady || matches!(state, WorkerState::Collecting { .. }) {
             self.failed_starts.insert(id, worker);
         }
@@ -300,9 +298,9 @@ impl Judge {
         self.failed_starts.get(&id).map(exits::failed_start)
     }
 
-    pub fn unfit(&mut self, test: TestId) {
+    pub fn too_few_devices(&mut self, test: TestId) {
         self.has_verdict[test] = true;
-        self.events.push(RunEvent::TestUnfit(test));
+        self.events.push(RunEvent::TooFewDevices(test));
     }
 
     /// The attempt of a fork that was found wrong, or on a device that was. Another worker makes it again.

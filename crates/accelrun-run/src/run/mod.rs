@@ -55,8 +55,7 @@ pub fn run(
     });
     let mut dispatcher = Dispatcher::start(context, options, workers, began, controller)?;
     // The collector is starting meanwhile.
-    let (entries, errors) = history.as_mut().map(HistoryFile::load).unwrap_or_default();
-    dispatcher.remember(entries, errors);
+    dispatcher.remember(history.as_mut().map(HistoryFile::load).unwrap_or_default());
     event_loop.run(&mut dispatcher)?;
     cache.iter().for_each(CompileCache::trim);
     let reported = dispatcher.end(history);

@@ -19,6 +19,7 @@ pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
         ..
     } = run;
     Some(match command {
+        Command::Held(attempt) => RunEvent::Held(attempt),
         Command::LateFailure(attempt) => RunEvent::LateFailure(attempt),
         Command::Shortfall(busy) => RunEvent::Warning(format!(
             "programs outside accelrun use {}, so retries ran on the other devices only",
@@ -38,7 +39,7 @@ pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
         Command::Withdrawn { device, evidence } => RunEvent::Withdrawn {
             device,
             attempt: match evidence {
-                Evidence::HardwareError(attempt) | Evidence::Failures(attempt) => Some(attempt),
+                Evidence::HardwareError(attempt) => Some(attempt),
                 _ => None,
             },
             evidence: describe(evidence, judge),
@@ -63,9 +64,6 @@ fn describe(evidence: Evidence, judge: &Judge) -> String {
         Evidence::Driver(word) => word,
         Evidence::HardwareError(_) => {
             "a test hit a hardware error on it, but not on another device".into()
-        }
-        Evidence::Failures(_) => {
-            "tests failed on it repeatedly, and passed on other devices of the same model".into()
         }
         Evidence::FailedStart(worker) => judge.failed_start(worker).unwrap_or_default(),
         Evidence::StuckProcess => "a process that cannot be killed keeps its lease".into(),

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::scheduling::Signs;
-use accelrun_core::scheduling::classify::{self, SignReader};
+use accelrun_core::scheduling::classify::{self, SignReader, Texts};
 
 use crate::context::Context;
 use crate::driver::Reading;
@@ -17,38 +17,28 @@ pub struct Observer {
 }
 
 impl Observer {
-    pub fn signs(&mut self, messages: &[String], output: &str, context: &Context) -> Signs {
-        if messages.is_empty() && output.is_empty() {
-            return Signs::default();
+    pub fn signs(&mut self, texts: Texts, context: &Context) -> Signs {
+        match texts.errors.is_empty() && texts.skip_reasons.is_empty() && !texts.is_crowded {
+            true => Signs::default(),
+            false => self.reader(context).read(texts),
         }
-        let compile = || SignReader::new(&context.settings.faults);
-        self.reader
-            .get_or_insert_with(compile)
-            .read(messages, output)
     }
 
-    /// Whether much is in use on a device that this worker shares, and that could explain `errors`.
-    pub fn is_crowded(
-        &self,
-        worker: &Handle,
-        errors: &[String],
-        driver: &Reading,
-        context: &Context,
-    ) -> bool {
-        if !worker.is_share
-            || self
-                .reader
-                .as_ref()
-                .is_some_and(|it| !it.may_be_crowding(errors))
-        {
-            return false;
-        }
-        worker.holder.devices.iter().any(|&place| {
-            let device = &context.pool().devices[place];
-            let figures = driver.used.get(&device.id).zip(device.memory_mib);
-            figures.is_some_and(|(&used, total)| classify::is_crowded(used, total))
-        })
+    pub fn reader(&mut self, context: &Context) -> &SignReader {
+        let compile = || SignReader::new(&context.settings.faults);
+        self.reader.get_or_insert_with(compile)
     }
+}
+
+/// Whether other processes than those with these `pids` use much of one of the `devices`.
+pub fn is_crowded(devices: &[usize], pids: &[u32], driver: &Reading, context: &Context) -> bool {
+    devices.iter().any(|&place| {
+        let device = &context.pool().devices[place];
+        let processes = driver.processes.get(&device.id);
+        let own: u64 = pids.iter().filter_map(|pid| processes?.get(pid)).sum();
+        let figures = driver.used.get(&device.id).zip(device.memory_mib);
+        figures.is_some_and(|(used, total)| classify::is_crowded(used.saturating_sub(own), total))
+    })
 }
 
 /// The driver's figure for a worker, where the last test raised it: a warm worker keeps what

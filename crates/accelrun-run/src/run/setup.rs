@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use accelrun_core::scheduling::deadlines::Timeouts;
 use accelrun_core::scheduling::{Command, Scheduler};
 use accelrun_lease::request;
 use accelrun_sys::Error;
@@ -40,14 +39,8 @@ impl Setup {
     /// Starts the collector as the run's scheduler will ask for it, unless it has to lease devices.
     pub fn head_start(&mut self, context: &Context, data: String) -> Result<(), Error> {
         let limits = context.limits(&self.options);
-        if let Some(Command::Start(start)) = Scheduler::for_run(
-            context.pool().clone(),
-            limits,
-            Timeouts::NONE,
-            context.ranks.gang(),
-        )
-        .next_command()
-        {
+        let mut scheduler = Scheduler::new(context.pool().clone(), limits);
+        if let Some(Command::Start(start)) = scheduler.next_command() {
             let ticket = request::ports_only(&context.client, JOB_NAME)?;
             let collector = self.workers.start(&start, ticket, None, context)?;
             collector.seen.is_ahead = true;

@@ -86,7 +86,7 @@ impl Environment {
             context.bounds.cores,
             peers,
         ));
-        if let Some(gang) = start.gang {
+        if let Some(gang) = start.shape.gang {
             env.extend(self.of_gang(gang, peers, ports, context));
             // Each rank sets its own. These keep it from a snapshot that has read another's.
             env.extend(gang.rank_variables(gang.ranks - 1));
@@ -142,7 +142,7 @@ impl Environment {
 
 /// Ranks that share a device share its declared memory too, so each is capped at a part of it.
 pub fn capped_shape(start: &Start) -> Shape {
-    let ranks = start.gang.map_or(1, |gang| gang.ranks);
+    let ranks = start.shape.gang.map_or(1, |gang| gang.ranks);
     let sharing = ranks.div_ceil(start.shape.width().max(1)) as u64;
     let mut shape = start.shape.clone();
     if let Amount::Declared(mib) = &mut shape.amount {

@@ -88,7 +88,9 @@ impl Forks {
         {
             Origin::Spawn => Ok((self.launcher.launch(launch)?, Birth::Spawned)),
             Origin::Template => self.spawn_template(start.worker, watched, launch),
-            Origin::Fork(template, env) => self.fork(template, env, start.gang.is_some(), launch),
+            Origin::Fork(template, env) => {
+                self.fork(template, env, start.shape.gang.is_some(), launch)
+            }
         }
     }
 

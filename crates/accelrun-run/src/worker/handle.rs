@@ -23,6 +23,10 @@ pub struct Handle {
     pub holder: Holder,
     pub slot: usize,
     pub is_share: bool,
+    /// It counts as a user of its first device only.
+    pub is_rotated: bool,
+    /// No other worker could have more devices.
+    pub is_widest: bool,
     pub variant: Option<String>,
     pub started: Instant,
     /// The template, if it is a fork.
@@ -93,6 +97,14 @@ impl Handle {
         match tree::own_pid() == std::process::id() {
             true => self.pids(),
             false => Vec::new(),
+        }
+    }
+
+    /// The places in the pool of the devices on which it counts.
+    pub fn used_devices(&self) -> &[usize] {
+        match self.is_rotated {
+            true => &self.holder.devices[..1],
+            false => &self.holder.devices,
         }
     }
 

@@ -115,7 +115,7 @@ impl WorkerSet {
         let watched = watched(
             &holder.placement.env,
             variant,
-            start.gang.is_some(),
+            start.shape.gang.is_some(),
             context,
         );
         let mut scan = None;
@@ -147,6 +147,7 @@ impl WorkerSet {
         let (ours, socket) = UnixStream::pair().map_err(Error::io("make a socket pair"))?;
         let meeting = files.path("ranks");
         let ranks = start
+            .shape
             .gang
             .map(|gang| Ranks::listen(&meeting, gang.ranks).map(Box::new));
         let mut link = Link {
@@ -154,10 +155,11 @@ impl WorkerSet {
             ranks: ranks.transpose()?,
         };
         let prefix = start
+            .shape
             .gang
             .map(Gang::command_prefix)
             .filter(|it| !it.is_empty());
-        let lead = (start.gang.filter(|_| prefix.is_none())).map(|gang| ToWorker::Lead {
+        let lead = (start.shape.gang.filter(|_| prefix.is_none())).map(|gang| ToWorker::Lead {
             socket: meeting.to_string_lossy().into_owned(),
             ranks: gang.ranks,
         });
@@ -196,12 +198,14 @@ impl WorkerSet {
             started: Instant::now(),
             forked_from,
             link,
-            ranks: start.gang.map(|gang| gang.ranks),
-            begins: for_each_rank(&begin, start.gang, &files, &output),
+            ranks: start.shape.gang.map(|gang| gang.ranks),
+            begins: for_each_rank(&begin, start.shape.gang, &files, &output),
             output,
             holder,
             slot: start.slot,
             is_share: start.shape.is_share(),
+            is_rotated: start.shape.is_rotated(),
+            is_widest: start.is_widest,
             variant: start.shape.variant.clone(),
             seen: Seen::default(),
         }))
@@ -278,6 +282,7 @@ impl WorkerSet {
         });
         handle.link.send(&ToWorker::Run {
             test: suite.name(test),
+            cases: item.cases.filter(|_| !handle.is_widest),
             roles: RoleView::of_all(roles),
             command,
         });

@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::Env;
+use accelrun_core::model::fault::Fault;
 use accelrun_core::model::size::Mib;
 use accelrun_devices::{Host, discover, faults, probe_capabilities, stuck_driver};
 use accelrun_sys::Error;
@@ -33,7 +34,7 @@ pub struct Flags {
 }
 
 /// By device id.
-type Faults = BTreeMap<String, String>;
+type Faults = BTreeMap<String, Fault>;
 
 #[derive(Serialize)]
 struct Listing<'a> {
@@ -41,8 +42,8 @@ struct Listing<'a> {
     state: &'static str,
     #[serde(flatten)]
     pool: &'a Pool,
-    #[serde(skip_serializing_if = "Faults::is_empty")]
-    faults: &'a Faults,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    faults: BTreeMap<&'a str, String>,
 }
 
 impl<'a> Listing<'a> {
@@ -52,7 +53,7 @@ impl<'a> Listing<'a> {
             schema: SCHEMA,
             state: if absent { "absent" } else { "present" },
             pool,
-            faults,
+            faults: (faults.iter().map(|(id, it)| (id.as_str(), it.to_string()))).collect(),
         }
     }
 }
@@ -125,7 +126,7 @@ fn table(pool: &Pool, faults: &Faults) -> String {
     };
     let mut text = format!("{pool}{fallback}\n{}", output::table(header, rows));
     for (id, fault) in faults {
-        let _ = writeln!(text, "fault: {id} is unfit: {fault}");
+        let _ = writeln!(text, "fault: {}", fault.describe(id));
     }
     for (kind, lines) in [("problem", &pool.problems), ("note", &pool.notes)] {
         for line in lines {

@@ -1,36 +1,32 @@
-//! What follows from an attempt, or from news of a device: verdicts, retries and withdrawals.
+//! What follows from an attempt: a verdict, another attempt, or the withdrawal of a device.
 
-use super::check::{Ahead, Ended, Retry};
-use super::groups::Counted;
-use super::ladder::{Ladder, Next, Rules};
-use super::state::{Attempt, Pass, Retries};
-use super::suspicions::{Action, Circumstances};
-use crate::model::device::Vendor;
+use super::attempt::{Attempt, Retry};
+use super::conditions::Condition;
+use super::recheck::{Progress, Recheck};
+use super::remedies;
+use super::state::{Retries, Status};
+use super::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
 use crate::scheduling::ending::Outcome;
+use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, TestId};
 use crate::scheduling::plan::Plan;
 use crate::scheduling::queues::Step;
 use crate::scheduling::shapes::Shapes;
-use crate::scheduling::verdict::{Evidence, Reason, Recheck, Resolution, Verdict};
 
 pub enum Decision {
     /// With the failures that it adds to the run's count.
     Verdict(Verdict, usize),
-    /// A test whose verdict is out has failed with more devices in view, as it would in plain pytest.
-    LateFailure(Verdict, usize),
+    /// A test whose verdict is green has failed where plain pytest would have run it.
+    LateFailure(AttemptId, usize),
+    /// This attempt has failed, and is not yet its test's verdict.
+    Held(AttemptId),
     /// This attempt's `pytest.exit` stands.
     Exit(AttemptId),
     Queue(Retry, Vec<Step>),
-    /// The device at this place is not to be used again.
-    Withdrawn(usize, Evidence),
+    /// This attempt's hardware error has not followed its test from the device at this place.
+    BadDevice(usize, AttemptId),
     /// The test fails, since too few devices are left for it.
-    Unfit(TestId),
-}
-
-impl From<Counted> for Decision {
-    fn from((verdict, failures): Counted) -> Self {
-        Self::Verdict(verdict, failures)
-    }
+    TooFewDevices(TestId),
 }
 
 pub struct Decider<'a> {
@@ -55,307 +51,362 @@ impl<'a> Decider<'a> {
             decisions: Vec::new(),
         };
         news(&mut decider);
+        decider.advance_rechecks();
         decider.decisions
     }
 
-    pub fn judge(&mut self, attempt: Attempt) {
-        let (step, ending) = (attempt.step, attempt.ending);
-        let width = self.shapes.shape(attempt.shape).width();
-        let is_widest =
-            (self.known.groups.of(step.test)).is_some_and(|it| it.is_widest(step.test, width));
-        let is_excused = ending.signs.memory
-            || ending.signs.hardware
-            || ending.signs.host_memory
-            || self.shapes.has_withdrawn(attempt.devices);
-        let was_green = self.known.ladders[step.test].was_green_at_once();
-        self.known.order.note_ending(step, ending);
-        let is_own_failure = ending.outcome == Outcome::Failed && !is_excused;
-        if is_own_failure && was_green && !step.is_judged() {
-            (self.known.suspicions.records).note_late_failure(attempt.devices);
+    pub fn judge(&mut self, step: Step, attempt: Attempt) {
+        let (test, id, is_failure) = (step.test, attempt.id, attempt.is_failure());
+        if !self.known.is_open(step) {
+            return self.judge_ahead(step, attempt);
         }
-        if self.known.is_open(step) {
-            let is_useless = ending.outcome == Outcome::Skipped || ending.replace_worker;
-            self.known.order.set_left_out(step.test, is_useless);
-            let ended = self.known.ended(&attempt, self.plan, self.shapes);
-            self.weigh(step, ended);
-        } else if is_widest && is_own_failure && self.known.overrule(&attempt) {
-            let ended = self.known.ended(&attempt, self.plan, self.shapes);
-            self.known.suspicions.records.note(step.test, &ended);
-            self.suspect_or_follow(step.test, Next::Verdict(ended, Resolution::Direct));
+        let is_asked_for = matches!(step.reason, Reason::Declared | Reason::Rerun);
+        self.known.tests[test].attempts += u8::from(!is_asked_for);
+        let was_shown = self.known.holds_failure(test);
+        match step.reason {
+            Reason::Declared => self.judge_declared(attempt),
+            reason if reason.is_recheck() => self.continue_recheck(attempt),
+            _ => self.judge_own(attempt),
         }
-        self.step_ended(step);
+        self.advance_rechecks();
+        if is_failure && !was_shown && self.known.holds_failure(test) {
+            self.decisions.push(Decision::Held(id));
+        }
     }
 
-    /// Call for every step that has run or been dropped. The last of a group queues its retries.
-    pub fn step_ended(&mut self, step: Step) {
-        let Some(group) = self.known.groups.of(step.test) else {
-            return;
-        };
-        let (again, released) = (group.step_ended(step), group.release_if_done());
-        for (retry, steps) in again {
-            self.queue(retry, steps);
-        }
-        (self.decisions).extend(released.into_iter().map(Decision::from));
-    }
-
-    /// Lets the last attempt of a test stand that cannot be retried while others use the `busy` devices.
-    pub fn block(&mut self, test: TestId, busy: &[usize]) {
-        let check = self.known.suspicions.go_around(test, busy, self.shapes);
-        let restart = || {
-            let shape = self.shapes.without(self.plan.shape(test), busy)?;
-            self.known.ladders[test].move_restart(shape)
-        };
-        match check.map(Next::Retry).or_else(restart) {
-            Some(next) => self.follow(test, next),
-            None => self.stand(test, Resolution::Blocked),
-        }
+    /// Lets the last attempt of a test stand, since its retry cannot have its devices.
+    pub fn block(&mut self, test: TestId) {
+        self.stand(test, Resolution::Blocked);
     }
 
     /// For a test that the devices which are left cannot hold. A failure that it has had stands.
     pub fn give_up_on(&mut self, test: TestId) {
-        if self.known.holds_failure(test) {
-            return self.stand(test, Resolution::Unconfirmed);
-        }
-        self.known.ladders[test].cancel();
-        self.known.suspicions.records.forget(test);
-        if self.known.overruled.remove(&test) != Some(Pass::Reported) {
-            self.decisions.push(Decision::Unfit(test));
+        match self.known.holds_failure(test) {
+            true => self.stand_unchecked(test),
+            false => self.fail_for_too_few_devices(test),
         }
     }
 
-    /// Lets every failure stand that is still being checked, since the run is ending.
+    /// Lets every failure stand that is still held, since the run is ending.
     pub fn abandon(&mut self) {
-        for test in (0..self.known.ladders.len()).map(TestId) {
+        for test in Vec::from_iter(self.known.held.keys().copied()) {
             if self.known.holds_failure(test) {
-                self.stand(test, Resolution::Unconfirmed);
-            }
-        }
-        let held = self.known.groups.release_all();
-        self.decisions.extend(held.map(Decision::from));
-    }
-
-    /// Takes a device out of use, and lets each test begin anew whose attempts it may have swayed.
-    pub fn withdraw(&mut self, place: usize, evidence: Evidence) {
-        self.shapes.withdraw(place);
-        self.decisions.push(Decision::Withdrawn(place, evidence));
-        for (test, spoilt) in self.known.suspicions.withdraw(place) {
-            if self.known.lacks_verdict(test) {
-                let case = self.known.suspicions.close(test);
-                let is_queued = case.is_none_or(|it| it.is_checking());
-                let next = self.known.restart(test, spoilt);
-                if !is_queued {
-                    self.follow(test, next);
-                    self.nudge_group(test);
-                }
+                self.stand_unchecked(test);
             }
         }
     }
 
-    /// Moves on the failures that waited for others on their devices. `is_awaited` says whether
-    /// further tests may yet have their first attempts on some devices.
-    pub fn wake(&mut self, is_over: bool, is_awaited: impl Fn(&[usize]) -> bool) {
-        for (test, action) in self.known.suspicions.wake(is_over, is_awaited, self.shapes) {
-            self.act(test, action);
-            self.nudge_group(test);
-        }
-    }
-
-    /// A retry that no attempt has led to may come when its group has run to its end already.
-    fn nudge_group(&mut self, test: TestId) {
-        self.step_ended(Step::apart(test, Reason::ForAnother));
-    }
-
-    /// Ends all checks of a test, so that the attempt which they were about is its verdict.
-    fn stand(&mut self, test: TestId, why: Resolution) {
-        let ladder = &mut self.known.ladders[test];
-        let next = match self.known.suspicions.resume(test) {
-            Action::Resume(_, Some((ended, resolution))) => Some(Next::Verdict(ended, resolution)),
-            Action::Resume(first, None) => {
-                let earlier = ladder.give_up(why).filter(Next::is_failure);
-                ladder.cancel();
-                earlier.or(Some(Next::Verdict(first, why)))
-            }
-            _ => ladder.give_up(why),
-        };
-        if let Some(next) = next {
-            self.follow(test, next);
-        }
-    }
-
-    fn weigh(&mut self, step: Step, ended: Ended) {
-        let (test, known) = (step.test, &mut *self.known);
-        if self.shapes.has_withdrawn(&ended.devices) && ended.ending.outcome != Outcome::Passed {
-            known.suspicions.close(test);
-            let next = known.restart(test, ended);
-            return self.follow(test, next);
-        }
-        let checked_timeouts = known.patience.checks_timeouts();
-        let vain_checks = known.suspicions.vain_checks();
-        known.patience.note(step, ended.ending.signs.timed_out);
-        known.suspicions.records.note(test, &ended);
-        let traits = self.plan.traits(test);
-        let may_narrow = traits.guessed || traits.is_elastic;
-        match (known.suspicions).intercept(test, &ended, may_narrow, self.shapes) {
-            Some(action) => self.act(test, action),
-            None => self.climb(test, ended),
-        }
-        let (known, mut in_vain) = (&*self.known, Vec::new());
-        if checked_timeouts && !known.patience.checks_timeouts() {
-            in_vain = known.tests_with(Ladder::awaits_timeout);
-            in_vain.extend(known.suspicions.speculative(|it| it.ending.signs.timed_out));
-        }
-        if known.suspicions.vain_checks() > vain_checks {
-            let is_in_vain = |first: &Ended| known.suspicions.is_in_vain(&first.devices);
-            in_vain.extend(known.suspicions.speculative(is_in_vain));
-        }
-        for test in in_vain {
-            self.stand(test, Resolution::Direct);
-        }
-    }
-
-    fn act(&mut self, test: TestId, action: Action) {
-        match action {
-            Action::Wait => {}
-            Action::Retry(retry) => self.follow(test, Next::Retry(retry)),
-            Action::Resume(_, Some((ended, resolution))) => {
-                self.follow(test, Next::Verdict(ended, resolution))
-            }
-            Action::Resume(first, None) => {
-                let failure = self.known.suspicions.records.first_failure(test);
-                self.known.ladders[test].note_failure(failure);
-                self.climb(test, first)
-            }
-            Action::Withdraw(places, evidence, cure) => {
-                for place in places {
-                    if !self.shapes.withdrawn().contains(&place) && self.shapes.devices_left() > 1 {
-                        self.withdraw(place, evidence.clone());
-                    }
-                }
-                // Its case has ended with the withdrawal, unless there was none.
-                match self.known.suspicions.resume(test) {
-                    Action::Wait => {
-                        self.known.suspicions.records.note(test, &cure);
-                        self.climb(test, cure)
-                    }
-                    action => self.act(test, action),
-                }
-            }
-        }
-    }
-
-    fn climb(&mut self, test: TestId, ended: Ended) {
-        let known = &mut *self.known;
-        let (ladder, checked_order) = (&mut known.ladders[test], known.patience.checks_order());
-        let mut rules = Rules {
-            traits: self.plan.traits(test),
-            recheck: known.options.recheck,
-            checks_order: checked_order,
-            checks_timeouts: known.patience.checks_timeouts(),
-            follows_whole: ladder.is_pending()
-                && known.order.follows_whole(test, self.plan, self.shapes),
-            shapes: self.shapes,
-        };
-        let was_speculating = ladder.is_speculating();
-        let next = ladder.climb(ended, &mut rules);
-        let was_reordered = matches!(next, Next::Verdict(_, Resolution::Reordered(_)));
-        (known.patience).note_order_check(was_speculating, was_reordered);
-        self.suspect_or_follow(test, next);
-        if checked_order && !self.known.patience.checks_order() {
-            for test in self.known.tests_with(Ladder::is_speculating) {
-                if let Some(next) = self.known.ladders[test].give_up(Resolution::Direct) {
-                    self.suspect_or_follow(test, next);
-                }
-            }
-        }
-    }
-
-    /// A failure that its test's ladder lets stand may still be its device's.
-    fn suspect_or_follow(&mut self, test: TestId, next: Next) {
-        let known = &*self.known;
-        if let Next::Verdict(ended, resolution) = &next
-            && let Some(first) = known.suspicions.records.first_failure(test)
-            && known.options.recheck == Recheck::All
-            && self.shapes.pool().vendor != Vendor::Cpu
-            && (known.patience.checks_timeouts() || !ended.ending.signs.timed_out)
+    fn judge_own(&mut self, attempt: Attempt) {
+        let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
+        let held = self.known.held.get(&test);
+        if let Some(failure) = self
+            .known
+            .doubted
+            .remove(&test)
+            .and(held)
+            .map(|it| &it.attempt)
+            && let Some(device) = remedies::bad_device(failure, &attempt)
         {
-            let (verdict, given) = ((ended.clone(), *resolution), self.circumstances(test));
-            let action = (self.known.suspicions).review(test, first, &verdict, given, self.shapes);
-            if let Some(action) = action {
-                return self.act(test, action);
-            }
+            self.decisions.push(Decision::BadDevice(device, failure.id));
         }
-        self.follow(test, next)
-    }
-
-    fn circumstances(&self, test: TestId) -> Circumstances {
-        let traits = self.plan.traits(test);
-        let least_devices = if self.known.ladders[test].escalation().has_every_device() {
-            2
-        } else if traits.guessed || traits.is_elastic {
-            1
+        let (tried, reruns) = held.map_or((&[][..], 0), |it| (&it.tried, it.reruns));
+        let rules = (traits, self.known.mode);
+        if let Some((cause, retry)) = remedies::find(&attempt, tried, rules, self.shapes) {
+            self.apply_remedy(attempt, cause, retry);
+        } else if attempt.ending.signs.crashed && reruns < traits.reruns {
+            let retry = Retry::fresh(Reason::Rerun, attempt.shape);
+            self.known.hold(attempt).reruns += 1;
+            self.retry(test, retry);
+        } else if attempt.is_failure() {
+            self.known.hold(attempt);
+            self.retry_or_recheck(test);
         } else {
-            self.shapes.shape(self.plan.shape(test)).width()
+            let is_widened =
+                tried.contains(&Cause::FewerDevices) && attempt.ending.outcome == Outcome::Passed;
+            let resolution = match held.and_then(|it| it.set_aside) {
+                Some((cause, failure)) if attempt.is_green() => {
+                    Resolution::SetAside(cause, failure)
+                }
+                _ if is_widened => Resolution::Widened,
+                _ => Resolution::Direct,
+            };
+            self.settle(&attempt, resolution);
+        }
+    }
+
+    fn apply_remedy(&mut self, attempt: Attempt, cause: Cause, retry: Retry) {
+        let (test, id, is_failure) = (attempt.test, attempt.id, attempt.is_failure());
+        self.escalate(test, cause);
+        if let Some(&first) = attempt
+            .devices
+            .first()
+            .filter(|_| cause == Cause::BadDevice)
+        {
+            self.known.doubted.insert(test, first);
+        }
+        // A skip for memory is shown like a failure, but one for devices is routine.
+        let is_shown = is_failure || cause != Cause::FewerDevices;
+        let held = self.known.hold(attempt);
+        held.tried.push(cause);
+        // A poisoned context fails the run, so no other cause may hide it.
+        if is_shown && (held.set_aside.is_none() || cause == Cause::PoisonedContext) {
+            held.set_aside = Some((cause, id));
+        }
+        self.retry(test, retry);
+    }
+
+    /// A skip clears nothing: the test may only have skipped what failed.
+    fn judge_declared(&mut self, attempt: Attempt) {
+        let held = &self.known.held[&attempt.test];
+        match (attempt.ending.outcome, held.set_aside) {
+            (Outcome::Passed, Some((cause @ Cause::PoisonedContext, failure))) => {
+                self.settle(&attempt, Resolution::SetAside(cause, failure))
+            }
+            (Outcome::Passed, _) => self.settle(&attempt, Resolution::Flaky(held.attempt.id)),
+            _ => self.retry_or_recheck(attempt.test),
+        }
+    }
+
+    /// For a failure that is held, and that no known sign explains.
+    fn retry_or_recheck(&mut self, test: TestId) {
+        let (traits, held) = (self.plan.traits(test), &self.known.held[&test]);
+        let (failure, is_remedied) = (&held.attempt, held.set_aside.is_some());
+        if held.retries < traits.retries {
+            let retry = Retry {
+                alone: held.tried.contains(&Cause::Neighbours),
+                ..Retry::fresh(Reason::Declared, failure.shape)
+            };
+            self.known.hold(failure.clone()).retries += 1;
+            return self.retry(test, retry);
+        }
+        // The error of a shared teardown may be another test's, and would be lost with this attempt.
+        let is_final = is_remedied || traits.may_fail || failure.ending.in_shared_teardown;
+        let is_as_in_plain = failure.order.is_plain && !self.had_fewer_devices(test);
+        if is_final || is_as_in_plain {
+            self.stand(test, Resolution::Direct);
+        } else if self.known.mode == RecheckMode::All {
+            self.known.waiting.push_back(test);
+        } else {
+            self.stand_unchecked(test);
+        }
+    }
+
+    /// Begins the next recheck if none is under way, or ends all if the run cannot be green.
+    fn advance_rechecks(&mut self) {
+        if let Some(recheck) = self.known.recheck.take_if(|_| self.known.is_red) {
+            self.stand_unchecked(recheck.failure.test);
+        }
+        while self.known.recheck.is_none()
+            && let Some(test) = self.known.waiting.pop_front()
+        {
+            let Some(held) = self.known.held.get(&test) else {
+                continue;
+            };
+            let begin = || {
+                let group = self.known.groups.get(&test).map_or(&[][..], |it| it);
+                let earlier = self.plan.earlier(test, group);
+                Recheck::new(held.attempt.clone(), earlier, self.plan, self.shapes)
+            };
+            match (!self.known.is_red).then(begin).flatten() {
+                Some(recheck) if recheck.is_pointless() => self.stand(test, Resolution::Direct),
+                Some(recheck) => self.queue_recheck(recheck),
+                None => self.stand_unchecked(test),
+            }
+        }
+    }
+
+    fn queue_recheck(&mut self, recheck: Recheck) {
+        let (test, (retry, ahead)) = (recheck.failure.test, recheck.next());
+        if usize::from(self.known.tests[test].attempts) >= MAX_ATTEMPTS {
+            return self.stand_unchecked(test);
+        }
+        let (file, is_whole) = (self.plan.file(test), recheck.runs_whole_file());
+        let step = |other| Step::ahead(other, is_whole && self.plan.file(other) == file);
+        let own = self.known.next_step(test, retry.reason);
+        let steps = ahead.into_iter().map(step).chain([own]).collect();
+        self.decisions.push(Decision::Queue(retry, steps));
+        self.known.recheck = Some(recheck);
+    }
+
+    fn continue_recheck(&mut self, attempt: Attempt) {
+        let test = attempt.test;
+        let Some(mut recheck) = self.known.recheck.take() else {
+            return;
         };
-        Circumstances {
-            options: self.known.options,
-            least_devices,
-        }
-    }
-
-    fn follow(&mut self, test: TestId, next: Next) {
-        match (next, self.known.groups.of(test)) {
-            (Next::Verdict(ended, _), _) if ended.ending.outcome == Outcome::Exited => {
-                self.known.cut_off(test);
-                self.decisions.push(Decision::Exit(ended.attempt));
-            }
-            (Next::Verdict(ended, resolution), _) => self.settle(test, ended, resolution),
-            (Next::Retry(retry), Some(group)) if !retry.apart => group.add_retry(retry, test),
-            (Next::Retry(retry), _) => {
-                let steps = vec![Step::apart(test, retry.reason)];
-                self.queue(retry, steps);
+        match recheck.see(&attempt) {
+            Progress::Open => self.queue_recheck(recheck),
+            Progress::Stands(resolution) => self.stand(test, resolution),
+            Progress::SetAside => {
+                let cause = recheck.cause();
+                if recheck.had_fewer_devices {
+                    self.escalate(test, Cause::FewerDevices);
+                }
+                self.settle(&attempt, Resolution::SetAside(cause, recheck.failure.id));
+                if cause == Cause::SplitFile {
+                    self.run_whole_file(&attempt);
+                }
             }
         }
     }
 
-    fn settle(&mut self, test: TestId, ended: Ended, resolution: Resolution) {
-        self.known.suspicions.records.forget(test);
+    /// For a step that cannot give its test's verdict. Only its failure can matter.
+    fn judge_ahead(&mut self, step: Step, attempt: Attempt) {
+        let test = step.test;
+        if !attempt.is_failure() || self.plan.traits(test).may_fail {
+            return;
+        }
+        // With declared retries, one failure is not yet a red test.
+        let is_certain = step.can_fail_run && self.plan.traits(test).retries == 0;
+        match self.known.tests[test].status {
+            Status::Open if is_certain => self.settle(&attempt, Resolution::Direct),
+            Status::Green if is_certain => {
+                self.known.is_red = true;
+                self.known.close(test, Status::Closed);
+                let late = Decision::LateFailure(attempt.id, attempt.ending.failures);
+                self.decisions.push(late);
+            }
+            // The test had begun when its file was queued whole, and that run settles it.
+            Status::Open if step.reason == Reason::First => {
+                self.decisions.push(Decision::Held(attempt.id));
+                let cause = (Cause::SplitFile, attempt.id);
+                self.known.hold(attempt).set_aside = Some(cause);
+            }
+            _ if step.is_judged() => {}
+            _ => {
+                if let Some(recheck) = self.known.recheck.take_if(|it| it.lengthen(test)) {
+                    self.queue_recheck(recheck);
+                }
+            }
+        }
+    }
+
+    /// Makes a group of the file of a test that has passed only after its earlier tests.
+    fn run_whole_file(&mut self, reference: &Attempt) {
+        let (test, plan) = (reference.test, self.plan);
+        let is_free = |other: &TestId| !self.known.is_grouped(*other);
+        let tests = plan.tests_of_file(test).iter().copied().filter(is_free);
+        let shape = self.shapes.unpinned(reference.shape, plan.shape(test));
+        let Condition { shape, ahead } = Condition::of(test, tests, shape, plan, self.shapes);
+        self.known.add_group(&ahead);
+        (self.known.waiting).retain(|other| ahead.binary_search(other).is_err());
+        let step = |other: TestId| match self.known.held.get_mut(&other) {
+            Some(held) => {
+                if held.attempt.is_failure() {
+                    let cause = (Cause::SplitFile, held.attempt.id);
+                    held.set_aside.get_or_insert(cause);
+                }
+                (self.known).next_step(other, Reason::Without(Cause::SplitFile))
+            }
+            None if self.known.tests[other].status == Status::Open => {
+                self.known.next_step(other, Reason::First)
+            }
+            None => Step::ahead(other, true),
+        };
+        let retry = Retry::fresh(Reason::Without(Cause::SplitFile), shape);
+        let steps: Vec<Step> = ahead.into_iter().map(step).collect();
+        (self.decisions).extend((!steps.is_empty()).then_some(Decision::Queue(retry, steps)));
+    }
+
+    /// Queues a test's next attempt. Its group starts again with it, since the tests before it
+    /// may set it up, and those after it may rely on it.
+    fn retry(&mut self, test: TestId, retry: Retry) {
+        // In a red run that many declared retries would each repeat their group for nothing.
+        let is_apart = retry.reason == Reason::Declared && self.known.is_red;
+        let group = self.known.groups.get(&test).filter(|_| !is_apart).cloned();
+        let group = group.as_deref().unwrap_or(std::slice::from_ref(&test));
+        let mut steps = Vec::new();
+        for &other in group {
+            let state = self.known.tests[other];
+            if other == test {
+                steps.push(self.known.next_step(test, retry.reason));
+            } else if other > test && state.status == Status::Open {
+                let reason = match self.known.held.contains_key(&other) {
+                    true => Reason::Without(Cause::SplitFile),
+                    false => Reason::First,
+                };
+                steps.push(self.known.next_step(other, reason));
+            } else if state.status != Status::Closed
+                && retry.reason != Reason::Without(Cause::PoisonedContext)
+            {
+                let is_wider = retry.reason == Reason::Without(Cause::FewerDevices);
+                steps.push(Step::ahead(other, is_wider));
+            }
+        }
+        self.decisions.push(Decision::Queue(retry, steps));
+    }
+
+    fn had_fewer_devices(&mut self, test: TestId) -> bool {
+        let failure = &self.known.held[&test].attempt;
+        let wider = (self.shapes).more_devices(failure.shape, failure.devices.len());
+        self.plan.traits(test).guessed && wider.is_some()
+    }
+
+    fn escalate(&mut self, test: TestId, cause: Cause) {
+        let escalation = &mut self.known.tests[test].escalation;
+        *escalation = match cause {
+            Cause::FewerDevices => escalation.with_every_device(),
+            Cause::DeviceMemory => escalation.with_whole_devices(),
+            _ => *escalation,
+        };
+    }
+
+    fn stand_unchecked(&mut self, test: TestId) {
+        let resolution = Resolution::Unchecked {
+            is_split: !self.known.held[&test].attempt.order.has_its_file,
+            had_fewer_devices: self.had_fewer_devices(test),
+        };
+        self.stand(test, resolution);
+    }
+
+    /// Makes the attempt that a test has held its verdict.
+    fn stand(&mut self, test: TestId, resolution: Resolution) {
+        if let Some(attempt) = self.known.held.get(&test).map(|it| it.attempt.clone()) {
+            self.settle(&attempt, resolution);
+        }
+    }
+
+    fn settle(&mut self, attempt: &Attempt, resolution: Resolution) {
+        let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
+        if attempt.ending.outcome == Outcome::Exited {
+            // Plain pytest would run no later test, and all earlier ones.
+            self.known.is_cut_off = true;
+            for later in (test.0..self.known.tests.len()).map(TestId) {
+                self.known.close(later, Status::Closed);
+            }
+            return self.decisions.push(Decision::Exit(attempt.id));
+        }
+        let wanted = attempt.ending.signs.wanted_devices.map(usize::from);
+        let is_skip = attempt.ending.outcome == Outcome::Skipped && !traits.skips_on_pool;
+        if is_skip && wanted.is_some_and(|it| self.shapes.has_lost(it, attempt.devices.len())) {
+            return self.fail_for_too_few_devices(test);
+        }
+        let (is_green, own) = (attempt.is_green(), self.shapes.shape(self.plan.shape(test)));
+        let is_poisoned = matches!(resolution, Resolution::SetAside(Cause::PoisonedContext, _));
+        self.known.is_red |= !traits.may_fail && (is_poisoned || !is_green);
         let verdict = Verdict {
             test,
-            attempt: ended.attempt,
-            escalation: self.known.ladders[test].escalation(),
+            attempt: attempt.id,
+            // A flaky test has shown nothing about the lease that it needs.
+            escalation: match resolution {
+                Resolution::Flaky(_) => Escalation::Own,
+                _ => self.known.tests[test].escalation,
+            },
             resolution,
+            saw_fewer_devices: own.is_elastic && (1..own.width()).contains(&attempt.devices.len()),
         };
-        if self.known.overruled.remove(&test) == Some(Pass::Reported) {
-            let late = Decision::LateFailure(verdict, ended.ending.failures);
-            return self.decisions.extend(ended.is_failure().then_some(late));
-        }
-        if !self.plan.traits(test).skips_on_pool && ended.skips_for_withdrawn_devices(self.shapes) {
-            return self.decisions.push(Decision::Unfit(test));
-        }
-        let counted = (verdict, ended.ending.failures);
-        let ready = match self.known.groups.of(test) {
-            Some(group) => group.settle(counted, ended.is_green()),
-            None => Some(counted),
+        let status = if is_green {
+            Status::Green
+        } else {
+            Status::Closed
         };
-        self.decisions.extend(ready.map(Decision::from));
+        self.known.close(test, status);
+        let failures = attempt.ending.failures * usize::from(!traits.may_fail);
+        self.decisions.push(Decision::Verdict(verdict, failures));
     }
 
-    /// Puts the tests that the retry asks for ahead of its own `steps`.
-    fn queue(&mut self, retry: Retry, steps: Vec<Step>) {
-        let ahead = match &retry.ahead {
-            Ahead::Nothing => Vec::new(),
-            Ahead::These(tests) => tests.to_vec(),
-            Ahead::PlainOrder(before) => {
-                let order = &self.known.order;
-                order.ahead_of(steps[0].test, before, retry.shape, self.plan, self.shapes)
-            }
-        };
-        let is_own = |test: &TestId| steps.len() > 1 && steps.iter().any(|it| it.test == *test);
-        let ahead = ahead
-            .into_iter()
-            .filter(|test| !is_own(test))
-            .map(|test| Step::apart(test, Reason::ForAnother));
-        let steps = ahead.chain(steps.iter().copied()).collect();
-        self.decisions.push(Decision::Queue(retry, steps));
+    fn fail_for_too_few_devices(&mut self, test: TestId) {
+        self.known.is_red |= !self.plan.traits(test).may_fail;
+        self.known.close(test, Status::Closed);
+        self.decisions.push(Decision::TooFewDevices(test));
     }
 }

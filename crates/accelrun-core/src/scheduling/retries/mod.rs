@@ -1,24 +1,14 @@
-//! The attempts of all tests: each one's ladder, and the other tests that a retry brings along.
+//! When a test runs again, and which of its attempts is its verdict. `docs/retries.md` has the rule.
 
-mod check;
-mod crowding_check;
+mod attempt;
+mod conditions;
 mod decider;
-mod declared;
-mod device_check;
-mod device_records;
-mod groups;
-mod halves;
-mod health_check;
-mod ladder;
-mod options;
-mod order;
-mod order_check;
-mod patience;
+mod recheck;
+mod remedies;
 mod state;
-mod suspicions;
+mod verdict;
 
-pub use self::check::Retry;
+pub use self::attempt::{Attempt, Retry};
 pub use self::decider::{Decider, Decision};
-pub use self::health_check::MOST_HEALTH_ATTEMPTS;
-pub use self::options::RetryOptions;
-pub use self::state::{Attempt, Retries};
+pub use self::state::Retries;
+pub use self::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};

@@ -3,67 +3,87 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
-use super::check::Ended;
-use super::groups::Groups;
-use super::ladder::{Ladder, Next};
-use super::options::RetryOptions;
-use super::order::PlainOrder;
-use super::patience::Patience;
-use super::suspicions::Suspicions;
-use crate::scheduling::ending::{Ending, Outcome};
+use super::attempt::Attempt;
+use super::recheck::Recheck;
+use super::verdict::{Cause, Reason, RecheckMode};
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, PerTest, TestId};
-use crate::scheduling::plan::{Plan, Sequence, Test};
+use crate::scheduling::plan::{Sequence, Test};
 use crate::scheduling::queues::Step;
-use crate::scheduling::shapes::{ShapeId, Shapes};
-use crate::scheduling::verdict::Reason;
 
-/// An attempt, and where it ran.
-pub struct Attempt<'a> {
-    pub id: AttemptId,
-    pub step: Step,
-    pub ending: Ending,
-    pub shape: ShapeId,
-    pub devices: &'a Rc<[usize]>,
-    /// The last tests that its worker ran, in order.
-    pub before: &'a VecDeque<TestId>,
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Status {
+    #[default]
+    Open,
+    Green,
+    /// Its verdict is a failure, or it will never have one.
+    Closed,
 }
 
-/// What had become of a test's pass when a failure overruled it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Pass {
-    Held,
-    Reported,
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct TestState {
+    pub status: Status,
+    /// Counts the times that the test was queued. Only its newest step can give its verdict.
+    pub queued: u16,
+    /// The attempts that count towards the limit.
+    pub attempts: u8,
+    pub escalation: Escalation,
+}
+
+/// What few tests have: an attempt that has not become their verdict.
+#[derive(Debug)]
+pub(super) struct Held {
+    /// The attempt that stands if no other comes.
+    pub attempt: Attempt,
+    /// The failure that a green verdict would set aside, and for what.
+    pub set_aside: Option<(Cause, AttemptId)>,
+    pub tried: Vec<Cause>,
+    pub retries: u8,
+    pub reruns: u8,
 }
 
 #[derive(Debug, Default)]
 pub struct Retries {
-    pub(super) options: RetryOptions,
-    pub(super) ladders: PerTest<Ladder>,
-    pub(super) groups: Groups,
-    pub(super) order: PlainOrder,
+    pub(super) mode: RecheckMode,
+    pub(super) tests: PerTest<TestState>,
+    pub(super) held: BTreeMap<TestId, Held>,
+    /// For each test that must run in order with others: all of those.
+    pub(super) groups: BTreeMap<TestId, Rc<[TestId]>>,
+    pub(super) recheck: Option<Recheck>,
+    /// The failures that wait for their recheck.
+    pub(super) waiting: VecDeque<TestId>,
+    /// The first device of each hardware error whose retry is still to come.
+    pub(super) doubted: BTreeMap<TestId, usize>,
+    /// A failure stands, so no recheck could make the run green.
+    pub(super) is_red: bool,
+    pub(super) is_cut_off: bool,
     attempts: usize,
-    pub(super) patience: Patience,
-    pub(super) suspicions: Suspicions,
-    /// Until the failures that overruled them stand, or turn out to be a device's.
-    pub(super) overruled: BTreeMap<TestId, Pass>,
-    is_cut_off: bool,
 }
 
 impl Retries {
-    pub fn new(tests: &PerTest<Test>, sequences: &[Sequence], options: RetryOptions) -> Self {
-        let ladder = |test: &Test| {
-            let remembered = test.history.filter(|_| test.traits.guessed);
-            let escalation = remembered.map_or(Escalation::Own, |entry| entry.width);
-            Ladder::new(escalation, test.traits.retries)
+    pub fn new(
+        tests: &PerTest<Test>,
+        sequences: &[Sequence],
+        mode: RecheckMode,
+        is_red: bool,
+    ) -> Self {
+        let state = |test: &Test| {
+            let remembered = test.history.as_ref().filter(|_| test.traits.guessed);
+            TestState {
+                escalation: remembered.map_or(Escalation::Own, |entry| entry.width),
+                ..TestState::default()
+            }
         };
-        Self {
-            options,
-            ladders: tests.values().map(ladder).collect(),
-            groups: Groups::new(sequences),
-            order: PlainOrder::new(tests),
+        let mut retries = Self {
+            mode,
+            is_red,
+            tests: tests.values().map(state).collect(),
             ..Self::default()
+        };
+        for group in sequences.iter().filter(|it| it.is_group) {
+            retries.add_group(&group.tests);
         }
+        retries
     }
 
     pub fn new_attempt(&mut self) -> AttemptId {
@@ -71,38 +91,38 @@ impl Retries {
         AttemptId(self.attempts - 1)
     }
 
-    /// Whether the step's outcome can still matter to its test.
+    /// Whether the step's outcome can still become its test's verdict.
     pub fn is_open(&self, step: Step) -> bool {
-        step.is_judged() && self.lacks_verdict(step.test)
+        let state = self.tests[step.test];
+        step.is_judged() && state.status == Status::Open && state.queued == step.queued
     }
 
-    pub(super) fn lacks_verdict(&self, test: TestId) -> bool {
-        !self.ladders[test].is_settled() || self.suspicions.has(test)
+    /// Whether the step's outcome can still change a verdict, or the exit code.
+    pub fn matters(&self, step: Step) -> bool {
+        self.is_open(step) || (step.can_fail_run && !self.is_red && !self.is_cut_off)
+    }
+
+    pub fn lacks_verdict(&self, test: TestId) -> bool {
+        self.tests[test].status == Status::Open
     }
 
     /// The devices on which a hardware error has come, until that is checked.
     pub fn doubted(&self) -> impl Iterator<Item = usize> {
-        self.suspicions.doubted()
+        self.doubted.values().copied()
     }
 
     /// Whether the test's next attempt is to decide about a failure.
     pub fn holds_failure(&self, test: TestId) -> bool {
-        self.ladders[test].holds_failure() || self.suspicions.has(test)
+        (self.held.get(&test)).is_some_and(|it| it.attempt.is_failure())
     }
 
-    /// Whether its lease is accelrun's choice, and not what the test asked for.
+    /// Whether the step's lease is accelrun's choice, and not what its test asked for.
     pub fn is_escalated(&self, step: Step) -> bool {
-        step.reason != Reason::First || self.ladders[step.test].escalation() != Escalation::Own
-    }
-
-    /// Whether it would run ahead of another test only to cost the worker, and perhaps a deadline.
-    /// Its own attempt may still have been running when that retry was queued.
-    pub fn is_fatal_ahead(&self, step: Step) -> bool {
-        !step.is_judged() && self.order.is_fatal(step.test)
+        step.reason != Reason::First || self.tests[step.test].escalation != Escalation::Own
     }
 
     pub fn is_grouped(&self, test: TestId) -> bool {
-        self.groups.has(test)
+        self.groups.contains_key(&test)
     }
 
     /// Whether a `pytest.exit` has left the tests after its own without a verdict.
@@ -110,75 +130,41 @@ impl Retries {
         self.is_cut_off
     }
 
-    pub(super) fn tests_with(&self, is_so: fn(&Ladder) -> bool) -> Vec<TestId> {
-        let ladders = self.ladders.iter().filter(|(_, ladder)| is_so(ladder));
-        ladders.map(|(test, _)| test).collect()
+    pub(super) fn add_group(&mut self, tests: &[TestId]) {
+        if tests.len() > 1 {
+            let group: Rc<[TestId]> = tests.into();
+            (self.groups).extend(tests.iter().map(|&test| (test, group.clone())));
+        }
     }
 
-    pub(super) fn ended(&self, attempt: &Attempt, plan: &Plan, shapes: &mut Shapes) -> Ended {
-        let (test, before) = (attempt.step.test, attempt.before);
-        let is_pass = attempt.ending.outcome == Outcome::Passed;
-        // What follows a check of devices is not bound to those that the check chose.
-        let shape = match attempt.step.reason {
-            Reason::OtherDevice | Reason::SameDevice => {
-                let eligible = shapes.shape(plan.shape(test)).eligible.clone();
-                shapes.among(attempt.shape, eligible)
-            }
-            _ => attempt.shape,
-        };
-        // A group has all the tests that it needs. Others are judged by what the whole pool could run.
-        let reach = (!self.is_grouped(test)).then(|| match plan.traits(test).guessed {
-            true => shapes.whole_pool(shape),
-            false => shape,
+    /// Keeps an attempt in place of the one that its test had held.
+    pub(super) fn hold(&mut self, attempt: Attempt) -> &mut Held {
+        let held = self.held.entry(attempt.test).or_insert_with(|| Held {
+            attempt: attempt.clone(),
+            set_aside: None,
+            tried: Vec::new(),
+            retries: 0,
+            reruns: 0,
         });
-        Ended {
-            attempt: attempt.id,
-            ending: attempt.ending,
-            shape,
-            devices: attempt.devices.clone(),
-            before: if is_pass {
-                Rc::default()
-            } else {
-                before.iter().copied().collect()
-            },
-            in_plain_order: attempt.ending.outcome != Outcome::Failed
-                || plan.traits(test).has_own_process()
-                || self.order.was_kept(test, before, reach, plan, shapes),
+        held.attempt = attempt;
+        held
+    }
+
+    /// A step for the test's next attempt, which makes any earlier step of it void.
+    pub(super) fn next_step(&mut self, test: TestId, reason: Reason) -> Step {
+        let state = &mut self.tests[test];
+        state.queued = state.queued.wrapping_add(1);
+        Step {
+            queued: state.queued,
+            ..Step::new(test, reason)
         }
     }
 
-    /// A group's run on more devices is nearer to plain pytest's than the one that a test passed in.
-    /// True if that pass is now set aside for this failure.
-    pub(super) fn overrule(&mut self, attempt: &Attempt) -> bool {
-        let test = attempt.step.test;
-        let ladder = &mut self.ladders[test];
-        let is_explained = attempt.ending.signs.poisoned && ladder.was_poisoned();
-        if !ladder.is_green() || !attempt.step.is_with_group || is_explained {
-            return false;
-        }
-        ladder.overrule();
-        self.suspicions.records.forget(test);
-        let in_group = self.groups.of(test).and_then(|it| it.take_held(test));
-        let pass = match (in_group, self.suspicions.close(test)) {
-            (None, None) => Pass::Reported,
-            _ => Pass::Held,
-        };
-        self.overruled.entry(test).or_insert(pass);
-        true
-    }
-
-    /// Plain pytest would run no later test, and all earlier ones.
-    pub(super) fn cut_off(&mut self, test: TestId) {
-        self.is_cut_off = true;
-        for later in (test.0..self.ladders.len()).map(TestId) {
-            self.ladders[later].cancel();
-            self.suspicions.close(later);
-            self.suspicions.records.forget(later);
-        }
-    }
-
-    /// Begins a test's attempts anew, since a withdrawn device may have swayed them.
-    pub(super) fn restart(&mut self, test: TestId, spoilt: Ended) -> Next {
-        self.ladders[test].restart(spoilt, self.suspicions.records.first_failure(test))
+    /// Ends all that is pending for a test, and gives what it had held.
+    pub(super) fn close(&mut self, test: TestId, status: Status) -> Option<Held> {
+        self.tests[test].status = status;
+        self.doubted.remove(&test);
+        self.recheck.take_if(|it| it.failure.test == test);
+        self.held.remove(&test)
     }
 }

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::Device;
+use accelrun_core::model::fault::Fault;
 
 use super::kfd::{GPU_ID, RENDER_MINOR, drm};
-use crate::backend::{Details, MemoryByProcess, ecc_fault};
+use crate::backend::{Details, MemoryByProcess};
 use crate::machine::Machine;
 use crate::{files, parse};
 
@@ -59,14 +60,14 @@ pub fn used_memory(machine: &Machine, devices: &[Device]) -> BTreeMap<String, u6
 }
 
 /// The counts read `ue: 2` and `ce: 5`, for uncorrectable and corrected errors.
-pub fn faults(machine: &Machine, devices: &[Device]) -> BTreeMap<String, String> {
+pub fn faults(machine: &Machine, devices: &[Device]) -> BTreeMap<String, Fault> {
     let fault = |device: &Device| {
         let folder = drm(machine, device.number(RENDER_MINOR)?.into());
         let read = |name| files::text(&folder.join(name));
         let counts = MEMORY_ERRORS.into_iter().find_map(read)?;
         let errors = counts.lines().find_map(|line| line.strip_prefix("ue:"))?;
-        let fault = ecc_fault(parse::integer(errors.trim())?)?;
-        Some((device.id.clone(), fault))
+        let errors = parse::integer(errors.trim()).filter(|&it| it > 0)?;
+        Some((device.id.clone(), Fault::EccErrors(errors)))
     };
     devices.iter().filter_map(fault).collect()
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::Device;
+use accelrun_core::model::fault::Fault;
 use nvml_wrapper::enum_wrappers::device::{EccCounter, MemoryError};
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::{NvmlError, nvml_try};
@@ -10,7 +11,7 @@ use nvml_wrapper::{Device as Handle, Nvml};
 
 use super::gpu::{NUMA_MEMORY, PARENT, PARENT_TOOL_INDEX, SLICE_NUMBER, TOOL_INDEX};
 use super::nvml::optional;
-use crate::backend::{Details, MemoryByProcess, ecc_fault};
+use crate::backend::{Details, MemoryByProcess};
 use crate::machine::Machine;
 
 const LOST: &str = "the driver has lost it";
@@ -33,12 +34,12 @@ pub fn memory_by_process(machine: &Machine, devices: Vec<Device>) -> MemoryByPro
     })
 }
 
-pub fn faults(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, String> {
+pub fn faults(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, Fault> {
     each(machine, devices, |nvml, device| {
         match whole_gpu(nvml, device) {
             Ok(gpu) => fault(nvml, &gpu),
             // Newer drivers have no better word than "unknown" for a GPU that fell off the bus.
-            Err(NvmlError::Unknown | NvmlError::NotFound) => Some(LOST.to_owned()),
+            Err(NvmlError::Unknown | NvmlError::NotFound) => Some(Fault::Unfit(LOST.into())),
             Err(error) => fault_in(&error),
         }
     })
@@ -98,34 +99,35 @@ fn processes(handle: &Handle) -> Option<BTreeMap<u32, u64>> {
 }
 
 /// A question that this GPU or this driver does not support is no evidence.
-fn fault(nvml: &Nvml, gpu: &Handle) -> Option<String> {
+fn fault(nvml: &Nvml, gpu: &Handle) -> Option<Fault> {
     let ecc = || {
         let errors = gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)?;
-        Ok(ecc_fault(errors))
+        Ok((errors > 0).then_some(Fault::EccErrors(errors)))
     };
     let pages = || {
         let pending = gpu.are_pages_pending_retired()?;
-        Ok(pending.then(|| "a page retirement is pending".to_owned()))
+        Ok(pending.then(|| Fault::Pending("a page retirement is pending".into())))
     };
     let answers = || gpu.memory_info().map(|_| None);
-    let checks: [&dyn Fn() -> Result<Option<String>, NvmlError>; 4] =
+    let checks: [&dyn Fn() -> Result<Option<Fault>, NvmlError>; 4] =
         [&answers, &ecc, &|| row_remap(nvml, gpu), &pages];
-    checks
-        .iter()
-        .find_map(|check| check().unwrap_or_else(|error| fault_in(&error)))
+    let faults = (checks.iter()).filter_map(|check| check().unwrap_or_else(|it| fault_in(&it)));
+    faults.min_by_key(|fault| !fault.is_unfit())
 }
 
-fn fault_in(error: &NvmlError) -> Option<String> {
+fn fault_in(error: &NvmlError) -> Option<Fault> {
     match error {
-        NvmlError::GpuLost => Some(LOST.to_owned()),
-        NvmlError::ResetRequired => Some("the driver says that it needs a reset".to_owned()),
+        NvmlError::GpuLost => Some(Fault::Unfit(LOST.into())),
+        NvmlError::ResetRequired => {
+            Some(Fault::Unfit("the driver says that it needs a reset".into()))
+        }
         _ => None,
     }
 }
 
 /// The wrapper has no safe form of this call.
 #[allow(unsafe_code)]
-fn row_remap(nvml: &Nvml, gpu: &Handle) -> Result<Option<String>, NvmlError> {
+fn row_remap(nvml: &Nvml, gpu: &Handle) -> Result<Option<Fault>, NvmlError> {
     let Ok(call) = &nvml.lib().nvmlDeviceGetRemappedRows else {
         return Ok(None);
     };
@@ -142,7 +144,7 @@ fn row_remap(nvml: &Nvml, gpu: &Handle) -> Result<Option<String>, NvmlError> {
     })?;
     Ok(match (failed, pending) {
         (0, 0) => None,
-        (0, _) => Some("a row remap is pending".to_owned()),
-        _ => Some("a row remap has failed".to_owned()),
+        (0, _) => Some(Fault::Pending("a row remap is pending".into())),
+        _ => Some(Fault::Unfit("a row remap has failed".into())),
     })
 }

@@ -4,16 +4,16 @@
 use std::io;
 use std::path::Path;
 
-use accelrun_core::report::{self, LoggedAttempt, Outcome, QUARANTINED, Test};
-use accelrun_core::scheduling::TestId;
+use accelrun_core::report::{self, Outcome, QUARANTINED, Test};
 use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::scheduling::{Resolution, TestId};
 use accelrun_lease::environment::ids;
 use serde::{Serialize, Serializer};
 
 use super::report_log::{self, Entry, ReportLog};
 use crate::context::Context;
 use crate::reporter::host_news::CANCELLED;
-use crate::reporter::results::{Attempt, Results, next_escalation, rounded};
+use crate::reporter::results::{Attempt, Results, rounded};
 use crate::suite::Item;
 
 pub struct Entries<'a> {
@@ -69,20 +69,10 @@ impl<'a> Entries<'a> {
 
     /// An unmet test has no id.
     fn test(&self, place: usize, id: Option<TestId>, item: &Item) -> Test {
-        let mut test = Test {
-            id: item.id.clone(),
-            variant: item.variant.clone(),
-            ranks: item.gang.map(|gang| gang.ranks),
-            reason: Some("the run ended before this test had a verdict".into()),
-            ..Test::default()
-        };
-        if let Some(id) = id {
-            self.add_attempts(&mut test, id);
-            if let Some(stacks) = self.results.host.stacks_of(id) {
-                (test.reason, test.text) = (Some(CANCELLED.into()), stacks.to_owned());
-            }
-        }
-        if let Some((entry, _)) = self.log.tests[place].and_then(|span| self.log.entry(span)) {
+        let mut test = without_verdict(item, id, self.results, self.end, self.context);
+        let held = self.log.held.get(&place).copied();
+        if let Some((entry, _)) = (self.log.tests[place].or(held)).and_then(|it| self.log.entry(it))
+        {
             test.unmet = id.is_none();
             test = self.with_verdict(test, entry);
         }
@@ -112,47 +102,77 @@ impl<'a> Entries<'a> {
             ..test
         }
     }
+}
 
-    fn add_attempts(&self, test: &mut Test, id: TestId) {
-        let (own, verdict) = (self.results.attempts_of(id), self.results.verdicts[id]);
-        let deciding = verdict.map(|it| it.attempt).or(own.last().copied());
-        test.width = verdict.as_ref().map(next_escalation).unwrap_or_default();
-        let narrow_error = verdict.and_then(|it| self.results.narrow_error(&it));
-        test.narrow_error = narrow_error.map(str::to_owned);
-        for &id in &own {
-            let whole = self.results.attempt(id);
-            let attempt = self.attempt(whole);
-            test.attempts += 1 + whole.details().reruns;
-            if own.len() > 1 {
-                test.attempt_log.push(LoggedAttempt {
-                    attempt: attempt.clone(),
-                    why: whole.reason.name().to_owned(),
-                    error: whole.error().map(str::to_owned),
-                });
-            }
-            if Some(id) == deciding {
-                (test.devices, test.start) = (attempt.devices, Some(attempt.start));
-                (test.seconds, test.peak_memory_mib) = (attempt.seconds, whole.peak_mib);
-            } else {
-                test.other_attempts.push(attempt);
-            }
+/// A test as the run knows it, before pytest has shown its verdict. One that has failed counts as
+/// failed, so that a run which is killed loses no failure.
+pub fn without_verdict(
+    item: &Item,
+    id: Option<TestId>,
+    results: &Results,
+    end: f64,
+    context: &Context,
+) -> Test {
+    let mut test = Test {
+        id: item.id.clone(),
+        variant: item.variant.clone(),
+        ranks: item.gang.map(|gang| gang.ranks),
+        reason: Some("the run ended before this test had a verdict".into()),
+        ..Test::default()
+    };
+    let Some(id) = id else {
+        return test;
+    };
+    if let Some(&failure) = results.first_failures.get(&id) {
+        let error = results.attempt(failure).error();
+        (test.outcome, test.reason) = (Outcome::Failed, error.map(String::from));
+    } else if let Some(stacks) = results.host.stacks_of(id) {
+        (test.reason, test.text) = (Some(CANCELLED.into()), stacks.to_owned());
+    }
+    let (own, verdict) = (results.attempts_of(id), results.verdicts[id]);
+    if let Some(verdict) = verdict {
+        let learnt = results.history_entry(&verdict);
+        (test.width, test.narrow_error) = (learnt.width, learnt.narrow_error);
+        (test.failed_from, test.needs_its_file) = (learnt.failed_from, learnt.needs_its_file);
+    }
+    let is_flaky = verdict.is_some_and(|it| matches!(it.resolution, Resolution::Flaky(_)));
+    test.flaky = (own.len() > 1).then_some(is_flaky);
+    let deciding = (results.late_failures.get(&id).copied())
+        .or(verdict.map(|it| it.attempt))
+        .or(results.first_failures.get(&id).or(own.last()).copied());
+    for &id in &own {
+        let whole = results.attempt(id);
+        let attempt = attempt(whole, end, context);
+        test.attempts += 1 + whole.details().reruns;
+        test.attempt_log
+            .extend((own.len() > 1).then(|| attempt.clone()));
+        if Some(id) == deciding {
+            (test.devices, test.rotated) = (attempt.devices, attempt.rotated);
+            (test.start, test.seconds) = (Some(attempt.start), attempt.seconds);
+            test.peak_memory_mib = whole.peak_mib;
+        } else {
+            test.other_attempts.push(attempt);
         }
     }
+    test
+}
 
-    fn attempt(&self, attempt: &Attempt) -> report::Attempt {
-        let cut_short = self.end - attempt.from;
-        report::Attempt {
-            outcome: match attempt.outcome {
-                _ if attempt.until.is_none() => Outcome::Unfinished,
-                Reported::Passed => Outcome::Passed,
-                Reported::Skipped => Outcome::Skipped,
-                Reported::Xfailed => Outcome::Xfailed,
-                Reported::Failed => Outcome::Failed,
-            },
-            devices: ids(self.context.pool(), &attempt.devices),
-            start: rounded(attempt.from),
-            seconds: rounded(attempt.until.map_or(cut_short, |_| attempt.seconds)),
-        }
+/// One that was cut short lasts to the run's `end`.
+fn attempt(attempt: &Attempt, end: f64, context: &Context) -> report::Attempt {
+    report::Attempt {
+        outcome: match attempt.outcome {
+            _ if attempt.until.is_none() => Outcome::Unfinished,
+            Reported::Passed => Outcome::Passed,
+            Reported::Skipped => Outcome::Skipped,
+            Reported::Xfailed => Outcome::Xfailed,
+            Reported::Failed => Outcome::Failed,
+        },
+        devices: ids(context.pool(), &attempt.devices),
+        rotated: attempt.is_rotated,
+        start: rounded(attempt.from),
+        seconds: rounded(attempt.worked_until(end) - attempt.from),
+        why: Some(attempt.reason.name().to_owned()),
+        error: attempt.error().map(str::to_owned),
     }
 }
 

@@ -8,18 +8,23 @@ use std::time::{Instant, SystemTime};
 
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{self, Report, SCHEMA};
+use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::shard::Part;
+use accelrun_core::scheduling::{TestId, Verdict};
 use accelrun_core::text::count;
 use accelrun_lease::environment::ids;
 use accelrun_report::{html, report_file, step_summary};
 use accelrun_sys::Error;
 use serde::Serialize;
 
-use self::entries::Entries;
+use self::entries::{Entries, without_verdict};
 use super::event::RunEvent;
 use super::results::{Results, rounded};
 use crate::context::Context;
 use crate::protocol::controller::RunOptions;
+
+/// The files are written for each of this many failures, and then each time that their number doubles.
+const FAILURES_KEPT_AT_ONCE: usize = 32;
 
 pub struct JsonReporter<'a> {
     options: &'a RunOptions,
@@ -51,7 +56,6 @@ impl<'a> JsonReporter<'a> {
             }),
         };
         let empty = reporter.report([(); 0], &Results::default(), 0.0, context);
-        let can_be_replaced = |path: &Path| !path.exists() || path.is_file() || path.is_dir();
         reporter
             .write(&empty, can_be_replaced)
             .map_err(Error::usage)?;
@@ -61,6 +65,27 @@ impl<'a> JsonReporter<'a> {
     pub fn record(&mut self, event: &RunEvent) {
         if let RunEvent::ShardTaken { part, .. } = event {
             self.shard = Some(part.clone());
+        }
+    }
+
+    /// Call for each test's first failure. Even a run that is killed outright then leaves it behind.
+    pub fn keep_failures(&self, results: &Results, seconds: f64, context: &Context) {
+        let (outputs, failed) = (&self.options.outputs, results.first_failures.len());
+        let is_due = failed <= FAILURES_KEPT_AT_ONCE || failed.is_power_of_two();
+        if is_due && (outputs.report.is_some() || outputs.html.is_some()) {
+            let is_green = |it: Verdict| results.attempt(it.attempt).outcome != Reported::Failed;
+            let test = |&id: &TestId| {
+                let is_set_aside = results.verdicts[id].is_some_and(is_green)
+                    && !results.late_failures.contains_key(&id);
+                let item = &results.suite.items[id];
+                (!is_set_aside).then(|| without_verdict(item, Some(id), results, seconds, context))
+            };
+            let tests: Vec<_> = results.first_failures.keys().filter_map(test).collect();
+            // The write at the run's end reports any error.
+            let _ = self.write(
+                &self.report(tests, results, seconds, context),
+                can_be_replaced,
+            );
         }
     }
 
@@ -124,6 +149,7 @@ impl<'a> JsonReporter<'a> {
         let workers = results.workers.values().map(|started| report::WorkerStart {
             name: format!("gw{}", started.slot),
             devices: ids(pool, &started.devices),
+            rotated: started.is_rotated,
             start: rounded(started.from),
             ready: started.until.map(rounded),
         });
@@ -173,6 +199,11 @@ impl<'a> JsonReporter<'a> {
             tests,
         }
     }
+}
+
+/// A pipe or a terminal takes only one report.
+fn can_be_replaced(path: &Path) -> bool {
+    !path.exists() || path.is_file() || path.is_dir()
 }
 
 /// With `{run}` in the file's name, runs that share one `PYTEST_ADDOPTS` each keep their report.

@@ -19,6 +19,8 @@ pub const FILE_NAME: &str = "report-log.jsonl";
 #[serde(rename_all = "snake_case")]
 pub enum Line {
     Test(Entry),
+    /// A failure whose test was to run again. It stands if no verdict follows.
+    Held(Entry),
     /// An error in a teardown that came after the test's verdict.
     Late(Entry),
     Collector(Entry),
@@ -37,6 +39,7 @@ pub struct ReportLog {
     file: File,
     /// For each of the run's tests.
     pub tests: Vec<Option<Span>>,
+    pub held: BTreeMap<usize, Span>,
     pub late: BTreeMap<usize, Vec<Span>>,
     /// Collectors, and results that a plugin made up for ids that are no test's.
     pub others: Vec<Span>,
@@ -54,6 +57,7 @@ impl ReportLog {
         let mut log = Self {
             file: File::open(path)?,
             tests: vec![None; tests.len()],
+            held: BTreeMap::new(),
             late: BTreeMap::new(),
             others: Vec::new(),
             collection_failed: false,
@@ -83,6 +87,10 @@ impl ReportLog {
                         (None, None) => log.others.push(span),
                     }
                 }
+                Ok(Line::Held(entry)) => {
+                    let test = at(first(&entry.id), &entry.id);
+                    log.held.extend(test.map(|test| (test, span)));
+                }
                 Ok(Line::Late(entry)) => match at(first(&entry.id), &entry.id) {
                     Some(test) => log.late.entry(test).or_default().push(span),
                     None => log.others.push(span),
@@ -104,7 +112,7 @@ impl ReportLog {
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(&mut bytes, offset).ok()?;
         match serde_json::from_slice(&bytes).ok()? {
-            Line::Test(entry) | Line::Late(entry) => Some((entry, false)),
+            Line::Test(entry) | Line::Held(entry) | Line::Late(entry) => Some((entry, false)),
             Line::Collector(entry) => Some((entry, true)),
             Line::Exit(_) => None,
         }

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::gang::Launcher;
-use accelrun_core::scheduling::Reason;
 use accelrun_core::scheduling::time_use::Use;
+use accelrun_core::scheduling::{Cause, Reason};
 
 use super::lines::short;
-use crate::reporter::results::Results;
+use crate::reporter::results::{Attempt, Results};
 
 pub fn against(loss: Use, results: &Results, seconds: f64) -> String {
     match loss {
@@ -34,17 +34,17 @@ fn on_retries(results: &Results) -> &'static str {
 }
 
 fn avoiding(reason: Reason) -> Option<&'static str> {
+    use Cause::*;
     use Reason::*;
     Some(match reason {
-        First => return None,
-        MoreDevices | MoreMemory | WholePool | AsAtFirst => {
+        First | Without(PoisonedContext | BadDevice) => return None,
+        Without(FewerDevices | DeviceMemory | Neighbours) => {
             "declare what the retried tests need, with a marker or a rule"
         }
-        ForAnother | FreshWorker | PlainOrder | SameOrder | OtherDevice | SameDevice => {
-            "pass --accel-recheck skips, which reports a failure without looking for its cause"
+        ForAnother | ByItself | Reference | Replay | Without(SplitFile | EarlierTests) => {
+            "keep the history, or pass --accel-recheck skips, which reports a failure without looking for its cause"
         }
         Rerun | Declared => "fix the tests that use up their retries, or give them fewer",
-        Alone => "start fewer workers with -n, since the host ran out of memory",
     })
 }
 
@@ -64,7 +64,20 @@ fn on_starts(results: &Results) -> &'static str {
 
 fn on_idling(results: &Results, seconds: f64) -> String {
     let attempts = results.attempts.iter();
-    match attempts.max_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
+    let first = || attempts.clone().filter(|it| it.reason == Reason::First);
+    let is_whole = |it: &Attempt| {
+        !it.devices.is_empty()
+            && results
+                .workers
+                .get(&it.worker)
+                .is_some_and(|it| !it.is_share)
+    };
+    let took_turns = first().any(|it| it.is_rotated) && first().any(is_whole);
+    match attempts.clone().max_by(|a, b| a.seconds.total_cmp(&b.seconds)) {
+        Some(longest) if took_turns && !(longest.is_rotated && longest.seconds >= seconds / 4.0) => {
+            "unmarked tests see every device, so they took turns with the tests that hold whole ones; \
+             if one device is enough for them, pass --accel-default-devices 1".into()
+        }
         Some(longest) if longest.seconds >= seconds / 4.0 => format!(
             "split {}, which took {:.1} s while other devices were idle",
             short(results.suite.id(longest.test)),

@@ -1,16 +1,16 @@
 //! The summary's account of what the host did to the run: bad devices, kills and hangs.
 
-use accelrun_core::model::device::Pool;
+use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::{Reason, Resolution, Verdict};
 use accelrun_core::text::count;
-use accelrun_lease::environment::ids;
 
 use super::lines::{LISTED, Lines};
 use crate::protocol::controller::Tone;
-use crate::reporter::results::{Attempt, Results};
+use crate::reporter::results::Results;
 
 const STACK_LINES: usize = 200;
+/// Fewer failures on one device say nothing about it.
+const GATHERED_FAILURES: usize = 3;
 
 pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
     for &place in results.host.withdrawn.keys() {
@@ -23,75 +23,57 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
             format!("  from then on, a test that asked for all devices had {left}"),
         );
     }
-    let mut list = |tone, title: &str, tests: Vec<String>| {
-        lines.list(
-            tone,
-            format!("{} {title}", count(tests.len(), "test")),
-            tests,
-        );
-    };
-    let with = |is_so: fn(Resolution) -> bool| {
-        let verdicts = results.verdicts.values().flatten();
-        let id = |it: &Verdict| results.suite.id(it.test).to_owned();
-        verdicts.filter(|it| is_so(it.resolution)).map(id).collect()
-    };
-    let moved = with(|it| matches!(it, Resolution::BadDevice(_)));
-    list(
-        Tone::Plain,
-        "failed on a withdrawn device, and not on another:",
-        moved,
-    );
-    let unfit = results
-        .host
-        .unfit
-        .iter()
-        .map(|&test| results.suite.id(test).to_owned());
-    list(
+    let ids = results.host.too_few_devices.iter();
+    let ids: Vec<String> = ids.map(|&test| results.suite.id(test).to_owned()).collect();
+    let title = "could not run on the devices that were left:";
+    lines.list(
         Tone::Error,
-        "could not run on the devices that were left:",
-        unfit.collect(),
+        format!("{} {title}", count(ids.len(), "test")),
+        ids,
     );
-    let killed = with(|it| matches!(it, Resolution::NeedsHostMemory(_)));
-    let title = "passed with no other worker, after being killed for lack of host memory:";
-    list(Tone::Warning, title, killed);
-    let title = "had passed, but met a hardware error ahead of another test's retry:";
-    let is_hardware = |it: &Attempt| it.details().met_hardware_error;
-    list(Tone::Warning, title, unchecked(results, pool, is_hardware));
-    let title = "had passed, but failed on another device ahead of another test's retry:";
-    let is_new = |it: &Attempt| !is_hardware(it) && failed_on_a_new_device(results, it);
-    list(Tone::Warning, title, unchecked(results, pool, is_new));
+    let verdicts = || results.verdicts.values().flatten();
+    let narrowed = verdicts().filter(|it| it.saw_fewer_devices).count();
+    if narrowed > 0 {
+        let text = "saw fewer devices than the pool has, since another job, a program outside \
+             accelrun or a withdrawal left no room on the others; --accel-require waits for them";
+        lines.line(
+            Tone::Warning,
+            format!("{} {text}", count(narrowed, "unmarked test")),
+        );
+    }
+    gathered_failures(lines, results, pool);
     if let Some(bound) = &results.host.bound {
         lines.line(Tone::Warning, bound);
     }
 }
 
-/// Whether its test has passed on no more devices than these, but never with the same one first.
-fn failed_on_a_new_device(results: &Results, attempt: &Attempt) -> bool {
-    let passes = || {
-        let attempts = results.attempts_of(attempt.test).into_iter();
-        (attempts.map(|id| results.attempt(id))).filter(|it| it.outcome == Reported::Passed)
-    };
-    attempt.outcome == Reported::Failed
-        && attempt.until.is_some()
-        && passes().any(|it| it.devices.len() <= attempt.devices.len())
-        && passes().all(|it| it.devices.first() != attempt.devices.first())
-}
-
-/// Such an attempt is not judged, so its devices are checked only if a later test fails on them.
-fn unchecked(results: &Results, pool: &Pool, is_listed: impl Fn(&Attempt) -> bool) -> Vec<String> {
-    let is_unchecked = |it: &&Attempt| {
-        let verdict = results.verdicts[it.test].map(|verdict| results.attempt(verdict.attempt));
-        it.reason == Reason::ForAnother
-            && is_listed(it)
-            && verdict.is_some_and(|own| own.outcome == Reported::Passed)
-            && !(it.devices.iter()).any(|place| results.host.withdrawn.contains_key(place))
-    };
-    let describe = |it: &Attempt| {
-        let (id, devices) = (results.suite.id(it.test), ids(pool, &it.devices).join(", "));
-        format!("{id}, on {devices}: {}", it.error().unwrap_or_default())
-    };
-    let unchecked = results.attempts.iter().filter(is_unchecked);
-    unchecked.map(describe).collect()
+/// A device that computes wrongly raises no error, so only its share of the failures shows it.
+fn gathered_failures(lines: &mut Lines, results: &Results, pool: &Pool) {
+    let (mut failed, mut passed) = (vec![0; pool.devices.len()], vec![0; pool.devices.len()]);
+    for verdict in results.verdicts.values().flatten() {
+        let attempt = results.attempt(verdict.attempt);
+        match (attempt.devices.first(), attempt.outcome) {
+            (Some(&first), Reported::Failed) => failed[first] += 1,
+            (Some(&first), Reported::Passed) => passed[first] += 1,
+            _ => {}
+        }
+    }
+    let (failures, passes) = (failed.iter().sum::<usize>(), passed.iter().sum::<usize>());
+    for (place, device) in pool.devices.iter().enumerate() {
+        let (here, is_cpu) = (failed[place], pool.vendor == Vendor::Cpu);
+        if here >= GATHERED_FAILURES
+            && here * 10 >= failures * 9
+            && passes > passed[place]
+            && !is_cpu
+        {
+            let text = format!(
+                "{here} of the {failures} failures were on device {} ({}); if those tests pass on \
+                 another, it may compute wrongly",
+                device.selector, device.id
+            );
+            lines.line(Tone::Warning, text);
+        }
+    }
 }
 
 /// What was running when the run ended, with its stacks if it was cancelled.

@@ -10,7 +10,8 @@ mod time;
 use accelrun_core::model::device::Pool;
 use accelrun_core::text::count;
 
-use self::lines::{Lines, short};
+use self::lines::Lines;
+pub use self::lines::short;
 use super::event::Finding;
 use super::results::{Results, SkipCause, Tally};
 use crate::protocol::controller::{Line, Tone};
@@ -59,14 +60,14 @@ fn devices(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     let mut usage = vec![(0.0, 0.0, 0); pool.devices.len()];
     for attempt in &results.attempts {
         let until = attempt.worked_until(seconds);
-        for &device in attempt.devices.iter() {
+        for &device in attempt.used_devices() {
             let (busy, last, _) = &mut usage[device];
             *busy += (until - attempt.from.max(*last)).max(0.0);
             *last = until.max(*last);
         }
     }
     for verdict in results.verdicts.values().flatten() {
-        for &device in results.attempt(verdict.attempt).devices.iter() {
+        for &device in results.attempt(verdict.attempt).used_devices() {
             usage[device].2 += 1;
         }
     }

@@ -1,7 +1,7 @@
 //! The summary's account of every failure that was set aside, and of every red test that also passed.
 
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::{Resolution, Verdict};
+use accelrun_core::scheduling::{Cause, Resolution, Verdict};
 use accelrun_core::text::count;
 
 use super::lines::{Lines, short};
@@ -9,97 +9,104 @@ use super::rules;
 use crate::protocol::controller::Tone;
 use crate::reporter::results::{Attempt, Results};
 
-const FLAKY_CAUSES: [&str; 4] = [
+const FLAKY_CAUSES: [&str; 3] = [
     "likely causes, and how to fix each:",
     "  chance or timing in the test: give it a seed, or add a rule with need = { retries = 2 }",
-    "  another test on the same device: add a rule with need = { devices = 1 }, or { alone = true }",
-    "  earlier tests in the same worker: use --dist loadfile, or an xdist_group with --dist loadgroup",
+    "  a test that ran beside it: add a rule with need = { devices = 1 }, or { alone = true }",
 ];
 const WORKER_NUMBER: &str = "a test that takes its worker's number (PYTEST_XDIST_WORKER) for a device \
     index should use device 0: every worker numbers its own devices from 0";
+const NAMED_NEIGHBOURS: usize = 5;
 
 pub fn add(lines: &mut Lines, results: &Results) {
     devices(lines, results);
-    let set_aside = |verdict: &Verdict| Some(results.attempt(verdict.resolution.set_aside()?));
-
-    let starved = each(results, |verdict| {
-        let first = set_aside(verdict)
-            .filter(|_| matches!(verdict.resolution, Resolution::NeedsMemory(_)))?;
-        Some(format!(
-            " (passed on {}): {}",
-            lease(results, verdict),
-            error(first)
-        ))
-    });
-    let title = "ran out of device memory that other tests were holding:";
-    lines.list(
-        Tone::Warning,
-        format!("{} {title}", count(starved.len(), "test")),
-        starved,
-    );
-
-    let reordered = each(results, |verdict| {
-        let first = set_aside(verdict)
-            .filter(|_| matches!(verdict.resolution, Resolution::Reordered(_)))?;
-        Some(format!(
-            ": {}; it ran {}",
-            error(first),
-            results.describe_before(first)
-        ))
-    });
-    let title = "failed in this run's order, and passed in plain pytest's (--dist loadfile keeps a file's order):";
-    lines.list(
-        Tone::Warning,
-        format!("{} {title}", count(reordered.len(), "test")),
-        reordered,
-    );
-
-    let culprits = each(results, |verdict| {
-        let attempt = results.attempt(verdict.attempt);
-        attempt
-            .details()
-            .broke_context
-            .then(|| format!(": {}", error(attempt)))
-    });
+    for cause in [
+        Cause::DeviceMemory,
+        Cause::Neighbours,
+        Cause::BadDevice,
+        Cause::SplitFile,
+        Cause::EarlierTests,
+    ] {
+        set_aside(lines, results, cause);
+    }
     let title = "poisoned a device context (left it unusable), so later tests got a new worker:";
-    lines.list(
-        Tone::Warning,
-        format!("{} {title}", count(culprits.len(), "test")),
-        culprits,
-    );
-
+    list(lines, results, (Tone::Warning, "test", title), |verdict| {
+        let attempt = results.attempt(verdict.attempt);
+        (attempt.details().broke_context).then(|| format!(": {}", error(attempt)))
+    });
     declared(lines, results);
     red(lines, results);
 }
 
+fn set_aside(lines: &mut Lines, results: &Results, cause: Cause) {
+    let title = match cause {
+        Cause::DeviceMemory => "ran out of device memory that other tests were holding:",
+        Cause::Neighbours => {
+            "failed beside other tests, and passed with no other worker; a rule with need = { alone = true } spares the retry:"
+        }
+        Cause::BadDevice => "failed on a bad device, and not on another:",
+        Cause::SplitFile => {
+            "failed apart from the earlier tests of the same file, and passed after them, so that file runs whole from now on:"
+        }
+        _ => "failed in this run's order, and passed in plain pytest's:",
+    };
+    list(lines, results, (Tone::Warning, "test", title), |verdict| {
+        let failure = match verdict.resolution {
+            Resolution::SetAside(found, failure) if found == cause => results.attempt(failure),
+            _ => return None,
+        };
+        Some(match cause {
+            Cause::DeviceMemory => format!(
+                " (passed on {}): {}",
+                lease(results, verdict),
+                error(failure)
+            ),
+            Cause::EarlierTests => format!(
+                ": {}; it ran {}",
+                error(failure),
+                results.describe_before(failure)
+            ),
+            _ => format!(": {}", error(failure)),
+        })
+    });
+}
+
 /// Declared retries, and the quarantine.
 fn declared(lines: &mut Lines, results: &Results) {
-    let flaky = each(results, |verdict| {
-        let Resolution::PassedOnRetry(first) = verdict.resolution else {
-            return None;
-        };
-        let failures = count(results.retried_failures(verdict).count(), "failure");
-        Some(format!(
-            " (after {failures}): {}",
-            error(results.attempt(first))
-        ))
-    });
-    let title = format!("{} passed on a retry:", count(flaky.len(), "flaky test"));
-    lines.list(Tone::Warning, title, flaky);
-
-    for (outcome, fate) in [
-        (Reported::Failed, "failed, which does not fail the run"),
-        (Reported::Passed, "passed on the first attempt"),
+    let passed_on_retry = |verdict: &Verdict| match verdict.resolution {
+        Resolution::Flaky(first) if outcome(results, verdict) == Reported::Passed => Some(first),
+        _ => None,
+    };
+    list(
+        lines,
+        results,
+        (Tone::Warning, "flaky test", "passed on a retry:"),
+        |verdict| {
+            let first = results.attempt(passed_on_retry(verdict)?);
+            let failures = count(results.retried_failures(verdict).len(), "failure");
+            Some(format!(" (after {failures}): {}", error(first)))
+        },
+    );
+    for (wanted, title) in [
+        (Reported::Failed, "failed, which does not fail the run:"),
+        (Reported::Passed, "passed on the first attempt:"),
     ] {
-        let tests = each(results, |verdict| {
-            let attempt = results.attempt(verdict.attempt);
-            let is_flaky = matches!(verdict.resolution, Resolution::PassedOnRetry(_));
-            let is_listed = results.suite.items[verdict.test].is_quarantined && !is_flaky;
-            let error = attempt.error().map(|it| format!(": {}", short(it)));
-            (is_listed && attempt.outcome == outcome).then(|| error.unwrap_or_default())
-        });
-        let title = format!("{} {fate}:", count(tests.len(), "quarantined test"));
-        lines.list(Tone::Warning, title, tests);
+        list(
+            lines,
+            results,
+            (Tone::Warning, "quarantined test", title),
+            |verdict| {
+                let attempt = results.attempt(verdict.attempt);
+                let is_listed = results.suite.items[verdict.test].is_quarantined
+                    && attempt.outcome == wanted
+                    && passed_on_retry(verdict).is_none();
+                is_listed.then(|| {
+                    attempt
+                        .error()
+                        .map_or(String::new(), |it| format!(": {}", short(it)))
+                })
+            },
+        );
     }
 }
 
@@ -107,20 +114,13 @@ fn devices(lines: &mut Lines, results: &Results) {
     let is_widened = |verdict: &Verdict| {
         matches!(
             verdict.resolution,
-            Resolution::Widened | Resolution::NeedsDevices(_)
-        ) && results.attempt(verdict.attempt).outcome == Reported::Passed
+            Resolution::Widened | Resolution::SetAside(Cause::FewerDevices, _)
+        ) && outcome(results, verdict) == Reported::Passed
     };
-    let widened = each(results, |verdict| {
+    let title = "widened (run again with more devices):";
+    list(lines, results, (Tone::Plain, "test", title), |verdict| {
         is_widened(verdict).then(|| format!(" (passed on {})", lease(results, verdict)))
     });
-    lines.list(
-        Tone::Plain,
-        format!(
-            "{} widened (run again with more devices):",
-            count(widened.len(), "test")
-        ),
-        widened,
-    );
     let widened = results
         .verdicts
         .values()
@@ -128,19 +128,14 @@ fn devices(lines: &mut Lines, results: &Results) {
         .filter(|it| is_widened(it));
     rules::suggest(lines, &results.suite, widened.map(|verdict| verdict.test));
 
-    let narrow = each(results, |verdict| {
+    let title = "once failed on fewer devices, and will get all devices from now on. The failure may be a real bug:";
+    list(lines, results, (Tone::Warning, "test", title), |verdict| {
         Some(format!(": {}", short(results.narrow_error(verdict)?)))
     });
-    let title = "once failed on fewer devices, and will get all devices from now on. The failure may be a real bug:";
-    lines.list(
-        Tone::Warning,
-        format!("{} {title}", count(narrow.len(), "test")),
-        narrow,
-    );
 
     let has_number = |attempt: &Attempt| {
         let slot = results.workers.get(&attempt.worker).map_or(0, |it| it.slot);
-        attempt.details().names_devices
+        attempt.details().invalid_ordinal
             && attempt.outcome == Reported::Failed
             && slot >= attempt.devices.len()
     };
@@ -150,60 +145,95 @@ fn devices(lines: &mut Lines, results: &Results) {
 }
 
 fn red(lines: &mut Lines, results: &Results) {
-    let with = |resolution, text: &dyn Fn(&Attempt) -> String| {
-        each(results, |verdict| {
-            (verdict.resolution == resolution).then(|| text(results.attempt(verdict.attempt)))
+    let title = "had passed, and then failed in plain pytest's order:";
+    list(lines, results, (Tone::Error, "test", title), |verdict| {
+        let failure = results.attempt(*results.late_failures.get(&verdict.test)?);
+        Some(format!(": {}", error(failure)))
+    });
+    let title = "failed only after tests of earlier files, as in plain pytest:";
+    list(lines, results, (Tone::Error, "test", title), |verdict| {
+        (verdict.resolution == Resolution::AfterOtherFiles).then(|| {
+            format!(
+                " {}",
+                results.describe_before(results.attempt(verdict.attempt))
+            )
         })
-    };
-    let after = with(Resolution::AfterOthers, &|it| {
-        format!(" {}", results.describe_before(it))
     });
-    let title = "passed in a fresh worker, but failed after earlier tests, as in plain pytest:";
-    lines.list(
-        Tone::Error,
-        format!("{} {title}", count(after.len(), "test")),
-        after,
+    let title = "(failed, and also passed):";
+    let has_flaky = list(
+        lines,
+        results,
+        (Tone::Error, "flaky test", title),
+        |verdict| {
+            let attempt = results.attempt(verdict.attempt);
+            if !matches!(verdict.resolution, Resolution::Flaky(_))
+                || attempt.outcome != Reported::Failed
+            {
+                return None;
+            }
+            let others: Vec<&str> = results.neighbours(attempt).collect();
+            let beside = match others.len() {
+                0 => "no other test".to_owned(),
+                1..=NAMED_NEIGHBOURS => others.join(", "),
+                all => format!(
+                    "{} and {} more",
+                    others[..NAMED_NEIGHBOURS].join(", "),
+                    all - NAMED_NEIGHBOURS
+                ),
+            };
+            Some(format!(": {}; it ran beside {beside}", error(attempt)))
+        },
     );
-
-    let flaky = each(results, |verdict| {
-        let attempt = results.attempt(verdict.attempt);
-        let is_excused = results.suite.items[verdict.test].is_quarantined;
-        (results.is_flaky(verdict) && !is_excused).then(|| format!(": {}", error(attempt)))
-    });
-    let title = format!(
-        "{} (failed, and also passed):",
-        count(flaky.len(), "flaky test")
-    );
-    if lines.list(Tone::Error, title, flaky) {
-        FLAKY_CAUSES
-            .iter()
-            .for_each(|text| lines.line(Tone::Plain, text));
+    for text in FLAKY_CAUSES.iter().filter(|_| has_flaky) {
+        lines.line(Tone::Plain, text);
     }
-
-    let blocked = with(Resolution::Blocked, &|_| String::new());
-    let title = "could not run again, since programs outside accelrun use the devices; the first result counts:";
-    lines.list(
-        Tone::Warning,
-        format!("{} {title}", count(blocked.len(), "test")),
-        blocked,
+    let title = "stood unchecked, and came in other conditions than plain pytest's:";
+    list(
+        lines,
+        results,
+        (Tone::Warning, "failure", title),
+        |verdict| {
+            let Resolution::Unchecked {
+                is_split,
+                had_fewer_devices,
+            } = verdict.resolution
+            else {
+                return None;
+            };
+            let differences = [
+                (is_split, "apart from its file"),
+                (had_fewer_devices, "with fewer devices"),
+            ];
+            let differences = Vec::from_iter(differences.iter().filter(|it| it.0).map(|it| it.1));
+            (!differences.is_empty()).then(|| format!(" ({})", differences.join(", and ")))
+        },
     );
+    let title = "could not run again, since programs outside accelrun use the devices; the first result counts:";
+    list(lines, results, (Tone::Warning, "test", title), |verdict| {
+        (verdict.resolution == Resolution::Blocked).then(String::new)
+    });
 }
 
-/// Each test's id, followed by what `text` gives for it.
-fn each(results: &Results, text: impl Fn(&Verdict) -> Option<String>) -> Vec<String> {
-    let item = |verdict: &Verdict| {
-        Some(format!(
-            "{}{}",
-            results.suite.id(verdict.test),
-            text(verdict)?
-        ))
-    };
-    results
+/// Lists the id of each test for which `text` gives what follows it, under their count and a title.
+/// True if there is one.
+fn list(
+    lines: &mut Lines,
+    results: &Results,
+    (tone, noun, title): (Tone, &str, &str),
+    text: impl Fn(&Verdict) -> Option<String>,
+) -> bool {
+    let item = |it: &Verdict| text(it).map(|text| format!("{}{text}", results.suite.id(it.test)));
+    let items: Vec<String> = results
         .verdicts
         .values()
         .flatten()
         .filter_map(item)
-        .collect()
+        .collect();
+    lines.list(tone, format!("{} {title}", count(items.len(), noun)), items)
+}
+
+fn outcome(results: &Results, verdict: &Verdict) -> Reported {
+    results.attempt(verdict.attempt).outcome
 }
 
 fn error(attempt: &Attempt) -> String {

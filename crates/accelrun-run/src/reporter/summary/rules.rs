@@ -8,7 +8,7 @@ use accelrun_core::text::printable;
 
 use super::lines::{LISTED, Lines};
 use crate::protocol::controller::Tone;
-use crate::suite::Suite;
+use crate::suite::{Suite, function_of};
 
 pub fn suggest(lines: &mut Lines, suite: &Suite, widened: impl Iterator<Item = TestId>) {
     // No rule applies to a test with a marker.
@@ -42,8 +42,7 @@ pub fn suggest(lines: &mut Lines, suite: &Suite, widened: impl Iterator<Item = T
 
 /// The id up to its function, and the function's name without its parameters.
 fn split(id: &str) -> (&str, &str) {
-    let path = id.find("::").unwrap_or(0);
-    let id = &id[..id[path..].find('[').map_or(id.len(), |at| path + at)];
+    let id = function_of(id);
     id.split_at(id.rfind("::").map_or(0, |at| at + 2))
 }
 

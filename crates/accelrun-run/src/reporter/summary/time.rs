@@ -32,6 +32,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
         .largest_loss()
         .filter(|_| !results.attempts.is_empty())
         .map(|loss| advice::against(loss, results, seconds))
+        .filter(|advice| !advice.is_empty())
     {
         lines.line(Tone::Plain, format!("to save the most time: {advice}"));
     }
@@ -44,7 +45,10 @@ fn spans(
     device: Option<usize>,
 ) -> impl Iterator<Item = (Use, f64, f64)> {
     let has = move |devices: &[usize]| device.is_none_or(|device| devices.contains(&device));
-    let attempts = results.attempts.iter().filter(move |it| has(&it.devices));
+    let attempts = results
+        .attempts
+        .iter()
+        .filter(move |it| has(it.used_devices()));
     let attempts = attempts.map(move |it| {
         let what = if it.reason == Reason::First {
             Use::Tests
@@ -53,7 +57,10 @@ fn spans(
         };
         (what, it.from, it.worked_until(end))
     });
-    let starts = results.workers.values().filter(move |it| has(&it.devices));
+    let starts = results
+        .workers
+        .values()
+        .filter(move |it| has(it.used_devices()));
     let starts = starts.map(move |it| (Use::Starts, it.from, it.until.unwrap_or(end)));
     let waits = results
         .waits

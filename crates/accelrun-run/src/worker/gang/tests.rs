@@ -12,7 +12,7 @@ const OUTCOMES: [&str; 4] = ["failed", "xfailed", "passed", "skipped"];
 
 /// What a rank says in one test, in order. A later rank fails earlier.
 fn script(rank: usize, outcome: &str, answers_late: bool) -> Vec<Value> {
-    let failure = json!({"place": rank.to_string(), "message": "", "in_teardown": false});
+    let failure = json!({"place": rank.to_string(), "message": "", "in_shared_teardown": false});
     let failing = json!({"failure": failure, "text": ""});
     let answers = json!({"peak_mib": rank});
     let messages = [

@@ -1,0 +1,116 @@
+//! What a run asks the ledger for, for one more worker of a queue.
+
+use std::collections::BTreeMap;
+
+use super::event::Limits;
+use super::ids::QueueId;
+use super::starts::Situation;
+use super::worker::Worker;
+use crate::allocation::allocator::{Ask, Fewer, Load};
+
+/// `None` while the run's own workers leave no room. `avoided` devices are used only if the lease
+/// cannot do without them. A collector that is `adopted` keeps the numbering that it started with.
+pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation) -> Option<Ask> {
+    let (id, pool) = (run.queues[queue].kind().shape, run.shapes.pool());
+    let name = |&place: &usize| pool.devices[place].id.as_str();
+    let mut ask = run.shapes.ask(id).clone();
+    // A collector must have the whole pool in view, or the suite would be another.
+    let is_collector = adopted || run.workers.collector().is_none();
+    if run.workers.collector().is_some() {
+        let withdrawn = Vec::from_iter(run.shapes.withdrawn().iter().map(name));
+        (ask.candidates).retain(|it| !withdrawn.contains(&it.claim.device.as_str()));
+    }
+    if !avoided.is_empty() {
+        let mut trusted = ask.clone();
+        leave_out(&mut trusted, &Vec::from_iter(avoided.iter().map(name)));
+        ask = Some(trusted).filter(Ask::is_possible).unwrap_or(ask);
+    }
+    let mut users: BTreeMap<&str, usize> = BTreeMap::new();
+    for worker in run
+        .workers
+        .iter()
+        .filter(|it| !adopted || it.lease().is_some())
+    {
+        for place in used_devices(worker, run) {
+            *users.entry(name(place)).or_default() += 1;
+        }
+    }
+    if let Some(most) = run.limits.per_device {
+        let full = users.iter().filter(|(_, workers)| **workers >= most);
+        leave_out(&mut ask, &Vec::from_iter(full.map(|(&device, _)| device)));
+    }
+    if let Some(first) = &mut ask.first {
+        first
+            .ranks
+            .retain(|device, _| !adopted || device == name(&0));
+        for (device, rank) in &mut first.ranks {
+            *rank = users.get(device.as_str()).copied().unwrap_or(0);
+        }
+    }
+    ask.allocate(run.workers.load())?;
+    if run.shapes.shape(id).is_elastic && !is_collector {
+        ask.fewer = min_devices(run).map(|min_devices| Fewer {
+            min_devices,
+            grouping: pool.grouping.clone(),
+        });
+    }
+    Some(ask)
+}
+
+/// The devices on which a worker counts. A collector without a lease may yet run on its first.
+fn used_devices<'a>(worker: &'a Worker, run: &Situation) -> &'a [usize] {
+    let (shape, devices) = (run.queues[worker.queue()].kind().shape, worker.devices());
+    match (run.shapes.shape(shape).is_rotated(), worker.lease()) {
+        (true, _) => &devices[..1],
+        (false, Some(_)) => devices,
+        (false, None) => &[],
+    }
+}
+
+/// A rotated lease may still have these devices in view.
+fn leave_out(ask: &mut Ask, devices: &[&str]) {
+    let is_kept = |device: &str| !devices.contains(&device);
+    match &mut ask.first {
+        Some(first) if first.is_rotated => first.ranks.retain(|device, _| is_kept(device)),
+        _ => ask.candidates.retain(|it| is_kept(&it.claim.device)),
+    }
+}
+
+/// The fewest devices that an unmarked worker may start with. While the run has other workers, what
+/// those use may look like an outsider's, so it gets no fewer than the like of it have.
+fn min_devices(run: &Situation) -> Option<usize> {
+    let mut leased = run
+        .workers
+        .iter()
+        .filter(|it| it.lease().is_some())
+        .peekable();
+    if leased.peek().is_none() {
+        return Some(run.limits.min_devices);
+    }
+    let is_elastic =
+        |it: &&Worker| (run.shapes.shape(run.queues[it.queue()].kind().shape)).is_elastic;
+    leased.filter(is_elastic).map(|it| it.devices().len()).max()
+}
+
+/// How many workers with this lease could run at once on an empty pool.
+pub fn room_for(ask: &Ask, limits: &Limits) -> usize {
+    let most = limits.per_device.unwrap_or(limits.workers);
+    let workers = match &ask.first {
+        Some(first) => {
+            let mut load = Load::default();
+            let grants = std::iter::from_fn(|| ask.allocate(&load).map(|it| load.add(&it)));
+            grants
+                .take(limits.workers.min(most * first.ranks.len()))
+                .count()
+        }
+        None => {
+            let places = ask.candidates.iter().map(|candidate| {
+                let shares = |mib: u64| candidate.capacity / mib.max(1);
+                (candidate.claim.mib.map_or(1, shares) as usize).min(most)
+            });
+            let width: usize = ask.groups.iter().sum();
+            (places.sum::<usize>().checked_div(width)).unwrap_or(usize::MAX)
+        }
+    };
+    workers.clamp(1, limits.workers)
+}
