@@ -22,6 +22,10 @@ ACCELRUN = str(SCRIPTS / "accelrun")
 DEADLINE = 120
 LOOPBACK_ONLY = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 SUBTESTS = "" if hasattr(pytest, "Subtests") else ",pytest_subtests.plugin"
+#: Unmarked tests then get one device, as a guess.
+ONE = "--accel-default-devices=1"
+#: On one device: a worker at a time, each kind of lease in its own, and no promise of order.
+IN_TURN = ("-n", "2", "--accel-per-device=1")
 PRELUDE = "import os, signal, subprocess, sys, time, unittest, warnings\nimport fakegpu, pytest\n"
 
 

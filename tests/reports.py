@@ -2,7 +2,8 @@
 
 import json
 
-#: One test for each way to end. `test_wide` needs a second attempt on a pool of two.
+REPORT = "--accel-report=run.json"
+#: One test for each way to end. `test_wide` needs a second attempt if it is given one device.
 EVERY_ENDING = """
     @pytest.fixture
     def broken(): raise OSError("no fixture")
@@ -68,3 +69,10 @@ def attempt_logs(lab):
         for name, test in by_name(load(lab)).items()
         if "attempt_log" in test
     }
+
+
+def own_attempts(lab, name):
+    """Why each of a test's attempts was made and how it ended, but for those ahead of another."""
+    test = by_name(load(lab))[name]
+    log = test.get("attempt_log", [{"why": "first", "outcome": test["outcome"]}])
+    return [(it["why"], it["outcome"]) for it in log if it["why"] != "for-another-test"]

@@ -6,6 +6,8 @@
     driver.lose(1)                                # NVML cannot reach it either
     driver.miscompute(1)                          # it gives wrong sums, and nothing says so
     driver.remap(1)                               # NVML says that a row remap is pending
+    driver.remap(1, failed=True)                  # or that one has failed
+    driver.count_errors(1, 3)                     # it counts three ECC errors, and the card works
     driver.deny(1)                                # NVML may not open it, and CUDA skips it
     driver.slow(1)                                # NVML takes 0.3 s to tell its memory
     driver.stick("start")                         # that call into NVML blocks
@@ -68,7 +70,10 @@ class Faults:
         """NVML counts an ECC error. Of any other it knows nothing."""
         self._write(f"bad.{card}", error)
         if error == ECC:
-            self._write(f"ecc.{card}")
+            self.count_errors(card, 1)
+
+    def count_errors(self, card: int, errors: int) -> None:
+        self._write(f"ecc.{card}", str(errors))
 
     def lose(self, card: int) -> None:
         self.spoil(card, "CUDA error: unknown error")
@@ -77,8 +82,8 @@ class Faults:
     def miscompute(self, card: int) -> None:
         self._write(f"wrong.{card}")
 
-    def remap(self, card: int) -> None:
-        self._write(f"remap.{card}")
+    def remap(self, card: int, failed: bool = False) -> None:
+        self._write(f"{'unmapped' if failed else 'remap'}.{card}")
 
     def deny(self, card: int) -> None:
         self._write(f"denied.{card}")

@@ -22,13 +22,14 @@ import fcntl
 import json
 import os
 import time
-from collections.abc import Iterator
-from typing import IO
+from collections.abc import Callable, Iterator
+from typing import IO, Any
 
 #: Slices are numbered from here, so that no slice has a card's number. All are of card 0.
 FIRST_SLICE = 100
 ASSERT = "CUDA error: device-side assert triggered"
 ILLEGAL_ACCESS = "CUDA error: an illegal memory access was encountered"
+_DEADLINE = 60
 
 _cards: list[int] | None = None
 _started_in: int | None = None
@@ -226,6 +227,34 @@ def note(kind: str, **facts: object) -> None:
     entry = {"kind": kind, "test": test, "pid": os.getpid(), "time": time.monotonic(), **facts}
     with open(os.environ.get("FAKEGPU_JOURNAL", os.devnull), "a") as journal:
         journal.write(json.dumps(entry) + "\n")
+
+
+def noted(kind: str) -> list[dict[str, Any]]:
+    """What all processes have noted so far."""
+    with open(os.environ["FAKEGPU_JOURNAL"], "a+") as journal:
+        journal.seek(0)
+        entries = map(json.loads, journal.read().split("\n")[:-1])
+    return [entry for entry in entries if entry["kind"] == kind]
+
+
+def is_first(name: str = "ran") -> bool:
+    """True in only the first call with this name, in whichever process."""
+    note(name)
+    return len(noted(name)) == 1
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + _DEADLINE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the condition never came true")
+        time.sleep(0.02)
+
+
+def meet(processes: int) -> None:
+    """Notes the cards in view, and waits until that many processes have."""
+    note("met", cards=cards())
+    wait_for(lambda: len({entry["pid"] for entry in noted("met")}) >= processes)
 
 
 @contextlib.contextmanager

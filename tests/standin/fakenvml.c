@@ -1,8 +1,9 @@
 /* A stand-in for libnvidia-ml.so.1, which reports the host that fakedriver.py describes.
 
-   In the folder FAKEGPU_STATE, memory.CARD.PID holds the MiB that a process has taken. ecc.CARD,
-   remap.CARD, lost.CARD, denied.CARD and slow.CARD are faults, and stuck.CALL makes that call
-   block. A handle is a card's number plus one, so none is null. */
+   In the folder FAKEGPU_STATE, memory.CARD.PID holds the MiB that a process has taken, and
+   ecc.CARD a count of errors. remap.CARD, unmapped.CARD, lost.CARD, denied.CARD and slow.CARD are
+   faults, and stuck.CALL makes that call block. A handle is a card's number plus one, so none is
+   null. */
 #include <dirent.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -35,6 +36,17 @@ static int has(const char *fault, Handle handle) {
     unsigned card = is_slice(handle) ? 0 : card_of(handle);
     snprintf(path, sizeof path, "%s/%s.%u", getenv("FAKEGPU_STATE"), fault, card);
     return access(path, F_OK) == 0;
+}
+
+static Bytes ecc_errors(Handle handle) {
+    char path[PATH];
+    snprintf(path, sizeof path, "%s/ecc.%u", getenv("FAKEGPU_STATE"), card_of(handle));
+    FILE *file = fopen(path, "re");
+    if (!file) return 0;
+    Bytes errors;
+    int found = fscanf(file, "%llu", &errors);
+    fclose(file);
+    return found == 1 ? errors : 0;
 }
 
 static int health(Handle handle) {
@@ -191,13 +203,13 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, Proc
 int nvmlDeviceGetTotalEccErrors(Handle handle, unsigned uncorrected, unsigned since, Bytes *count) {
     block_while_stuck("health");
     /* Every card has had errors that were corrected, and others before its last reset. */
-    *count = uncorrected && !since ? has("ecc", handle) : 5;
+    *count = uncorrected && !since ? ecc_errors(handle) : 5;
     return is_slice(handle) ? UNSUPPORTED : health(handle);
 }
 
 int nvmlDeviceGetRemappedRows(Handle handle, unsigned *corrected, unsigned *uncorrected,
                               unsigned *pending, unsigned *failed) {
-    *corrected = *uncorrected = 1, *failed = 0;
+    *corrected = *uncorrected = 1, *failed = has("unmapped", handle);
     *pending = has("remap", handle);
     return slices_of(handle) || is_slice(handle) ? UNSUPPORTED : health(handle);
 }
