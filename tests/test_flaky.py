@@ -3,6 +3,9 @@
 import json
 import xml.etree.ElementTree as ET
 
+import pytest
+from lab import ONE
+
 TRIES = """
     def tries():
         fakegpu.note("try", own=os.getpid())
@@ -55,21 +58,17 @@ def test_a_pass_on_a_retry_is_flaky_a_skip_clears_nothing_and_every_attempt_is_r
     assert children(ET.parse(lab.project / "merged.xml").iter("testcase")) == expected
 
 
-def test_retries_come_before_checks_and_do_not_hide_a_need_for_devices(lab):
-    lab.module(
-        TRIES
-        + """
-    def test_flaky(): assert tries() == 2
-    def test_fails_twice(): assert tries() > 2
-    def test_wide(): assert len(fakegpu.cards()) == 2
-    """
-    )
-    result = lab.accel("--accel-retries=1").expect(1, "1 test widened", "1 flaky test passed")
-    assert result.verdicts == {
-        "test_flaky": "passed",
-        "test_fails_twice": "failed",
-        "test_wide": "passed",
-    }
+@pytest.mark.parametrize(
+    ("body", "code", "words"),
+    [
+        ("assert len(fakegpu.cards()) == 2", 0, "1 test widened"),
+        ("assert tries() > 2", 1, "1 flaky test (failed, and also passed)"),
+    ],
+)
+def test_retries_come_before_a_recheck_and_do_not_hide_a_need_for_devices(lab, body, code, words):
+    lab.module(TRIES + f"    def test_flaky(): assert tries() > 1\n    def test_it(): {body}")
+    result = lab.accel(ONE, "--accel-retries=1").expect(code, words, "1 flaky test passed")
+    assert result.verdicts == {"test_flaky": "passed", "test_it": ["passed", "failed"][code]}
 
 
 def test_rules_for_retries_hold_beside_other_rules_and_a_tests_own_marker(lab):

@@ -77,6 +77,12 @@ def test_a_worker_that_the_kernel_kills_for_memory_is_named_and_its_test_runs_ag
     cgroup(lab, 64 << 10)
     lab.module(f"""
         pytestmark = pytest.mark.accel(devices=2)
+        @pytest.mark.accel(devices=0)
+        def test_neighbour():
+            fakegpu.note("beside")
+            fakegpu.wait_for(lambda: fakegpu.noted("other"))
+        @pytest.fixture(autouse=True)
+        def beside(accel): fakegpu.wait_for(lambda: not accel.devices or fakegpu.noted("beside"))
         def killed(by_kernel):
             fakegpu.note("kill" if by_kernel else "other")
             with open(os.environ["FAKEGPU_JOURNAL"]) as journal:
@@ -85,13 +91,13 @@ def test_a_worker_that_the_kernel_kills_for_memory_is_named_and_its_test_runs_ag
                 events.write(f"oom_kill {{kills}}")
             os.kill(os.getpid(), signal.SIGKILL)
         def test_once():
-            if not os.path.exists(os.environ["FAKEGPU_JOURNAL"]): killed(True)
+            if fakegpu.is_first(): killed(True)
         def test_always(): killed(True)
         def test_by_another_hand(): killed(False)
     """)
-    result = lab.accel("--accel-recheck=none")
+    result = lab.accel("-n", "2", "--accel-recheck=none")
     result.expect(1, "for lack of host memory while running test_it.py::test_always")
     result.expect(1, "SIGKILL (signal 9) while running test_it.py::test_by_another_hand")
-    result.expect(1, "killed for lack of host memory:\n  test_it.py::test_once")
-    result.expect(1, "2 failed, 1 passed")
+    result.expect(1, "spares the retry:\n  test_it.py::test_once: worker")
+    result.expect(1, "2 failed, 2 passed")
     assert len(lab.journal("kill", "test_always")) == 2

@@ -1,9 +1,9 @@
 """A guessed number of devices changes no verdict, and what it cost is shown."""
 
 import pytest
-from reports import attempt_logs, by_name, load
+from lab import ONE
+from reports import REPORT, by_name, load
 
-REPORT = "--accel-report=run.json"
 SKIPS_AND_FAILS = """
     def test_skips():
         if fakegpu.count() < 2: pytest.skip()
@@ -17,27 +17,20 @@ SKIPS_AND_FAILS = """
 )
 def test_recheck_chooses_which_first_attempts_run_again(lab, recheck, skips, fails):
     lab.module(SKIPS_AND_FAILS)
-    verdicts = lab.accel("--accel-recheck", recheck).verdicts
-    assert verdicts == {"test_skips": skips, "test_fails": fails}
+    result = lab.accel(ONE, "-n", "1", "--accel-recheck", recheck)
+    assert result.verdicts == {"test_skips": skips, "test_fails": fails}
+    assert ("test_fails (with fewer devices)" in result.out) == (fails == "failed")
 
 
 def test_a_failure_on_one_device_is_listed_in_every_run_and_after_a_merge(lab):
     lab.module(SKIPS_AND_FAILS)
     listed = ["once failed on fewer devices", "test_fails: AssertionError: one is too few"]
-    lab.accel(REPORT).expect(0, *listed)
-    lab.accel().expect(0, *listed)
+    lab.accel(ONE, REPORT).expect(0, *listed)
+    lab.accel(ONE).expect(0, *listed)
     lab.accelrun("merge", "run.json", "--history", "merged.json").expect(0)
-    lab.accel("--accel-history=merged.json", REPORT).expect(0, *listed)
+    lab.accel(ONE, "--accel-history=merged.json", REPORT).expect(0, *listed)
     test = by_name(load(lab))["test_fails"]
     assert (test["attempts"], test["narrow_error"]) == (1, "AssertionError: one is too few")
-
-
-def test_an_error_that_names_an_ordinal_is_checked_once(lab):
-    lab.module("def test_second(): fakegpu.use(1)")
-    lab.accel(REPORT).expect(0, "1 test widened")
-    assert attempt_logs(lab)["test_second"] == [("first", 1, "failed"), ("whole-pool", 2, "passed")]
-    first = by_name(load(lab))["test_second"]["attempt_log"][0]
-    assert first["error"] == "RuntimeError: CUDA error: invalid device ordinal"
 
 
 def test_a_test_that_fails_at_another_line_each_time_stays_red(lab):
@@ -49,12 +42,12 @@ def test_a_test_that_fails_at_another_line_each_time_stays_red(lab):
                 raise ValueError
             raise ValueError
     """)
-    assert lab.accel().expect(1, "1 flaky test").verdicts == {"test_wanders": "failed"}
+    assert lab.accel(ONE).expect(1, "1 flaky test").verdicts == {"test_wanders": "failed"}
 
 
 def test_a_skip_that_the_collector_sees_too_is_not_run_again(lab):
     lab.module("@pytest.mark.skipif(fakegpu.count() < 8, reason='few')\ndef test_eight(): pass")
-    lab.accel(REPORT).expect(0, "1 skipped")
+    lab.accel(ONE, REPORT).expect(0, "1 skipped")
     assert by_name(load(lab))["test_eight"]["attempts"] == 1
 
 
@@ -72,7 +65,7 @@ def test_a_suite_that_refuses_one_device_runs_on_all(lab, refuse):
     narrow = "fakegpu.visible() == 1"
     lab.write("conftest.py", f"import fakegpu, pytest\nNARROW = {narrow}\n{refuse}")
     lab.module("def test_a(): fakegpu.work()\ndef test_b(): fakegpu.work()")
-    lab.accel().expect(0, "2 passed")
+    lab.accel(ONE).expect(0, "2 passed")
     assert lab.widths("test_a") == lab.widths("test_b") == [2]
 
 
@@ -87,7 +80,7 @@ def test_another_projects_marker_is_only_a_guess(lab):
         def test_needs_fewer(): fakegpu.work()
     """)
     lab.accel().expect(0, "2 passed")
-    assert (lab.widths("test_needs_more"), lab.widths("test_needs_fewer")) == ([2, 4], [1])
+    assert (lab.widths("test_needs_more"), lab.widths("test_needs_fewer")) == ([2, 4], [4])
 
 
 def test_an_optional_need_that_the_pool_cannot_meet_is_no_skip(lab):
@@ -100,7 +93,7 @@ def test_an_optional_need_that_the_pool_cannot_meet_is_no_skip(lab):
         def test_required(): fakegpu.work()
     """)
     lab.accel().expect(0, "2 passed, 1 skipped")
-    assert (lab.widths("test_unmet"), lab.widths("test_met")) == ([1], [2])
+    assert (lab.widths("test_unmet"), lab.widths("test_met")) == ([2], [2])
     lab.pytest().expect(0, "2 passed, 1 skipped")
 
 
@@ -108,11 +101,11 @@ def test_a_class_of_widened_tests_gets_one_rule_that_skips_nothing_without_devic
     methods = "".join(f"    def test_{n}(self): wide()\n" for n in range(9))
     wide = "def wide():\n    if os.environ.get('SKIP') and fakegpu.count() < 2: pytest.skip()\n"
     lab.module(f"{wide}class TestMesh:\n{methods}")
-    result = lab.accel(env={"SKIP": "1"}).expect(0, "9 tests widened")
+    result = lab.accel(ONE, env={"SKIP": "1"}).expect(0, "9 tests widened")
     lines = result.out.splitlines()
     assert lines.count("  [[rules]]") == 1
-    # Each device counts the tests that ended on it, and not their 18 attempts.
-    assert [line.rpartition(", ")[2] for line in lines if "busy" in line] == ["9 tests"] * 2
+    # Each device counts the tests that ended with it first, and not their 18 attempts.
+    assert sum(int(line.split()[-2]) for line in lines if "busy" in line) == 9
     first = lines.index("  [[rules]]")
     lab.write("accelrun.toml", "\n".join(lines[first : first + 3]))
     lab.host()

@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+from lab import ONE
 
 IN_WORKERS = "import atexit, os\nif 'PYTEST_XDIST_WORKER' in os.environ:\n    "
 
@@ -43,7 +44,7 @@ def test_a_teardown_error_is_shown_when_its_group_runs_again(lab):
             if fakegpu.count() < 2: pytest.skip()
         def test_last(): pass
     """)
-    lab.accel("--dist", "loadfile").expect(1, "OSError: not closed")
+    lab.accel(ONE, "--dist", "loadfile").expect(1, "OSError: not closed")
 
 
 def test_an_interrupt_of_a_tests_forked_child_does_not_end_the_run(lab):
@@ -68,8 +69,11 @@ def test_a_full_temporary_folder_is_an_error_of_the_run(lab):
     result.expect(2, f'no space is left in "{lab.home}/tmp"', "set TMPDIR")
 
 
-@pytest.mark.parametrize("too_few", ["pytest.skip()", "raise ValueError"])
-def test_another_tests_teardown_error_neither_hides_a_retry_nor_goes_with_it(lab, too_few):
+@pytest.mark.parametrize(
+    ("too_few", "counts"),
+    [("pytest.skip()", "2 passed"), ("raise ValueError", "1 failed, 1 passed")],
+)
+def test_another_tests_teardown_error_does_not_go_with_a_retry(lab, too_few, counts):
     lab.module(f"""
         @pytest.fixture(scope="module")
         def shared():
@@ -79,7 +83,7 @@ def test_another_tests_teardown_error_neither_hides_a_retry_nor_goes_with_it(lab
         def test_wide():
             if fakegpu.count() < 2: {too_few}
     """)
-    lab.accel("-n", "1").expect(1, "OSError: not closed", "2 passed, 1 error")
+    lab.accel(ONE, "-n", "1").expect(1, "OSError: not closed", f"{counts}, 1 error")
 
 
 @pytest.mark.parametrize("flags", [[], ["--accel-isolate", "test"]])

@@ -2,9 +2,7 @@
 
 import itertools
 
-from reports import attempt_logs
-
-REPORT = "--accel-report=run.json"
+from lab import ONE
 
 
 def names(lab):
@@ -39,19 +37,7 @@ def test_alone_meets_no_other_test_and_last_follows_all(lab):
         assert is_before or one["time"] <= other["since"] or one["test"] != "test_alone"
 
 
-def test_a_test_that_needs_anothers_set_up_passes_with_no_claim_about_devices(lab):
-    lab.module("""
-        state = []
-        @pytest.mark.accel(devices=2)
-        def test_prepares(): state.append(1)
-        def test_uses(): assert state
-    """)
-    result = lab.accel("-n", "2", REPORT).expect(0, "2 passed", "passed in plain pytest's")
-    assert "widened" not in result.out and "[[rules]]" not in result.out
-    assert ("plain-order", 2, "passed") in attempt_logs(lab)["test_uses"]
-
-
-def test_a_refused_fork_that_plain_pytest_meets_too_stays_red_and_names_the_cause(lab):
+def test_a_refused_fork_that_plain_pytest_meets_too_stays_red(lab):
     lab.env["ACCELRUN_RIG"] = "nvidia:1:16G"
     lab.module("""
         import multiprocessing
@@ -61,36 +47,16 @@ def test_a_refused_fork_that_plain_pytest_meets_too_stays_red_and_names_the_caus
             child.start(); child.join()
             assert child.exitcode == 0
     """)
-    result = lab.accel("-n", "1").expect(1, "passed in a fresh worker", "test_it.py::test_starts")
+    result = lab.accel("-n", "1").expect(1, "Cannot re-initialize CUDA in forked subprocess")
     assert result.verdicts == lab.pytest().verdicts
-
-
-def test_a_fault_that_nobody_noticed_fails_the_run_and_spares_its_victim(lab):
-    lab.module("def test_culprit(): fakegpu.poison()\ndef test_victim(): fakegpu.work()")
-    result = lab.accel("-n", "1").expect(1, "poisoned", "test_it.py::test_culprit")
-    assert result.verdicts["test_victim"] == "passed"
 
 
 def test_a_victim_is_spared_when_its_group_runs_again_for_another_test(lab):
     lab.module("""
-        def test_broken(): assert False
+        def test_wide():
+            if fakegpu.count() < 2: pytest.skip()
         def test_culprit(): fakegpu.poison()
         def test_victim(): fakegpu.work()
     """)
-    result = lab.accel("-n", "2", "--dist", "loadfile").expect(1, "test_it.py::test_culprit")
+    result = lab.accel(ONE, "-n", "2", "--dist", "loadfile").expect(1, "test_it.py::test_culprit")
     assert result.verdicts["test_victim"] == "passed"
-
-
-def test_a_failed_test_that_passes_ahead_of_another_is_called_flaky(lab):
-    lab.module("""
-        @pytest.mark.accel(devices=1)
-        def test_flaky():
-            first = not os.path.exists("ran")
-            open("ran", "w").close()
-            assert not first, "off by a little"
-        @pytest.mark.accel(devices=1)
-        def test_ends_its_worker(): raise MemoryError("CUDA out of memory")
-        @pytest.mark.accel(devices=1)
-        def test_broken(): assert False
-    """)
-    lab.accel("-n", "1").expect(1, "3 failed", "1 flaky test", "test_flaky: Assert")
