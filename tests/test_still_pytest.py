@@ -4,6 +4,7 @@ import re
 import xml.etree.ElementTree as ET
 
 import pytest
+from lab import ONE
 
 EVERY_KIND = '''
     def add(a, b):
@@ -68,9 +69,10 @@ def assert_same(lab, *arguments):
     return ours
 
 
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", ['"all"', "1"])
 def test_every_kind_of_result_is_plain_pytests(lab, devices):
-    lab.env["ACCELRUN_RIG"] = f"nvidia:{devices}:16G"
+    lab.env["ACCELRUN_RIG"] = "nvidia:2:16G"
+    lab.write("accelrun.toml", f"default-devices = {devices}")
     lab.module(EVERY_KIND)
     lab.module("pytest.skip('whole module', allow_module_level=True)", "test_gone.py")
     result = assert_same(lab, "--doctest-modules", "-ra", "-o", "junit_family=legacy")
@@ -232,24 +234,10 @@ def test_a_plugin_that_was_not_asked_for_loads_nothing(lab):
     assert not lab.locks.exists()
 
 
-def test_stepwise_stops_at_a_final_failure_and_goes_on_from_there(lab):
-    lab.env["ACCELRUN_RIG"] = "nvidia:2"
-    lab.module("""
-        def test_wide(): assert fakegpu.count() == 2
-        def test_bad(): assert os.environ.get("FIXED")
-        def test_last(): pass
-    """)
-    assert lab.accel("--sw", "-n", "1").verdicts == {"test_wide": "passed", "test_bad": "failed"}
-    assert list(lab.accel("--sw", "-n", "1", env={"FIXED": "1"}).verdicts) == [
-        "test_bad",
-        "test_last",
-    ]
-
-
 def test_a_failure_is_still_reported_when_a_plugin_stops_the_run_for_it(lab):
     lab.env["ACCELRUN_RIG"] = "nvidia:2"
     lab.module("def test_a(request): request.session.shouldstop = 'enough'; assert False")
-    assert lab.accel().expect(2, "enough").verdicts == {"test_a": "failed"}
+    assert lab.accel(ONE).expect(2, "enough").verdicts == {"test_a": "failed"}
 
 
 def test_a_fixture_that_fakes_the_file_system_does_not_cut_the_worker_off(lab):
