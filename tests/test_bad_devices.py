@@ -5,7 +5,7 @@ import json
 import fakegpu
 import pytest
 from fakedriver import Driver
-from lab import wait_for
+from lab import ONE, wait_for
 
 MANY = """
     @pytest.mark.accel(devices=1)
@@ -40,31 +40,34 @@ def test_a_hardware_error_withdraws_its_card_and_everything_says_why(lab):
     lab.accelrun("merge", "report.json").expect(1, "Withdrawn devices:\n  sim-nvidia-1")
 
 
-def test_a_card_that_gives_wrong_results_is_withdrawn_and_a_real_bug_stays_red(lab):
-    Driver(lab.env, lab.home, cards=3, nvml=False).miscompute(0)
-    lab.module(MANY + "        assert number != 7")
-    result = lab.accel("-n", "3").expect(1, "(sim-nvidia-0) was withdrawn: tests failed on it")
-    assert [name for name, it in result.verdicts.items() if it != "passed"] == ["test_sums[7]"]
-
-
-@pytest.mark.parametrize("marker", ["", "@pytest.mark.accel(devices=1)"])
-def test_the_only_test_that_a_card_spoils_is_not_blamed(lab, marker):
+def test_a_card_that_gives_wrong_results_stays_red_although_another_would_pass(lab):
     Driver(lab.env, lab.home, cards=2, nvml=False).miscompute(0)
-    lab.module(f"""
-        {marker}
-        def test_sums(): assert fakegpu.add(1, 1) == 2
-        def test_other(): fakegpu.work()
-    """)
-    lab.accel("-n", "1").expect(0, "2 passed", "(sim-nvidia-0) was withdrawn: tests failed on it")
+    lab.module("def test_sums(): fakegpu.work(); assert fakegpu.add(1, 1) == 2")
+    result = lab.accel(ONE, "-n", "1").expect(1, "1 failed")
+    assert [use["cards"] for use in lab.journal()] == [[0], [0, 1]]
+    assert "withdrawn" not in result.out and "failures were on" not in result.out
 
 
-def test_a_selection_that_runs_in_one_process_finds_its_first_card_bad(lab):
-    Driver(lab.env, lab.home, cards=3, nvml=False).miscompute(0)
+def test_a_device_on_which_the_failures_gather_is_named(lab):
+    Driver(lab.env, lab.home, cards=2, nvml=False).miscompute(1)
     lab.module("""
-        @pytest.mark.parametrize("number", range(3))
-        def test_sums(number): assert fakegpu.add(1, 1) == 2
+        @pytest.mark.parametrize("number", range(24))
+        def test_sums(number):
+            fakegpu.meet(2)
+            fakegpu.wait_for(lambda: fakegpu.cards()[0] == 1 or len(fakegpu.noted("fault")) >= 3)
+            assert fakegpu.add(1, 1) == 2
     """)
-    lab.accel("-k", "sums").expect(0, "3 passed", "(sim-nvidia-0) was withdrawn")
+    result = lab.accel("-n", "2", "--accel-recheck=skips")
+    count = len(lab.journal("fault"))
+    result.expect(1, f"{count} of the {count} failures were on device 1 (sim-nvidia-1)")
+    assert "withdrawn" not in result.out
+
+
+def test_after_a_hardware_error_an_unmarked_test_has_another_device_first(lab):
+    Driver(lab.env, lab.home, cards=2, nvml=False).spoil(0)
+    lab.module("def test_it(): fakegpu.note('try', cards=fakegpu.cards()); fakegpu.use()")
+    lab.accel().expect(0, "1 test failed on a bad device", "(sim-nvidia-0) was withdrawn")
+    assert [entry["cards"] for entry in lab.journal("try")] == [[0, 1], [1, 0]]
 
 
 def test_the_words_of_a_hardware_error_in_a_tests_own_bug_withdraw_nothing(lab):
@@ -75,34 +78,34 @@ def test_the_words_of_a_hardware_error_in_a_tests_own_bug_withdraw_nothing(lab):
     assert "withdrawn" not in lab.accel().expect(1, "1 failed").text
 
 
-def test_a_hardware_error_ahead_of_another_tests_retry_is_shown_and_fails_nothing(lab):
+def test_an_old_count_or_a_pending_remap_is_a_warning_and_a_rising_count_withdraws(lab):
+    driver = Driver(lab.env, lab.home, cards=3)
+    driver.count_errors(0, 2)
+    driver.count_errors(1, 2)
+    driver.remap(2)
     lab.module("""
-        def test_sound():
-            if len(fakegpu.cards()) > 1:
-                raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
-        def test_broken(): assert False
+        import fakedriver, pathlib
+        @pytest.mark.accel(devices=1)
+        def test_wears_a_card_out():
+            if fakegpu.cards() == [0]:
+                fakedriver.Faults(pathlib.Path(os.environ["FAKEGPU_STATE"])).count_errors(0, 3)
+                raise RuntimeError("CUDA error: unknown error")
+        @pytest.mark.accel(devices="all", last=True)
+        def test_after(): assert sorted(fakegpu.cards()) == [1, 2]
     """)
-    result = lab.accel("--dist", "loadfile")
-    result.expect(
-        1, "met a hardware error ahead of another test's retry:\n  test_it.py::test_sound"
+    result = lab.accel().expect(
+        0,
+        "2 passed",
+        f"({fakegpu.uuid(0)}) was withdrawn: the driver counts 3 uncorrectable ECC errors",
+        f"warning: {fakegpu.uuid(1)} is still used, although the driver counts 2 uncorrectable",
+        f"warning: {fakegpu.uuid(2)} is still used, although a row remap is pending",
     )
-    assert result.verdicts == {"test_sound": "passed", "test_broken": "failed"}
-
-
-def test_a_failure_that_comes_only_in_a_groups_run_on_another_card_is_shown(lab):
-    Driver(lab.env, lab.home, cards=2, nvml=False).miscompute(1)
-    lab.module("""
-        def test_sound(): assert fakegpu.add(1, 1) == 2
-        def test_broken(): assert False
-    """)
-    result = lab.accel("--dist", "loadfile", "-n", "1")
-    result.expect(1, "failed on another device ahead of", "::test_sound, on sim-nvidia-1: Assert")
-    assert result.verdicts == {"test_sound": "passed", "test_broken": "failed"}
+    assert f"{fakegpu.uuid(0)} is still used" not in result.out
 
 
 def test_the_drivers_word_withdraws_a_card_unused_but_never_the_last(lab):
     driver = Driver(lab.env, lab.home, cards=2)
-    driver.remap(0)
+    driver.remap(0, failed=True)
     lab.module(
         MANY
         + """
@@ -114,11 +117,11 @@ def test_the_drivers_word_withdraws_a_card_unused_but_never_the_last(lab):
     def test_whatever_there_is(): assert fakegpu.cards() == [1]
     """
     )
-    result = lab.accel().expect(1, f"({fakegpu.uuid(0)}) was withdrawn: a row remap is pending")
+    result = lab.accel().expect(1, f"({fakegpu.uuid(0)}) was withdrawn: a row remap has failed")
     failed = [name for name, it in result.verdicts.items() if it != "passed"]
     assert sorted(failed) == ["test_asks", "test_both"] and tries_on(lab, 0) == 0
     assert "needs more devices than are left" in result.out
-    driver.remap(1)
+    driver.remap(1, failed=True)
     lab.accel("-k", "sums").expect(0, f"{fakegpu.uuid(1)} stayed in use", "12 passed")
 
 

@@ -61,13 +61,16 @@ def test_a_broken_driver_fails_and_a_laptop_passes(lab):
 def test_an_unfit_card_warns_until_too_few_are_left(lab):
     driver = Driver(lab.env, lab.home)
     lab.accelrun("doctor").expect(0, "no fault is reported")
+    driver.count_errors(0, 1)
+    lab.accelrun("doctor", "--require=nvidia:2").expect(0, f"{fakegpu.uuid(0)} is still used")
     driver.spoil(0)
+    driver.remap(0, failed=True)
     install(lab, "torch")
     unfit, fit = f"warning  health     {fakegpu.uuid(0)} is unfit", f"card {fakegpu.uuid(1)}"
     lab.accelrun("doctor", "--framework=torch").expect(0, unfit, fit)
     assert "leaves 1 healthy device" in failures(lab, "--require=nvidia:2")["health"]
-    driver.remap(1)
-    assert "a row remap is pending" in failures(lab)["health"]
+    driver.remap(1, failed=True)
+    assert "a row remap has failed" in failures(lab)["health"]
 
 
 def test_each_framework_computes_under_a_lease(lab):

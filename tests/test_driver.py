@@ -17,13 +17,13 @@ def test_an_unfit_card_is_named_and_stays_in_the_pool(lab):
     driver = Driver(lab.env, lab.home, cards=3)
     assert faults(lab) == {}
     driver.spoil(1)
-    driver.remap(2)
+    driver.remap(2, failed=True)
     assert faults(lab) == {
         fakegpu.uuid(1): "the driver counts 1 uncorrectable ECC error",
-        fakegpu.uuid(2): "a row remap is pending",
+        fakegpu.uuid(2): "a row remap has failed",
     }
-    line = f"fault: {fakegpu.uuid(2)} is unfit: a row remap is pending"
-    lab.accelrun("devices").expect(0, "3 nvidia devices", line)
+    line = f"fault: {fakegpu.uuid(2)} is unfit: a row remap has failed"
+    lab.accelrun("devices").expect(0, "3 nvidia devices", line, f"{fakegpu.uuid(1)} is still used")
 
 
 def test_slices_have_their_cards_health_and_a_saved_rig_has_none(lab):
