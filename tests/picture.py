@@ -6,7 +6,7 @@ from pathlib import Path
 
 import mixed_suite
 from browser import chromium, set_theme
-from lab import Lab
+from lab import ONE, Lab
 
 MORE = """
     @pytest.mark.accel(variants=["shm", "net"], devices=2)
@@ -41,7 +41,7 @@ with tempfile.TemporaryDirectory() as folder:
     lab.write("accelrun.toml", 'variants.shm.proof = "via SHM/"\nvariants.net.proof = "via NET/"')
     lab.write("test_mixed.py", mixed_suite.source())
     lab.module(MORE, "test_model.py")
-    lab.accel("--accel-html=run.html", "--accel-recheck=skips").expect(1, "2 failed")
+    lab.accel(ONE, "--accel-html=run.html", "--accel-recheck=skips").expect(1, "2 failed")
     with chromium(1280, 800) as driver:
         driver.get((lab.project / "run.html").as_uri())
         set_theme(driver, sys.argv[2] if len(sys.argv) > 2 else "light")

@@ -9,8 +9,8 @@ import pytest
 
 #: `make test-plugins` keeps it out of the environment itself.
 XDIST = Path(sys.prefix) / "xdist"
-#: The end of a test's body, with which its first attempt fails and it is widened.
-NEEDS_TWO = "assert len(fakegpu.work()) == 2"
+#: The end of a test's body, with which it fails under a guess of one device, and is widened.
+NEEDS_TWO = "fakegpu.work(); fakegpu.use(1)"
 VARIANTS = "[variants.x]\nenv = { PATH_TAKEN = 'x' }\n[variants.y]\nenv = { PATH_TAKEN = 'y' }"
 
 

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from lab import alive, wait_for
+from lab import ONE, alive, wait_for
 
 #: It holds the interpreter, so no handler of Python's could end it.
 HANGS = """
@@ -58,7 +58,7 @@ def test_a_hang_for_want_of_devices_is_cured_by_them(lab):
             if fakegpu.count() < 2: time.sleep(600)
     """)
     lab.write("accelrun.toml", "timeout = 1")
-    lab.accel().expect(0, "1 test once failed on fewer devices", "timed out after 1s")
+    lab.accel(ONE).expect(0, "1 test once failed on fewer devices", "timed out after 1s")
 
 
 def test_a_bad_timeout_is_a_usage_error_that_names_its_place(lab):

@@ -16,7 +16,8 @@ def example(lab, name, program):
 
 def test_the_demo_suite(lab):
     example(lab, "suite", "sh")
-    lab.accel().expect(0, "7 passed, 1 skipped", "test_pipeline (passed on 2 shared devices)")
+    result = lab.accel().expect(0, "7 passed, 1 skipped")
+    assert result.verdicts["test_pipeline"] == "passed" and "widened" not in result.out
 
 
 def test_libfabric_proves_each_provider_and_fails_on_the_wrong_one(lab):

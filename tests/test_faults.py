@@ -65,7 +65,7 @@ def test_a_worker_that_cannot_start_ends_the_run_with_its_output(lab, end):
         def pytest_collection_finish(): open("collected", "w").close()
     """,
     )
-    lab.module("def test_a(): pass")
+    lab.module("@pytest.mark.accel(devices=1)\ndef test_a(): pass")
     env = {"PYTHONUNBUFFERED": "1"}
     lab.accel("-n", "1", env=env).expect(2, "before it could run a test", "no driver")
     assert 2 <= len(lab.journal("start")) <= 7

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from fork_lab import conftest, imports, library, values_of_two
-from lab import alive
+from lab import ONE, alive
 
 MASK = "os.environ['CUDA_VISIBLE_DEVICES']"
 HERE = "os.environ.get('CUDA_VISIBLE_DEVICES', '')"
@@ -31,7 +31,7 @@ def test_an_import_by_a_test_module_is_shared_too(lab):
     lab.module(
         "import heavy\nCOUNT = fakegpu.count()\ndef test_a(): assert COUNT == fakegpu.count()"
     )
-    lab.accel("--accel-start=fork").expect(0, "1 passed", "forked)")
+    lab.accel(ONE, "--accel-start=fork").expect(0, "1 passed", "forked)")
     assert imports(lab) == 1
 
 
@@ -337,7 +337,7 @@ def test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork(lab):
         def test_a(card): pass
     """)
     ids = [f"test_it.py::test_a[{card}]" for card in range(2)]
-    lab.accel("-n", "2", *ids).expect(0, "2 passed", "forked)")
+    lab.accel(ONE, "-n", "2", *ids).expect(0, "2 passed", "forked)")
 
 
 def test_the_collector_loads_the_conftests_while_the_controller_does(lab):

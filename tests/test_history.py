@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from lab import ONE
 
 SUITE = """
     def test_a(): fakegpu.work()
@@ -24,7 +25,7 @@ def entries(lab):
 
 def test_partial_runs_at_once_both_leave_their_entries(lab):
     lab.module(SUITE)
-    flags = ("--accel", HISTORY, "-n", "1")
+    flags = ("--accel", ONE, HISTORY, "-n", "1")
     for job in [lab.start_pytest(*flags, "-k", name) for name in ("test_a", "wide")]:
         job.wait().expect(0)
     assert {name: entry["width"] for name, entry in entries(lab).items()} == {
@@ -37,7 +38,7 @@ def test_partial_runs_at_once_both_leave_their_entries(lab):
 def test_another_kind_of_pool_starts_afresh(lab):
     lab.module(SUITE)
     for rig in ("nvidia:2:16G", "nvidia:3:16G", "nvidia:2:16G"):
-        lab.accel(env={"ACCELRUN_RIG": rig}).expect(0)
+        lab.accel(ONE, env={"ACCELRUN_RIG": rig}).expect(0)
     assert lab.widths("test_wide") == [1, 2, 1, 3, 2]
 
 

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from lab import wait_for
+from lab import ONE, wait_for
 
 PAIR = "def test_a(): fakegpu.work()\ndef test_b(): fakegpu.work()\n"
 
@@ -73,13 +73,13 @@ def test_an_isolated_process_that_ends_badly_fails_the_run(lab, ending):
 @pytest.mark.parametrize("selection", [["-k", "test_a or test_b"], ["test_it.py::test_a"]])
 def test_a_small_selection_runs_in_one_process_with_the_whole_pool(lab, selection):
     lab.module("def test_a(): assert len(fakegpu.work()) == 1\ndef test_b(): fakegpu.work()")
-    result = lab.accel(*selection).expect(1, "1 failed", "1 worker started")
+    result = lab.accel(ONE, *selection).expect(1, "1 failed", "1 worker started")
     assert lab.widths("test_a") == [2] and "flaky" not in result.out
 
 
 def test_a_small_selection_waits_for_its_lease(lab):
     lab.module(PAIR)
-    holder, _ = lab.holding()
+    holder, _ = lab.holding("--devices", "2")
     job = lab.start_pytest("--accel", "test_it.py::test_a")
     wait_for(lambda: "waiting for devices" in job.out)
     assert not lab.journal()
@@ -102,7 +102,7 @@ def test_declared_sizes_within_a_quarter_share_a_worker(lab):
 def test_the_summary_adds_the_time_up_and_names_the_largest_loss(lab):
     lab.module("""
         def test_a():
-            if fakegpu.count() < 2: pytest.skip()
+            if "XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ: pytest.skip("needs more memory")
             time.sleep(6)
     """)
     out = lab.accel().expect(0, "to save the most time: declare what the retried tests need").out

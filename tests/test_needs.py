@@ -10,7 +10,7 @@ def test_on_a_mixed_host_a_test_goes_to_a_device_that_meets_its_gate(lab):
     lab.rig(AMPERE, HOPPER, AMPERE, HOPPER)
     lab.module("""
         @pytest.mark.accel(arch="<9")
-        def test_old(): assert fakegpu.cards() in ([0], [2])
+        def test_old(): assert sorted(fakegpu.cards()) == [0, 2]
         @pytest.mark.accel(devices=2, needs=["multicast"])
         def test_pair(): assert sorted(fakegpu.cards()) == [1, 3]
         @pytest.mark.accel(devices=3, arch=">=9.0")
@@ -109,7 +109,7 @@ def test_other_projects_markers_give_their_counts(lab):
         "none": 0,
         "attribute": 4,
         "marker": 2,
-        "unrelated": 1,
+        "unrelated": 4,
     }
 
 

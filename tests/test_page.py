@@ -7,7 +7,7 @@ import time
 import pytest
 from browser import PROGRAMS, Page, chromium, set_size, set_theme, settle
 from fakedriver import Driver
-from lab import REPOSITORY, require, wait_for
+from lab import ONE, REPOSITORY, require, wait_for
 from reports import EVERY_ENDING, HOSTILE, MARKUP, by_name, load
 from selenium.webdriver import Keys
 
@@ -131,7 +131,9 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
     lab.write("accelrun.toml", "quarantine = ['test_known']")
     lab.module(TROUBLE)
     other_job, _ = lab.holding("--devices", "all")
-    run = lab.start_pytest("--accel", "-n3", "--accel-report=run.json", "--accel-html=run.html")
+    run = lab.start_pytest(
+        "--accel", ONE, "-n3", "--accel-report=run.json", "--accel-html=run.html"
+    )
     # A wait counts only once the collector's start is over, which a test without a device shows.
     wait_for(lambda: "waiting for devices" in run.out and (lab.project / "lucky").exists())
     time.sleep(0.4)
@@ -161,7 +163,9 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
     page.link("again", "test_wide").click()
     first, *_, last = page.rows("details")
     assert re.match(r"1 . skipped device \d .* Its first attempt. needs 2", first)
-    assert re.match(r"\d . passed verdict devices 0, 2 .* with every device in view", last)
+    assert re.match(
+        r"\d . passed verdict device [02], with 2 in view .* with every device in view", last
+    )
 
 
 def test_a_merge_says_that_it_failed_and_names_the_test_that_no_lane_ran(lab, visit):
@@ -214,6 +218,18 @@ def test_each_moment_of_a_device_counts_once(visit):
     assert page["advice"].text.startswith("The largest loss is to idle devices")
 
 
+def test_a_rotated_test_is_drawn_and_counted_on_its_first_device(visit):
+    rotated = {"devices": ["sim-nvidia-1", "sim-nvidia-0"], "rotated": True, "seconds": 40}
+    page = visit(made_up([rotated]))
+    assert page["time-parts"].text.startswith("20.0 s in tests")
+    assert [re.search(r"sim-nvidia-\d (\d+) ", row)[1] for row in page.rows("devices")] == [
+        "0",
+        "1",
+    ]
+    (row,) = page.search("device 1")
+    assert "device 1, with 2 in view" in row
+
+
 def test_a_run_without_devices_has_its_time_and_one_that_was_killed_has_none(visit):
     report = made_up([{"devices": [], "seconds": 40}])
     report["runs"][0]["pool"]["devices"] = []
@@ -233,8 +249,8 @@ def test_many_failures_and_warnings_leave_the_time_on_the_first_screen(visit):
 
 
 def test_every_reason_for_an_attempt_is_explained_and_a_failed_one_is_red(visit):
-    source = (REPOSITORY / "crates/accelrun-core/src/scheduling/verdict.rs").read_text()
-    names = re.findall(r'Self::\w+ => "([a-z-]+)"', source)
+    source = (REPOSITORY / "crates/accelrun-core/src/scheduling/retries/verdict.rs").read_text()
+    names = re.findall(r'Self::.+ => "([a-z-]+)"', source)
     assert {"first", "alone"} <= set(names)
     log = [attempt(why, "failed", 10 * n, f"error {n}") for n, why in enumerate([*names, "new"])]
     page = visit(made_up([retried(*log)], seconds=10 * len(log)))
@@ -246,7 +262,9 @@ def test_every_reason_for_an_attempt_is_explained_and_a_failed_one_is_red(visit)
     assert len(whys) == len(names) and " new error" in unknown
 
 
-def test_a_red_test_is_flaky_unless_only_a_fresh_worker_cures_it(visit):
+def test_in_an_old_report_a_red_test_is_flaky_unless_only_a_fresh_worker_cures_it(
+    visit,
+):
     first, last = attempt("first", "failed", 0), attempt("same-order", "failed", 20)
     passes = (attempt(why, "passed", 10) for why in ("fresh-worker", "whole-pool"))
     page = visit(made_up([retried(first, it, last, verdict=0) for it in passes]))

@@ -6,6 +6,7 @@ import re
 import xml.etree.ElementTree as ET
 
 import pytest
+from lab import ONE
 from plugin_lab import NEEDS_TWO, VARIANTS, same_as_plain
 
 pytestmark = pytest.mark.plugins
@@ -34,8 +35,10 @@ def test_cov(lab, load):
         def test_0(): product.f0()
         def test_wide(): {NEEDS_TWO}; product.f1()
     """)
-    for run in (lab.pytest, lab.accel):
-        run("--cov=product", "--cov-report=xml", "--cov-fail-under=90").expect(1, "2 passed")
+    for flags in ([], ["--accel", ONE]):
+        lab.pytest(*flags, "--cov=product", "--cov-report=xml", "--cov-fail-under=90").expect(
+            1, "2 passed"
+        )
         total = ET.parse(lab.project / "coverage.xml").getroot()
         assert (total.get("lines-covered"), total.get("lines-valid")) == ("5", "6")
         (lab.project / "coverage.xml").unlink()
@@ -51,7 +54,7 @@ def test_html(lab, load):
         return {test: [row["result"] for row in rows] for test, rows in tests.items()}
 
     lab.pytest("--html=plain.html").expect(1)
-    lab.accel("--html=ours.html", "-n", "1").expect(1)
+    lab.accel(ONE, "--html=ours.html", "-n", "1").expect(1)
     assert rows("ours.html") == rows("plain.html")
     assert rows("ours.html")["test_it.py::test_wide"] == ["Passed"]
 
@@ -68,7 +71,7 @@ def test_json_report(lab, load):
         }
         return data["exitcode"], data["summary"], data["collectors"], tests
 
-    assert report(lab.accel, "-n", "1") == report(lab.pytest)
+    assert report(lab.accel, ONE, "-n", "1") == report(lab.pytest)
 
 
 def allure_results(lab):
@@ -88,7 +91,7 @@ def test_allure_has_plain_pytests_results(lab, load):
         return [(it["name"], it["status"], it["historyId"]) for it in found], texts
 
     plain = results(lab.pytest)
-    assert results(lab.accel, "-n", "1") == plain
+    assert results(lab.accel, ONE, "-n", "1") == plain
     assert (len(plain[0]), plain[1]) == (5, ["said\n"])
 
 
@@ -133,7 +136,7 @@ def test_benchmarks_run_alone_and_are_saved_once(lab, load):
         assert all(len(it["stats"]["data"]) == it["stats"]["rounds"] > 1 for it in benchmarks)
         return [{**it, "stats": sorted(it["stats"])} for it in benchmarks]
 
-    ours = saved(lab.accel, "-n", "2", "--benchmark-autosave")
+    ours = saved(lab.accel, ONE, "-n", "2", "--benchmark-autosave")
     assert (lab.widths("test_sum[1]"), lab.widths("test_declared")) == ([1], [2])
     uses = lab.journal()
     for a in (use for use in uses if use["gib"] is None):
@@ -173,10 +176,10 @@ def snapshots(lab):
 def test_syrupy_finds_an_unused_snapshot_and_deletes_only_that(lab, load):
     load("syrupy")
     lab.module(SNAPSHOTS + "    def test_gone(snapshot): assert 0 == snapshot")
-    lab.accel("--snapshot-update").expect(0, "4 snapshots generated")
+    lab.accel(ONE, "--snapshot-update").expect(0, "4 snapshots generated")
     assert "test_count\n  2\n" in snapshots(lab)
     lab.module(SNAPSHOTS)
-    result = same_as_plain(lab, accel=["-n", "2"])
+    result = same_as_plain(lab, accel=[ONE, "-n", "2"])
     result.expect(1, "\n3 snapshots passed. 1 snapshot unused.")
     lab.accel("--snapshot-update").expect(0, "1 unused snapshot deleted")
     assert snapshots(lab).count("# name:") == 3

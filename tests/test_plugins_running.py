@@ -4,6 +4,7 @@ import json
 
 import pytest
 from fork_lab import conftest, imports
+from lab import ONE
 from plugin_lab import NEEDS_TWO, VARIANTS, counts, same_as_plain
 
 pytestmark = pytest.mark.plugins
@@ -194,7 +195,7 @@ def test_dependencies_are_met_or_missed_as_in_plain_pytest(lab, load):
         """,
         "test_later.py",
     )
-    result = same_as_plain(lab, accel=["-n", "2"]).expect(1, "2 failed, 6 passed, 1 skipped")
+    result = same_as_plain(lab, accel=[ONE, "-n", "2"]).expect(1, "2 failed, 6 passed, 1 skipped")
     assert "warning:" not in result.text
 
 
@@ -248,7 +249,7 @@ def test_asyncio(lab, load):
         async def test_wide(loop): await asyncio.sleep(0); {NEEDS_TWO}
         async def test_fails(loop): assert not loop
     """)
-    same_as_plain(lab, accel=["-n", "1"]).expect(1, "1 failed, 2 passed")
+    same_as_plain(lab, accel=[ONE, "-n", "1"]).expect(1, "1 failed, 2 passed")
 
 
 def test_hypothesis(lab, load):
@@ -268,7 +269,7 @@ def test_hypothesis(lab, load):
             def test_wide(self, flag):
                 if fakegpu.count() < 2: pytest.skip("needs two")
     """)
-    result = same_as_plain(lab, "--hypothesis-show-statistics", accel=["-n", "1"])
+    result = same_as_plain(lab, "--hypothesis-show-statistics", accel=[ONE, "-n", "1"])
     result.expect(1, "1 failed, 1 passed", "flag=True", "test_it.py::Case::test_wide:")
 
 
@@ -295,7 +296,7 @@ def test_split_picks_the_same_tests_and_only_the_controller_stores_durations(lab
         def test_wide(): assert fakegpu.count() == 2 and not os.path.exists("new")
     """)
     same_as_plain(lab, "--splits=2", "--group=1", accel=["-n", "1"]).expect(0, "3 deselected")
-    lab.accel("--store-durations", "--durations-path=new", "-n", "1").expect(0, "6 passed")
+    lab.accel(ONE, "--store-durations", "--durations-path=new", "-n", "1").expect(0, "6 passed")
     assert len(json.loads((lab.project / "new").read_text())) == 6
 
 
@@ -310,10 +311,10 @@ def test_testmon_runs_what_a_change_affects(lab, load):
         @pytest.mark.accel(devices=1)
         def test_bad(): assert os.environ.get("FIXED")
     """)
-    assert counts(lab.accel("--testmon", "-n", "2").expect(1)) == ["1 failed", "2 passed"]
+    assert counts(lab.accel(ONE, "--testmon", "-n", "2").expect(1)) == ["1 failed", "2 passed"]
     lab.write("product.py", code.replace("2", "22"))
     lab.env["FIXED"] = "1"
-    second = lab.accel("--testmon", "-n", "1").expect(0, "1 deselected")
+    second = lab.accel(ONE, "--testmon", "-n", "1").expect(0, "1 deselected")
     assert second.verdicts == {"test_wide": "passed", "test_bad": "passed"}
     assert lab.accel("--testmon").expect(0).verdicts == {}
     lab.write("product.py", code.replace("2", "22").replace("1", "111"))
@@ -327,7 +328,7 @@ def test_only_the_mpi_plugins_keep_workers_from_sharing_a_test_modules_imports(l
     lab.module("import heavy, hypothesis\ndef test_a(): pass")
     flags = ("--cov=heavy", "--timeout=60", "--reruns=1", "--alluredir=allure", "--json-report")
     flags += ("-pno:mpi-pytest", "-pno:pytest_isolate_mpi")
-    lab.accel("--accel-start=fork", *flags).expect(0, "1 passed", "(1 forked)")
+    lab.accel(ONE, "--accel-start=fork", *flags).expect(0, "1 passed", "(1 forked)")
     assert imports(lab) == 1
     # mpi-pytest starts MPI as it loads.
     lab.accel("--accel-start=fork").expect(4, "pytest_mpi/", "imported mpi4py", "-p no:NAME")

@@ -94,7 +94,7 @@ def test_shell_lines_keep_the_users_text_as_text(lab):
 def test_host_devices_follow_the_lease(lab):
     lab.write("pyproject.toml", "[tool.accelrun]\nhost-devices = true")
     lab.module("""
-        @pytest.mark.parametrize("n", [1, pytest.param(3, marks=pytest.mark.accel(devices=3))])
+        @pytest.mark.parametrize("n", [4, pytest.param(3, marks=pytest.mark.accel(devices=3))])
         def test_a(n):
             assert os.environ["XLA_FLAGS"] == f"--xla_force_host_platform_device_count={n} --mine"
     """)

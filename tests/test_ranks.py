@@ -82,7 +82,7 @@ def test_markers_and_rules_mix_gangs_with_ordinary_tests_and_history_and_shards_
     lab.accel("-rs", "--accel-history=history.json").expect(0, "4 passed", "needs 3 devices")
     sizes = {(it["test"], it["ranks"], len(it["cards"])) for it in lab.journal("rank")}
     assert sizes == {
-        ("test_plain", 1, 1),
+        ("test_plain", 1, 2),
         ("test_two", 2, 2),
         ("test_ruled", 3, 1),
         ("test_sharing", 4, 2),

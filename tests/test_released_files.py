@@ -32,13 +32,26 @@ def written(lab, name):
     return json.loads((lab.project / name).read_text())
 
 
+def migrated(path):
+    """A report as it is read now: each attempt has an error, and a flaky test says so."""
+    report = read(path)
+    for test in (it for own in report["tests"] for it in (own, *own.get("other_runs", ()))):
+        for attempt in test.get("other_attempts", ()):
+            attempt.setdefault("error", None)
+        if test["id"].endswith("::test_flaky") and test["attempts"] > 1:
+            test["flaky"] = True
+    return report
+
+
 def test_a_rig_is_listed_as_it_was_written(lab, release):
     result = lab.accelrun("devices", "--json", env={"ACCELRUN_RIG": str(release / "rig.json")})
     assert result.expect(0).json == read(release / "rig.json")
 
 
-@pytest.mark.parametrize("rig", ["nvidia:2:16G", "{}/rig.json"], ids=["alike", "mixed"])
-def test_a_history_spares_second_attempts_and_keeps_what_it_had(lab, release, rig):
+@pytest.mark.parametrize(
+    ("rig", "devices"), [("nvidia:2:16G", "all"), ("nvidia:2:16G", "1"), ("{}/rig.json", "1")]
+)
+def test_a_history_spares_second_attempts_and_keeps_what_it_had(lab, release, rig, devices):
     shutil.copytree(release / "project", lab.project, dirs_exist_ok=True)
     (lab.project / "suite.py").rename(lab.project / "test_suite.py")
     # Entries expire, so they are moved to today.
@@ -53,8 +66,14 @@ def test_a_history_spares_second_attempts_and_keeps_what_it_had(lab, release, ri
         }
 
     before, narrow_errors = untimed(), written(lab, "history.json").get("narrow_errors")
-    flags = ["--accel-history=history.json", "-k", "not Endings"]
-    lab.accel(*flags, env={"ACCELRUN_RIG": rig.format(release)}).expect(0)
+    flags = [
+        f"--accel-default-devices={devices}",
+        "--accel-history=history.json",
+        "-k",
+        "not Endings",
+    ]
+    result = lab.accel(*flags, env={"ACCELRUN_RIG": rig.format(release)}).expect(0)
+    assert ("the result has one shard" in result.out) == bool(narrow_errors and devices == "1")
     names = {test.partition("::")[2] for _, test in before if "Endings" not in test}
     assert len(names) >= 4 and all(len(lab.widths(name)) == 1 for name in names)
     assert written(lab, "history.json").get("narrow_errors") == narrow_errors
@@ -66,12 +85,12 @@ def test_a_report_reaches_the_page_whole(lab, release, name):
     lab.accelrun("report", release / name, "--html=run.html").expect(0)
     page = (lab.project / "run.html").read_text()
     carried = re.search(r'<script id="report"[^>]*>(.*?)</script>', page)[1]
-    assert json.loads(carried) == read(release / name)
+    assert json.loads(carried) == migrated(release / name)
 
 
 def test_a_merged_report_merges_to_itself_and_to_the_same_junit(lab, release):
     lab.accelrun("merge", release / "merged.json", "--report=all", "--junit=all.xml").expect(1)
-    assert written(lab, "all") == read(release / "merged.json")
+    assert written(lab, "all") == migrated(release / "merged.json")
 
     def content(path):
         nodes = ET.parse(path).find("testsuite").iter()

@@ -5,10 +5,9 @@ import os
 import signal
 
 import pytest
-from lab import wait_for
-from reports import EVERY_ENDING, HOSTILE, MARKUP, by_name, load, outcomes, properties
+from lab import ONE, wait_for
+from reports import EVERY_ENDING, HOSTILE, MARKUP, REPORT, by_name, load, outcomes, properties
 
-REPORT = "--accel-report=run.json"
 STALLS = """
     def test_first(): pass
     def test_stalls():
@@ -21,7 +20,7 @@ STALLS = """
 def test_the_report_holds_what_pytest_showed(lab):
     lab.module(EVERY_ENDING)
     lab.module("pytest.skip('no library', allow_module_level=True)", "test_module.py")
-    result = lab.accel(REPORT).expect(1)
+    result = lab.accel(ONE, "--accel-recheck=skips", REPORT).expect(1)
     report = load(lab)
     assert (report["schema"], report["complete"], report["pool"]["simulated"]) == (1, True, True)
     assert outcomes(report) == {

@@ -1,9 +1,8 @@
 """`pytest --accel`: who gets which devices."""
 
-import itertools
-
 import mixed_suite
 import pytest
+from lab import ONE
 
 
 def test_the_mixed_suite_runs_whole_inside_the_mask_with_no_collision(lab):
@@ -35,7 +34,8 @@ def test_workers_never_leave_the_callers_mask(lab, mask, cards):
 def test_each_need_gets_its_devices_and_the_fixture_names_them(lab):
     lab.module("""
         @pytest.mark.parametrize("n", [
-            pytest.param(1),
+            pytest.param(3),
+            pytest.param(1, marks=pytest.mark.accel(devices=1)),
             pytest.param(0, marks=pytest.mark.accel(devices=0)),
             pytest.param(2, marks=pytest.mark.accel(devices=2)),
             pytest.param(3, marks=pytest.mark.accel(devices="all")),
@@ -47,7 +47,7 @@ def test_each_need_gets_its_devices_and_the_fixture_names_them(lab):
             assert os.environ["ACCELRUN_PORTS"] == ",".join(map(str, accel.ports))
             assert os.environ["MASTER_PORT"] == str(accel.ports[0])
     """)
-    result = lab.accel(env={"ACCELRUN_RIG": "nvidia:3"}).expect(0, "4 passed")
+    result = lab.accel(env={"ACCELRUN_RIG": "nvidia:3"}).expect(0, "5 passed")
     assert "widened" not in result.out
 
 
@@ -117,7 +117,7 @@ def test_a_torch_that_would_refuse_the_cap_is_not_given_it(lab):
 
 def test_per_device_limits_the_workers_on_a_card(lab):
     lab.module("@pytest.mark.parametrize('n', range(6))\ndef test_a(n): fakegpu.work(0.2, gib=1)")
-    lab.accel("-n", "6", "--accel-per-device", "1").expect(0, "6 passed")
+    lab.accel(ONE, "-n", "6", "--accel-per-device", "1").expect(0, "6 passed")
     assert lab.overlaps() == []
 
 
@@ -152,14 +152,17 @@ def test_the_header_names_the_pool_and_the_summary_each_devices_time(lab):
     lab.accel("-qq", "--no-summary").expect(0, "simulated")
 
 
-def test_the_controller_and_the_collector_run_no_test_and_hold_no_lease(lab):
+@pytest.mark.parametrize(("flags", "imports"), [([], [[0, 1]]), ([ONE], [[0, 1], [0]])])
+def test_the_controller_holds_no_lease_and_the_collector_may_run_tests(lab, flags, imports):
     lab.write("conftest.py", "import os, fakegpu\nfakegpu.note('conftest', env=dict(os.environ))")
     lab.module("fakegpu.note('import', cards=fakegpu.cards())\ndef test_a(): fakegpu.work()")
-    lab.accel("-n", "1").expect(0)
-    controller = lab.journal("conftest")[0]
+    job = lab.start_pytest("--accel", "-n", "1", *flags)
+    job.wait().expect(0)
+    (controller,) = (entry for entry in lab.journal("conftest") if entry["pid"] == job.pid)
     assert controller["env"]["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
     assert "ACCELRUN_LEASE" not in controller["env"]
-    assert [entry["cards"] for entry in lab.journal("import")] == [[0, 1], [0]]
+    assert [entry["cards"] for entry in lab.journal("import")] == imports
+    assert lab.journal()[0]["pid"] == lab.journal("import")[-1]["pid"]
 
 
 @pytest.mark.parametrize("mode", ["loadfile", "loadscope", "loadgroup"])
@@ -176,10 +179,8 @@ def test_a_group_runs_in_order_in_one_worker_under_its_widest_need(lab, mode):
         lab.module(source, f"test_{name}.py")
     result = lab.accel("--dist", mode, "--strict-markers", env={"ACCELRUN_RIG": "nvidia:4"})
     result.expect(0, "6 passed")
-    for pid, uses in itertools.groupby(sorted(lab.journal(), key=pid_of), key=pid_of):
-        assert [use["test"][-1] for use in uses] == ["1", "2", "3"], pid
-    assert {len(use["cards"]) for use in lab.journal()} == {2}
-
-
-def pid_of(use):
-    return use["pid"]
+    for name in "ab":
+        uses = [use for use in lab.journal() if use["test"][-2] == name]
+        assert [use["test"][-1] for use in uses] == ["1", "2", "3"]
+        assert len({use["pid"] for use in uses}) == 1
+    assert {len(use["cards"]) for use in lab.journal()} == {4}

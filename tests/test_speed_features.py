@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from lab import ONE
 
 CACHE = """
     def test_a():
@@ -56,7 +57,7 @@ def test_workers_start_while_the_collector_is_still_at_work(lab):
         while not os.path.exists("worker is here"): time.sleep(0.02)
         def test_a(): pass
     """)
-    lab.accel("-n", "2").expect(0, "1 passed")
+    lab.accel(ONE, "-n", "2").expect(0, "1 passed")
 
 
 def test_history_puts_the_longest_test_first(lab):
@@ -102,4 +103,4 @@ def test_a_worker_that_was_started_on_a_guess_cannot_end_the_run(lab):
     """,
     )
     lab.module("@pytest.mark.accel(devices=2)\ndef test_a(): pass")
-    lab.accel("-n", "2").expect(0, "1 passed")
+    lab.accel(ONE, "-n", "2").expect(0, "1 passed")
