@@ -5,7 +5,7 @@ import random
 TESTS = 53
 
 
-def source(marked=True):
+def source(marked=True, sleeps=True):
     """Without markers, a test skips when devices are short, as most real suites do."""
     tests = [(1, (0.1, 0.2, 0.4, 0.5, 0.8)[index % 5]) for index in range(40)]
     tests += [(2, 0.5)] * 8 + [(4, 0.5)] * 3 + [("all", 0.25)] * 2
@@ -18,6 +18,6 @@ def source(marked=True):
         lines += [
             f"def test_{index:02}_on_{devices}():",
             f"    if fakegpu.count() < {count}: pytest.skip('needs {count} devices')",
-            f"    fakegpu.work({seconds})",
+            f"    fakegpu.work({seconds if sleeps else 0})",
         ]
     return "\n".join(lines) + "\n"

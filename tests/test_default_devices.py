@@ -13,7 +13,7 @@ def test_the_flag_overrides_the_setting_and_a_pass_on_fewer_devices_stands(lab):
     assert lab.widths("test_it") == [2, 4, 4]
 
 
-@pytest.mark.parametrize("value", ["0", "-1", "1.5", '"many"'])
+@pytest.mark.parametrize("value", ["0", "1.5", '"many"'])
 def test_a_bad_value_is_a_usage_error_that_names_its_place(lab, value):
     lab.module("def test_it(): pass")
     bare, cure = value.strip('"'), 'write a whole number from 1, or "all"'

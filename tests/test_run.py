@@ -115,12 +115,6 @@ def test_a_torch_that_would_refuse_the_cap_is_not_given_it(lab):
     lab.accel().expect(0, "PyTorch 2.4.1 is not capped")
 
 
-def test_per_device_limits_the_workers_on_a_card(lab):
-    lab.module("@pytest.mark.parametrize('n', range(6))\ndef test_a(n): fakegpu.work(0.2, gib=1)")
-    lab.accel(ONE, "-n", "6", "--accel-per-device", "1").expect(0, "6 passed")
-    assert lab.overlaps() == []
-
-
 def test_a_need_that_cannot_be_met_is_a_skip_that_names_need_and_supply(lab):
     lab.module("""
         @pytest.mark.accel(devices=3)

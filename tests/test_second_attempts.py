@@ -8,7 +8,7 @@ from reports import REPORT, attempt_logs
 
 def test_the_unmarked_mixed_suite_loses_nothing_and_the_next_run_knows_where_each_goes(lab):
     lab.env.update(ACCELRUN_RIG="nvidia:4", FAKEGPU_CARDS="4")
-    lab.write("test_mixed.py", mixed_suite.source(marked=False))
+    lab.write("test_mixed.py", mixed_suite.source(marked=False, sleeps=False))
     lab.write("conftest.py", "import fakegpu\ndef pytest_runtest_setup(): fakegpu.note('attempt')")
     lab.accel(ONE).expect(0, "53 passed", "13 tests widened")
     assert len(lab.journal("attempt")) == 53 + 13

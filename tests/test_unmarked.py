@@ -63,10 +63,11 @@ def test_workers_are_rotated_evenly_and_book_and_count_on_their_first_device(lab
     assert counted == [str(firsts.count(card)) for card in range(3)]
 
 
-def test_per_device_bounds_the_workers_that_have_a_device_first(lab):
+@pytest.mark.parametrize(("flags", "seen"), [([], [[0, 1], [1, 0]]), ([ONE], [[0], [1]])])
+def test_per_device_bounds_the_workers_that_have_a_device_first(lab, flags, seen):
     lab.module(MEETING.format(2))
-    lab.accel("-n", "6", "--accel-per-device", "1").expect(0, "15 passed")
-    assert views(lab) == [[0, 1], [1, 0]]
+    lab.accel("-n", "6", "--accel-per-device", "1", *flags).expect(0, "15 passed")
+    assert views(lab) == seen
 
 
 @pytest.mark.parametrize(
@@ -155,7 +156,7 @@ def test_unmarked_and_whole_device_tests_take_turns_and_the_summary_gives_the_fl
     lab.module("""
         whole = pytest.mark.accel(devices=1)
         @pytest.mark.parametrize("n", [pytest.param(n, marks=[whole][: n % 2]) for n in range(12)])
-        def test_it(n): fakegpu.work(1, gib=None if n % 2 else 1)
+        def test_it(n): fakegpu.work(0.5, gib=None if n % 2 else 1)
     """)
     result = lab.accel("-n", "2").expect(0, "12 passed", "to save the most time: unmarked tests")
     result.expect(0, "took turns with the tests that hold whole ones", "--accel-default-devices 1")

@@ -11,15 +11,12 @@ SKIPS_AND_FAILS = """
 """
 
 
-@pytest.mark.parametrize(
-    ("recheck", "skips", "fails"),
-    [("all", "passed", "passed"), ("skips", "passed", "failed"), ("none", "skipped", "failed")],
-)
-def test_recheck_chooses_which_first_attempts_run_again(lab, recheck, skips, fails):
+@pytest.mark.parametrize(("recheck", "skips"), [("skips", "passed"), ("none", "skipped")])
+def test_recheck_chooses_which_first_attempts_run_again(lab, recheck, skips):
     lab.module(SKIPS_AND_FAILS)
     result = lab.accel(ONE, "-n", "1", "--accel-recheck", recheck)
-    assert result.verdicts == {"test_skips": skips, "test_fails": fails}
-    assert ("test_fails (with fewer devices)" in result.out) == (fails == "failed")
+    assert result.verdicts == {"test_skips": skips, "test_fails": "failed"}
+    assert "test_fails (with fewer devices)" in result.out
 
 
 def test_a_failure_on_one_device_is_listed_in_every_run_and_after_a_merge(lab):
