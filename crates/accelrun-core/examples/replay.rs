@@ -3,11 +3,12 @@
 //! Usage: replay TRACE.json [START_SECONDS]. A trace is a list of `[test id, seconds]`.
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::need::Count;
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::{Test, Traits};
+use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::simulate::{Replay, replay};
-use accelrun_core::scheduling::{FileId, Limits, PerTest};
+use accelrun_core::scheduling::{FileId, FunctionId, Limits, Outcome, PerTest, TestId};
 
 /// One device with room for every worker. `error` is how far history is off, up and down in turn.
 fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f64>) -> Replay {
@@ -17,7 +18,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
         ..Device::default()
     };
     let mut shapes = Shapes::new(Pool::new(Vendor::Nvidia, vec![card]));
-    let shape = shapes.unmarked();
+    let shape = shapes.unmarked(Count::All, None);
     let module = |id: &str| id.split(['.', ':']).next().map(str::to_owned);
     let (mut tests, mut file) = (PerTest::default(), 0);
     for (index, (id, seconds)) in trace.iter().enumerate() {
@@ -29,19 +30,16 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
             ..Entry::default()
         });
         tests.push(Test {
-            shape,
-            traits: Traits::guessed(true),
-            group: None,
-            file: FileId(file),
             history,
+            ..Test::unmarked(shape, FileId(file), FunctionId(index))
         });
     }
-    let durations: Vec<f64> = trace.iter().map(|(_, seconds)| *seconds).collect();
+    let attempt = |test: TestId| (trace[test.0].1, Outcome::Passed);
     let limits = Limits {
         workers,
         ..Limits::default()
     };
-    let result = replay(shapes, limits, tests, &durations, start, workers);
+    let result = replay(shapes, limits, tests, attempt, start, workers);
     assert_eq!(result.verdicts, trace.len());
     result
 }

@@ -3,12 +3,13 @@
 //! The argument is a trace, a JSON list of `[id, seconds]`. The output is a Markdown table.
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
+use accelrun_core::model::need::Count;
 use accelrun_core::scheduling::history::Entry;
-use accelrun_core::scheduling::plan::{Test, Traits};
+use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::shard::{Item, split};
 use accelrun_core::scheduling::simulate::replay;
-use accelrun_core::scheduling::{FileId, Limits};
+use accelrun_core::scheduling::{FileId, FunctionId, Limits, Outcome, TestId};
 
 const NODE_DEVICES: usize = 8;
 const START_SECONDS: f64 = 5.0;
@@ -28,34 +29,24 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
         Vendor::Nvidia,
         (0..devices).map(device).collect(),
     ));
-    let shape = shapes.unmarked();
+    let shape = shapes.unmarked(Count::All, None);
     let classes = suite.chunk_by(|a, b| a.0.split("::").next() == b.0.split("::").next());
     let tests = classes.enumerate().flat_map(|(file, class)| {
         class.iter().map(move |test| Test {
-            shape,
-            traits: Traits::guessed(true),
-            group: None,
-            file: FileId(file),
             history: informed.then(|| Entry {
                 seconds: test.1,
                 ..Entry::default()
             }),
+            ..Test::unmarked(shape, FileId(file), FunctionId(0))
         })
     });
-    let durations: Vec<f64> = suite.iter().map(|test| test.1).collect();
+    let attempt = |test: TestId| (suite[test.0].1, Outcome::Passed);
     let limits = Limits {
         workers: devices,
         per_device: Some(1),
         ..Limits::default()
     };
-    let result = replay(
-        shapes,
-        limits,
-        tests.collect(),
-        &durations,
-        START_SECONDS,
-        0,
-    );
+    let result = replay(shapes, limits, tests.collect(), attempt, START_SECONDS, 0);
     assert_eq!(result.verdicts, suite.len());
     result.seconds
 }

@@ -4,11 +4,11 @@ mod common;
 
 use std::collections::BTreeSet;
 
-use accelrun_core::allocation::allocator::{Ask, Claim, Load};
+use accelrun_core::allocation::allocator::{Ask, Claim, Fewer, Load};
 use accelrun_core::allocation::queue;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::{Grouping, Pool};
-use accelrun_core::model::need::Need;
+use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::size::Mib;
 use common::*;
 use proptest::prelude::*;
@@ -217,4 +217,46 @@ fn a_run_gives_back_no_more_than_the_waiter_needs() {
         queue::in_the_way(load_of(&own[2..]), &slices[..2], [&wide]),
         [0, 1]
     );
+}
+
+#[test]
+fn a_rotated_share_books_a_context_on_all_but_its_first_device() {
+    let pool = pool(3);
+    let unmarked = Shape::unmarked(&pool, Count::All).ask(&pool);
+    let mut leases = Vec::new();
+    while let Some(claims) = unmarked.allocate(&load_of(&leases)) {
+        let booked: Vec<_> = claims.iter().map(|claim| claim.mib).collect();
+        assert_eq!(booked, [Some(2048), Some(512), Some(512)]);
+        assert_eq!(claims[0].device, format!("card{}", leases.len() % 3));
+        leases.push(claims);
+    }
+    assert_eq!(leases.len(), 15);
+}
+
+proptest! {
+    #![proptest_config(seeded(300))]
+
+    #[test]
+    fn unmarked_tests_that_take_what_is_left_never_overbook(
+        pool in any_pool(),
+        needs in prop::collection::vec(any_need(), 1..30),
+        min_devices in 1..4usize,
+    ) {
+        let mut leases = Vec::new();
+        for need in needs {
+            let Ok(shape) = Shape::of(&need, &pool) else { continue };
+            let shape = shape.for_test((!need.declares_size()).then_some(Count::All), &pool);
+            let (mut ask, grouping) = (shape.ask(&pool), pool.grouping.clone());
+            prop_assert!(ask.is_possible());
+            ask.fewer = shape.is_elastic.then_some(Fewer { min_devices, grouping });
+            if let Some(claims) = ask.allocate(&load_of(&leases)) {
+                let least = if shape.is_elastic { min_devices.min(shape.width()) } else { shape.width() };
+                prop_assert!((least..=shape.width()).contains(&claims.len()));
+                leases.push(claims);
+            }
+            let of_known_size = |claim: &Claim| pool.devices[pool.index_of(&claim.device).unwrap()].memory_mib.is_some() || claim.mib.is_none();
+            let known = leases.iter().map(|it| it.iter().filter(|it| of_known_size(it)).cloned().collect());
+            assert_sound(&pool, &known.collect::<Vec<_>>());
+        }
+    }
 }

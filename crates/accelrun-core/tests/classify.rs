@@ -2,7 +2,7 @@
 
 use accelrun_core::faults::Extra;
 use accelrun_core::scheduling::classify::*;
-use accelrun_core::scheduling::{Activity, Ending, Outcome, Signature, Signs, WorkerState};
+use accelrun_core::scheduling::{Activity, Ending, Outcome, Signs, WorkerState};
 
 fn judged(
     reported: Reported,
@@ -14,19 +14,27 @@ fn judged(
         failures: usize::from(reported == Reported::Failed),
         has_skips: reported == Reported::Skipped,
         signs: Signs::default(),
-        signature: Signature::default(),
+        failure: None,
         context_was_healthy: false,
         context_is_broken: false,
         forbidden: None,
         forbidden_at_start: None,
-        is_probe: false,
+        ranks_differ: None,
     };
     change(&mut seen);
-    attempt(&seen)
+    let (ending, _, overruled) = attempt(&seen);
+    (ending, overruled)
 }
 
-fn signs(message: &str, output: &str) -> Signs {
-    SignReader::new(&Extra::default()).read(&[message.to_owned()], output)
+fn read(texts: Texts) -> Signs {
+    SignReader::new(&Extra::default()).read(texts)
+}
+
+fn signs(error: &str) -> Signs {
+    read(Texts {
+        errors: &[error.to_owned()],
+        ..Texts::default()
+    })
 }
 
 #[test]
@@ -78,7 +86,7 @@ fn a_forbidden_line_fails_a_pass_and_costs_the_worker_unless_every_worker_writes
     for (judged, replace_worker) in [(own, true), (inherited, false)] {
         let expected = Ending {
             replace_worker,
-            ..Ending::of(Outcome::Forbidden)
+            ..Ending::of(Outcome::NoRetry)
         };
         assert_eq!(judged, (expected, Some(Overruled::Forbidden("via TCP"))));
     }
@@ -89,78 +97,123 @@ fn a_forbidden_line_fails_a_pass_and_costs_the_worker_unless_every_worker_writes
 }
 
 #[test]
-fn a_probe_adds_nothing_to_the_count_of_failures() {
-    assert_eq!(
-        judged(Reported::Failed, |s| s.is_probe = true).0.failures,
-        0
-    );
-    let crash = |is_probe| crash(Signs::default(), Signature::default(), false, is_probe);
-    assert_eq!(
-        [true, false].map(|is_probe| crash(is_probe).failures),
-        [0, 1]
-    );
+fn each_known_sign_is_found_in_an_exception_by_its_exact_words() {
+    type Shows = fn(Signs) -> bool;
+    let table: [(Shows, &[&str]); 5] = [
+        (
+            |it| it.device_memory,
+            &[
+                "torch.OutOfMemoryError: Tried to allocate 2.00 GiB",
+                "cupy.cuda.memory.OutOfMemoryError: Out of memory allocating",
+                "jax.errors.JaxRuntimeError: RESOURCE_EXHAUSTED: Out of memory",
+                "builtins.RuntimeError: HIP out of memory. Tried to allocate 2.00 GiB",
+                "torch.AcceleratorError: CUDA error: out of memory",
+                "builtins.RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
+                "builtins.RuntimeError: ncclUnhandledCudaError: Cuda failure 2 'out of memory'",
+                "builtins.RuntimeError: Failed to CUDA calloc 10485760 bytes",
+                "builtins.RuntimeError: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+                "builtins.RuntimeError: cuFFT error: CUFFT_ALLOC_FAILED",
+                "jax.errors.JaxRuntimeError: INTERNAL: cuSolver allocation failed",
+                "jax.errors.JaxRuntimeError: FAILED_PRECONDITION: DNN library initialization failed",
+                "builtins.ValueError: Free memory on device (7.2/16.0 GiB) on startup is less than desired",
+                "builtins.RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.",
+                "builtins.RuntimeError: Triton Error [CUDA]: out of memory",
+            ],
+        ),
+        (
+            |it| it.host_resource,
+            &[
+                "builtins.OSError: [Errno 98] Address already in use",
+                "torch.distributed.DistNetworkError: code: -98, name: EADDRINUSE",
+                "builtins.OSError: [Errno 28] No space left on device: '/dev/shm/a'",
+                "builtins.RuntimeError: unable to write to file </torch_1_2_0>: No space left on device (28)",
+            ],
+        ),
+        (
+            |it| it.ordinal,
+            &[
+                "torch.AcceleratorError: CUDA error: invalid device ordinal",
+                "builtins.AssertionError: Invalid device id",
+            ],
+        ),
+        (
+            |it| it.poisoned,
+            &[
+                "torch.AcceleratorError: CUDA error: device-side assert triggered",
+                "builtins.RuntimeError: HIP error: an illegal memory access was encountered",
+                "jax.errors.JaxRuntimeError: INTERNAL: CUDA_ERROR_ILLEGAL_ADDRESS",
+            ],
+        ),
+        (
+            |it| it.hardware,
+            &[
+                "builtins.RuntimeError: CUDA error: uncorrectable ECC error encountered",
+                "builtins.RuntimeError: GPU has fallen off the bus",
+            ],
+        ),
+    ];
+    for (shows, errors) in table {
+        for error in errors {
+            assert!(shows(signs(error)), "{error}");
+        }
+    }
 }
 
 #[test]
-fn a_shortage_of_device_memory_is_known_by_its_subject() {
-    for message in [
-        "builtins.RuntimeError: CUDA error: CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate(handle)`",
-        "builtins.RuntimeError: ncclUnhandledCudaError: Cuda failure 2 'out of memory'",
-        "builtins.RuntimeError: Failed to CUDA calloc 10485760 bytes",
-        "builtins.RuntimeError: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
-        "builtins.RuntimeError: cuFFT error: CUFFT_ALLOC_FAILED",
-        "jax.errors.JaxRuntimeError: INTERNAL: cuSolver allocation failed",
-        "jax.errors.JaxRuntimeError: FAILED_PRECONDITION: DNN library initialization failed",
-        "builtins.ValueError: Free memory on device (7.2/16.0 GiB) on startup is less than desired",
-        "builtins.RuntimeError: Triton Error [CUDA]: out of memory",
-        "Insufficient cuda:0 memory",
-        "needs 9 GiB of free GPU memory",
+fn nothing_is_inferred_from_loose_words() {
+    for error in [
+        "builtins.ConnectionError: StatusCode.RESOURCE_EXHAUSTED: quota exceeded",
+        "builtins.MemoryError: ",
+        "builtins.ValueError: the cache ran out of memory",
+        "builtins.OSError: [Errno 28] No space left on device",
+        "builtins.AssertionError: CUDA shared memory reduction failed: 3 != 4",
+        "builtins.AssertionError: GPU memory was not freed",
+        "builtins.AssertionError: loss diverged (num_devices=1, seed=7)",
+        "builtins.AssertionError: assert 1 >= 2\n +  where 1 = device_count()",
+        "builtins.RuntimeError: CUDA error: invalid device function (cudaErrorInvalidDeviceFunction)",
+        "builtins.AssertionError: Volatile Uncorr. ECC |\n DRAM Uncorrectable : 0",
     ] {
-        assert!(signs(message, "").memory, "{message}");
-    }
-    assert!(signs("", "Traceback\nlib.OutOfMemoryError: CUDA out of memory").memory);
-    for (message, output) in [
-        (
-            "builtins.ConnectionError: StatusCode.RESOURCE_EXHAUSTED: quota exceeded",
-            "",
-        ),
-        ("builtins.MemoryError: ", ""),
-        ("builtins.ValueError: the cache ran out of memory", ""),
-        ("builtins.OSError: [Errno 28] No space left on device", ""),
-        (
-            "builtins.RuntimeError: CUDA kernel failed: an illegal memory access was encountered",
-            "",
-        ),
-        (
-            "builtins.AssertionError: assert 1 == 2",
-            "free GPU memory: 71 GiB\nit failed",
-        ),
-    ] {
-        assert!(!signs(message, output).memory, "{message}");
+        assert_eq!(signs(error), Signs::default(), "{error}");
     }
 }
 
 #[test]
-fn a_device_count_or_a_refused_fork_is_known_by_its_words() {
-    for (message, expected) in [
-        ("CUDA error: invalid device ordinal", true),
-        (
-            "Number of devices 1 must be >= the product of mesh_shape (2, 2)",
-            true,
-        ),
-        (
-            "compiling computation that requires 2 logical devices",
-            true,
-        ),
-        ("assert 1 >= 2\n +  where 1 = device_count()", true),
-        ("division by zero", false),
-        ("Expected all tensors to be on the same device", false),
-    ] {
-        assert_eq!(signs(message, "").names_devices, expected, "{message}");
+fn in_output_only_a_lack_of_memory_counts_and_only_on_a_crowded_device() {
+    let output = "torch.OutOfMemoryError: CUDA out of memory.\nuncorrectable ECC error\nEADDRINUSE\ninvalid device ordinal";
+    for is_crowded in [true, false] {
+        let expected = Signs {
+            device_memory: is_crowded,
+            ..Signs::default()
+        };
+        assert_eq!(
+            read(Texts {
+                output,
+                is_crowded,
+                ..Texts::default()
+            }),
+            expected
+        );
     }
-    let refusal = "RuntimeError: Cannot re-initialize CUDA in forked subprocess";
-    assert!(signs(refusal, "").refused_fork && signs("assert 1 == 0", refusal).refused_fork);
-    assert!(!signs("assert 1 == 0", "forking 4 children").refused_fork);
+}
+
+#[test]
+fn the_reason_of_a_skip_tells_of_memory_or_of_a_number_of_devices() {
+    for (reason, expected) in [
+        ("needs 9 GiB free", (true, None)),
+        ("Insufficient cuda:0 memory", (true, None)),
+        ("requires two GPUs", (false, Some(2))),
+        ("no bfloat16", (false, None)),
+    ] {
+        let signs = read(Texts {
+            skip_reasons: &[reason.to_owned()],
+            ..Texts::default()
+        });
+        assert_eq!(
+            (signs.device_memory, signs.wanted_devices),
+            expected,
+            "{reason}"
+        );
+    }
 }
 
 #[test]
@@ -200,25 +253,4 @@ fn an_exit_means_what_the_workers_state_and_its_status_say() {
         };
         assert_eq!(exit(&state, departure), expected, "{state:?} {departure:?}");
     }
-}
-
-#[test]
-fn a_hardware_error_is_known_by_its_words_and_a_table_of_counters_is_none() {
-    let is_hardware = |output: &str| {
-        SignReader::new(&Default::default())
-            .read(&[], output)
-            .hardware
-    };
-    assert!(is_hardware(
-        "RuntimeError: CUDA error: uncorrectable ECC error encountered"
-    ));
-    assert!(is_hardware(
-        "NVRM: Xid (PCI:0000:3b:00): 79, GPU has fallen off the bus."
-    ));
-    assert!(!is_hardware(
-        "Volatile Uncorr. ECC |\n    ECC Errors\n        DRAM Uncorrectable : 0"
-    ));
-    assert!(!is_hardware(
-        "CUDA error: an illegal memory access was encountered"
-    ));
 }

@@ -66,7 +66,7 @@ fn each_kind_of_pool_has_the_key_that_it_had() {
         [Vendor::Amd, Vendor::Cpu, Vendor::Tpu].map(known),
         [1, 1, 12]
     );
-    let entry = history.into_entries(keys[3])["test_suite.py::test_wide"];
+    let entry = history.into_entries(keys[3])["test_suite.py::test_wide"].clone();
     assert_eq!((entry.width, entry.peak_mib), (Escalation::Wide, Some(900)));
 }
 
@@ -77,12 +77,35 @@ fn reports_are_read_whole_and_merge() {
         let texts = ["report.json", "merged.json"].map(|name| released(release, name));
         for text in &texts {
             let report = Report::parse(text).unwrap();
-            assert_eq!(json!(report), value(text));
+            assert_keeps(&json!(report), &value(text));
             merger.add(report);
         }
         let merged = merger.finish(Skips::AsRecorded, Vec::new()).unwrap();
-        assert_eq!(json!(merged.report), value(&texts[1]));
+        assert_keeps(&json!(merged.report), &value(&texts[1]));
     }
+}
+
+/// `now` has all that was `stored`, and perhaps further keys.
+fn assert_keeps(now: &Value, stored: &Value) {
+    match (now, stored) {
+        (Value::Object(now), Value::Object(stored)) => {
+            (stored.iter()).for_each(|(key, value)| assert_keeps(&now[key], value))
+        }
+        (Value::Array(now), Value::Array(stored)) if now.len() == stored.len() => {
+            (now.iter().zip(stored)).for_each(|(now, stored)| assert_keeps(now, stored))
+        }
+        _ => assert_eq!(now, stored),
+    }
+}
+
+#[test]
+fn an_old_reports_attempts_show_which_tests_were_flaky() {
+    let report = Report::parse(&released("0.2", "merged.json")).unwrap();
+    let flaky = report.tests.iter().filter(|test| test.flaky == Some(true));
+    assert_eq!(
+        Vec::from_iter(flaky.map(|test| test.id.as_str())),
+        ["test_suite.py::TestEndings::test_flaky"]
+    );
 }
 
 #[test]

@@ -43,6 +43,13 @@ pub struct Signs {
     pub wanted_devices: Option<u16>,
 }
 
+impl Signs {
+    /// Whether the same tests in the same order might pass on an idle, healthy host.
+    pub fn point_to_the_host(self) -> bool {
+        self.device_memory || self.host_resource || self.killed_for_memory || self.hardware
+    }
+}
+
 /// A hash of an attempt's first exception and its line, by which two failures are known to be alike.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Signature(pub u64);

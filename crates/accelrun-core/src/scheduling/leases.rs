@@ -13,13 +13,12 @@ use crate::allocation::allocator::{Ask, Fewer, Load};
 pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation) -> Option<Ask> {
     let (id, pool) = (run.queues[queue].kind().shape, run.shapes.pool());
     let name = |&place: &usize| pool.devices[place].id.as_str();
-    let mut ask = run.shapes.ask(id).clone();
     // A collector must have the whole pool in view, or the suite would be another.
     let is_collector = adopted || run.workers.collector().is_none();
-    if run.workers.collector().is_some() {
-        let withdrawn = Vec::from_iter(run.shapes.withdrawn().iter().map(name));
-        (ask.candidates).retain(|it| !withdrawn.contains(&it.claim.device.as_str()));
-    }
+    let mut ask = match run.workers.collector() {
+        Some(_) => run.shapes.ask_without_withdrawn(id),
+        None => run.shapes.ask(id).clone(),
+    };
     if !avoided.is_empty() {
         let mut trusted = ask.clone();
         leave_out(&mut trusted, &Vec::from_iter(avoided.iter().map(name)));

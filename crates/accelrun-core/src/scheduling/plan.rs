@@ -51,6 +51,25 @@ pub struct Traits {
     pub timeout: Option<Timeout>,
 }
 
+impl Test {
+    /// A function of its own that declares no size, and has no history.
+    pub fn unmarked(shape: ShapeId, file: FileId, function: FunctionId) -> Self {
+        let traits = Traits {
+            guessed: true,
+            ..Traits::default()
+        };
+        Self {
+            shape,
+            traits,
+            group: None,
+            file,
+            function,
+            history: None,
+            failed_from: None,
+        }
+    }
+}
+
 impl Traits {
     /// Whether no other test ever runs in its process.
     pub fn stands_alone(self) -> bool {
@@ -60,13 +79,6 @@ impl Traits {
     /// Whether it can run among other tests, whenever those do.
     fn can_run_anywhere(self) -> bool {
         !(self.alone || self.last || self.has_roles || self.stands_alone())
-    }
-
-    pub fn guessed(guessed: bool) -> Self {
-        Self {
-            guessed,
-            ..Self::default()
-        }
     }
 }
 

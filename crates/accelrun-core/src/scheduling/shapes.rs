@@ -130,8 +130,17 @@ impl Shapes {
     }
 
     /// Whether the devices that are left can make its lease.
-    pub fn fits(&mut self, id: ShapeId) -> bool {
-        !self.has_withdrawn(&self.shape(id).eligible) || self.without(id, &[]).is_some()
+    pub fn fits(&self, id: ShapeId) -> bool {
+        !self.has_withdrawn(&self.shape(id).eligible)
+            || self.ask_without_withdrawn(id).is_possible()
+    }
+
+    pub fn ask_without_withdrawn(&self, id: ShapeId) -> Ask {
+        let mut ask = self.ask(id).clone();
+        for &place in &self.withdrawn {
+            (ask.candidates).retain(|it| it.claim.device != self.pool.devices[place].id);
+        }
+        ask
     }
 
     /// As many devices, and none of these.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Limits};
-use super::ids::{COLLECTOR, PerTest};
+use super::ids::{COLLECTOR, PerTest, TestId};
 use super::plan::Test;
 use super::retries::RecheckMode;
 use super::scheduler::Scheduler;
@@ -16,15 +16,17 @@ pub struct Replay {
     pub seconds: f64,
     pub starts: usize,
     pub verdicts: usize,
+    /// How many of the verdicts are failures.
+    pub failures: usize,
 }
 
-/// Every test passes in its duration, and every worker starts in `start_seconds`.
-/// `early` workers start beside the collector.
+/// `attempt` gives the seconds and the outcome of a test's next attempt. Every worker starts in
+/// `start_seconds`, and `early` workers start beside the collector.
 pub fn replay(
     shapes: Shapes,
     limits: Limits,
     tests: PerTest<Test>,
-    durations: &[f64],
+    mut attempt: impl FnMut(TestId) -> (f64, Outcome),
     start_seconds: f64,
     early: usize,
 ) -> Replay {
@@ -46,12 +48,13 @@ pub fn replay(
         seconds: 0.0,
         starts: 0,
         verdicts: 0,
+        failures: 0,
     };
     let (mut load, mut leases, mut granted) = (Load::default(), BTreeMap::new(), Vec::new());
     // By time in microseconds, then in the order in which they were caused.
     let mut due: BTreeMap<(u64, usize), Event> = BTreeMap::new();
     let mut caused = 0;
-    let passed = Ending::of(Outcome::Passed);
+    let (mut outcomes, mut running) = (Vec::new(), BTreeMap::new());
     loop {
         let now = result.seconds;
         while let Some(command) = scheduler.next_command() {
@@ -73,17 +76,23 @@ pub fn replay(
                     leases.insert(start.worker, std::mem::take(&mut granted));
                     (start_seconds, Event::Ready(start.worker))
                 }
-                Command::Run { worker, test, .. } => (durations[test.0], Event::AsksNext(worker)),
-                Command::Next { worker, .. } => (0.0, Event::Finished(worker, passed)),
+                Command::Run { worker, test, .. } => {
+                    let (seconds, outcome) = attempt(test);
+                    outcomes.push(outcome);
+                    running.insert(worker, Ending::of(outcome));
+                    (seconds, Event::AsksNext(worker))
+                }
+                Command::Next { worker, .. } => (0.0, Event::Finished(worker, running[&worker])),
                 Command::Retire(worker) | Command::Interrupt(worker) => {
                     let exited = Event::Exited {
                         worker,
                         killed: false,
-                        ending: passed,
+                        ending: Ending::of(Outcome::Passed),
                     };
                     (0.0, exited)
                 }
-                Command::Verdict(_) => {
+                Command::Verdict(verdict) => {
+                    result.failures += usize::from(!outcomes[verdict.attempt.0].is_green());
                     result.verdicts += 1;
                     continue;
                 }

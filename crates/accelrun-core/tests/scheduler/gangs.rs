@@ -3,10 +3,10 @@
 use accelrun_core::model::gang::{Gang, Launcher};
 use accelrun_core::scheduling::Outcome::*;
 use accelrun_core::scheduling::Reason::*;
-use accelrun_core::scheduling::{Ending, Outcome, Resolution};
+use accelrun_core::scheduling::{Cause, Ending, Outcome, Resolution};
 
+use crate::calm::*;
 use crate::common::devices;
-use crate::scenarios::{calm, fails_if, needing, passes_unless, unmarked};
 use crate::world::{Attempt, Spec};
 
 fn gangs(tests: usize, ranks: usize, width: usize) -> Vec<Spec> {
@@ -25,9 +25,12 @@ fn retrying(mut specs: Vec<Spec>, retries: u8) -> Vec<Spec> {
 #[test]
 fn the_hosts_bound_counts_ranks_and_the_users_counts_gangs() {
     for (ranks, exact, most) in [(2, false, 2), (8, false, 1), (8, true, 4)] {
-        let passes = |_: &Attempt| Ending::of(Passed);
         let run = calm(8, gangs(60, ranks, 1), passes, |it| it.limits.exact = exact);
-        assert_eq!(run.company[10..].iter().max(), Some(&most), "{ranks} ranks");
+        assert_eq!(
+            run.attempts[10..].iter().map(|it| it.workers).max(),
+            Some(most),
+            "{ranks} ranks"
+        );
     }
 }
 
@@ -59,18 +62,34 @@ fn declared_retries_are_fresh_and_end_at_the_first_pass() {
             [First, Declared, Declared][..outcomes.len()]
         );
         assert!(run.attempts.iter().all(|it| it.before.is_empty()));
-        let is_flaky = matches!(run.verdicts[&0].resolution, Resolution::PassedOnRetry(_));
+        let is_flaky = matches!(run.verdicts[&0].resolution, Resolution::Flaky(_));
         assert_eq!((run.is_green(0), is_flaky), (is_green, is_green));
     }
 }
 
 #[test]
 fn a_failure_that_names_its_cause_is_checked_before_it_is_retried() {
-    let starves = |a: &Attempt| fails_if(a.shape.is_share(), |signs| &mut signs.memory);
+    let starves = |a: &Attempt| fails_if(a.shape.is_share(), |signs| &mut signs.device_memory);
     let run = calm(1, retrying(unmarked(1), 1), starves, |_| ());
-    assert_eq!(run.reasons(0), [First, MoreMemory]);
-    let unlucky = |a: &Attempt| fails_if(a.tries < 2, |signs| &mut signs.names_devices);
-    let run = calm(2, retrying(unmarked(1), 1), unlucky, |_| ());
-    assert_eq!(run.reasons(0), [First, WholePool, Declared]);
+    assert_eq!(run.reasons(0), [First, Without(Cause::DeviceMemory)]);
+    let unlucky = |a: &Attempt| fails_if(a.tries < 2, |signs| &mut signs.ordinal);
+    let run = calm(2, retrying(unmarked(1), 1), unlucky, guessing);
+    assert_eq!(
+        run.reasons(0),
+        [First, Without(Cause::FewerDevices), Declared]
+    );
     assert!(run.is_green(0));
+}
+
+#[test]
+fn a_test_that_fails_every_declared_retry_is_still_rechecked() {
+    let run = calm(2, retrying(unmarked(1), 2), needs_two, guessing);
+    assert!(run.is_green(0) && run.reasons(0)[..4] == [First, Declared, Declared, Reference]);
+}
+
+#[test]
+fn declared_retries_repeat_their_group_only_while_the_run_could_be_green() {
+    let ending = |a: &Attempt| passes_unless(a.test % 2 == 1, Failed);
+    let run = calm(1, retrying(grouped(unmarked(100)), 1), ending, |_| ());
+    assert_eq!(run.attempts.len(), 100 + 50 + 1);
 }

@@ -1,10 +1,13 @@
 //! The scheduler against a simulated world.
 
+mod calm;
 #[path = "../common/mod.rs"]
 mod common;
 mod gangs;
 mod hosts;
+mod order;
+mod placement;
 mod properties;
-mod scenarios;
+mod rechecks;
+mod remedies;
 mod world;
-mod wrong_results;

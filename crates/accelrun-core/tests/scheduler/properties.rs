@@ -6,17 +6,17 @@ use std::cell::Cell;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::gang::{Gang, Launcher};
-use accelrun_core::model::need::Isolate;
+use accelrun_core::model::need::{Count, Isolate};
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{
-    Ending, Event, Evidence, Limits, MOST_ATTEMPTS, MOST_HEALTH_ATTEMPTS, Outcome, Reason, Recheck,
-    Resolution, Signature, Signs, Verdict,
+    Cause, Ending, Event, Evidence, Limits, Outcome, Reason, RecheckMode, Resolution, Signature,
+    Signs, Verdict,
 };
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
 
-use crate::common::{any_need, any_pool, seeded};
+use crate::common::{any_need, any_pool, pool, seeded};
 use crate::world::{self, Attempt, Run, Setup, Spec};
 
 const CASES: u32 = 300;
@@ -33,71 +33,65 @@ struct Case {
 fn any_spec() -> impl Strategy<Value = Spec> {
     use Escalation::*;
     let width = prop::sample::select(vec![Own, Own, Whole, Wide, Pool]);
-    let entry = (0.0..5.0, width, prop::option::of(0..40_000u64));
-    let entry = entry.prop_map(|(seconds, width, peak_mib)| Entry {
+    let rare = || prop::bool::weighted(0.05);
+    let entry = (0.0..5.0, width, prop::option::of(0..40_000u64), rare());
+    let entry = entry.prop_map(|(seconds, width, peak_mib, needs_its_file)| Entry {
         seconds,
         width,
         peak_mib,
-        day: 0,
+        needs_its_file,
+        ..Entry::default()
     });
     let group = prop::option::weighted(0.3, 0..4usize);
-    let rare = || prop::bool::weighted(0.05);
+    let failed_from = prop::option::weighted(0.05, 0..40usize);
     let traits = (rare(), rare(), rare()).prop_map(|(skips_on_pool, alone, last)| Traits {
         skips_on_pool,
         alone,
         last,
         ..Traits::default()
     });
-    (any_need(), group, prop::option::of(entry), traits).prop_map(
-        |(need, group, history, traits)| Spec {
+    (
+        any_need(),
+        group,
+        prop::option::of(entry),
+        traits,
+        failed_from,
+    )
+        .prop_map(|(need, group, history, traits, failed_from)| Spec {
             need,
             group,
             history,
             traits,
             gang: None,
-        },
-    )
+            failed_from,
+        })
 }
 
 /// `None` is a crash.
 fn any_ending() -> impl Strategy<Value = Option<Ending>> {
     use Outcome::*;
     let outcomes = vec![
-        Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, Forbidden,
+        Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, NoRetry,
     ];
-    let signs = prop::array::uniform8(prop::bool::weighted(0.15));
+    let signs = prop::array::uniform5(prop::bool::weighted(0.15));
     let ending = (
         prop::sample::select(outcomes),
         signs,
         prop::bool::weighted(0.2),
     );
     let ending = ending.prop_map(|(outcome, signs, is_other_error)| {
-        let [
-            memory,
-            crowded,
-            poisoned,
-            refused_fork,
-            names_devices,
-            timed_out,
-            hardware,
-            host_memory,
-        ] = signs.map(|it| it && outcome != Passed);
+        let [device_memory, host_resource, ordinal, poisoned, hardware] =
+            signs.map(|it| it && outcome != Passed);
         Ending {
             signs: Signs {
-                memory,
-                crowded,
+                device_memory,
+                host_resource,
+                ordinal,
                 poisoned,
-                refused_fork,
-                names_devices,
-                timed_out,
-                hardware: hardware && timed_out,
-                host_memory: host_memory && crowded,
+                hardware,
                 ..Signs::default()
             },
-            signature: Signature {
-                error: is_other_error.into(),
-                ..Signature::default()
-            },
+            signature: Signature(is_other_error.into()),
             replace_worker: poisoned,
             ..Ending::of(outcome)
         }
@@ -111,14 +105,23 @@ fn any_case() -> impl Strategy<Value = Case> {
         any::<bool>(),
         prop::option::of(1..3usize),
         any::<bool>(),
+        prop::sample::select(vec![
+            Count::All,
+            Count::All,
+            Count::Exactly(1),
+            Count::Exactly(2),
+        ]),
     );
-    let limits = limits.prop_map(|(workers, exact, per_device, has_maxfail)| Limits {
-        workers,
-        exact,
-        per_device,
-        max_failures: if has_maxfail { 1000 } else { 0 },
-        keep_order: false,
-    });
+    let limits = limits.prop_map(
+        |(workers, exact, per_device, has_maxfail, default_devices)| Limits {
+            workers,
+            exact,
+            per_device,
+            max_failures: if has_maxfail { 1000 } else { 0 },
+            default_devices,
+            ..Limits::default()
+        },
+    );
     let specs = prop::collection::vec(any_spec(), 0..40);
     let outcomes = prop::collection::vec(any_ending(), 1..40);
     (any_pool(), limits, specs, 1..u64::MAX, outcomes).prop_map(
@@ -143,12 +146,14 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
             pool: case.pool,
             limits: case.limits,
             specs: case.specs,
+            tests_in_a_file: 1 + case.seed as usize % 30,
+            cases_of_a_function: 1 + case.seed as usize % 3,
             seed: case.seed,
             kills: true,
             interrupts: false,
             discards: false,
             is_selection: case.seed.is_multiple_of(5),
-            recheck: Recheck::All,
+            recheck: RecheckMode::All,
             outsiders: Vec::new(),
             news: Vec::new(),
             ending: &ending,
@@ -166,7 +171,7 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
 fn assert_complete(run: &Run) {
     assert!(!run.stopped, "the run stopped for no cause");
     assert_eq!(
-        run.verdicts.len() + run.unfit.len(),
+        run.verdicts.len() + run.too_few_devices.len(),
         run.tests,
         "a test was lost"
     );
@@ -201,32 +206,48 @@ fn a_run_stops_early_only_when_told_to_or_at_its_limit_of_failures() {
     assert!((CASES / 2..CASES * 19 / 20).contains(&stopped), "{stopped}");
 }
 
-fn is_about_health(reason: Reason) -> bool {
-    matches!(reason, Reason::OtherDevice | Reason::SameDevice)
+/// Its tests fail only for how accelrun runs them, so that rechecks are made to their end.
+fn sensitive(attempt: &Attempt) -> Option<Ending> {
+    let (test, before) = (attempt.test, &attempt.before);
+    let mut ending = Ending::of(Outcome::Failed);
+    match test % 11 {
+        2 if !before.contains(&(test - 1)) => {}
+        4 if before.iter().any(|&other| other > test) => {}
+        6 if attempt.devices.len() == 1 => {}
+        8 if attempt.tries < 2 => {
+            (ending.outcome, ending.signs.device_memory) = (Outcome::Skipped, attempt.tries == 0)
+        }
+        8 if !before.contains(&(test - 1)) => {}
+        _ => ending = Ending::of(Outcome::Passed),
+    }
+    Some(ending)
+}
+
+fn with_sensitive_tests(setup: &mut Setup) {
+    setup.pool = pool(3);
+    (setup.ending, setup.kills) = (&sensitive, false);
+    for spec in &mut setup.specs {
+        (spec.need, spec.traits) = Default::default();
+    }
 }
 
 #[test]
-fn a_tests_own_attempts_are_bounded() {
-    let long = count(
-        |setup| setup.specs.iter_mut().for_each(|spec| spec.group = None),
-        |run, _| {
-            let most_for = |counts: fn(Reason) -> bool| {
-                let of = |test| {
-                    run.reasons(test)
-                        .into_iter()
-                        .filter(|&it| counts(it))
-                        .count()
-                };
-                (0..run.tests).map(of).max().unwrap_or(0)
-            };
-            let most = most_for(|it| it != Reason::ForAnother && !is_about_health(it));
-            // A withdrawal lets a test begin anew.
-            let rounds = 1 + run.withdrawn.len();
-            assert!(most <= MOST_ATTEMPTS * rounds, "{most} attempts");
-            assert!(most_for(is_about_health) <= 2 * MOST_HEALTH_ATTEMPTS * rounds);
-            most >= 5
-        },
-    );
+fn no_test_has_more_than_ten_attempts_of_its_own() {
+    let check = |run: &Run, _: &Limits| {
+        assert_complete(run);
+        // An attempt on a device that is then withdrawn may be cut short, and is made again.
+        let counts = |it: &&Attempt| it.reason != Reason::ForAnother && it.ending.is_some();
+        let own = |test| {
+            (run.attempts.iter().filter(counts))
+                .filter(|it| it.test == test)
+                .count()
+        };
+        let most = (0..run.tests).map(own).max().unwrap_or(0);
+        assert!(most <= 10, "{most} attempts");
+        most >= 8
+    };
+    count(|_| (), check);
+    let long = count(with_sensitive_tests, check);
     assert!(long > CASES / 5, "{long}");
 }
 
@@ -240,8 +261,6 @@ fn a_queue_whose_workers_cannot_start_fails_only_its_own_tests() {
         |run, _| {
             assert_complete(run);
             let ran = |test| !run.not_started.contains(test);
-            let mut unconfirmed = run.verdicts.iter();
-            assert!(unconfirmed.all(|(t, v)| v.resolution != Resolution::Unconfirmed || !ran(t)));
             !run.not_started.is_empty() && run.verdicts.keys().any(ran)
         },
     );
@@ -264,55 +283,92 @@ fn the_collector_runs_tests_only_under_a_lease_of_all_that_it_sees() {
     assert!(slices > CASES / 2, "{slices}");
 }
 
-#[test]
-fn a_test_that_has_failed_ends_green_only_with_a_cause() {
-    let set_aside = count(
-        |_| (),
-        |run, _| {
-            let green = run.verdicts.values().filter(|it| run.is_green(it.test.0));
-            for verdict in green.filter(|it| it.resolution.set_aside().is_none()) {
-                assert!(!run.has_failed.contains(&verdict.test.0), "{verdict:?}");
-            }
-            run.verdicts
-                .values()
-                .any(|it| it.resolution.set_aside().is_some())
-        },
-    );
-    assert!(set_aside > CASES / 8, "{set_aside}");
+/// Whether the attempts themselves show the cause that the verdict names.
+fn is_earned(run: &Run, test: usize, cause: Cause, failure: &Attempt) -> bool {
+    let signs = failure.ending.map(|it| it.signs).unwrap_or_default();
+    let has_sign = match cause {
+        Cause::DeviceMemory => signs.device_memory,
+        Cause::Neighbours => signs.host_resource,
+        Cause::PoisonedContext => signs.poisoned && !failure.before.is_empty(),
+        Cause::BadDevice => {
+            signs.hardware
+                || failure
+                    .devices
+                    .iter()
+                    .any(|it| run.withdrawn.contains_key(it))
+        }
+        Cause::FewerDevices => signs.ordinal && failure.devices.len() < run.devices,
+        Cause::SplitFile | Cause::EarlierTests => false,
+    };
+    let outcomes = |reason| {
+        let own = (run.attempts.iter()).filter(move |it| it.test == test && it.reason == reason);
+        own.filter_map(|it| Some(it.ending?.outcome.is_green()))
+            .collect::<Vec<_>>()
+    };
+    let was_rechecked =
+        outcomes(Reason::Reference).ends_with(&[true; 4]) && outcomes(Reason::Replay) == [false; 3];
+    let has_split_file = run.attempts.iter().any(|it| it.reason == Reason::Replay);
+    has_sign || was_rechecked || (cause == Cause::SplitFile && has_split_file)
 }
 
 #[test]
-fn a_failure_that_overrules_a_reported_pass_is_dropped_only_with_a_device() {
-    let checked = count(
-        |setup| {
-            for (number, spec) in setup.specs.iter_mut().enumerate() {
-                *spec = Spec::default();
-                spec.group = Some(number / 3);
-            }
-        },
-        |run, _| {
-            assert_complete(run);
-            assert!(run.has_failed_late.is_subset(&run.late_failures) || !run.withdrawn.is_empty());
-            !run.has_failed_late.is_empty()
-        },
+fn a_test_that_has_failed_ends_green_only_with_a_cause_that_its_attempts_show() {
+    let check = |run: &Run, _: &Limits| {
+        let has_failed = |it: &&Attempt| {
+            it.reason != Reason::ForAnother
+                && it.ending.is_some_and(|it| it.outcome == Outcome::Failed)
+        };
+        // A step that was void when it began or ended can follow its test's verdict.
+        let counts = |(id, it): &(usize, &Attempt)| {
+            has_failed(it)
+                && run
+                    .verdicts
+                    .get(&it.test)
+                    .is_some_and(|verdict| *id < verdict.attempt.0)
+        };
+        let failures = run.attempts.iter().enumerate().filter(counts);
+        let mut set_aside = failures
+            .map(|it| it.1.test)
+            .filter(|&test| run.is_green(test))
+            .peekable();
+        let is_counted = set_aside.peek().is_some();
+        for test in set_aside {
+            let Resolution::SetAside(cause, failure) = run.verdicts[&test].resolution else {
+                panic!("{:?} {:?}", run.verdicts[&test], run.reasons(test));
+            };
+            assert!(
+                is_earned(run, test, cause, &run.attempts[failure.0]),
+                "{cause:?}"
+            );
+            assert!(run.held.contains(&test), "the failure was not shown");
+        }
+        is_counted
+    };
+    let (by_sign, by_recheck) = (count(|_| (), check), count(with_sensitive_tests, check));
+    assert!(
+        by_sign > CASES / 8 && by_recheck > CASES / 4,
+        "{by_sign}, {by_recheck}"
     );
-    assert!(checked > CASES / 20, "{checked}");
 }
 
 #[test]
 fn one_worker_makes_first_attempts_in_collected_order() {
     let mixed = count(
         |setup| {
-            setup.limits.workers = 1;
+            (setup.limits.workers, setup.recheck) = (1, RecheckMode::Skips);
             for spec in &mut setup.specs {
-                (spec.group, spec.traits.last) = (None, false);
+                (spec.group, spec.traits.last, spec.failed_from) = (None, false, None);
+                spec.history
+                    .iter_mut()
+                    .for_each(|it| it.needs_its_file = false);
             }
         },
         |run, _| {
             let firsts = run.attempts.iter().filter(|it| it.reason == Reason::First);
             let firsts: Vec<&Attempt> = firsts.collect();
-            let has_begun =
-                |test: &usize| !run.unfit.contains(test) || !run.reasons(*test).is_empty();
+            let has_begun = |test: &usize| {
+                !run.too_few_devices.contains(test) || !run.reasons(*test).is_empty()
+            };
             assert!(
                 firsts
                     .iter()
@@ -381,7 +437,7 @@ fn no_test_is_lost_when_the_driver_withdraws_devices_and_one_always_stays() {
             assert_complete(run);
             let used = run.attempts.iter().flat_map(|it| &it.devices);
             assert!(used.max().is_none() || run.withdrawn.len() < run.devices);
-            !run.unfit.is_empty()
+            !run.too_few_devices.is_empty()
         },
     );
     assert!(with_unfit > CASES / 10, "{with_unfit}");
@@ -399,23 +455,16 @@ fn gangs_and_declared_retries_lose_no_test_and_earn_each_pass() {
         },
         |run, _| {
             assert_complete(run);
-            let is_flaky = |it: &&Verdict| matches!(it.resolution, Resolution::PassedOnRetry(_));
+            let is_flaky = |it: &&Verdict| {
+                matches!(it.resolution, Resolution::Flaky(_)) && run.is_green(it.test.0)
+            };
             for verdict in run.verdicts.values() {
                 let reasons = run.reasons(verdict.test.0);
                 let retries = reasons.iter().filter(|&&it| it == Reason::Declared).count();
-                // One that the kernel kills is made again, and so is one that meets a hardware error.
-                let is_plain = !reasons.iter().any(|&it| is_about_health(it));
-                assert!(
-                    retries <= 3 || !is_plain || !run.withdrawn.is_empty(),
-                    "{reasons:?}"
-                );
-                let is_green = run.is_green(verdict.test.0);
-                assert!(!is_flaky(&verdict) || (is_green && retries > 0));
-                let is_unearned = is_green && verdict.resolution.set_aside().is_none();
-                assert!(
-                    !is_unearned || !run.has_failed.contains(&verdict.test.0),
-                    "{verdict:?} {reasons:?}"
-                );
+                assert!(retries <= 2 || !run.withdrawn.is_empty(), "{reasons:?}");
+                let last = &run.attempts[verdict.attempt.0];
+                let has_passed = last.ending.is_some_and(|it| it.outcome == Outcome::Passed);
+                assert!(!is_flaky(&verdict) || (last.reason == Reason::Declared && has_passed));
             }
             run.verdicts.values().any(|it| is_flaky(&it))
         },

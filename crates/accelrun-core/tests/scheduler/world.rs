@@ -12,8 +12,6 @@ use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::*;
 
-const TESTS_IN_A_FILE: usize = 5;
-
 #[derive(Debug, Clone, Default)]
 pub struct Spec {
     pub need: Need,
@@ -22,6 +20,7 @@ pub struct Spec {
     /// Whether it is guessed follows from the need.
     pub traits: Traits,
     pub gang: Option<Gang>,
+    pub failed_from: Option<usize>,
 }
 
 /// Where a test finds itself.
@@ -36,14 +35,18 @@ pub struct Attempt {
     /// How often the test has run.
     pub tries: usize,
     pub reason: Reason,
-    /// How many of the test's own attempts had ended with a report when this one began.
-    pub reported: usize,
+    /// How many workers there were as it began.
+    pub workers: usize,
+    /// What it reported, unless it crashed or was cut short.
+    pub ending: Option<Ending>,
 }
 
 pub struct Setup<'a> {
     pub pool: Pool,
     pub limits: Limits,
     pub specs: Vec<Spec>,
+    pub tests_in_a_file: usize,
+    pub cases_of_a_function: usize,
     /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
     pub seed: u64,
     pub kills: bool,
@@ -51,7 +54,7 @@ pub struct Setup<'a> {
     /// Some workers turn out to be bad forks.
     pub discards: bool,
     pub is_selection: bool,
-    pub recheck: Recheck,
+    pub recheck: RecheckMode,
     /// The places of devices that a program outside has filled.
     pub outsiders: Vec<usize>,
     /// Events to send once so many attempts have begun.
@@ -78,16 +81,12 @@ pub struct Run {
     pub exit: Option<usize>,
     /// The attempts that were green.
     pub green: BTreeSet<AttemptId>,
-    /// The tests that reported a failure in an attempt of their own.
-    pub has_failed: BTreeSet<usize>,
-    /// Those that did so once a green verdict was out.
-    pub has_failed_late: BTreeSet<usize>,
+    /// The tests whose failures were announced ahead of their verdicts.
+    pub held: BTreeSet<usize>,
     /// Those of the attempts that became verdicts.
     pub failures: usize,
     pub withdrawn: BTreeMap<usize, Evidence>,
-    pub unfit: BTreeSet<usize>,
-    /// How many workers there were as each attempt began.
-    pub company: Vec<usize>,
+    pub too_few_devices: BTreeSet<usize>,
 }
 
 impl Run {
@@ -103,6 +102,16 @@ impl Run {
 
     pub fn is_green(&self, test: usize) -> bool {
         self.green.contains(&self.verdicts[&test].attempt)
+    }
+
+    /// The tests that make the run fail.
+    pub fn red(&self) -> Vec<usize> {
+        let has_failed = |test: &usize| {
+            self.too_few_devices.contains(test)
+                || self.late_failures.contains(test)
+                || !self.is_green(*test)
+        };
+        (0..self.tests).filter(has_failed).collect()
     }
 
     pub fn order(&self) -> Vec<usize> {
@@ -140,7 +149,6 @@ struct World<'a> {
     was_refused: bool,
     failures: BTreeMap<AttemptId, usize>,
     tries: BTreeMap<TestId, usize>,
-    reported: BTreeMap<usize, usize>,
     now: f64,
     run: Run,
 }
@@ -150,22 +158,31 @@ pub fn run(setup: Setup) -> Run {
     let mut tests = PerTest::default();
     for spec in &setup.specs {
         if let Ok(shape) = Shape::of(&spec.need, &setup.pool) {
+            let default = (!spec.need.declares_size()).then_some(setup.limits.default_devices);
             tests.push(Test {
-                shape: shapes.intern_for(shape, spec.gang),
+                shape: shapes.intern(Shape {
+                    gang: spec.gang,
+                    ..shape.for_test(default, &setup.pool)
+                }),
                 traits: Traits {
                     guessed: !spec.need.declares_size(),
                     is_elastic: spec.need.devices == Some(Count::All),
                     ..spec.traits
                 },
                 group: spec.group.map(GroupId),
-                file: FileId(tests.len() / TESTS_IN_A_FILE),
-                history: spec.history,
+                file: FileId(tests.len() / setup.tests_in_a_file),
+                function: FunctionId(tests.len() / setup.cases_of_a_function),
+                history: spec.history.clone(),
+                failed_from: spec.failed_from.map(|it| TestId(it.min(tests.len()))),
             });
         }
     }
     let traits = tests.values().map(|test| test.traits).collect();
     let mut world = World {
-        gangs: tests.values().map(|test| shapes.gang(test.shape)).collect(),
+        gangs: tests
+            .values()
+            .map(|test| shapes.shape(test.shape).gang)
+            .collect(),
         traits,
         scheduler: Scheduler::new(setup.pool.clone(), setup.limits),
         run: Run {
@@ -189,7 +206,6 @@ pub fn run(setup: Setup) -> Run {
         was_refused: false,
         failures: BTreeMap::new(),
         tries: BTreeMap::new(),
-        reported: BTreeMap::new(),
         now: 0.0,
     };
     let early = EarlyStart {
@@ -290,7 +306,7 @@ impl World<'_> {
                 assert_eq!(self.run.attempts[verdict.attempt.0].test, verdict.test.0);
                 let earlier = self.run.verdicts.insert(verdict.test.0, verdict);
                 assert!(
-                    earlier.is_none() && !self.run.unfit.contains(&verdict.test.0),
+                    earlier.is_none() && !self.run.too_few_devices.contains(&verdict.test.0),
                     "two verdicts"
                 );
                 self.run.failures += self.failures[&verdict.attempt];
@@ -304,8 +320,12 @@ impl World<'_> {
             Command::Withdrawn { device, evidence } => {
                 assert_eq!(self.run.withdrawn.insert(device, evidence), None);
             }
-            Command::Unfit(test) => {
-                assert!(self.run.unfit.insert(test.0) && !self.run.verdicts.contains_key(&test.0));
+            Command::Held(attempt) => _ = self.run.held.insert(self.run.attempts[attempt.0].test),
+            Command::TooFewDevices(test) => {
+                assert!(
+                    self.run.too_few_devices.insert(test.0)
+                        && !self.run.verdicts.contains_key(&test.0)
+                );
                 self.run.failures += 1;
             }
             Command::Unanswered(..) | Command::Slow(..) => panic!("no such limit is set"),
@@ -321,7 +341,10 @@ impl World<'_> {
     fn check_run(&self, worker: WorkerId, test: TestId) {
         let process = &self.processes[&worker];
         assert!(process.doing == Doing::Waiting && !process.torn_down);
-        assert_eq!(process.start.gang, self.gangs[test], "another gang ran it");
+        assert_eq!(
+            process.start.shape.gang, self.gangs[test],
+            "another gang ran it"
+        );
         let sees = |process: &Process| -> BTreeSet<String> {
             let id = |&place: &usize| self.setup.pool.devices[place].id.clone();
             process.start.devices.iter().map(id).collect()
@@ -333,7 +356,10 @@ impl World<'_> {
             leased,
             "it sees other devices than it leased"
         );
-        assert_eq!(leased.len(), process.start.shape.width());
+        let (shape, is_roomy) = (&process.start.shape, self.setup.outsiders.is_empty());
+        assert!(leased.len() == shape.width() || (shape.is_elastic && !is_roomy));
+        let first = process.start.devices.first();
+        assert!(shape.firsts.is_empty() || shape.firsts.contains(first.unwrap()));
         for claim in lease.iter().filter(|_| !process.start.shape.is_share()) {
             let seeing = self.processes.values();
             let seeing = seeing.filter(|other| sees(other).contains(&claim.device));
@@ -354,7 +380,25 @@ impl World<'_> {
                 "not alone"
             );
         }
-        let file = FileId(test.0 / TESTS_IN_A_FILE);
+        let counts_on = |it: &Process| {
+            let devices = it.start.devices.iter().filter(|_| it.lease.is_some());
+            devices
+                .take(if it.start.shape.is_rotated() {
+                    1
+                } else {
+                    usize::MAX
+                })
+                .copied()
+                .collect::<Vec<_>>()
+        };
+        for device in counts_on(process) {
+            let users = self
+                .processes
+                .values()
+                .filter(|it| counts_on(it).contains(&device));
+            assert!(users.count() <= self.setup.limits.per_device.unwrap_or(usize::MAX));
+        }
+        let file = FileId(test.0 / self.setup.tests_in_a_file);
         let files = process.start.files.as_ref();
         assert!(files.is_none_or(|only| only.contains(&file)));
     }
@@ -368,8 +412,7 @@ impl World<'_> {
         before: Vec<usize>,
     ) {
         let devices = start.as_ref().map_or(Vec::new(), |it| it.devices.clone());
-        let shape = start.map_or(Shape::unmarked(&self.setup.pool), |it| it.shape);
-        self.run.company.push(self.processes.len());
+        let shape = start.map_or(Shape::one_share(&self.setup.pool), |it| it.shape);
         let (attempts, tries) = (&mut self.run.attempts, self.tries.entry(test).or_default());
         assert_eq!(id.0, attempts.len());
         attempts.push(Attempt {
@@ -377,7 +420,8 @@ impl World<'_> {
             shape,
             devices,
             before,
-            reported: self.reported.get(&test.0).copied().unwrap_or(0),
+            workers: self.processes.len(),
+            ending: None,
             reason,
             tries: std::mem::replace(tries, *tries + 1),
         });
@@ -405,12 +449,6 @@ impl World<'_> {
             return self.send(Event::LeaseRefused { queue, outsiders });
         };
         self.load.add(&claims);
-        let most = self.setup.limits.per_device.unwrap_or(usize::MAX);
-        assert!(
-            claims
-                .iter()
-                .all(|c| self.load.of(&c.device).holders <= most)
-        );
         match adopter {
             Some(worker) => self.process(worker).lease = Some(claims.clone()),
             None => drop(self.granted.insert(queue, claims.clone())),
@@ -477,16 +515,10 @@ impl World<'_> {
                 self.run
                     .green
                     .extend(ending.outcome.is_green().then_some(attempt));
-                let Attempt { test, reason, .. } = self.run.attempts[attempt.0];
-                *self.reported.entry(test).or_default() +=
-                    usize::from(reason != Reason::ForAnother);
-                if ending.outcome == Outcome::Failed && reason != Reason::ForAnother {
-                    match self.run.verdicts.contains_key(&test) && self.run.is_green(test) {
-                        true => self.run.has_failed_late.insert(test),
-                        false => self.run.has_failed.insert(test),
-                    };
-                }
-                if ending.outcome == Outcome::Failed && self.process(worker).start.gang.is_some() {
+                self.run.attempts[attempt.0].ending = Some(ending);
+                if ending.outcome == Outcome::Failed
+                    && self.process(worker).start.shape.gang.is_some()
+                {
                     self.send(Event::RankFailed(worker));
                 }
                 (Doing::Waiting, Event::Finished(worker, ending))
@@ -508,7 +540,7 @@ impl World<'_> {
         self.send(Event::Exited {
             worker,
             killed,
-            ending: classify::crash(Signs::default(), Signature::default(), false, false),
+            ending: classify::crash(Signs::default(), Signature::default(), false, true),
         });
     }
 }

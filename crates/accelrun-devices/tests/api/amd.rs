@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::Vendor;
+use accelrun_core::model::fault::Fault;
 use accelrun_devices::{faults, memory_by_process, probe_capabilities, used_memory};
 
 use crate::machine::*;
@@ -213,9 +214,9 @@ fn only_uncorrectable_memory_errors_are_a_fault() {
     machine.write(&counts(129), "ue: 0\nce: 7\n");
     machine.write(&counts(130), "ue: 2\nce: 0\nde: 1\n");
     let host = machine.host(&[]);
-    let fault = "the driver counts 2 uncorrectable ECC errors";
+    let fault = Fault::EccErrors(2);
     assert_eq!(
         faults(&host, &pool(&host)),
-        BTreeMap::from([("amd-0000:02:00.0".into(), fault.into())])
+        BTreeMap::from([("amd-0000:02:00.0".into(), fault)])
     );
 }

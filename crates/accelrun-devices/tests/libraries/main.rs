@@ -6,6 +6,7 @@ use std::process::{Command, ExitCode};
 
 use accelrun_core::model::device::{Device, Vendor};
 use accelrun_core::model::env::Env;
+use accelrun_core::model::fault::Fault;
 use accelrun_devices::*;
 
 type Scenario = (
@@ -81,7 +82,7 @@ fn loses(host: &Host) {
     std::fs::write("loss", "").unwrap();
     assert_eq!(
         faults(host, &pool),
-        BTreeMap::from([(id(0), "the driver has lost it".into())])
+        BTreeMap::from([(id(0), Fault::Unfit("the driver has lost it".into()))])
     );
     assert_eq!(
         used_memory(host, &pool),

@@ -255,8 +255,10 @@ impl<'a> Decider<'a> {
         if !attempt.is_failure() || self.plan.traits(test).may_fail {
             return;
         }
-        // With declared retries, one failure is not yet a red test.
-        let is_certain = step.can_fail_run && self.plan.traits(test).retries == 0;
+        // A failure that would earn its test another attempt is not yet a red test.
+        let is_certain = step.can_fail_run
+            && self.plan.traits(test).retries == 0
+            && !attempt.ending.signs.point_to_the_host();
         match self.known.tests[test].status {
             Status::Open if is_certain => self.settle(&attempt, Resolution::Direct),
             Status::Green if is_certain => {

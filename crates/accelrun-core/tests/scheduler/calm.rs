@@ -1,0 +1,100 @@
+//! Suites for a world with no bad luck in it, and the ways in which their tests end.
+
+use accelrun_core::model::need::{Count, Need};
+use accelrun_core::scheduling::plan::Traits;
+use accelrun_core::scheduling::{Ending, Limits, Outcome, RecheckMode, Signs};
+
+use crate::common::{devices, pool};
+use crate::world::{self, Attempt, Run, Setup, Spec};
+
+pub const SHARE: &str = "2 GiB on 1 device";
+
+pub fn calm(
+    devices: usize,
+    specs: Vec<Spec>,
+    ending: impl Fn(&Attempt) -> Ending,
+    change: impl FnOnce(&mut Setup),
+) -> Run {
+    let ending = |attempt: &Attempt| Some(ending(attempt));
+    let mut setup = Setup {
+        pool: pool(devices),
+        limits: Limits {
+            workers: 4,
+            ..Limits::default()
+        },
+        specs,
+        tests_in_a_file: 5,
+        cases_of_a_function: 1,
+        seed: 0,
+        kills: true,
+        interrupts: false,
+        discards: false,
+        is_selection: false,
+        recheck: RecheckMode::All,
+        outsiders: Vec::new(),
+        news: Vec::new(),
+        ending: &ending,
+        can_start: &|_| true,
+    };
+    change(&mut setup);
+    world::run(setup)
+}
+
+pub fn unmarked(tests: usize) -> Vec<Spec> {
+    vec![Spec::default(); tests]
+}
+
+pub fn whole(tests: usize, width: usize) -> Vec<Spec> {
+    needing(vec![devices(width); tests])
+}
+
+pub fn needing(needs: impl IntoIterator<Item = Need>) -> Vec<Spec> {
+    let spec = |need| Spec {
+        need,
+        ..Spec::default()
+    };
+    needs.into_iter().map(spec).collect()
+}
+
+pub fn grouped(mut specs: Vec<Spec>) -> Vec<Spec> {
+    specs.iter_mut().for_each(|spec| spec.group = Some(0));
+    specs
+}
+
+pub fn with_traits(mut specs: Vec<Spec>, test: usize, change: fn(&mut Traits)) -> Vec<Spec> {
+    change(&mut specs[test].traits);
+    specs
+}
+
+pub fn passes(_: &Attempt) -> Ending {
+    Ending::of(Outcome::Passed)
+}
+
+pub fn passes_unless(condition: bool, outcome: Outcome) -> Ending {
+    Ending::of(if condition { outcome } else { Outcome::Passed })
+}
+
+pub fn fails_if(condition: bool, sign: fn(&mut Signs) -> &mut bool) -> Ending {
+    let mut ending = passes_unless(condition, Outcome::Failed);
+    *sign(&mut ending.signs) = condition;
+    ending.replace_worker = ending.signs.poisoned || ending.signs.hardware;
+    ending
+}
+
+pub fn needs_two(attempt: &Attempt) -> Ending {
+    passes_unless(attempt.devices.len() < 2, Outcome::Failed)
+}
+
+pub fn one_worker(setup: &mut Setup) {
+    setup.limits.workers = 1;
+}
+
+/// `--accel-default-devices 1`.
+pub fn guessing(setup: &mut Setup) {
+    setup.limits.default_devices = Count::Exactly(1);
+}
+
+/// The suite is one file, which all the workers share.
+pub fn one_file(setup: &mut Setup) {
+    (setup.tests_in_a_file, setup.limits.exact) = (usize::MAX, true);
+}
