@@ -20,8 +20,9 @@ from pathlib import Path
 
 import launchers
 import real_suites
+import retry_costs
 import runs
-from racing import CORES, FORGET, ROOT, Suite, race, ratio
+from racing import CORES, FORGET, ONE_DEVICE, ROOT, Suite, race, ratio
 
 ACCELRUN = str(Path(sysconfig.get_path("scripts"), "accelrun"))
 
@@ -75,13 +76,16 @@ def scale(folder: Path) -> None:
 
 
 def skips(folder: Path) -> None:
-    starts: list[int] = []
-    for body in ("pass", "if {n} % 5 < 2: pytest.skip()"):
-        write_empty_tests(folder, 5000, body)
-        run = runs.pytest(folder, ["--accel", FORGET], {"ACCELRUN_RIG": "nvidia:4:16G"})
-        starts += map(int, re.findall(r"(\d+) workers? started", run.output))
-        print(f"  {starts[-1]} worker starts: {run.last_line}")
-    ratio("further rounds of starts", (starts[1] - starts[0]) / max(4, int(CORES)), "at most 1")
+    """A skip runs again only if its test saw fewer devices than the pool has."""
+    for sees, flags, target in [("all", [], "0"), ("one", [ONE_DEVICE], "at most 1")]:
+        starts: list[int] = []
+        for body in ("pass", "if {n} % 5 < 2: pytest.skip()"):
+            write_empty_tests(folder, 5000, body)
+            run = runs.pytest(folder, ["--accel", FORGET, *flags], real_suites.RIG)
+            starts += map(int, re.findall(r"(\d+) workers? started", run.output))
+            print(f"  {starts[-1]} worker starts: {run.last_line}")
+        rounds = (starts[1] - starts[0]) / max(4, int(CORES))
+        ratio(f"with {sees} in view, further rounds of starts", rounds, target)
 
 
 def timed(*command: str | Path, cwd: Path | None = None) -> Callable[[], float]:
@@ -154,6 +158,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
     "scale": scale,
     **real_suites.ROWS,
     **launchers.ROWS,
+    **retry_costs.ROWS,
     "exec-gpu": exec_gpu,
 }
 

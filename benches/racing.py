@@ -13,6 +13,7 @@ import runs
 ROOT = Path(__file__).parent.parent
 CORES = str(len(os.sched_getaffinity(0)))
 FORGET = "--cache-clear"
+ONE_DEVICE = "--accel-default-devices=1"
 
 
 def race(repeats: int, measure: str = "", **contenders: Callable[[], float]) -> dict[str, float]:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import runs
-from racing import CORES, FORGET, ROOT, Suite, race, ratio
+from racing import CORES, FORGET, ONE_DEVICE, ROOT, Suite, race, ratio
 
 WITHOUT = ("-p", "no:accelrun")
 RIG = {"ACCELRUN_RIG": "nvidia:4:16G"}
@@ -24,13 +24,26 @@ def threads(workers: int | str) -> dict[str, str]:
     return dict.fromkeys(names, str(max(int(CORES) // int(workers), 1)))
 
 
+def cache_env(cache: Path) -> dict[str, str]:
+    return {
+        "JAX_COMPILATION_CACHE_DIR": str(cache),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+
+
+def peers_env(folder: Path, workers: int | str) -> dict[str, str]:
+    """What accelrun sets for so many workers on shared devices, with an empty compile cache."""
+    shutil.rmtree(cache := folder / "peers-cache", ignore_errors=True)
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    return threads(workers) | cache_env(cache) | sharing
+
+
 def with_cache(
     suite: Suite, folder: Path, *flags: str, env: Mapping[str, str], keep: bool = False
 ) -> Callable[[], float]:
     """A peer whose processes share a JAX compile cache, which is empty at first unless kept."""
     cache = folder / "peers-cache"
-    env = {**env, "JAX_COMPILATION_CACHE_DIR": str(cache)}
-    run = suite(*WITHOUT, *flags, env={**env, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"})
+    run = suite(*WITHOUT, *flags, env={**env, **cache_env(cache)})
 
     def timed() -> float:
         if not keep:
@@ -63,9 +76,12 @@ def mixed(folder: Path, imports: str, target: str, unmarked_too: bool = False) -
         both = narrow.verdicts | wide.verdicts
         return suite.check(runs.Run(narrow.seconds + wide.seconds, narrow.code, both, ""))
 
+    def without_markers(*flags: str) -> Callable[[], float]:
+        return lambda: suite.check(runs.pytest(unmarked, ["--accel", FORGET, *flags], env))
+
     ours = {"marked": suite("--accel", env=env)}
     if unmarked_too:
-        ours["unmarked"] = lambda: suite.check(runs.pytest(unmarked, ["--accel", FORGET], env))
+        ours |= {"unmarked": without_markers(), "unmarked_on_one": without_markers(ONE_DEVICE)}
     ours["marked"]()
     median = race(3, "", two_passes=two_passes, **ours)
     for name in ours:
@@ -106,9 +122,14 @@ def few(folder: Path) -> None:
     modules = ["test_wide.py", "--pyargs", "optax.projections"]
     for how, selection in [("by file", []), ("by -k", ["-k", "psum or projection"])]:
         suite = Suite(folder, [*modules, *selection])
-        plain = with_cache(suite, folder, env=by_hand)
-        median = race(5, plain=plain, accelrun=suite("--accel", FORGET, env=ours))
-        ratio(f"{how}: accelrun / plain", median["accelrun"] / median["plain"], "at most 1")
+        median = race(
+            5,
+            plain=with_cache(suite, folder, env=by_hand),
+            accelrun=suite("--accel", FORGET, env=ours),
+            on_one=suite("--accel", FORGET, ONE_DEVICE, env=ours),
+        )
+        for name in ("accelrun", "on_one"):
+            ratio(f"{how}: {name} / plain", median[name] / median["plain"], "at most 1")
 
 
 def isolate(folder: Path) -> None:

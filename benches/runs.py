@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import subprocess
 import sys
+import tempfile
 import time
 import xml.etree.ElementTree as ET
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 OPTAX = [
@@ -30,6 +33,12 @@ class Run:
     code: int
     verdicts: Verdicts
     output: str
+    #: The output's length after each piece of it, and the monotonic time at which that came.
+    pieces: list[tuple[int, float]] = field(default_factory=list)
+
+    def arrival(self, length: int) -> float:
+        """When so much of the output had come."""
+        return self.pieces[bisect_left(self.pieces, length, key=lambda piece: piece[0])][1]
 
     @property
     def last_line(self) -> str:
@@ -40,19 +49,27 @@ def pytest(folder: Path, arguments: Sequence[str], env: Mapping[str, str] | None
     junit = folder / "junit.xml"
     junit.unlink(missing_ok=True)
     command = [sys.executable, "-m", "pytest", "-q", f"--junitxml={junit}", *arguments]
-    began = time.perf_counter()
-    done = subprocess.run(
-        command, cwd=folder, env={**os.environ, **(env or {})}, capture_output=True, text=True
-    )
-    seconds = time.perf_counter() - began
-    if done.returncode not in (0, 1):
-        sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+    env = {**os.environ, **(env or {})}
+    output, pieces, decoder = "", [], codecs.getincrementaldecoder("utf-8")("replace")
+    with tempfile.TemporaryFile("w+") as errors:
+        began = time.perf_counter()
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=errors
+        ) as process:
+            assert process.stdout
+            while piece := os.read(process.stdout.fileno(), 1 << 16):
+                output += decoder.decode(piece)
+                pieces.append((len(output), time.monotonic()))
+        seconds, code = time.perf_counter() - began, process.returncode
+        if code not in (0, 1):
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} exited with {code}:\n{output}{errors.read()}")
     verdicts: Verdicts = defaultdict(list)
     for case in ET.parse(junit).iter("testcase"):
         kinds = [child for child in case if child.tag in ("failure", "error", "skipped")]
         name = f"{case.get('classname')}::{case.get('name')}"
         verdicts[name] += sorted(kind.get("type", kind.tag) for kind in kinds)
-    return Run(seconds, done.returncode, dict(verdicts), done.stdout)
+    return Run(seconds, code, dict(verdicts), output, pieces)
 
 
 def differences(one: Run, other: Run) -> list[str]:
