@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 publishes to PyPI. Started by hand, it only builds the files and tries them.
+# A tag such as v0.3.0 publishes to PyPI. Started by hand, it only builds the files and tries them.
 name: release
 
 on:

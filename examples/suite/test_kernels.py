@@ -8,7 +8,7 @@ import pytest
 
 @pytest.mark.parametrize("size", [64, 256, 1024, 4096])
 def test_matmul(size):
-    """Unmarked: a share of one device."""
+    """Unmarked: it shares its devices with other tests."""
     time.sleep(0.3)
     assert os.environ["ACCELRUN_DEVICES"]
 
@@ -26,7 +26,7 @@ def test_all_reduce(accel):
 
 
 def test_pipeline(accel):
-    """Pinned workers would skip this for ever. Here it runs again, on every device."""
+    """Pinned workers would skip this for ever. Here it sees every device."""
     if len(accel.devices) < 2:
         pytest.skip("needs 2 devices")
     time.sleep(0.3)

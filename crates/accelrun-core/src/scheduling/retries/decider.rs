@@ -121,15 +121,7 @@ impl<'a> Decider<'a> {
             self.known.hold(attempt);
             self.retry_or_recheck(test);
         } else {
-            let is_widened =
-                tried.contains(&Cause::FewerDevices) && attempt.ending.outcome == Outcome::Passed;
-            let resolution = match held.and_then(|it| it.set_aside) {
-                Some((cause, failure)) if attempt.is_green() => {
-                    Resolution::SetAside(cause, failure)
-                }
-                _ if is_widened => Resolution::Widened,
-                _ => Resolution::Direct,
-            };
+            let resolution = held.map_or(Resolution::Direct, |it| it.resolve(&attempt));
             self.settle(&attempt, resolution);
         }
     }
@@ -144,12 +136,10 @@ impl<'a> Decider<'a> {
         {
             self.known.doubted.insert(test, first);
         }
-        // A skip for memory is shown like a failure, but one for devices is routine.
-        let is_shown = is_failure || cause != Cause::FewerDevices;
         let held = self.known.hold(attempt);
         held.tried.push(cause);
         // A poisoned context fails the run, so no other cause may hide it.
-        if is_shown && (held.set_aside.is_none() || cause == Cause::PoisonedContext) {
+        if is_failure && (held.set_aside.is_none() || cause == Cause::PoisonedContext) {
             held.set_aside = Some((cause, id));
         }
         self.retry(test, retry);

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::attempt::Attempt;
 use super::recheck::Recheck;
-use super::verdict::{Cause, Reason, RecheckMode};
+use super::verdict::{Cause, Reason, RecheckMode, Resolution};
+use crate::scheduling::ending::Outcome;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, PerTest, TestId};
 use crate::scheduling::plan::{Sequence, Test};
@@ -40,6 +41,20 @@ pub(super) struct Held {
     pub tried: Vec<Cause>,
     pub retries: u8,
     pub reruns: u8,
+}
+
+impl Held {
+    /// What the `last` attempt, which is no failure of the test's own, owes to the earlier ones.
+    pub fn resolve(&self, last: &Attempt) -> Resolution {
+        match (self.set_aside, self.tried.last()) {
+            (Some((cause, failure)), _) if last.is_green() => Resolution::SetAside(cause, failure),
+            _ if last.ending.outcome != Outcome::Passed => Resolution::Direct,
+            (_, Some(Cause::FewerDevices)) => Resolution::Widened,
+            // The held attempt was a skip, which is shown as a failure would be.
+            (_, Some(&cause)) => Resolution::SetAside(cause, self.attempt.id),
+            (_, None) => Resolution::Direct,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
