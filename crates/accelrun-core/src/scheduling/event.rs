@@ -2,38 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::deadlines::{Deadline, Timeouts};
+use super::deadlines::Deadline;
 use super::ending::Ending;
+use super::evidence::Evidence;
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
+use super::limits::Limits;
 use super::plan::Test;
 use super::retries::{Reason, RecheckMode, Verdict};
 use super::shapes::Shapes;
-use super::withdrawals::Evidence;
 use crate::allocation::allocator::{Ask, Claim};
 use crate::allocation::shape::Shape;
-use crate::model::gang::Gang;
-use crate::model::need::Count;
-
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Limits {
-    pub workers: usize,
-    /// The user chose that number, so workers are started even where they would not pay.
-    pub exact: bool,
-    pub per_device: Option<usize>,
-    /// Stop after this many failures; 0 never stops.
-    pub max_failures: usize,
-    /// The collected order means something (`--failed-first`), so history may not change it.
-    pub keep_order: bool,
-    /// `--stepwise`: the tests run in one process as far as they can, and in order.
-    pub is_stepwise: bool,
-    /// How many devices an unmarked test gets.
-    pub default_devices: Count,
-    /// `--accel-require`: an unmarked test waits for this many, where it could do with fewer.
-    pub min_devices: usize,
-    /// `--accel-ranks`: the whole suite's gang, and so the collector's too.
-    pub gang: Option<Gang>,
-    pub timeouts: Timeouts,
-}
 
 #[derive(Debug, Clone)]
 pub enum Event {

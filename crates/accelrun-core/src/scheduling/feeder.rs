@@ -6,12 +6,14 @@
 use std::collections::VecDeque;
 
 use super::backlog::Backlog;
-use super::event::{Command, Limits};
+use super::event::Command;
 use super::ids::WorkerId;
+use super::limits::Limits;
 use super::phase::Phase;
 use super::queues::{Step, WorkQueue};
 use super::retries::Reason;
-use super::starts::{Demand, Starts};
+use super::situation::Demand;
+use super::starts::Starts;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 
@@ -41,8 +43,7 @@ impl Feeder<'_> {
         let Some(step) = self.next_step(id) else {
             return self.dismiss(id);
         };
-        let has_neighbours = self.workers.len() > 1;
-        self.workers[id].set_has_neighbours(has_neighbours);
+        self.workers.note_neighbours(id);
         let attempt = self.backlog.begin(&mut self.workers[id], step, self.now);
         if step.reason == Reason::First {
             self.starts.first_attempt_began(self.now);

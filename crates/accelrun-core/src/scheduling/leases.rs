@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::event::Limits;
 use super::ids::QueueId;
-use super::starts::Situation;
+use super::limits::Limits;
+use super::situation::Situation;
 use super::worker::Worker;
 use crate::allocation::allocator::{Ask, Fewer, Load};
 

@@ -9,6 +9,7 @@ pub mod classify;
 pub mod deadlines;
 mod ending;
 mod event;
+mod evidence;
 mod failed_starts;
 mod failure_limit;
 mod feeder;
@@ -16,6 +17,7 @@ pub mod history;
 mod ids;
 mod kind;
 mod leases;
+mod limits;
 mod memory;
 mod phase;
 pub mod plan;
@@ -26,6 +28,7 @@ mod scheduler;
 pub mod shapes;
 pub mod shard;
 pub mod simulate;
+mod situation;
 pub mod snapshots;
 mod starts;
 pub mod time_use;
@@ -37,13 +40,14 @@ mod workers;
 pub use self::aborts::AbortMeans;
 pub use self::ending::{Ending, Outcome, Signature, Signs};
 pub use self::event::{
-    Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Limits, Start,
+    Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Start,
 };
+pub use self::evidence::Evidence;
 pub use self::ids::{
     AttemptId, COLLECTOR, FileId, FunctionId, GroupId, PerTest, QueueId, TestId, WorkerId,
 };
+pub use self::limits::Limits;
 pub use self::retries::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
 pub use self::scheduler::Scheduler;
 pub use self::trail::MAX_REMEMBERED_TESTS;
-pub use self::withdrawals::Evidence;
 pub use self::worker::{Activity, Running, WorkerState};

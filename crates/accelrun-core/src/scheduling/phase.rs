@@ -1,7 +1,7 @@
 //! How far a run has come, and so which work may begin.
 
 use super::failure_limit::FailureLimit;
-use super::starts::Demand;
+use super::situation::Demand;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {

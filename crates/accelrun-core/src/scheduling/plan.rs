@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::event::Limits;
 use super::history::Entry;
 use super::ids::{FileId, FunctionId, GroupId, PerTest, TestId};
+use super::limits::Limits;
 use super::shapes::{ShapeId, Shapes};
 use crate::model::need::Isolate;
 use crate::model::timeout::Timeout;

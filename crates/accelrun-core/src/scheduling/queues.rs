@@ -334,10 +334,10 @@ impl WorkQueue {
     /// Empties a queue that no worker serves.
     pub fn drain(&mut self) -> Vec<Unit> {
         (self.units, self.seconds, self.first_attempts) = (0, 0.0, 0);
-        self.waiting
-            .drain(..)
-            .flat_map(|batch| batch.units)
-            .collect()
+        // A worker on its last test may still have a batch.
+        let lent = std::mem::take(&mut self.lent).into_values();
+        let batches = lent.chain(self.waiting.drain(..));
+        batches.flat_map(|batch| batch.units).collect()
     }
 
     fn count_in(&mut self, unit: &Unit, plan: &Plan) {

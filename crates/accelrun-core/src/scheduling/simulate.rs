@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::ending::{Ending, Outcome};
-use super::event::{Collected, Command, EarlyStart, Event, Limits};
+use super::event::{Collected, Command, EarlyStart, Event};
 use super::ids::{COLLECTOR, PerTest, TestId};
+use super::limits::Limits;
 use super::plan::Test;
 use super::retries::RecheckMode;
 use super::scheduler::Scheduler;

@@ -3,14 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::event::{Command, HostMemory, LeaseRequest, Limits};
+use super::event::{Command, HostMemory, LeaseRequest};
 use super::ids::{QueueId, WorkerId};
 use super::kind::Turn;
 use super::leases;
+use super::limits::Limits;
 use super::memory::MemoryBound;
-use super::plan::Plan;
-use super::queues::Queues;
-use super::shapes::Shapes;
+use super::situation::{Demand, Situation};
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Ask;
@@ -25,30 +24,6 @@ const TURN_IN_STARTS: f64 = 3.0;
 const SHORTEST_TURN: f64 = 1.0;
 /// A starting worker keeps its first test if it is expected within this many seconds.
 const NEARLY_READY: f64 = 0.2;
-
-/// What workers are wanted for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Demand {
-    /// The suite is not known yet.
-    Expected,
-    Queued,
-    /// `--maxfail` waits for a failure to be checked.
-    Urgent,
-    Nothing,
-}
-
-/// The rest of the scheduler, as far as a start depends on it.
-pub struct Situation<'a> {
-    pub now: f64,
-    pub demand: Demand,
-    pub limits: &'a Limits,
-    pub shapes: &'a Shapes,
-    pub plan: &'a Plan,
-    pub queues: &'a Queues,
-    pub workers: &'a Workers,
-    /// The places of devices that may be bad. They are used only for a lease that needs them.
-    pub doubted: &'a [usize],
-}
 
 /// Where a queue stands with the host's ledger.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,23 +4,10 @@ use std::collections::VecDeque;
 
 use super::backlog::Backlog;
 use super::event::Command;
+use super::evidence::Evidence;
 use super::failed_starts::FailedStarts;
-use super::ids::{AttemptId, WorkerId};
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
-
-/// Why a device is withdrawn for the rest of a run.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Evidence {
-    /// The driver says this of it.
-    Driver(String),
-    /// This attempt met a hardware error on it, and the test did not on another device.
-    HardwareError(AttemptId),
-    /// This worker met one as it started, and others did not.
-    FailedStart(WorkerId),
-    /// A process that cannot be killed keeps its lease.
-    StuckProcess,
-}
 
 /// The parts of the scheduler that a withdrawal changes.
 pub struct Withdrawals<'a> {

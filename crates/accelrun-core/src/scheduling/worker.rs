@@ -100,7 +100,7 @@ pub struct Worker {
     /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
     steps: VecDeque<Step>,
     trail: Trail,
-    /// Another worker has lived since its running test began.
+    /// Another worker has been at work since its running test began.
     has_neighbours: bool,
 }
 

@@ -44,7 +44,6 @@ impl Workers {
             false => WorkerState::Starting,
         };
         self.load.add(lease.as_deref().unwrap_or_default());
-        (self.live.values_mut()).for_each(|other| other.set_has_neighbours(true));
         let (slot, timer) = (self.free_slot(), Timer::new(timeouts));
         let worker = Worker::new(id, slot, queue, lease, (sees, state), timer, now);
         self.live.entry(id).or_insert(worker)
@@ -55,6 +54,17 @@ impl Workers {
         let taken: BTreeSet<usize> = self.iter().map(Worker::slot).collect();
         let slot = (0..taken.len()).find(|slot| !taken.contains(slot));
         slot.unwrap_or(taken.len())
+    }
+
+    /// Call as a worker begins a test. A worker that has run tests may hold what those took, such as
+    /// a port, until it has gone.
+    pub fn note_neighbours(&mut self, id: WorkerId) {
+        let mut has_neighbours = false;
+        for other in self.live.values_mut().filter(|it| it.id() != id) {
+            has_neighbours |= other.working_since().is_some();
+            other.set_has_neighbours(true);
+        }
+        self[id].set_has_neighbours(has_neighbours);
     }
 
     pub fn collector(&self) -> Option<WorkerId> {

@@ -19,7 +19,7 @@ pub struct Attempt {
     /// The last tests that ran before it in its worker. Left empty for a pass.
     pub before: Rc<[TestId]>,
     pub order: Order,
-    /// The run had other workers meanwhile.
+    /// Other workers were running tests meanwhile.
     pub had_neighbours: bool,
 }
 

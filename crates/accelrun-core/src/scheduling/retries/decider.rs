@@ -4,7 +4,7 @@ use super::attempt::{Attempt, Retry};
 use super::conditions::Condition;
 use super::recheck::{Progress, Recheck};
 use super::remedies;
-use super::state::{Retries, Status};
+use super::state::{Held, Retries, Status};
 use super::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
 use crate::scheduling::ending::Outcome;
 use crate::scheduling::history::Escalation;
@@ -99,12 +99,10 @@ impl<'a> Decider<'a> {
     fn judge_own(&mut self, attempt: Attempt) {
         let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
         let held = self.known.held.get(&test);
-        if let Some(failure) = self
-            .known
-            .doubted
-            .remove(&test)
-            .and(held)
-            .map(|it| &it.attempt)
+        if self.known.doubted.remove(&test).is_some()
+            && let Some(Held {
+                attempt: failure, ..
+            }) = held
             && let Some(device) = remedies::bad_device(failure, &attempt)
         {
             self.decisions.push(Decision::BadDevice(device, failure.id));
@@ -129,11 +127,7 @@ impl<'a> Decider<'a> {
     fn apply_remedy(&mut self, attempt: Attempt, cause: Cause, retry: Retry) {
         let (test, id, is_failure) = (attempt.test, attempt.id, attempt.is_failure());
         self.escalate(test, cause);
-        if let Some(&first) = attempt
-            .devices
-            .first()
-            .filter(|_| cause == Cause::BadDevice)
-        {
+        if let (Cause::BadDevice, Some(&first)) = (cause, attempt.devices.first()) {
             self.known.doubted.insert(test, first);
         }
         let held = self.known.hold(attempt);

@@ -1,0 +1,30 @@
+//! The state of a run, as far as the start of a worker depends on it.
+
+use super::limits::Limits;
+use super::plan::Plan;
+use super::queues::Queues;
+use super::shapes::Shapes;
+use super::workers::Workers;
+
+/// What workers are wanted for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Demand {
+    /// The suite is not known yet.
+    Expected,
+    Queued,
+    /// `--maxfail` waits for a failure to be checked.
+    Urgent,
+    Nothing,
+}
+
+pub struct Situation<'a> {
+    pub now: f64,
+    pub demand: Demand,
+    pub limits: &'a Limits,
+    pub shapes: &'a Shapes,
+    pub plan: &'a Plan,
+    pub queues: &'a Queues,
+    pub workers: &'a Workers,
+    /// The places of devices that may be bad. They are used only for a lease that needs them.
+    pub doubted: &'a [usize],
+}
