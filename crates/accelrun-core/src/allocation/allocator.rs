@@ -147,14 +147,25 @@ impl Ask {
         if self.groups.iter().all(|&size| size == 0) {
             return Some(Vec::new());
         }
-        let all = Request(&self.groups, &self.grouping);
+        let all = Request {
+            groups: &self.groups,
+            grouping: &self.grouping,
+        };
         self.allocate_as(all, load).or_else(|| {
             let Fewer {
                 min_devices,
                 grouping,
             } = self.fewer.as_ref()?;
             let mut sizes = (*min_devices.max(&1)..self.groups.iter().sum()).rev();
-            sizes.find_map(|size| self.allocate_as(Request(&[size], grouping), load))
+            sizes.find_map(|size| {
+                self.allocate_as(
+                    Request {
+                        groups: &[size],
+                        grouping,
+                    },
+                    load,
+                )
+            })
         })
     }
 
@@ -165,7 +176,7 @@ impl Ask {
             let islands = free.iter().map(|it| it.island);
             let on = |island| free.iter().copied().filter(move |it| it.island == island);
             return (islands.filter(|&island| tried.insert(island)))
-                .find_map(|island| request.fill(on(island).collect()));
+                .find_map(|island| request.fill(on(island).collect(), false));
         };
         let contexts = self.candidates.iter().filter(|_| *is_rotated);
         let contexts: Vec<Candidate> = contexts.map(Candidate::for_a_context).collect();
@@ -180,7 +191,7 @@ impl Ask {
                 it.island == first.island && it.claim.device != first.claim.device
             };
             let others = others.iter().copied().filter(is_other);
-            let mut claims = request.fill([first].into_iter().chain(others).collect())?;
+            let mut claims = request.fill([first].into_iter().chain(others).collect(), true)?;
             let at = claims.iter().position(|it| *it == first.claim)?;
             claims[..=at].rotate_right(1);
             Some(claims)
@@ -219,17 +230,21 @@ fn with_room<'a>(candidates: &'a [Candidate], load: &Load) -> Vec<&'a Candidate>
 
 /// The sizes of the groups to fill, and which sets of devices may form one.
 #[derive(Clone, Copy)]
-struct Request<'a>(&'a [usize], &'a Grouping);
+struct Request<'a> {
+    groups: &'a [usize],
+    grouping: &'a Grouping,
+}
 
 impl Request<'_> {
-    fn fill(self, mut free: Vec<&Candidate>) -> Option<Vec<Claim>> {
-        let groups = self.0;
+    /// With `needs_head`, the first of the `free` devices must be among those granted.
+    fn fill(self, mut free: Vec<&Candidate>, mut needs_head: bool) -> Option<Vec<Claim>> {
         // The largest group is the hardest to place, so it chooses first.
-        let mut order: Vec<usize> = (0..groups.len()).collect();
-        order.sort_by_key(|&group| std::cmp::Reverse(groups[group]));
+        let mut order: Vec<usize> = (0..self.groups.len()).collect();
+        order.sort_by_key(|&group| std::cmp::Reverse(self.groups[group]));
         let mut granted = vec![Vec::new(); order.len()];
         for group in order {
-            let chosen = self.choose(groups[group], &free)?;
+            let head = free.first().filter(|_| std::mem::take(&mut needs_head));
+            let chosen = self.choose(self.groups[group], &free, head.copied())?;
             let ids: BTreeSet<&str> = chosen.iter().map(|c| c.claim.device.as_str()).collect();
             free.retain(|candidate| !ids.contains(candidate.claim.device.as_str()));
             granted[group] = chosen.iter().map(|c| c.claim.clone()).collect();
@@ -237,22 +252,28 @@ impl Request<'_> {
         Some(granted.concat())
     }
 
-    fn choose<'a>(self, size: usize, free: &[&'a Candidate]) -> Option<Vec<&'a Candidate>> {
+    fn choose<'a>(
+        self,
+        size: usize,
+        free: &[&'a Candidate],
+        needed: Option<&Candidate>,
+    ) -> Option<Vec<&'a Candidate>> {
+        let will_do = |chosen: &Vec<&Candidate>| {
+            chosen.len() == size && needed.is_none_or(|it| chosen.contains(&it))
+        };
         let usable = free.iter().copied().filter(|c| size == 1 || !c.solitary);
-        let step = match self.1 {
+        let step = match self.grouping {
             Grouping::Consecutive if size > 1 => 1,
             Grouping::Aligned(sizes) if size > 1 => sizes.contains(&size).then_some(size)?,
-            _ => {
-                let chosen: Vec<_> = usable.take(size).collect();
-                return (chosen.len() == size).then_some(chosen);
-            }
+            _ => return Some(usable.take(size).collect()).filter(will_do),
         };
         let at: BTreeMap<usize, &Candidate> =
             usable.filter_map(|c| Some((c.position?, c))).collect();
-        let mut starts = at.keys().filter(|&start| start % step == 0);
-        starts.find_map(|&start| {
+        let starts = at.keys().filter(|&start| start % step == 0);
+        let mut runs = starts.filter_map(|&start| {
             let run = start..start.checked_add(size)?;
             run.map(|position| at.get(&position).copied()).collect()
-        })
+        });
+        runs.find(will_do)
     }
 }

@@ -211,7 +211,7 @@ impl WorkQueue {
     }
 
     pub fn goes_first(&self) -> bool {
-        self.goes_first
+        self.goes_first && self.has_first_attempts()
     }
 
     pub fn set_goes_first(&mut self) {
