@@ -287,6 +287,26 @@ def add_to_junit_case(
         writer.node_reporter(report).append(element)
 
 
+def retract_verdict(config: pytest.Config, nodeid: str) -> None:
+    """Takes a test that did not fail out of the JUnit file and the terminal's counts."""
+    from _pytest.junitxml import bin_xml_escape, mangle_test_address
+
+    *parents, name = mangle_test_address(nodeid)
+    for writer in _junit_writers(config):
+        classname = ".".join([writer.prefix, *parents] if writer.prefix else parents)
+        for reporter in reversed(writer.node_reporters_ordered):
+            case = reporter.to_xml()
+            if (case.get("classname"), case.get("name")) == (classname, bin_xml_escape(name)):
+                writer.node_reporters_ordered.remove(reporter)
+                writer.stats["passed" if case.find("skipped") is None else "skipped"] -= 1
+                break
+    stats = reporter.stats if (reporter := terminal(config)) else {}
+    for outcome in {"passed", "skipped", "xfailed", "xpassed"} & stats.keys():
+        stats[outcome] = [report for report in stats[outcome] if report.nodeid != nodeid]
+        if not stats[outcome]:
+            del stats[outcome]
+
+
 # The terminal.
 
 

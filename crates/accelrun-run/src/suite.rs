@@ -40,6 +40,8 @@ pub struct Item {
     pub file: FileId,
     /// As in [`ListedTest`], where its size is a guess.
     pub cases: Option<u32>,
+    /// Its size is a guess, and fewer devices than the pool has.
+    pub is_narrow: bool,
     /// From the history: the error for which it gets more devices than it would otherwise.
     pub narrow_error: Option<Box<str>>,
 }
@@ -123,11 +125,12 @@ impl Suite {
             let is_narrow = |&shape: &ShapeId| {
                 guessed && shapes.shape(shape).width() < context.pool().devices.len()
             };
+            let is_narrow = placing.shape.as_ref().is_ok_and(is_narrow);
             let item = Item {
                 file: FileId(listed.file),
                 cases: guessed.then_some(listed.cases),
-                narrow_error: (entry.and_then(|it| it.narrow_error.clone()))
-                    .filter(|_| placing.shape.as_ref().is_ok_and(is_narrow)),
+                narrow_error: (entry.and_then(|it| it.narrow_error.clone())).filter(|_| is_narrow),
+                is_narrow,
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 is_quarantined: context.settings.quarantines(&listed.id),

@@ -85,7 +85,11 @@ class Results:
 
     def show_late_reports(self, late: WorkerLateReports) -> None:
         events = self._read(late.worker, late.reports, late.rank)
-        self._replayer.play(e for e in events if e[0] == "report" and e[1].failed)
+        if late.replaces is None:
+            events = [e for e in events if e[0] == "report" and e[1].failed]
+        else:
+            compat.retract_verdict(self._session.config, late.replaces)
+        self._replayer.play(events)
 
     def note_cancelled(self, test: Cancelled) -> None:
         """It has no verdict, so only a JUnit file hears of it: a CI service shows nothing else."""

@@ -150,6 +150,7 @@ class WorkerLateReports(Record):
     worker: int
     rank: int | None
     reports: Span
+    replaces: str | None
 
 
 class WorkerExited(Record):

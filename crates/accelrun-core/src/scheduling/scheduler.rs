@@ -432,6 +432,10 @@ impl Scheduler {
             && self.failed_starts.failed(&self.workers[id]);
         let devices = self.workers[id].devices().clone();
         self.workers.remove(id);
+        // A refused request now holds up the whole run, which the next refusal tells the user.
+        if self.workers.is_empty() {
+            self.starts.ledger_changed();
+        }
         if ending.signs.killed_for_memory {
             // Those that are leaving have held memory too.
             let others = self.workers.iter().filter(|it| it.queue() == queue);

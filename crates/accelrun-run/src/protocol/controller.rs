@@ -133,6 +133,8 @@ pub enum ToController {
         worker: usize,
         rank: Option<usize>,
         reports: Span,
+        /// The test whose verdict they replace. Without one they add to it.
+        replaces: Option<String>,
     },
     WorkerExited {
         worker: usize,

@@ -97,6 +97,8 @@ pub enum RunEvent {
     /// It fails the run without failing a test.
     Error(String),
     Warning(String),
+    /// A warning about the device at this place, which is dropped if the device is withdrawn.
+    DeviceWarning(usize, String),
 }
 
 pub struct AttemptEnd {

@@ -11,6 +11,8 @@ pub const CANCELLED: &str = "the run was cancelled while this test was running";
 pub struct HostNews {
     /// The evidence, by the device's place in the pool.
     pub withdrawn: BTreeMap<usize, String>,
+    /// The driver's latest complaint about each device, where that did not withdraw it.
+    pub warnings: BTreeMap<usize, String>,
     pub too_few_devices: Vec<TestId>,
     /// The last word on how many workers the memory has room for.
     pub bound: Option<String>,

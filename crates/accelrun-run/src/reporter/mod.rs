@@ -100,6 +100,12 @@ impl<'a> Reporters<'a> {
     ) -> Result<(), Error> {
         self.check_devices_left(context);
         self.controller.flush();
+        let host = &self.results.host;
+        let in_use =
+            (host.warnings.iter()).filter(|(device, _)| !host.withdrawn.contains_key(device));
+        self.results
+            .warnings
+            .extend(in_use.map(|(_, text)| text.clone()));
         if let Some(mut history) = history {
             if self.results.verdicts.values().any(Option::is_some) {
                 history.save(self.results.learnt());

@@ -77,11 +77,13 @@ pub fn message(
             worker: worker.0,
             rank,
             reports,
+            replaces: None,
         },
         &RunEvent::LateFailure(attempt) => ToController::LateReports {
             worker: results.attempt(attempt).worker.0,
             rank: results.attempt(attempt).details().rank,
             reports: results.attempt(attempt).reports?,
+            replaces: Some(results.suite.id(results.attempt(attempt).test).to_owned()),
         },
         RunEvent::Aborted(abort) => ToController::Abort(abort.clone()),
         RunEvent::Fatal(refusal) => ToController::Error(refusal.clone()),

@@ -241,6 +241,7 @@ impl Results {
             RunEvent::LateFailure(id) => _ = self.late_failures.insert(self.attempt(id).test, id),
             RunEvent::VariantJudged(finding) => self.findings.push(finding),
             RunEvent::Warning(text) if !self.warnings.contains(&text) => self.warnings.push(text),
+            RunEvent::DeviceWarning(device, text) => _ = self.host.warnings.insert(device, text),
             RunEvent::Error(text) if !self.errors.contains(&text) => self.errors.push(text),
             _ => {}
         }
@@ -371,7 +372,7 @@ impl Results {
         let victim = self.attempt(victim);
         let (item, before) = (&self.suite.items[victim.test], self.describe_before(victim));
         let text = format!(
-            "an earlier test poisoned the device context without failing: {} passes in a fresh worker, and fails {before}: {}",
+            "an earlier test may have poisoned the device context without failing: {} passes in a fresh worker, and fails {before}: {}",
             item.id,
             victim.error().unwrap_or_default()
         );

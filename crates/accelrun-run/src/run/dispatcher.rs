@@ -197,8 +197,8 @@ impl<'a> Dispatcher<'a> {
             )));
         }
         let (events, warnings) = self.run.host.take_reading(&mut self.run.context);
-        for warning in warnings {
-            self.run.emit(RunEvent::Warning(warning));
+        for (device, warning) in warnings {
+            self.run.emit(RunEvent::DeviceWarning(device, warning));
         }
         for event in events {
             self.run.schedule(event);

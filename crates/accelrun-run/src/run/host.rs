@@ -43,7 +43,7 @@ impl HostWatch {
     }
 
     /// Call for each new reading. Gives an event for each device to withdraw, and warnings of the rest.
-    pub fn take_reading(&mut self, context: &mut Context) -> (Vec<Event>, Vec<String>) {
+    pub fn take_reading(&mut self, context: &mut Context) -> (Vec<Event>, Vec<(usize, String)>) {
         let reading = self.driver.reading();
         if let Some(devices) = &reading.devices {
             context.client.pool.devices.clone_from(devices);
@@ -67,7 +67,7 @@ impl HostWatch {
                     let evidence = Evidence::Driver(fault.to_string());
                     events.push(Event::Withdraw { device, evidence });
                 }
-                Some(fault) => warnings.push(fault.describe(&it.id)),
+                Some(fault) => warnings.push((device, fault.describe(&it.id))),
                 None => {}
             }
         }

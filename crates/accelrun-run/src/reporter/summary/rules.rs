@@ -11,9 +11,9 @@ use crate::protocol::controller::Tone;
 use crate::suite::{Suite, function_of};
 
 pub fn suggest(lines: &mut Lines, suite: &Suite, widened: impl Iterator<Item = TestId>) {
-    // No rule applies to a test with a marker.
+    // No rule applies to a test with a marker, and none helps one that another job left too few devices.
     let mut functions: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for test in widened.filter(|&test| suite.is_unmarked(test)) {
+    for test in widened.filter(|&test| suite.is_unmarked(test) && suite.items[test].is_narrow) {
         let (parent, function) = split(suite.id(test));
         functions.entry(parent).or_default().insert(function);
     }

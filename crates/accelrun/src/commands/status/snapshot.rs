@@ -93,6 +93,8 @@ struct Job {
     /// `None` for whole devices.
     memory_mib: Option<u64>,
     ports: Vec<u16>,
+    #[serde(skip)]
+    claims: Vec<Claim>,
 }
 
 impl Job {
@@ -112,10 +114,11 @@ impl Job {
             stopped: false,
             count,
             memory_mib: claims.iter().filter_map(|claim| claim.mib).max(),
-            devices: claims.into_iter().map(|claim| claim.device).collect(),
+            devices: claims.iter().map(|claim| claim.device.clone()).collect(),
             ports: record
                 .map(|record| record.ports.clone())
                 .unwrap_or_default(),
+            claims,
         }
     }
 
@@ -171,14 +174,15 @@ impl Snapshot {
             }
         });
         let devices = pool.devices.iter().map(|device| {
-            let here: Vec<&Job> = holders
+            let here: Vec<&Claim> = holders
                 .iter()
-                .filter(|job| !job.nested && job.devices.contains(&device.id))
+                .filter(|job| !job.nested)
+                .filter_map(|job| job.claims.iter().find(|it| it.device == device.id))
                 .collect();
-            let whole = here.iter().any(|job| job.memory_mib.is_none());
+            let whole = here.iter().any(|claim| claim.mib.is_none());
             let shares = here
                 .iter()
-                .filter_map(|job| job.memory_mib)
+                .filter_map(|claim| claim.mib)
                 .fold(0, u64::saturating_add);
             Device {
                 id: device.id.clone(),
