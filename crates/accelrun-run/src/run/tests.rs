@@ -130,7 +130,7 @@ impl Script {
                 .iter()
                 .map(|test| test.1.map_or(json!([]), marker));
             let tests = (0..).zip(&self.tests);
-            let tests = tests.map(|(n, test)| json!([test.0, n, null, 0, null, false, 0]));
+            let tests = tests.map(|(n, test)| json!([test.0, n, null, 0, n, null, false, 0]));
             binary.send(&json!({"collected": {
                 "tests": tests.collect::<Value>(), "markers": markers.collect::<Value>(),
                 "skips": [], "inert": [], "errors": [], "reports": [0, 0],
@@ -185,7 +185,7 @@ fn run(script: &Script, reply: Option<Value>) -> Told {
         ("ACCELRUN_RIG", "nvidia:2:16G"),
         ("ACCELRUN_LOCK_DIR", locks.to_str().unwrap()),
     ]);
-    let hello = json!({"version": 0, "folders": [], "variants": []});
+    let hello = json!({"version": 0, "folders": [], "variants": [], "default_devices": "1"});
     let context = Context::new(&env, &serde_json::from_value(hello).unwrap()).unwrap();
     let options = RunOptions {
         launch: LaunchOptions {
