@@ -1,43 +1,31 @@
-"""Generated suites must get plain pytest's verdicts and exit code under `--accel`.
+"""Generated suites must get plain pytest's verdicts and exit code under `--accel`, at a low cost.
 
-A seed gives a pool, flags, and a suite of 2 to 6 tests with one to three features. It runs under
-plain pytest, which does not load accelrun, and under `--accel` without history and then with it.
+A seed gives a pool, flags, and a suite of 2 to 200 tests with one to three features. It runs under
+plain pytest, which does not load accelrun, and then under `--accel`, with the default number of
+devices or with 1. Two suites in five run once more, with history.
 
-Three differences are allowed, each only in a test that was generated to be one, and only where
-accelrun's summary names it: a flaky test stays red; a fault is charged to the test that caused it;
-a test that only lacked memory which earlier tests kept passes.
+What is expected never depends on accelrun's answer. It comes from plain pytest on the whole healthy
+pool, from the suite's model, and from what the tests record: each execution, its process, its
+devices and its coin. A verdict may differ only under one of the manual's nine exceptions, and only
+if those records show that its condition arose. Once a run is red, a test that failed for its order
+or on fewer devices may be red too, since only the first failure is rechecked.
 
-What no runner can know without running everything on the whole pool in one process is not drawn:
+A green suite with no order dependence or fault must run each test once under the default. Real
+failures may cost 25 more executions in all, and no test may have over ten attempts of its own.
 
-- a test that passes on one device, or beside fewer earlier tests, yet fails or skips at run time
-  under plain pytest. So a polluter comes before its victim only within a `--dist` group, or with
-  one worker that keeps one shape;
-- a skip for want of another test's set-up;
-- tests after an unconditional `pytest.exit`, or after a crash of plain pytest. There only what
-  plain pytest reported is compared, and redness, and the crashing test must be failed.
+Some suites meet a troubled host, and with `--hosts` each does: hangs, stopped processes, bad and
+lost cards, outsiders, other jobs and MIG. Under plain pytest their hanging tests fail at once.
+Every run must end by itself, leave no process or temporary file, keep off what another job holds,
+and withdraw no healthy card. A hang must fail as a timeout with its stack.
 
-As under xdist, the teardown error of a class, module or session fixture lands on whichever test ran
-last in each worker. It must be shown and the exit code agree; those tests are compared by their
-call. After a sticky fault that goes unnoticed, the victims must pass, the run must be red, and the
-culprit must be named. A process that ends badly after its last test must give exit 1.
+Some have what one plain pytest cannot judge. A gang's referee is a plain pytest for each rank, with
+torchrun's variables, and a command's is bash. A test whose declared retries are enough passes at
+once under the referee, and each retry must have a process of its own.
 
-One suite in five, or with `--hosts` each, meets a troubled host: hangs, stopped processes, bad and
-lost cards, outsiders, other jobs and MIG. The referee has the same host, idle and healthy, and its
-hanging tests fail at once. Every run must end by itself, leave no process or temporary file, keep
-off what another job holds, and withdraw no healthy card. It must withdraw a bad card that a sound
-test met, or name it if that was only ahead of another test's retry. A card that gives wrong results
-to just one test may stay, but that test must pass. A hang must fail as a timeout with its stack.
-One more difference is allowed there: a test that needs a withdrawn card fails and says so.
+As under xdist, the teardown error of a shared fixture lands on whichever test ran last in each
+worker, so it need only be shown. After a crash or `pytest.exit`, any red exit code will do.
 
-Tests need no more devices than the trouble leaves. A bad card is not drawn beside tests that are
-flaky or depend on their order, whose failure on it nobody could tell from the card's, and no card
-is taken from a suite that uses its first one at import.
-
-One suite in four has something that one plain pytest cannot judge. A gang's referee is a plain
-pytest for each rank, with torchrun's variables, and a command's is bash; both have the whole pool.
-Where a test's declared retries are enough, it passes at once under the referee, and the summary
-must name it. Each retry must have a process of its own. A quarantined test that the referee fails
-must be an xfail that says why. `--accel-retries` is not drawn beside tests that are flaky, depend
-on their order or hang, nor a gang beside a suite that uses a card at import. `--accel-ranks` is
-drawn only with tests that need no particular size and keep no state.
+Any two features can meet, except where one would hide the other from plain pytest (two sticky
+faults, two early ends), where no host has both (MIG and a lost card, unlike cards and NVML), and
+under `--accel-ranks`, whose tests need no particular size and keep no state.
 """

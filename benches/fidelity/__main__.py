@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import fidelity
-from fidelity.campaign import Campaign, coverage
+from fidelity.campaign import Campaign, coverage, tally
 from fidelity.features import FEATURES
 from fidelity.generate import generate
 from fidelity.trial import DEADLINE, Bench
@@ -33,6 +33,7 @@ def _options() -> argparse.Namespace:
     option("--out", type=Path, default=Path("target/fidelity"), help="for suites that differ")
     option("--start", choices=["fork", "spawn"], help="for --accel-start")
     option("--hosts", action="store_true", help="give every suite a troubled host")
+    option("--default-devices", choices=["all", "1"], help="draw only these; `all` has no flag")
     option("--deadline", type=float, default=DEADLINE, help="seconds that one run may take")
     option("--resume", action="store_true", help="leave out the seeds that have agreed")
     option("--shrink", type=int, default=10, help="the most trials to shrink one suite")
@@ -55,7 +56,10 @@ def main() -> int:
     if not options.resume:
         campaign.forget()
     seeds = range(options.seed, options.seed + options.suites)
-    suites = {seed: generate(seed, options.without, options.hosts or None) for seed in seeds}
+    suites = {
+        seed: generate(seed, options.without, options.hosts or None, options.default_devices)
+        for seed in seeds
+    }
     if options.only:
         suites = {
             seed: suite
@@ -63,9 +67,11 @@ def main() -> int:
             if any(piece.feature in options.only for piece in suite.pieces)
         }
     began = time.monotonic()
-    differing = campaign.run(suites, options.jobs)
+    results = campaign.run(suites, options.jobs)
+    differing = sum(bool(result.differences) for result in results.values())
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(coverage(suites.values()))
+    print(tally(suites, results))
     print(
         f"{differing} of {len(suites)} suites differ; {time.monotonic() - began:.0f} s, "
         f"and {usage.ru_utime + usage.ru_stime:.0f} s of CPU"

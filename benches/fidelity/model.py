@@ -8,6 +8,8 @@ from dataclasses import asdict, dataclass, field
 from enum import Enum, IntEnum
 from random import Random
 
+CARD_MIB = 16384
+
 
 @dataclass(frozen=True)
 class Pool:
@@ -19,10 +21,17 @@ class Pool:
     by_uuid: bool = False
     #: The one card is cut into this many MIG slices, of which a process sees one.
     slices: int = 0
+    #: The cards of a rig that are of an older model than the others.
+    older: tuple[int, ...] = ()
+
+    @property
+    def in_view(self) -> tuple[int, ...]:
+        """The host's numbers of the pool's cards, in plain pytest's order."""
+        return self.mask or tuple(range(self.cards))
 
     @property
     def size(self) -> int:
-        return self.cards if self.mask is None else len(self.mask)
+        return len(self.in_view)
 
 
 @dataclass(frozen=True)
@@ -30,10 +39,19 @@ class Flags:
     workers: int | None = None
     dist: str | None = None
     per_device: int | None = None
+    #: None leaves the flag out, so that unmarked tests see all devices.
+    default_devices: int | None = None
+    recheck: str | None = None
 
     @property
     def arguments(self) -> list[str]:
-        given = {"-n": self.workers, "--dist": self.dist, "--accel-per-device": self.per_device}
+        given = {
+            "-n": self.workers,
+            "--dist": self.dist,
+            "--accel-per-device": self.per_device,
+            "--accel-default-devices": self.default_devices,
+            "--accel-recheck": self.recheck,
+        }
         return [str(word) for pair in given.items() if pair[1] for word in pair]
 
 
@@ -46,6 +64,8 @@ class Piece:
     #: It begins a new file, where it would otherwise go on in the one before.
     new_file: bool = False
     in_class: bool = False
+    #: If the feature writes fewer tests than this, sound ones are put among them.
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -53,11 +73,13 @@ class Suite:
     pool: Pool
     flags: Flags
     pieces: tuple[Piece, ...]
+    #: The suite runs under `--accel` a second time, with the history of the first.
+    twice: bool = True
 
     def __str__(self) -> str:
         pool = f"{self.pool.size} of {self.pool.cards} {'cards' if self.pool.nvml else 'in a rig'}"
         pool = f"{self.pool.slices} slices" if self.pool.slices else pool
-        features = " + ".join(piece.feature for piece in self.pieces)
+        features = " + ".join(it.feature + f" of {it.size}" * bool(it.size) for it in self.pieces)
         return ", ".join(filter(None, [features, pool, " ".join(self.flags.arguments)]))
 
     def to_json(self) -> str:
@@ -66,20 +88,20 @@ class Suite:
     @staticmethod
     def from_json(text: str) -> Suite:
         data = json.loads(text)
-        mask = data["pool"].pop("mask")
-        pool = Pool(**data["pool"], mask=None if mask is None else tuple(mask))
-        return Suite(pool, Flags(**data["flags"]), tuple(Piece(**it) for it in data["pieces"]))
+        mask, older = data["pool"].pop("mask"), data["pool"].pop("older")
+        pool = Pool(**data["pool"], mask=mask and tuple(mask), older=tuple(older))
+        pieces = tuple(Piece(**it) for it in data["pieces"])
+        return Suite(pool, Flags(**data["flags"]), pieces, data["twice"])
 
 
 @dataclass
 class Scene:
     """What is wrong with the host, for every run but the referee's."""
 
-    #: Methods of the stand-in driver. They strike `bad_card` before the run, or else whichever
-    #: card is about to do the sum with the number `bad_at_use`.
-    faults: list[str] = field(default_factory=list)
-    bad_card: int | None = None
-    bad_at_use: int | None = None
+    #: Methods of the stand-in driver, each with the card that it strikes before the run.
+    bad_cards: list[tuple[str, int]] = field(default_factory=list)
+    #: The same methods, each with the number of a sum. It strikes the card that is about to do it.
+    bad_sums: list[tuple[str, int]] = field(default_factory=list)
     #: A card, and the MiB that no lease has booked there.
     outsider: list[int] | None = None
     #: Another job holds a device until the tests are under way.
@@ -113,14 +135,20 @@ class Command:
 class Known:
     """What the generator knows about a suite's tests, by their names."""
 
-    #: They fail at their first attempt in a run.
-    flaky: set[str] = field(default_factory=set)
-    #: Tests that meet a sticky fault, each with the test that caused it.
-    poisoned: dict[str, str] = field(default_factory=dict)
-    #: Tests that an earlier one makes fail in another way, each with that test.
-    polluted: dict[str, str] = field(default_factory=dict)
-    #: They lack only the memory that earlier tests kept. True where they must pass.
-    starved: dict[str, bool] = field(default_factory=dict)
+    #: Tests that toss a coin.
+    coins: set[str] = field(default_factory=set)
+    #: Tests whose result on fewer devices may be a pass, whatever it is on the pool.
+    adapting: set[str] = field(default_factory=set)
+    #: Those of the adapting and preparing tests that declare one device.
+    declared: set[str] = field(default_factory=set)
+    #: Tests that need another before them in their process, each with that other.
+    needs: dict[str, str] = field(default_factory=dict)
+    #: Tests that fail after certain others, each with the beginning of those others' names.
+    spoilers: dict[str, str] = field(default_factory=dict)
+    #: The spoiler that leaves a sticky fault in its context.
+    poisoner: str | None = None
+    #: Tests that give no known sign when they lack memory or clash with a neighbour.
+    signless: set[str] = field(default_factory=set)
     #: Words in the teardown errors of function fixtures, and in those of wider ones.
     own_teardowns: set[str] = field(default_factory=set)
     shared_teardowns: set[str] = field(default_factory=set)
@@ -136,18 +164,23 @@ class Known:
     arguments: list[str] = field(default_factory=list)
     #: Tests that never end, each with a function that its stack must show.
     hangs: dict[str, str] = field(default_factory=dict)
+    #: Tests for which no other card can take the place of one that is gone.
     need_every_card: set[str] = field(default_factory=set)
-    #: How many tests must meet the bad card before it has to be withdrawn.
-    witnesses: int = 1
     gangs: list[Gang] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     #: Gangs' tests and commands that declare more devices than the pool has.
     unmet: set[str] = field(default_factory=set)
     #: Tests that rank 0 does not collect, each with the one that it has in their place.
     strays: dict[str, str] = field(default_factory=dict)
+    #: The retries that single tests declare, and those that the flag gives to all others.
+    retries: dict[str, int] = field(default_factory=dict)
+    default_retries: int = 0
     #: Tests with declared retries, each with the fewest processes that must have tried it.
     tries: dict[str, int] = field(default_factory=dict)
     quarantined: set[str] = field(default_factory=set)
+
+    def retries_of(self, test: str) -> int:
+        return self.retries.get(test, self.default_retries)
 
 
 @dataclass(frozen=True)
@@ -166,6 +199,8 @@ class Test:
     body: str = "fakegpu.use()"
     marks: tuple[str, ...] = ()
     fixtures: str = ""
+    #: The test begins a new file, which has nothing of its feature's `module`.
+    new_file: bool = False
 
 
 @dataclass
@@ -189,21 +224,33 @@ class Context:
     #: Unique in the suite, for the names of tests and fixtures.
     id: str
     pool: Pool
-    flags: Flags
     known: Known
+    #: How many tests the piece is to have, where its feature can write any number.
+    size: int
     #: How many devices a test can count on, whatever the host's troubles.
     sound: int
-    #: No other feature makes a declared size untrue.
-    may_declare: bool
-    #: No other feature gives cause to run its tests again, ahead of a second attempt.
-    undisturbed: bool
+    #: The traits of the suite's other features, leaving out tests that only pass.
+    beside: list[frozenset[Trait]]
+
+    def is_beside(self, *traits: Trait) -> bool:
+        return any(trait in other for other in self.beside for trait in traits)
+
+    @property
+    def several(self) -> int:
+        """Two devices, unless a test cannot count on so many."""
+        return min(2, self.sound)
+
+    @property
+    def least(self) -> int:
+        """The smallest size that a test can truly declare."""
+        return self.several if self.is_beside(Trait.WIDE_SUITE) else 1
 
     def name(self, role: str) -> str:
         return f"test_{self.id}_{role}"
 
     def met(self) -> int:
         """A number of devices that a test can have, and above one where it can be."""
-        return self.random.randint(min(2, self.sound), self.sound)
+        return self.random.randint(self.several, self.sound)
 
     def need(self) -> int:
         """More than one device, and now and then more than the pool has."""
@@ -211,53 +258,42 @@ class Context:
 
     def card(self) -> int:
         """The host's number of a card in the pool. The first is likeliest, as it is used most."""
-        cards = self.pool.mask or range(self.pool.cards)
-        return self.random.choice([cards[0], *cards])
+        return self.random.choice([self.pool.in_view[0], *self.pool.in_view])
 
     def pick(self, *forms: str) -> str:
         return self.random.choice(forms)
 
 
 class Trait(Enum):
-    CALM = "has no marker and gives no cause for a second attempt, so a worker keeps its shape"
-    DECLARES = "declares a size, which must be true of the whole suite"
-    WIDE_SUITE = "makes every test need several devices"
-    MEMORY = "takes much of a card, so two would starve each other under plain pytest"
+    STEADY = "with all devices in view, has only tests that end the same way in every attempt"
+    LEARNT = "is steady once the history knows that its file needs its order"
+    WIDE_SUITE = "makes every test need two devices"
+    MEMORY = "takes much of a card"
     NEIGHBOURS = "is best drawn where two workers share a card"
-    TWO_WORKERS = "is best drawn with two workers that no group binds"
-    WIDTH = "is best drawn with several devices"
-    SEVERAL_CARDS = "needs one device, and is best drawn where another could take its place"
-    TOGETHER = "needs its tests to meet in one worker"
-    GROUPED = "needs a --dist mode to keep its tests together"
+    TWO_WORKERS = "is best drawn with several workers that no group binds"
+    WIDTH = "is best drawn with several devices, and may need more than a guess gives it"
+    GROWS = "is best drawn with many tests"
     OWN_FILE = "acts on its whole module"
-    STARTS_AT_IMPORT = "starts the runtime before any test"
-    FORKS = "needs a runtime that has not started"
-    ENDS_EARLY = "ends plain pytest before its time"
-    NEEDS_THE_END = "means nothing in a run that ends early"
-    UNSTEADY = "fails and passes without a card's doing, so a bad card would get the blame"
     HOST = "is a trouble of the host"
     DRIVER = "needs NVML"
     SLICES = "needs a card with MIG slices"
+    UNLIKE = "needs cards of two models"
     TAKES_A_CARD = "leaves the run one device fewer"
-    SPOILS = "makes a card bad"
-    SILENT = "gives the driver nothing to tell"
-    OTHER_JOB = "has another job of accelrun's on the host"
-    CRASHES = "crashes a worker in a run that goes on"
-    AT_EXIT = "shows only as a worker exits, which one that crashes never does"
-    HANGS = "has its worker killed, with whatever that had yet to tear down"
     OWN_REFEREE = "means nothing to one plain pytest, so something else must say its verdict"
     GANG = "has several processes import the suite with the same devices in view"
     SUITE_OF_RANKS = "runs every test on several ranks"
     ON_ANY_RANK = "keeps its meaning in a suite of ranks"
-    RETRIES_ALL = "gives every test retries, which would cure or prolong another's trouble"
 
 
 class Place(IntEnum):
-    """A suite has at most one piece that must come first, and one that must come last."""
+    """A suite has at most one piece in each place but ANYWHERE."""
 
     FIRST = 0
     ANYWHERE = 1
-    LAST = 2
+    #: Under plain pytest, no later test could use a device.
+    LATE = 2
+    #: Under plain pytest, no later test would run.
+    LAST = 3
 
 
 @dataclass(frozen=True)
@@ -265,3 +301,5 @@ class Feature:
     write: Callable[[Context], Code]
     traits: frozenset[Trait]
     place: Place
+    #: How often the feature is drawn, relative to the others.
+    weight: int

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from dataclasses import dataclass
 from random import Random
 from textwrap import indent
 
 from fidelity.features import FEATURES
+from fidelity.features.table import BRIEF, FILLER
 from fidelity.model import Code, Context, Known, Suite, Test, Trait
 
 _IMPORTS = "import atexit, os, signal, sys, time\nimport fakegpu, pytest, stage"
@@ -36,13 +38,25 @@ def _function(test: Test, in_class: bool) -> str:
     return f"{marks}def {test.name}({arguments}):\n{indent(test.body, '    ')}"
 
 
-def _source(code: Code, name: str, in_class: bool) -> list[str]:
+def _source(code: Code, tests: list[Test], name: str, in_class: bool) -> list[str]:
     in_class = in_class or bool(code.class_body)
-    functions = [_function(test, in_class) for test in code.tests]
+    functions = [_function(test, in_class) for test in tests]
     if in_class:
         body = "\n\n".join(filter(None, [code.class_body, *functions]))
         functions = [f"class Test{name.upper()}:\n{indent(body, '    ')}"]
-    return [code.module, *functions]
+    return functions
+
+
+def _pad(it: Context, tests: list[Test]) -> None:
+    """Puts sound tests before some of a feature's, and so also between them."""
+    own = list(tests)
+    for number in range(it.size - len(own) if own else 0):
+        tests.insert(tests.index(it.random.choice(own)), Test(it.name(f"pad{number}"), BRIEF))
+
+
+def _by_file(tests: list[Test]) -> list[list[Test]]:
+    starts = [at for at, test in enumerate(tests) if at == 0 or test.new_file]
+    return [tests[start:end] for start, end in itertools.pairwise([*starts, len(tests)])]
 
 
 def traits(suite: Suite) -> list[Trait]:
@@ -57,7 +71,7 @@ def sound_devices(suite: Suite) -> int:
 def _settings(codes: list[Code], known: Known) -> str:
     patterns = [f"::{name}" for name in sorted(known.quarantined)]
     keys = [f"quarantine = {json.dumps(patterns)}"] * bool(patterns)
-    parts = [*keys, *(it.settings for it in codes), *(it.tables for it in codes)]
+    parts = [*keys, *sorted({it.settings for it in codes}), *(it.tables for it in codes)]
     return "".join(f"{part}\n" for part in parts if part)
 
 
@@ -66,24 +80,21 @@ def render(suite: Suite) -> Project:
     modules: dict[str, list[str]] = {}
     codes: list[Code] = []
     closed = True
-    sound, may_declare = sound_devices(suite), Trait.WIDE_SUITE not in traits(suite)
     for number, piece in enumerate(suite.pieces):
         feature, name = FEATURES[piece.feature], f"p{number}"
-        random, known = Random(piece.seed), project.known
         others = suite.pieces[:number] + suite.pieces[number + 1 :]
-        undisturbed = all(Trait.CALM in FEATURES[it.feature].traits for it in others)
-        code = feature.write(
-            Context(random, name, suite.pool, suite.flags, known, sound, may_declare, undisturbed)
-        )
-        codes.append(code)
+        beside = [FEATURES[it.feature].traits for it in others if it.feature != FILLER]
+        random, sound = Random(piece.seed), sound_devices(suite)
+        context = Context(random, name, suite.pool, project.known, piece.size, sound, beside)
+        codes.append(code := feature.write(context))
+        _pad(context, code.tests)
         project.files.update(code.files)
         project.tests += len(code.tests)
-        if not code.tests:
-            continue
-        if closed or piece.new_file or Trait.OWN_FILE in feature.traits:
-            module = modules[f"test_{number}.py"] = []
-        closed = Trait.OWN_FILE in feature.traits
-        module += _source(code, name, piece.in_class)
+        for part, tests in enumerate(_by_file(code.tests)):
+            if closed or part or piece.new_file or Trait.OWN_FILE in feature.traits:
+                module = modules[f"test_{number}{part:02}.py"] = []
+            closed = Trait.OWN_FILE in feature.traits
+            module += [code.module] * (part == 0) + _source(code, tests, name, piece.in_class)
         if code.conftest:
             modules.setdefault("conftest.py", []).append(code.conftest)
     project.tests += len(project.known.commands)

@@ -74,15 +74,14 @@ def staged(env: Mapping[str, str]) -> Iterator[None]:
     scene = Scene(**json.loads(env["FIDELITY_SCENE"]))
     driver = fakedriver.Faults(Path(env["FAKEGPU_STATE"]))
     with _Neighbours(env) as neighbours:
-        if scene.holder:
-            neighbours.hold()
         if scene.stopped_waiter:
             neighbours.stop_a_waiter()
+        if scene.holder:
+            neighbours.hold()
         if scene.outsider:
             driver.outsider(*scene.outsider)
-        if scene.bad_card is not None:
-            for fault in scene.faults:
-                getattr(driver, fault)(scene.bad_card)
+        for fault, card in scene.bad_cards:
+            getattr(driver, fault)(card)
         yield
 
 

@@ -14,7 +14,9 @@ def _smaller(suite: Suite) -> Iterator[Suite]:
     pieces, pool, flags = suite.pieces, suite.pool, suite.flags
     for at in range(len(pieces)):
         yield replace(suite, pieces=pieces[:at] + pieces[at + 1 :])
-    yield replace(suite, flags=replace(flags, dist=None, per_device=None))
+    for size in (0, max(piece.size for piece in pieces) // 2):
+        yield replace(suite, pieces=tuple(replace(it, size=min(it.size, size)) for it in pieces))
+    yield replace(suite, flags=replace(flags, dist=None, per_device=None, recheck=None))
     yield replace(suite, flags=replace(flags, per_device=None))
     for workers in range(1, flags.workers or 3):
         yield replace(suite, flags=replace(flags, workers=workers))

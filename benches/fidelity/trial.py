@@ -10,7 +10,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import fakedriver
@@ -18,27 +18,48 @@ import fakegpu
 
 from fidelity import outcome, referee, scene
 from fidelity.compare import compare
-from fidelity.model import Difference, Known, Scene, Suite
-from fidelity.render import render
+from fidelity.cost import excesses
+from fidelity.exceptions import Evidence
+from fidelity.model import CARD_MIB, Difference, Known, Pool, Scene, Suite, Trait
+from fidelity.render import render, traits
 
 HERE = Path(__file__).resolve().parent
 DEADLINE = 120
 #: Seconds that a test waits for its neighbour, whose worker may still be starting.
-PATIENCE = 1.5
+PATIENCE = 0.7
 #: The same beside a hang, where every test may have a deadline of 2 s.
 PATIENCE_BESIDE_A_HANG = 0.3
-CARD_MIB = 16384
-RUNS = ("plain", "first", "history")
 
 
-@dataclass(frozen=True)
-class Finding:
-    run: str
-    differences: list[Difference]
+@dataclass
+class Result:
+    #: Those of the first run that differed.
+    differences: list[Difference] = field(default_factory=list)
+    run: str = ""
+    #: The numbers of the exceptions that applied.
+    exceptions: set[int] = field(default_factory=set)
 
     def __str__(self) -> str:
         run = "with history" if self.run == "history" else "without history"
-        return f"{run}: {'; '.join(map(str, self.differences))}"
+        kinds: dict[str, list[Difference]] = {}
+        for difference in self.differences:
+            kinds.setdefault(difference.kind, []).append(difference)
+        shown = [f"{it[0]}" + f" (and {len(it) - 1} more)" * (len(it) > 1) for it in kinds.values()]
+        return f"{run}: {'; '.join(shown)}"
+
+
+def _runs(suite: Suite) -> list[str]:
+    return ["plain", "first", *["history"] * suite.twice]
+
+
+def _rig(pool: Pool) -> str:
+    older, newer = {"name": "Old", "arch": "5.2"}, {"name": "New", "arch": "8.6"}
+    devices = [
+        {"id": f"card-{card}", "selector": str(card), "memory_mib": CARD_MIB}
+        | (older if card in pool.older else newer)
+        for card in range(pool.cards)
+    ]
+    return json.dumps({"vendor": "nvidia", "devices": devices})
 
 
 @dataclass(frozen=True)
@@ -54,7 +75,8 @@ class Bench:
 
     def _env(self, suite: Suite, known: Known, folder: Path, run: str) -> dict[str, str]:
         pool, own = suite.pool, folder / run
-        has_neighbours = run != "plain" and (suite.flags.workers or 0) > pool.size
+        alone = pool.size if Trait.NEIGHBOURS in traits(suite) else 1
+        has_neighbours = run != "plain" and (suite.flags.workers or 0) > alone
         patience = PATIENCE_BESIDE_A_HANG if known.hangs else PATIENCE
         paths = [HERE / "inside", HERE.parent, fakedriver.HERE]
         env = {
@@ -77,6 +99,9 @@ class Bench:
         mib = CARD_MIB * max(pool.slices, 1)
         fakedriver.Driver(env, own, pool.cards, mib=mib, slices=pool.slices, nvml=pool.nvml)
         (own / "tmp").mkdir(exist_ok=True)
+        if pool.older:
+            (folder / "rig.json").write_text(_rig(pool))
+            env["ACCELRUN_RIG"] = str(folder / "rig.json")
         if pool.mask is not None:
             names = map(fakegpu.uuid if pool.by_uuid else str, pool.mask)
             env["CUDA_VISIBLE_DEVICES"] = ",".join(names)
@@ -122,8 +147,8 @@ class Bench:
             referee.Referee(known, folder / "suite", env, self.deadline).complete(found)
         return found
 
-    def trial(self, suite: Suite, folder: Path) -> Finding | None:
-        """The first run that differs, if any. Whatever was in the folder is replaced."""
+    def trial(self, suite: Suite, folder: Path) -> Result:
+        """Stops at the first run that differs. Whatever was in the folder is replaced."""
         project = render(suite)
         shutil.rmtree(folder, ignore_errors=True)
         (folder / "suite").mkdir(parents=True)
@@ -132,20 +157,26 @@ class Bench:
             (folder / "suite" / name).write_text(text)
         try:
             plain = self._run(suite, project.known, folder, "plain")
-            for run in RUNS[1:]:
-                ours = self._run(suite, project.known, folder, run)
-                if differences := list(compare(project.known, plain, ours)):
-                    return Finding(run, differences)
-            return None
+            result, before = Result(), None
+            for result.run in _runs(suite)[1:]:
+                ours = self._run(suite, project.known, folder, result.run)
+                evidence = Evidence(suite, project.known, plain, ours)
+                result.differences, exceptions = compare(evidence)
+                result.differences += excesses(evidence, before)
+                result.exceptions |= exceptions
+                if result.differences:
+                    break
+                before = ours
+            return result
         finally:
             shutil.rmtree(self.bytecode / folder.relative_to(folder.anchor), ignore_errors=True)
 
     def leave_script(self, suite: Suite, folder: Path) -> None:
-        """`rerun.sh` repeats the three runs on the folder's files, which may have been edited."""
+        """`rerun.sh` repeats the runs on the folder's files, which may have been edited."""
         lines = ["#!/bin/sh", f"cd {shlex.quote(str(folder / 'suite'))} || exit"]
         lines.append("rm -rf .pytest_cache")
         known = render(suite).known
-        for run in RUNS:
+        for run in _runs(suite):
             env = self._env(suite, known, folder, run) | {"PYTHONDONTWRITEBYTECODE": "1"}
             python = ["env", "-i", *map("=".join, env.items()), sys.executable, "-m"]
             words = [*python, "fidelity.scene", *self._command(suite, known, run), "-rA"]

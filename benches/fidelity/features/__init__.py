@@ -1,15 +1,13 @@
 """Every feature that a suite can be given, by name."""
 
 from fidelity.features import (
-    cards,
+    adapting,
     commands,
-    endings,
     failures,
     gangs,
-    hangs,
+    hosts,
     markers,
     memory,
-    neighbours,
     order,
     retries,
     skips,
@@ -18,15 +16,13 @@ from fidelity.features.table import FEATURES
 
 __all__ = [
     "FEATURES",
-    "cards",
+    "adapting",
     "commands",
-    "endings",
     "failures",
     "gangs",
-    "hangs",
+    "hosts",
     "markers",
     "memory",
-    "neighbours",
     "order",
     "retries",
     "skips",

@@ -74,7 +74,7 @@ def command_on_few(it: Context) -> Code:
     return _single(it, Command(f"{it.id}_wide", f"{line}; {it.pick('true', 'true', 'false')}"))
 
 
-@feature(Trait.OWN_REFEREE, Trait.DECLARES)
+@feature(Trait.OWN_REFEREE)
 def command_with_devices(it: Context) -> Code:
     count, name = it.met(), f"{it.id}_declared"
     if it.random.random() < 0.2:
@@ -84,7 +84,7 @@ def command_with_devices(it: Context) -> Code:
     return _single(it, Command(name, line), {"devices": count})
 
 
-@feature(Trait.OWN_REFEREE, Trait.DECLARES)
+@feature(Trait.OWN_REFEREE)
 def command_on_ranks(it: Context) -> Code:
     """No rank ends before all have begun, so they must run side by side."""
     ranks = it.random.randint(2, 3)
@@ -104,7 +104,7 @@ def command_on_ranks(it: Context) -> Code:
     return _single(it, Command(f"{it.id}_ranks", "; ".join(steps), {}, expect, ranks), need)
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY)
+@feature(Trait.OWN_REFEREE)
 def command_passes_on_a_retry(it: Context) -> Code:
     name = f"{it.id}_retried"
     it.known.tries[name] = 2

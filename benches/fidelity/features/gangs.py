@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fidelity.features.table import Need, declare, feature, fixture, quarantine_now_and_then
 from fidelity.model import Code, Context, Gang, Test, Trait
 
-_GANG = (Trait.OWN_REFEREE, Trait.GANG, Trait.DECLARES)
+_GANG = (Trait.OWN_REFEREE, Trait.GANG)
 #: Ranks that wait for one that has failed cost each attempt 10 s.
 _SHARE_LEFT_WAITING = 0.06
 
@@ -27,13 +27,14 @@ class _World:
 
 def _world(it: Context) -> _World:
     ranks = it.random.choice([2, 2, 2, 3])
-    devices = it.random.randint(1, min(ranks, it.sound))
+    devices = it.random.randint(it.least, min(ranks, it.sound))
     forms = [
         _World(ranks, devices, {"devices": devices}),
         _World(ranks, devices, {"devices": devices, "memory": "4G"}),
     ]
     if ranks <= it.sound:
-        forms += [_World(ranks, ranks), _World(ranks, ranks), _World(ranks, 1, {"memory": "4G"})]
+        forms += [_World(ranks, ranks), _World(ranks, ranks)]
+        forms += [_World(ranks, 1, {"memory": "4G"})] * (it.least == 1)
     world = it.random.choice(forms)
     world.need["ranks"] = ranks
     if it.random.random() < 0.2:
@@ -83,7 +84,7 @@ def gang(it: Context) -> Code:
 def gang_too_large(it: Context) -> Code:
     """It is skipped, or where it is optional it keeps its ranks, and its size is guessed."""
     size, name = max(it.pool.size, it.pool.slices) + 1, it.name("rank")
-    world = _World(2, it.random.randint(1, it.sound), {"ranks": 2, "devices": size})
+    world = _World(2, it.random.randint(it.least, it.sound), {"ranks": 2, "devices": size})
     if size <= 3 and it.random.random() < 0.5:
         world.ranks, world.need = size, {"ranks": size}
     if it.random.random() < 0.6:
@@ -138,7 +139,7 @@ def rank_collects_other_ids(it: Context) -> Code:
     return _among_sound_tests(it, world, Test(name, "pass", (mark,), "own"), "[0]")
 
 
-@feature(*_GANG, Trait.UNSTEADY)
+@feature(*_GANG)
 def rank_passes_on_a_retry(it: Context) -> Code:
     world, name = _world(it), it.name("rank_retried")
     it.known.tries[name] = 2

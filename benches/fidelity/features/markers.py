@@ -11,25 +11,27 @@ def _needing(count: int, it: Context) -> str:
     return f"if {few(count)}: pytest.skip('too few')\n{either_way(it)}"
 
 
-@feature(Trait.DECLARES, Trait.WIDTH)
+@feature(Trait.STEADY, Trait.WIDTH)
 def declared_devices(it: Context) -> Code:
     count, name = it.need(), it.name("declared")
     forms = [
         Test(name, _needing(count, it), (f"accel(devices={count})",)),
-        Test(name, either_way(it), ("accel(devices=1)",)),
-        Test(name, "pass", ("accel(devices=0)",)),
+        Test(name, either_way(it), (f"accel(devices={it.least})",)),
+        Test(name, "pass", (f"accel(devices={0 if it.least == 1 else it.least})",)),
         Test(name, f"fakegpu.use({it.pool.size - 1})", ("accel(devices='all')",)),
     ]
     return Code([it.random.choice(forms if it.sound == it.pool.size else forms[:-1])])
 
 
-@feature(Trait.DECLARES, Trait.MEMORY)
+@feature(Trait.MEMORY)
 def declared_memory(it: Context) -> Code:
     body, mark = f"stage.alloc({LARGE}).free()", "accel(memory='10G')"
+    if it.least > 1:
+        mark = f"accel(memory='10G', devices={it.least})"
     return Code([Test(it.name(f"large{number}"), body, (mark,)) for number in range(2)])
 
 
-@feature(Trait.DECLARES)
+@feature()
 def optional(it: Context) -> Code:
     count = it.random.choice([it.sound, it.pool.size + 1])
     needed = it.random.choice([*range(1, it.sound + 1), count])
@@ -37,13 +39,13 @@ def optional(it: Context) -> Code:
     return Code([Test(it.name("optional"), _needing(needed, it), (mark,))])
 
 
-@feature()
+@feature(Trait.STEADY)
 def alone(it: Context) -> Code:
     body = _needing(it.random.randint(1, it.sound), it)
     return Code([Test(it.name("alone"), body, ("accel(alone=True)",))])
 
 
-@feature(Trait.NEEDS_THE_END)
+@feature(Trait.STEADY)
 def last(it: Context) -> Code:
     body = _needing(it.random.randint(1, it.sound), it)
     return Code([Test(it.name("last"), body, ("accel(last=True)",))])

@@ -20,9 +20,11 @@ def _in_vain(it: Context, retries: int) -> Test:
     name = it.name("retried")
     it.known.tries[name] = retries + 1
     tries = f"stage.tries({name!r})"
-    forms = [f"{tries}\n{_FAILURE}", f"if {tries} > 1: pytest.skip('gone')\n{_FAILURE}"]
-    # It would pass on one more retry. A run ahead of another test's check would use up a failure.
-    forms += [f"if {tries} <= {retries + 1}: {_FAILURE}"] * (3 * it.undisturbed)
+    forms = [f"{tries}\n{_FAILURE}"]
+    # A run ahead of another test's recheck would use up one of these tests' failures.
+    if not it.beside:
+        forms += [f"if {tries} > 1: pytest.skip('gone')\n{_FAILURE}"]
+        forms += [f"if {tries} <= {retries + 1}: {_FAILURE}"] * 3
     return Test(name, it.pick(*forms))
 
 
@@ -30,19 +32,19 @@ def _declaring(it: Context, test: Test, retries: int) -> Code:
     return declare(it, Code([test]), test.name, {"retries": retries})
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.CRASHES)
+@feature(Trait.OWN_REFEREE)
 def passes_on_a_retry(it: Context) -> Code:
     retries = it.random.randint(1, 2)
     return _declaring(it, _recovering(it, retries), retries)
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY)
+@feature(Trait.OWN_REFEREE)
 def retried_in_vain(it: Context) -> Code:
     retries = it.random.randint(1, 2)
     return _declaring(it, _in_vain(it, retries), retries)
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.WIDTH, Trait.CRASHES)
+@feature(Trait.OWN_REFEREE, Trait.WIDTH)
 def retried_on_few(it: Context) -> Code:
     """Retries neither cure nor hide a need for devices."""
     retries, short = it.random.randint(1, 2), few(it.met())
@@ -55,14 +57,14 @@ def retried_on_few(it: Context) -> Code:
     return _declaring(it, test, retries)
 
 
-@feature(Trait.OWN_REFEREE, Trait.UNSTEADY, Trait.RETRIES_ALL, Trait.CRASHES)
+@feature(Trait.OWN_REFEREE)
 def retries_for_all(it: Context) -> Code:
-    retries = it.random.choice([1, 1, 2])
+    retries = it.known.default_retries = it.random.choice([1, 1, 2])
     it.known.arguments.append(f"--accel-retries={retries}")
     return Code([it.random.choice([_recovering, _recovering, _in_vain])(it, retries)])
 
 
-@feature(Trait.OWN_REFEREE, Trait.CRASHES)
+@feature(Trait.OWN_REFEREE)
 def quarantine(it: Context) -> Code:
     """A crash is a plain failure under the referee, whose run it would end."""
     forms = [

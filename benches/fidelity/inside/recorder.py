@@ -1,10 +1,12 @@
-"""A pytest plugin that writes down each report as it is shown, so that a crash loses none."""
+"""A pytest plugin that writes down each execution in any process, and each report that is shown."""
 
 from __future__ import annotations
 
 import json
 import os
+from collections.abc import Generator
 
+import fakegpu
 import pytest
 
 
@@ -22,6 +24,28 @@ def _record(report: pytest.TestReport | pytest.CollectReport) -> None:
     name = os.environ.get("FIDELITY_REPORTS", "reports")
     with open(os.path.join(os.environ["FIDELITY_RUN"], name), "a") as reports:
         print(json.dumps([report.nodeid, report.when, outcome, text]), file=reports)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
+    rank = int(os.environ.get("RANK", 0))
+    fakegpu.note("begin", test=item.name, file=item.path.name, seen=fakegpu.visible(), rank=rank)
+    return (yield)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if call.excinfo and call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception)):
+        fakegpu.note("skip", test=item.name)
+    elif call.excinfo or report.failed:
+        error = call.excinfo.exconly() if call.excinfo else report.longreprtext
+        fakegpu.note("error", test=item.name, error=error)
+    if call.when == "teardown":
+        fakegpu.note("end", test=item.name)
+    return report
 
 
 def pytest_runtest_logreport(report: pytest.TestReport) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -21,9 +22,12 @@ settings: set[str] = set()
 _RUN = Path(os.environ["FIDELITY_RUN"])
 #: How long a test waits for a neighbour, which may never come. 0 where none can.
 _PATIENCE = float(os.environ["FIDELITY_PATIENCE"])
+_QUARTER_MIB = 4096
+_coins: dict[tuple[str, int], bool] = {}
 
 
-def _is_first(event: str) -> bool:
+def is_first(event: str) -> bool:
+    """True once in a run for each event."""
     try:
         (_RUN / event).touch(exist_ok=False)
     except FileExistsError:
@@ -37,12 +41,24 @@ def _await(event: str) -> None:
         time.sleep(0.01)
 
 
-def unlucky(spare_plain: bool) -> bool:
-    """True at a run's first call."""
-    if not _is_first("drawn"):
-        fakegpu.note("lucky")
-        return False
-    return not (spare_plain and is_referee())
+def coin() -> bool:
+    return os.urandom(1)[0] < 128
+
+
+def coin_of_the_process(name: str) -> bool:
+    return _coins.setdefault((name, os.getpid()), coin())
+
+
+def toss(won: bool) -> bool:
+    fakegpu.note("won" if won else "lost")
+    return won
+
+
+def is_among(cards: list[int]) -> bool:
+    """Whether the first device is one of those, which are unlike the pool's first."""
+    if found := fakegpu.use() in cards:
+        fakegpu.note("unlike")
+    return found
 
 
 def is_referee() -> bool:
@@ -52,7 +68,7 @@ def is_referee() -> bool:
 def tries(test: str) -> int:
     """How often that test has come here in this run."""
     fakegpu.note("try", test=test)
-    return next(n for n in itertools.count(1) if _is_first(f"{test}.try{n}"))
+    return next(n for n in itertools.count(1) if is_first(f"{test}.try{n}"))
 
 
 def rank() -> int:
@@ -72,35 +88,67 @@ def use_as_a_rank(devices: int) -> None:
 
 
 @contextlib.contextmanager
-def crowded() -> Iterator[None]:
+def crowded(name: str) -> Iterator[None]:
     """At the first attempt, runs while the test that calls `crowd` holds its memory."""
-    if _is_first("waiting"):
-        _await("crowding")
+    if is_first(f"{name}.waiting"):
+        _await(f"{name}.crowding")
     try:
         yield
     finally:
-        _is_first("done")
+        is_first(f"{name}.done")
 
 
-def crowd(mib: int) -> None:
+def crowd(name: str, mib: int) -> None:
     block = alloc(mib)
-    if _is_first("crowding"):
-        _await("done")
+    if is_first(f"{name}.crowding"):
+        _await(f"{name}.done")
     block.free()
+
+
+def clashes(name: str) -> bool:
+    """Whether a neighbour has the lock. Its first holder keeps it until a neighbour has come."""
+    with open(_RUN / f"{name}.lock", "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            fakegpu.note("crowded")
+            is_first(f"{name}.met")
+            return True
+        if is_first(f"{name}.held"):
+            _await(f"{name}.met")
+    return False
+
+
+def _note_shortage() -> None:
+    """Says who has the memory: an outsider, another process of the run, or this one."""
+    bookings = _RUN / "driver" / f"memory.{fakegpu.use()}"
+    own = int(Path(f"{bookings}.{os.getpid()}").read_text())
+    if os.path.exists(f"{bookings}.0"):
+        fakegpu.note("outsider")
+    else:
+        fakegpu.note("kept" if own > _QUARTER_MIB else "crowded")
+
+
+def lacks(mib: int) -> bool:
+    if is_short := fakegpu.free_mib() < mib:
+        _note_shortage()
+    return is_short
 
 
 def alloc(mib: int) -> fakegpu.Block:
     try:
         return fakegpu.alloc(mib)
     except fakegpu.OutOfMemoryError:
-        fakegpu.note("short")
+        _note_shortage()
         raise
 
 
 def alloc_in_a_child(mib: int) -> None:
     """Only the child's output says why it failed."""
-    script = "import os, fakegpu; fakegpu.alloc(int(os.environ['MIB']))"
-    subprocess.run([sys.executable, "-Sc", script], check=True, env={**os.environ, "MIB": str(mib)})
+    script = f"import fakegpu; fakegpu.alloc({mib})"
+    if subprocess.run([sys.executable, "-Sc", script]).returncode:
+        _note_shortage()
+        raise RuntimeError("the child failed")
 
 
 def use_in_a_fork(relay: bool) -> None:
@@ -123,12 +171,13 @@ def use_in_a_fork(relay: bool) -> None:
 def compute() -> None:
     """A sum on the first card in view, which the scene may have going bad just now."""
     scene = json.loads(os.environ["FIDELITY_SCENE"])
-    if next(n for n in itertools.count(1) if _is_first(f"sum{n}")) == scene["bad_at_use"]:
-        # It imports much that other processes need not pay for.
+    number = next(n for n in itertools.count(1) if is_first(f"sum{n}"))
+    if faults := [fault for fault, at in scene["bad_sums"] if at == number]:
+        # fakedriver imports much that other processes need not pay for.
         import fakedriver
 
         card = fakegpu.use()
-        for fault in scene["faults"]:
+        for fault in faults:
             getattr(fakedriver.Faults(_RUN / "driver"), fault)(card)
     assert fakegpu.add(1, 1) == 2
     # Other workers get their turn.
@@ -138,11 +187,11 @@ def compute() -> None:
 def hold() -> None:
     """Another job's command. It leaves soon after the first sum, since a run may wait for it."""
     fakegpu.note("holding", card=fakegpu.cards()[0])
-    _is_first("held")
-    deadline = time.monotonic() + 3
+    is_first("held")
+    deadline = time.monotonic() + 1.5
     while not (_RUN / "sum1").exists() and time.monotonic() < deadline:
         time.sleep(0.01)
-    time.sleep(0.5)
+    time.sleep(0.3)
     fakegpu.note("leaving")
 
 
