@@ -6,10 +6,12 @@ from dataclasses import replace
 import pytest
 from fidelity import scene
 from fidelity.compare import compare
+from fidelity.cost import excesses
+from fidelity.exceptions import Evidence
 from fidelity.features import FEATURES
 from fidelity.generate import generate, is_fair
-from fidelity.model import Flags, Known, Piece, Pool, Suite, Trait
-from fidelity.outcome import Outcome, verdicts
+from fidelity.model import Flags, Known, Piece, Pool, Scene, Suite, Trait
+from fidelity.outcome import Execution, Outcome, verdicts
 from fidelity.referee import join
 from fidelity.render import render, traits
 from fidelity.shrink import shrink
@@ -22,29 +24,37 @@ def bench(tmp_path_factory):
     return Bench(SCRIPTS, tmp_path_factory.mktemp("bytecode"))
 
 
-@pytest.mark.parametrize("seed", range(7))
-def test_a_generated_suite_gets_plain_pytests_verdicts(bench, tmp_path, seed):
-    suite = generate(seed, troubled=False)
-    finding = bench.trial(suite, tmp_path / "trial")
-    assert not finding, f"[{suite}] {finding}"
-
-
 @pytest.mark.parametrize(
-    ("pool", "features"),
+    ("pool", "default", "features", "exceptions"),
     [
-        (Pool(2, nvml=True), ["ecc_errors", "bug_in_a_cards_words"]),
-        (Pool(nvml=True, slices=2), ["job_on_a_slice"]),
-        (Pool(), ["hang_in_a_test", "passes"]),
+        (Pool(3), None, "wrong_on_several numbered_ids fails_once", {4}),
+        (Pool(2), 1, "wrong_on_several skip_at_run chain", {2}),
+        (Pool(2, older=(1,)), None, "unlike_cards broken_helper", set()),
+        (Pool(2, nvml=True), None, "ecc_errors bug_in_a_cards_words", {7}),
+        (Pool(nvml=True, slices=2), None, "job_on_a_slice hang_in_a_test", set()),
+        (Pool(2), 1, "rank_dies command_on_ranks passes_on_a_retry", {4}),
     ],
 )
-def test_a_troubled_host_changes_no_verdict(bench, tmp_path, pool, features):
-    suite = Suite(pool, Flags(2), tuple(Piece(name, seed=1) for name in features))
-    assert not bench.trial(suite, tmp_path / "trial")
+def test_a_suite_gets_plain_pytests_verdicts(bench, tmp_path, pool, default, features, exceptions):
+    pieces = tuple(Piece(name, seed=2) for name in features.split())
+    suite = Suite(pool, Flags(2, default_devices=default), pieces, twice=default == 1)
+    result = bench.trial(suite, tmp_path / "trial")
+    assert not result.differences, str(result)
+    assert result.exceptions <= exceptions
 
 
-def test_a_gang_a_command_and_a_retry_get_their_referees_verdicts(bench, tmp_path):
-    pieces = tuple(Piece(name) for name in ("rank_dies", "command_on_ranks", "passes_on_a_retry"))
-    assert not bench.trial(Suite(Pool(2), Flags(2), pieces), tmp_path / "trial")
+def caught(lab, suite):
+    """The differences of the `pytest` that the lab has as a tool."""
+    result = Bench(lab.home / "bin", lab.home / "bytecode").trial(suite, lab.home / "trial")
+    return "; ".join(map(str, result.differences))
+
+
+def test_a_runner_that_narrows_tests_and_runs_them_twice_is_caught(lab):
+    again = f"export CUDA_VISIBLE_DEVICES=1; {SCRIPTS}/pytest -p no:terminal -o addopts= || :"
+    lab.tool("pytest", f'[ "$1" = --accel ] && {{ {again}; }}\nexec {SCRIPTS}/pytest')
+    suite = Suite(Pool(2), Flags(), (Piece("skipif_on_many", seed=1), Piece("passes")))
+    result = caught(lab, suite)
+    assert "narrow: passed, not skipped" in result and "ran more than once" in result
 
 
 def test_a_runner_that_knows_no_ranks_commands_retries_or_quarantine_is_caught(lab):
@@ -52,9 +62,9 @@ def test_a_runner_that_knows_no_ranks_commands_retries_or_quarantine_is_caught(l
     (lab.home / "bin/python").symlink_to(sys.executable)
     pieces = tuple(Piece(name) for name in ("gang", "command", "retried_in_vain"))
     suite = Suite(Pool(2), Flags(), (*pieces, Piece("quarantine", seed=2)))
-    finding = str(Bench(lab.home / "bin", lab.home / "bytecode").trial(suite, lab.home / "trial"))
+    result = caught(lab, suite)
     for words in ("rank0: skipped, not passed", "line: absent", "not retried", ", not xfailed"):
-        assert words in finding
+        assert words in result
 
 
 def test_a_runner_that_ignores_leases_and_leaves_things_behind_is_caught(lab, monkeypatch):
@@ -63,9 +73,9 @@ def test_a_runner_that_ignores_leases_and_leaves_things_behind_is_caught(lab, mo
     lab.tool("pytest", f"{litter}\nexec {SCRIPTS}/pytest")
     (lab.home / "bin/accelrun").symlink_to(SCRIPTS / "accelrun")
     suite = Suite(Pool(nvml=True, slices=2), Flags(), (Piece("job_on_a_slice"),))
-    finding = str(Bench(lab.home / "bin", lab.home / "bytecode").trial(suite, lab.home / "trial"))
+    result = caught(lab, suite)
     for words in ("a device that another job held", "litter: left behind", "sleep: left behind"):
-        assert words in finding
+        assert words in result
 
 
 def test_a_runner_that_loses_every_test_is_caught_shrunk_and_tried_again_on_resuming(lab):
@@ -74,13 +84,14 @@ def test_a_runner_that_loses_every_test_is_caught_shrunk_and_tried_again_on_resu
     others = ",".join(set(FEATURES) - {"fails"})
     command = [sys.executable, "-m", "fidelity", "--suites=1", "--shrink=2", f"--out={out}"]
     command += [f"--programs={lab.home / 'bin'}", f"--without={others}", "--resume"]
+    command += ["--default-devices=all"]
 
     def campaign():
         return lab.run(*command, env={"PYTHONPATH": paths})
 
-    campaign().expect(1, "seed 0 [", ": absent, not ", "1 of 1 suites differ")
+    campaign().expect(1, "seed 0 [", ": absent, not ", "all: 1 suites, 1 differ")
     assert len(Suite.from_json((out / "seed-0/suite.json").read_text()).pieces) == 1
-    lab.run(out / "seed-0/rerun.sh").expect(0, "#### plain", "#### history", "exit 0")
+    lab.run(out / "seed-0/rerun.sh").expect(0, "#### plain", "#### first", "exit 0")
 
     lab.tool("pytest", f"exec {SCRIPTS}/pytest")
     campaign().expect(0, "0 of 1 suites differ")
@@ -89,13 +100,15 @@ def test_a_runner_that_loses_every_test_is_caught_shrunk_and_tried_again_on_resu
     campaign().expect(0, "0 of 1 suites differ")
 
 
-def test_seeds_give_small_valid_suites_with_every_feature():
-    suites = [generate(seed) for seed in range(400)]
+def test_seeds_give_valid_suites_of_all_sizes_with_every_feature_and_both_defaults():
+    suites = [generate(seed) for seed in range(1000)]
     assert {piece.feature for suite in suites for piece in suite.pieces} == set(FEATURES)
-    for seed, suite in enumerate(suites):
-        project = render(suite)
-        assert 2 <= project.tests <= 6
-        assert Suite.from_json(suite.to_json()) == generate(seed)
+    assert {suite.flags.default_devices for suite in suites} == {None, 1}
+    projects = [render(suite) for suite in suites]
+    sizes = sorted(project.tests for project in projects)
+    assert sizes[0] >= 2 and sizes[700] <= 10 and 150 < sizes[-1] <= 200
+    for suite, project in zip(suites, projects, strict=True):
+        assert Suite.from_json(suite.to_json()) == suite
         for name in filter(lambda name: name.endswith(".py"), project.files):
             compile(project.files[name], name, "exec")
 
@@ -104,112 +117,130 @@ def test_every_suite_can_be_given_a_troubled_host():
     assert all(Trait.HOST in traits(generate(seed, troubled=True)) for seed in range(100))
 
 
-def run(code, summary="", notes=(), before="", **verdicts):
-    return Outcome(code, verdicts, f"{before}\n=== accelrun ===\n{summary}\n", set(notes))
+def ran(*processes, seen=2, error="wrong"):
+    """Each text is one process. `b:error,lost` gives notes, and `g/b` another file."""
+    executions = []
+    for pid, words in enumerate(processes):
+        earlier = ()
+        for word in words.split():
+            test, _, notes = word.partition(":")
+            file, _, test = test.rpartition("/")
+            noted = {"end", *notes.split(",")}
+            executions.append(Execution(test, file, pid, seen, earlier, 0, noted, error))
+            earlier += (test,)
+    return executions
 
 
-FLAKY, LUCKY = Known(flaky={"a"}), [("lucky", "a")]
-POISON, POISONED = Known(poisoned={"b": "a"}), run(1, a="passed", b="failed")
-STARVED, SHORT = Known(starved={"b": True}), [("short", "b")]
-SHARED, TORN = Known(shared_teardowns={"left open"}), run(1, before="left open", a="passed")
+def run(code, executions=(), **verdicts):
+    return Outcome(code, verdicts, executions=list(executions))
+
+
+def judged(known, plain, ours, feature="fails", **flags):
+    """The first difference, or else the exceptions that applied."""
+    suite = Suite(Pool(2), Flags(**flags), (Piece(feature),))
+    evidence = Evidence(suite, known, plain, ours)
+    differences, exceptions = compare(evidence)
+    return next(map(str, [*differences, *excesses(evidence, None)]), exceptions)
+
+
+def b(verdict, *processes, code=None, seen=2, error="wrong", **facts):
+    """A run in which `a` passed and `b` has that verdict."""
+    code = int(verdict == "failed") if code is None else code
+    outcome = run(code, ran(*processes, seen=seen, error=error), a="passed", b=verdict)
+    return replace(outcome, **facts)
+
+
+GREEN, RED = b("passed", "a b"), b("failed", "a b:error")
+SPOILT, NEEDY = Known(spoilers={"b": "a"}), Known(needs={"b": "a"})
+POISONED = Known(spoilers={"b": "a"}, poisoner="a")
+ADAPTS, COIN = Known(adapting={"b"}), Known(coins={"b"})
+LOST, WON = "b:error,lost", "b:won"
+ON_CARD_1 = {"faults": {("b", 1)}}
+OUTSIDER = Known(need_every_card={"b"}, scene=Scene(outsider=[1, 9000]))
+ALSO_C = run(1, ran("a b c:error"), a="passed", b="passed", c="failed")
+BOTH = {"verdicts": {"a": "passed", "b": "failed", "c": "failed"}}
+HIDDEN, SPURIOUS = "b: passed, not failed", "b: failed, not passed"
+
+
+@pytest.mark.parametrize(
+    ("known", "plain", "ours", "flags", "found"),
+    [
+        (SPOILT, RED, b("passed", "a", "b"), {}, {1}),
+        (SPOILT, RED, b("passed", "a b:error", "b"), {}, HIDDEN),
+        (SPOILT, RED, b("passed", "a", "b", "a b:error"), {}, "exit 0, not 1"),
+        (POISONED, RED, b("passed", "a b:error", "b", code=1), {}, {1}),
+        (POISONED, RED, b("passed", "a b:error", "b"), {}, "exit 0, not 1"),
+        (ADAPTS, RED, b("passed", "a b", seen=1), {"default_devices": 1}, {2}),
+        (ADAPTS, RED, b("passed", "a b", seen=1), {}, HIDDEN),
+        (ADAPTS, RED, b("passed", "a b", seen=1, spoiled={1}), {}, {2}),
+        (Known(), RED, b("passed", "a b", seen=1), {"default_devices": 1}, HIDDEN),
+        (Known(), b("failed", "a b:error,kept"), b("passed", "a b:error", "b"), {}, {3}),
+        (Known(), RED, b("passed", "a b:error", "b"), {}, HIDDEN),
+        (COIN, RED, b("passed", WON), {}, {4}),
+        (COIN, GREEN, b("failed", LOST, WON, WON), {}, {4}),
+        (COIN, RED, b("passed", *[LOST, WON] * 4), {}, {4}),
+        (COIN, RED, b("passed", *[LOST, WON] * 3), {}, HIDDEN),
+        (COIN, RED, b("passed", " ".join([LOST, WON] * 4)), {}, HIDDEN),
+        (Known(default_retries=1), RED, b("passed", "a b:error", "b"), {}, {4}),
+        (Known(quarantined={"b"}), RED, b("xfailed", "a b:error"), {}, {4}),
+        (Known(quarantined={"b"}), GREEN, b("xfailed", "a b"), {}, "b: xfailed, not passed"),
+        (NEEDY, b("passed", "a g/b"), b("failed", "a", "g/b:error"), {}, {5}),
+        (NEEDY, GREEN, b("failed", "a", "b:error"), {}, SPURIOUS),
+        (NEEDY, ALSO_C, b("failed", "a c:error", "b:error", **BOTH), {}, set()),
+        (Known(), ALSO_C, b("failed", "a c:error", "b:error", **BOTH), {}, SPURIOUS),
+        (Known(signless={"b"}), GREEN, b("failed", "a", "b:error,crowded"), {}, {6}),
+        (Known(), GREEN, b("failed", "a", "b:error,crowded"), {}, SPURIOUS),
+        (Known(), GREEN, b("failed", "b:error,fault", silent={1}, **ON_CARD_1), {}, {7}),
+        (Known(), GREEN, b("failed", "b:error,fault", spoiled={1}, **ON_CARD_1), {}, SPURIOUS),
+        (NEEDY, GREEN, b("failed", "a", "b:error"), {"recheck": "skips"}, {8}),
+        (OUTSIDER, GREEN, b("failed", "a b:error", seen=1), {}, {8}),
+        (OUTSIDER, GREEN, RED, {}, SPURIOUS),
+        (NEEDY, GREEN, b("failed", "a b:error", "b:error", error="out of memory"), {}, {9}),
+    ],
+)
+def test_an_exception_applies_only_where_the_records_show_its_condition(
+    known, plain, ours, flags, found
+):
+    assert judged(known, plain, ours, "coin", **flags) == found
+
+
+HANG, TORN = Known(hangs={"b": "waits"}), b("passed", code=1, output="left open")
 
 
 @pytest.mark.parametrize(
     ("known", "plain", "ours", "found"),
     [
-        (Known(), run(0, a="passed"), run(0, a="passed"), ""),
-        (Known(), run(0, a="passed"), run(0, a="skipped"), "a: skipped, not passed"),
-        (Known(), run(0, a="passed"), run(0), "a: absent, not passed"),
-        (Known(), run(5), run(5, a="passed"), "a: passed, not absent"),
-        (Known(), run(1, a="failed"), run(2, a="failed"), "exit 2, not 1"),
+        (Known(), GREEN, b("skipped"), "b: skipped, not passed"),
+        (Known(), GREEN, run(0, a="passed"), "b: absent, not passed"),
+        (Known(), GREEN, b("passed", code=1), "exit 1, not 0"),
         (Known(), run(4), run(4), "plain pytest could not run"),
-        (Known(), run(0), run(None), "it did not end"),
-        (Known(), POISONED, run(1, "a b", a="passed", b="passed"), "b: passed, not failed"),
-        (FLAKY, run(0, a="passed"), run(1, "a", LUCKY, a="failed"), ""),
-        (FLAKY, run(0, a="passed"), run(1, "", LUCKY, "a", a="failed"), "a: not named"),
-        (FLAKY, run(1, a="failed"), run(1, "a", LUCKY, a="passed"), "a: passed, not failed"),
-        (POISON, POISONED, run(1, "a", a="passed", b="passed"), ""),
-        (POISON, POISONED, run(0, "a", a="passed", b="passed"), "exit 0, not 1"),
-        (POISON, POISONED, run(1, "ab", a="passed", b="passed"), "a: not named"),
-        (POISON, POISONED, run(1, "a", a="passed", b="failed"), "b: failed, not passed"),
-        (Known(polluted={"b": "a"}), POISONED, POISONED, ""),
-        (Known(polluted={"b": "a"}), POISONED, run(0, "a", a="passed", b="passed"), "exit 0"),
-        (STARVED, run(1, b="failed"), run(0, "b", SHORT, b="passed"), ""),
-        (STARVED, run(1, b="failed"), run(0, "", SHORT, b="passed"), "b: not named"),
-        (STARVED, run(1, b="failed"), run(0, "b", SHORT, b="failed"), "b: failed, not passed"),
-        (SHARED, TORN, run(1, a="passed"), "'left open': teardown error not shown"),
-        (Known(bad_ending=-6), run(-6), run(1), ""),
+        (Known(), GREEN, run(None), "it did not end"),
         (Known(bad_ending=-6), run(-6), run(0), "exit 0, not 1"),
-        (Known(crashes="a"), run(-6), run(1, a="failed"), ""),
         (Known(crashes="a"), run(-6), run(1), "a: absent, not failed"),
         (Known(exits="a"), run(2), run(0), "exit 0, where plain pytest gave 2"),
+        (Known(shared_teardowns={"left open"}), TORN, b("passed", code=1), "'left open': teardown"),
+        (HANG, RED, replace(RED, texts={"b": "timed out after 1s"}), "b: timed out without"),
+        (HANG, RED, replace(RED, texts={"b": "killed in waits"}), "b: not said to have timed"),
+        (Known(tries={"b": 2}), GREEN, replace(GREEN, tries={"b": 2}), "b: passed on a retry, and"),
+        (Known(tries={"b": 2}), RED, replace(RED, tries={"b": 1}), "b: not retried often enough"),
+        (Known(quarantined={"b"}), RED, b("xfailed", reasons={"b": ""}), "b: not said to be"),
+        (Known(strays={"b[1]": "b"}), RED, RED, "b[1]: collected by some ranks only"),
+        (Known(), GREEN, replace(GREEN, withdrawn={0}), "card 0: healthy, yet withdrawn"),
+        (Known(), GREEN, b("passed", "b:error,fault", "b", spoiled={1}, **ON_CARD_1), "card 1: sp"),
+        (Known(), GREEN, b("passed", "a b", "b"), "b: ran more than once"),
+        (Known(), RED, b("failed", *["a c d e f g h i j b:error"] * 4), "30 extra executions"),
+        (Known(), RED, b("failed", *["b:error"] * 11), "b, with 11: too many attempts"),
     ],
 )
-def test_the_comparer_allows_the_exceptions_and_nothing_else(known, plain, ours, found):
-    differences = [str(it)[: len(found)] for it in compare(known, plain, ours)]
-    assert differences == ([found] if found else [])
+def test_the_comparer_names_what_differs(known, plain, ours, found):
+    assert str(judged(known, plain, ours)).startswith(found)
 
 
-SOUND = run(0, a="passed", b="passed")
-ONE_MET = replace(SOUND, spoiled={1}, notes={("fault", "a")})
-BOTH_MET = replace(ONE_MET, notes={("fault", "a"), ("fault", "b")})
-A_FAILED = {"code": 1, "verdicts": {"a": "failed", "b": "passed"}}
-HANG, RED = Known(hangs={"a": "waits"}), replace(SOUND, **A_FAILED)
-WIDE, SILENT = Known(need_every_card={"a"}), Known(witnesses=2)
-SHRUNK = replace(RED, spoiled={1}, withdrawn={1})
-NAMES = "ahead of another test's retry:\n  f.py::a, on sim-nvidia-2, sim-nvidia-{}: Error: x\n"
-
-
-@pytest.mark.parametrize(
-    ("known", "plain", "ours", "found"),
-    [
-        (Known(), SOUND, replace(SOUND, spoiled={1}), ""),
-        (Known(), SOUND, replace(SOUND, withdrawn={0}), "card 0: healthy, yet withdrawn"),
-        (Known(), SOUND, ONE_MET, "card 1: spoiled and used"),
-        (Known(), SOUND, replace(ONE_MET, withdrawn={1}), ""),
-        (Known(), SOUND, replace(ONE_MET, output=NAMES.format(1)), ""),
-        (Known(), SOUND, replace(ONE_MET, output=NAMES.format(0)), "card 1: spoiled and used"),
-        (Known(), SOUND, replace(ONE_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
-        (SILENT, SOUND, replace(ONE_MET, **A_FAILED), "a: failed, not passed"),
-        (SILENT, SOUND, ONE_MET, ""),
-        (SILENT, SOUND, BOTH_MET, "card 1: spoiled and used"),
-        (SILENT, SOUND, replace(BOTH_MET, withdrawn={1}, **A_FAILED), "a: failed, not passed"),
-        (WIDE, SOUND, replace(SHRUNK, texts={"a": "1 is withdrawn"}), ""),
-        (WIDE, SOUND, replace(SHRUNK, texts={"a": "ECC error"}), "a: failed, not passed"),
-        (HANG, RED, replace(RED, texts={"a": "timed out after 1s in waits"}), ""),
-        (HANG, RED, replace(RED, texts={"a": "timed out after 1s"}), "a: timed out without"),
-        (HANG, RED, replace(RED, texts={"a": "killed in waits"}), "a: not said to have timed"),
-    ],
-)
-def test_the_comparer_holds_cards_and_hangs_to_their_evidence(known, plain, ours, found):
-    first = next(compare(known, plain, ours), "")
-    assert str(first).startswith(found) and bool(first) == bool(found)
-
-
-RETRIED, RECOVERED = Known(tries={"a": 2}), run(0, "a", a="passed", b="passed")
-QUARANTINED, EXCUSED = Known(quarantined={"a"}), run(0, a="xfailed", b="passed")
-STRAY = Known(strays={"a[1]": "a"})
-
-
-@pytest.mark.parametrize(
-    ("known", "plain", "ours", "found"),
-    [
-        (RETRIED, SOUND, replace(RECOVERED, tries={"a": 2}), ""),
-        (RETRIED, SOUND, replace(SOUND, tries={"a": 2}), "a: not named"),
-        (RETRIED, SOUND, replace(RECOVERED, tries={"a": 1}), "a: not retried often enough"),
-        (RETRIED, RED, replace(RECOVERED, tries={"a": 3}), "a: passed, not failed"),
-        (QUARANTINED, RED, replace(EXCUSED, reasons={"a": "quarantined"}), ""),
-        (QUARANTINED, RED, replace(EXCUSED, reasons={"a": ""}), "a: not said to be quarantined"),
-        (QUARANTINED, RED, replace(EXCUSED, code=1), "exit 1, not 0"),
-        (QUARANTINED, RED, RED, "a: failed, not xfailed"),
-        (QUARANTINED, SOUND, EXCUSED, "a: xfailed, not passed"),
-        (STRAY, RED, replace(RED, output="rank 1 collected a[1]"), ""),
-        (STRAY, RED, RED, "a[1]: collected by some ranks only"),
-    ],
-)
-def test_the_comparer_holds_retries_and_the_quarantine_to_their_terms(known, plain, ours, found):
-    first = next(compare(known, plain, ours), "")
-    assert str(first).startswith(found) and bool(first) == bool(found)
+def test_a_run_ahead_of_another_tests_attempt_is_no_attempt():
+    red = run(1, ran("a:error b:error"), a="failed", b="failed")
+    assert (
+        judged(Known(), red, replace(red, executions=ran(*["a:error b:error"] * 10, "a"))) == set()
+    )
 
 
 @pytest.mark.parametrize(
@@ -243,16 +274,16 @@ def test_only_a_shared_fixtures_teardown_error_is_kept_out_of_a_verdict():
 
 
 def test_shrinking_keeps_what_the_difference_needs_and_stays_fair():
-    pieces = tuple(Piece(name, new_file=True) for name in ("fails", "flaky", "unnoticed_fault"))
+    pieces = (Piece("fails", new_file=True), Piece("chain", size=100), Piece("lost_card"))
     large = Suite(Pool(4, True, (3, 1, 0)), Flags(3, "loadfile", 2), pieces)
     tried = []
 
     def differs(suite):
         tried.append(suite)
-        names = {piece.feature for piece in suite.pieces}
-        return {"flaky", "unnoticed_fault"} <= names and suite.pool.size > 1
+        sizes = {piece.feature: piece.size for piece in suite.pieces}
+        return sizes.get("chain", 0) > 20 and "lost_card" in sizes
 
-    small = Suite(Pool(2), Flags(1, "loadfile"), (Piece("flaky"), Piece("unnoticed_fault")))
+    small = Suite(Pool(3, True), Flags(1), (Piece("chain", size=25), Piece("lost_card")))
     assert shrink(large, differs, 50) == small
     assert all(map(is_fair, tried))
     assert shrink(large, differs, 0) == large
