@@ -156,6 +156,7 @@ POISONED = Known(spoilers={"b": "a"}, poisoner="a")
 ADAPTS, COIN = Known(adapting={"b"}), Known(coins={"b"})
 LOST, WON = "b:error,lost", "b:won"
 ON_CARD_1 = {"faults": {("b", 1)}}
+FOLLOWED = [Execution("b", pid=int(it), notes={"fault"}, first=it) for it in "01"]
 OUTSIDER = Known(need_every_card={"b"}, scene=Scene(outsider=[1, 9000]))
 ALSO_C = run(1, ran("a b c:error"), a="passed", b="passed", c="failed")
 BOTH = {"verdicts": {"a": "passed", "b": "failed", "c": "failed"}}
@@ -191,7 +192,8 @@ HIDDEN, SPURIOUS = "b: passed, not failed", "b: failed, not passed"
         (Known(signless={"b"}), GREEN, b("failed", "a", "b:error,crowded"), {}, {6}),
         (Known(), GREEN, b("failed", "a", "b:error,crowded"), {}, SPURIOUS),
         (Known(), GREEN, b("failed", "b:error,fault", silent={1}, **ON_CARD_1), {}, {7}),
-        (Known(), GREEN, b("failed", "b:error,fault", spoiled={1}, **ON_CARD_1), {}, SPURIOUS),
+        (Known(), GREEN, b("failed", *["b:error,fault"] * 2, spoiled={1}), {}, SPURIOUS),
+        (Known(), GREEN, replace(RED, executions=FOLLOWED, spoiled={0, 1}), {}, {7}),
         (NEEDY, GREEN, b("failed", "a", "b:error"), {"recheck": "skips"}, {8}),
         (OUTSIDER, GREEN, b("failed", "a b:error", seen=1), {}, {8}),
         (OUTSIDER, GREEN, RED, {}, SPURIOUS),

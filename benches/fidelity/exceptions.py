@@ -144,16 +144,10 @@ class Evidence:
         """The exception under which a test may end in any way, as the cards it needs are gone."""
         runs = self.ours.of(test)
         lacked_a_card = test in self.known.need_every_card and all(map(self._is_narrow, runs[-1:]))
-        like_the_first = [
-            card
-            for card in self.suite.pool.in_view
-            if (card in self.suite.pool.older)
-            == (self.suite.pool.in_view[0] in self.suite.pool.older)
-        ]
-        lacked_a_model = any("unlike" in it.notes for it in runs)
-        if self.ours.spoiled and (
-            lacked_a_card or (lacked_a_model and self.ours.spoiled >= set(like_the_first))
-        ):
+        pool = self.suite.pool
+        alike = {it for it in pool.in_view if not pool.is_unlike_the_first(it)}
+        lacked_a_model = alike <= self.ours.spoiled and any("unlike" in it.notes for it in runs)
+        if self.ours.spoiled and (lacked_a_card or lacked_a_model):
             return BAD_CARD
         was_kept_out = lacked_a_card or any("outsider" in it.notes for it in runs[-1:])
         return LEFT_OUT if self.known.scene.outsider and was_kept_out else None
@@ -164,7 +158,8 @@ class Evidence:
         met = {card for name, card in self.ours.faults if name == test}
         if any("lost" in it.notes for it in failures):
             return CHANCE
-        if met & self.ours.silent or sum("fault" in it.notes for it in failures) > 1:
+        followed = len({it.first for it in failures if "fault" in it.notes}) > 1
+        if met & self.ours.silent or followed:
             return BAD_CARD
         if test in self.known.signless and any(
             it.notes & {"crowded", "outsider"} for it in failures

@@ -34,13 +34,12 @@ def _can_meet(names: list[str]) -> bool:
 def is_fair(suite: Suite) -> bool:
     """Its features can be in one suite, and its pool is one that they can be staged on."""
     found, pool = set(traits(suite)), suite.pool
-    models = {card in pool.older for card in pool.in_view}
     return (
         bool(suite.pieces)
         and _can_meet([piece.feature for piece in suite.pieces])
         and (pool.nvml or Trait.DRIVER not in found)
         and (Trait.SLICES in found) == bool(pool.slices)
-        and (len(models) == 2 or Trait.UNLIKE not in found)
+        and (any(map(pool.is_unlike_the_first, pool.in_view)) or Trait.UNLIKE not in found)
         and sound_devices(suite) >= 1
     )
 

@@ -33,6 +33,9 @@ class Pool:
     def size(self) -> int:
         return len(self.in_view)
 
+    def is_unlike_the_first(self, card: int) -> bool:
+        return (card in self.older) != (self.in_view[0] in self.older)
+
 
 @dataclass(frozen=True)
 class Flags:

@@ -29,6 +29,8 @@ class Execution:
     #: The kinds of note that it left in the stand-in's journal.
     notes: set[str] = field(default_factory=set)
     error: str = ""
+    #: The first entry of its mask.
+    first: str = ""
 
     @property
     def died(self) -> bool:
@@ -139,7 +141,13 @@ def _executions(journal: list[dict[str, Any]]) -> list[Execution]:
         if note["kind"] == "begin":
             earlier = (*last.earlier, last.test) if last else ()
             latest[pid] = Execution(
-                note["test"], note["file"], pid, note["seen"], earlier, note["rank"]
+                note["test"],
+                note["file"],
+                pid,
+                note["seen"],
+                earlier,
+                note["rank"],
+                first=note["first"],
             )
             found.append(latest[pid])
         elif last and last.test == note["test"]:

@@ -41,8 +41,7 @@ def numbered_ids(it: Context) -> Code:
 @feature(Trait.STEADY, Trait.UNLIKE, Trait.TWO_WORKERS, weight=5)
 def unlike_cards(it: Context) -> Code:
     """Plain pytest computes on the pool's first card, so only that card's model counts."""
-    is_older = it.pool.in_view[0] in it.pool.older
-    other = f"stage.is_among({[n for n in it.pool.in_view if (n in it.pool.older) != is_older]})"
+    other = f"stage.is_among({[*filter(it.pool.is_unlike_the_first, it.pool.in_view)]})"
     body = it.pick(
         f"if {other}: raise RuntimeError('CUDA error: no kernel image is available')",
         f"if {other}: pytest.skip('needs another compute capability')",

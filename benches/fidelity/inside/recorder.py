@@ -28,8 +28,14 @@ def _record(report: pytest.TestReport | pytest.CollectReport) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> Generator[None, None, None]:
-    rank = int(os.environ.get("RANK", 0))
-    fakegpu.note("begin", test=item.name, file=item.path.name, seen=fakegpu.visible(), rank=rank)
+    fakegpu.note(
+        "begin",
+        test=item.name,
+        file=item.path.name,
+        seen=fakegpu.visible(),
+        first=os.environ.get("CUDA_VISIBLE_DEVICES", "").partition(",")[0],
+        rank=int(os.environ.get("RANK", 0)),
+    )
     return (yield)
 
 
