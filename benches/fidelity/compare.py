@@ -50,6 +50,13 @@ class _Verdicts:
         is_lost = crashed & {*known.quarantined, *known.tries}
         return (late or plain.code == known.bad_ending) and not is_lost
 
+    def _verdict(self, test: str) -> str:
+        """A test that has been shown and then fails late is shown again, and that counts."""
+        verdict, runs = self._ours.verdicts.get(test, ABSENT), self._ours.of(test)
+        first, _, late = verdict.partition(" and ")
+        is_late = is_red(late) and not is_red(first) and any(it.failed for it in runs[1:])
+        return late if is_late else verdict
+
     def _exception(self, test: str, got: str) -> int | None:
         evidence = self._evidence
         if got == "xfailed" and test in self._known.quarantined:
@@ -65,7 +72,7 @@ class _Verdicts:
     def _check_verdicts(self) -> None:
         known, others = self._known, []
         for test in sorted({*self._due, *self._ours.verdicts} - {known.exits or ""}):
-            due, got = self._due.get(test, ABSENT), self._ours.verdicts.get(test, ABSENT)
+            due, got = self._due.get(test, ABSENT), self._verdict(test)
             if got == due or (test in known.hangs and got in _TIMED_OUT and due in _TIMED_OUT):
                 self._must_be_red |= is_red(got)
             elif number := self._exception(test, got):

@@ -127,7 +127,8 @@ class Evidence:
 
     def _is_unprepared(self, execution: Execution) -> bool:
         needed = self.known.needs.get(execution.test)
-        return needed is not None and needed not in execution.earlier
+        prepared = any(it.pid == execution.pid and it.passed for it in self.ours.of(needed or ""))
+        return needed is not None and not (prepared and needed in execution.earlier)
 
     def _is_beyond_reach(self, failure: Execution) -> bool:
         test, declared = failure.test, self.known.declared

@@ -103,7 +103,7 @@ class Scene:
 
     #: Methods of the stand-in driver, each with the card that it strikes before the run.
     bad_cards: list[tuple[str, int]] = field(default_factory=list)
-    #: The same methods, each with the number of a sum. It strikes the card that is about to do it.
+    #: Faults that `stage.compute` knows, each with the number of the sum whose card it strikes.
     bad_sums: list[tuple[str, int]] = field(default_factory=list)
     #: A card, and the MiB that no lease has booked there.
     outsider: list[int] | None = None

@@ -164,9 +164,9 @@ def read(folder: Path, code: int | None, known: Known) -> Outcome:
         name, kept = nodeid.rpartition("::")[2], reasons if outcome == "xfailed" else texts
         kept[name] = f"{kept.get(name, '')}{text}\n"
     tried = {(it["test"], it["pid"]) for it in journal if it["kind"] == "try"}
-    bad, remap, wrong = (
+    bad, counted, wrong = (
         {int(it.suffix[1:]) for it in folder.glob(f"driver/{fault}.*")}
-        for fault in ("bad", "remap", "wrong")
+        for fault in ("bad", "ecc", "wrong")
     )
     return Outcome(
         code,
@@ -174,8 +174,8 @@ def read(folder: Path, code: int | None, known: Known) -> Outcome:
         output=(folder / "output").read_text(errors="replace"),
         executions=_executions(journal),
         texts=texts,
-        spoiled=bad | remap,
-        silent=wrong - bad - remap,
+        spoiled=bad | counted,
+        silent=wrong - bad - counted,
         faults={(it["test"], it["card"]) for it in journal if it["kind"] == "fault"},
         withdrawn=_withdrawn(folder / "report.json"),
         trespassers=_trespassers(journal),

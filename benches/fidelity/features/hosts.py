@@ -47,7 +47,10 @@ def lost_card(it: Context) -> Code:
 
 @feature(Trait.HOST, Trait.TAKES_A_CARD, Trait.DRIVER)
 def only_the_driver_tells(it: Context) -> Code:
-    return _going_bad(it, "remap", "miscompute")
+    """A count of uncorrectable errors is the driver's word only if it rises during the run."""
+    number = it.random.randint(1, 3)
+    it.known.scene.bad_sums += [("count_an_error", number), ("miscompute", number)]
+    return _with_a_test_of_every_card(it, _users(it))
 
 
 @feature(Trait.HOST, Trait.TAKES_A_CARD)

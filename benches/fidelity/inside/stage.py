@@ -102,6 +102,8 @@ def crowd(name: str, mib: int) -> None:
     block = alloc(mib)
     if is_first(f"{name}.crowding"):
         _await(f"{name}.done")
+        # The driver must still show this process's memory when the other test's failure is judged.
+        time.sleep(min(_PATIENCE, 0.3))
     block.free()
 
 
@@ -178,7 +180,10 @@ def compute() -> None:
 
         card = fakegpu.use()
         for fault in faults:
-            getattr(fakedriver.Faults(_RUN / "driver"), fault)(card)
+            if fault == "count_an_error":
+                (_RUN / "driver" / f"ecc.{card}").touch()
+            else:
+                getattr(fakedriver.Faults(_RUN / "driver"), fault)(card)
     assert fakegpu.add(1, 1) == 2
     # Other workers get their turn.
     time.sleep(0.05)
