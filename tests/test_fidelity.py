@@ -205,6 +205,8 @@ HIDDEN, SPURIOUS = "b: passed, not failed", "b: failed, not passed"
         (NEEDY, GREEN, b("failed", "a", "b:error"), {"recheck": "skips"}, {8}),
         (OUTSIDER, GREEN, b("failed", "a b:error", seen=1), {}, {8}),
         (OUTSIDER, GREEN, RED, {}, SPURIOUS),
+        (replace(NEEDY, scene=OUTSIDER.scene), GREEN, b("failed", "b:error"), {}, {8}),
+        (replace(NEEDY, scene=OUTSIDER.scene), GREEN, b("failed", *["b:error"] * 2), {}, SPURIOUS),
         (NEEDY, GREEN, b("failed", "a b:error", "b:error", error="out of memory"), {}, {9}),
     ],
 )

@@ -171,7 +171,10 @@ class Evidence:
         for failure, after in zip(self.ours.of(test), self.ours.of(test)[1:], strict=False):
             if _SIGN.search(failure.error) and after.failed and self._is_unprepared(after):
                 return SIGN_AND_ORDER
-        return LEFT_OUT if self.suite.flags.recheck and self.needs_a_recheck(test) else None
+        # A reference has all devices, of which an outsider holds one.
+        was_kept_out = self.known.scene.outsider and len(self.ours.of(test)) == 1
+        is_left_out = self.suite.flags.recheck or was_kept_out
+        return LEFT_OUT if is_left_out and self.needs_a_recheck(test) else None
 
     def needs_a_recheck(self, test: str) -> bool:
         """It failed for its order or for too few devices, which only a recheck can show."""

@@ -142,7 +142,7 @@ class Known:
     coins: set[str] = field(default_factory=set)
     #: Tests whose result on fewer devices may be a pass, whatever it is on the pool.
     adapting: set[str] = field(default_factory=set)
-    #: Those of the adapting and preparing tests that declare one device.
+    #: Those of the adapting and preparing tests that declare their size.
     declared: set[str] = field(default_factory=set)
     #: Tests that need another before them in their process, each with that other.
     needs: dict[str, str] = field(default_factory=dict)
