@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fidelity.exceptions import CHANCE, Evidence
+from fidelity.exceptions import BAD_CARD, CHANCE, Evidence
 from fidelity.model import Difference, Known
 from fidelity.outcome import TEARDOWN_ERROR, Outcome, is_red
 
 ABSENT = "absent"
+#: The exit code after an error in collection.
+_INTERRUPTED = 2
 #: A deadline may count as a failure or as an error, whichever phase it falls in.
 _TIMED_OUT = ("failed", "error", "passed" + TEARDOWN_ERROR)
 
@@ -171,6 +173,8 @@ def compare(evidence: Evidence) -> tuple[list[Difference], set[int]]:
     # Two runs that both fail to start would agree, whatever the product does.
     if plain.code in (1, 3, 4) and not (plain.verdicts or known.exits):
         return [Difference("plain pytest could not run the suite")], set()
+    if ours.code == _INTERRUPTED and any(not test for test, _ in ours.faults):
+        return [], {BAD_CARD}
     verdicts = _Verdicts(evidence)
     others = [*_shown(known, plain, ours), *_conduct(known, plain, ours)]
     return verdicts.differences + others, verdicts.exceptions

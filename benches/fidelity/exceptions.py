@@ -20,7 +20,7 @@ EXCEPTIONS = {
     CHANCE: "chance, declared retries or quarantine",
     DISTANT_ORDER: "depends on a test beyond a recheck's reach",
     CLASH: "clashed with a neighbour, with no known sign",
-    BAD_CARD: "a silently wrong card, an error that followed, or too few cards left",
+    BAD_CARD: "a silently wrong card, an error that followed or came at import, or too few cards left",
     LEFT_OUT: "a recheck or retry that a flag or an outsider prevented",
     SIGN_AND_ORDER: "needs earlier tests, and also met a known sign",
 }
@@ -82,6 +82,18 @@ class Evidence:
             for some in (tosses[at : at + length] for at in range(len(tosses)))
         )
 
+    def _passed_with_its_file(self, test: str) -> bool:
+        """A coin was lost apart from its file, which another test has then shown to need its order."""
+        runs, file = self.ours.of(test), self._file(test)
+        mates = [it for it in self.ours.executions if it.file == file]
+        before = {it for run in self.plain.of(test) for it in run.earlier if self._file(it) == file}
+        return (
+            test in self.known.coins
+            and any(it.failed and self._is_unprepared(it) for it in mates)
+            and any("lost" in it.notes and not before <= set(it.earlier) for it in runs)
+            and any("won" in it.notes for it in runs[1:])
+        )
+
     def _passed_on_a_retry(self, test: str) -> bool:
         runs = self.ours.of(test)
         failed_first = bool(runs) and runs[0].failed
@@ -102,7 +114,8 @@ class Evidence:
 
     def for_a_pass(self, test: str) -> int | None:
         """The exception under which a test may pass, although it does not under plain pytest."""
-        if self._passed_on_a_retry(test) or self._got_through_a_recheck(test):
+        by_chance = self._passed_on_a_retry, self._got_through_a_recheck, self._passed_with_its_file
+        if any(has_happened(test) for has_happened in by_chance):
             return CHANCE
         runs = self.ours.of(test)
         if (at := next((at for at, it in enumerate(runs) if it.passed), None)) is None:
@@ -171,10 +184,7 @@ class Evidence:
         for failure, after in zip(self.ours.of(test), self.ours.of(test)[1:], strict=False):
             if _SIGN.search(failure.error) and after.failed and self._is_unprepared(after):
                 return SIGN_AND_ORDER
-        # A reference has all devices, of which an outsider holds one.
-        was_kept_out = self.known.scene.outsider and len(self.ours.of(test)) == 1
-        is_left_out = self.suite.flags.recheck or was_kept_out
-        return LEFT_OUT if is_left_out and self.needs_a_recheck(test) else None
+        return LEFT_OUT if self.suite.flags.recheck and self.needs_a_recheck(test) else None
 
     def needs_a_recheck(self, test: str) -> bool:
         """It failed for its order or for too few devices, which only a recheck can show."""

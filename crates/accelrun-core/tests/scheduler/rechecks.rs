@@ -125,12 +125,8 @@ fn at_most_one_coin_toss_in_a_hundred_that_first_fails_ends_green() {
 
 #[test]
 fn a_chain_that_was_split_runs_whole_once_and_is_green() {
-    let needs_last = |a: &Attempt| {
-        let is_unbroken = a.before.iter().copied().eq(0..a.test);
-        passes_unless(!is_unbroken, Failed)
-    };
     for cases in [1, 100] {
-        let run = calm(4, unmarked(100), needs_last, |it| {
+        let run = calm(4, unmarked(100), needs_those_before, |it| {
             one_file(it);
             it.cases_of_a_function = cases;
         });
@@ -138,6 +134,42 @@ fn a_chain_that_was_split_runs_whole_once_and_is_green() {
         assert_eq!((run.red(), rechecked.count()), (vec![], 1));
         assert_eq!(run.attempts.last().unwrap().before.len(), 99);
     }
+}
+
+fn needs_those_before(a: &Attempt) -> Ending {
+    passes_unless(!a.before.iter().copied().eq(0..a.test), Failed)
+}
+
+#[test]
+fn a_whole_file_does_not_clear_a_failure_that_had_its_earlier_tests() {
+    let ending = |a: &Attempt| match a.test {
+        5 => passes_unless(a.reason == First, Failed),
+        _ => needs_those_before(a),
+    };
+    let run = calm(4, unmarked(100), ending, |it| {
+        one_file(it);
+        guessing(it);
+    });
+    assert!(run.red().contains(&5));
+}
+
+#[test]
+fn a_known_sign_in_a_whole_file_still_earns_its_attempt() {
+    let ending = |a: &Attempt| match a.test {
+        99 if a.shape.is_share() => fails_if(true, |it| &mut it.device_memory),
+        _ => needs_those_before(a),
+    };
+    let run = calm(4, unmarked(100), ending, one_file);
+    assert_eq!(run.red(), [0; 0]);
+}
+
+#[test]
+fn a_recheck_makes_do_without_a_device_that_an_outsider_fills() {
+    let run = calm(4, unmarked(40), needs_those_before, |it| {
+        one_file(it);
+        it.outsiders = vec![2];
+    });
+    assert!(run.red().is_empty() && !run.held.is_empty());
 }
 
 #[test]

@@ -99,6 +99,18 @@ fn a_lack_of_memory_earns_one_attempt_on_whole_devices_which_is_the_verdict() {
 }
 
 #[test]
+fn a_skip_for_memory_runs_again_where_no_other_test_has_kept_any() {
+    let skips = |a: &Attempt| {
+        let mut ending = passes_unless(a.shape.is_share() || !a.before.is_empty(), Skipped);
+        ending.signs.device_memory = ending.outcome == Skipped;
+        ending
+    };
+    let run = calm(1, unmarked(3), skips, |_| ());
+    let passed = |a: &&Attempt| a.ending.is_some_and(|it| it.outcome == Passed);
+    assert_eq!(run.attempts.iter().filter(passed).count(), 3);
+}
+
+#[test]
 fn a_clash_earns_one_attempt_with_no_other_worker_only_if_there_was_one() {
     let clashes = |a: &Attempt| fails_if(a.test == 3 && a.tries == 0, |it| &mut it.host_resource);
     let run = calm(4, unmarked(12), clashes, |_| ());

@@ -74,9 +74,14 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Lets the last attempt of a test stand, since its retry cannot have its devices.
+    /// For a test whose retry cannot have its devices. A recheck makes do with the failure's.
     pub fn block(&mut self, test: TestId) {
-        self.stand(test, Resolution::Blocked);
+        let is_wider = |it: &mut Recheck| it.failure.test == test && it.had_fewer_devices;
+        let wider = self.known.recheck.take_if(is_wider);
+        match wider.and_then(|_| self.new_recheck(test, false)) {
+            Some(recheck) if !recheck.is_pointless() => self.queue_recheck(recheck),
+            _ => self.stand(test, Resolution::Blocked),
+        }
     }
 
     /// For a test that the devices which are left cannot hold. A failure that it has had stands.
@@ -183,20 +188,26 @@ impl<'a> Decider<'a> {
         while self.known.recheck.is_none()
             && let Some(test) = self.known.waiting.pop_front()
         {
-            let Some(held) = self.known.held.get(&test) else {
+            if !self.known.held.contains_key(&test) {
                 continue;
-            };
-            let begin = || {
-                let group = self.known.groups.get(&test).map_or(&[][..], |it| it);
-                let earlier = self.plan.earlier(test, group);
-                Recheck::new(held.attempt.clone(), earlier, self.plan, self.shapes)
-            };
-            match (!self.known.is_red).then(begin).flatten() {
+            }
+            let (is_worth_it, may_widen) = (!self.known.is_red, self.plan.traits(test).guessed);
+            match is_worth_it
+                .then(|| self.new_recheck(test, may_widen))
+                .flatten()
+            {
                 Some(recheck) if recheck.is_pointless() => self.stand(test, Resolution::Direct),
                 Some(recheck) => self.queue_recheck(recheck),
                 None => self.stand_unchecked(test),
             }
         }
+    }
+
+    fn new_recheck(&mut self, test: TestId, may_widen: bool) -> Option<Recheck> {
+        let failure = self.known.held.get(&test)?.attempt.clone();
+        let group = self.known.groups.get(&test).map_or(&[][..], |it| it);
+        let earlier = self.plan.earlier(test, group);
+        Recheck::new(failure, earlier, may_widen, self.plan, self.shapes)
     }
 
     fn queue_recheck(&mut self, recheck: Recheck) {
@@ -274,9 +285,17 @@ impl<'a> Decider<'a> {
         let shape = self.shapes.unpinned(reference.shape, plan.shape(test));
         let Condition { shape, ahead } = Condition::of(test, tests, shape, plan, self.shapes);
         self.known.add_group(&ahead);
-        (self.known.waiting).retain(|other| ahead.binary_search(other).is_err());
+        // The split explains no failure that came after the file's earlier tests.
+        let is_unexplained = |it: &Held| it.attempt.is_failure() && it.attempt.order.has_its_file;
+        self.known.waiting.retain(|other| {
+            let held = self.known.held.get(other);
+            ahead.binary_search(other).is_err() || held.is_some_and(is_unexplained)
+        });
         let step = |other: TestId| match self.known.held.get_mut(&other) {
+            Some(held) if is_unexplained(held) => Step::ahead(other, true),
             Some(held) => {
+                // This step takes the place of a remedy that is queued, so that remedy is still due.
+                held.tried.pop();
                 if held.attempt.is_failure() {
                     let cause = (Cause::SplitFile, held.attempt.id);
                     held.set_aside.get_or_insert(cause);

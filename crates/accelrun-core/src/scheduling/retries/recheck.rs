@@ -37,6 +37,7 @@ impl Recheck {
     pub fn new(
         failure: Attempt,
         earlier: Vec<TestId>,
+        may_widen: bool,
         plan: &Plan,
         shapes: &mut Shapes,
     ) -> Option<Self> {
@@ -45,7 +46,7 @@ impl Recheck {
         let wider = shapes.more_devices(failure.shape, devices.len());
         // The first device stays, so that one which computes wrongly cannot pass for another cause.
         let wider = wider
-            .filter(|_| plan.traits(test).guessed)
+            .filter(|_| may_widen)
             .map(|it| shapes.starting_at(it, devices.first().copied()));
         let whole = Condition::of(test, earlier, wider.unwrap_or(replay.shape), plan, shapes);
         let is_worth_it = failure.order.has_its_file || wider.is_some();

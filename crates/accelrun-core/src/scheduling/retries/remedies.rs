@@ -57,8 +57,9 @@ pub fn find(
     let retry = Retry {
         reason: Reason::Without(cause),
         shape,
-        // A skip leaves nothing behind, so the retries of skips share their workers.
-        fresh: attempt.is_failure() || tried.iter().any(|&it| it != Cause::FewerDevices),
+        // Only skips for too few devices share their next workers: they can be thousands.
+        fresh: attempt.is_failure()
+            || (tried.iter().chain([&cause])).any(|&it| it != Cause::FewerDevices),
         alone: cause == Cause::Neighbours || tried.contains(&Cause::Neighbours),
     };
     Some((cause, retry))
@@ -69,6 +70,7 @@ pub fn find(
 pub fn bad_device(failure: &Attempt, retry: &Attempt) -> Option<usize> {
     let (&first, others) = failure.devices.split_first()?;
     let is_gone = failure.ending.signs.hardware && !retry.ending.signs.hardware;
-    let had_others = others.iter().all(|it| retry.devices.contains(it));
+    let has_moved = retry.devices.first() != Some(&first);
+    let had_others = has_moved && others.iter().all(|it| retry.devices.contains(it));
     (is_gone && retry.is_green() && retry.ending.has_run && had_others).then_some(first)
 }
