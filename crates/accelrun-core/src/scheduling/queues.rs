@@ -211,7 +211,7 @@ impl WorkQueue {
     }
 
     pub fn goes_first(&self) -> bool {
-        self.goes_first
+        self.goes_first && self.has_first_attempts()
     }
 
     pub fn set_goes_first(&mut self) {
@@ -334,10 +334,10 @@ impl WorkQueue {
     /// Empties a queue that no worker serves.
     pub fn drain(&mut self) -> Vec<Unit> {
         (self.units, self.seconds, self.first_attempts) = (0, 0.0, 0);
-        self.waiting
-            .drain(..)
-            .flat_map(|batch| batch.units)
-            .collect()
+        // A worker on its last test may still have a batch.
+        let lent = std::mem::take(&mut self.lent).into_values();
+        let batches = lent.chain(self.waiting.drain(..));
+        batches.flat_map(|batch| batch.units).collect()
     }
 
     fn count_in(&mut self, unit: &Unit, plan: &Plan) {

@@ -6,13 +6,15 @@ use std::rc::Rc;
 use super::aborts::AbortMeans;
 use super::backlog::Backlog;
 use super::ending::{Ending, Outcome};
-use super::event::{Collected, Command, EarlyStart, Event, Limits, Start};
+use super::event::{Collected, Command, EarlyStart, Event, Start};
 use super::failed_starts::FailedStarts;
 use super::feeder::Feeder;
 use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::limits::Limits;
 use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
-use super::starts::{Situation, Starts};
+use super::situation::Situation;
+use super::starts::Starts;
 use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
@@ -430,6 +432,10 @@ impl Scheduler {
             && self.failed_starts.failed(&self.workers[id]);
         let devices = self.workers[id].devices().clone();
         self.workers.remove(id);
+        // A refused request now holds up the whole run, which the next refusal tells the user.
+        if self.workers.is_empty() {
+            self.starts.ledger_changed();
+        }
         if ending.signs.killed_for_memory {
             // Those that are leaving have held memory too.
             let others = self.workers.iter().filter(|it| it.queue() == queue);

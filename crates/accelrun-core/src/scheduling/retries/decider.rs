@@ -4,7 +4,7 @@ use super::attempt::{Attempt, Retry};
 use super::conditions::Condition;
 use super::recheck::{Progress, Recheck};
 use super::remedies;
-use super::state::{Retries, Status};
+use super::state::{Held, Retries, Status};
 use super::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
 use crate::scheduling::ending::Outcome;
 use crate::scheduling::history::Escalation;
@@ -74,9 +74,14 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Lets the last attempt of a test stand, since its retry cannot have its devices.
+    /// For a test whose retry cannot have its devices. A recheck makes do with the failure's.
     pub fn block(&mut self, test: TestId) {
-        self.stand(test, Resolution::Blocked);
+        let is_wider = |it: &mut Recheck| it.failure.test == test && it.had_fewer_devices;
+        let wider = self.known.recheck.take_if(is_wider);
+        match wider.and_then(|_| self.new_recheck(test, false)) {
+            Some(recheck) if !recheck.is_pointless() => self.queue_recheck(recheck),
+            _ => self.stand(test, Resolution::Blocked),
+        }
     }
 
     /// For a test that the devices which are left cannot hold. A failure that it has had stands.
@@ -99,12 +104,10 @@ impl<'a> Decider<'a> {
     fn judge_own(&mut self, attempt: Attempt) {
         let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
         let held = self.known.held.get(&test);
-        if let Some(failure) = self
-            .known
-            .doubted
-            .remove(&test)
-            .and(held)
-            .map(|it| &it.attempt)
+        if self.known.doubted.remove(&test).is_some()
+            && let Some(Held {
+                attempt: failure, ..
+            }) = held
             && let Some(device) = remedies::bad_device(failure, &attempt)
         {
             self.decisions.push(Decision::BadDevice(device, failure.id));
@@ -121,15 +124,7 @@ impl<'a> Decider<'a> {
             self.known.hold(attempt);
             self.retry_or_recheck(test);
         } else {
-            let is_widened =
-                tried.contains(&Cause::FewerDevices) && attempt.ending.outcome == Outcome::Passed;
-            let resolution = match held.and_then(|it| it.set_aside) {
-                Some((cause, failure)) if attempt.is_green() => {
-                    Resolution::SetAside(cause, failure)
-                }
-                _ if is_widened => Resolution::Widened,
-                _ => Resolution::Direct,
-            };
+            let resolution = held.map_or(Resolution::Direct, |it| it.resolve(&attempt));
             self.settle(&attempt, resolution);
         }
     }
@@ -137,19 +132,13 @@ impl<'a> Decider<'a> {
     fn apply_remedy(&mut self, attempt: Attempt, cause: Cause, retry: Retry) {
         let (test, id, is_failure) = (attempt.test, attempt.id, attempt.is_failure());
         self.escalate(test, cause);
-        if let Some(&first) = attempt
-            .devices
-            .first()
-            .filter(|_| cause == Cause::BadDevice)
-        {
+        if let (Cause::BadDevice, Some(&first)) = (cause, attempt.devices.first()) {
             self.known.doubted.insert(test, first);
         }
-        // A skip for memory is shown like a failure, but one for devices is routine.
-        let is_shown = is_failure || cause != Cause::FewerDevices;
         let held = self.known.hold(attempt);
         held.tried.push(cause);
         // A poisoned context fails the run, so no other cause may hide it.
-        if is_shown && (held.set_aside.is_none() || cause == Cause::PoisonedContext) {
+        if is_failure && (held.set_aside.is_none() || cause == Cause::PoisonedContext) {
             held.set_aside = Some((cause, id));
         }
         self.retry(test, retry);
@@ -199,20 +188,26 @@ impl<'a> Decider<'a> {
         while self.known.recheck.is_none()
             && let Some(test) = self.known.waiting.pop_front()
         {
-            let Some(held) = self.known.held.get(&test) else {
+            if !self.known.held.contains_key(&test) {
                 continue;
-            };
-            let begin = || {
-                let group = self.known.groups.get(&test).map_or(&[][..], |it| it);
-                let earlier = self.plan.earlier(test, group);
-                Recheck::new(held.attempt.clone(), earlier, self.plan, self.shapes)
-            };
-            match (!self.known.is_red).then(begin).flatten() {
+            }
+            let (is_worth_it, may_widen) = (!self.known.is_red, self.plan.traits(test).guessed);
+            match is_worth_it
+                .then(|| self.new_recheck(test, may_widen))
+                .flatten()
+            {
                 Some(recheck) if recheck.is_pointless() => self.stand(test, Resolution::Direct),
                 Some(recheck) => self.queue_recheck(recheck),
                 None => self.stand_unchecked(test),
             }
         }
+    }
+
+    fn new_recheck(&mut self, test: TestId, may_widen: bool) -> Option<Recheck> {
+        let failure = self.known.held.get(&test)?.attempt.clone();
+        let group = self.known.groups.get(&test).map_or(&[][..], |it| it);
+        let earlier = self.plan.earlier(test, group);
+        Recheck::new(failure, earlier, may_widen, self.plan, self.shapes)
     }
 
     fn queue_recheck(&mut self, recheck: Recheck) {
@@ -255,8 +250,10 @@ impl<'a> Decider<'a> {
         if !attempt.is_failure() || self.plan.traits(test).may_fail {
             return;
         }
-        // With declared retries, one failure is not yet a red test.
-        let is_certain = step.can_fail_run && self.plan.traits(test).retries == 0;
+        // A failure that would earn its test another attempt is not yet a red test.
+        let is_certain = step.can_fail_run
+            && self.plan.traits(test).retries == 0
+            && !attempt.ending.signs.point_to_the_host();
         match self.known.tests[test].status {
             Status::Open if is_certain => self.settle(&attempt, Resolution::Direct),
             Status::Green if is_certain => {
@@ -288,9 +285,17 @@ impl<'a> Decider<'a> {
         let shape = self.shapes.unpinned(reference.shape, plan.shape(test));
         let Condition { shape, ahead } = Condition::of(test, tests, shape, plan, self.shapes);
         self.known.add_group(&ahead);
-        (self.known.waiting).retain(|other| ahead.binary_search(other).is_err());
+        // The split explains no failure that came after the file's earlier tests.
+        let is_unexplained = |it: &Held| it.attempt.is_failure() && it.attempt.order.has_its_file;
+        self.known.waiting.retain(|other| {
+            let held = self.known.held.get(other);
+            ahead.binary_search(other).is_err() || held.is_some_and(is_unexplained)
+        });
         let step = |other: TestId| match self.known.held.get_mut(&other) {
+            Some(held) if is_unexplained(held) => Step::ahead(other, true),
             Some(held) => {
+                // This step takes the place of a remedy that is queued, so that remedy is still due.
+                held.tried.pop();
                 if held.attempt.is_failure() {
                     let cause = (Cause::SplitFile, held.attempt.id);
                     held.set_aside.get_or_insert(cause);
