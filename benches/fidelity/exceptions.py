@@ -20,7 +20,7 @@ EXCEPTIONS = {
     CHANCE: "chance, declared retries or quarantine",
     DISTANT_ORDER: "depends on a test beyond a recheck's reach",
     CLASH: "clashed with a neighbour, with no known sign",
-    BAD_CARD: "a silently wrong card, an error that followed or came at import, or too few cards left",
+    BAD_CARD: "a silently wrong card, an error with no way round, or too few cards left",
     LEFT_OUT: "a recheck or retry that a flag or an outsider prevented",
     SIGN_AND_ORDER: "needs earlier tests, and also met a known sign",
 }
@@ -83,7 +83,7 @@ class Evidence:
         )
 
     def _passed_with_its_file(self, test: str) -> bool:
-        """A coin was lost apart from its file, which another test has then shown to need its order."""
+        """A coin was lost apart from its file, which another test has shown to need its order."""
         runs, file = self.ours.of(test), self._file(test)
         mates = [it for it in self.ours.executions if it.file == file]
         before = {it for run in self.plain.of(test) for it in run.earlier if self._file(it) == file}

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use super::verdict::{Cause, Reason};
 use crate::scheduling::ending::{Ending, Outcome};
 use crate::scheduling::ids::{AttemptId, TestId};
-use crate::scheduling::shapes::ShapeId;
+use crate::scheduling::plan::Plan;
+use crate::scheduling::shapes::{ShapeId, Shapes};
 use crate::scheduling::trail::Order;
 
 #[derive(Debug, Clone)]
@@ -30,6 +31,12 @@ impl Attempt {
 
     pub fn is_failure(&self) -> bool {
         self.ending.outcome == Outcome::Failed
+    }
+
+    /// Whether its size was a guess, and more devices are to be had.
+    pub fn had_fewer_devices(&self, plan: &Plan, shapes: &mut Shapes) -> bool {
+        let wider = shapes.more_devices(self.shape, self.devices.len());
+        plan.traits(self.test).guessed && wider.is_some()
     }
 
     /// Whether it failed with the same exception at the same line.

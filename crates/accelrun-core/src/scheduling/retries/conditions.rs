@@ -44,6 +44,11 @@ impl Condition {
         Self { shape, ahead }
     }
 
+    /// Whether any of its tests has declared no size, so that plain pytest's devices are all of them.
+    pub fn has_a_guess(&self, test: TestId, plan: &Plan) -> bool {
+        (self.ahead.iter().chain([&test])).any(|&it| plan.traits(it).guessed)
+    }
+
     /// With only the nearest tests, and one case of each function.
     pub fn shortened(&self, plan: &Plan) -> Self {
         let mut functions = BTreeSet::new();

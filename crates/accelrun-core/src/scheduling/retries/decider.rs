@@ -191,9 +191,8 @@ impl<'a> Decider<'a> {
             if !self.known.held.contains_key(&test) {
                 continue;
             }
-            let (is_worth_it, may_widen) = (!self.known.is_red, self.plan.traits(test).guessed);
-            match is_worth_it
-                .then(|| self.new_recheck(test, may_widen))
+            match (!self.known.is_red)
+                .then(|| self.new_recheck(test, true))
                 .flatten()
             {
                 Some(recheck) if recheck.is_pointless() => self.stand(test, Resolution::Direct),
@@ -253,7 +252,8 @@ impl<'a> Decider<'a> {
         // A failure that would earn its test another attempt is not yet a red test.
         let is_certain = step.can_fail_run
             && self.plan.traits(test).retries == 0
-            && !attempt.ending.signs.point_to_the_host();
+            && !attempt.ending.signs.point_to_the_host()
+            && !attempt.had_fewer_devices(self.plan, self.shapes);
         match self.known.tests[test].status {
             Status::Open if is_certain => self.settle(&attempt, Resolution::Direct),
             Status::Green if is_certain => {
@@ -282,8 +282,14 @@ impl<'a> Decider<'a> {
         let (test, plan) = (reference.test, self.plan);
         let is_free = |other: &TestId| !self.known.is_grouped(*other);
         let tests = plan.tests_of_file(test).iter().copied().filter(is_free);
-        let shape = self.shapes.unpinned(reference.shape, plan.shape(test));
-        let Condition { shape, ahead } = Condition::of(test, tests, shape, plan, self.shapes);
+        let own = self.shapes.unpinned(reference.shape, plan.shape(test));
+        let mut file = Condition::of(test, tests.clone(), own, plan, self.shapes);
+        if file.has_a_guess(test, plan)
+            && let Some(wider) = self.shapes.more_devices(own, reference.devices.len())
+        {
+            file = Condition::of(test, tests, wider, plan, self.shapes);
+        }
+        let Condition { shape, ahead } = file;
         self.known.add_group(&ahead);
         // The split explains no failure that came after the file's earlier tests.
         let is_unexplained = |it: &Held| it.attempt.is_failure() && it.attempt.order.has_its_file;
@@ -341,9 +347,9 @@ impl<'a> Decider<'a> {
     }
 
     fn had_fewer_devices(&mut self, test: TestId) -> bool {
-        let failure = &self.known.held[&test].attempt;
-        let wider = (self.shapes).more_devices(failure.shape, failure.devices.len());
-        self.plan.traits(test).guessed && wider.is_some()
+        self.known.held[&test]
+            .attempt
+            .had_fewer_devices(self.plan, self.shapes)
     }
 
     fn escalate(&mut self, test: TestId, cause: Cause) {

@@ -43,12 +43,12 @@ impl Recheck {
     ) -> Option<Self> {
         let (test, devices) = (failure.test, &failure.devices);
         let replay = Condition::replay(&failure, shapes)?;
-        let wider = shapes.more_devices(failure.shape, devices.len());
+        let narrow = Condition::of(test, earlier.iter().copied(), replay.shape, plan, shapes);
         // The first device stays, so that one which computes wrongly cannot pass for another cause.
-        let wider = wider
-            .filter(|_| may_widen)
+        let wider = (shapes.more_devices(failure.shape, devices.len()))
+            .filter(|_| may_widen && narrow.has_a_guess(test, plan))
             .map(|it| shapes.starting_at(it, devices.first().copied()));
-        let whole = Condition::of(test, earlier, wider.unwrap_or(replay.shape), plan, shapes);
+        let whole = wider.map_or(narrow, |it| Condition::of(test, earlier, it, plan, shapes));
         let is_worth_it = failure.order.has_its_file || wider.is_some();
         Some(Self {
             had_fewer_devices: wider.is_some(),
