@@ -144,8 +144,9 @@ def _shown(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
             yield Difference("timed out without its stack", test)
 
 
-def _conduct(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
+def _conduct(evidence: Evidence) -> Iterator[Difference]:
     """What a run owes to declared retries, to its cards and to its neighbours."""
+    known, plain, ours = evidence.known, evidence.plain, evidence.ours
     for test, tries in known.tries.items():
         if test in plain.verdicts and ours.tries.get(test, 0) < tries:
             yield Difference("not retried often enough, each time in a fresh process", test)
@@ -156,6 +157,7 @@ def _conduct(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference
         card
         for test, card in ours.faults
         if (runs := ours.of(test))[1:] and "fault" in runs[0].notes and runs[1].passed
+        if not evidence.may_be_for_another(runs[0])
     }
     for card in sorted((proven & ours.spoiled) - ours.withdrawn):
         yield Difference("spoiled and used, yet not withdrawn", f"card {card}")
@@ -176,5 +178,5 @@ def compare(evidence: Evidence) -> tuple[list[Difference], set[int]]:
     if ours.code == _INTERRUPTED and any(not test for test, _ in ours.faults):
         return [], {BAD_CARD}
     verdicts = _Verdicts(evidence)
-    others = [*_shown(known, plain, ours), *_conduct(known, plain, ours)]
+    others = [*_shown(known, plain, ours), *_conduct(evidence)]
     return verdicts.differences + others, verdicts.exceptions

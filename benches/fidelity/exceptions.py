@@ -54,7 +54,7 @@ class Evidence:
     def _is_narrow(self, execution: Execution) -> bool:
         return execution.seen < self.suite.pool.size
 
-    def _may_be_for_another(self, execution: Execution) -> bool:
+    def may_be_for_another(self, execution: Execution) -> bool:
         """Its process began after a later test of its file had failed, as a reference does."""
         executions, order = self.ours.executions, [it.test for it in self.plain.executions]
         start = next(at for at, it in enumerate(executions) if it.pid == execution.pid)
@@ -70,7 +70,7 @@ class Evidence:
     def lost_its_toss(self, test: str) -> bool:
         """Whether a coin's first toss was lost, of those that were surely for its own verdict."""
         tosses = self._tosses(test)
-        own = [it for it in tosses if not self._may_be_for_another(it)]
+        own = [it for it in tosses if not self.may_be_for_another(it)]
         return bool(tosses) and all("lost" in it.notes for it in own[:1] or tosses)
 
     def _got_through_a_recheck(self, test: str) -> bool:
