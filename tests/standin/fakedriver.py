@@ -72,7 +72,7 @@ class Faults:
         if error == ECC:
             self.count_errors(card, 1)
 
-    def count_errors(self, card: int, errors: int) -> None:
+    def count_errors(self, card: int, errors: int = 1) -> None:
         self._write(f"ecc.{card}", str(errors))
 
     def lose(self, card: int) -> None:

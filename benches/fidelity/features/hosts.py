@@ -49,7 +49,7 @@ def lost_card(it: Context) -> Code:
 def only_the_driver_tells(it: Context) -> Code:
     """A count of uncorrectable errors is the driver's word only if it rises during the run."""
     number = it.random.randint(1, 3)
-    it.known.scene.bad_sums += [("count_an_error", number), ("miscompute", number)]
+    it.known.scene.bad_sums += [("count_errors", number), ("miscompute", number)]
     return _with_a_test_of_every_card(it, _users(it))
 
 

@@ -180,10 +180,7 @@ def compute() -> None:
 
         card = fakegpu.use()
         for fault in faults:
-            if fault == "count_an_error":
-                (_RUN / "driver" / f"ecc.{card}").touch()
-            else:
-                getattr(fakedriver.Faults(_RUN / "driver"), fault)(card)
+            getattr(fakedriver.Faults(_RUN / "driver"), fault)(card)
     assert fakegpu.add(1, 1) == 2
     # Other workers get their turn.
     time.sleep(0.05)
