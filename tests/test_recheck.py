@@ -66,7 +66,7 @@ def test_another_tests_failure_in_the_whole_file_fails_the_run(lab):
     lab.pytest().expect(1, "1 failed, 3 passed", "polluted")
     result = lab.accel(*IN_TURN, REPORT).expect(1, "had passed, and then failed in plain pytest's")
     result.expect(1, "test_it.py::test_victim: AssertionError: polluted")
-    assert result.verdicts["test_victim"] == "failed"
+    assert result.verdicts["test_victim"] == "failed" and len(load(lab)["tests"]) == 4
     lab.accelrun("merge", "run.json").expect(1, "test_victim")
 
 

@@ -84,12 +84,12 @@ class Results:
         return mark_failure(self._events_of(attempt), attempt)
 
     def show_late_reports(self, late: WorkerLateReports) -> None:
-        events = self._read(late.worker, late.reports, late.rank)
+        reports = reports_in(self._read(late.worker, late.reports, late.rank))
         if late.replaces is None:
-            events = [e for e in events if e[0] == "report" and e[1].failed]
+            reports = [report for report in reports if report.failed]
         else:
             compat.retract_verdict(self._session.config, late.replaces)
-        self._replayer.play(events)
+        self._replayer.play(("report", report) for report in reports)
 
     def note_cancelled(self, test: Cancelled) -> None:
         """It has no verdict, so only a JUnit file hears of it: a CI service shows nothing else."""
