@@ -56,7 +56,7 @@ class _Verdicts:
         """A test that has been shown and then fails late is shown again, and that counts."""
         verdict, runs = self._ours.verdicts.get(test, ABSENT), self._ours.of(test)
         first, _, late = verdict.partition(" and ")
-        is_late = is_red(late) and not is_red(first) and any(it.failed for it in runs[1:])
+        is_late = late and not is_red(first) and any(it.failed for it in runs[1:])
         return late if is_late else verdict
 
     def _exception(self, test: str, got: str) -> int | None:
