@@ -51,22 +51,24 @@ class _Neighbours(contextlib.ExitStack):
         if not _comes_true(condition, ARRIVAL):
             raise TimeoutError(f"the scene's {what} never took its place")
 
-    def _queue(self) -> object:
+    def _jobs(self, *lists: str) -> int:
         status = subprocess.check_output(["accelrun", "status", "--json"], env=self._env)
-        return json.loads(status)["queue"]
+        return sum(len(json.loads(status)[name]) for name in lists)
 
     def hold(self) -> None:
         self._start("1", sys.executable, "-c", "import stage; stage.hold()")
         self._await("holder", (self._folder / "held").exists)
 
     def stop_a_waiter(self) -> None:
-        blocker = self._start("all", "sh", "-c", "touch blocking; exec sleep 600")
-        self._await("blocker", (self._folder / "blocking").exists)
-        waiter = self._start("all", "true")
-        self._await("waiter", self._queue)
-        waiter.send_signal(signal.SIGSTOP)
-        blocker.terminate()
-        blocker.wait()
+        """On MIG slices `all` is one slice, so jobs are started until one has to wait."""
+        jobs: list[subprocess.Popen[bytes]] = []
+        while not self._jobs("queue"):
+            jobs.append(self._start("all", "sleep", "600"))
+            self._await("waiter", lambda: self._jobs("holders", "queue") == len(jobs))
+        jobs.pop().send_signal(signal.SIGSTOP)
+        for blocker in jobs:
+            blocker.terminate()
+            blocker.wait()
 
 
 @contextlib.contextmanager
