@@ -26,6 +26,8 @@ EXCEPTIONS = {
 }
 #: How many of its worker's earlier tests a replay has.
 REPLAYED_TESTS = 50
+#: How many of its file's first tests a short reference has, and how many of the nearest.
+AT_EACH_END = 10
 #: The tosses of a recheck that ends in a pass, of which the first is a reference's.
 _THROUGH_A_RECHECK = [True, False, True, False, True, False, True]
 #: The known signs that the stand-in runtime raises.
@@ -147,7 +149,11 @@ class Evidence:
         test, declared = failure.test, self.known.declared
         if self._is_unprepared(failure):
             needed = self.known.needs[test]
-            return self._file(needed) != failure.file or (needed in declared) != (test in declared)
+            earlier = [it for run in self.plain.of(test)[:1] for it in run.earlier]
+            own = [it.partition("[")[0] for it in earlier if self._file(it) == failure.file]
+            between = list(dict.fromkeys(own))[AT_EACH_END:-AT_EACH_END]
+            is_unlike = (needed in declared) != (test in declared)
+            return self._file(needed) != failure.file or needed in between or is_unlike
         spoilers = self._spoilers(failure)
         if spoilers and not set(spoilers) & set(failure.earlier[-REPLAYED_TESTS:]):
             return True

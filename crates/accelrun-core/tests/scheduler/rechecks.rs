@@ -141,6 +141,13 @@ fn needs_those_before(a: &Attempt) -> Ending {
 }
 
 #[test]
+fn a_set_up_at_the_top_of_a_long_file_is_within_a_references_reach() {
+    let ending = |a: &Attempt| passes_unless(a.test == 99 && !a.before.contains(&0), Failed);
+    let run = calm(4, unmarked(100), ending, one_file);
+    assert_eq!(cause(&run, 99), Some(Cause::SplitFile));
+}
+
+#[test]
 fn a_whole_file_does_not_clear_a_failure_that_had_its_earlier_tests() {
     let ending = |a: &Attempt| match a.test {
         5 => passes_unless(a.reason == First, Failed),

@@ -7,8 +7,9 @@ use crate::scheduling::ids::TestId;
 use crate::scheduling::plan::Plan;
 use crate::scheduling::shapes::{ShapeId, Shapes};
 
-/// How many of its file's earlier tests a short reference has.
-const MAX_SHORT_REFERENCE: usize = 20;
+/// A short reference has this many tests from the top of the file, where set-up tends to be, and
+/// as many of the nearest.
+const AT_EACH_END: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Condition {
@@ -49,13 +50,15 @@ impl Condition {
         (self.ahead.iter().chain([&test])).any(|&it| plan.traits(it).guessed)
     }
 
-    /// With only the nearest tests, and one case of each function.
+    /// With only the first and the nearest tests, and one case of each function.
     pub fn shortened(&self, plan: &Plan) -> Self {
         let mut functions = BTreeSet::new();
         let is_new = |test: &TestId| functions.insert(plan.function(*test));
-        let nearest = self.ahead.iter().rev().copied().filter(is_new);
-        let mut ahead: Vec<TestId> = nearest.take(MAX_SHORT_REFERENCE).collect();
+        let mut ahead: Vec<TestId> = self.ahead.iter().rev().copied().filter(is_new).collect();
         ahead.reverse();
+        if ahead.len() > 2 * AT_EACH_END {
+            ahead.drain(AT_EACH_END..ahead.len() - AT_EACH_END);
+        }
         Self { ahead, ..*self }
     }
 
