@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fidelity.exceptions import BAD_CARD, CHANCE, Evidence
+from fidelity.exceptions import BAD_CARD, CHANCE, LEFT_OUT, Evidence
 from fidelity.model import Difference, Known
 from fidelity.outcome import TEARDOWN_ERROR, Outcome, is_red
 
@@ -56,7 +56,7 @@ class _Verdicts:
         """A test that has been shown and then fails late is shown again, and that counts."""
         verdict, runs = self._ours.verdicts.get(test, ABSENT), self._ours.of(test)
         first, _, late = verdict.partition(" and ")
-        is_late = late and not is_red(first) and any(it.failed for it in runs[1:])
+        is_late = late and not is_red(first) and runs[1:] and any(it.failed for it in runs)
         return late if is_late else verdict
 
     def _exception(self, test: str, got: str) -> int | None:
@@ -177,6 +177,8 @@ def compare(evidence: Evidence) -> tuple[list[Difference], set[int]]:
         return [Difference("plain pytest could not run the suite")], set()
     if ours.code == _INTERRUPTED and any(not test for test, _ in ours.faults):
         return [], {BAD_CARD}
+    if ours.code == _INTERRUPTED and known.scene.outsider and ours.has_met("out of memory"):
+        return [], {LEFT_OUT}
     verdicts = _Verdicts(evidence)
     others = [*_shown(known, plain, ours), *_conduct(evidence)]
     return verdicts.differences + others, verdicts.exceptions
