@@ -205,8 +205,7 @@ HIDDEN, SPURIOUS = "b: passed, not failed", "b: failed, not passed"
         (NEEDY, GREEN, b("failed", "a", "b:error"), {"recheck": "skips"}, {8}),
         (OUTSIDER, GREEN, b("failed", "a b:error", seen=1), {}, {8}),
         (OUTSIDER, GREEN, RED, {}, SPURIOUS),
-        (replace(NEEDY, scene=OUTSIDER.scene), GREEN, b("failed", "b:error"), {}, {8}),
-        (replace(NEEDY, scene=OUTSIDER.scene), GREEN, b("failed", *["b:error"] * 2), {}, SPURIOUS),
+        (replace(NEEDY, scene=OUTSIDER.scene), GREEN, b("failed", "b:error"), {}, SPURIOUS),
         (NEEDY, GREEN, b("failed", "a b:error", "b:error", error="out of memory"), {}, {9}),
     ],
 )
