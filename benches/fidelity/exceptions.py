@@ -114,13 +114,18 @@ class Evidence:
             it.failed and it.error == execution.error for it in self.plain.of(execution.test)
         )
 
+    def _passed(self, execution: Execution) -> bool:
+        """The error of a shared teardown is not that of the test which happens to end it."""
+        shared = self.known.shared_teardowns
+        return execution.passed or any(execution.error.endswith(words) for words in shared)
+
     def for_a_pass(self, test: str) -> int | None:
         """The exception under which a test may pass, although it does not under plain pytest."""
         by_chance = self._passed_on_a_retry, self._got_through_a_recheck, self._passed_with_its_file
         if any(has_happened(test) for has_happened in by_chance):
             return CHANCE
         runs = self.ours.of(test)
-        if (at := next((at for at, it in enumerate(runs) if it.passed), None)) is None:
+        if (at := next((at for at, it in enumerate(runs) if self._passed(it)), None)) is None:
             return None
         if any("kept" in it.notes for it in self.plain.of(test)):
             return KEPT_MEMORY
