@@ -2,7 +2,7 @@
 
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::plan::Traits;
-use accelrun_core::scheduling::{Ending, Limits, Outcome, RecheckMode, Signs};
+use accelrun_core::scheduling::{Ending, Limits, Outcome, Signs};
 
 use crate::common::{devices, pool};
 use crate::world::{self, Attempt, Run, Setup, Spec};
@@ -16,26 +16,11 @@ pub fn calm(
     change: impl FnOnce(&mut Setup),
 ) -> Run {
     let ending = |attempt: &Attempt| Some(ending(attempt));
-    let mut setup = Setup {
-        pool: pool(devices),
-        limits: Limits {
-            workers: 4,
-            ..Limits::default()
-        },
-        specs,
-        tests_in_a_file: 5,
-        cases_of_a_function: 1,
-        seed: 0,
-        kills: true,
-        interrupts: false,
-        discards: false,
-        is_selection: false,
-        recheck: RecheckMode::All,
-        outsiders: Vec::new(),
-        news: Vec::new(),
-        ending: &ending,
-        can_start: &|_| true,
+    let limits = Limits {
+        workers: 4,
+        ..Limits::default()
     };
+    let mut setup = Setup::new(pool(devices), limits, specs, &ending);
     change(&mut setup);
     world::run(setup)
 }

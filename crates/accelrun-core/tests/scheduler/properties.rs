@@ -143,21 +143,11 @@ fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> 
             case.outcomes[(attempt.test * 7 + attempt.tries) % case.outcomes.len()]
         };
         let mut setup = Setup {
-            pool: case.pool,
-            limits: case.limits,
-            specs: case.specs,
             tests_in_a_file: 1 + case.seed as usize % 30,
             cases_of_a_function: 1 + case.seed as usize % 3,
             seed: case.seed,
-            kills: true,
-            interrupts: false,
-            discards: false,
             is_selection: case.seed.is_multiple_of(5),
-            recheck: RecheckMode::All,
-            outsiders: Vec::new(),
-            news: Vec::new(),
-            ending: &ending,
-            can_start: &|_| true,
+            ..Setup::new(case.pool, case.limits, case.specs, &ending)
         };
         change(&mut setup);
         let limits = setup.limits;

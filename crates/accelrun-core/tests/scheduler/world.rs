@@ -64,6 +64,34 @@ pub struct Setup<'a> {
     pub can_start: &'a dyn Fn(&Shape) -> bool,
 }
 
+impl<'a> Setup<'a> {
+    /// A calm world, with five tests in each file.
+    pub fn new(
+        pool: Pool,
+        limits: Limits,
+        specs: Vec<Spec>,
+        ending: &'a dyn Fn(&Attempt) -> Option<Ending>,
+    ) -> Self {
+        Self {
+            pool,
+            limits,
+            specs,
+            tests_in_a_file: 5,
+            cases_of_a_function: 1,
+            seed: 0,
+            kills: true,
+            interrupts: false,
+            discards: false,
+            is_selection: false,
+            recheck: RecheckMode::All,
+            outsiders: Vec::new(),
+            news: Vec::new(),
+            ending,
+            can_start: &|_| true,
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Run {
     pub tests: usize,
