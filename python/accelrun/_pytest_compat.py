@@ -1,17 +1,15 @@
-"""Every use of what pytest, Python and frameworks keep private. Look here after a release."""
+"""Every use of what pytest keeps private. Look here after a release."""
 
 from __future__ import annotations
 
-import atexit
 import copy
-import os
-import random
-import subprocess
+import io
+import logging
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -21,11 +19,6 @@ if TYPE_CHECKING:
     from _pytest.terminal import TerminalReporter as TerminalReporter
 
 # Start-up.
-
-
-def interpreter_flags() -> list[str]:
-    """Nothing public turns `sys.flags` back into a command line; `multiprocessing` uses this."""
-    return list(subprocess._args_from_interpreter_flags())  # type: ignore[attr-defined]
 
 
 def add_short_option(group: pytest.OptionGroup, *names: str, **attributes: Any) -> None:
@@ -48,46 +41,15 @@ def local_gateway(name: str) -> object:
 # Snapshots.
 
 
-def watch_imports(began: Callable[[str], None], ended: Callable[[str], None]) -> Callable[[], None]:
-    """Returns the undo. A wrapper of `__import__` would be on the stack, and so be blamed for
-    warnings; the manager of a module's lock is not."""
-    machinery: Any = sys.modules["importlib._bootstrap"]
-    plain = machinery._ModuleLockManager
-
-    class Watched(plain):  # type: ignore[misc,valid-type]
-        def __enter__(self) -> None:
-            super().__enter__()
-            began(self._name)
-
-        def __exit__(self, *error: object) -> None:
-            super().__exit__(*error)
-            ended(self._name)
-
-    machinery._ModuleLockManager = Watched
-    return lambda: setattr(machinery, "_ModuleLockManager", plain)
-
-
-def entropy_sources() -> list[tuple[ModuleType, str]]:
-    """`secrets` and NumPy's generators draw through the name that `random` has imported."""
-    return [(os, "urandom"), (random, "_urandom")]
-
-
-def jax_is_starting() -> bool:
-    """Or has started. The public question takes a lock, which JAX holds meanwhile."""
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    lock = getattr(bridge, "_backend_lock", None)
-    return bool(getattr(bridge, "_backends", None)) or (lock is not None and lock.locked())
-
-
-def torch_device_count(cuda: Any) -> int:
-    """The runtime's own count. The public one is worked out from the mask, where it can be."""
-    ask = getattr(getattr(sys.modules.get("torch"), "_C", None), "_cuda_getDeviceCount", None)
-    return int((ask or cuda.device_count)())
-
-
-def run_exit_handlers() -> None:
-    """Nothing public runs them without ending the interpreter."""
-    atexit._run_exitfuncs()
+def unknown_pytest(session: pytest.Session) -> str | None:
+    """What a fork must change in pytest's state, and this release does not have."""
+    config, needed = session.config, list[tuple[object, str]]([(session, "_notfound")])
+    if config.pluginmanager.has_plugin("tmpdir"):
+        factory = getattr(config, "_tmp_path_factory", None)
+        needed += [(config, "_tmp_path_factory")]
+        needed += [(factory, "_basetemp"), (factory, "_given_basetemp")]
+    lacking = (f"{type(it).__name__}.{name}" for it, name in needed if not hasattr(it, name))
+    return next((f"{name} in pytest {pytest.__version__}" for name in lacking), None)
 
 
 def has_made_temp_folder(config: pytest.Config) -> bool:
@@ -210,6 +172,29 @@ def watch_readouterr(config: pytest.Config, see: Callable[[str | bytes], None]) 
     patch.setattr(pytest.CaptureFixture, "readouterr", readouterr)
 
 
+def capture_descriptors(config: pytest.Config, of_fixture: bool) -> dict[int, int]:
+    """For stdout's and stderr's number: the file's into which pytest, or `capfd`, captures it."""
+    manager = config.pluginmanager.get_plugin("capturemanager")
+    capture = getattr(manager, "_global_capturing", None)
+    if of_fixture:
+        capture = getattr(getattr(manager, "_capture_fixture", None), "_capture", None)
+    streams = [getattr(capture, name, None) for name in ("out", "err")]
+    return {it.targetfd: it.tmpfile.fileno() for it in streams if it and hasattr(it, "targetfd")}
+
+
+def watch_log(config: pytest.Config, see: Callable[[str], None]) -> None:
+    """`see` gets each line of "Captured log" as it is made. A handler more would show to tests."""
+    plugin = config.pluginmanager.get_plugin("logging-plugin")
+    if (handler := getattr(plugin, "report_handler", None)) is not None:
+        plain = handler.format
+
+        def format(record: logging.LogRecord) -> str:
+            see(text := str(plain(record)))
+            return text
+
+        handler.format = format
+
+
 def drop_captured_output(item: pytest.Item) -> None:
     """An item keeps its output until the session ends, and nothing public frees it."""
     item._report_sections.clear()
@@ -264,6 +249,21 @@ def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
     """The public way is a fixture, and the controller runs none."""
     for writer in _junit_writers(config):
         writer.add_global_property(name, value)
+
+
+def set_junit_writer(config: pytest.Config, writer: object | None) -> None:
+    """The one that the fixtures `record_testsuite_property` and `record_xml_attribute` use."""
+    from _pytest.junitxml import xml_key
+
+    config.stash[xml_key] = writer  # type: ignore[misc]
+
+
+def add_junit_attributes(
+    config: pytest.Config, report: pytest.TestReport, attributes: Iterable[tuple[str, str]]
+) -> None:
+    for writer in _junit_writers(config):
+        for name, value in attributes:
+            writer.node_reporter(report).add_attribute(name, value)
 
 
 def add_to_junit(config: pytest.Config, reports: list[pytest.TestReport]) -> None:
@@ -340,6 +340,20 @@ def mute_terminal(config: pytest.Config) -> None:
             if name.startswith("pytest_"):
                 setattr(reporter, name, None)
         config.pluginmanager.register(reporter, "terminalreporter")
+
+
+def run_terminal_summary(
+    config: pytest.Config, passes: list[pytest.TestReport], exitstatus: int
+) -> str:
+    """Calls that hook with a muted reporter, and gives what the plugins wrote through that."""
+    if (reporter := terminal(config)) is None:
+        return ""
+    reporter.stats["passed"] = passes
+    text = reporter._tw._file = io.StringIO()
+    config.hook.pytest_terminal_summary(
+        terminalreporter=reporter, exitstatus=exitstatus, config=config
+    )
+    return text.getvalue()
 
 
 def count_as_collected(config: pytest.Config, items: int) -> None:

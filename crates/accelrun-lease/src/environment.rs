@@ -16,11 +16,13 @@ use crate::ledger::FOLDER_VARIABLE;
 use crate::{Client, LEASE_VARIABLE, Ticket};
 
 /// Which of the frameworks' switches a holder gets.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Default)]
 pub struct FrameworkOptions {
     /// PyTorch, if there is one, is new enough to take a cap.
     pub torch_cap: bool,
     pub host_devices: bool,
+    /// What the holder's own code is known to set in the variables that can hold a cap.
+    pub allocator_settings: EnvChange,
 }
 
 /// What the process that holds a lease is started with.
@@ -57,7 +59,7 @@ impl Holder {
         variant: Option<&Variant>,
         options: FrameworkOptions,
     ) -> Self {
-        let mut placement = under_lease(client, ticket, shape, &devices, options);
+        let mut placement = under_lease(client, ticket, shape, &devices, &options);
         placement
             .env
             .extend(variant.map(Variant::env).unwrap_or_default());
@@ -102,7 +104,7 @@ impl Holder {
                 .take(count.min(self.devices.len()))
                 .collect();
             let mut env = self.placement.env.clone();
-            env.extend(confine(client, &own, amount, self.options).env);
+            env.extend(confine(client, &own, amount, &self.options).env);
             (name.clone(), env)
         };
         roles.iter().map(role).collect()
@@ -162,7 +164,7 @@ pub(crate) fn under_lease(
     ticket: &Ticket,
     shape: &Shape,
     devices: &[usize],
-    options: FrameworkOptions,
+    options: &FrameworkOptions,
 ) -> Placement {
     let seen = if shape.hands_off { &[] } else { devices };
     let mut placement = confine(client, seen, shape.amount, options);
@@ -183,7 +185,7 @@ pub(crate) fn confine(
     client: &Client,
     devices: &[usize],
     amount: Amount,
-    options: FrameworkOptions,
+    options: &FrameworkOptions,
 ) -> Placement {
     let (pool, given) = (&client.pool, client.host.env());
     let mut placement = place(&client.host, pool, devices);
@@ -199,6 +201,8 @@ pub(crate) fn confine(
         .filter_map(|&place| usable_mib(&pool.devices[place]));
     if let (Amount::Declared(mib), Some(total)) = (amount, sizes.max()) {
         let (torch, is_npu) = (options.torch_cap, pool.vendor == Vendor::Ascend);
+        let given = &given.with(&options.allocator_settings);
+        env.extend(options.allocator_settings.clone());
         env.extend(frameworks::caps(given, mib, total, torch && !is_npu));
         if torch && is_npu {
             env.extend(frameworks::torch_npu_cap(given, mib, total));

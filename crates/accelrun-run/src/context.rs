@@ -73,6 +73,7 @@ impl Context {
             checkout: settings.checkout.clone(),
             root: found.root.map(|root| root.to_string_lossy().into_owned()),
             masks: masks.iter().map(|&name| name.to_owned()).collect(),
+            cap_variables: frameworks::cap_variables().map(String::from).collect(),
             settings_file: file.map(|file| file.to_string_lossy().into_owned()),
             commands: settings.commands.iter().map(command_tests).collect(),
         };

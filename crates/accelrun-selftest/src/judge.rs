@@ -189,7 +189,8 @@ fn is_on_a_share(suite: &Suite) -> bool {
 fn saw_its_lease(note: &Note) -> Result<(), Finding> {
     let seen = Seen {
         framework: String::new(),
-        count: note.count,
+        count: Some(note.count),
+        fell_back: false,
         uuids: note.uuids.clone(),
         on_host: false,
     };

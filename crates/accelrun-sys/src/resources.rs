@@ -1,10 +1,12 @@
 //! The cores and the memory that this process may use, under the limits of its cgroups.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
+use procfs::process::{Stat, StatFlags};
 
 /// The cores that a cgroup's CPU limit leaves, and whether that is fewer than it may run on.
 pub fn cores() -> (usize, bool) {
@@ -121,6 +123,47 @@ pub fn peak_mib(pid: u32) -> Option<u64> {
     let status = read(Path::new(&format!("/proc/{pid}/status")));
     let files = field(&status, "RssFile:").unwrap_or(0);
     Some(field(&status, "VmHWM:")?.saturating_sub(files) >> 10)
+}
+
+/// What each process's descendants hold now, together.
+pub struct Descendants(BTreeMap<u32, Vec<Stat>>);
+
+impl Descendants {
+    pub fn of_all() -> Self {
+        let listed = procfs::process::all_processes().into_iter().flatten();
+        let mut children: BTreeMap<u32, Vec<Stat>> = BTreeMap::new();
+        for stat in listed.filter_map(|process| process.ok()?.stat().ok()) {
+            children
+                .entry(stat.ppid.cast_unsigned())
+                .or_default()
+                .push(stat);
+        }
+        Self(children)
+    }
+
+    /// `counted` are left out, but their own descendants are not. Each process counts only once.
+    pub fn take_mib(&mut self, root: u32, counted: &[u32]) -> u64 {
+        let (mut below, mut kib) = (self.0.remove(&root).unwrap_or_default(), 0);
+        while let Some(stat) = below.pop() {
+            let pid = stat.pid.cast_unsigned();
+            below.extend(self.0.remove(&pid).unwrap_or_default());
+            if !counted.contains(&pid) {
+                kib += own_kib(&stat);
+            }
+        }
+        kib >> 10
+    }
+}
+
+/// A fork that has run no program, such as a data loader's, owns at most a page for each fault.
+fn own_kib(stat: &Stat) -> u64 {
+    let status = read(Path::new(&format!("/proc/{}/status", stat.pid)));
+    let held = ["RssAnon:", "RssShmem:"].map(|name| field(&status, name).unwrap_or(0));
+    let is_fork = stat.flags & StatFlags::PF_FORKNOEXEC.bits() != 0;
+    match is_fork {
+        true => (held[0] + held[1]).min(stat.minflt * procfs::page_size() / 1024),
+        false => held[0] + held[1],
+    }
 }
 
 /// Has the kernel kill this process and its children before others, should memory run out.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from accelrun import _pytest_compat as compat
+from accelrun import _internals
 from accelrun.controller import compile_cache
 from accelrun.controller.worker_count import WorkerCount
 from accelrun.protocol import Launch
@@ -42,7 +42,7 @@ class Launching:
         unbuffered = ["-u"] if getattr(option, "capture", None) == "no" else []
         boot = _BOOT.format(threshold=STARTING_GC_THRESHOLD, path=ascii(self._sys_path))
         return Launch(
-            command=[sys.executable, *compat.interpreter_flags(), *unbuffered, "-c", boot],
+            command=[sys.executable, *_internals.interpreter_flags(), *unbuffered, "-c", boot],
             method=option.accel_start,
             folder=str(self.folder),
             workers=workers.asked,

@@ -91,8 +91,6 @@ class Controller(MainProcess):
     def prepare(self) -> None:
         option = self.config.option
         if self._launching is not None:
-            # This process runs no test, and searching all that the conftests import slows its end.
-            gc.freeze()
             self._restore_gc()
         for flag, name in [("--pdb", "usepdb"), ("--trace", "trace")]:
             if getattr(option, name, False):

@@ -9,7 +9,7 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.protocol import Attempt, Verdict
-from accelrun.shared import reruns
+from accelrun.shared import junit, reruns
 from accelrun.shared.payloads import Event, StoredEvent, WarningEvent
 from accelrun.shared.reports import record_warning, reports_in
 
@@ -64,6 +64,7 @@ class Replayer:
         hook = self._config.hook
         for event in events:
             if event[0] == "report":
+                junit.add_attributes(self._config, event[1])
                 hook.pytest_runtest_logreport(report=event[1])
             elif event[0] == "start":
                 hook.pytest_runtest_logstart(nodeid=event[1], location=event[2])

@@ -15,6 +15,7 @@ from accelrun.controller.shard import Sharding
 from accelrun.controller.start import start_message
 from accelrun.controller.worker_count import WorkerCount
 from accelrun.controller.workers import Workers
+from accelrun.shared import junit
 from accelrun.shared.binary import BinaryError
 from accelrun.shared.channel import ChannelClosed
 from accelrun.shared.main_process import MainProcess
@@ -69,6 +70,7 @@ class Run:
         with self._ending.catching_signals():
             while not self._done:
                 self._receive()
+        junit.add_properties(self._config, self._options.launching.folder)
         self._ending.raise_cause()
         return True
 

@@ -28,6 +28,7 @@ def start_message(config: pytest.Config, launch: Launch) -> Start:
     return Start(
         launch=launch,
         max_failures=max(option.maxfail or stepwise, 0),
+        max_restarts=_max_restarts(config),
         keep_order=any(getattr(option, o, False) for o in ("failedfirst", "newfirst", "stepwise")),
         stepwise=bool(stepwise),
         keep_going_after_collection_errors=option.continue_on_collection_errors,
@@ -46,6 +47,13 @@ def start_message(config: pytest.Config, launch: Launch) -> Start:
         ),
         shard=shard_request(config),
     )
+
+
+def _max_restarts(config: pytest.Config) -> int | None:
+    text = getattr(config.option, "maxworkerrestart", None)
+    if text is not None and not text.strip().isdecimal():
+        raise pytest.UsageError(f"--max-worker-restart={text}: write a whole number from 0")
+    return None if text is None else int(text)
 
 
 def _history_file(config: pytest.Config) -> str | None:

@@ -54,6 +54,7 @@ class ConftestsLoaded(Record):
 class Start(Record):
     launch: Launch
     max_failures: int
+    max_restarts: int | None
     keep_order: bool
     stepwise: bool
     keep_going_after_collection_errors: bool

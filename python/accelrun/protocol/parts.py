@@ -31,7 +31,7 @@ CollectedTest = tuple[
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
 Outcome = Literal["passed", "skipped", "xfailed", "failed"]
-ObstacleKind = Literal["read", "runtime", "import", "thread", "process", "resource"]
+ObstacleKind = Literal["read", "runtime", "import", "native", "thread", "process", "resource"]
 AbortKind = Literal["exit", "interrupt", "usage", "should_stop", "should_fail"]
 
 
@@ -92,6 +92,8 @@ class SuiteRules(Record):
     root: str | None
     #: The variables that hide devices.
     masks: list[str]
+    #: The variables through which frameworks take a cap on their memory.
+    cap_variables: list[str]
     settings_file: str | None
     commands: list[CommandTests]
 

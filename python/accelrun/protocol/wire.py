@@ -48,6 +48,7 @@ from accelrun.protocol.worker import (
     Answers,
     AskNext,
     Begin,
+    CleanUp,
     Collected,
     Collecting,
     Exiting,
@@ -69,10 +70,12 @@ from accelrun.protocol.worker import (
     RunTest,
     Seen,
     Settled,
+    Unforkable,
+    WaitsToCleanUp,
     Warn,
 )
 
-VERSION = 6
+VERSION = 7
 
 # The kinds of message in each direction. A name may mean another class in another direction.
 
@@ -131,6 +134,7 @@ WORKER_TO_BINARY: Kinds = {
     "collected": Collected,
     "loaded": Loaded,
     "settled": Settled,
+    "unforkable": Unforkable,
     "forked": Forked,
     "ready": Ready,
     "seen": Seen,
@@ -146,6 +150,7 @@ WORKER_TO_BINARY: Kinds = {
     "mask_rewritten": MaskRewritten,
     "abort": Abort,
     "exiting": Exiting,
+    "waits_to_clean_up": WaitsToCleanUp,
 }
 BINARY_TO_WORKER: Kinds = {
     "fork": Fork,
@@ -156,6 +161,7 @@ BINARY_TO_WORKER: Kinds = {
     "next": Next,
     "run": RunTest,
     "retire": Retire,
+    "clean_up": CleanUp,
 }
 
 _KIND_OF = {

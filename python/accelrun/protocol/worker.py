@@ -35,6 +35,8 @@ class Collected(Record):
     #: The message of each error in collection.
     errors: list[str]
     reports: Span
+    #: What the suite has left in the variables that can hold a cap.
+    allocator_settings: dict[str, str]
 
 
 class Loaded(Record):
@@ -56,6 +58,12 @@ class Settled(Record):
     snapshot: Snapshot | None
     #: It has collected, and nothing stood in the way.
     is_ready: bool
+
+
+class Unforkable(Record):
+    """A private name that forks or their checks rely on is not as accelrun knows it."""
+
+    unknown: str
 
 
 class Forked(Record):
@@ -83,12 +91,15 @@ class Ready(Record):
 
 
 class Seen(Record):
-    """The devices that a framework has found in a forked worker."""
+    """The devices that a framework has found."""
 
     framework: str
-    count: int
+    #: None where it need not be the lease's.
+    count: int | None
     uuids: list[str]
     on_host: bool
+    #: It runs on the CPU only, and was not asked to.
+    fell_back: bool
 
 
 class AskNext(Record):
@@ -140,6 +151,8 @@ class Answers(Record):
     #: The exceptions behind that.
     errors: list[str]
     peak_mib: int | None
+    #: A later test could use other devices than those of the lease.
+    lost_mask: bool
 
 
 class Finished(Record):
@@ -193,6 +206,13 @@ class Exiting(Record):
     error: str | None
 
 
+class WaitsToCleanUp(Record):
+    """An exit handler of the suite's is about to remove a file or to run a program."""
+
+    #: Where it was registered.
+    place: str
+
+
 # To a worker.
 
 
@@ -232,6 +252,12 @@ class Input(Record):
     data: str
 
 
+class Caps(Record):
+    env: EnvChange
+    #: A framework fails if more than one of these variables is set.
+    exclusive: list[str]
+
+
 class Begin(Record):
     #: That of `WorkerInput`, or of `HeadStart`.
     data: str
@@ -244,11 +270,14 @@ class Begin(Record):
     spool: str
     #: Where to write its stacks when it gets the signal for that.
     stacks: str
+    #: A folder to make, for what the running test has written.
+    last_output: str
     #: Where to copy captured output, for a variant that looks for a line in it.
     captured: str | None
     #: Modules that it need not import.
     leave_out: list[str]
     lease: Leased
+    caps: Caps | None
     #: What sets a rank apart from the others of its gang.
     rank_env: EnvChange
     suite: SuiteRules
@@ -274,8 +303,13 @@ class RunTest(Record):
     cases: int | None
     roles: dict[str, Role]
     command: CommandRun | None
+    #: The worker was forked for this test or its file, so its end must be cheap.
+    is_disposable: bool
 
 
 class Retire(Record):
-    #: It was forked for an isolated test or file, so its end must be cheap.
-    is_disposable: bool
+    pass
+
+
+class CleanUp(Record):
+    """The answer to `WaitsToCleanUp`, once no test is running."""

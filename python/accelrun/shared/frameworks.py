@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
-from accelrun import _pytest_compat as compat
-from accelrun.protocol import Seen
+from accelrun import _internals
+from accelrun.protocol import Seen, Unforkable
 
 RUNTIMES = frozenset(
     ["cupy", "habana_frameworks", "jax", "tensorflow", "torch", "torch_neuronx", "torch_xla"]
 )
+CUDA = "CUDA"
+_CUDA_NOT_INITIALIZED = 3
 
 
 def _torch_cuda() -> Any:
@@ -20,77 +26,128 @@ def _torch_cuda() -> Any:
     return cuda if cuda is not None and cuda.is_initialized() is True else None
 
 
-def _cupy_has_context() -> bool:
-    """Asking its memory pool would start CUDA. The driver refuses this call until that is done."""
-    driver = sys.modules.get("cupy_backends.cuda.api.driver")
-    return driver is not None and bool(driver.ctxGetCurrent())
+def _cuda_has_started() -> bool:
+    """`torch.cuda.is_available()` starts the driver, and leaves no sign of that in PyTorch."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
 
 
-def _jax_bridge() -> Any:
-    bridge = sys.modules.get("jax._src.xla_bridge")
-    return bridge if bridge is not None and bridge.backends_are_initialized() else None
+def _rocm_has_started() -> bool:
+    """Each call into HIP would start it. Its first step is to open the kernel's driver."""
+    return any(link.resolve().name == "kfd" for link in Path("/proc/self/fd").iterdir())
+
+
+def _started_cupy() -> Any:
+    """Asking its memory pool would start the runtime. On ROCm it cannot name its context."""
+    cupy, driver = sys.modules.get("cupy"), _internals.cupy_driver()
+    if cupy is None or driver is None:
+        return None
+    if getattr(cupy.cuda.runtime, "is_hip", False):
+        return cupy if _rocm_has_started() else None
+    # The driver refuses this call until CUDA has started.
+    with contextlib.suppress(RuntimeError):
+        return cupy if driver.ctxGetCurrent() else None
+    return None
 
 
 def _jax_peaks() -> Iterator[int]:
-    if (bridge := _jax_bridge()) is not None:
+    if (bridge := _internals.jax_bridge()) is not None:
         for device in bridge.local_devices():
             yield (device.memory_stats() or {}).get("peak_bytes_in_use", 0)
 
 
-def started_runtime() -> str | None:
-    """It may be asked in the middle of an import, or of the runtime's start."""
+def _started_framework() -> str | None:
     with contextlib.suppress(Exception):
         if _torch_cuda() is not None:
             return "PyTorch's runtime"
-    return "JAX's backend" if compat.jax_is_starting() else None
+    return "JAX's backend" if _internals.jax_is_starting() else None
+
+
+def started_runtime() -> str | None:
+    """It may be asked in the middle of an import, or of the runtime's start."""
+    if _cuda_has_started():
+        return CUDA
+    return _started_framework() or ("ROCm" if _rocm_has_started() else None)
 
 
 def _torch_devices() -> Seen | None:
     if (cuda := _torch_cuda()) is None:
         return None
-    count, uuids = compat.torch_device_count(cuda), []
+    count, uuids = _internals.torch_device_count(cuda), []
     with contextlib.suppress(AttributeError):
         uuids = [str(cuda.get_device_properties(device).uuid) for device in range(count)]
-    return Seen(framework="PyTorch", count=count, uuids=uuids, on_host=False)
+    return Seen(framework="PyTorch", count=count, uuids=uuids, on_host=False, fell_back=False)
 
 
 def _jax_devices() -> Seen | None:
-    if (bridge := _jax_bridge()) is None:
+    if (bridge := _internals.jax_bridge()) is None:
         return None
-    devices = bridge.local_devices()
-    # Each of several processes may take just a part of what it sees.
-    if bridge.process_count() > 1:
-        return None
-    # A TPU's chip may show as several devices.
-    if (platform := devices[0].platform) not in ("cpu", "gpu"):
-        return None
-    # JAX's own tests choose their number of CPU devices in this way.
-    if platform == "cpu" and getattr(sys.modules["jax"].config, "jax_num_cpu_devices", -1) >= 0:
-        return None
-    return Seen(framework="JAX", count=len(devices), uuids=[], on_host=platform == "cpu")
+    devices, config = bridge.local_devices(), getattr(sys.modules["jax"], "config", None)
+    on_host = devices[0].platform == "cpu"
+    asked = getattr(config, "jax_platforms", None) or os.environ.get("JAX_PLATFORMS")
+    is_asked = "cpu" in (asked, getattr(config, "jax_platform_name", None))
+    is_comparable = (
+        # Each of several processes may take just a part of what it sees.
+        bridge.process_count() == 1
+        # A TPU's chip may show as several devices.
+        and devices[0].platform in ("cpu", "gpu")
+        # JAX's own tests choose their number of CPU devices in this way.
+        and not (on_host and getattr(config, "jax_num_cpu_devices", -1) >= 0)
+    )
+    return Seen(
+        framework="JAX",
+        count=len(devices) if is_comparable else None,
+        uuids=[],
+        on_host=on_host,
+        fell_back=on_host and not is_asked and set(_internals.jax_platforms()) <= {"cpu"},
+    )
 
 
 def _cupy_devices() -> Seen | None:
-    if not _cupy_has_context():
+    if (cupy := _started_cupy()) is None:
         return None
-    count = sys.modules["cupy"].cuda.runtime.getDeviceCount()
-    return Seen(framework="CuPy", count=count, uuids=[], on_host=False)
+    count = cupy.cuda.runtime.getDeviceCount()
+    return Seen(framework="CuPy", count=count, uuids=[], on_host=False, fell_back=False)
 
 
 class DeviceViews:
-    """Tells once for each framework which devices it has found."""
+    """Tells once for each framework which devices it has found, or that it cannot be asked."""
 
     def __init__(self) -> None:
-        self._unasked = [_torch_devices, _jax_devices, _cupy_devices]
+        self._unasked = {"torch": _torch_devices, "jax": _jax_devices, "cupy": _cupy_devices}
 
-    def new(self) -> list[Seen]:
-        found = []
-        for ask in [] if RUNTIMES.isdisjoint(sys.modules) else list(self._unasked):
-            with contextlib.suppress(Exception):
-                if (seen := ask()) is not None:
-                    self._unasked.remove(ask)
-                    found.append(seen)
-        return found
+    def new(self) -> Iterator[Seen | Unforkable]:
+        for package in [name for name in self._unasked if sys.modules.get(name)]:
+            if (news := self._ask(package)) is not None:
+                del self._unasked[package]
+                yield news
+
+    def _ask(self, package: str) -> Seen | Unforkable | None:
+        if (unknown := _internals.unknown_framework(package)) is not None:
+            return Unforkable(unknown=unknown)
+        try:
+            return self._unasked[package]()
+        except (AttributeError, LookupError, TypeError) as error:
+            return Unforkable(unknown=f"how {package} names its devices ({error})")
+        except Exception:
+            return None  # The device has failed, which the test or the next check reports.
+
+
+def _synchronizers() -> list[Callable[[], object]]:
+    """One for each context that exists. Synchronizing another device would make one there."""
+    found: list[Callable[[], object]] = []
+    with contextlib.suppress(Exception):
+        if (cuda := _torch_cuda()) is not None:
+            devices = _internals.torch_contexts(cuda)
+            each = [functools.partial(cuda.synchronize, device) for device in devices or ()]
+            found += [cuda.synchronize] if devices is None else each
+    with contextlib.suppress(Exception):
+        if (cupy := _started_cupy()) is not None and cupy.get_default_memory_pool().total_bytes():
+            found.append(cupy.cuda.runtime.deviceSynchronize)
+    return found
 
 
 class Frameworks:
@@ -106,20 +163,18 @@ class Frameworks:
         if RUNTIMES.isdisjoint(sys.modules):
             return False
         # Whether CuPy has started is a question to the driver already.
-        return "cupy" in sys.modules or started_runtime() is not None
+        return "cupy" in sys.modules or _started_framework() is not None
 
     def check_context(self) -> Exception | None:
         """A kernel's fault shows only at the next call, which must not be the next test's."""
         self.context_is_healthy = False
-        cuda = None
-        with contextlib.suppress(Exception):
-            cuda = _torch_cuda()
-        if cuda is not None:
+        synchronizers = [] if RUNTIMES.isdisjoint(sys.modules) else _synchronizers()
+        for synchronize in synchronizers:
             try:
-                cuda.synchronize()
+                synchronize()
             except Exception as error:
                 return error
-            self.context_is_healthy = True
+        self.context_is_healthy = bool(synchronizers)
         return None
 
     def peak_mib(self) -> int | None:
@@ -136,8 +191,8 @@ class Frameworks:
         with contextlib.suppress(Exception):
             peaks.append(self._if_higher("jax", max(_jax_peaks(), default=0)))
         with contextlib.suppress(Exception):
-            if _cupy_has_context():
-                pool = sys.modules["cupy"].get_default_memory_pool()
+            if (cupy := _started_cupy()) is not None:
+                pool = cupy.get_default_memory_pool()
                 peaks.append(self._if_higher("cupy", pool.total_bytes()))
         return -(-max(peaks) >> 20) or None
 

@@ -31,6 +31,11 @@ def stand_in_if_missing(config: pytest.Config, parser: pytest.Parser) -> None:
     )
     group.addoption("--maxprocesses", type=positive, help="The most workers, whatever -n says.")
     group.addoption(
+        "--max-worker-restart",
+        dest="maxworkerrestart",
+        help="Stop the run once more tests than this have crashed their workers.",
+    )
+    group.addoption(
         "--dist",
         choices=["no", "load", "worksteal", *GROUPING_MODES],
         default="no",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from accelrun.shared.markers import MarkerTable, accel_markers
 from accelrun.shared.payloads import Listing
 from accelrun.shared.reports import error_lines, skip_reason
 from accelrun.worker.cases import Cases
+from accelrun.worker.identity import Identity
 from accelrun.worker.inert import InertModules
 from accelrun.worker.recorder import Recorder
 
@@ -70,11 +72,12 @@ class Collector:
         session: pytest.Session,
         deselected: Sequence[pytest.Item],
         recorder: Recorder,
-        dist: str,
+        identity: Identity,
     ) -> None:
         """The binary gets each test's need, and the controller all that pytest would print."""
         config, items, table = session.config, session.items, MarkerTable()
-        inert = self._inert.paths()
+        inert, dist = self._inert.paths(), identity.setup.dist
+        cap_variables = identity.begin.suite.cap_variables
         files: dict[Path, int] = {}
         tests: list[CollectedTest] = []
         locations = {}
@@ -108,5 +111,6 @@ class Collector:
             inert=[(files.setdefault(path, len(files)), str(path)) for path in inert],
             errors=[error_lines(report) for report in recorder.uncollected if report.failed],
             reports=listing.write(self._spool),
+            allocator_settings={it: os.environ[it] for it in cap_variables if it in os.environ},
         )
         self._binary.send(collected)

@@ -6,10 +6,11 @@ from collections.abc import Callable, Generator
 
 import pytest
 
+from accelrun import _internals, protocol
 from accelrun import _pytest_compat as compat
-from accelrun import protocol
 from accelrun.shared.channel import Channel
 from accelrun.worker.identity import Identity
+from accelrun.worker.snapshot.standby import Standby
 from accelrun.worker.snapshot.template import Template
 from accelrun.worker.snapshot.watcher import Obstacle
 from accelrun.worker.snapshot.workerinput import WatchedInput
@@ -18,12 +19,26 @@ from accelrun.worker.snapshot.workerinput import WatchedInput
 _SECONDS_OF_COLLECTION = 1.0
 
 
+def begin(
+    plan: protocol.Template, binary: Channel, identity: Identity, on_fork: Callable[[], None]
+) -> Forking | None:
+    """Makes this worker a template, if its Python is one that can be watched."""
+    standby = Standby(plan.gate, binary)
+    if (unknown := _internals.unknown_python()) is None:
+        return Forking(plan.watched, standby, binary, identity, on_fork)
+    standby.release()
+    binary.send(protocol.Unforkable(unknown=unknown))
+    binary.send(protocol.Settled(snapshot=None, is_ready=False))
+    return None
+
+
 class Forking:
     """A template's plugin, which its forks inherit."""
 
     def __init__(
         self,
-        plan: protocol.Template,
+        watched: protocol.Watched,
+        standby: Standby,
         binary: Channel,
         identity: Identity,
         on_fork: Callable[[], None],
@@ -32,7 +47,7 @@ class Forking:
         self._on_fork = on_fork
         self._config: pytest.Config | None = None
         self._session: pytest.Session | None = None
-        self.template = Template(plan, binary, self._hazard, self._start_fork)
+        self.template = Template(watched, standby, binary, self._hazard, self._start_fork)
         identity.workerinput = WatchedInput(identity.workerinput, self.template)
 
     def _hazard(self) -> Obstacle | None:
@@ -47,7 +62,11 @@ class Forking:
         self._on_fork()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self) -> Generator[None, None, None]:
+    def pytest_load_initial_conftests(
+        self, early_config: pytest.Config
+    ) -> Generator[None, None, None]:
+        self.template.own_code.add_project(early_config.rootpath)
+        self.template.frozen.freeze()
         self.template.checkpoint()
         return (yield)
 
@@ -59,6 +78,8 @@ class Forking:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         self._session = session
+        if (unknown := compat.unknown_pytest(session)) is not None:
+            self.template.give_up(unknown)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_make_collect_report(

@@ -7,11 +7,12 @@ from os import getpid
 from pathlib import Path
 from typing import Any
 
-from accelrun.protocol import Begin, EnvChange
+from accelrun.protocol import Begin, EnvChange, Seen
 from accelrun.shared import spool
 from accelrun.shared.mask import Mask
 from accelrun.shared.payloads import WorkerSetup
 from accelrun.shared.stacks import Stacks
+from accelrun.worker.caps import HeldCaps
 
 
 class Identity:
@@ -23,11 +24,13 @@ class Identity:
         self.captured = None if begin.captured is None else spool.Writer(begin.captured)
         self._stacks = Stacks(begin.stacks)
         self.mask = Mask(begin.suite.masks)
+        self.caps = HeldCaps()
         self.is_fork = False
         self._take(begin)
 
     def _take(self, begin: Begin) -> None:
         self.begin, self.pid = begin, getpid()
+        self.caps.hold(begin.caps)
         self.left_out = set(map(Path, begin.leave_out))
         self.take_input(begin.data)
 
@@ -43,16 +46,15 @@ class Identity:
         os.makedirs(folder, mode=0o700, exist_ok=True)
         return os.path.join(folder, f"rank{rank[0]}")
 
-    def follows_lease(self, on_host: bool) -> bool:
+    def follows_lease(self, seen: Seen) -> bool:
         """False where the suite has chosen its devices by itself, as it would in any worker."""
-        names, given = (
-            ["XLA_FLAGS"] if on_host else self.begin.suite.masks,
-            self.begin.lease.own.set,
-        )
+        names = ["XLA_FLAGS"] * seen.on_host + self.begin.suite.masks
+        given = self.begin.lease.own.set
         return all(os.environ.get(name) == given[name] for name in names if name in given)
 
     def exchange(self, begin: Begin, change: EnvChange) -> None:
         self.is_fork = True
+        self.caps.drop_templates(change)
         self._take(begin)
         self.mask.give(change)
         self.spool.switch_to(begin.spool)

@@ -12,9 +12,9 @@ from accelrun.protocol import BINARY_TO_WORKER, Begin, Exiting, Lead, unexpected
 from accelrun.shared import spool
 from accelrun.shared.channel import Channel, ChannelClosed
 from accelrun.worker import gang
+from accelrun.worker.exit_handlers import ExitHandlers
 from accelrun.worker.identity import Identity
 from accelrun.worker.plugin import Worker
-from accelrun.worker.snapshot import quick_exit
 
 
 def main(address: str, usual_gc_threshold: tuple[int, int, int]) -> int:
@@ -22,6 +22,10 @@ def main(address: str, usual_gc_threshold: tuple[int, int, int]) -> int:
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         binary, begin = _connect(address)
+    except (ChannelClosed, KeyboardInterrupt):
+        return pytest.ExitCode.INTERRUPTED
+    exit_handlers = ExitHandlers(binary)
+    try:
         identity = Identity(begin)
         worker, setup = Worker(binary, identity, usual_gc_threshold), identity.setup
         sys.argv = setup.workerinput["mainargv"]
@@ -30,8 +34,9 @@ def main(address: str, usual_gc_threshold: tuple[int, int, int]) -> int:
         binary.send(Exiting(output=spool.pack(worker.workeroutput), error=error))
     except (ChannelClosed, KeyboardInterrupt):
         return pytest.ExitCode.INTERRUPTED
-    if worker.is_disposable:
-        quick_exit.if_safe(code)
+    finally:
+        exit_handlers.begin_exit()
+    worker.exit_if_disposable(code)
     return code
 
 

@@ -6,6 +6,7 @@ import gc
 import os
 from collections.abc import Generator, Sequence
 from os import getpid
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -14,19 +15,33 @@ from accelrun import _pytest_compat as compat
 from accelrun.options import ROLE_PLUGIN
 from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process, Role
-from accelrun.protocol import Abort, Input, Loaded, MaskRewritten, Missed, Ready, Warn
+from accelrun.protocol import (
+    Abort,
+    Input,
+    Loaded,
+    MaskRewritten,
+    Missed,
+    Ready,
+    RunTest,
+    Seen,
+    Warn,
+)
 from accelrun.shared import checkout, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import CollectionHooks
 from accelrun.shared.frameworks import DeviceViews
+from accelrun.shared.junit import JunitRecorder
 from accelrun.shared.reports import error_lines, skip_reason
+from accelrun.worker import forking
 from accelrun.worker.cases import Cases
 from accelrun.worker.collector import Collector
-from accelrun.worker.forking import Forking
 from accelrun.worker.identity import Identity
 from accelrun.worker.inert import LeavesOut
+from accelrun.worker.last_output import LastOutput
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.runner import Runner
+from accelrun.worker.session_end import SessionEnd
+from accelrun.worker.snapshot import quick_exit
 
 
 class Worker:
@@ -37,7 +52,7 @@ class Worker:
         self, binary: Channel, identity: Identity, usual_gc_threshold: tuple[int, int, int]
     ) -> None:
         self.workeroutput: dict[str, Any] = {}
-        self.is_disposable = False
+        self._is_disposable = False
         self._binary = binary
         self._own = identity
         self._gc_thresholds = gc.get_threshold(), usual_gc_threshold
@@ -49,11 +64,10 @@ class Worker:
         self._views = DeviceViews()
         self._deselected: list[pytest.Item] = []
         self._was_ready = False
-        #: As pytest had it before any plugin had its say at the session's end.
-        self._exit_status: int | None = None
-        self._forking: Forking | None = None
+        self._end = SessionEnd()
+        self._forking: forking.Forking | None = None
         if identity.begin.template is not None:
-            self._forking = Forking(identity.begin.template, binary, identity, self._forked)
+            self._forking = forking.begin(identity.begin.template, binary, identity, self._forked)
 
     def register(self, plugins: pytest.PytestPluginManager) -> None:
         """By the worker's name the entry point knows that this process has its role."""
@@ -61,7 +75,7 @@ class Worker:
         plugins.register(self, ROLE_PLUGIN)
         hooks = CollectionHooks(begin.suite, self._binary, begin.collector, begin.lease.variant)
         helpers = self._collector, self._forking, LeavesOut(self._own), hooks, self._cases
-        for plugin in filter(None, helpers):
+        for plugin in filter(None, (*helpers, self._end)):
             plugins.register(plugin)
 
     def _forked(self) -> None:
@@ -76,7 +90,6 @@ class Worker:
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
         self._config, own = early_config, self._own
-        gc.freeze()  # All that exists so far is pytest's own, and stays.
         vars(early_config).update(workerinput=own.workerinput, workeroutput=self.workeroutput)
         option = early_config.known_args_namespace
         # pytest-cov would otherwise erase what the other workers have saved.
@@ -115,6 +128,8 @@ class Worker:
         compat.mute_terminal(config)
         self._recorder = Recorder(config, self._own.spool)
         config.pluginmanager.register(self._recorder)
+        if getattr(config.option, "xmlpath", None):
+            config.pluginmanager.register(JunitRecorder(config, Path(self._own.begin.spool).parent))
         if self._own.captured is not None:
             from accelrun.worker.captured import CapturedOutput
 
@@ -146,9 +161,10 @@ class Worker:
 
     def _check_devices(self, by: str) -> None:
         self._check_mask(by)
-        for seen in self._views.new() if self._own.is_fork else ():
-            if self._own.follows_lease(seen.on_host):
-                self._binary.send(seen)
+        for news in self._views.new():
+            if isinstance(news, Seen) and not self._own.follows_lease(news):
+                continue
+            self._binary.send(news)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
@@ -167,8 +183,10 @@ class Worker:
         # A fork goes on from here at the latest.
         missed = None if self._forking is None else self._forking.template.finish()
         own = self._own
+        own.caps.leave_to_tests()
+        self._config.pluginmanager.register(LastOutput(self._config, own.begin.last_output))
         if self._collector is not None:
-            self._collector.send_suite(session, self._deselected, self._recorder, own.setup.dist)
+            self._collector.send_suite(session, self._deselected, self._recorder, own)
         else:
             self._recorder.forget()
         # A test that is deselected here may need more devices. If there are no more, a plugin
@@ -192,13 +210,17 @@ class Worker:
             gc.set_threshold(*usual)
         self._binary.send(self._ready(session, missed))
         self._was_ready = True
-        self.is_disposable = runner.run_until_retired().is_disposable
-        # Failures are the binary's to count, so any status but 0 will be a plugin's doing.
-        session.testsfailed = 0
-        # pytest and the interpreter collect several times more as they end, while devices wait.
-        gc.collect()
-        gc.freeze()
+        runner.run_until_retired(self._before_test)
+        self._end.end_loop(session)
         return True
+
+    def _before_test(self, message: RunTest) -> None:
+        self._is_disposable = message.is_disposable
+        self._thaw()
+
+    def _thaw(self) -> None:
+        if self._forking is not None and not self._is_disposable:
+            self._forking.template.frozen.thaw()
 
     def _ready(self, session: pytest.Session, missed: Missed | None) -> Ready:
         """A rank lists what it has collected, so that the binary can compare the ranks."""
@@ -213,15 +235,18 @@ class Worker:
             ],
         )
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self, exitstatus: int) -> Generator[None, None, None]:
-        self._exit_status = exitstatus
-        return (yield)
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        self._thaw()
 
     def judge_exit(self, status: int) -> tuple[int, str | None]:
         """The process's own status, given pytest's, and the error at the session's end."""
-        if not self._was_ready or self._exit_status == pytest.ExitCode.INTERNAL_ERROR:
+        if not self._was_ready or status == pytest.ExitCode.INTERNAL_ERROR:
             return status, None
-        if status in (pytest.ExitCode.OK, self._exit_status):
-            return 0, None
-        return 0, f"a plugin or conftest set its exit status to {int(status)}"
+        return 0, self._end.error(status)
+
+    def exit_if_disposable(self, code: int) -> None:
+        if self._forking is not None:
+            if self._is_disposable:
+                quick_exit.if_safe(code, self._forking.template.own_code)
+            self._forking.template.frozen.thaw()

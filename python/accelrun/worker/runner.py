@@ -17,6 +17,7 @@ from accelrun.shared.payloads import Location
 from accelrun.shared.reports import error_lines, location_from, made_up_events
 from accelrun.worker.cases import Cases
 from accelrun.worker.failures import Failures, describe, ends_of, headline
+from accelrun.worker.mask_changes import MaskChanges
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.sequence import ItemSequence
 from accelrun.worker.shared_fixtures import SharedFixtures
@@ -56,18 +57,19 @@ class Runner:
         self._failures = Failures(binary, self._shared, pid, is_rank=begin.lease.rank is not None)
         self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
         self._frameworks = Frameworks()
+        self._mask = MaskChanges(begin.suite.masks)
 
-    def run_until_retired(self) -> protocol.Retire:
-        self._session.config.pluginmanager.register(self._shared)
-        self._session.config.pluginmanager.register(self._failures)
+    def run_until_retired(self, before_test: Callable[[protocol.RunTest], None]) -> None:
+        for plugin in (self._shared, self._failures, self._mask):
+            self._session.config.pluginmanager.register(plugin)
         undo = compat.choose_nextitem_late(self._session.config, self._sequence.choose_nextitem)
         while isinstance(message := self._binary.receive(), protocol.RunTest):
+            before_test(message)
             self._attempt(message)
         if not isinstance(message, protocol.Retire):
             raise protocol.unexpected(message, "RunTest or Retire")
         undo()
         self._sequence.tear_down(keep_for=None)
-        return message
 
     def _attempt(self, message: protocol.RunTest) -> None:
         nodeid, item = message.test[0], self._sequence.find(message.test)
@@ -111,6 +113,7 @@ class Runner:
             context_fault=None if fault is None else headline(fault),
             errors=[] if fault is None else [*describe(fault)],
             peak_mib=self._frameworks.peak_mib(),
+            lost_mask=self._mask.must_replace_worker(),
         )
 
     def _run(self, item: pytest.Item, message: protocol.RunTest) -> None:

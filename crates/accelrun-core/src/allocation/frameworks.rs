@@ -6,7 +6,7 @@ use crate::model::env::{Env, EnvChange};
 /// The first PyTorch that knows the allocator key for a cap. Older ones refuse to start with it.
 pub const TORCH_WITH_CAP: (u32, u32) = (2, 10);
 const TORCH_CAP_KEY: &str = "per_process_memory_fraction";
-/// PyTorch reads only the first of these that is set.
+/// PyTorch reads only the first of these that is set, and a CUDA build does not look at HIP's.
 const TORCH_VARIABLES: [&str; 3] = [
     "PYTORCH_CUDA_ALLOC_CONF",
     "PYTORCH_HIP_ALLOC_CONF",
@@ -14,6 +14,10 @@ const TORCH_VARIABLES: [&str; 3] = [
 ];
 /// torch_npu reads none of CUDA's, and refuses to start if both of these are set.
 const TORCH_NPU_VARIABLES: [&str; 2] = ["PYTORCH_NPU_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+/// JAX drops its GPU backend if both of these are set. Every version reads the first.
+pub const JAX_CAP_VARIABLES: [&str; 2] =
+    ["XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"];
+const CUPY_CAP_VARIABLE: &str = "CUPY_GPU_MEMORY_LIMIT";
 const HOST_DEVICES_FLAG: &str = "--xla_force_host_platform_device_count";
 
 const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
@@ -22,18 +26,18 @@ const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", 
 pub fn variables() -> impl Iterator<Item = String> {
     let count_by_setting = Env::from_iter([("JAX_NUM_CPU_DEVICES", "1")]);
     let mut all = preallocation_off();
-    all.extend(caps(&Env::default(), 1, 1, false));
     all.extend(host_devices(&count_by_setting, 1));
-    let others = [
-        &TORCH_VARIABLES[..],
-        &TORCH_NPU_VARIABLES,
-        &THREAD_VARIABLES,
-    ]
-    .concat();
+    let others = cap_variables().chain(THREAD_VARIABLES);
     all.set
         .into_keys()
         .chain(all.unset)
-        .chain(others.into_iter().map(String::from))
+        .chain(others.map(String::from))
+}
+
+/// The variables that can hold a cap.
+pub fn cap_variables() -> impl Iterator<Item = &'static str> {
+    let others = [TORCH_NPU_VARIABLES[0], CUPY_CAP_VARIABLE];
+    (TORCH_VARIABLES.into_iter().chain(JAX_CAP_VARIABLES)).chain(others)
 }
 
 /// JAX and TensorFlow otherwise take most of a device at their first operation.
@@ -61,24 +65,36 @@ pub fn torch_is_at_least(version: Option<&str>, least: (u32, u32)) -> bool {
     number.is_none_or(|number| number >= least)
 }
 
+/// A warning, if this PyTorch would refuse to start with a cap on this vendor's devices.
+pub fn torch_without_cap(version: Option<&str>, vendor: Vendor) -> Option<String> {
+    let least @ (major, minor) = first_torch_with_cap(vendor);
+    let version = version.filter(|_| !torch_is_at_least(version, least))?;
+    Some(format!(
+        "PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"
+    ))
+}
+
 /// Caps each framework at `mib` of a device of `total_mib`. The user's other settings stay; a cap
 /// of theirs is replaced, since it was chosen for the suite and this one for the test.
 pub fn caps(env: &Env, mib: u64, total_mib: u64, torch: bool) -> EnvChange {
     let fraction = fraction(mib, total_mib);
     let mut change = EnvChange::default();
 
-    // JAX raises if both names are set. Every version reads the older one.
-    let (mut used, mut other) = ("XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION");
+    let [mut used, mut other] = JAX_CAP_VARIABLES;
     if env.non_empty(other).is_some() {
         (used, other) = (other, used);
     }
     change.set(used, &fraction);
     change.unset(other);
 
-    change.set("CUPY_GPU_MEMORY_LIMIT", (mib << 20).to_string());
+    change.set(CUPY_CAP_VARIABLE, (mib << 20).to_string());
 
     if torch {
         change.extend(torch_cap(env, &TORCH_VARIABLES, &fraction));
+        let [_, of_hip, of_any_build] = TORCH_VARIABLES;
+        if change.set.contains_key(of_hip) {
+            change.extend(torch_cap(env, &[of_any_build], &fraction));
+        }
     }
     change
 }
@@ -188,6 +204,16 @@ mod tests {
             Some("roundup_power2_divisions:[256:1,>:8],per_process_memory_fraction:0.75")
         );
         assert_eq!(env.get("CUPY_GPU_MEMORY_LIMIT"), Some("12884901888"));
+    }
+
+    #[test]
+    fn settings_for_hip_leave_no_cuda_build_without_a_cap() {
+        let env = Env::from_iter([("PYTORCH_HIP_ALLOC_CONF", "expandable_segments:True")]);
+        let env = env.with(&caps(&env, 1, 2, true));
+        let cap = "per_process_memory_fraction:0.5";
+        let merged = format!("expandable_segments:True,{cap}");
+        let values = TORCH_VARIABLES.map(|name| env.get(name));
+        assert_eq!(values, [None, Some(merged.as_str()), Some(cap)]);
     }
 
     #[test]

@@ -36,6 +36,14 @@ pub enum Overdue {
     Kill,
 }
 
+impl Overdue {
+    /// Whether the suite's code is likely to be at work, and to hold something such as a build's
+    /// lock, which its `finally` blocks would give back.
+    pub fn may_unwind(self) -> bool {
+        matches!(self, Self::Start | Self::Test | Self::Session)
+    }
+}
+
 /// A run's limits, in seconds. An infinite one never comes.
 #[derive(Debug, Clone, Copy)]
 pub struct Timeouts {

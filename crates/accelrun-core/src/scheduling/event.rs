@@ -60,6 +60,8 @@ pub enum Event {
     Aborted(WorkerId),
     /// pytest has ended in the worker, so only the interpreter's exit is left.
     Exiting(WorkerId),
+    /// One of its exit handlers is about to remove what other workers may use.
+    WaitsToCleanUp(WorkerId),
     /// The worker and all its children are gone.
     Exited {
         worker: WorkerId,
@@ -99,6 +101,7 @@ impl Event {
             | Self::Aborted(id)
             | Self::Discard(id)
             | Self::Exiting(id)
+            | Self::WaitsToCleanUp(id)
             | Self::Exited { worker: id, .. } => Some(id),
             _ => None,
         }
@@ -190,6 +193,10 @@ pub enum Command {
     },
     /// Let the worker end in good order.
     Retire(WorkerId),
+    /// Let the worker's exit handlers go on: every other worker has gone, or is in its own.
+    CleanUp(WorkerId),
+    /// The run stops, since more tests than this have crashed their workers.
+    TooManyCrashes(usize),
     /// Interrupt a worker that is starting or running, so that it tears its fixtures down.
     Interrupt(WorkerId),
     /// End the worker's whole process tree.

@@ -102,6 +102,7 @@ impl Feeder<'_> {
             !(queues[worker.queue()].kind().fresh
                 || worker.is_spent()
                 || makes_way
+                || self.workers.are_draining()
                 || is_one_too_many
                 || self.makes_way_for_a_check(worker))
         })

@@ -12,6 +12,8 @@ pub struct Limits {
     pub per_device: Option<usize>,
     /// Stop after this many failures; 0 never stops.
     pub max_failures: usize,
+    /// Stop once more tests than this have crashed their workers.
+    pub max_restarts: Option<usize>,
     /// The collected order means something (`--failed-first`), so history may not change it.
     pub keep_order: bool,
     /// `--stepwise`: the tests run in one process as far as they can, and in order.

@@ -1,6 +1,6 @@
 //! The scheduler: it passes each event to the components that it concerns, and gathers commands.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use super::aborts::AbortMeans;
@@ -9,11 +9,11 @@ use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Start};
 use super::failed_starts::FailedStarts;
 use super::feeder::Feeder;
-use super::ids::{COLLECTOR, QueueId, WorkerId};
+use super::ids::{COLLECTOR, QueueId, TestId, WorkerId};
 use super::limits::Limits;
 use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
-use super::situation::Situation;
+use super::situation::{Demand, Situation};
 use super::starts::Starts;
 use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
@@ -33,6 +33,7 @@ pub struct Scheduler {
     workers: Workers,
     starts: Starts,
     failed_starts: FailedStarts,
+    crashed: BTreeSet<TestId>,
 }
 
 impl Scheduler {
@@ -51,6 +52,7 @@ impl Scheduler {
             workers: Workers::default(),
             starts: Starts::default(),
             failed_starts: FailedStarts::default(),
+            crashed: BTreeSet::new(),
         };
         scheduler.start_collector();
         scheduler
@@ -99,13 +101,19 @@ impl Scheduler {
                 self.interrupt();
             }
             Event::Exiting(id) => self.workers[id].expect_exit(now),
+            Event::WaitsToCleanUp(id) => self.workers[id].wait_to_clean_up(),
             Event::Exited {
                 worker,
                 killed,
                 ending,
             } => self.exited(worker, killed, ending),
             Event::Withdraw { device, evidence } => self.withdrawals().withdraw(device, evidence),
-            Event::Memory(memory) => self.starts.see_memory(&memory, &mut self.workers),
+            Event::Memory(memory) => {
+                let news = self
+                    .starts
+                    .see_memory(&memory, &mut self.workers, &self.limits);
+                self.commands.extend(news);
+            }
             Event::Stop => self.phase = Phase::Stopping,
             Event::Interrupt => self.interrupt(),
             Event::Kill => {
@@ -169,6 +177,10 @@ impl Scheduler {
         self.workers
             .iter()
             .any(|worker| worker.holds_idle_lease(self.is_collecting()))
+    }
+
+    pub fn has_queued_tests(&self) -> bool {
+        !self.was_stopped() && !self.backlog.queues().are_empty()
     }
 
     pub fn is_collecting(&self) -> bool {
@@ -249,13 +261,18 @@ impl Scheduler {
 
     /// Asks for one lease, if one is called for. Otherwise finds work for idle workers, or ends them.
     fn review(&mut self) {
+        let demand = match self.workers.are_draining() {
+            true => Demand::Nothing,
+            false => self.phase.demand(self.backlog.failure_limit()),
+        };
+        self.drain();
         if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
             self.start_collector();
         }
         let doubted = self.doubted();
         let request = self.starts.next(&Situation {
             now: self.now,
-            demand: self.phase.demand(self.backlog.failure_limit()),
+            demand,
             limits: &self.limits,
             shapes: self.backlog.shapes(),
             plan: self.backlog.plan(),
@@ -265,7 +282,9 @@ impl Scheduler {
         });
         self.commands.extend(request);
         if self.commands.is_empty() && !self.is_collecting() {
-            let has_no_test = |w: &Worker| w.is_serving() && w.state().activity() != Activity::Test;
+            let has_no_test = |w: &Worker| {
+                w.is_serving() && w.state().activity() != Activity::Test && w.clean_up().is_none()
+            };
             for id in self.workers.ids(has_no_test) {
                 match self.workers[id].state() {
                     _ if self.was_stopped() => self.feeder().dismiss(id),
@@ -275,6 +294,22 @@ impl Scheduler {
             }
         }
         self.reviewed = self.commands.is_empty();
+    }
+
+    /// For an exit handler that waits: ends each worker that is in no test, and still lists no suite.
+    fn drain(&mut self) {
+        if self.workers.are_draining() {
+            let may_end = |it: &Worker| {
+                it.clean_up().is_none() && !(self.is_collecting() && self.was_collector(it.id()))
+            };
+            for id in self
+                .workers
+                .ids(|it| it.state().activity() != Activity::Test && may_end(it))
+            {
+                self.feeder().dismiss(id);
+            }
+            self.commands.extend(self.workers.begin_clean_up(self.now));
+        }
     }
 
     /// A worker that has a test to run makes way after it, and an idle one at once.
@@ -332,7 +367,7 @@ impl Scheduler {
                 self.workers.adopt(collector, claims);
                 collector
             }
-            None if self.was_stopped() || self.is_restarting() => {
+            None if self.was_stopped() || self.is_restarting() || self.workers.are_draining() => {
                 return self.commands.push_back(Command::CancelRequest(queue));
             }
             None => self.start(queue, Some(claims)),
@@ -423,9 +458,11 @@ impl Scheduler {
 
     fn exited(&mut self, id: WorkerId, killed: bool, ending: Ending) {
         let worker = &mut self.workers[id];
-        self.backlog
-            .end_attempt(worker, ending, self.now, &mut self.commands);
+        let attempt = (self.backlog).end_attempt(worker, ending, self.now, &mut self.commands);
         self.backlog.put_back(worker);
+        if let Some(crashed) = attempt.filter(|_| ending.signs.crashed) {
+            self.count_crash(crashed.test());
+        }
         let (state, queue) = (self.workers[id].state().clone(), self.workers[id].queue());
         let may_be_its_device = state == WorkerState::Starting
             && ending.signs.hardware
@@ -468,6 +505,15 @@ impl Scheduler {
             || (self.backlog.retries().is_cut_off() && self.backlog.queues().are_empty());
         if is_over && self.workers.is_empty() && !self.backlog.failure_limit().is_reached() {
             self.backlog.abandon_checks(&mut self.commands);
+        }
+    }
+
+    /// A test counts once, however often its retries crash.
+    fn count_crash(&mut self, test: TestId) {
+        if self.crashed.insert(test) && Some(self.crashed.len() - 1) == self.limits.max_restarts {
+            self.commands
+                .push_back(Command::TooManyCrashes(self.crashed.len() - 1));
+            self.phase = Phase::Stopping;
         }
     }
 

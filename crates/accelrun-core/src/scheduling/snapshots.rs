@@ -43,6 +43,8 @@ pub struct Profile {
     pub variant: Option<String>,
     /// Thread pools size themselves by these as they load.
     pub cpus: Option<Vec<usize>>,
+    /// A runtime that found no device looks as if it had not started, and a fork would inherit that.
+    pub sees_devices: bool,
     pub env: Env,
     pub watched: Watched,
 }
@@ -84,7 +86,8 @@ impl Snapshots {
             return Origin::Spawn;
         }
         for (&template, (other, state)) in &self.templates {
-            if (&other.variant, &other.cpus) != (&profile.variant, &profile.cpus) {
+            let is_blind = profile.sees_devices && !other.sees_devices;
+            if is_blind || (&other.variant, &other.cpus) != (&profile.variant, &profile.cpus) {
                 continue;
             }
             let (change, Watched { own, shared }) =
@@ -124,6 +127,10 @@ impl Snapshots {
         self.templates.remove(&template);
     }
 
+    pub fn forget_all(&mut self) {
+        self.templates.clear();
+    }
+
     /// A fork has turned out wrong, so none is made from now on.
     pub fn distrust(&mut self) {
         self.method = StartMethod::Spawn;
@@ -150,6 +157,8 @@ pub enum Obstacle {
     Runtime,
     /// It imported a module that may start a runtime.
     Import,
+    /// It loaded native code of the suite's, which may read the mask.
+    Native,
     Thread,
     Process,
     /// It made or opened something that forks would have to share.
@@ -180,10 +189,8 @@ impl Missed {
     pub fn explain(&self) -> Option<(String, String)> {
         let Self { module, event, .. } = self;
         let cure = match self.obstacle {
-            Obstacle::Runtime => {
-                "start it in a fixture; for torch.cuda.is_available(), set \
-                 PYTORCH_NVML_BASED_CUDA_CHECK=1"
-            }
+            Obstacle::Runtime => "ask for devices only in a fixture or a test",
+            Obstacle::Native => "load it in a fixture",
             Obstacle::Import => {
                 "import it in a fixture; leave out a plugin that imports it with -p no:NAME"
             }
@@ -201,30 +208,36 @@ impl Missed {
     }
 }
 
-/// The devices that a framework has found in a forked worker.
+/// The devices that a framework has found in a worker.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Seen {
     pub framework: String,
-    pub count: usize,
+    /// `None` where it need not be the lease's.
+    pub count: Option<usize>,
     /// Where the framework tells them.
     pub uuids: Vec<String>,
     /// They are CPU devices, which follow the lease only under `host-devices`.
     pub on_host: bool,
+    /// It runs on the CPU only, and was not asked to.
+    pub fell_back: bool,
 }
 
 impl Seen {
     /// `leased` are the ids of the worker's devices.
     pub fn contradicts(&self, leased: &[String], host_devices: bool) -> bool {
+        let Some(count) = self.count else {
+            return false;
+        };
         if self.on_host {
-            return host_devices && self.count != leased.len().max(1);
+            return host_devices && count != leased.len().max(1);
         }
         // Only a whole NVIDIA card has an id that its runtime knows too.
         let is_other = |(id, uuid): (&String, &String)| {
             let own = id.strip_prefix("GPU-");
             own.is_some_and(|own| !own.eq_ignore_ascii_case(uuid.trim_start_matches("GPU-")))
         };
-        self.count != leased.len() || leased.iter().zip(&self.uuids).any(is_other)
+        count != leased.len() || leased.iter().zip(&self.uuids).any(is_other)
     }
 }
 
@@ -236,6 +249,7 @@ mod tests {
         Profile {
             variant: None,
             cpus: None,
+            sees_devices: true,
             env: variables.iter().copied().collect(),
             watched: Watched {
                 own: ["MASK".into()].into(),
@@ -298,6 +312,21 @@ mod tests {
     }
 
     #[test]
+    fn a_worker_that_sees_no_device_is_a_template_only_for_its_like() {
+        let blind = || Profile {
+            sees_devices: false,
+            ..profile(&[])
+        };
+        let mut snapshots = Snapshots::default();
+        snapshots.choose(WorkerId(0), blind(), false);
+        snapshots.settle(WorkerId(0), Some(BTreeSet::new()));
+        let fork = Origin::Fork(WorkerId(0), EnvChange::default());
+        assert_eq!(snapshots.choose(WorkerId(1), blind(), false), fork);
+        let origin = snapshots.choose(WorkerId(2), profile(&[]), false);
+        assert_eq!(origin, Origin::Template);
+    }
+
+    #[test]
     fn a_lost_snapshot_is_taken_again_and_a_failed_or_wrong_one_is_not() {
         let next = |change: fn(&mut Snapshots)| {
             let mut snapshots = with_snapshot(&[]);
@@ -330,7 +359,8 @@ mod tests {
     fn a_framework_must_see_the_leased_devices_in_their_order() {
         let seen = |uuids: &[&str]| Seen {
             framework: String::new(),
-            count: uuids.len(),
+            count: Some(uuids.len()),
+            fell_back: false,
             uuids: uuids.iter().map(|&it| it.into()).collect(),
             on_host: false,
         };

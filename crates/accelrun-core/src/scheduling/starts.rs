@@ -105,11 +105,18 @@ impl Starts {
         *most = workers.min(*most);
     }
 
-    /// Workers that have grown too large take no further test.
-    pub fn see_memory(&mut self, memory: &HostMemory, workers: &mut Workers) {
+    /// Workers that have grown too large take no further test. Gives the bound, if some must go for it.
+    pub fn see_memory(
+        &mut self,
+        memory: &HostMemory,
+        workers: &mut Workers,
+        limits: &Limits,
+    ) -> Option<Command> {
         for id in self.memory.update(memory, workers) {
             workers[id].spend();
         }
+        let are_too_many = workers.staying() > self.room_in_memory(limits);
+        are_too_many.then(|| self.memory.has_applied().map(Command::Bounded))?
     }
 
     /// How many workers the host's memory has room for. A number that the user chose stands.

@@ -102,6 +102,14 @@ pub struct Worker {
     trail: Trail,
     /// Another worker has been at work since its running test began.
     has_neighbours: bool,
+    clean_up: Option<CleanUp>,
+}
+
+/// How far an exit handler has come that removes what other workers may use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CleanUp {
+    Waiting,
+    Running,
 }
 
 impl Worker {
@@ -129,6 +137,7 @@ impl Worker {
             steps: VecDeque::new(),
             trail: Trail::default(),
             has_neighbours: false,
+            clean_up: None,
         }
     }
 
@@ -354,6 +363,25 @@ impl Worker {
 
     pub fn expect_exit(&mut self, now: f64) {
         self.timer.expect(Overdue::Exit, now);
+    }
+
+    pub fn clean_up(&self) -> Option<CleanUp> {
+        self.clean_up
+    }
+
+    pub fn wait_to_clean_up(&mut self) {
+        if self.clean_up.is_none() {
+            self.clean_up = Some(CleanUp::Waiting);
+            self.timer.pause();
+        }
+    }
+
+    pub fn begin_clean_up(&mut self, now: f64) -> Option<Command> {
+        (self.clean_up == Some(CleanUp::Waiting)).then(|| {
+            self.clean_up = Some(CleanUp::Running);
+            self.expect_exit(now);
+            Command::CleanUp(self.id)
+        })
     }
 
     pub fn kill(&mut self, now: f64) -> Command {

@@ -152,6 +152,18 @@ impl Workers {
         self.in_the_way.contains(&id)
     }
 
+    /// Whether all are to end, and none to start, for one's exit handler.
+    pub fn are_draining(&self) -> bool {
+        self.iter().any(|worker| worker.clean_up().is_some())
+    }
+
+    /// Lets the exit handlers go on, once no worker does anything else.
+    pub fn begin_clean_up(&mut self, now: f64) -> impl Iterator<Item = Command> {
+        let is_due = self.iter().all(|worker| worker.clean_up().is_some());
+        let due = self.live.values_mut().filter(move |_| is_due);
+        due.filter_map(move |worker| worker.begin_clean_up(now))
+    }
+
     pub fn deadline(&self) -> Option<f64> {
         self.iter().filter_map(Worker::deadline).reduce(f64::min)
     }

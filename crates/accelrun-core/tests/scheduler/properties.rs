@@ -2,6 +2,7 @@
 //! reached what it is about, so that it cannot pass because few did.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
@@ -194,6 +195,40 @@ fn a_run_stops_early_only_when_told_to_or_at_its_limit_of_failures() {
         },
     );
     assert!((CASES / 2..CASES * 19 / 20).contains(&stopped), "{stopped}");
+}
+
+/// The world itself checks that no worker is at work, or is started, beside such a handler.
+#[test]
+fn exit_handlers_that_clean_up_wait_for_every_test_and_cost_none_its_verdict() {
+    let early = count(
+        |setup| setup.cleans_up = true,
+        |run, _| {
+            assert_complete(run);
+            run.early_clean_ups > 0
+        },
+    );
+    assert!(early > CASES / 2, "{early}");
+}
+
+#[test]
+fn a_run_stops_once_more_tests_have_crashed_than_it_allows() {
+    let stopped = count(
+        |setup| {
+            setup.kills = false;
+            setup.limits.max_restarts = Some(setup.seed as usize % 3);
+        },
+        |run, limits| {
+            let crashes = run.attempts.iter().filter(|it| it.ending.is_none());
+            let crashed = BTreeSet::from_iter(crashes.map(|it| it.test)).len();
+            let max = limits.max_restarts.unwrap();
+            assert!(crashed <= max + limits.workers || !run.withdrawn.is_empty());
+            if crashed <= max {
+                assert_complete(run);
+            }
+            run.stopped
+        },
+    );
+    assert!(stopped > CASES / 5, "{stopped}");
 }
 
 /// Its tests fail only for how accelrun runs them, so that rechecks are made to their end.

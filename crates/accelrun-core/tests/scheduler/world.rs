@@ -53,6 +53,8 @@ pub struct Setup<'a> {
     pub interrupts: bool,
     /// Some workers turn out to be bad forks.
     pub discards: bool,
+    /// Workers have exit handlers that remove what the others use.
+    pub cleans_up: bool,
     pub is_selection: bool,
     pub recheck: RecheckMode,
     /// The places of devices that a program outside has filled.
@@ -82,6 +84,7 @@ impl<'a> Setup<'a> {
             kills: true,
             interrupts: false,
             discards: false,
+            cleans_up: false,
             is_selection: false,
             recheck: RecheckMode::All,
             outsiders: Vec::new(),
@@ -102,6 +105,8 @@ pub struct Run {
     pub starts: usize,
     pub adoptions: usize,
     pub discards: usize,
+    /// Those of exit handlers that ran while tests were still to come.
+    pub early_clean_ups: usize,
     pub late_failures: BTreeSet<usize>,
     pub stopped: bool,
     pub interrupted: bool,
@@ -154,6 +159,8 @@ enum Doing {
     Running(AttemptId),
     TearingDown(AttemptId),
     Leaving,
+    WaitingToCleanUp,
+    CleaningUp,
 }
 
 struct Process {
@@ -290,6 +297,11 @@ impl World<'_> {
             }
             Command::Start(start) => {
                 let is_free = self.processes.values().all(|p| p.start.slot != start.slot);
+                assert!(
+                    self.processes
+                        .values()
+                        .all(|p| p.doing != Doing::CleaningUp)
+                );
                 assert!(is_free && start.slot < self.setup.limits.workers);
                 let process = Process {
                     doing: Doing::Starting,
@@ -325,6 +337,18 @@ impl World<'_> {
                 self.note_attempt(attempt, test, reason, None, Vec::new());
             }
             Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
+            Command::CleanUp(worker) => {
+                let is_at_its_end =
+                    |p: &Process| matches!(p.doing, Doing::WaitingToCleanUp | Doing::CleaningUp);
+                assert!(
+                    self.processes.values().all(is_at_its_end),
+                    "a worker is in use"
+                );
+                self.process(worker).doing = Doing::CleaningUp;
+                self.run.early_clean_ups += usize::from(self.scheduler.has_queued_tests());
+            }
+            Command::Retire(worker) | Command::Interrupt(worker)
+                if self.processes[&worker].doing == Doing::WaitingToCleanUp => {}
             Command::Retire(worker)
             | Command::Interrupt(worker)
             | Command::Kill(worker)
@@ -359,6 +383,7 @@ impl World<'_> {
             Command::Unanswered(..) | Command::Slow(..) => panic!("no such limit is set"),
             Command::CannotStart(_)
             | Command::Shortfall(_)
+            | Command::TooManyCrashes(_)
             | Command::CutShort(_)
             | Command::KeptLast { .. }
             | Command::Bounded(_) => {}
@@ -488,7 +513,8 @@ impl World<'_> {
     fn let_something_happen(&mut self, turn: usize) {
         self.now += 0.01 + self.roll(100) as f64 / 100.0;
         let active = self.processes.iter();
-        let active = active.filter(|(_, process)| process.doing != Doing::Waiting);
+        let active =
+            active.filter(|(_, it)| !matches!(it.doing, Doing::Waiting | Doing::WaitingToCleanUp));
         let active: Vec<WorkerId> = active.map(|(&id, _)| id).collect();
         let deadline = self.scheduler.deadline();
         if self.request.is_some() && (active.is_empty() || self.one_in(2)) {
@@ -530,7 +556,13 @@ impl World<'_> {
             is_collecting || (self.setup.can_start)(&self.processes[&worker].start.shape);
         let (next, event) = match doing {
             Doing::Starting if can_start => (Doing::Waiting, Event::Ready(worker)),
-            Doing::Starting | Doing::Leaving | Doing::Waiting => return self.exit(worker, false),
+            Doing::Starting | Doing::Leaving if self.setup.cleans_up && !self.one_in(5) => {
+                (Doing::WaitingToCleanUp, Event::WaitsToCleanUp(worker))
+            }
+            Doing::Starting | Doing::Leaving | Doing::CleaningUp => {
+                return self.exit(worker, false);
+            }
+            Doing::Waiting | Doing::WaitingToCleanUp => unreachable!("it waits for the run"),
             Doing::Running(attempt) if !self.one_in(8) => {
                 (Doing::TearingDown(attempt), Event::AsksNext(worker))
             }

@@ -15,7 +15,9 @@ use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
 use super::launch::{Briefing, Launch, hand_over};
-use super::protocol::{END, Ended, Handover, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP};
+use super::protocol::{
+    END, Ended, Handover, INTERRUPT_AND_END, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+};
 use crate::{Error, Ticket};
 
 /// A keeper exits just after its last message. Only if it is reaped does its tree's CPU time count
@@ -129,6 +131,11 @@ impl Keeper {
     /// Ends the whole tree: SIGTERM, a grace period, SIGKILL.
     pub fn end(&self) {
         self.tell(END);
+    }
+
+    /// Sends SIGINT first, and gives the command a moment to end by that.
+    pub fn interrupt_and_end(&self) {
+        self.tell(INTERRUPT_AND_END);
     }
 
     /// Waits for the keeper's end. If the keeper was killed there is no report, and its tree now

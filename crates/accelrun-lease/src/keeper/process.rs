@@ -18,8 +18,8 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
 
 use super::protocol::{
-    COMMAND, CommandExit, END, Ended, Handover, KeeperReport, LastMessage, Leak, OPEN_GATE,
-    TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+    COMMAND, CommandExit, END, Ended, Handover, INTERRUPT_AND_END, KeeperReport, LastMessage, Leak,
+    OPEN_GATE, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
 };
 use crate::Error;
 use crate::ledger::marks;
@@ -28,6 +28,8 @@ use crate::ticket::LeaseDescriptors;
 /// Helpers such as Python's resource tracker end by themselves just after their parent. Only what
 /// outlasts this is a leak.
 const STRAGGLERS: Duration = Duration::from_millis(200);
+/// From SIGINT to SIGTERM, where the owner has asked for both.
+const UNWINDING: Duration = Duration::from_secs(2);
 
 /// `arguments` are the owner's handover, then the command.
 pub fn main(arguments: &[OsString]) -> ExitCode {
@@ -150,7 +152,7 @@ fn keep(
     // Out of the command's group, so that a SIGKILL for that group leaves the keeper to clear up.
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
 
-    let mut stacks = String::new();
+    let (mut stacks, mut end_at) = (String::new(), None::<Instant>);
     let status = loop {
         if let Some(status) = reap(pid) {
             break status;
@@ -160,7 +162,11 @@ fn keep(
             .chain(gate.as_ref().map(AsFd::as_fd))
             .map(readable)
             .collect();
-        let ready = poll(&mut fds, None)?;
+        let left = end_at.map(|time| time.saturating_duration_since(Instant::now()));
+        if left == Some(Duration::ZERO) {
+            return Ok(end_early(pid, stacks));
+        }
+        let ready = poll(&mut fds, left)?;
         children.pending();
         if ready.get(2) == Some(&true) {
             gate.take_if(|gate| !answer_gate(gate));
@@ -173,6 +179,10 @@ fn keep(
             match (byte[0], Signal::try_from(i32::from(byte[0]))) {
                 (TAKE_STACKS, _) => stacks = take_stacks(false),
                 (TAKE_STACKS_AND_DUMP, _) => stacks = take_stacks(true),
+                (INTERRUPT_AND_END, _) if end_at.is_none() => {
+                    pass_on(Signal::SIGINT, pid, handover.own_group);
+                    end_at = Some(Instant::now() + UNWINDING);
+                }
                 (_, Ok(signal)) => pass_on(signal, pid, handover.own_group),
                 (_, Err(_)) => return Ok(end_early(pid, stacks)),
             }

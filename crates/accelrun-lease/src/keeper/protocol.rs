@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary a keeper.
 pub const COMMAND: &str = "keep";
-/// On the control socket, a byte that is none of these three is a signal to pass on.
+/// On the control socket, a byte that is none of these four is a signal to pass on.
 pub const END: u8 = 0;
+pub const INTERRUPT_AND_END: u8 = 253;
 pub const TAKE_STACKS: u8 = 254;
 /// The command writes its own, if it has a handler for that.
 pub const TAKE_STACKS_AND_DUMP: u8 = 255;

@@ -25,6 +25,8 @@ pub struct SuiteRules {
     pub checkout: Vec<String>,
     pub root: Option<String>,
     pub masks: Vec<String>,
+    /// The variables through which frameworks take a cap on their memory.
+    pub cap_variables: Vec<String>,
     pub settings_file: Option<String>,
     pub commands: Vec<CommandTests>,
 }

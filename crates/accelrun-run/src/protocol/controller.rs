@@ -66,6 +66,7 @@ pub struct LaunchOptions {
 pub struct RunOptions {
     pub launch: LaunchOptions,
     pub max_failures: usize,
+    pub max_restarts: Option<usize>,
     pub keep_order: bool,
     pub stepwise: bool,
     pub keep_going_after_collection_errors: bool,

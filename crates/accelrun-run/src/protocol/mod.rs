@@ -14,4 +14,4 @@ pub use self::common::{
     Abort, AbortKind, CommandTests, Infer, Keywords, LeaseView, Refusal, RoleView, Span, SuiteRules,
 };
 
-pub const VERSION: u32 = 6;
+pub const VERSION: u32 = 7;

@@ -31,6 +31,10 @@ pub enum FromWorker {
         /// It has collected, and nothing stood in the way.
         is_ready: bool,
     },
+    /// A private name that forks or their checks rely on is not as the plugin knows it.
+    Unforkable {
+        unknown: String,
+    },
     /// The first message of a fork.
     Forked {
         keeper: u32,
@@ -47,7 +51,7 @@ pub enum FromWorker {
         #[serde(default)]
         uncollected: Vec<(String, String)>,
     },
-    /// A framework has started in a fork. It comes before the end of the test that started it.
+    /// A framework has started. It comes before the end of the test that started it.
     Seen(Seen),
     Next {},
     /// The running test has failed. It comes at once, in case the worker does not live to say more.
@@ -84,6 +88,11 @@ pub enum FromWorker {
         /// What went wrong at the session's end.
         error: Option<String>,
     },
+    /// An exit handler of the suite's is about to remove a file or to run a program.
+    WaitsToCleanUp {
+        /// Where it was registered.
+        place: String,
+    },
 }
 
 #[derive(Debug, Deserialize)]
@@ -111,6 +120,9 @@ pub struct Listing {
     /// The message of each error in collection.
     pub errors: Vec<String>,
     pub reports: Span,
+    /// What the suite has left in the variables that can hold a cap.
+    #[serde(default)]
+    pub allocator_settings: BTreeMap<String, String>,
 }
 
 impl Listing {
@@ -204,6 +216,8 @@ pub struct Answers {
     /// The exceptions behind that.
     pub errors: Vec<String>,
     pub peak_mib: Option<u64>,
+    /// A later test could use other devices than those of the lease.
+    pub lost_mask: bool,
 }
 
 /// An id, and how many tests before it have the same.
@@ -236,11 +250,12 @@ pub enum ToWorker {
         cases: Option<u32>,
         roles: BTreeMap<String, RoleView>,
         command: Option<Box<CommandRun>>,
-    },
-    Retire {
-        /// It was forked for an isolated test or file, so its end must be cheap.
+        /// The worker was forked for this test or its file, so its end must be cheap.
         is_disposable: bool,
     },
+    Retire {},
+    /// The answer to [`FromWorker::WaitsToCleanUp`], once no test is running.
+    CleanUp {},
 }
 
 /// What the worker needs to run one of a command's tests.
@@ -274,14 +289,25 @@ pub struct Begin {
     pub spool: String,
     /// Where to write its stacks when it gets the signal for that.
     pub stacks: String,
+    /// A folder to make, for what the running test has written.
+    pub last_output: String,
     /// Where to copy captured output, for a variant that looks for a line in it.
     pub captured: Option<String>,
     /// Files that it need not import.
     pub leave_out: Vec<String>,
     pub lease: LeaseView,
+    pub caps: Option<Caps>,
     /// What sets a rank apart from the others of its gang.
     pub rank_env: EnvChange,
     pub suite: SuiteRules,
+}
+
+/// The variables that a worker is to keep as they are while it loads the suite.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Caps {
+    pub env: EnvChange,
+    /// A framework fails if more than one of these variables is set.
+    pub exclusive: Vec<String>,
 }
 
 /// What a worker needs in order to leave a snapshot behind.

@@ -136,6 +136,7 @@ impl Standalone {
 
         let options = FrameworkOptions {
             torch_cap: false,
+            allocator_settings: Default::default(),
             host_devices: context.settings.host_devices,
         };
         let mut view = LeaseView {

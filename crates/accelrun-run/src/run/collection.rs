@@ -81,7 +81,7 @@ impl Collection {
         if let Some(taken) = take_shard(&mut listing, run.options, &run.context)? {
             run.emit(taken);
         }
-        run.workers.set_inert(&listing.inert);
+        run.workers.learn_from(&listing);
         let history = std::mem::take(&mut self.history);
         let collected =
             run.judge

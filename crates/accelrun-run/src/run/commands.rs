@@ -61,7 +61,12 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
             });
             run.judge.not_started(attempt, worker);
         }
-        Command::Retire(id) => run.workers.retire(id, run.judge.suite()),
+        Command::Retire(id) => run.workers.retire(id),
+        Command::CleanUp(id) => {
+            // A snapshot may rely on what the handler removes.
+            run.workers.forks.forget_all();
+            run.workers.send(id, &ToWorker::CleanUp {});
+        }
         Command::Interrupt(id) => run
             .workers
             .get(id)

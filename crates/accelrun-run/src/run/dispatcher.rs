@@ -19,7 +19,7 @@ use super::judge::Judge;
 use super::leases::Leases;
 use super::sources::{self, Source};
 use super::state::Run;
-use super::{commands, endings, forking, ranks};
+use super::{commands, endings, fallback, forking, ranks};
 use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
@@ -47,6 +47,7 @@ impl<'a> Dispatcher<'a> {
     ) -> Result<Self, Error> {
         let limits = Limits {
             max_failures: options.max_failures,
+            max_restarts: options.max_restarts,
             keep_order: options.keep_order,
             is_stepwise: options.stepwise,
             ..context.limits(&options.launch)
@@ -306,7 +307,13 @@ impl<'a> Dispatcher<'a> {
                     .settled(&mut self.run, id, snapshot, is_ready)
             }
             FromWorker::Forked { keeper } => worker.process.set_root_pid(keeper),
-            FromWorker::Seen(seen) => forking::check_fork(&mut self.run, id, &seen),
+            FromWorker::Unforkable { unknown } => forking::unforkable(&mut self.run, &unknown),
+            FromWorker::Seen(seen) => {
+                if let Some(event) = fallback::of(&seen, worker, &self.run.context) {
+                    self.run.emit(event);
+                }
+                forking::check_fork(&mut self.run, id, &seen)
+            }
             FromWorker::Ready { pid, missed, .. } => {
                 worker.seen.pid = Some(pid);
                 worker
@@ -360,6 +367,9 @@ impl<'a> Dispatcher<'a> {
             FromWorker::Exiting { output, error } => {
                 (worker.seen.plugin_output, worker.seen.session_error) = (Some(output), error);
                 self.run.schedule(Event::Exiting(id));
+            }
+            FromWorker::WaitsToCleanUp { place } => {
+                endings::waits_to_clean_up(&mut self.run, id, &place)
             }
         }
     }

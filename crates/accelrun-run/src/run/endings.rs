@@ -15,12 +15,12 @@ pub fn finished(run: &mut Run, id: WorkerId, finished: Finished) {
     let Some((worker, state)) = run.workers.get(id).zip(run.scheduler.worker_state(id)) else {
         return;
     };
-    let is_unanswered = finished.answers.is_none();
+    let keeps_mask = (finished.answers.as_ref()).is_some_and(|it| !it.lost_mask);
     if let Some(mut ending) =
         run.judge
             .finished(worker, state, finished, &mut run.host, &run.context)
     {
-        ending.replace_worker |= is_unanswered;
+        ending.replace_worker |= !keeps_mask;
         check_room(run, ending);
         run.schedule(Event::Finished(id, ending));
     }
@@ -63,6 +63,16 @@ pub fn aborted(run: &mut Run, id: WorkerId, abort: Abort) {
             }
         }
     }
+}
+
+pub fn waits_to_clean_up(run: &mut Run, id: WorkerId, place: &str) {
+    if run.scheduler.has_queued_tests() {
+        run.emit(RunEvent::Warning(format!(
+            "the exit handler of {place} removes files or runs a program, so whenever one worker \
+             ended, all were replaced; to save that time, clean up in a fixture"
+        )));
+    }
+    run.schedule(Event::WaitsToCleanUp(id));
 }
 
 pub fn exited(run: &mut Run, id: WorkerId, mut worker: Exited) {

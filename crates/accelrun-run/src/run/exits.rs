@@ -11,6 +11,8 @@ use crate::suite::Suite;
 use crate::worker::Exited;
 
 pub const OTHER_RANKS: &str = "Ranks";
+/// Of what a worker wrote as its session failed.
+const LAST_LINES: usize = 20;
 
 /// The end of the attempt that the worker died in.
 pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
@@ -55,7 +57,13 @@ pub fn outside_tests(
     }
     let text = match (exit, &worker.seen.session_error) {
         (Exit::Badly, Some(error)) => {
-            format!("worker {name} failed at the end of its session: {error}")
+            let written = worker.output.lines().rev().take(LAST_LINES);
+            let written = Vec::from_iter(written).into_iter().rev();
+            let lines = Vec::from_iter(error.lines().chain(written).map(printable));
+            format!(
+                "worker {name} failed at the end of its session: {}",
+                lines.join("\n  ")
+            )
         }
         // No test is lost by it.
         (Exit::Badly, None) if worker.was_killed_for_memory => {

@@ -45,12 +45,13 @@ fn contradiction(seen: &Seen, worker: &Handle, context: &Context) -> Option<Stri
     let leased = environment::ids(context.pool(), &worker.holder.devices);
     // A lease of CPUs says nothing about a framework's accelerators.
     let is_leased = seen.on_host || context.pool().vendor != Vendor::Cpu;
-    (is_leased && seen.contradicts(&leased, context.settings.host_devices)).then(|| {
+    let is_fork = worker.forked_from.is_some();
+    (is_fork && is_leased && seen.contradicts(&leased, context.settings.host_devices)).then(|| {
         format!(
             "{} {WRONG_FORK}, [{}], but {} {:?}",
             seen.framework,
             leased.join(", "),
-            count(seen.count, "device"),
+            count(seen.count.unwrap_or(0), "device"),
             seen.uuids,
         )
     })
@@ -60,6 +61,19 @@ pub fn announce(run: &mut Run, news: News) {
     match news {
         Ok(event) => run.emit(event),
         Err(error) => run.fail(&error),
+    }
+}
+
+/// No later worker is forked, since the plugin could not check it.
+pub fn unforkable(run: &mut Run, unknown: &str) {
+    let why = format!("forks rely on {unknown}, which is not as accelrun knows it");
+    run.workers.forks.distrust();
+    match run.options.launch.method {
+        StartMethod::Spawn => {}
+        StartMethod::Fork => run.fail(&refusal(&why, "use --accel-start spawn")),
+        StartMethod::Auto => run.emit(RunEvent::Warning(format!(
+            "{why}, so later workers were spawned; a newer accelrun may know it"
+        ))),
     }
 }
 

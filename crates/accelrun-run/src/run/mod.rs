@@ -8,6 +8,7 @@ mod dispatcher;
 mod endings;
 mod event_loop;
 mod exits;
+mod fallback;
 mod forking;
 mod host;
 mod judge;

@@ -49,6 +49,10 @@ pub fn of(command: Command, run: &Run) -> Option<RunEvent> {
             context.pool().devices[device].id,
             describe(evidence, judge)
         )),
+        Command::TooManyCrashes(max) => RunEvent::Error(format!(
+            "the run was stopped by --max-worker-restart={max}, since {} crashed",
+            count(max + 1, "test")
+        )),
         Command::Bounded(Bound { workers, mib }) => RunEvent::Bounded(format!(
             "up to {}, by {}: each was seen to use {}",
             count(workers, "worker"),

@@ -1,6 +1,6 @@
 //! What a run adds to each worker's environment, beside what its lease says.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
@@ -16,7 +16,7 @@ use accelrun_lease::environment::FrameworkOptions;
 use super::handle::Handle;
 use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
-use crate::protocol::worker::{CommandRun, Terms};
+use crate::protocol::worker::{Caps, CommandRun, Terms};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
@@ -53,6 +53,7 @@ impl Environment {
         let frameworks = FrameworkOptions {
             torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), least),
             host_devices: context.settings.host_devices,
+            allocator_settings: EnvChange::default(),
         };
         Self {
             common,
@@ -64,7 +65,16 @@ impl Environment {
     }
 
     pub fn frameworks(&self) -> FrameworkOptions {
-        self.frameworks
+        self.frameworks.clone()
+    }
+
+    /// Later caps are merged into what the suite has set in the collector.
+    pub fn set_allocator_settings(&mut self, set: BTreeMap<String, String>) {
+        let unset = frameworks::cap_variables().filter(|name| !set.contains_key(*name));
+        self.frameworks.allocator_settings = EnvChange {
+            unset: unset.map(String::from).collect(),
+            set,
+        };
     }
 
     pub fn of(
@@ -151,6 +161,18 @@ pub fn capped_shape(start: &Start) -> Shape {
     shape
 }
 
+/// The part of a lease's environment that caps the frameworks, if it declares its memory.
+pub fn caps(start: &Start, lease: &EnvChange) -> Option<Caps> {
+    matches!(start.shape.amount, Amount::Declared(_)).then(|| {
+        let holds_cap = |name: &String| frameworks::cap_variables().any(|it| it == name);
+        let mut env = lease.clone();
+        env.set.retain(|name, _| holds_cap(name));
+        env.unset.retain(holds_cap);
+        let exclusive = frameworks::JAX_CAP_VARIABLES.map(String::from).into();
+        Caps { env, exclusive }
+    })
+}
+
 /// The variables in which other workers of the same variant may differ from one with this lease.
 pub fn watched(
     lease: &EnvChange,
@@ -185,10 +207,7 @@ pub fn watched(
 
 /// A warning, if this worker's PyTorch is too old to be kept to the memory that it declares.
 pub fn uncapped(start: &Start, options: &LaunchOptions, context: &Context) -> Option<String> {
-    let version = options.torch.as_deref()?;
-    let least @ (major, minor) = frameworks::first_torch_with_cap(context.pool().vendor);
     let is_declared = matches!(start.shape.amount, Amount::Declared(_));
-    (is_declared && !frameworks::torch_is_at_least(Some(version), least)).then(|| {
-        format!("PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later")
-    })
+    frameworks::torch_without_cap(options.torch.as_deref(), context.pool().vendor)
+        .filter(|_| is_declared)
 }

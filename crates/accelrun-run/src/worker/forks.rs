@@ -170,6 +170,12 @@ impl Forks {
         self.standbys.remove(&template);
     }
 
+    /// The next worker of each kind takes a new snapshot.
+    pub fn forget_all(&mut self) {
+        self.snapshots.forget_all();
+        self.standbys.clear();
+    }
+
     /// Every later worker is spawned.
     pub fn distrust(&mut self) {
         self.snapshots.distrust();

@@ -9,11 +9,12 @@ use accelrun_sys::tree;
 
 use super::exited::Exited;
 use super::files::Files;
+use super::last_output;
 use super::launcher::Process;
 use super::link::Link;
 use super::output::Output;
 use super::seen::{Cause, Seen};
-use super::stacks::{self, Stacks};
+use super::stacks::Stacks;
 use crate::protocol::worker::{Begin, ToWorker};
 
 pub struct Handle {
@@ -21,6 +22,7 @@ pub struct Handle {
     pub link: Link,
     pub output: Output,
     pub holder: Holder,
+    pub(super) files: Files,
     pub slot: usize,
     pub is_share: bool,
     /// It counts as a user of its first device only.
@@ -61,17 +63,19 @@ impl Handle {
             .ranks
             .iter_mut()
             .for_each(|it| it.roll.begin_end());
-        self.process.kill();
+        match self.seen.ended_for {
+            Some(Cause::Overdue(deadline)) if deadline.what.may_unwind() => {
+                self.process.interrupt_and_kill()
+            }
+            _ => self.process.kill(),
+        }
     }
 
     pub fn take_stacks(&mut self, cause: Cause) {
         if self.seen.ended_for.is_none() {
             self.seen.ended_for = Some(cause);
-            let each = self.local_pids().into_iter().map(stacks::captured_output);
-            self.seen.captured = each
-                .filter(|it| !it.is_empty())
-                .collect::<Vec<_>>()
-                .join("\n");
+            // pytest empties its files as an interrupt unwinds the test.
+            self.seen.captured = last_output::read(&self.files, self.ranks);
             self.process.take_stacks();
         }
     }
@@ -113,11 +117,15 @@ impl Handle {
     }
 
     /// Without `ended` it is left behind.
-    pub(super) fn finish(mut self, ended: Option<Ended>, files: &Files) -> Exited {
+    pub(super) fn finish(mut self, ended: Option<Ended>) -> Exited {
         let has_lease = !self.process.ticket().claims().is_empty();
         if ended.is_none() {
             self.process.abandon();
         }
+        if self.seen.ended_for.is_none() {
+            self.seen.captured = last_output::read(&self.files, self.ranks);
+        }
+        last_output::remove(&self.files, self.ranks);
         let survivors = ended.as_ref().map(|it| it.survivors.clone());
         let Ended { report, stacks, .. } = ended.unwrap_or_default();
         let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
@@ -133,7 +141,7 @@ impl Handle {
         Exited {
             losses,
             stacks: match self.seen.ended_for {
-                Some(_) => Stacks::read(files, self.ranks, stacks),
+                Some(_) => Stacks::read(&self.files, self.ranks, stacks),
                 None => Stacks::default(),
             },
             slot: self.slot,

@@ -43,6 +43,10 @@ pub trait Process {
     fn exit_fd(&self) -> BorrowedFd<'_>;
     fn interrupt(&self);
     fn kill(&self);
+    /// Gives it a moment between the two.
+    fn interrupt_and_kill(&self) {
+        self.kill();
+    }
     /// Has its tree described at its end, as it is before any later interrupt or kill.
     fn take_stacks(&self) {}
     /// Call once [`Self::exit_fd`] is ready, and every few milliseconds until it gives `Some`. The
@@ -114,6 +118,10 @@ impl Process for Keeper {
 
     fn kill(&self) {
         self.end();
+    }
+
+    fn interrupt_and_kill(&self) {
+        self.interrupt_and_end();
     }
 
     fn take_stacks(&self) {

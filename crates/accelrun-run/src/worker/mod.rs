@@ -7,6 +7,7 @@ mod files;
 mod forks;
 mod gang;
 mod handle;
+mod last_output;
 mod launcher;
 mod link;
 mod output;

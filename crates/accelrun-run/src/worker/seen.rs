@@ -26,7 +26,7 @@ pub struct Seen {
     /// Why the run has ended it, where that is the worker's own doing or the user's.
     pub ended_for: Option<Cause>,
     pub was_killed_by_run: bool,
-    /// What pytest had captured of its test when its stacks were taken.
+    /// What pytest had captured of its test when its stacks were taken, or when it died.
     pub captured: String,
     /// It has a head start, and has not got through the conftests yet.
     pub is_ahead: bool,

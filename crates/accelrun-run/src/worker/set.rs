@@ -18,19 +18,20 @@ use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
 use super::console::Console;
-use super::environment::{Environment, capped_shape, watched};
+use super::environment::{Environment, capped_shape, caps, watched};
 use super::exited::Exited;
 use super::files::Files;
 use super::forks::{Birth, Forks};
 use super::gang::Ranks;
 use super::handle::Handle;
+use super::last_output;
 use super::launcher::Launch;
 use super::link::Link;
 use super::output::Output;
 use super::seen::Seen;
 use crate::channel::Channel;
 use crate::context::Context;
-use crate::protocol::worker::{Begin, Snapshot, ToWorker};
+use crate::protocol::worker::{Begin, Listing, Snapshot, ToWorker};
 use crate::protocol::{LeaseView, RoleView};
 use crate::suite::Suite;
 
@@ -62,9 +63,11 @@ impl WorkerSet {
         }
     }
 
-    pub fn set_inert(&mut self, files: &[(usize, String)]) {
+    /// Takes what later workers need of the collector's list.
+    pub fn learn_from(&mut self, listing: &Listing) {
         let typed = |(file, path): &(usize, String)| (FileId(*file), path.clone());
-        self.inert = files.iter().map(typed).collect();
+        self.inert = listing.inert.iter().map(typed).collect();
+        (self.environment).set_allocator_settings(listing.allocator_settings.clone());
     }
 
     pub fn get(&mut self, id: WorkerId) -> Option<&mut Handle> {
@@ -132,6 +135,7 @@ impl WorkerSet {
             is_widest: start.is_widest,
             spool: String::new(),
             stacks: String::new(),
+            last_output: String::new(),
             captured: None,
             leave_out: self.needless(start),
             lease: LeaseView {
@@ -141,6 +145,7 @@ impl WorkerSet {
                 own: holder.placement.env.clone().into(),
                 ..LeaseView::default()
             },
+            caps: caps(start, &holder.placement.env),
             rank_env: EnvChange::default(),
             suite: context.rules.clone(),
         };
@@ -168,6 +173,7 @@ impl WorkerSet {
         let profile = Profile {
             variant: start.shape.variant.clone(),
             cpus: cpus.clone(),
+            sees_devices: !(holder.devices.is_empty() || start.shape.hands_off),
             env: context.env().with(&env),
             watched,
         };
@@ -202,6 +208,7 @@ impl WorkerSet {
             begins: for_each_rank(&begin, start.shape.gang, &files, &output),
             output,
             holder,
+            files,
             slot: start.slot,
             is_share: start.shape.is_share(),
             is_rotated: start.shape.is_rotated(),
@@ -244,12 +251,10 @@ impl WorkerSet {
         }
     }
 
-    pub fn retire(&mut self, id: WorkerId, suite: &Suite) {
+    pub fn retire(&mut self, id: WorkerId) {
         if let Some(handle) = self.get(id) {
             handle.process.ticket().note_test(None);
-            let last = handle.last_test().filter(|_| handle.forked_from.is_some());
-            let is_disposable = last.is_some_and(|test| suite.items[test].is_isolated);
-            handle.link.send(&ToWorker::Retire { is_disposable });
+            handle.link.send(&ToWorker::Retire {});
         }
     }
 
@@ -275,7 +280,7 @@ impl WorkerSet {
         let roles = handle.holder.roles(&context.client, suite.roles(test));
         let item = &suite.items[test];
         let command = item.command.map(|command| {
-            let skips = Files::new(&self.folder, id).path("skips");
+            let skips = handle.files.path("skips");
             self.environment
                 .of_command(command, item.gang, handle, skips, context)
                 .into()
@@ -285,6 +290,7 @@ impl WorkerSet {
             cases: item.cases.filter(|_| !handle.is_widest),
             roles: RoleView::of_all(roles),
             command,
+            is_disposable: item.is_isolated && handle.forked_from.is_some(),
         });
     }
 
@@ -306,7 +312,7 @@ impl WorkerSet {
         if self.forks.is_pending(id) {
             self.forks.forget(id);
         }
-        Some(handle.finish(ended, &Files::new(&self.folder, id)))
+        Some(handle.finish(ended))
     }
 }
 
@@ -317,6 +323,7 @@ fn for_each_rank(begin: &Begin, gang: Option<Gang>, files: &Files, output: &Outp
         let mut own = begin.clone();
         own.template.take_if(|_| rank > 0);
         (own.spool, own.stacks) = (file("spool"), file("stacks"));
+        own.last_output = file(last_output::FOLDER);
         own.captured = output.captured_file(rank);
         own.lease.rank = gang.map(|gang| (rank, gang.ranks));
         own.rank_env = gang

@@ -1,9 +1,6 @@
 //! Where a worker was when it was ended: its own Python stacks, and what its keeper found of its tree.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-
-use accelrun_lease::output::Tail;
+use std::fs;
 
 use super::files::Files;
 
@@ -17,7 +14,6 @@ const MACHINERY: [&str; 5] = [
 ];
 const BOOT: &str = " -c import gc, sys; usual";
 const PLACES: usize = 4;
-const CAPTURED_BYTES: u64 = 16 << 10;
 
 #[derive(Debug, Default)]
 pub struct Stacks {
@@ -94,30 +90,6 @@ fn telling(dump: &str) -> impl Iterator<Item = &str> {
     let lines = above.zip(dump.lines());
     lines
         .filter_map(move |(above, line)| (is_heading(above) || !is_machinery(line)).then_some(line))
-}
-
-/// The end of what pytest has captured of the running test, which would be lost with its process.
-pub fn captured_output(pid: u32) -> String {
-    let end_of = |fd| {
-        let path = format!("/proc/{pid}/fd/{fd}");
-        let length = fs::metadata(&path)
-            .ok()
-            .filter(fs::Metadata::is_file)?
-            .len();
-        let mut bytes = vec![0; length.min(CAPTURED_BYTES) as usize];
-        let from = length - bytes.len() as u64;
-        File::open(path)
-            .ok()?
-            .read_exact_at(&mut bytes, from)
-            .ok()?;
-        Some(bytes)
-    };
-    let mut tail = Tail::default();
-    [1, 2]
-        .into_iter()
-        .filter_map(end_of)
-        .for_each(|it| tail.push(&it));
-    tail.take()
 }
 
 #[cfg(test)]

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Callable
+import threading
 from typing import Any
 
-from accelrun import _pytest_compat as compat
-from accelrun.worker.snapshot import callers
-from accelrun.worker.snapshot.spies import Spy
+from accelrun import _internals
+from accelrun.worker import audit, callers
+from accelrun.worker.snapshot.own_code import OwnCode
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
+from accelrun.worker.spies import Spy
 
 #: Libraries ask these about the host as they are imported. Any other program may read the mask.
 _HARMLESS_PROGRAMS = {
@@ -19,20 +19,24 @@ _HARMLESS_PROGRAMS = {
 }
 #: It is not known that their native code leaves the mask alone until a runtime starts.
 _UNKNOWN_RUNTIMES = frozenset(["habana_frameworks", "mpi4py", "torch_neuronx", "torch_xla"])
+_PROCESS_IDS = [(os, "getpid"), (os, "getppid"), (os, "getpgrp"), (threading, "get_native_id")]
+_OWN_FOLDERS = ("/proc/self", "/proc/thread-self")
 
 
 class CallWatch:
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: Watcher, own_code: OwnCode) -> None:
         self._watcher = watcher
+        self._own_code = own_code
         self._temporary: list[tuple[str, str]] = []
-        self._spies: list[Spy] = []
-        self._handlers: dict[str, Callable[..., None]] = {}
-
-    def begin(self) -> None:
-        handlers = self._handlers
-        handlers.update(
+        self._spies = [
+            *(Spy(module, name, self._ask_pid) for module, name in _PROCESS_IDS),
+            *(Spy(module, name, self._draw) for module, name in _internals.entropy_sources()),
+        ]
+        self._stop_listening = audit.listen(
             {
                 "import": self._import,
+                "ctypes.dlopen": self._load,
+                "open": self._open,
                 "subprocess.Popen": self._run,
                 "os.posix_spawn": self._run,
                 "os.system": lambda *_: self._run("sh"),
@@ -46,25 +50,25 @@ class CallWatch:
             }
         )
 
-        def audit(event: str, arguments: tuple[Any, ...]) -> None:
-            if event in handlers:
-                handlers[event](*arguments)
-
-        sys.addaudithook(audit)
-        self._spies = [
-            Spy(os, "getpid", self._ask_pid),
-            *(Spy(module, name, self._draw) for module, name in compat.entropy_sources()),
-        ]
-
     def end(self) -> None:
-        """An audit hook cannot be removed, so it is left with nothing to do."""
-        self._handlers.clear()
+        self._stop_listening()
         for spy in self._spies:
             spy.remove()
 
-    def _import(self, name: str, *_: object) -> None:
+    def _import(self, name: str, extension: str | None, *_: object) -> None:
+        """The event has a file only as an extension module is loaded."""
         if name in _UNKNOWN_RUNTIMES:
             self._watcher.stop_before("import", f"imported {name}")
+        elif extension is not None and self._own_code.has_module(extension):
+            self._watcher.stop_before("native", f"loaded {os.path.basename(extension)}")
+
+    def _load(self, library: Any) -> None:
+        if library is not None and callers.is_for_suite():
+            self._watcher.stop_before("native", f"loaded {os.path.basename(os.fsdecode(library))}")
+
+    def _open(self, path: object, *_: object) -> None:
+        if str(path).startswith(_OWN_FOLDERS) and callers.is_for_suite():
+            self._watcher.stop_before("read", f"read {path}")
 
     def _run(self, program: Any, *_: object) -> None:
         name = os.path.basename(os.fsdecode(program))
@@ -80,7 +84,8 @@ class CallWatch:
             self._watcher.stop_before("resource", "made a socket")
 
     def _ask_pid(self) -> None:
-        if callers.is_suite():
+        # Each record of a log has the process id, which only labels it.
+        if callers.is_for_suite() and callers.module() != "logging":
             self._watcher.stop_before("read", "read its process id")
 
     def _draw(self, *_: object) -> None:
@@ -94,9 +99,13 @@ class CallWatch:
             self._watcher.checkpoint()
             self._temporary.append((path, callers.place()))
 
-    def temporary_path(self) -> Obstacle | None:
-        """Forks would share it, and the first to end would remove it."""
+    def obstacle(self) -> Obstacle | None:
+        # Forks would share a temporary path, and the first to end would remove it.
         for path, place in self._temporary:
             if os.path.lexists(path):
-                return Obstacle(kind="resource", event=f"{place} made {os.fsdecode(path)}")
+                return Obstacle(
+                    kind="resource", event=f"{place} made {os.fsdecode(path)}", has_place=True
+                )
+        if (library := self._own_code.loaded()) is not None:
+            return Obstacle(kind="native", event=f"{callers.short(library)} had been loaded")
         return None

@@ -75,6 +75,7 @@ class OpenFiles:
             return Obstacle(kind="runtime", event=f"{name} was open")
         if (
             not stat.S_ISREG(status.st_mode)
+            or name.startswith(f"/proc/{os.readlink('/proc/self')}/")
             or "\nlock:" in Path(f"/proc/self/fdinfo/{fd}").read_text()
             # A file that is both read and written is a database, as a rule.
             or (status.st_size > _MOST_BYTES if is_nameless else flags & os.O_ACCMODE == os.O_RDWR)

@@ -9,16 +9,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from accelrun.protocol import EnvChange, Watched
-from accelrun.worker.snapshot import callers
+from accelrun.worker import callers
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
 #: syrupy only asks whether it is in a worker.
 _HARMLESS_READERS = ("accelrun", "syrupy")
+#: PyTorch reads it as it is asked whether there are devices, just before it starts CUDA for that.
+_BEFORE_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _USES = ("add", "contains", "eq", "ne", "format", "getitem", "hash", "iter", "len", "repr", "str")
 
 
 class _Passing(str):
-    """A value that a walk over the whole environment has met. It tells when it is used.
+    """A value that a library's walk over the environment has met. It tells when it is used.
 
     `import torch` makes such a walk, through tqdm, and looks at none of these.
     """
@@ -56,6 +58,8 @@ class EnvironWatch:
     def __init__(self, watched: Watched, watcher: Watcher) -> None:
         #: The shared variables that have been read.
         self.read: set[str] = set()
+        #: The line that has last asked PyTorch for its devices.
+        self.asked_for_cuda: str | None = None
         self._own, self._shared = set(watched.own), set(watched.shared)
         self._watcher = watcher
         self._written: set[str] = set()
@@ -76,14 +80,20 @@ class EnvironWatch:
 
         def write(environ: Any, key: Any, value: Any) -> None:
             plain.__setitem__(environ, key, value)
-            watch._written.add(os.fsdecode(key))
+            # A cap stays as it is, and a worker that has none would lack this value.
+            is_written = key in plain.__iter__(environ) and plain.__getitem__(environ, key) == value
+            (watch._written if is_written else watch.read).add(os.fsdecode(key))
 
         def delete(environ: Any, key: Any) -> None:
             watch._get(environ, key)
             plain.__delitem__(environ, key)
             watch._written.add(os.fsdecode(key))
 
-        methods = {"__iter__": walk, "__setitem__": write, "__delitem__": delete}
+        def show(environ: Any) -> Any:
+            watch._watcher.stop_before("read", "read the whole environment")
+            return plain.__repr__(environ)
+
+        methods = {"__iter__": walk, "__setitem__": write, "__delitem__": delete, "__repr__": show}
         get = {"__getitem__": lambda environ, key: watch._get(environ, key)}
         watching = type(plain.__name__, (plain,), {**methods, **get})
         for environ in self._environs:
@@ -98,9 +108,13 @@ class EnvironWatch:
         if not in_walk:
             self._walk.clear()
         name = os.fsdecode(key) if isinstance(key, bytes) else key
+        if name == _BEFORE_CUDA and not in_walk:
+            self._watcher.checkpoint()
+            self.asked_for_cuda = callers.place()
         is_watched = (name in self._own or name in self._shared) and name not in self._written
         if is_watched and callers.package() not in _HARMLESS_READERS:
-            if in_walk and isinstance(key, str):
+            # What native code does with a value cannot be seen, so the suite's own walk is a read.
+            if in_walk and isinstance(key, str) and not callers.is_for_suite():
                 return self._pass(name, self._plain.__getitem__(environ, key))
             if name in self._own:
                 self._watcher.stop_before("read", f"read {name}")
@@ -116,7 +130,9 @@ class EnvironWatch:
     def kept_copy(self) -> Obstacle | None:
         self._passed = [(value, place) for value, place in self._passed if value() is not None]
         for _, place in self._passed:
-            return Obstacle(kind="read", event=f"{place} kept a copy of the environment")
+            return Obstacle(
+                kind="read", event=f"{place} kept a copy of the environment", has_place=True
+            )
         return None
 
     def unwritten(self, change: EnvChange) -> EnvChange:

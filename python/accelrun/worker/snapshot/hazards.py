@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import re
 import signal
@@ -14,24 +13,17 @@ from pathlib import Path
 from accelrun.shared import frameworks
 from accelrun.worker.snapshot.watcher import Obstacle
 
-_CUDA_NOT_INITIALIZED = 3
 #: Its library starts it again in a child.
 _SURVIVING_THREADS = frozenset(["jemalloc_bg_thd"])
 _SHARED_MAP = re.compile(rb" .w.s \S+ \S+ \S+ *(.*)")
 
 
-def _cuda_has_started() -> bool:
-    """`torch.cuda.is_available()` starts the driver, and leaves no sign of that in PyTorch."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _CUDA_NOT_INITIALIZED)
-
-
-def before_fork(own_child: int | None) -> Obstacle | None:
-    if runtime := "CUDA" if _cuda_has_started() else frameworks.started_runtime():
-        return Obstacle(kind="runtime", event=f"{runtime} had started")
+def before_fork(own_child: int | None, asked_for_cuda: str | None) -> Obstacle | None:
+    """`asked_for_cuda` is the line that is likely to have started it."""
+    if runtime := frameworks.started_runtime():
+        is_known = runtime == frameworks.CUDA and asked_for_cuda is not None
+        event = f"{asked_for_cuda} had started CUDA" if is_known else f"{runtime} had started"
+        return Obstacle(kind="runtime", event=event, has_place=is_known)
     for thread in threading.enumerate():
         if thread is not threading.main_thread():
             return Obstacle(kind="thread", event=f"the thread {thread.name} was running")
@@ -64,4 +56,4 @@ def after_fork() -> Obstacle | None:
 
 def is_active() -> bool:
     """Whether a runtime has started, or another thread is running."""
-    return bool(_cuda_has_started() or frameworks.started_runtime() or _other_threads())
+    return bool(frameworks.started_runtime() or _other_threads())

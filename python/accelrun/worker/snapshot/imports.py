@@ -6,9 +6,9 @@ from collections.abc import Callable
 from threading import get_ident
 from time import monotonic
 
-from accelrun import _pytest_compat as compat
+from accelrun import _internals
 from accelrun.protocol import Missed
-from accelrun.worker.snapshot import callers
+from accelrun.worker import callers
 from accelrun.worker.snapshot.watcher import Obstacle
 
 _SLOW_SECONDS = 0.1
@@ -16,7 +16,7 @@ _SLOW_SECONDS = 0.1
 
 class ImportWatch:
     def __init__(
-        self, before_import: Callable[[str], None], after_import: Callable[[str, bool], None]
+        self, before_import: Callable[[], None], after_import: Callable[[str, bool], None]
     ) -> None:
         """`after_import` gets each module's name, and whether it was a slow one."""
         self._before_import, self._after_import = before_import, after_import
@@ -25,11 +25,11 @@ class ImportWatch:
         self._running: list[tuple[float, bool]] = []
         #: The name, beginning and end of each import that no other one encloses.
         self._outermost: list[tuple[str, float, float]] = []
-        self.end = compat.watch_imports(self._began, self._ended)
+        self.end = _internals.watch_imports(self._began, self._ended)
 
     def _began(self, name: str) -> None:
         if get_ident() == self._thread:
-            self._before_import(name)
+            self._before_import()
             is_enclosed = any(counts for _, counts in self._running)
             # Test modules and conftests are not imports that a user could move.
             counts = not is_enclosed and callers.package() not in ("_pytest", "pluggy", "accelrun")

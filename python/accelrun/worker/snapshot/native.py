@@ -9,7 +9,10 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
+from types import CodeType
 from typing import Any
+
+from accelrun.worker import audit, callers
 
 #: A part of a library's file name, its variable, and its functions with `{}` for get and set.
 _POOLS = [
@@ -22,15 +25,36 @@ _POOLS = [
         ("get", "set"),
     ),
 ]
+_SETS_THREADS = re.compile("set_num_threads|threadpool_limits")
 _LIBRARY = re.compile(rb"/.*/lib[^/\n]*(?:omp|mkl_rt|openblas)[^/\n]*\.so[.\d]*$", re.M)
 
 #: A pool's variable, and the functions that get and set its number of threads.
 Pool = tuple[str, Callable[[], int], Callable[[int], object]]
 
 
-def variables_read(shared: Iterable[str]) -> list[str]:
-    """PyTorch's allocator may take its settings before any device is used."""
-    return [name for name in shared if name.startswith("PYTORCH_") and "torch" in sys.modules]
+def _names_threads(code: CodeType) -> bool:
+    inner = (it for it in code.co_consts if isinstance(it, CodeType))
+    return any(map(_SETS_THREADS.search, code.co_names)) or any(map(_names_threads, inner))
+
+
+class NativeReads:
+    """The shared variables on which the state of native libraries may depend."""
+
+    def __init__(self, shared: Iterable[str]) -> None:
+        self._shared = shared
+        self._may_size_pools = False
+        self.end = audit.listen({"exec": self._run})
+
+    def _run(self, code: object) -> None:
+        if isinstance(code, CodeType) and callers.is_suites(code.co_filename):
+            self._may_size_pools = self._may_size_pools or _names_threads(code)
+
+    def variables(self) -> list[str]:
+        """PyTorch's allocator may take its settings before any device is used. A size that the
+        suite has given a pool cannot be told from an equal one of the pool's variable."""
+        of_pools = [variable for _, variable, _, _ in _POOLS if self._may_size_pools]
+        of_torch = [name for name in self._shared if name.startswith("PYTORCH_")]
+        return of_pools + of_torch * ("torch" in sys.modules)
 
 
 def _pools() -> Iterator[Pool]:

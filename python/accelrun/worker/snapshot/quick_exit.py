@@ -11,18 +11,19 @@ import ctypes
 import os
 import sys
 
-from accelrun import _pytest_compat as compat
-from accelrun.worker.snapshot import callers, hazards
+from accelrun import _internals
+from accelrun.worker import callers
+from accelrun.worker.snapshot import hazards
+from accelrun.worker.snapshot.own_code import OwnCode
 
 
-def if_safe(code: int) -> None:
+def if_safe(code: int, own_code: OwnCode) -> None:
     """Returns where the end may go wrong: after a runtime, a thread or the suite's native code."""
-    suite = callers.suite_modules()
-    if hazards.is_active() or any(path.endswith(".so") for path, _ in suite):
+    if hazards.is_active() or own_code.loaded() is not None:
         return
-    compat.run_exit_handlers()
+    _internals.run_exit_handlers()
     # Last things first, so that a finalizer still finds what its module has imported.
-    for _, names in reversed(suite):
+    for names in reversed(callers.suite_modules()):
         while names:
             names.popitem()
     for stream in (sys.stdout, sys.stderr):

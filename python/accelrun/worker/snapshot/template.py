@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import os
 import signal
 import traceback
@@ -11,7 +10,7 @@ from collections.abc import Callable, Iterator
 from threading import get_ident
 from time import monotonic
 
-from accelrun import protocol
+from accelrun import _internals, protocol
 from accelrun.protocol import (
     Begin,
     EnvChange,
@@ -21,49 +20,28 @@ from accelrun.protocol import (
     ObstacleKind,
     Settled,
     Snapshot,
+    Unforkable,
 )
 from accelrun.shared.channel import Channel, ChannelClosed
-from accelrun.worker import gang
-from accelrun.worker.snapshot import callers, hazards, native
-from accelrun.worker.snapshot.calls import CallWatch
+from accelrun.worker import callers, gang
+from accelrun.worker.snapshot import hazards, native
 from accelrun.worker.snapshot.descriptors import OpenFiles
-from accelrun.worker.snapshot.environ import EnvironWatch
+from accelrun.worker.snapshot.frozen import FrozenImports
 from accelrun.worker.snapshot.imports import ImportWatch
-from accelrun.worker.snapshot.seeds import Seeds
+from accelrun.worker.snapshot.own_code import OwnCode
 from accelrun.worker.snapshot.standby import Birth, Standby
 from accelrun.worker.snapshot.watcher import Obstacle
+from accelrun.worker.snapshot.watches import Watches
 
 #: A fork takes some milliseconds, so it is made only where it would save each worker this much.
 _WORTH_SECONDS = 0.1
 
 
-class Watches:
-    """All that follows a template's code as it runs."""
-
-    def __init__(self, watched: protocol.Watched, template: Template) -> None:
-        self.environ = EnvironWatch(watched, template)
-        self.seeds = Seeds()
-        self._calls = CallWatch(template)
-        self._shared = watched.shared
-        self.environ.begin()
-        self._calls.begin()
-
-    def obstacle(self) -> Obstacle | None:
-        return self.environ.kept_copy() or self._calls.temporary_path() or self.seeds.check()
-
-    def variables_read(self) -> list[str]:
-        return sorted({*self.environ.read, *native.variables_read(self._shared)})
-
-    def end(self) -> None:
-        self.environ.end()
-        self._calls.end()
-        self.seeds.end()
-
-
 class Template:
     def __init__(
         self,
-        plan: protocol.Template,
+        watched: protocol.Watched,
+        standby: Standby,
         binary: Channel,
         hazard: Callable[[], Obstacle | None],
         on_fork: Callable[[Begin, EnvChange], None],
@@ -72,17 +50,18 @@ class Template:
         self._binary = binary
         self._hazard = hazard
         self._on_fork = on_fork
-        self._standby = Standby(plan.gate, binary)
+        self._standby = standby
         self._thread = get_ident()
         self._is_over = self._is_busy = False
         self._obstacle: Obstacle | None = None
         self._tried_at = monotonic()
         #: When the candidate was forked, and the shared variables that had been read by then.
         self._taken: tuple[float, list[str]] = (0.0, [])
-        #: Until the suite has objects of its own, whose collection its tests may count on.
+        #: Until the test modules have objects, which an isolated test may leave as garbage.
         self.may_freeze = True
+        self.frozen, self.own_code = FrozenImports(), OwnCode()
         self._imports = ImportWatch(self._importing, self._imported)
-        self._watches = Watches(plan.watched, self)
+        self._watches = Watches(watched, self, self.own_code)
 
     def checkpoint(self, after: str | None = None, worth: float = _WORTH_SECONDS) -> None:
         if self._may_act() and monotonic() - self._tried_at >= worth:
@@ -90,7 +69,7 @@ class Template:
             if self._obstacle is not None:
                 self._settle(self._obstacle)
             elif hazard is not None and after is not None:
-                self._settle(Obstacle(kind=hazard.kind, event=f"{hazard.event} after {after}"))
+                self._settle(hazard.after(after))
 
     def stop_before(self, kind: ObstacleKind, action: str) -> None:
         if self._may_act():
@@ -104,12 +83,19 @@ class Template:
         if not (self._is_over or is_own_doing or self._obstacle):
             self._obstacle = self._blame(kind, action)
 
+    def give_up(self, unknown: str) -> None:
+        """No snapshot can be trusted, since this private name is not as accelrun knows it."""
+        self._binary.send(Unforkable(unknown=unknown))
+        if not self._is_over:
+            self._standby.keep(None)
+            self._settle(None, is_ready=False)
+
     def finish(self) -> Missed | None:
         """Call once pytest has collected. Gives what the snapshot lacks."""
         if self._may_act():
             hazard = self._take()
-            event = hazard and Obstacle(kind=hazard.kind, event=f"{hazard.event} after collection")
-            self._settle(self._obstacle or event)
+            obstacle = self._obstacle or (hazard and hazard.after("collection"))
+            self._settle(obstacle, is_ready=obstacle is None)
         self._imports.end()
         obstacle = self._obstacle
         return None if obstacle is None else self._imports.missed(obstacle, self._taken[0])
@@ -129,17 +115,20 @@ class Template:
         finally:
             self._is_busy = False
 
-    def _importing(self, name: str) -> None:
+    def _importing(self) -> None:
         if self._may_act():
-            self._watches.seeds.importing(name)
+            with self._unwatched():
+                self._watches.seeds.importing()
 
     def _imported(self, name: str, is_slow: bool) -> None:
-        if self._may_act():
-            self._watches.seeds.imported(name)
+        if (unknown := _internals.unknown_framework(name)) is not None:
+            self.give_up(unknown)
+        elif self._may_act():
+            with self._unwatched():
+                self._watches.seeds.imported(name)
             if is_slow:
                 if self.may_freeze:
-                    # A fork's collector would otherwise write to all these pages, and copy them.
-                    gc.freeze()
+                    self.frozen.freeze()
                 self.checkpoint(f"`import {name}`")
 
     def _take(self) -> Obstacle | None:
@@ -154,7 +143,8 @@ class Template:
 
     def _fork_if_safe(self) -> Obstacle | None:
         standby, watches = self._standby, self._watches
-        hazard = watches.obstacle() or self._hazard() or hazards.before_fork(standby.candidate)
+        hazard = watches.obstacle() or self._hazard()
+        hazard = hazard or hazards.before_fork(standby.candidate, watches.environ.asked_for_cuda)
         if hazard is not None:
             return hazard
         files = standby.open_files()
@@ -170,14 +160,14 @@ class Template:
             self._taken = monotonic(), watches.variables_read()
         return hazard
 
-    def _settle(self, obstacle: Obstacle | None) -> None:
+    def _settle(self, obstacle: Obstacle | None, is_ready: bool = False) -> None:
         if self._is_over:
             return  # This is a fork.
         self._is_over, self._obstacle = True, obstacle
         self._watches.end()
         pid, (at, read) = self._standby.release(), self._taken
         snapshot = None if pid is None else Snapshot(pid=pid, read=read, age=monotonic() - at)
-        self._binary.send(Settled(snapshot=snapshot, is_ready=obstacle is None))
+        self._binary.send(Settled(snapshot=snapshot, is_ready=is_ready))
 
     def _start_fork(self, birth: Birth, files: OpenFiles) -> None:
         """No error may reach the code that the snapshot was taken in, which could pass over it."""

@@ -12,6 +12,13 @@ class Obstacle(Record):
     kind: ObstacleKind
     #: A clause, such as "a thread was running".
     event: str
+    #: The clause names the code that is to blame.
+    has_place: bool = False
+
+    def after(self, step: str) -> Obstacle:
+        """With the step of the start at whose end it was found, unless it names its own place."""
+        event = self.event if self.has_place else f"{self.event} after {step}"
+        return Obstacle(kind=self.kind, event=event, has_place=True)
 
 
 class Watcher(Protocol):

@@ -75,6 +75,8 @@ pub struct Roll {
     /// A shared fixture's teardown fails in every rank, and is shown once.
     late_rank: Option<usize>,
     account: Account,
+    /// A rank's, until the other ranks have ended their sessions too.
+    wait_to_clean_up: Option<FromWorker>,
 }
 
 impl Roll {
@@ -157,7 +159,7 @@ impl Roll {
                     return self.refuse(why);
                 }
             }
-            ToWorker::Retire { .. } => (self.stage, self.late_rank) = (Stage::Retiring, None),
+            ToWorker::Retire {} => (self.stage, self.late_rank) = (Stage::Retiring, None),
             _ => {}
         }
         let send = |rank| Effect::Send(rank, json!(message));
@@ -210,9 +212,18 @@ impl Roll {
             }
             FromWorker::Exiting { output, error } => {
                 own.farewell = Some((output, error.map(|it| format!("in rank {rank}, {it}"))));
-                Vec::from_iter(self.farewell())
+                let farewell = self.farewell();
+                let wait = farewell.as_ref().and_then(|_| self.wait_to_clean_up.take());
+                farewell.into_iter().chain(wait).collect()
+            }
+            FromWorker::WaitsToCleanUp { .. }
+                if self.stage == Stage::Retiring && self.farewell().is_none() =>
+            {
+                self.wait_to_clean_up = Some(message);
+                Vec::new()
             }
             FromWorker::RankExited { status, at } => {
+                let own = &mut self.ranks[rank];
                 own.is_gone = true;
                 let is_due = self.stage == Stage::Retiring && own.farewell.is_some();
                 if (is_due && status == 0) || self.is_being_ended {
@@ -348,6 +359,7 @@ impl Roll {
                     context_fault: all.context_fault.or(one.context_fault),
                     errors: [all.errors, one.errors].concat(),
                     peak_mib: all.peak_mib.max(one.peak_mib),
+                    lost_mask: all.lost_mask || one.lost_mask,
                 })
             })
     }

@@ -2,6 +2,7 @@
 
 mod relay;
 mod supervise;
+mod torch;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -9,6 +10,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::gang::World;
@@ -53,7 +55,7 @@ pub struct Flags {
     /// A share of this size on each device, such as 8G, in place of whole devices
     #[arg(long, value_name = "SIZE")]
     memory: Option<Mib>,
-    /// Leave PyTorch without a cap under --memory; versions before 2.10 refuse to start with one
+    /// Leave PyTorch without a cap under --memory, for a script that activates one before 2.10
     #[arg(long, requires = "memory")]
     no_torch_cap: bool,
     /// Only devices with these capabilities: efa, multicast, nvlink, p2p, rdma, sdma, xgmi
@@ -85,6 +87,16 @@ pub fn run(env: Env, args: &Flags) -> ExitCode {
     }))
 }
 
+fn takes_torch_cap(client: &Client, args: &Flags) -> bool {
+    if args.memory.is_none() || args.no_torch_cap {
+        return false;
+    }
+    let (host, vendor) = (&client.host, client.pool.vendor);
+    let version = torch::version(&args.command[0], host.env(), host.tool_timeout());
+    let warning = frameworks::torch_without_cap(version.as_deref(), vendor);
+    warning.inspect(|text| output::note(text)).is_none()
+}
+
 fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     let settings = shared::settings()?.settings;
     let variant = args
@@ -96,6 +108,8 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     let limit = WaitLimit::new(args.wait, &env)?;
     let mut client = Client::open(env, args.choice.vendor)?;
     let shape = shape(&mut client, args, variant.as_ref())?;
+
+    let torch_cap = takes_torch_cap(&client, args);
 
     let name = Path::new(&args.command[0])
         .file_name()
@@ -119,8 +133,9 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     };
 
     let options = FrameworkOptions {
-        torch_cap: !args.no_torch_cap,
+        torch_cap,
         host_devices: settings.host_devices,
+        ..FrameworkOptions::default()
     };
     let mut placement = Holder::new(&client, &ticket, &shape, variant.as_ref(), options).placement;
     let given = client.host.env();

@@ -1,0 +1,177 @@
+"""Every use of what Python and the frameworks keep private. Look here after a release."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib
+import os
+import random
+import subprocess
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+# Python.
+
+
+def interpreter_flags() -> list[str]:
+    """Nothing public turns `sys.flags` back into a command line; `multiprocessing` uses this."""
+    return list(subprocess._args_from_interpreter_flags())  # type: ignore[attr-defined]
+
+
+def watch_imports(began: Callable[[str], None], ended: Callable[[str], None]) -> Callable[[], None]:
+    """Returns the undo. A wrapper of `__import__` would be on the stack, and so be blamed for
+    warnings; the manager of a module's lock is not. From 3.15 on, dotted names have their own."""
+    machinery = vars(sys.modules["importlib._bootstrap"])
+    names = ("_ModuleLockManager", "_HierarchicalLockManager")
+    plain = {name: machinery[name] for name in names if name in machinery}
+
+    def watched(manager: type) -> type:
+        class Watched(manager):  # type: ignore[misc]
+            def __init__(self, name: str) -> None:
+                super().__init__(name)
+                self.module = name
+
+            def __enter__(self) -> None:
+                super().__enter__()
+                began(self.module)
+
+            def __exit__(self, *error: object) -> None:
+                super().__exit__(*error)
+                ended(self.module)
+
+        return Watched
+
+    machinery.update({name: watched(manager) for name, manager in plain.items()})
+    return lambda: machinery.update(plain)
+
+
+def watch_seeding(see: Callable[[random.Random, bool], None]) -> Callable[[], None]:
+    """`see` gets each generator that has been seeded, and whether with a given value.
+
+    Returns the undo. Numba and others know `random.seed` by its identity, so that stays as it is;
+    but every seeding ends by setting this attribute.
+    """
+
+    def put(generator: random.Random, value: object) -> None:
+        vars(generator)["gauss_next"] = value
+        frame = sys._getframe(1)
+        if frame.f_globals is vars(random) and frame.f_code.co_name in ("seed", "setstate"):
+            see(generator, frame.f_locals.get("a", "a state") is not None)
+
+    kind: Any = random.Random
+    kind.gauss_next = property(lambda generator: vars(generator)["gauss_next"], put)
+    return lambda: delattr(kind, "gauss_next")
+
+
+def entropy_sources() -> list[tuple[ModuleType, str]]:
+    """`secrets` and NumPy's generators draw through the name that `random` has imported."""
+    return [(os, "urandom"), (random, "_urandom")]
+
+
+def run_exit_handlers() -> None:
+    """Nothing public runs them without ending the interpreter."""
+    atexit._run_exitfuncs()
+
+
+def _sees_imports() -> bool:
+    names, seen = ["accelrun_absent", "accelrun.absent"], list[str]()
+    undo = watch_imports(seen.append, seen.append)
+    try:
+        for name in names:
+            with contextlib.suppress(ModuleNotFoundError):
+                importlib.import_module(name)
+    finally:
+        undo()
+    return seen == [name for name in names for _ in ("began", "ended")]
+
+
+def _sees_seeding() -> bool:
+    seen: list[bool] = []
+    undo = watch_seeding(lambda _, is_given: seen.append(is_given))
+    try:
+        random.Random().seed(1)
+    finally:
+        undo()
+    return seen == [False, True]
+
+
+def unknown_python() -> str | None:
+    """What a snapshot relies on, and this Python does not have."""
+    checks: dict[str, Callable[[], object]] = {
+        "importlib's module locks": _sees_imports,
+        "random.Random.gauss_next": _sees_seeding,
+        "random._urandom": lambda: "_urandom" in random.SystemRandom.getrandbits.__code__.co_names,
+        "atexit._run_exitfuncs": lambda: atexit._run_exitfuncs,
+    }
+    for name, check in checks.items():
+        with contextlib.suppress(Exception):
+            if check():
+                continue
+        return f"{name} in Python {sys.version.split()[0]}"
+    return None
+
+
+# Frameworks.
+
+_JAX_BRIDGE, _CUPY_DRIVER = "jax._src.xla_bridge", "cupy_backends.cuda.api.driver"
+_JAX_NAMES = ("_backends", "_backend_lock", "backends_are_initialized", "local_devices")
+
+
+def unknown_framework(package: str) -> str | None:
+    """What the checks of a fork rely on, and this package, which is imported, does not have."""
+    needed: dict[str, tuple[str, ...]] = {}
+    module: Any = sys.modules.get(package)
+    if package == "jax":
+        needed = {_JAX_BRIDGE: (*_JAX_NAMES, "process_count")}
+    elif package == "cupy":
+        needed = {_CUPY_DRIVER: ("ctxGetCurrent",)}
+    elif package == "torch":
+        version = getattr(module, "version", None)
+        if getattr(version, "cuda", None) or getattr(version, "hip", None):
+            needed = {"torch._C": ("_cuda_getDeviceCount", "_cuda_hasPrimaryContext")}
+    for owner, names in needed.items() if module is not None else ():
+        found = sys.modules.get(owner) or getattr(module, owner.rpartition(".")[2], None)
+        for name in names:
+            if not hasattr(found, name):
+                return f"{owner}.{name}"
+    return None
+
+
+def jax_bridge() -> Any:
+    """The module that has JAX's backends, once they have started."""
+    bridge = sys.modules.get(_JAX_BRIDGE)
+    return bridge if bridge is not None and bridge.backends_are_initialized() else None
+
+
+def jax_platforms() -> list[str]:
+    """Those of the backends that have started. Each public question would start them."""
+    return list(sys.modules[_JAX_BRIDGE]._backends)
+
+
+def jax_is_starting() -> bool:
+    """Or has started. The public question takes a lock, which JAX holds meanwhile."""
+    bridge = sys.modules.get(_JAX_BRIDGE)
+    lock = getattr(bridge, "_backend_lock", None)
+    return bool(getattr(bridge, "_backends", None)) or (lock is not None and lock.locked())
+
+
+def _torch_function(name: str) -> Any:
+    return getattr(getattr(sys.modules.get("torch"), "_C", None), name, None)
+
+
+def torch_device_count(cuda: Any) -> int:
+    """The runtime's own count. The public one is worked out from the mask, where it can be."""
+    return int((_torch_function("_cuda_getDeviceCount") or cuda.device_count)())
+
+
+def torch_contexts(cuda: Any) -> list[int] | None:
+    """The devices that have a context. Each public question about a device would make one."""
+    has_context = _torch_function("_cuda_hasPrimaryContext")
+    return has_context and [it for it in range(torch_device_count(cuda)) if has_context(it)]
+
+
+def cupy_driver() -> Any:
+    return sys.modules.get(_CUPY_DRIVER)
