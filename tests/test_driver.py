@@ -62,6 +62,32 @@ def test_a_driver_that_sticks_at_the_end_holds_no_command_back(lab, impatient):
     lab.accelrun("exec", "--", "true").expect(0)
 
 
+CRASH = "NVML (libnvidia-ml.so.1) crashed with SIGSEGV"
+
+
+def test_a_driver_that_crashes_ends_every_command_with_its_name(lab):
+    Driver(lab.env, lab.home).crash("start")
+    lab.module("def test_a(): pass")
+    assert lab.accelrun("devices", "--json").expect(1, CRASH).json["state"] == "broken"
+    lab.accelrun("exec", "--", "true").expect(125, CRASH)
+    lab.accelrun("doctor").expect(1, CRASH, "ok       locks")
+    for command in (["status"], ["selftest"], ["env", "--worker=0"]):
+        lab.accelrun(*command).expect(1, CRASH)
+    lab.accel().expect(1, CRASH)
+
+
+def test_a_driver_that_crashes_after_discovery_is_named_and_work_goes_on(lab):
+    driver = Driver(lab.env, lab.home)
+    driver.crash("health")
+    lab.module("def test_a(): fakegpu.use()")
+    lab.accelrun("devices").expect(1, CRASH)
+    lab.accelrun("doctor").expect(1, "FAILED   health", CRASH)
+    lab.accel().expect(0, "1 passed", CRASH)
+    driver.crash("use")
+    lab.accelrun("exec", "--", *CARDS).expect(0, CRASH, "[0]")
+    lab.accelrun("status").expect(0, CRASH, "2 nvidia devices")
+
+
 def test_an_empty_mig_index_is_skipped_whatever_the_driver_calls_it(lab):
     Driver(lab.env, lab.home, cards=1, slices=3)
     pool = lab.accelrun("devices", "--json").json

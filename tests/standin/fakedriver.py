@@ -11,6 +11,7 @@
     driver.deny(1)                                # NVML may not open it, and CUDA skips it
     driver.slow(1)                                # NVML takes 0.3 s to tell its memory
     driver.stick("start")                         # that call into NVML blocks
+    driver.crash("start")                         # or ends its process with SIGSEGV
     lab.accel(env={"CUDA_VISIBLE_DEVICES": fakegpu.uuid(1)})
 
 With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`. With
@@ -92,8 +93,11 @@ class Faults:
         self._write(f"slow.{card}")
 
     def stick(self, call: str) -> None:
-        """`call` is "start", "health" or "shutdown"."""
+        """`call` is "start", "use", "health" or "shutdown"."""
         self._write(f"stuck.{call}")
+
+    def crash(self, call: str) -> None:
+        self._write(f"crash.{call}")
 
 
 class Driver(Faults):

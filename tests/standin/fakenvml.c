@@ -2,8 +2,8 @@
 
    In the folder FAKEGPU_STATE, memory.CARD.PID holds the MiB that a process has taken, and
    ecc.CARD a count of errors. remap.CARD, unmapped.CARD, lost.CARD, denied.CARD and slow.CARD are
-   faults, and stuck.CALL makes that call block. A handle is a card's number plus one, so none is
-   null. */
+   faults, stuck.CALL makes that call block, and crash.CALL makes it crash. A handle is a card's
+   number plus one, so none is null. */
 #include <dirent.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -53,8 +53,10 @@ static int health(Handle handle) {
     return has("lost", handle) ? LOST : has("denied", handle) ? DENIED : SUCCESS;
 }
 
-static void block_while_stuck(const char *call) {
+static void enter(const char *call) {
     char path[PATH];
+    snprintf(path, sizeof path, "%s/crash.%s", getenv("FAKEGPU_STATE"), call);
+    if (access(path, F_OK) == 0) *(volatile int *)NULL = 0;
     snprintf(path, sizeof path, "%s/stuck.%s", getenv("FAKEGPU_STATE"), call);
     while (access(path, F_OK) == 0) usleep(10000);
 }
@@ -92,12 +94,12 @@ static unsigned holders(Handle handle, Process found[MOST_HOLDERS]) {
 }
 
 int nvmlInit_v2(void) {
-    block_while_stuck("start");
+    enter("start");
     return SUCCESS;
 }
 
 int nvmlShutdown(void) {
-    block_while_stuck("shutdown");
+    enter("shutdown");
     return SUCCESS;
 }
 
@@ -176,6 +178,9 @@ int nvmlDeviceGetGpuInstanceId(Handle slice, unsigned *id) {
 }
 
 int nvmlDeviceGetMemoryInfo_v2(Handle handle, Memory *memory) {
+    /* Discovery asks once for each card, and later calls are about the memory in use. */
+    static unsigned calls;
+    if (++calls > setting("FAKEGPU_CARDS")) enter("use");
     Process found[MOST_HOLDERS];
     Bytes mib = setting("FAKEGPU_MIB") / (is_slice(handle) ? setting("FAKEGPU_SLICES") : 1);
     *memory = (Memory){.version = memory->version, .total = mib << 20};
@@ -201,7 +206,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, Proc
 }
 
 int nvmlDeviceGetTotalEccErrors(Handle handle, unsigned uncorrected, unsigned since, Bytes *count) {
-    block_while_stuck("health");
+    enter("health");
     /* Every card has had errors that were corrected, and others before its last reset. */
     *count = uncorrected && !since ? ecc_errors(handle) : 5;
     return is_slice(handle) ? UNSUPPORTED : health(handle);

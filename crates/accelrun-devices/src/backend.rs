@@ -91,10 +91,10 @@ impl Inventory {
     }
 
     /// Tools are often installed on machines without the hardware, so only device nodes make a
-    /// failure an error. A tool that hangs is another matter: it found a driver to hang on.
+    /// failure an error. A hang or a library's crash is another matter: it took a driver.
     pub fn unless_absent(found: Result<Self, Error>, has_nodes: bool) -> Result<Self, Error> {
         match found {
-            Err(error) if !has_nodes && !error.is_stuck() => Ok(Self::absent(format!(
+            Err(error) if !has_nodes && !error.is_fatal() => Ok(Self::absent(format!(
                 "{}; there is no device node either",
                 error.cause()
             ))),

@@ -1,9 +1,12 @@
 //! Why discovery gave no answer. A vendor that is merely absent is not an error.
 
 use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 
 use accelrun_core::model::device::Vendor;
 use accelrun_core::text::printable;
+use nix::sys::signal::Signal;
 
 /// Enough for a driver's complaint, and little enough for a terminal.
 const QUOTE_LIMIT: usize = 400;
@@ -12,6 +15,7 @@ const QUOTE_LIMIT: usize = 400;
 enum Kind {
     Usage,
     Broken,
+    Crashed,
     Stuck,
     Unreadable,
 }
@@ -33,11 +37,11 @@ impl Error {
         self.kind == Kind::Usage
     }
 
-    /// `broken`: a driver or tool reported a failure. `stuck`: a tool missed its deadline.
-    /// `unreadable`: an answer or a setting made no sense, or permission was denied.
+    /// `broken`: a driver or tool reported a failure, or a library crashed. `stuck`: one missed
+    /// its deadline. `unreadable`: an answer or a setting made no sense, or permission was denied.
     pub fn state(&self) -> &'static str {
         match self.kind {
-            Kind::Broken => "broken",
+            Kind::Broken | Kind::Crashed => "broken",
             Kind::Stuck => "stuck",
             Kind::Unreadable | Kind::Usage => "unreadable",
         }
@@ -54,6 +58,20 @@ impl Error {
 
     pub(crate) fn broken(cause: impl Into<String>, hint: &str) -> Self {
         Self::new(Kind::Broken, cause.into(), hint)
+    }
+
+    /// The process that called a vendor's library has ended before its answer.
+    pub(crate) fn crashed(library: &str, status: Option<ExitStatus>) -> Self {
+        let how = match status.map(|status| (status.signal(), status.code())) {
+            Some((Some(number), _)) => Signal::try_from(number).map_or_else(
+                |_| format!(" with signal {number}"),
+                |signal| format!(" with {signal}"),
+            ),
+            Some((_, Some(code))) => format!(" with exit status {code}"),
+            _ => String::new(),
+        };
+        let hint = "check that the driver and its libraries match, and look at LD_LIBRARY_PATH";
+        Self::new(Kind::Crashed, format!("{library} crashed{how}"), hint)
     }
 
     pub(crate) fn stuck(cause: impl Into<String>, hint: &str) -> Self {
@@ -95,8 +113,9 @@ impl Error {
         self.no_devices
     }
 
-    pub(crate) fn is_stuck(&self) -> bool {
-        self.kind == Kind::Stuck
+    /// A hang or a crash, after which no other way to the same driver is tried.
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self.kind, Kind::Stuck | Kind::Crashed)
     }
 
     pub(crate) fn cause(&self) -> &str {

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::machine::Machine;
 use crate::rig::Rig;
 
-/// Keep one for the life of the process: it holds NVML open, and remembers which tools hang.
+/// Keep one for the life of the process: it keeps NVML's process, and remembers which tools hang.
 #[derive(Debug)]
 pub struct Host {
     pub(crate) machine: Machine,

@@ -1,19 +1,19 @@
 //! Finds accelerators, and reads and writes each vendor's device mask.
 //!
 //! [`discover`] gives the pool that a [`Host`]'s environment leaves, and [`place`] gives the
-//! environment that confines a child to part of it. Neither starts a vendor's compute runtime in
-//! the calling process.
+//! environment that confines a child to part of it. No vendor's library is loaded into the
+//! calling process: the program runs itself again for that, so its `main` begins with [`helper_main`].
 
 mod backend;
-mod deadline;
 mod discovery;
 mod error;
 mod files;
+mod helper;
 mod host;
 mod links;
 mod machine;
 mod mask;
-mod nvml_library;
+mod nvml_process;
 mod parse;
 mod rdma;
 mod rig;
@@ -21,6 +21,8 @@ mod tool;
 mod vendors;
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::process::ExitCode;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
@@ -29,9 +31,20 @@ use accelrun_core::model::fault::Fault;
 pub use discovery::discover;
 pub use error::Error;
 pub use host::Host;
-pub use vendors::nvidia::cuda::{PROBE_COMMAND, probe_main};
 
 use vendors::backend;
+use vendors::nvidia::{cuda, questions};
+
+/// Does a helper's work, if the program's `arguments`, without its name, are those of one.
+pub fn helper_main(arguments: &[OsString]) -> Option<ExitCode> {
+    match arguments {
+        [command] if command == cuda::PROBE_COMMAND => Some(cuda::probe_main()),
+        [command, library] if command == nvml_process::NVML_COMMAND => {
+            Some(questions::nvml_main(library))
+        }
+        _ => None,
+    }
+}
 
 /// What confines a child to `pool.devices[i]` for each `i` in `devices`.
 ///
@@ -106,12 +119,12 @@ pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, Fault> {
     backend(pool.vendor).faults(&host.machine, pool)
 }
 
-/// The error of a driver that has missed its deadline and has still not answered.
+/// The error of a driver that has crashed, or has missed its deadline and still not answered.
 ///
 /// Meanwhile [`faults`] and the questions about memory return at once, and know nothing: silence
 /// does not say which device is at fault.
-pub fn stuck_driver(host: &Host) -> Option<Error> {
-    Some(host.machine.nvml()?.stuck()?.of(Vendor::Nvidia))
+pub fn driver_failure(host: &Host) -> Option<Error> {
+    Some(host.machine.nvml()?.failure()?.of(Vendor::Nvidia))
 }
 
 /// Adds the capabilities that are too slow for [`discover`] to look for.

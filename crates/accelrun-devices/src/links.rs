@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use accelrun_core::model::device::Device;
+use serde::{Deserialize, Serialize};
 
 use crate::backend::Details;
 
 /// One kind of link on a host. Devices are known by the vendor's own numbers.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Links(BTreeSet<(u32, u32)>);
 
 impl Links {

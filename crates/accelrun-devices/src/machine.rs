@@ -10,7 +10,7 @@ use accelrun_core::model::env::Env;
 use accelrun_sys::duration;
 
 use crate::error::{Error, quote};
-use crate::nvml_library::Library;
+use crate::nvml_process::{LIBRARY, NvmlProcess};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -18,7 +18,7 @@ pub(crate) struct Machine {
     env: Env,
     root: Option<PathBuf>,
     tool_timeout: Duration,
-    nvml: Library,
+    nvml: Option<NvmlProcess>,
     /// Tools that hung or flooded, with the error that every later request gets at once.
     pub abandoned: Mutex<BTreeMap<PathBuf, Error>>,
 }
@@ -27,10 +27,16 @@ impl Machine {
     pub fn new(env: Env) -> Result<Self, Error> {
         let timeout = env.non_empty("ACCELRUN_TOOL_TIMEOUT");
         let tool_timeout = timeout.map_or(Ok(DEFAULT_TIMEOUT), tool_timeout)?;
+        let root = env.non_empty("ACCELRUN_ROOT").map(root).transpose()?;
+        // Under a root, the loader's own choice of library would describe the real machine.
+        let library = match &root {
+            Some(root) => Some(root.join("usr/lib").join(LIBRARY)).filter(|file| file.exists()),
+            None => Some(LIBRARY.into()),
+        };
         Ok(Self {
-            root: env.non_empty("ACCELRUN_ROOT").map(root).transpose()?,
+            root,
             tool_timeout,
-            nvml: Library::new(tool_timeout),
+            nvml: library.map(|library| NvmlProcess::new(library, tool_timeout)),
             abandoned: Mutex::default(),
             env,
         })
@@ -54,9 +60,9 @@ impl Machine {
         self.tool_timeout
     }
 
-    /// None under a root: a library would describe the real machine.
-    pub fn nvml(&self) -> Option<&Library> {
-        (!self.is_rooted()).then_some(&self.nvml)
+    /// None under a root that has no such library.
+    pub fn nvml(&self) -> Option<&NvmlProcess> {
+        self.nvml.as_ref()
     }
 }
 

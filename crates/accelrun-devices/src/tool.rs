@@ -84,7 +84,7 @@ impl<'a> Tool<'a> {
         Error::broken(causes.collect::<Vec<_>>().join("; "), CHECK_DRIVER)
     }
 
-    fn run(&self, arguments: &str) -> Result<Output, Error> {
+    pub fn run(&self, arguments: &str) -> Result<Output, Error> {
         let abandoned = || {
             let lock = self.machine.abandoned.lock();
             lock.unwrap_or_else(PoisonError::into_inner)

@@ -44,7 +44,7 @@ pub struct Output {
     pub stdout: String,
     pub stderr: String,
     /// None where the caller ignores `SIGCHLD`, which makes the kernel discard it.
-    status: Option<ExitStatus>,
+    pub status: Option<ExitStatus>,
 }
 
 impl Output {

@@ -16,12 +16,11 @@ fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let first = arguments.get(1).and_then(|first| first.to_str());
     // The binary's own helper processes. They are no part of its interface, so clap never sees them.
-    match first {
-        Some(accelrun_lease::keeper::COMMAND) => {
-            return accelrun_lease::keeper::main(&arguments[2..]);
-        }
-        Some(accelrun_devices::PROBE_COMMAND) => return accelrun_devices::probe_main(),
-        _ => {}
+    if first == Some(accelrun_lease::keeper::COMMAND) {
+        return accelrun_lease::keeper::main(&arguments[2..]);
+    }
+    if let Some(code) = arguments.get(1..).and_then(accelrun_devices::helper_main) {
+        return code;
     }
     accelrun_sys::signals::keep_exit_statuses();
     let env = Env::from_os(std::env::vars_os());

@@ -7,7 +7,7 @@ mod python;
 use accelrun_core::allocation::policy::Requirement;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::{Env, EnvChange};
-use accelrun_devices::{Host, discover, faults, place, stuck_driver};
+use accelrun_devices::{Host, discover, driver_failure, faults, place};
 use accelrun_lease::Ledger;
 use accelrun_sys::Error;
 
@@ -58,7 +58,7 @@ pub fn diagnose(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Find
 /// The checks that ask the driver, or use a device.
 fn devices(host: &Host, pool: &Pool, checks: &Checks) -> Vec<Finding> {
     let faults = faults(host, pool);
-    if let Some(error) = stuck_driver(host) {
+    if let Some(error) = driver_failure(host) {
         let hint = "repair that first: frameworks are not checked without a driver";
         return vec![Finding::failure("health", error.to_string(), hint)];
     }

@@ -4,6 +4,7 @@ pub(crate) mod cuda;
 pub mod gpu;
 mod mask;
 mod nvml;
+pub(crate) mod questions;
 mod smi;
 mod state;
 mod topology;
@@ -15,6 +16,7 @@ use accelrun_core::model::env::Placement;
 use accelrun_core::model::fault::Fault;
 
 use self::gpu::{Gpu, Listing, NUMA_MEMORY};
+use self::questions::Question;
 use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
 use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
@@ -66,8 +68,9 @@ impl Backend for Nvidia {
         if devices.is_empty() {
             return BTreeMap::new();
         }
-        let mut used = state::used_memory(machine, devices.iter().copied().cloned().collect());
-        if used.is_empty() && !nvml::is_stuck(machine) {
+        let question = Question::UsedMemory(devices.iter().copied().cloned().collect());
+        let mut used = questions::each(machine, &question);
+        if used.is_empty() && !questions::has_failed(machine) {
             let is_telling = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
             used = smi::used_memory(machine);
             used.retain(|id, _| devices.iter().filter(is_telling).any(|it| it.id == *id));
@@ -76,11 +79,11 @@ impl Backend for Nvidia {
     }
 
     fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
-        state::memory_by_process(machine, pool.devices.clone())
+        questions::each(machine, &Question::MemoryByProcess(pool.devices.clone()))
     }
 
     fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {
-        state::faults(machine, pool.devices.clone())
+        questions::each(machine, &Question::Faults(pool.devices.clone()))
     }
 
     fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {
@@ -99,9 +102,9 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     if !(has_nodes || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
     }
-    let library_failure = match nvml::list(scan.machine) {
+    let library_failure = match questions::list(scan.machine) {
         Some(Ok(listing)) => return Ok(listing),
-        Some(Err(error)) if error.is_stuck() => return Err(error),
+        Some(Err(error)) if error.is_fatal() => return Err(error),
         Some(Err(error)) => Some(error),
         None => None,
     };

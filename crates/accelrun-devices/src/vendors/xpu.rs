@@ -45,7 +45,7 @@ impl Backend for Xpu {
         let must_work = has_discrete || (has_unknown && smi.is_some()) || (has_nodes && scan.asked);
         let listed = match (smi, clinfo.flatten()) {
             (Some(smi), Some(clinfo)) => cards::from_smi(smi).or_else(|error| {
-                let second = (!error.is_stuck()).then(|| cards::from_clinfo(clinfo).ok());
+                let second = (!error.is_fatal()).then(|| cards::from_clinfo(clinfo).ok());
                 second.flatten().ok_or(error)
             }),
             (Some(smi), None) => cards::from_smi(smi),

@@ -2,7 +2,8 @@
  *
  * GPUs 0 and 1 are joined by NVLink, and 1 is exclusive. 2 is lost. 3 has one MIG slice (handle
  * 4). With FAKE_PAIR there are only the first two, and CUDA puts the second first. While
- * the file FAKE_LOSS exists, 0 is lost too, and while FAKE_STUCK does, asking for a handle blocks. */
+ * the file FAKE_LOSS exists, 0 is lost too, and while FAKE_STUCK does, asking for a handle blocks.
+ * With FAKE_ABORT, starting CUDA aborts. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,7 +58,10 @@ int nvmlDeviceGetComputeRunningProcesses_v3(long gpu, unsigned *n, Process *proc
 int nvmlDeviceGetP2PStatus(long a, long b, unsigned way, unsigned *status) { *status = a < 2 && b < 2 ? 0 : 5; return 0; }
 
 /* Starting CUDA in the process that runs NVML is the fault that the probe exists to avoid. */
-int cuInit(unsigned flags) { return starts || getenv("CUDA_VISIBLE_DEVICES") ? UNKNOWN : 0; }
+int cuInit(unsigned flags) {
+    if (getenv("FAKE_ABORT")) abort();
+    return starts || getenv("CUDA_VISIBLE_DEVICES") ? UNKNOWN : 0;
+}
 int cuDeviceGetCount(int *n) { *n = 2; return 0; }
 int cuDeviceGet(int *gpu, int ordinal) { *gpu = 1 - ordinal; return 0; }
 int cuDeviceGetUuid(char *uuid, int gpu) { memset(uuid, 0, 16); uuid[0] = gpu; return 0; }

@@ -15,7 +15,16 @@ type Scenario = (
     fn(&Host),
 );
 
-const SCENARIOS: [Scenario; 6] = [
+const SCENARIOS: [Scenario; 7] = [
+    (
+        "a_crash_in_libcuda_is_named_once_and_the_pool_stands",
+        &[
+            ("FAKE_ABORT", "1"),
+            ("FAKE_PAIR", "1"),
+            ("CUDA_VISIBLE_DEVICES", "0"),
+        ],
+        aborts,
+    ),
     (
         "a_gpu_that_is_lost_later_spoils_no_other_answer",
         &[("FAKE_LOSS", "loss")],
@@ -98,9 +107,9 @@ fn sticks(host: &Host) {
     let pool = discover(host, Some(Vendor::Nvidia)).unwrap();
     std::fs::write("stuck", "").unwrap();
     assert!(faults(host, &pool).is_empty() && used_memory(host, &pool).is_empty());
-    assert_eq!(stuck_driver(host).unwrap().state(), "stuck");
+    assert_eq!(driver_failure(host).unwrap().state(), "stuck");
     std::fs::remove_file("stuck").unwrap();
-    while stuck_driver(host).is_some() {
+    while driver_failure(host).is_some() {
         std::thread::yield_now();
     }
     assert_eq!(used_memory(host, &pool).len(), 3);
@@ -124,13 +133,20 @@ fn orders(host: &Host) {
     );
 }
 
+fn aborts(host: &Host) {
+    let mut pool = discover(host, Some(Vendor::Nvidia)).unwrap();
+    probe_capabilities(host, &mut pool);
+    assert_eq!(pool.problems, ["libcuda.so.1 crashed with SIGABRT"]);
+    assert_eq!(pool.devices.len(), 1);
+}
+
 fn rooted(host: &Host) {
     assert!(discover(host, None).unwrap().is_fallback());
 }
 
 fn main() -> ExitCode {
-    if std::env::args().nth(1).as_deref() == Some(PROBE_COMMAND) {
-        return probe_main();
+    if let Some(code) = helper_main(&Vec::from_iter(std::env::args_os().skip(1))) {
+        return code;
     }
     if let Ok(wanted) = std::env::var("SCENARIO") {
         let (_, _, run) = SCENARIOS.iter().find(|(name, ..)| *name == wanted).unwrap();

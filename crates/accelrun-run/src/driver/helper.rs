@@ -1,5 +1,5 @@
-//! The process that asks the driver on a run's behalf. A call into a driver may never return, and
-//! not even SIGKILL ends it, so the run's own process makes none.
+//! The process that asks the driver on a run's behalf. A library, a tool or a driver's file may
+//! take seconds to answer or never do so, and the run's own process waits for nothing.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -67,7 +67,7 @@ pub fn serve(env: Env) -> Result<(), Error> {
             accelrun_devices::probe_capabilities(&host, &mut pool);
             pool.devices.clone()
         });
-        reading.stuck = accelrun_devices::stuck_driver(&host).map(|error| error.to_string());
+        reading.stuck = accelrun_devices::driver_failure(&host).map(|error| error.to_string());
         run.send(&reading);
     }
     Ok(())

@@ -33,8 +33,11 @@ struct Helper {
 
 impl Drop for Helper {
     fn drop(&mut self) {
+        // Its own helpers end with it, and are then this process's to reap.
+        let below = tree::descendants(self.process.id(), &[]);
         let _ = self.process.kill();
         strays::leave_behind(self.process.id());
+        below.iter().for_each(|it| strays::leave_behind(it.pid));
     }
 }
 

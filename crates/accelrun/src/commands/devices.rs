@@ -7,7 +7,7 @@ use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::fault::Fault;
 use accelrun_core::model::size::Mib;
-use accelrun_devices::{Host, discover, faults, probe_capabilities, stuck_driver};
+use accelrun_devices::{Host, discover, driver_failure, faults, probe_capabilities};
 use accelrun_sys::Error;
 use clap::Args;
 use serde::Serialize;
@@ -87,8 +87,8 @@ fn examine(host: &Host, args: &Flags) -> Result<(Pool, Faults), accelrun_devices
     let mut pool = discover(host, args.choice.vendor)?;
     let faults = faults(host, &pool);
     probe_capabilities(host, &mut pool);
-    // A driver that stopped answering on the way has told of no fault, which is not health.
-    stuck_driver(host).map_or(Ok((pool, faults)), Err)
+    // A driver that hung or crashed on the way has told of no fault, which is not health.
+    driver_failure(host).map_or(Ok((pool, faults)), Err)
 }
 
 fn table(pool: &Pool, faults: &Faults) -> String {

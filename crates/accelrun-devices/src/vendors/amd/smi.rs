@@ -23,7 +23,7 @@ pub fn discover(scan: &Scan, has_nodes: bool) -> Result<Inventory, Error> {
         match scan.tool(name, &FOLDERS, has_nodes).map(|tool| list(&tool)) {
             Some(Ok(gpus)) => return Ok(inventory(gpus.into_values().collect())),
             // The other tool would only hang on the same driver.
-            Some(Err(error)) if error.is_stuck() => return Err(error),
+            Some(Err(error)) if error.is_fatal() => return Err(error),
             Some(Err(error)) => {
                 failure = Some(match failure {
                     Some(first) => first.and(&error),

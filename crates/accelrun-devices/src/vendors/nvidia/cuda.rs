@@ -1,22 +1,24 @@
 //! What only libcuda knows, asked from a short-lived process: starting CUDA spoils later forks,
-//! and can hang.
+//! and can hang or crash.
 
 use std::ffi::{c_int, c_uint};
 use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
 use crate::machine::Machine;
-use crate::parse;
 use crate::tool::Tool;
+use crate::{Error, parse};
 
-/// The program that uses this crate runs [`probe_main`] when this is its first argument.
+/// The first argument that makes a program run [`probe_main`].
 pub const PROBE_COMMAND: &str = "probe-cuda";
 
 pub(super) const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
+const LIBRARY: &str = "libcuda.so.1";
 const ATTRIBUTE_MULTICAST_SUPPORTED: c_int = 132;
 
 #[derive(Serialize, Deserialize)]
@@ -26,15 +28,21 @@ pub(super) struct CudaGpu {
 }
 
 /// Every GPU, in CUDA's own order. The probe opens no context, so it takes no device from anyone.
-pub(super) fn ask(machine: &Machine) -> Option<Vec<CudaGpu>> {
+/// A crash is added to `problems`.
+pub(super) fn ask(machine: &Machine, problems: &mut Vec<String>) -> Option<Vec<CudaGpu>> {
     if machine.is_rooted() {
         return None;
     }
     let mut probe = Tool::at(machine, std::env::current_exe().ok()?);
     probe.env.unset(VISIBLE);
-    probe.optional(PROBE_COMMAND, |text| {
-        parse::json(text, |gpus| Vec::deserialize(gpus).ok())
-    })
+    let output = probe.run(PROBE_COMMAND).ok()?;
+    if let Some(status) = output.status.filter(|status| status.signal().is_some()) {
+        let problem = Error::crashed(LIBRARY, Some(status)).cause().to_owned();
+        if !problems.contains(&problem) {
+            problems.push(problem);
+        }
+    }
+    parse::json(&output.stdout, |gpus| Vec::deserialize(gpus).ok())
 }
 
 /// Prints, as JSON, each GPU that libcuda sees and whether it supports multicast.
@@ -68,7 +76,7 @@ fn gpus() -> Result<Vec<CudaGpu>, Box<dyn std::error::Error>> {
     // SAFETY: the types above are those of the CUDA driver API, and each pointer is to a local of
     // the declared type. The library is never unloaded, since `cuInit` starts threads in it.
     unsafe {
-        let cuda = Box::leak(Box::new(Library::new("libcuda.so.1")?));
+        let cuda = Box::leak(Box::new(Library::new(LIBRARY)?));
         let mut count = 0;
         check(cuda.get::<Init>(b"cuInit")?(0))?;
         check(cuda.get::<Count>(b"cuDeviceGetCount")?(&mut count))?;

@@ -2,6 +2,7 @@
 
 use accelrun_core::allocation::shape::RESERVED_MIB;
 use accelrun_core::model::device::Device;
+use serde::{Deserialize, Serialize};
 
 use crate::backend::{Details, Inventory, device};
 
@@ -33,7 +34,7 @@ pub struct Listing {
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Gpu {
     pub index: u32,
     pub name: String,
@@ -53,7 +54,7 @@ pub struct Gpu {
     pub slices: Vec<Slice>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Slice {
     /// Counts from 0 on each GPU.
     pub number: u32,

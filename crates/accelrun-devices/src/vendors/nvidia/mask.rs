@@ -65,7 +65,7 @@ pub fn learn_cuda_order(machine: &Machine, inventory: &mut Inventory) {
     if models.len() < 2 || !has_indices || env.get(ORDER) == Some(BY_ADDRESS) {
         return;
     }
-    let order = cuda::ask(machine).unwrap_or_default();
+    let order = cuda::ask(machine, &mut inventory.problems).unwrap_or_default();
     let place = |device: &Device| order.iter().position(|gpu| gpu.uuid == device.id);
     match devices.iter().map(place).collect::<Option<Vec<_>>>() {
         Some(places) => {

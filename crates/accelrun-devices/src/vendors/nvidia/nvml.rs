@@ -4,46 +4,11 @@ use nvml_wrapper::enum_wrappers::device::{ComputeMode, P2pCapabilitiesIndex, P2p
 use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::{Device as Handle, Nvml};
 
-use super::gpu::{Gpu, Listing, Slice};
+use super::gpu::{Gpu, Slice};
 use crate::links::Links;
-use crate::machine::Machine;
-use crate::nvml_library::broken;
-use crate::{Error, parse};
+use crate::parse;
 
-/// For what a caller can do without. None where NVML is absent, broken or stuck.
-pub fn optional<T: Send + 'static>(
-    machine: &Machine,
-    question: impl FnOnce(&Nvml) -> Option<T> + Send + 'static,
-) -> Option<T> {
-    machine.nvml()?.ask(question).ok()??
-}
-
-/// The tool and libcuda ask the same driver, and would only wait as long again.
-pub fn is_stuck(machine: &Machine) -> bool {
-    machine.nvml().is_some_and(|nvml| nvml.stuck().is_some())
-}
-
-/// None where the library is not installed or must not be used.
-pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
-    let answer = machine.nvml()?.ask(listing).transpose()?;
-    Some(answer.and_then(|listing| listing))
-}
-
-fn listing(nvml: &Nvml) -> Result<Listing, Error> {
-    let gpus = gpus(nvml).map_err(broken)?;
-    if gpus.is_empty() {
-        return Err(broken("No devices were found").with_no_devices(true));
-    }
-    if gpus.iter().all(|gpu| gpu.uuid.is_none()) {
-        return Err(broken(gpus[0].fault.as_deref().unwrap_or_default()));
-    }
-    Ok(Listing {
-        gpus,
-        ..Listing::default()
-    })
-}
-
-fn gpus(nvml: &Nvml) -> Result<Vec<Gpu>, NvmlError> {
+pub fn gpus(nvml: &Nvml) -> Result<Vec<Gpu>, NvmlError> {
     let describe = |index| match gpu(nvml, index) {
         // A driver too old for these calls is not at fault: its own tool can describe it.
         Err(old @ NvmlError::FailedToLoadSymbol(_)) => Err(old),
@@ -130,11 +95,7 @@ fn is_numa_node(nvml: &Nvml, gpu: &Handle) -> bool {
 }
 
 /// The pairs of GPUs that can reach each other in this way. None where NVML does not say.
-pub fn links(machine: &Machine, way: P2pCapabilitiesIndex) -> Option<Links> {
-    optional(machine, move |nvml| linked_pairs(nvml, way))
-}
-
-fn linked_pairs(nvml: &Nvml, way: P2pCapabilitiesIndex) -> Option<Links> {
+pub fn links(nvml: &Nvml, way: P2pCapabilitiesIndex) -> Option<Links> {
     let handles: Vec<(u32, Handle)> = (0..nvml.device_count().ok()?)
         .filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)))
         .collect();

@@ -10,14 +10,12 @@ use nvml_wrapper::error::{NvmlError, nvml_try};
 use nvml_wrapper::{Device as Handle, Nvml};
 
 use super::gpu::{NUMA_MEMORY, PARENT, PARENT_TOOL_INDEX, SLICE_NUMBER, TOOL_INDEX};
-use super::nvml::optional;
 use crate::backend::{Details, MemoryByProcess};
-use crate::machine::Machine;
 
 const LOST: &str = "the driver has lost it";
 
-pub fn used_memory(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, u64> {
-    each(machine, devices, |nvml, device| {
+pub fn used_memory(nvml: &Nvml, devices: &[Device]) -> BTreeMap<String, u64> {
+    each(devices, |device| {
         let handle = handle(nvml, device).ok()?;
         match device.detail(NUMA_MEMORY) {
             // The kernel keeps pages there after their process has ended, and NVML counts them.
@@ -28,14 +26,12 @@ pub fn used_memory(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, 
     })
 }
 
-pub fn memory_by_process(machine: &Machine, devices: Vec<Device>) -> MemoryByProcess {
-    each(machine, devices, |nvml, device| {
-        processes(&handle(nvml, device).ok()?)
-    })
+pub fn memory_by_process(nvml: &Nvml, devices: &[Device]) -> MemoryByProcess {
+    each(devices, |device| processes(&handle(nvml, device).ok()?))
 }
 
-pub fn faults(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, Fault> {
-    each(machine, devices, |nvml, device| {
+pub fn faults(nvml: &Nvml, devices: &[Device]) -> BTreeMap<String, Fault> {
+    each(devices, |device| {
         match whole_gpu(nvml, device) {
             Ok(gpu) => fault(nvml, &gpu),
             // Newer drivers have no better word than "unknown" for a GPU that fell off the bus.
@@ -46,16 +42,9 @@ pub fn faults(machine: &Machine, devices: Vec<Device>) -> BTreeMap<String, Fault
 }
 
 /// By device id. One that gives no answer is left out, and does not affect the others.
-fn each<T: Send + 'static>(
-    machine: &Machine,
-    devices: Vec<Device>,
-    question: fn(&Nvml, &Device) -> Option<T>,
-) -> BTreeMap<String, T> {
-    let answers = optional(machine, move |nvml| {
-        let answer = |device: &Device| Some((device.id.clone(), question(nvml, device)?));
-        Some(devices.iter().filter_map(answer).collect())
-    });
-    answers.unwrap_or_default()
+fn each<T>(devices: &[Device], question: impl Fn(&Device) -> Option<T>) -> BTreeMap<String, T> {
+    let answer = |device: &Device| Some((device.id.clone(), question(device)?));
+    devices.iter().filter_map(answer).collect()
 }
 
 /// The device itself, or the GPU that it is a slice of. A search by UUID comes last, because it

@@ -1,10 +1,10 @@
 //! NVIDIA's capabilities: `nvlink`, `p2p` and `multicast`. MIG slices have none of them.
 
 use accelrun_core::model::device::{Device, Pool};
-use nvml_wrapper::enum_wrappers::device::P2pCapabilitiesIndex;
 
 use super::gpu::TOOL_INDEX;
-use super::{cuda, nvml, smi};
+use super::questions::{self, Question};
+use super::{cuda, smi};
 use crate::backend::Details;
 use crate::links::Links;
 use crate::machine::Machine;
@@ -14,8 +14,8 @@ use crate::parse;
 const ALL_LINKS: u32 = 18;
 
 pub fn probe(machine: &Machine, pool: &mut Pool) {
-    let nvlink = nvml::links(machine, P2pCapabilitiesIndex::NvLink);
-    if nvml::is_stuck(machine) {
+    let nvlink = questions::links(machine, &Question::NvLinks);
+    if questions::has_failed(machine) {
         return;
     }
     let printed = std::cell::LazyCell::new(|| {
@@ -29,11 +29,11 @@ pub fn probe(machine: &Machine, pool: &mut Pool) {
     let nvlink = nvlink.unwrap_or_else(|| at_least(1));
     nvlink.mark("nvlink", TOOL_INDEX, &mut pool.devices);
     // A PCIe path does not imply peer access, so without NVML only NVLink vouches for it.
-    let p2p = nvml::links(machine, P2pCapabilitiesIndex::Read);
+    let p2p = questions::links(machine, &Question::PeerAccess);
     let p2p = p2p.as_ref().unwrap_or(&nvlink);
     p2p.mark("p2p", TOOL_INDEX, &mut pool.devices);
 
-    let answers = cuda::ask(machine);
+    let answers = cuda::ask(machine, &mut pool.problems);
     let mut guessed = false;
     for device in &mut pool.devices {
         let multicast = match &answers {

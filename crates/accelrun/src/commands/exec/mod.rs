@@ -117,6 +117,9 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
         }
         acquired => acquired?,
     };
+    if let Some(error) = accelrun_devices::driver_failure(&client.host) {
+        output::note(error);
+    }
 
     let options = FrameworkOptions {
         torch_cap: !args.no_torch_cap,

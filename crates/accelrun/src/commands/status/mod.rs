@@ -6,7 +6,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use accelrun_core::model::env::Env;
-use accelrun_devices::{Host, discover, used_memory};
+use accelrun_devices::{Host, discover, driver_failure, used_memory};
 use accelrun_lease::Ledger;
 use accelrun_lease::wait::LedgerWatch;
 use accelrun_sys::{Error, poll, readable};
@@ -37,13 +37,15 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let host = Host::new(env)?;
     let ledger = Ledger::open(host.env())?;
     let pool = discover(&host, args.choice.vendor)?;
-    let look = || {
-        Ok::<_, Error>(Snapshot::of(
-            &pool,
-            &ledger,
-            &ledger.entries()?,
-            &used_memory(&host, &pool),
-        ))
+    let mut told = None;
+    let mut look = || {
+        let (entries, used) = (ledger.entries()?, used_memory(&host, &pool));
+        let failure = driver_failure(&host);
+        if let Some(error) = failure.as_ref().filter(|_| failure != told) {
+            output::note(error);
+        }
+        told = failure;
+        Ok::<_, Error>(Snapshot::of(&pool, &ledger, &entries, &used))
     };
     if !args.watch {
         let status = look()?;
