@@ -2,6 +2,7 @@
 
 import sys
 
+import fakedriver
 import fakegpu
 import pytest
 from fakedriver import Driver
@@ -125,3 +126,20 @@ def test_the_drivers_reserve_cannot_be_booked(lab):
     lab.accelrun("exec", "--memory=81079M", "--", "env").expect(0, "memory_fraction:1.0")
     lab.holding("--memory=81000M")
     lab.accelrun("exec", "--memory=100M", "--wait=0", "--", "true").expect(124)
+
+
+def test_a_gpu_with_no_memory_of_its_own_is_booked_against_the_hosts(lab):
+    Driver(lab.env, lab.home, cards=1, unified=True)
+    lab.host("dev/nvidia0", "proc/meminfo")
+    (fakedriver.install(lab.env) / "proc/meminfo").write_text(f"MemTotal: {128 << 20} kB\n")
+    lab.module("""
+        @pytest.mark.accel(memory="900G")
+        def test_huge(): pass
+
+        @pytest.mark.accel(memory="8G")
+        def test_small(): assert os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.0625"
+    """)
+    lab.accel().expect(0, "1 passed, 1 skipped", "needs 900 GiB")
+    lab.accelrun("exec", "--memory=900G", "--", "true").expect(125, "128 GiB")
+    lab.holding("--memory=100G")
+    lab.accelrun("exec", "--memory=30G", "--wait=0", "--", "true").expect(124)

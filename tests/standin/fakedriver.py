@@ -16,7 +16,8 @@
 
 With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`. With
 `nvml=False` the pool is a rig, so memory runs out just the same but accelrun cannot see it. With
-`numa=True` the cards are NUMA nodes, as on a GH200.
+`numa=True` the cards are NUMA nodes, as on a GH200. With `unified=True` NVML tells no memory, as
+on a GB10.
 """
 
 from __future__ import annotations
@@ -35,6 +36,15 @@ ECC = "CUDA error: uncorrectable ECC error encountered"
 
 def library() -> Path:
     return compiled("fakenvml.c", "libnvidia-ml.so.1")
+
+
+def install(env: MutableMapping[str, str]) -> Path:
+    """Moves this NVML from LD_LIBRARY_PATH into the folder ACCELRUN_ROOT, and gives that folder."""
+    root = Path(env["ACCELRUN_ROOT"])
+    (root / "usr/lib").mkdir(parents=True)
+    (root / "usr/lib" / library().name).symlink_to(library())
+    del env["LD_LIBRARY_PATH"]
+    return root
 
 
 @functools.cache
@@ -112,6 +122,7 @@ class Driver(Faults):
         reserved_mib: int = 0,
         slices: int = 0,
         numa: bool = False,
+        unified: bool = False,
         nvml: bool = True,
     ) -> None:
         super().__init__(folder / "driver")
@@ -124,6 +135,7 @@ class Driver(Faults):
             FAKEGPU_RESERVED_MIB=str(reserved_mib),
             FAKEGPU_SLICES=str(slices),
             FAKEGPU_NUMA=str(int(numa)),
+            FAKEGPU_UNIFIED=str(int(unified)),
         )
         if nvml:
             env.pop("ACCELRUN_RIG", None)

@@ -178,6 +178,7 @@ int nvmlDeviceGetGpuInstanceId(Handle slice, unsigned *id) {
 }
 
 int nvmlDeviceGetMemoryInfo_v2(Handle handle, Memory *memory) {
+    if (setting("FAKEGPU_UNIFIED")) return UNSUPPORTED;
     /* Discovery asks once for each card, and later calls are about the memory in use. */
     static unsigned calls;
     if (++calls > setting("FAKEGPU_CARDS")) enter("use");

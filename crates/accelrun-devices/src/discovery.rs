@@ -52,6 +52,9 @@ fn inventory(scan: &Scan, vendor: Vendor) -> Result<Inventory, Error> {
             inventory.unusable.insert(device.id.clone());
         }
         device.name = printable(&device.name);
+        if device.is_integrated() && device.memory_mib.is_none() {
+            device.memory_mib = scan.machine.memory_mib();
+        }
         device.memory_mib = device.memory_mib.filter(|mib| (1..=MAX_MIB).contains(mib));
         device.exclusive |= backend.exclusive();
     }

@@ -11,6 +11,7 @@ use accelrun_sys::duration;
 
 use crate::error::{Error, quote};
 use crate::nvml_process::{LIBRARY, NvmlProcess};
+use crate::{files, parse};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -50,6 +51,15 @@ impl Machine {
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         root.join(relative)
+    }
+
+    /// All of the host's memory. A container's limit is left out, since the ledger is the host's.
+    pub fn memory_mib(&self) -> Option<u64> {
+        let text = files::text(&self.path("proc/meminfo"))?;
+        let total = text
+            .lines()
+            .find_map(|line| line.strip_prefix("MemTotal:"))?;
+        Some(parse::integer(total.split_whitespace().next()?)? >> 10)
     }
 
     pub fn is_rooted(&self) -> bool {

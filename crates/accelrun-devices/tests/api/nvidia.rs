@@ -115,10 +115,14 @@ fn noisy_output_reads_like_clean_output() {
 }
 
 #[test]
-fn unified_memory_is_unknown_and_never_counted_as_used() {
+fn unified_memory_is_the_hosts_and_never_counted_as_used() {
     let machine = answering(&[(QUERY, &rows(1).replace("81920", "[N/A]"))]);
+    machine.write(
+        "proc/meminfo",
+        "MemTotal:       125829120 kB\nMemFree: 1 kB\n",
+    );
     let pool = machine.pool(&[]);
-    assert_eq!(memory(&pool), [None]);
+    assert_eq!(memory(&pool), [Some(122880)]);
     assert!(used_memory(&machine.host(&[]), &pool).is_empty());
 }
 

@@ -43,6 +43,8 @@ pub struct Gpu {
     pub memory_mib: Option<u64>,
     pub reserved_mib: u64,
     pub is_numa_node: bool,
+    /// The driver says that it has no memory of its own, as on a GB10.
+    pub is_unified: bool,
     pub used_mib: Option<u64>,
     pub arch: Option<String>,
     pub exclusive: bool,
@@ -108,7 +110,7 @@ impl Gpu {
         } else if self.is_silent() && self.uuid.is_none() {
             whole.set_detail(NAMELESS, true);
         }
-        if self.name.contains("(nvgpu)") {
+        if self.is_unified || self.name.contains("(nvgpu)") {
             whole.set_integrated();
         }
         whole

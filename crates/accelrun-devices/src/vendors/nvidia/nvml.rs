@@ -31,6 +31,8 @@ fn gpu(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
         memory_mib,
         reserved_mib,
         is_numa_node: is_numa_node(nvml, &handle),
+        is_unified: memory_mib.is_none()
+            && matches!(handle.memory_info(), Err(NvmlError::NotSupported)),
         arch: arch
             .ok()
             .map(|arch| format!("{}.{}", arch.major, arch.minor)),

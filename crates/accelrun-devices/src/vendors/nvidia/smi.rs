@@ -25,6 +25,7 @@ const QUERIES: [&str; 3] = [
 ];
 const LIST: &str = "-L";
 const NO_DEVICES: &str = "No devices were found";
+const NO_MEMORY: [&str; 2] = ["[N/A]", "[Not Supported]"];
 const LOST: &str = "Unable to determine the device handle for";
 
 /// A profile's name rounds its memory up: `1g.18gb` has 16384 MiB, or 910 MiB for each "gb".
@@ -135,6 +136,7 @@ fn queried(row: &Record) -> Option<Gpu> {
         address: row.address("pci.bus_id"),
         memory_mib: row.mib("memory.total"),
         used_mib: row.mib("memory.used"),
+        is_unified: (row.raw("memory.total")).is_some_and(|total| NO_MEMORY.contains(&total)),
         arch: arch.filter(|arch| arch.split('.').all(|part| parse::digits(part).is_some())),
         mig: row.raw("mig.mode.current").map(|mode| mode == "Enabled"),
         ..Gpu::new(row.index("index")?, row.text("name"))
