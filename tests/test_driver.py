@@ -143,3 +143,11 @@ def test_a_gpu_with_no_memory_of_its_own_is_booked_against_the_hosts(lab):
     lab.accelrun("exec", "--memory=900G", "--", "true").expect(125, "128 GiB")
     lab.holding("--memory=100G")
     lab.accelrun("exec", "--memory=30G", "--wait=0", "--", "true").expect(124)
+
+
+def test_a_wsl_container_with_nvml_and_no_tool_has_its_gpus(lab):
+    Driver(lab.env, lab.home)
+    lab.host("dev/dxg")
+    fakedriver.install(lab.env)
+    lab.module("@pytest.mark.accel(devices=2)\ndef test_it(): assert fakegpu.count() == 2")
+    lab.accel().expect(0, "2 nvidia devices", "1 passed")

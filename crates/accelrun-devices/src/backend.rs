@@ -126,6 +126,11 @@ impl<'a> Scan<'a> {
         self.dev.iter().any(|entry| entry == name)
     }
 
+    /// Whether Windows lends this host its GPUs, which then have one node among them.
+    pub fn is_wsl(&self) -> bool {
+        self.has("dxg")
+    }
+
     /// The numbers `n` of `/dev/<prefix><n>`, rising.
     pub fn nodes(&self, prefix: &str) -> Vec<u32> {
         files::numbers_after(prefix, &self.dev)

@@ -40,7 +40,7 @@ impl Backend for Nvidia {
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
         let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.machine);
         // WSL's node serves every vendor; only NVIDIA's driver puts its tool in that folder.
-        let is_wsl = scan.has("dxg") && scan.machine.path(smi::WSL).join(smi::NAME).exists();
+        let is_wsl = scan.is_wsl() && scan.machine.path(smi::WSL).join(smi::NAME).exists();
         let has_nodes = has_gpu_nodes || is_wsl || scan.has("nvidiactl");
         let mut inventory = match list(scan, has_nodes) {
             Ok(listing) => listing.into_inventory(),
@@ -99,7 +99,7 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
     // The loader takes scores of system calls to find no library, so it needs a reason to look.
     let has_own_libraries = scan.machine.env().non_empty("LD_LIBRARY_PATH").is_some();
-    if !(has_nodes || tool.is_some() || scan.asked || has_own_libraries) {
+    if !(has_nodes || scan.is_wsl() || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
     }
     let library_failure = match questions::list(scan.machine) {
