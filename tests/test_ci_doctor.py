@@ -73,6 +73,15 @@ def test_an_unfit_card_warns_until_too_few_are_left(lab):
     assert "a row remap has failed" in failures(lab)["health"]
 
 
+def test_the_health_line_names_a_card_that_is_off_the_bus(lab):
+    driver = Driver(lab.env, lab.home, cards=3)
+    driver.deny(0)
+    lab.accelrun("doctor").expect(0, "no fault is reported")
+    driver.lose(2)
+    lab.accelrun("doctor").expect(0, "warning  health     GPU 2 is left out")
+    assert "GPU 2 is left out" in failures(lab, "--require=nvidia:2")["health"]
+
+
 def test_each_framework_computes_under_a_lease(lab):
     for name in ("torch", "jax", "cupy"):
         install(lab, name)

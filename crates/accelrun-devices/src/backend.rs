@@ -71,6 +71,8 @@ pub(crate) struct Inventory {
     pub devices: Vec<Device>,
     /// Ids of devices that a mask may name but that are never handed out.
     pub unusable: BTreeSet<String>,
+    /// A sentence for each device that does not answer. The pool has them as problems too.
+    pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }

@@ -31,7 +31,8 @@ pub fn discover(host: &Host, vendor: Option<Vendor>) -> Result<Pool, Error> {
             device.capabilities.extend(shared.iter().cloned());
         }
     }
-    for message in pool.problems.iter_mut().chain(&mut pool.notes) {
+    let messages = [&mut pool.problems, &mut pool.faulty, &mut pool.notes];
+    for message in messages.into_iter().flatten() {
         *message = printable(message);
     }
     Ok(pool)
@@ -119,7 +120,8 @@ fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
     let mut reading = Reading::new(host.env());
     let mut pool = Pool::new(vendor, backend.read_mask(&mut reading, &inventory.devices));
     pool.grouping = backend.grouping();
-    pool.problems = inventory.problems;
+    pool.problems = [&inventory.faulty[..], &inventory.problems].concat();
+    pool.faulty = inventory.faulty;
     pool.notes = inventory.notes;
 
     let (total, left) = (inventory.devices.len(), pool.devices.len());

@@ -38,13 +38,15 @@ pub fn health(
     faults: &BTreeMap<String, Fault>,
     require: Option<Requirement>,
 ) -> Option<Finding> {
-    if faults.is_empty() {
+    if faults.is_empty() && pool.faulty.is_empty() {
         let is_asked = matches!(pool.vendor, Vendor::Nvidia | Vendor::Amd) && !pool.simulated;
         return (is_asked && !pool.devices.is_empty())
             .then(|| Finding::ok("health", "no fault is reported"));
     }
     let each = faults.iter().map(|(id, fault)| fault.describe(id));
-    let text = each.collect::<Vec<_>>().join("; ");
+    let text = (pool.faulty.iter().cloned().chain(each))
+        .collect::<Vec<_>>()
+        .join("; ");
     let hint = "reset that device or restart the host, and replace it if the fault comes back";
     let (left, needed) = (
         pool.devices.len() - faults.values().filter(|it| it.is_unfit()).count(),

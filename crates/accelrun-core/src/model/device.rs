@@ -169,6 +169,9 @@ pub struct Pool {
     pub problems: Vec<String>,
     /// What is left out for a good reason: devices behind a mask, other vendors on the host.
     pub notes: Vec<String>,
+    /// Those of the `problems` that each name a device which is left out for a fault of its own.
+    #[serde(skip)]
+    pub faulty: Vec<String>,
     /// The vendor was asked for, by a flag or a rig. Only then do CPUs count as devices.
     #[serde(skip)]
     pub chosen: bool,
@@ -187,6 +190,7 @@ impl Pool {
             devices,
             problems: Vec::new(),
             notes: Vec::new(),
+            faulty: Vec::new(),
             chosen: false,
             grouping: Grouping::Any,
             allotted_mib: BTreeMap::new(),

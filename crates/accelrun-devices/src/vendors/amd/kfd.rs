@@ -239,7 +239,7 @@ fn inventory(scan: &Scan, topology: &Topology) -> Result<Inventory, Error> {
         return Err(denied(&kfd));
     }
     inventory.notes.extend((hidden > 0).then_some(closed));
-    inventory.problems.clone_from(&topology.problems);
+    inventory.faulty.clone_from(&topology.problems);
     topology.hives().mark("xgmi", NODE, &mut inventory.devices);
     Ok(inventory)
 }

@@ -30,6 +30,8 @@ const NUMA_MODELS: [&str; 3] = ["GH200", "GB200", "GB300"];
 #[derive(Debug, Default)]
 pub struct Listing {
     pub gpus: Vec<Gpu>,
+    /// Sentences about lost GPUs whose index is unknown.
+    pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -162,6 +164,7 @@ impl Listing {
             self.gpus.sort_by_key(|gpu| gpu.address.clone());
         }
         let mut inventory = Inventory {
+            faulty: self.faulty,
             problems: self.problems,
             notes: self.notes,
             ..Inventory::default()
@@ -171,7 +174,10 @@ impl Listing {
             let fault = gpu.fault.as_deref();
             if let Some(fault) = fault.or(unsliced.then_some("MIG is on, and it has no slices")) {
                 let problem = format!("GPU {} is left out: {fault}", gpu.index);
-                inventory.problems.push(problem);
+                match gpu.is_silent() && !gpu.denied {
+                    true => inventory.faulty.push(problem),
+                    false => inventory.problems.push(problem),
+                }
                 inventory.unusable.insert(gpu.id());
                 inventory.devices.push(gpu.whole(selector));
             } else if gpu.slices.is_empty() {

@@ -95,7 +95,7 @@ fn read(command: &str, output: &Output) -> Option<Listing> {
     for line in lines.filter(|line| line.contains(LOST)) {
         add_lost(&mut listing, line.trim());
     }
-    if !output.succeeded() && listing.problems.is_empty() {
+    if !output.succeeded() && listing.faulty.is_empty() {
         let explained = listing.gpus.iter().any(|gpu| gpu.fault.is_some());
         let (ending, words) = (output.ending(), quote(&output.words()));
         let problem = format!("{NAME} listed GPUs but {ending}: {words}");
@@ -119,7 +119,7 @@ fn add_lost(listing: &mut Listing, line: &str) {
     match index.or_else(gap).filter(is_free) {
         Some(index) => listing.gpus.push(Gpu::faulty(index, quote(line))),
         None => listing
-            .problems
+            .faulty
             .push(format!("a GPU is lost: {}", quote(line))),
     }
 }
