@@ -43,8 +43,32 @@ def test_each_vendors_own_variable_is_read_and_narrowed(lab, vendor, variable):
 def test_a_runners_rocm_mask_is_narrowed_and_hip_renumbered(lab):
     env = {"ACCELRUN_RIG": "amd:8", "ROCR_VISIBLE_DEVICES": "4,5,6", "HIP_VISIBLE_DEVICES": "2,1"}
     change = lab.accelrun("env", "--worker", "1", "--policy", "pin", "--json", env=env).json
-    masks = [change["set"][f"{name}_VISIBLE_DEVICES"] for name in ("ROCR", "HIP", "CUDA")]
-    assert masks == ["5", "0", "0"]
+    masks = [change["set"].get(f"{name}_VISIBLE_DEVICES") for name in ("ROCR", "HIP", "CUDA")]
+    assert masks == ["5", "0", None]
+
+
+@pytest.mark.parametrize("caller", [{}, {"HIP": "2,3"}, {"CUDA": "2,3"}, {"ROCR": "2,3"}], ids=str)
+def test_a_subprocess_on_rocm_can_narrow_what_it_could_under_plain_pytest(lab, caller):
+    lab.write(
+        "hip.py",
+        """
+        import os
+        rocr, hip, cuda = (os.environ.get(f"{it}_VISIBLE_DEVICES") for it in ("ROCR", "HIP", "CUDA"))
+        if hip and cuda and hip != cuda: os.abort()
+        print(rocr.split(",")[int(hip or cuda)])
+        """,
+    )
+    lab.module(f"""
+        import subprocess, sys
+        @pytest.mark.parametrize("name", {sorted(caller.keys() - {"ROCR"}) or ["HIP", "CUDA"]})
+        @pytest.mark.accel(devices=2)
+        def test_narrows(name):
+            env = os.environ | {{name + "_VISIBLE_DEVICES": "1"}}
+            seen = subprocess.check_output([sys.executable, "hip.py"], env=env)
+            assert int(seen) == {3 if caller else 1}
+    """)
+    env = {f"{name}_VISIBLE_DEVICES": value for name, value in caller.items()}
+    lab.accel("-n", "1", env={"ACCELRUN_RIG": "amd:4", **env}).expect(0, " passed")
 
 
 def test_a_group_size_that_the_vendor_refuses_is_explained(lab):

@@ -109,7 +109,10 @@ fn amd(env: &Env, pool: &Pool, spelled: &str) -> Option<Finding> {
         .collect();
     named.sort_unstable();
     named.dedup();
-    let why = if hip.zip(cuda).is_some_and(|(hip, cuda)| hip != cuda) {
+    let why = if hip
+        .zip(cuda)
+        .is_some_and(|(hip, cuda)| hip != cuda && !cuda.is_empty())
+    {
         "HIP's and CUDA's lists differ, and libraries disagree on which one counts"
     } else if rocr.is_some() && named.len() > pool.devices.len() {
         "the second list counts from 0 among the devices that ROCR's leaves, and names one that is not there"

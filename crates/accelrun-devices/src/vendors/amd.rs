@@ -43,8 +43,9 @@ impl Backend for Amd {
         mask::read(reading, devices)
     }
 
-    fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
-        mask::write(chosen)
+    fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
+        let has_nvidia = !pool.simulated && machine.path("dev/nvidiactl").exists();
+        mask::write(machine.env(), has_nvidia, chosen)
     }
 
     fn used_memory(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, u64> {

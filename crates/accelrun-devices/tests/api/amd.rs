@@ -189,8 +189,8 @@ fn rocm_smi_is_read_in_each_of_its_forms() {
         let pool = machine.pool(&[]);
         assert_eq!((&*selectors(&pool), ids(&pool)[0]), (expected, first));
         assert_eq!(
-            placed(&machine.host(&[]), &[1]).set["HIP_VISIBLE_DEVICES"],
-            "0"
+            placed(&machine.host(&[]), &[1]).set[ROCR],
+            pool.devices[1].selector
         );
     }
 }
@@ -219,4 +219,14 @@ fn only_uncorrectable_memory_errors_are_a_fault() {
         faults(&host, &pool(&host)),
         BTreeMap::from([("amd-0000:02:00.0".into(), fault)])
     );
+}
+
+#[test]
+fn a_child_sees_no_nvidia_card_that_its_caller_had_hidden() {
+    const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+    let machine = host_with(&[(1, 1, ""), (2, 2, "")]);
+    assert_eq!(placed(&machine.host(&[(CUDA, "1")]), &[0]).set[CUDA], "0");
+    machine.write("dev/nvidiactl", "");
+    assert_eq!(placed(&machine.host(&[(CUDA, "1")]), &[0]).set[CUDA], "");
+    assert!(placed(&machine.host(&[]), &[0]).unset.contains(CUDA));
 }

@@ -105,10 +105,8 @@ fn a_runners_rocr_mask_is_narrowed_and_hip_is_renumbered() {
         ],
     );
     let change = placed(&host, &[2, 0]);
-    assert_eq!(
-        [ROCR, HIP, CUDA].map(|name| &change.set[name]),
-        ["7,5", "0,1", "0,1"]
-    );
+    assert_eq!([ROCR, HIP].map(|name| &change.set[name]), ["7,5", "0,1"]);
+    assert!(change.unset.contains(CUDA));
     assert!(change.unset.contains("GPU_DEVICE_ORDINAL"));
     let hidden = placed(&host, &[]);
     assert_eq!(

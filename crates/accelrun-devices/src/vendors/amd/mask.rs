@@ -1,7 +1,7 @@
 //! AMD's two masks in a row: ROCr picks from the host's GPUs, and HIP from what ROCr leaves.
 
 use accelrun_core::model::device::Device;
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{Env, Placement};
 
 use super::gpu::UUID;
 use crate::backend::Details;
@@ -55,13 +55,26 @@ pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
     visible.into_iter().map(|(_, gpu)| gpu.clone()).collect()
 }
 
-/// ROCr's mask replaces the inherited one, so it names the host's indices. HIP's and CUDA's count
-/// from 0 within it, and are equal because vLLM and Ray insist on that.
-pub fn write(chosen: &[&Device]) -> Placement {
+/// ROCr's mask replaces the inherited one, so it names the host's indices, and it alone confines.
+///
+/// HIP's and CUDA's are set only where the caller had set them, and count from 0 within it. A
+/// subprocess can then narrow whichever it could without accelrun: where the two differ, ROCm's
+/// profiler library aborts, and vLLM and Ray raise.
+pub fn write(env: &Env, has_nvidia: bool, chosen: &[&Device]) -> Placement {
     let mut placement = mask::listing(ROCR, chosen);
     let renumbered = mask::join(0..chosen.len());
-    placement.env.set(HIP, &renumbered);
-    placement.env.set(CUDA, renumbered);
+    for name in [HIP, CUDA] {
+        // PyTorch counts an empty ROCr list as one device.
+        match env.get(name).is_some() || chosen.is_empty() {
+            true => placement.env.set(name, &renumbered),
+            false => placement.env.unset(name),
+        }
+    }
+    // CUDA's list is the NVIDIA cards' mask too, and new numbers could name one that it had hidden.
+    if has_nvidia && env.get(CUDA).is_some() {
+        placement.env.set(HIP, renumbered);
+        placement.env.set(CUDA, "");
+    }
     placement.env.unset(OPENCL);
     placement
 }
