@@ -2,6 +2,7 @@
 
 import os
 
+import fakedriver
 import pytest
 from fakedriver import Driver
 from lab import ACCELRUN, REPOSITORY
@@ -61,6 +62,31 @@ def test_what_cannot_be_checked_is_not_run_and_says_why_also_inside_a_lease(lab)
         "holders": ("not-run", "the pool has one device"),
         "cap": ("not-run", "PyTorch takes a cap only from 2.10"),
     }
+
+
+@pytest.mark.parametrize(
+    ("boards", "partitions", "outcome"),
+    [("aabb", 2, "passed"), ("aa", 2, "not-run"), ("aabb", 4, "failed")],
+)
+def test_partitions_of_one_board_may_share_a_uuid_and_two_boards_may_not(
+    lab, boards, partitions, outcome
+):
+    host(lab, cards=len(boards), nvml=False)
+    lab.rig(*({"details": {"uuid": f"GPU-{board * 16}"}} for board in boards), vendor="amd")
+    runtime = {"FAKEGPU_VARIABLE": "ROCR_VISIBLE_DEVICES", "FAKETORCH_PARTITIONS": str(partitions)}
+    result, others = selftest(lab, **runtime)
+    assert others.get("holders", ["passed"])[0] == outcome, others
+    assert ("the devices share a UUID" in result.out) == (outcome == "not-run")
+
+
+@pytest.mark.parametrize(("node", "unified"), [("dev/dxg", False), ("dev/nvidia0", True)])
+def test_too_much_is_not_asked_of_a_gpu_that_would_take_it_from_the_host(lab, node, unified):
+    host(lab, cards=2, unified=unified)
+    lab.host(node, "proc/meminfo")
+    (fakedriver.install(lab.env) / "proc/meminfo").write_text(f"MemTotal: {16 << 20} kB\n")
+    result, others = selftest(lab)
+    outcome, why = others["out-of-memory"]
+    assert result.code == 0 and outcome == "not-run" and "host's memory" in why
 
 
 def test_a_rig_is_named_as_simulated_and_is_no_hardware(lab):

@@ -11,6 +11,9 @@ use crate::mask::{self, Reading};
 use crate::tool::Tool;
 use crate::{Error, files};
 
+/// The detail that marks a device whose driver takes the host's memory once its own is full.
+pub(crate) const SPILLS: &str = "spills";
+
 /// By device id, MiB by process id.
 pub(crate) type MemoryByProcess = BTreeMap<String, BTreeMap<u32, u64>>;
 
@@ -47,6 +50,11 @@ pub(crate) trait Backend: Sync {
     /// Whether a rig's selector is one that the vendor's variable can carry.
     fn accepts_selector(&self, selector: &str) -> bool {
         mask::is_index(selector)
+    }
+
+    /// The UUID that a runtime may tell for this device. None where the device has none.
+    fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
+        Some(&device.id)
     }
 
     fn used_memory(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, u64> {

@@ -32,6 +32,7 @@ pub use discovery::discover;
 pub use error::Error;
 pub use host::Host;
 
+use backend::{Details, SPILLS};
 use vendors::backend;
 use vendors::nvidia::{cuda, questions};
 
@@ -69,6 +70,16 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
 pub fn host_number(device: &Device) -> Option<u32> {
     let card = device.selector.split('.').next().and_then(parse::digits);
     card.or_else(|| parse::digits(device.details.get(vendors::nvidia::gpu::PARENT_INDEX)?))
+}
+
+/// Whether a runtime may tell one UUID for two devices, as for the partitions of one board.
+pub fn may_share_uuid(vendor: Vendor, a: &Device, b: &Device) -> bool {
+    backend(vendor).uuid(a) == backend(vendor).uuid(b)
+}
+
+/// Whether what a process allocates on a device can come out of the host's memory.
+pub fn draws_on_host_memory(device: &Device) -> bool {
+    device.is_integrated() || device.detail(SPILLS).is_some()
 }
 
 /// The vendor's own variables for the holder of a lease with these ports.

@@ -7,6 +7,7 @@ use accelrun_core::report::{Outcome, Test};
 use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
 use accelrun_core::scheduling::{Cause, Reason};
 use accelrun_core::text::count;
+use accelrun_devices::may_share_uuid;
 
 use crate::check::Finding;
 use crate::probe::{Killed, Note, SHARE_MIB, Suite};
@@ -51,10 +52,14 @@ pub fn holders(suite: &Suite, pool: &Pool) -> Finding {
         let together: Vec<_> = pairs
             .filter(|(a, b)| a.since < b.until && b.since < a.until)
             .collect();
-        if let Some((a, _)) = together
-            .iter()
-            .find(|(a, b)| a.uuids.iter().any(|it| b.uuids.contains(it)))
-        {
+        let (alike, distinct): (Vec<_>, Vec<_>) =
+            (together.iter()).partition(|(a, b)| a.uuids.iter().any(|it| b.uuids.contains(it)));
+        let device = |note: &Note| Some(&pool.devices[pool.index_of(note.leased.first()?)?]);
+        let is_one_board = |a, b| {
+            let devices = device(a).zip(device(b));
+            devices.is_some_and(|(a, b)| a.id != b.id && may_share_uuid(pool.vendor, a, b))
+        };
+        if let Some((a, _)) = alike.into_iter().find(|&&(a, b)| !is_one_board(a, b)) {
             return Err(Finding::failed(format!(
                 "two holders of whole devices both saw {}",
                 a.uuids.join(", ")
@@ -65,6 +70,9 @@ pub fn holders(suite: &Suite, pool: &Pool) -> Finding {
             None => Finding::not_run("no two devices were free at the same time"),
             Some((a, _)) if a.uuids.is_empty() => {
                 Finding::not_run("the framework does not tell its devices' UUIDs")
+            }
+            Some(_) if distinct.is_empty() => {
+                Finding::not_run("the devices share a UUID, as the parts of one board do")
             }
             Some(_) => Finding::passed("holders that ran at the same time saw different UUIDs"),
         })

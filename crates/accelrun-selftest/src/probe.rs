@@ -9,7 +9,7 @@ use std::time::Duration;
 use accelrun_core::allocation::shape::usable_mib;
 use accelrun_core::model::device::Pool;
 use accelrun_core::report::Report;
-use accelrun_devices::{Host, used_memory};
+use accelrun_devices::{Host, draws_on_host_memory, used_memory};
 use accelrun_report::report_file;
 use accelrun_sys::command::{self, Failure, Output};
 use accelrun_sys::{Error, tree};
@@ -127,6 +127,7 @@ impl<'a> Probe<'a> {
             "holders": pool.devices.len().min(MOST_HOLDERS),
             "share_mib": SHARE_MIB,
             "largest_mib": pool.devices.iter().filter_map(usable_mib).max(),
+            "draws_on_host": pool.devices.iter().any(draws_on_host_memory),
         });
         let write = || {
             let (folder, plan) = (

@@ -13,7 +13,7 @@ use accelrun_core::model::env::Placement;
 use accelrun_core::model::fault::Fault;
 
 use crate::Error;
-use crate::backend::{Backend, Inventory, MemoryByProcess, Scan};
+use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
 use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
 
@@ -46,6 +46,10 @@ impl Backend for Amd {
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
         let has_nvidia = !pool.simulated && machine.path("dev/nvidiactl").exists();
         mask::write(machine.env(), has_nvidia, chosen)
+    }
+
+    fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
+        device.detail(gpu::UUID)
     }
 
     fn used_memory(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, u64> {

@@ -17,7 +17,7 @@ use accelrun_core::model::fault::Fault;
 
 use self::gpu::{Gpu, Listing, NUMA_MEMORY};
 use self::questions::Question;
-use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
+use crate::backend::{Backend, Details, Inventory, MemoryByProcess, SPILLS, Scan};
 use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
 use crate::{Error, files, parse};
@@ -50,6 +50,9 @@ impl Backend for Nvidia {
             }
             Err(error) => return Inventory::unless_absent(Err(error), has_nodes),
         };
+        for device in inventory.devices.iter_mut().filter(|_| scan.is_wsl()) {
+            device.set_detail(SPILLS, true);
+        }
         mask::learn_cuda_order(scan.machine, &mut inventory);
         Ok(inventory)
     }
@@ -60,6 +63,11 @@ impl Backend for Nvidia {
 
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
         mask::write(machine.env(), pool, chosen)
+    }
+
+    /// For a slice, the older form of CUDA's call tells its GPU's.
+    fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
+        device.detail(gpu::PARENT).or(Some(&device.id))
     }
 
     fn used_memory(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, u64> {

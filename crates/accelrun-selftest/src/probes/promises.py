@@ -76,6 +76,8 @@ def test_cap(accel: Accel) -> None:
 def test_too_much(accel: Accel) -> None:
     if frameworks.PLAN["largest_mib"] is None:
         pytest.skip("the devices' memory is unknown")
+    if frameworks.PLAN["draws_on_host"]:
+        pytest.skip("the devices draw on the host's memory, which so large a request could fill")
     with noted("test_too_much", accel):
         FRAMEWORK.take(2 * frameworks.PLAN["largest_mib"])
 

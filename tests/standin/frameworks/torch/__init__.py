@@ -1,6 +1,7 @@
 """As much of PyTorch as `accelrun selftest` uses, on the stand-in driver.
 
 FAKETORCH_FAULT plants one fault, of a kind that a real framework, driver or host could have.
+FAKETORCH_PARTITIONS makes it a ROCm build, on boards of that many devices that share a UUID.
 """
 
 import os
@@ -12,7 +13,10 @@ import fakegpu
 
 __version__ = os.environ.get("FAKETORCH_VERSION", "2.11.0")
 FAULT = os.environ.get("FAKETORCH_FAULT")
-version = SimpleNamespace(cuda=None if FAULT == "cpu build" else "12.8", hip=None)
+PARTITIONS = int(os.environ.get("FAKETORCH_PARTITIONS", 0))
+version = SimpleNamespace(
+    cuda=None if FAULT == "cpu build" else "12.8", hip="7.0" if PARTITIONS else None
+)
 _device, _taken, _is_fork = 0, 0, False
 
 if FAULT == "broken install":
@@ -95,6 +99,10 @@ def _set_device(ordinal):
     _device = ordinal
 
 
+def _properties(ordinal):
+    return SimpleNamespace(uuid=fakegpu.uuid(_cards()[ordinal] // (PARTITIONS or 1))[4:])
+
+
 _C = SimpleNamespace(_cuda_getDeviceCount=lambda: len(_cards()))
 cuda = SimpleNamespace(
     is_initialized=fakegpu.started,
@@ -102,5 +110,5 @@ cuda = SimpleNamespace(
     synchronize=_cards,
     set_device=_set_device,
     max_memory_allocated=lambda _device: 0,
-    get_device_properties=lambda at: SimpleNamespace(uuid=fakegpu.uuid(_cards()[at])[4:]),
+    get_device_properties=_properties,
 )
