@@ -1,11 +1,14 @@
 """What accelrun makes of a driver's word and of its silence. The driver is the stand-in."""
 
+import contextlib
 import sys
+from pathlib import Path
 
 import fakedriver
 import fakegpu
 import pytest
 from fakedriver import Driver
+from lab import ACCELRUN, alive, parent, wait_for
 
 CARDS = [sys.executable, "-c", "import fakegpu; print(fakegpu.cards())"]
 
@@ -61,6 +64,27 @@ def test_a_driver_that_sticks_after_discovery_is_not_called_healthy(lab, impatie
 def test_a_driver_that_sticks_at_the_end_holds_no_command_back(lab, impatient):
     impatient.stick("shutdown")
     lab.accelrun("exec", "--", "true").expect(0)
+
+
+def test_the_process_that_asks_nvml_outlives_no_command(lab):
+    driver = Driver(lab.env, lab.home)
+    lab.module("def test_a(): pass")
+    for inner in ([ACCELRUN, "exec", "--", "true"], [sys.executable, "-m", "pytest", "--accel"]):
+        assert "leaked" not in lab.accelrun("exec", "--", *inner).expect(0).text
+    driver.stick("start")
+    job = lab.start(ACCELRUN, "devices")
+    helper = wait_for(lambda: child_with_nvml(job.pid))
+    job.process.kill()
+    wait_for(lambda: not alive(helper))
+
+
+def child_with_nvml(owner):
+    for process in Path("/proc").glob("[0-9]*"):
+        # Any process may end while it is read.
+        with contextlib.suppress(OSError, TypeError):
+            if parent(int(process.name)) == owner and "nvidia-ml" in (process / "maps").read_text():
+                return int(process.name)
+    return None
 
 
 CRASH = "NVML (libnvidia-ml.so.1) crashed with SIGSEGV"
@@ -151,3 +175,13 @@ def test_a_wsl_container_with_nvml_and_no_tool_has_its_gpus(lab):
     fakedriver.install(lab.env)
     lab.module("@pytest.mark.accel(devices=2)\ndef test_it(): assert fakegpu.count() == 2")
     lab.accel().expect(0, "2 nvidia devices", "1 passed")
+
+
+def test_slices_of_one_gpu_instance_do_not_each_hand_out_its_memory(lab):
+    Driver(lab.env, lab.home, cards=1, slices=2, one_instance=True)
+    lab.accelrun("devices").expect(0, "1 nvidia device", f"{fakegpu.uuid(101)} is left out")
+    lab.holding("--memory=5G")
+    for mask in (fakegpu.uuid(100), fakegpu.uuid(101)):
+        for size, code in (("4G", 124), ("3G", 0)):
+            flags = [f"--memory={size}", "--wait=0", "--", "true"]
+            lab.accelrun("exec", *flags, env={"CUDA_VISIBLE_DEVICES": mask}).expect(code)

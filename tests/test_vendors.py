@@ -53,7 +53,7 @@ def test_a_subprocess_on_rocm_can_narrow_what_it_could_under_plain_pytest(lab, c
         "hip.py",
         """
         import os
-        rocr, hip, cuda = (os.environ.get(f"{it}_VISIBLE_DEVICES") for it in ("ROCR", "HIP", "CUDA"))
+        rocr, hip, cuda = (os.getenv(f"{it}_VISIBLE_DEVICES") for it in ("ROCR", "HIP", "CUDA"))
         if hip and cuda and hip != cuda: os.abort()
         print(rocr.split(",")[int(hip or cuda)])
         """,
@@ -69,6 +69,38 @@ def test_a_subprocess_on_rocm_can_narrow_what_it_could_under_plain_pytest(lab, c
     """)
     env = {f"{name}_VISIBLE_DEVICES": value for name, value in caller.items()}
     lab.accel("-n", "1", env={"ACCELRUN_RIG": "amd:4", **env}).expect(0, " passed")
+
+
+def neuron_chip(lab):
+    """Gives the variables for a pair of cores, and for each of those cores alone."""
+    cores = [f"sys/devices/virtual/neuron_device/neuron0/neuron_core{n}" for n in range(8)]
+    lab.host("dev/neuron0", *cores)
+    return [
+        {"NEURON_LOGICAL_NC_CONFIG": width, "NEURON_RT_VISIBLE_CORES": core}
+        for width, core in ["21", "12", "13"]
+    ]
+
+
+def xpu_card(lab):
+    """Gives the variables for a card, and for each of its tiles."""
+    lab.host("dev/dri/renderD128")
+    card = '{"device_id": 0, "pci_bdf_address": "0000:29:00.0", "pci_device_id": "0xbd5"}'
+    listing, detail = f'{{"device_list": [{card}]}}', '{"number_of_tiles": "2"}'
+    lab.tool("xpu-smi", f"case $* in *-d*) echo '{detail}';; *) echo '{listing}';; esac")
+    return [
+        {"ZE_FLAT_DEVICE_HIERARCHY": hierarchy, "ZE_AFFINITY_MASK": index}
+        for hierarchy, index in [("COMPOSITE", "0"), ("FLAT", "0"), ("FLAT", "1")]
+    ]
+
+
+@pytest.mark.parametrize("hardware", [neuron_chip, xpu_card])
+@pytest.mark.parametrize(
+    ("held", "codes"), [(0, [124, 124, 124]), (1, [124, 124, 0]), (2, [124, 0, 124])]
+)
+def test_jobs_that_divide_a_device_differently_exclude_each_other(lab, hardware, held, codes):
+    views = hardware(lab)
+    lab.holding(env=views[held])
+    assert [lab.accelrun("exec", "--wait=0", "--", "true", env=it).code for it in views] == codes
 
 
 def test_a_group_size_that_the_vendor_refuses_is_explained(lab):

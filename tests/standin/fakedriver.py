@@ -14,10 +14,10 @@
     driver.crash("start")                         # or ends its process with SIGSEGV
     lab.accel(env={"CUDA_VISIBLE_DEVICES": fakegpu.uuid(1)})
 
-With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`. With
-`nvml=False` the pool is a rig, so memory runs out just the same but accelrun cannot see it. With
-`numa=True` the cards are NUMA nodes, as on a GH200. With `unified=True` NVML tells no memory, as
-on a GB10.
+With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`, and
+`one_instance=True` puts them into one GPU instance. With `nvml=False` the pool is a rig, so memory
+runs out just the same but accelrun cannot see it. With `numa=True` the cards are NUMA nodes, as on
+a GH200. With `unified=True` NVML tells no memory, as on a GB10.
 """
 
 from __future__ import annotations
@@ -121,6 +121,7 @@ class Driver(Faults):
         context_mib: int = 512,
         reserved_mib: int = 0,
         slices: int = 0,
+        one_instance: bool = False,
         numa: bool = False,
         unified: bool = False,
         nvml: bool = True,
@@ -134,6 +135,7 @@ class Driver(Faults):
             FAKEGPU_CONTEXT_MIB=str(context_mib),
             FAKEGPU_RESERVED_MIB=str(reserved_mib),
             FAKEGPU_SLICES=str(slices),
+            FAKEGPU_ONE_INSTANCE=str(int(one_instance)),
             FAKEGPU_NUMA=str(int(numa)),
             FAKEGPU_UNIFIED=str(int(unified)),
         )

@@ -173,7 +173,7 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Handle handle, unsigned index, Handle *s
 }
 
 int nvmlDeviceGetGpuInstanceId(Handle slice, unsigned *id) {
-    *id = card_of(slice) - FIRST_SLICE + 1;
+    *id = setting("FAKEGPU_ONE_INSTANCE") ? 1 : card_of(slice) - FIRST_SLICE + 1;
     return is_slice(slice) ? SUCCESS : INVALID;
 }
 

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
+use accelrun_core::model::device::{Device, Grouping, INTEGRATED, PARTS, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
 use accelrun_core::model::fault::Fault;
+use accelrun_core::text::printable;
 
 use crate::machine::Machine;
 use crate::mask::{self, Reading};
@@ -182,6 +183,13 @@ pub(crate) trait Details {
     fn set_integrated(&mut self) {
         self.set_detail(INTEGRATED, true);
     }
+
+    fn set_parts(&mut self, ids: impl IntoIterator<Item = String>) {
+        let ids = mask::join(ids.into_iter().map(|id| clean_id(&id)));
+        if !ids.is_empty() {
+            self.set_detail(PARTS, ids);
+        }
+    }
 }
 
 impl Details for Device {
@@ -192,6 +200,11 @@ impl Details for Device {
     fn set_detail(&mut self, key: &str, value: impl ToString) {
         self.details.insert(key.to_owned(), value.to_string());
     }
+}
+
+/// Ids go into comma lists and locks, and onto terminals, whatever a tool printed.
+pub(crate) fn clean_id(id: &str) -> String {
+    printable(id).replace(',', "_")
 }
 
 /// A device with the three things that every one has.

@@ -1,13 +1,13 @@
 //! From a host to its pool: ask the vendors, choose one, and apply the inherited masks.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::size::MAX_MIB;
 use accelrun_core::text::{count, printable};
 
-use crate::backend::{Details, Inventory, Scan};
+use crate::backend::{Details, Inventory, Scan, clean_id};
 use crate::mask::Reading;
 use crate::vendors::{BACKENDS, backend};
 use crate::{Error, Host, rdma};
@@ -43,9 +43,8 @@ fn inventory(scan: &Scan, vendor: Vendor) -> Result<Inventory, Error> {
     let mut inventory = backend.discover(scan).map_err(|error| error.of(vendor))?;
     let mut ids = BTreeSet::new();
     for device in &mut inventory.devices {
-        // Ids go into comma lists and locks, and names onto terminals, whatever a tool printed.
         let unusable = inventory.unusable.contains(&device.id);
-        device.id = printable(&device.id).replace(',', "_");
+        device.id = clean_id(&device.id);
         while !ids.insert(device.id.clone()) {
             device.id = format!("{}-{}", device.id, ids.len());
         }
@@ -142,6 +141,7 @@ fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
 
     let usable = |device: &Device| !inventory.unusable.contains(&device.id);
     pool.devices.retain(usable);
+    leave_out_overlaps(&mut pool);
     if !pool.devices.iter().all(Details::is_integrated) {
         for device in pool.devices.iter().filter(|device| device.is_integrated()) {
             pool.notes.push(format!(
@@ -153,4 +153,25 @@ fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
         }
     }
     pool
+}
+
+/// A run counts on each of its devices being free of the others, so of two with a part in common
+/// only the first stays.
+fn leave_out_overlaps(pool: &mut Pool) {
+    let mut owners: BTreeMap<String, String> = BTreeMap::new();
+    pool.devices.retain(|device| {
+        if let Some(owner) = device.parts().find_map(|part| owners.get(part)) {
+            let id = &device.id;
+            pool.notes.push(format!(
+                "{id} is left out: it shares its memory with {owner}"
+            ));
+            return false;
+        }
+        owners.extend(
+            device
+                .parts()
+                .map(|part| (part.to_owned(), device.id.clone())),
+        );
+        true
+    });
 }

@@ -92,6 +92,7 @@ impl Client {
             simulated: self.pool.simulated,
             vendor: self.pool.chosen.then_some(self.pool.vendor),
             claims: Vec::new(),
+            parts: Vec::new(),
             ports: Vec::new(),
             queued: None,
             gone: None,

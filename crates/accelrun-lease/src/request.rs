@@ -105,7 +105,7 @@ fn decide(
         claims = (ahead.len() < before).then(|| behind(&ahead)).flatten();
     }
     if let Some(claims) = claims {
-        ticket.grant(folder, &locked, claims)?;
+        ticket.grant(folder, &locked, claims, &client.pool)?;
         return Ok(Answer::Granted);
     }
     if queue {

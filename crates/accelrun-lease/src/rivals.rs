@@ -37,6 +37,7 @@ pub fn names<'a>(client: &'a Client, waiters: &[Waiter<'a>]) -> DeviceNames<'a> 
         .flat_map(|ask| &ask.candidates)
         .map(|candidate| candidate.claim.device.as_str());
     DeviceNames::new(client.scope.path(), own.chain(theirs))
+        .with_parts(client.scope.path(), &client.pool)
 }
 
 pub fn load<'a>(entries: impl Iterator<Item = &'a Entry>, names: &DeviceNames) -> Load {

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, OwnedFd};
 
 use accelrun_core::allocation::allocator::{Ask, Claim};
+use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::EnvChange;
 
 use crate::ledger::folder::{Folder, FolderLock};
@@ -171,14 +172,16 @@ impl Ticket {
         folder: &Folder,
         _: &FolderLock,
         claims: Vec<Claim>,
+        pool: &Pool,
     ) -> Result<(), Error> {
         if self.record.ports.is_empty() {
             self.record.ports = ports::take(self.descriptors.locks.as_fd(), random())?;
         }
+        self.record.parts = claims.iter().flat_map(|it| on_parts(it, pool)).collect();
         (self.record.claims, self.record.queued, self.record.since) = (claims, None, now_millis());
         self.save(folder)?;
         let (slot, fd) = (self.descriptors.slot, self.descriptors.locks.as_fd());
-        for claim in &self.record.claims {
+        for claim in self.record.locked_claims() {
             Lock::claim(slot, &self.record.scope, claim)
                 .take(fd)
                 .map_err(folder.failed("lock"))?;
@@ -201,4 +204,13 @@ impl Ticket {
             .write(&self.descriptors.file)
             .map_err(folder.failed("write to"))
     }
+}
+
+fn on_parts<'a>(claim: &'a Claim, pool: &'a Pool) -> impl Iterator<Item = Claim> {
+    let device = pool.devices.iter().find(|device| device.id == claim.device);
+    let parts = device.into_iter().flat_map(|device| device.parts());
+    parts.map(|part| Claim {
+        device: part.to_owned(),
+        mib: claim.mib,
+    })
 }

@@ -82,6 +82,8 @@ impl TryFrom<String> for Vendor {
 
 /// The detail that marks a GPU which shares the CPU's package and memory.
 pub const INTEGRATED: &str = "integrated";
+/// The detail that holds [`Device::parts`], joined by commas.
+pub const PARTS: &str = "parts";
 /// The detail under which JSON has [`Device::withdrawn`].
 const WITHDRAWN: &str = "withdrawn";
 
@@ -138,6 +140,15 @@ impl<'de> Deserialize<'de> for Device {
 }
 
 impl Device {
+    /// The ids under which another job may know some of this device's hardware, such as a card's
+    /// tiles. A lease of the device covers them too.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        self.details
+            .get(PARTS)
+            .into_iter()
+            .flat_map(|ids| ids.split(','))
+    }
+
     /// Whether both are of one model, so that a test can be expected to do the same on them.
     pub fn is_like(&self, other: &Self) -> bool {
         let gib = |it: &Self| it.memory_mib.map(|mib| mib.div_ceil(1024));

@@ -136,8 +136,10 @@ fn inventory(machine: &Machine, chips: Vec<Chip>) -> Inventory {
         let width = chip.width.filter(|width| matches!(width, 1 | 2));
         for (within, selector) in (0..).zip(ids) {
             // Named for its first physical core, since a logical id moves with the width.
-            let id = format!("neuron-{identity}-core{}", within * width.unwrap_or(1));
-            let mut core = device(id, selector, &name);
+            let span = width.unwrap_or(1);
+            let physical = |at| format!("neuron-{identity}-core{}", within * span + at);
+            let mut core = device(physical(0), selector, &name);
+            core.set_parts((1..span).map(physical));
             core.memory_mib = chip.memory_mib.map(|mib| mib / u64::from(count));
             if let Some(width) = width {
                 core.set_detail(WIDTH, width);

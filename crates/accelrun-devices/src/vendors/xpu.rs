@@ -9,7 +9,7 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
 use self::cards::Card;
-use self::tiles::{ASSUMED, TILES, tile};
+use self::tiles::{ASSUMED, TILES, tile, tile_id};
 use crate::Error;
 use crate::backend::{Backend, Details, Inventory, Scan, device};
 use crate::machine::Machine;
@@ -83,6 +83,11 @@ fn inventory(machine: &Machine, mut cards: Vec<Card>) -> Inventory {
         whole.memory_mib = card.memory_mib;
         whole.set_detail(ASSUMED, hierarchy);
         whole.set_detail(TILES, card.tiles());
+        if card.tiles() > 1 {
+            whole.set_parts(Vec::from_iter(
+                (0..card.tiles()).map(|n| tile_id(&whole, n)),
+            ));
+        }
         if card.integrated {
             whole.set_integrated();
         }

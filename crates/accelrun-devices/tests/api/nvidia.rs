@@ -201,8 +201,11 @@ fn slices_are_sized_from_xml_or_else_below_their_profiles() {
         slice(1)
     );
     let pool = sliced(("'-q -x'", &xml)).pool(&[]);
-    assert_eq!(memory(&pool)[..2], [Some(19968); 2]);
-    assert_says(pool.notes.concat(), &["share one GPU instance"]);
+    assert_eq!(memory(&pool), [Some(19968), Some(81920)]);
+    assert_says(
+        pool.notes.concat(),
+        &["MIG-22222222 is left out", "MIG-11111111"],
+    );
 
     let pool = sliced(("never", "")).pool(&[]);
     assert_eq!(memory(&pool)[..2], [Some(18000), Some(9000)]);

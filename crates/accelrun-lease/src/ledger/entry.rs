@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::allocation::allocator::{Ask, Claim};
+use accelrun_core::model::device::Pool;
 
 use super::locks::DeviceKey;
 use super::record::Record;
@@ -27,7 +28,11 @@ pub struct Entry {
 }
 
 /// Turns the keys in locks back into the ids of the devices that the caller knows.
-pub(crate) struct DeviceNames<'a>(BTreeMap<DeviceKey, Vec<&'a str>>);
+pub(crate) struct DeviceNames<'a> {
+    devices: BTreeMap<DeviceKey, Vec<&'a str>>,
+    /// By a part's key, the key and the id of its device.
+    parts: BTreeMap<DeviceKey, (DeviceKey, &'a str)>,
+}
 
 impl<'a> DeviceNames<'a> {
     pub fn new(scope: &str, devices: impl IntoIterator<Item = &'a str>) -> Self {
@@ -38,14 +43,31 @@ impl<'a> DeviceNames<'a> {
                 .or_default()
                 .push(device);
         }
-        Self(names)
+        Self {
+            devices: names,
+            parts: BTreeMap::new(),
+        }
+    }
+
+    /// Makes a claim on a part of one of the pool's devices count against that device.
+    pub fn with_parts(mut self, scope: &str, pool: &'a Pool) -> Self {
+        let key = |id| DeviceKey::new(scope, id);
+        for device in &pool.devices {
+            let whole = |part| (key(part), (key(&device.id), device.id.as_str()));
+            self.parts.extend(device.parts().map(whole));
+        }
+        self
     }
 }
 
 impl Entry {
     pub(crate) fn claims(&self, names: &DeviceNames) -> Vec<Claim> {
+        // The holder of a device has locked its parts too, which must not count again.
+        let is_held = |device| self.locked.iter().any(|&(key, _)| key == device);
         let named = self.locked.iter().flat_map(|&(key, mib)| {
-            let devices = names.0.get(&key).into_iter().flatten();
+            let around = names.parts.get(&key).filter(|(whole, _)| !is_held(*whole));
+            let devices = names.devices.get(&key).into_iter().flatten();
+            let devices = devices.chain(around.map(|(_, id)| id));
             devices.map(move |&device| Claim {
                 device: device.into(),
                 mib,

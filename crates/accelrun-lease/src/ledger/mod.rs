@@ -128,8 +128,7 @@ impl Ledger {
                     EntryState::Settling
                 };
                 let locked = record
-                    .claims
-                    .iter()
+                    .locked_claims()
                     .map(|c| (DeviceKey::new(&record.scope, &c.device), c.mib));
                 return Some(Entry {
                     slot,

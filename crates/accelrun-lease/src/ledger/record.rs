@@ -33,6 +33,9 @@ pub struct Record {
     /// The vendor, where it was chosen. Nested leases choose the same.
     pub vendor: Option<Vendor>,
     pub claims: Vec<Claim>,
+    /// The same claims on the parts of those devices, for jobs that divide the hardware otherwise.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Claim>,
     /// Empty until it is granted.
     pub ports: Vec<u16>,
     /// A waiter's place in the queue, and its request.
@@ -48,6 +51,11 @@ pub fn now_millis() -> u64 {
 }
 
 impl Record {
+    /// Each has a lock.
+    pub fn locked_claims(&self) -> impl Iterator<Item = &Claim> {
+        self.claims.iter().chain(&self.parts)
+    }
+
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let record: Self = serde_json::from_slice(bytes).ok()?;
         let small = |groups: &[usize]| {

@@ -130,6 +130,8 @@ impl Gpu {
         part.set_detail(PARENT_INDEX, selector);
         part.set_detail(PARENT_TOOL_INDEX, self.index);
         part.set_detail(SLICE_NUMBER, slice.number);
+        let instance = |number| format!("{}-instance{number}", self.id());
+        part.set_parts(slice.gpu_instance.map(instance));
         self.describe_memory(&mut part, slice.reserved_mib);
         part
     }
@@ -145,12 +147,6 @@ impl Gpu {
 
     fn is_silent(&self) -> bool {
         self.fault.as_deref().is_some_and(|it| it != PROHIBITED)
-    }
-
-    fn has_shared_memory(&self) -> bool {
-        let mut seen = std::collections::BTreeSet::new();
-        let mut instances = self.slices.iter().filter_map(|slice| slice.gpu_instance);
-        instances.any(|instance| !seen.insert(instance))
     }
 }
 
@@ -185,12 +181,6 @@ impl Listing {
             } else {
                 let slices = gpu.slices.iter().map(|slice| gpu.slice(selector, slice));
                 inventory.devices.extend(slices);
-            }
-            if gpu.has_shared_memory() {
-                inventory.notes.push(format!(
-                    "some MIG slices of GPU {} share one GPU instance, and so its memory",
-                    gpu.index
-                ));
             }
         }
         if self.gpus.iter().any(Gpu::is_silent) {

@@ -1,6 +1,6 @@
 //! Cards with several tiles, which Level Zero shows whole or one by one.
 
-use accelrun_core::model::device::Device;
+use accelrun_core::model::device::{Device, PARTS};
 
 use crate::backend::Details;
 
@@ -8,10 +8,15 @@ use crate::backend::Details;
 pub const ASSUMED: &str = "hierarchy";
 pub const TILES: &str = "tiles";
 
+pub fn tile_id(card: &Device, number: u32) -> String {
+    format!("{}-tile{number}", card.id)
+}
+
 pub fn tile(card: &Device, number: u32, selector: String) -> Device {
     let mut tile = card.clone();
     tile.details.remove(TILES);
-    tile.id = format!("{}-tile{number}", card.id);
+    tile.details.remove(PARTS);
+    tile.id = tile_id(card, number);
     tile.selector = selector;
     tile.name = format!("{} tile {number}", card.name);
     let shares = card.memory_mib.zip(card.number(TILES));
