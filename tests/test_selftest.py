@@ -84,9 +84,9 @@ def test_too_much_is_not_asked_of_a_gpu_that_would_take_it_from_the_host(lab, no
     host(lab, cards=2, unified=unified)
     lab.host(node, "proc/meminfo")
     (fakedriver.install(lab.env) / "proc/meminfo").write_text(f"MemTotal: {16 << 20} kB\n")
-    result, others = selftest(lab)
-    outcome, why = others["out-of-memory"]
-    assert result.code == 0 and outcome == "not-run" and "host's memory" in why
+    _, others = selftest(lab)
+    assert {outcome for outcome, _ in others.values()} == {"not-run"}, others
+    assert "the host's memory" in others["out-of-memory"][1]
 
 
 def test_a_rig_is_named_as_simulated_and_is_no_hardware(lab):
