@@ -1,10 +1,14 @@
 """What accelrun makes of a driver's word and of its silence. The driver is the stand-in."""
 
+import contextlib
 import sys
+from pathlib import Path
 
+import fakedriver
 import fakegpu
 import pytest
 from fakedriver import Driver
+from lab import ACCELRUN, alive, parent, wait_for
 
 CARDS = [sys.executable, "-c", "import fakegpu; print(fakegpu.cards())"]
 
@@ -62,6 +66,53 @@ def test_a_driver_that_sticks_at_the_end_holds_no_command_back(lab, impatient):
     lab.accelrun("exec", "--", "true").expect(0)
 
 
+def test_the_process_that_asks_nvml_outlives_no_command(lab):
+    driver = Driver(lab.env, lab.home)
+    lab.module("def test_a(): pass")
+    for inner in ([ACCELRUN, "exec", "--", "true"], [sys.executable, "-m", "pytest", "--accel"]):
+        assert "leaked" not in lab.accelrun("exec", "--", *inner).expect(0).text
+    driver.stick("start")
+    job = lab.start(ACCELRUN, "devices")
+    helper = wait_for(lambda: child_with_nvml(job.pid))
+    job.process.kill()
+    wait_for(lambda: not alive(helper))
+
+
+def child_with_nvml(owner):
+    for process in Path("/proc").glob("[0-9]*"):
+        # Any process may end while it is read.
+        with contextlib.suppress(OSError, TypeError):
+            if parent(int(process.name)) == owner and "nvidia-ml" in (process / "maps").read_text():
+                return int(process.name)
+    return None
+
+
+CRASH = "NVML (libnvidia-ml.so.1) crashed with SIGSEGV"
+
+
+def test_a_driver_that_crashes_ends_every_command_with_its_name(lab):
+    Driver(lab.env, lab.home).crash("start")
+    lab.module("def test_a(): pass")
+    assert lab.accelrun("devices", "--json").expect(1, CRASH).json["state"] == "broken"
+    lab.accelrun("exec", "--", "true").expect(125, CRASH)
+    lab.accelrun("doctor").expect(1, CRASH, "ok       locks")
+    for command in (["status"], ["selftest"], ["env", "--worker=0"]):
+        lab.accelrun(*command).expect(1, CRASH)
+    lab.accel().expect(1, CRASH)
+
+
+def test_a_driver_that_crashes_after_discovery_is_named_and_work_goes_on(lab):
+    driver = Driver(lab.env, lab.home)
+    driver.crash("health")
+    lab.module("def test_a(): fakegpu.use()")
+    lab.accelrun("devices").expect(1, CRASH)
+    lab.accelrun("doctor").expect(1, "FAILED   health", CRASH)
+    lab.accel().expect(0, "1 passed", CRASH)
+    driver.crash("use")
+    lab.accelrun("exec", "--", *CARDS).expect(0, CRASH, "[0]")
+    lab.accelrun("status").expect(0, CRASH, "2 nvidia devices")
+
+
 def test_an_empty_mig_index_is_skipped_whatever_the_driver_calls_it(lab):
     Driver(lab.env, lab.home, cards=1, slices=3)
     pool = lab.accelrun("devices", "--json").json
@@ -99,3 +150,38 @@ def test_the_drivers_reserve_cannot_be_booked(lab):
     lab.accelrun("exec", "--memory=81079M", "--", "env").expect(0, "memory_fraction:1.0")
     lab.holding("--memory=81000M")
     lab.accelrun("exec", "--memory=100M", "--wait=0", "--", "true").expect(124)
+
+
+def test_a_gpu_with_no_memory_of_its_own_is_booked_against_the_hosts(lab):
+    Driver(lab.env, lab.home, cards=1, unified=True)
+    lab.host("dev/nvidia0", "proc/meminfo")
+    (fakedriver.install(lab.env) / "proc/meminfo").write_text(f"MemTotal: {128 << 20} kB\n")
+    lab.module("""
+        @pytest.mark.accel(memory="900G")
+        def test_huge(): pass
+
+        @pytest.mark.accel(memory="8G")
+        def test_small(): assert os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] == "0.0625"
+    """)
+    lab.accel().expect(0, "1 passed, 1 skipped", "needs 900 GiB")
+    lab.accelrun("exec", "--memory=900G", "--", "true").expect(125, "128 GiB")
+    lab.holding("--memory=100G")
+    lab.accelrun("exec", "--memory=30G", "--wait=0", "--", "true").expect(124)
+
+
+def test_a_wsl_container_with_nvml_and_no_tool_has_its_gpus(lab):
+    Driver(lab.env, lab.home)
+    lab.host("dev/dxg")
+    fakedriver.install(lab.env)
+    lab.module("@pytest.mark.accel(devices=2)\ndef test_it(): assert fakegpu.count() == 2")
+    lab.accel().expect(0, "2 nvidia devices", "1 passed")
+
+
+def test_slices_of_one_gpu_instance_do_not_each_hand_out_its_memory(lab):
+    Driver(lab.env, lab.home, cards=1, slices=2, one_instance=True)
+    lab.accelrun("devices").expect(0, "1 nvidia device", f"{fakegpu.uuid(101)} is left out")
+    lab.holding("--memory=5G")
+    for mask in (fakegpu.uuid(100), fakegpu.uuid(101)):
+        for size, code in (("4G", 124), ("3G", 0)):
+            flags = [f"--memory={size}", "--wait=0", "--", "true"]
+            lab.accelrun("exec", *flags, env={"CUDA_VISIBLE_DEVICES": mask}).expect(code)

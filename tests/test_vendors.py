@@ -43,8 +43,64 @@ def test_each_vendors_own_variable_is_read_and_narrowed(lab, vendor, variable):
 def test_a_runners_rocm_mask_is_narrowed_and_hip_renumbered(lab):
     env = {"ACCELRUN_RIG": "amd:8", "ROCR_VISIBLE_DEVICES": "4,5,6", "HIP_VISIBLE_DEVICES": "2,1"}
     change = lab.accelrun("env", "--worker", "1", "--policy", "pin", "--json", env=env).json
-    masks = [change["set"][f"{name}_VISIBLE_DEVICES"] for name in ("ROCR", "HIP", "CUDA")]
-    assert masks == ["5", "0", "0"]
+    masks = [change["set"].get(f"{name}_VISIBLE_DEVICES") for name in ("ROCR", "HIP", "CUDA")]
+    assert masks == ["5", "0", None]
+
+
+@pytest.mark.parametrize("caller", [{}, {"HIP": "2,3"}, {"CUDA": "2,3"}, {"ROCR": "2,3"}], ids=str)
+def test_a_subprocess_on_rocm_can_narrow_what_it_could_under_plain_pytest(lab, caller):
+    lab.write(
+        "hip.py",
+        """
+        import os
+        rocr, hip, cuda = (os.getenv(f"{it}_VISIBLE_DEVICES") for it in ("ROCR", "HIP", "CUDA"))
+        if hip and cuda and hip != cuda: os.abort()
+        print(rocr.split(",")[int(hip or cuda)])
+        """,
+    )
+    lab.module(f"""
+        import subprocess, sys
+        @pytest.mark.parametrize("name", {sorted(caller.keys() - {"ROCR"}) or ["HIP", "CUDA"]})
+        @pytest.mark.accel(devices=2)
+        def test_narrows(name):
+            env = os.environ | {{name + "_VISIBLE_DEVICES": "1"}}
+            seen = subprocess.check_output([sys.executable, "hip.py"], env=env)
+            assert int(seen) == {3 if caller else 1}
+    """)
+    env = {f"{name}_VISIBLE_DEVICES": value for name, value in caller.items()}
+    lab.accel("-n", "1", env={"ACCELRUN_RIG": "amd:4", **env}).expect(0, " passed")
+
+
+def neuron_chip(lab):
+    """Gives the variables for a pair of cores, and for each of those cores alone."""
+    cores = [f"sys/devices/virtual/neuron_device/neuron0/neuron_core{n}" for n in range(8)]
+    lab.host("dev/neuron0", *cores)
+    return [
+        {"NEURON_LOGICAL_NC_CONFIG": width, "NEURON_RT_VISIBLE_CORES": core}
+        for width, core in ["21", "12", "13"]
+    ]
+
+
+def xpu_card(lab):
+    """Gives the variables for a card, and for each of its tiles."""
+    lab.host("dev/dri/renderD128")
+    card = '{"device_id": 0, "pci_bdf_address": "0000:29:00.0", "pci_device_id": "0xbd5"}'
+    listing, detail = f'{{"device_list": [{card}]}}', '{"number_of_tiles": "2"}'
+    lab.tool("xpu-smi", f"case $* in *-d*) echo '{detail}';; *) echo '{listing}';; esac")
+    return [
+        {"ZE_FLAT_DEVICE_HIERARCHY": hierarchy, "ZE_AFFINITY_MASK": index}
+        for hierarchy, index in [("COMPOSITE", "0"), ("FLAT", "0"), ("FLAT", "1")]
+    ]
+
+
+@pytest.mark.parametrize("hardware", [neuron_chip, xpu_card])
+@pytest.mark.parametrize(
+    ("held", "codes"), [(0, [124, 124, 124]), (1, [124, 124, 0]), (2, [124, 0, 124])]
+)
+def test_jobs_that_divide_a_device_differently_exclude_each_other(lab, hardware, held, codes):
+    views = hardware(lab)
+    lab.holding(env=views[held])
+    assert [lab.accelrun("exec", "--wait=0", "--", "true", env=it).code for it in views] == codes
 
 
 def test_a_group_size_that_the_vendor_refuses_is_explained(lab):

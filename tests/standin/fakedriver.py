@@ -11,11 +11,13 @@
     driver.deny(1)                                # NVML may not open it, and CUDA skips it
     driver.slow(1)                                # NVML takes 0.3 s to tell its memory
     driver.stick("start")                         # that call into NVML blocks
+    driver.crash("start")                         # or ends its process with SIGSEGV
     lab.accel(env={"CUDA_VISIBLE_DEVICES": fakegpu.uuid(1)})
 
-With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`. With
-`nvml=False` the pool is a rig, so memory runs out just the same but accelrun cannot see it. With
-`numa=True` the cards are NUMA nodes, as on a GH200.
+With `slices=N`, card 0 is cut into N equal MIG slices, numbered from `fakegpu.FIRST_SLICE`, and
+`one_instance=True` puts them into one GPU instance. With `nvml=False` the pool is a rig, so memory
+runs out just the same but accelrun cannot see it. With `numa=True` the cards are NUMA nodes, as on
+a GH200. With `unified=True` NVML tells no memory, as on a GB10.
 """
 
 from __future__ import annotations
@@ -34,6 +36,15 @@ ECC = "CUDA error: uncorrectable ECC error encountered"
 
 def library() -> Path:
     return compiled("fakenvml.c", "libnvidia-ml.so.1")
+
+
+def install(env: MutableMapping[str, str]) -> Path:
+    """Moves this NVML from LD_LIBRARY_PATH into the folder ACCELRUN_ROOT, and gives that folder."""
+    root = Path(env["ACCELRUN_ROOT"])
+    (root / "usr/lib").mkdir(parents=True)
+    (root / "usr/lib" / library().name).symlink_to(library())
+    del env["LD_LIBRARY_PATH"]
+    return root
 
 
 @functools.cache
@@ -92,8 +103,11 @@ class Faults:
         self._write(f"slow.{card}")
 
     def stick(self, call: str) -> None:
-        """`call` is "start", "health" or "shutdown"."""
+        """`call` is "start", "use", "health" or "shutdown"."""
         self._write(f"stuck.{call}")
+
+    def crash(self, call: str) -> None:
+        self._write(f"crash.{call}")
 
 
 class Driver(Faults):
@@ -107,7 +121,9 @@ class Driver(Faults):
         context_mib: int = 512,
         reserved_mib: int = 0,
         slices: int = 0,
+        one_instance: bool = False,
         numa: bool = False,
+        unified: bool = False,
         nvml: bool = True,
     ) -> None:
         super().__init__(folder / "driver")
@@ -119,7 +135,9 @@ class Driver(Faults):
             FAKEGPU_CONTEXT_MIB=str(context_mib),
             FAKEGPU_RESERVED_MIB=str(reserved_mib),
             FAKEGPU_SLICES=str(slices),
+            FAKEGPU_ONE_INSTANCE=str(int(one_instance)),
             FAKEGPU_NUMA=str(int(numa)),
+            FAKEGPU_UNIFIED=str(int(unified)),
         )
         if nvml:
             env.pop("ACCELRUN_RIG", None)

@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use accelrun_core::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
+use accelrun_core::model::device::{Device, Grouping, INTEGRATED, PARTS, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
 use accelrun_core::model::fault::Fault;
+use accelrun_core::text::printable;
 
 use crate::machine::Machine;
 use crate::mask::{self, Reading};
 use crate::tool::Tool;
 use crate::{Error, files};
+
+/// The detail that marks a device whose driver takes the host's memory once its own is full.
+pub(crate) const SPILLS: &str = "spills";
 
 /// By device id, MiB by process id.
 pub(crate) type MemoryByProcess = BTreeMap<String, BTreeMap<u32, u64>>;
@@ -49,6 +53,11 @@ pub(crate) trait Backend: Sync {
         mask::is_index(selector)
     }
 
+    /// The UUID that a runtime may tell for this device. None where the device has none.
+    fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
+        Some(&device.id)
+    }
+
     fn used_memory(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, u64> {
         BTreeMap::new()
     }
@@ -71,6 +80,8 @@ pub(crate) struct Inventory {
     pub devices: Vec<Device>,
     /// Ids of devices that a mask may name but that are never handed out.
     pub unusable: BTreeSet<String>,
+    /// A sentence for each device that does not answer. The pool has them as problems too.
+    pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
@@ -91,10 +102,10 @@ impl Inventory {
     }
 
     /// Tools are often installed on machines without the hardware, so only device nodes make a
-    /// failure an error. A tool that hangs is another matter: it found a driver to hang on.
+    /// failure an error. A hang or a library's crash is another matter: it took a driver.
     pub fn unless_absent(found: Result<Self, Error>, has_nodes: bool) -> Result<Self, Error> {
         match found {
-            Err(error) if !has_nodes && !error.is_stuck() => Ok(Self::absent(format!(
+            Err(error) if !has_nodes && !error.is_fatal() => Ok(Self::absent(format!(
                 "{}; there is no device node either",
                 error.cause()
             ))),
@@ -124,6 +135,11 @@ impl<'a> Scan<'a> {
     /// Whether `/dev/<name>` exists.
     pub fn has(&self, name: &str) -> bool {
         self.dev.iter().any(|entry| entry == name)
+    }
+
+    /// Whether Windows lends this host its GPUs, which then have one node among them.
+    pub fn is_wsl(&self) -> bool {
+        self.has("dxg")
     }
 
     /// The numbers `n` of `/dev/<prefix><n>`, rising.
@@ -167,6 +183,13 @@ pub(crate) trait Details {
     fn set_integrated(&mut self) {
         self.set_detail(INTEGRATED, true);
     }
+
+    fn set_parts(&mut self, ids: impl IntoIterator<Item = String>) {
+        let ids = mask::join(ids.into_iter().map(|id| clean_id(&id)));
+        if !ids.is_empty() {
+            self.set_detail(PARTS, ids);
+        }
+    }
 }
 
 impl Details for Device {
@@ -177,6 +200,11 @@ impl Details for Device {
     fn set_detail(&mut self, key: &str, value: impl ToString) {
         self.details.insert(key.to_owned(), value.to_string());
     }
+}
+
+/// Ids go into comma lists and locks, and onto terminals, whatever a tool printed.
+pub(crate) fn clean_id(id: &str) -> String {
+    printable(id).replace(',', "_")
 }
 
 /// A device with the three things that every one has.

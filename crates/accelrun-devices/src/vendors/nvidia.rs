@@ -4,6 +4,7 @@ pub(crate) mod cuda;
 pub mod gpu;
 mod mask;
 mod nvml;
+pub(crate) mod questions;
 mod smi;
 mod state;
 mod topology;
@@ -15,7 +16,8 @@ use accelrun_core::model::env::Placement;
 use accelrun_core::model::fault::Fault;
 
 use self::gpu::{Gpu, Listing, NUMA_MEMORY};
-use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
+use self::questions::Question;
+use crate::backend::{Backend, Details, Inventory, MemoryByProcess, SPILLS, Scan};
 use crate::machine::Machine;
 use crate::mask::{Reading, is_index, is_name};
 use crate::{Error, files, parse};
@@ -38,7 +40,7 @@ impl Backend for Nvidia {
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
         let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.machine);
         // WSL's node serves every vendor; only NVIDIA's driver puts its tool in that folder.
-        let is_wsl = scan.has("dxg") && scan.machine.path(smi::WSL).join(smi::NAME).exists();
+        let is_wsl = scan.is_wsl() && scan.machine.path(smi::WSL).join(smi::NAME).exists();
         let has_nodes = has_gpu_nodes || is_wsl || scan.has("nvidiactl");
         let mut inventory = match list(scan, has_nodes) {
             Ok(listing) => listing.into_inventory(),
@@ -48,6 +50,9 @@ impl Backend for Nvidia {
             }
             Err(error) => return Inventory::unless_absent(Err(error), has_nodes),
         };
+        for device in inventory.devices.iter_mut().filter(|_| scan.is_wsl()) {
+            device.set_detail(SPILLS, true);
+        }
         mask::learn_cuda_order(scan.machine, &mut inventory);
         Ok(inventory)
     }
@@ -60,14 +65,20 @@ impl Backend for Nvidia {
         mask::write(machine.env(), pool, chosen)
     }
 
+    /// For a slice, the older form of CUDA's call tells its GPU's.
+    fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
+        device.detail(gpu::PARENT).or(Some(&device.id))
+    }
+
     fn used_memory(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, u64> {
         let own_memory = |device: &&Device| device.memory_mib.is_some() && !device.is_integrated();
         let devices: Vec<&Device> = pool.devices.iter().filter(own_memory).collect();
         if devices.is_empty() {
             return BTreeMap::new();
         }
-        let mut used = state::used_memory(machine, devices.iter().copied().cloned().collect());
-        if used.is_empty() && !nvml::is_stuck(machine) {
+        let question = Question::UsedMemory(devices.iter().copied().cloned().collect());
+        let mut used = questions::each(machine, &question);
+        if used.is_empty() && !questions::has_failed(machine) {
             let is_telling = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
             used = smi::used_memory(machine);
             used.retain(|id, _| devices.iter().filter(is_telling).any(|it| it.id == *id));
@@ -76,11 +87,11 @@ impl Backend for Nvidia {
     }
 
     fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
-        state::memory_by_process(machine, pool.devices.clone())
+        questions::each(machine, &Question::MemoryByProcess(pool.devices.clone()))
     }
 
     fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {
-        state::faults(machine, pool.devices.clone())
+        questions::each(machine, &Question::Faults(pool.devices.clone()))
     }
 
     fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {
@@ -96,12 +107,12 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
     // The loader takes scores of system calls to find no library, so it needs a reason to look.
     let has_own_libraries = scan.machine.env().non_empty("LD_LIBRARY_PATH").is_some();
-    if !(has_nodes || tool.is_some() || scan.asked || has_own_libraries) {
+    if !(has_nodes || scan.is_wsl() || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
     }
-    let library_failure = match nvml::list(scan.machine) {
+    let library_failure = match questions::list(scan.machine) {
         Some(Ok(listing)) => return Ok(listing),
-        Some(Err(error)) if error.is_stuck() => return Err(error),
+        Some(Err(error)) if error.is_fatal() => return Err(error),
         Some(Err(error)) => Some(error),
         None => None,
     };

@@ -115,10 +115,14 @@ fn noisy_output_reads_like_clean_output() {
 }
 
 #[test]
-fn unified_memory_is_unknown_and_never_counted_as_used() {
+fn unified_memory_is_the_hosts_and_never_counted_as_used() {
     let machine = answering(&[(QUERY, &rows(1).replace("81920", "[N/A]"))]);
+    machine.write(
+        "proc/meminfo",
+        "MemTotal:       125829120 kB\nMemFree: 1 kB\n",
+    );
     let pool = machine.pool(&[]);
-    assert_eq!(memory(&pool), [None]);
+    assert_eq!(memory(&pool), [Some(122880)]);
     assert!(used_memory(&machine.host(&[]), &pool).is_empty());
 }
 
@@ -197,8 +201,11 @@ fn slices_are_sized_from_xml_or_else_below_their_profiles() {
         slice(1)
     );
     let pool = sliced(("'-q -x'", &xml)).pool(&[]);
-    assert_eq!(memory(&pool)[..2], [Some(19968); 2]);
-    assert_says(pool.notes.concat(), &["share one GPU instance"]);
+    assert_eq!(memory(&pool), [Some(19968), Some(81920)]);
+    assert_says(
+        pool.notes.concat(),
+        &["MIG-22222222 is left out", "MIG-11111111"],
+    );
 
     let pool = sliced(("never", "")).pool(&[]);
     assert_eq!(memory(&pool)[..2], [Some(18000), Some(9000)]);

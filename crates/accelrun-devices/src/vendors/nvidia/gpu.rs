@@ -2,6 +2,7 @@
 
 use accelrun_core::allocation::shape::RESERVED_MIB;
 use accelrun_core::model::device::Device;
+use serde::{Deserialize, Serialize};
 
 use crate::backend::{Details, Inventory, device};
 
@@ -29,11 +30,13 @@ const NUMA_MODELS: [&str; 3] = ["GH200", "GB200", "GB300"];
 #[derive(Debug, Default)]
 pub struct Listing {
     pub gpus: Vec<Gpu>,
+    /// Sentences about lost GPUs whose index is unknown.
+    pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Gpu {
     pub index: u32,
     pub name: String,
@@ -42,6 +45,8 @@ pub struct Gpu {
     pub memory_mib: Option<u64>,
     pub reserved_mib: u64,
     pub is_numa_node: bool,
+    /// The driver says that it has no memory of its own, as on a GB10.
+    pub is_unified: bool,
     pub used_mib: Option<u64>,
     pub arch: Option<String>,
     pub exclusive: bool,
@@ -53,7 +58,7 @@ pub struct Gpu {
     pub slices: Vec<Slice>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Slice {
     /// Counts from 0 on each GPU.
     pub number: u32,
@@ -107,7 +112,7 @@ impl Gpu {
         } else if self.is_silent() && self.uuid.is_none() {
             whole.set_detail(NAMELESS, true);
         }
-        if self.name.contains("(nvgpu)") {
+        if self.is_unified || self.name.contains("(nvgpu)") {
             whole.set_integrated();
         }
         whole
@@ -125,6 +130,8 @@ impl Gpu {
         part.set_detail(PARENT_INDEX, selector);
         part.set_detail(PARENT_TOOL_INDEX, self.index);
         part.set_detail(SLICE_NUMBER, slice.number);
+        let instance = |number| format!("{}-instance{number}", self.id());
+        part.set_parts(slice.gpu_instance.map(instance));
         self.describe_memory(&mut part, slice.reserved_mib);
         part
     }
@@ -141,12 +148,6 @@ impl Gpu {
     fn is_silent(&self) -> bool {
         self.fault.as_deref().is_some_and(|it| it != PROHIBITED)
     }
-
-    fn has_shared_memory(&self) -> bool {
-        let mut seen = std::collections::BTreeSet::new();
-        let mut instances = self.slices.iter().filter_map(|slice| slice.gpu_instance);
-        instances.any(|instance| !seen.insert(instance))
-    }
 }
 
 impl Listing {
@@ -159,6 +160,7 @@ impl Listing {
             self.gpus.sort_by_key(|gpu| gpu.address.clone());
         }
         let mut inventory = Inventory {
+            faulty: self.faulty,
             problems: self.problems,
             notes: self.notes,
             ..Inventory::default()
@@ -168,7 +170,10 @@ impl Listing {
             let fault = gpu.fault.as_deref();
             if let Some(fault) = fault.or(unsliced.then_some("MIG is on, and it has no slices")) {
                 let problem = format!("GPU {} is left out: {fault}", gpu.index);
-                inventory.problems.push(problem);
+                match gpu.is_silent() && !gpu.denied {
+                    true => inventory.faulty.push(problem),
+                    false => inventory.problems.push(problem),
+                }
                 inventory.unusable.insert(gpu.id());
                 inventory.devices.push(gpu.whole(selector));
             } else if gpu.slices.is_empty() {
@@ -176,12 +181,6 @@ impl Listing {
             } else {
                 let slices = gpu.slices.iter().map(|slice| gpu.slice(selector, slice));
                 inventory.devices.extend(slices);
-            }
-            if gpu.has_shared_memory() {
-                inventory.notes.push(format!(
-                    "some MIG slices of GPU {} share one GPU instance, and so its memory",
-                    gpu.index
-                ));
             }
         }
         if self.gpus.iter().any(Gpu::is_silent) {
