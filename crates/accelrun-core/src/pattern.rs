@@ -1,23 +1,68 @@
 //! Regular expressions from the settings, compiled where they are read so that errors have a line.
 
-use regex::bytes::{Regex, RegexBuilder};
+use std::cell::Cell;
+
+use regex_automata::meta::{BuildError, Regex};
+use regex_automata::nfa::thompson::WhichCaptures;
+use regex_automata::util::syntax;
 use serde::{Deserialize, Deserializer, de};
 
-const MAX_COMPILED_BYTES: usize = 8 << 20;
+const MAX_COMPILED_MIB: usize = 8;
+/// For all the patterns of one file. Searches fill caches that can take a few times as much.
+const MAX_TOTAL_MIB: usize = 256;
+/// What even the smallest pattern takes, beside the tables that the library counts.
+const FIXED_BYTES: usize = 4 << 10;
+const SMALLER: &str = r"write [0-9A-Za-z_] for \w, which has all of Unicode's letters, or + for a count such as {100}";
+
+thread_local! {
+    /// What is left of [`MAX_TOTAL_MIB`]. serde has no way to hand a value to what it deserializes.
+    static BYTES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Calls `read`, in which deserializing a pattern fails once all of them together are too large.
+pub(crate) fn within_total_limit<T>(read: impl FnOnce() -> T) -> T {
+    let outer = BYTES_LEFT.replace(Some(MAX_TOTAL_MIB << 20));
+    let result = read();
+    BYTES_LEFT.set(outer);
+    result
+}
 
 /// Searched for anywhere in a text. `^` and `$` match at the ends of lines.
 #[derive(Debug, Clone)]
-pub struct Pattern(Regex);
+pub struct Pattern {
+    text: String,
+    regex: Regex,
+}
 
 impl Pattern {
     pub fn new(text: &str) -> Result<Self, String> {
-        let mut builder = RegexBuilder::new(text);
-        builder.multi_line(true).crlf(true);
-        builder.size_limit(MAX_COMPILED_BYTES);
-        builder.build().map(Self).map_err(|error| {
-            let cause = syntax_error(text).unwrap_or_else(|| error.to_string());
-            format!("{text:?} is not a regular expression: {cause}")
+        let syntax = syntax::Config::new()
+            .utf8(false)
+            .multi_line(true)
+            .crlf(true);
+        // Nothing reads a pattern's groups, and a search would need memory for each in each state.
+        let config = Regex::config()
+            .utf8_empty(false)
+            .which_captures(WhichCaptures::Implicit)
+            .nfa_size_limit(Some(MAX_COMPILED_MIB << 20));
+        let built = Regex::builder()
+            .syntax(syntax)
+            .configure(config)
+            .build(text);
+        Ok(Self {
+            text: text.into(),
+            regex: built.map_err(|error| format!("{text:?} {}", fault(&error)))?,
         })
+    }
+
+    fn charged(self) -> Result<Self, String> {
+        if let Some(left) = BYTES_LEFT.get() {
+            let left = left.checked_sub(FIXED_BYTES + self.regex.memory_usage());
+            BYTES_LEFT.set(Some(left.ok_or_else(|| {
+                format!("the patterns together are beyond the limit of {MAX_TOTAL_MIB} MiB when compiled; {SMALLER}")
+            })?));
+        }
+        Ok(self)
     }
 
     /// The pattern that matches just this text.
@@ -26,26 +71,31 @@ impl Pattern {
     }
 
     pub fn is_match(&self, text: &str) -> bool {
-        self.0.is_match(text.as_bytes())
+        self.regex.is_match(text)
     }
 
     pub fn find(&self, bytes: &[u8]) -> Option<std::ops::Range<usize>> {
-        self.0.find(bytes).map(|found| found.range())
+        self.regex.find(bytes).map(|found| found.range())
     }
 
     pub fn as_str(&self) -> &str {
-        self.0.as_str()
+        &self.text
     }
 }
 
-/// `regex` gives its reason only at the end of a drawing of several lines.
-fn syntax_error(text: &str) -> Option<String> {
-    let mut parser = regex_syntax::ParserBuilder::new().utf8(false).build();
-    match parser.parse(text).err()? {
-        regex_syntax::Error::Parse(error) => Some(error.kind().to_string()),
-        regex_syntax::Error::Translate(error) => Some(error.kind().to_string()),
-        _ => None,
-    }
+/// The library gives its reason only at the end of a drawing of several lines.
+fn fault(error: &BuildError) -> String {
+    let cause = match (error.syntax_error(), error.size_limit()) {
+        (Some(regex_syntax::Error::Parse(error)), _) => error.kind().to_string(),
+        (Some(regex_syntax::Error::Translate(error)), _) => error.kind().to_string(),
+        (_, Some(_)) => {
+            return format!(
+                "is beyond the limit of {MAX_COMPILED_MIB} MiB when compiled; {SMALLER}"
+            );
+        }
+        _ => error.to_string(),
+    };
+    format!("is not a regular expression: {cause}")
 }
 
 /// A visitor, since only an error raised inside one has the line of the item and not of its list.
@@ -61,7 +111,9 @@ impl<'de> Deserialize<'de> for Pattern {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
-                Pattern::new(text).map_err(E::custom)
+                Pattern::new(text)
+                    .and_then(Pattern::charged)
+                    .map_err(E::custom)
             }
         }
         deserializer.deserialize_str(Compile)

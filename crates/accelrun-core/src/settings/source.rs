@@ -15,7 +15,7 @@ use crate::model::env::EnvChange;
 use crate::model::need::DefaultDevices;
 use crate::model::need::one_or_many;
 use crate::model::timeout::Timeout;
-use crate::pattern::Pattern;
+use crate::pattern::{self, Pattern};
 use crate::text::printable;
 use crate::variant::{Name, Setting, Variant};
 
@@ -111,7 +111,7 @@ impl Source<'_> {
     }
 
     fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, Error> {
-        toml::from_str(self.text).map_err(|error| {
+        pattern::within_total_limit(|| toml::from_str(self.text)).map_err(|error| {
             let span = error.span().unwrap_or_default();
             let mut message = error.message().trim().to_owned();
             let found = self.text.get(span.clone()).unwrap_or_default();
