@@ -150,3 +150,11 @@ def test_the_real_loader_agrees_about_mlx(lab, backend, binding, count):
     loaded = lab.run(sys.executable, "-c", "import mlx.core").expect(min(count, 1))
     named = re.findall(r"undefined symbol: (\w+)", loaded.err)
     assert len(named) == min(count, 1) and set(named) <= set(missing)
+
+
+def test_a_link_to_a_folder_elsewhere_is_named_as_not_checked(lab, matched):
+    (lab.project / "lib").mkdir()
+    (lab.project / "lib64").symlink_to("lib")
+    (lab.project / "ext").symlink_to(matched)
+    (note,) = lab.accelrun("abi", "--json", ".").expect(0).json["notes"]
+    assert '/ext" is a link to a folder elsewhere, whose files were not checked' in note

@@ -100,6 +100,15 @@ def test_changed_missing_and_added_files_and_a_missing_stamp(lab, upstream):
     assert "\x1b" not in result.text
 
 
+def test_a_link_to_a_folder_elsewhere_is_named_as_not_verified(lab, upstream):
+    lab.write("a/pkg/data.txt", "")
+    (lab.project / "a/inside").symlink_to("pkg")
+    (lab.project / "a/outside").symlink_to(lab.home / "bin")
+    build(lab, "a")
+    result = lab.accelrun("verify", "a").expect(0, '"a/outside" is a link to a folder elsewhere')
+    assert "inside" not in result.text
+
+
 def test_a_build_for_a_newer_card_is_refused_on_an_older_one(lab, upstream):
     build(lab, "ada", "--arch", "8.9+PTX")
     build(lab, "ampere", "--arch", "8.6")

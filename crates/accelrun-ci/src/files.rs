@@ -57,6 +57,21 @@ pub fn below(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(found)
 }
 
+/// A note for each of the `paths` in `folder` that is a link to a folder outside it, since
+/// [`below`] lists nothing of what lies there.
+pub fn not_entered(folder: &Path, paths: &[PathBuf]) -> Vec<String> {
+    let home = folder.canonicalize().unwrap_or_else(|_| folder.into());
+    let leads_out = |path: &&PathBuf| {
+        path.is_dir()
+            && path
+                .canonicalize()
+                .is_ok_and(|real| !real.starts_with(&home))
+    };
+    let note =
+        |path| format!("{path:?} is a link to a folder elsewhere, whose files were not checked");
+    paths.iter().filter(leads_out).map(note).collect()
+}
+
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -135,6 +135,7 @@ struct Places {
     /// By real path: a wheel that is met twice, or the library that several links lead to.
     seen: BTreeMap<PathBuf, Option<usize>>,
     sources: usize,
+    notes: Vec<String>,
 }
 
 impl Places {
@@ -153,6 +154,7 @@ impl Places {
         if below.is_empty() {
             return Err(Error::failure(format!("{path:?} is empty")));
         }
+        self.notes.extend(files::not_entered(path, &below));
         for file in below.into_iter().filter(|file| file.is_file()) {
             let name = file.strip_prefix(path).unwrap_or(&file).to_string_lossy();
             if is_library(&name) || name.ends_with(".whl") {
@@ -209,7 +211,14 @@ impl Places {
     }
 }
 
-pub fn read(paths: &[PathBuf]) -> Result<(Vec<Library>, Vec<Commit>), Error> {
+pub struct Inputs {
+    pub libraries: Vec<Library>,
+    pub commits: Vec<Commit>,
+    /// What was left out.
+    pub notes: Vec<String>,
+}
+
+pub fn read(paths: &[PathBuf]) -> Result<Inputs, Error> {
     let mut places = Places::default();
     for path in paths {
         places.add_path(path)?;
@@ -230,7 +239,11 @@ pub fn read(paths: &[PathBuf]) -> Result<(Vec<Library>, Vec<Commit>), Error> {
             commit: commit.to_owned(),
         }));
     }
-    Ok((read_all(places.libraries)?, commits))
+    Ok(Inputs {
+        libraries: read_all(places.libraries)?,
+        commits,
+        notes: places.notes,
+    })
 }
 
 fn read_all(mut places: Vec<Place>) -> Result<Vec<Library>, Error> {

@@ -55,8 +55,10 @@ pub struct Unchecked {
 }
 
 pub fn analyze(paths: &[PathBuf]) -> Result<Analysis, Error> {
-    let (libraries, commits) = inputs::read(paths)?;
-    Ok(judge(&libraries, commits))
+    let inputs = inputs::read(paths)?;
+    let mut analysis = judge(&inputs.libraries, inputs.commits);
+    analysis.notes.extend(inputs.notes);
+    Ok(analysis)
 }
 
 fn judge(libraries: &[Library], commits: Vec<Commit>) -> Analysis {
@@ -103,7 +105,7 @@ fn judge(libraries: &[Library], commits: Vec<Commit>) -> Analysis {
 
 /// The string ABI of most names in a folder's libraries. None where no name has a string.
 pub(crate) fn string_abi(folder: &Path) -> Result<Option<StringAbi>, Error> {
-    let (libraries, _) = inputs::read(&[folder.to_owned()])?;
+    let libraries = inputs::read(&[folder.to_owned()])?.libraries;
     let lead: i64 = libraries.iter().map(Library::new_string_lead).sum();
     Ok(match lead {
         0 => None,

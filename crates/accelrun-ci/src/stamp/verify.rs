@@ -10,6 +10,7 @@ use accelrun_sys::Error;
 
 use super::targets::Target;
 use super::{FILE, Stamp, hashes};
+use crate::files;
 use crate::project::Project;
 
 #[derive(Default)]
@@ -37,6 +38,8 @@ pub fn check(project: &Project, folders: &[PathBuf], env: Env) -> Result<Verific
         verification
             .problems
             .extend(changes(folder, &stamp.files, &hashes(folder)?));
+        let paths: Vec<PathBuf> = stamp.files.keys().map(|name| folder.join(name)).collect();
+        (verification.notes).extend(files::not_entered(folder, &paths));
         verification.stamps.push((folder.clone(), stamp));
     }
 
