@@ -84,6 +84,13 @@ def test_a_job_that_did_not_end_by_itself_fails_the_run(lab, fates, text):
     slurm(lab, fates={"1": fates}).expect(1, text)
 
 
+def test_a_job_that_finds_fewer_devices_than_it_asked_for_fails_the_run(lab):
+    slurm(lab, "--devices=3").expect(1, "100_1) found 2 accelerators, though --devices asked for 3")
+    lab.host()
+    slurm(lab).expect(1, "4 passed", "found 0 accelerators, though --devices asked for 1")
+    slurm(lab, "--devices=0").expect(0, "4 passed")
+
+
 def test_the_accounts_answer_for_a_job_that_the_queue_forgot(lab):
     lab.tool("sacct", "echo '100_1|COMPLETED|n1'")
     slurm(lab, fates={"1": ["forget"]}).expect(0, "4 passed")

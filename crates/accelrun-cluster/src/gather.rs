@@ -1,7 +1,9 @@
-//! Reads the reports that the jobs left, and says what is wrong where there is none.
+//! Reads the reports that the jobs left, and says what is wrong with each job.
 
+use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::report::merge::Merger;
 use accelrun_core::slurm::ShardJob;
+use accelrun_core::text::count;
 use accelrun_report::report_file;
 
 use crate::folder::Folder;
@@ -12,6 +14,7 @@ const QUOTED_LOGS: usize = 3;
 
 pub fn gather(
     jobs: &[ShardJob],
+    devices: usize,
     folder: &Folder,
     say: &dyn Fn(&str),
     problems: &mut Vec<String>,
@@ -36,6 +39,9 @@ pub fn gather(
             job.fault(report.is_some(), exit_code)
                 .map(|fault| format!("{name} {fault}")),
         );
+        let lack =
+            (report.as_ref()).and_then(|report| lack_of_devices(&report.runs[0].pool, devices));
+        problems.extend(lack.map(|lack| format!("{name} {lack}")));
         // Where no failed test explains a job's failure, its last words may.
         let explained = report
             .as_ref()
@@ -54,4 +60,16 @@ pub fn gather(
         report.into_iter().for_each(|report| merger.add(report));
     }
     merger
+}
+
+/// On a node that has lost its devices, tests skip or fall back to the CPU, and nothing fails.
+fn lack_of_devices(pool: &Pool, asked: usize) -> Option<String> {
+    let found = match pool.vendor {
+        Vendor::Cpu => 0,
+        _ => pool.devices.len(),
+    };
+    (found < asked).then(|| {
+        let found = count(found, "accelerator");
+        format!("found {found}, though --devices asked for {asked}")
+    })
 }

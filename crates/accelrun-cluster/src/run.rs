@@ -18,6 +18,8 @@ use crate::slurm::Slurm;
 
 pub struct Request {
     pub jobs: usize,
+    /// How many accelerators each job has asked for.
+    pub devices: usize,
     /// For sbatch, after accelrun's own, over which they win.
     pub options: Vec<String>,
     pub folder: PathBuf,
@@ -46,7 +48,7 @@ pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Conclusion
         problems.extend(error.to_string().lines().next().map(str::to_owned));
         jobs.cancel();
     }
-    let merger = gather(jobs.latest(), &folder, say, &mut problems);
+    let merger = gather(jobs.latest(), request.devices, &folder, say, &mut problems);
     // This is one run on many hosts, so a skip means what it means on one.
     let Some(merged) = merger.finish(Skips::Any, problems.clone()) else {
         return Err(Error::failure(format!(

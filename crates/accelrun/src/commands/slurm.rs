@@ -20,7 +20,7 @@ pub struct Flags {
     /// How many shards, each a job on one node
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_SHARDS as i64))]
     jobs: u16,
-    /// Devices for each job
+    /// Devices for each job. One that finds fewer fails the run
     #[arg(long, value_name = "K", default_value_t = 1)]
     devices: u16,
     /// What the cluster calls a device, such as gpu:h100
@@ -67,6 +67,7 @@ pub fn run(env: &Env, args: Flags) -> ExitCode {
         .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
     let request = Request {
         jobs: args.jobs.into(),
+        devices: args.devices.into(),
         options: options.chain(args.sbatch).collect(),
         folder: args.folder,
         command: args.command,
