@@ -1,6 +1,7 @@
 """Gangs that accelrun starts itself: every rank runs the test, which has one verdict."""
 
 import json
+import re
 import textwrap
 
 import pytest
@@ -295,6 +296,91 @@ def test_a_cancelled_run_shows_each_ranks_stack_and_leaves_nothing(lab):
     assert test["outcome"] == "unfinished" and lab.all_free()
 
 
+@pytest.mark.parametrize("flags", [(), ("--accel-cache=keep",), ("--accel-start=spawn",)])
+def test_no_gang_gets_the_compile_cache_that_other_workers_share(lab, flags):
+    lab.write(
+        "accelrun.toml",
+        """
+        [[commands]]
+        name = "ranks"
+        run = "! env | grep ^JAX_.*CACHE"
+        need = { ranks = 2 }
+        [[commands]]
+        name = "plain"
+        run = "printenv JAX_COMPILATION_CACHE_DIR"
+        """,
+    )
+    lab.module("""
+        # JAX, too, reads it as it is imported.
+        FOLDER = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+        def test_plain(): assert FOLDER
+        @pytest.mark.accel(ranks=2, isolate="test")
+        @pytest.mark.parametrize("number", range(3))
+        def test_ranks(number): assert FOLDER is None
+    """)
+    result = lab.accel(*flags, "--accel-recheck=none").expect(0, "6 passed")
+    assert bool(re.search(r"[1-9]\d* forked", result.text)) == ("--accel-start=spawn" not in flags)
+
+
+def test_a_gang_keeps_the_users_own_compile_cache(lab):
+    lab.module("def test_it(): assert os.environ['JAX_COMPILATION_CACHE_DIR'] == 'mine'")
+    lab.accel(*TWO, env={"JAX_COMPILATION_CACHE_DIR": "mine"}).expect(0, "1 passed")
+
+
+JAX_DEVICES = """
+    def check(*expected):
+        assert os.environ.get("JAX_LOCAL_DEVICE_IDS") == expected[rank()]
+"""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_each_rank_is_told_which_gpus_jax_is_to_take(lab, start):
+    lab.env["ACCELRUN_RIG"] = "nvidia:4:16G"
+    lab.write(
+        "accelrun.toml",
+        """
+        [variants.own]
+        env = { JAX_LOCAL_DEVICE_IDS = "1,0" }
+        [[commands]]
+        name = "each"
+        run = "test $JAX_LOCAL_DEVICE_IDS = $RANK"
+        need = { ranks = 2 }
+        [[commands]]
+        name = "own"
+        run = "test $JAX_LOCAL_DEVICE_IDS = 1,0"
+        env = { JAX_LOCAL_DEVICE_IDS = "1,0" }
+        need = { ranks = 2 }
+        """,
+    )
+    module(
+        lab,
+        JAX_DEVICES
+        + """
+    def test_plain(): assert "JAX_LOCAL_DEVICE_IDS" not in os.environ
+    @pytest.mark.accel(ranks=2)
+    def test_one_each(): check("0", "1")
+    @pytest.mark.accel(ranks=2, devices=4)
+    def test_two_each(): check("0,1", "2,3")
+    @pytest.mark.accel(ranks=3, devices=2)
+    def test_too_few(): check("0", "1", "0")
+    @pytest.mark.accel(ranks=2, devices=0)
+    def test_none(): check(None, None)
+    @pytest.mark.accel(ranks=2, variants=["own"])
+    def test_variant(): check("1,0", "1,0")
+    """,
+    )
+    lab.accel(f"--accel-start={start}", "--accel-recheck=none").expect(0, "8 passed")
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [({"ACCELRUN_RIG": "cpu:2"}, None), ({"JAX_LOCAL_DEVICE_IDS": "0"}, "0")],
+)
+def test_jax_is_told_nothing_on_cpus_or_where_the_user_has_chosen(lab, variables, expected):
+    module(lab, JAX_DEVICES + f"    def test_it(): check({expected!r}, {expected!r})")
+    lab.accel(*TWO, env=variables).expect(0, "1 passed")
+
+
 def test_a_long_temporary_folder_is_no_obstacle(lab):
     (long := lab.home / ("t" * 150)).mkdir()
     module(lab, "def test_it(): all_gather()")
@@ -302,6 +388,11 @@ def test_a_long_temporary_folder_is_no_obstacle(lab):
 
 
 TORCHRUN = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_PORT": "29500"}
+SRUN = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
+#: `srun --pty` gives this to all its tasks, and later steps inherit it.
+PTY = {"SLURM_PTY_PORT": "40000"}
+#: From Slurm's `pmi2` plugin, or from an `mpiexec`.
+PMI = {"PMI_RANK": "0", "PMI_SIZE": "2"}
 
 
 @pytest.mark.parametrize(
@@ -310,6 +401,9 @@ TORCHRUN = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_PORT": "29500"}
         (TORCHRUN, "--accel-ranks 2"),
         ({"PMI_RANK": "0", "PMI_SIZE": "4"}, "--accel-ranks 4 --accel-launcher mpi"),
         ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "8"}, "--accel-ranks 8"),
+        (SRUN | PTY | {"SLURM_PROCID": "1"}, "--accel-ranks 2"),
+        (SRUN | PTY | TORCHRUN | {"RANK": "0"}, "--accel-ranks 2"),
+        (SRUN | PTY | PMI | {"PMI_RANK": "1"}, "--accel-ranks 2 --accel-launcher mpi"),
     ],
 )
 def test_inside_a_launcher_accel_refuses_and_shows_the_command(lab, variables, flags):
@@ -322,8 +416,41 @@ def test_a_world_of_one_is_no_launcher_and_each_task_of_srun_may_be_a_shard(lab)
     lab.module("def test_it(): pass")
     lab.accel(env={"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}).expect(0, "1 passed")
     lab.accel(env={"RANK": "0", "WORLD_SIZE": "1"}).expect(0, "1 passed")
-    tasks = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
-    lab.accel("--accel-shard=1/1", env=tasks).expect(0, "1 passed")
+    for task in (SRUN, SRUN | PMI):
+        lab.accel("--accel-shard=1/1", env=task).expect(0, "1 passed")
+
+
+@pytest.mark.parametrize("shell", [SRUN | PTY, SRUN | PTY | PMI])
+def test_the_shell_of_srun_with_a_terminal_is_no_launcher(lab, shell):
+    lab.module("def test_it(accel): assert accel.ranks == int(os.environ.get('WORLD_SIZE', 1))")
+    for flags in [(), TWO, ("--accel-shard=auto",)]:
+        lab.accel(*flags, env=shell | {"CI_NODE_TOTAL": "1"}).expect(0, "1 passed")
+
+
+def test_mpiexec_gets_the_users_settings_and_nothing_that_leads_to_other_hosts(lab):
+    clusters = {
+        "SLURM_JOBID": "7",
+        "HYDRA_BOOTSTRAP": "slurm",
+        "HYDRA_LAUNCHER_EXTRA_ARGS": "--external-launcher",
+        "I_MPI_HYDRA_BOOTSTRAP": "slurm",
+        "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS": "--external-launcher",
+        "I_MPI_HYDRA_RMK": "slurm",
+        "OMPI_MCA_orte_default_hostfile": "hosts",
+        "PE_HOSTFILE": "hosts",
+        "PMIX_NAMESPACE": "slurm.pmix.7.0",
+        "PMIX_SERVER_URI4": "pmix-server.1",
+    }
+    users = {
+        "PMIX_MCA_gds": "hash",
+        "PMIX_INSTALL_PREFIX": "/opt/pmix",
+        "PMIX_LIBDIR": "/opt/pmix/lib",
+        "OMPI_MCA_plm_rsh_agent": "false",
+    }
+    lab.tool("mpiexec", 'shift 2; PMI_RANK=0 exec "$@"')
+    lab.module("def test_it(): fakegpu.note('env', env=dict(os.environ))")
+    lab.accel("--accel-ranks=1", "--accel-launcher=mpi", env=clusters | users).expect(0)
+    (seen,) = (note["env"] for note in lab.journal("env"))
+    assert {name: seen[name] for name in clusters | users if name in seen} == users
 
 
 def test_a_pytest_that_inherits_accel_inside_a_tests_own_ranks_runs_plainly(lab):

@@ -119,6 +119,26 @@ def test_the_markers_of_both_mpi_plugins_make_gangs_beside_ordinary_tests(lab, r
     result.expect(1, "1 failed, 2 passed", "timed out after 1s")
 
 
+def test_mpi_ranks_in_a_slurm_job_start_on_this_host_and_each_has_its_gpu(lab, run):
+    lab.tool("srun", 'touch "$HOME/srun was called"; exit 1')
+    job = {"SLURM_JOBID": "7", "SLURM_NODELIST": "localhost", "SLURM_TASKS_PER_NODE": "2"}
+    job |= {"HYDRA_BOOTSTRAP": "slurm", "HYDRA_LAUNCHER_EXTRA_ARGS": "--external-launcher"}
+    job |= {f"{it}_MCA_plm_slurm_args": "--external-launcher" for it in ("OMPI", "PRTE")}
+    lab.write(
+        "accelrun.toml",
+        """
+        [[commands]]
+        name = "c"
+        run = "touch gpu$JAX_LOCAL_DEVICE_IDS"
+        need = { ranks = 2, launcher = "mpi" }
+        """,
+    )
+    lab.module("def test_it(accel): assert os.environ['JAX_LOCAL_DEVICE_IDS'] == str(accel.rank)")
+    run("pytest", "--accel", *MPI, env=job).expect(0, "2 passed")
+    assert sorted(path.name for path in lab.project.glob("gpu*")) == ["gpu0", "gpu1"]
+    assert not (lab.home / "srun was called").exists()
+
+
 def test_a_command_runs_on_the_ranks_of_a_real_mpi(lab, run):
     lab.write(
         "ranks.py",

@@ -12,7 +12,8 @@ use crate::protocol::query::Hello;
 pub fn refusing_world(env: &Env, hello: &Hello) -> Option<World> {
     // Each task of `srun` may well be a shard of its own.
     let are_shards = |world: &World| hello.is_shard && world.parent == Parent::Srun;
-    World::around(env).filter(|world| hello.has_accel && world.ranks > 1 && !are_shards(world))
+    World::around(env)
+        .filter(|world| hello.has_accel && world.is_repeated(env) && !are_shards(world))
 }
 
 /// A gang that no worker could start is the user's mistake, and no test's failure.
@@ -71,7 +72,7 @@ impl SuiteRanks {
         let alone = Gang { ranks: 1, launcher };
         let mut env = ticket.port_variables();
         env.extend(alone.variables(given, ticket.ports(), ticket.id()));
-        env.extend(alone.rank_variables(0));
+        env.extend(alone.rank_variables(0, 0));
         env
     }
 }

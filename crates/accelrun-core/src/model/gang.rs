@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::device::Vendor;
 use super::env::{Env, EnvChange};
 
 pub const MOST_RANKS: usize = 1024;
@@ -13,6 +14,8 @@ const HOST: &str = "127.0.0.1";
 const PLACES: [&str; 3] = ["RANK", "LOCAL_RANK", "ROLE_RANK"];
 const SIZES: [&str; 3] = ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"];
 const JAX_COORDINATOR: &str = "JAX_COORDINATOR_ADDRESS";
+/// Without it, `jax.distributed.initialize` gives each rank every GPU that it sees.
+const JAX_DEVICES: &str = "JAX_LOCAL_DEVICE_IDS";
 /// Where it is true, torchrun hosts the store at which ranks meet. Here rank 0 does.
 pub const AGENT_STORE: &str = "TORCHELASTIC_USE_AGENT_STORE";
 const TORCH_CONSTANTS: [(&str, &str); 7] = [
@@ -35,8 +38,41 @@ const MPI_DEFAULTS: [(&str, &str); 7] = [
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
 ];
-/// With these, `mpiexec` would spread ranks over a cluster job's hosts, where they have no lease.
-const CLUSTER_PREFIXES: [&str; 5] = ["LSB_", "PBS_", "PMI_", "PMIX_", "SLURM_"];
+/// The beginnings of the variables that would take `mpiexec` off this host, where alone its ranks
+/// have a lease, or tie it to the job around it.
+const CLUSTER_PREFIXES: &[&str] = &[
+    // A queue system's job.
+    "COBALT_",
+    "LOADL_",
+    "LSB_",
+    "PBS_",
+    "PE_HOSTFILE",
+    "SLURM_",
+    // How Hydra, the `mpiexec` of MPICH and Intel MPI, reaches hosts. Slurm 23.11 names `srun` here.
+    "HYDRA_BOOTSTRAP",
+    "HYDRA_LAUNCHER",
+    "HYDRA_RMK",
+    "I_MPI_HYDRA_BOOTSTRAP",
+    "I_MPI_HYDRA_RMK",
+    // Lists of hosts.
+    "HYDRA_HOST_FILE",
+    "I_MPI_HYDRA_HOST_FILE",
+    "OMPI_MCA_orte_default_",
+    "PRTE_MCA_prte_default_",
+    // What a launcher's server tells its processes. PMIx's other variables are the user's settings.
+    "PMI_",
+    "PMIX_BFROP_",
+    "PMIX_DSTORE_",
+    "PMIX_GDS_MODULE",
+    "PMIX_HOSTNAME",
+    "PMIX_ID",
+    "PMIX_NAMESPACE",
+    "PMIX_PTL_MODULE",
+    "PMIX_RANK",
+    "PMIX_SECURITY_MODE",
+    "PMIX_SERVER_",
+    "PMIX_VERSION",
+];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -87,11 +123,26 @@ impl Gang {
         env
     }
 
-    /// What sets one rank apart. `mpiexec` sees to that by itself.
-    pub fn rank_variables(self, rank: usize) -> EnvChange {
+    /// How many of a gang's `devices` are to be divided among its ranks for JAX. None are if the
+    /// gang's environment has the user's own choice, or if JAX cannot choose among this vendor's.
+    pub fn jax_gpus(env: &Env, vendor: Vendor, devices: usize) -> usize {
+        match (vendor, env.get(JAX_DEVICES)) {
+            (Vendor::Nvidia | Vendor::Amd, None) => devices,
+            _ => 0,
+        }
+    }
+
+    /// What sets one rank apart, beside what `mpiexec` sets. `jax_gpus` is from [`Self::jax_gpus`].
+    pub fn rank_variables(self, rank: usize, jax_gpus: usize) -> EnvChange {
         let mut env = EnvChange::default();
         for name in PLACES.iter().filter(|_| self.launcher == Launcher::Torch) {
             env.set(name, rank.to_string());
+        }
+        if jax_gpus > 0 {
+            let each = (jax_gpus / self.ranks).max(1);
+            let first = rank * each % jax_gpus;
+            let ids: Vec<String> = (first..first + each).map(|id| id.to_string()).collect();
+            env.set(JAX_DEVICES, ids.join(","));
         }
         env
     }
@@ -106,7 +157,7 @@ impl Gang {
 
     /// The variables that differ between the ranks of one gang, or between gangs of one size.
     pub fn own_variables() -> impl Iterator<Item = &'static str> {
-        PLACES.into_iter().chain([JAX_COORDINATOR])
+        PLACES.into_iter().chain([JAX_COORDINATOR, JAX_DEVICES])
     }
 
     /// All that a gang which accelrun starts itself may be given.
@@ -136,32 +187,38 @@ pub struct World {
 impl World {
     /// Launchers nest, as when `srun` starts torchrun, so the first one with several ranks counts.
     pub fn around(env: &Env) -> Option<Self> {
-        let signs = [
-            (Parent::Torchrun, "RANK", "WORLD_SIZE"),
-            (
-                Parent::Mpiexec,
-                "OMPI_COMM_WORLD_RANK",
-                "OMPI_COMM_WORLD_SIZE",
-            ),
-            (
-                Parent::Mpiexec,
-                "MV2_COMM_WORLD_RANK",
-                "MV2_COMM_WORLD_SIZE",
-            ),
-            (Parent::Mpiexec, "PMI_RANK", "PMI_SIZE"),
-            // A batch script has `SLURM_NTASKS` too, and is one process.
-            (Parent::Srun, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+        let number = |name| env.get(name)?.trim().parse::<usize>().ok();
+        let place = |rank, ranks| number(rank).zip(number(ranks)).filter(|it| it.0 < it.1);
+        let open_mpi = place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+        let mvapich = place("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE");
+        // A batch script has `SLURM_NTASKS` too, and is one process.
+        let srun = place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+        // Slurm's own MPI plugins repeat a task's place in these.
+        let pmi = place("PMI_RANK", "PMI_SIZE").filter(|&it| Some(it) != srun);
+        let places = [
+            (Parent::Torchrun, place("RANK", "WORLD_SIZE")),
+            (Parent::Mpiexec, open_mpi),
+            (Parent::Mpiexec, mvapich),
+            (Parent::Mpiexec, pmi),
+            (Parent::Srun, srun),
         ];
-        let number = |name| env.get(name)?.trim().parse().ok();
-        let worlds = signs.into_iter().filter_map(|(parent, rank, ranks)| {
-            let (rank, ranks) = (number(rank)?, number(ranks)?);
-            (rank < ranks).then_some(Self {
+        let worlds = places.into_iter().filter_map(|(parent, place)| {
+            place.map(|(rank, ranks)| Self {
                 rank,
                 ranks,
                 parent,
             })
         });
         worlds.min_by_key(|world| world.ranks == 1)
+    }
+
+    /// Whether other processes run the same command as this one.
+    ///
+    /// `srun --pty` gives the terminal to its first task alone, so what is typed there runs once.
+    /// Later steps inherit its variable, but their other tasks still count as repeats.
+    pub fn is_repeated(self, env: &Env) -> bool {
+        let is_first_task = self.parent == Parent::Srun && self.rank == 0;
+        self.ranks > 1 && !(is_first_task && env.non_empty("SLURM_PTY_PORT").is_some())
     }
 
     /// Whether its ranks meet at `MASTER_PORT`. Even a lone rank of torchrun's looks for it there.
@@ -203,6 +260,20 @@ mod tests {
     }
 
     #[test]
+    fn ranks_get_equal_parts_of_the_gpus_or_take_turns_over_too_few() {
+        let ids = |ranks, gpus| {
+            let launcher = Launcher::Mpi;
+            let of = |rank| Gang { ranks, launcher }.rank_variables(rank, gpus).set;
+            let all = (0..ranks).filter_map(|rank| of(rank).remove(JAX_DEVICES));
+            all.collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(ids(2, 2), "0 1");
+        assert_eq!(ids(2, 5), "0,1 2,3");
+        assert_eq!(ids(5, 2), "0 1 0 1 0");
+        assert_eq!(ids(2, 0), "");
+    }
+
+    #[test]
     fn a_rank_knows_its_own_world_and_a_users_choice_stands() {
         let given = Env::from_iter([
             ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0"),
@@ -210,7 +281,8 @@ mod tests {
         ]);
         let of = |launcher| {
             let gang = Gang { ranks: 3, launcher };
-            (given.with(&gang.variables(&given, &[1, 2, 3], "run"))).with(&gang.rank_variables(2))
+            (given.with(&gang.variables(&given, &[1, 2, 3], "run")))
+                .with(&gang.rank_variables(2, 0))
         };
         let (torch, mpi) = (of(Launcher::Torch), of(Launcher::Mpi));
         assert_eq!(

@@ -257,6 +257,8 @@ pub struct CommandRun {
 pub struct Terms {
     pub expect: Option<String>,
     pub gang: Option<Gang>,
+    /// How many devices the gang's ranks divide among themselves for JAX.
+    pub jax_gpus: usize,
     /// A file in which MPI's ranks can note that they skip.
     pub skips: PathBuf,
 }

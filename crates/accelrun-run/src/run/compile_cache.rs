@@ -1,4 +1,4 @@
-//! One JAX compile cache for the workers of a run. Other frameworks keep their own.
+//! One JAX compile cache for the workers of a run, except gangs. Other frameworks keep their own.
 
 use std::fs;
 use std::path::{Path, PathBuf};

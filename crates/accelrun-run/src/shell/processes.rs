@@ -27,9 +27,12 @@ use crate::worker::status;
 
 const SHELL: &str = "bash";
 const WHOLE: &str = "the command";
-/// `mpiexec` would end all ranks for one that skips, so that one leaves a byte in a file instead.
-const MPI_RANK: &str =
-    r#"bash -c "$1"; s=$?; if [ $s = "$2" ]; then echo >> "$3"; else exit $s; fi"#;
+/// The arguments from the fourth on set each rank's own variables. `mpiexec` would end all ranks
+/// for one that skips, so that one leaves a byte in a file instead.
+const MPI_RANK: &str = r#"
+r=${OMPI_COMM_WORLD_RANK:-${MV2_COMM_WORLD_RANK:-${PMI_RANK:-${PMIX_RANK:-$PALS_RANKID}}}}
+[ -z "$r" ] || eval "${@:4+r:1}"
+bash -c "$1"; s=$?; if [ $s = "$2" ]; then echo >> "$3"; else exit $s; fi"#;
 /// A pipe holds at most this many reads. More would be from a process that has escaped.
 const LAST_READS: usize = 32;
 
@@ -45,6 +48,7 @@ pub struct Ended {
 pub struct Processes {
     /// One for each process, so that no line of one is joined to a line of another.
     outputs: Vec<ChildOutput>,
+    expect: Option<Pattern>,
     running: BTreeMap<Pid, String>,
     server: Option<UnixStream>,
     /// Under `mpiexec`: the file of skips, and how many ranks there are.
@@ -55,7 +59,11 @@ pub struct Processes {
 impl Processes {
     pub fn start(line: &OsStr, terms: &Terms, server: Option<RawFd>) -> Result<Self, Error> {
         tree::adopt_orphans()?;
-        let mut all = Self::default();
+        let expect = terms.expect.as_deref().map(Pattern::new).transpose();
+        let mut all = Self {
+            expect: expect.map_err(Error::usage)?,
+            ..Self::default()
+        };
         let shell = || {
             let mut shell = Command::new(SHELL);
             shell.arg("-c").arg(line);
@@ -63,10 +71,10 @@ impl Processes {
         };
         match (server.and_then(descriptors::inherited), terms.gang) {
             (Some(server), _) => {
-                descriptors::send(server.as_fd(), &[all.pipe(terms)?.as_fd()])?;
+                descriptors::send(server.as_fd(), &[all.pipe()?.as_fd()])?;
                 all.server = Some(server.into());
             }
-            (None, None) => all.spawn(WHOLE.into(), shell(), terms)?,
+            (None, None) => all.spawn(WHOLE.into(), shell())?,
             (
                 None,
                 Some(
@@ -78,8 +86,8 @@ impl Processes {
             ) => {
                 for rank in 0..gang.ranks {
                     let mut shell = shell();
-                    shell.envs(gang.rank_variables(rank).set);
-                    all.spawn(format!("rank {rank}"), shell, terms)?;
+                    shell.envs(gang.rank_variables(rank, terms.jax_gpus).set);
+                    all.spawn(format!("rank {rank}"), shell)?;
                 }
             }
             (None, Some(gang)) => {
@@ -93,7 +101,9 @@ impl Processes {
                     .arg(line)
                     .arg(SKIP_STATUS.to_string())
                     .arg(&terms.skips);
-                all.spawn(MPIEXEC.into(), mpiexec, terms)?;
+                let own = |rank| gang.rank_variables(rank, terms.jax_gpus).shell_lines();
+                mpiexec.args((0..gang.ranks).map(own));
+                all.spawn(MPIEXEC.into(), mpiexec)?;
             }
         }
         Ok(all)
@@ -140,18 +150,15 @@ impl Processes {
         Ok(self.ended)
     }
 
-    fn pipe(&mut self, terms: &Terms) -> Result<PipeWriter, Error> {
-        let expect = terms.expect.as_deref().map(Pattern::new).transpose();
-        let scan = expect
-            .map_err(Error::usage)?
-            .map(|it| Scan::new(Variant::proven_by(it), None));
+    fn pipe(&mut self) -> Result<PipeWriter, Error> {
+        let scan = (self.expect.clone()).map(|it| Scan::new(Variant::proven_by(it), None));
         let (output, [pipe, _]) = ChildOutput::new(scan)?;
         self.outputs.push(output);
         Ok(pipe)
     }
 
-    fn spawn(&mut self, name: String, mut command: Command, terms: &Terms) -> Result<(), Error> {
-        let stdout = self.pipe(terms)?;
+    fn spawn(&mut self, name: String, mut command: Command) -> Result<(), Error> {
+        let stdout = self.pipe()?;
         let stderr = stdout.try_clone().map_err(Error::io("make a pipe"))?;
         // In a group of its own, a script's `kill 0` does not reach the worker.
         command

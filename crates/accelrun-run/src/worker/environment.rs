@@ -22,6 +22,8 @@ const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
 pub struct Environment {
     common: EnvChange,
+    /// What gives a process the run's JAX compile cache.
+    cache: EnvChange,
     frameworks: FrameworkOptions,
     /// The collector is likely to be the only worker.
     selective: bool,
@@ -31,8 +33,8 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// `common` is for every worker too.
-    pub fn new(context: &Context, options: &LaunchOptions, mut common: EnvChange) -> Self {
+    pub fn new(context: &Context, options: &LaunchOptions, cache: EnvChange) -> Self {
+        let mut common = cache.clone();
         let workers = context.limits(options).workers;
         common.set("PYTEST_XDIST_WORKER_COUNT", workers.to_string());
         common.set("PYTEST_XDIST_TESTRUNUID", options.uid.clone());
@@ -56,6 +58,7 @@ impl Environment {
         };
         Self {
             common,
+            cache,
             frameworks,
             selective: options.selective && options.workers.is_none(),
             uid: options.uid.clone(),
@@ -89,7 +92,7 @@ impl Environment {
         if let Some(gang) = start.shape.gang {
             env.extend(self.of_gang(gang, peers, ports, context));
             // Each rank sets its own. These keep it from a snapshot that has read another's.
-            env.extend(gang.rank_variables(gang.ranks - 1));
+            env.extend(of_ranks(start, &lease, context).pop().unwrap_or_default());
         }
         env.extend(lease);
         env
@@ -117,11 +120,13 @@ impl Environment {
             .and_then(|it| context.settings.variant(it).ok());
         env.extend(variant.as_ref().map(Variant::env).unwrap_or_default());
         let expect = command.expect.as_ref().map(|it| it.as_str().to_owned());
+        let (whole, devices) = (context.env().with(&env), worker.holder.devices.len());
         CommandRun {
             env,
             terms: Terms {
                 expect,
                 gang,
+                jax_gpus: Gang::jax_gpus(&whole, context.pool().vendor, devices),
                 skips,
             },
             may_fork: self.may_fork && gang.is_none(),
@@ -136,8 +141,58 @@ impl Environment {
         };
         let mut env = frameworks::threads(context.env(), cores, peers * gang.ranks);
         env.extend(gang.variables(context.env(), ports, &self.uid));
+        // XLA divides autotuning among the ranks. One that finds a program in the cache sends no
+        // part, and one that looked just before the entry was written waits a day for that part.
+        self.cache.set.keys().for_each(|name| env.unset(name));
         env
     }
+
+    /// The variables in which other workers of the same variant may differ from one with this lease.
+    pub fn watched(
+        &self,
+        lease: &EnvChange,
+        variant: Option<&Variant>,
+        is_gang: bool,
+        context: &Context,
+    ) -> Watched {
+        // Many libraries look for `RANK` as they load, which is no obstacle to workers that have none.
+        let per_rank: Vec<String> = Gang::own_variables()
+            .filter(|_| is_gang)
+            .map(String::from)
+            .collect();
+        let shared = frameworks::variables().chain(Gang::all_variables());
+        let shared = shared.chain(self.cache.set.keys().cloned());
+        let shared: BTreeSet<String> = shared.filter(|name| !per_rank.contains(name)).collect();
+        let fixed = variant.map(Variant::env).unwrap_or_default();
+        let names = lease
+            .set
+            .keys()
+            .chain(&lease.unset)
+            .chain(&context.rules.masks);
+        let is_own = |name: &&String| {
+            !(shared.contains(*name)
+                || fixed.set.contains_key(*name)
+                || fixed.unset.contains(*name))
+        };
+        let own = names
+            .filter(is_own)
+            .cloned()
+            .chain([WORKER_VARIABLE.to_owned()])
+            .chain(per_rank)
+            .collect();
+        Watched { own, shared }
+    }
+}
+
+/// What sets each rank of a worker's gang apart from the others.
+pub fn of_ranks(start: &Start, lease: &EnvChange, context: &Context) -> Vec<EnvChange> {
+    let Some(gang) = start.shape.gang else {
+        return Vec::new();
+    };
+    let (env, vendor) = (context.env().with(lease), context.pool().vendor);
+    let jax_gpus = Gang::jax_gpus(&env, vendor, start.devices.len());
+    let of_rank = |rank| gang.rank_variables(rank, jax_gpus);
+    (0..gang.ranks).map(of_rank).collect()
 }
 
 /// Ranks that share a device share its declared memory too, so each is capped at a part of it.
@@ -149,38 +204,6 @@ pub fn capped_shape(start: &Start) -> Shape {
         *mib /= sharing;
     }
     shape
-}
-
-/// The variables in which other workers of the same variant may differ from one with this lease.
-pub fn watched(
-    lease: &EnvChange,
-    variant: Option<&Variant>,
-    is_gang: bool,
-    context: &Context,
-) -> Watched {
-    // Many libraries look for `RANK` as they load, which is no obstacle to workers that have none.
-    let of_ranks: Vec<String> = Gang::own_variables()
-        .filter(|_| is_gang)
-        .map(String::from)
-        .collect();
-    let shared = frameworks::variables().chain(Gang::all_variables());
-    let shared: BTreeSet<String> = shared.filter(|name| !of_ranks.contains(name)).collect();
-    let fixed = variant.map(Variant::env).unwrap_or_default();
-    let names = lease
-        .set
-        .keys()
-        .chain(&lease.unset)
-        .chain(&context.rules.masks);
-    let is_own = |name: &&String| {
-        !(shared.contains(*name) || fixed.set.contains_key(*name) || fixed.unset.contains(*name))
-    };
-    let own = names
-        .filter(is_own)
-        .cloned()
-        .chain([WORKER_VARIABLE.to_owned()])
-        .chain(of_ranks)
-        .collect();
-    Watched { own, shared }
 }
 
 /// A warning, if this worker's PyTorch is too old to be kept to the memory that it declares.

@@ -18,7 +18,7 @@ use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
 use super::console::Console;
-use super::environment::{Environment, capped_shape, watched};
+use super::environment::{Environment, capped_shape, of_ranks};
 use super::exited::Exited;
 use super::files::Files;
 use super::forks::{Birth, Forks};
@@ -112,7 +112,7 @@ impl WorkerSet {
             frameworks,
         );
         // A variant's log is named in no watched variable, so such a worker is never forked.
-        let watched = watched(
+        let watched = self.environment.watched(
             &holder.placement.env,
             variant,
             start.shape.gang.is_some(),
@@ -164,6 +164,7 @@ impl WorkerSet {
             ranks: gang.ranks,
         });
         let Placement { env, cpus } = holder.placement.clone();
+        let rank_envs = of_ranks(start, &env, context);
         let env = self.environment.of(start, env, ticket.ports(), context);
         let profile = Profile {
             variant: start.shape.variant.clone(),
@@ -199,7 +200,7 @@ impl WorkerSet {
             forked_from,
             link,
             ranks: start.shape.gang.map(|gang| gang.ranks),
-            begins: for_each_rank(&begin, start.shape.gang, &files, &output),
+            begins: for_each_rank(&begin, &rank_envs, &files, &output),
             output,
             holder,
             slot: start.slot,
@@ -311,22 +312,24 @@ impl WorkerSet {
 }
 
 /// Each rank has files of its own, and only the first can leave a snapshot.
-fn for_each_rank(begin: &Begin, gang: Option<Gang>, files: &Files, output: &Output) -> Vec<Begin> {
+fn for_each_rank(
+    begin: &Begin,
+    rank_envs: &[EnvChange],
+    files: &Files,
+    output: &Output,
+) -> Vec<Begin> {
     let of_rank = |rank| {
         let file = |kind| files.of_rank(rank, kind).to_string_lossy().into_owned();
         let mut own = begin.clone();
         own.template.take_if(|_| rank > 0);
         (own.spool, own.stacks) = (file("spool"), file("stacks"));
         own.captured = output.captured_file(rank);
-        own.lease.rank = gang.map(|gang| (rank, gang.ranks));
-        own.rank_env = gang
-            .map(|gang| gang.rank_variables(rank))
-            .unwrap_or_default();
+        if let Some(env) = rank_envs.get(rank) {
+            (own.lease.rank, own.rank_env) = (Some((rank, rank_envs.len())), env.clone());
+        }
         own
     };
-    (0..gang.map_or(1, |gang| gang.ranks))
-        .map(of_rank)
-        .collect()
+    (0..rank_envs.len().max(1)).map(of_rank).collect()
 }
 
 impl Drop for WorkerSet {

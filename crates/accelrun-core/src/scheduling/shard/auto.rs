@@ -56,7 +56,7 @@ pub fn from_env(env: &Env) -> Result<Shard, String> {
             "{name} gives shard {shard}, but {other} gives {differing}; {BY_HAND}"
         ));
     }
-    match World::around(env).filter(|it| it.parent == Parent::Srun && it.ranks > 1) {
+    match World::around(env).filter(|it| it.parent == Parent::Srun && it.is_repeated(env)) {
         Some(World { ranks, .. }) => Err(format!(
             "all {ranks} tasks of srun would run shard {shard}; write I/N from each task's SLURM_PROCID"
         )),
