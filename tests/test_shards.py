@@ -82,3 +82,17 @@ def test_auto_takes_the_shard_from_a_services_variables_and_needs_them(lab):
     array = {"ID": "15", "COUNT": "3", "MIN": "5", "MAX": "25", "STEP": "10"}
     lab.env |= {f"SLURM_ARRAY_TASK_{name}": value for name, value in array.items()}
     assert listed(lab, "auto") == listed(lab, "2/3")
+
+
+def test_a_pytest_that_a_test_starts_does_not_inherit_the_shard(lab):
+    lab.module("@pytest.mark.parametrize('n', range(6))\ndef test_inner(n): pass", "inner.py")
+    lab.module("""
+        @pytest.mark.parametrize("flags", [[], ["--accel"]])
+        def test_outer(flags):
+            command = [sys.executable, "-m", "pytest", "inner.py", *flags]
+            done = subprocess.run(command, capture_output=True)
+            assert b"5 passed, 1 deselected" in done.stdout, done
+    """)
+    for shard in ("--accel-shard=1/2", "--accel-shard 2/2"):
+        options = {"PYTEST_ADDOPTS": f"{shard} -k 'not 3'"}
+        lab.accel("--accel-recheck=none", env=options).expect(0, "1 passed")

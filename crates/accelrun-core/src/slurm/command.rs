@@ -19,7 +19,15 @@ impl PytestCommand {
         Self { words, end }
     }
 
-    /// Removes an option that names a file, which every job would otherwise write at once.
+    /// A line of options, as in `PYTEST_ADDOPTS`, without `flag`. `None` if it has no such option.
+    pub fn options_without(line: &str, flag: &str) -> Option<String> {
+        let mut options = Self::new(shlex::split(line)?);
+        options.take(flag).ok()??;
+        let words: Vec<String> = options.words.iter().map(|word| quote(word)).collect();
+        Some(words.join(" "))
+    }
+
+    /// Removes an option, and gives its value.
     pub fn take(&mut self, flag: &str) -> Result<Option<String>, String> {
         let (mut found, mut place) = (None, 0);
         while place < self.end {

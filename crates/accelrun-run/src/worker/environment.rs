@@ -10,6 +10,7 @@ use accelrun_core::model::env::EnvChange;
 use accelrun_core::model::gang::{AGENT_STORE, Gang, Launcher};
 use accelrun_core::scheduling::Start;
 use accelrun_core::scheduling::snapshots::{StartMethod, Watched};
+use accelrun_core::slurm::command::PytestCommand;
 use accelrun_core::variant::Variant;
 use accelrun_lease::environment::FrameworkOptions;
 
@@ -19,6 +20,7 @@ use crate::protocol::controller::LaunchOptions;
 use crate::protocol::worker::{CommandRun, Terms};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
+const OPTIONS_VARIABLE: &str = "PYTEST_ADDOPTS";
 
 pub struct Environment {
     common: EnvChange,
@@ -50,6 +52,11 @@ impl Environment {
         // Under a lone rank of torchrun's, its store is at another port than a worker's.
         if context.env().get(AGENT_STORE).is_some() {
             common.set(AGENT_STORE, "False");
+        }
+        // A test runs in one shard only, so a pytest that it starts would lose the others' parts.
+        let options_line = context.env().get(OPTIONS_VARIABLE).unwrap_or_default();
+        if let Some(rest) = PytestCommand::options_without(options_line, "--accel-shard") {
+            common.set(OPTIONS_VARIABLE, rest);
         }
         let least = frameworks::first_torch_with_cap(context.pool().vendor);
         let frameworks = FrameworkOptions {
