@@ -38,7 +38,7 @@ pub struct Item {
     /// Its place among the settings' commands.
     pub command: Option<usize>,
     pub file: FileId,
-    /// As in [`ListedTest`], where its size is a guess.
+    /// As in [`ListedTest`], where its size is a guess, or it has ranks.
     pub cases: Option<u32>,
     /// Its size is a guess, and fewer devices than the pool has.
     pub is_narrow: bool,
@@ -128,7 +128,7 @@ impl Suite {
             let is_narrow = placing.shape.as_ref().is_ok_and(is_narrow);
             let item = Item {
                 file: FileId(listed.file),
-                cases: guessed.then_some(listed.cases),
+                cases: (guessed || placing.gang.is_some()).then_some(listed.cases),
                 narrow_error: (entry.and_then(|it| it.narrow_error.clone())).filter(|_| is_narrow),
                 is_narrow,
                 is_isolated: isolate.is_some(),

@@ -25,7 +25,8 @@ from accelrun.worker.shared_fixtures import SharedFixtures
 _ABSENT = (
     "{nodeid} was collected at the start, but a worker that sees {devices} has no test of that id. "
     "Ids must be the same in every process: give `ids=` to parameters that are random, or whose "
-    "id holds a time, a path, a process id or an address."
+    "id holds a time, a path, a process id or an address. Nor may a function's cases depend on "
+    "its marker's number of ranks."
 )
 
 

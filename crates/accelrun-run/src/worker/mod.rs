@@ -1,5 +1,6 @@
 //! Workers as processes. What state each is in, only the scheduler knows.
 
+mod caps;
 mod console;
 mod environment;
 mod exited;
@@ -16,7 +17,8 @@ mod set;
 mod stacks;
 pub mod status;
 
-pub use self::environment::{Environment, uncapped};
+pub use self::caps::uncapped;
+pub use self::environment::Environment;
 pub use self::exited::Exited;
 pub use self::forks::Forks;
 pub use self::gang::Account;

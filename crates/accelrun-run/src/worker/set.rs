@@ -17,8 +17,9 @@ use accelrun_lease::output::{LogFolder, Scan};
 use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
+use super::caps::{capped_shape, caps};
 use super::console::Console;
-use super::environment::{Environment, capped_shape, caps, watched};
+use super::environment::{Environment, of_ranks};
 use super::exited::Exited;
 use super::files::Files;
 use super::forks::{Birth, Forks};
@@ -115,7 +116,7 @@ impl WorkerSet {
             frameworks,
         );
         // A variant's log is named in no watched variable, so such a worker is never forked.
-        let watched = watched(
+        let watched = self.environment.watched(
             &holder.placement.env,
             variant,
             start.shape.gang.is_some(),
@@ -169,6 +170,7 @@ impl WorkerSet {
             ranks: gang.ranks,
         });
         let Placement { env, cpus } = holder.placement.clone();
+        let rank_envs = of_ranks(start, &env, context);
         let env = self.environment.of(start, env, ticket.ports(), context);
         let profile = Profile {
             variant: start.shape.variant.clone(),
@@ -205,7 +207,7 @@ impl WorkerSet {
             forked_from,
             link,
             ranks: start.shape.gang.map(|gang| gang.ranks),
-            begins: for_each_rank(&begin, start.shape.gang, &files, &output),
+            begins: for_each_rank(&begin, &rank_envs, &files, &output),
             output,
             holder,
             files,
@@ -279,6 +281,8 @@ impl WorkerSet {
         handle.seen.tests.push((test, self.clock.now()));
         let roles = handle.holder.roles(&context.client, suite.roles(test));
         let item = &suite.items[test];
+        // The collector was no rank, and cases that only ranks have would be lost in silence.
+        let has_own_ranks = item.gang.is_some() && context.ranks.gang().is_none();
         let command = item.command.map(|command| {
             let skips = handle.files.path("skips");
             self.environment
@@ -287,7 +291,7 @@ impl WorkerSet {
         });
         handle.link.send(&ToWorker::Run {
             test: suite.name(test),
-            cases: item.cases.filter(|_| !handle.is_widest),
+            cases: item.cases.filter(|_| !handle.is_widest || has_own_ranks),
             roles: RoleView::of_all(roles),
             command,
             is_disposable: item.is_isolated && handle.forked_from.is_some(),
@@ -317,7 +321,12 @@ impl WorkerSet {
 }
 
 /// Each rank has files of its own, and only the first can leave a snapshot.
-fn for_each_rank(begin: &Begin, gang: Option<Gang>, files: &Files, output: &Output) -> Vec<Begin> {
+fn for_each_rank(
+    begin: &Begin,
+    rank_envs: &[EnvChange],
+    files: &Files,
+    output: &Output,
+) -> Vec<Begin> {
     let of_rank = |rank| {
         let file = |kind| files.of_rank(rank, kind).to_string_lossy().into_owned();
         let mut own = begin.clone();
@@ -325,15 +334,12 @@ fn for_each_rank(begin: &Begin, gang: Option<Gang>, files: &Files, output: &Outp
         (own.spool, own.stacks) = (file("spool"), file("stacks"));
         own.last_output = file(last_output::FOLDER);
         own.captured = output.captured_file(rank);
-        own.lease.rank = gang.map(|gang| (rank, gang.ranks));
-        own.rank_env = gang
-            .map(|gang| gang.rank_variables(rank))
-            .unwrap_or_default();
+        if let Some(env) = rank_envs.get(rank) {
+            (own.lease.rank, own.rank_env) = (Some((rank, rank_envs.len())), env.clone());
+        }
         own
     };
-    (0..gang.map_or(1, |gang| gang.ranks))
-        .map(of_rank)
-        .collect()
+    (0..rank_envs.len().max(1)).map(of_rank).collect()
 }
 
 impl Drop for WorkerSet {
