@@ -42,15 +42,25 @@ OWN_VALUES = {
     "name": ("VALUE = os.getenv('PYTEST_XDIST_WORKER')", "read PYTEST_XDIST_WORKER"),
     "port": ("VALUE = os.environ.setdefault('MASTER_PORT', '1')", "read MASTER_PORT"),
     "runtime": ("VALUE = fakegpu.cards()", "read CUDA_VISIBLE_DEVICES"),
-    "copy": ("VALUE = os.environ.copy()", "kept a copy of the environment"),
+    "copy": ("VALUE = os.environ.copy()", "conftest.py:2 read the whole environment"),
+    "text": ("VALUE = str(os.environ)", "read the whole environment"),
+    "JSON": ("import json; VALUE = json.dumps(dict(os.environ))", "the whole environment"),
     "part of a walk": (
         "VALUE = [v.split(',') for k, v in os.environ.items() if k.startswith('CUDA_VIS')]",
-        "read CUDA_VISIBLE_DEVICES",
+        "read the whole environment",
     ),
     "child": ("VALUE = subprocess.getoutput('echo $CUDA_VISIBLE_DEVICES')", "ran sh"),
     "pid": ("VALUE = os.getpid()", "read its process id"),
     "uuid": ("import uuid; VALUE = uuid.uuid4().hex", "asked for random bytes"),
-    "random": ("VALUE = random.random()", "a random number had been drawn"),
+    "random": ("VALUE = random.random()", "before conftest.py:3 drew a random number"),
+    "generator": ("VALUE = random.Random().random()", "conftest.py:2 made a random generator"),
+    "NumPy": ("import numpy.random; VALUE = numpy.random.rand()", "drew a random number"),
+    "temporary name": ("VALUE = tempfile.mktemp()", "or a name for one"),
+    "pid by a library": (
+        "import multiprocessing; VALUE = multiprocessing.current_process().pid",
+        "conftest.py:2 read its process id",
+    ),
+    "pid by a file": ("VALUE = open('/proc/self/stat').read().split()[0]", "read /proc/self/stat"),
     "folder": ("VALUE = tempfile.mkdtemp()", "made a temporary file or folder"),
     "free port": ("s = socket.create_server(('127.0.0.1', 0)); VALUE = s.getsockname()", "socket"),
 }
@@ -90,8 +100,9 @@ def test_under_fork_an_import_that_cannot_be_shared_is_an_error(lab):
         "sorted(os.environ)",
     ],
 )
-def test_a_walk_over_the_environment_that_keeps_nothing_spoils_nothing(lab, walk):
-    conftest(lab, before=f"KEPT = {walk}")
+def test_a_librarys_walk_over_the_environment_that_keeps_nothing_spoils_nothing(lab, walk):
+    library(lab, "walks.py", f"import os\nKEPT = {walk}")
+    conftest(lab, before="import walks, logging; logging.warning('has the process id')")
     (one, other), _ = values_of_two(lab, MASK, "--accel-start=fork")
     assert one != other and imports(lab) == 1
 
@@ -148,6 +159,8 @@ HAZARDS = {
         "it.touch(exist_ok=False) is None",
         "hazard.py:2 made",
     ),
+    "environment": ("import os\nit = os.environ.copy()", "it", "hazard.py:2 kept a copy"),
+    "own status": ("it = open('/proc/self/status')", "it", "/status was open"),
     "alarm": ("import signal as it\nit.alarm(600)", "it.alarm(0)", "an alarm was set"),
 }
 
@@ -170,14 +183,27 @@ def test_a_driver_that_native_code_has_started_is_noticed(lab):
         int cuInit(int flags) { if (!owner) owner = getpid(); return owner == getpid() ? 0 : 3; }
         int cuDeviceGetCount(int *count) { *count = 1; return owner ? 0 : 3; }
     """
-    build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", "libcuda.so.1"]
+    build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", "../libcuda.so.1"]
     subprocess.run([*build, lab.write("cuda.c", source)], cwd=lab.project, check=True)
-    load = "import ctypes; cuda = ctypes.CDLL('./libcuda.so.1')"
-    conftest(lab, before=load, after="cuda.cuInit(0); import slower")
+    torch = """
+        import ctypes, os
+        driver = ctypes.CDLL("../libcuda.so.1")
+        def is_available(): return os.getenv("PYTORCH_NVML_BASED_CUDA_CHECK") or driver.cuInit(0)
+    """
+    library(lab, "torch.py", torch)
+    conftest(lab, before="import torch", after="torch.is_available(); import slower")
     lab.write("slower.py", "import time; time.sleep(1)")
-    codes, result = values_of_two(lab, "conftest.cuda.cuInit(0)")
+    codes, result = values_of_two(lab, "conftest.torch.driver.cuInit(0)")
     assert codes == [0, 0] and imports(lab) == 1
-    result.expect(0, "`import slower`, because CUDA had started", "PYTORCH_NVML_BASED_CUDA_CHECK")
+    result.expect(0, "`import slower`, because conftest.py:4 had started CUDA;", "in a fixture")
+    assert "NVML" not in result.out
+
+
+def test_a_mask_that_a_framework_reads_is_blamed_on_the_line_that_called_it(lab):
+    library(lab, "torch.py", f"import os\ndef device_count(): return len({HERE})")
+    conftest(lab, before="import torch; torch.device_count()")
+    _, result = values_of_two(lab, "0")
+    result.expect(0, "because conftest.py:2 read CUDA_VISIBLE_DEVICES")
 
 
 def test_open_files_and_captured_output_are_each_workers_own(lab):

@@ -73,6 +73,28 @@ def test_workers_are_bounded_by_what_they_use_of_a_cgroups_memory(lab):
     assert workers(lab) <= 3
 
 
+@pytest.mark.parametrize(("child", "is_bounded"), [("program", True), ("idle fork", False)])
+def test_a_workers_memory_includes_what_its_children_own(lab, child, is_bounded):
+    lab.env.update(manycores.environment(4))
+    cgroup(lab, 1024)
+    lab.module(f"""
+        import multiprocessing
+        BALLAST = bytearray(b'x') * (80 << 20)
+        HOLD = "held = b'x' * (300 << 20); print(flush=True); input()"
+        @pytest.fixture(scope="session", autouse=True)
+        def children():
+            if {child == "program"}:
+                with subprocess.Popen([sys.executable, "-c", HOLD], stdin=-1, stdout=-1) as server:
+                    yield server.stdout.readline()
+            else:
+                with multiprocessing.get_context("fork").Pool(4) as loaders: yield loaders
+        @pytest.mark.parametrize("n", range(24))
+        def test_a(n): time.sleep(0.2)
+    """)
+    result = lab.accel().expect(0, "24 passed")
+    assert ("each was seen to use" in result.out) == is_bounded
+
+
 def test_a_worker_that_the_kernel_kills_for_memory_is_named_and_its_test_runs_again(lab):
     cgroup(lab, 64 << 10)
     lab.module(f"""

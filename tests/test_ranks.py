@@ -477,3 +477,12 @@ def test_a_missing_mpiexec_is_a_usage_error(lab):
     bare = {"PATH": str(lab.home / "bin")}
     lab.accel(env=bare).expect(4, "test_it.py::test_it needs mpiexec, which is not on PATH")
     lab.accel(*TWO, "--accel-launcher=mpi", env=bare).expect(4, "mpi needs mpiexec")
+
+
+def test_cases_that_only_ranks_have_are_not_lost_in_silence(lab):
+    lab.module("""
+        @pytest.mark.accel(ranks=2)
+        @pytest.mark.parametrize("root", range(int(os.environ.get("WORLD_SIZE", 1))))
+        def test_broadcasts(root): assert root == 0
+    """)
+    lab.accel().expect(1, "1 failed", "number of ranks")

@@ -30,7 +30,10 @@ def test_each_vendors_own_variable_is_read_and_narrowed(lab, vendor, variable):
     lab.module("""
         @pytest.mark.parametrize("n", range(2))
         @pytest.mark.accel(devices=1)
-        def test_one(n): fakegpu.work(0.1)
+        def test_one(n):
+            fakegpu.note(f"began {n}")
+            fakegpu.wait_for(lambda: fakegpu.noted(f"began {1 - n}"))
+            fakegpu.work()
 
         @pytest.mark.accel(devices=2)
         def test_two(): fakegpu.work()

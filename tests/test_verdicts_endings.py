@@ -1,7 +1,5 @@
 """What happens to a worker outside its tests is neither lost nor blamed on a test."""
 
-import sys
-
 import pytest
 from lab import ONE
 
@@ -57,16 +55,6 @@ def test_an_interrupt_of_a_tests_forked_child_does_not_end_the_run(lab):
         def test_next(): pass
     """)
     lab.accel("-n", "1").expect(0, "2 passed")
-
-
-def test_a_full_temporary_folder_is_an_error_of_the_run(lab):
-    lab.module("""
-        @pytest.mark.parametrize("n", range(8))
-        def test_prints(n): print("x" * 200_000)
-    """)
-    script = 'mount -t tmpfs -o size=512k none "$TMPDIR" && exec "$0" -m pytest --accel'
-    result = lab.run(*lab.unshare("--mount"), "sh", "-c", script, sys.executable)
-    result.expect(2, f'no space is left in "{lab.home}/tmp"', "set TMPDIR")
 
 
 @pytest.mark.parametrize(

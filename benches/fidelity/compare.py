@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fidelity.exceptions import BAD_CARD, CHANCE, LEFT_OUT, Evidence
-from fidelity.model import Difference, Known
+from fidelity.model import LAST_WORDS, Difference, Known
 from fidelity.outcome import TEARDOWN_ERROR, Outcome, is_red
 
 ABSENT = "absent"
@@ -133,6 +133,8 @@ def _shown(known: Known, plain: Outcome, ours: Outcome) -> Iterator[Difference]:
     for test in sorted(known.quarantined & ours.reasons.keys()):
         if "quarantine" not in ours.reasons[test]:
             yield Difference("not said to be quarantined", test)
+    if ours.verdicts.get(known.crashes or "") == "failed" and LAST_WORDS not in ours.output:
+        yield Difference("crashed, and its output is lost", str(known.crashes))
     for stray, test in known.strays.items():
         if test in plain.verdicts and not ours.has_met(stray):
             yield Difference("collected by some ranks only, and not shown", stray)

@@ -9,6 +9,8 @@ from enum import Enum, IntEnum
 from random import Random
 
 CARD_MIB = 16384
+#: What a test that crashes writes first.
+LAST_WORDS = "the heap has overflowed"
 
 
 @dataclass(frozen=True)

@@ -143,6 +143,7 @@ class Bench:
                 survivors = scene.end_survivors(folder / "suite")
         found = outcome.read(folder / run, code, known)
         found.left_behind += survivors
+        found.left_behind += ["a build's lock" for _ in (folder / run).glob("*.build")]
         if run == "plain":
             referee.Referee(known, folder / "suite", env, self.deadline).complete(found)
         return found

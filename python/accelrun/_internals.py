@@ -131,7 +131,7 @@ def unknown_framework(package: str) -> str | None:
     elif package == "torch":
         version = getattr(module, "version", None)
         if getattr(version, "cuda", None) or getattr(version, "hip", None):
-            needed = {"torch._C": ("_cuda_getDeviceCount", "_cuda_hasPrimaryContext")}
+            needed = {"torch._C": ("_cuda_getDeviceCount",)}
     for owner, names in needed.items() if module is not None else ():
         found = sys.modules.get(owner) or getattr(module, owner.rpartition(".")[2], None)
         for name in names:

@@ -6,6 +6,7 @@ Workers import it before pytest starts, hence PYTEST_DONT_REWRITE.
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Generator
 
 import pytest
@@ -33,12 +34,20 @@ def pytest_load_initial_conftests(
         # A late option's values were taken for paths, which decide where conftests are looked for.
         whole = parser.parse_known_args(list(args))
         option.file_or_dir = whole.file_or_dir
-    _take_role(early_config, option)
-    role = early_config.pluginmanager.get_plugin(ROLE_PLUGIN)
-    if option.accel and (loading := getattr(role, "loading_conftests", None)) is not None:
-        with loading(whole):
-            return (yield)
-    return (yield)
+    try:
+        _take_role(early_config, option)
+        role = early_config.pluginmanager.get_plugin(ROLE_PLUGIN)
+        if option.accel and (loading := getattr(role, "loading_conftests", None)) is not None:
+            with loading(whole):
+                return (yield)
+        return (yield)
+    except OSError as error:
+        from accelrun.shared import full_disk
+
+        if not (option.accel and full_disk.is_cause_of(error)):
+            raise
+        sys.stderr.write(f"ERROR: accelrun: {full_disk.error()}\n")
+        raise SystemExit(pytest.ExitCode.INTERRUPTED) from None
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -9,6 +9,7 @@ from fidelity.features import (
     markers,
     memory,
     order,
+    processes,
     retries,
     skips,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "markers",
     "memory",
     "order",
+    "processes",
     "retries",
     "skips",
 ]

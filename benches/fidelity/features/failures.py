@@ -5,7 +5,7 @@ from __future__ import annotations
 import signal
 
 from fidelity.features.table import BRIEF, failure, feature, few, fixture
-from fidelity.model import Code, Context, Place, Test, Trait
+from fidelity.model import LAST_WORDS, Code, Context, Place, Test, Trait
 
 _CRASHES = {
     "os.abort()": -signal.SIGABRT,
@@ -125,7 +125,8 @@ def shared_teardown_fails_after_a_wide_test(it: Context) -> Code:
 @feature(Trait.STEADY, place=Place.LAST)
 def crash(it: Context) -> Code:
     it.known.crashes = it.name("crashes")
-    return Code([Test(it.known.crashes, it.pick(*_CRASHES))])
+    body = f"os.write(2, {LAST_WORDS!r}.encode())\n{it.pick(*_CRASHES)}"
+    return Code([Test(it.known.crashes, body)])
 
 
 @feature(Trait.STEADY, Trait.WIDTH)

@@ -105,7 +105,7 @@ def _hanging(it: Context, test: Test, module: str = "", frame: str = WAITING) ->
 
 @feature(Trait.HOST)
 def hang_in_a_test(it: Context) -> Code:
-    how = it.pick("sleep", "ignore_signals", "wait_for_a_child")
+    how = it.pick("sleep", "sleep_in_a_build", "ignore_signals", "wait_for_a_child")
     return _hanging(it, Test(it.name("hangs"), f"fakegpu.use()\nstage.{WAITING}(stage.{how})"))
 
 

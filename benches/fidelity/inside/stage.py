@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -33,6 +34,21 @@ def is_first(event: str) -> bool:
     except FileExistsError:
         return False
     return True
+
+
+def is_only_mine(value: object) -> bool:
+    """Whether no other process of the run has come with this value."""
+    name = f"value{zlib.crc32(repr(value).encode())}"
+    return not is_first(f"{name}.{os.getpid()}") or is_first(name)
+
+
+def mask_in_native_code() -> str | None:
+    import ctypes
+
+    getenv = ctypes.CDLL("libc.so.6").getenv
+    getenv.restype = ctypes.c_char_p
+    mask = getenv(b"CUDA_VISIBLE_DEVICES")
+    return None if mask is None else os.fsdecode(mask)
 
 
 def _await(event: str) -> None:
@@ -202,6 +218,16 @@ def wait_for_ever(wait: Callable[[], object]) -> None:
         raise TimeoutError("this would never end")
     while True:
         wait()
+
+
+def sleep_in_a_build() -> None:
+    """Its lock is a file, as PyTorch's is. The run is asked afterwards whether that was left."""
+    lock = _RUN / f"{os.getpid()}.build"
+    lock.touch()
+    try:
+        sleep()
+    finally:
+        lock.unlink()
 
 
 def sleep() -> None:

@@ -61,13 +61,14 @@ fn write_to(file: &File, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io
     writer.flush()
 }
 
-/// Whether the folder's file system has no room for another page, or for another file.
+/// Whether the folder's file system has no room for a few more pages, or for a worker's files.
 pub fn is_full(folder: &Path) -> bool {
     const PAGES_TO_SPARE: u64 = 4;
+    const FILES_TO_SPARE: u64 = 16;
     nix::sys::statvfs::statvfs(folder).is_ok_and(|room| {
         // A file system that counts neither reports a total of 0.
         (room.blocks() > 0 && room.blocks_available() < PAGES_TO_SPARE)
-            || (room.files() > 0 && room.files_available() == 0)
+            || (room.files() > 0 && room.files_available() < FILES_TO_SPARE)
     })
 }
 

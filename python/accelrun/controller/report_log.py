@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
@@ -90,7 +91,9 @@ class ReportLog:
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         """The binary writes the files once its channel is closed, and says so if it cannot."""
-        self._write("exit", int(session.exitstatus))
+        # Without that line, as on a full disk, the report counts as unfinished.
+        with contextlib.suppress(OSError):
+            self._write("exit", int(session.exitstatus))
         self._binary.close()
         if self._binary.has_failed() and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED

@@ -23,12 +23,16 @@ from accelrun.protocol import (
 )
 from accelrun.shared.payloads import Event, Listing, Location, read_events
 from accelrun.shared.reports import failure_message, location_from, made_up_events, reports_in
+from accelrun.shared.teardowns import ShownTeardowns
 
 
 class Results:
     def __init__(self, session: pytest.Session, folder: Path, sharding: Sharding | None) -> None:
         self.has_collected = False
         self.ids: list[str] = []
+        #: Tests that failed only by an error which another test had shown already.
+        self.cleared: set[str] = set()
+        self._teardowns = ShownTeardowns()
         self._session = session
         self._folder = folder
         self._sharding = sharding
@@ -60,6 +64,9 @@ class Results:
         self._awaited[verdict.id] -= 1
         events = self._events_of(verdict, verdict.skip)
         amend(events, verdict)
+        reports = reports_in(events)
+        if self._teardowns.drop_repeat(reports[-1]) and not any(r.failed for r in reports):
+            self.cleared.add(verdict.id)
         if verdict.retried:
             # A JUnit file takes nothing more for a test once that has been torn down.
             last = reports_in(events)[-1]
@@ -86,7 +93,7 @@ class Results:
     def show_late_reports(self, late: WorkerLateReports) -> None:
         reports = reports_in(self._read(late.worker, late.reports, late.rank))
         if late.replaces is None:
-            reports = [report for report in reports if report.failed]
+            reports = [r for r in reports if r.failed and not self._teardowns.drop_repeat(r)]
         else:
             compat.retract_verdict(self._session.config, late.replaces)
         self._replayer.play(("report", report) for report in reports)

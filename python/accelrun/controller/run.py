@@ -15,7 +15,7 @@ from accelrun.controller.shard import Sharding
 from accelrun.controller.start import start_message
 from accelrun.controller.worker_count import WorkerCount
 from accelrun.controller.workers import Workers
-from accelrun.shared import junit
+from accelrun.shared import full_disk, junit
 from accelrun.shared.binary import BinaryError
 from accelrun.shared.channel import ChannelClosed
 from accelrun.shared.main_process import MainProcess
@@ -80,7 +80,13 @@ class Run:
         except ChannelClosed:
             self._end_without_binary()
             return
-        self._dispatch(message)
+        try:
+            self._dispatch(message)
+        except OSError as error:
+            if not full_disk.is_cause_of(error):
+                raise
+            self._end_with_error(full_disk.error())
+            self._binary.post(protocol.Interrupt())
         self._ending.stop_if_pytest_would()
 
     def _dispatch(self, message: Record) -> None:
@@ -121,7 +127,8 @@ class Run:
         """pytest names a failed test as it happens only under `-v`, and only with its verdict."""
         if failure.held is not None and self._log is not None:
             self._log.note_held(failure.held.id, self._results.failures_of(failure.held))
-        if failure.held is not None or self._config.getoption("verbose", 0) <= 0:
+        is_named = self._config.getoption("verbose", 0) > 0 or failure.id in self._results.cleared
+        if failure.held is not None or not is_named:
             self._show_notice(failure.line)
 
     def _show_notice(self, text: str) -> None:
@@ -135,8 +142,9 @@ class Run:
             self._ending.note(error.for_pytest())
             return
         # pytest prints the cause of an interruption as a rule of one line.
-        self._summary.append(("error", f"error: {error.message}"))
-        self._summary.extend(("plain", line) for line in error.notes)
+        if ("error", headline := f"error: {error.message}") not in self._summary:
+            self._summary.append(("error", headline))
+            self._summary.extend(("plain", line) for line in error.notes)
         self._ending.note_interruption("accelrun cannot go on; see its summary")
 
     def _end_without_binary(self) -> None:

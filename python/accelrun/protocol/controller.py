@@ -133,6 +133,7 @@ class Verdict(Attempt):
 class Failed(Record):
     """A test has failed for the first time."""
 
+    id: str
     line: str
     #: The failed attempt, if its test has no verdict yet.
     held: Attempt | None

@@ -221,6 +221,8 @@ class Watched(Record):
     own: list[str]
     #: A snapshot that comes after a read serves only the workers with the same value.
     shared: list[str]
+    #: Those shared ones in which a lease's value replaces the suite's.
+    caps: list[str]
 
 
 class Template(Record):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 import time
 import warnings
 from collections.abc import Iterable, Sequence
@@ -15,6 +17,12 @@ from accelrun.shared.payloads import Event, Location
 Report = pytest.TestReport | pytest.CollectReport
 AnyReport = TypeVar("AnyReport", bound=Report)
 ShownOutcome = Literal["passed", "xpassed", "skipped", "xfailed", "failed", "error"]
+
+#: The start of a message that begins with a newline, as NumPy's assertions do.
+_BARE_CLASS = re.compile(r"\A([\w.]+:) *\n\s*")
+_DOCTEST_ERRORS = (": DocTestFailure", ": UnexpectedException")
+#: The lines of the example, which come before its result.
+_DOCTEST_SOURCE = re.compile(r"\d{3,}( |$)|\?\?\? |EXAMPLE LOCATION UNKNOWN")
 
 
 def reports_in(events: Iterable[Event]) -> list[pytest.TestReport]:
@@ -52,10 +60,16 @@ def error_lines(report: Report) -> str:
 
 
 def failure_message(report: Report) -> str:
+    """Its first line says what went wrong, since lists show no more."""
     if (message := compat.crash_message(report)) is not None:
-        return message
+        return _BARE_CLASS.sub(r"\1 ", message)
     lines = str(report.longrepr).strip().splitlines() or [""]
-    return next((line[1:].strip() for line in reversed(lines) if line.startswith("E ")), lines[0])
+    if lines[-1].endswith(_DOCTEST_ERRORS):
+        result = itertools.dropwhile(_DOCTEST_SOURCE.match, lines)
+        words = itertools.takewhile(lambda it: it and not it.startswith("Traceback"), result)
+        return " ".join(map(str.strip, words))
+    texts = (line[1:].strip() for line in reversed(lines) if line.startswith("E "))
+    return next(filter(None, texts), lines[0])
 
 
 def location_from(nodeid: str) -> Location:

@@ -11,8 +11,9 @@ from traceback import walk_tb
 import pytest
 
 from accelrun.protocol import Failing, Failure, RankFailed
+from accelrun.shared import full_disk
 from accelrun.shared.channel import Channel
-from accelrun.shared.reports import failures_among
+from accelrun.shared.reports import failure_message, failures_among
 from accelrun.shared.spool import text_of
 from accelrun.worker.shared_fixtures import SharedFixtures
 
@@ -49,12 +50,15 @@ def headline(error: BaseException) -> str:
 def _failure(report: pytest.TestReport, error: BaseException | None, file: Path) -> Failure:
     """The place is where it was raised, and the last line of the test's own file on the way."""
     place = str(report.when)
-    if error is None:
-        message = str(report.longrepr).strip().rpartition("\n")[2][:_MESSAGE_CHARS]
-    else:
+    if error is not None:
         lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
         own = [line for name, line in lines if name == str(file)]
-        place, message = f"{place} {type(error).__name__} {lines[-1:]} {own[-1:]}", headline(error)
+        place = f"{place} {type(error).__name__} {lines[-1:]} {own[-1:]}"
+    # A doctest's exception names only the test.
+    if error is None or type(error).__module__.endswith("doctest"):
+        message = failure_message(report).partition("\n")[0][:_MESSAGE_CHARS]
+    else:
+        message = headline(error)
     return Failure(place=place, message=message, in_shared_teardown=False)
 
 
@@ -96,6 +100,14 @@ class Failures:
             text = "\n".join([ends_of(report.longreprtext), *sections])
             failure = next(known, None) or _failure(report, None, Path())
             self._binary.send(RankFailed(failing=Failing(failure=failure, text=text), at=at))
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> bool:
+        """True keeps pytest from printing a traceback. The binary says that the disk is full."""
+        if is_full := full_disk.is_cause_of(excinfo.value):
+            text = headline(excinfo.value)
+            failure = Failure(place=text, message=text, in_shared_teardown=False)
+            self._binary.send(Failing(failure=failure, text=text))
+        return is_full
 
     def take_foreign(self) -> pytest.TestReport | None:
         """The last teardown's report, if it failed in a fixture that only other tests use."""

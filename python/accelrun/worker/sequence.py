@@ -86,7 +86,9 @@ class ItemSequence:
             return
         call = pytest.CallInfo.from_call(compat.teardown_of(last.session, keep_for), "teardown")
         if call.excinfo is not None and not self._shared.is_expected(call.excinfo.value):
-            self._recorder.extend([("report", pytest.TestReport.from_item_and_call(last, call))])
+            report = pytest.TestReport.from_item_and_call(last, call)
+            self._shared.name_in(report, call.excinfo.value)
+            self._recorder.extend([("report", report)])
             self._binary.send(LateReports(reports=self._recorder.write_to_spool()))
 
     def _ask_for_following(self, item: pytest.Item) -> None:

@@ -8,6 +8,7 @@ from traceback import walk_tb
 import pytest
 
 from accelrun import _pytest_compat as compat
+from accelrun.shared import teardowns
 
 
 class SharedFixtures:
@@ -30,6 +31,8 @@ class SharedFixtures:
         """The `xfail` mark that counts is that of the test which plain pytest charges."""
         report = yield
         error = call.excinfo.value if call.excinfo and call.when == "teardown" else None
+        if error is not None:
+            self.name_in(report, error)
         if isinstance(error, Exception) and self._charged(error) not in (None, item):
             if self.is_expected(error):
                 report.outcome, report.longrepr = "passed", None
@@ -37,6 +40,9 @@ class SharedFixtures:
                 report.outcome = "failed"
             vars(report).pop("wasxfail", None)
         return report
+
+    def name_in(self, report: pytest.TestReport, error: BaseException) -> None:
+        teardowns.name_fixtures(report, self._behind(error))
 
     def names_behind(self, error: BaseException) -> set[str | None]:
         return {request.fixturename for request in self._behind(error)}

@@ -35,6 +35,8 @@ pub struct Watched {
     pub own: BTreeSet<String>,
     /// A snapshot that comes after a read serves only the workers with the same value.
     pub shared: BTreeSet<String>,
+    /// Those shared ones in which a lease's value replaces the suite's.
+    pub caps: BTreeSet<String>,
 }
 
 /// What a worker is started with.
@@ -90,7 +92,7 @@ impl Snapshots {
             if is_blind || (&other.variant, &other.cpus) != (&profile.variant, &profile.cpus) {
                 continue;
             }
-            let (change, Watched { own, shared }) =
+            let (change, Watched { own, shared, .. }) =
                 (difference(&other.env, &profile.env), &other.watched);
             let names = || change.set.keys().chain(&change.unset);
             let is_watched = names().all(|name| own.contains(name) || shared.contains(name));
@@ -254,6 +256,7 @@ mod tests {
             watched: Watched {
                 own: ["MASK".into()].into(),
                 shared: ["CAP".into()].into(),
+                ..Watched::default()
             },
         }
     }

@@ -120,6 +120,7 @@ pub enum ToController {
     Verdict(Replay),
     /// A test has failed for the first time.
     Failed {
+        id: String,
         line: String,
         /// The failed attempt, if its test has no verdict yet.
         held: Option<Replay>,

@@ -100,6 +100,7 @@ pub fn failed(id: AttemptId, is_held: bool, results: &Results) -> ToController {
     );
     let note = if is_held { " (it runs again)" } else { "" };
     ToController::Failed {
+        id: item.id.clone(),
         line: printable(&format!("failed: {}: {}{note}", item.id, short(error))),
         held: is_held.then(|| reports_of(item, attempt)),
     }

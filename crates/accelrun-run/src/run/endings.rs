@@ -2,7 +2,7 @@
 
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::scheduling::deadlines::Deadline;
-use accelrun_core::scheduling::{AbortMeans, Activity, Ending, Event, Evidence, WorkerId};
+use accelrun_core::scheduling::{AbortMeans, Activity, Event, Evidence, WorkerId};
 use accelrun_sys::{Error, files};
 
 use super::state::Run;
@@ -21,7 +21,9 @@ pub fn finished(run: &mut Run, id: WorkerId, finished: Finished) {
             .finished(worker, state, finished, &mut run.host, &run.context)
     {
         ending.replace_worker |= !keeps_mask;
-        check_room(run, ending);
+        if !ending.outcome.is_green() && files::is_full(&run.options.launch.folder) {
+            stop_for_room(run);
+        }
         run.schedule(Event::Finished(id, ending));
     }
 }
@@ -87,9 +89,10 @@ pub fn exited(run: &mut Run, id: WorkerId, mut worker: Exited) {
     } else {
         Vec::new()
     };
+    let lacked_room = worker.was_disk_full && !is_idle;
     let ending = run.judge.exited(id, worker, state, &run.host, &run.context);
-    if !is_idle {
-        check_room(run, ending);
+    if lacked_room {
+        stop_for_room(run);
     }
     run.schedule(Event::Exited {
         worker: id,
@@ -103,9 +106,9 @@ pub fn exited(run: &mut Run, id: WorkerId, mut worker: Exited) {
 }
 
 /// With no room for reports and captured output, a failure says nothing about its test.
-fn check_room(run: &mut Run, ending: Ending) {
+fn stop_for_room(run: &mut Run) {
     let folder = &run.options.launch.folder;
-    if !ending.outcome.is_green() && !run.scheduler.was_stopped() && files::is_full(folder) {
+    if !run.scheduler.was_stopped() {
         let error = Error::failure(format!(
             "no space is left in {:?}",
             folder.parent().unwrap_or(folder)

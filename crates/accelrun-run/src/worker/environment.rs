@@ -196,7 +196,8 @@ impl Environment {
             .chain([WORKER_VARIABLE.to_owned()])
             .chain(per_rank)
             .collect();
-        Watched { own, shared }
+        let caps = frameworks::cap_variables().map(String::from).collect();
+        Watched { own, shared, caps }
     }
 }
 

@@ -27,6 +27,8 @@ pub struct Exited {
     pub survivors: Option<Vec<Survivor>>,
     /// The kernel killed it, since the host or the cgroup had no memory left.
     pub was_killed_for_memory: bool,
+    /// The run's folder had no room left, before its own files were removed.
+    pub was_disk_full: bool,
     pub losses: Losses,
     pub stacks: Stacks,
     pub evidence: Evidence,

@@ -14,6 +14,10 @@ impl Files {
         Self { stem }
     }
 
+    pub fn folder(&self) -> &Path {
+        self.stem.parent().unwrap_or(&self.stem)
+    }
+
     pub fn path(&self, kind: &str) -> PathBuf {
         self.stem.with_extension(kind)
     }

@@ -125,6 +125,7 @@ impl Handle {
         if self.seen.ended_for.is_none() {
             self.seen.captured = last_output::read(&self.files, self.ranks);
         }
+        let was_disk_full = accelrun_sys::files::is_full(self.files.folder());
         last_output::remove(&self.files, self.ranks);
         let survivors = ended.as_ref().map(|it| it.survivors.clone());
         let Ended { report, stacks, .. } = ended.unwrap_or_default();
@@ -155,6 +156,7 @@ impl Handle {
                 Vec::new()
             },
             survivors,
+            was_disk_full,
             was_killed_for_memory: false,
             evidence: self.output.take_evidence().0,
             output: self.output.take_tail(),

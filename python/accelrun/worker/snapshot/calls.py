@@ -20,6 +20,7 @@ _HARMLESS_PROGRAMS = {
 #: It is not known that their native code leaves the mask alone until a runtime starts.
 _UNKNOWN_RUNTIMES = frozenset(["habana_frameworks", "mpi4py", "torch_neuronx", "torch_xla"])
 _PROCESS_IDS = [(os, "getpid"), (os, "getppid"), (os, "getpgrp"), (threading, "get_native_id")]
+_MADE_TEMPORARY = "made a temporary file or folder, or a name for one"
 _OWN_FOLDERS = ("/proc/self", "/proc/thread-self")
 
 
@@ -63,8 +64,9 @@ class CallWatch:
             self._watcher.stop_before("native", f"loaded {os.path.basename(extension)}")
 
     def _load(self, library: Any) -> None:
-        if library is not None and callers.is_for_suite():
-            self._watcher.stop_before("native", f"loaded {os.path.basename(os.fsdecode(library))}")
+        if callers.is_for_suite():
+            name = os.path.basename(os.fsdecode(library or "the C library"))
+            self._watcher.stop_before("native", f"loaded {name}")
 
     def _open(self, path: object, *_: object) -> None:
         if str(path).startswith(_OWN_FOLDERS) and callers.is_for_suite():
@@ -84,8 +86,12 @@ class CallWatch:
             self._watcher.stop_before("resource", "made a socket")
 
     def _ask_pid(self) -> None:
+        if not callers.is_for_suite():
+            return
+        if callers.module() == "tempfile":
+            self._watcher.stop_before("resource", _MADE_TEMPORARY)
         # Each record of a log has the process id, which only labels it.
-        if callers.is_for_suite() and callers.module() != "logging":
+        elif callers.module() != "logging":
             self._watcher.stop_before("read", "read its process id")
 
     def _draw(self, *_: object) -> None:
@@ -94,7 +100,7 @@ class CallWatch:
 
     def _make_temporary(self, path: str) -> None:
         if callers.is_for_suite():
-            self._watcher.stop_before("resource", "made a temporary file or folder")
+            self._watcher.stop_before("resource", _MADE_TEMPORARY)
         else:
             self._watcher.checkpoint()
             self._temporary.append((path, callers.place()))

@@ -16,6 +16,7 @@ from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 _HARMLESS_READERS = ("accelrun", "syrupy")
 #: PyTorch reads it as it is asked whether there are devices, just before it starts CUDA for that.
 _BEFORE_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_READ_ALL = "read the whole environment"
 _USES = ("add", "contains", "eq", "ne", "format", "getitem", "hash", "iter", "len", "repr", "str")
 
 
@@ -61,6 +62,7 @@ class EnvironWatch:
         #: The line that has last asked PyTorch for its devices.
         self.asked_for_cuda: str | None = None
         self._own, self._shared = set(watched.own), set(watched.shared)
+        self._caps = set(watched.caps)
         self._watcher = watcher
         self._written: set[str] = set()
         #: The names that a walk has yet to look up, if one is going on.
@@ -74,6 +76,9 @@ class EnvironWatch:
         watch, plain = self, self._plain
 
         def walk(environ: Any) -> Iterator[Any]:
+            # What native code, such as JSON's, does with a value cannot be seen.
+            if callers.is_for_suite():
+                watch._watcher.stop_before("read", _READ_ALL)
             watch._watcher.checkpoint()
             watch._walk = deque(plain.__iter__(environ))
             return iter(list(watch._walk))
@@ -90,7 +95,7 @@ class EnvironWatch:
             watch._written.add(os.fsdecode(key))
 
         def show(environ: Any) -> Any:
-            watch._watcher.stop_before("read", "read the whole environment")
+            watch._watcher.stop_before("read", _READ_ALL)
             return plain.__repr__(environ)
 
         methods = {"__iter__": walk, "__setitem__": write, "__delitem__": delete, "__repr__": show}
@@ -111,10 +116,10 @@ class EnvironWatch:
         if name == _BEFORE_CUDA and not in_walk:
             self._watcher.checkpoint()
             self.asked_for_cuda = callers.place()
-        is_watched = (name in self._own or name in self._shared) and name not in self._written
+        is_suites = name in self._written and name not in self._caps
+        is_watched = (name in self._own or name in self._shared) and not is_suites
         if is_watched and callers.package() not in _HARMLESS_READERS:
-            # What native code does with a value cannot be seen, so the suite's own walk is a read.
-            if in_walk and isinstance(key, str) and not callers.is_for_suite():
+            if in_walk and isinstance(key, str):
                 return self._pass(name, self._plain.__getitem__(environ, key))
             if name in self._own:
                 self._watcher.stop_before("read", f"read {name}")
