@@ -68,7 +68,7 @@ test-installs: install
 
 # Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install
-	benches/with_suites.sh pytest -m torch tests/test_real_ranks.py
+	benches/with_suites.sh pytest -m torch tests/test_real_ranks.py tests/test_session_end.py
 	benches/with_suites.sh python benches/compare.py
 
 # The examples under real Bazel and cargo-nextest. CTest's is part of `test`.

@@ -25,7 +25,7 @@ THREE_NEEDS = """
 
 
 def seen_by_tests(lab, code, names, *flags):
-    """For a test with 4 GiB, one with 8 and one with a whole device: its values of the variables."""
+    """The values of these variables in a test with 4 GiB, one with 8, and one with a device."""
     read = f"def read(): return [os.environ.get(name) for name in {names}]\nAT_IMPORT = read()"
     conftest(lab, before=code, after=read)
     lab.module(THREE_NEEDS)

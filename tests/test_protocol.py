@@ -85,7 +85,7 @@ def test_an_unknown_kind_or_a_missing_field_is_named():
 
 def test_a_request_checks_the_kind_of_its_reply(connection):
     channel, binary = connection
-    binary.sendall(b'{"next":{"test":["a",0]}}\n{"retire":{}}\n')
+    binary.sendall(b'{"next":{"test":["a",0]}}\n{"retire":{"is_disposable":false}}\n')
     assert channel.ask(protocol.AskNext(), protocol.Next).test == ("a", 0)
     with pytest.raises(protocol.ProtocolError, match=r"expected Next .* got Retire"):
         channel.ask(protocol.AskNext(), protocol.Next)

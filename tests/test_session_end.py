@@ -1,9 +1,10 @@
 """The end of a worker's session, and of its process, is what plain pytest's would be."""
 
+import textwrap
 import xml.etree.ElementTree as ET
 
 import pytest
-from fork_lab import conftest, library
+from fork_lab import conftest
 
 STARTS = [[], ["--accel-start=spawn"], ["--accel-isolate=test"]]
 LEAKS = (
@@ -65,22 +66,38 @@ def test_a_test_can_collect_what_was_made_before_the_slow_import(lab, flags):
     lab.accel("--accel-recheck=none", *flags).expect(0, "1 passed")
 
 
-def test_every_process_finalizes_what_its_imports_made(lab):
-    """Triton's bindings print a warning for each of their types that is never freed."""
+#: Objects in a cycle, which only the interpreter's last collection finalizes.
+FINALIZED = {
+    "at import": "KEPT.append(Noisy())",
+    "later": "def pytest_sessionstart(): KEPT.append(Noisy())",
+    "file": "def pytest_sessionstart(): KEPT.append(open('freed', 'ab')); KEPT[1].write(b'.')",
+}
+
+
+@pytest.mark.parametrize("case", FINALIZED)
+def test_every_process_runs_its_finalizers(lab, case):
     code = """
-        import atexit, os
-        class Type:
+        import atexit
+        class Noisy:
             def __del__(self, write=os.write, file=os.open("freed", os.O_WRONLY | os.O_APPEND)):
                 write(file, b".")
-        KEPT = Type(); KEPT.own = KEPT
+        KEPT = []; KEPT.append(KEPT)
         atexit.register(globals().pop, "KEPT")
     """
-    library(lab, "bindings.py", code)
     freed = lab.write("freed", "")
-    conftest(lab, before="import bindings")
+    conftest(lab, before=textwrap.dedent(code) + FINALIZED[case])
     lab.module("@pytest.mark.accel(devices=1)\ndef test_a(): pass")
     lab.accel().expect(0, "2 workers started (1 forked)")
     assert freed.read_text() == "...", "the controller, the collector and the fork"
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("flags", [[], ["-s"]])
+def test_real_triton_is_shared_and_says_nothing_at_the_exit(lab, flags):
+    lab.write("conftest.py", "import triton")
+    lab.module("@pytest.mark.accel(devices=1)\ndef test_a(): pass")
+    result = lab.accel("--accel-start=fork", *flags).expect(0, "(1 forked)")
+    assert not result.err and "nanobind" not in result.out
 
 
 SCRATCH = "import atexit, os, shutil, subprocess\nos.makedirs('scratch', exist_ok=True)\n"

@@ -22,6 +22,7 @@ from accelrun.plugins.process import Process
 from accelrun.protocol import ConftestsLoaded, HeadStart, LoadingConftests
 from accelrun.shared import xdist
 from accelrun.shared.collection import CollectionHooks
+from accelrun.shared.frozen import FrozenImports
 from accelrun.shared.main_process import MainProcess
 from accelrun.shared.stacks import Stacks
 
@@ -45,6 +46,7 @@ class Controller(MainProcess):
             hooks = CollectionHooks(self.welcome.suite, self.binary, lists=True)
             config.pluginmanager.register(hooks)
         else:
+            self._frozen = FrozenImports()
             self.stay_off_the_devices()
             # This makes pytest-cov gather what the workers measure.
             config.known_args_namespace.dist = "load"
@@ -91,6 +93,7 @@ class Controller(MainProcess):
     def prepare(self) -> None:
         option = self.config.option
         if self._launching is not None:
+            self._frozen.freeze()
             self._restore_gc()
         for flag, name in [("--pdb", "usepdb"), ("--trace", "trace")]:
             if getattr(option, name, False):

@@ -305,12 +305,11 @@ class RunTest(Record):
     cases: int | None
     roles: dict[str, Role]
     command: CommandRun | None
-    #: The worker was forked for this test or its file, so its end must be cheap.
-    is_disposable: bool
 
 
 class Retire(Record):
-    pass
+    #: It was forked for an isolated test or file, so its end must be cheap.
+    is_disposable: bool
 
 
 class CleanUp(Record):

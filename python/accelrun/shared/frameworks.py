@@ -8,7 +8,6 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from accelrun import _internals
@@ -37,7 +36,11 @@ def _cuda_has_started() -> bool:
 
 def _rocm_has_started() -> bool:
     """Each call into HIP would start it. Its first step is to open the kernel's driver."""
-    return any(link.resolve().name == "kfd" for link in Path("/proc/self/fd").iterdir())
+    for fd in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):  # One was the listing's own.
+            if os.readlink(f"/proc/self/fd/{fd}").endswith("/kfd"):
+                return True
+    return False
 
 
 def _started_cupy() -> Any:

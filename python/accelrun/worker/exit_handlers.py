@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from accelrun.protocol import CleanUp, WaitsToCleanUp
+from accelrun.shared import callers
 from accelrun.shared.channel import Channel, ChannelClosed
-from accelrun.worker import audit, callers
+from accelrun.worker import audit
 
 _REMOVALS = ("os.remove", "os.rmdir", "shutil.rmtree")
 _PROGRAMS = ("subprocess.Popen", "os.posix_spawn", "os.system")

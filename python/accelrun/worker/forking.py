@@ -47,7 +47,9 @@ class Forking:
         self._on_fork = on_fork
         self._config: pytest.Config | None = None
         self._session: pytest.Session | None = None
-        self.template = Template(watched, standby, binary, self._hazard, self._start_fork)
+        self.template = Template(
+            watched, standby, binary, identity.frozen, self._hazard, self._start_fork
+        )
         identity.workerinput = WatchedInput(identity.workerinput, self.template)
 
     def _hazard(self) -> Obstacle | None:
@@ -66,7 +68,6 @@ class Forking:
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
         self.template.own_code.add_project(early_config.rootpath)
-        self.template.frozen.freeze()
         self.template.checkpoint()
         return (yield)
 

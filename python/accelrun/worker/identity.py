@@ -9,6 +9,7 @@ from typing import Any
 
 from accelrun.protocol import Begin, EnvChange, Seen
 from accelrun.shared import spool
+from accelrun.shared.frozen import FrozenImports
 from accelrun.shared.mask import Mask
 from accelrun.shared.payloads import WorkerSetup
 from accelrun.shared.stacks import Stacks
@@ -24,7 +25,7 @@ class Identity:
         self.captured = None if begin.captured is None else spool.Writer(begin.captured)
         self._stacks = Stacks(begin.stacks)
         self.mask = Mask(begin.suite.masks)
-        self.caps = HeldCaps()
+        self.caps, self.frozen = HeldCaps(), FrozenImports()
         self.is_fork = False
         self._take(begin)
 

@@ -22,7 +22,6 @@ from accelrun.protocol import (
     MaskRewritten,
     Missed,
     Ready,
-    RunTest,
     Seen,
     Warn,
 )
@@ -90,6 +89,8 @@ class Worker:
         self, early_config: pytest.Config
     ) -> Generator[None, None, None]:
         self._config, own = early_config, self._own
+        own.frozen.is_stderr_shown = early_config.known_args_namespace.capture == "no"
+        own.frozen.freeze()
         vars(early_config).update(workerinput=own.workerinput, workeroutput=self.workeroutput)
         option = early_config.known_args_namespace
         # pytest-cov would otherwise erase what the other workers have saved.
@@ -210,17 +211,9 @@ class Worker:
             gc.set_threshold(*usual)
         self._binary.send(self._ready(session, missed))
         self._was_ready = True
-        runner.run_until_retired(self._before_test)
+        self._is_disposable = runner.run_until_retired().is_disposable
         self._end.end_loop(session)
         return True
-
-    def _before_test(self, message: RunTest) -> None:
-        self._is_disposable = message.is_disposable
-        self._thaw()
-
-    def _thaw(self) -> None:
-        if self._forking is not None and not self._is_disposable:
-            self._forking.template.frozen.thaw()
 
     def _ready(self, session: pytest.Session, missed: Missed | None) -> Ready:
         """A rank lists what it has collected, so that the binary can compare the ranks."""
@@ -235,10 +228,6 @@ class Worker:
             ],
         )
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionfinish(self) -> None:
-        self._thaw()
-
     def judge_exit(self, status: int) -> tuple[int, str | None]:
         """The process's own status, given pytest's, and the error at the session's end."""
         if not self._was_ready or status == pytest.ExitCode.INTERNAL_ERROR:
@@ -246,7 +235,5 @@ class Worker:
         return 0, self._end.error(status)
 
     def exit_if_disposable(self, code: int) -> None:
-        if self._forking is not None:
-            if self._is_disposable:
-                quick_exit.if_safe(code, self._forking.template.own_code)
-            self._forking.template.frozen.thaw()
+        if self._forking is not None and self._is_disposable:
+            quick_exit.if_safe(code, self._forking.template.own_code, self._own.frozen)

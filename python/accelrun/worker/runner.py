@@ -60,17 +60,17 @@ class Runner:
         self._frameworks = Frameworks()
         self._mask = MaskChanges(begin.suite.masks)
 
-    def run_until_retired(self, before_test: Callable[[protocol.RunTest], None]) -> None:
+    def run_until_retired(self) -> protocol.Retire:
         for plugin in (self._shared, self._failures, self._mask):
             self._session.config.pluginmanager.register(plugin)
         undo = compat.choose_nextitem_late(self._session.config, self._sequence.choose_nextitem)
         while isinstance(message := self._binary.receive(), protocol.RunTest):
-            before_test(message)
             self._attempt(message)
         if not isinstance(message, protocol.Retire):
             raise protocol.unexpected(message, "RunTest or Retire")
         undo()
         self._sequence.tear_down(keep_for=None)
+        return message
 
     def _attempt(self, message: protocol.RunTest) -> None:
         nodeid, item = message.test[0], self._sequence.find(message.test)

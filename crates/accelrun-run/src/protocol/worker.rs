@@ -250,10 +250,11 @@ pub enum ToWorker {
         cases: Option<u32>,
         roles: BTreeMap<String, RoleView>,
         command: Option<Box<CommandRun>>,
-        /// The worker was forked for this test or its file, so its end must be cheap.
+    },
+    Retire {
+        /// It was forked for an isolated test or file, so its end must be cheap.
         is_disposable: bool,
     },
-    Retire {},
     /// The answer to [`FromWorker::WaitsToCleanUp`], once no test is running.
     CleanUp {},
 }

@@ -61,7 +61,7 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
             });
             run.judge.not_started(attempt, worker);
         }
-        Command::Retire(id) => run.workers.retire(id),
+        Command::Retire(id) => run.workers.retire(id, run.judge.suite()),
         Command::CleanUp(id) => {
             // A snapshot may rely on what the handler removes.
             run.workers.forks.forget_all();

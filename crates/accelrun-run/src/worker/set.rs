@@ -253,10 +253,12 @@ impl WorkerSet {
         }
     }
 
-    pub fn retire(&mut self, id: WorkerId) {
+    pub fn retire(&mut self, id: WorkerId, suite: &Suite) {
         if let Some(handle) = self.get(id) {
             handle.process.ticket().note_test(None);
-            handle.link.send(&ToWorker::Retire {});
+            let last = handle.last_test().filter(|_| handle.forked_from.is_some());
+            let is_disposable = last.is_some_and(|test| suite.items[test].is_isolated);
+            handle.link.send(&ToWorker::Retire { is_disposable });
         }
     }
 
@@ -294,7 +296,6 @@ impl WorkerSet {
             cases: item.cases.filter(|_| !handle.is_widest || has_own_ranks),
             roles: RoleView::of_all(roles),
             command,
-            is_disposable: item.is_isolated && handle.forked_from.is_some(),
         });
     }
 

@@ -7,10 +7,11 @@ import threading
 from typing import Any
 
 from accelrun import _internals
-from accelrun.worker import audit, callers
+from accelrun.shared import callers
+from accelrun.shared.spies import Spy
+from accelrun.worker import audit
 from accelrun.worker.snapshot.own_code import OwnCode
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
-from accelrun.worker.spies import Spy
 
 #: Libraries ask these about the host as they are imported. Any other program may read the mask.
 _HARMLESS_PROGRAMS = {

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from accelrun.protocol import EnvChange, Watched
-from accelrun.worker import callers
+from accelrun.shared import callers
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
 #: syrupy only asks whether it is in a worker.

@@ -8,7 +8,7 @@ from time import monotonic
 
 from accelrun import _internals
 from accelrun.protocol import Missed
-from accelrun.worker import callers
+from accelrun.shared import callers
 from accelrun.worker.snapshot.watcher import Obstacle
 
 _SLOW_SECONDS = 0.1

@@ -12,7 +12,8 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from accelrun.worker import audit, callers
+from accelrun.shared import callers
+from accelrun.worker import audit
 
 #: A part of a library's file name, its variable, and its functions with `{}` for get and set.
 _POOLS = [

@@ -11,9 +11,9 @@ import re
 import sys
 from pathlib import Path
 
-from accelrun.worker import callers
+from accelrun.shared import callers
 
-_MAPPED_CODE = re.compile(rb" r-xp \S+ \S+ \S+ +(/.*)")
+_MAPPED_CODE = re.compile(rb" r-xp [^/\n]*(/.*)")
 _SYSTEM = ("/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/usr/local/lib/")
 
 
@@ -35,7 +35,9 @@ def _installed_from(project: Path) -> frozenset[str]:
 
 class OwnCode:
     def __init__(self) -> None:
-        self._at_start = _mapped()
+        #: The libraries that have been looked at, and one of them that is the suite's.
+        self._known = _mapped()
+        self._own: str | None = None
         self._projects: set[Path] = set()
         self.add_project(Path.cwd())
 
@@ -48,9 +50,9 @@ class OwnCode:
 
     def loaded(self) -> str | None:
         """One of the libraries that are in the process, however they came there."""
-        modules = (str(names["__file__"]) for names in callers.suite_modules())
-        extensions = (path for path in modules if path.endswith(".so"))
-        return next(extensions, None) or next(filter(self._has, _mapped() - self._at_start), None)
+        self._known |= (new := _mapped() - self._known)
+        self._own = self._own or next(filter(self._has, new), None)
+        return self._own
 
     def _has(self, path: str) -> bool:
         if callers.is_installed(path):

@@ -13,7 +13,7 @@ import weakref
 from typing import Any
 
 from accelrun import _internals
-from accelrun.worker import callers
+from accelrun.shared import callers
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
 

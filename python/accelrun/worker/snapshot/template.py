@@ -22,11 +22,12 @@ from accelrun.protocol import (
     Snapshot,
     Unforkable,
 )
+from accelrun.shared import callers
 from accelrun.shared.channel import Channel, ChannelClosed
-from accelrun.worker import callers, gang
+from accelrun.shared.frozen import FrozenImports
+from accelrun.worker import gang
 from accelrun.worker.snapshot import hazards, native
 from accelrun.worker.snapshot.descriptors import OpenFiles
-from accelrun.worker.snapshot.frozen import FrozenImports
 from accelrun.worker.snapshot.imports import ImportWatch
 from accelrun.worker.snapshot.own_code import OwnCode
 from accelrun.worker.snapshot.standby import Birth, Standby
@@ -43,6 +44,7 @@ class Template:
         watched: protocol.Watched,
         standby: Standby,
         binary: Channel,
+        frozen: FrozenImports,
         hazard: Callable[[], Obstacle | None],
         on_fork: Callable[[Begin, EnvChange], None],
     ) -> None:
@@ -59,7 +61,8 @@ class Template:
         self._taken: tuple[float, list[str]] = (0.0, [])
         #: Until the test modules have objects, which an isolated test may leave as garbage.
         self.may_freeze = True
-        self.frozen, self.own_code = FrozenImports(), OwnCode()
+        self.own_code = OwnCode()
+        self._frozen = frozen
         self._imports = ImportWatch(self._importing, self._imported)
         self._watches = Watches(watched, self, self.own_code)
 
@@ -128,7 +131,7 @@ class Template:
                 self._watches.seeds.imported(name)
             if is_slow:
                 if self.may_freeze:
-                    self.frozen.freeze()
+                    self._frozen.freeze()
                 self.checkpoint(f"`import {name}`")
 
     def _take(self) -> Obstacle | None:

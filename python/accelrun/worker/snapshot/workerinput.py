@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from accelrun.worker import callers
+from accelrun.shared import callers
 from accelrun.worker.snapshot.watcher import Watcher
 
 #: Of any other entry it is not known whether a plugin gives every worker the same.

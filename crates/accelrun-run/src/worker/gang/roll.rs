@@ -159,7 +159,7 @@ impl Roll {
                     return self.refuse(why);
                 }
             }
-            ToWorker::Retire {} => (self.stage, self.late_rank) = (Stage::Retiring, None),
+            ToWorker::Retire { .. } => (self.stage, self.late_rank) = (Stage::Retiring, None),
             _ => {}
         }
         let send = |rank| Effect::Send(rank, json!(message));

@@ -23,8 +23,9 @@ _TARGETS = tuple(
 )
 _INSTALLED = ("/site-packages/", "/dist-packages/")
 _WATCHING = (
-    *(f"accelrun.worker.{name}" for name in ("audit", "callers", "caps", "exit_handlers")),
-    *("accelrun.worker.snapshot.", "accelrun.worker.spies", "accelrun._internals"),
+    *(f"accelrun.shared.{name}" for name in ("callers", "frozen", "spies")),
+    *(f"accelrun.worker.{name}" for name in ("audit", "caps", "exit_handlers", "snapshot.")),
+    "accelrun._internals",
 )
 _RUNNERS = ("_pytest.", "pluggy.", "accelrun.")
 
@@ -116,3 +117,7 @@ def suite_modules() -> list[dict[str, object]]:
     modules = [it for name, it in list(sys.modules.items()) if not name.startswith("accelrun")]
     spaces = [vars(it) for it in modules if type(it) is ModuleType]
     return [it for it in spaces if isinstance(path := it.get("__file__"), str) and is_suites(path)]
+
+
+def has_extension(modules: list[dict[str, object]]) -> bool:
+    return any(str(names["__file__"]).endswith(".so") for names in modules)
