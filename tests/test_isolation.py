@@ -102,8 +102,8 @@ def test_declared_sizes_within_a_quarter_share_a_worker(lab):
 def test_the_summary_adds_the_time_up_and_names_the_largest_loss(lab):
     lab.module("""
         def test_a():
+            time.sleep(3)
             if "XLA_PYTHON_CLIENT_PREALLOCATE" in os.environ: pytest.skip("needs more memory")
-            time.sleep(6)
     """)
     out = lab.accel().expect(0, "to save the most time: declare what the retried tests need").out
     whole = float(re.search(r"started.*, ([\d.]+) s", out)[1])

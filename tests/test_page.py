@@ -211,11 +211,20 @@ def test_each_moment_of_a_device_counts_once(visit):
     report = made_up([both, again, {"devices": [], "start": 50, "seconds": 30}])
     report["runs"][0]["workers"] = [{"name": "gw0", "devices": ["sim-nvidia-0"], "start": 92}]
     report["runs"][0]["waits"] = [{"start": 0, "seconds": 12}]
+    report["runs"][0]["advice"] = "split <b>it</b>"
+    report["runs"][0]["fixtures"] = [
+        {"id": "once", "setups": 1, "seconds": 20},
+        {"id": "test_a.py::model", "setups": 3, "seconds": 9},
+    ]
     page = visit(report)
     assert re.findall(r"[\d.]+(?= s )", page["time-parts"].text) == [
         *("12.5", "2.5", "4.0", "11.0", "70.0")
     ]
-    assert page["advice"].text.startswith("The largest loss is to idle devices")
+    assert page["advice"].text == "To save the most time: split <b>it</b>."
+    assert page["fixtures"].text == (
+        "Shared fixtures took 29.0 s in all workers together. "
+        "test_a.py::model was set up 3 times, and the repeats took 6.0 s."
+    )
 
 
 def test_a_rotated_test_is_drawn_and_counted_on_its_first_device(visit):

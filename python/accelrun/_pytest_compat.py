@@ -7,7 +7,7 @@ import io
 import logging
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -93,6 +93,16 @@ def copy_item(item: pytest.Item) -> pytest.Item:
     twin.keywords = type(item.keywords)(twin)  # type: ignore[call-arg]
     twin.keywords.update(item.keywords)
     return twin
+
+
+def fixtures_of(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
+    """The definitions of each fixture that a test declares. The last one overrides the others."""
+    return getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
+
+
+def item_of(request: pytest.FixtureRequest) -> pytest.Item:
+    """A shared fixture's request shows only its class or module."""
+    return request._pyfuncitem
 
 
 def skip_at_item(reason: str) -> BaseException:

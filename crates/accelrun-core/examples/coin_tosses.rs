@@ -35,7 +35,7 @@ fn ends_green(run: usize) -> bool {
             false => (1.0, Outcome::Failed),
         }
     };
-    let result = replay(shapes, limits, tests.collect(), attempt, 0.1, 0);
+    let result = replay(shapes, limits, tests.collect(), &[], attempt, 0.1, 0);
     assert!(result.verdicts == 2 && tosses > 1, "no recheck was made");
     result.failures == 0
 }

@@ -39,7 +39,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
         workers,
         ..Limits::default()
     };
-    let result = replay(shapes, limits, tests, attempt, start, workers);
+    let result = replay(shapes, limits, tests, &[], attempt, start, workers);
     assert_eq!(result.verdicts, trace.len());
     result
 }

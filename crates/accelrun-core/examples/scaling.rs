@@ -46,7 +46,15 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
         per_device: Some(1),
         ..Limits::default()
     };
-    let result = replay(shapes, limits, tests.collect(), attempt, START_SECONDS, 0);
+    let result = replay(
+        shapes,
+        limits,
+        tests.collect(),
+        &[],
+        attempt,
+        START_SECONDS,
+        0,
+    );
     assert_eq!(result.verdicts, suite.len());
     result.seconds
 }
@@ -55,12 +63,16 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
 fn wall_seconds(suite: &Suite, devices: usize, informed: bool) -> f64 {
     let jobs = devices.div_ceil(NODE_DEVICES);
     let items = suite.iter().map(|(id, seconds)| Item {
+        fixtures: &[],
         id,
         group: None,
         seconds: informed.then_some(*seconds),
     });
     let mut shards = vec![Vec::new(); jobs];
-    for (test, shard) in suite.iter().zip(split(&items.collect::<Vec<_>>(), jobs)) {
+    for (test, shard) in suite
+        .iter()
+        .zip(split(&items.collect::<Vec<_>>(), &[], jobs))
+    {
         shards[shard].push(test);
     }
     let each = shards

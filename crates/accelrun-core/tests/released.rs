@@ -61,12 +61,12 @@ fn each_kind_of_pool_has_the_key_that_it_had() {
     assert_eq!(keys, pools.each_ref().map(pool_kind).each_ref());
 
     let history = History::parse(&text).unwrap();
-    let known = |vendor| history.clone().into_durations(vendor).len();
+    let known = |vendor| history.clone().into_durations(vendor).tests.len();
     assert_eq!(
         [Vendor::Amd, Vendor::Cpu, Vendor::Tpu].map(known),
         [1, 1, 12]
     );
-    let entry = history.into_entries(keys[3])["test_suite.py::test_wide"].clone();
+    let entry = history.into_entries(keys[3]).tests["test_suite.py::test_wide"].clone();
     assert_eq!((entry.width, entry.peak_mib), (Escalation::Wide, Some(900)));
 }
 

@@ -35,6 +35,7 @@ fn items(suite: &Suite) -> Vec<Item<'_>> {
             id,
             group: *group,
             seconds: *seconds,
+            fixtures: &[],
         })
         .collect()
 }
@@ -69,7 +70,7 @@ proptest! {
     fn the_split_keeps_groups_and_ignores_order(suite in any_suite(), count in 1..9usize, turn: usize) {
         let by_id = |suite: &Suite| {
             let ids = suite.iter().map(|test| test.0.clone());
-            ids.zip(shard::split(&items(suite), count)).collect::<BTreeMap<_, _>>()
+            ids.zip(shard::split(&items(suite), &[], count)).collect::<BTreeMap<_, _>>()
         };
         let mut other: Suite = suite.iter().rev().map(|(id, group, s)| (id.clone(), group.map(|g| 9 - g), *s)).collect();
         other.rotate_left(turn % suite.len());
@@ -84,7 +85,7 @@ proptest! {
     fn shards_differ_by_one_test_at_most(seconds in prop::collection::vec(0.0..100.0, 1..80), count in 1..9usize) {
         let suite: Suite = seconds.iter().enumerate().map(|(n, s)| (n.to_string(), None, Some(*s))).collect();
         let mut loads = vec![0.0; count];
-        for (seconds, shard) in seconds.iter().zip(shard::split(&items(&suite), count)) {
+        for (seconds, shard) in seconds.iter().zip(shard::split(&items(&suite), &[], count)) {
             loads[shard] += seconds;
         }
         loads.sort_by(f64::total_cmp);
@@ -94,7 +95,7 @@ proptest! {
     #[test]
     fn all_shards_merge_to_the_suite_and_fewer_never_hold(suite in any_suite(), count in 2..6usize, lost: usize) {
         let shard_report = |index| {
-            let (own, part) = shard::take(&items(&suite), Shard { index, count });
+            let (own, part) = shard::take(&items(&suite), &[], Shard { index, count });
             let tests: Vec<_> = own.iter().map(|&place| (suite[place].0.as_str(), Outcome::Passed)).collect();
             report_text(index, Some(part), &tests)
         };
@@ -141,7 +142,7 @@ proptest! {
 
     #[test]
     fn a_changed_report_is_refused_or_merges(place: prop::sample::Index, with in "[0-9a-z\"{}\\[\\],:-]{0,3}") {
-        let part = shard::take(&[], Shard { index: 1, count: 1 }).1;
+        let part = shard::take(&[], &[], Shard { index: 1, count: 1 }).1;
         let mut text = report_text(0, Some(part), &[("a", Outcome::Passed)]);
         let place = place.index(text.len());
         text.replace_range(place..=place, &with);
@@ -179,7 +180,10 @@ fn without_history_shards_are_even_and_a_new_test_moves_few() {
         .map(|n| (format!("test_{n}"), None, None))
         .collect();
     let all = items(&suite);
-    let (before, after) = (shard::split(&all[..1000], 8), shard::split(&all, 8));
+    let (before, after) = (
+        shard::split(&all[..1000], &[], 8),
+        shard::split(&all, &[], 8),
+    );
     assert!((0..8).all(|shard| before.iter().filter(|&&one| one == shard).count() == 125));
     assert!(before.iter().zip(&after).filter(|(a, b)| a != b).count() < 30);
 }

@@ -1,13 +1,14 @@
 //! The history on disk. Nothing that is wrong with it can change a verdict.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::history::{Entries, Entry, History, MAX_BYTES, Unusable};
+use accelrun_core::scheduling::history::{
+    Durations, Entries, Entry, FixtureEntry, History, MAX_BYTES, Unusable,
+};
 use accelrun_core::text::printable;
 use accelrun_sys::files::{read_text, replace};
 use nix::fcntl::{Flock, FlockArg};
@@ -73,13 +74,17 @@ impl HistoryFile {
     }
 
     /// What shards are split by. It is for [`Self::load`] to warn of a file that is of no use.
-    pub fn durations(&self, vendor: Vendor) -> BTreeMap<String, f64> {
+    pub fn durations(&self, vendor: Vendor) -> Durations {
         self.read().unwrap_or_default().into_durations(vendor)
     }
 
-    pub fn save(&mut self, learnt: impl Iterator<Item = (String, Entry)>) {
+    pub fn save(
+        &mut self,
+        tests: impl Iterator<Item = (String, Entry)>,
+        fixtures: impl Iterator<Item = (String, FixtureEntry)>,
+    ) {
         if !self.read_only
-            && let Err(error) = self.merge(learnt)
+            && let Err(error) = self.merge(tests, fixtures)
         {
             self.warning
                 .get_or_insert(format!("cannot save history {:?}: {error}", self.path));
@@ -87,7 +92,11 @@ impl HistoryFile {
     }
 
     /// Reads the file again under a lock, so that two runs that end together both leave their mark.
-    fn merge(&self, learnt: impl Iterator<Item = (String, Entry)>) -> io::Result<()> {
+    fn merge(
+        &self,
+        tests: impl Iterator<Item = (String, Entry)>,
+        fixtures: impl Iterator<Item = (String, FixtureEntry)>,
+    ) -> io::Result<()> {
         let folder = self.path.parent().ok_or(ErrorKind::IsADirectory)?;
         fs::create_dir_all(folder)?;
         // Some network file systems refuse. The rename below still keeps the file whole.
@@ -105,7 +114,7 @@ impl HistoryFile {
         let today = SystemTime::UNIX_EPOCH
             .elapsed()
             .map_or(0, |time| time.as_secs() / 86_400);
-        history.record(&self.kind, learnt, today);
+        history.record(&self.kind, tests, fixtures, today);
         replace(&self.path, |out| Ok(serde_json::to_writer(out, &history)?))
     }
 }

@@ -94,7 +94,7 @@ pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Conclusi
             let mut file = HistoryFile::new(path, kind);
             // Only reading tells of a file that is damaged, or of a newer version.
             file.load();
-            file.save(entries.into_iter());
+            file.save(entries.tests.into_iter(), entries.fixtures.into_iter());
             warnings.extend(file.warning);
         }
     }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::Env;
-use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
+use accelrun_core::scheduling::fixtures::FixtureKey;
+use accelrun_core::scheduling::shard::{self, Fixture, Item, Part, Shard};
 use accelrun_sys::Error;
 use serde::Deserialize;
 
@@ -27,10 +28,12 @@ impl Request {
         .map_err(refuse)
     }
 
-    /// `tests` are ids with their `--dist` groups. Gives the places of the shard's own.
+    /// `tests` are ids with their `--dist` groups and the places of their `fixtures`. Gives
+    /// the places of the shard's own.
     pub fn take<'a>(
         &self,
-        tests: impl Iterator<Item = (&'a str, Option<usize>)>,
+        tests: impl Iterator<Item = (&'a str, Option<usize>, &'a [usize])>,
+        fixtures: &[FixtureKey],
         vendor: Vendor,
         env: &Env,
     ) -> Result<(Vec<usize>, Part), Error> {
@@ -39,13 +42,19 @@ impl Request {
             .as_deref()
             .map(|path| HistoryFile::new(path, String::new()).durations(vendor));
         let history = history.unwrap_or_default();
-        let items = tests.map(|(id, group)| Item {
+        let items = tests.map(|(id, group, fixtures)| Item {
             id,
             group,
-            seconds: history.get(id).copied(),
+            seconds: history.tests.get(id).copied(),
+            fixtures,
         });
         let items: Vec<Item> = items.collect();
+        let fixtures = fixtures.iter().map(|key| Fixture {
+            key,
+            seconds: history.fixtures.get(&key.to_string()).copied(),
+        });
+        let fixtures: Vec<Fixture> = fixtures.collect();
         drop(history);
-        Ok(shard::take(&items, self.shard(env)?))
+        Ok(shard::take(&items, &fixtures, self.shard(env)?))
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
@@ -10,11 +11,14 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::report::QUARANTINED;
 use accelrun_core::scheduling::deadlines::TimeoutSources;
+use accelrun_core::scheduling::fixtures::{Fixture, FixtureKey};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
-use accelrun_core::scheduling::{Collected, FileId, FunctionId, GroupId, PerTest, TestId};
+use accelrun_core::scheduling::{
+    Collected, FileId, FixtureId, FunctionId, GroupId, PerTest, TestId,
+};
 use accelrun_core::settings::declare;
 use accelrun_core::text::printable;
 use accelrun_sys::Error;
@@ -73,6 +77,7 @@ pub struct Suite {
     needs: Vec<Need>,
     /// Whether each comes from a marker, the test's own or a rule's.
     is_marked: Vec<bool>,
+    fixtures: HashMap<FixtureKey, FixtureId>,
 }
 
 impl Suite {
@@ -100,6 +105,8 @@ impl Suite {
         };
         let (mut shapes, mut tests) = (Shapes::new(context.pool().clone()), PerTest::default());
         let mut placings = HashMap::new();
+        let numbered = |set: &Vec<usize>| set.iter().copied().map(FixtureId).collect();
+        let sets: Vec<Rc<[FixtureId]>> = listing.fixtures.sets.iter().map(numbered).collect();
         let (repeats, functions) = (repeats(&listing.tests), functions(&listing.tests));
         for ((listed, repeat), function) in listing.tests.into_iter().zip(repeats).zip(functions) {
             let need = &suite.needs[listed.markers];
@@ -121,7 +128,7 @@ impl Suite {
             let isolate = need.isolate.or(options.isolate);
             let isolate = isolate.filter(|_| listed.command.is_none());
             let guessed = !placing.declares_size || need.is_inferred();
-            let entry = history.get(&listed.id);
+            let entry = history.tests.get(&listed.id);
             let is_narrow = |&shape: &ShapeId| {
                 guessed && shapes.shape(shape).width() < context.pool().devices.len()
             };
@@ -175,6 +182,7 @@ impl Suite {
                         group: listed.group.map(GroupId),
                         file: item.file,
                         function,
+                        fixtures: sets.get(listed.fixtures).cloned().unwrap_or_default(),
                         history: entry.cloned(),
                         failed_from: None,
                     });
@@ -184,8 +192,15 @@ impl Suite {
             }
         }
         suite.find_last_failures(&mut tests);
+        let fixture = |key: &FixtureKey| Fixture {
+            name: key.name.clone(),
+            history: history.fixtures.get(&key.to_string()).cloned(),
+        };
+        let fixtures = listing.fixtures.keys.iter().map(fixture).collect();
+        suite.fixtures = (listing.fixtures.keys.into_iter().zip((0..).map(FixtureId))).collect();
         let collected = Collected {
             tests,
+            fixtures,
             shapes,
             failures: listing.errors.len(),
             recheck: options.recheck,
@@ -212,6 +227,11 @@ impl Suite {
 
     pub fn id(&self, test: TestId) -> &str {
         &self.items[test].id
+    }
+
+    /// `None` for one that no test declares.
+    pub fn fixture(&self, key: &FixtureKey) -> Option<FixtureId> {
+        self.fixtures.get(key).copied()
     }
 
     pub fn name(&self, test: TestId) -> TestName {

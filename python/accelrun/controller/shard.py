@@ -10,6 +10,7 @@ import pytest
 from accelrun.protocol import Shard, ShardRequest, Split
 from accelrun.shared import xdist
 from accelrun.shared.binary import Binary, BinaryError
+from accelrun.shared.fixture_keys import FixtureSets
 
 T = TypeVar("T")
 
@@ -35,9 +36,11 @@ class Sharding:
         """Only under `--collect-only` and its like does the controller collect."""
         yield
         groups = xdist.group_numbers(items, self._dist)
-        tests = [(item.nodeid, group) for item, group in zip(items, groups, strict=True)]
+        sets = FixtureSets()
+        tests = [(it.nodeid, group, sets.add(it)) for it, group in zip(items, groups, strict=True)]
+        question = Split(shard=self._request, tests=tests, fixtures=sets.table())
         try:
-            shard = self._binary.ask(Split(shard=self._request, tests=tests), Shard)
+            shard = self._binary.ask(question, Shard)
         except BinaryError as error:
             raise error.for_pytest() from None
         items[:], others = self.select(items, shard)

@@ -13,7 +13,8 @@ TestRef = tuple[str, int]
 PluginTimeout = tuple[float, bool, bool]
 #: A test's id, index into the lists of markers, variant, file's number, the checksum of its
 #: function's cases, and its group; whether a marker skips it; how often a plugin lets it run again,
-#: and for how long; how many ranks an MPI plugin's marker asks for; its place among the commands.
+#: and for how long; how many ranks an MPI plugin's marker asks for; its place among the commands;
+#: its set of shared fixtures.
 CollectedTest = tuple[
     str,
     int,
@@ -26,7 +27,11 @@ CollectedTest = tuple[
     PluginTimeout | None,
     int | None,
     int | None,
+    int,
 ]
+#: The id of the node that a shared fixture lasts for, its name and its parameter.
+FixtureKey = tuple[str, str, str]
+FixturePhase = Literal["setup", "failed_setup", "teardown"]
 #: A test's or a module's id, and the reason.
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
@@ -67,6 +72,14 @@ class Marker(Record):
     name: str
     args: list[object]
     kwargs: dict[str, object]
+
+
+class FixtureTable(Record):
+    """The shared fixtures of a list of tests, each of which names one of the `sets`."""
+
+    keys: list[FixtureKey]
+    #: Places among the `keys`, in the order of their set-ups.
+    sets: list[list[int]]
 
 
 class CommandTests(Record):

@@ -3,6 +3,7 @@
 from accelrun._record import Record
 from accelrun.protocol.parts import (
     EnvChange,
+    FixtureTable,
     Marker,
     Placement,
     Role,
@@ -90,8 +91,9 @@ class Inferred(Record):
 
 class Split(Record):
     shard: ShardRequest
-    #: Each test's id and `--dist` group.
-    tests: list[tuple[str, int | None]]
+    #: Each test's id, `--dist` group and set of fixtures.
+    tests: list[tuple[str, int | None, int]]
+    fixtures: FixtureTable
 
 
 class Shard(Record):

@@ -5,6 +5,9 @@ from accelrun.protocol.parts import (
     AbortKind,
     CollectedTest,
     EnvChange,
+    FixtureKey,
+    FixturePhase,
+    FixtureTable,
     Marker,
     ObstacleKind,
     Outcome,
@@ -37,6 +40,7 @@ class Collected(Record):
     reports: Span
     #: What the suite has left in the variables that can hold a cap.
     allocator_settings: dict[str, str]
+    fixtures: FixtureTable
 
 
 class Loaded(Record):
@@ -100,6 +104,14 @@ class Seen(Record):
     on_host: bool
     #: It runs on the CPU only, and was not asked to.
     fell_back: bool
+
+
+class FixtureTime(Record):
+    """A shared fixture has been set up, or torn down."""
+
+    key: FixtureKey
+    phase: FixturePhase
+    seconds: float
 
 
 class AskNext(Record):

@@ -13,6 +13,7 @@ from accelrun.protocol import Collected, CollectedTest, Collecting, Marker
 from accelrun.shared import mpi, reruns, spool, timeouts, xdist
 from accelrun.shared.channel import Channel
 from accelrun.shared.collection import VARIANT
+from accelrun.shared.fixture_keys import FixtureSets
 from accelrun.shared.markers import MarkerTable, accel_markers
 from accelrun.shared.payloads import Listing
 from accelrun.shared.reports import error_lines, skip_reason
@@ -80,7 +81,7 @@ class Collector:
         cap_variables = identity.begin.suite.cap_variables
         files: dict[Path, int] = {}
         tests: list[CollectedTest] = []
-        locations = {}
+        locations, fixtures = {}, FixtureSets()
         for item, group in zip(items, xdist.group_numbers(items, dist), strict=True):
             markers, variant = accel_markers(item), item.stash.get(VARIANT, None)
             markers += [_FORKED] if item.get_closest_marker("forked") else []
@@ -90,7 +91,8 @@ class Collector:
             by_plugins = reruns.allowed(item), timeouts.of(item), ranks
             command = item.place if isinstance(item, CommandItem) else None
             place = file, self._cases.checksum(item), group
-            tests.append((item.nodeid, need, variant, *place, skipped, *by_plugins, command))
+            rest = *by_plugins, command, fixtures.add(item)
+            tests.append((item.nodeid, need, variant, *place, skipped, *rest))
             # Finding one takes time, and only a test with a need can be skipped without a worker.
             if markers or variant:
                 locations[item.nodeid] = (str(item.path), item.location)
@@ -112,5 +114,6 @@ class Collector:
             errors=[error_lines(report) for report in recorder.uncollected if report.failed],
             reports=listing.write(self._spool),
             allocator_settings={it: os.environ[it] for it in cap_variables if it in os.environ},
+            fixtures=fixtures.table(),
         )
         self._binary.send(collected)

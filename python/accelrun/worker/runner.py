@@ -17,6 +17,7 @@ from accelrun.shared.payloads import Location
 from accelrun.shared.reports import error_lines, location_from, made_up_events
 from accelrun.worker.cases import Cases
 from accelrun.worker.failures import Failures, describe, ends_of, headline
+from accelrun.worker.fixture_times import FixtureTimes
 from accelrun.worker.mask_changes import MaskChanges
 from accelrun.worker.recorder import Recorder
 from accelrun.worker.sequence import ItemSequence
@@ -57,11 +58,12 @@ class Runner:
         self._shared = SharedFixtures()
         self._failures = Failures(binary, self._shared, pid, is_rank=begin.lease.rank is not None)
         self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
+        self._fixture_times = FixtureTimes(binary, pid)
         self._frameworks = Frameworks()
         self._mask = MaskChanges(begin.suite.masks)
 
     def run_until_retired(self) -> protocol.Retire:
-        for plugin in (self._shared, self._failures, self._mask):
+        for plugin in (self._shared, self._fixture_times, self._failures, self._mask):
             self._session.config.pluginmanager.register(plugin)
         undo = compat.choose_nextitem_late(self._session.config, self._sequence.choose_nextitem)
         while isinstance(message := self._binary.receive(), protocol.RunTest):

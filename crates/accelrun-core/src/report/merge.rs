@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Outcome, Report, Run, SCHEMA, Test, siblings};
 use crate::model::device::Pool;
-use crate::scheduling::history::{Entry, pool_kind};
+use crate::scheduling::history::{Entries, Entry, pool_kind};
 use crate::settings::Settings;
 use crate::text::count;
 
@@ -210,19 +210,29 @@ fn one_for_each_test(mut results: Vec<Test>) -> Vec<Test> {
 
 impl Merged {
     /// What the next runs should know, by kind of pool.
-    pub fn learnt(&self) -> BTreeMap<String, Vec<(String, Entry)>> {
+    pub fn learnt(&self) -> BTreeMap<String, Entries> {
         let kinds: Vec<String> = self
             .report
             .runs
             .iter()
             .map(|run| pool_kind(&run.pool))
             .collect();
-        let mut learnt: BTreeMap<&String, Vec<_>> = BTreeMap::new();
+        let mut learnt: BTreeMap<&String, Entries> = BTreeMap::new();
+        for (run, kind) in self
+            .report
+            .runs
+            .iter()
+            .zip(&kinds)
+            .filter(|it| !it.0.fixtures.is_empty())
+        {
+            let fixtures = run.fixtures.iter().map(super::Fixture::history_entry);
+            learnt.entry(kind).or_default().fixtures.extend(fixtures);
+        }
         let results = self.report.tests.iter().flat_map(Test::results);
         for test in results.filter(|test| test.attempts > 0 && test.outcome != Outcome::Unfinished)
         {
             let entry = Entry {
-                seconds: test.seconds,
+                seconds: super::rounded((test.seconds - test.fixture_seconds).max(0.0)),
                 width: test.width,
                 peak_mib: test.peak_memory_mib,
                 day: 0,
@@ -233,7 +243,8 @@ impl Merged {
             learnt
                 .entry(&kinds[test.run])
                 .or_default()
-                .push((test.id.clone(), entry));
+                .tests
+                .insert(test.id.clone(), entry);
         }
         learnt
             .into_iter()

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::device::Pool;
 use crate::scheduling::Reason;
-use crate::scheduling::history::Escalation;
+use crate::scheduling::history::{Escalation, FixtureEntry};
 use crate::scheduling::shard::Part;
 use crate::schema::{self, Versioned};
 use crate::text::printable;
@@ -76,6 +76,48 @@ pub struct Run {
     pub errors: Vec<String>,
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// The shared fixtures that its workers set up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fixtures: Vec<Fixture>,
+    /// The change that would have saved it the most time, if that is a tenth of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub advice: Option<String>,
+}
+
+/// A fixture of class, module, package or session scope, for one parameter.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fixture {
+    pub id: String,
+    pub setups: usize,
+    /// Of all its set-ups and teardowns.
+    pub seconds: f64,
+    /// This and the next are as in the history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_memory_mib: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub whole: bool,
+}
+
+impl Fixture {
+    /// Of one set-up and its teardown.
+    pub fn mean_seconds(&self) -> f64 {
+        self.seconds / self.setups.max(1) as f64
+    }
+
+    pub fn history_entry(&self) -> (String, FixtureEntry) {
+        let entry = FixtureEntry {
+            seconds: rounded(self.mean_seconds()),
+            peak_mib: self.peak_memory_mib,
+            whole: self.whole,
+            day: 0,
+        };
+        (self.id.clone(), entry)
+    }
+}
+
+/// Tenths of a millisecond, which keeps files short.
+pub fn rounded(seconds: f64) -> f64 {
+    (seconds * 1e4).round() / 1e4
 }
 
 impl Run {
@@ -160,10 +202,13 @@ pub struct Test {
     pub variant: Option<String>,
     pub outcome: Outcome,
     pub reason: Option<String>,
-    /// Of the attempt that gave the verdict, as are the three fields after it.
+    /// Of the attempt that gave the verdict, as are the four fields after it.
     pub devices: Vec<String>,
     pub start: Option<f64>,
     pub seconds: f64,
+    /// The part of `seconds` that went to shared fixtures.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub fixture_seconds: f64,
     pub peak_memory_mib: Option<u64>,
     pub attempts: usize,
     /// Its place in `runs`.

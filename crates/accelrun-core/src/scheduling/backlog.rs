@@ -8,7 +8,8 @@ use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command};
 use super::evidence::Evidence;
 use super::failure_limit::FailureLimit;
-use super::ids::{AttemptId, QueueId, TestId, WorkerId};
+use super::fixtures::{Costs, FixtureTime};
+use super::ids::{AttemptId, FixtureId, PerTest, QueueId, TestId, WorkerId};
 use super::kind::{Kind, Turn};
 use super::leases;
 use super::limits::Limits;
@@ -16,6 +17,7 @@ use super::plan::{self, Plan, Test};
 use super::queues::{Queues, Step, Unit};
 use super::retries::{Attempt, Decider, Decision, Reason, Retries, Retry};
 use super::shapes::{ShapeId, Shapes};
+use super::sharing::Take;
 use super::trail::Order;
 use super::worker::{Running, Worker};
 use crate::model::device::Pool;
@@ -24,6 +26,7 @@ use crate::model::need::Count;
 pub struct Backlog {
     shapes: Shapes,
     plan: Plan,
+    costs: Costs,
     queues: Queues,
     retries: Retries,
     failure_limit: FailureLimit,
@@ -37,6 +40,7 @@ impl Backlog {
         Self {
             shapes: Shapes::new(pool),
             plan: Plan::default(),
+            costs: Costs::default(),
             queues: Queues::default(),
             retries: Retries::default(),
             failure_limit: FailureLimit::new(max_failures),
@@ -49,6 +53,14 @@ impl Backlog {
 
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    pub fn costs(&self) -> &Costs {
+        &self.costs
+    }
+
+    pub fn record_fixture(&mut self, time: FixtureTime) {
+        self.costs.record(time);
     }
 
     pub fn queues(&self) -> &Queues {
@@ -94,7 +106,8 @@ impl Backlog {
     /// collector's shape, so that it can run them all. Their queue is then given back.
     pub fn fill(&mut self, suite: Collected, limits: &Limits) -> Option<QueueId> {
         let (own, rounded) = (self.shapes.absorb(suite.shapes), self.shapes.rounded_up());
-        let is_small = suite.is_selection && !limits.exact && plan::is_small(&suite.tests);
+        let is_small =
+            suite.is_selection && !limits.exact && plan::is_small(&suite.tests, &suite.fixtures);
         let unmarked = self.shapes.unmarked(limits.default_devices, None);
         let widest = self.shapes.unmarked(Count::All, None);
         let takes_all = is_small || limits.is_stepwise;
@@ -105,7 +118,9 @@ impl Backlog {
             },
             ..test
         };
-        let tests = suite.tests.into_values().map(with_own_shape).collect();
+        let mut tests: PerTest<Test> = suite.tests.into_values().map(with_own_shape).collect();
+        self.costs = Costs::new(&suite.fixtures);
+        plan::share_memory(&mut tests, &suite.fixtures, &self.costs);
         let sequences = plan::sequences(&tests, limits, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
         self.retries = Retries::new(&tests, &sequences, suite.recheck, suite.failures > 0);
@@ -119,8 +134,8 @@ impl Backlog {
         }
         for ((queue, goes_later), units) in units {
             let workers = self.room_for(queue, limits);
-            let reorder = self.plan.has_history() && workers > 1 && !limits.keep_order;
-            self.queues[queue].fill(units, reorder.then_some(workers), &self.plan);
+            let reorder = workers > 1 && !limits.keep_order;
+            self.queues[queue].fill(units, reorder.then_some(workers), &self.plan, &self.costs);
             if !goes_later {
                 self.queues[queue].set_goes_first();
             }
@@ -129,12 +144,16 @@ impl Backlog {
         is_small.then(|| self.queues.open(Kind::early(widest, limits.workers)))
     }
 
+    pub fn lend(&mut self, worker: &Worker, take: Take) {
+        self.queues[worker.queue()].lend(worker.id(), take);
+    }
+
     /// Commits a worker to its next unit. False if there is none that it may take.
     pub fn commit(&mut self, worker: &mut Worker) -> bool {
         let queue = &mut self.queues[worker.queue()];
         let steps = match self.failure_limit.is_waiting() {
-            true => queue.take_urgent(),
-            false => queue.take(worker.id()),
+            true => queue.take_urgent(&self.plan),
+            false => queue.take(worker.id(), &self.plan),
         };
         steps.map(|steps| worker.commit(steps)).is_some()
     }
@@ -181,9 +200,10 @@ impl Backlog {
         now: f64,
         out: Out,
     ) -> Option<Running> {
+        let seconds = worker.untimed_seconds(now);
         let running @ Running { step, .. } = worker.finish()?;
         let queue = &mut self.queues[worker.queue()];
-        queue.attempt_took(self.plan.seconds(step.test), now - running.since);
+        queue.attempt_took(worker.id(), self.plan.seconds(step.test), seconds);
         let before = worker.trail().recent().iter().copied();
         let attempt = Attempt {
             id: running.attempt,
@@ -203,6 +223,24 @@ impl Backlog {
             worker.remember(step.test);
         }
         Some(running)
+    }
+
+    /// A fixture that has not fitted into a share would not for its other tests either. So those
+    /// that have not begun, the worker's own too, move to whole devices.
+    pub fn move_to_whole_devices(&mut self, fixture: FixtureId, worker: &mut Worker) {
+        self.put_back(worker);
+        let kind = self.queues[worker.queue()].kind();
+        let shape = self.shapes.whole(kind.shape);
+        let uses_it = |step: &Step| self.plan.fixtures(step.test).contains(&fixture);
+        // Tests that must keep their order can only move together.
+        let is_ordered = matches!(kind.turn, Turn::InOrder(_));
+        let moves = |unit: &Unit| is_ordered || unit.steps().iter().any(uses_it);
+        for unit in self.queues[worker.queue()].extract(moves, &self.plan) {
+            for step in unit.steps().iter().filter(|step| uses_it(step)) {
+                self.retries.give_whole_devices(step.test);
+            }
+            self.queues.push(Kind { shape, ..kind }, unit, &self.plan);
+        }
     }
 
     /// Ends a worker that is not running a test.

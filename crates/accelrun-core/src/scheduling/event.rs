@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::deadlines::Deadline;
 use super::ending::Ending;
 use super::evidence::Evidence;
+use super::fixtures::{Fixture, FixtureTime};
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
 use super::limits::Limits;
 use super::plan::Test;
@@ -49,6 +50,8 @@ pub enum Event {
     Ready(WorkerId),
     /// The worker is about to tear its test down, and must know which fixtures to keep.
     AsksNext(WorkerId),
+    /// The worker has set a shared fixture up, or torn it down.
+    Fixture(WorkerId, FixtureTime),
     /// The running test has failed, and a plugin may run it again.
     Failing(WorkerId),
     /// A rank of this gang has failed for good, or is gone.
@@ -94,6 +97,7 @@ impl Event {
             Self::Briefed(id)
             | Self::Ready(id)
             | Self::AsksNext(id)
+            | Self::Fixture(id, _)
             | Self::Failing(id)
             | Self::RankFailed(id)
             | Self::Asking(id)
@@ -162,6 +166,8 @@ pub struct Bound {
 #[derive(Debug, Clone)]
 pub struct Collected {
     pub tests: PerTest<Test>,
+    /// Those that `tests` name, by their numbers.
+    pub fixtures: Vec<Fixture>,
     /// Those that `tests` name, and the pool as it is known by now.
     pub shapes: Shapes,
     /// Collection errors, which count towards [`Limits::max_failures`].

@@ -9,9 +9,11 @@ use super::backlog::Backlog;
 use super::event::Command;
 use super::ids::WorkerId;
 use super::limits::Limits;
+use super::outlook::{Outlook, Present};
 use super::phase::Phase;
 use super::queues::{Step, WorkQueue};
 use super::retries::Reason;
+use super::sharing;
 use super::situation::Demand;
 use super::starts::Starts;
 use super::worker::{Activity, Worker, WorkerState};
@@ -57,6 +59,7 @@ impl Feeder<'_> {
     }
 
     pub fn answer_next(&mut self, id: WorkerId) {
+        self.workers[id].begin_teardown();
         let state = self.workers[id].state();
         let goes_on = matches!(state, WorkerState::Running(running) if !running.is_last);
         let step = goes_on.then(|| self.next_step(id)).flatten();
@@ -124,7 +127,30 @@ impl Feeder<'_> {
     }
 
     fn commit(&mut self, id: WorkerId) -> bool {
-        self.backlog.commit(&mut self.workers[id]) || self.overtake(id)
+        self.take(id) || self.overtake(id)
+    }
+
+    /// Commits a worker to the next unit of its own batch, or of a new one.
+    fn take(&mut self, id: WorkerId) -> bool {
+        let worker = &self.workers[id];
+        let queue = &self.backlog.queues()[worker.queue()];
+        if queue.next_for(id).is_none() && !self.backlog.failure_limit().is_waiting() {
+            let present = Present {
+                now: self.now,
+                start_seconds: self.starts.seconds(),
+                plan: self.backlog.plan(),
+                costs: self.backlog.costs(),
+                workers: self.workers,
+            };
+            let outlook = || Outlook::of((worker.queue(), queue), Some(id), present);
+            let take = match queue.has_fixtures() {
+                true => sharing::by_cost(queue, &outlook()),
+                false => sharing::in_order(queue),
+            };
+            take.into_iter()
+                .for_each(|take| self.backlog.lend(worker, take));
+        }
+        self.backlog.commit(&mut self.workers[id])
     }
 
     /// At the very end, a warm worker takes the test of one that is still far from ready.
@@ -138,7 +164,7 @@ impl Feeder<'_> {
         let late = self.workers.serving(queue).rfind(is_late).map(Worker::id);
         late.is_some_and(|late| {
             self.dismiss(late);
-            self.backlog.commit(&mut self.workers[id])
+            self.take(id)
         })
     }
 }

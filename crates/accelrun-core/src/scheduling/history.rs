@@ -60,6 +60,7 @@ impl Escalation {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
+    /// Without its shared fixtures.
     pub seconds: f64,
     #[serde(default)]
     pub width: Escalation,
@@ -79,33 +80,90 @@ pub struct Entry {
     pub narrow_error: Option<Box<str>>,
 }
 
-pub type Entries = BTreeMap<String, Entry>;
+impl Entry {
+    /// For a test that is new, but whose fixtures are known.
+    pub fn untimed() -> Self {
+        Self {
+            seconds: f64::NAN,
+            ..Self::default()
+        }
+    }
+
+    pub fn known_seconds(&self) -> Option<f64> {
+        plausible(self.seconds)
+    }
+}
+
+/// What is known of a shared fixture.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct FixtureEntry {
+    /// Of one set-up and its teardown.
+    pub seconds: f64,
+    /// For a costly one: the least peak of the tests that set it up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_mib: Option<u64>,
+    /// Its set-up has run out of memory in a share.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub whole: bool,
+    /// As in [`Entry`].
+    #[serde(default)]
+    pub day: u64,
+}
+
+impl FixtureEntry {
+    pub fn seconds(&self) -> Option<f64> {
+        plausible(self.seconds)
+    }
+}
+
+fn plausible(seconds: f64) -> Option<f64> {
+    (0.0..1e7).contains(&seconds).then_some(seconds)
+}
+
+/// What is known of the tests and of the shared fixtures on one kind of pool, by their ids.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Entries {
+    pub tests: BTreeMap<String, Entry>,
+    pub fixtures: BTreeMap<String, FixtureEntry>,
+}
+
+/// The seconds of tests and of shared fixtures, by their ids.
+#[derive(Debug, Default)]
+pub struct Durations {
+    pub tests: BTreeMap<String, f64>,
+    pub fixtures: BTreeMap<String, f64>,
+}
+
 /// By kind of pool, then by test id.
 type ByPool<T> = BTreeMap<String, BTreeMap<String, T>>;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
-#[serde(from = "Stored<ByPool<Entry>>")]
+#[serde(from = "Stored<ByPool<Entry>, ByPool<FixtureEntry>>")]
 pub struct History {
     schema: u64,
     pools: ByPool<Entry>,
+    fixtures: ByPool<FixtureEntry>,
 }
 
 /// The file's form, which has each [`Entry::narrow_error`] in a table beside the entries.
 #[derive(Serialize, Deserialize)]
-struct Stored<Pools> {
+struct Stored<Pools, Fixtures> {
     schema: u64,
     pools: Pools,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     narrow_errors: ByPool<Box<str>>,
+    #[serde(default = "Option::default", skip_serializing_if = "Option::is_none")]
+    fixtures: Option<Fixtures>,
 }
 
-impl From<Stored<ByPool<Entry>>> for History {
+impl From<Stored<ByPool<Entry>, ByPool<FixtureEntry>>> for History {
     fn from(
         Stored {
             schema,
             mut pools,
             narrow_errors,
-        }: Stored<ByPool<Entry>>,
+            fixtures,
+        }: Stored<ByPool<Entry>, ByPool<FixtureEntry>>,
     ) -> Self {
         for (kind, errors) in narrow_errors {
             for (test, error) in errors {
@@ -114,7 +172,11 @@ impl From<Stored<ByPool<Entry>>> for History {
                 }
             }
         }
-        Self { schema, pools }
+        Self {
+            schema,
+            pools,
+            fixtures: fixtures.unwrap_or_default(),
+        }
     }
 }
 
@@ -132,6 +194,7 @@ impl Serialize for History {
             schema,
             pools,
             narrow_errors,
+            fixtures: Some(&self.fixtures).filter(|it| !it.is_empty()),
         }
         .serialize(serializer)
     }
@@ -150,6 +213,7 @@ impl Default for History {
         Self {
             schema: SCHEMA,
             pools: BTreeMap::new(),
+            fixtures: BTreeMap::new(),
         }
     }
 }
@@ -183,6 +247,15 @@ fn vendor_of(kind: &str) -> Option<Vendor> {
     devices.rsplit(' ').nth(1)?.parse().ok()
 }
 
+fn longest<T>(pools: ByPool<T>, seconds: impl Fn(&T) -> f64) -> BTreeMap<String, f64> {
+    let mut longest = BTreeMap::new();
+    for (id, entry) in pools.into_values().flatten() {
+        let known = longest.entry(id).or_insert(seconds(&entry));
+        *known = seconds(&entry).max(*known);
+    }
+    longest
+}
+
 impl Versioned for History {
     const READABLE: RangeInclusive<u64> = 0..=SCHEMA;
 
@@ -200,22 +273,25 @@ impl History {
     }
 
     pub fn into_entries(mut self, kind: &str) -> Entries {
-        self.pools.remove(kind).unwrap_or_default()
+        Entries {
+            tests: self.pools.remove(kind).unwrap_or_default(),
+            fixtures: self.fixtures.remove(kind).unwrap_or_default(),
+        }
     }
 
-    /// Each test's longest time on any pool of this vendor, or else on any pool at all. Shards are
+    /// Each one's longest time on any pool of this vendor, or else on any pool at all. Shards are
     /// split by these, since siblings may land on different models.
-    pub fn into_durations(mut self, vendor: Vendor) -> BTreeMap<String, f64> {
+    pub fn into_durations(mut self, vendor: Vendor) -> Durations {
         let is_ours = |kind: &String| vendor_of(kind) == Some(vendor);
         if self.pools.keys().any(is_ours) {
             self.pools.retain(|kind, _| is_ours(kind));
         }
-        let mut longest = BTreeMap::new();
-        for (test, entry) in self.pools.into_values().flatten() {
-            let seconds = longest.entry(test).or_insert(entry.seconds);
-            *seconds = entry.seconds.max(*seconds);
+        self.fixtures
+            .retain(|kind, _| self.pools.contains_key(kind));
+        Durations {
+            tests: longest(self.pools, |entry| entry.seconds),
+            fixtures: longest(self.fixtures, |entry| entry.seconds),
         }
-        longest
     }
 
     /// Adds what a run learnt, keeps the tests that it left out, and drops what has grown old.
@@ -223,6 +299,7 @@ impl History {
         &mut self,
         kind: &str,
         learnt: impl IntoIterator<Item = (String, Entry)>,
+        fixtures: impl IntoIterator<Item = (String, FixtureEntry)>,
         today: u64,
     ) {
         let entries = self.pools.entry(kind.to_owned()).or_default();
@@ -244,7 +321,8 @@ impl History {
         }
         self.pools.retain(|_, entries| !entries.is_empty());
         while self.pools.len() > KEEP_POOLS {
-            let last_used = |entries: &Entries| entries.values().map(|entry| entry.day).max();
+            let last_used =
+                |entries: &BTreeMap<String, Entry>| entries.values().map(|entry| entry.day).max();
             let others = self.pools.iter().filter(|(name, _)| *name != kind);
             let Some((oldest, _)) = others.min_by_key(|(_, entries)| last_used(entries)) else {
                 break;
@@ -252,6 +330,33 @@ impl History {
             self.pools.remove(&oldest.clone());
         }
         self.shrink_to(KEEP_BYTES);
+        self.record_fixtures(kind, fixtures, today);
+    }
+
+    /// A fixture is kept for as long as its pool has a test that is no newer.
+    fn record_fixtures(
+        &mut self,
+        kind: &str,
+        learnt: impl IntoIterator<Item = (String, FixtureEntry)>,
+        today: u64,
+    ) {
+        let entries = self.fixtures.entry(kind.to_owned()).or_default();
+        for (fixture, entry) in learnt {
+            let old = entries.remove(&fixture).unwrap_or_default();
+            let entry = FixtureEntry {
+                day: today,
+                peak_mib: entry.peak_mib.or(old.peak_mib),
+                whole: entry.whole || old.whole,
+                ..entry
+            };
+            entries.insert(fixture, entry);
+        }
+        self.fixtures.retain(|kind, entries| {
+            let tests = self.pools.get(kind).into_iter().flat_map(BTreeMap::values);
+            let oldest = tests.map(|test| test.day).min();
+            entries.retain(|_, entry| oldest.is_some_and(|day| day <= entry.day));
+            !entries.is_empty()
+        });
     }
 
     /// Drops the oldest entries until the rest fit.
@@ -283,11 +388,11 @@ mod tests {
     use super::*;
 
     fn ran(history: &mut History, test: &str, day: u64) {
-        history.record("pool", [(test.to_owned(), Entry::default())], day);
+        history.record("pool", [(test.to_owned(), Entry::default())], [], day);
     }
 
     fn tests(history: History) -> Vec<String> {
-        history.into_entries("pool").into_keys().collect()
+        history.into_entries("pool").tests.into_keys().collect()
     }
 
     #[test]
@@ -327,7 +432,7 @@ mod tests {
             ..Entry::default()
         };
         assert_eq!(
-            History::parse(text).unwrap().into_entries("pool")["t"],
+            History::parse(text).unwrap().into_entries("pool").tests["t"],
             entry
         );
     }

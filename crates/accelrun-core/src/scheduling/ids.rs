@@ -14,6 +14,10 @@ pub struct FileId(pub usize);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FunctionId(pub usize);
 
+/// A shared fixture: one of class, module, package or session scope, for one parameter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FixtureId(pub usize);
+
 /// Tests that must run in one worker, in order, as under `--dist loadfile`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GroupId(pub usize);
@@ -61,6 +65,10 @@ impl<T> PerTest<T> {
 
     pub fn values(&self) -> std::slice::Iter<'_, T> {
         self.0.iter()
+    }
+
+    pub fn values_mut(&mut self) -> std::slice::IterMut<'_, T> {
+        self.0.iter_mut()
     }
 }
 

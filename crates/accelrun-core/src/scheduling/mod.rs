@@ -5,6 +5,7 @@
 
 mod aborts;
 mod backlog;
+mod batches;
 pub mod classify;
 pub mod deadlines;
 mod ending;
@@ -13,12 +14,14 @@ mod evidence;
 mod failed_starts;
 mod failure_limit;
 mod feeder;
+pub mod fixtures;
 pub mod history;
 mod ids;
 mod kind;
 mod leases;
 mod limits;
 mod memory;
+mod outlook;
 mod phase;
 pub mod plan;
 pub mod proofs;
@@ -27,6 +30,7 @@ mod retries;
 mod scheduler;
 pub mod shapes;
 pub mod shard;
+mod sharing;
 pub mod simulate;
 mod situation;
 pub mod snapshots;
@@ -44,7 +48,8 @@ pub use self::event::{
 };
 pub use self::evidence::Evidence;
 pub use self::ids::{
-    AttemptId, COLLECTOR, FileId, FunctionId, GroupId, PerTest, QueueId, TestId, WorkerId,
+    AttemptId, COLLECTOR, FileId, FixtureId, FunctionId, GroupId, PerTest, QueueId, TestId,
+    WorkerId,
 };
 pub use self::limits::Limits;
 pub use self::retries::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};

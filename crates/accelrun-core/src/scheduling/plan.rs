@@ -1,9 +1,11 @@
 //! From collected tests to what the scheduler places: first shapes, groups, expected times.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 
+use super::fixtures::{Costs, Fixture};
 use super::history::Entry;
-use super::ids::{FileId, FunctionId, GroupId, PerTest, TestId};
+use super::ids::{FileId, FixtureId, FunctionId, GroupId, PerTest, TestId};
 use super::limits::Limits;
 use super::shapes::{ShapeId, Shapes};
 use crate::model::need::Isolate;
@@ -23,6 +25,8 @@ pub struct Test {
     pub group: Option<GroupId>,
     pub file: FileId,
     pub function: FunctionId,
+    /// The shared ones that it uses, in the order of their set-ups.
+    pub fixtures: Rc<[FixtureId]>,
     pub history: Option<Entry>,
     /// If it failed in the last run: where in its file its worker had begun.
     pub failed_from: Option<TestId>,
@@ -64,6 +68,7 @@ impl Test {
             group: None,
             file,
             function,
+            fixtures: Rc::default(),
             history: None,
             failed_from: None,
         }
@@ -137,11 +142,57 @@ fn bonds(tests: &PerTest<Test>, limits: &Limits) -> Vec<Option<Bond>> {
 }
 
 /// Whether workers are likely to cost these tests more than they gain.
-pub(super) fn is_small(tests: &PerTest<Test>) -> bool {
+pub(super) fn is_small(tests: &PerTest<Test>, fixtures: &[Fixture]) -> bool {
+    let used: BTreeSet<&FixtureId> = tests.values().flat_map(|it| it.fixtures.iter()).collect();
+    let setups = (used.into_iter()).filter_map(|it| fixtures[it.0].history.as_ref()?.seconds());
     let known = tests
         .values()
-        .filter_map(|test| Some(test.history.as_ref()?.seconds));
-    tests.len() <= SMALL_TESTS && known.sum::<f64>() <= SMALL_SECONDS
+        .filter_map(|test| test.history.as_ref()?.known_seconds());
+    tests.len() <= SMALL_TESTS && known.chain(setups).sum::<f64>() <= SMALL_SECONDS
+}
+
+/// For each fixture: whether all its tests are in one file.
+fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
+    let mut files: Vec<Option<FileId>> = Vec::new();
+    let mut are_of_one = Vec::new();
+    for test in tests.values() {
+        for &FixtureId(place) in test.fixtures.iter() {
+            files.resize(files.len().max(place + 1), None);
+            are_of_one.resize(files.len(), true);
+            are_of_one[place] &= *files[place].get_or_insert(test.file) == test.file;
+        }
+    }
+    are_of_one
+}
+
+/// Makes the memory that a costly fixture holds a need of all its tests. Those of one file's fixture
+/// also get the largest need among them, since each kind of lease would set it up again.
+pub(super) fn share_memory(tests: &mut PerTest<Test>, fixtures: &[Fixture], costs: &Costs) {
+    let of_one_file = are_of_one_file(tests);
+    let held = |it: &Fixture| it.history.as_ref().map(|it| (it.peak_mib, it.whole));
+    let mut needs: Vec<_> = (fixtures.iter().map(|it| held(it).unwrap_or_default())).collect();
+    for (test, entry) in tests
+        .values()
+        .filter_map(|it| Some((it, it.history.as_ref()?)))
+    {
+        let is_shared = |it: &&FixtureId| of_one_file[it.0] && costs.is_costly(**it);
+        for fixture in test.fixtures.iter().filter(is_shared) {
+            let (peak_mib, whole) = &mut needs[fixture.0];
+            *peak_mib = entry.peak_mib.max(*peak_mib);
+            *whole |= entry.width.has_whole_devices();
+        }
+    }
+    for test in tests.values_mut() {
+        for &(peak_mib, whole) in test.fixtures.iter().map(|it| &needs[it.0]) {
+            if peak_mib.is_some() || whole {
+                let entry = test.history.get_or_insert_with(Entry::untimed);
+                entry.peak_mib = entry.peak_mib.max(peak_mib);
+                if whole {
+                    entry.width = entry.width.with_whole_devices();
+                }
+            }
+        }
+    }
 }
 
 /// The sequences in collected order, but for those that go first. A group is split only where no
@@ -185,6 +236,9 @@ pub(super) struct Plan {
     seconds: PerTest<f64>,
     files: PerTest<FileId>,
     functions: PerTest<FunctionId>,
+    fixtures: PerTest<Rc<[FixtureId]>>,
+    /// By fixture.
+    are_of_one_file: Vec<bool>,
     /// In collected order.
     tests_of_file: BTreeMap<FileId, Vec<TestId>>,
     /// How many tests of its file come before it.
@@ -204,8 +258,7 @@ impl Plan {
                 .iter()
                 .for_each(|&test| traits[test].guessed = is_guess);
         }
-        let known =
-            |test: &Test| Some(test.history.as_ref()?.seconds).filter(|s| (0.0..1e7).contains(s));
+        let known = |test: &Test| test.history.as_ref()?.known_seconds();
         let (count, sum) = tests
             .values()
             .filter_map(known)
@@ -222,6 +275,8 @@ impl Plan {
             positions: tests.iter().map(add).collect(),
             tests_of_file,
             functions: tests.values().map(|test| test.function).collect(),
+            fixtures: tests.values().map(|test| test.fixtures.clone()).collect(),
+            are_of_one_file: are_of_one_file(tests),
             seconds: tests.values().map(seconds).collect(),
             files: tests.values().map(|test| test.file).collect(),
             shapes: tests.values().map(|test| test.shape).collect(),
@@ -240,6 +295,14 @@ impl Plan {
 
     pub fn function(&self, test: TestId) -> FunctionId {
         self.functions[test]
+    }
+
+    pub fn fixtures(&self, test: TestId) -> &[FixtureId] {
+        &self.fixtures[test]
+    }
+
+    pub fn is_of_one_file(&self, fixture: FixtureId) -> bool {
+        self.are_of_one_file[fixture.0]
     }
 
     pub fn position(&self, test: TestId) -> usize {

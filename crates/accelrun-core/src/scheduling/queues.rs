@@ -2,20 +2,19 @@
 //!
 //! Related tests stay together, those that would end late go first, and the tail is shared.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 
-use super::ids::{FileId, QueueId, TestId, WorkerId};
+use super::batches::{self, Batch, Pace};
+use super::fixtures::Costs;
+use super::ids::{FileId, FixtureId, QueueId, TestId, WorkerId};
 use super::kind::Kind;
+use super::outlook::Outlook;
 use super::plan::Plan;
 use super::retries::Reason;
+use super::sharing::Take;
 
-/// A batch holds at most this part of a worker's even load, so that the last ones end together.
-const BATCH_OF_EVEN_LOAD: f64 = 0.25;
-/// A run may end this part of a worker's even load later, for the sake of the collected order.
-const DELAY_OF_EVEN_LOAD: f64 = 0.005;
-/// A test is not late if the other workers have work for this many times its duration.
-const COVER: f64 = 2.0;
 /// Without history, this many attempts must end before their pace is trusted.
 const ENOUGH_FOR_A_PACE: usize = 20;
 
@@ -77,86 +76,19 @@ impl Unit {
         self.urgent
     }
 
+    pub fn seconds(&self) -> f64 {
+        self.seconds
+    }
+
+    /// The shared fixtures of each of its tests in turn.
+    pub fn fixtures(&self, plan: &Plan) -> impl Iterator<Item = FixtureId> {
+        (self.steps.iter()).flat_map(|step| plan.fixtures(step.test).iter().copied())
+    }
+
     fn first_attempts(&self) -> usize {
         let first = |step: &&Step| step.reason == Reason::First;
         self.steps.iter().filter(first).count()
     }
-}
-
-/// Units that stay with one worker until another has nothing to do.
-#[derive(Debug, Default)]
-struct Batch {
-    units: VecDeque<Unit>,
-    seconds: f64,
-}
-
-impl Batch {
-    fn of(unit: Unit) -> Self {
-        let mut batch = Self::default();
-        batch.push(unit);
-        batch
-    }
-
-    fn is_urgent(&self) -> bool {
-        self.units.front().is_some_and(|unit| unit.urgent)
-    }
-
-    fn push(&mut self, unit: Unit) {
-        self.seconds += unit.seconds;
-        self.units.push_back(unit);
-    }
-
-    fn pop(&mut self) -> Option<Unit> {
-        let unit = self.units.pop_front()?;
-        self.seconds = (self.seconds - unit.seconds).max(0.0);
-        Some(unit)
-    }
-
-    fn longest_unit(&self) -> f64 {
-        self.units.iter().map(|it| it.seconds).fold(0.0, f64::max)
-    }
-
-    /// Gives away the later half of the work, and at least one unit.
-    fn split(&mut self) -> Self {
-        let mut later = Self::default();
-        while let Some(last) = self.units.back() {
-            if !later.units.is_empty() && later.seconds + last.seconds > self.seconds {
-                break;
-            }
-            self.seconds = (self.seconds - last.seconds).max(0.0);
-            later.seconds += last.seconds;
-            later.units.extend(self.units.pop_back());
-        }
-        later.units.make_contiguous().reverse();
-        later
-    }
-}
-
-/// Puts first, by length, the batches that hold a test which would end late. The others keep the
-/// collected order, since a failure out of that order costs a recheck.
-fn late_ones_first(batches: Vec<Batch>, workers: usize, even_load: f64) -> Vec<Batch> {
-    let (mut late, mut kept, mut behind) = (Vec::new(), Vec::new(), 0.0);
-    for batch in batches.into_iter().rev() {
-        let covered = behind / workers as f64 / COVER;
-        if batch.longest_unit() > covered + even_load * DELAY_OF_EVEN_LOAD {
-            late.push(batch);
-        } else {
-            behind += batch.seconds;
-            kept.push(batch);
-        }
-    }
-    late.reverse();
-    late.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    late.extend(kept.into_iter().rev());
-    late
-}
-
-/// How real durations compare with the expected ones, over the attempts that have ended.
-#[derive(Debug, Default)]
-struct Pace {
-    attempts: usize,
-    expected: f64,
-    real: f64,
 }
 
 #[derive(Debug)]
@@ -171,9 +103,14 @@ pub struct WorkQueue {
     /// In `waiting` and `lent` together.
     units: usize,
     seconds: f64,
+    /// How many of those units' tests use each shared fixture.
+    fixtures: BTreeMap<FixtureId, usize>,
     /// First attempts that have not begun.
     first_attempts: usize,
     pace: Pace,
+    has_history: bool,
+    /// Its batches may begin in another order than they wait in.
+    may_reorder: bool,
     /// It begins with tests that failed in the last run, and no attempt of it has ended yet.
     goes_first: bool,
 }
@@ -189,7 +126,10 @@ impl WorkQueue {
             units: 0,
             seconds: 0.0,
             first_attempts: 0,
+            fixtures: BTreeMap::new(),
             pace: Pace::default(),
+            has_history: false,
+            may_reorder: false,
             goes_first: false,
         }
     }
@@ -200,10 +140,6 @@ impl WorkQueue {
 
     pub fn is_empty(&self) -> bool {
         self.units == 0
-    }
-
-    pub fn seconds(&self) -> f64 {
-        self.seconds
     }
 
     pub fn has_first_attempts(&self) -> bool {
@@ -220,7 +156,7 @@ impl WorkQueue {
 
     /// The test that follows in a worker's own batch.
     pub fn next_for(&self, worker: WorkerId) -> Option<TestId> {
-        Some(self.lent.get(&worker)?.units.front()?.steps[0].test)
+        Some(self.lent.get(&worker)?.units().front()?.steps[0].test)
     }
 
     pub fn has_urgent(&self) -> bool {
@@ -229,7 +165,41 @@ impl WorkQueue {
 
     /// Real seconds for each expected one, once that can be told.
     pub fn pace(&self) -> Option<f64> {
-        (self.pace.attempts >= ENOUGH_FOR_A_PACE).then(|| self.pace.real / self.pace.expected)
+        (self.pace.after(ENOUGH_FOR_A_PACE)).or(self.has_history.then_some(1.0))
+    }
+
+    /// The best guess at the pace of a worker's tests. Without history, files differ much in it.
+    pub fn pace_of(&self, worker: WorkerId) -> f64 {
+        let own = self.lent.get(&worker).filter(|_| !self.has_history);
+        (own.and_then(|batch| batch.pace.after(1))).unwrap_or_else(|| self.likely_pace())
+    }
+
+    fn likely_pace(&self) -> f64 {
+        self.pace().or(self.pace.after(1)).unwrap_or(1.0)
+    }
+
+    /// The seconds that its tests will take, with the set-ups that no worker is sure to make.
+    pub fn work(&self, outlook: &Outlook) -> f64 {
+        let is_due = |it: &&FixtureId| !outlook.others.values().any(|by| by.fixtures.contains(it));
+        let setups = self.fixtures.keys().filter(is_due);
+        self.likely_pace() * self.seconds + setups.map(|&it| outlook.cost(it)).sum::<f64>()
+    }
+
+    /// Whether shared fixtures bear on which worker takes what.
+    pub fn has_fixtures(&self) -> bool {
+        !self.kind.fresh && !self.fixtures.is_empty()
+    }
+
+    pub fn waiting(&self) -> &VecDeque<Batch> {
+        &self.waiting
+    }
+
+    pub fn lent(&self) -> &BTreeMap<WorkerId, Batch> {
+        &self.lent
+    }
+
+    pub fn may_reorder(&self) -> bool {
+        self.may_reorder && !self.goes_first && !self.has_urgent()
     }
 
     /// The only files whose tests will ever be here, once the queue is closed.
@@ -250,36 +220,23 @@ impl WorkQueue {
         self.first_attempts += usize::from(step.reason == Reason::First);
     }
 
-    pub fn attempt_took(&mut self, expected: f64, real: f64) {
+    pub fn attempt_took(&mut self, worker: WorkerId, expected: f64, real: f64) {
         self.goes_first = false;
-        self.pace.attempts += 1;
-        self.pace.expected += expected;
-        self.pace.real += real;
+        self.pace.add(expected, real);
+        if let Some(batch) = self.lent.get_mut(&worker) {
+            batch.pace.add(expected, real);
+        }
     }
 
-    /// Queues first attempts, given in collected order. With `workers` known to share them, and
-    /// durations to go by, the batches that would end late go first.
-    pub fn fill(&mut self, units: Vec<Unit>, workers: Option<usize>, plan: &Plan) {
-        let total: f64 = units.iter().map(|unit| unit.seconds).sum();
-        let most = workers.map_or(f64::INFINITY, |n| total / n as f64 * BATCH_OF_EVEN_LOAD);
-        let mut batches: Vec<Batch> = Vec::new();
-        let mut last_file = None;
-        for unit in units {
-            self.count_in(&unit, plan);
+    /// Queues first attempts, given in collected order. `workers` may share them in any order.
+    pub fn fill(&mut self, units: Vec<Unit>, workers: Option<usize>, plan: &Plan, costs: &Costs) {
+        for unit in &units {
+            self.count_in(unit, plan);
             self.first_attempts += unit.first_attempts();
-            let file = Some(plan.file(unit.steps[0].test));
-            match batches.last_mut() {
-                Some(batch) if last_file == file && batch.seconds + unit.seconds <= most => {
-                    batch.push(unit)
-                }
-                _ => batches.push(Batch::of(unit)),
-            }
-            last_file = file;
         }
-        if let Some(workers) = workers {
-            batches = late_ones_first(batches, workers, total / workers as f64);
-        }
-        self.waiting.extend(batches);
+        self.may_reorder = workers.is_some();
+        self.waiting
+            .extend(batches::plan(units, workers, plan, costs));
     }
 
     /// Queues a retry, or work from another queue.
@@ -293,36 +250,47 @@ impl WorkQueue {
         }
     }
 
-    /// From the worker's own batch, or a new one, or else half of the largest that another has.
-    pub fn take(&mut self, worker: WorkerId) -> Option<Vec<Step>> {
-        if self
-            .lent
-            .get(&worker)
-            .is_none_or(|own| own.units.is_empty())
-        {
-            let batch = self.waiting.pop_front().or_else(|| {
-                let others = self.lent.values_mut().filter(|b| !b.units.is_empty());
-                let largest = others.max_by(|a, b| a.seconds.total_cmp(&b.seconds));
-                largest.map(Batch::split)
-            })?;
-            self.lent.insert(worker, batch);
-        }
-        let unit = self.lent.get_mut(&worker)?.pop()?;
-        Some(self.count_out(unit))
+    /// Gives a worker its next batch.
+    pub fn lend(&mut self, worker: WorkerId, take: Take) {
+        let batch = match take {
+            Take::Waiting(place) => self.waiting.remove(place),
+            Take::Lent { from, kept } => self.lent.get_mut(&from).map(|it| it.split_off(kept)),
+        };
+        self.lent.extend(batch.map(|batch| (worker, batch)));
     }
 
-    pub fn take_urgent(&mut self) -> Option<Vec<Step>> {
+    /// The next unit of the worker's own batch.
+    pub fn take(&mut self, worker: WorkerId, plan: &Plan) -> Option<Vec<Step>> {
+        let unit = self.lent.get_mut(&worker)?.pop()?;
+        self.count_out(&unit, plan);
+        Some(unit.steps)
+    }
+
+    pub fn take_urgent(&mut self, plan: &Plan) -> Option<Vec<Step>> {
         if !self.has_urgent() {
             return None;
         }
         let unit = self.waiting.pop_front()?.pop()?;
-        Some(self.count_out(unit))
+        self.count_out(&unit, plan);
+        Some(unit.steps)
+    }
+
+    /// Takes out the units that are `wanted`, for another queue.
+    pub fn extract(&mut self, wanted: impl Fn(&Unit) -> bool, plan: &Plan) -> Vec<Unit> {
+        let batches = self.lent.values_mut().chain(&mut self.waiting);
+        let units: Vec<Unit> = batches.flat_map(|it| it.extract(&wanted)).collect();
+        self.waiting.retain(|batch| !batch.is_empty());
+        for unit in &units {
+            self.first_attempts -= unit.first_attempts();
+            self.count_out(unit, plan);
+        }
+        units
     }
 
     /// Takes back a worker's batch, and the steps that it had committed to.
     pub fn put_back(&mut self, worker: WorkerId, committed: Option<Unit>, plan: &Plan) {
         let behind_urgent = self.waiting.iter().take_while(|b| b.is_urgent()).count();
-        if let Some(batch) = self.lent.remove(&worker).filter(|b| !b.units.is_empty()) {
+        if let Some(batch) = self.lent.remove(&worker).filter(|b| !b.is_empty()) {
             self.waiting.insert(behind_urgent, batch);
         }
         if let Some(unit) = committed {
@@ -334,10 +302,11 @@ impl WorkQueue {
     /// Empties a queue that no worker serves.
     pub fn drain(&mut self) -> Vec<Unit> {
         (self.units, self.seconds, self.first_attempts) = (0, 0.0, 0);
+        self.fixtures.clear();
         // A worker on its last test may still have a batch.
         let lent = std::mem::take(&mut self.lent).into_values();
         let batches = lent.chain(self.waiting.drain(..));
-        batches.flat_map(|batch| batch.units).collect()
+        batches.flat_map(|batch| batch.into_units()).collect()
     }
 
     fn count_in(&mut self, unit: &Unit, plan: &Plan) {
@@ -345,12 +314,23 @@ impl WorkQueue {
         self.seconds += unit.seconds;
         let files = unit.steps.iter().map(|step| plan.file(step.test));
         self.files.extend(files);
+        self.has_history = plan.has_history();
+        for fixture in unit.fixtures(plan) {
+            *self.fixtures.entry(fixture).or_default() += 1;
+        }
     }
 
-    fn count_out(&mut self, unit: Unit) -> Vec<Step> {
+    fn count_out(&mut self, unit: &Unit, plan: &Plan) {
+        for fixture in unit.fixtures(plan) {
+            if let Entry::Occupied(mut users) = self.fixtures.entry(fixture) {
+                *users.get_mut() -= 1;
+                if *users.get() == 0 {
+                    users.remove();
+                }
+            }
+        }
         self.units -= 1;
         self.seconds = (self.seconds - unit.seconds).max(0.0);
-        unit.steps
     }
 }
 

@@ -9,10 +9,11 @@ use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Start};
 use super::failed_starts::FailedStarts;
 use super::feeder::Feeder;
-use super::ids::{COLLECTOR, QueueId, TestId, WorkerId};
+use super::ids::{COLLECTOR, FixtureId, QueueId, TestId, WorkerId};
 use super::limits::Limits;
 use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
+use super::retries::Reason;
 use super::situation::{Demand, Situation};
 use super::starts::Starts;
 use super::withdrawals::Withdrawals;
@@ -88,6 +89,10 @@ impl Scheduler {
                 }
             }
             Event::AsksNext(id) => self.feeder().answer_next(id),
+            Event::Fixture(id, time) => {
+                self.workers[id].record_fixture(time);
+                self.backlog.record_fixture(time);
+            }
             Event::Failing(id) => {
                 let plan = self.backlog.plan();
                 self.workers[id].expect_rerun(|test| plan.traits(test).reruns, now);
@@ -276,6 +281,7 @@ impl Scheduler {
             limits: &self.limits,
             shapes: self.backlog.shapes(),
             plan: self.backlog.plan(),
+            costs: self.backlog.costs(),
             queues: self.backlog.queues(),
             workers: &self.workers,
             doubted: &doubted,
@@ -425,6 +431,14 @@ impl Scheduler {
 
     fn finished(&mut self, id: WorkerId, mut ending: Ending) {
         ending.replace_worker |= self.workers[id].has_failed_rank();
+        let too_large = ending
+            .ran_out_of_memory()
+            .then(|| self.failed_fixture(id))
+            .flatten();
+        let shape = self.backlog.queues()[self.workers[id].queue()].kind().shape;
+        let is_share = self.backlog.shapes().shape(shape).is_share();
+        // A fresh worker with whole devices is all that a retry could give that fixture.
+        ending.signs.device_memory &= is_share || !too_large.is_some_and(|(_, is_fresh)| is_fresh);
         let (worker, out) = (&mut self.workers[id], &mut self.commands);
         let Some(running) = self.backlog.end_attempt(worker, ending, self.now, out) else {
             return;
@@ -433,14 +447,20 @@ impl Scheduler {
         if ending.ran_out_of_memory() {
             self.workers[id].spend();
         }
+        let is_grouped = self.backlog.retries().is_grouped(running.step.test);
+        if let Some((fixture, _)) =
+            too_large.filter(|_| is_share && !is_grouped && running.step.reason == Reason::First)
+        {
+            self.backlog
+                .move_to_whole_devices(fixture, &mut self.workers[id]);
+        }
         // Its imports alone did not fit beside the others'.
         if ending.outcome == Outcome::Absent && ending.signs.device_memory {
             self.starts
                 .limit(queue, self.workers.serving(queue).count().max(2) - 1);
         }
         // A group would lose its state with its worker, so it is run to its end first.
-        let is_in_group = self.backlog.retries().is_grouped(running.step.test)
-            && ending.outcome != Outcome::Absent;
+        let is_in_group = is_grouped && ending.outcome != Outcome::Absent;
         let is_spent = self.workers[id].is_spent() && !is_in_group;
         // After its last test a worker has torn down its session, and must not set it up again.
         if running.is_last || ending.replace_worker || is_spent {
@@ -454,6 +474,15 @@ impl Scheduler {
             let devices = self.workers[id].devices().clone();
             self.start_failed((id, devices), queue, ending);
         }
+    }
+
+    /// The shared fixture whose set-up has failed a worker's test, and whether the worker was fresh then.
+    fn failed_fixture(&self, id: WorkerId) -> Option<(FixtureId, bool)> {
+        let WorkerState::Running(running) = self.workers[id].state() else {
+            return None;
+        };
+        let used = self.backlog.plan().fixtures(running.test());
+        self.workers[id].fixtures().first_failed(used)
     }
 
     fn exited(&mut self, id: WorkerId, killed: bool, ending: Ending) {

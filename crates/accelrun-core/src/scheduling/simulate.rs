@@ -1,10 +1,12 @@
 //! Replays known durations through the real scheduler, on a clock of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event};
-use super::ids::{COLLECTOR, PerTest, TestId};
+use super::fixtures::{Fixture, FixturePhase, FixtureTime};
+use super::ids::{COLLECTOR, FixtureId, PerTest, TestId, WorkerId};
 use super::limits::Limits;
 use super::plan::Test;
 use super::retries::RecheckMode;
@@ -16,17 +18,25 @@ use crate::allocation::allocator::Load;
 pub struct Replay {
     pub seconds: f64,
     pub starts: usize,
+    /// Of shared fixtures.
+    pub setups: usize,
     pub verdicts: usize,
     /// How many of the verdicts are failures.
     pub failures: usize,
 }
 
+fn micros(seconds: f64) -> u64 {
+    (seconds * 1e6).round() as u64
+}
+
 /// `attempt` gives the seconds and the outcome of a test's next attempt. Every worker starts in
-/// `start_seconds`, and `early` workers start beside the collector.
+/// `start_seconds`, and `early` workers start beside the collector. Each of the `fixtures` has the
+/// seconds that its set-up takes, and a worker keeps it until a test does not use it.
 pub fn replay(
     shapes: Shapes,
     limits: Limits,
     tests: PerTest<Test>,
+    fixtures: &[(Fixture, f64)],
     mut attempt: impl FnMut(TestId) -> (f64, Outcome),
     start_seconds: f64,
     early: usize,
@@ -37,8 +47,11 @@ pub fn replay(
         after_seconds: 0.0,
     };
     scheduler.handle(0.0, Event::ExpectUnmarked(early));
+    let used: PerTest<Rc<[FixtureId]>> = tests.values().map(|it| it.fixtures.clone()).collect();
+    let mut held: BTreeMap<WorkerId, BTreeSet<FixtureId>> = BTreeMap::new();
     let mut suite = Some(Box::new(Collected {
         tests,
+        fixtures: fixtures.iter().map(|(it, _)| it.clone()).collect(),
         shapes,
         failures: 0,
         wants_files: false,
@@ -48,6 +61,7 @@ pub fn replay(
     let mut result = Replay {
         seconds: 0.0,
         starts: 0,
+        setups: 0,
         verdicts: 0,
         failures: 0,
     };
@@ -81,7 +95,25 @@ pub fn replay(
                     let (seconds, outcome) = attempt(test);
                     outcomes.push(outcome);
                     running.insert(worker, Ending::of(outcome));
-                    (seconds, Event::AsksNext(worker))
+                    let (held, mut delay) = (held.entry(worker).or_default(), 0.0);
+                    let ended = held.iter().filter(|it| !used[test].contains(it));
+                    let mut times: Vec<_> =
+                        ended.map(|&it| (it, FixturePhase::Teardown, 0.0)).collect();
+                    held.retain(|it| used[test].contains(it));
+                    for &fixture in used[test].iter().filter(|&&it| held.insert(it)) {
+                        times.push((fixture, FixturePhase::Setup, fixtures[fixture.0].1));
+                        result.setups += 1;
+                    }
+                    for (fixture, phase, seconds) in times {
+                        (caused, delay) = (caused + 1, delay + seconds);
+                        let time = FixtureTime {
+                            fixture: Some(fixture),
+                            phase,
+                            seconds,
+                        };
+                        due.insert((micros(now + delay), caused), Event::Fixture(worker, time));
+                    }
+                    (delay + seconds, Event::AsksNext(worker))
                 }
                 Command::Next { worker, .. } => (0.0, Event::Finished(worker, running[&worker])),
                 Command::Retire(worker) | Command::Interrupt(worker) => {
@@ -100,7 +132,7 @@ pub fn replay(
                 _ => continue,
             };
             caused += 1;
-            due.insert((((now + delay) * 1e6).round() as u64, caused), event);
+            due.insert((micros(now + delay), caused), event);
         }
         let Some(next) = due.first_entry().filter(|_| !scheduler.is_done()) else {
             return result;

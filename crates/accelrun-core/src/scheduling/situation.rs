@@ -1,5 +1,6 @@
 //! The state of a run, as far as the start of a worker depends on it.
 
+use super::fixtures::Costs;
 use super::limits::Limits;
 use super::plan::Plan;
 use super::queues::Queues;
@@ -23,6 +24,7 @@ pub struct Situation<'a> {
     pub limits: &'a Limits,
     pub shapes: &'a Shapes,
     pub plan: &'a Plan,
+    pub costs: &'a Costs,
     pub queues: &'a Queues,
     pub workers: &'a Workers,
     /// The places of devices that may be bad. They are used only for a lease that needs them.

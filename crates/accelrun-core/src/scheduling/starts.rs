@@ -9,6 +9,8 @@ use super::kind::Turn;
 use super::leases;
 use super::limits::Limits;
 use super::memory::MemoryBound;
+use super::outlook::{Outlook, Present, Prospect};
+use super::sharing;
 use super::situation::{Demand, Situation};
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
@@ -60,6 +62,8 @@ pub struct Starts {
     memory: MemoryBound,
     /// Queues for which only a device that may be bad is free.
     undiscerning: BTreeSet<QueueId>,
+    /// Queues with shared fixtures for which a start did not pay, and until when that stands.
+    put_off: BTreeMap<QueueId, f64>,
     deadline: Option<f64>,
 }
 
@@ -139,6 +143,11 @@ impl Starts {
 
     pub fn first_attempt_began(&mut self, now: f64) {
         self.last_first_attempt = now;
+    }
+
+    /// How long a worker takes to become ready.
+    pub fn seconds(&self) -> f64 {
+        self.seconds
     }
 
     /// How long a worker works before it makes way for another job.
@@ -281,14 +290,25 @@ impl Starts {
             false => run.doubted,
         };
         let ask = leases::ask_for(queue, adopting, avoided, run)?;
-        if run.demand == Demand::Queued && !adopting && !self.pays(queue, run) {
-            self.deadline = Some(run.now + self.seconds.max(SHORTEST_WAIT));
-            return None;
+        if run.demand == Demand::Queued && !adopting {
+            // Weighing the fixtures of a long queue is too slow to do after every test.
+            let is_served = run.workers.serving(queue).next().is_some();
+            let is_recent = |&until: &f64| is_served && run.now < until;
+            if self.put_off.get(&queue).is_some_and(is_recent) || !self.pays(queue, run) {
+                let until = self.put_off.remove(&queue).filter(is_recent);
+                if run.queues[queue].has_fixtures() {
+                    self.put_off
+                        .insert(queue, until.unwrap_or(run.now + SHORTEST_WAIT));
+                }
+                self.deadline = Some(run.now + self.seconds.max(SHORTEST_WAIT));
+                return None;
+            }
         }
         Some(ask)
     }
 
-    /// A start pays if the other workers would still have tests to begin when it is ready.
+    /// A start pays if the other workers would still have tests to begin when it is ready, and if
+    /// it would take some of those.
     fn pays(&self, id: QueueId, run: &Situation) -> bool {
         let queue = &run.queues[id];
         if !queue.has_first_attempts()
@@ -302,25 +322,25 @@ impl Starts {
         if self.single.is_some_and(is_single) && run.workers.iter().any(|it| it.queue() == id) {
             return false;
         }
-        let pace = queue.pace().or(run.plan.has_history().then_some(1.0));
-        let Some(pace) = pace.filter(|_| is_served && !queue.kind().fresh && !run.limits.exact)
-        else {
+        if !is_served || queue.kind().fresh {
             return true;
+        }
+        let is_timed = queue.pace().is_some() && !run.limits.exact;
+        if !is_timed && !queue.has_fixtures() {
+            return true;
+        }
+        let present = Present {
+            now: run.now,
+            start_seconds: self.seconds,
+            plan: run.plan,
+            costs: run.costs,
+            workers: run.workers,
         };
-        let seconds = |test| pace * run.plan.seconds(test);
-        let spare = |worker: &Worker| {
-            let committed: f64 = worker.steps().iter().map(|step| seconds(step.test)).sum();
-            let free = match worker.state() {
-                WorkerState::Starting => run.now.max(worker.started() + self.seconds),
-                // A test that is overdue may take as long again.
-                WorkerState::Running(running) => {
-                    (running.since + seconds(running.step.test)).max(2.0 * run.now - running.since)
-                }
-                _ => run.now,
-            };
-            (run.now + self.seconds - free - committed).max(0.0)
-        };
-        pace * queue.seconds() > run.workers.serving(id).map(spare).sum()
+        let outlook = Outlook::of((id, queue), None, present);
+        let spare = |worker: &Prospect| (self.seconds - worker.free_in).max(0.0);
+        let is_enough = || queue.work(&outlook) > outlook.others.values().map(spare).sum();
+        (!is_timed || is_enough())
+            && (!queue.has_fixtures() || sharing::by_cost(queue, &outlook).is_some())
     }
 
     /// Retries are gathered into one round, and not served one by one as they turn up. The round

@@ -52,14 +52,6 @@ impl TimeUse {
     pub fn of(&self, what: Use) -> f64 {
         self.0[what as usize]
     }
-
-    /// The largest use beside tests, if it is a second and a tenth of the run at least.
-    pub fn largest_loss(&self) -> Option<Use> {
-        let losses = Use::ALL.into_iter().filter(|&what| what != Use::Tests);
-        let largest = losses.max_by(|&a, &b| self.of(a).total_cmp(&self.of(b)))?;
-        let least = (self.0.iter().sum::<f64>() / 10.0).max(1.0);
-        (self.of(largest) >= least).then_some(largest)
-    }
 }
 
 #[cfg(test)]
@@ -78,12 +70,5 @@ mod tests {
         let spans = |device: usize| [&first[..], &second][device].iter().copied();
         let used = TimeUse::add_up(2, 10.0, spans);
         assert_eq!(Use::ALL.map(|it| used.of(it)), [3.0, 1.0, 1.0, 4.0, 1.0]);
-        assert_eq!(used.largest_loss(), Some(Use::Waiting));
-    }
-
-    #[test]
-    fn a_run_that_is_nearly_all_tests_has_no_loss_to_name() {
-        let used = TimeUse::add_up(1, 100.0, |_| [(Use::Tests, 5.0, 100.0)].into_iter());
-        assert_eq!(used.largest_loss(), None);
     }
 }

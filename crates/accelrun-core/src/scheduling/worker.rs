@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use super::deadlines::{Due, Overdue, Timer};
 use super::event::Command;
+use super::fixtures::{FixtureTime, Holdings};
 use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::plan::Plan;
 use super::queues::Step;
@@ -100,6 +101,7 @@ pub struct Worker {
     /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
     steps: VecDeque<Step>,
     trail: Trail,
+    fixtures: Holdings,
     /// Another worker has been at work since its running test began.
     has_neighbours: bool,
     clean_up: Option<CleanUp>,
@@ -136,6 +138,7 @@ impl Worker {
             has_failed_rank: false,
             steps: VecDeque::new(),
             trail: Trail::default(),
+            fixtures: Holdings::default(),
             has_neighbours: false,
             clean_up: None,
         }
@@ -183,6 +186,28 @@ impl Worker {
 
     pub fn trail(&self) -> &Trail {
         &self.trail
+    }
+
+    pub fn fixtures(&self) -> &Holdings {
+        &self.fixtures
+    }
+
+    pub fn record_fixture(&mut self, time: FixtureTime) {
+        self.fixtures.record(time, self.trail.recent().is_empty());
+    }
+
+    pub fn begin_teardown(&mut self) {
+        self.fixtures.end_setups();
+    }
+
+    /// How long its test has run, apart from the shared fixtures that have been timed.
+    pub fn untimed_seconds(&self, now: f64) -> f64 {
+        match self.state {
+            WorkerState::Running(running) => {
+                (now - running.since - self.fixtures.seconds()).max(0.0)
+            }
+            _ => 0.0,
+        }
     }
 
     pub fn has_neighbours(&self) -> bool {
@@ -273,6 +298,7 @@ impl Worker {
         let timeout = plan.traits(step.test).timeout;
         debug_assert_eq!(self.state, WorkerState::Idle);
         self.working_since.get_or_insert(now);
+        self.fixtures.begin_test(plan.fixtures(step.test));
         self.timer
             .expect_test(timeout.map_or(f64::INFINITY, Timeout::seconds), now);
         self.state = WorkerState::Running(Running {
@@ -323,6 +349,7 @@ impl Worker {
         };
         self.state = WorkerState::Idle;
         self.timer.pause();
+        self.fixtures.end_setups();
         Some(running)
     }
 

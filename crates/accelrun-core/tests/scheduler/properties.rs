@@ -57,15 +57,19 @@ fn any_spec() -> impl Strategy<Value = Spec> {
         prop::option::of(entry),
         traits,
         failed_from,
+        prop::collection::btree_set(0..world::FIXTURE_SECONDS.len(), 0..3),
     )
-        .prop_map(|(need, group, history, traits, failed_from)| Spec {
-            need,
-            group,
-            history,
-            traits,
-            gang: None,
-            failed_from,
-        })
+        .prop_map(
+            |(need, group, history, traits, failed_from, fixtures)| Spec {
+                need,
+                group,
+                history,
+                traits,
+                gang: None,
+                failed_from,
+                fixtures,
+            },
+        )
 }
 
 /// `None` is a crash.

@@ -7,7 +7,8 @@ use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::gang::Gang;
 use accelrun_core::model::need::{Count, Need};
-use accelrun_core::scheduling::history::Entry;
+use accelrun_core::scheduling::fixtures::{Fixture, FixturePhase, FixtureTime};
+use accelrun_core::scheduling::history::{Entry, FixtureEntry};
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::*;
@@ -21,6 +22,26 @@ pub struct Spec {
     pub traits: Traits,
     pub gang: Option<Gang>,
     pub failed_from: Option<usize>,
+    /// Places in [`FIXTURE_SECONDS`].
+    pub fixtures: BTreeSet<usize>,
+}
+
+/// What each shared fixture takes. The history knows every other one.
+pub const FIXTURE_SECONDS: [f64; 6] = [0.0, 0.01, 1.0, 5.0, 100.0, 1000.0];
+
+fn fixtures() -> Vec<Fixture> {
+    let fixture = |(place, seconds): (usize, f64)| Fixture {
+        name: (place % 5).to_string(),
+        history: place.is_multiple_of(2).then(|| FixtureEntry {
+            seconds,
+            ..FixtureEntry::default()
+        }),
+    };
+    FIXTURE_SECONDS
+        .into_iter()
+        .enumerate()
+        .map(fixture)
+        .collect()
 }
 
 /// Where a test finds itself.
@@ -177,6 +198,7 @@ struct World<'a> {
     suite: Option<Collected>,
     traits: PerTest<Traits>,
     gangs: PerTest<Option<Gang>>,
+    fixtures: PerTest<Vec<FixtureId>>,
     processes: BTreeMap<WorkerId, Process>,
     load: Load,
     request: Option<LeaseRequest>,
@@ -207,6 +229,7 @@ pub fn run(setup: Setup) -> Run {
                 group: spec.group.map(GroupId),
                 file: FileId(tests.len() / setup.tests_in_a_file),
                 function: FunctionId(tests.len() / setup.cases_of_a_function),
+                fixtures: spec.fixtures.iter().copied().map(FixtureId).collect(),
                 history: spec.history.clone(),
                 failed_from: spec.failed_from.map(|it| TestId(it.min(tests.len()))),
             });
@@ -219,6 +242,7 @@ pub fn run(setup: Setup) -> Run {
             .map(|test| shapes.shape(test.shape).gang)
             .collect(),
         traits,
+        fixtures: tests.values().map(|test| test.fixtures.to_vec()).collect(),
         scheduler: Scheduler::new(setup.pool.clone(), setup.limits),
         run: Run {
             tests: tests.len(),
@@ -227,6 +251,7 @@ pub fn run(setup: Setup) -> Run {
         },
         suite: Some(Collected {
             tests,
+            fixtures: fixtures(),
             shapes,
             failures: 0,
             wants_files: setup.seed.is_multiple_of(2),
@@ -325,6 +350,17 @@ impl World<'_> {
                 process.doing = Doing::Running(attempt);
                 process.ran.push(test.0);
                 self.note_attempt(attempt, test, reason, Some(start), before);
+                for fixture in self.fixtures[test].clone() {
+                    use FixturePhase::*;
+                    let time = FixtureTime {
+                        fixture: Some(fixture),
+                        phase: [Setup, Setup, FailedSetup, Teardown][self.roll(4)],
+                        seconds: FIXTURE_SECONDS[fixture.0],
+                    };
+                    if !self.one_in(4) {
+                        self.send(Event::Fixture(worker, time));
+                    }
+                }
             }
             Command::NotStarted {
                 test,

@@ -70,5 +70,8 @@ function showTime() {
     byId("time-parts").append(element("li", element(`span.swatch.${name}`), element("strong", tenths(time[use])),
       ` ${words} `, element("span.soft", `${Math.round(share)}%`)));
   });
-  byId("advice").textContent = largestLoss(time)?.advice ?? "";
+  byId("fixtures").textContent = describeFixtures(report.runs);
+  // The longest run decides how long the whole job takes.
+  const { advice } = report.runs.reduce((longest, run) => (run.seconds > longest.seconds ? run : longest));
+  byId("advice").textContent = advice ? `To save the most time: ${advice}.` : "";
 }

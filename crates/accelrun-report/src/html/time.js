@@ -1,24 +1,13 @@
 // What the devices' time went to, by the rule of the terminal's summary (`TimeUse`): each moment
 // of each device counts once, for the first of these uses that it had.
 
+const COSTLY_SECONDS = 0.1;
 const USES = [
   { name: "tests", words: "in tests" },
-  {
-    name: "retries", words: "in retries",
-    advice: "The largest loss is to retries. Declare what the retried tests need, or check fewer failures with --accel-recheck skips.",
-  },
-  {
-    name: "starts", words: "in worker starts",
-    advice: "The largest loss is to worker starts. Shorten imports and collection, and let workers be forked.",
-  },
-  {
-    name: "waiting", words: "waiting for other jobs",
-    advice: "The largest loss is to waiting. Run when the host is less busy.",
-  },
-  {
-    name: "idle", words: "idle",
-    advice: "The largest loss is to idle devices. Split the longest tests, or run more tests at once.",
-  },
+  { name: "retries", words: "in retries" },
+  { name: "starts", words: "in worker starts" },
+  { name: "waiting", words: "waiting for other jobs" },
+  { name: "idle", words: "idle" },
 ];
 const USE = Object.fromEntries(USES.map(({ name }, place) => [name, place]));
 
@@ -41,8 +30,18 @@ function addUp(bars, seconds) {
 
 const average = (timed) => USES.map((_, use) => sum(timed, (row) => row.time[use]) / timed.length);
 
-// The largest use beside tests, if it is a second and a tenth of the run at least.
-function largestLoss(time) {
-  const most = Math.max(...time.slice(USE.retries));
-  return most >= Math.max(1, sum(time, (part) => part) / 10) ? USES[time.lastIndexOf(most)] : undefined;
+// The time in shared fixtures, and the one that cost most in repeated set-ups.
+function describeFixtures(runs) {
+  const byName = new Map();
+  for (const { id, setups, seconds } of runs.flatMap((run) => run.fixtures ?? [])) {
+    const known = byName.get(id) ?? { id, setups: 0, seconds: 0 };
+    byName.set(id, { id, setups: known.setups + setups, seconds: known.seconds + seconds });
+  }
+  const fixtures = [...byName.values()];
+  const total = sum(fixtures, (fixture) => fixture.seconds);
+  if (total < COSTLY_SECONDS) return "";
+  const repeated = ({ setups, seconds }) => seconds - seconds / Math.max(1, setups);
+  const worst = fixtures.reduce((most, fixture) => (repeated(fixture) > repeated(most) ? fixture : most));
+  const repeats = ` ${worst.id} was set up ${worst.setups} times, and the repeats took ${tenths(repeated(worst))}.`;
+  return `Shared fixtures took ${tenths(total)} in all workers together.${repeated(worst) < COSTLY_SECONDS ? "" : repeats}`;
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use accelrun_core::model::env::EnvChange;
+use accelrun_core::scheduling::fixtures::FixtureKey;
 use accelrun_core::settings::declare::Marker;
 use accelrun_sys::Error;
 use serde::{Deserialize, Serialize};
@@ -122,4 +123,19 @@ pub enum AbortKind {
     Usage,
     ShouldStop,
     ShouldFail,
+}
+
+/// The shared fixtures of a list of tests, each of which names one of the `sets`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FixtureTable {
+    pub keys: Vec<FixtureKey>,
+    /// Places among the `keys`, in the order of their set-ups.
+    pub sets: Vec<Vec<usize>>,
+}
+
+impl FixtureTable {
+    pub fn set(&self, number: usize) -> &[usize] {
+        self.sets.get(number).map_or(&[], Vec::as_slice)
+    }
 }

@@ -11,7 +11,8 @@ mod samples;
 pub mod worker;
 
 pub use self::common::{
-    Abort, AbortKind, CommandTests, Infer, Keywords, LeaseView, Refusal, RoleView, Span, SuiteRules,
+    Abort, AbortKind, CommandTests, FixtureTable, Infer, Keywords, LeaseView, Refusal, RoleView,
+    Span, SuiteRules,
 };
 
 pub const VERSION: u32 = 7;

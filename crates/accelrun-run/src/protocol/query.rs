@@ -22,7 +22,9 @@ pub enum Query {
     /// Which of these ids, with their groups, are the shard's.
     Split {
         shard: shards::Request,
-        tests: Vec<(String, Option<usize>)>,
+        /// Each one's id, `--dist` group and set of fixtures.
+        tests: Vec<(String, Option<usize>, usize)>,
+        fixtures: super::FixtureTable,
     },
     /// Whether this process can run a test with these markers.
     Check {

@@ -8,11 +8,12 @@ use accelrun_core::model::env::EnvChange;
 use accelrun_core::model::gang::Gang;
 use accelrun_core::scheduling::classify::{Failure, Reported};
 use accelrun_core::scheduling::deadlines::PluginTimeout;
+use accelrun_core::scheduling::fixtures::{FixtureKey, FixturePhase};
 use accelrun_core::scheduling::snapshots::{Missed, Seen, Watched};
 use accelrun_core::settings::declare::Marker;
 use serde::{Deserialize, Serialize};
 
-use super::{Abort, Infer, Keywords, LeaseView, RoleView, Span, SuiteRules};
+use super::{Abort, FixtureTable, Infer, Keywords, LeaseView, RoleView, Span, SuiteRules};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -53,6 +54,12 @@ pub enum FromWorker {
     },
     /// A framework has started. It comes before the end of the test that started it.
     Seen(Seen),
+    /// It has set a shared fixture up, or torn it down.
+    Fixture {
+        key: FixtureKey,
+        phase: FixturePhase,
+        seconds: f64,
+    },
     Next {},
     /// The running test has failed. It comes at once, in case the worker does not live to say more.
     Failing(Failing),
@@ -123,6 +130,8 @@ pub struct Listing {
     /// What the suite has left in the variables that can hold a cap.
     #[serde(default)]
     pub allocator_settings: BTreeMap<String, String>,
+    #[serde(default)]
+    pub fixtures: FixtureTable,
 }
 
 impl Listing {
@@ -157,6 +166,9 @@ pub struct ListedTest {
     /// Its place among the settings' commands, if it is one of theirs.
     #[serde(default)]
     pub command: Option<usize>,
+    /// Its set in [`Listing::fixtures`].
+    #[serde(default)]
+    pub fixtures: usize,
 }
 
 #[derive(Debug, Clone, Deserialize)]

@@ -32,9 +32,16 @@ impl QueryMode {
             Query::Infer(question) => Answer::Inferred {
                 keywords: context.infer(&question),
             },
-            Query::Split { shard, tests } => {
-                let tests = tests.iter().map(|(id, group)| (id.as_str(), *group));
-                let (own, _) = shard.take(tests, context.pool().vendor, context.env())?;
+            Query::Split {
+                shard,
+                tests,
+                fixtures,
+            } => {
+                let tests = tests
+                    .iter()
+                    .map(|(id, group, set)| (id.as_str(), *group, fixtures.set(*set)));
+                let (own, _) =
+                    shard.take(tests, &fixtures.keys, context.pool().vendor, context.env())?;
                 Answer::Shard { own }
             }
             Query::Place { policy, workers } => {

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::scheduling::fixtures::{FixtureKey, FixtureTime};
 use accelrun_core::scheduling::shard::Part;
 use accelrun_core::scheduling::{AttemptId, QueueId, Reason, TestId, Verdict, WorkerId};
 
@@ -60,6 +61,8 @@ pub enum RunEvent {
         worker: WorkerId,
         reason: Reason,
     },
+    /// The worker has set a shared fixture up, or torn it down.
+    Fixture(WorkerId, FixtureKey, FixtureTime),
     AttemptEnded(AttemptId, AttemptEnd),
     Verdict {
         verdict: Verdict,
@@ -144,6 +147,7 @@ pub struct Details {
     pub broke_context: bool,
     /// It asked for a device that it did not see.
     pub invalid_ordinal: bool,
+    pub lacked_device_memory: bool,
 }
 
 impl Details {
@@ -156,6 +160,7 @@ impl Details {
         reruns: 0,
         broke_context: false,
         invalid_ordinal: false,
+        lacked_device_memory: false,
     };
 }
 

@@ -1,6 +1,7 @@
 //! All that a run shows or writes. The run emits [`RunEvent`]s, and never asks what came of them.
 
 mod event;
+mod fixtures;
 mod host_news;
 mod json;
 mod pytest;
@@ -108,7 +109,8 @@ impl<'a> Reporters<'a> {
             .extend(in_use.map(|(_, text)| text.clone()));
         if let Some(mut history) = history {
             if self.results.verdicts.values().any(Option::is_some) {
-                history.save(self.results.learnt());
+                let fixtures = self.results.fixtures.iter(&self.results);
+                history.save(self.results.learnt(), fixtures.map(|it| it.history_entry()));
             }
             self.results.warnings.extend(history.warning);
         }

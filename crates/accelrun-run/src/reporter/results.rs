@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::report::declared_retries;
+use accelrun_core::report::{declared_retries, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::{
@@ -12,6 +12,7 @@ use accelrun_core::scheduling::{
 use accelrun_core::settings::Settings;
 
 use super::event::{Details, Finding, RunEvent};
+use super::fixtures::FixtureLog;
 use super::host_news::HostNews;
 use super::waits::Waits;
 use crate::protocol::Span;
@@ -46,6 +47,8 @@ pub struct Attempt {
     /// `None` if it was cut short.
     pub until: Option<f64>,
     pub seconds: f64,
+    /// The part of `seconds` that went to shared fixtures.
+    pub fixture_seconds: f64,
     pub outcome: Reported,
     pub reports: Option<Span>,
     pub peak_mib: Option<u64>,
@@ -71,6 +74,11 @@ impl Attempt {
     /// By the worker's own timing, as in the report. One that was cut short lasts to the run's `end`.
     pub fn worked_until(&self, end: f64) -> f64 {
         self.until.map_or(end, |_| self.from + self.seconds)
+    }
+
+    /// Without its shared fixtures.
+    pub fn own_seconds(&self) -> f64 {
+        (self.seconds - self.fixture_seconds).max(0.0)
     }
 
     pub fn details(&self) -> &Details {
@@ -110,6 +118,7 @@ pub struct Results {
     /// The first cause for which workers cannot share their slow imports, and its cure.
     pub missed_imports: Option<(String, String)>,
     pub waits: Waits,
+    pub fixtures: FixtureLog,
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
     pub last_attempts: PerTest<Option<AttemptId>>,
@@ -196,11 +205,19 @@ impl Results {
                     from: now,
                     until: None,
                     seconds: 0.0,
+                    fixture_seconds: 0.0,
                     outcome: Reported::Failed,
                     reports: None,
                     peak_mib: None,
                     details: None,
                 });
+            }
+            RunEvent::Fixture(worker, key, time) => {
+                if let Some(id) = self.workers.get(&worker).and_then(|it| it.last_attempt) {
+                    let attempt = &mut self.attempts[id.0];
+                    attempt.fixture_seconds += time.seconds * f64::from(attempt.until.is_none());
+                    self.fixtures.record(key, time, id);
+                }
             }
             RunEvent::AttemptEnded(id, end) => {
                 let attempt = &mut self.attempts[id.0];
@@ -335,7 +352,7 @@ impl Results {
         let has_failed = failure.outcome == Reported::Failed
             && self.suite.items[verdict.test].xfail_reason().is_none();
         Entry {
-            seconds: rounded(attempt.seconds),
+            seconds: rounded(attempt.own_seconds()),
             width: verdict.escalation,
             peak_mib: attempt.peak_mib,
             day: 0,
@@ -394,9 +411,4 @@ impl Results {
             self.unlisted_skips.push((id.to_owned(), reason.to_owned()));
         }
     }
-}
-
-/// Tenths of a millisecond, which keeps files short.
-pub fn rounded(seconds: f64) -> f64 {
-    (seconds * 1e4).round() / 1e4
 }

@@ -134,11 +134,19 @@ fn take_shard(
     let Some(request) = &options.shard else {
         return Ok(None);
     };
-    let tests = listing
-        .tests
-        .iter()
-        .map(|test| (test.id.as_str(), test.group));
-    let (own, part) = request.take(tests, context.pool().vendor, context.env())?;
+    let tests = listing.tests.iter().map(|test| {
+        (
+            test.id.as_str(),
+            test.group,
+            listing.fixtures.set(test.fixtures),
+        )
+    });
+    let (own, part) = request.take(
+        tests,
+        &listing.fixtures.keys,
+        context.pool().vendor,
+        context.env(),
+    )?;
     listing.keep(&own);
     Ok(Some(RunEvent::ShardTaken { own, part }))
 }

@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use accelrun_core::scheduling::fixtures::FixtureTime;
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::{
     Activity, EarlyStart, Event, Limits, Scheduler, WorkerId, WorkerState,
@@ -330,6 +331,20 @@ impl<'a> Dispatcher<'a> {
                 self.run.schedule(Event::Ready(id));
                 self.look_at_memory();
                 self.collection.worker_ready(&mut self.run, id);
+            }
+            FromWorker::Fixture {
+                key,
+                phase,
+                seconds,
+            } => {
+                let fixture = self.run.judge.suite().fixture(&key);
+                let time = FixtureTime {
+                    fixture,
+                    phase,
+                    seconds,
+                };
+                self.run.schedule(Event::Fixture(id, time));
+                self.run.emit(RunEvent::Fixture(id, key, time));
             }
             FromWorker::Next {} => {
                 self.look_at_waiters();

@@ -190,6 +190,7 @@ impl Judge {
             reruns: finished.reruns,
             broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
             invalid_ordinal: signs.ordinal,
+            lacked_device_memory: signs.device_memory,
         };
         let end = AttemptEnd {
             outcome,

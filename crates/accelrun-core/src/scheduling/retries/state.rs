@@ -141,6 +141,12 @@ impl Retries {
     }
 
     /// Whether a `pytest.exit` has left the tests after its own without a verdict.
+    /// Notes that a test has moved to whole devices without an attempt of its own.
+    pub fn give_whole_devices(&mut self, test: TestId) {
+        let escalation = &mut self.tests[test].escalation;
+        *escalation = escalation.with_whole_devices();
+    }
+
     pub fn is_cut_off(&self) -> bool {
         self.is_cut_off
     }

@@ -1,7 +1,8 @@
 //! Splits a suite into shards. Every host must reach the same split alone, so it depends on
-//! nothing but the set of ids, their groups and the given durations: not on their order.
+//! nothing but the set of ids, their groups, their fixtures and the given durations: not on their order.
 
 pub mod auto;
+mod clusters;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
@@ -10,6 +11,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+pub use self::clusters::Fixture;
 
 pub const MAX_SHARDS: usize = 10_000;
 /// What a test costs beyond its own time. It also spreads tests that take no time at all.
@@ -65,17 +68,22 @@ pub struct Item<'a> {
     pub id: &'a str,
     pub group: Option<usize>,
     pub seconds: Option<f64>,
+    /// Its shared fixtures, as places in the list of those.
+    pub fixtures: &'a [usize],
 }
 
 /// Tests that stay together: a group, or all that have one id.
+#[derive(Clone, Copy)]
 struct Unit<'a> {
     /// The least of its ids, since a group's number depends on the order of collection.
     name: &'a str,
     weight: u64,
+    /// Those of the test with that id.
+    fixtures: &'a [usize],
 }
 
 /// The shard of each item, from 0.
-pub fn split(items: &[Item], count: usize) -> Vec<usize> {
+pub fn split(items: &[Item], fixtures: &[Fixture], count: usize) -> Vec<usize> {
     let micros = |item: &Item| {
         let seconds = item.seconds.filter(|s| (0.0..1e7).contains(s))?;
         Some((seconds * 1e6) as u64 + OVERHEAD_MICROS)
@@ -92,32 +100,50 @@ pub fn split(items: &[Item], count: usize) -> Vec<usize> {
             units.push(Unit {
                 name: item.id,
                 weight: 0,
+                fixtures: item.fixtures,
             });
             units.len() - 1
         });
         let unit = &mut units[number];
-        unit.name = unit.name.min(item.id);
+        if item.id < unit.name {
+            (unit.name, unit.fixtures) = (item.id, item.fixtures);
+        }
         unit.weight = unit.weight.saturating_add(micros(item).unwrap_or(usual));
         unit_of.push(number);
     }
     drop(numbers);
+    if !fixtures.is_empty() {
+        let cluster = if timed > 0 {
+            clusters::by_cost
+        } else {
+            clusters::by_file
+        };
+        let (joined, numbers) = cluster(&units, fixtures, count);
+        unit_of.iter_mut().for_each(|unit| *unit = numbers[*unit]);
+        units = joined;
+    }
 
-    let mut order: Vec<usize> = (0..units.len()).collect();
-    order.sort_by_cached_key(|&number| {
-        let Unit { name, weight } = units[number];
-        (Reverse(weight), xxh3_64(name.as_bytes()), name)
-    });
-    let heaviest_first = order.iter().map(|&number| &units[number]);
+    let order = heaviest_first(&units);
+    let in_order = order.iter().map(|&number| &units[number]);
     let chosen = if timed > 0 {
-        by_time(heaviest_first, count)
+        by_time(in_order, count)
     } else {
-        by_name(heaviest_first, count, items.len().div_ceil(count) as u64)
+        by_name(in_order, count, items.len().div_ceil(count) as u64)
     };
     let mut shard_of = vec![0; units.len()];
     for (number, shard) in order.into_iter().zip(chosen) {
         shard_of[number] = shard;
     }
     unit_of.into_iter().map(|unit| shard_of[unit]).collect()
+}
+
+fn heaviest_first(units: &[Unit]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..units.len()).collect();
+    order.sort_by_cached_key(|&number| {
+        let Unit { name, weight, .. } = units[number];
+        (Reverse(weight), xxh3_64(name.as_bytes()), name)
+    });
+    order
 }
 
 /// Each unit goes to the shard that has the least so far.
@@ -149,8 +175,8 @@ fn by_name<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize, room: u6
 }
 
 /// The positions of the shard's own items, and what its report must say.
-pub fn take(items: &[Item], shard: Shard) -> (Vec<usize>, Part) {
-    let shards = split(items, shard.count);
+pub fn take(items: &[Item], fixtures: &[Fixture], shard: Shard) -> (Vec<usize>, Part) {
+    let shards = split(items, fixtures, shard.count);
     let digest = |seed: &dyn Fn(usize) -> u64| {
         let each = items.iter().enumerate();
         let each = each.map(|(place, item)| xxh3_64_with_seed(item.id.as_bytes(), seed(place)));

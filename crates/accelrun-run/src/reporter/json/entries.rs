@@ -4,7 +4,7 @@
 use std::io;
 use std::path::Path;
 
-use accelrun_core::report::{self, Outcome, QUARANTINED, Test};
+use accelrun_core::report::{self, Outcome, QUARANTINED, Test, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{Resolution, TestId};
 use accelrun_lease::environment::ids;
@@ -13,7 +13,7 @@ use serde::{Serialize, Serializer};
 use super::report_log::{self, Entry, ReportLog};
 use crate::context::Context;
 use crate::reporter::host_news::CANCELLED;
-use crate::reporter::results::{Attempt, Results, rounded};
+use crate::reporter::results::{Attempt, Results};
 use crate::suite::Item;
 
 pub struct Entries<'a> {
@@ -149,6 +149,7 @@ pub fn without_verdict(
         if Some(id) == deciding {
             (test.devices, test.rotated) = (attempt.devices, attempt.rotated);
             (test.start, test.seconds) = (Some(attempt.start), attempt.seconds);
+            test.fixture_seconds = rounded(whole.fixture_seconds);
             test.peak_memory_mib = whole.peak_mib;
         } else {
             test.other_attempts.push(attempt);

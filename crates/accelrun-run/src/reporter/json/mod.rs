@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use accelrun_core::report::summary::Summary;
-use accelrun_core::report::{self, Report, SCHEMA};
+use accelrun_core::report::{self, Report, SCHEMA, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::shard::Part;
 use accelrun_core::scheduling::{TestId, Verdict};
@@ -19,7 +19,8 @@ use serde::Serialize;
 
 use self::entries::{Entries, without_verdict};
 use super::event::RunEvent;
-use super::results::{Results, rounded};
+use super::results::Results;
+use super::summary::advice;
 use crate::context::Context;
 use crate::protocol::controller::RunOptions;
 
@@ -112,6 +113,7 @@ impl<'a> JsonReporter<'a> {
         report.complete = complete;
         let run = &mut report.runs[0];
         (run.complete, run.exit_code, run.planned) = (complete, exit_code, planned);
+        run.advice = advice::best(results, context.pool(), seconds);
         self.write(&report, |_| true)?;
         if let Some(path) = &outputs.step_summary {
             let mut summary = Summary::new(&report);
@@ -189,6 +191,8 @@ impl<'a> JsonReporter<'a> {
             variants: variants.collect(),
             errors: results.errors.iter().cloned().chain(unlisted).collect(),
             warnings: results.warnings.clone(),
+            fixtures: results.fixtures.iter(results).collect(),
+            advice: None,
         };
         Report {
             schema: SCHEMA,

@@ -1,6 +1,6 @@
 //! The lines that accelrun adds to pytest's summary.
 
-mod advice;
+pub mod advice;
 mod host;
 mod lines;
 mod retries;

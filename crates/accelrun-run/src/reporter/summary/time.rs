@@ -1,22 +1,19 @@
 //! Where the devices' time went.
 
 use accelrun_core::model::device::Pool;
-use accelrun_core::scheduling::Reason;
+use accelrun_core::report::Fixture;
+use accelrun_core::scheduling::fixtures::COSTLY_SECONDS;
 use accelrun_core::scheduling::time_use::{TimeUse, Use};
+use accelrun_core::scheduling::{Reason, WorkerId};
 
 use super::advice;
-use super::lines::Lines;
+use super::lines::{Lines, short};
 use crate::protocol::controller::Tone;
-use crate::reporter::results::Results;
+use crate::reporter::results::{Attempt, Results};
 
 pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
-    let used = TimeUse::add_up(pool.devices.len().max(1), seconds, |device| {
-        spans(
-            results,
-            seconds,
-            (!pool.devices.is_empty()).then_some(device),
-        )
-    });
+    let is_retry = |attempt: &Attempt| attempt.reason != Reason::First;
+    let used = add_up(results, pool, seconds, is_retry, |_| true);
     let [tests, retries, starts, waiting, idle] = Use::ALL.map(|what| used.of(what));
     lines.line(
         Tone::Plain,
@@ -25,46 +22,74 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
              {starts:.1} s in worker starts, {waiting:.1} s waiting for other jobs, {idle:.1} s idle"
         ),
     );
+    add_fixtures(lines, results);
     if let Some((cause, cure)) = &results.missed_imports {
         lines.line(Tone::Warning, format!("{cause}; {cure}"));
     }
-    if let Some(advice) = used
-        .largest_loss()
-        .filter(|_| !results.attempts.is_empty())
-        .map(|loss| advice::against(loss, results, seconds))
-        .filter(|advice| !advice.is_empty())
-    {
+    if let Some(advice) = advice::best(results, pool, seconds) {
         lines.line(Tone::Plain, format!("to save the most time: {advice}"));
     }
 }
 
-/// Without a device, those of the whole run.
-fn spans(
-    results: &Results,
-    end: f64,
-    device: Option<usize>,
-) -> impl Iterator<Item = (Use, f64, f64)> {
-    let has = move |devices: &[usize]| device.is_none_or(|device| devices.contains(&device));
-    let attempts = results
-        .attempts
+fn add_fixtures(lines: &mut Lines, results: &Results) {
+    let fixtures: Vec<Fixture> = results.fixtures.iter(results).collect();
+    let total: f64 = fixtures.iter().map(|it| it.seconds).sum();
+    let repeated = |it: &Fixture| it.seconds - it.mean_seconds();
+    let worst = fixtures
         .iter()
-        .filter(move |it| has(it.used_devices()));
-    let attempts = attempts.map(move |it| {
-        let what = if it.reason == Reason::First {
-            Use::Tests
-        } else {
-            Use::Retries
-        };
-        (what, it.from, it.worked_until(end))
-    });
-    let starts = results
-        .workers
-        .values()
-        .filter(move |it| has(it.used_devices()));
-    let starts = starts.map(move |it| (Use::Starts, it.from, it.until.unwrap_or(end)));
-    let waits = results
-        .waits
-        .until(end)
-        .map(|(from, until)| (Use::Waiting, from, until));
-    attempts.chain(starts).chain(waits)
+        .max_by(|a, b| repeated(a).total_cmp(&repeated(b)));
+    let repeats = match worst.filter(|it| repeated(it) >= COSTLY_SECONDS) {
+        Some(it) => format!(
+            "; {} was set up {} times, and the repeats took {:.1} s",
+            short(&it.id),
+            it.setups,
+            repeated(it)
+        ),
+        None => String::new(),
+    };
+    if total >= COSTLY_SECONDS {
+        let line = format!("shared fixtures took {total:.1} s in all workers together{repeats}");
+        lines.line(Tone::Plain, line);
+    }
+}
+
+/// Only these attempts count as retries and these workers' starts as starts. The others count as tests.
+pub fn add_up(
+    results: &Results,
+    pool: &Pool,
+    end: f64,
+    is_retry: impl Fn(&Attempt) -> bool,
+    is_start: impl Fn(WorkerId) -> bool,
+) -> TimeUse {
+    let or_tests = |is: bool, what: Use| if is { what } else { Use::Tests };
+    let (is_retry, is_start) = (&is_retry, &is_start);
+    TimeUse::add_up(pool.devices.len().max(1), end, |device| {
+        let has = move |devices: &[usize]| pool.devices.is_empty() || devices.contains(&device);
+        let attempts = results
+            .attempts
+            .iter()
+            .filter(move |it| has(it.used_devices()));
+        let attempts = attempts.map(move |it| {
+            (
+                or_tests(is_retry(it), Use::Retries),
+                it.from,
+                it.worked_until(end),
+            )
+        });
+        let starts = results
+            .workers
+            .iter()
+            .filter(move |it| has(it.1.used_devices()));
+        let starts = starts.map(move |(&id, it)| {
+            (
+                or_tests(is_start(id), Use::Starts),
+                it.from,
+                it.until.unwrap_or(end),
+            )
+        });
+        let waits = results.waits.until(end);
+        attempts
+            .chain(starts)
+            .chain(waits.map(|(from, until)| (Use::Waiting, from, until)))
+    })
 }

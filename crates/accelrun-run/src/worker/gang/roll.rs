@@ -169,7 +169,13 @@ impl Roll {
     pub fn hear(&mut self, rank: usize, message: FromWorker) -> Vec<Effect> {
         let own = &mut self.ranks[rank];
         let news = match message {
-            FromWorker::Collecting { .. } | FromWorker::Collected(_) if rank > 0 => Vec::new(),
+            FromWorker::Collecting { .. }
+            | FromWorker::Collected(_)
+            | FromWorker::Fixture { .. }
+                if rank > 0 =>
+            {
+                Vec::new()
+            }
             FromWorker::Loaded {} => {
                 own.is_loaded = true;
                 Vec::from_iter(self.ranks.iter().all(|it| it.is_loaded).then_some(message))

@@ -1,0 +1,119 @@
+//! When each worker of a queue will be free, and which shared fixtures it will have by then.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::fixtures::Costs;
+use super::ids::{FixtureId, QueueId, WorkerId};
+use super::plan::Plan;
+use super::queues::WorkQueue;
+use super::worker::{Worker, WorkerState};
+use super::workers::Workers;
+
+/// One worker, after the tests that it has committed to.
+#[derive(Debug, Default)]
+pub struct Prospect {
+    /// In seconds from now.
+    pub free_in: f64,
+    pub fixtures: BTreeSet<FixtureId>,
+}
+
+/// What an [`Outlook`] is made from.
+#[derive(Clone, Copy)]
+pub struct Present<'a> {
+    pub now: f64,
+    /// How long a worker takes to start.
+    pub start_seconds: f64,
+    pub plan: &'a Plan,
+    pub costs: &'a Costs,
+    pub workers: &'a Workers,
+}
+
+pub struct Outlook<'a> {
+    pub plan: &'a Plan,
+    costs: &'a Costs,
+    /// How long the set-ups that are under way have taken so far.
+    under_way: BTreeMap<FixtureId, f64>,
+    /// The worker that looks for work.
+    pub taker: Prospect,
+    /// The queue's other workers that can still be given tests.
+    pub others: BTreeMap<WorkerId, Prospect>,
+}
+
+impl<'a> Outlook<'a> {
+    /// Without a `taker`, for a worker that would be started now.
+    pub fn of(
+        (id, queue): (QueueId, &WorkQueue),
+        taker: Option<WorkerId>,
+        it: Present<'a>,
+    ) -> Self {
+        let mut outlook = Self {
+            plan: it.plan,
+            costs: it.costs,
+            under_way: BTreeMap::new(),
+            taker: Prospect {
+                free_in: it.start_seconds,
+                ..Prospect::default()
+            },
+            others: BTreeMap::new(),
+        };
+        for worker in it.workers.iter() {
+            if let Some(&fixture) = worker.fixtures().pending().first() {
+                let so_far = outlook.under_way.entry(fixture).or_default();
+                *so_far = worker.untimed_seconds(it.now).max(*so_far);
+            }
+        }
+        for worker in it.workers.serving(id) {
+            let mut prospect = outlook.prospect(worker, queue.pace_of(worker.id()), it);
+            if Some(worker.id()) == taker {
+                // It asks as its test ends.
+                prospect.free_in *= f64::from(*worker.state() == WorkerState::Starting);
+                outlook.taker = prospect;
+            } else {
+                outlook.others.insert(worker.id(), prospect);
+            }
+        }
+        outlook
+    }
+
+    /// A set-up takes at least as long as one that is under way has taken.
+    pub fn cost(&self, fixture: FixtureId) -> f64 {
+        let so_far = self.under_way.get(&fixture).copied().unwrap_or_default();
+        self.costs.seconds(fixture).unwrap_or_default().max(so_far)
+    }
+
+    pub fn is_untimed(&self, fixture: FixtureId) -> bool {
+        self.costs.seconds(fixture).is_none()
+    }
+
+    /// Whether the taker would have to set up what another worker has.
+    pub fn would_repeat(&self, fixture: FixtureId) -> bool {
+        let has = |worker: &Prospect| worker.fixtures.contains(&fixture);
+        !has(&self.taker) && self.others.values().any(has)
+    }
+
+    fn prospect(&self, worker: &Worker, pace: f64, present: Present) -> Prospect {
+        let (plan, pending) = (self.plan, worker.fixtures().pending());
+        let mut free_in = match worker.state() {
+            WorkerState::Starting => worker.started() + present.start_seconds - present.now,
+            WorkerState::Running(running) => {
+                let so_far = worker.untimed_seconds(present.now);
+                let setups: f64 = pending.iter().map(|&it| self.cost(it)).sum();
+                let left = setups + pace * plan.seconds(running.test()) - so_far;
+                // A test that is overdue may take as long again.
+                left.max(if pending.is_empty() { so_far } else { 0.0 })
+            }
+            _ => 0.0,
+        }
+        .max(0.0);
+        let mut fixtures = worker.fixtures().held().clone();
+        fixtures.extend(pending);
+        for step in worker.steps() {
+            let new = plan
+                .fixtures(step.test)
+                .iter()
+                .filter(|&&it| fixtures.insert(it));
+            free_in += new.map(|&it| self.cost(it)).sum::<f64>() + pace * plan.seconds(step.test);
+        }
+        Prospect { free_in, fixtures }
+    }
+}

@@ -1,0 +1,169 @@
+//! What a worker takes when its own batch is done.
+//!
+//! It sets up a costly fixture that another worker has only if the run then ends sooner.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::batches::Batch;
+use super::fixtures::COSTLY_SECONDS;
+use super::ids::{FixtureId, WorkerId};
+use super::outlook::{Outlook, Prospect};
+use super::queues::WorkQueue;
+
+/// A second set-up must gain this part of its own time, since all times are estimates.
+const GAIN_OF_SETUP: f64 = 0.1;
+/// How many waiting batches a worker chooses from.
+const LOOK_AHEAD: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Take {
+    /// The batch at this place among the waiting ones.
+    Waiting(usize),
+    /// All but the first `kept` units of another worker's batch.
+    Lent { from: WorkerId, kept: usize },
+}
+
+/// Where no fixture matters: the next batch, or else half of the largest that another worker has.
+pub fn in_order(queue: &WorkQueue) -> Option<Take> {
+    if !queue.waiting().is_empty() {
+        return Some(Take::Waiting(0));
+    }
+    let lent = queue.lent().iter().filter(|(_, it)| !it.is_empty());
+    let (&from, batch) = lent.max_by(|a, b| a.1.seconds().total_cmp(&b.1.seconds()))?;
+    let kept = batch.middle();
+    Some(Take::Lent { from, kept })
+}
+
+pub fn by_cost(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
+    let waiting = best_waiting(queue.waiting(), queue.may_reorder(), outlook);
+    let pays = |&(_, repeated): &(usize, f64)| {
+        let ready = outlook.taker.free_in + repeated * (1.0 + GAIN_OF_SETUP);
+        repeated < COSTLY_SECONDS || queue.has_urgent() || ready < end_without_taker(queue, outlook)
+    };
+    let waiting = waiting.filter(pays).map(|(place, _)| Take::Waiting(place));
+    waiting.or_else(|| best_cut(queue, outlook))
+}
+
+/// The first batch that makes the best use of the taker's fixtures and repeats least of the
+/// others', with the seconds that it repeats.
+fn best_waiting(
+    waiting: &VecDeque<Batch>,
+    may_reorder: bool,
+    outlook: &Outlook,
+) -> Option<(usize, f64)> {
+    let weigh = |(place, batch): (usize, &Batch)| {
+        let (mut repeated, mut loss) = (0.0, 0.0);
+        let first = batch.units().front().into_iter();
+        for fixture in first.flat_map(|unit| unit.fixtures(outlook.plan)) {
+            let cost = outlook.cost(fixture);
+            let weight = match outlook.is_untimed(fixture) {
+                true => cost.max(COSTLY_SECONDS),
+                false => cost * f64::from(cost >= COSTLY_SECONDS),
+            };
+            if outlook.taker.fixtures.contains(&fixture) {
+                loss -= weight;
+            } else if outlook.would_repeat(fixture) {
+                (repeated, loss) = (repeated + cost, loss + weight);
+            }
+        }
+        (place, repeated, loss)
+    };
+    let choices = waiting
+        .iter()
+        .take(if may_reorder { LOOK_AHEAD } else { 1 });
+    let best = choices
+        .enumerate()
+        .map(weigh)
+        .min_by(|a, b| a.2.total_cmp(&b.2));
+    best.map(|(place, repeated, _)| (place, repeated))
+}
+
+/// In how many seconds the other workers would finish the queue by themselves.
+fn end_without_taker(queue: &WorkQueue, outlook: &Outlook) -> f64 {
+    let busy: f64 = outlook.others.values().map(|it| it.free_in).sum();
+    (busy + queue.work(outlook)) / outlook.others.len() as f64
+}
+
+/// A way to split one lent batch.
+#[derive(Debug, Clone, Copy)]
+struct Cut {
+    kept: usize,
+    /// How many untimed fixtures both workers would need.
+    untimed: usize,
+    /// In how many seconds both would be done.
+    end: f64,
+}
+
+fn best_cut(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
+    let gone = Prospect::default();
+    let lent = queue.lent().iter().filter(|(_, it)| !it.is_empty());
+    let mut owners: Vec<_> = lent
+        .map(|(&id, batch)| {
+            let (owner, pace) = (outlook.others.get(&id).unwrap_or(&gone), queue.pace_of(id));
+            (id, batch, owner, pace, ends(batch, owner, pace, outlook))
+        })
+        .collect();
+    owners.sort_by(|a, b| b.4[b.1.units().len()].total_cmp(&a.4[a.1.units().len()]));
+    let cuts = owners.iter().enumerate().filter_map(|(rank, it)| {
+        let (id, batch, owner, pace, ends) = it;
+        Some((*id, cut(batch, (owner, ends), *pace, rank == 0, outlook)?))
+    });
+    let (from, Cut { kept, .. }) = cuts.min_by_key(|(_, cut)| cut.untimed)?;
+    Some(Take::Lent { from, kept })
+}
+
+/// When a batch's owner would be done, for each number of units that it might keep.
+fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f64> {
+    let (mut has, mut end) = (owner.fixtures.clone(), owner.free_in);
+    let later = batch.units().iter().map(|unit| {
+        let new = unit.fixtures(outlook.plan).filter(|&it| has.insert(it));
+        end += new.map(|it| outlook.cost(it)).sum::<f64>() + pace * unit.seconds();
+        end
+    });
+    [owner.free_in].into_iter().chain(later).collect()
+}
+
+/// The best cut that pays. One that repeats a set-up can pay only in the batch that `ends_last`.
+fn cut(
+    batch: &Batch,
+    (owner, ends): (&Prospect, &[f64]),
+    pace: f64,
+    ends_last: bool,
+    outlook: &Outlook,
+) -> Option<Cut> {
+    let units = batch.units();
+    let mut first_use: BTreeMap<FixtureId, usize> = BTreeMap::new();
+    for (place, unit) in units.iter().enumerate() {
+        for fixture in unit.fixtures(outlook.plan) {
+            first_use.entry(fixture).or_insert(place);
+        }
+    }
+    let (mut has, mut takers_end) = (outlook.taker.fixtures.clone(), outlook.taker.free_in);
+    // The fixtures that both would set up.
+    let mut both: BTreeSet<FixtureId> = BTreeSet::new();
+    let mut best: Option<Cut> = None;
+    for (kept, unit) in units.iter().enumerate().rev() {
+        takers_end += pace * unit.seconds();
+        for fixture in unit.fixtures(outlook.plan) {
+            if has.insert(fixture) {
+                takers_end += outlook.cost(fixture);
+                both.insert(fixture);
+            }
+            if first_use[&fixture] == kept && !owner.fixtures.contains(&fixture) {
+                both.remove(&fixture);
+            }
+        }
+        let repeated: f64 = both.iter().map(|&it| outlook.cost(it)).sum();
+        let this = Cut {
+            kept,
+            untimed: both.iter().filter(|&&it| outlook.is_untimed(it)).count(),
+            end: ends[kept].max(takers_end),
+        };
+        let gain = ends[units.len()] - this.end;
+        let pays = repeated < COSTLY_SECONDS || (ends_last && gain > repeated * GAIN_OF_SETUP);
+        if pays && best.is_none_or(|it| (this.untimed, this.end) < (it.untimed, it.end)) {
+            best = Some(this);
+        }
+    }
+    best
+}
