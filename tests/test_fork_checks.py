@@ -58,6 +58,20 @@ def test_another_projects_native_code_is_shared(lab):
     assert imports(lab) == 1
 
 
+@pytest.mark.parametrize(
+    "probe", ["import torch_xla.core", "__import__('importlib').import_module('torch_xla')"]
+)
+@pytest.mark.parametrize("is_installed", [False, True])
+def test_a_runtime_stops_sharing_only_if_it_is_installed(lab, probe, is_installed):
+    library(lab, "prober.py", f"try: {probe}\nexcept ImportError: pass")
+    if is_installed:
+        lab.write("site-packages/torch_xla/__init__.py", "")
+    conftest(lab, before="import prober")
+    _, result = values_of_two(lab, "0")
+    is_named = "prober.py:1 imported torch_xla" in result.out
+    assert (imports(lab) > 1, is_named) == (is_installed, is_installed)
+
+
 def test_a_librarys_own_generator_draws_anew_in_each_fork(lab):
     code = "import random\nfree, fixed = random.Random(), random.Random(1)\n"
     library(lab, "names.py", code + "free.random(), random.random()\nimport slow")

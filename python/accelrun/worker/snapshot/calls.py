@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import sys
 import threading
 from typing import Any
 
@@ -23,6 +25,11 @@ _UNKNOWN_RUNTIMES = frozenset(["habana_frameworks", "mpi4py", "torch_neuronx", "
 _PROCESS_IDS = [(os, "getpid"), (os, "getppid"), (os, "getpgrp"), (threading, "get_native_id")]
 _MADE_TEMPORARY = "made a temporary file or folder, or a name for one"
 _OWN_FOLDERS = ("/proc/self", "/proc/thread-self")
+
+
+def _exists(package: str) -> bool:
+    """Libraries find out whether a runtime is installed by trying to import it."""
+    return sys.modules.get(package) is not None or importlib.util.find_spec(package) is not None
 
 
 class CallWatch:
@@ -57,11 +64,15 @@ class CallWatch:
         for spy in self._spies:
             spy.remove()
 
-    def _import(self, name: str, extension: str | None, *_: object) -> None:
+    def importing(self, name: str) -> None:
+        """Call before each import, since `importlib.import_module` raises no audit event."""
+        package = name.partition(".")[0]
+        if package in _UNKNOWN_RUNTIMES and _exists(package):
+            self._watcher.stop_before("import", f"imported {package}")
+
+    def _import(self, _name: str, extension: str | None, *_: object) -> None:
         """The event has a file only as an extension module is loaded."""
-        if name in _UNKNOWN_RUNTIMES:
-            self._watcher.stop_before("import", f"imported {name}")
-        elif extension is not None and self._own_code.has_module(extension):
+        if extension is not None and self._own_code.has_module(extension):
             self._watcher.stop_before("native", f"loaded {os.path.basename(extension)}")
 
     def _load(self, library: Any) -> None:

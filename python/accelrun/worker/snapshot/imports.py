@@ -16,9 +16,12 @@ _SLOW_SECONDS = 0.1
 
 class ImportWatch:
     def __init__(
-        self, before_import: Callable[[], None], after_import: Callable[[str, bool], None]
+        self, before_import: Callable[[str], None], after_import: Callable[[str, bool], None]
     ) -> None:
-        """`after_import` gets each module's name, and whether it was a slow one."""
+        """Both get each module's name, and `after_import` also whether it was a slow one.
+
+        Only `before_import` hears of other threads' imports.
+        """
         self._before_import, self._after_import = before_import, after_import
         self._thread = get_ident()
         #: When each import that is going on began, and whether its time counts.
@@ -28,8 +31,8 @@ class ImportWatch:
         self.end = _internals.watch_imports(self._began, self._ended)
 
     def _began(self, name: str) -> None:
+        self._before_import(name)
         if get_ident() == self._thread:
-            self._before_import()
             is_enclosed = any(counts for _, counts in self._running)
             # Test modules and conftests are not imports that a user could move.
             counts = not is_enclosed and callers.package() not in ("_pytest", "pluggy", "accelrun")

@@ -118,7 +118,9 @@ class Template:
         finally:
             self._is_busy = False
 
-    def _importing(self) -> None:
+    def _importing(self, name: str) -> None:
+        if not self._is_over:
+            self._watches.calls.importing(name)
         if self._may_act():
             with self._unwatched():
                 self._watches.seeds.importing()

@@ -16,15 +16,15 @@ class Watches:
         self.environ = EnvironWatch(watched, watcher)
         self.seeds = Seeds(watcher)
         self._native = NativeReads(watched.shared)
-        self._calls = CallWatch(watcher, own_code)
+        self.calls = CallWatch(watcher, own_code)
         self.environ.begin()
 
     def obstacle(self) -> Obstacle | None:
-        return self.environ.kept_copy() or self._calls.obstacle() or self.seeds.obstacle()
+        return self.environ.kept_copy() or self.calls.obstacle() or self.seeds.obstacle()
 
     def variables_read(self) -> list[str]:
         return sorted({*self.environ.read, *self._native.variables()})
 
     def end(self) -> None:
-        for watch in (self.environ, self._calls, self._native, self.seeds):
+        for watch in (self.environ, self.calls, self._native, self.seeds):
             watch.end()
