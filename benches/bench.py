@@ -22,6 +22,7 @@ import launchers
 import real_suites
 import retry_costs
 import runs
+import slices
 from racing import CORES, FORGET, ONE_DEVICE, ROOT, Suite, race, ratio
 
 ACCELRUN = str(Path(sysconfig.get_path("scripts"), "accelrun"))
@@ -159,6 +160,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
     **real_suites.ROWS,
     **launchers.ROWS,
     **retry_costs.ROWS,
+    **slices.ROWS,
     "exec-gpu": exec_gpu,
 }
 
