@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import getpass
 import importlib
 import os
 import random
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -175,3 +178,31 @@ def torch_contexts(cuda: Any) -> list[int] | None:
 
 def cupy_driver() -> Any:
     return sys.modules.get(_CUPY_DRIVER)
+
+
+# Inductor.
+
+INDUCTOR_CODE_CACHE = "torch._inductor.codecache"
+
+
+def is_inductors_default(value: str) -> bool:
+    """Inductor writes its default folders into the environment, even as it is only imported."""
+    if "torchinductor_" not in value:
+        return False
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):
+        user = f"uid_{os.getuid()}"
+    return Path(value).is_relative_to(Path(tempfile.gettempdir(), f"torchinductor_{user}"))
+
+
+def size_inductors_pool(size: int) -> None:
+    """Changes only the default, so a size that the suite has assigned stays."""
+    config: Any = sys.modules.get("torch._inductor.config")
+    with contextlib.suppress(AttributeError, KeyError):
+        config._config["compile_threads"].default = size
+
+
+def move_inductors_headers(code_cache: ModuleType, folder: Path) -> None:
+    """No setting names their folder."""
+    vars(code_cache).update(_HEADER_DIR=str(folder), _HEADER_LOCK_DIR=str(folder / "locks"))

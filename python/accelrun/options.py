@@ -127,9 +127,14 @@ def add(parser: pytest.Parser) -> None:
     option(
         "--accel-cache",
         choices=["run", "keep", "off"],
-        default="run",
-        help="Share one JAX compile cache among this run's workers (run, the default), "
-        "keep it between runs too (keep), or touch nothing (off).",
+        help="Share one JAX compile cache among this run's workers (run), keep every compiler's "
+        "cache between runs (keep), or touch nothing (off). "
+        "Default: keep with --accel-cache-dir, and otherwise run.",
+    )
+    option(
+        "--accel-cache-dir",
+        metavar="DIR",
+        help="The folder in which compile caches are kept. Default: in pytest's cache.",
     )
     option(
         "--accel-policy",
@@ -155,6 +160,8 @@ def check(options: argparse.Namespace) -> None:
             raise pytest.UsageError(f"--accel-{name} needs --accel")
         if value == "":
             raise pytest.UsageError(f"--accel-{name} was given an empty value")
+    if options.accel_cache_dir == "":
+        raise pytest.UsageError("--accel-cache-dir was given an empty value")
     if options.accel_variant and not options.accel:
         raise pytest.UsageError("--accel-variant needs --accel: each variant has its own workers")
 

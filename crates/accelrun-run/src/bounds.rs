@@ -1,12 +1,14 @@
 //! How many workers the host takes, and what sets that number.
 
+use std::num::NonZeroU16;
 use std::path::Path;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
-use accelrun_sys::descriptors;
 use accelrun_sys::resources::{self, Memory, Room};
+use accelrun_sys::{Error, descriptors};
 
+const CORES_VARIABLE: &str = "ACCELRUN_CORES";
 /// A worker's channel, two pipes, keeper's socket, two of its lease and its note for `status`.
 const DESCRIPTORS_A_WORKER: u64 = 7;
 /// For standbys, waiting requests and whatever is open for a moment.
@@ -14,28 +16,32 @@ const SPARE_DESCRIPTORS: u64 = 64;
 
 pub struct Bounds {
     pub cores: usize,
-    has_cpu_limit: bool,
+    /// What sets that number. It completes "up to N workers".
+    why_cores: &'static str,
     descriptors: u64,
     pub memory: Memory,
 }
 
 impl Bounds {
-    pub fn find(env: &Env) -> Self {
-        let (cores, has_cpu_limit) = resources::cores();
-        Self {
+    pub fn find(env: &Env) -> Result<Self, Error> {
+        let (cores, why_cores) = match (stated_cores(env)?, resources::cores()) {
+            (Some(stated), _) => (stated, "by ACCELRUN_CORES"),
+            (None, (cores, true)) => (cores, "by the cgroup's CPU limit"),
+            (None, (cores, false)) => (cores, "one for each core"),
+        };
+        Ok(Self {
             cores,
-            has_cpu_limit,
+            why_cores,
             descriptors: descriptors::limit(),
             memory: Memory::find(Path::new(env.non_empty("ACCELRUN_ROOT").unwrap_or("/"))),
-        }
+        })
     }
 
     /// Where the user gives no number. The reason completes "up to N workers".
     pub fn default_workers(&self, devices: usize) -> (usize, &'static str) {
-        match self.has_cpu_limit {
-            _ if devices > self.cores => (devices, "one for each device"),
-            true => (self.cores, "by the cgroup's CPU limit"),
-            false => (self.cores, "one for each core"),
+        match devices > self.cores {
+            true => (devices, "one for each device"),
+            false => (self.cores, self.why_cores),
         }
     }
 
@@ -45,6 +51,17 @@ impl Bounds {
         let why = format!("by the limit of {} open files", self.descriptors);
         (usize::try_from(most.max(1)).unwrap_or(usize::MAX), why)
     }
+}
+
+fn stated_cores(env: &Env) -> Result<Option<usize>, Error> {
+    let parse = |text: &str| match text.trim().parse::<NonZeroU16>() {
+        Ok(cores) => Ok(usize::from(cores.get())),
+        Err(_) => Err(Error::usage(format!(
+            "{CORES_VARIABLE}: {text:?} is not a whole number of cores from 1 to {}",
+            u16::MAX
+        ))),
+    };
+    env.non_empty(CORES_VARIABLE).map(parse).transpose()
 }
 
 /// Such as "the cgroup's memory limit of 4 GiB".

@@ -87,7 +87,7 @@ impl Context {
                 .unwrap_or_default()
                 .0,
             has_accel: hello.has_accel,
-            bounds: Bounds::find(client.host.env()),
+            bounds: Bounds::find(client.host.env())?,
             client,
             settings,
             rules,

@@ -95,7 +95,8 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
             }
             Request::Run(FromController::Start(options)) => {
                 // A conftest may have changed the options, and then the collector starts again.
-                let early = early.filter(|setup| setup.options == options.launch);
+                let early =
+                    early.filter(|setup| setup.options.is_like(&options.launch, context.env()));
                 let setup = early.map_or_else(|| setup(&context, options.launch.clone()), Ok)?;
                 let ran = run::run(context, &options, setup, plugin);
                 strays::wait_for_left_behind();

@@ -33,12 +33,12 @@ class Launching:
         self.folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
         self._config = config
         self._sys_path = sys_path
+        self._inherited = set(os.environ)
         self._uid = os.urandom(16).hex()
         torch = next(iter(importlib.metadata.distributions(name="torch")), None)
         self._torch = None if torch is None else torch.version
 
     def options(self, option: argparse.Namespace, workers: WorkerCount, paths: list[str]) -> Launch:
-        cache = compile_cache.folder(self._config, option.accel_cache, self.folder)
         unbuffered = ["-u"] if getattr(option, "capture", None) == "no" else []
         boot = _BOOT.format(threshold=STARTING_GC_THRESHOLD, path=ascii(self._sys_path))
         return Launch(
@@ -48,10 +48,12 @@ class Launching:
             workers=workers.asked,
             most_workers=workers.cap,
             per_device=option.accel_per_device,
-            cache=None if cache is None else str(cache),
+            caches=compile_cache.caches(self._config, option, self.folder),
+            suite_variables=compile_cache.suite_variables(self._inherited),
             selective=_selects_few(option, paths),
             is_shard=bool(option.accel_shard),
             torch=self._torch,
+            python=f"{sys.implementation.cache_tag}{sys.abiflags}",
             uid=self._uid,
         )
 
@@ -70,7 +72,7 @@ class Launching:
             plugins=[plugin for plugin in invocation.plugins or () if isinstance(plugin, str)],
             basetemp=basetemp,
             dist=dist,
-            warning_filters=compile_cache.RACE_FILTERS if launch.cache else [],
+            warning_filters=compile_cache.warning_filters(launch),
         )
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import pytest
 
 from accelrun.commands.items import hidden_by_testpaths
+from accelrun.controller import compile_cache
 from accelrun.controller.launch import STARTING_GC_THRESHOLD, Launching
 from accelrun.controller.run import Run, RunOptions
 from accelrun.controller.shard import Sharding
@@ -79,8 +80,8 @@ class Controller(MainProcess):
         """Lets the collector load the conftests while this process does."""
         gc.set_threshold(STARTING_GC_THRESHOLD)
         self.config.add_cleanup(self._restore_gc)
-        # A kept cache is in pytest's own, which cannot be asked for its folder yet.
-        if option.accel_start != "spawn" and option.accel_cache != "keep":
+        # pytest's cache cannot be asked for its folder yet.
+        if option.accel_start != "spawn" and not compile_cache.is_in_pytests_cache(option):
             workers = WorkerCount(self.config, option, self.welcome)
             launch = launching.options(option, workers, option.file_or_dir)
             setup = launching.setup(launch, workers, "gw0", None, "no")

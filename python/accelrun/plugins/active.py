@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 
+from accelrun.plugins import inductor
 from accelrun.plugins.process import Process
 
 #: Each plugin's module, its name for people, and the file here whose `adapt` serves it.
@@ -27,6 +28,9 @@ _PLUGINS = [
 
 
 def adapt_all(process: Process) -> None:
+    # A test may import PyTorch at any time.
+    if process.is_worker:
+        inductor.adapt(process)
     for module, name, file in _PLUGINS:
         # A plugin's registered name depends on how it was loaded. Its module does not.
         plugin = sys.modules.get(module)

@@ -9,6 +9,14 @@ from accelrun.protocol.parts import Outputs, ShardRequest, Span, SummaryLine
 # From the controller.
 
 
+class Caches(Record):
+    """Where the workers' compile caches go."""
+
+    folder: str
+    #: They outlast the run.
+    keep: bool
+
+
 class Launch(Record):
     """All that a worker's process depends on."""
 
@@ -21,12 +29,15 @@ class Launch(Record):
     #: pytest-xdist's cap on a number that the user has not given.
     most_workers: int | None
     per_device: int | None
-    #: The folder of the workers' JAX compile cache.
-    cache: str | None
+    caches: Caches | None
+    #: The variables that the conftests have set.
+    suite_variables: list[str]
     #: The command line picks out few tests, so no worker is started before the list is known.
     selective: bool
     is_shard: bool
     torch: str | None
+    #: Such as `cpython-311`.
+    python: str
     uid: str
 
 

@@ -1,6 +1,7 @@
 //! From a need to devices: the kind of lease that meets it, which devices it gets, and in what turn.
 
 pub mod allocator;
+pub mod compilers;
 pub mod fit;
 pub mod frameworks;
 pub mod own_use;

@@ -1,7 +1,10 @@
 //! Between the binary and the user's pytest, during a run.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use accelrun_core::allocation::compilers::{Cache, Compilers};
+use accelrun_core::model::env::Env;
 use accelrun_core::model::need::Isolate;
 use accelrun_core::scheduling::RecheckMode;
 use accelrun_core::scheduling::snapshots::StartMethod;
@@ -51,14 +54,47 @@ pub struct LaunchOptions {
     /// pytest-xdist's cap on a number that the user has not given.
     pub most_workers: Option<usize>,
     pub per_device: Option<usize>,
-    /// The folder of the workers' JAX compile cache.
-    pub cache: Option<PathBuf>,
+    pub caches: Option<Caches>,
+    /// The variables that the conftests have set.
+    pub suite_variables: BTreeSet<String>,
     /// The command line picks out few tests, so no worker is started before the list is known.
     pub selective: bool,
     pub is_shard: bool,
     /// The installed version.
     pub torch: Option<String>,
+    /// Such as `cpython-311`.
+    pub python: String,
     pub uid: String,
+}
+
+impl LaunchOptions {
+    pub fn compilers(&self, env: &Env) -> Compilers {
+        let wanted: &[Cache] = match self.caches {
+            None => &[],
+            // The other compilers have a cache even if they are given none.
+            Some(Caches { keep: false, .. }) => &[Cache::Jax],
+            Some(Caches { keep: true, .. }) => &Cache::ALL,
+        };
+        Compilers::new(wanted, env, &self.suite_variables)
+    }
+
+    /// Whether both give the same workers. Most of the suite's variables make no difference.
+    pub fn is_like(&self, other: &Self, env: &Env) -> bool {
+        let rest = |options: &Self| Self {
+            suite_variables: BTreeSet::new(),
+            ..options.clone()
+        };
+        self.compilers(env) == other.compilers(env) && rest(self) == rest(other)
+    }
+}
+
+/// Where the workers' compile caches go.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Caches {
+    pub folder: PathBuf,
+    /// They outlast the run.
+    pub keep: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]

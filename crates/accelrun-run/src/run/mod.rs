@@ -27,7 +27,6 @@ use accelrun_core::scheduling::history::pool_kind;
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
 
-use self::compile_cache::CompileCache;
 use self::dispatcher::Dispatcher;
 use self::event_loop::EventLoop;
 pub use self::setup::Setup;
@@ -58,7 +57,9 @@ pub fn run(
     // The collector is starting meanwhile.
     dispatcher.remember(history.as_mut().map(HistoryFile::load).unwrap_or_default());
     event_loop.run(&mut dispatcher)?;
-    cache.iter().for_each(CompileCache::trim);
+    if let Some(cache) = cache {
+        cache.close();
+    }
     let reported = dispatcher.end(history);
     let _ = std::fs::remove_dir_all(&options.launch.folder);
     reported

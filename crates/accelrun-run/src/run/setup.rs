@@ -6,7 +6,7 @@ use accelrun_core::scheduling::{Command, Scheduler};
 use accelrun_lease::request;
 use accelrun_sys::Error;
 
-use super::compile_cache::CompileCache;
+use super::compile_cache::{self, KeptCaches};
 use crate::context::{Context, JOB_NAME};
 use crate::protocol::controller::LaunchOptions;
 use crate::worker::{Environment, Forks, Launcher, WorkerSet};
@@ -14,7 +14,7 @@ use crate::worker::{Environment, Forks, Launcher, WorkerSet};
 pub struct Setup {
     pub options: LaunchOptions,
     pub(super) began: Instant,
-    pub(super) cache: Option<CompileCache>,
+    pub(super) cache: Option<KeptCaches>,
     pub(super) workers: WorkerSet,
 }
 
@@ -24,9 +24,12 @@ impl Setup {
         options: LaunchOptions,
         launcher: Box<dyn Launcher>,
     ) -> Result<Self, Error> {
-        let cache = CompileCache::new(options.cache.as_deref(), context.env())?;
-        let variables = cache.as_ref().map(|cache| cache.variables(context.env()));
-        let environment = Environment::new(context, &options, variables.unwrap_or_default());
+        let limit = compile_cache::limit(context.env())?;
+        let kept = options.caches.as_ref().filter(|caches| caches.keep);
+        let cache = kept
+            .map(|caches| KeptCaches::open(&caches.folder, limit))
+            .transpose()?;
+        let environment = Environment::new(context, &options);
         let forks = Forks::new(launcher, options.method);
         Ok(Self {
             workers: WorkerSet::new(forks, environment, options.folder.clone()),

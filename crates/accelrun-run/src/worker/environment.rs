@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
+use accelrun_core::allocation::compilers::Compilers;
 use accelrun_core::allocation::frameworks;
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::model::gang::{AGENT_STORE, Gang, Launcher};
@@ -23,8 +24,7 @@ const OPTIONS_VARIABLE: &str = "PYTEST_ADDOPTS";
 
 pub struct Environment {
     common: EnvChange,
-    /// What gives a process the run's JAX compile cache.
-    cache: EnvChange,
+    compilers: Compilers,
     frameworks: FrameworkOptions,
     /// The collector is likely to be the only worker.
     selective: bool,
@@ -34,8 +34,14 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn new(context: &Context, options: &LaunchOptions, cache: EnvChange) -> Self {
-        let mut common = cache.clone();
+    pub fn new(context: &Context, options: &LaunchOptions) -> Self {
+        let compilers = options.compilers(context.env());
+        let mut common = EnvChange::default();
+        if let Some(caches) = &options.caches {
+            let torch = options.torch.as_deref().unwrap_or("unknown");
+            let versions = format!("{}-torch-{torch}", options.python);
+            common.extend(compilers.caches(&caches.folder, &versions));
+        }
         let workers = context.limits(options).workers;
         common.set("PYTEST_XDIST_WORKER_COUNT", workers.to_string());
         common.set("PYTEST_XDIST_TESTRUNUID", options.uid.clone());
@@ -65,7 +71,7 @@ impl Environment {
         };
         Self {
             common,
-            cache,
+            compilers,
             frameworks,
             selective: options.selective && options.workers.is_none(),
             uid: options.uid.clone(),
@@ -105,6 +111,7 @@ impl Environment {
             context.bounds.cores,
             peers,
         ));
+        env.extend(self.compilers.pools(context.bounds.cores, peers));
         if let Some(gang) = start.shape.gang {
             env.extend(self.of_gang(gang, peers, ports, context));
             // Each rank sets its own. These keep it from a snapshot that has read another's.
@@ -156,10 +163,16 @@ impl Environment {
             _ => context.bounds.cores,
         };
         let mut env = frameworks::threads(context.env(), cores, peers * gang.ranks);
+        env.extend(
+            self.compilers
+                .pools(context.bounds.cores, peers * gang.ranks),
+        );
         env.extend(gang.variables(context.env(), ports, &self.uid));
         // XLA divides autotuning among the ranks. One that finds a program in the cache sends no
         // part, and one that looked just before the entry was written waits a day for that part.
-        self.cache.set.keys().for_each(|name| env.unset(name));
+        self.compilers
+            .jax_variables()
+            .for_each(|name| env.unset(name));
         env
     }
 
@@ -177,7 +190,11 @@ impl Environment {
             .map(String::from)
             .collect();
         let shared = frameworks::variables().chain(Gang::all_variables());
-        let shared = shared.chain(self.cache.set.keys().cloned());
+        let of_compilers = self
+            .compilers
+            .jax_variables()
+            .chain(self.compilers.pool_variables());
+        let shared = shared.chain(of_compilers.map(String::from));
         let shared: BTreeSet<String> = shared.filter(|name| !per_rank.contains(name)).collect();
         let fixed = variant.map(Variant::env).unwrap_or_default();
         let names = lease

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::net::UnixStream;
 
+use accelrun_core::allocation::compilers::INDUCTOR_POOL;
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::snapshots::{Origin, Profile, Snapshots, StartMethod, Watched};
 use accelrun_core::scheduling::{Start, WorkerId};
@@ -162,7 +163,12 @@ impl Forks {
         if snapshot.is_none() {
             self.standbys.remove(&template);
         }
-        self.snapshots.settle(template, snapshot.map(|it| it.read));
+        let mut read = snapshot.map(|it| it.read);
+        // A fork resizes Inductor's pool, so workers of every shape can share that import.
+        if let Some(read) = &mut read {
+            read.remove(INDUCTOR_POOL);
+        }
+        self.snapshots.settle(template, read);
     }
 
     pub fn forget(&mut self, template: WorkerId) {
