@@ -22,6 +22,8 @@ class Runner:
         self.artifacts = lab.home / "artifacts"
         self.outputs = {}
         self.cache = {}
+        self.folder_cache = {}
+        self.event = "push"
         self._run_id = 1
 
     def next_run(self):
@@ -52,6 +54,8 @@ class Runner:
                 continue
             if any(not (folder / it).exists() for it in re.findall(r"Files\('(.*?)'", condition)):
                 continue
+            if f"github.event_name != '{self.event}'" in condition:
+                continue
             if "uses" in step:
                 self._action(step["uses"], {k: expand(v) for k, v in step["with"].items()}, folder)
                 continue
@@ -81,6 +85,10 @@ class Runner:
             kept.mkdir(parents=True)
             for file in source.iterdir() if source.is_dir() else [source]:
                 shutil.copy(file, kept)
+        elif action.startswith("actions/cache/save@") and (folder / inputs["path"]).is_dir():
+            copy = self.lab.home / "cache" / inputs["key"]
+            if not copy.exists():
+                self.folder_cache[inputs["key"]] = shutil.copytree(folder / inputs["path"], copy)
         elif action.startswith("actions/cache/save@"):
             # GitHub never replaces an entry.
             self.cache.setdefault(inputs["key"], (folder / inputs["path"]).read_bytes())
@@ -88,6 +96,8 @@ class Runner:
             if keys := [key for key in self.cache if key.startswith(inputs["restore-keys"])]:
                 (folder / inputs["path"]).parent.mkdir(parents=True)
                 (folder / inputs["path"]).write_bytes(self.cache[keys[-1]])
+            if keys := [key for key in self.folder_cache if key.startswith(inputs["restore-keys"])]:
+                shutil.copytree(self.folder_cache[keys[-1]], folder / inputs["path"])
         else:
             assert action.startswith("actions/download-artifact@")
             found = list(self.artifacts.glob(inputs.get("name") or inputs["pattern"]))

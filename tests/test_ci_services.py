@@ -52,11 +52,12 @@ def add_up(lab):
     return add_up
 
 
-def test_gitlabs_shards_add_up(add_up):
+def test_gitlabs_shards_add_up(lab, add_up):
     jobs = yaml.safe_load(EXAMPLES[".gitlab-ci.yml"])
     test, count = jobs["test"], jobs["test"]["parallel"]
     shards = [{"CI_NODE_INDEX": str(n + 1), "CI_NODE_TOTAL": str(count)} for n in range(count)]
     add_up(shards, test["script"], *test["artifacts"]["paths"], jobs["merge"]["script"])
+    assert (lab.home / "shard0" / test["cache"]["paths"][0] / "accelrun-cache.lock").exists()
 
 
 def test_buildkites_shards_add_up(lab, add_up):
@@ -70,7 +71,9 @@ def test_buildkites_shards_add_up(lab, add_up):
         {"BUILDKITE_PARALLEL_JOB": str(n), "BUILDKITE_PARALLEL_JOB_COUNT": str(count)}
         for n in range(count)
     ]
+    lab.env |= {"BUILDKITE_PULL_REQUEST": "12", "BUILDKITE_PIPELINE_SLUG": "ours"}
     add_up(shards, test["commands"], test["artifact_paths"], merge["commands"], folder="kept")
+    assert [it.name for it in (lab.home / ".cache/accelrun/ours").iterdir()] == ["pulls"]
 
 
 def test_jenkins_shards_add_up(lab, add_up):

@@ -152,6 +152,37 @@ def test_one_runs_history_splits_the_next_runs_shards(lab):
     assert len(runner.cache) == 3
 
 
+def test_a_lane_keeps_its_own_compile_caches_and_a_pull_request_only_reads_them(lab):
+    lab.module("""
+        def test_it():
+            os.makedirs(folder := os.environ["TRITON_CACHE_DIR"], exist_ok=True)
+            fakegpu.note("found", entries=sorted(os.listdir(folder)))
+            os.mkdir(f"{folder}/{os.environ['ENTRY']}")
+            assert os.environ["ENTRY"] != "red"
+    """)
+    lanes = "".join(f'[lanes.{name}]\nrun = "pytest --accel"\n' for name in ("gpu", "gpu-2"))
+    runner = generate(lab, INSTALLED + lanes)
+    for runner.event, lane, lab.env["ENTRY"] in [
+        ("push", "gpu-2", "other"),
+        ("push", "gpu", "red"),
+        ("pull_request", "gpu", "proposed"),
+        ("push", "gpu", "last"),
+    ]:
+        runner.passes("pin")
+        runner.job(f"lane-{lane}")
+        runner.next_run()
+    assert [it["entries"] for it in lab.journal("found")] == [[], [], ["red"], ["red"]]
+
+
+def test_a_suite_that_has_switched_its_caches_off_keeps_them_off_in_a_lane(lab):
+    lab.write("pytest.ini", "[pytest]\naddopts = --accel-cache=off")
+    lab.module("def test_it(): assert 'JAX_COMPILATION_CACHE_DIR' not in os.environ")
+    runner = generate(lab, INSTALLED + '[lanes.gpu]\nrun = "pytest --accel"')
+    runner.passes("pin")
+    runner.passes("lane-gpu")
+    assert not runner.folder_cache
+
+
 @pytest.mark.parametrize("file", ["accelrun.toml", "pyproject.toml"])
 def test_time_limits_and_the_schedule_come_from_the_settings(lab, file):
     def written(ci):

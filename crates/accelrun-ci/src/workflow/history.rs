@@ -21,7 +21,7 @@ pub fn restore_and_share() -> [Step; 3] {
     let inputs = Inputs::Cache {
         path: FILE,
         key: key(),
-        restore_keys: Some(KEY_PREFIX),
+        restore_keys: Some(KEY_PREFIX.into()),
     };
     [
         steps::action("actions/cache/restore@v4", inputs),

@@ -10,7 +10,7 @@ use serde_saphyr::FlowSeq;
 
 use super::steps::{self, REPORTS};
 use super::syntax::{Inputs, Job, Matrix, Step, Strategy, Value, expression, needs};
-use super::{history, jobs};
+use super::{caches, history, jobs};
 
 pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
     let pipeline = &settings.pipeline;
@@ -22,11 +22,14 @@ pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
     let mut all = jobs::prepare(pipeline, &lane.upstreams, &lane.builds);
     all.extend(lane.is_accel().then(history::download));
     all.push(doctor(lane));
+    let stem = stem(name, lane, "${{ matrix.shard }}");
+    all.extend(lane.is_accel().then(|| caches::restore(&stem)));
     all.extend(tests(name, lane).into_iter().map(|step| Step {
         env: jobs::secrets(&lane.secrets),
         ..step
     }));
-    all.extend(lane.is_accel().then(|| keep_reports(name, lane)));
+    all.extend(lane.is_accel().then(|| keep_reports(&stem)));
+    all.extend(lane.is_accel().then(|| caches::save(&stem)));
 
     let after = (!lane.builds.is_empty()).then(|| "check".to_owned());
     let options = lane.container_options.clone();
@@ -52,8 +55,8 @@ fn doctor(lane: &Lane) -> Step {
     steps::run("Check the host", &[&format!("accelrun doctor{flags}")])
 }
 
-fn keep_reports(name: &str, lane: &Lane) -> Step {
-    let name = format!("report.{}", stem(name, lane, "${{ matrix.shard }}"));
+fn keep_reports(stem: &str) -> Step {
+    let name = format!("report.{stem}");
     Step {
         // A job that runs out of time counts as cancelled, and its report shows where it hung.
         condition: Some(expression("always()")),
@@ -151,6 +154,7 @@ fn tests(name: &str, lane: &Lane) -> Vec<Step> {
         let mut options = vec![
             format!("--accel-report='$PWD/{REPORTS}/{stem}.{{run}}.json'"),
             format!("--accel-history='$PWD/{}'", history::FILE),
+            format!("--accel-cache-dir='$PWD/{}'", caches::FOLDER),
         ];
         if lane.shards() > 1 {
             options.push("--accel-shard=$SHARD/$SHARDS".into());

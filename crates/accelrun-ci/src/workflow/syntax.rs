@@ -214,7 +214,7 @@ pub enum Inputs {
         path: &'static str,
         key: Value,
         #[serde(skip_serializing_if = "Option::is_none")]
-        restore_keys: Option<&'static str>,
+        restore_keys: Option<Value>,
     },
 }
 

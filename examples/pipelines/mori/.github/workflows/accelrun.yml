@@ -185,10 +185,15 @@ jobs:
           path: .accelrun/history
       - name: Check the host
         run: accelrun doctor --require amd:8 --framework torch
+      - uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/cache
+          key: accelrun-cache:transports:${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: "accelrun-cache:transports:"
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/transports.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-require=amd:8 --accel-variant=mori-p2p --accel-variant=mori-sdma --accel-variant=mori-rdma"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/transports.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-require=amd:8 --accel-variant=mori-p2p --accel-variant=mori-sdma --accel-variant=mori-rdma"
           pytest --accel tests/python
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
@@ -198,6 +203,11 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.accelrun/cache/accelrun-cache.lock') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/cache
+          key: accelrun-cache:transports:${{ github.run_id }}-${{ github.run_attempt }}
   merge:
     if: ${{ !cancelled() }}
     needs: [lane-transports]

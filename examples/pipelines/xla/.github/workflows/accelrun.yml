@@ -319,10 +319,15 @@ jobs:
           path: .accelrun/history
       - name: Check the host
         run: accelrun doctor
+      - uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/cache
+          key: accelrun-cache:cpu:${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: "accelrun-cache:cpu:"
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cpu.{run}.json' --accel-history='$PWD/.accelrun/history/history.json'"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cpu.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache'"
           pytest --accel test
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
@@ -332,6 +337,11 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.accelrun/cache/accelrun-cache.lock') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/cache
+          key: accelrun-cache:cpu:${{ github.run_id }}-${{ github.run_attempt }}
   lane-cuda:
     needs: [pin, check, image-dev]
     runs-on:
@@ -398,10 +408,15 @@ jobs:
           path: .accelrun/history
       - name: Check the host
         run: accelrun doctor --require nvidia:2 --framework torch --framework torch_xla
+      - uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/cache
+          key: accelrun-cache:cuda.${{ matrix.shard }}:${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: "accelrun-cache:cuda.${{ matrix.shard }}:"
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cuda.$SHARD.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-shard=$SHARD/$SHARDS --accel-require=nvidia:2"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cuda.$SHARD.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-shard=$SHARD/$SHARDS --accel-require=nvidia:2"
           pytest --accel -m accel test
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
@@ -411,6 +426,11 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.accelrun/cache/accelrun-cache.lock') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/cache
+          key: accelrun-cache:cuda.${{ matrix.shard }}:${{ github.run_id }}-${{ github.run_attempt }}
   merge:
     if: ${{ !cancelled() }}
     needs: [lane-cpu, lane-cuda]
