@@ -18,6 +18,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import kept_cache
 import launchers
 import real_suites
 import retry_costs
@@ -157,6 +158,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
     "skips": skips,
     "scale": scale,
     **real_suites.ROWS,
+    **kept_cache.ROWS,
     **launchers.ROWS,
     **retry_costs.ROWS,
     "exec-gpu": exec_gpu,
