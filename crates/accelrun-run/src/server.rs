@@ -90,7 +90,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
             }
             Request::Run(FromController::HeadStart { launch, data }) => {
                 // Whatever goes wrong here will again when the run starts, and is reported then.
-                early = setup(&context, launch).ok();
+                early = setup(&context, *launch).ok();
                 early.take_if(|setup| setup.head_start(&context, data).is_err());
             }
             Request::Run(FromController::Start(options)) => {

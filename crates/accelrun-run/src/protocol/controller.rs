@@ -18,7 +18,7 @@ use super::{Abort, Refusal, Span};
 pub enum FromController {
     /// Comes before the controller loads its conftests, so that the collector can load them meanwhile.
     HeadStart {
-        launch: LaunchOptions,
+        launch: Box<LaunchOptions>,
         /// As much of the collector's input as is known by then.
         data: String,
     },
