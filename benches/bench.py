@@ -18,6 +18,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
+import fixture_costs
 import kept_cache
 import launchers
 import real_suites
@@ -162,6 +163,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
     **kept_cache.ROWS,
     **launchers.ROWS,
     **retry_costs.ROWS,
+    **fixture_costs.ROWS,
     **slices.ROWS,
     "exec-gpu": exec_gpu,
 }

@@ -18,6 +18,7 @@ def against_best_peer(
     workers: int | str,
     env: Mapping[str, str],
     accel_flags: Sequence[str],
+    target: str = "at most 1.05",
 ) -> dict[str, float]:
     """Prints accelrun's times over the best peer's, and returns each contender's median seconds.
 
@@ -46,7 +47,7 @@ def against_best_peer(
     )
     best = best_peer(median)
     for name in OURS:
-        ratio(f"{name} / {best}", median[name] / median[best], "at most 1.05")
+        ratio(f"{name} / {best}", median[name] / median[best], target)
     return median
 
 

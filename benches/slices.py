@@ -94,7 +94,7 @@ def all_slices(folder: Path) -> None:
         results.append(one_slice(name, folder / name))
     for run in OURS:
         mean = statistics.mean(seconds[run] / seconds[best_peer(seconds)] for seconds in results)
-        ratio(f"mean of {run} / best peer", mean, "at most 1.05")
+        ratio(f"mean of {run} / best peer", mean, "below 1")
 
 
 MODEL = "distilbert/distilgpt2"

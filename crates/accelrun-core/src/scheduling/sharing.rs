@@ -10,8 +10,10 @@ use super::ids::{FixtureId, WorkerId};
 use super::outlook::{Outlook, Prospect};
 use super::queues::WorkQueue;
 
-/// A second set-up must gain this part of its own time, since all times are estimates.
+/// All times are estimates, so a second set-up must gain this part of its own time. A quick one
+/// must gain all of its own time, up to this many seconds.
 const GAIN_OF_SETUP: f64 = 0.1;
+const CLEAR_GAIN_SECONDS: f64 = 1.0;
 /// How many waiting batches a worker chooses from.
 const LOOK_AHEAD: usize = 256;
 
@@ -21,6 +23,10 @@ pub enum Take {
     Waiting(usize),
     /// All but the first `kept` units of another worker's batch.
     Lent { from: WorkerId, kept: usize },
+}
+
+fn min_gain(repeated: f64) -> f64 {
+    (repeated * GAIN_OF_SETUP).max(repeated.min(CLEAR_GAIN_SECONDS))
 }
 
 /// Where no fixture matters: the next batch, or else half of the largest that another worker has.
@@ -37,7 +43,7 @@ pub fn in_order(queue: &WorkQueue) -> Option<Take> {
 pub fn by_cost(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
     let waiting = best_waiting(queue.waiting(), queue.may_reorder(), outlook);
     let pays = |&(_, repeated): &(usize, f64)| {
-        let ready = outlook.taker.free_in + repeated * (1.0 + GAIN_OF_SETUP);
+        let ready = outlook.taker.free_in + repeated + min_gain(repeated);
         repeated < COSTLY_SECONDS || queue.has_urgent() || ready < end_without_taker(queue, outlook)
     };
     let waiting = waiting.filter(pays).map(|(place, _)| Take::Waiting(place));
@@ -160,7 +166,7 @@ fn cut(
             end: ends[kept].max(takers_end),
         };
         let gain = ends[units.len()] - this.end;
-        let pays = repeated < COSTLY_SECONDS || (ends_last && gain > repeated * GAIN_OF_SETUP);
+        let pays = repeated < COSTLY_SECONDS || (ends_last && gain > min_gain(repeated));
         if pays && best.is_none_or(|it| (this.untimed, this.end) < (it.untimed, it.end)) {
             best = Some(this);
         }
