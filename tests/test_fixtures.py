@@ -21,7 +21,7 @@ ENGINE = """
     def engine():
         fakegpu.note("setup", name="engine")
         time.sleep(0.2)
-        if {lacks_memory}: raise RuntimeError("CUDA out of memory")
+        if {lacks_memory}: raise RuntimeError("CUDA error: out of memory")
     @pytest.mark.parametrize("n", range(12))
     def test_chat(engine, n): pass
 """
@@ -84,7 +84,7 @@ def test_every_kind_of_shared_setup_counts_apart_from_the_test_that_met_it(lab):
     lab.accel("-n", "1", "--accel-report=run.json").expect(0, "2 passed")
     report = load(lab, "run.json")
     seconds = {it["id"]: it["seconds"] for it in report["runs"][0]["fixtures"]}
-    names = {"inner", "outer", "test_it.py::setup_module", "test_it.py::TestB::setUpClass"}
+    names = {f"test_it.py::{it}" for it in ("inner", "outer", "setup_module", "TestB::setUpClass")}
     assert names <= set(seconds) and not any(re.search("own|tmp_path", it) for it in seconds)
     assert all(seconds[name] >= 0.1 for name in names)
     a, b = report["tests"]

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use super::batches::Take;
 use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command};
 use super::evidence::Evidence;
@@ -14,11 +15,11 @@ use super::kind::{Kind, Turn};
 use super::leases;
 use super::limits::Limits;
 use super::plan::{self, Plan, Test};
-use super::queues::{Queues, Step, Unit};
+use super::queues::Queues;
 use super::retries::{Attempt, Decider, Decision, Reason, Retries, Retry};
 use super::shapes::{ShapeId, Shapes};
-use super::sharing::Take;
 use super::trail::Order;
+use super::units::{Step, Unit};
 use super::worker::{Running, Worker};
 use crate::model::device::Pool;
 use crate::model::need::Count;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use super::fixtures::{COSTLY_SECONDS, Costs};
-use super::ids::FixtureId;
+use super::ids::{FixtureId, WorkerId};
 use super::plan::Plan;
-use super::queues::Unit;
+use super::units::Unit;
 
 /// A batch holds at most this part of a worker's even load, so that the last ones end together.
 const BATCH_OF_EVEN_LOAD: f64 = 0.25;
@@ -36,6 +36,15 @@ impl Pace {
     pub fn after(self, attempts: usize) -> Option<f64> {
         (self.attempts >= attempts).then(|| self.real / self.expected)
     }
+}
+
+/// Where a worker's next batch comes from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Take {
+    /// The batch at this place among the waiting ones.
+    Waiting(usize),
+    /// All but the first `kept` units of another worker's batch.
+    Lent { from: WorkerId, kept: usize },
 }
 
 /// Units that stay with one worker until another has nothing to do.

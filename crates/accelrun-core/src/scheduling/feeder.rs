@@ -11,11 +11,12 @@ use super::ids::WorkerId;
 use super::limits::Limits;
 use super::outlook::{Outlook, Present};
 use super::phase::Phase;
-use super::queues::{Step, WorkQueue};
+use super::queues::WorkQueue;
 use super::retries::Reason;
 use super::sharing;
 use super::situation::Demand;
 use super::starts::Starts;
+use super::units::Step;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 

@@ -37,6 +37,7 @@ pub mod snapshots;
 mod starts;
 pub mod time_use;
 mod trail;
+mod units;
 mod withdrawals;
 mod worker;
 mod workers;

@@ -81,6 +81,13 @@ impl<'a> Outlook<'a> {
         self.costs.seconds(fixture).unwrap_or_default().max(so_far)
     }
 
+    /// The seconds of a queue's tests, and of the set-ups that none of the others is sure to make.
+    pub fn work(&self, queue: &WorkQueue) -> f64 {
+        let is_due = |it: &FixtureId| !self.others.values().any(|by| by.fixtures.contains(it));
+        let setups = queue.fixtures().filter(is_due).map(|it| self.cost(it));
+        queue.test_seconds() + setups.sum::<f64>()
+    }
+
     pub fn is_untimed(&self, fixture: FixtureId) -> bool {
         self.costs.seconds(fixture).is_none()
     }

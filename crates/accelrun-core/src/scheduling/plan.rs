@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::fixtures::{Costs, Fixture};
+use super::fixtures::{COSTLY_SECONDS, Costs, Fixture};
 use super::history::Entry;
 use super::ids::{FileId, FixtureId, FunctionId, GroupId, PerTest, TestId};
 use super::limits::Limits;
@@ -169,7 +169,20 @@ fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
 /// also get the largest need among them, since each kind of lease would set it up again.
 pub(super) fn share_memory(tests: &mut PerTest<Test>, fixtures: &[Fixture], costs: &Costs) {
     let of_one_file = are_of_one_file(tests);
-    let held = |it: &Fixture| it.history.as_ref().map(|it| (it.peak_mib, it.whole));
+    let is_whole = |it: &&Fixture| it.history.as_ref().is_some_and(|it| it.whole);
+    let too_large: BTreeSet<&String> = fixtures
+        .iter()
+        .filter(is_whole)
+        .map(|it| &it.name)
+        .collect();
+    let held = |fixture: &Fixture| {
+        let entry = fixture.history.as_ref()?;
+        // Where no figure is known, a costly one is taken to be like the others of its name.
+        let is_alike = entry.peak_mib.is_none()
+            && entry.seconds >= COSTLY_SECONDS
+            && too_large.contains(&fixture.name);
+        Some((entry.peak_mib, entry.whole || is_alike))
+    };
     let mut needs: Vec<_> = (fixtures.iter().map(|it| held(it).unwrap_or_default())).collect();
     for (test, entry) in tests
         .values()

@@ -6,90 +6,16 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
 
-use super::batches::{self, Batch, Pace};
+use super::batches::{self, Batch, Pace, Take};
 use super::fixtures::Costs;
 use super::ids::{FileId, FixtureId, QueueId, TestId, WorkerId};
 use super::kind::Kind;
-use super::outlook::Outlook;
 use super::plan::Plan;
 use super::retries::Reason;
-use super::sharing::Take;
+use super::units::{Step, Unit};
 
 /// Without history, this many attempts must end before their pace is trusted.
 const ENOUGH_FOR_A_PACE: usize = 20;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Step {
-    pub test: TestId,
-    pub reason: Reason,
-    /// How often its test had been queued again when this step was made.
-    pub queued: u16,
-    /// It runs ahead of another test as it would in plain pytest, so its failure fails the run.
-    pub can_fail_run: bool,
-}
-
-impl Step {
-    pub fn new(test: TestId, reason: Reason) -> Self {
-        Self {
-            test,
-            reason,
-            queued: 0,
-            can_fail_run: false,
-        }
-    }
-
-    pub fn ahead(test: TestId, can_fail_run: bool) -> Self {
-        Self {
-            can_fail_run,
-            ..Self::new(test, Reason::ForAnother)
-        }
-    }
-
-    pub fn is_judged(self) -> bool {
-        self.reason != Reason::ForAnother
-    }
-}
-
-/// Steps that one worker must run in order.
-#[derive(Debug)]
-pub struct Unit {
-    steps: Vec<Step>,
-    seconds: f64,
-    /// Under `--maxfail`, everything else waits for it.
-    urgent: bool,
-}
-
-impl Unit {
-    pub fn new(steps: Vec<Step>, urgent: bool, plan: &Plan) -> Self {
-        Self {
-            seconds: steps.iter().map(|step| plan.seconds(step.test)).sum(),
-            steps,
-            urgent,
-        }
-    }
-
-    pub fn steps(&self) -> &[Step] {
-        &self.steps
-    }
-
-    pub fn is_urgent(&self) -> bool {
-        self.urgent
-    }
-
-    pub fn seconds(&self) -> f64 {
-        self.seconds
-    }
-
-    /// The shared fixtures of each of its tests in turn.
-    pub fn fixtures(&self, plan: &Plan) -> impl Iterator<Item = FixtureId> {
-        (self.steps.iter()).flat_map(|step| plan.fixtures(step.test).iter().copied())
-    }
-
-    fn first_attempts(&self) -> usize {
-        let first = |step: &&Step| step.reason == Reason::First;
-        self.steps.iter().filter(first).count()
-    }
-}
 
 #[derive(Debug)]
 pub struct WorkQueue {
@@ -156,7 +82,7 @@ impl WorkQueue {
 
     /// The test that follows in a worker's own batch.
     pub fn next_for(&self, worker: WorkerId) -> Option<TestId> {
-        Some(self.lent.get(&worker)?.units().front()?.steps[0].test)
+        Some(self.lent.get(&worker)?.units().front()?.steps()[0].test)
     }
 
     pub fn has_urgent(&self) -> bool {
@@ -178,11 +104,14 @@ impl WorkQueue {
         self.pace().or(self.pace.after(1)).unwrap_or(1.0)
     }
 
-    /// The seconds that its tests will take, with the set-ups that no worker is sure to make.
-    pub fn work(&self, outlook: &Outlook) -> f64 {
-        let is_due = |it: &&FixtureId| !outlook.others.values().any(|by| by.fixtures.contains(it));
-        let setups = self.fixtures.keys().filter(is_due);
-        self.likely_pace() * self.seconds + setups.map(|&it| outlook.cost(it)).sum::<f64>()
+    /// The seconds that its tests are likely to take, without their shared fixtures.
+    pub fn test_seconds(&self) -> f64 {
+        self.likely_pace() * self.seconds
+    }
+
+    /// The shared fixtures that its tests use.
+    pub fn fixtures(&self) -> impl Iterator<Item = FixtureId> {
+        self.fixtures.keys().copied()
     }
 
     /// Whether shared fixtures bear on which worker takes what.
@@ -244,7 +173,7 @@ impl WorkQueue {
         self.first_attempts += unit.first_attempts();
         self.count_in(&unit, plan);
         match self.waiting.back_mut() {
-            _ if unit.urgent => self.waiting.push_front(Batch::of(unit)),
+            _ if unit.is_urgent() => self.waiting.push_front(Batch::of(unit)),
             Some(batch) if !self.kind.fresh && !batch.is_urgent() => batch.push(unit),
             _ => self.waiting.push_back(Batch::of(unit)),
         }
@@ -263,7 +192,7 @@ impl WorkQueue {
     pub fn take(&mut self, worker: WorkerId, plan: &Plan) -> Option<Vec<Step>> {
         let unit = self.lent.get_mut(&worker)?.pop()?;
         self.count_out(&unit, plan);
-        Some(unit.steps)
+        Some(unit.into_steps())
     }
 
     pub fn take_urgent(&mut self, plan: &Plan) -> Option<Vec<Step>> {
@@ -272,7 +201,7 @@ impl WorkQueue {
         }
         let unit = self.waiting.pop_front()?.pop()?;
         self.count_out(&unit, plan);
-        Some(unit.steps)
+        Some(unit.into_steps())
     }
 
     /// Takes out the units that are `wanted`, for another queue.
@@ -311,8 +240,8 @@ impl WorkQueue {
 
     fn count_in(&mut self, unit: &Unit, plan: &Plan) {
         self.units += 1;
-        self.seconds += unit.seconds;
-        let files = unit.steps.iter().map(|step| plan.file(step.test));
+        self.seconds += unit.seconds();
+        let files = unit.steps().iter().map(|step| plan.file(step.test));
         self.files.extend(files);
         self.has_history = plan.has_history();
         for fixture in unit.fixtures(plan) {
@@ -330,7 +259,7 @@ impl WorkQueue {
             }
         }
         self.units -= 1;
-        self.seconds = (self.seconds - unit.seconds).max(0.0);
+        self.seconds = (self.seconds - unit.seconds()).max(0.0);
     }
 }
 
@@ -346,7 +275,7 @@ impl Queues {
     /// Queues a unit. A closed queue takes it too, if its workers have the unit's files.
     pub fn push(&mut self, kind: Kind, unit: Unit, plan: &Plan) {
         let has_files = |queue: &WorkQueue| {
-            let mut files = unit.steps.iter().map(|step| plan.file(step.test));
+            let mut files = unit.steps().iter().map(|step| plan.file(step.test));
             files.all(|file| queue.files.contains(&file))
         };
         let queue = self.find(kind, has_files);

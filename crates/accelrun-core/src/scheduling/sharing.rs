@@ -4,9 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::batches::Batch;
+use super::batches::{Batch, Take};
 use super::fixtures::COSTLY_SECONDS;
-use super::ids::{FixtureId, WorkerId};
+use super::ids::FixtureId;
 use super::outlook::{Outlook, Prospect};
 use super::queues::WorkQueue;
 
@@ -16,14 +16,6 @@ const GAIN_OF_SETUP: f64 = 0.1;
 const CLEAR_GAIN_SECONDS: f64 = 1.0;
 /// How many waiting batches a worker chooses from.
 const LOOK_AHEAD: usize = 256;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Take {
-    /// The batch at this place among the waiting ones.
-    Waiting(usize),
-    /// All but the first `kept` units of another worker's batch.
-    Lent { from: WorkerId, kept: usize },
-}
 
 fn min_gain(repeated: f64) -> f64 {
     (repeated * GAIN_OF_SETUP).max(repeated.min(CLEAR_GAIN_SECONDS))
@@ -87,7 +79,7 @@ fn best_waiting(
 /// In how many seconds the other workers would finish the queue by themselves.
 fn end_without_taker(queue: &WorkQueue, outlook: &Outlook) -> f64 {
     let busy: f64 = outlook.others.values().map(|it| it.free_in).sum();
-    (busy + queue.work(outlook)) / outlook.others.len() as f64
+    (busy + outlook.work(queue)) / outlook.others.len() as f64
 }
 
 /// A way to split one lent batch.

@@ -338,7 +338,7 @@ impl Starts {
         };
         let outlook = Outlook::of((id, queue), None, present);
         let spare = |worker: &Prospect| (self.seconds - worker.free_in).max(0.0);
-        let is_enough = || queue.work(&outlook) > outlook.others.values().map(spare).sum();
+        let is_enough = || outlook.work(queue) > outlook.others.values().map(spare).sum();
         (!is_timed || is_enough())
             && (!queue.has_fixtures() || sharing::by_cost(queue, &outlook).is_some())
     }

@@ -15,8 +15,8 @@ use super::event::Command;
 use super::fixtures::{FixtureTime, Holdings};
 use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::plan::Plan;
-use super::queues::Step;
 use super::trail::{Order, Trail};
+use super::units::Step;
 use crate::allocation::allocator::Claim;
 use crate::model::timeout::Timeout;
 

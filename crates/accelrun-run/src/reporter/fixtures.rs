@@ -6,8 +6,6 @@ use accelrun_core::report::{Fixture, rounded};
 use accelrun_core::scheduling::AttemptId;
 use accelrun_core::scheduling::fixtures::{COSTLY_SECONDS, FixtureKey, FixturePhase, FixtureTime};
 
-use super::results::Results;
-
 #[derive(Default)]
 struct Setups {
     seconds: f64,
@@ -30,23 +28,20 @@ impl FixtureLog {
         }
     }
 
-    pub fn iter(&self, results: &Results) -> impl Iterator<Item = Fixture> {
-        self.0.iter().map(|(key, Setups { seconds, each })| {
-            let attempts = || {
-                each.iter()
-                    .map(|&(id, failed)| (results.attempt(id), failed))
-            };
+    /// `memory` gives an attempt's peak, and whether it ran out of device memory in a share.
+    pub fn iter(
+        &self,
+        memory: impl Fn(AttemptId) -> (Option<u64>, bool),
+    ) -> impl Iterator<Item = Fixture> {
+        self.0.iter().map(move |(key, Setups { seconds, each })| {
             let is_costly = seconds / each.len() as f64 >= COSTLY_SECONDS;
-            let is_share = |worker| results.workers.get(worker).is_some_and(|it| it.is_share);
-            let peaks = attempts().filter(|_| is_costly).map(|(it, _)| it.peak_mib);
+            let peaks = each.iter().filter_map(|&(id, _)| memory(id).0);
             Fixture {
                 id: key.to_string(),
                 setups: each.len(),
                 seconds: rounded(*seconds),
-                peak_memory_mib: peaks.flatten().min(),
-                whole: attempts().any(|(it, failed)| {
-                    failed && it.details().lacked_device_memory && is_share(&it.worker)
-                }),
+                peak_memory_mib: peaks.min().filter(|_| is_costly),
+                whole: each.iter().any(|&(id, failed)| failed && memory(id).1),
             }
         })
     }

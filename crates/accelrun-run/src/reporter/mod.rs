@@ -109,7 +109,7 @@ impl<'a> Reporters<'a> {
             .extend(in_use.map(|(_, text)| text.clone()));
         if let Some(mut history) = history {
             if self.results.verdicts.values().any(Option::is_some) {
-                let fixtures = self.results.fixtures.iter(&self.results);
+                let fixtures = self.results.fixtures();
                 history.save(self.results.learnt(), fixtures.map(|it| it.history_entry()));
             }
             self.results.warnings.extend(history.warning);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::report::{declared_retries, rounded};
+use accelrun_core::report::{Fixture, declared_retries, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::{
@@ -118,7 +118,7 @@ pub struct Results {
     /// The first cause for which workers cannot share their slow imports, and its cure.
     pub missed_imports: Option<(String, String)>,
     pub waits: Waits,
-    pub fixtures: FixtureLog,
+    fixtures: FixtureLog,
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
     pub last_attempts: PerTest<Option<AttemptId>>,
@@ -337,6 +337,20 @@ impl Results {
     /// Whether the run fails for a cause other than a test.
     pub fn has_errors(&self) -> bool {
         !(self.errors.is_empty() && self.unlisted_skips.is_empty())
+    }
+
+    pub fn fixtures(&self) -> impl Iterator<Item = Fixture> {
+        self.fixtures.iter(|id| {
+            let attempt = self.attempt(id);
+            let is_share = self
+                .workers
+                .get(&attempt.worker)
+                .is_some_and(|it| it.is_share);
+            (
+                attempt.peak_mib,
+                is_share && attempt.details().lacked_device_memory,
+            )
+        })
     }
 
     /// What the next run should know.

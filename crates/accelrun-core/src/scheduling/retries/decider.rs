@@ -10,8 +10,8 @@ use crate::scheduling::ending::Outcome;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, TestId};
 use crate::scheduling::plan::Plan;
-use crate::scheduling::queues::Step;
 use crate::scheduling::shapes::Shapes;
+use crate::scheduling::units::Step;
 
 pub enum Decision {
     /// With the failures that it adds to the run's count.

@@ -10,7 +10,7 @@ use crate::scheduling::ending::Outcome;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, PerTest, TestId};
 use crate::scheduling::plan::{Sequence, Test};
-use crate::scheduling::queues::Step;
+use crate::scheduling::units::Step;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) enum Status {

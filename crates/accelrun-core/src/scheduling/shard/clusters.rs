@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Unit, by_time, heaviest_first};
+use super::balance::{Unit, by_time, heaviest_first};
 use crate::scheduling::fixtures::{COSTLY_SECONDS, FixtureKey};
 
 /// A fixture that more than this part of the work uses is set up in every shard.

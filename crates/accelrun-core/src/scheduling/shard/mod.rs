@@ -2,16 +2,17 @@
 //! nothing but the set of ids, their groups, their fixtures and the given durations: not on their order.
 
 pub mod auto;
+mod balance;
 mod clusters;
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use self::balance::{Unit, by_name, by_time, heaviest_first};
 pub use self::clusters::Fixture;
 
 pub const MAX_SHARDS: usize = 10_000;
@@ -72,16 +73,6 @@ pub struct Item<'a> {
     pub fixtures: &'a [usize],
 }
 
-/// Tests that stay together: a group, or all that have one id.
-#[derive(Clone, Copy)]
-struct Unit<'a> {
-    /// The least of its ids, since a group's number depends on the order of collection.
-    name: &'a str,
-    weight: u64,
-    /// Those of the test with that id.
-    fixtures: &'a [usize],
-}
-
 /// The shard of each item, from 0.
 pub fn split(items: &[Item], fixtures: &[Fixture], count: usize) -> Vec<usize> {
     let micros = |item: &Item| {
@@ -135,43 +126,6 @@ pub fn split(items: &[Item], fixtures: &[Fixture], count: usize) -> Vec<usize> {
         shard_of[number] = shard;
     }
     unit_of.into_iter().map(|unit| shard_of[unit]).collect()
-}
-
-fn heaviest_first(units: &[Unit]) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..units.len()).collect();
-    order.sort_by_cached_key(|&number| {
-        let Unit { name, weight, .. } = units[number];
-        (Reverse(weight), xxh3_64(name.as_bytes()), name)
-    });
-    order
-}
-
-/// Each unit goes to the shard that has the least so far.
-fn by_time<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize) -> Vec<usize> {
-    let mut loads: BinaryHeap<_> = (0..count).map(|shard| Reverse((0u64, shard))).collect();
-    let place = |unit: &Unit| {
-        let mut lightest = loads.peek_mut().expect("at least one shard");
-        lightest.0.0 = lightest.0.0.saturating_add(unit.weight);
-        lightest.0.1
-    };
-    units.map(place).collect()
-}
-
-/// Each unit goes where its name points, or to the next shard with room. So the shards are of one
-/// size, and a new test moves few others.
-fn by_name<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize, room: u64) -> Vec<usize> {
-    let mut loads = vec![0; count];
-    let place = |unit: &Unit| {
-        let home = (xxh3_64(unit.name.as_bytes()) % count as u64) as usize;
-        let round = || (home..count).chain(0..home);
-        let shard = round()
-            .find(|&shard| loads[shard] + unit.weight <= room)
-            .or_else(|| round().min_by_key(|&shard| loads[shard]))
-            .unwrap_or(home);
-        loads[shard] += unit.weight;
-        shard
-    };
-    units.map(place).collect()
 }
 
 /// The positions of the shard's own items, and what its report must say.

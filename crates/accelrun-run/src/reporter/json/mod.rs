@@ -191,7 +191,7 @@ impl<'a> JsonReporter<'a> {
             variants: variants.collect(),
             errors: results.errors.iter().cloned().chain(unlisted).collect(),
             warnings: results.warnings.clone(),
-            fixtures: results.fixtures.iter(results).collect(),
+            fixtures: results.fixtures().collect(),
             advice: None,
         };
         Report {

@@ -11,7 +11,7 @@ use accelrun_core::scheduling::time_use::Use;
 use accelrun_core::scheduling::{AttemptId, COLLECTOR, Cause, Reason, WorkerId};
 
 use super::lines::short;
-use super::time;
+use super::usage;
 use crate::reporter::results::{Attempt, Results};
 
 /// Advice is given only if it would have saved this part of the run, and this many seconds.
@@ -26,7 +26,7 @@ const FIX_FLAKY: &str = "fix the tests that use up their retries, or give them f
 type Saving = (f64, String);
 
 pub fn best(results: &Results, pool: &Pool, seconds: f64) -> Option<String> {
-    let used = time::add_up(results, pool, seconds, |_| false, |_| false);
+    let used = usage::add_up(results, pool, seconds, |_| false, |_| false);
     let waiting = "run when the host is less busy; `accelrun status` shows who has the devices";
     let others = [
         Some((used.of(Use::Waiting), waiting.to_owned())),
@@ -60,7 +60,7 @@ fn on_retries(results: &Results, pool: &Pool, seconds: f64) -> impl Iterator<Ite
             .map(|it| it.0)
             .filter(|it| !needed.contains(it))
             .collect();
-        let used = time::add_up(results, pool, seconds, is_spared, |id| idle.contains(&id));
+        let used = usage::add_up(results, pool, seconds, is_spared, |id| idle.contains(&id));
         (
             used.of(Use::Retries) + used.of(Use::Starts),
             change.to_owned(),
@@ -95,10 +95,10 @@ fn on_starts(results: &Results, pool: &Pool, seconds: f64) -> Option<Saving> {
         None if results.workers.values().any(|it| it.is_fork) => return None,
         None => "let workers be forked, with --accel-start auto and fewer variants",
     };
-    let used = time::add_up(results, pool, seconds, |_| false, |id| id != COLLECTOR);
+    let used = usage::add_up(results, pool, seconds, |_| false, |id| id != COLLECTOR);
     // The collector starts on every device, whichever it counts on.
     let collected = results.workers.get(&COLLECTOR)?.until?;
-    let meanwhile = time::add_up(results, pool, collected, |_| false, |id| id != COLLECTOR);
+    let meanwhile = usage::add_up(results, pool, collected, |_| false, |id| id != COLLECTOR);
     Some((
         used.of(Use::Starts) - meanwhile.of(Use::Starts),
         change.to_owned(),

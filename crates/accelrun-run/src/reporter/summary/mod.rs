@@ -6,6 +6,7 @@ mod lines;
 mod retries;
 mod rules;
 mod time;
+mod usage;
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::text::count;

@@ -2,18 +2,18 @@
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::report::Fixture;
+use accelrun_core::scheduling::Reason;
 use accelrun_core::scheduling::fixtures::COSTLY_SECONDS;
-use accelrun_core::scheduling::time_use::{TimeUse, Use};
-use accelrun_core::scheduling::{Reason, WorkerId};
+use accelrun_core::scheduling::time_use::Use;
 
-use super::advice;
 use super::lines::{Lines, short};
+use super::{advice, usage};
 use crate::protocol::controller::Tone;
 use crate::reporter::results::{Attempt, Results};
 
 pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     let is_retry = |attempt: &Attempt| attempt.reason != Reason::First;
-    let used = add_up(results, pool, seconds, is_retry, |_| true);
+    let used = usage::add_up(results, pool, seconds, is_retry, |_| true);
     let [tests, retries, starts, waiting, idle] = Use::ALL.map(|what| used.of(what));
     lines.line(
         Tone::Plain,
@@ -32,7 +32,7 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
 }
 
 fn add_fixtures(lines: &mut Lines, results: &Results) {
-    let fixtures: Vec<Fixture> = results.fixtures.iter(results).collect();
+    let fixtures: Vec<Fixture> = results.fixtures().collect();
     let total: f64 = fixtures.iter().map(|it| it.seconds).sum();
     let repeated = |it: &Fixture| it.seconds - it.mean_seconds();
     let worst = fixtures
@@ -51,45 +51,4 @@ fn add_fixtures(lines: &mut Lines, results: &Results) {
         let line = format!("shared fixtures took {total:.1} s in all workers together{repeats}");
         lines.line(Tone::Plain, line);
     }
-}
-
-/// Only these attempts count as retries and these workers' starts as starts. The others count as tests.
-pub fn add_up(
-    results: &Results,
-    pool: &Pool,
-    end: f64,
-    is_retry: impl Fn(&Attempt) -> bool,
-    is_start: impl Fn(WorkerId) -> bool,
-) -> TimeUse {
-    let or_tests = |is: bool, what: Use| if is { what } else { Use::Tests };
-    let (is_retry, is_start) = (&is_retry, &is_start);
-    TimeUse::add_up(pool.devices.len().max(1), end, |device| {
-        let has = move |devices: &[usize]| pool.devices.is_empty() || devices.contains(&device);
-        let attempts = results
-            .attempts
-            .iter()
-            .filter(move |it| has(it.used_devices()));
-        let attempts = attempts.map(move |it| {
-            (
-                or_tests(is_retry(it), Use::Retries),
-                it.from,
-                it.worked_until(end),
-            )
-        });
-        let starts = results
-            .workers
-            .iter()
-            .filter(move |it| has(it.1.used_devices()));
-        let starts = starts.map(move |(&id, it)| {
-            (
-                or_tests(is_start(id), Use::Starts),
-                it.from,
-                it.until.unwrap_or(end),
-            )
-        });
-        let waits = results.waits.until(end);
-        attempts
-            .chain(starts)
-            .chain(waits.map(|(from, until)| (Use::Waiting, from, until)))
-    })
 }
