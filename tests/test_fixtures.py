@@ -114,4 +114,5 @@ def test_a_fixtures_lack_of_memory_is_learnt_once_for_all_its_tests(lab, workers
 def test_a_fixture_that_fits_on_no_device_is_not_tried_for_each_of_its_tests(lab):
     lab.module(ENGINE.format(lacks_memory=True))
     lab.accel("-n", "1").expect(1, "12 errors")
-    assert len(setups(lab)) == 3
+    # In a share, on whole devices, for the first test's retry, and for the one recheck.
+    assert len(setups(lab)) == 4
