@@ -22,12 +22,13 @@ def model(): time.sleep({})
 @pytest.mark.parametrize("n", range({}))
 def test_it(model, n): time.sleep({})
 """
-SERVERS = """import time, pytest
+SERVER = """import time, pytest
 @pytest.fixture(scope="module")
 def server(request): time.sleep(10)
-CASES = [(name, n) for name, tests in zip("abcd", (6, 10, 14, 18)) for n in range(tests)]
-@pytest.mark.parametrize(("server", "n"), CASES, indirect=["server"])
-def test_it(server, n): time.sleep(0.1)
+"""
+SERVERS_TESTS = """@pytest.mark.parametrize("server", ["{0}"], indirect=True)
+@pytest.mark.parametrize("n", range({1}))
+def test_{0}(server, n): time.sleep(0.1)
 """
 
 
@@ -61,7 +62,8 @@ def mix(folder: Path) -> None:
 
 
 def servers(folder: Path) -> None:
-    (folder / "test_it.py").write_text(SERVERS)
+    tests = map(SERVERS_TESTS.format, "abcd", (6, 10, 14, 18))
+    (folder / "test_it.py").write_text(SERVER + "".join(tests))
     median = compare(folder, "at most 0.5")
     reports = [folder / f"{index}.json" for index in range(1, WORKERS + 1)]
     binary = str(Path(sysconfig.get_path("scripts"), "accelrun"))

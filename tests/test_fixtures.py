@@ -75,7 +75,10 @@ def test_every_kind_of_shared_setup_counts_apart_from_the_test_that_met_it(lab):
             time.sleep(0.1)
         @pytest.fixture
         def own(): time.sleep(0.1)
-        def test_a(outer, own, tmp_path_factory): pass
+        @pytest.fixture(scope="module")
+        def narrowed(request): pass
+        @pytest.mark.parametrize("narrowed", [1], indirect=True, scope="function")
+        def test_a(outer, own, narrowed, tmp_path_factory): pass
         class TestB(unittest.TestCase):
             @classmethod
             def setUpClass(cls): time.sleep(0.1)
@@ -85,7 +88,9 @@ def test_every_kind_of_shared_setup_counts_apart_from_the_test_that_met_it(lab):
     report = load(lab, "run.json")
     seconds = {it["id"]: it["seconds"] for it in report["runs"][0]["fixtures"]}
     names = {f"test_it.py::{it}" for it in ("inner", "outer", "setup_module", "TestB::setUpClass")}
-    assert names <= set(seconds) and not any(re.search("own|tmp_path", it) for it in seconds)
+    assert names <= set(seconds) and not any(
+        re.search("own|narrowed|tmp_path", it) for it in seconds
+    )
     assert all(seconds[name] >= 0.1 for name in names)
     a, b = report["tests"]
     assert a["seconds"] - a["fixture_seconds"] >= 0.1

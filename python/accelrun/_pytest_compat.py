@@ -100,6 +100,12 @@ def fixtures_of(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[An
     return getattr(getattr(item, "_fixtureinfo", None), "name2fixturedefs", {})
 
 
+def scope_of(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> str:
+    """`parametrize` can give a fixture another scope for one test."""
+    scopes = getattr(getattr(item, "callspec", None), "_arg2scope", {})
+    return str(scopes[fixture.argname].value if fixture.argname in scopes else fixture.scope)
+
+
 def item_of(request: pytest.FixtureRequest) -> pytest.Item:
     """A shared fixture's request shows only its class or module."""
     return request._pyfuncitem

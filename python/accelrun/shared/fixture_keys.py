@@ -15,9 +15,9 @@ _XUNIT = re.compile(r"_(?:unittest|xunit)_(\w+?)_fixture_.*")
 _MAX_PARAMETER_CHARS = 100
 
 
-def is_shared(fixture: pytest.FixtureDef[Any]) -> bool:
+def is_shared(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> bool:
     """pytest's own fixtures cost nothing, and neither does a parameter that stands for itself."""
-    if fixture.scope == "function":
+    if compat.scope_of(fixture, item) == "function":
         return False
     is_pytests = str(getattr(fixture.func, "__module__", "")).startswith("_pytest.")
     return not is_pytests or _XUNIT.fullmatch(fixture.argname) is not None
@@ -30,9 +30,10 @@ def key_of(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> FixtureKey:
 
 
 def _node(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> str:
-    if fixture.scope in ("session", "package"):
+    scope = compat.scope_of(fixture, item)
+    if scope in ("session", "package"):
         return fixture.baseid
-    kind: type[pytest.Collector] = pytest.Class if fixture.scope == "class" else pytest.Module
+    kind: type[pytest.Collector] = pytest.Class if scope == "class" else pytest.Module
     return (item.getparent(kind) or item).nodeid
 
 
@@ -72,19 +73,13 @@ class FixtureSets:
     def __init__(self) -> None:
         self._keys: dict[FixtureKey, int] = {}
         self._sets: dict[tuple[int, ...], int] = {(): 0}
-        self._is_shared: dict[pytest.FixtureDef[Any], bool] = {}
 
     def add(self, item: pytest.Item) -> int:
         known, keys = compat.fixtures_of(item), self._keys
         used = (known[name][-1] for name in getattr(item, "fixturenames", ()) if known.get(name))
-        shared = (key_of(it, item) for it in used if self._counts(it))
+        shared = (key_of(it, item) for it in used if is_shared(it, item))
         numbers = tuple(keys.setdefault(key, len(keys)) for key in shared)
         return self._sets.setdefault(numbers, len(self._sets))
-
-    def _counts(self, fixture: pytest.FixtureDef[Any]) -> bool:
-        if fixture not in self._is_shared:
-            self._is_shared[fixture] = is_shared(fixture)
-        return self._is_shared[fixture]
 
     def table(self) -> FixtureTable:
         return FixtureTable(keys=list(self._keys), sets=[list(it) for it in self._sets])

@@ -25,9 +25,10 @@ class FixtureTimes:
     def pytest_fixture_setup(
         self, fixturedef: pytest.FixtureDef[object], request: pytest.FixtureRequest
     ) -> Generator[None, object, object]:
-        if not is_shared(fixturedef):
+        item = compat.item_of(request)
+        if not is_shared(fixturedef, item):
             return (yield)
-        key, began = key_of(fixturedef, compat.item_of(request)), [self._clock()]
+        key, began = key_of(fixturedef, item), [self._clock()]
         # Finalizers run in reverse, so these two enclose the fixture's own.
         fixturedef.addfinalizer(lambda: self._report(key, "teardown", began[-1]))
         phase: FixturePhase = "failed_setup"
