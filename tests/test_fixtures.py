@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from lab import ONE
+from lab import ONE, wait_for
 
 SERVERS = """
     @pytest.fixture(scope="module", params=["a", "b", "c", "d"])
@@ -121,3 +121,20 @@ def test_a_fixture_that_fits_on_no_device_is_not_tried_for_each_of_its_tests(lab
     lab.accel("-n", "1").expect(1, "12 errors")
     # In a share, on whole devices, for the first test's retry, and for the one recheck.
     assert len(setups(lab)) == 4
+
+
+def test_a_worker_keeps_its_fixture_for_a_while_when_another_job_waits(lab):
+    lab.module("""
+        @pytest.fixture(scope="module")
+        def model():
+            fakegpu.note("setup", name="model")
+            time.sleep(3)
+        @pytest.mark.accel(devices="all")
+        @pytest.mark.parametrize("n", range(4))
+        def test_it(model, n): pass
+    """)
+    run = lab.start_pytest("--accel")
+    wait_for(lambda: setups(lab))
+    lab.accelrun("exec", "--", "true").expect(0)
+    run.wait().expect(0, "4 passed")
+    assert setups(lab) == ["model"]

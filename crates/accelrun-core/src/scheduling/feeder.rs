@@ -99,8 +99,12 @@ impl Feeder<'_> {
     fn may_take_more(&self, id: WorkerId) -> bool {
         let worker = &self.workers[id];
         worker.working_since().is_none_or(|since| {
-            let had_its_turn = self.now - since >= self.starts.turn_seconds();
-            let makes_way = had_its_turn && self.workers.is_in_the_way(id);
+            let had_its_turn = || {
+                let held = worker.fixtures().held().iter();
+                let setups = held.filter_map(|&it| self.backlog.costs().seconds(it));
+                self.now - since >= self.starts.turn_seconds(setups.sum())
+            };
+            let makes_way = self.workers.is_in_the_way(id) && had_its_turn();
             let queues = self.backlog.queues();
             let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(self.limits);
             !(queues[worker.queue()].kind().fresh

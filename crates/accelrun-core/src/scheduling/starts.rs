@@ -150,9 +150,10 @@ impl Starts {
         self.seconds
     }
 
-    /// How long a worker works before it makes way for another job.
-    pub fn turn_seconds(&self) -> f64 {
-        (TURN_IN_STARTS * self.seconds).max(SHORTEST_TURN)
+    /// How long a worker works before it makes way for another job. Its successor would repeat
+    /// its start, and its shared fixtures' set-ups.
+    pub fn turn_seconds(&self, setup_seconds: f64) -> f64 {
+        (TURN_IN_STARTS * (self.seconds + setup_seconds)).max(SHORTEST_TURN)
     }
 
     pub fn is_far_from_ready(&self, worker: &Worker, now: f64) -> bool {
