@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::batches::{Batch, Take};
 use super::fixtures::COSTLY_SECONDS;
-use super::ids::FixtureId;
+use super::ids::{FixtureId, WorkerId};
 use super::outlook::{Outlook, Prospect};
 use super::queues::WorkQueue;
 
@@ -92,20 +92,44 @@ struct Cut {
     end: f64,
 }
 
+/// A lent batch, and its owner.
+struct Loan<'a> {
+    worker: WorkerId,
+    batch: &'a Batch,
+    owner: &'a Prospect,
+    pace: f64,
+    /// As [`ends`] gives them.
+    ends: Vec<f64>,
+}
+
+impl Loan<'_> {
+    /// When the owner would be done with all of it.
+    fn end(&self) -> f64 {
+        self.ends[self.batch.units().len()]
+    }
+}
+
 fn best_cut(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
     let gone = Prospect::default();
     let lent = queue.lent().iter().filter(|(_, it)| !it.is_empty());
-    let mut owners: Vec<_> = lent
-        .map(|(&id, batch)| {
-            let (owner, pace) = (outlook.others.get(&id).unwrap_or(&gone), queue.pace_of(id));
-            (id, batch, owner, pace, ends(batch, owner, pace, outlook))
-        })
-        .collect();
-    owners.sort_by(|a, b| b.4[b.1.units().len()].total_cmp(&a.4[a.1.units().len()]));
-    let cuts = owners.iter().enumerate().filter_map(|(rank, it)| {
-        let (id, batch, owner, pace, ends) = it;
-        Some((*id, cut(batch, (owner, ends), *pace, rank == 0, outlook)?))
+    let loans = lent.map(|(&worker, batch)| {
+        let (owner, pace) = (
+            outlook.others.get(&worker).unwrap_or(&gone),
+            queue.pace_of(worker),
+        );
+        let ends = ends(batch, owner, pace, outlook);
+        Loan {
+            worker,
+            batch,
+            owner,
+            pace,
+            ends,
+        }
     });
+    let mut loans: Vec<Loan> = loans.collect();
+    loans.sort_by(|a, b| b.end().total_cmp(&a.end()));
+    let cuts = loans.iter().enumerate();
+    let cuts = cuts.filter_map(|(rank, loan)| Some((loan.worker, cut(loan, rank == 0, outlook)?)));
     let (from, Cut { kept, .. }) = cuts.min_by_key(|(_, cut)| cut.untimed)?;
     Some(Take::Lent { from, kept })
 }
@@ -122,14 +146,8 @@ fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f6
 }
 
 /// The best cut that pays. One that repeats a set-up can pay only in the batch that `ends_last`.
-fn cut(
-    batch: &Batch,
-    (owner, ends): (&Prospect, &[f64]),
-    pace: f64,
-    ends_last: bool,
-    outlook: &Outlook,
-) -> Option<Cut> {
-    let units = batch.units();
+fn cut(loan: &Loan, ends_last: bool, outlook: &Outlook) -> Option<Cut> {
+    let units = loan.batch.units();
     let mut first_use: BTreeMap<FixtureId, usize> = BTreeMap::new();
     for (place, unit) in units.iter().enumerate() {
         for fixture in unit.fixtures(outlook.plan) {
@@ -141,13 +159,13 @@ fn cut(
     let mut both: BTreeSet<FixtureId> = BTreeSet::new();
     let mut best: Option<Cut> = None;
     for (kept, unit) in units.iter().enumerate().rev() {
-        takers_end += pace * unit.seconds();
+        takers_end += loan.pace * unit.seconds();
         for fixture in unit.fixtures(outlook.plan) {
             if has.insert(fixture) {
                 takers_end += outlook.cost(fixture);
                 both.insert(fixture);
             }
-            if first_use[&fixture] == kept && !owner.fixtures.contains(&fixture) {
+            if first_use[&fixture] == kept && !loan.owner.fixtures.contains(&fixture) {
                 both.remove(&fixture);
             }
         }
@@ -155,9 +173,9 @@ fn cut(
         let this = Cut {
             kept,
             untimed: both.iter().filter(|&&it| outlook.is_untimed(it)).count(),
-            end: ends[kept].max(takers_end),
+            end: loan.ends[kept].max(takers_end),
         };
-        let gain = ends[units.len()] - this.end;
+        let gain = loan.end() - this.end;
         let pays = repeated < COSTLY_SECONDS || (ends_last && gain > min_gain(repeated));
         if pays && best.is_none_or(|it| (this.untimed, this.end) < (it.untimed, it.end)) {
             best = Some(this);
