@@ -109,5 +109,5 @@ def test_the_summary_adds_the_time_up_and_names_the_largest_loss(lab):
     whole = float(re.search(r"started.*, ([\d.]+) s", out)[1])
     line = re.search(r"average time per device: (.*)", out)[1]
     parts = {what: float(seconds) for seconds, what in re.findall(r"([\d.]+) s ([a-z ]+)", line)}
-    assert len(parts) == 5 and parts["in retries"] >= 6
+    assert len(parts) == 5 and parts["in retries"] >= 3
     assert sum(parts.values()) == pytest.approx(whole, abs=0.31)

@@ -8,6 +8,7 @@ process, and make a fork copy all its pages. Hidden objects are missed only by c
 from __future__ import annotations
 
 import atexit
+import contextlib
 import gc
 import io
 import itertools
@@ -54,7 +55,12 @@ class FrozenImports:
 
     def end(self) -> None:
         """Lets the interpreter free everything as it exits, if that would show."""
-        self._thaw()
+        # A run that is cut short may interrupt a worker which is exiting already.
+        with contextlib.suppress(KeyboardInterrupt):
+            self._thaw()
+            self._freeze_if_unseen()
+
+    def _freeze_if_unseen(self) -> None:
         objects = self._objects()
         kinds = set(types := list(map(type, objects)))
         # nanobind, which Triton uses, prints a warning for each of its objects that is left.
