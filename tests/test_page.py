@@ -136,6 +136,8 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
     )
     # A wait counts only once the collector's start is over, which a test without a device shows.
     wait_for(lambda: "waiting for devices" in run.out and (lab.project / "lucky").exists())
+    # The run leaves the queue while workers without a device fill its slots.
+    wait_for(lambda: lab.status()["queue"])
     time.sleep(0.4)
     other_job.process.terminate()
     summary = run.wait().expect(1, "1 failed, 5 passed, 1 xfailed").out
