@@ -14,6 +14,7 @@ import io
 import itertools
 import subprocess
 import sys
+import weakref
 from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
@@ -32,10 +33,29 @@ def _have_finalizers(kinds: Iterable[type]) -> bool:
     return any(type(it) is FunctionType for it in finalizers)
 
 
-def _has_open_file(buffers: Iterable[Any]) -> bool:
-    """Only its finalizer would write its buffer out."""
-    streams = [getattr(it, "buffer", None) for it in (sys.__stdout__, sys.__stderr__)]
-    return any(it not in streams and it.raw and not it.closed for it in buffers)
+class _Census:
+    """What would show if some objects were never freed.
+
+    Each object is looked at once. A second look, in a fork, would copy all the pages that it shares.
+    """
+
+    def __init__(self) -> None:
+        #: Of the objects that were added last. None of the earlier ones that are hidden has any.
+        self.has_finalizers = False
+        #: nanobind, which Triton uses, prints a warning for each of its objects that is left.
+        self.has_nanobind = False
+        self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def add(self, objects: list[object]) -> None:
+        kinds = set(types := list(map(type, objects)))
+        self.has_finalizers = _have_finalizers(kinds)
+        self.has_nanobind |= any(vars(kind).get("__module__") == "nanobind" for kind in kinds)
+        self._buffers.update(itertools.compress(objects, map(_BUFFERS.__contains__, types)))
+
+    def has_open_file(self) -> bool:
+        """Only its finalizer would write its buffer out."""
+        streams = [getattr(it, "buffer", None) for it in (sys.__stdout__, sys.__stderr__)]
+        return any(it not in streams and it.raw and not it.closed for it in self._buffers)
 
 
 class FrozenImports:
@@ -44,12 +64,15 @@ class FrozenImports:
         self.is_stderr_shown = True
         self._freeze, self._unfreeze, self._objects = gc.freeze, gc.unfreeze, gc.get_objects
         self._is_frozen = False
+        self._census = _Census()
         self._spies = [Spy(gc, name, self._look) for name in _WOULD_TELL]
         # Handlers run last to first, so this one follows the suite's.
         atexit.register(self.end)
 
     def freeze(self) -> None:
-        if self._spies and not _have_finalizers(set(map(type, self._objects()))):
+        if self._spies:
+            self._census.add(self._objects())
+        if self._spies and not self._census.has_finalizers:
             self._is_frozen = True
             self._freeze()
 
@@ -57,21 +80,19 @@ class FrozenImports:
         """Lets the interpreter free everything as it exits, if that would show."""
         # A run that is cut short may interrupt a worker which is exiting already.
         with contextlib.suppress(KeyboardInterrupt):
+            self._census.add(self._objects())
+            would_show = self._would_show()
             self._thaw()
-            self._freeze_if_unseen()
+            if not would_show:
+                self._freeze()
 
-    def _freeze_if_unseen(self) -> None:
-        objects = self._objects()
-        kinds = set(types := list(map(type, objects)))
-        # nanobind, which Triton uses, prints a warning for each of its objects that is left.
-        would_warn = any(vars(kind).get("__module__") == "nanobind" for kind in kinds)
-        if not (
-            (would_warn and self.is_stderr_shown)
-            or _have_finalizers(kinds)
-            or _has_open_file(itertools.compress(objects, map(_BUFFERS.__contains__, types)))
+    def _would_show(self) -> bool:
+        return (
+            (self._census.has_nanobind and self.is_stderr_shown)
+            or self._census.has_finalizers
+            or self._census.has_open_file()
             or callers.has_extension(callers.suite_modules())
-        ):
-            self._freeze()
+        )
 
     def _look(self, *_: object, **_keywords: object) -> None:
         if callers.package() != "_pytest":
