@@ -40,3 +40,8 @@ pub fn parse<T: Versioned>(text: &str) -> Result<T, Error> {
     }
     parsed.map_err(Error::Malformed)
 }
+
+/// For `skip_serializing_if`, which keeps files short.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

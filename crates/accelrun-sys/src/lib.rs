@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod duration;
 mod error;
 pub mod files;
+pub mod git;
 mod poll;
 pub mod resources;
 pub mod settings_file;

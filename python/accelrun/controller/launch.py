@@ -32,7 +32,7 @@ class Launching:
     def __init__(self, config: pytest.Config, sys_path: list[str]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
         self._config = config
-        self._sys_path = sys_path
+        self.sys_path = sys_path
         self._inherited = set(os.environ)
         self._uid = os.urandom(16).hex()
         torch = next(iter(importlib.metadata.distributions(name="torch")), None)
@@ -40,7 +40,7 @@ class Launching:
 
     def options(self, option: argparse.Namespace, workers: WorkerCount, paths: list[str]) -> Launch:
         unbuffered = ["-u"] if getattr(option, "capture", None) == "no" else []
-        boot = _BOOT.format(threshold=STARTING_GC_THRESHOLD, path=ascii(self._sys_path))
+        boot = _BOOT.format(threshold=STARTING_GC_THRESHOLD, path=ascii(self.sys_path))
         return Launch(
             command=[sys.executable, *_internals.interpreter_flags(), *unbuffered, "-c", boot],
             method=option.accel_start,

@@ -55,7 +55,7 @@ class Run:
         self._results = Results(session, folder, self._sharding)
         self._ending = Ending(session, self._binary)
         with self._ending.catching_signals():
-            start = start_message(config, launch)
+            start = start_message(config, launch, launching.sys_path)
             if start.outputs.report or start.outputs.html or start.outputs.step_summary:
                 self._log = ReportLog(self._binary, folder)
                 config.pluginmanager.register(self._log)

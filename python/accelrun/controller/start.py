@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 
 import pytest
 
-from accelrun.protocol import Launch, Outputs, ShardRequest, Start
+from accelrun.protocol import Invocation, Launch, Outputs, ShardRequest, Start
 
 
 def path_from(config: pytest.Config, name: str | None) -> str | None:
@@ -22,8 +23,10 @@ def shard_request(config: pytest.Config) -> ShardRequest | None:
     return ShardRequest(text=option.accel_shard, history=path_from(config, option.accel_history))
 
 
-def start_message(config: pytest.Config, launch: Launch) -> Start:
+def start_message(config: pytest.Config, launch: Launch, sys_path: list[str]) -> Start:
+    """`sys_path` is as it was before the conftests loaded."""
     option = config.option
+    seed = getattr(option, "randomly_seed", None)
     stepwise = 1 + option.stepwise_skip if getattr(option, "stepwise", False) else 0
     return Start(
         launch=launch,
@@ -38,14 +41,28 @@ def start_message(config: pytest.Config, launch: Launch) -> Start:
         isolate="test" if getattr(option, "forked", False) else option.accel_isolate,
         timeout=option.accel_timeout,
         retries=option.accel_retries or 0,
-        history=_history_file(config),
+        history=path_from(config, option.accel_history) or _in_cache(config, "history.json"),
         outputs=Outputs(
             report=path_from(config, option.accel_report),
             html=path_from(config, option.accel_html),
             step_summary=path_from(config, os.environ.get("GITHUB_STEP_SUMMARY")),
+            failures=_in_cache(config, "failures.json"),
             properties=bool(getattr(option, "xmlpath", None)),
         ),
         shard=shard_request(config),
+        invocation=_invocation(config, sys_path),
+        seeds=[f"--randomly-seed={seed}"] if isinstance(seed, int) else [],
+    )
+
+
+def _invocation(config: pytest.Config, sys_path: list[str]) -> Invocation:
+    folder = str(config.invocation_params.dir)
+    return Invocation(
+        arguments=list(map(str, config.invocation_params.args)),
+        folder=folder,
+        root=str(config.rootpath),
+        imports_from_folder=not {"", folder}.isdisjoint(sys_path),
+        python=sys.version.split()[0],
     )
 
 
@@ -56,9 +73,8 @@ def _max_restarts(config: pytest.Config) -> int | None:
     return None if text is None else int(text)
 
 
-def _history_file(config: pytest.Config) -> str | None:
-    history = path_from(config, config.option.accel_history)
-    if history is None and hasattr(config, "cache"):
+def _in_cache(config: pytest.Config, name: str) -> str | None:
+    if hasattr(config, "cache"):
         with contextlib.suppress(OSError):
-            history = str(config.cache.mkdir("accelrun") / "history.json")
-    return history
+            return str(config.cache.mkdir("accelrun") / name)
+    return None

@@ -62,6 +62,17 @@ class ConftestsLoaded(Record):
     """Or their import has failed."""
 
 
+class Invocation(Record):
+    """How pytest was started."""
+
+    arguments: list[str]
+    folder: str
+    root: str
+    #: The current folder is on `sys.path`, as under `python -m pytest`.
+    imports_from_folder: bool
+    python: str
+
+
 class Start(Record):
     launch: Launch
     max_failures: int
@@ -78,6 +89,9 @@ class Start(Record):
     history: str | None
     outputs: Outputs
     shard: ShardRequest | None
+    invocation: Invocation
+    #: Options that repeat what plugins have chosen at random.
+    seeds: list[str]
 
 
 class WorkerInput(Record):

@@ -120,5 +120,7 @@ class Outputs(Record):
     report: str | None
     html: str | None
     step_summary: str | None
+    #: For a report of only the failures, where no other is written.
+    failures: str | None
     #: Each test's devices and variant, for a JUnit file.
     properties: bool

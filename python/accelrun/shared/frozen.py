@@ -36,7 +36,7 @@ def _have_finalizers(kinds: Iterable[type]) -> bool:
 class _Census:
     """What would show if some objects were never freed.
 
-    Each object is looked at once. A second look, in a fork, would copy all the pages that it shares.
+    Each object is looked at once. A second look, in a fork, would copy all its shared pages.
     """
 
     def __init__(self) -> None:

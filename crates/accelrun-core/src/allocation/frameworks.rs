@@ -20,7 +20,8 @@ pub const JAX_CAP_VARIABLES: [&str; 2] =
 const CUPY_CAP_VARIABLE: &str = "CUPY_GPU_MEMORY_LIMIT";
 const HOST_DEVICES_FLAG: &str = "--xla_force_host_platform_device_count";
 
-const THREAD_VARIABLES: [&str; 3] = ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
+pub const THREAD_VARIABLES: [&str; 3] =
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"];
 
 /// Every variable that the functions here may set or remove.
 pub fn variables() -> impl Iterator<Item = String> {

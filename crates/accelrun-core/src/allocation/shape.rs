@@ -29,6 +29,15 @@ pub enum Amount {
     Whole,
 }
 
+impl Amount {
+    pub fn declared(self) -> Option<u64> {
+        match self {
+            Self::Declared(mib) => Some(mib),
+            _ => None,
+        }
+    }
+}
+
 /// Tests of one shape can share a worker.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Shape {
@@ -244,6 +253,16 @@ impl Shape {
             ..self.clone()
         }
         .tidied(pool)
+    }
+
+    /// Ranks that share a device share its declared memory too, so each is capped at a part of it.
+    pub fn per_rank(&self) -> Self {
+        let ranks = self.gang.map_or(1, |gang| gang.ranks);
+        let mut shape = self.clone();
+        if let Amount::Declared(mib) = &mut shape.amount {
+            *mib /= ranks.div_ceil(self.width().max(1)) as u64;
+        }
+        shape
     }
 
     /// The same amount of as many devices as one process can have.

@@ -113,3 +113,7 @@ pub fn quote(value: &str) -> String {
     let quoter = shlex::Quoter::new().allow_nul(true);
     quoter.quote(value).unwrap_or_default().into_owned()
 }
+
+pub fn shell_line(words: &[String]) -> String {
+    Vec::from_iter(words.iter().map(|word| quote(word))).join(" ")
+}

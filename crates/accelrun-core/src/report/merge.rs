@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::{Outcome, Report, Run, SCHEMA, Test, siblings};
 use crate::model::device::Pool;
-use crate::scheduling::history::{Entries, Entry, pool_kind};
+use crate::scheduling::history::{Entries, pool_kind};
 use crate::settings::Settings;
 use crate::text::count;
 
@@ -231,20 +231,11 @@ impl Merged {
         let results = self.report.tests.iter().flat_map(Test::results);
         for test in results.filter(|test| test.attempts > 0 && test.outcome != Outcome::Unfinished)
         {
-            let entry = Entry {
-                seconds: super::rounded((test.seconds - test.fixture_seconds).max(0.0)),
-                width: test.width,
-                peak_mib: test.peak_memory_mib,
-                day: 0,
-                failed_from: test.failed_from.clone(),
-                needs_its_file: test.needs_its_file,
-                narrow_error: test.narrow_error.clone(),
-            };
             learnt
                 .entry(&kinds[test.run])
                 .or_default()
                 .tests
-                .insert(test.id.clone(), entry);
+                .insert(test.id.clone(), test.history_entry());
         }
         learnt
             .into_iter()

@@ -1,19 +1,23 @@
 //! The report of a run, or of several that were merged: its format, and how it is read.
 
+mod invocation;
 pub mod junit;
 pub mod merge;
 mod siblings;
 pub mod summary;
+mod workers;
 
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::invocation::{HIDDEN, Invocation};
+pub use self::workers::{Conditions, HASH_SEED, Neighbour, Place, Worker};
 use crate::model::device::Pool;
 use crate::scheduling::Reason;
-use crate::scheduling::history::{Escalation, FixtureEntry};
+use crate::scheduling::history::{Entry, Escalation, FixtureEntry};
 use crate::scheduling::shard::Part;
-use crate::schema::{self, Versioned};
+use crate::schema::{self, Versioned, is_default};
 use crate::text::printable;
 
 pub const SCHEMA: u64 = 1;
@@ -66,7 +70,7 @@ pub struct Run {
     /// How many tests it was to run.
     pub planned: usize,
     #[serde(default)]
-    pub workers: Vec<WorkerStart>,
+    pub workers: Vec<Worker>,
     #[serde(default)]
     pub waits: Vec<Wait>,
     #[serde(default)]
@@ -82,6 +86,8 @@ pub struct Run {
     /// The change that would have saved it the most time, if that is a tenth of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub invocation: Option<Invocation>,
 }
 
 /// A fixture of class, module, package or session scope, for one parameter.
@@ -135,17 +141,6 @@ impl Run {
             (self.shard.as_ref()).map_or("the run".into(), |part| format!("shard {}", part.shard));
         format!("{what} on {} ({})", self.host, self.pool)
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct WorkerStart {
-    pub name: String,
-    pub devices: Vec<String>,
-    /// As in [`Attempt`].
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub rotated: bool,
-    pub start: f64,
-    pub ready: Option<f64>,
 }
 
 /// A time in which tests waited for devices that another job had.
@@ -249,6 +244,15 @@ pub struct Test {
     /// How many processes ran it together, where it is a gang's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ranks: Option<usize>,
+    /// Of the attempt that gave the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
+    /// The result is that of an earlier try of the job, and so are its times.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reused: bool,
+    /// The error with which it failed in an earlier try of the job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_error: Option<String>,
     /// After a merge: its results in the other lanes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_runs: Vec<Test>,
@@ -266,7 +270,19 @@ impl Test {
         series.filter(|it| it.outcome.is_failure() && Some(it.start) != self.start)
     }
 
-    /// It is flaky, and a declared retry has made it green.
+    pub fn history_entry(&self) -> Entry {
+        Entry {
+            seconds: rounded((self.seconds - self.fixture_seconds).max(0.0)),
+            width: self.width,
+            peak_mib: self.peak_memory_mib,
+            day: 0,
+            failed_from: self.failed_from.clone(),
+            needs_its_file: self.needs_its_file,
+            narrow_error: self.narrow_error.clone(),
+        }
+    }
+
+    /// It is flaky, and a declared retry or a later try of the job has made it green.
     pub fn passed_on_retry(&self) -> bool {
         self.flaky == Some(true) && !self.outcome.is_failure()
     }
@@ -298,10 +314,6 @@ impl Test {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub outcome: Outcome,
@@ -316,6 +328,8 @@ pub struct Attempt {
     pub why: Option<String>,
     /// The error's last line, or the reason of a skip.
     pub error: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<Place>,
 }
 
 /// Of one test's `attempts`: its declared retries, and the attempt that they followed.

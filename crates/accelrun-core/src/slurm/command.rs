@@ -1,6 +1,8 @@
 //! The user's pytest command, and the batch script that runs one shard of it.
 
-use crate::model::env::quote;
+use crate::model::env::{quote, shell_line};
+
+pub const OPTIONS_VARIABLE: &str = "PYTEST_ADDOPTS";
 
 pub struct PytestCommand {
     words: Vec<String>,
@@ -19,12 +21,26 @@ impl PytestCommand {
         Self { words, end }
     }
 
-    /// A line of options, as in `PYTEST_ADDOPTS`, without `flag`. `None` if it has no such option.
-    pub fn options_without(line: &str, flag: &str) -> Option<String> {
-        let mut options = Self::new(shlex::split(line)?);
-        options.take(flag).ok()??;
-        let words: Vec<String> = options.words.iter().map(|word| quote(word)).collect();
-        Some(words.join(" "))
+    /// A line of options, as in `PYTEST_ADDOPTS`.
+    pub fn from_line(line: &str) -> Self {
+        Self::of_arguments(shlex::split(line).unwrap_or_default())
+    }
+
+    /// From the words after `pytest`.
+    pub fn of_arguments(words: Vec<String>) -> Self {
+        let end = (words.iter().position(|word| word == "--")).unwrap_or(words.len());
+        Self { words, end }
+    }
+
+    pub fn into_words(self) -> Vec<String> {
+        self.words
+    }
+
+    /// Removes these options with their values, and gives whether there was one.
+    pub fn remove(&mut self, flags: &[&str]) -> bool {
+        let before = self.words.len();
+        flags.iter().for_each(|flag| _ = self.take(flag));
+        self.words.len() < before
     }
 
     /// Removes an option, and gives its value.
@@ -50,14 +66,10 @@ impl PytestCommand {
     /// The script takes the number of the try. It makes a folder named `INDEX.TRY.RESTART`, since
     /// processes on a node that Slurm has given up may live on, and still write their report.
     pub fn script(&self, jobs: usize, cwd: &str, folder: &str, history: Option<&str>) -> String {
-        let line = |words: &[String]| {
-            words
-                .iter()
-                .map(|word| quote(word))
-                .collect::<Vec<_>>()
-                .join(" ")
-        };
-        let (before, after) = (line(&self.words[..self.end]), line(&self.words[self.end..]));
+        let (before, after) = (
+            shell_line(&self.words[..self.end]),
+            shell_line(&self.words[self.end..]),
+        );
         let history = history
             .map(|path| quote(&format!("--accel-history={path}")))
             .unwrap_or_default();

@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use accelrun_core::allocation::compilers::{Cache, Compilers};
 use accelrun_core::model::env::Env;
 use accelrun_core::model::need::Isolate;
+use accelrun_core::report::Invocation;
 use accelrun_core::scheduling::RecheckMode;
 use accelrun_core::scheduling::snapshots::StartMethod;
+use accelrun_core::slurm::command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
@@ -119,6 +121,19 @@ pub struct RunOptions {
     pub history: Option<PathBuf>,
     pub outputs: Outputs,
     pub shard: Option<shards::Request>,
+    /// Its arguments are only the command line's.
+    pub invocation: Invocation,
+    /// Options that repeat what plugins have chosen at random.
+    pub seeds: Vec<String>,
+}
+
+impl RunOptions {
+    pub fn whole_invocation(&self, env: &Env) -> Invocation {
+        let mut invocation = self.invocation.clone();
+        let options = PytestCommand::from_line(env.get(OPTIONS_VARIABLE).unwrap_or_default());
+        (invocation.arguments).splice(0..0, options.into_words());
+        invocation
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -127,6 +142,8 @@ pub struct Outputs {
     pub report: Option<PathBuf>,
     pub html: Option<PathBuf>,
     pub step_summary: Option<PathBuf>,
+    /// For a report of only the failures, where no other is written.
+    pub failures: Option<PathBuf>,
     /// Each test's devices and variant, for a JUnit file.
     pub properties: bool,
 }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::fixtures::{FixtureKey, FixtureTime};
 use accelrun_core::scheduling::shard::Part;
@@ -16,10 +17,9 @@ pub enum RunEvent {
         slot: usize,
         /// Places in the pool.
         devices: Rc<[usize]>,
-        is_share: bool,
         /// It counts on its first device only.
         is_rotated: bool,
-        is_fork: bool,
+        conditions: Conditions,
         /// In seconds. A collector with a head start is older than the run's loop.
         age: f64,
     },

@@ -1,9 +1,11 @@
 //! All that a run shows or writes. The run emits [`RunEvent`]s, and never asks what came of them.
 
+mod attempts;
 mod event;
 mod fixtures;
 mod host_news;
 mod json;
+mod overlaps;
 mod pytest;
 mod results;
 mod summary;
@@ -115,8 +117,11 @@ impl<'a> Reporters<'a> {
             self.results.warnings.extend(history.warning);
         }
         let seconds = self.now();
+        let report = self.json.file_for_replay(&self.results, seconds, context);
+        let folder = &self.options.invocation.folder;
+        let report = (report.as_deref()).map(|path| path.strip_prefix(folder).unwrap_or(path));
         self.controller.send(&ToController::Done {
-            summary: summary::lines(&self.results, context.pool(), seconds),
+            summary: summary::lines(&self.results, context.pool(), seconds, report),
             failed: self.results.has_errors(),
         });
         // The controller reads the spool files until it closes the channel, or dies.

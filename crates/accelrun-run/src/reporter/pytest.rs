@@ -5,9 +5,10 @@ use accelrun_core::scheduling::{AttemptId, Reason, Resolution, Verdict};
 use accelrun_core::text::printable;
 use accelrun_lease::environment::ids;
 
+use super::attempts::Attempt;
 use super::event::RunEvent;
 use super::host_news::CANCELLED;
-use super::results::{Attempt, Results};
+use super::results::Results;
 use super::summary::short;
 use crate::protocol::controller::{Replay, ToController};
 use crate::suite::Item;

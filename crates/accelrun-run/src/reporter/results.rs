@@ -7,94 +7,17 @@ use accelrun_core::report::{Fixture, declared_retries, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::{
-    AttemptId, Cause, MAX_REMEMBERED_TESTS, PerTest, Reason, Resolution, TestId, Verdict, WorkerId,
+    AttemptId, Cause, MAX_REMEMBERED_TESTS, PerTest, Resolution, TestId, Verdict, WorkerId,
 };
 use accelrun_core::settings::Settings;
 
+use super::attempts::{Attempt, Started};
 use super::event::{Details, Finding, RunEvent};
 use super::fixtures::FixtureLog;
 use super::host_news::HostNews;
+use super::overlaps::Overlaps;
 use super::waits::Waits;
-use crate::protocol::Span;
 use crate::suite::{Item, Suite};
-
-pub struct Started {
-    pub slot: usize,
-    pub devices: Rc<[usize]>,
-    pub is_share: bool,
-    pub is_rotated: bool,
-    pub is_fork: bool,
-    last_attempt: Option<AttemptId>,
-    /// In seconds from the start of the run, as all times here.
-    pub from: f64,
-    /// When it was ready, or else gone.
-    pub until: Option<f64>,
-}
-
-pub struct Attempt {
-    pub test: TestId,
-    pub reason: Reason,
-    pub worker: WorkerId,
-    /// The one before it in its worker.
-    after: Option<AttemptId>,
-    /// The same test's attempt before it.
-    pub previous: Option<AttemptId>,
-    pub devices: Rc<[usize]>,
-    pub is_rotated: bool,
-    /// Where in its file its worker had begun.
-    file_from: TestId,
-    pub from: f64,
-    /// `None` if it was cut short.
-    pub until: Option<f64>,
-    pub seconds: f64,
-    /// The part of `seconds` that went to shared fixtures.
-    pub fixture_seconds: f64,
-    pub outcome: Reported,
-    pub reports: Option<Span>,
-    pub peak_mib: Option<u64>,
-    details: Option<Box<Details>>,
-}
-
-/// The devices on which a holder counts.
-fn used(devices: &[usize], is_rotated: bool) -> &[usize] {
-    if is_rotated { &devices[..1] } else { devices }
-}
-
-impl Started {
-    pub fn used_devices(&self) -> &[usize] {
-        used(&self.devices, self.is_rotated)
-    }
-}
-
-impl Attempt {
-    pub fn used_devices(&self) -> &[usize] {
-        used(&self.devices, self.is_rotated)
-    }
-
-    /// By the worker's own timing, as in the report. One that was cut short lasts to the run's `end`.
-    pub fn worked_until(&self, end: f64) -> f64 {
-        self.until.map_or(end, |_| self.from + self.seconds)
-    }
-
-    /// Without its shared fixtures.
-    pub fn own_seconds(&self) -> f64 {
-        (self.seconds - self.fixture_seconds).max(0.0)
-    }
-
-    pub fn details(&self) -> &Details {
-        self.details.as_deref().unwrap_or(Details::NONE)
-    }
-
-    /// The last line of its error, or the reason of its skip.
-    pub fn error(&self) -> Option<&str> {
-        let details = self.details();
-        details
-            .error
-            .as_ref()
-            .or(details.skips.first())
-            .map(String::as_str)
-    }
-}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SkipCause {
@@ -119,6 +42,7 @@ pub struct Results {
     pub missed_imports: Option<(String, String)>,
     pub waits: Waits,
     fixtures: FixtureLog,
+    pub overlaps: Overlaps,
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
     pub last_attempts: PerTest<Option<AttemptId>>,
@@ -145,17 +69,16 @@ impl Results {
                 worker,
                 slot,
                 devices,
-                is_share,
                 is_rotated,
-                is_fork,
+                conditions,
                 age,
             } => {
                 let started = Started {
                     slot,
                     devices,
-                    is_share,
                     is_rotated,
-                    is_fork,
+                    conditions,
+                    number: self.workers.len(),
                     last_attempt: None,
                     from: (now - age).max(0.0),
                     until: None,
@@ -192,11 +115,13 @@ impl Results {
                 let after = (started.as_mut()).and_then(|it| it.last_attempt.replace(attempt));
                 let file = |test| self.suite.items[test].file;
                 let last = after.map(|id| &self.attempts[id.0]);
+                let step = last.map_or(0, |it| it.step + 1);
                 let last = last.filter(|it| file(it.test) == file(test));
                 self.attempts.push(Attempt {
                     test,
                     reason,
                     after,
+                    step,
                     file_from: last.map_or(test, |it| it.file_from.min(test)),
                     is_rotated: started.as_ref().is_some_and(|it| it.is_rotated),
                     previous: self.last_attempts[test].replace(attempt),
@@ -211,6 +136,7 @@ impl Results {
                     peak_mib: None,
                     details: None,
                 });
+                self.overlaps.begin(attempt);
             }
             RunEvent::Fixture(worker, key, time) => {
                 if let Some(id) = self.workers.get(&worker).and_then(|it| it.last_attempt) {
@@ -226,6 +152,7 @@ impl Results {
                 (attempt.outcome, attempt.reports) = (end.outcome, end.reports);
                 attempt.peak_mib = end.peak_mib;
                 attempt.details = (end.details != Details::default()).then(|| end.details.into());
+                self.overlaps.end(id, &self.attempts, now);
             }
             RunEvent::Verdict { verdict, overruled } => {
                 self.count_verdict(verdict, overruled.is_some(), strict)
@@ -278,6 +205,14 @@ impl Results {
         is_news.then(|| *self.first_failures.entry(test).or_insert(id))
     }
 
+    /// The tests that have failed, and have no green verdict in place of that.
+    pub fn standing_failures(&self) -> impl Iterator<Item = TestId> {
+        let is_green = |it: Verdict| self.attempt(it.attempt).outcome != Reported::Failed;
+        self.first_failures.keys().copied().filter(move |id| {
+            !self.verdicts[*id].is_some_and(is_green) || self.late_failures.contains_key(id)
+        })
+    }
+
     pub fn attempt(&self, id: AttemptId) -> &Attempt {
         &self.attempts[id.0]
     }
@@ -300,25 +235,26 @@ impl Results {
         others.filter(|it| it.outcome == Reported::Failed).collect()
     }
 
-    /// The other tests that were running while this attempt was.
-    pub fn neighbours(&self, attempt: &Attempt) -> impl Iterator<Item = &str> {
-        let end = |it: &Attempt| it.until.unwrap_or(f64::INFINITY);
-        let overlaps = move |it: &&Attempt| {
-            it.worker != attempt.worker && it.from < end(attempt) && attempt.from < end(it)
-        };
-        (self.attempts.iter().filter(overlaps)).map(|it| self.suite.id(it.test))
+    /// The other tests that were running while this attempt failed.
+    pub fn neighbours(&self, failure: AttemptId) -> impl Iterator<Item = &Attempt> {
+        self.overlaps.of(failure).iter().map(|&id| self.attempt(id))
+    }
+
+    /// The attempts before this one in its worker, the nearest first.
+    pub fn before(&self, attempt: &Attempt) -> impl Iterator<Item = &Attempt> {
+        std::iter::successors(attempt.after, |&id| self.attempt(id).after)
+            .map(|id| self.attempt(id))
+    }
+
+    /// Those of them that may have left something behind, as far as a recheck has them.
+    pub fn remembered_before(&self, attempt: &Attempt) -> impl Iterator<Item = TestId> {
+        let ran = (self.before(attempt)).filter(|it| it.outcome != Reported::Skipped);
+        ran.take(MAX_REMEMBERED_TESTS).map(|it| it.test)
     }
 
     /// Such as "after a, b", with the nearest test first.
     pub fn describe_before(&self, attempt: &Attempt) -> String {
-        let earlier = std::iter::successors(attempt.after, |&id| self.attempt(id).after);
-        let ran = earlier
-            .map(|id| self.attempt(id))
-            .filter(|it| it.outcome != Reported::Skipped);
-        let ids: Vec<&str> = ran
-            .take(MAX_REMEMBERED_TESTS)
-            .map(|it| self.suite.id(it.test))
-            .collect();
+        let ids = Vec::from_iter(self.remembered_before(attempt).map(|it| self.suite.id(it)));
         match ids.is_empty() {
             true => "first in its worker".to_owned(),
             false => format!("after {}", ids.join(", ")),
@@ -345,7 +281,7 @@ impl Results {
             let is_share = self
                 .workers
                 .get(&attempt.worker)
-                .is_some_and(|it| it.is_share);
+                .is_some_and(|it| it.conditions.shared);
             (
                 attempt.peak_mib,
                 is_share && attempt.details().lacked_device_memory,

@@ -142,9 +142,8 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
             worker: start.worker,
             slot: start.slot,
             devices: worker.holder.devices.as_slice().into(),
-            is_share: worker.is_share,
             is_rotated: worker.is_rotated,
-            is_fork: worker.forked_from.is_some(),
+            conditions: worker.conditions.clone(),
             age: worker.started.elapsed().as_secs_f64(),
         });
     started.into_iter().for_each(|event| run.emit(event));

@@ -1,7 +1,6 @@
 //! How a worker's frameworks are kept to the memory that its tests declare.
 
 use accelrun_core::allocation::frameworks;
-use accelrun_core::allocation::shape::{Amount, Shape};
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::Start;
 
@@ -10,18 +9,7 @@ use crate::protocol::controller::LaunchOptions;
 use crate::protocol::worker::Caps;
 
 fn is_declared(start: &Start) -> bool {
-    matches!(start.shape.amount, Amount::Declared(_))
-}
-
-/// Ranks that share a device share its declared memory too, so each is capped at a part of it.
-pub fn capped_shape(start: &Start) -> Shape {
-    let ranks = start.shape.gang.map_or(1, |gang| gang.ranks);
-    let sharing = ranks.div_ceil(start.shape.width().max(1)) as u64;
-    let mut shape = start.shape.clone();
-    if let Amount::Declared(mib) = &mut shape.amount {
-        *mib /= sharing;
-    }
-    shape
+    start.shape.amount.declared().is_some()
 }
 
 /// The part of a lease's environment that caps the frameworks, if it declares its memory.

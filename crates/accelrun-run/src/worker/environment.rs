@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use accelrun_core::allocation::compilers::Compilers;
 use accelrun_core::allocation::frameworks;
-use accelrun_core::model::env::EnvChange;
+use accelrun_core::model::env::{EnvChange, shell_line};
 use accelrun_core::model::gang::{AGENT_STORE, Gang, Launcher};
+use accelrun_core::report::HASH_SEED;
 use accelrun_core::scheduling::Start;
 use accelrun_core::scheduling::snapshots::{StartMethod, Watched};
-use accelrun_core::slurm::command::PytestCommand;
+use accelrun_core::slurm::command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_core::variant::Variant;
 use accelrun_lease::environment::FrameworkOptions;
 
@@ -20,7 +21,6 @@ use crate::protocol::controller::LaunchOptions;
 use crate::protocol::worker::{CommandRun, Terms};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
-const OPTIONS_VARIABLE: &str = "PYTEST_ADDOPTS";
 
 pub struct Environment {
     common: EnvChange,
@@ -46,22 +46,23 @@ impl Environment {
         common.set("PYTEST_XDIST_WORKER_COUNT", workers.to_string());
         common.set("PYTEST_XDIST_TESTRUNUID", options.uid.clone());
         // Parameters taken from a set must have the same ids and values in every worker and shard.
-        let given = context.env().non_empty("PYTHONHASHSEED");
+        let given = context.env().non_empty(HASH_SEED);
         if given.is_none_or(|seed| seed == "random") {
             let seed = match options.is_shard {
                 true => 1,
                 false => RandomState::new().hash_one(()) as u32,
             };
-            common.set("PYTHONHASHSEED", seed.to_string());
+            common.set(HASH_SEED, seed.to_string());
         }
         // Under a lone rank of torchrun's, its store is at another port than a worker's.
         if context.env().get(AGENT_STORE).is_some() {
             common.set(AGENT_STORE, "False");
         }
-        // A test runs in one shard only, so a pytest that it starts would lose the others' parts.
-        let options_line = context.env().get(OPTIONS_VARIABLE).unwrap_or_default();
-        if let Some(rest) = PytestCommand::options_without(options_line, "--accel-shard") {
-            common.set(OPTIONS_VARIABLE, rest);
+        // A pytest that a test starts would lose the other shards' parts, and find the journal in use.
+        let mut inherited =
+            PytestCommand::from_line(context.env().get(OPTIONS_VARIABLE).unwrap_or_default());
+        if inherited.remove(&["--accel-shard", "--accel-resume"]) {
+            common.set(OPTIONS_VARIABLE, shell_line(&inherited.into_words()));
         }
         let least = frameworks::first_torch_with_cap(context.pool().vendor);
         let frameworks = FrameworkOptions {

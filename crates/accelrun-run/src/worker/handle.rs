@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::{TestId, WorkerId};
 use accelrun_lease::environment::Holder;
 use accelrun_lease::keeper::Ended;
@@ -30,6 +31,7 @@ pub struct Handle {
     /// No other worker could have more devices.
     pub is_widest: bool,
     pub variant: Option<String>,
+    pub conditions: Conditions,
     pub started: Instant,
     /// The template, if it is a fork.
     pub forked_from: Option<WorkerId>,

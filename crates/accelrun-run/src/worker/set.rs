@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_core::model::gang::Gang;
+use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::snapshots::Profile;
 use accelrun_core::scheduling::{FileId, Start, TestId, WorkerId};
 use accelrun_core::variant::Variant;
@@ -17,7 +18,7 @@ use accelrun_lease::output::{LogFolder, Scan};
 use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
 
-use super::caps::{capped_shape, caps};
+use super::caps::caps;
 use super::console::Console;
 use super::environment::{Environment, of_ranks};
 use super::exited::Exited;
@@ -111,7 +112,7 @@ impl WorkerSet {
             start.devices.clone(),
             client,
             &ticket,
-            &capped_shape(start),
+            &start.shape.per_rank(),
             variant,
             frameworks,
         );
@@ -179,6 +180,7 @@ impl WorkerSet {
             env: context.env().with(&env),
             watched,
         };
+        let variables = Conditions::variables_of(&profile.env);
         let launch = Launch {
             ticket,
             placement: Placement { env, cpus },
@@ -216,6 +218,14 @@ impl WorkerSet {
             is_rotated: start.shape.is_rotated(),
             is_widest: start.is_widest,
             variant: start.shape.variant.clone(),
+            conditions: Conditions {
+                shared: start.shape.is_share(),
+                memory_mib: start.shape.amount.declared(),
+                variant: start.shape.variant.clone(),
+                gang: start.shape.gang,
+                forked: forked_from.is_some(),
+                variables,
+            },
             seen: Seen::default(),
         }))
     }

@@ -4,16 +4,17 @@
 use std::io;
 use std::path::Path;
 
-use accelrun_core::report::{self, Outcome, QUARANTINED, Test, rounded};
+use accelrun_core::report::{self, Neighbour, Outcome, Place, QUARANTINED, Test, rounded};
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::{Resolution, TestId};
+use accelrun_core::scheduling::{AttemptId, Resolution, TestId};
 use accelrun_lease::environment::ids;
 use serde::{Serialize, Serializer};
 
 use super::report_log::{self, Entry, ReportLog};
 use crate::context::Context;
+use crate::reporter::attempts::Attempt;
 use crate::reporter::host_news::CANCELLED;
-use crate::reporter::results::{Attempt, Results};
+use crate::reporter::results::Results;
 use crate::suite::Item;
 
 pub struct Entries<'a> {
@@ -142,7 +143,7 @@ pub fn without_verdict(
         .or(results.first_failures.get(&id).or(own.last()).copied());
     for &id in &own {
         let whole = results.attempt(id);
-        let attempt = attempt(whole, end, context);
+        let attempt = attempt(id, results, end, context);
         test.attempts += 1 + whole.details().reruns;
         test.attempt_log
             .extend((own.len() > 1).then(|| attempt.clone()));
@@ -150,7 +151,7 @@ pub fn without_verdict(
             (test.devices, test.rotated) = (attempt.devices, attempt.rotated);
             (test.start, test.seconds) = (Some(attempt.start), attempt.seconds);
             test.fixture_seconds = rounded(whole.fixture_seconds);
-            test.peak_memory_mib = whole.peak_mib;
+            (test.peak_memory_mib, test.place) = (whole.peak_mib, attempt.place);
         } else {
             test.other_attempts.push(attempt);
         }
@@ -159,7 +160,8 @@ pub fn without_verdict(
 }
 
 /// One that was cut short lasts to the run's `end`.
-fn attempt(attempt: &Attempt, end: f64, context: &Context) -> report::Attempt {
+fn attempt(id: AttemptId, results: &Results, end: f64, context: &Context) -> report::Attempt {
+    let attempt = results.attempt(id);
     report::Attempt {
         outcome: match attempt.outcome {
             _ if attempt.until.is_none() => Outcome::Unfinished,
@@ -174,7 +176,26 @@ fn attempt(attempt: &Attempt, end: f64, context: &Context) -> report::Attempt {
         seconds: rounded(attempt.worked_until(end) - attempt.from),
         why: Some(attempt.reason.name().to_owned()),
         error: attempt.error().map(str::to_owned),
+        place: place(id, results),
     }
+}
+
+fn place(id: AttemptId, results: &Results) -> Option<Place> {
+    let own = results.attempt(id);
+    let worker = |it: &Attempt| Some(results.workers.get(&it.worker)?.number);
+    let neighbour = |other: &Attempt| {
+        Some(Neighbour {
+            id: results.suite.id(other.test).to_owned(),
+            worker: worker(other)?,
+            lead: rounded(own.from - other.from),
+        })
+    };
+    Some(Place {
+        worker: worker(own)?,
+        step: own.step,
+        rank: own.details().rank.unwrap_or(0),
+        neighbours: results.neighbours(id).filter_map(neighbour).collect(),
+    })
 }
 
 impl Serialize for Entries<'_> {

@@ -3,18 +3,19 @@
 mod entries;
 mod report_log;
 
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use accelrun_core::report::summary::Summary;
-use accelrun_core::report::{self, Report, SCHEMA, rounded};
-use accelrun_core::scheduling::classify::Reported;
+use accelrun_core::report::{self, Invocation, Report, SCHEMA, Test, rounded};
+use accelrun_core::scheduling::TestId;
 use accelrun_core::scheduling::shard::Part;
-use accelrun_core::scheduling::{TestId, Verdict};
 use accelrun_core::text::count;
 use accelrun_lease::environment::ids;
 use accelrun_report::{html, report_file, step_summary};
-use accelrun_sys::Error;
+use accelrun_sys::{Error, git};
 use serde::Serialize;
 
 use self::entries::{Entries, without_verdict};
@@ -32,6 +33,8 @@ pub struct JsonReporter<'a> {
     /// In seconds since 1970.
     began: f64,
     shard: Option<Part>,
+    /// Made for the first report that is written, since it asks git.
+    invocation: OnceCell<Invocation>,
 }
 
 impl<'a> JsonReporter<'a> {
@@ -45,6 +48,7 @@ impl<'a> JsonReporter<'a> {
         let shard = options.shard.as_ref().map(|it| it.shard(context.env()));
         let reporter = Self {
             options,
+            invocation: OnceCell::new(),
             began: SystemTime::UNIX_EPOCH
                 .elapsed()
                 .unwrap_or_default()
@@ -56,10 +60,10 @@ impl<'a> JsonReporter<'a> {
                 split: String::new(),
             }),
         };
-        let empty = reporter.report([(); 0], &Results::default(), 0.0, context);
-        reporter
-            .write(&empty, can_be_replaced)
-            .map_err(Error::usage)?;
+        if options.outputs.report.is_some() || options.outputs.html.is_some() {
+            let empty = reporter.report([(); 0], &Results::default(), 0.0, context);
+            (reporter.write(&empty, can_be_replaced)).map_err(Error::usage)?;
+        }
         Ok(reporter)
     }
 
@@ -74,20 +78,59 @@ impl<'a> JsonReporter<'a> {
         let (outputs, failed) = (&self.options.outputs, results.first_failures.len());
         let is_due = failed <= FAILURES_KEPT_AT_ONCE || failed.is_power_of_two();
         if is_due && (outputs.report.is_some() || outputs.html.is_some()) {
-            let is_green = |it: Verdict| results.attempt(it.attempt).outcome != Reported::Failed;
-            let test = |&id: &TestId| {
-                let is_set_aside = results.verdicts[id].is_some_and(is_green)
-                    && !results.late_failures.contains_key(&id);
-                let item = &results.suite.items[id];
-                (!is_set_aside).then(|| without_verdict(item, Some(id), results, seconds, context))
-            };
-            let tests: Vec<_> = results.first_failures.keys().filter_map(test).collect();
+            let report = self.report_of(results.standing_failures(), results, seconds, context);
             // The write at the run's end reports any error.
-            let _ = self.write(
-                &self.report(tests, results, seconds, context),
-                can_be_replaced,
-            );
+            let _ = self.write(&report, can_be_replaced);
         }
+    }
+
+    /// The file from which the run's failures can be replayed. Where the user has asked for none,
+    /// this writes one that has only those.
+    pub fn file_for_replay(
+        &self,
+        results: &Results,
+        seconds: f64,
+        context: &Context,
+    ) -> Option<PathBuf> {
+        let outputs = &self.options.outputs;
+        let report =
+            (outputs.report.as_deref()).map(|it| named_for_run(it, &self.options.launch.uid));
+        let failed = results.first_failures.keys().copied();
+        (report
+            .into_iter()
+            .chain(outputs.html.clone())
+            .find(|it| it.is_file()))
+        .or_else(|| {
+            let path = outputs.failures.clone().filter(|_| failed.len() > 0)?;
+            let report = self.report_of(failed, results, seconds, context);
+            report_file::write(&path, &report).ok().map(|()| path)
+        })
+    }
+
+    /// A report of a few tests, which does not wait for pytest to show them.
+    fn report_of(
+        &self,
+        tests: impl Iterator<Item = TestId>,
+        results: &Results,
+        seconds: f64,
+        context: &Context,
+    ) -> Report {
+        let test = |id| {
+            without_verdict(
+                &results.suite.items[id],
+                Some(id),
+                results,
+                seconds,
+                context,
+            )
+        };
+        let tests: Vec<Test> = tests.map(test).collect();
+        let attempts = tests.iter().flat_map(|it| &it.other_attempts);
+        let places = (tests.iter().map(|it| &it.place)).chain(attempts.map(|it| &it.place));
+        let workers: BTreeSet<usize> = places.flatten().map(|it| it.worker).collect();
+        let mut report = self.report(tests, results, seconds, context);
+        list_tests(&mut report.runs[0], results, |it| workers.contains(&it));
+        report
     }
 
     pub fn end(
@@ -113,6 +156,7 @@ impl<'a> JsonReporter<'a> {
         report.complete = complete;
         let run = &mut report.runs[0];
         (run.complete, run.exit_code, run.planned) = (complete, exit_code, planned);
+        list_tests(run, results, |_| true);
         run.advice = advice::best(results, context.pool(), seconds);
         self.write(&report, |_| true)?;
         if let Some(path) = &outputs.step_summary {
@@ -145,15 +189,28 @@ impl<'a> JsonReporter<'a> {
         Ok(())
     }
 
+    fn invocation(&self, context: &Context) -> &Invocation {
+        self.invocation.get_or_init(|| {
+            let mut invocation = self.options.whole_invocation(context.env());
+            invocation
+                .arguments
+                .splice(0..0, self.options.seeds.clone());
+            invocation.commit = git::commit(Path::new(&invocation.root));
+            invocation.without_secrets()
+        })
+    }
+
     /// As yet incomplete.
     fn report<T>(&self, tests: T, results: &Results, seconds: f64, context: &Context) -> Report<T> {
         let pool = context.pool();
-        let workers = results.workers.values().map(|started| report::WorkerStart {
+        let workers = results.workers.values().map(|started| report::Worker {
             name: format!("gw{}", started.slot),
             devices: ids(pool, &started.devices),
             rotated: started.is_rotated,
             start: rounded(started.from),
             ready: started.until.map(rounded),
+            conditions: started.conditions.clone(),
+            tests: Vec::new(),
         });
         let waits = results
             .waits
@@ -193,6 +250,7 @@ impl<'a> JsonReporter<'a> {
             warnings: results.warnings.clone(),
             fixtures: results.fixtures().collect(),
             advice: None,
+            invocation: Some(self.invocation(context).clone()),
         };
         Report {
             schema: SCHEMA,
@@ -202,6 +260,19 @@ impl<'a> JsonReporter<'a> {
             runs: vec![run],
             tests,
         }
+    }
+}
+
+/// Gives the workers with the `wanted` numbers their lists of tests.
+fn list_tests(run: &mut report::Run, results: &Results, wanted: impl Fn(usize) -> bool) {
+    for started in results.workers.values().filter(|it| wanted(it.number)) {
+        let last = started.last_attempt.map(|id| results.attempt(id));
+        let attempts = last
+            .into_iter()
+            .flat_map(|it| [it].into_iter().chain(results.before(it)));
+        let tests = &mut run.workers[started.number].tests;
+        tests.extend(attempts.map(|it| results.suite.id(it.test).to_owned()));
+        tests.reverse();
     }
 }
 

@@ -12,7 +12,8 @@ use accelrun_core::scheduling::{AttemptId, COLLECTOR, Cause, Reason, WorkerId};
 
 use super::lines::short;
 use super::usage;
-use crate::reporter::results::{Attempt, Results};
+use crate::reporter::attempts::Attempt;
+use crate::reporter::results::Results;
 
 /// Advice is given only if it would have saved this part of the run, and this many seconds.
 const MIN_PART: f64 = 0.1;
@@ -92,7 +93,7 @@ fn on_starts(results: &Results, pool: &Pool, seconds: f64) -> Option<Saving> {
     let change = match results.missed_imports {
         _ if has_mpi => return None,
         Some(_) => "let workers share their imports, as the summary says",
-        None if results.workers.values().any(|it| it.is_fork) => return None,
+        None if results.workers.values().any(|it| it.conditions.forked) => return None,
         None => "let workers be forked, with --accel-start auto and fewer variants",
     };
     let used = usage::add_up(results, pool, seconds, |_| false, |id| id != COLLECTOR);
@@ -114,7 +115,7 @@ fn on_idling(results: &Results) -> Option<&'static str> {
     };
     let is_whole = |attempt: &Attempt| {
         let worker = results.workers.get(&attempt.worker);
-        !attempt.devices.is_empty() && worker.is_some_and(|it| !it.is_share)
+        !attempt.devices.is_empty() && worker.is_some_and(|it| !it.conditions.shared)
     };
     if first().any(|it| it.is_rotated) && first().any(is_whole) {
         Some(

@@ -3,10 +3,13 @@
 pub mod advice;
 mod host;
 mod lines;
+mod replay;
 mod retries;
 mod rules;
 mod time;
 mod usage;
+
+use std::path::Path;
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::text::count;
@@ -17,9 +20,14 @@ use super::event::Finding;
 use super::results::{Results, SkipCause, Tally};
 use crate::protocol::controller::{Line, Tone};
 
-pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
+pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>) -> Vec<Line> {
     let mut lines = Lines::default();
-    let forks = match results.workers.values().filter(|it| it.is_fork).count() {
+    let forks = match results
+        .workers
+        .values()
+        .filter(|it| it.conditions.forked)
+        .count()
+    {
         0 => String::new(),
         forks => format!(" ({forks} forked)"),
     };
@@ -46,6 +54,7 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64) -> Vec<Line> {
         count(results.unlisted_skips.len(), "skip")
     );
     lines.list(Tone::Error, title, unlisted.collect());
+    report.inspect(|path| replay::add(&mut lines, results, path));
     for warning in &results.warnings {
         lines.line(Tone::Warning, format!("warning: {warning}"));
     }

@@ -7,7 +7,8 @@ use accelrun_core::text::count;
 use super::lines::{Lines, short};
 use super::rules;
 use crate::protocol::controller::Tone;
-use crate::reporter::results::{Attempt, Results};
+use crate::reporter::attempts::Attempt;
+use crate::reporter::results::Results;
 
 const FLAKY_CAUSES: [&str; 3] = [
     "likely causes, and how to fix each:",
@@ -171,15 +172,12 @@ fn red(lines: &mut Lines, results: &Results) {
             {
                 return None;
             }
-            let others: Vec<&str> = results.neighbours(attempt).collect();
+            let others = results.neighbours(verdict.attempt);
+            let others: Vec<&str> = others.map(|it| results.suite.id(it.test)).collect();
             let beside = match others.len() {
                 0 => "no other test".to_owned(),
                 1..=NAMED_NEIGHBOURS => others.join(", "),
-                all => format!(
-                    "{} and {} more",
-                    others[..NAMED_NEIGHBOURS].join(", "),
-                    all - NAMED_NEIGHBOURS
-                ),
+                _ => format!("{} and others", others[..NAMED_NEIGHBOURS].join(", ")),
             };
             Some(format!(": {}; it ran beside {beside}", error(attempt)))
         },
@@ -245,7 +243,7 @@ fn lease(results: &Results, verdict: &Verdict) -> String {
     let is_share = results
         .workers
         .get(&attempt.worker)
-        .is_some_and(|it| it.is_share);
+        .is_some_and(|it| it.conditions.shared);
     count(
         attempt.devices.len(),
         if is_share {

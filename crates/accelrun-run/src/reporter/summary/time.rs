@@ -9,7 +9,8 @@ use accelrun_core::scheduling::time_use::Use;
 use super::lines::{Lines, short};
 use super::{advice, usage};
 use crate::protocol::controller::Tone;
-use crate::reporter::results::{Attempt, Results};
+use crate::reporter::attempts::Attempt;
+use crate::reporter::results::Results;
 
 pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     let is_retry = |attempt: &Attempt| attempt.reason != Reason::First;

@@ -4,7 +4,8 @@ use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::WorkerId;
 use accelrun_core::scheduling::time_use::{TimeUse, Use};
 
-use crate::reporter::results::{Attempt, Results};
+use crate::reporter::attempts::Attempt;
+use crate::reporter::results::Results;
 
 /// Only these attempts count as retries and these workers' starts as starts. The others count as tests.
 pub fn add_up(

@@ -1,0 +1,42 @@
+//! What git knows of a checkout.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use accelrun_core::text::printable;
+
+/// `None` outside a checkout.
+fn ask(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
+    if !folder.ancestors().any(|it| it.join(".git").exists()) {
+        return Ok(None);
+    }
+    let mut git = Command::new("git");
+    // A container often runs as another user than the checkout's owner. These questions run no
+    // program of the checkout's.
+    git.args(["-c", "safe.directory=*", "-c", "core.fsmonitor="]);
+    let git = git.args(arguments).current_dir(folder).stdin(Stdio::null());
+    let output = git
+        .output()
+        .map_err(|error| format!("cannot run git: {error}"))?;
+    match output.status.success() {
+        true => Ok(Some(output.stdout)),
+        false => Err(printable(String::from_utf8_lossy(&output.stderr).trim())),
+    }
+}
+
+pub fn commit(folder: &Path) -> Option<String> {
+    let answer = ask(folder, &["rev-parse", "HEAD"]).ok()??;
+    Some(String::from_utf8_lossy(&answer).trim().to_owned())
+}
+
+/// Those of the whole checkout, with its submodules, as paths from `folder`.
+pub fn tracked_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
+    let answer =
+        ask(folder, &["ls-files", "-z", "--recurse-submodules", ":/"])?.unwrap_or_default();
+    let names = answer
+        .split(|&byte| byte == 0)
+        .filter(|name| !name.is_empty());
+    Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())
+}
