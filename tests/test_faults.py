@@ -136,7 +136,6 @@ def test_a_bad_marker_is_a_usage_error(lab, marker, words):
         (["--accel-vendor=nvdia"], {}, "nvdia"),
         (["--accel-require=nvidia:two"], {}, "two"),
         (["--accel-policy=pin"], {}, "leave out --accel-policy"),
-        (["--pdb"], {}, "accelrun exec -- pytest --pdb"),
         ([], {"ACCELRUN_RIG": "nvidia:lots"}, "lots"),
     ],
 )

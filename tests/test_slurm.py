@@ -65,7 +65,8 @@ def test_a_lost_shard_runs_again_and_a_requeued_one_counts_once(lab):
     command = ["pytest", "-n1", "--accel-history=history.json"]
     result = slurm(lab, "--report=run.json", jobs=2, fates=fates, command=command)
     result.expect(0, "shard 1 was lost (NODE_FAIL); submitted again as job 101", "\n4 passed\n")
-    assert len(lab.journal("ran")) == 6
+    # Both later tries have found their shard's tests in its journal.
+    assert len(lab.journal("ran")) == 4
     assert len(outcomes(load(lab))) == 4 and len(load(lab)["runs"]) == 2
     assert any("simulated" in kind for kind in load(lab, "history.json")["pools"])
 
@@ -113,6 +114,7 @@ def test_ctrl_c_cancels_the_jobs(lab):
 
 def test_refusals_and_last_words_are_quoted(lab):
     slurm(lab, command=["pytest", "--no-such"]).expect(1, "unrecognized arguments", "no report")
+    slurm(lab, command=["pytest", "--accel-resume=j"]).expect(2, "leave out --accel-resume")
     slurm(lab, command=["pytest", "--accel-shard=1/2"]).expect(2, "leave out --accel-shard")
     lab.tool("sbatch", "echo 'sbatch: error: invalid partition specified: p' >&2; exit 1")
     slurm(lab).expect(1, "sbatch refused:\n  | sbatch: error: invalid partition specified: p")

@@ -111,6 +111,10 @@ def item_of(request: pytest.FixtureRequest) -> pytest.Item:
     return request._pyfuncitem
 
 
+def count_finalizers(fixture: pytest.FixtureDef[Any]) -> int:
+    return len(fixture._finalizers)
+
+
 def skip_at_item(reason: str) -> BaseException:
     """The public skip would be located in the plugin, and not at the test as a marker's is."""
     return pytest.skip.Exception(reason, _use_item_location=True)

@@ -9,6 +9,12 @@ import pytest
 
 #: The name of the plugin that plays this process's role, once it has one.
 ROLE_PLUGIN = "accelrun-role"
+#: Holds the path of what `accelrun replay` wants run.
+REPLAY_VARIABLE = "ACCELRUN_REPLAY"
+#: The options that only a run with workers can honour.
+_OF_A_RUN = ("shard", "report", "html", "resume", "isolate", "timeout", "retries")
+_NEED_ACCEL = (*_OF_A_RUN, "ranks", "launcher")
+_LISTING = ("collectonly", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
 
 
 def positive(text: str) -> int:
@@ -26,6 +32,11 @@ def _retries(text: str) -> int:
 def add(parser: pytest.Parser) -> None:
     option = parser.getgroup("accelrun", "running on accelerators").addoption
     option("--accel", action="store_true", help="Run tests in parallel on leased devices.")
+    option(
+        "--no-accel",
+        action="store_true",
+        help="Switch --accel off, as when it is in addopts. -n 0 does the same.",
+    )
     option(
         "--accel-workers",
         type=positive,
@@ -117,6 +128,12 @@ def add(parser: pytest.Parser) -> None:
         metavar="FILE",
         help="Write a JSON report, for accelrun merge. {run} in its name becomes this run's id.",
     )
+    option(
+        "--accel-resume",
+        metavar="FILE",
+        help="Keep a journal of results in this file. If the same command is run again after a "
+        "red or killed run, and nothing has changed, only the tests without a green result run.",
+    )
     option("--accel-html", metavar="FILE", help="Write an HTML page of the run.")
     option(
         "--accel-history",
@@ -151,11 +168,32 @@ def stand_in_for_forked(config: pytest.Config, parser: pytest.Parser) -> None:
         parser.getgroup("accelrun").addoption("--forked", action="store_true", help=help_text)
 
 
+def apply_switch(options: argparse.Namespace) -> None:
+    """For `--no-accel` and `-n 0`. The options that need `--accel` go with it."""
+    if options.no_accel or (options.accel and getattr(options, "numprocesses", None) == 0):
+        options.accel, options.accel_variant = False, []
+        for name in _NEED_ACCEL:
+            setattr(options, f"accel_{name}", None)
+
+
+def of_a_run(options: argparse.Namespace) -> list[str]:
+    return [f"--accel-{name}" for name in _OF_A_RUN if getattr(options, f"accel_{name}")]
+
+
+def only_lists(options: argparse.Namespace) -> bool:
+    return any(getattr(options, name, False) for name in _LISTING)
+
+
+def wants_debugger(options: argparse.Namespace) -> bool:
+    has_flag = any(getattr(options, name, False) for name in ("usepdb", "trace"))
+    return has_flag and not only_lists(options)
+
+
 def check(options: argparse.Namespace) -> None:
     """Refuses options that do not go together."""
     if options.accel and options.accel_policy:
         raise pytest.UsageError("--accel schedules the tests itself; leave out --accel-policy")
-    for name in ("shard", "report", "html", "isolate", "timeout", "retries", "ranks", "launcher"):
+    for name in _NEED_ACCEL:
         if (value := getattr(options, f"accel_{name}")) is not None and not options.accel:
             raise pytest.UsageError(f"--accel-{name} needs --accel")
         if value == "":
@@ -164,6 +202,15 @@ def check(options: argparse.Namespace) -> None:
         raise pytest.UsageError("--accel-cache-dir was given an empty value")
     if options.accel_variant and not options.accel:
         raise pytest.UsageError("--accel-variant needs --accel: each variant has its own workers")
+
+
+def check_journal(config: pytest.Config, name: str) -> None:
+    """Once the file exists, pytest would take a separate word for a test, and move its root."""
+    folder = config.invocation_params.dir.resolve()
+    if name in config.invocation_params.args and not (folder / name).resolve().is_relative_to(
+        folder
+    ):
+        raise pytest.UsageError(f"for a journal in another folder, write --accel-resume={name}")
 
 
 def is_inherited(config: pytest.Config) -> bool:

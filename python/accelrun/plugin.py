@@ -6,6 +6,7 @@ Workers import it before pytest starts, hence PYTEST_DONT_REWRITE.
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Generator
 
@@ -34,6 +35,7 @@ def pytest_load_initial_conftests(
         # A late option's values were taken for paths, which decide where conftests are looked for.
         whole = parser.parse_known_args(list(args))
         option.file_or_dir = whole.file_or_dir
+        option.numprocesses = whole.numprocesses
     try:
         _take_role(early_config, option)
         role = early_config.pluginmanager.get_plugin(ROLE_PLUGIN)
@@ -61,6 +63,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 
 
 def _take_role(config: pytest.Config, option: argparse.Namespace) -> None:
+    options.apply_switch(option)
     if (
         config.pluginmanager.has_plugin(ROLE_PLUGIN)
         or getattr(option, "help", False)
@@ -69,7 +72,15 @@ def _take_role(config: pytest.Config, option: argparse.Namespace) -> None:
         return
     options.check(option)
     role: object
-    if option.accel:
+    if (job := os.environ.pop(options.REPLAY_VARIABLE, None)) is not None:
+        from accelrun.foreground.replay import Replay
+
+        role = Replay(config, option, job)
+    elif option.accel and options.wants_debugger(option):
+        from accelrun.foreground.debugging import Debugging
+
+        role = Debugging(config, option)
+    elif option.accel:
         role = _controller(config, option)
     elif option.accel_policy or option.accel_require or option.accel_strict or option.accel_vendor:
         from accelrun.standalone.policy import take_role
@@ -102,7 +113,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "ranks=None, launcher='torch'): "
         "what the test needs from accelrun's pool of devices.",
     )
-    if config.option.accel:
+    if config.option.accel or config.option.no_accel:
         config.addinivalue_line("markers", "forked: run this test in a fresh process.")
 
 

@@ -88,6 +88,9 @@ fn adopt_files(command: &mut PytestCommand, outputs: &mut Outputs) -> Result<(),
     if command.take("--accel-shard")?.is_some() {
         return Err("leave out --accel-shard: --jobs gives the number of shards".into());
     }
+    if command.take("--accel-resume")?.is_some() {
+        return Err("leave out --accel-resume: each shard gets a journal of its own".into());
+    }
     let Outputs {
         report,
         html,

@@ -2,9 +2,11 @@
 
 pub mod allocation;
 pub mod faults;
+pub mod journal;
 mod known_keys;
 pub mod model;
 pub mod pattern;
+pub mod replay;
 pub mod report;
 pub mod scheduling;
 pub mod schema;

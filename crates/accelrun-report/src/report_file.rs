@@ -9,14 +9,25 @@ use accelrun_sys::Error;
 use accelrun_sys::files::{read_text, write_output};
 use serde::Serialize;
 
+use crate::html;
+
 const START_BYTES: u64 = 64;
 
 pub fn read(path: &Path) -> Result<Report, Error> {
+    read_part(path, |text| text)
+}
+
+/// A page carries its whole report.
+pub fn read_report_or_page(path: &Path) -> Result<Report, Error> {
+    read_part(path, |text| html::report_in(text).unwrap_or(text))
+}
+
+fn read_part(path: &Path, part: fn(&str) -> &str) -> Result<Report, Error> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::usage(format!("cannot read the report {path:?}: {cause}"))
     };
     let text = read_text(path, MAX_BYTES).map_err(|error| refuse(&error))?;
-    Report::parse(&text).map_err(|error| refuse(&error))
+    Report::parse(part(&text)).map_err(|error| refuse(&error))
 }
 
 pub fn write(path: &Path, report: &Report<impl Serialize>) -> Result<(), Error> {

@@ -6,6 +6,7 @@ mod conftests;
 mod context;
 mod driver;
 mod gangs;
+mod journal;
 mod protocol;
 mod query_mode;
 mod reporter;

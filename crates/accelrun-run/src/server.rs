@@ -47,6 +47,7 @@ pub fn serve_plugin(env: Env, fd: RawFd) -> Result<(), Error> {
         plugin.send(&ToController::Done {
             summary: Vec::new(),
             failed: true,
+            reused: 0,
         });
         while plugin.receive::<IgnoredAny>()?.is_some() {}
     }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
+use accelrun_core::journal::TestName;
 use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS};
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::timeout::Timeout;
@@ -15,6 +16,7 @@ use accelrun_core::scheduling::fixtures::{Fixture, FixtureKey};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::plan::{Test, Traits};
 use accelrun_core::scheduling::proofs::Proofs;
+use accelrun_core::scheduling::resume::Resumed;
 use accelrun_core::scheduling::shapes::{ShapeId, Shapes};
 use accelrun_core::scheduling::{
     Collected, FileId, FixtureId, FunctionId, GroupId, PerTest, TestId,
@@ -26,7 +28,7 @@ use accelrun_sys::Error;
 use crate::context::{Context, flag};
 use crate::gangs;
 use crate::protocol::controller::RunOptions;
-use crate::protocol::worker::{ListedTest, Listing, TestName};
+use crate::protocol::worker::{ListedTest, Listing};
 
 /// A test as pytest knows it.
 pub struct Item {
@@ -48,6 +50,8 @@ pub struct Item {
     pub is_narrow: bool,
     /// From the history: the error for which it gets more devices than it would otherwise.
     pub narrow_error: Option<Box<str>>,
+    /// How it failed in an earlier try of the job.
+    pub earlier_error: Option<Box<str>>,
 }
 
 impl Item {
@@ -138,6 +142,7 @@ impl Suite {
                 cases: (guessed || placing.gang.is_some()).then_some(listed.cases),
                 narrow_error: (entry.and_then(|it| it.narrow_error.clone())).filter(|_| is_narrow),
                 is_narrow,
+                earlier_error: None,
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 is_quarantined: context.settings.quarantines(&listed.id),
@@ -205,6 +210,7 @@ impl Suite {
             failures: listing.errors.len(),
             recheck: options.recheck,
             is_selection: options.launch.selective,
+            resumed: Resumed::default(),
             wants_files: !listing.inert.is_empty(),
         };
         Ok((suite, collected))
@@ -232,6 +238,10 @@ impl Suite {
     /// `None` for one that no test declares.
     pub fn fixture(&self, key: &FixtureKey) -> Option<FixtureId> {
         self.fixtures.get(key).copied()
+    }
+
+    pub fn fixtures(&self) -> impl Iterator<Item = (&FixtureKey, FixtureId)> {
+        self.fixtures.iter().map(|(key, &id)| (key, id))
     }
 
     pub fn name(&self, test: TestId) -> TestName {

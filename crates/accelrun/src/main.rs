@@ -34,10 +34,14 @@ fn main() -> ExitCode {
     if first == Some(accelrun_run::SHELL_COMMAND) {
         return exit::code(accelrun_run::run_shell_job(&arguments[2..]));
     }
+    if first == Some(accelrun_replay::GROUP_COMMAND) {
+        return accelrun_replay::run_group(&arguments[2..])
+            .unwrap_or_else(|error| exit::code(Err(error)));
+    }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
         // The statuses below 124 are the command's own.
-        Err(error) if error.use_stderr() && first == Some("exec") => {
+        Err(error) if error.use_stderr() && matches!(first, Some("exec" | "replay")) => {
             let _ = error.print();
             return ExitCode::from(exit::OWN_FAILURE);
         }

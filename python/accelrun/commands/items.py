@@ -41,7 +41,7 @@ class CommandFile(pytest.File):
             for file in self._files_of(command) or [None]:
                 name = command.name if file is None else f"{command.name}[{_printable(file)}]"
                 item = CommandItem.from_parent(
-                    self, name=name, place=place, line=_line(command, file)
+                    self, name=name, place=place, line=_line(command, file), file=file
                 )
                 if command.keywords:
                     item.add_marker(pytest.mark.accel(**command.keywords))
@@ -73,10 +73,12 @@ class CommandItem(pytest.Item):
     _run: CommandRun
     _copy: str | None
 
-    def __init__(self, *, place: int, line: str, **arguments: Any) -> None:
+    def __init__(self, *, place: int, line: str, file: str | None, **arguments: Any) -> None:
         super().__init__(**arguments)
         #: Of its command, among the settings'.
         self.place = place
+        #: The one that it is for, or else that of the settings.
+        self.file = self.path if file is None else self.path.parent / file
         self._line = line
         #: The end of what its last attempt wrote.
         self.output = ""

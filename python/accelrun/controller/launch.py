@@ -52,6 +52,7 @@ class Launching:
             suite_variables=compile_cache.suite_variables(self._inherited),
             selective=_selects_few(option, paths),
             is_shard=bool(option.accel_shard),
+            has_journal=bool(option.accel_resume),
             torch=self._torch,
             python=f"{sys.implementation.cache_tag}{sys.abiflags}",
             uid=self._uid,
@@ -68,12 +69,17 @@ class Launching:
                 "testrunuid": self._uid,
                 "mainargv": sys.argv,
             },
-            args=list(invocation.args),
+            args=[*self._same_root(), *invocation.args],
             plugins=[plugin for plugin in invocation.plugins or () if isinstance(plugin, str)],
             basetemp=basetemp,
             dist=dist,
             warning_filters=compile_cache.warning_filters(launch),
         )
+
+    def _same_root(self) -> list[str]:
+        """pytest looks for its root around each word that names a file, and the run makes files."""
+        ini = self._config.inipath
+        return [f"--rootdir={self._config.rootpath}", *([] if ini is None else ["-c", str(ini)])]
 
 
 def _selects_few(option: argparse.Namespace, paths: list[str]) -> bool:

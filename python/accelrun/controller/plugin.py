@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import pytest
 
+from accelrun import options
 from accelrun.commands.items import hidden_by_testpaths
 from accelrun.controller import compile_cache
 from accelrun.controller.launch import STARTING_GC_THRESHOLD, Launching
@@ -27,19 +28,13 @@ from accelrun.shared.frozen import FrozenImports
 from accelrun.shared.main_process import MainProcess
 from accelrun.shared.stacks import Stacks
 
-_NO_DEBUGGER = (
-    "{flag} needs a terminal, which the workers of --accel do not have. Run that one test under a "
-    "lease:\n    accelrun exec -- pytest {flag} path/to/test_file.py::test_name"
-)
-
 
 class Controller(MainProcess):
     """With `--collect-only` and its like it starts no worker, and pytest lists the tests itself."""
 
     def __init__(self, config: pytest.Config, option: argparse.Namespace) -> None:
         sys_path = list(sys.path)
-        listing = ("collectonly", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
-        self._only_lists = any(getattr(option, name, False) for name in listing)
+        self._only_lists = options.only_lists(option)
         report = None if self._only_lists else path_from(config, option.accel_report)
         super().__init__(config, option, report, will_run=not self._only_lists)
         self._launching: Launching | None = None
@@ -96,9 +91,6 @@ class Controller(MainProcess):
         if self._launching is not None:
             self._frozen.freeze()
             self._restore_gc()
-        for flag, name in [("--pdb", "usepdb"), ("--trace", "trace")]:
-            if getattr(option, name, False):
-                raise pytest.UsageError(_NO_DEBUGGER.format(flag=flag))
         dist = getattr(option, "dist", "no")
         if dist == "each" or getattr(option, "tx", None):
             raise pytest.UsageError(

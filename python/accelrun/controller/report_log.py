@@ -48,7 +48,7 @@ class ReportLog:
     def __init__(self, binary: Binary, folder: Path) -> None:
         self._binary = binary
         self._file = spool.Writer(str(folder / _FILE_NAME))
-        #: The reports of the test that is being replayed.
+        #: The reports of the test that is being played back.
         self._reports: list[pytest.TestReport] | None = None
 
     def _write(self, kind: str, value: object) -> None:

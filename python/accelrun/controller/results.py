@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from accelrun import _pytest_compat as compat
-from accelrun.controller.replay import Replayer, amend, mark_failure
+from accelrun.controller.playback import Player, amend, mark_failure
 from accelrun.controller.shard import Sharding
 from accelrun.protocol import (
     Attempt,
@@ -37,7 +37,7 @@ class Results:
         self._folder = folder
         self._sharding = sharding
         self._shard = Shard(own=[])
-        self._replayer = Replayer(session.config)
+        self._player = Player(session.config)
         self._awaited: Counter[str] = Counter()
         self._locations: dict[str, tuple[str, Location]] = {}
 
@@ -54,7 +54,7 @@ class Results:
         self._awaited = Counter(map(on_the_wire, ids))
         self._locations = listing.locations
         self._session.testscollected = message.tests
-        self._replayer.play(self._replayer.load(listing.events))
+        self._player.play(self._player.load(listing.events))
         compat.remember_for_new_first(self._session, ids)
         if (reporter := compat.terminal(self._session.config)) is not None:
             deselected = listing.deselected + others
@@ -71,10 +71,10 @@ class Results:
             # A JUnit file takes nothing more for a test once that has been torn down.
             last = reports_in(events)[-1]
             end = events.index(("report", last))
-            self._replayer.play(events[:end])
+            self._player.play(events[:end])
             self._add_retries(verdict.retried, last, any(r.failed for r in reports_in(events)))
             del events[:end]
-        self._replayer.play(events)
+        self._player.play(events)
 
     def _add_retries(
         self, attempts: Sequence[Attempt], last: pytest.TestReport, has_failed: bool
@@ -96,7 +96,7 @@ class Results:
             reports = [r for r in reports if r.failed and not self._teardowns.drop_repeat(r)]
         else:
             compat.retract_verdict(self._session.config, late.replaces)
-        self._replayer.play(("report", report) for report in reports)
+        self._player.play(("report", report) for report in reports)
 
     def note_cancelled(self, test: Cancelled) -> None:
         """It has no verdict, so only a JUnit file hears of it: a CI service shows nothing else."""
@@ -110,7 +110,7 @@ class Results:
             self.show_verdict(Verdict(id=nodeid, fail=f"this test has no verdict: {cause}"))
 
     def _read(self, worker: int, span: Span, rank: int | None) -> list[Event]:
-        return self._replayer.load(read_events(self._folder, worker, span, rank))
+        return self._player.load(read_events(self._folder, worker, span, rank))
 
     def _events_of(self, attempt: Attempt, skip: str | None = None) -> list[Event]:
         if attempt.reports is not None:

@@ -20,6 +20,11 @@ from accelrun.shared.binary import BinaryError
 from accelrun.shared.channel import ChannelClosed
 from accelrun.shared.main_process import MainProcess
 
+_PARTIAL_COVERAGE = (
+    "warning: the coverage lacks that of the reused results, so it may be below a limit which "
+    "the whole suite would reach; if only that fails this try, the next one starts anew"
+)
+
 
 class RunOptions(Record):
     """What can no longer be read from pytest once the run starts."""
@@ -74,6 +79,11 @@ class Run:
         self._ending.raise_cause()
         return True
 
+    @pytest.hookimpl(trylast=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._done:
+            self._binary.post(protocol.SessionEnded(exit_code=int(session.exitstatus)))
+
     def _receive(self) -> None:
         try:
             message = self._binary.receive()
@@ -120,6 +130,8 @@ class Run:
                 self._done = True
                 self._summary[:0] = message.summary
                 self._session.testsfailed += message.failed
+                if message.reused and self._config.pluginmanager.has_plugin("_cov"):
+                    self._summary.append(("warning", _PARTIAL_COVERAGE))
             case _:
                 raise protocol.unexpected(message, "news of the run")
 

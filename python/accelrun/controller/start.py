@@ -8,7 +8,8 @@ import sys
 
 import pytest
 
-from accelrun.protocol import Invocation, Launch, Outputs, ShardRequest, Start
+from accelrun import options
+from accelrun.protocol import Invocation, Launch, Outputs, Resume, ShardRequest, Start
 
 
 def path_from(config: pytest.Config, name: str | None) -> str | None:
@@ -52,6 +53,18 @@ def start_message(config: pytest.Config, launch: Launch, sys_path: list[str]) ->
         shard=shard_request(config),
         invocation=_invocation(config, sys_path),
         seeds=[f"--randomly-seed={seed}"] if isinstance(seed, int) else [],
+        resume=_resume(config),
+    )
+
+
+def _resume(config: pytest.Config) -> Resume | None:
+    if (journal := path_from(config, config.option.accel_resume)) is None:
+        return None
+    options.check_journal(config, config.option.accel_resume)
+    return Resume(
+        journal=journal,
+        python_path=list(dict.fromkeys(map(os.path.abspath, sys.path))),
+        ini_file=None if config.inipath is None else str(config.inipath),
     )
 
 

@@ -35,6 +35,7 @@ class Launch(Record):
     #: The command line picks out few tests, so no worker is started before the list is known.
     selective: bool
     is_shard: bool
+    has_journal: bool
     torch: str | None
     #: Such as `cpython-311`.
     python: str
@@ -73,6 +74,16 @@ class Invocation(Record):
     python: str
 
 
+class Resume(Record):
+    """`--accel-resume`."""
+
+    journal: str
+    #: Where the installed packages are.
+    python_path: list[str]
+    #: The one with pytest's settings.
+    ini_file: str | None
+
+
 class Start(Record):
     launch: Launch
     max_failures: int
@@ -92,6 +103,7 @@ class Start(Record):
     invocation: Invocation
     #: Options that repeat what plugins have chosen at random.
     seeds: list[str]
+    resume: Resume | None
 
 
 class WorkerInput(Record):
@@ -110,6 +122,10 @@ class Interrupt(Record):
 
 class Kill(Record):
     """End the workers at once."""
+
+
+class SessionEnded(Record):
+    exit_code: int
 
 
 # To the controller.
@@ -193,3 +209,5 @@ class Notice(Record):
 class Done(Record):
     summary: list[SummaryLine]
     failed: bool
+    #: How many results are an earlier try's.
+    reused: int

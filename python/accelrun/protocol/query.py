@@ -105,6 +105,8 @@ class Check(Record):
     """Whether this process can run a test with these markers."""
 
     markers: list[Marker]
+    #: This process was given the test's ranks and its variant.
+    is_placed: bool
 
 
 class Checked(Record):
@@ -127,6 +129,38 @@ class Leased(Record):
     roles: dict[str, Role]
     #: This process's place in its gang, and the gang's size.
     rank: tuple[int, int] | None
+
+
+class WantedTest(Record):
+    """One that stands for all tests with the same markers, variant and kind."""
+
+    id: str
+    markers: list[Marker]
+    variant: str | None
+    is_command: bool
+
+
+class Hold(Record):
+    """Takes one lease that serves all these tests, for as long as this process lives."""
+
+    tests: list[WantedTest]
+
+
+class Held(Record):
+    placement: Placement
+    variant: str | None
+    #: For the header.
+    text: str
+
+
+class AskCommand(Record):
+    """How to run a command under the last `Lease`. The reply is a `CommandRun`."""
+
+    #: Among the settings' commands.
+    place: int
+    markers: list[Marker]
+    #: A file in which MPI's ranks can note that they skip.
+    skips: str
 
 
 class Release(Record):

@@ -14,6 +14,7 @@ from accelrun.protocol.controller import (
     Kill,
     LoadingConftests,
     Notice,
+    SessionEnded,
     Start,
     Stop,
     SuiteCollected,
@@ -25,10 +26,13 @@ from accelrun.protocol.controller import (
     WorkerStarting,
 )
 from accelrun.protocol.query import (
+    AskCommand,
     Check,
     Checked,
     Error,
+    Held,
     Hello,
+    Hold,
     Infer,
     Inferred,
     InLauncher,
@@ -51,12 +55,14 @@ from accelrun.protocol.worker import (
     CleanUp,
     Collected,
     Collecting,
+    CommandRun,
     Exiting,
     Failing,
     Finished,
     FixtureTime,
     Fork,
     Forked,
+    Imported,
     Input,
     Joined,
     LateReports,
@@ -76,7 +82,7 @@ from accelrun.protocol.worker import (
     Warn,
 )
 
-VERSION = 7
+VERSION = 8
 
 # The kinds of message in each direction. A name may mean another class in another direction.
 
@@ -90,6 +96,8 @@ QUERY_TO_BINARY: Kinds = {
     "check": Check,
     "lease": Lease,
     "release": Release,
+    "hold": Hold,
+    "command": AskCommand,
     "unlisted": Unlisted,
 }
 BINARY_TO_QUERY: Kinds = {
@@ -101,6 +109,8 @@ BINARY_TO_QUERY: Kinds = {
     "shard": Shard,
     "checked": Checked,
     "leased": Leased,
+    "held": Held,
+    "command": CommandRun,
     "released": Released,
     "unlisted": Unlisted,
 }
@@ -113,6 +123,7 @@ CONTROLLER_TO_BINARY: Kinds = {
     "stop": Stop,
     "interrupt": Interrupt,
     "kill": Kill,
+    "session_ended": SessionEnded,
 }
 BINARY_TO_CONTROLLER: Kinds = {
     "error": Error,
@@ -140,6 +151,7 @@ WORKER_TO_BINARY: Kinds = {
     "ready": Ready,
     "seen": Seen,
     "fixture": FixtureTime,
+    "imported": Imported,
     "next": AskNext,
     "failing": Failing,
     "joined": Joined,

@@ -112,6 +112,14 @@ class FixtureTime(Record):
     key: FixtureKey
     phase: FixturePhase
     seconds: float
+    #: After a set-up: the fixture has code to run at its end.
+    has_teardown: bool
+
+
+class Imported(Record):
+    """Files of the suite that the worker has loaded since it last said so."""
+
+    files: list[str]
 
 
 class AskNext(Record):
@@ -281,6 +289,8 @@ class Begin(Record):
     collector: bool
     #: No other worker could have more devices, so it runs even a test that it has deselected.
     is_widest: bool
+    #: It is to send `Imported`.
+    tells_imports: bool
     spool: str
     #: Where to write its stacks when it gets the signal for that.
     stacks: str

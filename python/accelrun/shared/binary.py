@@ -149,5 +149,9 @@ class Binary(Channel):
             self._socket.close()
             self._process.wait()
 
+    def keep_until_exit(self) -> None:
+        """The binary then ends only after this process has."""
+        self._owner = 0
+
     def has_failed(self) -> bool:
         return bool(self._process.returncode)

@@ -13,6 +13,7 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 from accelrun.shared.payloads import Event, Location
+from accelrun.shared.spool import text_of
 
 Report = pytest.TestReport | pytest.CollectReport
 AnyReport = TypeVar("AnyReport", bound=Report)
@@ -20,6 +21,7 @@ ShownOutcome = Literal["passed", "xpassed", "skipped", "xfailed", "failed", "err
 
 #: The start of a message that begins with a newline, as NumPy's assertions do.
 _BARE_CLASS = re.compile(r"\A([\w.]+:) *\n\s*")
+_HEADLINE_CHARS = 500
 _DOCTEST_ERRORS = (": DocTestFailure", ": UnexpectedException")
 #: The lines of the example, which come before its result.
 _DOCTEST_SOURCE = re.compile(r"\d{3,}( |$)|\?\?\? |EXAMPLE LOCATION UNKNOWN")
@@ -70,6 +72,19 @@ def failure_message(report: Report) -> str:
         return " ".join(map(str.strip, words))
     texts = (line[1:].strip() for line in reversed(lines) if line.startswith("E "))
     return next(filter(None, texts), lines[0])
+
+
+def headline(error: BaseException) -> str:
+    """As a traceback ends."""
+    first_line = text_of(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line}"[:_HEADLINE_CHARS].removesuffix(": ")
+
+
+def failure_headline(report: Report, error: BaseException | None) -> str:
+    # A doctest's exception names only the test.
+    if error is None or type(error).__module__.endswith("doctest"):
+        return failure_message(report).partition("\n")[0][:_HEADLINE_CHARS]
+    return headline(error)
 
 
 def location_from(nodeid: str) -> Location:

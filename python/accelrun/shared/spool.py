@@ -34,6 +34,16 @@ class _Pickler(pickle.Pickler):
         return str, (str.__str__(text_of(obj)),)
 
 
+class _Unpickler(pickle.Unpickler):
+    """Reports may come from a journal, which is data and must not run code."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        for kind in _BUILT_IN:
+            if (module, name) == ("builtins", kind.__name__):
+                return kind
+        raise pickle.UnpicklingError(f"a report names {module}.{name}, which is no built-in type")
+
+
 def dumps(value: object) -> bytes:
     buffer = BytesIO()
     _Pickler(buffer, pickle.HIGHEST_PROTOCOL).dump(value)
@@ -76,4 +86,4 @@ def read(folder: Path, worker: int, span: Span, rank: int | None = None) -> Any:
     name = f"{worker}.{rank}" if rank else worker
     with open(f"{folder}/{name}.spool", "rb") as file:
         file.seek(offset)
-        return pickle.loads(file.read(length))
+        return _Unpickler(BytesIO(file.read(length))).load()

@@ -21,6 +21,9 @@ _OBSTACLE = pytest.StashKey[str | BinaryError]()
 class Leases:
     """The binary is started at the first test that needs it."""
 
+    #: Whether this process was given its tests' ranks and their variant.
+    is_placed = False
+
     def __init__(
         self,
         config: pytest.Config,
@@ -57,8 +60,8 @@ class Leases:
         key = protocol.to_json(markers)
         if key not in self._checked:
             try:
-                reply = self.binary().ask(protocol.Check(markers=markers), protocol.Checked)
-                self._checked[key] = reply.skip
+                question = protocol.Check(markers=markers, is_placed=self.is_placed)
+                self._checked[key] = self.binary().ask(question, protocol.Checked).skip
             except BinaryError as error:
                 self._checked[key] = error
         return self._checked[key]
@@ -75,8 +78,7 @@ class Leases:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         """Outside pytest-timeout's wrapper, since a wait for a lease is not the test's time."""
         obstacle = self._check(item)
-        has_roles = any("roles" in mark.kwargs for mark in item.iter_markers("accel"))
-        if obstacle is None and (has_roles or "accel" in getattr(item, "fixturenames", ())):
+        if obstacle is None and self.needs_lease(item):
             try:
                 self.lease(item)
             except BinaryError as error:
@@ -95,6 +97,10 @@ class Leases:
             pytest.fail(f"accelrun: {obstacle}", pytrace=False)
         if obstacle is not None:
             raise compat.skip_at_item(obstacle)
+
+    def needs_lease(self, item: pytest.Item) -> bool:
+        has_roles = any("roles" in mark.kwargs for mark in item.iter_markers("accel"))
+        return has_roles or "accel" in getattr(item, "fixturenames", ())
 
     def lease(self, item: pytest.Item) -> None:
         lease = self.binary().ask(protocol.Lease(markers=accel_markers(item)), protocol.Leased)

@@ -13,13 +13,12 @@ import pytest
 from accelrun.protocol import Failing, Failure, RankFailed
 from accelrun.shared import full_disk
 from accelrun.shared.channel import Channel
-from accelrun.shared.reports import failure_message, failures_among
+from accelrun.shared.reports import failure_headline, failures_among, headline
 from accelrun.shared.spool import text_of
 from accelrun.worker.shared_fixtures import SharedFixtures
 
 #: A fault's words stand near one end of a long text.
 _TEXT_ENDS = 4000
-_MESSAGE_CHARS = 500
 _MOST_ERRORS = 50
 
 
@@ -41,12 +40,6 @@ def describe(error: BaseException) -> Iterator[str]:
                 found.append(other)
 
 
-def headline(error: BaseException) -> str:
-    """As a traceback ends."""
-    first_line = text_of(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {first_line}"[:_MESSAGE_CHARS].removesuffix(": ")
-
-
 def _failure(report: pytest.TestReport, error: BaseException | None, file: Path) -> Failure:
     """The place is where it was raised, and the last line of the test's own file on the way."""
     place = str(report.when)
@@ -54,11 +47,7 @@ def _failure(report: pytest.TestReport, error: BaseException | None, file: Path)
         lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
         own = [line for name, line in lines if name == str(file)]
         place = f"{place} {type(error).__name__} {lines[-1:]} {own[-1:]}"
-    # A doctest's exception names only the test.
-    if error is None or type(error).__module__.endswith("doctest"):
-        message = failure_message(report).partition("\n")[0][:_MESSAGE_CHARS]
-    else:
-        message = headline(error)
+    message = failure_headline(report, error)
     return Failure(place=place, message=message, in_shared_teardown=False)
 
 

@@ -32,21 +32,26 @@ class FixtureTimes:
         # Finalizers run in reverse, so these two enclose the fixture's own.
         fixturedef.addfinalizer(lambda: self._report(key, "teardown", began[-1]))
         phase: FixturePhase = "failed_setup"
+        finalizers = compat.count_finalizers(fixturedef)
         try:
             value = yield
             phase = "setup"
             return value
         finally:
-            self._report(key, phase, began[0])
+            self._report(key, phase, began[0], compat.count_finalizers(fixturedef) > finalizers)
             fixturedef.addfinalizer(lambda: began.append(self._clock()))
 
     def _clock(self) -> float:
         """It stands still for what has been reported."""
         return perf_counter() - self._reported
 
-    def _report(self, key: FixtureKey, phase: FixturePhase, began: float) -> None:
+    def _report(
+        self, key: FixtureKey, phase: FixturePhase, began: float, has_teardown: bool = False
+    ) -> None:
         seconds = max(0.0, self._clock() - began)
         self._reported += seconds
         # A test's forked child does not speak for the worker.
         if getpid() == self._pid:
-            self._binary.send(FixtureTime(key=key, phase=phase, seconds=seconds))
+            self._binary.send(
+                FixtureTime(key=key, phase=phase, seconds=seconds, has_teardown=has_teardown)
+            )

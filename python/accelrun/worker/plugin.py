@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import os
+import shlex
 from collections.abc import Generator, Sequence
 from os import getpid
 from pathlib import Path
@@ -35,6 +36,7 @@ from accelrun.worker import forking
 from accelrun.worker.cases import Cases
 from accelrun.worker.collector import Collector
 from accelrun.worker.identity import Identity
+from accelrun.worker.imported_files import ImportedFiles
 from accelrun.worker.inert import LeavesOut
 from accelrun.worker.last_output import LastOutput
 from accelrun.worker.recorder import Recorder
@@ -61,6 +63,7 @@ class Worker:
             self._collector = Collector(binary, identity.spool, self._cases)
         self._process: Process | None = None
         self._views = DeviceViews()
+        self._imported: ImportedFiles | None = None
         self._deselected: list[pytest.Item] = []
         self._was_ready = False
         self._end = SessionEnd()
@@ -160,8 +163,10 @@ class Worker:
         if (text := self._own.mask.changed(by)) is not None:
             self._binary.send(MaskRewritten(text=text))
 
-    def _check_devices(self, by: str) -> None:
+    def _tell_news(self, by: str) -> None:
         self._check_mask(by)
+        if self._imported is not None:
+            self._imported.tell()
         for news in self._views.new():
             if isinstance(news, Seen) and not self._own.follows_lease(news):
                 continue
@@ -169,6 +174,11 @@ class Worker:
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
+
+    def pytest_enter_pdb(self) -> None:
+        test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
+        command = f"pytest --accel --pdb {shlex.quote(test) if test else 'PATH'}"
+        pytest.fail(f"a worker has no terminal for a breakpoint; to stop there, run: {command}")
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         if getpid() != self._own.pid:
@@ -193,6 +203,8 @@ class Worker:
         # A test that is deselected here may need more devices. If there are no more, a plugin
         # that picks at random has only picked otherwise than in the collector.
         items = [*session.items, *(self._deselected if own.begin.is_widest else ())]
+        if own.begin.tells_imports:
+            self._imported = ImportedFiles(self._binary, self._config.rootpath, items)
         runner = Runner(
             session,
             items,
@@ -200,12 +212,12 @@ class Worker:
             self._binary,
             self._recorder,
             own.begin,
-            self._check_devices,
+            self._tell_news,
             own.pid,
         )
         # It would stop at a failure that is not final. The controller's copy sees only verdicts.
         compat.disable_stepwise(self._config)
-        self._check_devices("a conftest or plugin")
+        self._tell_news("a conftest or plugin")
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:
             gc.set_threshold(*usual)

@@ -1,4 +1,4 @@
-"""Records, in a worker, all that pytest's hooks report, for the controller to replay."""
+"""Records, in a worker, all that pytest's hooks report, for the controller to play back."""
 
 from __future__ import annotations
 

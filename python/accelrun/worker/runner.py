@@ -14,9 +14,9 @@ from accelrun.fixture import LEASE
 from accelrun.shared.channel import Channel
 from accelrun.shared.frameworks import Frameworks
 from accelrun.shared.payloads import Location
-from accelrun.shared.reports import error_lines, location_from, made_up_events
+from accelrun.shared.reports import error_lines, headline, location_from, made_up_events
 from accelrun.worker.cases import Cases
-from accelrun.worker.failures import Failures, describe, ends_of, headline
+from accelrun.worker.failures import Failures, describe, ends_of
 from accelrun.worker.fixture_times import FixtureTimes
 from accelrun.worker.mask_changes import MaskChanges
 from accelrun.worker.recorder import Recorder
@@ -46,7 +46,7 @@ class Runner:
         binary: Channel,
         recorder: Recorder,
         begin: protocol.Begin,
-        check_devices: Callable[[str], None],
+        tell_news: Callable[[str], None],
         pid: int,
     ) -> None:
         self._session = session
@@ -54,7 +54,7 @@ class Runner:
         self._binary = binary
         self._recorder = recorder
         self._lease, self._captured = begin.lease, begin.captured
-        self._check_devices = check_devices
+        self._tell_news = tell_news
         self._shared = SharedFixtures()
         self._failures = Failures(binary, self._shared, pid, is_rank=begin.lease.rank is not None)
         self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
@@ -111,7 +111,7 @@ class Runner:
 
     def _ask_frameworks(self, nodeid: str) -> protocol.Answers:
         fault = self._frameworks.check_context()
-        self._check_devices(nodeid)
+        self._tell_news(nodeid)
         return protocol.Answers(
             context_fault=None if fault is None else headline(fault),
             errors=[] if fault is None else [*describe(fault)],

@@ -10,7 +10,7 @@ use serde_saphyr::FlowSeq;
 
 use super::steps::{self, REPORTS};
 use super::syntax::{Inputs, Job, Matrix, Step, Strategy, Value, expression, needs};
-use super::{caches, history, jobs};
+use super::{caches, history, jobs, journals};
 
 pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
     let pipeline = &settings.pipeline;
@@ -24,11 +24,13 @@ pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
     all.push(doctor(lane));
     let stem = stem(name, lane, "${{ matrix.shard }}");
     all.extend(lane.is_accel().then(|| caches::restore(&stem)));
+    all.extend(lane.is_accel().then(|| journals::restore(&stem)));
     all.extend(tests(name, lane).into_iter().map(|step| Step {
         env: jobs::secrets(&lane.secrets),
         ..step
     }));
     all.extend(lane.is_accel().then(|| keep_reports(&stem)));
+    all.extend(lane.is_accel().then(|| journals::save(&stem)));
     all.extend(lane.is_accel().then(|| caches::save(&stem)));
 
     let after = (!lane.builds.is_empty()).then(|| "check".to_owned());
@@ -149,12 +151,13 @@ fn container_options(settings: &Settings, lane: &Lane) -> String {
 fn tests(name: &str, lane: &Lane) -> Vec<Step> {
     let run = lane.run.get_ref().as_str();
     if lane.is_accel() {
-        // `run` may start pytest several times, and each start gets a report of its own.
+        // `run` may start pytest several times, and each start gets a report and a journal of its own.
         let stem = stem(name, lane, "$SHARD");
         let mut options = vec![
             format!("--accel-report='$PWD/{REPORTS}/{stem}.{{run}}.json'"),
             format!("--accel-history='$PWD/{}'", history::FILE),
             format!("--accel-cache-dir='$PWD/{}'", caches::FOLDER),
+            format!("--accel-resume='$PWD/{}/{{start}}.jsonl'", journals::FOLDER),
         ];
         if lane.shards() > 1 {
             options.push("--accel-shard=$SHARD/$SHARDS".into());

@@ -5,6 +5,7 @@ mod compare;
 pub mod github;
 mod history;
 mod jobs;
+mod journals;
 mod lane;
 mod steps;
 mod syntax;

@@ -130,8 +130,14 @@ fn retries<W: Write>(xml: &mut Writer<W>, test: &Test) -> io::Result<()> {
         Outcome::Passed | Outcome::Xpassed => "flakyFailure",
         _ => "rerunFailure",
     };
-    for attempt in test.results().flat_map(Test::retried_failures) {
-        let error = legal(attempt.error.as_deref().unwrap_or_default());
+    let earlier = test.results().filter_map(|it| it.earlier_error.as_deref());
+    let retried = test.results().flat_map(Test::retried_failures);
+    let retried = retried.map(|it| it.error.as_deref().unwrap_or_default());
+    for error in earlier
+        .filter(|_| tag == "flakyFailure")
+        .chain(retried)
+        .map(legal)
+    {
         let attributes = [("message", &*error), ("type", "failure")];
         xml.create_element(tag)
             .with_attributes(attributes)

@@ -247,6 +247,9 @@ pub struct Test {
     /// Of the attempt that gave the verdict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
+    /// The last line of that attempt's error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// The result is that of an earlier try of the job, and so are its times.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reused: bool,
@@ -268,6 +271,14 @@ impl Test {
     pub fn retried_failures(&self) -> impl Iterator<Item = &Attempt> {
         let series = declared_retries(&self.attempt_log, |it| it.why.as_deref());
         series.filter(|it| it.outcome.is_failure() && Some(it.start) != self.start)
+    }
+
+    /// As a later try of the job reports it. That try's workers and clock are others.
+    pub fn for_later_try(mut self) -> Self {
+        let attempts = self.attempt_log.iter_mut().chain(&mut self.other_attempts);
+        attempts.for_each(|it| it.place = None);
+        (self.place, self.reason, self.reused) = (None, None, true);
+        self
     }
 
     pub fn history_entry(&self) -> Entry {

@@ -54,6 +54,10 @@ impl Conditions {
         THREAD_VARIABLES.into_iter().chain([HASH_SEED])
     }
 
+    pub fn ranks(&self) -> usize {
+        self.gang.map_or(1, |gang| gang.ranks)
+    }
+
     pub fn variables_of(env: &Env) -> BTreeMap<String, u32> {
         let variable = |name: &str| Some((name.to_owned(), env.get(name)?.trim().parse().ok()?));
         Self::variable_names().filter_map(variable).collect()

@@ -105,7 +105,7 @@ impl Backlog {
 
     /// Queues every test's first attempt. The unmarked tests of a small selection get the
     /// collector's shape, so that it can run them all. Their queue is then given back.
-    pub fn fill(&mut self, suite: Collected, limits: &Limits) -> Option<QueueId> {
+    pub fn fill(&mut self, mut suite: Collected, limits: &Limits, out: Out) -> Option<QueueId> {
         let (own, rounded) = (self.shapes.absorb(suite.shapes), self.shapes.rounded_up());
         let is_small =
             suite.is_selection && !limits.exact && plan::is_small(&suite.tests, &suite.fixtures);
@@ -122,9 +122,12 @@ impl Backlog {
         let mut tests: PerTest<Test> = suite.tests.into_values().map(with_own_shape).collect();
         self.costs = Costs::new(&suite.fixtures);
         plan::share_memory(&mut tests, &suite.fixtures, &self.costs);
-        let sequences = plan::sequences(&tests, limits, &mut self.shapes);
+        let mut sequences = plan::sequences(&tests, limits, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
         self.retries = Retries::new(&tests, &sequences, suite.recheck, suite.failures > 0);
+        let reused = suite.resumed.take_reused(&tests, &mut sequences);
+        self.retries.resume(&reused, suite.resumed.failures);
+        out.extend(reused.into_iter().map(Command::Reuse));
         let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
         let mut units: BTreeMap<(QueueId, bool), Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {

@@ -9,6 +9,7 @@ use super::fixtures::{Fixture, FixtureTime};
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
 use super::limits::Limits;
 use super::plan::Test;
+use super::resume::Resumed;
 use super::retries::{Reason, RecheckMode, Verdict};
 use super::shapes::Shapes;
 use crate::allocation::allocator::{Ask, Claim};
@@ -177,6 +178,7 @@ pub struct Collected {
     pub recheck: RecheckMode,
     /// The command line picks out single tests.
     pub is_selection: bool,
+    pub resumed: Resumed,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -241,6 +243,8 @@ pub enum Command {
         reason: Reason,
     },
     Verdict(Verdict),
+    /// The test's verdict is that of an earlier try.
+    Reuse(TestId),
     /// This attempt has failed, and its test is to run again before it has a verdict.
     Held(AttemptId),
     /// A test whose verdict is green has failed where plain pytest would have run it.

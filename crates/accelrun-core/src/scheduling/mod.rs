@@ -26,6 +26,7 @@ mod phase;
 pub mod plan;
 pub mod proofs;
 mod queues;
+pub mod resume;
 mod retries;
 mod scheduler;
 pub mod shapes;

@@ -38,10 +38,17 @@ impl Proofs {
         proofs.map(|(name, proof)| (name.as_str(), &proof.variant, &proof.evidence))
     }
 
+    /// Whether the variant has yet to be proven.
+    pub fn awaits(&self, name: &str) -> bool {
+        (self.0.get(name))
+            .is_some_and(|it| it.variant.proof().is_some() && it.evidence.proof.is_none())
+    }
+
     /// Keeps a pass back, if its variant has yet to be proven. False if it can be reported now.
     pub fn hold(&mut self, name: Option<&str>, pass: Verdict) -> bool {
-        let proof = name.and_then(|name| self.0.get_mut(name));
-        let awaited = proof.filter(|p| p.variant.proof().is_some() && p.evidence.proof.is_none());
+        let awaited = name
+            .filter(|it| self.awaits(it))
+            .and_then(|it| self.0.get_mut(it));
         awaited.map(|proof| proof.held.push(pass)).is_some()
     }
 

@@ -247,7 +247,7 @@ impl Scheduler {
         self.phase = Phase::Running {
             names_files: suite.wants_files,
         };
-        if let Some(queue) = self.backlog.fill(suite, &self.limits) {
+        if let Some(queue) = self.backlog.fill(suite, &self.limits, &mut self.commands) {
             self.starts.keep_to_one(queue, self.now + SMALL_SECONDS);
         }
         // Workers that were started on a guess get work now, or are ended.

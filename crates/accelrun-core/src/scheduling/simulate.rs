@@ -56,6 +56,7 @@ pub fn replay(
         failures: 0,
         wants_files: false,
         is_selection: false,
+        resumed: Default::default(),
         recheck: RecheckMode::All,
     }));
     let mut result = Replay {

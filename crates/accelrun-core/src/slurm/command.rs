@@ -64,7 +64,8 @@ impl PytestCommand {
     }
 
     /// The script takes the number of the try. It makes a folder named `INDEX.TRY.RESTART`, since
-    /// processes on a node that Slurm has given up may live on, and still write their report.
+    /// processes on a node that Slurm has given up may live on, and still write their report
+    /// and their journal. So a try resumes from a copy of the last journal.
     pub fn script(&self, jobs: usize, cwd: &str, folder: &str, history: Option<&str>) -> String {
         let (before, after) = (
             shell_line(&self.words[..self.end]),
@@ -81,8 +82,10 @@ folder={folder}
 test -f "$folder/job.sh"
 own="$folder/$SLURM_ARRAY_TASK_ID.$1.${{SLURM_RESTART_COUNT:-0}}"
 mkdir -p "$own"
+last=$(cd "$folder" && ls -t "$SLURM_ARRAY_TASK_ID".*/journal.jsonl 2>/dev/null | head -n 1)
+[ -z "$last" ] || cp "$folder/$last" "$own/journal.jsonl" || rm -f "$own/journal.jsonl"
 cd {cwd}
-exec {before} --accel "--accel-shard=$SLURM_ARRAY_TASK_ID/{jobs}" "--accel-report=$own/report.json" {history} {after}
+exec {before} --accel "--accel-shard=$SLURM_ARRAY_TASK_ID/{jobs}" "--accel-report=$own/report.json" "--accel-resume=$own/journal.jsonl" {history} {after}
 "#
         )
     }

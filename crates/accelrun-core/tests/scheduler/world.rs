@@ -257,6 +257,7 @@ pub fn run(setup: Setup) -> Run {
             wants_files: setup.seed.is_multiple_of(2),
             is_selection: setup.is_selection,
             recheck: setup.recheck,
+            resumed: Default::default(),
         }),
         setup,
         processes: BTreeMap::new(),
@@ -418,6 +419,7 @@ impl World<'_> {
             }
             Command::Unanswered(..) | Command::Slow(..) => panic!("no such limit is set"),
             Command::CannotStart(_)
+            | Command::Reuse(_)
             | Command::Shortfall(_)
             | Command::TooManyCrashes(_)
             | Command::CutShort(_)

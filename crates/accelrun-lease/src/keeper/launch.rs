@@ -121,3 +121,9 @@ pub(super) fn hand_over(
     };
     Ok((handover, control, passed))
 }
+
+/// With a terminal a command shares its owner's process group, and so gets Ctrl-C and Ctrl-Z itself.
+/// Without one it needs its own, so that a signal to the owner's group reaches it once, and not twice.
+pub fn lacks_terminal() -> bool {
+    std::fs::File::open("/dev/tty").is_err()
+}

@@ -6,7 +6,7 @@ mod owner;
 mod process;
 mod protocol;
 
-pub use self::launch::{Briefing, Launch};
-pub use self::owner::Keeper;
+pub use self::launch::{Briefing, Launch, lacks_terminal};
+pub use self::owner::{Keeper, PASSED_ON};
 pub use self::process::main;
 pub use self::protocol::{COMMAND, CommandExit, Ended, KeeperReport, Leak};

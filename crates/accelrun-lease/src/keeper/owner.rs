@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use accelrun_sys::descriptors::inheritable;
+use accelrun_sys::signals::Signals;
 use accelrun_sys::strays::{self, Progress, Strays};
 use accelrun_sys::tree::{self, Process};
 use nix::errno::Errno;
@@ -25,6 +26,14 @@ use crate::{Error, Ticket};
 const EXITS_WITHIN: Duration = Duration::from_millis(2);
 /// A killed keeper's socket closes a moment before its children are handed on.
 const HANDS_ON_WITHIN: Duration = Duration::from_secs(1);
+
+/// The signals that an owner in the foreground catches for its command.
+pub const PASSED_ON: [Signal; 8] = {
+    use Signal::*;
+    [
+        SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
+    ]
+};
 
 pub struct Keeper {
     /// Unknown at first for one that another process starts.
@@ -114,6 +123,19 @@ impl Keeper {
 
     pub fn signal(&self, signal: Signal) {
         self.tell(signal as u8);
+    }
+
+    /// Passes on the signals that have come, unless the command has had them too. It has its
+    /// `own_group`, or else shares this process's. Gives whether one of them asks for the end.
+    pub fn pass_on(&self, signals: &Signals, own_group: bool) -> bool {
+        let pending = signals.pending();
+        for received in &pending {
+            // A hang-up goes to the session's leader alone; typed signals go to the whole group.
+            if own_group || !received.from_kernel || received.signal == Signal::SIGHUP {
+                self.signal(received.signal);
+            }
+        }
+        pending.iter().any(|it| it.signal != Signal::SIGWINCH)
     }
 
     /// Has the whole tree described for [`Ended::stacks`]. That takes the keeper up to 6 s, and

@@ -1,8 +1,10 @@
 //! What a keeper and its owner tell each other.
 
+use std::fmt;
 use std::os::fd::RawFd;
 
 use accelrun_sys::tree::Process;
+use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary a keeper.
@@ -76,4 +78,24 @@ pub struct LastMessage {
     pub ended: Ended,
     /// The keeper does not exit now, but holds the lease until its tree is gone.
     pub stays: bool,
+}
+
+/// Such as "exited with status 3".
+impl fmt::Display for CommandExit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Code(code) => write!(f, "exited with status {code}"),
+            Self::Signal(number) => {
+                let name = Signal::try_from(number).map_or("a signal", Signal::as_str);
+                write!(f, "crashed with {name} (signal {number})")
+            }
+            Self::NotStarted(errno) => {
+                write!(
+                    f,
+                    "could not be run: {}",
+                    std::io::Error::from_raw_os_error(errno)
+                )
+            }
+        }
+    }
 }

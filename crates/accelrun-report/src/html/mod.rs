@@ -44,6 +44,13 @@ pub fn write(path: &Path, report: &Report<impl Serialize>) -> Result<(), Error> 
     })
 }
 
+/// The JSON in a page. `None` for any other text.
+pub fn report_in(page: &str) -> Option<&str> {
+    let start = r#"<script id="report" type="application/json">"#;
+    let (_, rest) = page.trim_start().strip_prefix('<')?.split_once(start)?;
+    rest.split('<').next()
+}
+
 /// Only a `<` can end a script element, or change how its end is found.
 struct InsideScript;
 

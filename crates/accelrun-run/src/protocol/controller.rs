@@ -41,6 +41,10 @@ pub enum FromController {
     Stop {},
     Interrupt {},
     Kill {},
+    /// Follows [`ToController::Done`].
+    SessionEnded {
+        exit_code: i32,
+    },
 }
 
 /// All that a worker's process depends on.
@@ -62,6 +66,7 @@ pub struct LaunchOptions {
     /// The command line picks out few tests, so no worker is started before the list is known.
     pub selective: bool,
     pub is_shard: bool,
+    pub has_journal: bool,
     /// The installed version.
     pub torch: Option<String>,
     /// Such as `cpython-311`.
@@ -125,6 +130,18 @@ pub struct RunOptions {
     pub invocation: Invocation,
     /// Options that repeat what plugins have chosen at random.
     pub seeds: Vec<String>,
+    pub resume: Option<Resume>,
+}
+
+/// `--accel-resume`.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Resume {
+    pub journal: PathBuf,
+    /// Where the installed packages are.
+    pub python_path: Vec<PathBuf>,
+    /// The one with pytest's settings.
+    pub ini_file: Option<PathBuf>,
 }
 
 impl RunOptions {
@@ -170,13 +187,13 @@ pub enum ToController {
         reports: Span,
         tests: usize,
     },
-    Verdict(Replay),
+    Verdict(Playback),
     /// A test has failed for the first time.
     Failed {
         id: String,
         line: String,
         /// The failed attempt, if its test has no verdict yet.
-        held: Option<Replay>,
+        held: Option<Playback>,
     },
     /// A test that has no verdict, since the run was cancelled in it. It is for a JUnit file.
     Cancelled {
@@ -204,13 +221,15 @@ pub enum ToController {
     Done {
         summary: Vec<Line>,
         failed: bool,
+        /// How many results are an earlier try's.
+        reused: usize,
     },
 }
 
-/// One test's verdict.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// One test's verdict, for the controller to play back through pytest's hooks.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Replay {
+pub struct Playback {
     pub id: String,
     /// The worker, and the place in its spool file.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -231,7 +250,7 @@ pub struct Replay {
     pub reruns: Vec<String>,
     /// For a JUnit file: the other attempts that failed, where it had declared retries.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub retried: Vec<Replay>,
+    pub retried: Vec<Playback>,
     /// A failure is to be reported as expected, for this reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub excuse: Option<String>,

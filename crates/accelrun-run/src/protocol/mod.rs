@@ -1,7 +1,7 @@
 //! The messages between the binary and the plugin. Both ship in one wheel, so these may change freely.
 //!
 //! Reports never pass through the binary. A worker appends them to its spool file, and the
-//! controller is told which bytes to replay, so holding one back costs nothing.
+//! controller is told which bytes to play back, so holding one back costs nothing.
 
 mod common;
 pub mod controller;
@@ -15,4 +15,4 @@ pub use self::common::{
     Span, SuiteRules,
 };
 
-pub const VERSION: u32 = 7;
+pub const VERSION: u32 = 8;

@@ -8,6 +8,7 @@ use accelrun_core::settings::declare::Marker;
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
+use super::worker::CommandRun;
 use super::{Infer, Keywords, LeaseView, Refusal, SuiteRules};
 
 #[derive(Debug, Deserialize)]
@@ -29,16 +30,38 @@ pub enum Query {
     /// Whether this process can run a test with these markers.
     Check {
         markers: Vec<Marker>,
+        /// This process was given the test's ranks and its variant.
+        is_placed: bool,
     },
     /// Leases ports and roles until `Release`.
     Lease {
         markers: Vec<Marker>,
     },
     Release {},
+    /// Takes one lease that serves all these tests, for as long as the asking process lives.
+    Hold {
+        tests: Vec<WantedTest>,
+    },
+    /// How to run the command at this place among the settings', under the last [`Self::Lease`].
+    Command {
+        place: usize,
+        markers: Vec<Marker>,
+        skips: PathBuf,
+    },
     /// Which of these ids and reasons `allow-skips` does not list.
     Unlisted {
         skips: Vec<(String, String)>,
     },
+}
+
+/// One that stands for all tests with the same markers, variant and kind.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WantedTest {
+    pub id: String,
+    pub markers: Vec<Marker>,
+    pub variant: Option<String>,
+    pub is_command: bool,
 }
 
 #[derive(Debug, Deserialize)]
@@ -91,6 +114,12 @@ pub enum Answer {
         skip: Option<String>,
     },
     Leased(LeaseView),
+    Held {
+        placement: Placement,
+        variant: Option<String>,
+        text: String,
+    },
+    Command(Box<CommandRun>),
     Released {
         warnings: Vec<String>,
     },

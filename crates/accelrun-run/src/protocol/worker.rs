@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 
+use accelrun_core::journal::TestName;
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::model::gang::Gang;
 use accelrun_core::scheduling::classify::{Failure, Reported};
@@ -59,6 +60,12 @@ pub enum FromWorker {
         key: FixtureKey,
         phase: FixturePhase,
         seconds: f64,
+        /// After a set-up: the fixture has code to run at its end.
+        has_teardown: bool,
+    },
+    /// Files of the suite that it has loaded since it last said so.
+    Imported {
+        files: Vec<String>,
     },
     Next {},
     /// The running test has failed. It comes at once, in case the worker does not live to say more.
@@ -232,9 +239,6 @@ pub struct Answers {
     pub lost_mask: bool,
 }
 
-/// An id, and how many tests before it have the same.
-pub type TestName = (String, usize);
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToWorker {
@@ -301,6 +305,8 @@ pub struct Begin {
     pub collector: bool,
     /// No other worker could have more devices, so it runs even a test that it has deselected.
     pub is_widest: bool,
+    /// It is to send [`FromWorker::Imported`].
+    pub tells_imports: bool,
     pub spool: String,
     /// Where to write its stacks when it gets the signal for that.
     pub stacks: String,

@@ -1,5 +1,6 @@
 //! Answers for a pytest that accelrun does not drive: plain, under a policy, or only listing tests.
 
+mod foreground;
 mod standalone;
 
 use std::os::fd::BorrowedFd;
@@ -53,10 +54,29 @@ impl QueryMode {
                     placements: (0..workers).map(place).collect::<Result<_, _>>()?,
                 }
             }
-            Query::Check { markers } => Answer::Checked {
-                skip: self.0.why_skip(context, &markers)?,
+            Query::Check { markers, is_placed } => Answer::Checked {
+                skip: self.0.why_skip(context, &markers, is_placed)?,
             },
             Query::Lease { markers } => Answer::Leased(self.0.lease(context, &markers, plugin)?),
+            Query::Hold { tests } => {
+                let (ticket, answer) = foreground::hold(context, &tests, plugin)?;
+                self.0.ticket = Some(ticket);
+                answer
+            }
+            Query::Command {
+                place,
+                markers,
+                skips,
+            } => {
+                let ticket = self
+                    .0
+                    .ticket
+                    .as_ref()
+                    .ok_or_else(|| Error::failure("a command needs its ports first"))?;
+                Answer::Command(
+                    foreground::command(context, (place, &markers), ticket, skips)?.into(),
+                )
+            }
             Query::Release {} => Answer::Released {
                 warnings: self.0.release(),
             },

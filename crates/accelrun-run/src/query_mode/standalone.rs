@@ -14,7 +14,7 @@ use accelrun_core::text::{count, printable};
 use accelrun_devices::Host;
 use accelrun_lease::environment::{self, FrameworkOptions, Holder};
 use accelrun_lease::wait::{self, WaitLimit};
-use accelrun_lease::{Ticket, carriers};
+use accelrun_lease::{Client, Ticket, carriers};
 use accelrun_sys::Error;
 use accelrun_sys::tree;
 
@@ -26,9 +26,22 @@ const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 pub struct Standalone {
     /// The environment of a worker whose mask is narrower than the caller's.
     narrowed: Option<Env>,
-    ticket: Option<Ticket>,
+    pub ticket: Option<Ticket>,
     /// The pytest process, as `/proc` numbers it.
     pytest: u32,
+}
+
+/// Any message from the `plugin` ends the wait.
+pub fn acquire(client: &Client, shape: &Shape, plugin: BorrowedFd) -> Result<Ticket, Error> {
+    let (mut ticket, limit) = (
+        client.ticket(JOB_NAME)?,
+        WaitLimit::new(None, client.host.env())?,
+    );
+    let tell = |blocked: &_| eprintln!("accelrun: waiting for {shape}: {blocked}");
+    let ask = shape.ask(&client.pool);
+    wait::acquire(client, &mut ticket, &ask, limit, Some(plugin), tell)?
+        .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
+    Ok(ticket)
 }
 
 impl Standalone {
@@ -54,15 +67,17 @@ impl Standalone {
         Ok(pool)
     }
 
-    /// Why this process cannot run a test with these markers, if it cannot.
+    /// Why this process cannot run a test with these markers, if it cannot. One that `is_placed`
+    /// has the test's ranks and its variant.
     pub fn why_skip(
         &self,
         context: &mut Context,
         markers: &[Marker],
+        is_placed: bool,
     ) -> Result<Option<String>, Error> {
         let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
         let own_ranks = World::around(context.env()).map_or(1, |world| world.ranks);
-        if let Some(ranks) = need.ranks.filter(|&it| it != own_ranks) {
+        if let Some(ranks) = need.ranks.filter(|&it| it != own_ranks && !is_placed) {
             return Ok(Some(format!(
                 "needs {}; run with --accel",
                 count(ranks, "rank")
@@ -77,6 +92,7 @@ impl Standalone {
                 "{}, also under --accel",
                 context.client.explain(&unmet)
             )),
+            Ok(_) if is_placed => None,
             Ok(_) if !need.variants.is_empty() => Some(format!(
                 "needs a worker for each variant ({}); run with --accel",
                 need.variants.join(", ")
@@ -119,21 +135,7 @@ impl Standalone {
         };
         let shape = Shape::of(leased, &client.pool)
             .map_err(|unmet| Error::failure(client.explain(&unmet)))?;
-        let (mut ticket, limit) = (
-            client.ticket(JOB_NAME)?,
-            WaitLimit::new(None, client.host.env())?,
-        );
-        let tell = |blocked: &_| eprintln!("accelrun: waiting for {shape}: {blocked}");
-        wait::acquire(
-            client,
-            &mut ticket,
-            &shape.ask(&client.pool),
-            limit,
-            Some(plugin),
-            tell,
-        )?
-        .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
-
+        let ticket = acquire(client, &shape, plugin)?;
         let options = FrameworkOptions {
             torch_cap: false,
             allocator_settings: Default::default(),

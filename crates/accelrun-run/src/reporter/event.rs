@@ -6,8 +6,9 @@ use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::fixtures::{FixtureKey, FixtureTime};
 use accelrun_core::scheduling::shard::Part;
-use accelrun_core::scheduling::{AttemptId, QueueId, Reason, TestId, Verdict, WorkerId};
+use accelrun_core::scheduling::{AttemptId, QueueId, Reason, Signature, TestId, Verdict, WorkerId};
 
+use crate::journal::Reused;
 use crate::protocol::{Abort, Refusal, Span};
 use crate::suite::Suite;
 
@@ -62,7 +63,23 @@ pub enum RunEvent {
         reason: Reason,
     },
     /// The worker has set a shared fixture up, or torn it down.
-    Fixture(WorkerId, FixtureKey, FixtureTime),
+    Fixture {
+        worker: WorkerId,
+        key: FixtureKey,
+        time: FixtureTime,
+        has_teardown: bool,
+    },
+    /// The paths of files that a worker has loaded.
+    Imported(Vec<String>),
+    /// A variant's proof has been seen for the first time.
+    Proven {
+        variant: String,
+        line: String,
+    },
+    /// Why the journal's results are not reused.
+    StartedAnew(String),
+    /// In place of the test's attempts and its verdict.
+    Reused(TestId, Reused),
     AttemptEnded(AttemptId, AttemptEnd),
     Verdict {
         verdict: Verdict,
@@ -135,6 +152,7 @@ impl AttemptEnd {
 pub struct Details {
     /// The last line of its error.
     pub error: Option<String>,
+    pub signature: Option<Signature>,
     /// In a gang: the rank whose reports count.
     pub rank: Option<usize>,
     pub skips: Vec<String>,
@@ -153,6 +171,7 @@ pub struct Details {
 impl Details {
     pub const NONE: &Self = &Self {
         error: None,
+        signature: None,
         rank: None,
         skips: Vec::new(),
         fail: None,

@@ -4,6 +4,7 @@ mod attempts;
 mod event;
 mod fixtures;
 mod host_news;
+mod journal;
 mod json;
 mod overlaps;
 mod pytest;
@@ -13,17 +14,20 @@ mod waits;
 
 use std::time::Instant;
 
+use accelrun_core::journal::Record;
 use accelrun_core::text::count;
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
-use serde::de::IgnoredAny;
 
 pub use self::event::{AttemptEnd, Details, Finding, RunEvent};
+use self::journal::{JournalReporter, PROPERTIES_FILE};
 use self::json::JsonReporter;
 use self::results::Results;
 use crate::channel::Channel;
 use crate::context::Context;
-use crate::protocol::controller::{RunOptions, ToController};
+use crate::journal::{Journal, Resumption};
+use crate::protocol::controller::{FromController, RunOptions, ToController};
+use crate::protocol::worker::Listing;
 
 pub struct Reporters<'a> {
     options: &'a RunOptions,
@@ -31,6 +35,7 @@ pub struct Reporters<'a> {
     began: Instant,
     results: Results,
     json: JsonReporter<'a>,
+    journal: Option<JournalReporter>,
 }
 
 impl<'a> Reporters<'a> {
@@ -40,7 +45,13 @@ impl<'a> Reporters<'a> {
         controller: &'a mut Channel,
         context: &Context,
     ) -> Result<Self, Error> {
+        let journal = options
+            .resume
+            .as_ref()
+            .map(|it| Journal::open(&it.journal, options, context));
         Ok(Self {
+            journal: (journal.transpose()?)
+                .map(|it| JournalReporter::new(it, &options.launch.folder)),
             json: JsonReporter::begin(options, began, context)?,
             options,
             controller,
@@ -75,11 +86,52 @@ impl<'a> Reporters<'a> {
             RunEvent::Withdrawn { device, .. } => Some(device),
             _ => None,
         };
+        let pending = (self.journal.as_mut()).and_then(|it| it.see(&event, &self.results));
         self.results.record(now, event, strict);
+        if let Some(journal) = &mut self.journal {
+            journal.write(pending, &self.results, context);
+        }
         if let Some(device) = withdrawn {
             let text = self.results.host.withdrawal(device, context.pool());
             self.emit(RunEvent::Notice(text), context);
         }
+    }
+
+    /// The earlier tries of the job, if there is a journal whose results can be used.
+    pub fn resume(
+        &mut self,
+        listing: &Listing,
+        context: &Context,
+    ) -> Result<Option<Resumption>, Error> {
+        let Some(reporter) = &mut self.journal else {
+            return Ok(None);
+        };
+        let resumption =
+            (reporter.journal.begin(listing, self.json.shard())).unwrap_or_else(|why| {
+                self.emit(
+                    RunEvent::StartedAnew(format!("--accel-resume: started anew, since {why}")),
+                    context,
+                );
+                None
+            });
+        if let Some(earlier) = resumption
+            .as_ref()
+            .map(|it| &it.earlier)
+            .filter(|it| !it.properties.is_empty())
+        {
+            let path = self.options.launch.folder.join(PROPERTIES_FILE);
+            std::fs::write(path, &earlier.properties)
+                .map_err(Error::io("keep the JUnit properties"))?;
+        }
+        Ok(resumption)
+    }
+
+    /// The run is being ended from outside. A next try may begin as soon as its controller is gone.
+    pub fn note_interruption(&mut self) {
+        self.journal.take_if(|it| {
+            it.is_interrupted = true;
+            self.controller.is_closed()
+        });
     }
 
     fn check_devices_left(&mut self, context: &Context) {
@@ -116,6 +168,9 @@ impl<'a> Reporters<'a> {
             }
             self.results.warnings.extend(history.warning);
         }
+        self.results
+            .warnings
+            .extend(self.journal.as_ref().and_then(|it| it.journal.warning()));
         let seconds = self.now();
         let report = self.json.file_for_replay(&self.results, seconds, context);
         let folder = &self.options.invocation.folder;
@@ -123,9 +178,17 @@ impl<'a> Reporters<'a> {
         self.controller.send(&ToController::Done {
             summary: summary::lines(&self.results, context.pool(), seconds, report),
             failed: self.results.has_errors(),
+            reused: self.results.reused.len(),
         });
         // The controller reads the spool files until it closes the channel, or dies.
-        while self.controller.receive::<IgnoredAny>()?.is_some() {}
+        while let Some(message) = self.controller.receive()? {
+            if let (FromController::SessionEnded { exit_code }, Some(it)) =
+                (message, &mut self.journal)
+            {
+                it.journal.write(&Record::End(exit_code));
+            }
+        }
+        self.journal = None;
         self.json.end(&self.results, ended_early, seconds, context)
     }
 }

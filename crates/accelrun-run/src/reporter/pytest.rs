@@ -1,6 +1,7 @@
 //! What the controller is told, so that pytest and its plugins show the run as their own.
 
 use accelrun_core::model::device::Pool;
+use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{AttemptId, Reason, Resolution, Verdict};
 use accelrun_core::text::printable;
 use accelrun_lease::environment::ids;
@@ -10,7 +11,8 @@ use super::event::RunEvent;
 use super::host_news::CANCELLED;
 use super::results::Results;
 use super::summary::short;
-use crate::protocol::controller::{Replay, ToController};
+use crate::journal::Reused;
+use crate::protocol::controller::{Playback, ToController};
 use crate::suite::Item;
 
 /// `junit_pool` is the pool, where a JUnit file is to name each test's devices.
@@ -33,7 +35,7 @@ pub fn message(
             error: left.clone().err(),
         },
         RunEvent::WorkerReady(worker) => ToController::WorkerReady { worker: worker.0 },
-        RunEvent::Notice(text) => ToController::Notice { text: printable(text) },
+        RunEvent::Notice(text) | RunEvent::StartedAnew(text) => ToController::Notice { text: printable(text) },
         RunEvent::Bounded(text) if results.host.bound.is_none() => ToController::Notice { text: text.clone() },
         RunEvent::ShardTaken { own, .. } => ToController::Shard { own: own.clone() },
         RunEvent::Collected {
@@ -47,30 +49,43 @@ pub fn message(
         },
         &RunEvent::TestUnmet(place) => {
             let (item, reason) = &results.suite.unmet[place];
-            ToController::Verdict(Replay {
+            ToController::Verdict(Playback {
                 id: item.id.clone(),
                 skip: Some(reason.clone()),
-                properties: properties(item, &[], junit_pool),
-                ..Replay::default()
+                properties: junit_pool.map(|_| properties(item, &[])).unwrap_or_default(),
+                ..Playback::default()
             })
         }
         RunEvent::Verdict { verdict, overruled } => {
-            let mut replay = replay(verdict, results, junit_pool);
-            replay.fail = overruled.clone().or(replay.fail);
-            ToController::Verdict(replay)
+            let (item, attempt) = (&results.suite.items[verdict.test], results.attempt(verdict.attempt));
+            let own = playback(verdict, results, junit_pool.is_some());
+            ToController::Verdict(Playback {
+                fail: overruled.clone().or(own.fail),
+                properties: junit_pool.map(|pool| properties(item, &ids(pool, &attempt.devices))).unwrap_or_default(),
+                ..own
+            })
         }
-        &RunEvent::TestLost(test) => ToController::Verdict(Replay {
+        RunEvent::Reused(test, Reused { result, shown }) => {
+            let (item, (own, retried)) = (&results.suite.items[*test], shown.split_first()?);
+            ToController::Verdict(Playback {
+                reruns: result.reruns.clone(),
+                retried: junit_pool.map(|_| retried.to_vec()).unwrap_or_default(),
+                properties: junit_pool.map(|_| properties(item, &result.test.devices)).unwrap_or_default(),
+                ..own.clone()
+            })
+        }
+        &RunEvent::TestLost(test) => ToController::Verdict(Playback {
             id: results.suite.id(test).to_owned(),
             fail: Some("the run ended and this test has no verdict".into()),
-            ..Replay::default()
+            ..Playback::default()
         }),
-        &RunEvent::TooFewDevices(test) => ToController::Verdict(Replay {
+        &RunEvent::TooFewDevices(test) => ToController::Verdict(Playback {
             id: results.suite.id(test).to_owned(),
             fail: Some("this test needs more devices than are left, since a bad one was withdrawn; accelrun's summary names it".into()),
             excuse: results.suite.items[test].xfail_reason().map(String::from),
-            ..Replay::default()
+            ..Playback::default()
         }),
-        RunEvent::Cancelled(Some(test), stacks) if results.verdicts[*test].is_none() => ToController::Cancelled {
+        RunEvent::Cancelled(Some(test), stacks) if !results.has_verdict(*test) => ToController::Cancelled {
             id: results.suite.id(*test).to_owned(),
             text: format!("{CANCELLED}\n\n{stacks}"),
         },
@@ -107,7 +122,8 @@ pub fn failed(id: AttemptId, is_held: bool, results: &Results) -> ToController {
     }
 }
 
-fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Replay {
+/// `with_retried` adds the failed attempts that a JUnit file shows.
+pub fn playback(verdict: &Verdict, results: &Results, with_retried: bool) -> Playback {
     let (item, attempt) = (
         &results.suite.items[verdict.test],
         results.attempt(verdict.attempt),
@@ -121,27 +137,35 @@ fn replay(verdict: &Verdict, results: &Results, junit_pool: Option<&Pool>) -> Re
         .map(|id| results.attempt(id))
         .filter(|it| it.reason == Reason::Rerun);
     let crashes = reruns.filter_map(|it| results.attempt(it.previous?).details().fail.clone());
+    let earlier = item
+        .earlier_error
+        .as_deref()
+        .filter(|_| attempt.outcome != Reported::Failed);
+    let earlier = earlier.map(|error| Playback {
+        id: item.id.clone(),
+        fail: Some(error.to_owned()),
+        ..Playback::default()
+    });
     let retried = results
         .retried_failures(verdict)
         .into_iter()
-        .filter(|_| junit_pool.is_some());
-    Replay {
+        .map(|it| reports_of(item, it));
+    Playback {
         sections: sections.map(|(title, text)| (title.into(), text)).collect(),
         reruns: crashes.collect(),
-        retried: retried.map(|it| reports_of(item, it)).collect(),
+        retried: (earlier.into_iter().chain(retried).filter(|_| with_retried)).collect(),
         excuse: item.xfail_reason().map(String::from),
-        properties: properties(item, &attempt.devices, junit_pool),
         ..reports_of(item, attempt)
     }
 }
 
-fn reports_of(item: &Item, attempt: &Attempt) -> Replay {
-    Replay {
+fn reports_of(item: &Item, attempt: &Attempt) -> Playback {
+    Playback {
         id: item.id.clone(),
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
         rank: attempt.details().rank,
         fail: attempt.details().fail.clone(),
-        ..Replay::default()
+        ..Playback::default()
     }
 }
 
@@ -170,11 +194,8 @@ fn note(resolution: Resolution, attempt: &Attempt, results: &Results) -> Option<
     })
 }
 
-fn properties(item: &Item, devices: &[usize], pool: Option<&Pool>) -> Vec<(String, String)> {
-    let Some(pool) = pool else {
-        return Vec::new();
-    };
-    let devices = (!devices.is_empty()).then(|| ids(pool, devices).join(","));
+fn properties(item: &Item, devices: &[String]) -> Vec<(String, String)> {
+    let devices = (!devices.is_empty()).then(|| devices.join(","));
     let values = [("devices", devices), ("variant", item.variant.clone())];
     let property =
         |(name, value): (&str, Option<String>)| Some((format!("accelrun.{name}"), value?));

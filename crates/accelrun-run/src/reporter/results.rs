@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::report::{Fixture, declared_retries, rounded};
+use accelrun_core::report::{Fixture, Test, declared_retries, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::{
@@ -17,6 +17,7 @@ use super::fixtures::FixtureLog;
 use super::host_news::HostNews;
 use super::overlaps::Overlaps;
 use super::waits::Waits;
+use crate::journal::Reused;
 use crate::suite::{Item, Suite};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +46,10 @@ pub struct Results {
     pub overlaps: Overlaps,
     pub attempts: Vec<Attempt>,
     pub verdicts: PerTest<Option<Verdict>>,
+    /// The tests whose verdicts are an earlier try's, and so are not among `verdicts`.
+    pub reused: BTreeMap<TestId, Test>,
+    /// Why the journal's results are not reused.
+    pub started_anew: Option<String>,
     pub last_attempts: PerTest<Option<AttemptId>>,
     /// Each test's first failure that could fail the run.
     pub first_failures: BTreeMap<TestId, AttemptId>,
@@ -138,7 +143,9 @@ impl Results {
                 });
                 self.overlaps.begin(attempt);
             }
-            RunEvent::Fixture(worker, key, time) => {
+            RunEvent::Fixture {
+                worker, key, time, ..
+            } => {
                 if let Some(id) = self.workers.get(&worker).and_then(|it| it.last_attempt) {
                     let attempt = &mut self.attempts[id.0];
                     attempt.fixture_seconds += time.seconds * f64::from(attempt.until.is_none());
@@ -157,6 +164,11 @@ impl Results {
             RunEvent::Verdict { verdict, overruled } => {
                 self.count_verdict(verdict, overruled.is_some(), strict)
             }
+            RunEvent::Reused(test, Reused { result, .. }) => {
+                self.count(test, result.outcome, &result.skips, strict);
+                self.reused.insert(test, result.test);
+            }
+            RunEvent::StartedAnew(why) => self.started_anew = Some(why),
             RunEvent::ImportsMissed { cause, cure } => {
                 _ = self.missed_imports.get_or_insert((cause, cure))
             }
@@ -211,6 +223,18 @@ impl Results {
         self.first_failures.keys().copied().filter(move |id| {
             !self.verdicts[*id].is_some_and(is_green) || self.late_failures.contains_key(id)
         })
+    }
+
+    pub fn has_verdict(&self, test: TestId) -> bool {
+        self.verdicts[test].is_some() || self.reused.contains_key(&test)
+    }
+
+    /// The error of a test that failed in an earlier try of the job, and is green now.
+    pub fn cleared_error(&self, test: TestId) -> Option<&str> {
+        let is_green = |it: Verdict| self.attempt(it.attempt).outcome != Reported::Failed;
+        let own = self.suite.items[test].earlier_error.as_deref();
+        let reused = || self.reused.get(&test)?.earlier_error.as_deref();
+        (own.filter(|_| self.verdicts[test].is_some_and(is_green))).or_else(reused)
     }
 
     pub fn attempt(&self, id: AttemptId) -> &Attempt {
@@ -292,7 +316,12 @@ impl Results {
     /// What the next run should know.
     pub fn learnt(&self) -> impl Iterator<Item = (String, Entry)> {
         let verdicts = self.verdicts.values().flatten();
-        verdicts.map(|it| (self.suite.id(it.test).to_owned(), self.history_entry(it)))
+        let own = verdicts.map(|it| (self.suite.id(it.test).to_owned(), self.history_entry(it)));
+        own.chain(
+            self.reused
+                .values()
+                .map(|it| (it.id.clone(), it.history_entry())),
+        )
     }
 
     pub fn history_entry(&self, verdict: &Verdict) -> Entry {
@@ -320,17 +349,36 @@ impl Results {
         if let Resolution::SetAside(Cause::PoisonedContext, first) = verdict.resolution {
             self.count_poisoning(first);
         }
-        let (suite, attempt) = (self.suite.clone(), self.attempt(verdict.attempt));
-        let (item, outcome) = (&suite.items[verdict.test], attempt.outcome);
-        let skips = attempt.details.as_ref().map(|it| it.skips.clone());
+        let attempt = self.attempt(verdict.attempt);
+        let outcome = if overruled {
+            Reported::Failed
+        } else {
+            attempt.outcome
+        };
+        self.count(
+            verdict.test,
+            outcome,
+            &attempt.details().skips.clone(),
+            strict,
+        );
+    }
+
+    fn count(
+        &mut self,
+        test: TestId,
+        outcome: Reported,
+        skips: &[String],
+        strict: Option<&Settings>,
+    ) {
+        let item = &self.suite.clone().items[test];
         self.tally(item, |tally| match outcome {
-            Reported::Passed if !overruled => &mut tally.passed,
-            Reported::Passed | Reported::Failed => &mut tally.failed,
+            Reported::Passed => &mut tally.passed,
+            Reported::Failed => &mut tally.failed,
             Reported::Skipped | Reported::Xfailed => &mut tally.skipped,
         });
-        for reason in skips.unwrap_or_default() {
+        for reason in skips {
             let strict = strict.filter(|_| !item.is_probe);
-            self.count_skip(SkipCause::Suite, &item.id, &reason, strict);
+            self.count_skip(SkipCause::Suite, &item.id, reason, strict);
         }
     }
 

@@ -82,10 +82,14 @@ impl Collection {
             run.emit(taken);
         }
         run.workers.learn_from(&listing);
+        let resumption = run.reporters.resume(&listing, &run.context)?;
         let history = std::mem::take(&mut self.history);
-        let collected =
-            run.judge
-                .plan((collector, listing), &history, run.options, &run.context)?;
+        let collected = run.judge.plan(
+            (collector, listing),
+            (&history, resumption),
+            run.options,
+            &run.context,
+        )?;
         drop(history);
         run.emit_judged();
         if collected.failures > 0 && !run.options.keep_going_after_collection_errors {

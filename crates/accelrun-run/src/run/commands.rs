@@ -75,6 +75,7 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
         Command::Kill(id) => run.workers.kill(id),
         Command::CannotStart(id) => run.judge.cannot_start(id, run.scheduler.was_collector(id)),
         Command::Verdict(verdict) => run.judge.verdict(verdict),
+        Command::Reuse(test) => run.judge.reuse(test),
         Command::Exit(attempt) => run.judge.exit_at(attempt),
         Command::TooFewDevices(test) => run.judge.too_few_devices(test),
         Command::CutShort(attempt) => run

@@ -182,6 +182,7 @@ impl<'a> Dispatcher<'a> {
 
     /// What is running has its stacks taken first.
     fn cancel(&mut self, event: Event) {
+        self.run.reporters.note_interruption();
         for id in self.run.scheduler.at_work() {
             self.run
                 .workers
@@ -241,6 +242,7 @@ impl<'a> Dispatcher<'a> {
                     FromController::HeadStart { .. }
                     | FromController::LoadingConftests { .. }
                     | FromController::ConftestsLoaded {}
+                    | FromController::SessionEnded { .. }
                     | FromController::Start(_),
                 ) => {}
                 Ok(FromController::Stop {}) => self.run.schedule(Event::Stop),
@@ -252,6 +254,7 @@ impl<'a> Dispatcher<'a> {
             }
         }
         if self.run.reporters.controller().is_closed() {
+            self.run.reporters.note_interruption();
             self.run.schedule(Event::Kill);
         }
     }
@@ -336,6 +339,7 @@ impl<'a> Dispatcher<'a> {
                 key,
                 phase,
                 seconds,
+                has_teardown,
             } => {
                 let fixture = self.run.judge.suite().fixture(&key);
                 let time = FixtureTime {
@@ -344,8 +348,14 @@ impl<'a> Dispatcher<'a> {
                     seconds,
                 };
                 self.run.schedule(Event::Fixture(id, time));
-                self.run.emit(RunEvent::Fixture(id, key, time));
+                self.run.emit(RunEvent::Fixture {
+                    worker: id,
+                    key,
+                    time,
+                    has_teardown,
+                });
             }
+            FromWorker::Imported { files } => self.run.emit(RunEvent::Imported(files)),
             FromWorker::Next {} => {
                 self.look_at_waiters();
                 self.run.schedule(Event::AsksNext(id));

@@ -16,6 +16,7 @@ use super::exits;
 use super::host::HostWatch;
 use super::observer::{self, Observer};
 use crate::context::Context;
+use crate::journal::Resumption;
 use crate::protocol::Abort;
 use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
@@ -45,6 +46,7 @@ pub struct Judge {
     failed_starts: BTreeMap<WorkerId, Exited>,
     /// The `pytest.exit` that ends the run, once the tests before it have their verdicts.
     exit: Option<AttemptId>,
+    resumption: Option<Resumption>,
     events: Vec<RunEvent>,
 }
 
@@ -75,12 +77,22 @@ impl Judge {
     pub fn plan(
         &mut self,
         (collector, mut listing): (WorkerId, Listing),
-        history: &Entries,
+        (history, resumption): (&Entries, Option<Resumption>),
         options: &RunOptions,
         context: &Context,
     ) -> Result<Collected, Error> {
         let (reports, skips) = (listing.reports, std::mem::take(&mut listing.skips));
-        let (suite, collected) = Suite::plan(listing, context, &mut self.proofs, history, options)?;
+        let (mut suite, mut collected) =
+            Suite::plan(listing, context, &mut self.proofs, history, options)?;
+        if let Some(resumption) = &resumption {
+            collected.resumed = resumption.apply_to(&mut suite);
+            for (variant, line) in &resumption.earlier.proofs {
+                let (proof, forbidden) = (Some(line.clone()), None);
+                self.proofs
+                    .weigh(Some(variant), &Evidence { proof, forbidden });
+            }
+        }
+        self.resumption = resumption;
         self.has_verdict = suite.items.values().map(|_| false).collect();
         self.suite = Rc::new(suite);
         self.events.push(RunEvent::Collected {
@@ -175,6 +187,7 @@ impl Judge {
                     Some(rank) => format!("rank {rank}: {}", it.message),
                     None => it.message.clone(),
                 })),
+            signature: (outcome == Reported::Failed).then_some(ending.signature),
             rank,
             skips: if fail.is_some() {
                 Vec::new()
@@ -237,7 +250,8 @@ impl Judge {
         let is_probe = self.proofs.is_probe(worker.variant.as_deref());
         let exit = classify::exit(state, worker.departure());
         if let Exit::DuringTest(attempt, test) = exit {
-            let end = exits::crashed_attempt(&worker, self.suite.id(test));
+            let mut end = exits::crashed_attempt(&worker, self.suite.id(test));
+            end.details.signature = Some(worker.signature());
             self.attempt_ended(attempt, end, Fate::Other);
         } else {
             let allows_errors = context.settings.allow_exit_errors;
@@ -337,6 +351,13 @@ impl Judge {
         self.report(verdict, None);
     }
 
+    pub fn reuse(&mut self, test: TestId) {
+        let reused = (self.resumption.as_mut()).and_then(|it| it.take(&self.suite.name(test)));
+        self.has_verdict[test] = reused.is_some();
+        self.events
+            .extend(reused.map(|it| RunEvent::Reused(test, it)));
+    }
+
     pub fn exit_at(&mut self, attempt: AttemptId) {
         self.exit = Some(attempt);
     }
@@ -378,6 +399,13 @@ impl Judge {
     }
 
     fn weigh(&mut self, variant: Option<&str>, evidence: &Evidence) {
+        if let Some((variant, line)) = variant
+            .zip(evidence.proof.clone())
+            .filter(|it| self.proofs.awaits(it.0))
+        {
+            let variant = variant.to_owned();
+            self.events.push(RunEvent::Proven { variant, line });
+        }
         for verdict in self.proofs.weigh(variant, evidence) {
             self.report(verdict, None);
         }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::channel::Channel;
 use crate::context::Context;
-use crate::protocol::controller::{LaunchOptions, Replay, RunOptions, ToController};
+use crate::protocol::controller::{LaunchOptions, Playback, RunOptions, ToController};
 use crate::protocol::worker::ToWorker;
 use crate::worker::{Launch, Launcher, Process};
 
@@ -172,7 +172,7 @@ impl Script {
 /// What the controller was told.
 #[derive(Default)]
 struct Told {
-    verdicts: BTreeMap<String, Replay>,
+    verdicts: BTreeMap<String, Playback>,
     errors: Vec<String>,
     summary: String,
 }

@@ -20,7 +20,6 @@ use serde::{Deserialize, Serialize};
 use self::processes::{Ended, Processes};
 use self::sink::Sink;
 use crate::protocol::worker::Terms;
-use crate::worker::status;
 
 /// The first argument with which a worker starts the binary for this.
 pub const COMMAND: &str = "run-line";
@@ -84,7 +83,7 @@ fn judge(ended: Ended, terms: &Terms, output: String) -> Verdict {
         }
         Outcome::Failed(first) => {
             let (who, how) = &ended.statuses[first];
-            (Reported::Failed, format!("{who} {}", status::describe(how)))
+            (Reported::Failed, format!("{who} {how}"))
         }
     };
     Verdict {

@@ -15,8 +15,8 @@ use accelrun_core::slurm::command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_core::variant::Variant;
 use accelrun_lease::environment::FrameworkOptions;
 
-use super::handle::Handle;
 use crate::context::Context;
+use crate::protocol::LeaseView;
 use crate::protocol::controller::LaunchOptions;
 use crate::protocol::worker::{CommandRun, Terms};
 
@@ -31,6 +31,7 @@ pub struct Environment {
     /// The run's.
     uid: String,
     may_fork: bool,
+    pub has_journal: bool,
 }
 
 impl Environment {
@@ -45,10 +46,10 @@ impl Environment {
         let workers = context.limits(options).workers;
         common.set("PYTEST_XDIST_WORKER_COUNT", workers.to_string());
         common.set("PYTEST_XDIST_TESTRUNUID", options.uid.clone());
-        // Parameters taken from a set must have the same ids and values in every worker and shard.
+        // Parameters taken from a set must have the same ids and values in every worker, shard and try.
         let given = context.env().non_empty(HASH_SEED);
         if given.is_none_or(|seed| seed == "random") {
-            let seed = match options.is_shard {
+            let seed = match options.is_shard || options.has_journal {
                 true => 1,
                 false => RandomState::new().hash_one(()) as u32,
             };
@@ -76,6 +77,7 @@ impl Environment {
             frameworks,
             selective: options.selective && options.workers.is_none(),
             uid: options.uid.clone(),
+            has_journal: options.has_journal,
             may_fork: options.method != StartMethod::Spawn,
         }
     }
@@ -127,24 +129,24 @@ impl Environment {
         &self,
         place: usize,
         gang: Option<Gang>,
-        worker: &Handle,
+        lease: &LeaseView,
         skips: PathBuf,
         context: &Context,
     ) -> CommandRun {
         let command = &context.settings.commands[place];
-        let ports = worker.process.ticket().ports();
-        let peers = context.pool().devices.len() / worker.holder.devices.len().max(1);
+        let (ports, devices) = (&lease.ports, lease.devices.len());
+        let peers = context.pool().devices.len() / devices.max(1);
         let of_gang = |gang| self.of_gang(gang, peers, ports, context);
         let mut env = gang.map(of_gang).unwrap_or_default();
         env.extend(command.env.clone());
         // Its proof would mean nothing if the command could undo it.
-        let variant = worker
+        let variant = lease
             .variant
             .as_deref()
             .and_then(|it| context.settings.variant(it).ok());
         env.extend(variant.as_ref().map(Variant::env).unwrap_or_default());
         let expect = command.expect.as_ref().map(|it| it.as_str().to_owned());
-        let (whole, devices) = (context.env().with(&env), worker.holder.devices.len());
+        let whole = context.env().with(&env);
         CommandRun {
             env,
             terms: Terms {

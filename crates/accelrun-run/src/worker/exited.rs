@@ -12,7 +12,6 @@ use nix::sys::signal::Signal;
 use super::gang::Losses;
 use super::seen::{Cause, Seen};
 use super::stacks::Stacks;
-use super::status;
 
 pub struct Exited {
     pub slot: usize,
@@ -123,7 +122,7 @@ impl Exited {
                 "was killed by the kernel for lack of host memory".to_owned()
             }
             None if self.survivors.is_none() => "could not be ended".to_owned(),
-            Some(how) => status::describe(how),
+            Some(how) => how.to_string(),
             None => "was ended because its keeper was killed".to_owned(),
         }
     }

@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use accelrun_core::scheduling::WorkerId;
 
+pub const SPOOL: &str = "spool";
+
 pub struct Files {
     stem: PathBuf,
 }
@@ -22,7 +24,12 @@ impl Files {
         self.stem.with_extension(kind)
     }
 
-    /// Rank 0 has the worker's own. The controller names spool files by the same rule.
+    /// The controller names it by the same rule.
+    pub fn spool(&self, rank: usize) -> PathBuf {
+        self.of_rank(rank, SPOOL)
+    }
+
+    /// Rank 0 has the worker's own.
     pub fn of_rank(&self, rank: usize, kind: &str) -> PathBuf {
         match rank {
             0 => self.path(kind),

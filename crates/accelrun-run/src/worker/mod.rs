@@ -20,6 +20,7 @@ pub mod status;
 pub use self::caps::uncapped;
 pub use self::environment::Environment;
 pub use self::exited::Exited;
+pub use self::files::Files;
 pub use self::forks::Forks;
 pub use self::gang::Account;
 pub use self::handle::Handle;

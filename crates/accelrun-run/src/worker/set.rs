@@ -22,7 +22,7 @@ use super::caps::caps;
 use super::console::Console;
 use super::environment::{Environment, of_ranks};
 use super::exited::Exited;
-use super::files::Files;
+use super::files::{Files, SPOOL};
 use super::forks::{Birth, Forks};
 use super::gang::Ranks;
 use super::handle::Handle;
@@ -135,6 +135,7 @@ impl WorkerSet {
             template: None,
             collector: start.is_collector,
             is_widest: start.is_widest,
+            tells_imports: self.environment.has_journal,
             spool: String::new(),
             stacks: String::new(),
             last_output: String::new(),
@@ -297,8 +298,14 @@ impl WorkerSet {
         let has_own_ranks = item.gang.is_some() && context.ranks.gang().is_none();
         let command = item.command.map(|command| {
             let skips = handle.files.path("skips");
+            let lease = LeaseView {
+                devices: environment::ids(context.pool(), &handle.holder.devices),
+                ports: handle.process.ticket().ports().to_vec(),
+                variant: handle.variant.clone(),
+                ..LeaseView::default()
+            };
             self.environment
-                .of_command(command, item.gang, handle, skips, context)
+                .of_command(command, item.gang, &lease, skips, context)
                 .into()
         });
         handle.link.send(&ToWorker::Run {
@@ -342,7 +349,7 @@ fn for_each_rank(
         let file = |kind| files.of_rank(rank, kind).to_string_lossy().into_owned();
         let mut own = begin.clone();
         own.template.take_if(|_| rank > 0);
-        (own.spool, own.stacks) = (file("spool"), file("stacks"));
+        (own.spool, own.stacks) = (file(SPOOL), file("stacks"));
         own.last_output = file(last_output::FOLDER);
         own.captured = output.captured_file(rank);
         if let Some(env) = rank_envs.get(rank) {

@@ -7,14 +7,18 @@ mod devices;
 mod doctor;
 mod env;
 mod exec;
+mod explain;
 mod merge;
 mod pin;
+mod recorded;
+mod replay;
 mod report;
 mod selftest;
 mod shared;
 mod slurm;
 mod stamp;
 mod status;
+mod torch;
 mod verify;
 
 use std::process::ExitCode;
@@ -51,6 +55,10 @@ enum Command {
     Exec(exec::Flags),
     /// Turn a run's report into a page with its timeline
     Report(report::Flags),
+    /// Run a report's test again as it ran there, in the foreground
+    Replay(replay::Flags),
+    /// Find the cause of a failure in a report, by changing one thing at a time
+    Explain(explain::Flags),
     /// Join the reports of shards and lanes, and fail unless every test ran somewhere
     Merge(merge::Flags),
     /// Run a suite over a Slurm cluster, as a job array of shards
@@ -83,6 +91,8 @@ pub fn run(env: Env, cli: Cli) -> ExitCode {
         Command::Devices(args) => exit::code(devices::run(env, &args)),
         Command::Exec(args) => exec::run(env, &args),
         Command::Report(args) => exit::code(report::run(&args)),
+        Command::Replay(args) => replay::run(env, args),
+        Command::Explain(args) => exit::code(explain::run(env, args)),
         Command::Merge(args) => merge::run(&env, args),
         Command::Slurm(args) => slurm::run(&env, args),
         Command::Env(args) => exit::code(env::run(env, &args)),

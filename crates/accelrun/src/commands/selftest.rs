@@ -1,6 +1,5 @@
 //! `accelrun selftest`.
 
-use std::ffi::OsString;
 use std::time::Duration;
 
 use accelrun_core::model::device::Pool;
@@ -9,12 +8,12 @@ use accelrun_core::report::Rig;
 use accelrun_core::text::count;
 use accelrun_lease::Client;
 use accelrun_selftest::{FRAMEWORKS, Framework, Outcome, Python};
+use accelrun_sys::Error;
 use accelrun_sys::duration::parse_deadline;
-use accelrun_sys::{Error, command};
 use clap::Args;
 use serde_json::json;
 
-use super::shared::VendorFlag;
+use super::shared::{PythonFlag, VendorFlag};
 use crate::output;
 
 const SCHEMA: u32 = 1;
@@ -30,9 +29,8 @@ pub struct Flags {
     /// Use only this framework [default: each one that is installed]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = FRAMEWORKS)]
     framework: Vec<String>,
-    /// The Python that runs your tests [default: the one beside this program, or else python3]
-    #[arg(long, value_name = "PROGRAM")]
-    python: Option<OsString>,
+    #[command(flatten)]
+    python: PythonFlag,
     /// The deadline for each framework, with any wait for busy devices
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_deadline)]
     timeout: Duration,
@@ -47,7 +45,7 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
     let Client { host, pool, .. } = Client::open(env, args.choice.vendor)?;
     let is_simulated = pool.simulated || has_own_root;
     let python = Python {
-        program: python(args.python)?,
+        program: args.python.program()?,
         timeout: args.timeout,
     };
     let installed = accelrun_selftest::installed(&python)?;
@@ -84,17 +82,6 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
 }
 
 /// The probes run in another folder, where a relative path would mean nothing.
-fn python(given: Option<OsString>) -> Result<OsString, Error> {
-    let beside = || command::find("python3", std::env::current_exe().ok()?.parent()?.to_str());
-    match given {
-        Some(path) if path.as_encoded_bytes().contains(&b'/') => Ok(std::path::absolute(path)
-            .map_err(Error::io("find --python"))?
-            .into()),
-        Some(name) => Ok(name),
-        None => Ok(beside().map_or("python3".into(), Into::into)),
-    }
-}
-
 fn heading(pool: &Pool, is_simulated: bool) -> String {
     let mut models: Vec<&str> = pool.devices.iter().map(|it| it.name.as_str()).collect();
     models.dedup();

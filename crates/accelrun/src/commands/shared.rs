@@ -1,8 +1,10 @@
 //! What several commands have in common.
 
+use std::ffi::OsString;
+
 use accelrun_core::model::device::Vendor;
-use accelrun_sys::Error;
 use accelrun_sys::settings_file::{self, Found};
+use accelrun_sys::{Error, command};
 use clap::Args;
 
 #[derive(Args)]
@@ -10,6 +12,26 @@ pub struct VendorFlag {
     /// Use this vendor's devices: nvidia, amd, neuron, xpu, gaudi, ascend, biren, tpu or cpu
     #[arg(long, value_name = "VENDOR")]
     pub vendor: Option<Vendor>,
+}
+
+#[derive(Args)]
+pub struct PythonFlag {
+    /// The Python that runs your tests [default: the one beside this program, or else python3]
+    #[arg(long, value_name = "PROGRAM")]
+    python: Option<OsString>,
+}
+
+impl PythonFlag {
+    pub fn program(self) -> Result<OsString, Error> {
+        let beside = || command::find("python3", std::env::current_exe().ok()?.parent()?.to_str());
+        match self.python {
+            Some(path) if path.as_encoded_bytes().contains(&b'/') => Ok(std::path::absolute(path)
+                .map_err(Error::io("find --python"))?
+                .into()),
+            Some(name) => Ok(name),
+            None => Ok(beside().map_or("python3".into(), Into::into)),
+        }
+    }
 }
 
 /// The settings for the current folder.

@@ -125,8 +125,32 @@ impl<'a> Decider<'a> {
             self.retry_or_recheck(test);
         } else {
             let resolution = held.map_or(Resolution::Direct, |it| it.resolve(&attempt));
-            self.settle(&attempt, resolution);
+            match self.as_before(&attempt) {
+                Some(condition) => self.retry_as_before(attempt, condition),
+                None => self.settle(&attempt, resolution),
+            }
         }
+    }
+
+    /// What the test had when it failed in an earlier try. Its pass says little without that.
+    fn as_before(&mut self, pass: &Attempt) -> Option<Condition> {
+        let (test, is_pass) = (pass.test, pass.ending.outcome == Outcome::Passed);
+        let failure = self.known.earlier_failures.remove(&test)?;
+        let condition = Condition::of(test, failure.before, pass.shape, self.plan, self.shapes);
+        // A test of a group has just had its group's earlier tests.
+        let is_due = is_pass && !condition.ahead.is_empty() && !self.known.is_grouped(test);
+        is_due.then_some(condition)
+    }
+
+    fn retry_as_before(&mut self, pass: Attempt, Condition { shape, ahead }: Condition) {
+        let own = self.known.next_step(pass.test, Reason::AsBefore);
+        let steps = ahead
+            .into_iter()
+            .map(|it| Step::ahead(it, false))
+            .chain([own]);
+        let retry = Retry::fresh(Reason::AsBefore, shape);
+        self.decisions.push(Decision::Queue(retry, steps.collect()));
+        self.known.hold(pass);
     }
 
     fn apply_remedy(&mut self, attempt: Attempt, cause: Cause, retry: Retry) {
@@ -170,8 +194,10 @@ impl<'a> Decider<'a> {
         }
         // The error of a shared teardown may be another test's, and would be lost with this attempt.
         let is_final = is_remedied || traits.may_fail || failure.ending.in_shared_teardown;
+        let earlier = self.known.earlier_failures.get(&test);
+        let stood_before = earlier.is_some_and(|it| it.stood_as == Some(failure.ending.signature));
         let is_as_in_plain = failure.order.is_plain && !self.had_fewer_devices(test);
-        if is_final || is_as_in_plain {
+        if is_final || stood_before || is_as_in_plain {
             self.stand(test, Resolution::Direct);
         } else if self.known.mode == RecheckMode::All {
             self.known.waiting.push_back(test);

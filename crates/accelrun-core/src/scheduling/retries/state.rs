@@ -1,6 +1,6 @@
 //! What is known of all tests' attempts. The `decider` draws the conclusions.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use super::attempt::Attempt;
@@ -10,6 +10,7 @@ use crate::scheduling::ending::Outcome;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, PerTest, TestId};
 use crate::scheduling::plan::{Sequence, Test};
+use crate::scheduling::resume::EarlierFailure;
 use crate::scheduling::units::Step;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -64,6 +65,8 @@ pub struct Retries {
     pub(super) held: BTreeMap<TestId, Held>,
     /// For each test that must run in order with others: all of those.
     pub(super) groups: BTreeMap<TestId, Rc<[TestId]>>,
+    /// From an earlier try of the job, until this one has judged their tests.
+    pub(super) earlier_failures: BTreeMap<TestId, EarlierFailure>,
     pub(super) recheck: Option<Recheck>,
     /// The failures that wait for their recheck.
     pub(super) waiting: VecDeque<TestId>,
@@ -99,6 +102,17 @@ impl Retries {
             retries.add_group(&group.tests);
         }
         retries
+    }
+
+    pub fn resume(
+        &mut self,
+        reused: &BTreeSet<TestId>,
+        failures: BTreeMap<TestId, EarlierFailure>,
+    ) {
+        reused
+            .iter()
+            .for_each(|&test| self.tests[test].status = Status::Green);
+        self.earlier_failures = failures;
     }
 
     pub fn new_attempt(&mut self) -> AttemptId {
@@ -140,13 +154,13 @@ impl Retries {
         self.groups.contains_key(&test)
     }
 
-    /// Whether a `pytest.exit` has left the tests after its own without a verdict.
     /// Notes that a test has moved to whole devices without an attempt of its own.
     pub fn give_whole_devices(&mut self, test: TestId) {
         let escalation = &mut self.tests[test].escalation;
         *escalation = escalation.with_whole_devices();
     }
 
+    /// Whether a `pytest.exit` has left the tests after its own without a verdict.
     pub fn is_cut_off(&self) -> bool {
         self.is_cut_off
     }

@@ -26,6 +26,8 @@ pub enum Reason {
     Reference,
     /// In a recheck: as it ran when it failed.
     Replay,
+    /// It has passed, and now follows the tests after which it failed in an earlier try of the job.
+    AsBefore,
 }
 
 impl Reason {
@@ -45,6 +47,7 @@ impl Reason {
             Self::ByItself => "by-itself",
             Self::Reference => "plain-order",
             Self::Replay => "same-order",
+            Self::AsBefore => "as-before",
         }
     }
 

@@ -34,8 +34,8 @@ impl<'a> Entries<'a> {
         end: f64,
     ) -> io::Result<Self> {
         let suite = &results.suite;
-        let scheduled = results.verdicts.iter();
-        let scheduled = scheduled.map(|(test, verdict)| (suite.id(test), verdict.is_some()));
+        let scheduled = suite.items.iter();
+        let scheduled = scheduled.map(|(test, item)| (item.id.as_str(), results.has_verdict(test)));
         let unmet = suite.unmet.iter().map(|(item, _)| (item.id.as_str(), true));
         let tests: Vec<_> = scheduled.chain(unmet).collect();
         Ok(Self {
@@ -124,6 +124,12 @@ pub fn without_verdict(
     let Some(id) = id else {
         return test;
     };
+    if let Some(reused) =
+        (results.reused.get(&id)).filter(|_| !results.late_failures.contains_key(&id))
+    {
+        return reused.clone();
+    }
+    test.earlier_error = item.earlier_error.as_deref().map(String::from);
     if let Some(&failure) = results.first_failures.get(&id) {
         let error = results.attempt(failure).error();
         (test.outcome, test.reason) = (Outcome::Failed, error.map(String::from));
@@ -137,7 +143,7 @@ pub fn without_verdict(
         (test.failed_from, test.needs_its_file) = (learnt.failed_from, learnt.needs_its_file);
     }
     let is_flaky = verdict.is_some_and(|it| matches!(it.resolution, Resolution::Flaky(_)));
-    test.flaky = (own.len() > 1).then_some(is_flaky);
+    test.flaky = (results.cleared_error(id).map(|_| true)).or((own.len() > 1).then_some(is_flaky));
     let deciding = (results.late_failures.get(&id).copied())
         .or(verdict.map(|it| it.attempt))
         .or(results.first_failures.get(&id).or(own.last()).copied());
@@ -150,6 +156,7 @@ pub fn without_verdict(
         if Some(id) == deciding {
             (test.devices, test.rotated) = (attempt.devices, attempt.rotated);
             (test.start, test.seconds) = (Some(attempt.start), attempt.seconds);
+            test.error = whole.details().error.clone();
             test.fixture_seconds = rounded(whole.fixture_seconds);
             (test.peak_memory_mib, test.place) = (whole.peak_mib, attempt.place);
         } else {

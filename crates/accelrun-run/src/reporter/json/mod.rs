@@ -18,7 +18,8 @@ use accelrun_report::{html, report_file, step_summary};
 use accelrun_sys::{Error, git};
 use serde::Serialize;
 
-use self::entries::{Entries, without_verdict};
+use self::entries::Entries;
+pub use self::entries::without_verdict;
 use super::event::RunEvent;
 use super::results::Results;
 use super::summary::advice;
@@ -65,6 +66,10 @@ impl<'a> JsonReporter<'a> {
             (reporter.write(&empty, can_be_replaced)).map_err(Error::usage)?;
         }
         Ok(reporter)
+    }
+
+    pub fn shard(&self) -> Option<&Part> {
+        self.shard.as_ref()
     }
 
     pub fn record(&mut self, event: &RunEvent) {

@@ -74,7 +74,7 @@ fn avoidable<'a>(retry: &'a Attempt, results: &'a Results) -> Option<(&'static s
     use Cause::*;
     use Reason::*;
     match retry.reason {
-        First | Without(PoisonedContext | BadDevice) => None,
+        First | AsBefore | Without(PoisonedContext | BadDevice) => None,
         Without(FewerDevices | DeviceMemory | Neighbours) => {
             let replaced = retry.previous.filter(|_| retry.outcome == Reported::Passed);
             replaced.map(|id: AttemptId| (DECLARE, results.attempt(id)))

@@ -4,6 +4,7 @@ pub mod advice;
 mod host;
 mod lines;
 mod replay;
+mod resume;
 mod retries;
 mod rules;
 mod time;
@@ -40,6 +41,7 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>
     );
     devices(&mut lines, results, pool, seconds);
     time::add(&mut lines, results, pool, seconds);
+    resume::add(&mut lines, results);
     skips(&mut lines, results);
     retries::add(&mut lines, results);
     variants(&mut lines, results);

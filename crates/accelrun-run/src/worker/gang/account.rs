@@ -3,7 +3,6 @@
 use accelrun_lease::keeper::CommandExit;
 
 use crate::protocol::worker::{Failing, RankFailure};
-use crate::worker::status;
 
 #[derive(Clone)]
 enum What {
@@ -126,7 +125,7 @@ impl Losses {
 fn after_the_first(troubles: &[Trouble]) -> Option<String> {
     let is_same = |a: &Failing, b: &Failing| a.failure.place == b.failure.place;
     let describe = |(at, it): (usize, &Trouble)| match &it.what {
-        What::Death(how) => format!("rank {} {}", it.rank, status::describe(how)),
+        What::Death(how) => format!("rank {} {how}", it.rank),
         What::Failure(own) => {
             let twin = troubles[..at]
                 .iter()

@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use accelrun_core::journal::TestName;
 use accelrun_core::scheduling::classify::{self, Failure, Reported};
 use accelrun_core::scheduling::snapshots::Missed;
 use serde_json::{Value, json};
 
 use super::account::{self, Account, Losses, Trouble};
 use crate::protocol::AbortKind;
-use crate::protocol::worker::{
-    Answers, Failing, Finished, FromWorker, RankFailure, TestName, ToWorker,
-};
+use crate::protocol::worker::{Answers, Failing, Finished, FromWorker, RankFailure, ToWorker};
 use crate::worker::status;
 
 pub enum Effect {

@@ -2,7 +2,6 @@
 
 mod relay;
 mod supervise;
-mod torch;
 
 use std::ffi::OsString;
 use std::io::ErrorKind;
@@ -10,7 +9,6 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::gang::World;
@@ -21,22 +19,18 @@ use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::Client;
 use accelrun_lease::environment::{FrameworkOptions, Holder};
-use accelrun_lease::keeper::{CommandExit, Ended, Keeper, Launch};
+use accelrun_lease::keeper::{CommandExit, Ended, Keeper, Launch, PASSED_ON, lacks_terminal};
 use accelrun_lease::wait::{self, WaitLimit};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::tree::{self, Process};
 use accelrun_sys::{Error, duration};
 use clap::Args;
-use nix::sys::signal::Signal::{self, *};
 
 use self::relay::Relay;
 use self::supervise::Supervisor;
 use super::shared::{self, VendorFlag};
+use super::torch;
 use crate::{exit, output};
-
-const FORWARDED: [Signal; 8] = [
-    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH,
-];
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -87,16 +81,6 @@ pub fn run(env: Env, args: &Flags) -> ExitCode {
     }))
 }
 
-fn takes_torch_cap(client: &Client, args: &Flags) -> bool {
-    if args.memory.is_none() || args.no_torch_cap {
-        return false;
-    }
-    let (host, vendor) = (&client.host, client.pool.vendor);
-    let version = torch::version(&args.command[0], host.env(), host.tool_timeout());
-    let warning = frameworks::torch_without_cap(version.as_deref(), vendor);
-    warning.inspect(|text| output::note(text)).is_none()
-}
-
 fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     let settings = shared::settings()?.settings;
     let variant = args
@@ -109,7 +93,8 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     let mut client = Client::open(env, args.choice.vendor)?;
     let shape = shape(&mut client, args, variant.as_ref())?;
 
-    let torch_cap = takes_torch_cap(&client, args);
+    let torch_cap =
+        args.memory.is_some() && !args.no_torch_cap && torch::takes_cap(&client, &args.command[0]);
 
     let name = Path::new(&args.command[0])
         .file_name()
@@ -149,10 +134,8 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     let relay = watched.map(|variant| Relay::new(variant, &mut placement.env));
     let (mut relay, stdio) = relay.transpose()?.unzip();
     tree::adopt_orphans()?;
-    let signals = Signals::catch(&FORWARDED)?;
-    // With a terminal the command shares this process group, and so gets Ctrl-C and Ctrl-Z itself.
-    // Without one it has its own, so that a signal to this group reaches it once, and not twice.
-    let own_group = std::fs::File::open("/dev/tty").is_err();
+    let signals = Signals::catch(&PASSED_ON)?;
+    let own_group = lacks_terminal();
     let keeper = Keeper::start(
         ticket,
         Launch {

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use accelrun_lease::keeper::{Ended, Keeper};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::{Error, poll, readable, tree};
-use nix::sys::signal::Signal::SIGHUP;
 
 use super::relay::Relay;
 
@@ -52,12 +51,7 @@ impl Supervisor<'_> {
             if ready[0] || left == Some(Duration::ZERO) {
                 return Ok(ready[0]);
             }
-            for received in self.signals.pending() {
-                // A hang-up goes to the session's leader alone; typed signals go to the whole group.
-                if self.own_group || !received.from_kernel || received.signal == SIGHUP {
-                    keeper.signal(received.signal);
-                }
-            }
+            keeper.pass_on(self.signals, self.own_group);
         }
     }
 }

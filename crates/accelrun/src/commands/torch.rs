@@ -7,15 +7,26 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use accelrun_core::allocation::frameworks;
 use accelrun_core::model::env::Env;
+use accelrun_lease::Client;
 use accelrun_sys::command;
+
+use crate::output;
 
 const ASK: &str = "import importlib.metadata as m; print(m.version('torch'))";
 /// The kernel reads no more of a script's first line.
 const SHEBANG_BYTES: u64 = 256;
 
+/// Says so where it does not.
+pub fn takes_cap(client: &Client, program: &OsStr) -> bool {
+    let version = version(program, client.host.env(), client.host.tool_timeout());
+    let warning = frameworks::torch_without_cap(version.as_deref(), client.pool.vendor);
+    warning.inspect(|text| output::note(text)).is_none()
+}
+
 /// `None` if that Python has none, or cannot say.
-pub fn version(program: &OsStr, env: &Env, timeout: Duration) -> Option<String> {
+fn version(program: &OsStr, env: &Env, timeout: Duration) -> Option<String> {
     let mut python = Command::new(python_of(program, env.get("PATH"))?);
     python.args(["-c", ASK]);
     let answer = command::run(python, timeout).ok()?;

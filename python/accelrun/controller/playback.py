@@ -1,4 +1,4 @@
-"""Replays a worker's events through the controller's hooks, as if the test had run there."""
+"""Plays a worker's events back through the controller's hooks, as if the test had run there."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def amend(events: list[Event], verdict: Verdict) -> None:
         events[:0] = reruns.after_crashes(verdict.reruns, reports)
 
 
-class Replayer:
+class Player:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._categories: dict[tuple[str, str], type[Warning]] = {}

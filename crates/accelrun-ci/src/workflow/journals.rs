@@ -1,0 +1,34 @@
+//! The steps that carry a job's journals to its next try, when the job is run again.
+
+use super::steps;
+use super::syntax::{Inputs, Step, Value, expression};
+
+pub const FOLDER: &str = ".accelrun/journals";
+/// Not the files by which `{start}` is counted, since each try counts from 1.
+const FILES: &str = ".accelrun/journals/*.jsonl";
+
+/// Only the tries of one run of the workflow read each other's entries. `job` names the lane and the shard.
+fn inputs(job: &str, restores: bool) -> Inputs {
+    let prefix = format!("accelrun-journal:{job}:${{{{ github.run_id }}}}-");
+    Inputs::Cache {
+        path: FILES,
+        key: Value::Template(format!("{prefix}${{{{ github.run_attempt }}}}")),
+        restore_keys: restores.then_some(Value::Template(prefix)),
+    }
+}
+
+pub fn restore(job: &str) -> Step {
+    Step {
+        condition: Some(expression("github.run_attempt != 1")),
+        ..steps::action("actions/cache/restore@v4", inputs(job, true))
+    }
+}
+
+/// A job that runs out of time counts as cancelled.
+pub fn save(job: &str) -> Step {
+    let condition = format!("(failure() || cancelled()) && hashFiles('{FILES}') != ''");
+    Step {
+        condition: Some(expression(condition)),
+        ..steps::action("actions/cache/save@v4", inputs(job, false))
+    }
+}

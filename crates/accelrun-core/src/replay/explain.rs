@@ -1,0 +1,256 @@
+//! Finds the cause of a failure by changing one thing at a time.
+//!
+//! A cause is named only after the test has failed with it and passed without it, several times in
+//! turn, since a flaky test can seem to have any cause.
+
+use super::cause::Cause;
+use super::recording::Recording;
+use super::trial::{Outcome, Trial};
+use crate::model::device::Pool;
+use crate::report::HASH_SEED;
+use crate::text::count;
+
+/// A coin toss gets through this many pairs once in a thousand.
+const PAIRS: usize = 5;
+/// The search for an earlier test has runs of many tests, so it makes fewer pairs beyond this.
+const SEARCH_RUNS: usize = 15;
+const MIN_PAIRS: usize = 2;
+const RUNS_FOR_ALWAYS: usize = 10;
+const RUNS_FOR_FLAKY: usize = 20;
+const OTHER_SEEDS: u32 = 3;
+
+/// Makes a trial, which the text describes.
+pub type Run<'a, E> = &'a mut dyn FnMut(&Trial, &str) -> Result<Outcome, E>;
+
+/// A trial, and how it differs from the recording.
+#[derive(Clone)]
+struct Named(Trial, String);
+
+struct Search<'a, E> {
+    recording: &'a Recording,
+    pool: &'a Pool,
+    run: Run<'a, E>,
+    /// Each trial that was made, and whether it failed as recorded.
+    made: Vec<(Trial, bool)>,
+}
+
+pub fn explain<'a, E>(
+    recording: &'a Recording,
+    pool: &'a Pool,
+    run: Run<'a, E>,
+) -> Result<Cause, E> {
+    let made = Vec::new();
+    let mut search = Search {
+        recording,
+        pool,
+        run,
+        made,
+    };
+    let as_it_ran = Named(Trial::as_it_ran(recording, pool), "as it ran".into());
+    match search.make(&as_it_ran)? {
+        (_, true) => search.take_away(&as_it_ran),
+        (Outcome::Passed, _) => search.add(&as_it_ran),
+        (Outcome::Failed(how) | Outcome::NotRun(how), _) => Ok(Cause::Unlike(how)),
+    }
+}
+
+impl<E> Search<'_, E> {
+    fn make(&mut self, Named(trial, name): &Named) -> Result<(Outcome, bool), E> {
+        let outcome = (self.run)(trial, name)?;
+        let has_failed = outcome.is_like(self.recording.error.as_deref().unwrap_or_default());
+        self.made.push((trial.clone(), has_failed));
+        Ok((outcome, has_failed))
+    }
+
+    fn fails(&mut self, trial: &Named) -> Result<bool, E> {
+        Ok(self.make(trial)?.1)
+    }
+
+    fn passes(&mut self, trial: &Named) -> Result<bool, E> {
+        Ok(self.make(trial)?.0 == Outcome::Passed)
+    }
+
+    fn differ(&mut self, bad: &Named, good: &Named, pairs: usize) -> Result<bool, E> {
+        for _ in 0..pairs {
+            if !(self.fails(bad)? && self.passes(good)?) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// For a failure that has come again: looks for the one thing without which it passes.
+    fn take_away(&mut self, as_it_ran: &Named) -> Result<Cause, E> {
+        let alone = after(&as_it_ran.0, &[]);
+        if !as_it_ran.0.earlier.is_empty() && !self.fails(&alone)? {
+            return self.find_earlier_test(as_it_ran, &alone);
+        }
+        for (cause, other) in changes(&alone.0, self.pool) {
+            if self.passes(&other)? {
+                return match self.differ(&alone, &other, PAIRS)? {
+                    true => Ok(cause),
+                    false => self.count_failures(&alone),
+                };
+            }
+        }
+        while self.made.len() < RUNS_FOR_ALWAYS {
+            if !self.fails(&alone)? {
+                return self.count_failures(&alone);
+            }
+        }
+        Ok(Cause::Always(self.made.iter().filter(|it| it.1).count()))
+    }
+
+    fn find_earlier_test(&mut self, as_it_ran: &Named, alone: &Named) -> Result<Cause, E> {
+        let all = &as_it_ran.0.earlier;
+        let mut suspects = &all[..];
+        while suspects.len() > 1 {
+            let (first, second) = suspects.split_at(suspects.len() / 2);
+            suspects = if self.fails(&after(&alone.0, first))? {
+                first
+            } else {
+                second
+            };
+        }
+        let pairs = match self.recording.is_flaky {
+            true => PAIRS,
+            false => (SEARCH_RUNS.saturating_sub(self.made.len()) / 2).clamp(MIN_PAIRS, PAIRS),
+        };
+        Ok(if self.differ(&after(&alone.0, suspects), alone, pairs)? {
+            Cause::EarlierTest(suspects[0].clone())
+        } else if self.tally(alone).0 > 0 {
+            self.count_failures(alone)?
+        } else if all.len() > 1 && self.differ(as_it_ran, alone, PAIRS)? {
+            Cause::EarlierTests(all.len())
+        } else {
+            self.count_failures(as_it_ran)?
+        })
+    }
+
+    /// For a failure that has not come again: adds what a replay lacks.
+    fn add(&mut self, as_it_ran: &Named) -> Result<Cause, E> {
+        let mut additions = Vec::new();
+        if self.recording.worker.conditions.forked {
+            let mut forked = as_it_ran.0.clone();
+            forked.conditions.forked = true;
+            additions.push((Cause::Fork, Named(forked, "in a fork".into())));
+        }
+        for (place, (neighbour, _)) in self.recording.neighbours.iter().enumerate() {
+            let trial = Trial {
+                neighbour: Some(place),
+                ..as_it_ran.0.clone()
+            };
+            let name = format!("beside {}", neighbour.id);
+            additions.push((Cause::Neighbour(neighbour.id.clone()), Named(trial, name)));
+        }
+        for (cause, other) in additions {
+            if self.fails(&other)? && self.differ(&other, as_it_ran, PAIRS)? {
+                return Ok(cause);
+            }
+            if self.tally(as_it_ran).0 > 0 {
+                break;
+            }
+        }
+        self.count_failures(as_it_ran)
+    }
+
+    /// How often the trial has failed, and how often it was made.
+    fn tally(&self, Named(trial, _): &Named) -> (usize, usize) {
+        let own = || self.made.iter().filter(|it| it.0 == *trial);
+        (own().filter(|it| it.1).count(), own().count())
+    }
+
+    fn count_failures(&mut self, trial: &Named) -> Result<Cause, E> {
+        while self.tally(trial).1 < RUNS_FOR_FLAKY {
+            self.make(trial)?;
+        }
+        // Where all these runs agree, the others have shown that it can end in both ways.
+        let all = (self.made.iter().filter(|it| it.1).count(), self.made.len());
+        let own = Some(self.tally(trial)).filter(|(failures, runs)| (1..*runs).contains(failures));
+        Ok(match own.unwrap_or(all) {
+            (0, runs) => Cause::Never(runs),
+            (failures, runs) => Cause::Flaky { failures, runs },
+        })
+    }
+}
+
+fn after(trial: &Trial, earlier: &[String]) -> Named {
+    let name = match earlier {
+        [] => "by itself".to_owned(),
+        [one] => format!("after {one}"),
+        all => format!("after {} of the earlier tests", all.len()),
+    };
+    Named(
+        Trial {
+            earlier: earlier.to_vec(),
+            ..trial.clone()
+        },
+        name,
+    )
+}
+
+/// The trials that differ from this one in one thing, each with the cause that its pass would show.
+fn changes(trial: &Trial, pool: &Pool) -> Vec<(Cause, Named)> {
+    let (had, all) = (trial.devices.len(), pool.devices.len());
+    let on = |devices| Trial {
+        devices,
+        ..trial.clone()
+    };
+    let mut changes = Vec::new();
+    let others = (0..all).filter(|it| !trial.devices.contains(it));
+    let others_first = Vec::from_iter(
+        others
+            .clone()
+            .chain(trial.devices.iter().copied().cycle().skip(1).take(had)),
+    );
+    let moved = pool.arrange(others_first[..had].to_vec(), others_first.first().copied());
+    if moved != trial.devices {
+        let only_in = |own: &[usize], other: &[usize]| {
+            let differing = own.iter().filter(|it| !other.contains(it));
+            let places = differing.chain(own.first().filter(|_| had == all));
+            Vec::from_iter(places.map(|&it| pool.devices[it].id.clone()))
+        };
+        let (bad, good) = (
+            only_in(&trial.devices, &moved),
+            only_in(&moved, &trial.devices),
+        );
+        let name = format!("on {}", good.join(", "));
+        changes.push((Cause::Card { bad, good }, Named(on(moved), name)));
+    }
+    let mut numbers = Vec::from_iter(
+        [had + 1, 2 * had, all, 1]
+            .into_iter()
+            .filter(|&it| it != had && (1..=all).contains(&it)),
+    );
+    numbers.dedup();
+    for good in numbers {
+        let devices = Vec::from_iter(
+            trial
+                .devices
+                .iter()
+                .copied()
+                .chain(others.clone())
+                .take(good),
+        );
+        let other = on(pool.arrange(devices, trial.devices.first().copied()));
+        let name = format!("with {}", count(good, "device"));
+        changes.push((Cause::Devices { bad: had, good }, Named(other, name)));
+    }
+    if let Some(mib) = trial.conditions.memory_mib {
+        let mut whole = trial.clone();
+        (whole.conditions.memory_mib, whole.conditions.shared) = (None, false);
+        changes.push((Cause::MemoryCap(mib), Named(whole, "with no cap".into())));
+    }
+    if let Some(&bad) = trial.conditions.variables.get(HASH_SEED) {
+        for good in (1..=OTHER_SEEDS).map(|step| bad.wrapping_add(step)) {
+            let mut other = trial.clone();
+            other.conditions.variables.insert(HASH_SEED.into(), good);
+            changes.push((
+                Cause::HashSeed { bad, good },
+                Named(other, format!("with {HASH_SEED}={good}")),
+            ));
+        }
+    }
+    changes.retain(|(_, Named(trial, _))| trial.shape(pool).is_some());
+    changes
+}

@@ -1,0 +1,58 @@
+//! Which results of a job's earlier tries are reused, and which tests run.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::ending::Signature;
+use super::ids::{FixtureId, PerTest, TestId};
+use super::plan::{Sequence, Test};
+
+/// What the earlier tries have left. It is empty in a first try.
+#[derive(Debug, Clone, Default)]
+pub struct Resumed {
+    /// These have passed, were skipped, or have failed as expected.
+    pub reusable: BTreeSet<TestId>,
+    pub failures: BTreeMap<TestId, EarlierFailure>,
+    /// The shared fixtures whose teardown is still to be seen, each with a test that sets it up.
+    /// One that no test declares has no number.
+    pub unfinished: Vec<(Option<FixtureId>, TestId)>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct EarlierFailure {
+    /// Where it became the verdict, and needed no recheck.
+    pub stood_as: Option<Signature>,
+    /// The last tests that ran before it in its worker.
+    pub before: Vec<TestId>,
+}
+
+impl Resumed {
+    /// Takes the tests that need not run out of the `sequences`, and gives them.
+    pub(super) fn take_reused(
+        &mut self,
+        tests: &PerTest<Test>,
+        sequences: &mut Vec<Sequence>,
+    ) -> BTreeSet<TestId> {
+        let mut reused = std::mem::take(&mut self.reusable);
+        if reused.is_empty() {
+            return reused;
+        }
+        let to_run =
+            (tests.iter()).filter(|(id, it)| !reused.contains(id) && !it.traits.skips_on_pool);
+        let mut used: BTreeSet<FixtureId> =
+            to_run.flat_map(|(_, it)| it.fixtures.to_vec()).collect();
+        for &(fixture, test) in &self.unfinished {
+            if !fixture.is_some_and(|it| used.contains(&it)) {
+                reused.remove(&test);
+                used.extend(tests[test].fixtures.iter());
+            }
+        }
+        sequences.retain_mut(|sequence| {
+            if sequence.is_group && !sequence.tests.iter().all(|it| reused.contains(it)) {
+                sequence.tests.iter().for_each(|it| _ = reused.remove(it));
+            }
+            sequence.tests.retain(|it| !reused.contains(it));
+            !sequence.tests.is_empty()
+        });
+        reused
+    }
+}

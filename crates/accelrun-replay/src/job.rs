@@ -1,0 +1,63 @@
+//! What the pytest plugin is told to run, and what it notes of that. Both go through files.
+
+use std::path::{Path, PathBuf};
+
+use accelrun_core::replay::Outcome;
+use accelrun_core::scheduling::classify::Reported;
+use serde::{Deserialize, Serialize};
+
+/// Holds the path of a [`Job`].
+pub const VARIABLE: &str = "ACCELRUN_REPLAY";
+
+#[derive(Serialize)]
+pub struct Job {
+    /// In order. The last is the one that matters.
+    pub tests: Vec<String>,
+    pub variant: Option<String>,
+    pub imports_from_folder: bool,
+    /// The tests run in a child that is forked after the collection.
+    pub fork: bool,
+    /// The file to which each rank adds its [`Progress`] with the last test.
+    pub progress: PathBuf,
+    pub gate: Option<Gate>,
+}
+
+/// Lets the last tests of several processes begin at given times.
+#[derive(Serialize)]
+pub struct Gate {
+    /// Each process adds a byte to it, and waits until it has `parties` of them.
+    pub file: PathBuf,
+    pub parties: usize,
+    /// How many seconds this process waits after that.
+    pub delay: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Progress {
+    Began {},
+    Ended { outcome: Reported, message: String },
+}
+
+/// What the last test came to in all its `ranks`. `ending` says how their processes ended.
+pub fn outcome(progress: &Path, ranks: usize, ending: String) -> Outcome {
+    let text = std::fs::read_to_string(progress).unwrap_or_default();
+    let (mut began, mut passed) = (0, 0);
+    let mut skip = None;
+    for line in text.lines().flat_map(serde_json::from_str) {
+        match line {
+            Progress::Began {} => began += 1,
+            Progress::Ended { outcome, message } => match outcome {
+                Reported::Failed => return Outcome::Failed(message),
+                Reported::Passed => passed += 1,
+                Reported::Skipped | Reported::Xfailed => skip = Some(message),
+            },
+        }
+    }
+    match skip {
+        Some(reason) => Outcome::NotRun(format!("it is skipped or expected to fail ({reason})")),
+        None if passed == ranks => Outcome::Passed,
+        None if began > passed => Outcome::Failed(ending),
+        None => Outcome::NotRun(ending),
+    }
+}

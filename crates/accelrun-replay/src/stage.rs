@@ -1,0 +1,217 @@
+//! Makes trials of a recording on this host, each under a lease of its own.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::replay::{Outcome, Recording, Trial};
+use accelrun_lease::keeper::{CommandExit, Keeper, Launch, PASSED_ON, lacks_terminal};
+use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_lease::{Client, Ticket, request};
+use accelrun_sys::signals::Signals;
+use accelrun_sys::{Error, poll, readable, tree};
+
+use crate::job;
+use crate::processes::{Processes, progress_file};
+use crate::suite::Suite;
+
+const JOB_NAME: &str = "replay";
+/// A trial counts as hung after this long, and three times as long as the recorded worker took.
+const MIN_TRIAL_SECONDS: f64 = 60.0;
+
+pub struct Stage<'a> {
+    pub recording: &'a Recording,
+    pub suite: Suite,
+    pub client: Client,
+    /// PyTorch, if there is one, is new enough to take a cap.
+    pub torch_cap: bool,
+    /// Tells the user of a wait for devices.
+    pub say: &'a dyn Fn(&str),
+    /// Caught from the first trial on.
+    pub signals: Option<Signals>,
+}
+
+/// How a trial's processes are to run.
+struct Terms {
+    shape: Shape,
+    /// Without one they have the terminal. With one their output goes to a file.
+    deadline: Option<Instant>,
+}
+
+enum Ending {
+    Exit(CommandExit),
+    /// By a signal to this process.
+    Interrupted(CommandExit),
+    Overdue,
+}
+
+impl Stage<'_> {
+    /// Runs in the foreground.
+    pub fn replay(&mut self, trial: &Trial) -> Result<CommandExit, Error> {
+        let (pool, folder) = (&self.client.pool, scratch()?);
+        let pinned = self
+            .recording
+            .own_devices(pool)
+            .and_then(|_| trial.shape(pool));
+        let terms = Terms {
+            shape: pinned.unwrap_or_else(|| trial.shape_anywhere(pool)),
+            deadline: None,
+        };
+        match self.run(trial, &terms, folder.path())? {
+            Ending::Exit(status) | Ending::Interrupted(status) => Ok(status),
+            Ending::Overdue => Err(Error::failure("the wait for devices ran out")),
+        }
+    }
+
+    /// Runs out of sight. `None` if the `deadline` came first.
+    pub fn try_until(
+        &mut self,
+        trial: &Trial,
+        deadline: Instant,
+    ) -> Result<Option<Outcome>, Error> {
+        let (pool, folder) = (&self.client.pool, scratch()?);
+        let terms = Terms {
+            shape: trial
+                .shape(pool)
+                .unwrap_or_else(|| trial.shape_anywhere(pool)),
+            deadline: Some(deadline),
+        };
+        let ending = match self.run(trial, &terms, folder.path())? {
+            Ending::Overdue if Instant::now() >= deadline => return Ok(None),
+            Ending::Overdue => "it hung, and was ended".to_owned(),
+            Ending::Interrupted(_) => return Err(Error::failure("interrupted")),
+            Ending::Exit(status) => {
+                let output = fs::read(folder.path().join("output")).unwrap_or_default();
+                let output = String::from_utf8_lossy(&output);
+                let error = output
+                    .lines()
+                    .rfind(|it| it.starts_with("ERROR") || it.starts_with("E  "));
+                let last = error
+                    .or(output.trim_end().lines().last())
+                    .unwrap_or_default();
+                format!("pytest {status}, after the words {last:?}")
+            }
+        };
+        Ok(Some(job::outcome(
+            &progress_file(folder.path()),
+            trial.conditions.ranks(),
+            ending,
+        )))
+    }
+
+    fn run(&mut self, trial: &Trial, terms: &Terms, folder: &Path) -> Result<Ending, Error> {
+        let Some(ticket) = self.lease(terms)? else {
+            return Ok(Ending::Overdue);
+        };
+        let ports = (trial
+            .neighbour
+            .map(|_| request::ports_only(&self.client, JOB_NAME)))
+        .transpose()?;
+        let processes = Processes {
+            recording: self.recording,
+            suite: &self.suite,
+            client: &self.client,
+            shape: &terms.shape,
+            torch_cap: self.torch_cap,
+            folder,
+        };
+        let (command, placement) = processes.command(trial, &ticket, ports.as_ref())?;
+        let to_file = |_| {
+            let file = File::options()
+                .append(true)
+                .create(true)
+                .open(folder.join("output"))?;
+            std::io::Result::Ok([Stdio::null(), file.try_clone()?.into(), file.into()])
+        };
+        let launch = Launch {
+            command: &command,
+            placement: &placement,
+            own_group: terms.deadline.is_some() || lacks_terminal(),
+            stdio: terms
+                .deadline
+                .map(to_file)
+                .transpose()
+                .map_err(Error::io("keep pytest's output"))?,
+        };
+        let own_group = launch.own_group;
+        tree::adopt_orphans()?;
+        let signals = self
+            .signals
+            .take()
+            .map_or_else(|| Signals::catch(&PASSED_ON), Ok)?;
+        let keeper = Keeper::start(ticket, launch)?;
+        let limit =
+            Duration::try_from_secs_f64(MIN_TRIAL_SECONDS + 3.0 * self.recording.seconds.max(0.0));
+        let limit = limit.ok().and_then(|it| Instant::now().checked_add(it));
+        let ending = wait_for(
+            keeper,
+            &signals,
+            own_group,
+            terms.deadline.map(|it| limit.unwrap_or(it).min(it)),
+        );
+        self.signals = Some(signals);
+        ending
+    }
+
+    /// `None` if the deadline came first.
+    fn lease(&self, terms: &Terms) -> Result<Option<Ticket>, Error> {
+        let (client, shape) = (&self.client, &terms.shape);
+        let left = terms
+            .deadline
+            .map(|it| it.saturating_duration_since(Instant::now()));
+        let (limit, mut ticket) = (
+            WaitLimit::new(left, client.host.env())?,
+            client.ticket(JOB_NAME)?,
+        );
+        let tell = |blocked: &_| (self.say)(&format!("waiting for {shape}: {blocked}"));
+        let cancel = self.signals.as_ref().map(Signals::fd);
+        match wait::acquire(
+            client,
+            &mut ticket,
+            &shape.ask(&client.pool),
+            limit,
+            cancel,
+            tell,
+        ) {
+            Err(accelrun_lease::Error::TimedOut { .. }) => Ok(None),
+            acquired => {
+                (acquired?.map(|_| Some(ticket))).ok_or_else(|| Error::failure("interrupted"))
+            }
+        }
+    }
+}
+
+fn scratch() -> Result<tempfile::TempDir, Error> {
+    tempfile::tempdir().map_err(Error::io("make a temporary folder"))
+}
+
+fn wait_for(
+    keeper: Keeper,
+    signals: &Signals,
+    own_group: bool,
+    deadline: Option<Instant>,
+) -> Result<Ending, Error> {
+    let mut is_interrupted = false;
+    let is_overdue = loop {
+        let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
+        let ready = poll(&mut [readable(keeper.fd()), readable(signals.fd())], left)?;
+        is_interrupted |= keeper.pass_on(signals, own_group);
+        if ready[0] || left == Some(Duration::ZERO) {
+            break !ready[0];
+        }
+    };
+    if is_overdue {
+        keeper.end();
+    }
+    let report = keeper
+        .wait(|| tree::try_end_descendants(tree::GRACE))
+        .report;
+    let report = report.ok_or_else(|| Error::failure("the lease's keeper was killed or failed"))?;
+    Ok(match (is_interrupted, is_overdue) {
+        (true, _) => Ending::Interrupted(report.status),
+        (false, true) => Ending::Overdue,
+        (false, false) => Ending::Exit(report.status),
+    })
+}
