@@ -1,12 +1,18 @@
-"""Headless Chromium, which can resolve no host, and a report's page in it."""
+"""Headless Chromium, which can reach only a test's own server, and a report's page in it."""
 
 import contextlib
 import shutil
 
+import pytest
+from lab import require
+from reports import write_page
 from selenium import webdriver
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import ActionChains
 
 PROGRAMS = shutil.which("chromium"), shutil.which("chromedriver")
+#: The name of a server that a test has started on the loopback address.
+SERVER = "artifacts.test"
+_DRIVER = pytest.StashKey[webdriver.Chrome]()
 #: Where the timeline has a variable's colour: how many pixels, their columns, and one's height.
 PIXELS = """
     const hex = getComputedStyle(document.documentElement).getPropertyValue(arguments[0]);
@@ -26,9 +32,15 @@ def chromium(width=1280, height=800):
     options = webdriver.ChromeOptions()
     options.binary_location = PROGRAMS[0]
     # Its sandbox refuses root, which CI often is. It opens only pages that were just written here.
-    for flag in ["headless", "no-sandbox", "disable-dev-shm-usage", "hide-scrollbars"]:
+    for flag in [
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "hide-scrollbars",
+        "no-proxy-server",
+    ]:
         options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.add_argument(f"--host-resolver-rules=MAP {SERVER} 127.0.0.1, MAP * ~NOTFOUND")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(PROGRAMS[1])) as driver:
         set_size(driver, width, height)
@@ -56,7 +68,8 @@ class Page:
     def __init__(self, driver, address):
         self.driver = driver
         # Or an address that differs only after its "#" would not load the page anew.
-        driver.get("about:blank")
+        if driver.current_url.partition("#")[0] == address.partition("#")[0]:
+            driver.get("about:blank")
         driver.get(address)
         settle(driver)
 
@@ -73,6 +86,20 @@ class Page:
             return rows.filter((row) => row.offsetParent).map((row) => row.innerText);
         """
         return [" ".join(text.split()) for text in self.script(script, self[id])]
+
+    def text(self, selector):
+        """Exactly as it is written there, or None if there is no such element."""
+        return self.script("return document.querySelector(arguments[0])?.textContent", selector)
+
+    def focused(self):
+        return self.driver.switch_to.active_element
+
+    def go(self, steps):
+        """Back or forward. It fails if that leaves the page."""
+        self.driver.execute_async_script(
+            "addEventListener('popstate', () => arguments[1]()); history.go(arguments[0])", steps
+        )
+        settle(self.driver)
 
     def link(self, id, text):
         return self[id].find_element("partial link text", text)
@@ -108,7 +135,13 @@ class Page:
         ActionChains(self.driver).send_keys(key).perform()
 
     def search(self, text):
-        self["search"].send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.DELETE, text)
+        """All at once, as if pasted, which is far quicker than a key at a time."""
+        script = """
+            arguments[0].focus();
+            arguments[0].select();
+            document.execCommand("insertText", false, arguments[1]);
+        """
+        self.script(script, self["search"], text)
         return self.rows("tests")
 
     def is_clean(self):
@@ -118,3 +151,32 @@ class Page:
         assert log == [], log
         assert self.script("return performance.getEntriesByType('resource')") == []
         return self.script("return !window.hit && !document.images.length")
+
+
+@pytest.fixture
+def driver(pytestconfig):
+    """One browser serves every module. A wider scope would give each importer its own."""
+    if _DRIVER not in pytestconfig.stash:
+        require(all(PROGRAMS), "chromium and chromedriver")
+        stack = contextlib.ExitStack()
+        pytestconfig.add_cleanup(stack.close)
+        pytestconfig.stash[_DRIVER] = stack.enter_context(chromium())
+    return pytestconfig.stash[_DRIVER]
+
+
+@pytest.fixture
+def visit(lab, driver):
+    """Opens a page of the project, or that of a report. The last one must end clean."""
+    pages = []
+
+    def visit(what, width=1280, name=None):
+        if isinstance(what, dict):
+            name = name or f"made-{len(pages)}.html"
+            write_page(lab, what, name)
+            what = name
+        set_size(driver, width, 800)
+        pages.append(Page(driver, (lab.project / what).as_uri()))
+        return pages[-1]
+
+    yield visit
+    assert not pages or pages[-1].is_clean()

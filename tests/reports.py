@@ -2,6 +2,9 @@
 
 import json
 
+from lab import REPOSITORY
+
+RELEASED = REPOSITORY / "tests/released"
 REPORT = "--accel-report=run.json"
 #: One test for each way to end. `test_wide` needs a second attempt if it is given one device.
 EVERY_ENDING = """
@@ -76,3 +79,44 @@ def own_attempts(lab, name):
     test = by_name(load(lab))[name]
     log = test.get("attempt_log", [{"why": "first", "outcome": test["outcome"]}])
     return [(it["why"], it["outcome"]) for it in log if it["why"] != "for-another-test"]
+
+
+def cards(*numbers):
+    return [f"sim-nvidia-{number}" for number in numbers]
+
+
+def made_up(tests, seconds=100, devices=2):
+    """A run. Each test is the keys in which it differs from a pass of a second."""
+    report = json.loads((RELEASED / "0.1/report.json").read_text())
+    report["runs"][0] |= {"seconds": seconds, "workers": [], "waits": [], "errors": []}
+    pool = report["runs"][0]["pool"]
+    card = pool["devices"][0]
+    pool["devices"] = [card | {"id": cards(n)[0], "selector": str(n)} for n in range(devices)]
+    plain = {"outcome": "passed", "devices": ["sim-nvidia-0"], "seconds": 1, "attempts": 1}
+    numbered = ({"id": f"t.py::test_{n}", "start": n, **test} for n, test in enumerate(tests))
+    return report | {"tests": [plain | test for test in numbered]}
+
+
+def failure(**keys):
+    return {"outcome": "failed", "reason": "ValueError: no", "text": "E  traceback\n" * 60, **keys}
+
+
+def attempt(why, outcome, start, error=None, on=(0,)):
+    where = {"devices": cards(*on), "start": start, "seconds": 10}
+    return {"why": why, "outcome": outcome, "error": error, **where}
+
+
+def retried(*log, verdict=-1):
+    own = {key: log[verdict][key] for key in ("outcome", "devices", "start", "seconds")}
+    return {**own, "attempts": len(log), "attempt_log": log}
+
+
+def invocation(*arguments):
+    folders = {"folder": "/src/app/tests", "root": "/src/app", "imports_from_folder": False}
+    return {"arguments": arguments, "python": "3.12.4", "commit": "abc123", **folders}
+
+
+def write_page(lab, report, name):
+    lab.write("made.json", json.dumps(report))
+    lab.accelrun("report", "made.json", "--html=made.html").expect(0)
+    (lab.project / "made.html").rename(lab.write(name, ""))

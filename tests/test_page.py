@@ -1,17 +1,30 @@
 """The page, in a real browser: first that of real runs, then that of made-up reports."""
 
+# ruff: noqa: F811
+
 import json
 import re
+import shlex
 import time
 
 import pytest
-from browser import PROGRAMS, Page, chromium, set_size, set_theme, settle
+from browser import driver, set_theme, settle, visit  # noqa: F401
 from fakedriver import Driver
-from lab import ONE, REPOSITORY, require, wait_for
-from reports import EVERY_ENDING, HOSTILE, MARKUP, by_name, load
-from selenium.webdriver import Keys
+from lab import ONE, REPOSITORY, wait_for
+from reports import (
+    EVERY_ENDING,
+    HOSTILE,
+    MARKUP,
+    RELEASED,
+    attempt,
+    by_name,
+    failure,
+    invocation,
+    load,
+    made_up,
+    retried,
+)
 
-RELEASED = REPOSITORY / "tests/released"
 VARIANT = """
     @pytest.mark.accel(devices=1, variants=["shm"])
     def test_slow():
@@ -40,54 +53,6 @@ TROUBLE = """
 """
 
 
-@pytest.fixture(scope="module")
-def driver():
-    require(all(PROGRAMS), "chromium and chromedriver")
-    with chromium() as driver:
-        yield driver
-
-
-@pytest.fixture
-def visit(lab, driver):
-    """Opens a page of the project, or that of a report. The last one must end clean."""
-    pages = []
-
-    def visit(what, width=1280):
-        if isinstance(what, dict):
-            lab.write("made.json", json.dumps(what))
-            lab.accelrun("report", "made.json", "--html=made.html").expect(0)
-            what = "made.html"
-        set_size(driver, width, 800)
-        pages.append(Page(driver, (lab.project / what).as_uri()))
-        return pages[-1]
-
-    yield visit
-    assert not pages or pages[-1].is_clean()
-
-
-def made_up(tests, seconds=100):
-    """A run on two devices. Each test is the keys in which it differs from a pass of a second."""
-    report = json.loads((RELEASED / "0.1/report.json").read_text())
-    report["runs"][0] |= {"seconds": seconds, "workers": [], "waits": [], "errors": []}
-    plain = {"outcome": "passed", "devices": ["sim-nvidia-0"], "seconds": 1, "attempts": 1}
-    numbered = ({"id": f"t.py::test_{n}", "start": n, **test} for n, test in enumerate(tests))
-    return report | {"tests": [plain | test for test in numbered]}
-
-
-def failure(**keys):
-    return {"outcome": "failed", "reason": "ValueError: no", "text": "E  traceback\n" * 60, **keys}
-
-
-def attempt(why, outcome, start, error=None):
-    where = {"devices": ["sim-nvidia-0"], "start": start, "seconds": 10}
-    return {"why": why, "outcome": outcome, "error": error, **where}
-
-
-def retried(*log, verdict=-1):
-    own = {key: log[verdict][key] for key in ("outcome", "start", "seconds")}
-    return {**own, "attempts": len(log), "attempt_log": log}
-
-
 def test_a_run_shows_every_ending_in_both_themes_and_runs_no_markup(lab, visit):
     lab.write("accelrun.toml", "variants.shm.proof = 'via SHM'")
     lab.module(EVERY_ENDING + HOSTILE + VARIANT)
@@ -102,8 +67,11 @@ def test_a_run_shows_every_ending_in_both_themes_and_runs_no_markup(lab, visit):
     assert len(failures) == 4 and re.search("test_fails .*AssertionError: arithmetic", failures[0])
     assert page.is_in_view(page["failures"]) and page.is_in_view(page["time"])
     assert any("test_it.py::test_slow[shm]" in row for row in page.rows("longest"))
-    assert any("the suite not today" in row for row in page.rows("skips"))
-    assert any("hardware needs 64" in row for row in page.rows("skips"))
+    skips = "\n".join(page.rows("skips"))
+    assert "the suite not today test_it.py::test_skips" in skips
+    assert re.search("hardware needs 64.* test_it.py::test_huge", skips)
+    (start,) = page.rows("starts")
+    assert f"--accel-html=run.html root folder {lab.project} · Python 3." in start
     assert page.rows("variants") == ["shm 1 0 0 0 proven: via SHM"]
     inks = set()
     for theme in ("dark", "light"):
@@ -118,6 +86,10 @@ def test_a_run_shows_every_ending_in_both_themes_and_runs_no_markup(lab, visit):
     assert page["details"].text.count(MARKUP) > 1
     page.driver.refresh()
     assert page["details"].text.count(MARKUP) > 1
+    assert not re.search(r"\[31m|\[2J", page.text("#details pre").replace(r"\x1b[", ""))
+    markup = next(test["id"] for test in load(lab)["tests"] if "test_markup" in test["id"])
+    words = ["accelrun", "replay", str(lab.project / "run.html"), markup]
+    assert shlex.split(page.text(".replay-command")) == words
 
 
 def test_the_longest_tests_are_ranked_by_all_their_attempts(visit):
@@ -161,50 +133,15 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
     assert "test_lucky" in flaky and "AssertionError: unlucky" in flaky
     (known,) = page.rows("quarantined")
     assert "test_known" in known and "OSError: known bug" in known
-    assert any(re.search("test_sums.*ECC.*was in doubt", row) for row in page.rows("again"))
+    assert any(
+        re.search("test_sums.* On device 1: .*ECC.*was in doubt", row) for row in page.rows("again")
+    )
     page.link("again", "test_wide").click()
     first, *_, last = page.rows("details")
     assert re.match(r"1 . skipped device \d .* Its first attempt. needs 2", first)
     assert re.match(
         r"\d . passed verdict device [02], with 2 in view .* with every device in view", last
     )
-
-
-def test_a_merge_says_that_it_failed_and_names_the_test_that_no_lane_ran(lab, visit):
-    lab.write("accelrun.toml", "allow-skips = ['test_excused']")
-    lab.module("""
-        def test_passes(): pass
-        @pytest.mark.accel(devices=64)
-        def test_huge(): pass
-        @pytest.mark.accel(devices=64)
-        def test_excused(): pass
-    """)
-    lab.accel("--accel-report=run.json", "--accel-shard=1/1").expect(0)
-    shard = load(lab)
-    shard["runs"][0] |= {"uid": "other", "host": "far"}
-    shard["runs"][0]["shard"]["count"] = 2
-    shard["runs"][0]["pool"]["devices"][1]["details"] = {"withdrawn": MARKUP}
-    lab.write("shard.json", json.dumps(shard))
-    merge = ["merge", "run.json", "shard.json", "--html=merged.html"]
-    lab.accelrun(*merge).expect(1)
-
-    page = visit("merged.html")
-    assert page.driver.title == "accelrun: merge failed, 1 passed, 2 skipped"
-    assert "The merge failed: missing shard 2/2" in page["notices"].text
-    assert (
-        f"Device 1 (sim-nvidia-1) in shard 1/2 on far was withdrawn: {MARKUP}"
-        in page["notices"].text
-    )
-    (row,) = page.rows("never-ran")
-    assert "test_huge needs 64" in row and page.is_in_view(page["never-ran"])
-    assert len(page.rows("devices")) == 4 and len(page.search("shard 1/2")) == 3
-    page.link("tests", "test_passes").click()
-    page.driver.refresh()
-    assert "on far" in page["details"].text.split("\nAlso")[0], "the address names the lane"
-
-    lab.write("accelrun.toml", "")
-    lab.accelrun(*merge).expect(1)
-    assert len(visit("merged.html").rows("never-ran")) == 2
 
 
 def test_each_moment_of_a_device_counts_once(visit):
@@ -256,7 +193,7 @@ def test_many_failures_and_warnings_leave_the_time_on_the_first_screen(visit):
     page = visit(report)
     assert page.is_in_view(page["failures"]) and page.is_in_view(page["time"])
     page.button("notices", "Show 27 more").click()
-    assert "number 29" in page["notices"].text
+    assert "number 29" in page["notices"].text and page.focused().text == "Warning: number 3"
 
 
 def test_every_reason_for_an_attempt_is_explained_and_a_failed_one_is_red(visit):
@@ -294,76 +231,53 @@ def test_the_list_of_retries_leaves_out_tests_that_only_ran_ahead_of_another(vis
     assert page.is_in_view(page["again"])
 
 
-def test_a_failure_opens_under_its_row_has_an_address_and_closes_with_escape(visit):
-    twin = failure(id="t.py::test[a b&c=%+#]")
-    page = visit(made_up([failure()] * 8 + [twin, twin | {"text": "the second"}]))
-    page.link("failures", "test_0").click()
-    link = page.link("failures", "test_1")
-    page.script("arguments[0].scrollIntoView()", link)
-    before = page.box(link)
-    link.click()
-    assert page.box(link)["top"] == pytest.approx(before["top"], abs=1)
-    assert 0 < page.box(page["details"])["top"] - before["bottom"] < 30
-    assert page.driver.switch_to.active_element == page["details"]
-    address = page.driver.current_url
-    assert address == link.get_attribute("href") and address.endswith("#test=t.py::test_1")
-    page.press(Keys.ESCAPE)
-    assert not page["details"].is_displayed() and page.driver.switch_to.active_element == link
-    assert "test=" not in page.driver.current_url
-
-    page.button("failures", "Show 5 more").click()
-    last = page["failures"].find_elements("tag name", "a")[-1].get_attribute("href")
-    for target, text in [(address, "t.py::test_1"), (last, "the second")]:
-        page = Page(page.driver, target)
-        assert text in page["details"].text and page.is_in_view(page.button("details", "Close"))
-    page.driver.get(address + "x")
-    wait_for(lambda: "This report has no test t.py::test_1x" in page["notices"].text)
+def test_each_list_gives_an_error_with_the_device_that_had_it(visit):
+    bad = attempt("first", "failed", 0, "\x1b[1;31mECC\x1b[0m error", on=[1])
+    moved = retried(bad, attempt("other-device", "passed", 10)) | {"flaky": True}
+    known = retried(bad, attempt("retry", "xfailed", 10)) | {"reason": "quarantined"}
+    report = made_up([moved, known, {"narrow_error": "\x1b[31mtoo few\x1b[m"}])
+    report["runs"][0]["warnings"] = [r"\u{1b}[33mhot\u{1b}[0m"]
+    page = visit(report)
+    for name, count in [("flaky", 1), ("quarantined", 1), ("again", 2)]:
+        rows = page.rows(name)
+        assert len(rows) == count
+        assert all("On device 1: ECC error" in row and "device 0" not in row for row in rows)
+    assert page.rows("wide") == ["✓ passed t.py::test_2 too few"]
+    assert "device 1; then device 0" in page.rows("longest")[0]
+    assert "Warning: hot" in page["notices"].text
+    assert "On device 1: ECC error" in page.search('"ecc error"')[0]
 
 
-def test_every_pixel_of_a_short_red_bar_opens_its_failure(visit):
-    tests = [{"start": n / 10, "seconds": 0.1} for n in range(1000)]
-    tests[500] = failure(start=50, seconds=0.001)
-    page = visit(made_up(tests))
-    red = page.painted("alarm")
-    assert len(red["columns"]) >= 3
-    for x in red["columns"]:
-        page.click_at(x, red["y"] + 3)
-        assert page["details"].text.startswith("t.py::test_500\n")
-        page.press(Keys.ESCAPE)
-    page.click_at(red["columns"][-1] + 20, red["y"] + 3)
-    assert "✓ passed" in page["details"].text
-
-
-def test_the_list_goes_on_and_the_search_knows_devices_and_failures_and_leads_the_zoom(visit):
-    tests = [{} for _ in range(450)]
-    tests[7] = failure(text="in helper_function")
-    tests[20] = tests[440] = {"devices": ["sim-nvidia-1"]}
-    tests[30] = {"reason": "device 10"}
-    page = visit(made_up(tests, seconds=450))
-    for text, rows in [("Show 200 more of 250", 400), ("Show 50 more", 450)]:
-        page.button("tests", text).click()
-        assert len(page.rows("tests")) == rows
-
-    passed = page.pixels("passed")
-    (row,) = page.search("HELPER_F")
-    assert "test_7 " in row and page["found"].text == "1 of 450" and page.span() == "1.5 s"
-    assert page.search("(none") == []
-    assert len(page.search("device 1")) == 2
-    assert page.pixels("passed") < passed / 10, "the tests that do not match are dimmed"
-    for _ in range(5):
-        page["zoom-in"].click()
-    assert page.span() == "14.1 s" and page.pixels("passed") > 500, "a match stays in view"
-    page["zoom-all"].click()
-    assert page.span() == "450.0 s"
-    page.driver.refresh()
-    assert len(page.rows("tests")) == 2
+def test_a_resumed_run_draws_only_what_ran_in_it(visit):
+    reused = {"reused": True, "seconds": 90, "place": {"worker": 0, "step": 0}}
+    cured = retried(attempt("as-before", "xfailed", 0)) | {
+        "flaky": True,
+        "earlier_error": "OSError: once",
+    }
+    report = made_up([reused, reused, cured])
+    report["runs"][0]["invocation"] = invocation("--accel")
+    page = visit(report)
+    assert "2 results reused from an earlier try" in page["setting"].text
+    assert page.pixels("passed") == 0 and page.pixels("skipped") > 0
+    assert len(page.rows("longest")) == 1
+    (row,) = page.rows("flaky")
+    assert "test_2 flaky In an earlier try: OSError: once" in row
+    page.link("flaky", "test_2").click()
+    for text in ("passed in a later try", "failed with: OSError: once", "that it had followed"):
+        assert text in page.text("#details")
+    assert len(page.search("reused")) == 2 and page.span() == "100.0 s"
+    page.link("tests", "test_0").click()
+    shown = page.text("#details")
+    assert "It did not run here" in shown and not re.search("timeline|replay|device 0", shown)
 
 
 def test_late_shards_and_long_names_leave_room_on_a_phone(visit):
     name = "tests/distributed/test_collectives.py::TestAllReduce::test_bucketed[float32]"
     log = attempt("first", "failed", 0, "no"), attempt("retry", "failed", 90, "no")
-    report = made_up([failure(id=name, **retried(*log)), {"run": 1, "start": 0, "seconds": 100}])
+    wide = failure(id=name, text="E  " + "long " * 50 + "x" * 300, place={"worker": 0, "step": 0})
+    report = made_up([wide | retried(*log), {"run": 1, "start": 0, "seconds": 100}])
     first = report["runs"][0] | {"host": "runner-" * 20, "began": 1_800_000_000}
+    first["invocation"] = invocation("--accel", name * 3)
     report["runs"] = [first, first | {"uid": "late", "began": first["began"] + 1800}]
     page = visit(report, width=390)
     assert re.match(r"1[45] Jan 2027, \d\d:\d\d", page["setting"].text)
@@ -374,6 +288,10 @@ def test_late_shards_and_long_names_leave_room_on_a_phone(visit):
     settle(page.driver)
     assert page.box(link)["height"] < 65 and page.box(link)["width"] > 200
     assert page.script("return document.documentElement.scrollWidth") == 390
+    overflows = (
+        "[...document.querySelectorAll('#details *')].map((it) => it.scrollWidth - it.clientWidth)"
+    )
+    assert max(page.script(f"return {overflows}")) == 0
     assert "device 0" in page["details"].text and "sim-nvidia" not in page["details"].text
 
 

@@ -1,4 +1,5 @@
 // The page's address, which holds the open test and the search: `#test=ID&result=2&search=WORDS`.
+// Each change that the reader makes is a step of the browser's history.
 
 const escaped = (text) => encodeURIComponent(text).replaceAll("%2F", "/").replaceAll("%3A", ":");
 
@@ -15,5 +16,11 @@ function readAddress() {
 }
 
 function writeAddress() {
-  history.replaceState(null, "", addressOf(view.chosen, byId("search").value));
+  history.replaceState(history.state, "", addressOf(view.chosen, byId("search").value));
+}
+
+// Lets Back return to the page as it is now, so it must come before the change.
+function addStep(state = null) {
+  history.scrollRestoration = "auto";
+  history.pushState(state, "");
 }

@@ -9,19 +9,25 @@ function attemptsTable(test) {
   return fillTable(element("table"), [
     ["Attempt", (attempt) => test.log.indexOf(attempt) + 1, "named"],
     ["Outcome", (attempt) => [outcomeLabel(attempt.outcome), ...marks(attempt)]],
-    ["Where", (attempt) => devicesName(runOf(test), attempt), "place.short"],
+    ["Where", (attempt) => whereOf(test, attempt), "place.short"],
     ["Time", (attempt) => clock(attempt.seconds)],
     ["Why it ran", (attempt) => explain(attempt.why), "long"],
     ["Error or reason", (attempt) => attempt.error ?? "", "long"],
   ], test.log, MORE_ROWS);
 }
 
+function whyFlaky(test) {
+  if (isFailure(test.outcome)) return "it also passed, but nothing explains its failure, so that stands.";
+  const wasRetried = test.log.some(({ why }) => why === "retry");
+  return `it failed, and then passed ${test.earlier_error && !wasRetried ? "in a later try of the job" : "on a declared retry"}.`;
+}
+
 function remarksOn(test) {
   const reruns = test.attempts - test.log.length;
   return [
-    test.attempts > 1 && isFlaky(test) && (isFailure(test.outcome)
-      ? "It is flaky: it also passed, but nothing explains its failure, so that stands."
-      : "It is flaky: it failed, and then passed on a declared retry."),
+    test.reused && "It did not run here. Its result and its times are reused from an earlier try of the job.",
+    isFlaky(test) && `It is flaky: ${whyFlaky(test)}`,
+    test.earlier_error && `In an earlier try of the job it failed with: ${test.earlier_error}`,
     isQuarantined(test) && "It is quarantined, so a failure of it does not fail the run.",
     test.narrow_error && `It gets all devices, since it once failed on fewer. That may be a real bug: ${test.narrow_error}`,
     reruns > 0 && `A plugin ran it ${plural(reruns, "more time")} inside its worker.`,
@@ -35,25 +41,32 @@ function otherResults(test) {
   return others.slice(0, MORE_ROWS).map(line);
 }
 
+// The focus goes along, so that the keys move and zoom the timeline.
+function showOnTimeline(test) {
+  addStep();
+  showTests(new Set([test]));
+  giveFocus(canvas);
+  scroller.scrollIntoView({ block: "center" });
+}
+
 function fillDetails(test) {
   const facts = [
     test.start === null ? "never started" : clock(test.seconds), placeOf(test),
     test.ranks && plural(test.ranks, "rank"), test.peak_memory_mib !== null && `peak ${test.peak_memory_mib} MiB`,
   ];
-  const onTimeline = () => {
-    showTests(new Set([test]));
-    scroller.scrollIntoView({ block: "center" });
-  };
+  const { invocation } = runOf(test);
   const text = test.text ?? (isQuarantined(test) ? null : test.reason);
   details.replaceChildren(...[
     element("div.title", element("strong", ...breakable(test.id)), element("span",
-      ...(test.log.length ? [button("button", "Show on the timeline", onTimeline), " "] : []),
+      ...(attemptsHere(test).length ? [button("button", "Show on the timeline", () => showOnTimeline(test)), " "] : []),
       button("button", "Close", closeDetails))),
     element("p", outcomeLabel(test.outcome), ...facts.filter(Boolean).map((fact) => ` · ${fact}`)),
     ...remarksOn(test).map((remark) => element("p", remark)),
     ...otherResults(test),
     text && element("pre", text),
-    test.log.length > 1 && attemptsTable(test),
+    test.log.some(({ why }, place) => place > 0 || why !== "first") && attemptsTable(test),
+    ...commandsFor(test),
+    ...(invocation ? [element("p", "Its run was started with:"), describeStart(invocation)] : []),
   ].filter(Boolean));
 }
 
@@ -61,7 +74,7 @@ function fillDetails(test) {
 function openDetails(test, from) {
   const before = from?.getBoundingClientRect().top;
   hideDetails();
-  [view.chosen, openedFrom] = [test, from];
+  [view.chosen, openedFrom, test.lastOpenedFrom] = [test, from, from];
   const row = from?.closest("tr");
   if (row) {
     detailsRow.firstChild.colSpan = row.cells.length;
@@ -78,6 +91,11 @@ function openDetails(test, from) {
   if (from) scrollBy(0, from.getBoundingClientRect().top - before);
   const lacking = details.getBoundingClientRect().top + 120 - innerHeight;
   if (lacking > 0) scrollBy(0, lacking);
+}
+
+function chooseTest(test, from) {
+  if (test !== view.chosen) addStep();
+  openDetails(test, from);
   writeAddress();
 }
 
@@ -92,9 +110,10 @@ function hideDetails() {
 
 function closeDetails() {
   if (!view.chosen) return;
-  const back = openedFrom;
+  const back = openedFrom ?? byId("search");
+  addStep();
   hideDetails();
-  back?.focus();
+  back.focus();
   writeAddress();
 }
 
@@ -105,17 +124,7 @@ function linkTo(test, label, under) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
     if (openedFrom === link) closeDetails();
-    else openDetails(test, under ? under() : link);
+    else chooseTest(test, under ? under() : link);
   };
   return link;
 }
-
-// Columns that the tables of tests share.
-const OUTCOME = ["Outcome", (test) => outcomeLabel(test.outcome)];
-const TEST = ["Test", (test) => [
-  linkTo(test, breakable(test.id)), ...tagsOf(test).flatMap((tag) => [" ", element("span.tag", tag)]),
-], "long.name"];
-const WHERE = ["Where", placeOf, "place"];
-const TIME = ["Time", (test) => (test.start === null ? "" : clock(test.seconds))];
-const brief = (heading, text) => [heading, (item) => element("div.brief", firstLine(text(item))), "long"];
-const REASON = brief("Reason", (test) => test.reason);

@@ -2,6 +2,7 @@
 
 const byId = (id) => document.getElementById(id);
 const MORE_ROWS = 200;
+const moreText = (left) => (left > MORE_ROWS ? `Show ${MORE_ROWS} more of ${number(left)}` : `Show ${left} more`);
 
 // `name` is a tag, and then its classes, with dots between.
 function element(name, ...children) {
@@ -38,8 +39,10 @@ function fillTable(table, columns, items, atFirst) {
     foot.replaceChildren();
     const left = items.length - shown;
     if (left) {
-      const text = left > MORE_ROWS ? `Show ${MORE_ROWS} more of ${number(left)}` : `Show ${left} more`;
-      const more = button("button.plain", text, () => extend(MORE_ROWS)[0].querySelector("a")?.focus());
+      const more = button("button.plain", moreText(left), () => {
+        const [first] = extend(MORE_ROWS);
+        giveFocus(first.querySelector("a") ?? first);
+      });
       foot.append(element("tr", Object.assign(element("td", more), { colSpan: columns.length })));
     }
     return added;
@@ -56,9 +59,13 @@ function fillSection(id, columns, items, atFirst = 5) {
   fillTable(byId(id), columns, items, atFirst).parentElement.hidden = items.length === 0;
 }
 
+function giveFocus(target) {
+  if (target.tabIndex < 0) target.tabIndex = -1;
+  target.focus({ preventScroll: true });
+}
+
 function jumpTo(id) {
   const section = byId(id).closest("section");
-  section.tabIndex = -1;
-  section.focus({ preventScroll: true });
+  giveFocus(section);
   section.scrollIntoView();
 }

@@ -1,23 +1,15 @@
-// The report, and what follows from it for each test.
+// What follows from the report for each test.
 
-const report = JSON.parse(document.getElementById("report").textContent);
-const several = report.runs.length > 1;
+const runOf = (test) => report.runs[test.run ?? 0];
 
-function grouped(items, key) {
-  const groups = new Map();
-  for (const item of items) {
-    const name = key(item);
-    if (!groups.has(name)) groups.set(name, []);
-    groups.get(name).push(item);
-  }
-  return groups;
+function resultsOf(test) {
+  const all = [test, ...(test.other_runs ?? [])];
+  if (!test.collector) return all;
+  // Every shard collects every module, and once for each lane is enough to show how that ended.
+  return [...grouped(all, (result) => laneOf(runOf(result))).values()].map(([first]) => first);
 }
 
-const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
-const distinct = (items) => [...new Set(items)];
-
-// Every shard collects a module that is skipped, and once is enough to show it.
-const resultsOf = (test) => (test.collector ? [test] : [test, ...(test.other_runs ?? [])]);
+for (const test of report.tests) test.isDeciding = true;
 const results = report.tests.flatMap(resultsOf);
 // One id has several results after a merge of lanes, and where pytest gave two tests the same id.
 const resultsById = grouped(results, (test) => test.id);
@@ -25,16 +17,8 @@ const resultsById = grouped(results, (test) => test.id);
 const outcomeOrder = Object.fromEntries(Object.keys(KINDS).map((kind, place) => [kind, place]));
 const failuresFirst = (tests) => [...tests].sort((a, b) => outcomeOrder[a.outcome] - outcomeOrder[b.outcome]);
 
-const runOf = (test) => report.runs[test.run ?? 0];
-const shardName = ({ shard }) => (shard ? `shard ${shard.index}/${shard.count}` : "the run");
-for (const alike of grouped(report.runs, (run) => `${shardName(run)} ${run.host}`).values()) {
-  for (const run of alike) {
-    const what = shardName(run) + (alike.length > 1 ? ` (no. ${report.runs.indexOf(run) + 1})` : "");
-    run.name = `${what} on ${run.host}`;
-    // A runner's name can be longer than a test's, and its end is what differs.
-    run.shortName = run.host.length > 20 ? `${what} on ${run.host.slice(0, 9)}…${run.host.slice(-9)}` : run.name;
-    run.deviceNames = new Map(run.pool.devices.map((device) => [device.id, `device ${device.selector}`]));
-  }
+for (const run of report.runs) {
+  run.deviceNames = new Map(run.pool.devices.map((device) => [device.id, `device ${device.selector}`]));
 }
 
 const deviceName = (run, id) => run.deviceNames.get(id) ?? id;
@@ -50,8 +34,11 @@ function devicesName(run, { devices: ids, rotated }) {
   return `devices ${selectors.sort((a, b) => a - b).join(", ")}`;
 }
 
-function placeOf(test) {
-  const devices = test.start === null ? "" : devicesName(runOf(test), test);
+// An earlier try may have had another host, whose devices the report does not know.
+const whereOf = (test, attempt) => (test.reused ? EARLIER_TRY : devicesName(runOf(test), attempt));
+
+function placeOf(test, attempts = test.start === null ? [] : [test]) {
+  const devices = distinct(attempts.map((attempt) => whereOf(test, attempt))).join("; then ");
   return [devices, several && runOf(test).shortName].filter(Boolean).join(" in ");
 }
 
@@ -67,10 +54,11 @@ function attemptsOf(test) {
 
 for (const test of results) test.log = attemptsOf(test);
 
+// The times of a reused result are not this run's.
+const attemptsHere = (test) => (test.reused ? [] : test.log);
 const isVerdict = (test, attempt) => attempt.start === test.start;
 const isQuarantined = (test) => test.reason === "quarantined";
-const firstError = (test) => test.log.find((attempt) => isFailure(attempt.outcome))?.error;
-
+const skipCause = (test) => (test.unmet ? "hardware" : "the suite");
 const isFlaky = (test) => Boolean(test.flaky);
 
 function tagsOf(test) {
@@ -79,6 +67,7 @@ function tagsOf(test) {
     test.attempts > 1 && plural(test.attempts, "attempt"),
     isFlaky(test) && "flaky",
     isQuarantined(test) && "quarantined",
+    test.reused && "reused",
   ].filter(Boolean);
 }
 

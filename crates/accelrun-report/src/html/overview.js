@@ -11,12 +11,14 @@ function showHeading() {
 
   const pools = [...grouped(report.runs, (run) => poolName(run.pool))]
     .map(([pool, runs]) => (several ? `${plural(runs.length, "run")} on ${pool}` : pool));
+  const reused = results.filter((test) => test.reused).length;
   byId("setting").textContent = [
     date(report.runs.reduce((first, run) => Math.min(first, run.began), Infinity)),
     !several && (report.runs[0].shard ? report.runs[0].name : report.runs[0].host),
     pools.join(", "),
     `${plural(sum(report.runs, (run) => run.workers.length), "worker")} started`,
     several ? `the longest run took ${clock(end)}` : clock(end),
+    reused > 0 && `${plural(reused, "result")} reused from ${EARLIER_TRY}`,
   ].filter(Boolean).join(" · ");
 }
 
@@ -45,13 +47,16 @@ function showNotices() {
   const more = button("button.plain", `Show ${plural(all.length - shown, "more notice")}`, () => {
     more.remove();
     for (const one of all.slice(shown)) byId("notices").append(one);
+    giveFocus(all[shown]);
   });
   const quiet = all.slice(shown).some((one) => one.textContent === remarks) ? remarks : "";
   byId("notices").append(more, " ", element("span.soft", quiet));
 }
 
 function showFailures() {
-  const failures = failuresFirst(report.tests.filter(({ outcome }) => isFailure(outcome) || outcome === "unfinished"));
+  const endedBadly = ({ outcome }) => isFailure(outcome) || outcome === "unfinished";
+  // A test has a row for each lane in which it failed, and these stay together.
+  const failures = failuresFirst(report.tests.filter(endedBadly)).flatMap(resultsOf).filter(endedBadly);
   const skipped = neverRan();
   fillSection("failures", [OUTCOME, TEST, REASON, WHERE], failures, skipped.length ? 3 : 5);
   const reasons = (test) => distinct(resultsOf(test).map((result) => firstLine(result.reason))).join("; ");

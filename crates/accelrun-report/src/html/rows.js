@@ -17,6 +17,14 @@ function kindOf(test, attempt) {
   return isFailure(attempt.outcome) && !isFailure(test.outcome) ? "failed, but set aside" : attempt.outcome;
 }
 
+const titleRow = (name) => ({ name, bars: [], tracks: [], isTitle: true });
+
+// One row for each lane, since a lane can lack thousands of shards.
+function missingRow([beside, shards]) {
+  const numbers = shards.map(({ index }) => `${index}/${beside.shard.count}`).join(", ");
+  return { ...titleRow(withTraits(`Missing: shard ${numbers}`, beside.traits)), isMissing: true };
+}
+
 function rowsOf(run, tests) {
   const row = (name, device) => ({ name, device, run, bars: [] });
   const ofDevices = new Map(run.pool.devices.map((device) => [device.id, row(deviceName(run, device.id), device)]));
@@ -33,7 +41,7 @@ function rowsOf(run, tests) {
     waits.bars.push({ from: start, to: start + seconds, kind: "wait for another job", use: USE.waiting, name: "" });
   }
   for (const test of tests) {
-    for (const attempt of test.log) {
+    for (const attempt of attemptsHere(test)) {
       const [from, use] = [attempt.start, attempt.why === "first" ? USE.tests : USE.retries];
       add(usedDevices(attempt), { from, to: from + attempt.seconds, kind: kindOf(test, attempt), use, test, attempt });
     }
@@ -45,10 +53,14 @@ function rowsOf(run, tests) {
     timed.time = addUp(timed.bars.concat(waits.bars), run.seconds);
   }
   run.time = average(all.filter((one) => one.time));
-  const title = several ? [{ ...row(`${run.name} · ${poolName(run.pool)}`), tracks: [], isTitle: true }] : [];
+  const pool = poolName(run.pool);
+  const title = several ? [titleRow(run.name.includes(pool) ? run.name : `${run.name} · ${pool}`)] : [];
   return [...title, ...all.filter((one) => one.device || one.time || one.bars.length)];
 }
 
 const testsByRun = grouped(results, runOf);
-const rows = report.runs.flatMap((run) => rowsOf(run, testsByRun.get(run) ?? []));
+const rows = [
+  ...[...grouped(missingShards, (shard) => shard.beside)].map(missingRow),
+  ...report.runs.flatMap((run) => rowsOf(run, testsByRun.get(run) ?? [])),
+];
 const end = report.runs.reduce((longest, run) => Math.max(longest, run.seconds), 0.001);

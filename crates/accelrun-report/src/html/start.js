@@ -2,38 +2,42 @@
 
 function followAddress() {
   const { id, test, words } = readAddress();
-  hideDetails();
   byId("search").value = words;
-  search();
+  if (words !== searched) search();
   byId("unknown")?.remove();
   if (id !== null && !test) {
     byId("notices").append(Object.assign(notice("remark", `This report has no test ${id}`), { id: "unknown" }));
   }
-  if (!test) return;
-  const link = [...document.links].find((one) => one.test === test && one.offsetParent);
+  const left = openedFrom;
+  if (test !== view.chosen) hideDetails();
+  if (!test && left) giveFocus(left);
+  if (!test || test === view.chosen) return;
+  const links = [...document.links].filter((one) => one.test === test);
+  const link = [test.lastOpenedFrom, ...links].find((one) => one?.offsetParent);
   openDetails(test, link);
   (link ?? details).scrollIntoView({ block: link?.closest("#failures") ? "nearest" : "start" });
 }
 
+document.body.classList.toggle("several", several);
 showHeading();
 showNotices();
 showFailures();
 showTime();
-showNotableTests();
+showLists();
 showPlaces();
+showStarts();
 showLongest();
 showSkips();
 showVariants();
-startTimeline((test) => (test ? openDetails(test, canvas) : closeDetails()));
-byId("search").oninput = ({ target }) => searchFor(target.value);
-byId("found").onclick = () => jumpTo("tests");
+startTimeline((test) => (test ? chooseTest(test, canvas) : closeDetails()));
+byId("search").oninput = onTyping;
 onkeydown = (event) => {
   if (event.key !== "Escape" || !view.chosen) return;
   // In the search box it would also clear the words.
   event.preventDefault();
   closeDetails();
 };
-onhashchange = followAddress;
+onpopstate = followAddress;
 // After a reload the open test may be in another place than before.
 if (readAddress().test) history.scrollRestoration = "manual";
 followAddress();

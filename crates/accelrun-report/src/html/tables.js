@@ -1,43 +1,20 @@
-// The tables under the timeline.
+// The tables of runs, devices, times, skips and variants.
 
-function showNotableTests() {
-  const repeated = results.filter((test) => test.attempts > 1);
-  // One failure's check can draw dozens of sound tests after it, which would bury the rest.
-  const ownRetry = ({ log }) => log.find(({ why }) => why !== "first" && why !== "for-another-test");
-  const again = repeated.filter((test) => ownRetry(test) || test.attempts > test.log.length);
-  const firstEnding = ({ log: [first] }) => first?.error ?? first?.outcome;
-  const cause = (test) => explain((ownRetry(test) ?? { why: "rerun" }).why);
-  const lastError = (test) => firstError(test) ?? test.text?.match(/^E +(.*)/m)?.[1];
-  const lists = [
-    ["flaky", "flaky", repeated.filter(isFlaky), [brief("First error", firstError)]],
-    ["quarantined", "quarantined", results.filter(isQuarantined), [brief("Error", lastError)]],
-    ["again", "ran again", again, [brief("First attempt", firstEnding), brief("Why it ran again", cause)]],
-    ["wide", "once failed on fewer devices", results.filter((test) => test.narrow_error),
-      [brief("That error, which may be a real bug", (test) => test.narrow_error)]],
-    ["gangs", "on several ranks", results.filter((test) => test.ranks > 1), [REASON, TIME]],
-  ];
-  for (const [id, words, tests, columns] of lists.filter((list) => list[2].length)) {
-    fillSection(id, [OUTCOME, TEST, ...columns, WHERE], failuresFirst(tests));
-    byId("jumps").append(button("button", `${number(distinct(tests.map((test) => test.id)).length)} ${words}`, () => {
-      if (byId("lists").hidden) searchFor("");
-      jumpTo(id);
-    }));
-  }
-}
+const SKIPS_AT_FIRST = 3;
 
 function showPlaces() {
   const headings = ["Tests", "Retries", "Worker starts", "Waiting", "Idle"];
-  const uses = headings.map((heading, use) => [heading, ({ time }) => tenths(time[use]), "named"]);
+  const uses = headings.map((heading, use) => [heading, ({ time }) => (time ? tenths(time[use]) : ""), "named"]);
+  const ifThere = (content) => (run) => (run.pool ? content(run) : "");
   fillSection("runs", [
-    ["Run", (run) => run.name, "long"],
-    ["Pool", (run) => poolName(run.pool), "place"],
-    ["Began", (run) => date(run.began), "place"],
-    ["Took", (run) => tenths(run.seconds), "named"],
+    ["Run", (run) => (run.pool ? run.name : [`${run.name} `, element("span.alarm", "is missing")]), "long"],
+    ["Pool", ifThere((run) => poolName(run.pool)), "place"],
+    ["Began", ifThere((run) => date(run.began)), "place"],
+    ["Took", ifThere((run) => tenths(run.seconds)), "named"],
     ...uses,
-  ], several ? report.runs : [], 8);
-  const name = ({ name, run, device }) => [
-    several ? `${name} in ${run.shortName}` : name, ...(device.details?.withdrawn ? [" ", element("span.tag", "withdrawn")] : []),
-  ];
+  ], several ? [...missingShards, ...report.runs] : [], 8);
+  const name = ({ name, run, device }) =>
+    [several ? `${name} in ${run.shortName}` : name, ...tagged(device.details?.withdrawn ? ["withdrawn"] : [])];
   fillSection("devices", [
     ["Device", name, "long"],
     ["Model and id", ({ device }) => `${device.name}, ${device.id}`, "long"],
@@ -46,20 +23,45 @@ function showPlaces() {
   ], rows.filter((row) => row.device), 8);
 }
 
+function showStarts() {
+  fillSection("starts", [
+    ...(several ? [["Run", (run) => run.shortName, "place"]] : []),
+    ["Arguments and folders", (run) => describeStart(run.invocation), "long"],
+  ], report.runs.filter((run) => run.invocation), 3);
+}
+
 function showLongest() {
-  const ran = results.filter((test) => test.log.length);
+  const ran = results.filter((test) => attemptsHere(test).length);
   for (const test of ran) test.allSeconds = sum(test.log, (attempt) => attempt.seconds);
   ran.sort((a, b) => b.allSeconds - a.allSeconds);
-  fillSection("longest", [OUTCOME, TEST, WHERE, ["Time", (test) => clock(test.allSeconds)]], ran);
+  const where = ["Where", (test) => placeOf(test, test.log), "place"];
+  fillSection("longest", [OUTCOME, TEST, where, ["Time", (test) => clock(test.allSeconds)]], ran);
+}
+
+function linksTo(tests) {
+  const list = element("div");
+  const extend = (count) => {
+    const added = tests.slice(list.children.length, list.children.length + count)
+      .map((test) => element("div", linkTo(test, breakable(test.id))));
+    list.append(...added);
+    const left = tests.length - list.children.length;
+    Object.assign(more, { hidden: left === 0, textContent: moreText(left) });
+    return added;
+  };
+  const more = button("button.plain", "", () => giveFocus(extend(MORE_ROWS)[0].firstChild));
+  extend(SKIPS_AT_FIRST);
+  return [list, more];
 }
 
 function showSkips() {
   const skips = grouped(results.filter((test) => test.outcome === "skipped"), (test) => `${test.unmet} ${test.reason}`);
+  const eachOnce = (tests) => [...grouped(tests, (test) => test.id).values()].map(([first]) => first);
   fillSection("skips", [
-    ["Tests", (tests) => number(tests.length), "named"],
-    ["Cause", ([test]) => (test.unmet ? "hardware" : "the suite"), "named"],
+    ["Count", (tests) => number(tests.length), "named"],
+    ["Cause", ([test]) => skipCause(test), "named"],
     ["Reason", ([test]) => firstLine(test.reason), "long"],
-  ], [...skips.values()].sort((a, b) => b.length - a.length), 10);
+    ["Tests", linksTo, "long.tests"],
+  ], [...skips.values()].map(eachOnce).sort((a, b) => b.length - a.length), 10);
 }
 
 function showVariants() {

@@ -103,7 +103,7 @@ function drawRow(pen, row, place) {
   if (top > view.height || top + row.height < 0) return;
   const withdrawn = row.device?.details?.withdrawn !== undefined;
   const isBand = several ? row.isTitle : place % 2 === 0;
-  pen.fillStyle = colours(withdrawn ? "notice" : isBand ? "band" : "paper");
+  pen.fillStyle = colours(row.isMissing ? "problem" : withdrawn ? "notice" : isBand ? "band" : "paper");
   pen.fillRect(0, top, view.width, row.height);
   pen.fillStyle = colours("ink");
   const middle = top + row.height / 2;
@@ -150,7 +150,7 @@ function show(from, span) {
 
 // Brings all attempts of a set of tests into view.
 function showTests(tests) {
-  const [first, last] = [...tests].flatMap((test) => test.log).reduce(
+  const [first, last] = [...tests].flatMap(attemptsHere).reduce(
     ([from, to], { start, seconds }) => [Math.min(from, start), Math.max(to, start + seconds)], [Infinity, 0]);
   if (first === Infinity) return show(0, end);
   const span = Math.max(0.01, 1.5 * (last - first));
@@ -163,8 +163,8 @@ function showTests(tests) {
 function zoomCentre() {
   const middle = (view.from + view.to) / 2;
   let nearest = view.matches?.size ? Infinity : middle;
-  for (const { log } of view.matches ?? []) {
-    for (const { start, seconds } of log) {
+  for (const test of view.matches ?? []) {
+    for (const { start, seconds } of attemptsHere(test)) {
       if (Math.abs(start + seconds / 2 - middle) < Math.abs(nearest - middle)) nearest = start + seconds / 2;
     }
   }

@@ -5,7 +5,10 @@ const plural = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
 const tenths = (s) => `${s.toFixed(1)} s`;
 const clock = (s) => (s < 1 ? `${(s * 1e3).toFixed(s < 0.01 ? 1 : 0)} ms` : tenths(s));
 const date = (s) => new Date(s * 1e3).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
-const firstLine = (text) => (text ?? "").split("\n", 1)[0].slice(0, 300);
+const firstLine = (text) => (text ?? "").trimStart().split("\n", 1)[0].slice(0, 300);
+// The end is kept too, since that is often what differs.
+const clipped = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(1 - most / 2)}` : text);
+const EARLIER_TRY = "an earlier try";
 
 // Each kind has a sign or a pattern of its own, so that none is told by colour alone.
 const KINDS = {
@@ -37,6 +40,7 @@ const WHYS = new Map(Object.entries({
   "whole-file": "Its file needs its order, so it ran whole.",
   "plain-order": "To see whether it passes after the tests that plain pytest runs before it.",
   "same-order": "To see whether it fails again after the same tests.",
+  "as-before": "It failed in an earlier try of the job, so it ran behind the tests that it had followed there.",
   "other-device": "Its device was in doubt, so it ran on another.",
   "same-device": "To see whether it fails again on the device that is in doubt.",
   "alone": "It clashed with tests beside it, or the host ran out of memory, so it ran with no other worker.",

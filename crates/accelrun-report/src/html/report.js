@@ -1,0 +1,31 @@
+// The report that the page carries, without the codes that only a terminal understands.
+
+// The summary's sentences and pytest's own have the escape character written out.
+const TERMINAL_CODE = /\x1b(?:\[[0-?]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])?|(?:\\u\{1b\}|#x1B)\[[0-9;:]*[mK]/g;
+// Commands and addresses are made of these, so they stay exact.
+const EXACT_KEYS = new Set(["id", "invocation"]);
+
+function removeTerminalCodes(holder) {
+  for (const key in holder) {
+    const value = holder[key];
+    if (EXACT_KEYS.has(key)) continue;
+    if (typeof value === "object") removeTerminalCodes(value);
+    else if (typeof value === "string") holder[key] = value.replace(TERMINAL_CODE, "");
+  }
+}
+
+const report = JSON.parse(byId("report").textContent);
+removeTerminalCodes(report);
+
+function grouped(items, key) {
+  const groups = new Map();
+  for (const item of items) {
+    const name = key(item);
+    if (!groups.has(name)) groups.set(name, []);
+    groups.get(name).push(item);
+  }
+  return groups;
+}
+
+const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
+const distinct = (items) => [...new Set(items)];
