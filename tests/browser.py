@@ -40,6 +40,9 @@ def chromium(width=1280, height=800):
         "no-proxy-server",
     ]:
         options.add_argument(f"--{flag}")
+    # These save a new process for each page, and the emulation of a GPU.
+    options.add_argument("--disable-features=BackForwardCache,RenderDocument")
+    options.add_argument("--disable-gpu")
     options.add_argument(f"--host-resolver-rules=MAP {SERVER} 127.0.0.1, MAP * ~NOTFOUND")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(PROGRAMS[1])) as driver:

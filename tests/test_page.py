@@ -245,7 +245,7 @@ def test_each_list_gives_an_error_with_the_device_that_had_it(visit):
     assert page.rows("wide") == ["✓ passed t.py::test_2 too few"]
     assert "device 1; then device 0" in page.rows("longest")[0]
     assert "Warning: hot" in page["notices"].text
-    assert "On device 1: ECC error" in page.search('"ecc error"')[0]
+    assert "On device 1: ECC error" in page.search("On device 1: ECC error")[0]
 
 
 def test_a_resumed_run_draws_only_what_ran_in_it(visit):

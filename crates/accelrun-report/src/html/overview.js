@@ -56,9 +56,11 @@ function showNotices() {
 function showFailures() {
   const endedBadly = ({ outcome }) => isFailure(outcome) || outcome === "unfinished";
   // A test has a row for each lane in which it failed, and these stay together.
-  const failures = failuresFirst(report.tests.filter(endedBadly)).flatMap(resultsOf).filter(endedBadly);
+  const rowsFor = (tests) => tests.flatMap(resultsOf).filter(endedBadly);
+  const failures = failuresFirst(report.tests.filter(endedBadly));
   const skipped = neverRan();
-  fillSection("failures", [OUTCOME, TEST, REASON, WHERE], failures, skipped.length ? 3 : 5);
+  const atFirst = rowsFor(failures.slice(0, skipped.length ? 3 : 5)).length;
+  fillSection("failures", [OUTCOME, TEST, REASON, WHERE], rowsFor(failures), Math.min(atFirst, 8));
   const reasons = (test) => distinct(resultsOf(test).map((result) => firstLine(result.reason))).join("; ");
   fillSection("never-ran", [OUTCOME, TEST, brief("Reason", reasons)], skipped, failures.length ? 2 : 5);
 }

@@ -4,13 +4,14 @@
 function wordsOf(test) {
   const run = runOf(test);
   const ofAttempt = (attempt) => [
-    attempt.error, whereOf(test, attempt),
+    attempt.error, attempt.error ? saidBy(test, attempt) : whereOf(test, attempt),
     ...(test.reused ? [] : usedDevices(attempt).map((id) => `${deviceName(run, id)} ${id}`)),
     ...(attempt.why && attempt.why !== "first" ? [attempt.why, explain(attempt.why)] : []),
   ];
   return [
     test.id, test.reason, test.text, test.narrow_error, test.earlier_error, test.variant, ...tagsOf(test),
-    placeOf(test), several || run.shard ? run.name : run.host, test.outcome === "skipped" && skipCause(test),
+    placeOf(test), test.log.length > 1 && placeOf(test, test.log),
+    several || run.shard ? run.name : run.host, test.outcome === "skipped" && skipCause(test),
     test.earlier_error && EARLIER_TRY, ...LISTS.filter(({ has }) => has(test)).map(({ words }) => words),
     ...test.log.flatMap(ofAttempt),
   ].filter(Boolean).join("\n").toLowerCase();
