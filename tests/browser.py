@@ -25,6 +25,29 @@ PIXELS = """
     const y = Math.round(box.y + found[found.length >> 1] / canvas.width);
     return {count: found.length, columns: [...columns].sort((a, b) => a - b), y};
 """
+ROWS = r"""
+    const rowsOf = (id) => [...document.querySelectorAll(`#${id} tbody > tr:not(.opened)`)]
+        .filter((row) => row.offsetParent).map((row) => row.innerText.replace(/\s+/g, " ").trim());
+"""
+SEARCHES = """
+    const box = document.getElementById("search");
+    return arguments[0].map((text) => {
+        box.focus();
+        box.select();
+        document.execCommand("insertText", false, text);
+        return rowsOf("tests");
+    });
+"""
+LABELLED = """
+    return [...document.querySelectorAll(arguments[0])]
+        .find((it) => it.offsetParent && it.textContent.includes(arguments[1]));
+"""
+MIDDLE = """
+    const [target] = arguments;
+    target.scrollIntoView({block: "nearest"});
+    const box = target.getClientRects()[0], at = [box.x + box.width / 2, box.y + box.height / 2];
+    return target.contains(document.elementFromPoint(...at)) && at;
+"""
 
 
 @contextlib.contextmanager
@@ -77,18 +100,20 @@ class Page:
         settle(driver)
 
     def __getitem__(self, id):
-        return self.driver.find_element("id", id)
+        return self._found("return document.getElementById(arguments[0])", id)
+
+    def _found(self, script, *arguments):
+        """A script is several times quicker than the driver's own search."""
+        element = self.script(script, *arguments)
+        assert element, f"the page has no {arguments}"
+        return element
 
     def script(self, text, *arguments):
         return self.driver.execute_script(text, *arguments)
 
     def rows(self, id):
         """Each row that can be seen, with single spaces between its words."""
-        script = """
-            const rows = [...arguments[0].querySelectorAll("tbody > tr:not(.opened)")];
-            return rows.filter((row) => row.offsetParent).map((row) => row.innerText);
-        """
-        return [" ".join(text.split()) for text in self.script(script, self[id])]
+        return self.script(ROWS + "return rowsOf(arguments[0])", id)
 
     def text(self, selector):
         """Exactly as it is written there, or None if there is no such element."""
@@ -105,10 +130,14 @@ class Page:
         settle(self.driver)
 
     def link(self, id, text):
-        return self[id].find_element("partial link text", text)
+        return self._found(LABELLED, f"#{id} a", text)
 
     def button(self, id, text):
-        return self[id].find_element("xpath", f".//button[starts-with(., '{text}')]")
+        return self._found(LABELLED, f"#{id} button", text)
+
+    def click(self, element):
+        """With the mouse, so it must be visible and uncovered."""
+        self.click_at(*self._found(MIDDLE, element))
 
     def box(self, element):
         return self.script("return arguments[0].getBoundingClientRect().toJSON()", element)
@@ -130,22 +159,19 @@ class Page:
         return self["window"].text.removesuffix(" in view")
 
     def click_at(self, x, y):
-        actions = ActionChains(self.driver, duration=0)
-        actions.w3c_actions.pointer_action.move_to_location(x, y).click()
-        actions.perform()
+        for kind in ("mousePressed", "mouseReleased"):
+            event = {"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}
+            self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", event)
 
     def press(self, key):
         ActionChains(self.driver).send_keys(key).perform()
 
     def search(self, text):
-        """All at once, as if pasted, which is far quicker than a key at a time."""
-        script = """
-            arguments[0].focus();
-            arguments[0].select();
-            document.execCommand("insertText", false, arguments[1]);
-        """
-        self.script(script, self["search"], text)
-        return self.rows("tests")
+        return self.searches([text])[0]
+
+    def searches(self, texts):
+        """The rows that each finds. It is entered at once, as if pasted."""
+        return self.script(ROWS + SEARCHES, texts)
 
     def is_clean(self):
         """It met no error, fetched nothing, and took no text for markup."""

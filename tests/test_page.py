@@ -82,7 +82,7 @@ def test_a_run_shows_every_ending_in_both_themes_and_runs_no_markup(lab, visit):
 
     (row,) = page.search("onerror=")
     assert MARKUP in row
-    page.link("tests", "test_markup").click()
+    page.click(page.link("tests", "test_markup"))
     assert page["details"].text.count(MARKUP) > 1
     page.driver.refresh()
     assert page["details"].text.count(MARKUP) > 1
@@ -136,7 +136,7 @@ def test_a_troubled_run_gives_each_cause_and_the_summarys_time(lab, visit):
     assert any(
         re.search("test_sums.* On device 1: .*ECC.*was in doubt", row) for row in page.rows("again")
     )
-    page.link("again", "test_wide").click()
+    page.click(page.link("again", "test_wide"))
     first, *_, last = page.rows("details")
     assert re.match(r"1 . skipped device \d .* Its first attempt. needs 2", first)
     assert re.match(
@@ -192,7 +192,7 @@ def test_many_failures_and_warnings_leave_the_time_on_the_first_screen(visit):
     report["runs"][0]["warnings"] = [f"number {n}" for n in range(30)]
     page = visit(report)
     assert page.is_in_view(page["failures"]) and page.is_in_view(page["time"])
-    page.button("notices", "Show 27 more").click()
+    page.click(page.button("notices", "Show 27 more"))
     assert "number 29" in page["notices"].text and page.focused().text == "Warning: number 3"
 
 
@@ -204,7 +204,7 @@ def test_every_reason_for_an_attempt_is_explained_and_a_failed_one_is_red(visit)
     page = visit(made_up([retried(*log)], seconds=10 * len(log)))
     columns = page.painted("failed")["columns"]
     assert columns[-1] - columns[0] > 1100, "from the first attempt to the last"
-    page.link("failures", "test_0").click()
+    page.click(page.link("failures", "test_0"))
     *known, unknown = page.rows("details")
     whys = {re.search(rf" s ([A-Z].+\.) error {n}$", row)[1] for n, row in enumerate(known)}
     assert len(whys) == len(names) and " new error" in unknown
@@ -227,7 +227,7 @@ def test_the_list_of_retries_leaves_out_tests_that_only_ran_ahead_of_another(vis
     (row,) = page.rows("again")
     assert "test_1" in row and "lack device memory" in row
     page.search("test_0")
-    page.button("jumps", "1 ran again").click()
+    page.click(page.button("jumps", "1 ran again"))
     assert page.is_in_view(page["again"])
 
 
@@ -262,11 +262,11 @@ def test_a_resumed_run_draws_only_what_ran_in_it(visit):
     assert len(page.rows("longest")) == 1
     (row,) = page.rows("flaky")
     assert "test_2 flaky In an earlier try: OSError: once" in row
-    page.link("flaky", "test_2").click()
+    page.click(page.link("flaky", "test_2"))
     for text in ("passed in a later try", "failed with: OSError: once", "that it had followed"):
         assert text in page.text("#details")
     assert len(page.search("reused")) == 2 and page.span() == "100.0 s"
-    page.link("tests", "test_0").click()
+    page.click(page.link("tests", "test_0"))
     shown = page.text("#details")
     assert "It did not run here" in shown and not re.search("timeline|replay|device 0", shown)
 
@@ -284,7 +284,7 @@ def test_late_shards_and_long_names_leave_room_on_a_phone(visit):
     columns = page.painted("passed")["columns"]
     assert columns[-1] - columns[0] > 250
     link = page.link("failures", "test_bucketed")
-    link.click()
+    page.click(link)
     settle(page.driver)
     assert page.box(link)["height"] < 65 and page.box(link)["width"] > 200
     assert page.script("return document.documentElement.scrollWidth") == 390
@@ -309,6 +309,6 @@ def test_the_first_releases_reports_open(visit):
         first = next(test for test in report["tests"] if test["outcome"] in ended_badly)
         assert first["id"] in " ".join(page.search(first["outcome"]))
         page.search("")
-        page["again"].find_element("tag name", "a").click()
+        page.click(page["again"].find_element("tag name", "a"))
         assert "The report does not say why." in page.rows("details")[1]
     assert len(page.rows("never-ran")) == 2

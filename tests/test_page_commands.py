@@ -38,7 +38,7 @@ def commands_of(page, link):
 
 
 def copied(page):
-    page.button("details", "Copy").click()
+    page.click(page.button("details", "Copy"))
     page["search"].send_keys(Keys.CONTROL, "v")
     return page["search"].get_property("value")
 

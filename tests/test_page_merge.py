@@ -37,7 +37,7 @@ def test_a_merge_says_that_it_failed_and_names_the_test_that_no_lane_ran(lab, vi
     (row,) = page.rows("never-ran")
     assert "test_huge needs 64" in row and page.is_in_view(page["never-ran"])
     assert len(page.rows("devices")) == 4 and len(page.search("shard 1/2")) == 3
-    page.link("tests", "test_passes").click()
+    page.click(page.link("tests", "test_passes"))
     page.driver.refresh()
     assert "on far" in page["details"].text.split("\nAlso")[0], "the address names the lane"
 

@@ -12,11 +12,11 @@ from selenium.webdriver import Keys
 def test_a_failure_opens_under_its_row_has_an_address_and_closes_with_escape(visit):
     twin = failure(id="t.py::test[a b&c=%+#]")
     page = visit(made_up([failure()] * 8 + [twin, twin | {"text": "the second"}]))
-    page.link("failures", "test_0").click()
+    page.click(page.link("failures", "test_0"))
     link = page.link("failures", "test_1")
     page.script("arguments[0].scrollIntoView()", link)
     before = page.box(link)
-    link.click()
+    page.click(link)
     assert page.box(link)["top"] == pytest.approx(before["top"], abs=1)
     assert 0 < page.box(page["details"])["top"] - before["bottom"] < 30
     assert page.focused() == page["details"]
@@ -26,7 +26,7 @@ def test_a_failure_opens_under_its_row_has_an_address_and_closes_with_escape(vis
     assert not page["details"].is_displayed() and page.focused() == link
     assert "test=" not in page.driver.current_url
 
-    page.button("failures", "Show 5 more").click()
+    page.click(page.button("failures", "Show 5 more"))
     last = page["failures"].find_elements("tag name", "a")[-1].get_attribute("href")
     for target, text in [(address, "t.py::test_1"), (last, "the second")]:
         page = Page(page.driver, target)
@@ -57,8 +57,8 @@ def test_back_undoes_each_step_and_the_focus_follows_the_reader(visit):
         return page.script("return [location.hash, byId('search').value, details.hidden]")
 
     page["search"].send_keys("t_0")
-    page.link("tests", "test_0").click()
-    page.button("details", "Show on the timeline").click()
+    page.click(page.link("tests", "test_0"))
+    page.click(page.button("details", "Show on the timeline"))
     assert page.focused() == page["timeline"] and page.is_in_view(page["timeline"])
     page.press("+")
     assert page.span() == "750 ms"
@@ -68,10 +68,10 @@ def test_back_undoes_each_step_and_the_focus_follows_the_reader(visit):
         assert state() == expected
 
     page.search("")
-    page.button("skips", "Show 2 more").click()
+    page.click(page.button("skips", "Show 2 more"))
     link = page.link("skips", "test_4")
     assert page.focused() == link and page.rows("skips")[0].count("t.py::test_") == 5
-    link.click()
+    page.click(link)
     top = page.box(link)["top"]
     page.press(Keys.ESCAPE)
     page.script("scrollTo(0, 0)")

@@ -15,7 +15,7 @@ def test_the_list_goes_on_and_the_search_knows_devices_and_failures_and_leads_th
     tests[30] = {"reason": "device 10"}
     page = visit(made_up(tests, seconds=450))
     for text, rows in [("Show 200 more of 250", 400), ("Show 50 more", 450)]:
-        page.button("tests", text).click()
+        page.click(page.button("tests", text))
         assert len(page.rows("tests")) == rows
 
     passed = page.pixels("passed")
@@ -25,9 +25,9 @@ def test_the_list_goes_on_and_the_search_knows_devices_and_failures_and_leads_th
     assert len(page.search("device 1")) == 2
     assert page.pixels("passed") < passed / 10, "the tests that do not match are dimmed"
     for _ in range(5):
-        page["zoom-in"].click()
+        page.click(page["zoom-in"])
     assert page.span() == "14.1 s" and page.pixels("passed") > 500, "a match stays in view"
-    page["zoom-all"].click()
+    page.click(page["zoom-all"])
     assert page.span() == "450.0 s"
     page.driver.refresh()
     assert len(page.rows("tests")) == 2
@@ -76,7 +76,8 @@ def test_the_search_finds_the_pages_own_words_and_shows_them_at_once(visit):
         "KeyError: 'weight'": [7],
     }
     numbers = [
-        [int(re.search(r"test_(\d+)", row)[1]) for row in page.search(it)] for it in expected
+        [int(re.search(r"test_(\d+)", row)[1]) for row in rows]
+        for rows in page.searches([*expected])
     ]
     assert dict(zip(expected, map(sorted, numbers), strict=True)) == expected
     assert page.is_in_view(page["tests"]) and page.is_in_view(page["timeline"])
