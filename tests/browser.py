@@ -1,11 +1,11 @@
 """Headless Chromium, which can reach only a test's own server, and a report's page in it."""
 
 import contextlib
+import json
 import shutil
 
 import pytest
 from lab import require
-from reports import write_page
 from selenium import webdriver
 from selenium.webdriver import ActionChains
 
@@ -63,9 +63,10 @@ def chromium(width=1280, height=800):
         "no-proxy-server",
     ]:
         options.add_argument(f"--{flag}")
-    # These save a new process for each page, and the emulation of a GPU.
-    options.add_argument("--disable-features=BackForwardCache,RenderDocument")
-    options.add_argument("--disable-gpu")
+    # The browser's own toolbar, a process for each page and an emulated GPU only cost time.
+    unused = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,BackForwardCache,RenderDocument"
+    for flag in ["kiosk", "process-per-site", "disable-gpu", f"disable-features={unused}"]:
+        options.add_argument(f"--{flag}")
     options.add_argument(f"--host-resolver-rules=MAP {SERVER} 127.0.0.1, MAP * ~NOTFOUND")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(PROGRAMS[1])) as driver:
@@ -180,6 +181,12 @@ class Page:
         assert log == [], log
         assert self.script("return performance.getEntriesByType('resource')") == []
         return self.script("return !window.hit && !document.images.length")
+
+
+def write_page(lab, report, name):
+    lab.write("made.json", json.dumps(report))
+    lab.accelrun("report", "made.json", "--html=made.html").expect(0)
+    (lab.project / "made.html").rename(lab.write(name, ""))
 
 
 @pytest.fixture

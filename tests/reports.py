@@ -114,9 +114,3 @@ def retried(*log, verdict=-1):
 def invocation(*arguments):
     folders = {"folder": "/src/app/tests", "root": "/src/app", "imports_from_folder": False}
     return {"arguments": arguments, "python": "3.12.4", "commit": "abc123", **folders}
-
-
-def write_page(lab, report, name):
-    lab.write("made.json", json.dumps(report))
-    lab.accelrun("report", "made.json", "--html=made.html").expect(0)
-    (lab.project / "made.html").rename(lab.write(name, ""))

@@ -8,8 +8,8 @@ import http.server
 import os
 import threading
 
-from browser import SERVER, Page, driver, visit  # noqa: F401
-from reports import failure, invocation, made_up, write_page
+from browser import SERVER, Page, driver, visit, write_page  # noqa: F401
+from reports import failure, invocation, made_up
 from selenium.webdriver import Keys
 
 PLACE = {"place": {"worker": 0, "step": 0}}

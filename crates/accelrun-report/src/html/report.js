@@ -14,8 +14,14 @@ function removeTerminalCodes(holder) {
   }
 }
 
-const report = JSON.parse(byId("report").textContent);
-removeTerminalCodes(report);
+function readReport() {
+  const text = byId("report").textContent;
+  const read = JSON.parse(text);
+  if (/\\u001b|u\{1b\}|#x1B/.test(text)) removeTerminalCodes(read);
+  return read;
+}
+
+const report = readReport();
 
 function grouped(items, key) {
   const groups = new Map();
