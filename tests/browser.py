@@ -1,12 +1,18 @@
-"""Headless Chromium, which can resolve no host, and a report's page in it."""
+"""Headless Chromium, which can reach only a test's own server, and a report's page in it."""
 
 import contextlib
+import json
 import shutil
 
+import pytest
+from lab import require
 from selenium import webdriver
-from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver import ActionChains
 
 PROGRAMS = shutil.which("chromium"), shutil.which("chromedriver")
+#: The name of a server that a test has started on the loopback address.
+SERVER = "artifacts.test"
+_DRIVER = pytest.StashKey[webdriver.Chrome]()
 #: Where the timeline has a variable's colour: how many pixels, their columns, and one's height.
 PIXELS = """
     const hex = getComputedStyle(document.documentElement).getPropertyValue(arguments[0]);
@@ -19,6 +25,29 @@ PIXELS = """
     const y = Math.round(box.y + found[found.length >> 1] / canvas.width);
     return {count: found.length, columns: [...columns].sort((a, b) => a - b), y};
 """
+ROWS = r"""
+    const rowsOf = (id) => [...document.querySelectorAll(`#${id} tbody > tr:not(.opened)`)]
+        .filter((row) => row.offsetParent).map((row) => row.innerText.replace(/\s+/g, " ").trim());
+"""
+SEARCHES = """
+    const box = document.getElementById("search");
+    return arguments[0].map((text) => {
+        box.focus();
+        box.select();
+        document.execCommand("insertText", false, text);
+        return rowsOf("tests");
+    });
+"""
+LABELLED = """
+    return [...document.querySelectorAll(arguments[0])]
+        .find((it) => it.offsetParent && it.textContent.includes(arguments[1]));
+"""
+MIDDLE = """
+    const [target] = arguments;
+    target.scrollIntoView({block: "nearest"});
+    const box = target.getClientRects()[0], at = [box.x + box.width / 2, box.y + box.height / 2];
+    return target.contains(document.elementFromPoint(...at)) && at;
+"""
 
 
 @contextlib.contextmanager
@@ -26,9 +55,19 @@ def chromium(width=1280, height=800):
     options = webdriver.ChromeOptions()
     options.binary_location = PROGRAMS[0]
     # Its sandbox refuses root, which CI often is. It opens only pages that were just written here.
-    for flag in ["headless", "no-sandbox", "disable-dev-shm-usage", "hide-scrollbars"]:
+    for flag in [
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "hide-scrollbars",
+        "no-proxy-server",
+    ]:
         options.add_argument(f"--{flag}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    # The browser's own toolbar, a process for each page and an emulated GPU only cost time.
+    unused = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,BackForwardCache,RenderDocument"
+    for flag in ["kiosk", "process-per-site", "disable-gpu", f"disable-features={unused}"]:
+        options.add_argument(f"--{flag}")
+    options.add_argument(f"--host-resolver-rules=MAP {SERVER} 127.0.0.1, MAP * ~NOTFOUND")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(PROGRAMS[1])) as driver:
         set_size(driver, width, height)
@@ -56,29 +95,50 @@ class Page:
     def __init__(self, driver, address):
         self.driver = driver
         # Or an address that differs only after its "#" would not load the page anew.
-        driver.get("about:blank")
+        if driver.current_url.partition("#")[0] == address.partition("#")[0]:
+            driver.get("about:blank")
         driver.get(address)
         settle(driver)
 
     def __getitem__(self, id):
-        return self.driver.find_element("id", id)
+        return self._found("return document.getElementById(arguments[0])", id)
+
+    def _found(self, script, *arguments):
+        """A script is several times quicker than the driver's own search."""
+        element = self.script(script, *arguments)
+        assert element, f"the page has no {arguments}"
+        return element
 
     def script(self, text, *arguments):
         return self.driver.execute_script(text, *arguments)
 
     def rows(self, id):
         """Each row that can be seen, with single spaces between its words."""
-        script = """
-            const rows = [...arguments[0].querySelectorAll("tbody > tr:not(.opened)")];
-            return rows.filter((row) => row.offsetParent).map((row) => row.innerText);
-        """
-        return [" ".join(text.split()) for text in self.script(script, self[id])]
+        return self.script(ROWS + "return rowsOf(arguments[0])", id)
+
+    def text(self, selector):
+        """Exactly as it is written there, or None if there is no such element."""
+        return self.script("return document.querySelector(arguments[0])?.textContent", selector)
+
+    def focused(self):
+        return self.driver.switch_to.active_element
+
+    def go(self, steps):
+        """Back or forward. It fails if that leaves the page."""
+        self.driver.execute_async_script(
+            "addEventListener('popstate', () => arguments[1]()); history.go(arguments[0])", steps
+        )
+        settle(self.driver)
 
     def link(self, id, text):
-        return self[id].find_element("partial link text", text)
+        return self._found(LABELLED, f"#{id} a", text)
 
     def button(self, id, text):
-        return self[id].find_element("xpath", f".//button[starts-with(., '{text}')]")
+        return self._found(LABELLED, f"#{id} button", text)
+
+    def click(self, element):
+        """With the mouse, so it must be visible and uncovered."""
+        self.click_at(*self._found(MIDDLE, element))
 
     def box(self, element):
         return self.script("return arguments[0].getBoundingClientRect().toJSON()", element)
@@ -100,16 +160,19 @@ class Page:
         return self["window"].text.removesuffix(" in view")
 
     def click_at(self, x, y):
-        actions = ActionChains(self.driver, duration=0)
-        actions.w3c_actions.pointer_action.move_to_location(x, y).click()
-        actions.perform()
+        for kind in ("mousePressed", "mouseReleased"):
+            event = {"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1}
+            self.driver.execute_cdp_cmd("Input.dispatchMouseEvent", event)
 
     def press(self, key):
         ActionChains(self.driver).send_keys(key).perform()
 
     def search(self, text):
-        self["search"].send_keys(Keys.CONTROL, "a", Keys.NULL, Keys.DELETE, text)
-        return self.rows("tests")
+        return self.searches([text])[0]
+
+    def searches(self, texts):
+        """The rows that each finds. It is entered at once, as if pasted."""
+        return self.script(ROWS + SEARCHES, texts)
 
     def is_clean(self):
         """It met no error, fetched nothing, and took no text for markup."""
@@ -118,3 +181,38 @@ class Page:
         assert log == [], log
         assert self.script("return performance.getEntriesByType('resource')") == []
         return self.script("return !window.hit && !document.images.length")
+
+
+def write_page(lab, report, name):
+    lab.write("made.json", json.dumps(report))
+    lab.accelrun("report", "made.json", "--html=made.html").expect(0)
+    (lab.project / "made.html").rename(lab.write(name, ""))
+
+
+@pytest.fixture
+def driver(pytestconfig):
+    """One browser serves every module. A wider scope would give each importer its own."""
+    if _DRIVER not in pytestconfig.stash:
+        require(all(PROGRAMS), "chromium and chromedriver")
+        stack = contextlib.ExitStack()
+        pytestconfig.add_cleanup(stack.close)
+        pytestconfig.stash[_DRIVER] = stack.enter_context(chromium())
+    return pytestconfig.stash[_DRIVER]
+
+
+@pytest.fixture
+def visit(lab, driver):
+    """Opens a page of the project, or that of a report. The last one must end clean."""
+    pages = []
+
+    def visit(what, width=1280, name=None):
+        if isinstance(what, dict):
+            name = name or f"made-{len(pages)}.html"
+            write_page(lab, what, name)
+            what = name
+        set_size(driver, width, 800)
+        pages.append(Page(driver, (lab.project / what).as_uri()))
+        return pages[-1]
+
+    yield visit
+    assert not pages or pages[-1].is_clean()
