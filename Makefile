@@ -91,6 +91,7 @@ hardware:
 stress: install
 	python benches/stress.py
 	python benches/stress_forks.py
+	python benches/resume_kills.py
 
 # Real PyTorch in a collective that hangs, and under real memory limits. It needs the right to make a cgroup.
 hard-hosts: install

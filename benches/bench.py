@@ -50,6 +50,15 @@ def empty(folder: Path) -> None:
     ratio("accelrun / xdist", median["accelrun"] / median["xdist"], "at most 1")
 
 
+def journal(folder: Path) -> None:
+    """Each run ends green, so the next one starts its journal anew."""
+    write_empty_tests(folder, 20_000)
+    suite = Suite(folder, ["--accel", "-n", "2", FORGET])
+    suite()()
+    median = race(9, without=suite(), journal=suite("--accel-resume=journal.jsonl"))
+    ratio("journal / without", median["journal"] / median["without"], "at most 1.03")
+
+
 def scale(folder: Path) -> None:
     """A conftest reads the binary's peak memory, just before the controller lets it go."""
     probe = (
@@ -157,6 +166,7 @@ ROWS: dict[str, Callable[[Path], None]] = {
     "handover": handover,
     "unused": unused,
     "empty": empty,
+    "journal": journal,
     "skips": skips,
     "scale": scale,
     **real_suites.ROWS,

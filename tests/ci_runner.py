@@ -23,6 +23,8 @@ class Runner:
         self.outputs = {}
         self.cache = {}
         self.folder_cache = {}
+        self.journal_cache = {}
+        self.attempt = 1
         self.event = "push"
         self._run_id = 1
 
@@ -36,7 +38,7 @@ class Runner:
         """The results of its scripts, and its folder."""
         job = self.jobs[name]
         values = {"'${{'": "${{", "matrix.shard": str(shard), "github.token": "token"}
-        values |= {"github.run_id": str(self._run_id), "github.run_attempt": "1"}
+        values |= {"github.run_id": str(self._run_id), "github.run_attempt": str(self.attempt)}
         for need in job.get("needs", []):
             values |= {f"needs.{need}.outputs.{k}": v for k, v in self.outputs[need].items()}
 
@@ -49,10 +51,13 @@ class Runner:
         results = []
         for step in job["steps"]:
             condition = step.get("if", "")
+            has_failed = any(it.code for it in results)
             despite_failure = "!cancelled()" in condition or "always()" in condition
-            if any(it.code for it in results) and not despite_failure:
+            if has_failed != ("failure()" in condition) and not despite_failure:
                 continue
-            if any(not (folder / it).exists() for it in re.findall(r"Files\('(.*?)'", condition)):
+            if f"github.run_attempt != {self.attempt}" in condition:
+                continue
+            if any(not [*folder.glob(it)] for it in re.findall(r"Files\('(.*?)'", condition)):
                 continue
             if f"github.event_name != '{self.event}'" in condition:
                 continue
@@ -85,6 +90,14 @@ class Runner:
             kept.mkdir(parents=True)
             for file in source.iterdir() if source.is_dir() else [source]:
                 shutil.copy(file, kept)
+        elif action.startswith("actions/cache/save@") and "*" in inputs["path"]:
+            files = {it.relative_to(folder): it.read_bytes() for it in folder.glob(inputs["path"])}
+            self.journal_cache.setdefault(inputs["key"], files)
+        elif action.startswith("actions/cache/restore@") and "*" in inputs["path"]:
+            keys = [key for key in self.journal_cache if key.startswith(inputs["restore-keys"])]
+            for path, data in self.journal_cache[keys[-1]].items() if keys else ():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                (folder / path).write_bytes(data)
         elif action.startswith("actions/cache/save@") and (folder / inputs["path"]).is_dir():
             copy = self.lab.home / "cache" / inputs["key"]
             if not copy.exists():

@@ -174,6 +174,19 @@ def test_a_lane_keeps_its_own_compile_caches_and_a_pull_request_only_reads_them(
     assert [it["entries"] for it in lab.journal("found")] == [[], [], ["red"], ["red"]]
 
 
+def test_a_job_that_is_run_again_resumes_each_of_its_starts_of_pytest(lab):
+    lab.module("""
+        def test_red(): assert os.environ["PART"] != os.environ["FAILS"]
+        def test_green(): fakegpu.note("ran", part=os.environ["PART"])
+    """)
+    lane = '[lanes.gpu]\nrun = "for n in 1 2; do PART=$n pytest --accel -n1; done"'
+    runner = generate(lab, INSTALLED + lane)
+    runner.passes("pin")
+    for runner.attempt, lab.env["FAILS"], code in [(1, "2", 1), (2, "none", 0)]:
+        runner.job("lane-gpu")[0][-1].expect(code)
+    assert [it["part"] for it in lab.journal("ran")] == ["1", "2", "1"]
+
+
 def test_a_suite_that_has_switched_its_caches_off_keeps_them_off_in_a_lane(lab):
     lab.write("pytest.ini", "[pytest]\naddopts = --accel-cache=off")
     lab.module("def test_it(): assert 'JAX_COMPILATION_CACHE_DIR' not in os.environ")

@@ -65,10 +65,24 @@ def test_a_lost_shard_runs_again_and_a_requeued_one_counts_once(lab):
     command = ["pytest", "-n1", "--accel-history=history.json"]
     result = slurm(lab, "--report=run.json", jobs=2, fates=fates, command=command)
     result.expect(0, "shard 1 was lost (NODE_FAIL); submitted again as job 101", "\n4 passed\n")
-    # Both later tries have found their shard's tests in its journal.
-    assert len(lab.journal("ran")) == 4
+    assert len(lab.journal("ran")) == 6
     assert len(outcomes(load(lab))) == 4 and len(load(lab)["runs"]) == 2
     assert any("simulated" in kind for kind in load(lab, "history.json")["pools"])
+
+
+def test_a_shard_that_is_submitted_again_resumes(lab):
+    lab.write(
+        "conftest.py",
+        """
+        import os, fakegpu
+        def pytest_runtest_logfinish():
+            if "PYTEST_XDIST_WORKER" not in os.environ and fakegpu.is_first("verdict"):
+                os._exit(1)
+        """,
+    )
+    result = slurm(lab, "--report=run.json", fates={"1": ["lost"]}, command=["pytest", "-n1"])
+    result.expect(0, "submitted again", "\n4 passed\n")
+    assert load(lab)["tests"][0]["reused"] and len(lab.journal("ran", "test_it[0]")) == 1
 
 
 @pytest.mark.parametrize(

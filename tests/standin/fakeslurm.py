@@ -2,7 +2,7 @@
 
 Jobs are real processes, run one after another inside sbatch. FAKESLURM names a folder, whose
 `fates.json` gives for each shard what happens at each submission: "run", "requeue" (it runs twice),
-"unshared", "forget", or a state to end in without running.
+"lost" (it runs, and its node fails), "unshared", "forget", or a state to end in without running.
 """
 
 import json
@@ -41,12 +41,12 @@ def sbatch(arguments):
     first, _, last = option(arguments, "array").partition("-")
     for index in map(str, range(int(first), int(last or first) + 1)):
         fate = fates[index].pop(0) if fates.get(index) else "run"
-        if fate == "requeue":
+        if fate in ("requeue", "lost"):
             run(arguments, index, 0)
         if fate in ("run", "requeue", "forget"):
             state = run(arguments, index, int(fate == "requeue"))
         else:
-            state = "FAILED" if fate == "unshared" else fate
+            state = {"unshared": "FAILED", "lost": "NODE_FAIL"}.get(fate, fate)
         if fate != "forget":
             states[f"{job}_{index}"] = state
     write("fates.json", fates)

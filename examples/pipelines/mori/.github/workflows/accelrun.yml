@@ -190,10 +190,16 @@ jobs:
           path: .accelrun/cache
           key: accelrun-cache:transports:${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: "accelrun-cache:transports:"
+      - if: ${{ github.run_attempt != 1 }}
+        uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/journals/*.jsonl
+          key: accelrun-journal:transports:${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: accelrun-journal:transports:${{ github.run_id }}-
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/transports.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-require=amd:8 --accel-variant=mori-p2p --accel-variant=mori-sdma --accel-variant=mori-rdma"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/transports.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-resume='$PWD/.accelrun/journals/{start}.jsonl' --accel-require=amd:8 --accel-variant=mori-p2p --accel-variant=mori-sdma --accel-variant=mori-rdma"
           pytest --accel tests/python
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
@@ -203,6 +209,11 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ (failure() || cancelled()) && hashFiles('.accelrun/journals/*.jsonl') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/journals/*.jsonl
+          key: accelrun-journal:transports:${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.accelrun/cache/accelrun-cache.lock') != '' }}
         uses: actions/cache/save@v4
         with:

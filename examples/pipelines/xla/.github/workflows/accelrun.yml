@@ -324,10 +324,16 @@ jobs:
           path: .accelrun/cache
           key: accelrun-cache:cpu:${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: "accelrun-cache:cpu:"
+      - if: ${{ github.run_attempt != 1 }}
+        uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/journals/*.jsonl
+          key: accelrun-journal:cpu:${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: accelrun-journal:cpu:${{ github.run_id }}-
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cpu.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache'"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cpu.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-resume='$PWD/.accelrun/journals/{start}.jsonl'"
           pytest --accel test
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
@@ -337,6 +343,11 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ (failure() || cancelled()) && hashFiles('.accelrun/journals/*.jsonl') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/journals/*.jsonl
+          key: accelrun-journal:cpu:${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.accelrun/cache/accelrun-cache.lock') != '' }}
         uses: actions/cache/save@v4
         with:
@@ -413,10 +424,16 @@ jobs:
           path: .accelrun/cache
           key: accelrun-cache:cuda.${{ matrix.shard }}:${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: "accelrun-cache:cuda.${{ matrix.shard }}:"
+      - if: ${{ github.run_attempt != 1 }}
+        uses: actions/cache/restore@v4
+        with:
+          path: .accelrun/journals/*.jsonl
+          key: accelrun-journal:cuda.${{ matrix.shard }}:${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: accelrun-journal:cuda.${{ matrix.shard }}:${{ github.run_id }}-
       - name: Test
         run: |-
           mkdir -p .accelrun/reports
-          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cuda.$SHARD.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-shard=$SHARD/$SHARDS --accel-require=nvidia:2"
+          export PYTEST_ADDOPTS="${PYTEST_ADDOPTS:-} --accel-report='$PWD/.accelrun/reports/cuda.$SHARD.{run}.json' --accel-history='$PWD/.accelrun/history/history.json' --accel-cache-dir='$PWD/.accelrun/cache' --accel-resume='$PWD/.accelrun/journals/{start}.jsonl' --accel-shard=$SHARD/$SHARDS --accel-require=nvidia:2"
           pytest --accel -m accel test
       - if: ${{ always() }}
         uses: actions/upload-artifact@v4
@@ -426,6 +443,11 @@ jobs:
           if-no-files-found: error
           include-hidden-files: true
           overwrite: true
+      - if: ${{ (failure() || cancelled()) && hashFiles('.accelrun/journals/*.jsonl') != '' }}
+        uses: actions/cache/save@v4
+        with:
+          path: .accelrun/journals/*.jsonl
+          key: accelrun-journal:cuda.${{ matrix.shard }}:${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() && github.event_name != 'pull_request' && hashFiles('.accelrun/cache/accelrun-cache.lock') != '' }}
         uses: actions/cache/save@v4
         with:
