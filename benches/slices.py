@@ -39,9 +39,10 @@ def write_examples(folder: Path) -> None:
         "[pytest]\ndoctest_optionflags = NORMALIZE_WHITESPACE ELLIPSIS\n"
     )
     (folder / "examples.py").write_text(
-        "import sys, numpy, pytest, torch\n"
+        "import sys, pytest\n"
         "@pytest.fixture(autouse=True)\n"
         "def names(doctest_namespace):\n"
+        "    import numpy, torch\n"
         "    torch.manual_seed(0)\n"
         "    doctest_namespace.update(np=numpy, torch=torch, kornia=sys.modules.get('kornia'))\n"
     )

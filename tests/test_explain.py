@@ -91,7 +91,7 @@ def test_a_coin_toss_is_called_flaky(lab):
     lab.module("""
         def test_it():
             fakegpu.note("toss")
-            assert __import__("random").Random(len(fakegpu.noted("toss"))).random() < 0.5
+            assert __import__("random").Random(len(fakegpu.noted("toss"))).random() > 0.5
     """)
     record(lab)
     found = explain(lab)

@@ -197,10 +197,12 @@ def test_whatever_differs_is_named_and_the_run_starts_anew(lab):
     fail_in(lab, "test_b", *RESUME)
 
     lab.write("data.txt", "changed")
+    lab.write("new/conftest.py", "")
     lab.write("late.py", "# untracked, and imported by a test")
     (site / "tool-1.0.dist-info" / "RECORD").write_text("built again")
     lab.write("accelrun.toml", "timeout = '1h'")
     named = "the file data.txt, the file late.py, the package tool, the settings"
+    named += ", the file new/conftest.py"
     lab.accel(*RESUME, env={"FAIL": "test_b"}).expect(1, f"differs in {named}\n")
     assert sorted(set(ran(lab))) == ["test_a", "test_b"]
 

@@ -196,6 +196,9 @@ class Worker:
         own = self._own
         own.caps.leave_to_tests()
         self._config.pluginmanager.register(LastOutput(self._config, own.begin.last_output))
+        if own.begin.tells_imports:
+            self._imported = ImportedFiles(self._binary, self._config.rootpath, session.items)
+            self._imported.tell()
         if self._collector is not None:
             self._collector.send_suite(session, self._deselected, self._recorder, own)
         else:
@@ -203,8 +206,6 @@ class Worker:
         # A test that is deselected here may need more devices. If there are no more, a plugin
         # that picks at random has only picked otherwise than in the collector.
         items = [*session.items, *(self._deselected if own.begin.is_widest else ())]
-        if own.begin.tells_imports:
-            self._imported = ImportedFiles(self._binary, self._config.rootpath, items)
         runner = Runner(
             session,
             items,

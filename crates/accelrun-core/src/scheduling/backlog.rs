@@ -9,6 +9,7 @@ use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command};
 use super::evidence::Evidence;
 use super::failure_limit::FailureLimit;
+use super::fixture_memory::share_memory;
 use super::fixtures::{Costs, FixtureTime};
 use super::ids::{AttemptId, FixtureId, PerTest, QueueId, TestId, WorkerId};
 use super::kind::{Kind, Turn};
@@ -121,7 +122,7 @@ impl Backlog {
         };
         let mut tests: PerTest<Test> = suite.tests.into_values().map(with_own_shape).collect();
         self.costs = Costs::new(&suite.fixtures);
-        plan::share_memory(&mut tests, &suite.fixtures, &self.costs);
+        share_memory(&mut tests, &suite.fixtures, &self.costs);
         let mut sequences = plan::sequences(&tests, limits, &mut self.shapes);
         self.plan = Plan::new(&tests, &sequences);
         self.retries = Retries::new(&tests, &sequences, suite.recheck, suite.failures > 0);

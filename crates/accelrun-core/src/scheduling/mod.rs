@@ -14,6 +14,7 @@ mod evidence;
 mod failed_starts;
 mod failure_limit;
 mod feeder;
+mod fixture_memory;
 pub mod fixtures;
 pub mod history;
 mod ids;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
-use super::fixtures::{COSTLY_SECONDS, Costs, Fixture};
+use super::fixtures::Fixture;
 use super::history::Entry;
 use super::ids::{FileId, FixtureId, FunctionId, GroupId, PerTest, TestId};
 use super::limits::Limits;
@@ -143,16 +143,19 @@ fn bonds(tests: &PerTest<Test>, limits: &Limits) -> Vec<Option<Bond>> {
 
 /// Whether workers are likely to cost these tests more than they gain.
 pub(super) fn is_small(tests: &PerTest<Test>, fixtures: &[Fixture]) -> bool {
+    if tests.len() > SMALL_TESTS {
+        return false;
+    }
     let used: BTreeSet<&FixtureId> = tests.values().flat_map(|it| it.fixtures.iter()).collect();
     let setups = (used.into_iter()).filter_map(|it| fixtures[it.0].history.as_ref()?.seconds());
     let known = tests
         .values()
         .filter_map(|test| test.history.as_ref()?.known_seconds());
-    tests.len() <= SMALL_TESTS && known.chain(setups).sum::<f64>() <= SMALL_SECONDS
+    known.chain(setups).sum::<f64>() <= SMALL_SECONDS
 }
 
 /// For each fixture: whether all its tests are in one file.
-fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
+pub(super) fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
     let mut files: Vec<Option<FileId>> = Vec::new();
     let mut are_of_one = Vec::new();
     for test in tests.values() {
@@ -163,49 +166,6 @@ fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
         }
     }
     are_of_one
-}
-
-/// Makes the memory that a costly fixture holds a need of all its tests. Those of one file's fixture
-/// also get the largest need among them, since each kind of lease would set it up again.
-pub(super) fn share_memory(tests: &mut PerTest<Test>, fixtures: &[Fixture], costs: &Costs) {
-    let of_one_file = are_of_one_file(tests);
-    let is_whole = |it: &&Fixture| it.history.as_ref().is_some_and(|it| it.whole);
-    let too_large: BTreeSet<&String> = fixtures
-        .iter()
-        .filter(is_whole)
-        .map(|it| &it.name)
-        .collect();
-    let held = |fixture: &Fixture| {
-        let entry = fixture.history.as_ref()?;
-        // Where no figure is known, a costly one is taken to be like the others of its name.
-        let is_alike = entry.peak_mib.is_none()
-            && entry.seconds >= COSTLY_SECONDS
-            && too_large.contains(&fixture.name);
-        Some((entry.peak_mib, entry.whole || is_alike))
-    };
-    let mut needs: Vec<_> = (fixtures.iter().map(|it| held(it).unwrap_or_default())).collect();
-    for (test, entry) in tests
-        .values()
-        .filter_map(|it| Some((it, it.history.as_ref()?)))
-    {
-        let is_shared = |it: &&FixtureId| of_one_file[it.0] && costs.is_costly(**it);
-        for fixture in test.fixtures.iter().filter(is_shared) {
-            let (peak_mib, whole) = &mut needs[fixture.0];
-            *peak_mib = entry.peak_mib.max(*peak_mib);
-            *whole |= entry.width.has_whole_devices();
-        }
-    }
-    for test in tests.values_mut() {
-        for &(peak_mib, whole) in test.fixtures.iter().map(|it| &needs[it.0]) {
-            if peak_mib.is_some() || whole {
-                let entry = test.history.get_or_insert_with(Entry::untimed);
-                entry.peak_mib = entry.peak_mib.max(peak_mib);
-                if whole {
-                    entry.width = entry.width.with_whole_devices();
-                }
-            }
-        }
-    }
 }
 
 /// The sequences in collected order, but for those that go first. A group is split only where no

@@ -68,13 +68,16 @@ impl Inputs {
         &self.fixed
     }
 
-    /// This try's fingerprint, with the files that an `earlier` one has imported.
-    pub fn beside(&self, earlier: &Fingerprint) -> Result<Fingerprint, NotReused> {
+    /// This try's fingerprint, with these files too.
+    pub fn with_files<'a>(
+        &self,
+        paths: impl Iterator<Item = &'a str>,
+    ) -> Result<Fingerprint, NotReused> {
         if let Some(error) = &self.git_error {
             return Err(NotReused::NoFileList(error.clone()));
         }
         let mut now = self.fixed.clone();
-        for path in earlier.files().filter(|it| !self.fixed.has_file(it)) {
+        for path in paths.filter(|it| !self.fixed.has_file(it)) {
             now.add_file(path, digest(&self.root.join(path)));
         }
         Ok(now)

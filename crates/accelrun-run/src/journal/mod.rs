@@ -56,7 +56,14 @@ impl Journal {
     }
 
     fn check(&self, earlier: &Earlier) -> Result<(), NotReused> {
-        earlier.check(&self.inputs.beside(&earlier.fingerprint)?)
+        let collected = self.unwritten.iter().flat_map(Fingerprint::files);
+        // A new file in the checkout may be a conftest. One elsewhere may be the last try's product.
+        let new = collected.filter(|path| Path::new(path).is_relative());
+        earlier.check(
+            &self
+                .inputs
+                .with_files(earlier.fingerprint.files().chain(new))?,
+        )
     }
 
     pub fn imported(&mut self, paths: &[String]) {
