@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import io
 import logging
@@ -32,6 +33,29 @@ def base_temp_folder(config: pytest.Config) -> Path | None:
     return None if factory is None else factory.getbasetemp()
 
 
+def make_cache_folder(config: pytest.Config) -> None:
+    """Before 8.2, a cache whose folder was made by its `mkdir` never gets its `.gitignore`."""
+    cache: Any = getattr(config, "cache", None)
+    if hasattr(cache, "_ensure_supporting_files"):
+        with contextlib.suppress(OSError):
+            cache._cachedir.mkdir(parents=True)
+            cache._ensure_supporting_files()
+
+
+def append_to_log_file(config: pytest.Config) -> None:
+    """Call before pytest is configured. It has an option for that only from 8.1."""
+    if not hasattr(config.option, "log_file_mode"):
+        plugin = sys.modules["_pytest.logging"]
+        handler, patch = plugin._FileHandler, pytest.MonkeyPatch()
+
+        def appending(path: str, **arguments: Any) -> object:
+            patch.undo()  # A pytest that a test runs in this process has its own file.
+            return handler(path, **arguments | {"mode": "a"})
+
+        patch.setattr(plugin, "_FileHandler", appending)
+    config.option.log_file_mode = "a"
+
+
 def local_gateway(name: str) -> object:
     """execnet's gateway to a worker on this host. pytest-cov calls its private `_rinfo`."""
     where = SimpleNamespace(platform=sys.platform, version_info=sys.version_info)
@@ -43,7 +67,9 @@ def local_gateway(name: str) -> object:
 
 def unknown_pytest(session: pytest.Session) -> str | None:
     """What a fork must change in pytest's state, and this release does not have."""
-    config, needed = session.config, list[tuple[object, str]]([(session, "_notfound")])
+    config, needed = session.config, list[tuple[object, str]]()
+    if not pytest.__version__.startswith("7."):  # pytest 7 sets it only as it collects.
+        needed += [(session, "_notfound")]
     if config.pluginmanager.has_plugin("tmpdir"):
         factory = getattr(config, "_tmp_path_factory", None)
         needed += [(config, "_tmp_path_factory")]
@@ -69,6 +95,11 @@ def allow_missing_ids(session: pytest.Session) -> None:
 
 
 # Items.
+
+
+def is_file(collector: pytest.Collector) -> bool:
+    """In pytest 7 a package is a `Module` too, with the path of its `__init__.py`."""
+    return isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
 
 
 def set_nodeid(item: Any, nodeid: str) -> None:

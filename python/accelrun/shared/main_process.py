@@ -75,6 +75,7 @@ class MainProcess:
         if reporter and self.welcome.simulated and not compat.shows_header(reporter):
             reporter.write_line(f"accelrun: {self.welcome.pool}")
         compat.add_junit_property(self.config, "accelrun.pool", self.welcome.pool)
+        compat.make_cache_folder(self.config)
 
     def pytest_terminal_summary(self, terminalreporter: compat.TerminalReporter) -> None:
         if self.summary:

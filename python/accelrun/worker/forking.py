@@ -87,7 +87,7 @@ class Forking:
         self, collector: pytest.Collector
     ) -> Generator[None, object, object]:
         report = yield
-        if isinstance(collector, pytest.File):
+        if compat.is_file(collector):
             self.template.may_freeze = False
             self.template.checkpoint(collector.nodeid, _SECONDS_OF_COLLECTION)
         elif collector is self._session and self._identity.is_fork:

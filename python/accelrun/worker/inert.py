@@ -14,6 +14,7 @@ from time import perf_counter
 
 import pytest
 
+from accelrun import _pytest_compat as compat
 from accelrun.worker.identity import Identity
 
 #: Quicker modules cost less to collect than to examine.
@@ -65,6 +66,10 @@ def only_defines(path: Path) -> bool:
         return False
 
 
+def _is_module(collector: pytest.Collector) -> bool:
+    return isinstance(collector, pytest.Module) and compat.is_file(collector)
+
+
 class InertModules:
     """Watches the collector."""
 
@@ -79,7 +84,7 @@ class InertModules:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         modules, began = len(sys.modules), perf_counter()
         report = yield
-        if isinstance(collector, (pytest.Module, pytest.Class)):
+        if _is_module(collector) or isinstance(collector, pytest.Class):
             path = collector.path
             self._seconds[path] = self._seconds.get(path, 0.0) + perf_counter() - began
             if len(sys.modules) > modules + 1:
@@ -101,6 +106,6 @@ class LeavesOut:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> pytest.CollectReport | None:
-        if isinstance(collector, pytest.Module) and collector.path in self._identity.left_out:
+        if _is_module(collector) and collector.path in self._identity.left_out:
             return pytest.CollectReport(collector.nodeid, "passed", None, [])
         return None

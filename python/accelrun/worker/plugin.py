@@ -110,7 +110,8 @@ class Worker:
         # The worker is the fresh process that pytest-forked would make.
         if config.pluginmanager.has_plugin("pytest_forked"):
             config.pluginmanager.unregister(name="pytest_forked")
-        option.basetemp, option.log_file_mode = self._own.temp_folder(), "a"
+        compat.append_to_log_file(config)
+        option.basetemp = self._own.temp_folder()
         option.maxfail, option.cacheclear = 0, False
         role: Role = "worker" if self._collector is None else "collector"
         is_rank = self._own.begin.lease.rank is not None
@@ -152,7 +153,7 @@ class Worker:
         self, collector: pytest.Collector
     ) -> Generator[None, object, object]:
         report = yield
-        is_module = isinstance(collector, pytest.File)
+        is_module = compat.is_file(collector)
         self._check_mask(collector.nodeid if is_module else f"a conftest in {collector.path}")
         return report
 
