@@ -10,7 +10,7 @@ OUTER_PYTHON := $(shell command -v $(PYTHON))
 OUTER_ACCELRUN = $(shell $(OUTER_PYTHON) -c "from accelrun.shared import binary; print(binary.find())")
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test test-pytest8 test-plugins lint install compare bench bench-gpu hardware dist test-installs runners stress hard-hosts wheel-table clean
+.PHONY: demo test test-pytest7 test-plugins lint install compare bench bench-gpu hardware dist test-installs runners stress hard-hosts wheel-table clean
 
 demo: install
 	@if accelrun devices --json | grep -q '"state": "absent"'; then \
@@ -22,15 +22,18 @@ demo: install
 test: install
 	cargo test --workspace --locked --quiet
 	pytest -n 3
-	$(MAKE) --no-print-directory test-pytest8 test-plugins
+	$(MAKE) --no-print-directory test-pytest7 test-plugins
 
-# What touches pytest's insides, once more under the oldest pytest that is supported.
-test-pytest8: install
-	test -d $(VENV)-pytest8 || $(PYTHON) -m venv $(VENV)-pytest8
-	$(VENV)-pytest8/bin/pip install --quiet 'pytest==8.0.*' \
+# What touches pytest's insides, once more under the oldest pytest and pluggy that are supported.
+test-pytest7: install
+	test -d $(VENV)-pytest7 || $(PYTHON) -m venv $(VENV)-pytest7
+	$(VENV)-pytest7/bin/pip install --quiet pytest==7.4.0 pluggy==1.2.0 \
 		pytest-cov pytest-rerunfailures pytest-subtests pytest-timeout pytest-xdist
-	$(VENV)-pytest8/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
-	$(VENV)-pytest8/bin/pytest -n 3 tests/test_still_pytest.py tests/test_variants.py \
+	$(VENV)-pytest7/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
+	$(VENV)-pytest7/bin/pip check
+	$(VENV)-pytest7/bin/pytest -n 3 tests/test_still_pytest.py tests/test_pytest_releases.py \
+		tests/test_variants.py::test_proof_is_found_wherever_it_is_written \
+		tests/test_variants.py::test_each_variant_is_selected_and_remembered_by_itself \
 		tests/test_forks.py::test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork \
 		tests/test_forks.py::test_workers_share_one_import_and_each_has_its_own_lease
 

@@ -44,7 +44,9 @@ def test_a_commands_status_and_output_make_its_verdict(lab):
     result = lab.accel("-rsf", "..", "-n", "1", cwd=lab.project / "sub")
     failed = {name for name, verdict in result.verdicts.items() if verdict == "failed"}
     assert failed == {"fails", "crashes", "says_nothing", "kills_its_group"}
-    result.expect(1, "4 failed, 4 passed, 1 skipped", "no such card", "accelrun.toml::fails - ")
+    # Before pytest 9, the short summary has no message for a failure that is plain text.
+    summary = "accelrun.toml::fails" + (" - " if pytest.version_tuple >= (9,) else "\n")
+    result.expect(1, "4 failed, 4 passed, 1 skipped", "no such card", summary)
     texts = failures(result)
     assert texts["fails"].startswith("the command exited with status 3")
     assert texts["fails"].endswith("first\nlast") and "SIGSEGV" in texts["crashes"]
