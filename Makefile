@@ -32,6 +32,8 @@ test-pytest7: install
 	$(VENV)-pytest7/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
 	$(VENV)-pytest7/bin/pip check
 	$(VENV)-pytest7/bin/pytest -n 3 tests/test_still_pytest.py tests/test_pytest_releases.py \
+		tests/test_resume.py::test_a_teardown_that_the_killed_try_never_came_to_is_not_lost \
+		tests/test_replay.py::test_the_cap_the_variant_and_the_ranks_are_recreated \
 		tests/test_variants.py::test_proof_is_found_wherever_it_is_written \
 		tests/test_variants.py::test_each_variant_is_selected_and_remembered_by_itself \
 		tests/test_forks.py::test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork \
