@@ -74,13 +74,29 @@ FINALIZED = {
 }
 
 
-@pytest.mark.parametrize("case", FINALIZED)
-def test_every_process_runs_its_finalizers(lab, case):
+NOISY = """
+    import os
+    class Noisy:
+        {slots}
+        def __del__(self, write=os.write, file=os.open("freed", os.O_WRONLY | os.O_APPEND)):
+            write(file, b".")
+"""
+
+
+@pytest.mark.parametrize(
+    ("case", "home", "slots"),
+    [
+        *((case, "own", "") for case in FINALIZED),
+        ("at import", "site-packages", ""),
+        ("at import", "site-packages", "__slots__ = ('takes_no_weak_reference',)"),
+        ("later", "site-packages", ""),
+    ],
+)
+def test_every_process_runs_its_finalizers(lab, case, home, slots):
+    lab.env["PYTHONPATH"] += f":{lab.write(f'{home}/noisy.py', NOISY.format(slots=slots)).parent}"
     code = """
         import atexit
-        class Noisy:
-            def __del__(self, write=os.write, file=os.open("freed", os.O_WRONLY | os.O_APPEND)):
-                write(file, b".")
+        from noisy import Noisy
         KEPT = []; KEPT.append(KEPT)
         atexit.register(globals().pop, "KEPT")
     """

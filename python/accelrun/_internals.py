@@ -11,7 +11,7 @@ import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -206,3 +206,12 @@ def size_inductors_pool(size: int) -> None:
 def move_inductors_headers(code_cache: ModuleType, folder: Path) -> None:
     """No setting names their folder."""
     vars(code_cache).update(_HEADER_DIR=str(folder), _HEADER_LOCK_DIR=str(folder / "locks"))
+
+
+def finalize(objects: Iterable[object]) -> None:
+    """Calls each one's `__del__` as the garbage collector would: once, and only printing errors."""
+    import ctypes
+
+    call = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
+    for one in objects:
+        call(ctypes.py_object(one))

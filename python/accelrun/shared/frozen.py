@@ -2,7 +2,8 @@
 
 After `import torch`, pytest's last collections and the interpreter's take over a second in each
 process, and make a fork copy all its pages. Hidden objects are missed only by code that calls the
-`gc` module, and by finalizers, so either of those ends the hiding.
+`gc` module, and by finalizers. Such a call, or a finalizer of the suite's, ends the hiding.
+Libraries' finalizers are called at the exit.
 """
 
 from __future__ import annotations
@@ -15,10 +16,10 @@ import itertools
 import subprocess
 import sys
 import weakref
-from collections.abc import Iterable
 from types import FunctionType
 from typing import Any
 
+from accelrun import _internals
 from accelrun.shared import callers
 from accelrun.shared.spies import Spy
 
@@ -26,11 +27,10 @@ _WOULD_TELL = ("collect", "freeze", "get_freeze_count", "get_objects", "get_refe
 _BUFFERS = frozenset([io.BufferedWriter, io.BufferedRandom])
 
 
-def _have_finalizers(kinds: Iterable[type]) -> bool:
+def _finalizers(kind: type) -> list[FunctionType]:
     """That of `Popen` does nothing but warn, and the controller has one for the binary."""
-    bases = (base for kind in kinds for base in kind.__mro__ if base is not subprocess.Popen)
-    finalizers = (vars(base).get("__del__") for base in bases)
-    return any(type(it) is FunctionType for it in finalizers)
+    found = (vars(base).get("__del__") for base in kind.__mro__ if base is not subprocess.Popen)
+    return [it for it in found if type(it) is FunctionType]
 
 
 class _Census:
@@ -40,17 +40,22 @@ class _Census:
     """
 
     def __init__(self) -> None:
-        #: Of the objects that were added last. None of the earlier ones that are hidden has any.
-        self.has_finalizers = False
         #: nanobind, which Triton uses, prints a warning for each of its objects that is left.
         self.has_nanobind = False
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def add(self, objects: list[object]) -> None:
+    def add(self, objects: list[object]) -> list[object] | None:
+        """Gives those that have a library's finalizer, or `None` if one has the suite's own."""
         kinds = set(types := list(map(type, objects)))
-        self.has_finalizers = _have_finalizers(kinds)
         self.has_nanobind |= any(vars(kind).get("__module__") == "nanobind" for kind in kinds)
-        self._buffers.update(itertools.compress(objects, map(_BUFFERS.__contains__, types)))
+        finalizers = {kind: found for kind in kinds if (found := _finalizers(kind))}
+        files = (it.__code__.co_filename for found in finalizers.values() for it in found)
+        wanted = _BUFFERS.union(finalizers)
+        notable = list(itertools.compress(objects, map(wanted.__contains__, types)))
+        self._buffers.update(it for it in notable if type(it) in _BUFFERS)
+        if any(map(callers.is_suites, files)):
+            return None
+        return [it for it in notable if type(it) in finalizers]
 
     def has_open_file(self) -> bool:
         """Only its finalizer would write its buffer out."""
@@ -65,31 +70,33 @@ class FrozenImports:
         self._freeze, self._unfreeze, self._objects = gc.freeze, gc.unfreeze, gc.get_objects
         self._is_frozen = False
         self._census = _Census()
+        #: The hidden objects that have a library's finalizer.
+        self._finalizable: list[weakref.ref[object]] = []
         self._spies = [Spy(gc, name, self._look) for name in _WOULD_TELL]
         # Handlers run last to first, so this one follows the suite's.
         atexit.register(self.end)
 
     def freeze(self) -> None:
-        if self._spies:
-            self._census.add(self._objects())
-        if self._spies and not self._census.has_finalizers:
-            self._is_frozen = True
-            self._freeze()
+        if self._spies and (finalizable := self._census.add(self._objects())) is not None:
+            # An object that takes no weak reference could not be found again.
+            with contextlib.suppress(TypeError):
+                self._finalizable += list(map(weakref.ref, finalizable))
+                self._is_frozen = True
+                self._freeze()
 
     def end(self) -> None:
-        """Lets the interpreter free everything as it exits, if that would show."""
+        """Lets the interpreter free everything as it exits, if more than finalizers would show."""
         # A run that is cut short may interrupt a worker which is exiting already.
         with contextlib.suppress(KeyboardInterrupt):
-            self._census.add(self._objects())
-            would_show = self._would_show()
+            finalizable = self._census.add(self._objects())
             self._thaw()
-            if not would_show:
+            if finalizable is not None and not self._would_show():
+                _internals.finalize([*finalizable, *(ref() for ref in self._finalizable)])
                 self._freeze()
 
     def _would_show(self) -> bool:
         return (
             (self._census.has_nanobind and self.is_stderr_shown)
-            or self._census.has_finalizers
             or self._census.has_open_file()
             or callers.has_extension(callers.suite_modules())
         )
