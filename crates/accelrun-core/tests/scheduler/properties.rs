@@ -10,9 +10,10 @@ use accelrun_core::model::gang::{Gang, Launcher};
 use accelrun_core::model::need::{Count, Isolate};
 use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
+use accelrun_core::scheduling::resume::{EarlierFailure, Resumed};
 use accelrun_core::scheduling::{
     Cause, Ending, Event, Evidence, Limits, Outcome, Reason, RecheckMode, Resolution, Signature,
-    Signs, Verdict,
+    Signs, TestId, Verdict,
 };
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -499,4 +500,39 @@ fn gangs_and_declared_retries_lose_no_test_and_earn_each_pass() {
         },
     );
     assert!(flaky > CASES / 4, "{flaky}");
+}
+
+/// Of each four tests two are reusable, and one has failed behind the three before it.
+fn after_a_red_try(tests: usize) -> Resumed {
+    let failure = |test: usize| EarlierFailure {
+        stood_as: test.is_multiple_of(3).then_some(Signature(0)),
+        before: (test - 3..test).map(TestId).collect(),
+    };
+    Resumed {
+        reusable: (0..tests).filter(|it| it % 4 < 2).map(TestId).collect(),
+        failures: (3..tests)
+            .step_by(4)
+            .map(|it| (TestId(it), failure(it)))
+            .collect(),
+        unfinished: Vec::from_iter((tests > 0).then_some((None, TestId(0)))),
+    }
+}
+
+#[test]
+fn a_resumed_run_reuses_or_judges_each_test_once_and_reuses_only_what_it_may() {
+    let reached = count(
+        |setup| setup.resumed = after_a_red_try,
+        |run, _| {
+            for test in 0..run.tests {
+                let is_judged =
+                    run.verdicts.contains_key(&test) || run.too_few_devices.contains(&test);
+                let is_reused = run.reused.contains(&test);
+                assert!(is_judged != is_reused || (run.stopped && !is_judged));
+                let ran_for_itself = run.reasons(test).iter().any(|it| *it != Reason::ForAnother);
+                assert!(!is_reused || (test % 4 < 2 && test > 0 && !ran_for_itself));
+            }
+            run.attempts.iter().any(|it| it.reason == Reason::AsBefore)
+        },
+    );
+    assert!(reached > CASES / 4, "{reached}");
 }

@@ -10,6 +10,7 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::fixtures::{Fixture, FixturePhase, FixtureTime};
 use accelrun_core::scheduling::history::{Entry, FixtureEntry};
 use accelrun_core::scheduling::plan::{Test, Traits};
+use accelrun_core::scheduling::resume::Resumed;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::*;
 
@@ -78,6 +79,8 @@ pub struct Setup<'a> {
     pub cleans_up: bool,
     pub is_selection: bool,
     pub recheck: RecheckMode,
+    /// What earlier tries have left, given how many tests the pool can run.
+    pub resumed: fn(usize) -> Resumed,
     /// The places of devices that a program outside has filled.
     pub outsiders: Vec<usize>,
     /// Events to send once so many attempts have begun.
@@ -108,6 +111,7 @@ impl<'a> Setup<'a> {
             cleans_up: false,
             is_selection: false,
             recheck: RecheckMode::All,
+            resumed: |_| Resumed::default(),
             outsiders: Vec::new(),
             news: Vec::new(),
             ending,
@@ -121,6 +125,7 @@ pub struct Run {
     pub tests: usize,
     pub devices: usize,
     pub verdicts: BTreeMap<usize, Verdict>,
+    pub reused: BTreeSet<usize>,
     pub attempts: Vec<Attempt>,
     pub not_started: BTreeSet<usize>,
     pub starts: usize,
@@ -155,7 +160,7 @@ impl Run {
     }
 
     pub fn is_green(&self, test: usize) -> bool {
-        self.green.contains(&self.verdicts[&test].attempt)
+        self.reused.contains(&test) || self.green.contains(&self.verdicts[&test].attempt)
     }
 
     /// The tests that make the run fail.
@@ -236,6 +241,7 @@ pub fn run(setup: Setup) -> Run {
         }
     }
     let traits = tests.values().map(|test| test.traits).collect();
+    let resumed = (setup.resumed)(tests.len());
     let mut world = World {
         gangs: tests
             .values()
@@ -257,7 +263,7 @@ pub fn run(setup: Setup) -> Run {
             wants_files: setup.seed.is_multiple_of(2),
             is_selection: setup.is_selection,
             recheck: setup.recheck,
-            resumed: Default::default(),
+            resumed,
         }),
         setup,
         processes: BTreeMap::new(),
@@ -405,6 +411,7 @@ impl World<'_> {
                 let test = self.run.attempts[attempt.0].test;
                 assert!(self.run.is_green(test) && self.run.late_failures.insert(test));
             }
+            Command::Reuse(test) => assert!(self.run.reused.insert(test.0)),
             Command::Exit(attempt) => self.run.exit = Some(self.run.attempts[attempt.0].test),
             Command::Withdrawn { device, evidence } => {
                 assert_eq!(self.run.withdrawn.insert(device, evidence), None);
@@ -419,7 +426,6 @@ impl World<'_> {
             }
             Command::Unanswered(..) | Command::Slow(..) => panic!("no such limit is set"),
             Command::CannotStart(_)
-            | Command::Reuse(_)
             | Command::Shortfall(_)
             | Command::TooManyCrashes(_)
             | Command::CutShort(_)

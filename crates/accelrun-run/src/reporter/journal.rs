@@ -1,5 +1,6 @@
 //! Writes to the journal what a later try of the job needs of this one.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,6 +11,7 @@ use accelrun_core::journal::{Failure, Record, Reports, Reusable, Shown};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::fixtures::FixturePhase;
 use accelrun_core::scheduling::{AttemptId, Resolution, Verdict, WorkerId};
+use accelrun_sys::Error;
 
 use super::event::RunEvent;
 use super::json::without_verdict;
@@ -17,18 +19,22 @@ use super::pytest;
 use super::results::Results;
 use crate::context::Context;
 use crate::journal::Journal;
+use crate::protocol::Span;
 use crate::protocol::controller::Playback;
 use crate::worker::Files;
 
 /// In the run's folder. Workers add to it what tests record for the whole JUnit file.
 pub const PROPERTIES_FILE: &str = "junit-properties.jsonl";
+const MAX_OPEN_SPOOLS: usize = 32;
 
 pub struct JournalReporter {
     pub journal: Journal,
     /// The run is being ended, so a failure from now on may be the work of the same signal.
     pub is_interrupted: bool,
     folder: PathBuf,
-    properties: Option<File>,
+    /// The spool files that were read last, by worker and rank.
+    spools: BTreeMap<(usize, usize), File>,
+    properties: File,
     /// Each worker's fixtures whose teardown has ended, with an error or without.
     torn_down: BTreeMap<WorkerId, Vec<String>>,
     /// The fixtures that this try has set up, of those that have a teardown.
@@ -44,16 +50,23 @@ pub enum Pending {
 }
 
 impl JournalReporter {
-    pub fn new(journal: Journal, folder: &Path) -> Self {
-        Self {
+    pub fn new(journal: Journal, folder: &Path) -> Result<Self, Error> {
+        let mut options = File::options();
+        let properties = options
+            .read(true)
+            .append(true)
+            .create(true)
+            .open(folder.join(PROPERTIES_FILE));
+        Ok(Self {
             journal,
             is_interrupted: false,
             folder: folder.to_owned(),
-            properties: None,
+            spools: BTreeMap::new(),
+            properties: properties.map_err(Error::io("make a file for JUnit properties"))?,
             torn_down: BTreeMap::new(),
             set_up: BTreeSet::new(),
             errors: 0,
-        }
+        })
     }
 
     /// Call before the results have the event.
@@ -191,26 +204,41 @@ impl JournalReporter {
         Ok(())
     }
 
-    fn shown(&self, attempt: &Playback) -> io::Result<Shown> {
-        let read = |(worker, (offset, length)): (usize, (u64, u64))| {
-            let spool = Files::new(&self.folder, WorkerId(worker)).spool(attempt.rank.unwrap_or(0));
-            let mut bytes = vec![0; length as usize];
-            File::open(spool)?.read_exact_at(&mut bytes, offset)?;
-            io::Result::Ok(Reports(bytes))
-        };
+    fn shown(&mut self, attempt: &Playback) -> io::Result<Shown> {
+        let read = |(worker, span)| self.read_spool(worker, attempt.rank.unwrap_or(0), span);
         Ok(Shown {
             reports: attempt.reports.map(read).transpose()?,
             fail: attempt.fail.clone(),
         })
     }
 
-    fn write_properties(&mut self) -> io::Result<()> {
-        if self.properties.is_none() {
-            self.properties = File::open(self.folder.join(PROPERTIES_FILE)).ok();
+    fn read_spool(
+        &mut self,
+        worker: usize,
+        rank: usize,
+        (offset, length): Span,
+    ) -> io::Result<Reports> {
+        if self.spools.len() > MAX_OPEN_SPOOLS {
+            self.spools.clear();
         }
+        let spool = match self.spools.entry((worker, rank)) {
+            Entry::Occupied(open) => open.into_mut(),
+            Entry::Vacant(entry) => entry.insert(File::open(
+                Files::new(&self.folder, WorkerId(worker)).spool(rank),
+            )?),
+        };
+        let mut bytes = vec![0; length as usize];
+        spool.read_exact_at(&mut bytes, offset)?;
+        Ok(Reports(bytes))
+    }
+
+    fn write_properties(&mut self) -> io::Result<()> {
         let mut lines = String::new();
-        if let Some(file) = &mut self.properties
-            && file.read_to_string(&mut lines)? > 0
+        // A file's own `read_to_string` would first ask for its size and position.
+        if (&self.properties)
+            .take(u64::MAX)
+            .read_to_string(&mut lines)?
+            > 0
         {
             self.journal.write(&Record::Properties(lines));
         }

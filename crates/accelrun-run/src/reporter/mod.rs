@@ -50,8 +50,9 @@ impl<'a> Reporters<'a> {
             .as_ref()
             .map(|it| Journal::open(&it.journal, options, context));
         Ok(Self {
-            journal: (journal.transpose()?)
-                .map(|it| JournalReporter::new(it, &options.launch.folder)),
+            journal: journal
+                .map(|it| JournalReporter::new(it?, &options.launch.folder))
+                .transpose()?,
             json: JsonReporter::begin(options, began, context)?,
             options,
             controller,
