@@ -82,7 +82,7 @@ runners: install
 
 # ROWS="exec empty" picks rows, and REPEATS how often each runs.
 bench: install
-	benches/with_suites.sh python benches/bench.py $(ROWS)
+	PYTHONPATH=tests benches/with_suites.sh python benches/bench.py $(ROWS)
 
 # Run it where `python` has JAX for the GPU, optax 0.2.8, pytest-xdist and this project's wheel.
 bench-gpu:
@@ -97,6 +97,7 @@ stress: install
 	python benches/stress.py
 	python benches/stress_forks.py
 	python benches/resume_kills.py
+	pytest -n 4 -m stress tests/test_host_kills.py
 
 # Real PyTorch in a collective that hangs, and under real memory limits. It needs the right to make a cgroup.
 hard-hosts: install
@@ -111,6 +112,7 @@ wheel-table: install
 # Starts a real Slurm of two nodes in a private network, and stops it again. It takes some minutes.
 test-slurm: install
 	tests/cluster/with_slurm.sh pytest -v tests/cluster/on_slurm.py
+	benches/with_suites.sh tests/cluster/with_slurm.sh pytest -v -m torch tests/cluster/on_slurm.py
 
 bench-reports: install
 	for part in merge page memory; do python benches/reports.py $$part || exit; done

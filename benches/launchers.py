@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 import time
@@ -65,6 +66,42 @@ def ranks(folder: Path) -> None:
     ratio("accelrun / torchrun", median["accelrun"] / median["torchrun"], "at most 0.45")
 
 
+def hosts(folder: Path) -> None:
+    """The hosts are namespaces on this machine, so they share its cores. It must run as root."""
+    from lab import Lab
+    from network import Network
+
+    lab = Lab(folder)
+    lab.use_installed_plugins()
+    lab.env["ACCELRUN_RIG"] = "nvidia:4:16G"
+    lab.write("conftest.py", "import torch")
+    lab.write("test_ranks.py", RANKS_SUITE)
+
+    def timed(commands: dict[str, list[str]], env: Mapping[str, str]) -> Callable[[], float]:
+        def run() -> float:
+            began = time.perf_counter()
+            jobs = [network[host].start(*words, env=env) for host, words in commands.items()]
+            for job in jobs:
+                job.wait().expect(0, "24 passed")
+            return time.perf_counter() - began
+
+        return run
+
+    def node(rank: int) -> list[str]:
+        line = f"torchrun --nnodes 2 --node-rank {rank} --master-addr a -m pytest -q -p no:accelrun"
+        return line.split()
+
+    with contextlib.closing(Network(lab)) as network:
+        accel = ["pytest", "-q", "--accel", FORGET, "--accel-ranks=2", network.flag()]
+        median = race(
+            3,
+            "",
+            torchrun=timed({"a": node(0), "b": node(1)}, threads(os.cpu_count() or 1)),
+            accelrun=timed({"a": accel}, {}),
+        )
+    ratio("accelrun / torchrun", median["accelrun"] / median["torchrun"], "at most 0.5")
+
+
 def scripts(folder: Path) -> None:
     (folder / "scripts").mkdir()
     for number in range(40):
@@ -81,4 +118,4 @@ def scripts(folder: Path) -> None:
     ratio("with no script forked / xargs", median["spawned"] / median["xargs"], "none")
 
 
-ROWS: dict[str, Callable[[Path], None]] = {"ranks": ranks, "scripts": scripts}
+ROWS: dict[str, Callable[[Path], None]] = {"ranks": ranks, "hosts": hosts, "scripts": scripts}

@@ -136,6 +136,8 @@ class Lab:
         for path in (self.project, folder / "tmp", folder / "bin"):
             path.mkdir(parents=True)
         self._jobs = []
+        #: Goes before every command.
+        self.prefix = ()
         self.env = {
             "PATH": os.pathsep.join([str(folder / "bin"), str(SCRIPTS), os.environ["PATH"]]),
             "HOME": str(folder),
@@ -193,7 +195,9 @@ class Lab:
         """In `env`, None removes a variable."""
         merged = {k: v for k, v in {**self.env, **(env or {})}.items() if v is not None}
         options.setdefault("cwd", self.project)
-        job = Job(command, self.home / f"job{len(self._jobs)}", env=merged, **options)
+        job = Job(
+            [*self.prefix, *command], self.home / f"job{len(self._jobs)}", env=merged, **options
+        )
         self._jobs.append(job)
         return job
 

@@ -24,7 +24,7 @@ def test_libfabric_proves_each_provider_and_fails_on_the_wrong_one(lab):
     example(lab, "libfabric", "fi_pingpong")
     lab.env.update(ACCELRUN_RIG="cpu:2", FI_PROVIDER="sockets")
     command = (*lab.unshare("--net"), *LOOPBACK_ONLY, "pytest", "--accel")
-    lab.run(*command).expect(0, "2 passed", "proven: prov_name: tcp")
+    lab.run(*command).expect(0, "2 passed, 1 skipped", "proven: prov_name: tcp")
     lab.write("accelrun.toml", "[variants.fi-tcp]\nenv = { FI_PROVIDER = 'shm' }")
     lab.run(*command).expect(1, "1 failed, 1 passed", "variant fi-tcp is not proven")
 

@@ -40,12 +40,17 @@ def run(lab):
 def by_hand(lab, run, launcher):
     """The ranks' verdicts, joined by the rule that the manual gives."""
     own = "${RANK:=${PMI_RANK:-$OMPI_COMM_WORLD_RANK}}"
-    rank = f"export RANK={own} WORLD_SIZE=2; {sys.executable} -m pytest --junitxml=$RANK.xml; true"
+    place = f"export RANK={own} LOCAL_RANK={own} WORLD_SIZE=2"
+    rank = f"{place}; {sys.executable} -m pytest --junitxml=$RANK.xml; true"
     address = {"JAX_COORDINATOR_ADDRESS": "127.0.0.1:29400"}
     run(*launcher.split(), "sh", "-c", rank, env=address).expect(0)
-    first, second = (Result(0, "", "", lab.project / f"{n}.xml").verdicts for n in range(2))
+    return joined(lab, 2)
+
+
+def joined(lab, ranks):
+    each = [Result(0, "", "", lab.project / f"{rank}.xml").verdicts for rank in range(ranks)]
     order = ["skipped", "passed", "failed", "error"]
-    return {name: max(first[name], second[name], key=order.index) for name in {*first, *second}}
+    return {name: max((it[name] for it in each), key=order.index) for name in each[0]}
 
 
 @pytest.mark.parametrize(
@@ -65,6 +70,31 @@ def test_an_example_gets_the_verdicts_that_it_gets_by_hand(lab, run, name, launc
     assert set(expected.values()) == {"passed", "skipped", "failed"}
     result = run("pytest", "--accel", *flags, "--accel-recheck=none")
     assert result.expect(1, "1 failed", "rank 1: Assert").verdicts == expected
+    assert "warning:" not in result.text and "error:" not in result.text
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("network", [2, 4], indirect=True)
+@pytest.mark.parametrize("name", ["torch", "jax"])
+def test_over_several_hosts_an_example_gets_the_verdicts_of_torchrun(lab, network, name):
+    shutil.copytree(REPOSITORY / "examples" / "ranks" / name, lab.project, dirs_exist_ok=True)
+    lab.module(FAILS_IN_THE_LAST_RANK, "test_zz.py")
+    lab.env["JAX_PLATFORMS"] = "cpu"
+    hosts = len(network.hosts)
+    torchrun = ["torchrun", f"--nnodes={hosts}", "--master-addr=a", "--no-python"]
+    rank = ["sh", "-c", f"{sys.executable} -m pytest --junitxml=$RANK.xml; true"]
+    address = {"JAX_COORDINATOR_ADDRESS": "a:29400"}
+    nodes = [
+        network[host].start(*torchrun, f"--node-rank={node}", *rank, env=address)
+        for node, host in enumerate(network.hosts)
+    ]
+    for node in nodes:
+        node.wait().expect(0)
+    expected = joined(lab, hosts)
+    assert {"passed", "failed"} <= set(expected.values())
+    flags = [network.flag(), f"--accel-ranks={hosts}", "--accel-recheck=none"]
+    result = network["a"].accel(*flags).expect(1, "1 failed", "rank 1 on b: Assert")
+    assert result.verdicts == expected
     assert "warning:" not in result.text and "error:" not in result.text
 
 

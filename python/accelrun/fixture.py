@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from contextlib import ExitStack
+    from subprocess import Popen
+
     from accelrun.protocol import Leased, Role
 
 #: The lease of the test that is running.
@@ -17,8 +21,8 @@ LEASE: pytest.StashKey[Leased] = pytest.StashKey()
 class Accel:
     """What a test was given."""
 
-    def __init__(self, lease: Leased) -> None:
-        self._lease = lease
+    def __init__(self, lease: Leased, at_the_end: ExitStack) -> None:
+        self._lease, self._at_the_end = lease, at_the_end
         #: The ids of its devices, in the order in which the runtime numbers them.
         self.devices: list[str] = list(lease.devices)
         #: TCP ports that no other holder has.
@@ -33,9 +37,30 @@ class Accel:
     def env(self, role: str | None = None) -> dict[str, str]:
         """A whole environment for a child that is to see only this role's devices."""
         __tracebackhide__ = True
+        if self._role(role).is_remote:
+            raise ValueError(f"role {role!r} is on another host; start it with accel.popen")
         env = dict(os.environ)
         self._role(role).apply(env)
         return env
+
+    def host(self, role: str | None = None) -> str:
+        """The address at which the other roles reach this one."""
+        __tracebackhide__ = True
+        return self._role(role).host
+
+    def popen(
+        self, role: str | None, args: str | Sequence[str | os.PathLike[str]], **options: Any
+    ) -> Popen[Any]:
+        """Starts a process on this role's host and devices, which ends with the test.
+
+        `options` are those of `subprocess.Popen`.
+        """
+        __tracebackhide__ = True
+        from accelrun.shared.role_process import RoleProcess
+
+        process = RoleProcess(self._role(role), args, **options)
+        self._at_the_end.callback(process.end)
+        return process
 
     def exports(self, role: str | None = None) -> str:
         """The same as a quoted prefix for a shell line."""

@@ -13,7 +13,7 @@ ROLE_PLUGIN = "accelrun-role"
 REPLAY_VARIABLE = "ACCELRUN_REPLAY"
 #: The options that only a run with workers can honour.
 _OF_A_RUN = ("shard", "report", "html", "resume", "isolate", "timeout", "retries")
-_NEED_ACCEL = (*_OF_A_RUN, "ranks", "launcher")
+_NEED_ACCEL = (*_OF_A_RUN, "ranks", "launcher", "hosts")
 _LISTING = ("collectonly", "showfixtures", "show_fixtures_per_test", "markers", "cacheshow")
 
 
@@ -85,6 +85,12 @@ def add(parser: pytest.Parser) -> None:
         "--accel-launcher",
         choices=["torch", "mpi"],
         help="Start ranks with torchrun's variables (torch, the default), or through mpiexec.",
+    )
+    option(
+        "--accel-hosts",
+        metavar="A,B|slurm",
+        help="The hosts over which a test may run, of which the first is this one. "
+        "slurm takes the nodes of the job.",
     )
     option("--accel-vendor", metavar="VENDOR", help="Use this vendor's devices.")
     option(

@@ -6,9 +6,10 @@ Workers import it before pytest starts, hence PYTEST_DONT_REWRITE.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import sys
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 
 import pytest
 
@@ -110,7 +111,7 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=(), "
         "optional=False, alone=False, last=False, isolate=None, timeout=None, retries=0, "
-        "ranks=None, launcher='torch'): "
+        "ranks=None, launcher='torch', hosts=1): "
         "what the test needs from accelrun's pool of devices.",
     )
     if config.option.accel or config.option.no_accel:
@@ -136,7 +137,7 @@ def _uses_accel(item: pytest.Item) -> bool:
 
 
 @pytest.fixture
-def accel(request: pytest.FixtureRequest) -> Accel:
+def accel(request: pytest.FixtureRequest) -> Iterator[Accel]:
     """The test's devices, ports, variant and roles."""
     config = request.config
     if LEASE not in config.stash:
@@ -149,4 +150,5 @@ def accel(request: pytest.FixtureRequest) -> Accel:
             config.pluginmanager.register(leases, ROLE_PLUGIN)
         leases.lease(request.node)
         request.addfinalizer(lambda: leases.release(request.node))
-    return Accel(config.stash[LEASE])
+    with contextlib.ExitStack() as at_the_end:
+        yield Accel(config.stash[LEASE], at_the_end)

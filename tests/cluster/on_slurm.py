@@ -1,12 +1,13 @@
 """accelrun slurm on the real cluster of with_slurm.sh. The devices are simulated."""
 
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from lab import ACCELRUN, wait_for
+from lab import ACCELRUN, REPOSITORY, wait_for
 from reports import EVERY_ENDING, load, outcomes
 
 CLUSTER = Path(os.environ["CLUSTER"])
@@ -33,8 +34,6 @@ def nodes(lab):
 def cluster(lab):
     wait_for(lambda: call("sinfo", "-hN", "-o%t").split() == ["idle", "idle"])
     lab.env |= {"SLURM_CONF": os.environ["SLURM_CONF"], "ACCELRUN_RIG": "nvidia:4:16G"}
-    # Both nodes are this host, but each must have a ledger of its own.
-    lab.tool("on-node", 'ACCELRUN_LOCK_DIR=$ACCELRUN_LOCK_DIR.$SLURMD_NODENAME exec "$@"')
     lab.write("closed", "")
     lab.module(GATE + PASSING)
     yield
@@ -44,7 +43,7 @@ def cluster(lab):
 
 def start(lab, *flags, jobs=2, devices=4, **options):
     flags = [f"--jobs={jobs}", f"--devices={devices}", "--report=run.json", *flags]
-    return lab.start(ACCELRUN, "slurm", *flags, "--", "on-node", "pytest", "-n2", **options)
+    return lab.start(ACCELRUN, "slurm", *flags, "--", "pytest", "-n2", **options)
 
 
 def local_verdicts(lab):
@@ -138,3 +137,34 @@ def test_a_node_that_dies_costs_no_verdict(lab):
     lab.write("closed", "")
     job.wait().expect(1, "3 tests failed")
     assert outcomes(load(lab)) == expected and load(lab)["complete"]
+
+
+def test_ranks_and_roles_span_the_nodes_of_a_job_and_keep_to_its_devices(lab):
+    lab.module("""
+        from fakeranks import all_gather
+        def test_ranks():
+            seen = all_gather((os.environ["SLURMD_NODENAME"], sorted(fakegpu.cards())))
+            assert seen == ["('n1', [0, 1])"] * 2 + ["('n2', [0, 1])"] * 2
+        @pytest.mark.accel(roles={"client": 1, "server": 1}, hosts=2)
+        def test_roles(accel):
+            line = "echo $SLURMD_NODENAME; cat"
+            cat = accel.popen("server", line, shell=True, stdin=-1, stdout=-1)
+            assert cat.communicate(b"x" * 3_000_000)[0] == b"n2\\n" + b"x" * 3_000_000
+    """)
+    flags = ["--nodes=2", "--devices=2", "--report=run.json"]
+    lab.accelrun("slurm", *flags, "--", "pytest", "--accel-ranks=4").expect(0)
+    report = load(lab, "run.json")
+    assert [test["outcome"] for test in report["tests"]] == ["passed"] * 2
+    assert [host["name"] for host in report["runs"][0]["hosts"]] == ["n1", "n2"]
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(("name", "passed"), [("torch", 5), ("jax", 3)])
+def test_a_real_gang_spans_the_nodes_of_a_job(lab, name, passed):
+    shutil.copytree(REPOSITORY / "examples" / "ranks" / name, lab.project, dirs_exist_ok=True)
+    (lab.project / "test_it.py").unlink()
+    lab.env["JAX_PLATFORMS"] = "cpu"
+    flags = ["--nodes=2", "--devices=2", "--report=run.json"]
+    lab.accelrun("slurm", *flags, "--", "pytest", "--accel-ranks=2").expect(0)
+    ran = [test for test in load(lab, "run.json")["tests"] if test["outcome"] == "passed"]
+    assert len(ran) == passed and all(test["devices"][1].startswith("n2/") for test in ran)

@@ -54,11 +54,19 @@ SlurmdParameters=config_overrides
 SlurmdTimeout=10
 ReturnToService=0
 KillWait=10
+TaskProlog=$CLUSTER/task-prolog
 GresTypes=gpu
 NodeName=n[1-2] NodeHostname=localhost NodeAddr=127.0.0.1 Port=[16818-16819] CPUs=8 Gres=gpu:4
 PartitionName=gpu Nodes=ALL Default=YES
 END
 echo "Name=gpu File=$CLUSTER/dev/gpu[0-3] Flags=nvidia_gpu_env" >"$CLUSTER/gres.conf"
+# Both nodes are this machine, but each must have a lock folder of its own, and a name that resolves.
+install -m 755 /dev/stdin "$CLUSTER/task-prolog" <<'END'
+#!/bin/sh
+echo "export ACCELRUN_LOCK_DIR=${ACCELRUN_LOCK_DIR%.n[12]}.$SLURMD_NODENAME"
+END
+echo "127.0.0.1 localhost n1 n2 $(hostname) $(hostname -s)" >"$CLUSTER/hosts"
+mount --bind "$CLUSTER/hosts" /etc/hosts
 echo "CgroupPlugin=cgroup/v1" >"$CLUSTER/cgroup.conf"
 
 await() {

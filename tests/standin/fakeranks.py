@@ -17,7 +17,8 @@ def rank() -> int:
 def all_gather(value: object = "") -> list[str]:
     """Waits for every rank's value. As with NCCL, the wait for a rank that has gone never ends."""
     # Ranks that have been forked from one launcher share its process id, and no others do.
-    world = f"{os.environ['MASTER_PORT']}-{os.getppid()}-{next(_calls)}"
+    launcher = os.getppid() if os.environ.get("GROUP_WORLD_SIZE", "1") == "1" else "several"
+    world = f"{os.environ['MASTER_PORT']}-{launcher}-{next(_calls)}"
     folder = Path(os.environ["FAKEGPU_JOURNAL"] + "-ranks", world)
     folder.mkdir(parents=True, exist_ok=True)
     draft = folder / f"draft{rank()}"

@@ -18,7 +18,9 @@ use crate::slurm::Slurm;
 
 pub struct Request {
     pub jobs: usize,
-    /// How many accelerators each job has asked for.
+    /// For each job.
+    pub nodes: usize,
+    /// How many accelerators each node has been asked for.
     pub devices: usize,
     /// For sbatch, after accelrun's own, over which they win.
     pub options: Vec<String>,
@@ -30,12 +32,29 @@ pub struct Request {
 pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Conclusion, Error> {
     let (mut command, mut outputs) = (PytestCommand::new(request.command), request.outputs);
     adopt_files(&mut command, &mut outputs).map_err(Error::usage)?;
+    let mut options = Vec::new();
+    if request.nodes > 1 {
+        if command
+            .take("--accel-hosts")
+            .map_err(Error::usage)?
+            .is_some_and(|it| it != "slurm")
+        {
+            return Err(Error::usage(
+                "leave out --accel-hosts: the hosts are each job's nodes",
+            ));
+        }
+        command.add("--accel-hosts=slurm");
+        options = vec![
+            format!("--nodes={}", request.nodes),
+            "--ntasks-per-node=1".into(),
+        ];
+    }
     let cwd = std::env::current_dir().map_err(Error::io("find the current folder"))?;
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let folder = Folder::new(&cwd.join(&request.folder))?;
     let slurm = Slurm {
         env,
-        options: request.options,
+        options: [options, request.options].concat(),
     };
     let mut jobs = write_script(&folder, &command, request.jobs, &cwd, &outputs)
         .and_then(|()| Jobs::submit(&slurm, &folder, request.jobs, &signals, say))

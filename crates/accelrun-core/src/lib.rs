@@ -2,6 +2,7 @@
 
 pub mod allocation;
 pub mod faults;
+pub mod hosts;
 pub mod journal;
 mod known_keys;
 pub mod model;

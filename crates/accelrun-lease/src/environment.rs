@@ -11,12 +11,13 @@ use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_core::variant::Variant;
 use accelrun_devices::{Host, host_number, lease_variables, place};
 use accelrun_sys::Error;
+use serde::{Deserialize, Serialize};
 
 use crate::ledger::FOLDER_VARIABLE;
 use crate::{Client, LEASE_VARIABLE, Ticket};
 
 /// Which of the frameworks' switches a holder gets.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FrameworkOptions {
     /// PyTorch, if there is one, is new enough to take a cap.
     pub torch_cap: bool,
@@ -68,6 +69,12 @@ impl Holder {
             placement,
             options,
         }
+    }
+
+    /// The environment of a lone role that takes so many of the devices.
+    pub fn first_devices(&self, client: &Client, devices: usize) -> EnvChange {
+        let role = self.roles(client, &[(String::new(), devices)].into());
+        role.into_values().next().unwrap_or_default()
     }
 
     /// Divides the devices among roles, which come with how many each takes. A role's environment
@@ -152,7 +159,8 @@ pub fn numbers<'a>(devices: impl Iterator<Item = &'a Device>) -> EnvChange {
     env
 }
 
-pub(crate) fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
+/// The places in the pool of a lease's devices.
+pub fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
     let places = claims
         .iter()
         .filter_map(|claim| pool.index_of(&claim.device));

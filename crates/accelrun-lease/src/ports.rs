@@ -1,6 +1,7 @@
 //! Blocks of TCP ports that no other holder has and no program is using.
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4, SocketAddrV6};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
@@ -22,16 +23,33 @@ const BLOCK_SIZE: u16 = 8;
 pub fn take(holder: BorrowedFd, random: u64) -> Result<Vec<u16>, Error> {
     let start = (random % u64::from(BLOCKS)) as u16;
     for block in (start..BLOCKS).chain(0..start) {
-        let ports = FIRST + block * BLOCK_SIZE..FIRST + (block + 1) * BLOCK_SIZE;
-        let lock = Lock::Ports(block);
-        if !lock.is_taken(holder).map_err(Error::system("lock ports"))?
-            && !ports.clone().any(is_in_use)
-        {
-            lock.take(holder).map_err(Error::system("lock ports"))?;
-            return Ok(ports.collect());
+        if take_block(holder, block)? {
+            return Ok(ports_of(block).collect());
         }
     }
     Err(Error::NoPorts(FIRST, FIRST + BLOCKS * BLOCK_SIZE - 1))
+}
+
+/// Locks the block that [`take`] has given on another host. False if it is not free here.
+pub fn take_same(holder: BorrowedFd, ports: &[u16]) -> Result<bool, Error> {
+    match (0..BLOCKS).find(|&block| ports_of(block).eq(ports.iter().copied())) {
+        Some(block) => take_block(holder, block),
+        None => Ok(false),
+    }
+}
+
+fn ports_of(block: u16) -> Range<u16> {
+    FIRST + block * BLOCK_SIZE..FIRST + (block + 1) * BLOCK_SIZE
+}
+
+fn take_block(holder: BorrowedFd, block: u16) -> Result<bool, Error> {
+    let lock = Lock::Ports(block);
+    let is_free = !lock.is_taken(holder).map_err(Error::system("lock ports"))?
+        && !ports_of(block).any(is_in_use);
+    if is_free {
+        lock.take(holder).map_err(Error::system("lock ports"))?;
+    }
+    Ok(is_free)
 }
 
 /// Binds without listening. One socket covers both families, where the host has IPv6.

@@ -1,6 +1,7 @@
 //! Deciding a request from the ledger: who holds what, and who is ahead in the queue.
 
 use std::collections::BTreeMap;
+use std::os::fd::AsFd;
 
 use accelrun_core::allocation::allocator::{Ask, Claim, Load};
 use accelrun_core::allocation::queue;
@@ -8,7 +9,7 @@ use accelrun_core::allocation::queue;
 use crate::ledger::entry::Entry;
 use crate::ledger::folder::FolderLock;
 use crate::rivals::{Enclosing, Waiter, asks, load, names, waiters};
-use crate::{Blocked, Client, Error, Ticket};
+use crate::{Blocked, Client, Error, Ticket, ports};
 
 pub enum Answer {
     Granted,
@@ -20,6 +21,24 @@ pub fn ports_only(client: &Client, command: &str) -> Result<Ticket, Error> {
     let mut ticket = client.ticket(command)?;
     ask(client, &mut ticket, &Ask::NO_DEVICE, false)?;
     Ok(ticket)
+}
+
+/// The same with the `ports` of another host's lease. `None` if they are not free here. Where that
+/// lease `is_in_this_ledger`, as for two containers of one machine, its lock serves both.
+pub fn same_ports(
+    client: &Client,
+    command: &str,
+    ports: &[u16],
+    is_in_this_ledger: bool,
+) -> Result<Option<Ticket>, Error> {
+    let mut ticket = client.ticket(command)?;
+    let locked = client.ledger.folder.lock()?;
+    if !is_in_this_ledger && !ports::take_same(ticket.descriptors.locks.as_fd(), ports)? {
+        return Ok(None);
+    }
+    ticket.record.ports = ports.to_vec();
+    ticket.grant(&client.ledger.folder, &locked, Vec::new(), &client.pool)?;
+    Ok(Some(ticket))
 }
 
 /// Grants all of `ask` or nothing. With `queue`, a ticket that is refused joins the queue, or
@@ -50,7 +69,8 @@ fn minds_outsiders(client: &Client, ask: &Ask) -> bool {
     ask.groups.iter().any(|&size| size > 0) && !client.is_nested()
 }
 
-pub(crate) fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
+/// The MiB in use by device id, where that matters to `ask`. It waits for the driver.
+pub fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
     match minds_outsiders(client, ask) {
         true => accelrun_devices::used_memory(&client.host, &client.pool),
         false => BTreeMap::new(),

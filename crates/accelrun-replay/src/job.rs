@@ -17,8 +17,9 @@ pub struct Job {
     pub imports_from_folder: bool,
     /// The tests run in a child that is forked after the collection.
     pub fork: bool,
-    /// The file to which each rank adds its [`Progress`] with the last test.
-    pub progress: PathBuf,
+    /// The file to which each rank adds its [`Progress`] with the last test. Ranks on several
+    /// hosts have none.
+    pub progress: Option<PathBuf>,
     pub gate: Option<Gate>,
 }
 

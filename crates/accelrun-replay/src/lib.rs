@@ -5,6 +5,7 @@
 
 mod group;
 mod job;
+mod other_hosts;
 mod processes;
 mod stage;
 mod suite;

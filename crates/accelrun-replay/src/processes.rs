@@ -9,6 +9,8 @@ use accelrun_core::model::gang::{Gang, Launcher};
 use accelrun_core::replay::{Recording, Trial};
 use accelrun_core::report::Conditions;
 use accelrun_core::slurm::command::OPTIONS_VARIABLE;
+use accelrun_hosts::Routes;
+use accelrun_hosts::process::{DESTINATION_VARIABLE, Destination, PROXY_COMMAND};
 use accelrun_lease::environment::{FrameworkOptions, Holder};
 use accelrun_lease::{Client, LEASE_VARIABLE, Ticket};
 use accelrun_sys::Error;
@@ -26,6 +28,7 @@ pub struct Processes<'a> {
     pub suite: &'a Suite,
     pub client: &'a Client,
     pub shape: &'a Shape,
+    pub routes: &'a Routes,
     pub torch_cap: bool,
     /// The trial's own.
     pub folder: &'a Path,
@@ -59,7 +62,7 @@ impl Processes<'_> {
             variant: trial.conditions.variant.clone(),
             imports_from_folder: recording.invocation.imports_from_folder,
             fork: trial.conditions.forked,
-            progress: progress_file(self.folder),
+            progress: (self.routes.host_count() == 1).then(|| progress_file(self.folder)),
             gate: gate(1.0),
         };
         let Holder {
@@ -74,7 +77,7 @@ impl Processes<'_> {
             FrameworkOptions::default(),
         );
         let devices = client.pool.arrange(devices, trial.devices.first().copied());
-        let mut members = self.ranks(&job, &trial.conditions, &devices, ticket)?;
+        let mut members = self.ranks(("test", &job), &trial.conditions, &devices, ticket)?;
         let counted = recording.rank.min(members.len() - 1);
         members.swap(0, counted);
         if let Some(((neighbour, worker), ports)) = neighbour.zip(ports) {
@@ -82,12 +85,12 @@ impl Processes<'_> {
                 tests: vec![neighbour.id.clone()],
                 variant: worker.conditions.variant.clone(),
                 fork: false,
-                progress: self.folder.join("neighbour.progress"),
+                progress: None,
                 gate: gate(-1.0),
                 ..job
             };
             let devices = &devices[..worker.devices.len().min(devices.len())];
-            for mut member in self.ranks(&job, &worker.conditions, devices, ports)? {
+            for mut member in self.ranks(("neighbour", &job), &worker.conditions, devices, ports)? {
                 member.env.set.remove(LEASE_VARIABLE);
                 members.push(member);
             }
@@ -104,7 +107,7 @@ impl Processes<'_> {
                 gate: gate_file,
             },
         )?;
-        let own = std::env::current_exe().map_err(Error::io("find this program"))?;
+        let own = own_program()?;
         Ok((
             vec![own.into(), group::COMMAND.into(), path.into()],
             placement,
@@ -113,12 +116,12 @@ impl Processes<'_> {
 
     fn ranks(
         &self,
-        job: &Job,
+        (name, job): (&str, &Job),
         conditions: &Conditions,
         devices: &[usize],
         ticket: &Ticket,
     ) -> Result<Vec<Member>, Error> {
-        let path = job.progress.with_extension("job");
+        let path = self.folder.join(name).with_extension("job");
         write_json(&path, job)?;
         let mut env = self.environment(conditions, devices, ticket)?;
         env.set(job::VARIABLE, path.to_string_lossy());
@@ -138,15 +141,26 @@ impl Processes<'_> {
             devices.len(),
         );
         let gang = conditions.gang.filter(|it| it.launcher == Launcher::Torch);
+        let names = (gang.map(|it| self.routes.layout.rank_names(it))).unwrap_or_default();
+        let own = own_program()?;
         let member = |rank| {
             let mut env = env.clone();
             env.extend(
                 gang.map(|it| it.rank_variables(rank, jax_gpus))
                     .unwrap_or_default(),
             );
+            let mut command = command.clone();
+            if let host @ 1.. = names.host_of(rank) {
+                let destination = Destination {
+                    file_variable: Some(job::VARIABLE.into()),
+                    ..self.routes.to_host(host)
+                };
+                env.set(DESTINATION_VARIABLE, destination.to_text());
+                command.splice(0..0, [own.clone().into(), PROXY_COMMAND.into()]);
+            }
             Member {
-                name: format!("rank {rank}"),
-                command: command.clone(),
+                name: format!("rank {}", names.of(rank)),
+                command,
                 log: path.with_extension(format!("{rank}.log")),
                 env,
             }
@@ -188,10 +202,18 @@ impl Processes<'_> {
             (conditions.variables.get(name)).inspect(|value| env.set(name, value.to_string()));
         }
         if let Some(gang) = conditions.gang {
-            env.extend(gang.variables(client.host.env(), ticket.ports(), ticket.id()));
+            let address = self.routes.layout.address(0);
+            env.extend(gang.variables(client.host.env(), address, ticket.ports(), ticket.id()));
+        }
+        if self.routes.host_count() > 1 {
+            env.extend(self.routes.to_env());
         }
         Ok(env)
     }
+}
+
+fn own_program() -> Result<PathBuf, Error> {
+    std::env::current_exe().map_err(Error::io("find this program"))
 }
 
 fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::replay::{Outcome, Recording, Trial};
+use accelrun_hosts::{Hosts, Part, Wait};
 use accelrun_lease::keeper::{CommandExit, Keeper, Launch, PASSED_ON, lacks_terminal};
-use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_lease::wait::WaitLimit;
 use accelrun_lease::{Client, Ticket, request};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::{Error, poll, readable, tree};
 
 use crate::job;
+use crate::other_hosts::OtherHosts;
 use crate::processes::{Processes, progress_file};
 use crate::suite::Suite;
 
@@ -25,6 +27,7 @@ pub struct Stage<'a> {
     pub recording: &'a Recording,
     pub suite: Suite,
     pub client: Client,
+    pub hosts: Hosts,
     /// PyTorch, if there is one, is new enough to take a cap.
     pub torch_cap: bool,
     /// Tells the user of a wait for devices.
@@ -102,9 +105,12 @@ impl Stage<'_> {
     }
 
     fn run(&mut self, trial: &Trial, terms: &Terms, folder: &Path) -> Result<Ending, Error> {
-        let Some(ticket) = self.lease(terms)? else {
+        let Some((ticket, parts)) = self.lease(terms)? else {
             return Ok(Ending::Overdue);
         };
+        let hosts = &mut self.hosts;
+        let mut others = OtherHosts { hosts, parts };
+        let routes = others.serve(folder)?;
         let ports = (trial
             .neighbour
             .map(|_| request::ports_only(&self.client, JOB_NAME)))
@@ -114,6 +120,7 @@ impl Stage<'_> {
             suite: &self.suite,
             client: &self.client,
             shape: &terms.shape,
+            routes: &routes,
             torch_cap: self.torch_cap,
             folder,
         };
@@ -146,39 +153,30 @@ impl Stage<'_> {
             Duration::try_from_secs_f64(MIN_TRIAL_SECONDS + 3.0 * self.recording.seconds.max(0.0));
         let limit = limit.ok().and_then(|it| Instant::now().checked_add(it));
         let ending = wait_for(
-            keeper,
+            (keeper, &mut others),
             &signals,
             own_group,
             terms.deadline.map(|it| limit.unwrap_or(it).min(it)),
         );
         self.signals = Some(signals);
+        others.end()?;
         ending
     }
 
     /// `None` if the deadline came first.
-    fn lease(&self, terms: &Terms) -> Result<Option<Ticket>, Error> {
+    fn lease(&mut self, terms: &Terms) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
         let (client, shape) = (&self.client, &terms.shape);
-        let left = terms
-            .deadline
-            .map(|it| it.saturating_duration_since(Instant::now()));
-        let (limit, mut ticket) = (
-            WaitLimit::new(left, client.host.env())?,
-            client.ticket(JOB_NAME)?,
-        );
-        let tell = |blocked: &_| (self.say)(&format!("waiting for {shape}: {blocked}"));
-        let cancel = self.signals.as_ref().map(Signals::fd);
-        match wait::acquire(
-            client,
-            &mut ticket,
-            &shape.ask(&client.pool),
-            limit,
-            cancel,
-            tell,
-        ) {
-            Err(accelrun_lease::Error::TimedOut { .. }) => Ok(None),
-            acquired => {
-                (acquired?.map(|_| Some(ticket))).ok_or_else(|| Error::failure("interrupted"))
-            }
+        let left = (terms.deadline).map(|it| it.saturating_duration_since(Instant::now()));
+        let wait = Wait {
+            limit: WaitLimit::new(left, client.host.env())?,
+            cancel: self.signals.as_ref().map(Signals::fd),
+            tell: &|why| (self.say)(&format!("waiting for {shape}: {why}")),
+        };
+        match accelrun_hosts::acquire(&mut self.hosts, (client, JOB_NAME), shape, &wait) {
+            Err(_) if terms.deadline.is_some_and(|it| it <= Instant::now()) => Ok(None),
+            acquired => acquired?
+                .map(Some)
+                .ok_or_else(|| Error::failure("interrupted")),
         }
     }
 }
@@ -188,7 +186,7 @@ fn scratch() -> Result<tempfile::TempDir, Error> {
 }
 
 fn wait_for(
-    keeper: Keeper,
+    (keeper, others): (Keeper, &mut OtherHosts),
     signals: &Signals,
     own_group: bool,
     deadline: Option<Instant>,
@@ -196,7 +194,16 @@ fn wait_for(
     let mut is_interrupted = false;
     let is_overdue = loop {
         let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-        let ready = poll(&mut [readable(keeper.fd()), readable(signals.fd())], left)?;
+        let own = [readable(keeper.fd()), readable(signals.fd())];
+        let ready = poll(
+            &mut Vec::from_iter(own.into_iter().chain(others.poll_fds())),
+            left,
+        )?;
+        if let Some(loss) = others.update().pop() {
+            keeper.end();
+            keeper.wait(|| tree::try_end_descendants(tree::GRACE));
+            return Err(Error::failure(loss));
+        }
         is_interrupted |= keeper.pass_on(signals, own_group);
         if ready[0] || left == Some(Duration::ZERO) {
             break !ready[0];

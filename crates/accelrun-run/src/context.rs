@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::str::FromStr;
 
+use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::frameworks;
 use accelrun_core::allocation::policy::{Policy, Requirement};
 use accelrun_core::allocation::shape::Shape;
+use accelrun_core::hosts::HostList;
 use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::Env;
-use accelrun_core::model::need::{Count, DefaultDevices};
+use accelrun_core::model::need::{Count, DefaultDevices, Need};
 use accelrun_core::model::size::Mib;
 use accelrun_core::scheduling::Limits;
 use accelrun_core::scheduling::deadlines::Timeouts;
 use accelrun_core::settings::command::Command;
 use accelrun_core::settings::{Settings, declare};
 use accelrun_core::text::printable;
+use accelrun_hosts::{Checked, Hosts, JoinRequest};
 use accelrun_lease::Client;
 use accelrun_sys::{Error, settings_file};
 
@@ -34,6 +37,9 @@ pub struct Context {
     pub rules: SuiteRules,
     pub bounds: Bounds,
     pub ranks: SuiteRanks,
+    pub hosts: Hosts,
+    /// What may be wrong with them.
+    host_warnings: Vec<String>,
     /// What `--accel-require` asks for.
     pub required: Option<Requirement>,
     pub default_devices: Count,
@@ -77,12 +83,15 @@ impl Context {
             settings_file: file.map(|file| file.to_string_lossy().into_owned()),
             commands: settings.commands.iter().map(command_tests).collect(),
         };
+        let (hosts, host_warnings) = join_hosts(hello, &client, &settings)?;
         Ok(Self {
             used_before: match hello.will_run && !client.is_nested() {
                 true => accelrun_devices::used_memory(&client.host, &client.pool),
                 false => BTreeMap::new(),
             },
-            ranks: SuiteRanks::new(hello, &client, JOB_NAME)?,
+            ranks: SuiteRanks::new(hello, &client, hosts.count(), JOB_NAME)?,
+            hosts,
+            host_warnings,
             default_devices: (default_devices.or(settings.default_devices))
                 .unwrap_or_default()
                 .0,
@@ -129,6 +138,11 @@ impl Context {
         Timeouts::new(self.settings.start_timeout, questions)
     }
 
+    /// For a test of this run.
+    pub fn fit(&self, need: &Need, implied: ImpliedRanks) -> Result<Fit, String> {
+        Fit::of(need, implied, self.pool(), self.hosts.count())
+    }
+
     /// Some capabilities cost a process to find, so they are looked for only once a need names one.
     pub fn find_capabilities(&mut self) {
         if !std::mem::replace(&mut self.knows_capabilities, true) {
@@ -159,11 +173,16 @@ impl Context {
             .room()
             .filter(|room| room.limit.is_some());
         Box::new(Welcome {
-            pool: printable(&with_models(pool)),
+            pool: printable(&(with_models(pool) + &on_hosts(&self.hosts))),
             simulated: pool.simulated,
-            remarks: (pool.problems.iter().chain(&pool.notes).cloned())
-                .chain(placement_remarks(pool, self.default_devices).filter(|_| self.has_accel))
-                .collect(),
+            remarks: (pool
+                .problems
+                .iter()
+                .chain(&pool.notes)
+                .chain(&self.host_warnings)
+                .cloned())
+            .chain(placement_remarks(pool, self.default_devices).filter(|_| self.has_accel))
+            .collect(),
             default_workers,
             default_reason: why.to_owned(),
             host_bound: self.bounds.most_workers(),
@@ -182,6 +201,35 @@ pub fn flag<T: FromStr<Err: Display>>(name: &str, value: Option<&str>) -> Result
         value.parse().map_err(refuse)
     };
     value.map(parse).transpose()
+}
+
+/// Gives their warnings too. A pytest that only lists tests needs no other host.
+fn join_hosts(
+    hello: &Hello,
+    client: &Client,
+    settings: &Settings,
+) -> Result<(Hosts, Vec<String>), Error> {
+    let list: Option<HostList> = flag("--accel-hosts", hello.hosts.as_deref())?;
+    let Some(list) = list.filter(|_| hello.will_run) else {
+        return Ok(Default::default());
+    };
+    let (hosts, checked) = accelrun_hosts::join(&JoinRequest {
+        list: &list,
+        command: &settings.host_command,
+        client,
+        python: &hello.python,
+        settings_folders: &hello.folders,
+    })?;
+    let warnings = Checked::warnings(&checked).collect();
+    Checked::error(&checked).map_or(Ok((hosts, warnings)), Err)
+}
+
+fn on_hosts(hosts: &Hosts) -> String {
+    let names = Vec::from_iter(hosts.members().map(|(name, _)| name));
+    match names.is_empty() {
+        true => String::new(),
+        false => format!(" on each of {}", names.join(", ")),
+    }
 }
 
 fn command_tests(command: &Command) -> CommandTests {

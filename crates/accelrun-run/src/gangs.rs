@@ -1,6 +1,7 @@
 //! What a run's options and its surroundings say about ranks.
 
 use accelrun_core::allocation::fit::ImpliedRanks;
+use accelrun_core::hosts::Layout;
 use accelrun_core::model::env::{Env, EnvChange};
 use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS, MPIEXEC, Parent, World};
 use accelrun_lease::{Client, Ticket, request};
@@ -28,19 +29,25 @@ pub fn check_launcher(gang: Gang, env: &Env, wanted_by: &str) -> Result<(), Erro
 /// `--accel-ranks` and `--accel-launcher`.
 pub struct SuiteRanks {
     pub implied: ImpliedRanks,
+    /// How many the run has.
+    hosts: usize,
     /// The user's pytest loads the conftests too, so it is made a world of one, with these ports.
     lone_rank: Option<Ticket>,
 }
 
 impl SuiteRanks {
-    pub fn new(hello: &Hello, client: &Client, job: &str) -> Result<Self, Error> {
+    pub fn new(hello: &Hello, client: &Client, hosts: usize, job: &str) -> Result<Self, Error> {
         let mut ranks = Self {
             implied: ImpliedRanks {
                 ranks: hello.ranks,
                 launcher: hello.launcher.unwrap_or_default(),
+                spans_hosts: true,
             },
+            hosts,
             lone_rank: None,
         };
+        let refuse = |why| Error::usage(format!("--accel-ranks with --accel-hosts: {why}"));
+        ranks.gang().map(Gang::check).transpose().map_err(refuse)?;
         match ranks.gang() {
             Some(gang) if gang.ranks > MOST_RANKS => {
                 return Err(Error::usage(format!(
@@ -60,18 +67,20 @@ impl SuiteRanks {
 
     /// That of every test which has none of its own.
     pub fn gang(&self) -> Option<Gang> {
-        let launcher = self.implied.launcher;
-        self.implied.ranks.map(|ranks| Gang { ranks, launcher })
+        self.implied.ranks.map(|ranks| Gang {
+            ranks,
+            launcher: self.implied.launcher,
+            hosts: self.hosts,
+        })
     }
 
     pub fn controller_variables(&self, given: &Env) -> EnvChange {
         let Some(ticket) = &self.lone_rank else {
             return EnvChange::default();
         };
-        let launcher = Launcher::Torch;
-        let alone = Gang { ranks: 1, launcher };
+        let (alone, here) = (Gang::on_one_host(1, Launcher::Torch), Layout::default());
         let mut env = ticket.port_variables();
-        env.extend(alone.variables(given, ticket.ports(), ticket.id()));
+        env.extend(alone.variables(given, here.address(0), ticket.ports(), ticket.id()));
         env.extend(alone.rank_variables(0, 0));
         env
     }

@@ -1,7 +1,7 @@
 //! What the pytest plugin asks of the binary: a whole run, or answers for a run that pytest drives.
 
+mod agent;
 mod bounds;
-mod channel;
 mod conftests;
 mod context;
 mod driver;
@@ -16,6 +16,7 @@ mod shell;
 mod suite;
 mod worker;
 
+pub use self::agent::serve as serve_first_host;
 pub use self::driver::{COMMAND as DRIVER_COMMAND, serve as serve_driver};
 pub use self::server::{COMMAND, serve_plugin};
 pub use self::shell::{COMMAND as SHELL_COMMAND, main as run_shell_job};

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::channel::Channel;
 use crate::conftests::Loading;
 use crate::context::Context;
 use crate::gangs;
@@ -19,6 +18,7 @@ use crate::protocol::query::{Answer, Query};
 use crate::query_mode::QueryMode;
 use crate::run::{self, Setup};
 use crate::worker::KeeperLauncher;
+use accelrun_sys::channel::Channel;
 
 /// The first argument with which the plugin starts the binary.
 pub const COMMAND: &str = "serve";
@@ -92,7 +92,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
             Request::Run(FromController::HeadStart { launch, data }) => {
                 // Whatever goes wrong here will again when the run starts, and is reported then.
                 early = setup(&context, *launch).ok();
-                early.take_if(|setup| setup.head_start(&context, data).is_err());
+                early.take_if(|setup| setup.head_start(&mut context, data).is_err());
             }
             Request::Run(FromController::Start(options)) => {
                 // A conftest may have changed the options, and then the collector starts again.

@@ -124,7 +124,8 @@ impl Suite {
             let placing = match placings.entry(key) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => {
-                    let fit = Fit::of(need, implied, context.pool());
+                    let fit = context.fit(need, implied);
+                    let fit = fit.map_err(|why| bad_marker(&listed.id, why))?;
                     unknown.insert(place(fit, &listed, &mut shapes, proofs, context)?)
                 }
             };
@@ -289,6 +290,7 @@ fn implied_ranks(test: &ListedTest, context: &Context) -> ImpliedRanks {
         Some(ranks) => ImpliedRanks {
             ranks: Some(ranks.clamp(1, MOST_RANKS)),
             launcher: Launcher::Mpi,
+            spans_hosts: false,
         },
         None => ImpliedRanks {
             ranks: suites.ranks.filter(|_| test.command.is_none()),
@@ -299,16 +301,17 @@ fn implied_ranks(test: &ListedTest, context: &Context) -> ImpliedRanks {
 
 /// Finds the lease that a test needs, or why this pool has none.
 fn place(
-    Fit { mut need, gang }: Fit,
+    mut fit: Fit,
     test: &ListedTest,
     shapes: &mut Shapes,
     proofs: &Proofs,
     context: &Context,
 ) -> Result<Placing, Error> {
     if let Some(variant) = proofs.variant(test.variant.as_deref()) {
-        need.needs.extend_from_slice(variant.needs());
+        fit.need.needs.extend_from_slice(variant.needs());
     }
-    let shape = Shape::of(&need, context.pool()).map_err(|unmet| context.client.explain(&unmet));
+    let shape = (fit.shape(context.pool())).map_err(|unmet| context.client.explain(&unmet));
+    let Fit { need, gang, .. } = fit;
     if let Some(gang) = gang.filter(|_| shape.is_ok()) {
         gangs::check_launcher(gang, context.env(), &printable(&test.id))?;
     }
@@ -328,12 +331,15 @@ fn place(
     })
 }
 
+fn bad_marker(test: &str, why: String) -> Error {
+    Error::usage(format!("bad accel marker on {test}: {why}"))
+}
+
 fn read_needs(listing: &Listing, context: &Context) -> Result<Vec<Need>, Error> {
     let read = |(index, markers): (usize, &Vec<_>)| {
         declare::declared(markers, &context.settings).map_err(|error| {
             let test = listing.tests.iter().find(|test| test.markers == index);
-            let id = test.map_or("", |test| &test.id);
-            Error::usage(format!("bad accel marker on {id}: {error}"))
+            bad_marker(test.map_or("", |test| &test.id), error)
         })
     };
     listing.markers.iter().enumerate().map(read).collect()

@@ -1,4 +1,4 @@
-//! A clock that can be compared with the start of a process.
+//! Clocks that can be compared with those of other processes.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -8,6 +8,12 @@ use nix::time::ClockId;
 use procfs::{FromRead, LoadAverage};
 
 use crate::tree::Process;
+
+/// The clock of Python's `time.monotonic`.
+pub fn monotonic_seconds() -> f64 {
+    let now = ClockId::CLOCK_MONOTONIC.now();
+    now.map_or(0.0, |now| Duration::from(now).as_secs_f64())
+}
 
 /// A moment in the life of the host. Within one tick, the last process id tells what came first.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -31,6 +31,12 @@ pub fn commit(folder: &Path) -> Option<String> {
     Some(String::from_utf8_lossy(&answer).trim().to_owned())
 }
 
+/// How the whole checkout's tracked files differ from its commit, as a patch.
+pub fn changes(folder: &Path) -> Option<Vec<u8>> {
+    let patch = ["diff-index", "--patch", "--full-index", "HEAD", "--", ":/"];
+    ask(folder, &patch).ok()?
+}
+
 /// Those of the whole checkout, with its submodules, as paths from `folder`.
 pub fn tracked_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let answer =

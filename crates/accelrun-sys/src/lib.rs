@@ -1,5 +1,6 @@
 //! The plumbing that the other crates share: the error, processes, signals, descriptors and files.
 
+pub mod channel;
 pub mod clock;
 pub mod command;
 pub mod descriptors;
@@ -11,6 +12,7 @@ mod poll;
 pub mod resources;
 pub mod settings_file;
 pub mod signals;
+pub mod socket_file;
 pub mod stacks;
 pub mod strays;
 pub mod tree;

@@ -2,8 +2,11 @@
 //! child inherits the dispositions that the caller set.
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::thread::JoinHandle;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::CallError;
@@ -41,10 +44,29 @@ impl Signals {
     }
 }
 
-/// A caller that ignores SIGCHLD passes that on, and then the kernel throws exit statuses away.
+/// A child would inherit the blocking of the [`Signals`] that this process catches.
 #[allow(unsafe_code)]
+pub fn unblock_in_child(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure only makes a system call, and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
+}
+
+/// Starts a thread that takes no signal, since those are for the main thread's [`Signals`].
+pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, CallError> {
+    let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
+    let usual = usual.map_err(CallError::of("block signals"))?;
+    let thread = std::thread::Builder::new().spawn(work);
+    (usual.thread_set_mask()).map_err(CallError::of("unblock signals"))?;
+    thread.map_err(CallError::of("start a thread"))
+}
+
+/// A caller that ignores SIGCHLD passes that on, and then the kernel throws exit statuses away.
 pub fn keep_exit_statuses() {
+    restore_default(Signal::SIGCHLD);
+}
+
+#[allow(unsafe_code)]
+pub fn restore_default(signal: Signal) {
     // SAFETY: the default disposition runs no code in this process.
-    let _ =
-        unsafe { nix::sys::signal::signal(Signal::SIGCHLD, nix::sys::signal::SigHandler::SigDfl) };
+    let _ = unsafe { nix::sys::signal::signal(signal, nix::sys::signal::SigHandler::SigDfl) };
 }

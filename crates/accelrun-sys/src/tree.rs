@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use accelrun_core::text::printable;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::libc;
@@ -60,7 +61,7 @@ impl Process {
         Stat::from_file("/proc/self/stat").ok().map(Self::of)
     }
 
-    pub(crate) fn signal(&self, signal: Signal) -> Option<()> {
+    pub fn signal(&self, signal: Signal) -> Option<()> {
         self.signal_by_number(signal as i32)
     }
 
@@ -79,6 +80,11 @@ impl Process {
             Errno::result(unsafe { libc::kill(now.pid, signal) }).ok()?;
         }
         Some(())
+    }
+
+    /// Its name and its pid, safe for a terminal.
+    pub fn describe(&self) -> String {
+        format!("{} (pid {})", printable(&self.name), self.pid)
     }
 
     pub fn is_running(&self) -> bool {

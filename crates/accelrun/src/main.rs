@@ -28,6 +28,15 @@ fn main() -> ExitCode {
         let socket = arguments.get(2).and_then(|fd| fd.to_str()?.parse().ok());
         return exit::code(accelrun_run::serve_plugin(env, socket.unwrap_or(-1)));
     }
+    if let (Some(accelrun_hosts::protocol::COMMAND), Some(folder)) = (first, arguments.get(2)) {
+        return exit::code(accelrun_run::serve_first_host(&env, folder.into()));
+    }
+    if let Some(ended) = arguments
+        .get(1..)
+        .and_then(accelrun_hosts::process::helper_main)
+    {
+        return ended.unwrap_or_else(|error| exit::code(Err(error)));
+    }
     if first == Some(accelrun_run::DRIVER_COMMAND) {
         return exit::code(accelrun_run::serve_driver(env));
     }

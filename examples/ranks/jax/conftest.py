@@ -16,7 +16,7 @@ def processes():
     jax.distributed.initialize(
         num_processes=int(os.environ["WORLD_SIZE"]),
         process_id=int(os.environ["RANK"]),
-        local_device_ids=int(os.environ["RANK"]),
+        local_device_ids=int(os.environ["LOCAL_RANK"]),
     )
     yield
     jax.distributed.shutdown()

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 @pytest.fixture(scope="session")
 def device():
-    if torch.cuda.device_count() < int(os.environ["WORLD_SIZE"]):
+    if torch.cuda.device_count() < int(os.environ["LOCAL_WORLD_SIZE"]):
         return torch.device("cpu")
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     return torch.device("cuda")

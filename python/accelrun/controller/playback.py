@@ -18,6 +18,8 @@ def mark_failure(events: list[Event], attempt: Attempt) -> list[pytest.TestRepor
     """Makes an attempt's reports show that it failed, and in which rank. Gives those that do."""
     reports = reports_in(events)
     failed = [report for report in reports if report.failed]
+    for report in failed if attempt.rank is not None else ():
+        compat.label_failure(report, f"rank {attempt.rank_name or attempt.rank}")
     if attempt.fail is not None and failed:
         for report in failed:
             report.sections.append(("accelrun", attempt.fail))
@@ -27,8 +29,6 @@ def mark_failure(events: list[Event], attempt: Attempt) -> list[pytest.TestRepor
         last.outcome, last.longrepr = "failed", attempt.fail
         vars(last).pop("wasxfail", None)
         failed = [last]
-    for report in failed if attempt.rank is not None else ():
-        compat.label_failure(report, f"rank {attempt.rank}")
     return failed
 
 

@@ -39,13 +39,14 @@ class Job(Record):
     #: The tests run in a child that is forked after the collection.
     fork: bool
     #: The file in which to note how the last test goes.
-    progress: str
+    progress: str | None
     gate: Gate | None
 
 
-def _append(path: str, data: bytes) -> None:
-    with open(path, "ab", buffering=0) as file:
-        file.write(data)
+def _append(path: str | None, data: bytes) -> None:
+    if path is not None:
+        with open(path, "ab", buffering=0) as file:
+            file.write(data)
 
 
 class Replay(Foreground):

@@ -153,6 +153,8 @@ class Attempt(Record):
     reports: tuple[int, Span] | None = None
     #: In a gang: the rank whose reports those are.
     rank: int | None = None
+    #: Such as "1 on node-b", in a gang over several hosts.
+    rank_name: str | None = None
     #: The test fails with this text, whatever its reports say.
     fail: str | None = None
 

@@ -66,6 +66,12 @@ class Placement(EnvChange):
 class Role(EnvChange):
     #: The same change as a prefix for a shell line.
     exports: str
+    #: The address of its host.
+    host: str
+    #: Whether that is another than the test's.
+    is_remote: bool
+    #: What the binary needs in order to start a process of this role.
+    destination: str
 
 
 class Marker(Record):

@@ -40,6 +40,9 @@ class Hello(Record):
     is_shard: bool
     ranks: int | None
     launcher: str | None
+    hosts: str | None
+    #: This interpreter's path.
+    python: str
 
 
 class InLauncher(Record):

@@ -82,7 +82,7 @@ from accelrun.protocol.worker import (
     Warn,
 )
 
-VERSION = 8
+VERSION = 9
 
 # The kinds of message in each direction. A name may mean another class in another direction.
 

@@ -265,7 +265,7 @@ class Lead(Record):
     """In place of `Begin`: fork these ranks, each with its own connection to `socket`."""
 
     socket: str
-    ranks: int
+    ranks: list[int]
 
 
 class Input(Record):

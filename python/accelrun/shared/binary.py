@@ -8,6 +8,7 @@ import os
 import shlex
 import socket
 import subprocess
+import sys
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
@@ -113,6 +114,8 @@ class Binary(Channel):
             is_shard=bool(option.accel_shard),
             ranks=option.accel_ranks if has_accel else None,
             launcher=option.accel_launcher,
+            hosts=option.accel_hosts if has_accel else None,
+            python=sys.executable,
         )
         self.welcome = self.ask(hello, protocol.Welcome)
 

@@ -29,7 +29,7 @@ def mpi_rank() -> int:
 
 def become_rank(lead: protocol.Lead, channel: int) -> None:
     """Returns in each rank, whose `channel` is then a connection of its own."""
-    own = split(lead.socket, range(lead.ranks))
+    own = split(lead.socket, lead.ranks)
     os.dup2(own, channel, inheritable=False)
     os.close(own)
 

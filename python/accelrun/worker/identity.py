@@ -44,6 +44,9 @@ class Identity:
         folder, rank = self.setup.basetemp, self.begin.lease.rank
         if folder is None or rank is None:
             return folder
+        if not os.path.isdir(os.path.dirname(folder)):
+            # This host does not share the controller's, and nobody would clear one that it made.
+            folder = os.path.join(os.path.dirname(self.begin.spool), os.path.basename(folder))
         os.makedirs(folder, mode=0o700, exist_ok=True)
         return os.path.join(folder, f"rank{rank[0]}")
 

@@ -1,10 +1,12 @@
 //! The check before a lane starts: is this host what the lane says it is?
 
 mod finding;
+mod hosts;
 mod judge;
 mod python;
 
 use accelrun_core::allocation::policy::Requirement;
+use accelrun_core::hosts::HostList;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::{Env, EnvChange};
 use accelrun_devices::{Host, discover, driver_failure, faults, place};
@@ -21,6 +23,7 @@ pub struct Checks<'a> {
     /// Beside those of the settings.
     pub checkouts: &'a [String],
     pub python: Python,
+    pub hosts: Option<HostList>,
 }
 
 /// A failure stops no later check, so that one run of a lane shows all that is wrong with it.
@@ -52,6 +55,14 @@ pub fn diagnose(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Find
         );
     }
     findings.extend([lock_folder(host.env()), shm()]);
+    if let Some(list) = &checks.hosts {
+        findings.extend(hosts::check(
+            list,
+            project,
+            (host.env().clone(), vendor),
+            &checks.python,
+        ));
+    }
     Ok(findings)
 }
 

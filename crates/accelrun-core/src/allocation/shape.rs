@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::allocation::allocator::{Ask, Candidate, Claim, First};
 use crate::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use crate::model::gang::Gang;
@@ -19,7 +21,7 @@ const SHARES_WHERE_UNKNOWN: u64 = 4;
 pub const RESERVED_MIB: &str = "reserved_mib";
 
 /// How much of each device. In this order, the larger of two amounts serves both.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Amount {
     /// A booking without a cap, for a test that did not say. It is for the first device, and each
     /// other gets a context's worth.
@@ -39,7 +41,7 @@ impl Amount {
 }
 
 /// Tests of one shape can share a worker.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
     /// The devices that meet the gate, as places in the pool.
     pub eligible: Vec<usize>,
@@ -55,6 +57,8 @@ pub struct Shape {
     pub variant: Option<String>,
     /// Each of its workers is this gang.
     pub gang: Option<Gang>,
+    /// Each of its workers holds such a lease on this many hosts.
+    pub hosts: usize,
     /// It takes fewer devices where other jobs or programs leave no room on some.
     pub is_elastic: bool,
 }
@@ -89,7 +93,18 @@ impl Shape {
             hands_off: false,
             variant: None,
             gang: None,
+            hosts: 1,
             is_elastic: false,
+        };
+        shape.tidied(pool)
+    }
+
+    /// Ports, and no device.
+    pub fn without_devices(pool: &Pool) -> Self {
+        let groups = vec![0];
+        let shape = Self {
+            groups,
+            ..Self::one_share(pool)
         };
         shape.tidied(pool)
     }
@@ -216,7 +231,7 @@ impl Shape {
         if self.firsts.len() == self.eligible.len() || self.width() == 0 {
             self.firsts.clear();
         }
-        self.is_elastic &= self.width() > 1;
+        self.is_elastic &= self.width() > 1 && self.hosts == 1;
         let devices = || self.eligible.iter().map(|&index| &pool.devices[index]);
         self.links
             .retain(|link| devices().any(|device| device.islands.contains_key(link)));
@@ -257,7 +272,7 @@ impl Shape {
 
     /// Ranks that share a device share its declared memory too, so each is capped at a part of it.
     pub fn per_rank(&self) -> Self {
-        let ranks = self.gang.map_or(1, |gang| gang.ranks);
+        let ranks = self.gang.map_or(1, Gang::ranks_per_host);
         let mut shape = self.clone();
         if let Amount::Declared(mib) = &mut shape.amount {
             *mib /= ranks.div_ceil(self.width().max(1)) as u64;
@@ -294,8 +309,8 @@ impl Shape {
 
     /// One lease that serves the tests of both shapes, if there is one.
     pub fn merged(&self, other: &Self, pool: &Pool) -> Option<Self> {
-        if (&self.variant, self.hands_off, self.gang)
-            != (&other.variant, other.hands_off, other.gang)
+        if (&self.variant, self.hands_off, self.gang, self.hosts)
+            != (&other.variant, other.hands_off, other.gang, other.hosts)
         {
             return None;
         }

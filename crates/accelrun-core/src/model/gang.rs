@@ -4,24 +4,26 @@ use serde::{Deserialize, Serialize};
 
 use super::device::Vendor;
 use super::env::{Env, EnvChange};
+use crate::text::count;
 
 pub const MOST_RANKS: usize = 1024;
 pub const MPIEXEC: &str = "mpiexec";
 /// When one rank has failed, the others have this long to come to the end of the test.
 pub const SECONDS_AFTER_FAILURE: f64 = 10.0;
 
-const HOST: &str = "127.0.0.1";
-const PLACES: [&str; 3] = ["RANK", "LOCAL_RANK", "ROLE_RANK"];
-const SIZES: [&str; 3] = ["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"];
+const RANK_VARIABLES: [&str; 4] = ["RANK", "ROLE_RANK", "LOCAL_RANK", "GROUP_RANK"];
+const SIZE_VARIABLES: [&str; 4] = [
+    "WORLD_SIZE",
+    "ROLE_WORLD_SIZE",
+    "LOCAL_WORLD_SIZE",
+    "GROUP_WORLD_SIZE",
+];
 const JAX_COORDINATOR: &str = "JAX_COORDINATOR_ADDRESS";
 /// Without it, `jax.distributed.initialize` gives each rank every GPU that it sees.
 const JAX_DEVICES: &str = "JAX_LOCAL_DEVICE_IDS";
 /// Where it is true, torchrun hosts the store at which ranks meet. Here rank 0 does.
 pub const AGENT_STORE: &str = "TORCHELASTIC_USE_AGENT_STORE";
-const TORCH_CONSTANTS: [(&str, &str); 7] = [
-    ("GROUP_RANK", "0"),
-    ("GROUP_WORLD_SIZE", "1"),
-    ("MASTER_ADDR", HOST),
+const TORCH_CONSTANTS: [(&str, &str); 4] = [
     ("ROLE_NAME", "default"),
     ("TORCHELASTIC_MAX_RESTARTS", "0"),
     ("TORCHELASTIC_RESTART_COUNT", "0"),
@@ -87,20 +89,61 @@ pub enum Launcher {
 pub struct Gang {
     pub ranks: usize,
     pub launcher: Launcher,
+    /// The ranks are split evenly over this many.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub hosts: usize,
+}
+
+fn one() -> usize {
+    1
+}
+
+fn is_one(hosts: &usize) -> bool {
+    *hosts == 1
 }
 
 impl Gang {
-    /// What all its ranks get. `ports` are its lease's, and `run` names the run.
-    pub fn variables(self, given: &Env, ports: &[u16], run: &str) -> EnvChange {
+    pub fn on_one_host(ranks: usize, launcher: Launcher) -> Self {
+        Self {
+            ranks,
+            launcher,
+            hosts: 1,
+        }
+    }
+
+    pub fn ranks_per_host(self) -> usize {
+        self.ranks.div_ceil(self.hosts)
+    }
+
+    /// Refuses a gang that cannot be spread over its hosts.
+    pub fn check(self) -> Result<(), String> {
+        let Self { ranks, hosts, .. } = self;
+        match self.launcher {
+            Launcher::Mpi if hosts > 1 => {
+                Err("an MPI gang runs on one host; only the torch launcher spans several".into())
+            }
+            _ if ranks.checked_rem(hosts) != Some(0) => Err(format!(
+                "{} cannot be split evenly over {hosts} hosts",
+                count(ranks, "rank")
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// What all its ranks get. They meet at the first host's `address`, on their lease's `ports`.
+    /// `run` names the run.
+    pub fn variables(self, given: &Env, address: &str, ports: &[u16], run: &str) -> EnvChange {
         let mut env = EnvChange::default();
         let defaults: &[_] = match self.launcher {
             Launcher::Torch => {
                 for (name, value) in TORCH_CONSTANTS {
                     env.set(name, value);
                 }
-                for name in SIZES {
-                    env.set(name, self.ranks.to_string());
+                let sizes = [self.ranks, self.ranks, self.ranks_per_host(), self.hosts];
+                for (name, size) in SIZE_VARIABLES.into_iter().zip(sizes) {
+                    env.set(name, size.to_string());
                 }
+                env.set("MASTER_ADDR", address);
                 env.set("TORCHELASTIC_RUN_ID", run);
                 &[("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")]
             }
@@ -118,12 +161,16 @@ impl Gang {
         }
         // The first port is `MASTER_PORT`, the last is Neuron's, and tests take theirs from the front.
         if let Some(port) = ports.iter().nth_back(1) {
-            env.set(JAX_COORDINATOR, format!("{HOST}:{port}"));
+            let with_port = match address.contains(':') {
+                true => format!("[{address}]:{port}"),
+                false => format!("{address}:{port}"),
+            };
+            env.set(JAX_COORDINATOR, with_port);
         }
         env
     }
 
-    /// How many of a gang's `devices` are to be divided among its ranks for JAX. None are if the
+    /// How many of a host's `devices` are to be divided among its ranks for JAX. None are if the
     /// gang's environment has the user's own choice, or if JAX cannot choose among this vendor's.
     pub fn jax_gpus(env: &Env, vendor: Vendor, devices: usize) -> usize {
         match (vendor, env.get(JAX_DEVICES)) {
@@ -135,12 +182,17 @@ impl Gang {
     /// What sets one rank apart, beside what `mpiexec` sets. `jax_gpus` is from [`Self::jax_gpus`].
     pub fn rank_variables(self, rank: usize, jax_gpus: usize) -> EnvChange {
         let mut env = EnvChange::default();
-        for name in PLACES.iter().filter(|_| self.launcher == Launcher::Torch) {
-            env.set(name, rank.to_string());
+        let per_host = self.ranks_per_host();
+        let (host, local_rank) = (rank / per_host, rank % per_host);
+        if self.launcher == Launcher::Torch {
+            let numbers = [rank, rank, local_rank, host];
+            for (name, number) in RANK_VARIABLES.into_iter().zip(numbers) {
+                env.set(name, number.to_string());
+            }
         }
         if jax_gpus > 0 {
-            let each = (jax_gpus / self.ranks).max(1);
-            let first = rank * each % jax_gpus;
+            let each = (jax_gpus / per_host).max(1);
+            let first = local_rank * each % jax_gpus;
             let ids: Vec<String> = (first..first + each).map(|id| id.to_string()).collect();
             env.set(JAX_DEVICES, ids.join(","));
         }
@@ -157,13 +209,14 @@ impl Gang {
 
     /// The variables that differ between the ranks of one gang, or between gangs of one size.
     pub fn own_variables() -> impl Iterator<Item = &'static str> {
-        PLACES.into_iter().chain([JAX_COORDINATOR, JAX_DEVICES])
+        RANK_VARIABLES
+            .into_iter()
+            .chain([JAX_COORDINATOR, JAX_DEVICES])
     }
 
     /// All that a gang which accelrun starts itself may be given.
     pub fn all_variables() -> impl Iterator<Item = String> {
-        let launcher = Launcher::Torch;
-        let common = Self { ranks: 1, launcher }.variables(&Env::default(), &[], "");
+        let common = Self::on_one_host(1, Launcher::Torch).variables(&Env::default(), "", &[], "");
         (common.set.into_keys()).chain(Self::own_variables().map(String::from))
     }
 }
@@ -262,8 +315,8 @@ mod tests {
     #[test]
     fn ranks_get_equal_parts_of_the_gpus_or_take_turns_over_too_few() {
         let ids = |ranks, gpus| {
-            let launcher = Launcher::Mpi;
-            let of = |rank| Gang { ranks, launcher }.rank_variables(rank, gpus).set;
+            let gang = Gang::on_one_host(ranks, Launcher::Mpi);
+            let of = |rank| gang.rank_variables(rank, gpus).set;
             let all = (0..ranks).filter_map(|rank| of(rank).remove(JAX_DEVICES));
             all.collect::<Vec<_>>().join(" ")
         };
@@ -274,14 +327,38 @@ mod tests {
     }
 
     #[test]
+    fn a_rank_on_another_host_gets_torchruns_variables_for_several_nodes() {
+        let gang = Gang {
+            ranks: 6,
+            launcher: Launcher::Torch,
+            hosts: 2,
+        };
+        let mut env = gang.variables(&Env::default(), "fd00::1", &[1, 2, 3], "run");
+        env.extend(gang.rank_variables(4, 6));
+        for (name, value) in [
+            ("RANK", "4"),
+            ("LOCAL_RANK", "1"),
+            ("GROUP_RANK", "1"),
+            ("WORLD_SIZE", "6"),
+            ("LOCAL_WORLD_SIZE", "3"),
+            ("GROUP_WORLD_SIZE", "2"),
+            ("MASTER_ADDR", "fd00::1"),
+            (JAX_COORDINATOR, "[fd00::1]:2"),
+            (JAX_DEVICES, "2,3"),
+        ] {
+            assert_eq!(env.set[name], value, "{name}");
+        }
+    }
+
+    #[test]
     fn a_rank_knows_its_own_world_and_a_users_choice_stands() {
         let given = Env::from_iter([
             ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "0"),
             ("SLURM_JOB_ID", "7"),
         ]);
         let of = |launcher| {
-            let gang = Gang { ranks: 3, launcher };
-            (given.with(&gang.variables(&given, &[1, 2, 3], "run")))
+            let gang = Gang::on_one_host(3, launcher);
+            (given.with(&gang.variables(&given, "127.0.0.1", &[1, 2, 3], "run")))
                 .with(&gang.rank_variables(2, 0))
         };
         let (torch, mpi) = (of(Launcher::Torch), of(Launcher::Mpi));

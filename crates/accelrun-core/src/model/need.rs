@@ -8,6 +8,7 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
+use crate::hosts::MAX_HOSTS;
 use crate::known_keys::KnownKeys;
 use crate::model::device::Vendor;
 use crate::model::gang::{Launcher, MOST_RANKS};
@@ -103,6 +104,8 @@ pub struct Need {
     pub ranks: Option<usize>,
     #[serde(deserialize_with = "launcher")]
     pub launcher: Option<Launcher>,
+    #[serde(deserialize_with = "hosts")]
+    pub hosts: Option<usize>,
     #[serde(deserialize_with = "flag")]
     pub alone: Option<bool>,
     #[serde(deserialize_with = "flag")]
@@ -184,12 +187,27 @@ impl Need {
         self.inferred = self.inferred.or(outer.inferred);
         self.ranks = self.ranks.or(outer.ranks);
         self.launcher = self.launcher.or(outer.launcher);
+        self.hosts = self.hosts.or(outer.hosts);
         self.alone = self.alone.or(outer.alone);
         self.last = self.last.or(outer.last);
         self.isolate = self.isolate.or(outer.isolate);
         self.timeout = self.timeout.or(outer.timeout);
         self.retries = self.retries.or(outer.retries);
         self
+    }
+
+    /// What each of so many hosts must give. The devices are split like the ranks, and a host
+    /// has room for any one of the roles.
+    pub fn per_host(&self, hosts: usize) -> Self {
+        let mut need = self.clone();
+        if hosts > 1 {
+            let largest = self.roles.iter().max_by_key(|(_, devices)| **devices);
+            need.roles = BTreeMap::from_iter(largest.map(|(name, &it)| (name.clone(), it)));
+            if let Some(Count::Exactly(devices)) = &mut need.devices {
+                *devices = devices.div_ceil(hosts);
+            }
+        }
+        need
     }
 
     /// Without a size, a test gets what unmarked tests get.
@@ -232,6 +250,10 @@ fn isolate<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Isolate>, D::E
 
 fn ranks<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
     number_in(1..=MOST_RANKS, reader)
+}
+
+fn hosts<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
+    number_in(1..=MAX_HOSTS, reader)
 }
 
 fn retries<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {

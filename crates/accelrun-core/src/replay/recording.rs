@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
+use crate::hosts::HostList;
 use crate::model::device::Pool;
 use crate::model::gang::MOST_RANKS;
 use crate::report::{Invocation, Neighbour, Outcome, Place, Report, Test, Worker};
+use crate::slurm::command::PytestCommand;
 use crate::text::printable;
 
 const NEAR_IDS: usize = 3;
@@ -66,15 +68,20 @@ impl Recording {
         }))?;
         let worker_at = |place: usize| {
             let is_sound = |it: &&Worker| {
-                it.conditions
-                    .gang
-                    .is_none_or(|it| (1..=MOST_RANKS).contains(&it.ranks))
+                it.conditions.gang.is_none_or(|gang| {
+                    (1..=MOST_RANKS).contains(&gang.ranks)
+                        && gang.hosts == it.conditions.host_count()
+                        && gang.check().is_ok()
+                })
             };
             run.workers.get(place).filter(is_sound).cloned()
         };
         let mut worker =
             worker_at(place.worker).ok_or(NotFound::Attempt("its worker is damaged"))?;
         let mut seen = HashSet::from([id.to_owned()]);
+        // Each host gave as many devices, and the first host's lead the list.
+        let per_host = worker.devices.len() / worker.conditions.host_count();
+        worker.devices.truncate(per_host);
         worker.tests.truncate(place.step);
         worker.tests.retain(|it| seen.insert(it.clone()));
         let neighbour = |it: &Neighbour| Some((it.clone(), worker_at(it.worker)?));
@@ -89,6 +96,15 @@ impl Recording {
             worker,
             error,
         })
+    }
+
+    /// For a test over several hosts: the same again, or the nodes of the Slurm job around a replay.
+    pub fn hosts(&self) -> Result<HostList, String> {
+        let mut arguments = PytestCommand::of_arguments(self.invocation.arguments.clone());
+        match arguments.take("--accel-hosts")?.map(|list| list.parse()) {
+            Some(Ok(HostList::Slurm)) => Ok(HostList::Slurm),
+            _ => self.worker.conditions.hosts.join(",").parse(),
+        }
     }
 
     /// The places in `pool` of the very devices that it had, if that has them all.

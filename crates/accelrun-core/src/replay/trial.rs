@@ -69,6 +69,7 @@ impl Trial {
                 (None, false) => Amount::Whole,
             },
             gang: self.conditions.gang,
+            hosts: self.conditions.host_count(),
             ..Shape::one_share(pool)
         };
         shape.tidied(pool)

@@ -60,6 +60,9 @@ pub struct Run {
     pub uid: String,
     pub host: String,
     pub pool: Pool,
+    /// Under `--accel-hosts`: all of them, of which the first has `pool`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<Host>,
     pub shard: Option<Part>,
     /// In seconds since 1970.
     pub began: f64,
@@ -88,6 +91,17 @@ pub struct Run {
     pub advice: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub invocation: Option<Invocation>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Host {
+    pub name: String,
+    pub pool: Pool,
+}
+
+/// What a list of devices calls one that is not on the run's first host.
+pub fn device_on(host: &str, id: &str) -> String {
+    format!("{host}/{id}")
 }
 
 /// A fixture of class, module, package or session scope, for one parameter.

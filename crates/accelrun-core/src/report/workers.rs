@@ -41,6 +41,9 @@ pub struct Conditions {
     pub variant: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub gang: Option<Gang>,
+    /// The names of its hosts, if it had several.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hosts: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub forked: bool,
     /// The hash seed and the thread counts, by the names of their variables.
@@ -56,6 +59,10 @@ impl Conditions {
 
     pub fn ranks(&self) -> usize {
         self.gang.map_or(1, |gang| gang.ranks)
+    }
+
+    pub fn host_count(&self) -> usize {
+        self.hosts.len().max(1)
     }
 
     pub fn variables_of(env: &Env) -> BTreeMap<String, u32> {

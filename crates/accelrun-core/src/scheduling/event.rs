@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
+
 use super::deadlines::Deadline;
 use super::ending::Ending;
 use super::evidence::Evidence;
@@ -258,7 +260,10 @@ pub enum Command {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LeaseRequest {
     pub queue: QueueId,
+    /// For this host.
     pub ask: Ask,
+    /// What is asked of the worker's other hosts, if it has any.
+    pub shape: Shape,
     /// Add it to this worker's empty lease, in place of starting another.
     pub adopt: Option<WorkerId>,
     /// Join the host's queue if refused. Only a queue with no worker does: two runs that queued
@@ -266,7 +271,7 @@ pub struct LeaseRequest {
     pub wait: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
     pub worker: WorkerId,
     pub is_collector: bool,

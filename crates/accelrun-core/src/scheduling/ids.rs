@@ -2,12 +2,14 @@
 
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 /// A test's place in the list of those that are to run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TestId(pub usize);
 
 /// A file of tests. They share fixtures and compiled code, and stay together if they can.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct FileId(pub usize);
 
 /// A test function, whose cases differ in their parameters.
@@ -23,14 +25,14 @@ pub struct FixtureId(pub usize);
 pub struct GroupId(pub usize);
 
 /// A worker process. Numbers are never used twice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WorkerId(pub usize);
 
 /// The first worker, which lists the suite unless it has to start again.
 pub const COLLECTOR: WorkerId = WorkerId(0);
 
 /// A queue of tests that the same workers can run.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueId(pub(super) usize);
 
 /// One run of one test. Attempts are numbered from 0 as they begin.

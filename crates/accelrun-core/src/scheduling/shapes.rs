@@ -62,10 +62,12 @@ impl Shapes {
     }
 
     pub fn unmarked(&mut self, devices: Count, gang: Option<Gang>) -> ShapeId {
-        self.intern(Shape {
+        let shape = Shape {
             gang,
+            hosts: gang.map_or(1, |gang| gang.hosts),
             ..Shape::unmarked(&self.pool, devices)
-        })
+        };
+        self.intern(shape.tidied(&self.pool))
     }
 
     pub fn shape(&self, id: ShapeId) -> &Shape {
@@ -76,9 +78,9 @@ impl Shapes {
         &self.known[id.0].1
     }
 
-    /// How many processes one of its workers is.
+    /// How many processes one of its workers has on this host.
     pub fn processes(&self, id: ShapeId) -> usize {
-        self.shape(id).gang.map_or(1, |gang| gang.ranks)
+        self.shape(id).gang.map_or(1, Gang::ranks_per_host)
     }
 
     /// All the devices that are left, if those are more than a holder of this shape `had`.

@@ -18,7 +18,7 @@ pub const WRONG_FORK: &str = "in a forked worker did not see its lease";
 /// Less time in imports than this is not worth a word.
 const SLOW_IMPORTS: f64 = 0.25;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum StartMethod {
     #[default]

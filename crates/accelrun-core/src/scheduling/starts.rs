@@ -251,6 +251,7 @@ impl Starts {
                     return Some(Command::RequestLease(LeaseRequest {
                         queue,
                         ask,
+                        shape: run.shapes.shape(run.queues[queue].kind().shape).clone(),
                         adopt,
                         wait: !is_guess && !is_served,
                     }));

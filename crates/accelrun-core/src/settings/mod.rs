@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 
 pub use self::source::{Error, Source};
 use crate::faults;
+use crate::hosts::HostCommand;
 use crate::model::need::{DefaultDevices, Need};
 use crate::model::timeout::Timeout;
 use crate::pattern::Pattern;
@@ -28,6 +29,7 @@ pub struct Settings {
     pub allow_exit_errors: bool,
     pub checkout: Vec<String>,
     pub host_devices: bool,
+    pub host_command: HostCommand,
     pub default_devices: Option<DefaultDevices>,
     pub timeout: Option<Timeout>,
     pub start_timeout: Option<Timeout>,

@@ -10,6 +10,7 @@ use toml::Spanned;
 use super::command::{self, Command};
 use super::{Rule, Settings, pipeline};
 use crate::faults;
+use crate::hosts::HostCommand;
 use crate::known_keys::only_known_keys;
 use crate::model::env::EnvChange;
 use crate::model::need::DefaultDevices;
@@ -34,6 +35,7 @@ struct File {
     allow_exit_errors: bool,
     checkout: Vec<Spanned<String>>,
     host_devices: bool,
+    host_command: HostCommand,
     default_devices: Option<DefaultDevices>,
     timeout: Option<Timeout>,
     start_timeout: Option<Timeout>,
@@ -137,6 +139,7 @@ impl Source<'_> {
             allow_skips: file.allow_skips,
             allow_exit_errors: file.allow_exit_errors,
             host_devices: file.host_devices,
+            host_command: file.host_command,
             default_devices: file.default_devices,
             timeout: file.timeout,
             start_timeout: file.start_timeout,

@@ -36,6 +36,11 @@ impl PytestCommand {
         self.words
     }
 
+    pub fn add(&mut self, option: &str) {
+        self.words.insert(self.end, option.to_owned());
+        self.end += 1;
+    }
+
     /// Removes these options with their values, and gives whether there was one.
     pub fn remove(&mut self, flags: &[&str]) -> bool {
         let before = self.words.len();

@@ -13,7 +13,7 @@ fn gangs(tests: usize, ranks: usize, width: usize) -> Vec<Spec> {
     let (mut specs, launcher) = (needing(vec![devices(width); tests]), Launcher::Torch);
     specs
         .iter_mut()
-        .for_each(|it| it.gang = Some(Gang { ranks, launcher }));
+        .for_each(|it| it.gang = Some(Gang::on_one_host(ranks, launcher)));
     specs
 }
 

@@ -479,7 +479,7 @@ fn gangs_and_declared_retries_lose_no_test_and_earn_each_pass() {
         |setup| {
             for (number, spec) in setup.specs.iter_mut().enumerate() {
                 let (ranks, launcher) = (number % 4, Launcher::Torch);
-                spec.gang = (ranks > 1).then_some(Gang { ranks, launcher });
+                spec.gang = (ranks > 1).then_some(Gang::on_one_host(ranks, launcher));
                 spec.traits.retries = 2;
             }
         },

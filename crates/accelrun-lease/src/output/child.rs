@@ -7,13 +7,14 @@ use std::path::Path;
 use accelrun_core::variant::{Evidence, Scanner, Variant};
 use accelrun_sys::Error;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use serde::{Deserialize, Serialize};
 
 use super::LogFolder;
 
 /// One read takes at most a full pipe, so a child that never stops writing cannot stall a loop.
 const PIPE_BYTES: usize = 64 << 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stream {
     Stdout,
     Stderr,
@@ -48,6 +49,10 @@ impl Scan {
             scanners: Default::default(),
             evidence: Evidence::default(),
         }
+    }
+
+    fn feed(&mut self, stream: Stream, bytes: &[u8]) {
+        self.scanners[stream as usize].feed(bytes, &self.variant, &mut self.evidence);
     }
 }
 
@@ -92,8 +97,7 @@ impl ChildOutput {
                     any = true;
                     let bytes = &chunk[..read];
                     if let Some(scan) = &mut self.scan {
-                        let scanner = &mut scan.scanners[stream as usize];
-                        scanner.feed(bytes, &scan.variant, &mut scan.evidence);
+                        scan.feed(stream, bytes);
                     }
                     if seen(stream, bytes).is_err() {
                         *pipe = None;
@@ -104,6 +108,13 @@ impl ChildOutput {
             }
         }
         any
+    }
+
+    /// Scans what the child's processes on another host have written.
+    pub fn scan(&mut self, stream: Stream, bytes: &[u8]) {
+        if let Some(scan) = &mut self.scan {
+            scan.feed(stream, bytes);
+        }
     }
 
     /// Scans what is new in the log files, and shows it to `seen` with the file that it came from.

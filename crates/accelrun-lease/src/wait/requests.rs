@@ -125,6 +125,16 @@ impl<K: Ord + Clone> Requests<K> {
         Reply::Refused(is_news.then(Blocked::by_folder_lock))
     }
 
+    /// Has the request under `key` made with a ticket that holds its ports already.
+    pub fn insert(&mut self, key: K, ticket: Ticket) {
+        self.tickets.insert(key, ticket);
+    }
+
+    /// The ticket of a request that has not been granted.
+    pub fn ticket(&self, key: &K) -> Option<&Ticket> {
+        self.tickets.get(key)
+    }
+
     /// Why a request was last refused.
     pub fn blocked(&self, key: &K) -> Option<&Blocked> {
         Some(&self.refusals.open.get(key)?.blocked)

@@ -17,20 +17,31 @@ const resultsById = grouped(results, (test) => test.id);
 const outcomeOrder = Object.fromEntries(Object.keys(KINDS).map((kind, place) => [kind, place]));
 const failuresFirst = (tests) => [...tests].sort((a, b) => outcomeOrder[a.outcome] - outcomeOrder[b.outcome]);
 
+// A run's devices on all its hosts, by the ids that its attempts name. Only a run over several hosts names them.
 for (const run of report.runs) {
-  run.deviceNames = new Map(run.pool.devices.map((device) => [device.id, `device ${device.selector}`]));
+  const hosts = run.hosts?.length ? [{ ...run.hosts[0], pool: run.pool }, ...run.hosts.slice(1)] : [{ pool: run.pool }];
+  run.devices = new Map(hosts.flatMap(({ name: host, pool }, index) =>
+    pool.devices.map((device) => [index ? `${host}/${device.id}` : device.id, { ...device, host }])));
 }
 
-const deviceName = (run, id) => run.deviceNames.get(id) ?? id;
+const onHost = (words, host) => (host ? `${words} on ${host}` : words);
+const byHost = (run, ids) => [...grouped(ids, (id) => run.devices.get(id)?.host)];
+const nameOnItsHost = (run, id) => (run.devices.has(id) ? `device ${run.devices.get(id).selector}` : id);
+const deviceName = (run, id) => onHost(nameOnItsHost(run, id), run.devices.get(id)?.host);
 
 // A rotated holder has several devices in view, and counts on its first.
-const usedDevices = ({ devices, rotated }) => (rotated ? devices.slice(0, 1) : devices);
+const usedDevices = (run, { devices, rotated }) => (rotated ? byHost(run, devices).map(([, ids]) => ids[0]) : devices);
 
-function devicesName(run, { devices: ids, rotated }) {
-  if (rotated) return `${deviceName(run, ids[0])}, with ${ids.length} in view`;
-  if (ids.length < 2) return ids.length ? deviceName(run, ids[0]) : "no device";
+function devicesName(run, { devices, rotated }) {
+  const names = byHost(run, devices).map(([host, ids]) => onHost(devicesOfOneHost(run, ids, rotated), host));
+  return names.join(" and ") || "no device";
+}
+
+function devicesOfOneHost(run, ids, rotated) {
+  if (rotated) return `${nameOnItsHost(run, ids[0])}, with ${ids.length} in view`;
+  if (ids.length < 2) return nameOnItsHost(run, ids[0]);
   if (ids.length === run.pool.devices.length) return `all ${ids.length} devices`;
-  const selectors = ids.map((id) => deviceName(run, id).replace("device ", ""));
+  const selectors = ids.map((id) => nameOnItsHost(run, id).replace("device ", ""));
   return `devices ${selectors.sort((a, b) => a - b).join(", ")}`;
 }
 

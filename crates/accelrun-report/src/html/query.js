@@ -5,7 +5,7 @@ function wordsOf(test) {
   const run = runOf(test);
   const ofAttempt = (attempt) => [
     attempt.error, attempt.error ? saidBy(test, attempt) : whereOf(test, attempt),
-    ...(test.reused ? [] : usedDevices(attempt).map((id) => `${deviceName(run, id)} ${id}`)),
+    ...(test.reused ? [] : usedDevices(run, attempt).map((id) => `${deviceName(run, id)} ${id}`)),
     ...(attempt.why && attempt.why !== "first" ? [attempt.why, explain(attempt.why)] : []),
   ];
   return [

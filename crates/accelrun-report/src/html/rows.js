@@ -27,7 +27,7 @@ function missingRow([beside, shards]) {
 
 function rowsOf(run, tests) {
   const row = (name, device) => ({ name, device, run, bars: [] });
-  const ofDevices = new Map(run.pool.devices.map((device) => [device.id, row(deviceName(run, device.id), device)]));
+  const ofDevices = new Map([...run.devices].map(([id, device]) => [id, row(deviceName(run, id), device)]));
   const [none, waits] = [row("no device"), row("waiting")];
   const add = (devices, bar) => {
     if (!devices.length) none.bars.push(bar);
@@ -35,7 +35,7 @@ function rowsOf(run, tests) {
   };
   for (const worker of run.workers) {
     const { name, start, ready } = worker;
-    add(usedDevices(worker), { from: start, to: ready ?? run.seconds, kind: "worker start", use: USE.starts, name });
+    add(usedDevices(run, worker), { from: start, to: ready ?? run.seconds, kind: "worker start", use: USE.starts, name });
   }
   for (const { start, seconds } of run.waits) {
     waits.bars.push({ from: start, to: start + seconds, kind: "wait for another job", use: USE.waiting, name: "" });
@@ -43,7 +43,7 @@ function rowsOf(run, tests) {
   for (const test of tests) {
     for (const attempt of attemptsHere(test)) {
       const [from, use] = [attempt.start, attempt.why === "first" ? USE.tests : USE.retries];
-      add(usedDevices(attempt), { from, to: from + attempt.seconds, kind: kindOf(test, attempt), use, test, attempt });
+      add(usedDevices(run, attempt), { from, to: from + attempt.seconds, kind: kindOf(test, attempt), use, test, attempt });
     }
   }
   const all = [...ofDevices.values(), none, waits];

@@ -13,7 +13,7 @@ use accelrun_devices::Host;
 use accelrun_sys::Error;
 use serde::{Deserialize, Serialize};
 
-use crate::channel::Channel;
+use accelrun_sys::channel::Channel;
 
 /// The first argument that makes the binary this helper.
 pub const COMMAND: &str = "ask-driver";

@@ -17,7 +17,7 @@ use nix::poll::PollFd;
 
 use self::helper::ANSWER_LASTS;
 pub use self::helper::{COMMAND, Question, Reading, serve};
-use crate::channel::Channel;
+use accelrun_sys::channel::Channel;
 
 /// A device that is lost may make its test hang, and not fail.
 const BETWEEN_HEALTH_CHECKS: Duration = Duration::from_secs(5);

@@ -35,6 +35,9 @@ impl Inputs {
         fixed.add("its folder", &(folder, invocation.imports_from_folder));
         fixed.add("its arguments", &without_outputs(invocation.arguments));
         fixed.add("the kind of pool", &pool_kind(context.pool()));
+        if context.hosts.count() > 1 {
+            fixed.add("the number of hosts", &context.hosts.count());
+        }
         fixed.add("the version of Python", &invocation.python);
         fixed.add(HASH_SEED, &context.env().non_empty(HASH_SEED));
         let resume = options.resume.as_ref();

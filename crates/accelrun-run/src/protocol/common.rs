@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use accelrun_core::model::env::EnvChange;
 use accelrun_core::scheduling::fixtures::FixtureKey;
 use accelrun_core::settings::declare::Marker;
+use accelrun_hosts::Routes;
+use accelrun_lease::Client;
+use accelrun_lease::environment::Holder;
 use accelrun_sys::Error;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -67,20 +70,51 @@ pub struct RoleView {
     #[serde(flatten)]
     pub env: EnvChange,
     pub exports: String,
+    /// The address of its host.
+    pub host: String,
+    /// Whether that is another than the test's.
+    pub is_remote: bool,
+    /// What a proxy needs in order to start a process of this role.
+    pub destination: String,
 }
 
 impl RoleView {
-    pub fn of_all(roles: BTreeMap<String, EnvChange>) -> BTreeMap<String, Self> {
-        let views = roles.into_iter().map(|(name, env)| (name, env.into()));
-        views.collect()
+    /// On one host the roles divide the holder's devices. Over several, each has a host of its own.
+    pub fn of_all(
+        roles: &BTreeMap<String, usize>,
+        holder: &Holder,
+        client: &Client,
+        routes: &Routes,
+    ) -> BTreeMap<String, Self> {
+        if routes.host_count() == 1 {
+            let envs = holder.roles(client, roles).into_iter();
+            return envs.map(|(name, env)| (name, env.into())).collect();
+        }
+        let view = |(host, (name, &devices)): (usize, (&String, &usize))| {
+            let destination = routes.to_role(host, devices);
+            let mut env = holder.first_devices(client, devices);
+            env.extend(destination.mask.clone());
+            let view = Self {
+                host: routes.layout.address(host).to_owned(),
+                is_remote: host > 0,
+                destination: destination.to_text(),
+                ..env.into()
+            };
+            (name.clone(), view)
+        };
+        roles.iter().enumerate().map(view).collect()
     }
 }
 
 impl From<EnvChange> for RoleView {
     fn from(env: EnvChange) -> Self {
+        let here = Routes::default();
         Self {
             exports: env.shell_prefix(),
             env,
+            host: here.layout.address(0).to_owned(),
+            is_remote: false,
+            destination: here.to_host(0).to_text(),
         }
     }
 }

@@ -48,7 +48,7 @@ pub enum FromController {
 }
 
 /// All that a worker's process depends on.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LaunchOptions {
     /// The command that starts a worker. The number of its socket is added.
@@ -96,7 +96,7 @@ impl LaunchOptions {
 }
 
 /// Where the workers' compile caches go.
-#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Caches {
     pub folder: PathBuf,
@@ -237,6 +237,9 @@ pub struct Playback {
     /// In a gang: the rank whose reports those are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<usize>,
+    /// Such as "1 on node-b", in a gang over several hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skip: Option<String>,
     /// The test fails with this text, whatever its reports say.

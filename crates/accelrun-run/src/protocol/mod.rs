@@ -15,4 +15,4 @@ pub use self::common::{
     Span, SuiteRules,
 };
 
-pub const VERSION: u32 = 8;
+pub const VERSION: u32 = 9;

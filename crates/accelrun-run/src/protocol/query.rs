@@ -14,7 +14,7 @@ use super::{Infer, Keywords, LeaseView, Refusal, SuiteRules};
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Query {
-    Hello(Hello),
+    Hello(Box<Hello>),
     Place {
         policy: String,
         workers: usize,
@@ -64,7 +64,7 @@ pub struct WantedTest {
     pub is_command: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Hello {
     pub version: u32,
@@ -88,6 +88,11 @@ pub struct Hello {
     pub is_shard: bool,
     pub ranks: Option<usize>,
     pub launcher: Option<Launcher>,
+    /// `--accel-hosts`, as it was written.
+    pub hosts: Option<String>,
+    /// The interpreter's path.
+    #[serde(default)]
+    pub python: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use accelrun_core::scheduling::deadlines::PluginTimeout;
 use accelrun_core::scheduling::fixtures::{FixtureKey, FixturePhase};
 use accelrun_core::scheduling::snapshots::{Missed, Seen, Watched};
 use accelrun_core::settings::declare::Marker;
+use accelrun_hosts::Routes;
 use serde::{Deserialize, Serialize};
 
 use super::{Abort, FixtureTable, Infer, Keywords, LeaseView, RoleView, Span, SuiteRules};
@@ -182,7 +183,7 @@ pub struct ListedTest {
 #[serde(deny_unknown_fields)]
 pub struct RankFailure {
     pub failing: Failing,
-    /// By the host's monotonic clock.
+    /// By the first host's monotonic clock.
     pub at: f64,
 }
 
@@ -247,7 +248,7 @@ pub enum ToWorker {
     /// In place of [`Self::Begin`]: it is to fork these ranks, each with its own connection to `socket`.
     Lead {
         socket: String,
-        ranks: usize,
+        ranks: Vec<usize>,
     },
     Begin(Box<Begin>),
     /// The controller's whole input, for a collector with a head start.
@@ -293,6 +294,9 @@ pub struct Terms {
     pub jax_gpus: usize,
     /// A file in which MPI's ranks can note that they skip.
     pub skips: PathBuf,
+    /// For a gang over several hosts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub routes: Option<Routes>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
+use accelrun_core::hosts::MAX_HOSTS;
 use accelrun_core::model::need::Need;
 use accelrun_core::settings::declare::{self, Marker};
 use accelrun_core::text::printable;
@@ -12,13 +13,12 @@ use accelrun_lease::Ticket;
 use accelrun_lease::environment::{self, FrameworkOptions, Holder};
 use accelrun_sys::Error;
 
-use super::standalone::acquire;
+use super::standalone::{acquire, fit_here};
 use crate::context::Context;
-use crate::protocol::LeaseView;
 use crate::protocol::controller::LaunchOptions;
 use crate::protocol::query::{Answer, WantedTest};
 use crate::protocol::worker::CommandRun;
-use crate::worker::Environment;
+use crate::worker::{CommandLease, Environment};
 
 const HINT: &str = "select fewer tests, or run with --accel-report and then use accelrun replay REPORT TEST -- --pdb";
 
@@ -69,13 +69,18 @@ fn one_shape(context: &mut Context, tests: &[WantedTest]) -> Result<Shape, Error
         if !need.needs.is_empty() {
             context.find_capabilities();
         }
-        let Some(shape) = shape_of(&need, test, context) else {
+        let Some(shape) = shape_of(&need, test, context).map_err(Error::usage)? else {
             continue;
         };
-        if shape.gang.is_some() {
-            return Err(refuse(
-                "needs ranks, and a debugger has only this process".into(),
-            ));
+        if shape.gang.is_some() || shape.hosts > 1 {
+            let what = if shape.gang.is_some() {
+                "ranks"
+            } else {
+                "several hosts"
+            };
+            return Err(refuse(format!(
+                "needs {what}, and a debugger has only this process"
+            )));
         }
         found = Some(match found {
             None => (shape, &test.id),
@@ -95,22 +100,22 @@ fn one_shape(context: &mut Context, tests: &[WantedTest]) -> Result<Shape, Error
     ))
 }
 
-fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Option<Shape> {
-    let implied = if test.is_command {
-        ImpliedRanks::default()
-    } else {
-        context.ranks.implied
+/// `None` if the pool cannot meet its need.
+fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<Shape>, String> {
+    let implied = ImpliedRanks {
+        ranks: context.ranks.implied.ranks.filter(|_| !test.is_command),
+        spans_hosts: false,
+        ..context.ranks.implied
     };
-    let Fit { need, gang } = Fit::of(need, implied, context.pool());
-    let default = (!need.declares_size()).then_some(context.default_devices);
-    Some(Shape {
+    let hosts = if need.is_optional() { 1 } else { MAX_HOSTS };
+    let fit = Fit::of(need, implied, context.pool(), hosts)?;
+    let default = (!fit.need.declares_size()).then_some(context.default_devices);
+    Ok(fit.shape(context.pool()).ok().map(|shape| Shape {
         variant: test.variant.clone(),
-        gang: gang.filter(|_| !test.is_command),
+        gang: fit.gang.filter(|_| !test.is_command),
         hands_off: false,
-        ..Shape::of(&need, context.pool())
-            .ok()?
-            .for_test(default, context.pool())
-    })
+        ..shape.for_test(default, context.pool())
+    }))
 }
 
 /// The pool is the lease around this process, and `ticket` has the test's ports.
@@ -121,23 +126,19 @@ pub fn command(
     skips: PathBuf,
 ) -> Result<CommandRun, Error> {
     let need = declare::declared(markers, &context.settings).map_err(Error::usage)?;
-    let gang = Fit::of(&need, ImpliedRanks::default(), context.pool()).gang;
-    let lease = LeaseView {
-        devices: context
-            .pool()
-            .devices
-            .iter()
-            .map(|it| it.id.clone())
-            .collect(),
-        ports: ticket.ports().to_vec(),
-        variant: context.rules.variants.first().cloned(),
-        ..LeaseView::default()
+    let (fit, routes) = fit_here(&need, context)?;
+    let lease = CommandLease {
+        devices: context.pool().devices.len(),
+        ports: ticket.ports(),
+        variant: context.rules.variants.first().map(String::as_str),
+        routes: &routes,
+        skips,
     };
     let launch = LaunchOptions {
         uid: ticket.id().to_owned(),
         ..LaunchOptions::default()
     };
-    let run = Environment::new(context, &launch).of_command(place, gang, &lease, skips, context);
+    let run = Environment::new(context, &launch).of_command(place, fit.gang, lease, context);
     let mut env = ticket.port_variables();
     env.extend(run.env);
     Ok(CommandRun {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
+use accelrun_core::hosts::MAX_HOSTS;
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::gang::World;
@@ -12,6 +13,7 @@ use accelrun_core::model::need::{Count, Need};
 use accelrun_core::settings::declare::{self, Marker};
 use accelrun_core::text::{count, printable};
 use accelrun_devices::Host;
+use accelrun_hosts::Routes;
 use accelrun_lease::environment::{self, FrameworkOptions, Holder};
 use accelrun_lease::wait::{self, WaitLimit};
 use accelrun_lease::{Client, Ticket, carriers};
@@ -42,6 +44,20 @@ pub fn acquire(client: &Client, shape: &Shape, plugin: BorrowedFd) -> Result<Tic
     wait::acquire(client, &mut ticket, &ask, limit, Some(plugin), tell)?
         .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
     Ok(ticket)
+}
+
+/// A test has other hosts here only in a replay, which has leased them.
+pub fn fit_here(need: &Need, context: &Context) -> Result<(Fit, Routes), Error> {
+    let routes = Routes::from_env(context.env());
+    let fit = Fit::of(
+        need,
+        ImpliedRanks::default(),
+        context.pool(),
+        routes.host_count(),
+    );
+    let fit = fit.map_err(Error::usage)?;
+    let routes = Some(routes).filter(|_| fit.hosts > 1).unwrap_or_default();
+    Ok((fit, routes))
 }
 
 impl Standalone {
@@ -86,6 +102,16 @@ impl Standalone {
         if !need.needs.is_empty() {
             context.find_capabilities();
         }
+        let fit = Fit::of(&need, ImpliedRanks::default(), context.pool(), MAX_HOSTS);
+        let Fit { hosts, gang, .. } = fit.map_err(Error::usage)?;
+        // Another launcher has chosen its ranks' hosts.
+        let has_hosts = is_placed || gang.is_some_and(|gang| gang.ranks == own_ranks);
+        if hosts > 1 && !has_hosts && !need.is_optional() {
+            return Ok(Some(format!(
+                "needs {hosts} hosts; run with --accel and --accel-hosts"
+            )));
+        }
+        let need = need.per_host(if has_hosts { hosts } else { 1 });
         let skip = match Shape::of(&need, &context.client.pool) {
             Err(_) if need.is_optional() => None,
             Err(unmet) => Some(format!(
@@ -123,7 +149,8 @@ impl Standalone {
         self.release();
         let client = &context.client;
         let declared = declare::declared(markers, &context.settings).map_err(Error::usage)?;
-        let need = Fit::of(&declared, ImpliedRanks::default(), &client.pool).need;
+        let (fit, routes) = fit_here(&declared, context)?;
+        let need = fit.need;
         let nothing = Need {
             devices: Some(Count::Exactly(0)),
             ..Need::default()
@@ -159,7 +186,7 @@ impl Standalone {
         } else {
             let holder = Holder::new(client, &ticket, &shape, None, options);
             view.devices = environment::ids(&client.pool, &holder.devices);
-            view.roles = RoleView::of_all(holder.roles(client, &need.roles));
+            view.roles = RoleView::of_all(&declared.roles, &holder, client, &routes);
             view.own = holder.placement.env.into();
         }
         self.ticket = Some(ticket);

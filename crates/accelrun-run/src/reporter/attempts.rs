@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
+use accelrun_core::model::device::Pool;
 use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{AttemptId, Reason, TestId, WorkerId};
+use accelrun_lease::environment::ids;
 
 use super::event::Details;
 use crate::protocol::Span;
@@ -13,6 +15,8 @@ pub struct Started {
     pub slot: usize,
     pub devices: Rc<[usize]>,
     pub is_rotated: bool,
+    /// Those on its other hosts, as a report names them.
+    pub other_devices: Vec<String>,
     pub conditions: Conditions,
     /// How many workers started before it.
     pub number: usize,
@@ -55,6 +59,11 @@ fn used(devices: &[usize], is_rotated: bool) -> &[usize] {
 }
 
 impl Started {
+    /// Those of all its hosts, as a report names them.
+    pub fn device_ids(&self, pool: &Pool) -> Vec<String> {
+        [ids(pool, &self.devices), self.other_devices.clone()].concat()
+    }
+
     pub fn used_devices(&self) -> &[usize] {
         used(&self.devices, self.is_rotated)
     }

@@ -20,6 +20,8 @@ pub enum RunEvent {
         devices: Rc<[usize]>,
         /// It counts on its first device only.
         is_rotated: bool,
+        /// Those on its other hosts, as a report names them.
+        other_devices: Vec<String>,
         conditions: Conditions,
         /// In seconds. A collector with a head start is older than the run's loop.
         age: f64,
@@ -155,6 +157,8 @@ pub struct Details {
     pub signature: Option<Signature>,
     /// In a gang: the rank whose reports count.
     pub rank: Option<usize>,
+    /// The words after "rank" for it, where they say more than its number.
+    pub rank_name: Option<String>,
     pub skips: Vec<String>,
     /// Why it fails, where its reports do not say so.
     pub fail: Option<String>,
@@ -173,6 +177,7 @@ impl Details {
         error: None,
         signature: None,
         rank: None,
+        rank_name: None,
         skips: Vec::new(),
         fail: None,
         sections: Vec::new(),

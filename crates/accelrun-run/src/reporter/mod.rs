@@ -23,11 +23,11 @@ pub use self::event::{AttemptEnd, Details, Finding, RunEvent};
 use self::journal::{JournalReporter, PROPERTIES_FILE};
 use self::json::JsonReporter;
 use self::results::Results;
-use crate::channel::Channel;
 use crate::context::Context;
 use crate::journal::{Journal, Resumption};
 use crate::protocol::controller::{FromController, RunOptions, ToController};
 use crate::protocol::worker::Listing;
+use accelrun_sys::channel::Channel;
 
 pub struct Reporters<'a> {
     options: &'a RunOptions,

@@ -4,7 +4,6 @@ use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{AttemptId, Reason, Resolution, Verdict};
 use accelrun_core::text::printable;
-use accelrun_lease::environment::ids;
 
 use super::attempts::Attempt;
 use super::event::RunEvent;
@@ -61,7 +60,7 @@ pub fn message(
             let own = playback(verdict, results, junit_pool.is_some());
             ToController::Verdict(Playback {
                 fail: overruled.clone().or(own.fail),
-                properties: junit_pool.map(|pool| properties(item, &ids(pool, &attempt.devices))).unwrap_or_default(),
+                properties: junit_pool.map(|pool| properties(item, &results.device_ids(attempt, pool))).unwrap_or_default(),
                 ..own
             })
         }
@@ -164,6 +163,7 @@ fn reports_of(item: &Item, attempt: &Attempt) -> Playback {
         id: item.id.clone(),
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
         rank: attempt.details().rank,
+        rank_name: attempt.details().rank_name.clone(),
         fail: attempt.details().fail.clone(),
         ..Playback::default()
     }

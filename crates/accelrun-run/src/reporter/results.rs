@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use accelrun_core::model::device::Pool;
 use accelrun_core::report::{Fixture, Test, declared_retries, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::history::Entry;
@@ -75,6 +76,7 @@ impl Results {
                 slot,
                 devices,
                 is_rotated,
+                other_devices,
                 conditions,
                 age,
             } => {
@@ -82,6 +84,7 @@ impl Results {
                     slot,
                     devices,
                     is_rotated,
+                    other_devices,
                     conditions,
                     number: self.workers.len(),
                     last_attempt: None,
@@ -239,6 +242,12 @@ impl Results {
 
     pub fn attempt(&self, id: AttemptId) -> &Attempt {
         &self.attempts[id.0]
+    }
+
+    /// Those that an attempt had on all its hosts, as a report names them.
+    pub fn device_ids(&self, attempt: &Attempt, pool: &Pool) -> Vec<String> {
+        let worker = self.workers.get(&attempt.worker);
+        worker.map(|it| it.device_ids(pool)).unwrap_or_default()
     }
 
     /// All of a test's attempts, in order.

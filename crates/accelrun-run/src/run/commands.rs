@@ -4,7 +4,7 @@ use accelrun_core::scheduling::{Command, Ending, Event, LeaseRequest, Outcome, S
 use accelrun_sys::Error;
 
 use super::awaited::Awaited;
-use super::leases::{LeaseReply, Leases};
+use super::leases::{self, LeaseReply, Leases};
 use super::state::Run;
 use super::{endings, notices};
 use crate::protocol::worker::ToWorker;
@@ -67,11 +67,7 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
             run.workers.forks.forget_all();
             run.workers.send(id, &ToWorker::CleanUp {});
         }
-        Command::Interrupt(id) => run
-            .workers
-            .get(id)
-            .into_iter()
-            .for_each(|w| w.process.interrupt()),
+        Command::Interrupt(id) => run.workers.get(id).into_iter().for_each(|w| w.interrupt()),
         Command::Kill(id) => run.workers.kill(id),
         Command::CannotStart(id) => run.judge.cannot_start(id, run.scheduler.was_collector(id)),
         Command::Verdict(verdict) => run.judge.verdict(verdict),
@@ -94,7 +90,7 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
             }
         }
         Command::Abandon(id) => {
-            if let Some(worker) = run.workers.remove(id, None) {
+            if let Some(worker) = run.workers.remove(id) {
                 awaited.forget(id);
                 endings::exited(run, id, worker);
             }
@@ -107,7 +103,9 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
 
 pub fn request_lease(run: &mut Run, leases: &mut Leases, request: &LeaseRequest) {
     let queue = request.queue;
-    match leases.request(&run.context.client, request, &mut run.workers, &run.host) {
+    let used = |also| run.host.used_by_others(also);
+    match leases.request(&mut run.context, request, &mut run.workers, used) {
+        Ok(LeaseReply::Pending) => return,
         Ok(LeaseReply::Granted(claims)) => {
             run.emit(RunEvent::WaitEnded(queue));
             return run.schedule(Event::LeaseGranted { queue, claims });
@@ -132,9 +130,12 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
     }
     // A collector with a head start is there already.
     if run.workers.get(start.worker).is_none() {
-        let ticket = leases.take(&run.context.client, start.lease)?;
+        let granted = match start.lease {
+            Some(queue) => leases.take(queue),
+            None => leases::ports_only(&mut run.context, start.shape.hosts)?,
+        };
         let variant = run.judge.variant(start.shape.variant.as_deref());
-        run.workers.start(start, ticket, variant, &run.context)?;
+        run.workers.start(start, granted, variant, &run.context)?;
     }
     let started = run
         .workers
@@ -144,6 +145,7 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
             slot: start.slot,
             devices: worker.holder.devices.as_slice().into(),
             is_rotated: worker.is_rotated,
+            other_devices: worker.other_hosts.devices(start.lease.is_none()),
             conditions: worker.conditions.clone(),
             age: worker.started.elapsed().as_secs_f64(),
         });

@@ -21,14 +21,14 @@ use super::leases::Leases;
 use super::sources::{self, Source};
 use super::state::Run;
 use super::{commands, endings, fallback, forking, ranks};
-use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
 use crate::protocol::worker::{FromWorker, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
 use crate::suite;
-use crate::worker::{Cause, WorkerSet};
+use crate::worker::{Cause, Handle, WorkerSet};
+use accelrun_sys::channel::Channel;
 
 pub struct Dispatcher<'a> {
     run: Run<'a>,
@@ -104,6 +104,7 @@ impl<'a> Dispatcher<'a> {
             controller,
             &self.leases,
             &self.run.host.driver,
+            &self.run.context.hosts,
             &self.run.workers,
             &self.awaited,
         )
@@ -133,6 +134,7 @@ impl<'a> Dispatcher<'a> {
             Source::Ledger => {}
             Source::Driver if self.run.host.driver.read() => self.take_reading(),
             Source::Driver => {}
+            Source::Hosts => self.read_agents(),
             Source::Console => self.run.workers.console.flush(),
             Source::Output(id) => self.read_output(id),
             Source::Messages(id) => self.read_messages(id),
@@ -168,7 +170,11 @@ impl<'a> Dispatcher<'a> {
         self.look_at_memory();
         self.execute_all();
         for id in self.awaited.exits(&mut self.run.host.driver) {
-            if let Some(worker) = self.run.workers.try_remove(id, self.run.host.driver.pid()) {
+            if let Some(worker) = self
+                .run
+                .workers
+                .try_remove(id, self.run.host.driver.pid().as_slice())
+            {
                 self.awaited.forget(id);
                 endings::exited(&mut self.run, id, worker);
                 self.execute_all();
@@ -259,6 +265,16 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
+    fn read_agents(&mut self) {
+        for loss in self.run.context.hosts.read() {
+            self.run.emit(RunEvent::Warning(loss));
+        }
+        for id in self.run.workers.with_news() {
+            self.read_messages(id);
+        }
+        self.leases.note_agents_news();
+    }
+
     /// What a worker writes outside its tests is shown only under `-s`, since every worker repeats it.
     fn read_output(&mut self, id: WorkerId) {
         if let Some(state) = self.run.scheduler.worker_state(id) {
@@ -270,6 +286,10 @@ impl<'a> Dispatcher<'a> {
     }
 
     fn read_messages(&mut self, id: WorkerId) {
+        if (self.run.workers.get(id)).is_some_and(|it| !it.other_hosts.0.is_empty()) {
+            self.read_output(id);
+            forking::check_other_hosts(&mut self.run, id);
+        }
         if let Some(worker) = self.run.workers.get(id) {
             worker.link.fill();
         }
@@ -286,6 +306,7 @@ impl<'a> Dispatcher<'a> {
             self.execute_all();
         }
         ranks::end_if_hopeless(&mut self.run, id);
+        (self.run.workers.get(id).into_iter()).for_each(Handle::check_other_hosts);
     }
 
     fn on_message(&mut self, id: WorkerId, message: FromWorker) {
@@ -313,10 +334,14 @@ impl<'a> Dispatcher<'a> {
             FromWorker::Forked { keeper } => worker.process.set_root_pid(keeper),
             FromWorker::Unforkable { unknown } => forking::unforkable(&mut self.run, &unknown),
             FromWorker::Seen(seen) => {
-                if let Some(event) = fallback::of(&seen, worker, &self.run.context) {
-                    self.run.emit(event);
+                let event = fallback::of(&seen, worker, &self.run.context);
+                // An agent checks its own forks.
+                let rank = worker.link.speaker().unwrap_or(0);
+                let is_own = worker.own_ranks.numbers.contains(&rank);
+                event.into_iter().for_each(|event| self.run.emit(event));
+                if is_own {
+                    forking::check_fork(&mut self.run, id, &seen)
                 }
-                forking::check_fork(&mut self.run, id, &seen)
             }
             FromWorker::Ready { pid, missed, .. } => {
                 worker.seen.pid = Some(pid);

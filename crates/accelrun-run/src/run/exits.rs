@@ -18,7 +18,11 @@ const LAST_LINES: usize = 20;
 pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
     let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
     let mut logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
-    let mut end = match worker.losses.first_failure() {
+    let mut end = match worker
+        .losses
+        .first_failure()
+        .filter(|_| worker.seen.host_failure.is_none())
+    {
         Some((rank, failing)) => {
             let mut end = AttemptEnd::failed(format!("rank {rank}: {}", failing.failure.message));
             end.details.fail = (end.details.fail.zip(logged.take()))
@@ -107,10 +111,33 @@ pub fn leaks(worker: &Exited, suite: &Suite) -> impl Iterator<Item = RunEvent> {
     })
 }
 
+/// What its processes have left behind on other hosts. `minds_leaks` is as for its own.
+pub fn left_on_other_hosts(worker: &Exited, minds_leaks: bool) -> Vec<RunEvent> {
+    let mut events = Vec::new();
+    for (host, end) in &worker.other_hosts {
+        let who = format!("worker {} on host {host}", worker.name());
+        events.extend(end.leaks.iter().filter(|_| minds_leaks).map(|leak| {
+            RunEvent::Warning(format!(
+                "{who} leaked a process, {leak}, which was ended with it"
+            ))
+        }));
+        events.extend(end.survivors.iter().map(|survivor| {
+            RunEvent::Error(format!(
+                "{survivor}, of {who}, could not be killed, and keeps its lease until it ends"
+            ))
+        }));
+    }
+    events
+}
+
 /// The error for processes that outlast SIGKILL, as in a call into a driver that never returns.
 pub fn stuck(worker: &Exited) -> RunEvent {
-    let name = |it: &Process| format!("{} (pid {})", printable(&it.name), it.pid);
-    let survivors: Vec<String> = worker.survivors.iter().flatten().map(name).collect();
+    let survivors: Vec<String> = worker
+        .survivors
+        .iter()
+        .flatten()
+        .map(Process::describe)
+        .collect();
     let who = match survivors.is_empty() {
         true => format!("worker {}", worker.name()),
         false => format!("{}, of worker {},", survivors.join(", "), worker.name()),

@@ -1,16 +1,12 @@
 //! What a run does about forks that cannot be made, or have turned out wrong.
 
-use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::snapshots::{Missed, Seen, StartMethod, WRONG_FORK};
+use accelrun_core::scheduling::snapshots::{Missed, Seen, StartMethod};
 use accelrun_core::scheduling::{Event, WorkerId, WorkerState};
-use accelrun_core::text::count;
-use accelrun_lease::environment;
 use accelrun_sys::Error;
 
 use super::state::Run;
-use crate::context::Context;
 use crate::reporter::RunEvent;
-use crate::worker::Handle;
+use crate::worker::contradiction;
 
 /// An error ends the run.
 pub type News = Result<RunEvent, Error>;
@@ -40,23 +36,6 @@ fn refusal(cause: &str, cure: &str) -> Error {
     Error::usage(format!("--accel-start fork: {cause}")).with_hint(cure)
 }
 
-/// Why nothing that this fork has seen of its devices can be trusted.
-fn contradiction(seen: &Seen, worker: &Handle, context: &Context) -> Option<String> {
-    let leased = environment::ids(context.pool(), &worker.holder.devices);
-    // A lease of CPUs says nothing about a framework's accelerators.
-    let is_leased = seen.on_host || context.pool().vendor != Vendor::Cpu;
-    let is_fork = worker.forked_from.is_some();
-    (is_fork && is_leased && seen.contradicts(&leased, context.settings.host_devices)).then(|| {
-        format!(
-            "{} {WRONG_FORK}, [{}], but {} {:?}",
-            seen.framework,
-            leased.join(", "),
-            count(seen.count.unwrap_or(0), "device"),
-            seen.uuids,
-        )
-    })
-}
-
 pub fn announce(run: &mut Run, news: News) {
     match news {
         Ok(event) => run.emit(event),
@@ -79,9 +58,18 @@ pub fn unforkable(run: &mut Run, unknown: &str) {
 
 pub fn check_fork(run: &mut Run, id: WorkerId, seen: &Seen) {
     let worker = run.workers.get(id);
-    let Some(why) = worker.and_then(|it| contradiction(seen, it, &run.context)) else {
-        return;
-    };
+    if let Some(why) = worker.and_then(|it| contradiction(seen, it, &run.context)) {
+        discard_wrong_fork(run, id, why);
+    }
+}
+
+pub fn check_other_hosts(run: &mut Run, id: WorkerId) {
+    if let Some(why) = (run.workers.get(id)).and_then(|it| it.other_hosts.take_wrong_fork()) {
+        discard_wrong_fork(run, id, why);
+    }
+}
+
+fn discard_wrong_fork(run: &mut Run, id: WorkerId, why: String) {
     run.workers.forks.distrust();
     if let Some(WorkerState::Running(running)) = run.scheduler.worker_state(id) {
         run.judge.discarded(running.attempt, why.clone());

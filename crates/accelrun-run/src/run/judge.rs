@@ -148,6 +148,9 @@ impl Judge {
                     .tells_of_a_killed_child(&errors)
                 && host.memory.claim_kill(&context.bounds.memory);
         }
+        // The device at fault may be another host's.
+        signs.hardware &= worker.other_hosts.0.is_empty();
+        let names = worker.link.ranks.as_ref().map(|it| it.roll.names.clone());
         let account = worker.link.ranks.as_mut().map(|it| it.roll.take_account());
         let (rank, other_ranks, refusal) = match account.unwrap_or_default() {
             Account::Nothing => (None, None, None),
@@ -179,16 +182,18 @@ impl Judge {
             ),
             Overruled::RanksDiffer(why) => why.to_owned(),
         });
+        let rank_name = rank.zip(names).map(|(rank, names)| names.of(rank));
         let has_log = outcome == Reported::Failed && !library_log.is_empty();
         let details = Details {
             error: fail
                 .clone()
-                .or(finished.failure.as_ref().map(|it| match rank {
+                .or(finished.failure.as_ref().map(|it| match &rank_name {
                     Some(rank) => format!("rank {rank}: {}", it.message),
                     None => it.message.clone(),
                 })),
             signature: (outcome == Reported::Failed).then_some(ending.signature),
             rank,
+            rank_name: rank_name.filter(|_| !worker.other_hosts.0.is_empty()),
             skips: if fail.is_some() {
                 Vec::new()
             } else {
@@ -258,14 +263,16 @@ impl Judge {
             self.events
                 .extend(exits::outside_tests(&worker, exit, is_probe, allows_errors));
         }
-        if worker.is_stuck() {
-            self.events.push(exits::stuck(&worker));
-        } else if !matches!(exit, Exit::Stopped { .. })
+        let minds_leaks = !matches!(exit, Exit::Stopped { .. })
             && worker.overdue().is_none()
             && worker.losses.is_empty()
-        {
+            && worker.seen.host_failure.is_none();
+        if worker.is_stuck() {
+            self.events.push(exits::stuck(&worker));
+        } else if minds_leaks {
             self.events.extend(exits::leaks(&worker, &self.suite));
         }
+        (self.events).extend(exits::left_on_other_hosts(&worker, minds_leaks));
         if worker.seen.ended_for == Some(Cause::Cancelled) {
             let test = worker.seen.tests.last().map(|&(test, _)| test);
             self.events
@@ -290,6 +297,7 @@ impl Judge {
             _ => Signs::default(),
         };
         signs.killed_for_memory = worker.was_killed_for_memory;
+        signs.hardware &= worker.other_hosts.is_empty();
         let may_retry = worker.evidence.forbidden.is_none() && !worker.is_stuck();
         let timed_out = worker.overdue().is_some();
         let ending = classify::crash(signs, worker.signature(), timed_out, may_retry);
@@ -301,7 +309,9 @@ impl Judge {
 
     /// Without a collector there is no run. Other workers may yet be made up for.
     pub fn cannot_start(&mut self, id: WorkerId, was_collector: bool) {
-        if let Some(worker) = self.failed_starts.get(&id) {
+        // A lost host has a warning of its own.
+        let is_news = |worker: &&Exited| was_collector || !worker.has_lost_a_host();
+        if let Some(worker) = self.failed_starts.get(&id).filter(is_news) {
             self.events.push(match was_collector {
                 true => RunEvent::Fatal(exits::fatal_start(worker)),
                 false => RunEvent::Warning(exits::failed_start(worker)),
@@ -342,6 +352,7 @@ impl Judge {
                 let fatal = self
                     .failed_starts
                     .remove(&id)
+                    .filter(|worker| !worker.has_lost_a_host())
                     .as_ref()
                     .map(exits::fatal_start);
                 self.events.extend(fatal.map(RunEvent::Fatal));

@@ -19,6 +19,7 @@ mod observer;
 mod ranks;
 mod setup;
 mod sources;
+mod spans;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -30,9 +31,9 @@ use accelrun_sys::Error;
 use self::dispatcher::Dispatcher;
 use self::event_loop::EventLoop;
 pub use self::setup::Setup;
-use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::RunOptions;
+use accelrun_sys::channel::Channel;
 
 pub fn run(
     context: Context,

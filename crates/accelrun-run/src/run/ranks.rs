@@ -27,6 +27,7 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     let (suite, is_collector) = (run.judge.suite().clone(), run.scheduler.was_collector(id));
     let is_covered = !is_collector && run.context.ranks.gang().is_some();
     let ranks = run.workers.get(id).and_then(|it| it.link.ranks.as_ref());
+    let names = ranks.map(|it| it.roll.names.clone()).unwrap_or_default();
     let mut strangers = ranks.into_iter().flat_map(|it| it.roll.strangers());
     let first = strangers
         .next()
@@ -34,13 +35,16 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     let Some((test, rank)) = first else {
         return;
     };
+    // Another host that has other tests has another checkout.
+    let is_error = is_collector || names.host_of(rank) > 0;
+    let rank = names.of(rank);
     let text = match strangers.count() {
         0 => format!("rank {rank} collected {test}, which rank 0 did not, so it was not run"),
         more => format!(
             "rank {rank} collected {test} and {more} more, which rank 0 did not, so they were not run"
         ),
     };
-    run.emit(match is_collector {
+    run.emit(match is_error {
         true => RunEvent::Error(text),
         false => RunEvent::Warning(text),
     });

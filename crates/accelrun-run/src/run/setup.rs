@@ -3,13 +3,13 @@
 use std::time::Instant;
 
 use accelrun_core::scheduling::{Command, Scheduler};
-use accelrun_lease::request;
 use accelrun_sys::Error;
 
 use super::compile_cache::{self, KeptCaches};
-use crate::context::{Context, JOB_NAME};
+use super::leases;
+use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
-use crate::worker::{Environment, Forks, Launcher, WorkerSet};
+use crate::worker::{Launcher, WorkerSet};
 
 pub struct Setup {
     pub options: LaunchOptions,
@@ -29,10 +29,8 @@ impl Setup {
         let cache = kept
             .map(|caches| KeptCaches::open(&caches.folder, limit))
             .transpose()?;
-        let environment = Environment::new(context, &options);
-        let forks = Forks::new(launcher, options.method);
         Ok(Self {
-            workers: WorkerSet::new(forks, environment, options.folder.clone()),
+            workers: WorkerSet::new(context, options.clone(), launcher),
             began: Instant::now(),
             options,
             cache,
@@ -40,12 +38,12 @@ impl Setup {
     }
 
     /// Starts the collector as the run's scheduler will ask for it, unless it has to lease devices.
-    pub fn head_start(&mut self, context: &Context, data: String) -> Result<(), Error> {
+    pub fn head_start(&mut self, context: &mut Context, data: String) -> Result<(), Error> {
         let limits = context.limits(&self.options);
         let mut scheduler = Scheduler::new(context.pool().clone(), limits);
         if let Some(Command::Start(start)) = scheduler.next_command() {
-            let ticket = request::ports_only(&context.client, JOB_NAME)?;
-            let collector = self.workers.start(&start, ticket, None, context)?;
+            let granted = leases::ports_only(context, start.shape.hosts)?;
+            let collector = self.workers.start(&start, granted, None, context)?;
             collector.seen.is_ahead = true;
             collector.begin(data);
             collector.link.flush();

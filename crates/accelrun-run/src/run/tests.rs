@@ -13,11 +13,11 @@ use accelrun_lease::keeper::{CommandExit, Ended, KeeperReport};
 use accelrun_sys::{Error, tree};
 use serde_json::{Value, json};
 
-use crate::channel::Channel;
 use crate::context::Context;
 use crate::protocol::controller::{LaunchOptions, Playback, RunOptions, ToController};
 use crate::protocol::worker::ToWorker;
 use crate::worker::{Launch, Launcher, Process};
+use accelrun_sys::channel::Channel;
 
 const WEDGED: CommandExit = CommandExit::Signal(6);
 

@@ -10,10 +10,11 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use accelrun_core::model::gang::{Gang, Launcher, MPIEXEC, SECONDS_AFTER_FAILURE};
+use accelrun_core::model::gang::{Launcher, MPIEXEC, SECONDS_AFTER_FAILURE};
 use accelrun_core::pattern::Pattern;
 use accelrun_core::settings::command::SKIP_STATUS;
 use accelrun_core::variant::Variant;
+use accelrun_hosts::process::{DESTINATION_VARIABLE, Destination, PROXY_COMMAND};
 use accelrun_lease::keeper::CommandExit;
 use accelrun_lease::output::{ChildOutput, Scan};
 use accelrun_sys::signals::Signals;
@@ -75,19 +76,16 @@ impl Processes {
                 all.server = Some(server.into());
             }
             (None, None) => all.spawn(WHOLE.into(), shell())?,
-            (
-                None,
-                Some(
-                    gang @ Gang {
-                        launcher: Launcher::Torch,
-                        ..
-                    },
-                ),
-            ) => {
+            (None, Some(gang)) if gang.launcher == Launcher::Torch => {
+                let routes = terms.routes.clone().unwrap_or_default();
+                let names = routes.layout.rank_names(gang);
                 for rank in 0..gang.ranks {
-                    let mut shell = shell();
+                    let mut shell = match names.host_of(rank) {
+                        0 => shell(),
+                        host => on_host(&routes.to_host(host), line),
+                    };
                     shell.envs(gang.rank_variables(rank, terms.jax_gpus).set);
-                    all.spawn(format!("rank {rank}"), shell)?;
+                    all.spawn(format!("rank {}", names.of(rank)), shell)?;
                 }
             }
             (None, Some(gang)) => {
@@ -215,6 +213,13 @@ impl Processes {
             .iter()
             .all(|(_, status)| is_good(status))
     }
+}
+
+fn on_host(destination: &Destination, line: &OsStr) -> Command {
+    let mut proxy = Command::new(tree::own_binary());
+    proxy.args([PROXY_COMMAND, SHELL, "-c"]).arg(line);
+    proxy.env(DESTINATION_VARIABLE, destination.to_text());
+    proxy
 }
 
 /// A server that gives none was killed, and its script with it.

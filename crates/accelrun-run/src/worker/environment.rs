@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use accelrun_core::allocation::compilers::Compilers;
 use accelrun_core::allocation::frameworks;
+use accelrun_core::hosts::Layout;
 use accelrun_core::model::env::{EnvChange, shell_line};
 use accelrun_core::model::gang::{AGENT_STORE, Gang, Launcher};
 use accelrun_core::report::HASH_SEED;
@@ -13,19 +14,37 @@ use accelrun_core::scheduling::Start;
 use accelrun_core::scheduling::snapshots::{StartMethod, Watched};
 use accelrun_core::slurm::command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_core::variant::Variant;
+use accelrun_hosts::Routes;
 use accelrun_lease::environment::FrameworkOptions;
+use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::protocol::LeaseView;
 use crate::protocol::controller::LaunchOptions;
 use crate::protocol::worker::{CommandRun, Terms};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
+/// What must be the same in the workers of all hosts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Common {
+    env: EnvChange,
+    pub frameworks: FrameworkOptions,
+}
+
+/// What one of a command's tests has of its worker.
+pub struct CommandLease<'a> {
+    /// How many, on each host.
+    pub devices: usize,
+    pub ports: &'a [u16],
+    pub variant: Option<&'a str>,
+    pub routes: &'a Routes,
+    /// As in [`Terms`].
+    pub skips: PathBuf,
+}
+
 pub struct Environment {
-    common: EnvChange,
+    pub common: Common,
     compilers: Compilers,
-    frameworks: FrameworkOptions,
     /// The collector is likely to be the only worker.
     selective: bool,
     /// The run's.
@@ -59,10 +78,11 @@ impl Environment {
         if context.env().get(AGENT_STORE).is_some() {
             common.set(AGENT_STORE, "False");
         }
-        // A pytest that a test starts would lose the other shards' parts, and find the journal in use.
+        // A pytest that a test starts would lose the other shards' parts, find the journal in use,
+        // and wait for its own test's leases on other hosts.
         let mut inherited =
             PytestCommand::from_line(context.env().get(OPTIONS_VARIABLE).unwrap_or_default());
-        if inherited.remove(&["--accel-shard", "--accel-resume"]) {
+        if inherited.remove(&["--accel-shard", "--accel-resume", "--accel-hosts"]) {
             common.set(OPTIONS_VARIABLE, shell_line(&inherited.into_words()));
         }
         let least = frameworks::first_torch_with_cap(context.pool().vendor);
@@ -72,9 +92,11 @@ impl Environment {
             allocator_settings: EnvChange::default(),
         };
         Self {
-            common,
+            common: Common {
+                env: common,
+                frameworks,
+            },
             compilers,
-            frameworks,
             selective: options.selective && options.workers.is_none(),
             uid: options.uid.clone(),
             has_journal: options.has_journal,
@@ -82,14 +104,10 @@ impl Environment {
         }
     }
 
-    pub fn frameworks(&self) -> FrameworkOptions {
-        self.frameworks.clone()
-    }
-
     /// Later caps are merged into what the suite has set in the collector.
     pub fn set_allocator_settings(&mut self, set: BTreeMap<String, String>) {
         let unset = frameworks::cap_variables().filter(|name| !set.contains_key(*name));
-        self.frameworks.allocator_settings = EnvChange {
+        self.common.frameworks.allocator_settings = EnvChange {
             unset: unset.map(String::from).collect(),
             set,
         };
@@ -100,9 +118,10 @@ impl Environment {
         start: &Start,
         lease: EnvChange,
         ports: &[u16],
+        layout: &Layout,
         context: &Context,
     ) -> EnvChange {
-        let mut env = self.common.clone();
+        let mut env = self.common.env.clone();
         env.set(WORKER_VARIABLE, format!("gw{}", start.slot));
         let peers = if start.is_collector && self.selective {
             1
@@ -116,9 +135,10 @@ impl Environment {
         ));
         env.extend(self.compilers.pools(context.bounds.cores, peers));
         if let Some(gang) = start.shape.gang {
-            env.extend(self.of_gang(gang, peers, ports, context));
+            env.extend(self.of_gang(gang, peers, ports, layout, context));
             // Each rank sets its own. These keep it from a snapshot that has read another's.
-            env.extend(of_ranks(start, &lease, context).pop().unwrap_or_default());
+            let mut ranks = of_ranks(start, &lease, context);
+            env.extend(ranks.swap_remove(layout.own_ranks(gang).end - 1));
         }
         env.extend(lease);
         env
@@ -129,20 +149,24 @@ impl Environment {
         &self,
         place: usize,
         gang: Option<Gang>,
-        lease: &LeaseView,
-        skips: PathBuf,
+        lease: CommandLease,
         context: &Context,
     ) -> CommandRun {
         let command = &context.settings.commands[place];
-        let (ports, devices) = (&lease.ports, lease.devices.len());
+        let CommandLease {
+            devices,
+            ports,
+            routes,
+            skips,
+            ..
+        } = lease;
         let peers = context.pool().devices.len() / devices.max(1);
-        let of_gang = |gang| self.of_gang(gang, peers, ports, context);
+        let of_gang = |gang| self.of_gang(gang, peers, ports, &routes.layout, context);
         let mut env = gang.map(of_gang).unwrap_or_default();
         env.extend(command.env.clone());
         // Its proof would mean nothing if the command could undo it.
         let variant = lease
             .variant
-            .as_deref()
             .and_then(|it| context.settings.variant(it).ok());
         env.extend(variant.as_ref().map(Variant::env).unwrap_or_default());
         let expect = command.expect.as_ref().map(|it| it.as_str().to_owned());
@@ -154,23 +178,29 @@ impl Environment {
                 gang,
                 jax_gpus: Gang::jax_gpus(&whole, context.pool().vendor, devices),
                 skips,
+                routes: Some(routes.clone()).filter(|it| it.host_count() > 1),
             },
             may_fork: self.may_fork && gang.is_none(),
         }
     }
 
-    fn of_gang(&self, gang: Gang, peers: usize, ports: &[u16], context: &Context) -> EnvChange {
+    fn of_gang(
+        &self,
+        gang: Gang,
+        peers: usize,
+        ports: &[u16],
+        layout: &Layout,
+        context: &Context,
+    ) -> EnvChange {
+        let ranks = gang.ranks_per_host();
         let cores = match gang.launcher {
             // As torchrun has it.
-            Launcher::Torch if gang.ranks > 1 => 1,
+            Launcher::Torch if ranks > 1 => 1,
             _ => context.bounds.cores,
         };
-        let mut env = frameworks::threads(context.env(), cores, peers * gang.ranks);
-        env.extend(
-            self.compilers
-                .pools(context.bounds.cores, peers * gang.ranks),
-        );
-        env.extend(gang.variables(context.env(), ports, &self.uid));
+        let mut env = frameworks::threads(context.env(), cores, peers * ranks);
+        env.extend(self.compilers.pools(context.bounds.cores, peers * ranks));
+        env.extend(gang.variables(context.env(), layout.address(0), ports, &self.uid));
         // XLA divides autotuning among the ranks. One that finds a program in the cache sends no
         // part, and one that looked just before the entry was written waits a day for that part.
         self.compilers

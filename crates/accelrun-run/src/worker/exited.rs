@@ -5,6 +5,7 @@ use accelrun_core::scheduling::Signature;
 use accelrun_core::scheduling::classify::{Departure, Failure};
 use accelrun_core::scheduling::deadlines::{Deadline, Overdue};
 use accelrun_core::variant::Evidence;
+use accelrun_hosts::protocol::PartEnd;
 use accelrun_lease::keeper::{CommandExit, Leak};
 use accelrun_sys::tree::Process as Survivor;
 use nix::sys::signal::Signal;
@@ -29,6 +30,8 @@ pub struct Exited {
     /// The run's folder had no room left, before its own files were removed.
     pub was_disk_full: bool,
     pub losses: Losses,
+    /// How its parts have ended, each with the name of its host.
+    pub other_hosts: Vec<(String, PartEnd)>,
     pub stacks: Stacks,
     pub evidence: Evidence,
     /// The end of what it wrote since its last test began.
@@ -37,7 +40,10 @@ pub struct Exited {
 
 impl Exited {
     pub fn was_killed(&self) -> bool {
-        self.seen.ended_for.is_none() && matches!(self.status, None | Some(CommandExit::Signal(_)))
+        match self.seen.ended_for {
+            None => matches!(self.status, None | Some(CommandExit::Signal(_))),
+            Some(cause) => cause == Cause::OtherHost,
+        }
     }
 
     /// Whether a SIGKILL ended it that the run had not sent.
@@ -48,6 +54,10 @@ impl Exited {
 
     fn was_killed_by_run(&self) -> bool {
         self.seen.was_killed_by_run && self.losses.first_death().is_none()
+    }
+
+    pub fn has_lost_a_host(&self) -> bool {
+        self.other_hosts.iter().any(|(_, end)| end.is_lost)
     }
 
     pub fn is_stuck(&self) -> bool {
@@ -100,13 +110,20 @@ impl Exited {
 
     /// Such as "worker gw1 exited with status 3".
     pub fn describe(&self) -> String {
-        match self.losses.first_death() {
+        match self
+            .losses
+            .first_death()
+            .filter(|_| self.seen.host_failure.is_none())
+        {
             Some((rank, _)) => format!("rank {rank} of worker {} {}", self.name(), self.how()),
             None => format!("worker {} {}", self.name(), self.how()),
         }
     }
 
     fn how(&self) -> String {
+        if let Some(failure) = &self.seen.host_failure {
+            return format!("was ended because {failure}");
+        }
         if let Some(Deadline { what, seconds, .. }) = self.overdue() {
             let hint = match what {
                 Overdue::Start | Overdue::Session => " (the setting start-timeout)",

@@ -5,6 +5,10 @@ use std::path::{Path, PathBuf};
 use accelrun_core::scheduling::WorkerId;
 
 pub const SPOOL: &str = "spool";
+/// The folder of a variant's logs.
+pub const LOGS: &str = "logs";
+/// The socket to which a gang's ranks connect.
+pub const RANKS: &str = "ranks";
 
 pub struct Files {
     stem: PathBuf,
@@ -14,6 +18,10 @@ impl Files {
     pub fn new(folder: &Path, worker: WorkerId) -> Self {
         let stem = folder.join(worker.0.to_string());
         Self { stem }
+    }
+
+    pub fn stem(&self) -> &Path {
+        &self.stem
     }
 
     pub fn folder(&self) -> &Path {

@@ -4,8 +4,9 @@ use std::time::Instant;
 
 use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::{TestId, WorkerId};
+use accelrun_hosts::protocol::Control;
 use accelrun_lease::environment::Holder;
-use accelrun_lease::keeper::Ended;
+use accelrun_lease::keeper::{CommandExit, Ended};
 use accelrun_sys::tree;
 
 use super::exited::Exited;
@@ -13,7 +14,9 @@ use super::files::Files;
 use super::last_output;
 use super::launcher::Process;
 use super::link::Link;
+use super::other_hosts::OtherHosts;
 use super::output::Output;
+use super::own_ranks::OwnRanks;
 use super::seen::{Cause, Seen};
 use super::stacks::Stacks;
 use crate::protocol::worker::{Begin, ToWorker};
@@ -23,7 +26,7 @@ pub struct Handle {
     pub link: Link,
     pub output: Output,
     pub holder: Holder,
-    pub(super) files: Files,
+    pub files: Files,
     pub slot: usize,
     pub is_share: bool,
     /// It counts as a user of its first device only.
@@ -35,10 +38,12 @@ pub struct Handle {
     pub started: Instant,
     /// The template, if it is a fork.
     pub forked_from: Option<WorkerId>,
-    /// How many it has, if it is a gang.
-    pub ranks: Option<usize>,
+    pub own_ranks: OwnRanks,
+    pub other_hosts: OtherHosts,
+    /// The end of its tree on this host, until those on the others have ended too.
+    pub(super) ended: Option<Ended>,
     /// Each rank's first message, until the controller has given its part of that.
-    pub(super) begins: Vec<Begin>,
+    pub begins: Vec<Begin>,
     pub seen: Seen,
 }
 
@@ -59,6 +64,16 @@ impl Handle {
         self.forked_from.filter(|_| self.process.root_pid() == 0)
     }
 
+    pub fn note_test(&self, test: Option<&str>) {
+        self.process.ticket().note_test(test);
+        self.other_hosts.note_test(test);
+    }
+
+    pub fn interrupt(&self) {
+        self.process.interrupt();
+        self.other_hosts.control(Control::Interrupt);
+    }
+
     pub fn kill(&mut self) {
         self.seen.was_killed_by_run = true;
         self.link
@@ -67,18 +82,52 @@ impl Handle {
             .for_each(|it| it.roll.begin_end());
         match self.seen.ended_for {
             Some(Cause::Overdue(deadline)) if deadline.what.may_unwind() => {
-                self.process.interrupt_and_kill()
+                self.process.interrupt_and_kill();
+                self.other_hosts.control(Control::InterruptAndKill);
             }
-            _ => self.process.kill(),
+            _ => {
+                self.process.kill();
+                self.other_hosts.control(Control::Kill);
+            }
         }
+    }
+
+    /// Ends it if it cannot go on without one of its other hosts.
+    pub fn check_other_hosts(&mut self) {
+        let is_ending = self.seen.was_killed_by_run || self.ended.is_some();
+        if let Some(failure) = self.other_hosts.failure().filter(|_| !is_ending) {
+            self.seen.host_failure = Some(failure);
+            match self.last_test() {
+                Some(_) => self.take_stacks(Cause::OtherHost),
+                None => self.seen.ended_for = Some(Cause::OtherHost),
+            }
+            self.kill();
+        }
+    }
+
+    /// Whether its trees on all hosts have ended. `spared` is as for [`Process::try_finish`].
+    pub(super) fn try_finish(&mut self, spared: &[u32]) -> bool {
+        if self.ended.is_none() {
+            self.ended = self.process.try_finish(spared);
+            // A gang's leaders all end by themselves once its last rank has.
+            let is_orderly = |ended: &Ended| {
+                let status = ended.report.as_ref().map(|it| &it.status);
+                self.link.ranks.is_some() && status == Some(&CommandExit::Code(0))
+            };
+            if self.ended.as_ref().is_some_and(|it| !is_orderly(it)) {
+                self.other_hosts.control(Control::Kill);
+            }
+        }
+        self.ended.is_some() && self.other_hosts.have_ended()
     }
 
     pub fn take_stacks(&mut self, cause: Cause) {
         if self.seen.ended_for.is_none() {
             self.seen.ended_for = Some(cause);
             // pytest empties its files as an interrupt unwinds the test.
-            self.seen.captured = last_output::read(&self.files, self.ranks);
+            self.seen.captured = last_output::read(&self.files, &self.own_ranks);
             self.process.take_stacks();
+            self.other_hosts.control(Control::TakeStacks);
         }
     }
 
@@ -86,14 +135,14 @@ impl Handle {
     pub fn is_silenced(&self) -> bool {
         matches!(
             self.seen.ended_for,
-            Some(Cause::Overdue(_) | Cause::Garbled)
+            Some(Cause::Overdue(_) | Cause::Garbled | Cause::OtherHost)
         )
     }
 
-    /// Its interpreters', once they are ready.
+    /// Its interpreters' on this host, once they are ready.
     pub fn pids(&self) -> Vec<u32> {
         match &self.link.ranks {
-            Some(ranks) => ranks.roll.pids().collect(),
+            Some(ranks) => ranks.roll.pids(self.own_ranks.numbers.clone()).collect(),
             None => self.seen.pid.into_iter().collect(),
         }
     }
@@ -118,17 +167,18 @@ impl Handle {
         Some(self.seen.tests.last()?.0)
     }
 
-    /// Without `ended` it is left behind.
-    pub(super) fn finish(mut self, ended: Option<Ended>) -> Exited {
+    /// One that has not ended is left behind.
+    pub(super) fn finish(mut self) -> Exited {
+        let ended = self.ended.take();
         let has_lease = !self.process.ticket().claims().is_empty();
         if ended.is_none() {
             self.process.abandon();
         }
         if self.seen.ended_for.is_none() {
-            self.seen.captured = last_output::read(&self.files, self.ranks);
+            self.seen.captured = last_output::read(&self.files, &self.own_ranks);
         }
         let was_disk_full = accelrun_sys::files::is_full(self.files.folder());
-        last_output::remove(&self.files, self.ranks);
+        last_output::remove(&self.files, &self.own_ranks);
         let survivors = ended.as_ref().map(|it| it.survivors.clone());
         let Ended { report, stacks, .. } = ended.unwrap_or_default();
         let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
@@ -137,16 +187,25 @@ impl Handle {
             .ranks
             .map(|it| it.roll.losses())
             .unwrap_or_default();
-        if self.ranks.is_some() {
+        if self.conditions.gang.is_some() {
             self.seen.failing = losses.first_failure().map(|(_, failing)| failing.clone());
         }
         let death = losses.first_death().map(|(_, status)| status.clone());
+        let mut stacks = match self.seen.ended_for {
+            Some(_) => Stacks::read(&self.files, &self.own_ranks, stacks),
+            None => Stacks::default(),
+        };
+        let other_hosts = self.other_hosts.into_ends();
+        for (host, end) in &other_hosts {
+            stacks.add(host, Stacks::new(end.stacks.0.clone(), &end.stacks.1));
+            if !end.captured.is_empty() {
+                self.seen.captured += &format!("\n{}", end.captured);
+            }
+        }
         Exited {
             losses,
-            stacks: match self.seen.ended_for {
-                Some(_) => Stacks::read(&self.files, self.ranks, stacks),
-                None => Stacks::default(),
-            },
+            stacks,
+            other_hosts,
             slot: self.slot,
             variant: self.variant,
             seen: self.seen,

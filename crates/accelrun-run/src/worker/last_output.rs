@@ -2,34 +2,30 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::files::Files;
+use super::own_ranks::OwnRanks;
 
 pub const FOLDER: &str = "output";
 /// Of each file. A sanitizer's report has its cause at the top, and may be tens of kilobytes long.
 const MAX_BYTES: u64 = 128 << 10;
 
-fn folders(files: &Files, ranks: Option<usize>) -> impl Iterator<Item = PathBuf> {
-    (0..ranks.unwrap_or(1)).map(|rank| files.of_rank(rank, FOLDER))
-}
-
-pub fn read(files: &Files, ranks: Option<usize>) -> String {
-    let of_rank = |(rank, folder): (usize, PathBuf)| {
-        let entries = fs::read_dir(folder).ok()?.flatten();
+pub fn read(files: &Files, ranks: &OwnRanks) -> String {
+    let of_rank = |rank| {
+        let entries = fs::read_dir(files.of_rank(rank, FOLDER)).ok()?.flatten();
         let mut paths = Vec::from_iter(entries.map(|entry| entry.path()));
         paths.sort();
         let texts = paths.iter().filter_map(|path| end_of(path).ok());
         let text = Vec::from_iter(texts.filter(|text| !text.is_empty())).join("\n");
-        let label = ranks.map(|_| format!("Rank {rank}:\n")).unwrap_or_default();
-        (!text.is_empty()).then(|| label + &text)
+        (!text.is_empty()).then(|| ranks.heading(rank, ":\n") + &text)
     };
-    Vec::from_iter(folders(files, ranks).enumerate().filter_map(of_rank)).join("\n")
+    Vec::from_iter(ranks.numbers.clone().filter_map(of_rank)).join("\n")
 }
 
-pub fn remove(files: &Files, ranks: Option<usize>) {
-    for folder in folders(files, ranks) {
-        let _ = fs::remove_dir_all(folder);
+pub fn remove(files: &Files, ranks: &OwnRanks) {
+    for rank in ranks.numbers.clone() {
+        let _ = fs::remove_dir_all(files.of_rank(rank, FOLDER));
     }
 }
 

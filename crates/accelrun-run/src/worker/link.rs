@@ -5,8 +5,8 @@ use std::io;
 use nix::poll::PollFd;
 
 use super::gang::Ranks;
-use crate::channel::Channel;
 use crate::protocol::worker::{FromWorker, ToWorker};
+use accelrun_sys::channel::Channel;
 
 pub struct Link {
     /// To the process that the keeper has started.

@@ -4,10 +4,8 @@ use std::io::PipeWriter;
 use std::os::fd::BorrowedFd;
 
 use accelrun_core::variant::Evidence;
-use accelrun_lease::output::{ChildOutput, Scan, Tail};
+use accelrun_lease::output::{ChildOutput, Scan, Stream, Tail};
 use accelrun_sys::Error;
-
-use super::console::Console;
 
 /// How the files begin into which ranks and commands copy what pytest captured.
 const CAPTURED: &str = "captured";
@@ -38,15 +36,19 @@ impl Output {
         Some(path.to_string_lossy().into_owned())
     }
 
-    /// Reads what is there. With a console, it also goes where plain pytest would have written it.
-    pub fn read(&mut self, mut console: Option<&mut Console>) {
+    /// Reads what is there, passes it to `show`, and says whether there was anything.
+    pub fn read(&mut self, mut show: impl FnMut(Stream, &[u8])) -> bool {
         self.child.read_pipes(|stream, bytes| {
             self.tail.push(bytes);
-            if let Some(console) = &mut console {
-                console.write(stream, bytes);
-            }
+            show(stream, bytes);
             Ok(())
-        });
+        })
+    }
+
+    /// Takes what the worker has written on another host.
+    pub fn add(&mut self, stream: Stream, bytes: &[u8]) {
+        self.tail.push(bytes);
+        self.child.scan(stream, bytes);
     }
 
     /// The end of what was written since the last call.

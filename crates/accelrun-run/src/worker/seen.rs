@@ -25,6 +25,8 @@ pub struct Seen {
     pub abort: Option<String>,
     /// Why the run has ended it, where that is the worker's own doing or the user's.
     pub ended_for: Option<Cause>,
+    /// What [`Cause::OtherHost`] was, in a sentence that names the host.
+    pub host_failure: Option<String>,
     pub was_killed_by_run: bool,
     /// What pytest had captured of its test when its stacks were taken, or when it died.
     pub captured: String,
@@ -40,4 +42,6 @@ pub enum Cause {
     /// Something in it wrote to its socket.
     Garbled,
     Cancelled,
+    /// One of its other hosts is lost, or its processes there have ended.
+    OtherHost,
 }

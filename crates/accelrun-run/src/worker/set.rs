@@ -2,64 +2,96 @@
 
 use std::collections::BTreeMap;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use accelrun_core::hosts::Layout;
 use accelrun_core::model::env::{EnvChange, Placement};
 use accelrun_core::model::gang::Gang;
 use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::snapshots::Profile;
 use accelrun_core::scheduling::{FileId, Start, TestId, WorkerId};
 use accelrun_core::variant::Variant;
+use accelrun_hosts::{Part, Routes};
 use accelrun_lease::Ticket;
 use accelrun_lease::environment::{self, Holder};
-use accelrun_lease::keeper::Ended;
 use accelrun_lease::output::{LogFolder, Scan};
 use accelrun_sys::Error;
 use accelrun_sys::clock::ProcessClock;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::caps::caps;
 use super::console::Console;
-use super::environment::{Environment, of_ranks};
+use super::environment::{CommandLease, Common, Environment, of_ranks};
 use super::exited::Exited;
-use super::files::{Files, SPOOL};
+use super::files::{Files, LOGS, RANKS, SPOOL};
 use super::forks::{Birth, Forks};
 use super::gang::Ranks;
 use super::handle::Handle;
 use super::last_output;
-use super::launcher::Launch;
+use super::launcher::{Launch, Launcher};
 use super::link::Link;
+use super::other_hosts::OtherHosts;
 use super::output::Output;
+use super::own_ranks::OwnRanks;
 use super::seen::Seen;
-use crate::channel::Channel;
 use crate::context::Context;
+use crate::protocol::controller::LaunchOptions;
 use crate::protocol::worker::{Begin, Listing, Snapshot, ToWorker};
 use crate::protocol::{LeaseView, RoleView};
 use crate::suite::Suite;
+use accelrun_sys::channel::Channel;
 
 /// For the workers of a run that cannot go on to be killed.
 const LAST_WAIT: Duration = Duration::from_secs(20);
+
+/// A worker's leases.
+pub struct Granted {
+    pub ticket: Ticket,
+    pub parts: Vec<Part>,
+    pub layout: Layout,
+}
+
+impl Granted {
+    pub fn on_first_host(ticket: Ticket, parts: Vec<Part>) -> Self {
+        let layout = accelrun_hosts::layout(&parts);
+        Self {
+            ticket,
+            parts,
+            layout,
+        }
+    }
+}
+
+/// What an agent needs in order to start its host's ranks of a gang.
+#[derive(Serialize, Deserialize)]
+pub struct RanksOrder {
+    pub start: Start,
+    pub layout: Layout,
+    pub options: LaunchOptions,
+    pub common: Common,
+}
 
 pub struct WorkerSet {
     live: BTreeMap<WorkerId, Handle>,
     pub forks: Forks,
     pub console: Console,
-    environment: Environment,
-    /// For their spool files and logs.
-    folder: PathBuf,
+    pub environment: Environment,
+    options: LaunchOptions,
     /// Files that only define tests, so that a worker with no use for one need not import it.
     inert: Vec<(FileId, String)>,
     clock: ProcessClock,
 }
 
 impl WorkerSet {
-    pub fn new(forks: Forks, environment: Environment, folder: PathBuf) -> Self {
+    /// Their files go into the folder of the `options`.
+    pub fn new(context: &Context, options: LaunchOptions, launcher: Box<dyn Launcher>) -> Self {
         Self {
             live: BTreeMap::new(),
-            forks,
+            forks: Forks::new(launcher, options.method),
             console: Console::default(),
-            environment,
-            folder,
+            environment: Environment::new(context, &options),
+            options,
             inert: Vec::new(),
             clock: ProcessClock::default(),
         }
@@ -88,7 +120,9 @@ impl WorkerSet {
 
     /// Those that have a message which no socket will announce.
     pub fn with_news(&self) -> Vec<WorkerId> {
-        let workers = self.iter().filter(|(_, it)| it.link.has_news());
+        let workers = self
+            .iter()
+            .filter(|(_, it)| it.link.has_news() || it.other_hosts.has_news());
         workers.map(|(id, _)| id).collect()
     }
 
@@ -101,12 +135,16 @@ impl WorkerSet {
     pub fn start(
         &mut self,
         start: &Start,
-        ticket: Ticket,
+        Granted {
+            ticket,
+            mut parts,
+            layout,
+        }: Granted,
         variant: Option<&Variant>,
         context: &Context,
     ) -> Result<&mut Handle, Error> {
-        let files = Files::new(&self.folder, start.worker);
-        let frameworks = self.environment.frameworks();
+        let files = Files::new(&self.options.folder, start.worker);
+        let frameworks = self.environment.common.frameworks.clone();
         let client = &context.client;
         let mut holder = Holder::seeing(
             start.devices.clone(),
@@ -125,7 +163,7 @@ impl WorkerSet {
         );
         let mut scan = None;
         if let Some(variant) = variant.filter(|variant| variant.is_watched()) {
-            let logs = LogFolder::new(files.path("logs"), variant, &mut holder.placement.env)?;
+            let logs = LogFolder::new(files.path(LOGS), variant, &mut holder.placement.env)?;
             scan = Some(Scan::new(variant.clone(), Some(logs)));
         }
         let (output, stdio) = Output::new(scan)?;
@@ -153,11 +191,11 @@ impl WorkerSet {
             suite: context.rules.clone(),
         };
         let (ours, socket) = UnixStream::pair().map_err(Error::io("make a socket pair"))?;
-        let meeting = files.path("ranks");
-        let ranks = start
-            .shape
-            .gang
-            .map(|gang| Ranks::listen(&meeting, gang.ranks).map(Box::new));
+        let (meeting, own_ranks) = (files.path(RANKS), OwnRanks::new(start.shape.gang, &layout));
+        // On another host the agent listens there.
+        let ranks = (start.shape.gang.filter(|_| layout.own == 0))
+            .map(|gang| Ranks::listen(&meeting, gang.ranks, layout.rank_names(gang)).map(Box::new));
+        self.start_parts(&mut parts, start, &files, &layout)?;
         let mut link = Link {
             channel: Channel::new(ours)?,
             ranks: ranks.transpose()?,
@@ -167,13 +205,15 @@ impl WorkerSet {
             .gang
             .map(Gang::command_prefix)
             .filter(|it| !it.is_empty());
-        let lead = (start.shape.gang.filter(|_| prefix.is_none())).map(|gang| ToWorker::Lead {
+        let lead = (start.shape.gang.filter(|_| prefix.is_none())).map(|_| ToWorker::Lead {
             socket: meeting.to_string_lossy().into_owned(),
-            ranks: gang.ranks,
+            ranks: own_ranks.numbers.clone().collect(),
         });
         let Placement { env, cpus } = holder.placement.clone();
         let rank_envs = of_ranks(start, &env, context);
-        let env = self.environment.of(start, env, ticket.ports(), context);
+        let env = self
+            .environment
+            .of(start, env, ticket.ports(), &layout, context);
         let profile = Profile {
             variant: start.shape.variant.clone(),
             cpus: cpus.clone(),
@@ -209,8 +249,10 @@ impl WorkerSet {
             started: Instant::now(),
             forked_from,
             link,
-            ranks: start.shape.gang.map(|gang| gang.ranks),
-            begins: for_each_rank(&begin, &rank_envs, &files, &output),
+            begins: for_each_rank(&begin, &rank_envs, own_ranks.numbers.start, &files, &output),
+            own_ranks,
+            other_hosts: OtherHosts(parts),
+            ended: None,
             output,
             holder,
             files,
@@ -224,6 +266,7 @@ impl WorkerSet {
                 memory_mib: start.shape.amount.declared(),
                 variant: start.shape.variant.clone(),
                 gang: start.shape.gang,
+                hosts: layout.names(),
                 forked: forked_from.is_some(),
                 variables,
             },
@@ -231,9 +274,56 @@ impl WorkerSet {
         }))
     }
 
+    /// A gang has ranks on its other hosts. Any other worker starts processes there as it needs them.
+    fn start_parts(
+        &self,
+        parts: &mut [Part],
+        start: &Start,
+        files: &Files,
+        layout: &Layout,
+    ) -> Result<(), Error> {
+        for (own, part) in (1..).zip(parts) {
+            let layout = Layout {
+                own,
+                ..layout.clone()
+            };
+            if start.shape.gang.is_none() {
+                part.serve(files.stem(), layout, start.shape.variant.clone())?;
+                continue;
+            }
+            let order = RanksOrder {
+                start: start.clone(),
+                layout,
+                options: self.options.clone(),
+                common: self.environment.common.clone(),
+            };
+            part.start_ranks(json!(order), files.stem(), files.path(RANKS));
+        }
+        Ok(())
+    }
+
+    /// Reads what it has written, and takes what its other hosts have sent. With `show`, its output
+    /// also goes where plain pytest would have written it.
     pub fn read_output(&mut self, id: WorkerId, show: bool) {
-        if let Some(handle) = self.live.get_mut(&id) {
-            handle.output.read(show.then_some(&mut self.console));
+        let Some(Handle {
+            output,
+            other_hosts,
+            ..
+        }) = self.live.get_mut(&id)
+        else {
+            return;
+        };
+        let mut pass_on = |stream, bytes: &[u8]| {
+            if show {
+                self.console.write(stream, bytes);
+            }
+        };
+        output.read(&mut pass_on);
+        for part in &mut other_hosts.0 {
+            part.update(|stream, bytes| {
+                output.add(stream, bytes);
+                pass_on(stream, bytes);
+            });
         }
     }
 
@@ -266,7 +356,7 @@ impl WorkerSet {
 
     pub fn retire(&mut self, id: WorkerId, suite: &Suite) {
         if let Some(handle) = self.get(id) {
-            handle.process.ticket().note_test(None);
+            handle.note_test(None);
             let last = handle.last_test().filter(|_| handle.forked_from.is_some());
             let is_disposable = last.is_some_and(|test| suite.items[test].is_isolated);
             handle.link.send(&ToWorker::Retire { is_disposable });
@@ -290,65 +380,65 @@ impl WorkerSet {
         };
         handle.output.take_tail();
         handle.seen.failing = None;
-        handle.process.ticket().note_test(Some(suite.id(test)));
+        handle.note_test(Some(suite.id(test)));
         handle.seen.tests.push((test, self.clock.now()));
-        let roles = handle.holder.roles(&context.client, suite.roles(test));
+        let routes = Routes::new(&handle.other_hosts.0, handle.files.stem());
         let item = &suite.items[test];
         // The collector was no rank, and cases that only ranks have would be lost in silence.
         let has_own_ranks = item.gang.is_some() && context.ranks.gang().is_none();
         let command = item.command.map(|command| {
-            let skips = handle.files.path("skips");
-            let lease = LeaseView {
-                devices: environment::ids(context.pool(), &handle.holder.devices),
-                ports: handle.process.ticket().ports().to_vec(),
-                variant: handle.variant.clone(),
-                ..LeaseView::default()
+            let lease = CommandLease {
+                devices: handle.holder.devices.len(),
+                ports: handle.process.ticket().ports(),
+                variant: handle.variant.as_deref(),
+                routes: &routes,
+                skips: handle.files.path("skips"),
             };
             self.environment
-                .of_command(command, item.gang, &lease, skips, context)
+                .of_command(command, item.gang, lease, context)
                 .into()
         });
         handle.link.send(&ToWorker::Run {
             test: suite.name(test),
             cases: item.cases.filter(|_| !handle.is_widest || has_own_ranks),
-            roles: RoleView::of_all(roles),
+            roles: RoleView::of_all(suite.roles(test), &handle.holder, &context.client, &routes),
             command,
         });
     }
 
-    /// Call once its process has ended, until its tree has too. `spared` is another child's.
-    pub fn try_remove(&mut self, id: WorkerId, spared: Option<u32>) -> Option<Exited> {
+    /// Call once its process has ended, until its tree has too. `spared` are this process's other children.
+    pub fn try_remove(&mut self, id: WorkerId, spared: &[u32]) -> Option<Exited> {
         let others = self.iter().filter(|(other, _)| *other != id);
         let others = others.map(|(_, other)| other.process.root_pid());
         let others: Vec<u32> = others
             .chain(self.forks.standby_pids())
-            .chain(spared)
+            .chain(spared.iter().copied())
             .collect();
-        let ended = self.get(id)?.process.try_finish(&others)?;
-        self.remove(id, Some(ended))
+        self.get(id)?.try_finish(&others).then(|| self.remove(id))?
     }
 
-    /// Without `ended` it is left behind.
-    pub fn remove(&mut self, id: WorkerId, ended: Option<Ended>) -> Option<Exited> {
+    /// One that has not ended is left behind.
+    pub fn remove(&mut self, id: WorkerId) -> Option<Exited> {
         let handle = self.live.remove(&id)?;
         if self.forks.is_pending(id) {
             self.forks.forget(id);
         }
-        Some(handle.finish(ended))
+        Some(handle.finish())
     }
 }
 
-/// Each rank has files of its own, and only the first can leave a snapshot.
+/// Each rank has files of its own, and only the `first` on this host can leave a snapshot.
 fn for_each_rank(
     begin: &Begin,
     rank_envs: &[EnvChange],
+    first: usize,
     files: &Files,
     output: &Output,
 ) -> Vec<Begin> {
     let of_rank = |rank| {
         let file = |kind| files.of_rank(rank, kind).to_string_lossy().into_owned();
         let mut own = begin.clone();
-        own.template.take_if(|_| rank > 0);
+        own.template.take_if(|_| rank != first);
         (own.spool, own.stacks) = (file(SPOOL), file("stacks"));
         own.last_output = file(last_output::FOLDER);
         own.captured = output.captured_file(rank);
@@ -364,12 +454,16 @@ impl Drop for WorkerSet {
     /// Only a run that could not begin, or go on, has workers left.
     fn drop(&mut self) {
         self.forks.end();
-        self.live.values_mut().for_each(Handle::kill);
+        for handle in self.live.values_mut() {
+            handle.kill();
+            // Nobody reads the agents any longer, and each ends its own processes.
+            handle.other_hosts = OtherHosts::default();
+        }
         let began = Instant::now();
         while let Some(&id) = self.live.keys().next() {
             if began.elapsed() > LAST_WAIT {
-                self.remove(id, None);
-            } else if self.try_remove(id, None).is_none() {
+                self.remove(id);
+            } else if self.try_remove(id, &[]).is_none() {
                 std::thread::sleep(Duration::from_millis(1));
             }
         }

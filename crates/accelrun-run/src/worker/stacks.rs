@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::files::Files;
+use super::own_ranks::OwnRanks;
 
 /// The files of frames that are the same under every test.
 const MACHINERY: [&str; 5] = [
@@ -23,15 +24,15 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn read(files: &Files, ranks: Option<usize>, tree: String) -> Self {
+    pub fn read(files: &Files, ranks: &OwnRanks, tree: String) -> Self {
         let of_rank = |rank| {
             let bytes = fs::read(files.of_rank(rank, "stacks")).unwrap_or_default();
-            let label = ranks.map(|_| format!("Rank {rank}, ")).unwrap_or_default();
+            let label = ranks.heading(rank, ", ");
             let text = String::from_utf8_lossy(&bytes);
             let threads = text.split("\n\n").filter(|it| !it.trim().is_empty());
             Vec::from_iter(threads.map(|thread| format!("{label}{}", thread.trim_end())))
         };
-        let own = Vec::from_iter((0..ranks.unwrap_or(1)).flat_map(of_rank)).join("\n\n");
+        let own = Vec::from_iter(ranks.numbers.clone().flat_map(of_rank)).join("\n\n");
         Self::new(own, &tree)
     }
 
@@ -43,6 +44,21 @@ impl Stacks {
         };
         let tree = telling(tree).map(shortened).collect();
         Self { own, tree }
+    }
+
+    /// The arguments of [`Self::new`].
+    pub fn into_parts(self) -> (String, String) {
+        (self.own, self.tree)
+    }
+
+    /// Adds those of the worker's processes on another host.
+    pub fn add(&mut self, host: &str, other: Self) {
+        if !other.own.is_empty() {
+            self.own += &format!("\n\n{}", other.own);
+        }
+        if !other.tree.is_empty() {
+            self.tree += &format!("\nOn host {host}:\n{}", other.tree);
+        }
     }
 
     /// Empty if none were taken.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use accelrun_ci::doctor::{self, Checks, Finding, Level, Python};
 use accelrun_ci::project::Project;
 use accelrun_core::allocation::policy::Requirement;
+use accelrun_core::hosts::HostList;
 use accelrun_core::model::env::Env;
 use accelrun_core::settings::pipeline::CHECKED_FRAMEWORKS;
 use accelrun_core::text::count;
@@ -22,7 +23,8 @@ const SCHEMA: u32 = 1;
 #[command(after_help = "\
 Examples:
   accelrun doctor --require nvidia:2 --framework torch
-  accelrun doctor --checkout jax")]
+  accelrun doctor --checkout jax
+  accelrun doctor --hosts node-a,node-b")]
 pub struct Flags {
     /// Fail unless this pool is there, such as nvidia:2
     #[arg(long, value_name = "VENDOR[:N]")]
@@ -33,6 +35,9 @@ pub struct Flags {
     /// Fail unless this package is imported from the tree, as for those in the settings
     #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
     checkout: Vec<String>,
+    /// Fail unless these hosts, of which the first is this one, can run a test together
+    #[arg(long, value_name = "A,B|slurm")]
+    hosts: Option<HostList>,
     /// The Python that runs the tests
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     python: OsString,
@@ -48,6 +53,7 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
         require: args.require,
         frameworks: &args.framework,
         checkouts: &args.checkout,
+        hosts: args.hosts,
         python: Python {
             program: args.python,
             timeout: args.timeout,

@@ -43,6 +43,10 @@ struct Run {
 pub fn run(env: Env, args: Flags) -> Result<(), Error> {
     let deadline = Instant::now() + args.timeout;
     let recording = args.recorded.recording()?;
+    if recording.worker.conditions.host_count() > 1 {
+        let error = Error::usage("that test ran over several hosts, and explain works on one");
+        return Err(error.with_hint("accelrun replay runs it again on all of them"));
+    }
     if recording.error.is_none() {
         return Err(Error::usage(
             "that test did not fail in this report, so there is nothing to explain",

@@ -6,6 +6,7 @@ use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::{Env, quote};
 use accelrun_core::replay::{Recording, Trial};
 use accelrun_core::text::printable;
+use accelrun_hosts::Hosts;
 use accelrun_lease::Client;
 use accelrun_replay::{Stage, Suite};
 use accelrun_report::report_file;
@@ -59,6 +60,7 @@ impl RecordedFlags {
             torch_cap: has_cap && torch::takes_cap(&client, &suite.python),
             say: &|text| output::note(text),
             signals: None,
+            hosts: Hosts::default(),
             recording,
             suite,
             client,

@@ -2,12 +2,15 @@
 
 use std::process::ExitCode;
 
+use accelrun_core::hosts::HostList;
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
 use accelrun_core::replay::Trial;
 use accelrun_core::report::Conditions;
 use accelrun_core::text::{count, printable};
+use accelrun_hosts::{Checked, Hosts, JoinRequest};
 use accelrun_lease::keeper::CommandExit;
+use accelrun_replay::Stage;
 use accelrun_sys::Error;
 use clap::Args;
 
@@ -25,6 +28,9 @@ pub struct Flags {
     /// Leave out the tests that its worker had run before it
     #[arg(long)]
     alone: bool,
+    /// For a test over several hosts: those to use, this one first [default: the run's]
+    #[arg(long, value_name = "A,B|slurm")]
+    hosts: Option<HostList>,
     /// Only show what would run
     #[arg(long)]
     dry_run: bool,
@@ -63,6 +69,9 @@ fn replay(env: Env, args: Flags) -> Result<u8, Error> {
     if args.dry_run {
         return output::lines(trial.earlier.into_iter().chain([recording.id.clone()])).map(|()| 0);
     }
+    if trial.conditions.host_count() > 1 {
+        stage.hosts = join_hosts(&stage, args.hosts)?;
+    }
     match stage.replay(&trial)? {
         CommandExit::Code(code) => Ok(code as u8),
         status @ CommandExit::Signal(signal) => {
@@ -70,6 +79,26 @@ fn replay(env: Env, args: Flags) -> Result<u8, Error> {
             Ok(exit::SIGNAL_BASE + signal as u8)
         }
         status => Err(Error::failure(format!("pytest or its launcher {status}"))),
+    }
+}
+
+fn join_hosts(stage: &Stage, chosen: Option<HostList>) -> Result<Hosts, Error> {
+    let list = chosen
+        .map_or_else(|| stage.recording.hosts(), Ok)
+        .map_err(Error::usage)?;
+    let (hosts, checked) = accelrun_hosts::join(&JoinRequest {
+        list: &list,
+        command: &stage.suite.settings.host_command,
+        client: &stage.client,
+        python: &stage.suite.python.to_string_lossy(),
+        settings_folders: std::slice::from_ref(&stage.suite.folder),
+    })?;
+    let needed = stage.recording.worker.conditions.host_count();
+    let too_few =
+        (hosts.count() < needed).then(|| Error::usage(format!("the test needs {needed} hosts")));
+    match Checked::error(&checked).or(too_few) {
+        Some(error) => Err(error.with_hint("name the hosts with --hosts, this one first")),
+        None => Ok(hosts),
     }
 }
 
@@ -94,6 +123,8 @@ fn describe(trial: &Trial) -> String {
         conditions
             .gang
             .map(|gang| format!("in {}", count(gang.ranks, "rank"))),
+        (conditions.host_count() > 1)
+            .then(|| format!("on each of {} hosts", conditions.host_count())),
         conditions
             .variant
             .as_ref()

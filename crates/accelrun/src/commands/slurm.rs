@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use accelrun_cluster::Request;
+use accelrun_core::hosts::MAX_HOSTS;
 use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::shard::MAX_SHARDS;
 use clap::{Args, value_parser};
@@ -15,18 +16,23 @@ use crate::output;
 #[command(after_help = "\
 Examples:
   accelrun slurm --jobs 8 --devices 4 --partition gpu --time 30 -- pytest tests
+  accelrun slurm --nodes 2 --devices 8 -- pytest --accel-ranks 16 tests
   accelrun slurm --jobs 8 --history history.json --html run.html --sbatch=--mem=64G -- pytest")]
 pub struct Flags {
-    /// How many shards, each a job on one node
+    /// How many shards, each a job
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_SHARDS as i64))]
-    jobs: u16,
-    /// Devices for each job. One that finds fewer fails the run
+    #[arg(required_unless_present = "nodes")]
+    jobs: Option<u16>,
+    /// Nodes for each job, over which its tests may run [default: 1]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=MAX_HOSTS as i64))]
+    nodes: Option<u16>,
+    /// Devices on each node. A job that finds fewer fails the run
     #[arg(long, value_name = "K", default_value_t = 1)]
     devices: u16,
     /// What the cluster calls a device, such as gpu:h100
     #[arg(long, value_name = "NAME", default_value = "gpu")]
     gres: String,
-    /// Cores for each job [default: the cluster's]
+    /// Cores on each node [default: the cluster's]
     #[arg(long, value_name = "N")]
     cpus: Option<u16>,
     /// Slurm's partition
@@ -66,7 +72,8 @@ pub fn run(env: &Env, args: Flags) -> ExitCode {
         .into_iter()
         .filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
     let request = Request {
-        jobs: args.jobs.into(),
+        jobs: args.jobs.unwrap_or(1).into(),
+        nodes: args.nodes.unwrap_or(1).into(),
         devices: args.devices.into(),
         options: options.chain(args.sbatch).collect(),
         folder: args.folder,

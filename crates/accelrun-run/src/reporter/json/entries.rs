@@ -7,7 +7,6 @@ use std::path::Path;
 use accelrun_core::report::{self, Neighbour, Outcome, Place, QUARANTINED, Test, rounded};
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{AttemptId, Resolution, TestId};
-use accelrun_lease::environment::ids;
 use serde::{Serialize, Serializer};
 
 use super::report_log::{self, Entry, ReportLog};
@@ -177,7 +176,7 @@ fn attempt(id: AttemptId, results: &Results, end: f64, context: &Context) -> rep
             Reported::Xfailed => Outcome::Xfailed,
             Reported::Failed => Outcome::Failed,
         },
-        devices: ids(context.pool(), &attempt.devices),
+        devices: results.device_ids(attempt, context.pool()),
         rotated: attempt.is_rotated,
         start: rounded(attempt.from),
         seconds: rounded(attempt.worked_until(end) - attempt.from),

@@ -13,7 +13,6 @@ use accelrun_core::report::{self, Invocation, Report, SCHEMA, Test, rounded};
 use accelrun_core::scheduling::TestId;
 use accelrun_core::scheduling::shard::Part;
 use accelrun_core::text::count;
-use accelrun_lease::environment::ids;
 use accelrun_report::{html, report_file, step_summary};
 use accelrun_sys::{Error, git};
 use serde::Serialize;
@@ -210,7 +209,7 @@ impl<'a> JsonReporter<'a> {
         let pool = context.pool();
         let workers = results.workers.values().map(|started| report::Worker {
             name: format!("gw{}", started.slot),
-            devices: ids(pool, &started.devices),
+            devices: started.device_ids(pool),
             rotated: started.is_rotated,
             start: rounded(started.from),
             ready: started.until.map(rounded),
@@ -234,6 +233,10 @@ impl<'a> JsonReporter<'a> {
             format!("--accel-strict: {skips} that allow-skips does not list, such as {id}")
         });
         let host = nix::unistd::gethostname().unwrap_or_default();
+        let hosts = context.hosts.members().map(|(name, facts)| report::Host {
+            name: name.to_owned(),
+            pool: facts.pool.clone(),
+        });
         let mut own_pool = pool.clone();
         for (&place, evidence) in &results.host.withdrawn {
             own_pool.devices[place].withdrawn = Some(evidence.clone());
@@ -242,6 +245,7 @@ impl<'a> JsonReporter<'a> {
             uid: self.options.launch.uid.clone(),
             host: host.to_string_lossy().into_owned(),
             pool: own_pool,
+            hosts: hosts.collect(),
             shard: self.shard.clone(),
             began: rounded(self.began),
             seconds: rounded(seconds),

@@ -1,5 +1,6 @@
 //! Tells which ranks have failed or died, the earliest first.
 
+use accelrun_core::hosts::RankNames;
 use accelrun_lease::keeper::CommandExit;
 
 use crate::protocol::worker::{Failing, RankFailure};
@@ -13,19 +14,35 @@ enum What {
 #[derive(Clone)]
 pub struct Trouble {
     pub rank: usize,
+    /// The words after "rank".
+    name: String,
     pub at: f64,
     what: What,
 }
 
 impl Trouble {
-    pub fn failure(rank: usize, RankFailure { failing, at }: RankFailure) -> Self {
-        let what = What::Failure(failing);
-        Self { rank, at, what }
+    pub fn failure(
+        rank: usize,
+        names: &RankNames,
+        RankFailure { failing, at }: RankFailure,
+    ) -> Self {
+        let (name, what) = (names.of(rank), What::Failure(failing));
+        Self {
+            rank,
+            name,
+            at,
+            what,
+        }
     }
 
-    pub fn death(rank: usize, at: f64, status: CommandExit) -> Self {
-        let what = What::Death(status);
-        Self { rank, at, what }
+    pub fn death(rank: usize, names: &RankNames, at: f64, status: CommandExit) -> Self {
+        let (name, what) = (names.of(rank), What::Death(status));
+        Self {
+            rank,
+            name,
+            at,
+            what,
+        }
     }
 
     pub fn is_death(&self) -> bool {
@@ -69,27 +86,32 @@ pub struct Losses {
     troubles: Vec<Trouble>,
     /// The ranks that had not come to the end of the last test.
     behind: Vec<usize>,
+    names: RankNames,
 }
 
 impl Losses {
-    pub fn new(mut troubles: Vec<Trouble>, behind: Vec<usize>) -> Self {
+    pub fn new(mut troubles: Vec<Trouble>, behind: Vec<usize>, names: RankNames) -> Self {
         troubles.sort_by(|a, b| a.at.total_cmp(&b.at));
-        Self { troubles, behind }
+        Self {
+            troubles,
+            behind,
+            names,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.troubles.is_empty()
     }
 
-    /// If the first thing to go wrong was a failure.
-    pub fn first_failure(&self) -> Option<(usize, &Failing)> {
+    /// If the first thing to go wrong was a failure. With the name of its rank.
+    pub fn first_failure(&self) -> Option<(&str, &Failing)> {
         let first = self.troubles.first()?;
-        Some((first.rank, first.failing()?))
+        Some((&first.name, first.failing()?))
     }
 
-    pub fn first_death(&self) -> Option<(usize, &CommandExit)> {
+    pub fn first_death(&self) -> Option<(&str, &CommandExit)> {
         self.troubles.iter().find_map(|it| match &it.what {
-            What::Death(status) => Some((it.rank, status)),
+            What::Death(status) => Some((it.name.as_str(), status)),
             What::Failure(_) => None,
         })
     }
@@ -110,7 +132,7 @@ impl Losses {
         let behind = (!behind.is_empty()).then(|| {
             format!(
                 "{} had not finished the test when the gang was ended",
-                named(&behind)
+                named(&behind, &self.names)
             )
         });
         let parts: Vec<String> = behind
@@ -125,7 +147,7 @@ impl Losses {
 fn after_the_first(troubles: &[Trouble]) -> Option<String> {
     let is_same = |a: &Failing, b: &Failing| a.failure.place == b.failure.place;
     let describe = |(at, it): (usize, &Trouble)| match &it.what {
-        What::Death(how) => format!("rank {} {how}", it.rank),
+        What::Death(how) => format!("rank {} {how}", it.name),
         What::Failure(own) => {
             let twin = troubles[..at]
                 .iter()
@@ -133,9 +155,9 @@ fn after_the_first(troubles: &[Trouble]) -> Option<String> {
             match twin {
                 Some(twin) => format!(
                     "rank {} failed at the same line as rank {}: {}",
-                    it.rank, twin.rank, own.failure.message
+                    it.name, twin.name, own.failure.message
                 ),
-                None => format!("rank {} failed too:\n{}", it.rank, own.text),
+                None => format!("rank {} failed too:\n{}", it.name, own.text),
             }
         }
     };
@@ -144,18 +166,18 @@ fn after_the_first(troubles: &[Trouble]) -> Option<String> {
 }
 
 /// `cause` is why the first rank that lacks the test could not collect its module.
-pub fn uneven(lacking: &[usize], ranks: usize, cause: Option<&str>) -> String {
+pub fn uneven(lacking: &[usize], ranks: usize, names: &RankNames, cause: Option<&str>) -> String {
     let having: Vec<usize> = (0..ranks).filter(|rank| !lacking.contains(rank)).collect();
     format!(
         "{} did not collect this test, though {} did: {}",
-        named(lacking),
-        named(&having),
+        named(lacking, names),
+        named(&having, names),
         cause.unwrap_or("every rank must collect the same tests, with the same ids")
     )
 }
 
-fn named(ranks: &[usize]) -> String {
-    let numbers: Vec<String> = ranks.iter().map(usize::to_string).collect();
+fn named(ranks: &[usize], names: &RankNames) -> String {
+    let numbers: Vec<String> = ranks.iter().map(|&rank| names.of(rank)).collect();
     format!(
         "rank{} {}",
         if ranks.len() == 1 { "" } else { "s" },

@@ -6,7 +6,8 @@
 //! ```
 //!
 //! A *leader* connects, forks a rank, and tells on that rank's socket how it has ended. `mpiexec`
-//! passes no descriptor on, so they connect by a path in the run's private folder.
+//! passes no descriptor on, so they connect by a path in the run's private folder. Each other host
+//! has a leader of its own, whose connections a tunnel brings to the same socket.
 
 mod account;
 mod roll;
@@ -14,21 +15,21 @@ mod roll;
 mod tests;
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::path::Path;
 
-use accelrun_sys::{Error, readable};
+use accelrun_core::hosts::RankNames;
+use accelrun_sys::{Error, readable, socket_file};
 use nix::poll::PollFd;
 use serde_json::{Value, json};
 
 pub use self::account::{Account, Losses};
 use self::roll::Effect;
 pub use self::roll::Roll;
-use crate::channel::Channel;
 use crate::protocol::worker::{FromWorker, ToWorker};
+use accelrun_sys::channel::Channel;
 
 enum Line {
     /// With what is to be sent once the rank has joined.
@@ -49,19 +50,14 @@ pub struct Ranks {
 }
 
 impl Ranks {
-    pub fn listen(socket: &Path, ranks: usize) -> Result<Self, Error> {
-        let bind = || {
-            // A socket's path may have 107 bytes, and the folder's may be longer.
-            let folder = File::open(socket.parent().unwrap_or(socket))?;
-            let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
-            let listener = UnixListener::bind(short.join(socket.file_name().unwrap_or_default()))?;
-            listener.set_nonblocking(true).map(|()| listener)
-        };
+    pub fn listen(socket: &Path, ranks: usize, names: RankNames) -> Result<Self, Error> {
+        let listener = socket_file::listen(socket);
+        let listener = listener.and_then(|it| it.set_nonblocking(true).map(|()| it));
         Ok(Self {
-            listener: Some(bind().map_err(Error::io("make a socket for a gang's ranks"))?),
+            listener: Some(listener.map_err(Error::io("make a socket for a gang's ranks"))?),
             unnamed: Vec::new(),
             lines: (0..ranks).map(|_| Line::Awaited(Vec::new())).collect(),
-            roll: Roll::new(ranks),
+            roll: Roll::new(ranks, names),
             news: VecDeque::new(),
             speaker: 0,
         })

@@ -1,7 +1,9 @@
 //! Follows what each rank has said, and makes one worker's messages of that. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
+use accelrun_core::hosts::RankNames;
 use accelrun_core::journal::TestName;
 use accelrun_core::scheduling::classify::{self, Failure, Reported};
 use accelrun_core::scheduling::snapshots::Missed;
@@ -63,6 +65,7 @@ enum Stage {
 #[derive(Default)]
 pub struct Roll {
     ranks: Vec<Rank>,
+    pub names: RankNames,
     stage: Stage,
     next: NextTest,
     missed: Option<Missed>,
@@ -79,15 +82,16 @@ pub struct Roll {
 }
 
 impl Roll {
-    pub fn new(ranks: usize) -> Self {
+    pub fn new(ranks: usize, names: RankNames) -> Self {
         Self {
+            names,
             ranks: (0..ranks).map(|_| Rank::default()).collect(),
             ..Self::default()
         }
     }
 
-    pub fn pids(&self) -> impl Iterator<Item = u32> {
-        self.ranks
+    pub fn pids(&self, ranks: Range<usize>) -> impl Iterator<Item = u32> {
+        self.ranks[ranks]
             .iter()
             .filter(|it| !it.is_gone)
             .filter_map(|it| it.pid)
@@ -133,7 +137,7 @@ impl Roll {
     pub fn losses(self) -> Losses {
         let is_behind = |rank: &usize| !self.ranks[*rank].attempt.has_finished;
         let behind = (0..self.ranks.len()).filter(is_behind).collect();
-        Losses::new(self.troubles, behind)
+        Losses::new(self.troubles, behind, self.names)
     }
 
     /// Takes a message of the run's for the gang.
@@ -154,7 +158,12 @@ impl Roll {
                 if let Some(lacking) = self.uneven.get(&test.0) {
                     let mut modules = self.ranks[lacking[0]].uncollected.iter();
                     let cause = modules.find(|(module, _)| test.0.starts_with(module));
-                    let why = account::uneven(lacking, self.ranks.len(), cause.map(|it| &*it.1));
+                    let why = account::uneven(
+                        lacking,
+                        self.ranks.len(),
+                        &self.names,
+                        cause.map(|it| &*it.1),
+                    );
                     return self.refuse(why);
                 }
             }
@@ -216,7 +225,8 @@ impl Roll {
                 failed.into_iter().chain([message]).collect()
             }
             FromWorker::Exiting { output, error } => {
-                own.farewell = Some((output, error.map(|it| format!("in rank {rank}, {it}"))));
+                let error = error.map(|it| format!("in rank {}, {it}", self.names.of(rank)));
+                own.farewell = Some((output, error));
                 let farewell = self.farewell();
                 let wait = farewell.as_ref().and_then(|_| self.wait_to_clean_up.take());
                 farewell.into_iter().chain(wait).collect()
@@ -234,8 +244,12 @@ impl Roll {
                 if (is_due && status == 0) || self.is_being_ended {
                     return Vec::new();
                 }
-                self.troubles
-                    .push(Trouble::death(rank, at, status::from_number(status)));
+                self.troubles.push(Trouble::death(
+                    rank,
+                    &self.names,
+                    at,
+                    status::from_number(status),
+                ));
                 vec![message]
             }
             other => vec![other],
@@ -284,7 +298,8 @@ impl Roll {
     fn fail(&mut self, rank: usize, failure: RankFailure) -> Option<FromWorker> {
         let is_first = self.troubles.iter().all(|it| it.rank != rank);
         (is_first && !self.is_being_ended).then(|| {
-            self.troubles.push(Trouble::failure(rank, failure.clone()));
+            self.troubles
+                .push(Trouble::failure(rank, &self.names, failure.clone()));
             FromWorker::RankFailed(failure)
         })
     }

@@ -36,7 +36,7 @@ proptest! {
         ranks in prop::collection::vec((0..OUTCOMES.len(), any::<bool>()), 1..6),
         turns in prop::collection::vec(0..30usize, 1..40),
     ) {
-        let mut roll = Roll::new(ranks.len());
+        let mut roll = Roll::new(ranks.len(), Default::default());
         let run = json!({"run": {"test": ["a", 0], "roles": {}, "command": null}});
         prop_assert_eq!(roll.tell(&serde_json::from_value(run).unwrap()).len(), ranks.len());
         let scripts = ranks.iter().enumerate().map(|(rank, it)| (rank, script(rank, OUTCOMES[it.0], it.1)));

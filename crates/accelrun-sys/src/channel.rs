@@ -1,4 +1,4 @@
-//! JSON lines over a socket pair, without ever blocking on the other side.
+//! JSON lines over a socket, without ever blocking on the other side.
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
-use accelrun_sys::Error;
 use nix::poll::{PollFd, PollFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::Error;
 
 const CHUNK: usize = 64 << 10;
 
@@ -38,6 +39,11 @@ impl Channel {
 
     pub fn is_closed(&self) -> bool {
         self.closed
+    }
+
+    /// Whether all that was queued has been sent.
+    pub fn is_flushed(&self) -> bool {
+        self.outbox.is_empty()
     }
 
     pub fn fd(&self) -> BorrowedFd<'_> {
@@ -111,7 +117,7 @@ impl Channel {
             if left.is_some_and(|it| it.is_zero()) {
                 return Ok(false);
             }
-            accelrun_sys::poll(&mut [fd], left)?;
+            crate::poll(&mut [fd], left)?;
             self.fill();
         }
     }
@@ -120,7 +126,7 @@ impl Channel {
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
         self.wait_until(None)?;
         let message = self.take().transpose();
-        message.map_err(Error::io("understand the pytest plugin"))
+        message.map_err(Error::io("understand a message"))
     }
 
     fn end_of_message(&mut self) -> Option<usize> {

@@ -1,0 +1,181 @@
+//! JSON lines between two hosts, with a heartbeat in each direction.
+//!
+//! One thread reads and one writes, so that a caller who is busy does not look dead, and a network
+//! that is cut blocks no caller. An empty line is a heartbeat.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+
+use accelrun_core::text::printable;
+use accelrun_sys::signals::spawn_thread;
+use accelrun_sys::{Error, poll, readable};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+/// With the keepers' grace, devices are free well within 30 s of a cut.
+const MAX_SILENCE: Duration = Duration::from_secs(15);
+const MAX_UNREAD_LINES: usize = 64;
+const MAX_UNSENT_BYTES: usize = 1 << 20;
+const QUOTED_CHARACTERS: usize = 200;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Lost {
+    Closed,
+    Silent,
+    /// With the start of a line that is no message.
+    Garbled(String),
+}
+
+impl std::fmt::Display for Lost {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Closed => f.write_str("its connection ended"),
+            Self::Silent => write!(f, "it was silent for {} s", MAX_SILENCE.as_secs()),
+            Self::Garbled(line) => write!(f, "it printed \"{line}\""),
+        }
+    }
+}
+
+impl Lost {
+    pub fn garbled(line: &[u8]) -> Self {
+        let text = String::from_utf8_lossy(line);
+        let start = String::from_iter(text.trim().chars().take(QUOTED_CHARACTERS));
+        Self::Garbled(printable(&start))
+    }
+}
+
+/// Queues messages for the other side.
+#[derive(Clone)]
+pub struct Sender {
+    /// `None` ends the output.
+    lines: mpsc::Sender<Option<Vec<u8>>>,
+    unsent_bytes: Arc<AtomicUsize>,
+}
+
+impl Sender {
+    pub fn send(&self, message: &impl Serialize) {
+        let mut line = serde_json::to_vec(message).expect("messages are plain data");
+        line.push(b'\n');
+        self.unsent_bytes.fetch_add(line.len(), Ordering::Relaxed);
+        let _ = self.lines.send(Some(line));
+    }
+
+    /// Whether so much waits to be sent that the caller should stop reading its sources.
+    pub fn is_congested(&self) -> bool {
+        self.unsent_bytes.load(Ordering::Relaxed) > MAX_UNSENT_BYTES
+    }
+
+    /// Ends the output after what is queued.
+    pub fn close(&self) {
+        let _ = self.lines.send(None);
+    }
+}
+
+pub struct Connection {
+    pub sender: Sender,
+    lines: Receiver<Result<Vec<u8>, Lost>>,
+    /// Counts the lines that have not been taken.
+    unread: Arc<EventFd>,
+}
+
+impl Connection {
+    pub fn new(
+        input: impl Read + AsFd + Send + 'static,
+        output: impl Write + Send + 'static,
+    ) -> Result<Self, Error> {
+        let flags = EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_SEMAPHORE;
+        let unread = Arc::new(EventFd::from_flags(flags).map_err(Error::io("make an eventfd"))?);
+        let ((to_caller, lines), (to_writer, outgoing)) =
+            (mpsc::sync_channel(MAX_UNREAD_LINES), mpsc::channel());
+        let sender = Sender {
+            lines: to_writer,
+            unsent_bytes: Arc::default(),
+        };
+        let (counter, unsent_bytes) = (unread.clone(), sender.unsent_bytes.clone());
+        spawn_thread(move || read_lines(Impatient(input), &to_caller, &counter))?;
+        spawn_thread(move || write_lines(output, &outgoing, &unsent_bytes))?;
+        Ok(Self {
+            sender,
+            lines,
+            unread,
+        })
+    }
+
+    /// Is readable while there is a line to take.
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.unread.as_fd()
+    }
+
+    /// Nothing follows an error.
+    pub fn take_line(&self) -> Option<Result<Vec<u8>, Lost>> {
+        self.unread.read().ok()?;
+        self.lines.try_recv().ok()
+    }
+
+    pub fn take<T: DeserializeOwned>(&self) -> Option<Result<T, Lost>> {
+        let parse = |line: Vec<u8>| serde_json::from_slice(&line).map_err(|_| Lost::garbled(&line));
+        Some(self.take_line()?.and_then(parse))
+    }
+
+    /// False if the `deadline` comes before there is a line to take.
+    pub fn wait_until(&self, deadline: Instant) -> bool {
+        loop {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let is_ready = poll(&mut [readable(self.fd())], Some(left)).is_ok_and(|it| it[0]);
+            if is_ready || left.is_zero() {
+                return is_ready;
+            }
+        }
+    }
+}
+
+/// A reader that fails after [`MAX_SILENCE`].
+struct Impatient<R>(R);
+
+impl<R: Read + AsFd> Read for Impatient<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match poll(&mut [readable(self.0.as_fd())], Some(MAX_SILENCE)) {
+            Ok(ready) if ready[0] => self.0.read(buffer),
+            _ => Err(io::ErrorKind::TimedOut.into()),
+        }
+    }
+}
+
+fn read_lines(input: impl Read, caller: &SyncSender<Result<Vec<u8>, Lost>>, unread: &EventFd) {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    loop {
+        let mut line = Vec::new();
+        let news = match input.read_until(b'\n', &mut line) {
+            Ok(_) if line == b"\n" => continue,
+            Ok(_) if line.ends_with(b"\n") => Ok(line),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(Lost::Silent),
+            _ => Err(Lost::Closed),
+        };
+        let is_last = news.is_err();
+        if caller.send(news).is_err() || unread.write(1).is_err() || is_last {
+            return;
+        }
+    }
+}
+
+fn write_lines(mut output: impl Write, lines: &Receiver<Option<Vec<u8>>>, unsent: &AtomicUsize) {
+    loop {
+        let written = match lines.recv_timeout(HEARTBEAT) {
+            Ok(Some(line)) => {
+                unsent.fetch_sub(line.len(), Ordering::Relaxed);
+                output.write_all(&line)
+            }
+            Err(RecvTimeoutError::Timeout) => output.write_all(b"\n"),
+            Ok(None) | Err(RecvTimeoutError::Disconnected) => return,
+        };
+        if written.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! Starts an agent on each other host, and checks that the hosts can run a test together.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use accelrun_core::hosts::{Facts, HostCommand, HostList, Problem};
+use accelrun_lease::Client;
+use accelrun_sys::{Error, clock};
+
+use crate::connection::{Connection, Lost};
+use crate::facts::{self, TrialPort};
+use crate::hosts::{Agent, Hosts};
+use crate::launcher::Launcher;
+use crate::member::Member;
+use crate::protocol::{FromAgent, Join, ToAgent};
+use crate::slurm;
+
+const VERSION: &str = concat!("accelrun ", env!("CARGO_PKG_VERSION"));
+/// Each step of an agent's has a shorter limit of its own.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct JoinRequest<'a> {
+    pub list: &'a HostList,
+    pub command: &'a HostCommand,
+    pub client: &'a Client,
+    pub python: &'a str,
+    pub settings_folders: &'a [PathBuf],
+}
+
+/// What was found of one host.
+pub struct Checked {
+    pub name: String,
+    /// `None` if its agent did not answer.
+    pub facts: Option<Facts>,
+    pub problems: Vec<Problem>,
+}
+
+impl Checked {
+    /// One error for all that keeps these hosts from running a test.
+    pub fn error(hosts: &[Self]) -> Option<Error> {
+        let mut found = Self::problems(hosts)
+            .filter(|(_, it)| !it.is_warning)
+            .peekable();
+        let hint = found.peek()?.1.hint.clone();
+        let lines = Vec::from_iter(found.map(|(line, _)| line));
+        Some(Error::failure(lines.join("\n")).with_hint(hint))
+    }
+
+    pub fn warnings(hosts: &[Self]) -> impl Iterator<Item = String> {
+        let found = Self::problems(hosts).filter(|(_, it)| it.is_warning);
+        found.map(|(line, problem)| format!("{line}; {}", problem.hint))
+    }
+
+    fn problems(hosts: &[Self]) -> impl Iterator<Item = (String, &Problem)> {
+        hosts.iter().flat_map(|host| {
+            (host.problems.iter()).map(|it| (format!("host {} {}", host.name, it.text), it))
+        })
+    }
+}
+
+/// An agent that has not answered all questions yet.
+struct Newcomer {
+    launcher: Launcher,
+    connection: Connection,
+}
+
+/// The hosts are fit for use only if [`Checked::error`] has nothing. All are asked at once.
+pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
+    let client = request.client;
+    let timeout = client.host.tool_timeout();
+    let (names, command) = match request.list {
+        HostList::Names(names) => (names.clone(), request.command.clone()),
+        HostList::Slurm => (
+            slurm::nodes(client.host.env(), timeout)?,
+            HostCommand::srun(),
+        ),
+    };
+    if names.len() == 1 {
+        return Ok((Hosts::default(), Vec::new()));
+    }
+    let started = Vec::from_iter(
+        names[1..]
+            .iter()
+            .map(|name| Newcomer::start(&command, name)),
+    );
+    let deadline = Instant::now() + timeout;
+    let first = facts::gather(client, &names[0], request.python)?;
+    let own_port = TrialPort::open(client, "hosts")?;
+    let current_folder = std::env::current_dir().map_err(Error::io("find the current folder"))?;
+    let greet = |(name, newcomer): (&String, Result<Newcomer, Problem>)| {
+        let newcomer = newcomer?.greeted(deadline, timeout)?;
+        newcomer
+            .connection
+            .sender
+            .send(&ToAgent::Join(Box::new(Join {
+                name: name.clone(),
+                env: client.host.env().clone(),
+                current_folder: current_folder.clone(),
+                settings_folders: request.settings_folders.to_vec(),
+                python: request.python.to_owned(),
+                vendor: client.pool.chosen.then_some(client.pool.vendor),
+                first_pool: client.pool.clone(),
+                first_ledger: first.ledger.clone(),
+            })));
+        Ok(newcomer)
+    };
+    let greeted = Vec::from_iter(names[1..].iter().zip(started).map(greet));
+
+    let mut checked = vec![check(&names[0], Ok(first.clone()), &[])];
+    let mut ports = vec![(0, own_port.port)];
+    let mut newcomers = Vec::new();
+    for (name, newcomer) in names[1..].iter().zip(greeted) {
+        let facts = newcomer
+            .and_then(Newcomer::joined)
+            .map(|(newcomer, facts, port)| {
+                ports.push((checked.len(), port));
+                newcomers.push(newcomer);
+                facts
+            });
+        checked.push(check(name, facts, &checked));
+    }
+    check_ports(&mut checked, &ports, &newcomers);
+
+    let members = checked.iter().filter_map(|host| {
+        Some(Member {
+            name: host.name.clone(),
+            facts: host.facts.clone()?,
+        })
+    });
+    let agents = (newcomers.into_iter()).map(|it| Agent::new(it.launcher, it.connection));
+    Ok((Hosts::new(members.collect(), agents.collect()), checked))
+}
+
+/// `earlier` are the hosts before it in the list.
+fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Checked {
+    let (facts, problems) = match facts {
+        Ok(facts) => {
+            let first = earlier.first().and_then(|it| it.facts.as_ref());
+            let is_twin = |other: &&Checked| other.facts.iter().any(|it| it.is_same_host(&facts));
+            let twin = earlier.iter().find(is_twin).map(|twin| {
+                Problem::new(
+                    format!(
+                        "is the same host as {}: both have one lock folder and the same devices",
+                        twin.name
+                    ),
+                    "name the host that runs pytest first, and each host once",
+                )
+            });
+            let problems = facts.problems(first.unwrap_or(&facts));
+            (Some(facts), twin.into_iter().chain(problems).collect())
+        }
+        Err(problem) => (None, vec![problem]),
+    };
+    Checked {
+        name: name.to_owned(),
+        facts,
+        problems,
+    }
+}
+
+/// Each host that has answered tries the port of each. `ports` has their indices, the first host's first.
+fn check_ports(checked: &mut [Checked], ports: &[(usize, u16)], newcomers: &[Newcomer]) {
+    let target = |&(host, port): &(usize, u16)| Some((checked[host].facts.clone()?.address, port));
+    let targets = Vec::from_iter(ports.iter().filter_map(target));
+    for newcomer in newcomers {
+        let (targets, clock) = (targets.clone(), clock::monotonic_seconds());
+        (newcomer.connection.sender).send(&ToAgent::Probe { targets, clock });
+    }
+    let own = Ok(facts::probe(&targets));
+    let answers = [own]
+        .into_iter()
+        .chain(newcomers.iter().map(Newcomer::probed));
+    for (&(host, _), errors) in ports.iter().zip(answers) {
+        let unreachable = |errors: Vec<Option<String>>| {
+            let (at, error) =
+                (errors.into_iter().enumerate()).find_map(|(at, it)| Some((at, it?)))?;
+            let ((address, port), name) = (targets.get(at)?, &checked[ports[at].0].name);
+            Some(Problem::new(
+                format!("cannot connect to {name} at {address}, port {port}: {error}"),
+                "name the host that runs pytest first, by names that all hosts resolve, \
+                 and let them reach each other on the ports from 20000 to 28799",
+            ))
+        };
+        let problem = errors.map_or_else(Some, unreachable);
+        checked[host].problems.extend(problem);
+    }
+    (newcomers.iter()).for_each(|it| it.connection.sender.send(&ToAgent::Begin));
+}
+
+impl Newcomer {
+    fn start(command: &HostCommand, name: &str) -> Result<Self, Problem> {
+        let (launcher, connection) = Launcher::start(command, name).map_err(unreachable)?;
+        Ok(Self {
+            launcher,
+            connection,
+        })
+    }
+
+    fn greeted(self, deadline: Instant, timeout: Duration) -> Result<Self, Problem> {
+        let line = (self.connection.wait_until(deadline))
+            .then(|| self.connection.take_line())
+            .flatten();
+        let problem = match line {
+            Some(Ok(line)) if line.trim_ascii() == VERSION.as_bytes() => return Ok(self),
+            Some(Ok(line)) if line.starts_with(b"accelrun ") => Problem::new(
+                format!(
+                    "has another version: {}, but this is {VERSION}",
+                    Lost::garbled(&line)
+                ),
+                "install the same accelrun at the same path on every host",
+            ),
+            Some(Ok(line)) => Problem::new(
+                format!(
+                    "prints a banner: {} before its agent began",
+                    Lost::garbled(&line)
+                ),
+                "its shell's start-up files must print nothing when they only run a command",
+            ),
+            Some(Err(lost)) => unreachable(self.explain(&lost)),
+            None => {
+                let silence = format!(
+                    "it gave no answer in {} s (ACCELRUN_TOOL_TIMEOUT)",
+                    timeout.as_secs_f64()
+                );
+                unreachable(
+                    format!("{silence} {}", self.launcher.last_words())
+                        .trim()
+                        .into(),
+                )
+            }
+        };
+        self.launcher.kill();
+        Err(problem)
+    }
+
+    fn joined(self) -> Result<(Self, Facts, u16), Problem> {
+        match self.answer()? {
+            FromAgent::Joined { facts, port } => Ok((self, *facts, port)),
+            _ => Err(self.failed(&Lost::Closed)),
+        }
+    }
+
+    fn probed(&self) -> Result<Vec<Option<String>>, Problem> {
+        match self.answer()? {
+            FromAgent::Probed(errors) => Ok(errors),
+            _ => Err(self.failed(&Lost::Closed)),
+        }
+    }
+
+    fn answer(&self) -> Result<FromAgent, Problem> {
+        self.connection.wait_until(Instant::now() + ANSWER_TIMEOUT);
+        let answer = self.connection.take().unwrap_or(Err(Lost::Silent));
+        answer.map_err(|lost| self.failed(&lost))
+    }
+
+    fn failed(&self, lost: &Lost) -> Problem {
+        Problem::new(
+            format!("cannot take part: {}", self.explain(lost)),
+            "paths, the settings and the Python environment must be the same on every host",
+        )
+    }
+
+    /// Ends the launcher, which says why on stderr as a rule.
+    fn explain(&self, lost: &Lost) -> String {
+        self.launcher.end(Duration::from_secs(1));
+        let words = Some(self.launcher.last_words()).filter(|it| !it.is_empty());
+        (words.filter(|_| *lost == Lost::Closed)).unwrap_or(lost.to_string())
+    }
+}
+
+fn unreachable(why: String) -> Problem {
+    Problem::new(
+        format!("cannot be reached: {why}"),
+        "host-command must run a command there without asking for a password, \
+         and accelrun must be at the same path as here",
+    )
+}

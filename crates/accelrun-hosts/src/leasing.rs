@@ -1,0 +1,122 @@
+//! Takes one worker's leases on all its hosts.
+//!
+//! Every run takes them in the same order, and waits for one only while it holds none that comes
+//! later. So no two runs can wait for each other.
+
+use std::os::fd::BorrowedFd;
+
+use accelrun_core::allocation::shape::Shape;
+use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_lease::{Client, Ticket, request};
+use accelrun_sys::{Error, poll, readable};
+
+use crate::hosts::Hosts;
+use crate::part::Part;
+use crate::protocol::{LeaseAnswer, ToPart};
+
+/// What a request over several hosts needs next.
+#[derive(Debug, PartialEq, Eq)]
+pub enum LeaseStep {
+    /// It is the turn of this host's own ledger.
+    AskOwnLedger,
+    AwaitAnswer,
+    /// It is in another host's queue, behind these holders.
+    Wait(String),
+    Refused,
+    /// Its ports are not free on another host, so it must begin again with others.
+    ChangePorts,
+    Granted,
+}
+
+/// Asks the next host in the order, if it is time to. `has_own` says whether this host's lease,
+/// which has these `ports`, is granted. A lost host counts as granted: the worker then fails by name.
+pub fn next_step(
+    parts: &mut [Part],
+    (shape, ports): (&Shape, &[u16]),
+    has_own: bool,
+    wait: bool,
+) -> Result<LeaseStep, Error> {
+    let mut parts = Vec::from_iter(parts);
+    parts.sort_by_cached_key(|part| part.members[1].facts.lease_order());
+    for part in parts {
+        let [first, own] = part.members.each_ref().map(|it| it.facts.lease_order());
+        if first < own && !has_own {
+            return Ok(LeaseStep::AskOwnLedger);
+        }
+        if part.end.is_some() {
+            continue;
+        }
+        if part.lease.as_ref().is_none_or(|(asked, _)| asked != shape) {
+            part.lease = Some((shape.clone(), None));
+            let (shape, ports) = (Box::new(shape.clone()), ports.to_vec());
+            part.send(ToPart::Lease { shape, ports, wait });
+        }
+        let host = part.host();
+        return Ok(match part.lease.as_ref().and_then(|it| it.1.as_ref()) {
+            Some(LeaseAnswer::Granted(_)) => continue,
+            None => LeaseStep::AwaitAnswer,
+            Some(LeaseAnswer::Waiting(why)) => LeaseStep::Wait(format!("on host {host}, {why}")),
+            Some(LeaseAnswer::Refused) => LeaseStep::Refused,
+            Some(LeaseAnswer::PortsTaken) => LeaseStep::ChangePorts,
+            Some(LeaseAnswer::Failed(why)) => {
+                return Err(Error::failure(format!("on host {host}: {why}")));
+            }
+        });
+    }
+    Ok(if has_own {
+        LeaseStep::Granted
+    } else {
+        LeaseStep::AskOwnLedger
+    })
+}
+
+/// How [`acquire`] waits.
+pub struct Wait<'a> {
+    /// For this host's ledger. An agent has the limit of the caller's environment.
+    pub limit: WaitLimit,
+    /// The wait ends when it becomes readable.
+    pub cancel: Option<BorrowedFd<'a>>,
+    /// Is told for whom it waits.
+    pub tell: &'a dyn Fn(&str),
+}
+
+/// Waits for the leases of `shape` on all its hosts. `None` if the wait was cancelled.
+pub fn acquire(
+    hosts: &mut Hosts,
+    (client, job): (&Client, &str),
+    shape: &Shape,
+    &Wait {
+        limit,
+        cancel,
+        tell: waiting,
+    }: &Wait,
+) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
+    'ports: loop {
+        let mut ticket = request::ports_only(client, job)?;
+        let (mut parts, mut has_own, mut has_told) = (hosts.parts(shape.hosts), false, false);
+        loop {
+            parts.iter_mut().for_each(|part| part.update(|_, _| ()));
+            match next_step(&mut parts, (shape, ticket.ports()), has_own, true)? {
+                LeaseStep::Granted => return Ok(Some((ticket, parts))),
+                LeaseStep::ChangePorts | LeaseStep::Refused => continue 'ports,
+                LeaseStep::AskOwnLedger => {
+                    let ask = shape.ask(&client.pool);
+                    let tell = |blocked: &_| waiting(&format!("{blocked}"));
+                    has_own =
+                        wait::acquire(client, &mut ticket, &ask, limit, cancel, tell)?.is_some();
+                    if !has_own {
+                        return Ok(None);
+                    }
+                    continue;
+                }
+                LeaseStep::Wait(why) if !std::mem::replace(&mut has_told, true) => waiting(&why),
+                LeaseStep::Wait(_) | LeaseStep::AwaitAnswer => {}
+            }
+            let mut fds = Vec::from_iter(cancel.into_iter().chain(hosts.fds()).map(readable));
+            if poll(&mut fds, None)?.first() == Some(&true) && cancel.is_some() {
+                return Ok(None);
+            }
+            hosts.read();
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Keeps copies on the first host of the files that a part appends to: reports, and libraries' logs.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+
+use crate::protocol::{Bytes, FromPart};
+
+const PIECE_BYTES: u64 = 256 << 10;
+
+/// The agent's side.
+#[derive(Default)]
+pub struct Mirror {
+    /// Each with the name of its copy.
+    files: Vec<(PathBuf, String)>,
+    /// Each with what goes before and after a file's name to name its copy.
+    folders: Vec<(PathBuf, String, String)>,
+    sent_bytes: BTreeMap<String, u64>,
+}
+
+impl Mirror {
+    pub fn add_file(&mut self, path: PathBuf, name: String) {
+        self.files.push((path, name));
+    }
+
+    /// The files of several hosts meet in one folder, so each copy's name ends in its `host`'s index.
+    pub fn add_folder(&mut self, path: PathBuf, name: &str, host: usize) {
+        self.folders
+            .push((path, format!("{name}/"), format!("@{host}")));
+    }
+
+    /// Gives `send` all that is new.
+    pub fn update(&mut self, mut send: impl FnMut(FromPart)) {
+        let in_folders = self.folders.iter().flat_map(|(folder, before, after)| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.map(move |it| {
+                (
+                    it.path(),
+                    format!("{before}{}{after}", it.file_name().display()),
+                )
+            })
+        });
+        for (path, name) in self.files.iter().cloned().chain(in_folders) {
+            let length = fs::metadata(&path).map_or(0, |it| it.len());
+            let offset = self.sent_bytes.entry(name.clone()).or_default();
+            if length < *offset {
+                *offset = 0;
+            }
+            while *offset < length {
+                let mut bytes = vec![0; PIECE_BYTES.min(length - *offset) as usize];
+                if (File::open(&path).and_then(|it| it.read_exact_at(&mut bytes, *offset))).is_err()
+                {
+                    break;
+                }
+                let from = *offset;
+                *offset += bytes.len() as u64;
+                send(FromPart::File {
+                    name: name.clone(),
+                    offset: from,
+                    bytes: Bytes(bytes),
+                });
+            }
+        }
+    }
+}
+
+/// The first host's side. `stem` is that of the worker's files.
+pub(crate) fn write_copy(stem: &Path, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
+    if !(Path::new(name).components()).all(|it| matches!(it, Component::Normal(_))) {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    let mut path = stem.as_os_str().to_owned();
+    path.push(format!(".{name}"));
+    let mut options = File::options();
+    let copy = options.create(true).write(true).truncate(offset == 0);
+    copy.open(path)?.write_all_at(bytes, offset)
+}

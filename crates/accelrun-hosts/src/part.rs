@@ -1,0 +1,171 @@
+//! One worker's lease on another host, and its processes there. Dropping it ends both.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use accelrun_core::allocation::shape::Shape;
+use accelrun_core::hosts::Layout;
+use accelrun_core::model::device::Pool;
+use accelrun_lease::output::Stream;
+use accelrun_sys::Error;
+use nix::poll::PollFd;
+use serde_json::Value;
+
+use crate::connection::Sender;
+use crate::member::Member;
+use crate::protocol::{Control, FromPart, Grant, LeaseAnswer, PartEnd, PartId, ToAgent, ToPart};
+use crate::tunnel::Tunnel;
+use crate::{mirror, process};
+
+pub(crate) type Inbox = RefCell<VecDeque<FromPart>>;
+
+pub struct Part {
+    id: PartId,
+    /// The first host, and its own.
+    pub(crate) members: [Rc<Member>; 2],
+    sender: Sender,
+    inbox: Rc<Inbox>,
+    /// What was last asked for, and the answer once it has come.
+    pub(crate) lease: Option<(Shape, Option<LeaseAnswer>)>,
+    /// That of the worker's files on the first host.
+    stem: PathBuf,
+    tunnel: Tunnel,
+    pub is_in_the_way: bool,
+    /// As in [`FromPart::WrongFork`], until it is taken.
+    pub wrong_fork: Option<String>,
+    pub end: Option<PartEnd>,
+}
+
+/// The hosts of a worker with these parts.
+pub fn layout(parts: &[Part]) -> Layout {
+    let first = parts.first().map(|part| &part.members[0]);
+    let members = first
+        .into_iter()
+        .chain(parts.iter().map(|it| &it.members[1]));
+    Layout {
+        hosts: members.map(|member| member.host()).collect(),
+        own: 0,
+    }
+}
+
+impl Part {
+    pub(crate) fn new(
+        id: PartId,
+        members: [Rc<Member>; 2],
+        sender: Sender,
+        inbox: Rc<Inbox>,
+    ) -> Self {
+        Self {
+            id,
+            members,
+            sender,
+            inbox,
+            lease: None,
+            stem: PathBuf::new(),
+            tunnel: Tunnel::default(),
+            is_in_the_way: false,
+            wrong_fork: None,
+            end: None,
+        }
+    }
+
+    pub fn host(&self) -> &str {
+        &self.members[1].name
+    }
+
+    /// Its host's, with one device for each of the first host's.
+    pub fn pool(&self) -> &Pool {
+        &self.members[1].facts.pool
+    }
+
+    /// `None` until it is granted, and on a host that was lost before that.
+    pub fn grant(&self) -> Option<&Grant> {
+        match &self.lease {
+            Some((_, Some(LeaseAnswer::Granted(grant)))) => Some(grant),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn send(&self, message: ToPart) {
+        self.sender.send(&ToAgent::Part(self.id, message));
+    }
+
+    /// Has ranks started, whose connections lead to the gang's `socket` on this host. Copies of
+    /// their files are kept beside the worker's own, which have this `stem`.
+    pub fn start_ranks(&mut self, order: Value, stem: &Path, socket: PathBuf) {
+        (self.stem, self.tunnel) = (stem.to_owned(), Tunnel::leading_to(socket));
+        self.send(ToPart::StartRanks(order));
+    }
+
+    /// Lets processes on this host start others on the part's, which is `layout.own`.
+    pub fn serve(
+        &mut self,
+        stem: &Path,
+        layout: Layout,
+        variant: Option<String>,
+    ) -> Result<(), Error> {
+        self.tunnel = Tunnel::listening(&process::socket(stem, layout.own))?;
+        self.stem = stem.to_owned();
+        self.send(ToPart::Serve { layout, variant });
+        Ok(())
+    }
+
+    pub fn note_test(&self, test: Option<&str>) {
+        self.send(ToPart::NoteTest(test.map(String::from)));
+    }
+
+    pub fn control(&self, control: Control) {
+        self.send(ToPart::Control(control));
+    }
+
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        self.tunnel.poll_fds()
+    }
+
+    /// Whether [`Self::update`] has something to do that no descriptor will announce.
+    pub fn has_news(&self) -> bool {
+        !self.inbox.borrow().is_empty()
+    }
+
+    /// Takes what its agent has sent, and sends what its tunnel has. `show` gets its processes' output.
+    pub fn update(&mut self, mut show: impl FnMut(Stream, &[u8])) {
+        for message in self.inbox.take() {
+            match message {
+                _ if self.end.is_some() => {}
+                FromPart::Answer(answer) => {
+                    (self.lease.iter_mut()).for_each(|lease| lease.1 = Some(answer.clone()))
+                }
+                FromPart::InTheWay(is_so) => self.is_in_the_way = is_so,
+                FromPart::Tunnel(frame) => self.tunnel.deliver(frame),
+                FromPart::Output(stream, bytes) => show(stream, &bytes.0),
+                FromPart::File {
+                    name,
+                    offset,
+                    bytes,
+                } => {
+                    if let Err(error) = mirror::write_copy(&self.stem, &name, offset, &bytes.0) {
+                        self.end = Some(PartEnd::failed(format!(
+                            "sent a file that cannot be kept: {error}"
+                        )));
+                    }
+                }
+                FromPart::WrongFork(why) => self.wrong_fork = Some(why),
+                FromPart::Ended(end) => self.end = Some(end),
+            }
+        }
+        for frame in self.tunnel.exchange() {
+            self.send(ToPart::Tunnel(frame));
+        }
+        if self.end.is_some() {
+            self.tunnel = Tunnel::default();
+        }
+    }
+}
+
+impl Drop for Part {
+    fn drop(&mut self) {
+        self.send(ToPart::Release);
+    }
+}

@@ -1,0 +1,59 @@
+//! A trial's leases on other hosts, under which its ranks or its roles run there.
+
+use std::path::Path;
+
+use accelrun_core::hosts::Layout;
+use accelrun_hosts::protocol::Control;
+use accelrun_hosts::{Hosts, Part, Routes};
+use accelrun_sys::{Error, poll, readable};
+use nix::poll::PollFd;
+
+pub struct OtherHosts<'a> {
+    pub hosts: &'a mut Hosts,
+    pub parts: Vec<Part>,
+}
+
+impl OtherHosts<'_> {
+    /// Lets the trial's processes start others there. `folder` is the trial's own.
+    pub fn serve(&mut self, folder: &Path) -> Result<Routes, Error> {
+        let stem = folder.join("trial");
+        let routes = Routes::new(&self.parts, &stem);
+        for (own, part) in (1..).zip(&mut self.parts) {
+            part.serve(
+                &stem,
+                Layout {
+                    own,
+                    ..routes.layout.clone()
+                },
+                None,
+            )?;
+        }
+        Ok(routes)
+    }
+
+    pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
+        let tunnels = self.parts.iter().flat_map(Part::poll_fds);
+        self.hosts.fds().map(readable).chain(tunnels)
+    }
+
+    /// Call after every wait. Gives a sentence for each host that is lost from now on.
+    pub fn update(&mut self) -> Vec<String> {
+        let losses = self.hosts.read();
+        self.parts
+            .iter_mut()
+            .for_each(|part| part.update(|_, _| ()));
+        losses
+    }
+
+    /// Ends their processes, and waits until their devices are free.
+    pub fn end(mut self) -> Result<(), Error> {
+        self.parts
+            .iter()
+            .for_each(|part| part.control(Control::Kill));
+        while self.parts.iter().any(|part| part.end.is_none()) {
+            poll(&mut Vec::from_iter(self.poll_fds()), None)?;
+            self.update();
+        }
+        Ok(())
+    }
+}

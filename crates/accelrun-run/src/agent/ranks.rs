@@ -1,0 +1,148 @@
+//! A part that is this host's ranks of a gang. They are started, and forked, as on the first host.
+//!
+//! Their messages pass through a tunnel. What only concerns this host is taken out, or put in, here.
+
+use std::path::Path;
+
+use accelrun_core::scheduling::WorkerId;
+use accelrun_hosts::protocol::{FromPart, PartEnd};
+use accelrun_lease::Ticket;
+use accelrun_sys::tree::Process;
+use accelrun_sys::{Error, resources};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::leases::in_view;
+use crate::context::Context;
+use crate::protocol::worker::{FromWorker, ToWorker};
+use crate::worker::{Exited, Granted, KeeperLauncher, RanksOrder, WorkerSet, contradiction};
+
+/// The first order makes the `workers`, whose files go into `folder`.
+pub fn start(
+    workers: &mut Option<WorkerSet>,
+    context: &Context,
+    (id, folder): (WorkerId, &Path),
+    mut order: RanksOrder,
+    ticket: Ticket,
+) -> Result<(), Error> {
+    let workers = workers.get_or_insert_with(|| {
+        order.options.folder = folder.to_owned();
+        let launcher = KeeperLauncher::new(order.options.command.clone());
+        WorkerSet::new(context, order.options, Box::new(launcher))
+    });
+    workers.environment.common = order.common;
+    let mut start = order.start;
+    start.worker = id;
+    start.devices = in_view(&context.client, &ticket, start.lease.is_none());
+    let variant = start
+        .shape
+        .variant
+        .as_deref()
+        .map(|name| context.settings.variant(name));
+    let variant = variant.transpose().map_err(Error::usage)?;
+    let granted = Granted {
+        ticket,
+        parts: Vec::new(),
+        layout: order.layout,
+    };
+    let worker = workers.start(&start, granted, variant.as_ref(), context)?;
+    worker.link.flush();
+    Ok(())
+}
+
+/// Makes a message of the first host's fit for a rank here.
+pub fn prepare(workers: &mut WorkerSet, id: WorkerId, message: &mut Value) {
+    match ToWorker::deserialize(&*message) {
+        Ok(ToWorker::Begin(first_hosts)) => {
+            let rank = first_hosts.lease.rank.map_or(0, |(rank, _)| rank);
+            if let Some(mut begin) = workers.get(id).and_then(|it| it.begins.get(rank).cloned()) {
+                (begin.data, begin.is_head_start) = (first_hosts.data, first_hosts.is_head_start);
+                *message = json!(ToWorker::Begin(begin.into()));
+            }
+        }
+        // A snapshot may rely on what the handler removes.
+        Ok(ToWorker::CleanUp {}) => workers.forks.forget_all(),
+        _ => {}
+    }
+}
+
+/// What becomes of a rank's message.
+pub enum Heard {
+    PassOn,
+    /// It is about this host's forks.
+    Kept,
+    /// This goes in its place.
+    Instead(FromPart),
+}
+
+pub fn hear(workers: &mut WorkerSet, context: &Context, id: WorkerId, message: &Value) -> Heard {
+    let (Ok(message), Some(worker)) = (FromWorker::deserialize(message), workers.get(id)) else {
+        return Heard::PassOn;
+    };
+    match message {
+        FromWorker::Settled { snapshot, .. } => {
+            workers.settled(id, snapshot);
+            return Heard::Kept;
+        }
+        FromWorker::Unforkable { .. } => workers.forks.distrust(),
+        FromWorker::Seen(seen) => {
+            if let Some(why) = contradiction(&seen, worker, context) {
+                workers.forks.distrust();
+                return Heard::Instead(FromPart::WrongFork(why));
+            }
+        }
+        FromWorker::Ready { pid, .. } => {
+            worker.seen.pid = Some(pid);
+            worker
+                .local_pids()
+                .into_iter()
+                .for_each(resources::offer_to_oom_killer);
+            worker.seen.forbidden_at_start = worker.output.take_evidence().0.forbidden;
+            workers.ready(id);
+        }
+        _ => {}
+    }
+    Heard::PassOn
+}
+
+/// The first host puts the ranks' failures in order by its own clock.
+pub fn shift_clock(message: &mut Value, offset: f64) {
+    for pointer in ["/rank_failed/at", "/rank_exited/at"] {
+        if let Some(at) = message.pointer_mut(pointer) {
+            *at = json!(at.as_f64().unwrap_or(0.0) + offset);
+        }
+    }
+}
+
+/// Takes what the leader has said, which is only that it was forked.
+pub fn hear_leader(workers: &mut WorkerSet, id: WorkerId) {
+    if let Some(worker) = workers.get(id) {
+        worker.link.flush();
+        worker.link.fill();
+        while let Some(message) = worker.link.take() {
+            if let Ok(FromWorker::Forked { keeper }) = message {
+                worker.process.set_root_pid(keeper);
+            }
+        }
+    }
+}
+
+pub fn end(worker: Exited) -> PartEnd {
+    PartEnd {
+        status: worker.status,
+        stacks: worker.stacks.into_parts(),
+        captured: worker.seen.captured,
+        leaks: worker
+            .leaks
+            .iter()
+            .map(|it| it.process.describe())
+            .collect(),
+        survivors: worker
+            .survivors
+            .iter()
+            .flatten()
+            .map(Process::describe)
+            .collect(),
+        ..PartEnd::default()
+    }
+}

@@ -1,0 +1,26 @@
+//! Holds what a fork's frameworks have seen against its lease.
+
+use accelrun_core::model::device::Vendor;
+use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
+use accelrun_core::text::count;
+use accelrun_lease::environment;
+
+use super::handle::Handle;
+use crate::context::Context;
+
+/// Why nothing that this fork has seen of its devices can be trusted.
+pub fn contradiction(seen: &Seen, worker: &Handle, context: &Context) -> Option<String> {
+    let leased = environment::ids(context.pool(), &worker.holder.devices);
+    // A lease of CPUs says nothing about a framework's accelerators.
+    let is_leased = seen.on_host || context.pool().vendor != Vendor::Cpu;
+    let is_fork = worker.forked_from.is_some();
+    (is_fork && is_leased && seen.contradicts(&leased, context.settings.host_devices)).then(|| {
+        format!(
+            "{} {WRONG_FORK}, [{}], but {} {:?}",
+            seen.framework,
+            leased.join(", "),
+            count(seen.count.unwrap_or(0), "device"),
+            seen.uuids,
+        )
+    })
+}

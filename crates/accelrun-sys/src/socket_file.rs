@@ -1,0 +1,21 @@
+//! Unix sockets by path. The kernel takes 107 bytes of one, and a temporary folder's may be longer.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let folder = File::open(path.parent().unwrap_or(path))?;
+    let short = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
+    open(&short.join(path.file_name().unwrap_or_default()))
+}
+
+pub fn listen(path: &Path) -> io::Result<UnixListener> {
+    by_short_path(path, |path| UnixListener::bind(path))
+}
+
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    by_short_path(path, |path| UnixStream::connect(path))
+}
