@@ -84,3 +84,15 @@ def test_the_search_finds_the_pages_own_words_and_shows_them_at_once(visit):
     set_size(page.driver, 390, 600)
     page.search("devices 2, 3")
     assert page.is_in_view(page["tests"]) and page.is_in_view(page["search"])
+
+
+def test_each_device_is_named_with_its_host(visit):
+    report = made_up([{"devices": [*cards(0), "b/sim-nvidia-1"]}, {"devices": cards(1)}])
+    run = report["runs"][0]
+    run["hosts"] = [{"name": name, "pool": run["pool"]} for name in "ab"]
+    page = visit(report)
+    assert [row.partition(" simulated")[0] for row in page.rows("devices")] == [
+        f"device {number} on {host}" for host in "ab" for number in range(2)
+    ]
+    (row,) = page.search("device 1 on b")
+    assert "device 0 on a and device 1 on b" in row

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import textwrap
 
 import pytest
@@ -322,6 +323,51 @@ def test_two_runs_that_list_the_hosts_in_opposite_orders_finish_and_share_no_dev
         holder.process.terminate()
     for run in runs:
         run.wait().expect(0, "8 passed")
+
+
+def test_a_warm_gang_makes_way_for_a_job_that_waits_on_another_host(lab, network):
+    module(
+        lab,
+        """
+        @pytest.mark.accel(hosts=2, ranks=4)
+        @pytest.mark.parametrize("number", range(2000))
+        def test_it(number):
+            fakegpu.note("began")
+            time.sleep(0 if os.path.exists("served") else 0.2)
+        """,
+    )
+    run = network["a"].start_pytest("--accel", network.flag())
+    wait_for(lambda: lab.journal("began"))
+    network["b"].accelrun("exec", "--", "touch", "served").expect(0)
+    assert run.process.poll() is None
+    run.process.terminate()
+
+
+def test_a_tests_ports_are_free_on_every_host(lab, network):
+    hog = """
+        import socket, time
+        taken = [socket.create_server(("", port)) for port in range(20000, 27600, 8)]
+        print("taken", flush=True)
+        time.sleep(600)
+    """
+    hog = network["b"].start(sys.executable, "-c", textwrap.dedent(hog))
+    wait_for(lambda: hog.out)
+    module(
+        lab,
+        """
+        @pytest.mark.parametrize("number", range(3))
+        def test_it(accel, number): socket.create_server(("", accel.ports[0])).close()
+        """,
+    )
+    flags = [network.flag(), "--accel-ranks=2", "--accel-isolate=test"]
+    assert "runs again" not in network["a"].accel(*flags).expect(0, "3 passed").out
+
+
+def test_containers_with_one_lock_folder_and_devices_of_their_own_are_two_hosts(lab, network):
+    network.log_in_with("b", f"export CUDA_VISIBLE_DEVICES=1 ACCELRUN_LOCK_DIR={lab.locks}")
+    module(lab, "def test_it(): assert all_gather(fakegpu.cards()) == ['[0]', '[1]']")
+    own = {"CUDA_VISIBLE_DEVICES": "0", "ACCELRUN_LOCK_DIR": str(lab.locks)}
+    network["a"].accel(network.flag(), "--accel-ranks=2", env=own).expect(0, "1 passed")
 
 
 def test_a_libfabric_pair_talks_over_tcp_between_two_hosts(lab, network):
