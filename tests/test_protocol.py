@@ -66,10 +66,10 @@ def test_each_class_is_in_a_sample_as_a_message_or_a_part_of_one():
 
 
 def test_a_verdicts_optional_fields_may_be_null_or_left_out():
-    nulls = dict.fromkeys(["reports", "skip", "fail", "sections", "excuse", "properties"])
+    nulls = dict.fromkeys(["reports", "skip", "fail", "sections", "xfail_reason", "properties"])
     verdict = to_controller("verdict", id="a", **nulls)
     assert verdict == to_controller("verdict", id="a")
-    assert (verdict.reports, verdict.sections, verdict.excuse) == (None, (), None)
+    assert (verdict.reports, verdict.sections, verdict.xfail_reason) == (None, (), None)
 
 
 def test_an_unknown_field_is_ignored():

@@ -13,7 +13,7 @@
 
 enum { SUCCESS = 0, INVALID = 2, UNSUPPORTED = 3, DENIED = 4, NOT_FOUND = 6, TOO_SMALL = 7 };
 enum { LOST = 15 };
-enum { FIRST_SLICE = 100, MOST_SLICES = 7, MOST_HOLDERS = 256, PATH = 4096, UUID = 48 };
+enum { FIRST_SLICE = 100, MAX_SLICES = 7, MAX_HOLDERS = 256, PATH = 4096, UUID = 48 };
 
 typedef uintptr_t Handle;
 typedef unsigned long long Bytes;
@@ -72,12 +72,12 @@ static int is_running(unsigned pid) {
 }
 
 /* Process 0 stands for an outsider. */
-static unsigned holders(Handle handle, Process found[MOST_HOLDERS]) {
+static unsigned holders(Handle handle, Process found[MAX_HOLDERS]) {
     const char *state = getenv("FAKEGPU_STATE");
     DIR *folder = state ? opendir(state) : NULL;
     if (!folder) return 0;
     unsigned count = 0;
-    for (struct dirent *entry; count < MOST_HOLDERS && (entry = readdir(folder));) {
+    for (struct dirent *entry; count < MAX_HOLDERS && (entry = readdir(folder));) {
         unsigned card, pid;
         if (sscanf(entry->d_name, "memory.%u.%u", &card, &pid) != 2) continue;
         if (card != card_of(handle) || (pid && !is_running(pid))) continue;
@@ -161,7 +161,7 @@ int nvmlDeviceGetMigMode(Handle handle, unsigned *current, unsigned *pending) {
 }
 
 int nvmlDeviceGetMaxMigDeviceCount(Handle handle, unsigned *count) {
-    *count = MOST_SLICES;
+    *count = MAX_SLICES;
     return health(handle);
 }
 
@@ -182,7 +182,7 @@ int nvmlDeviceGetMemoryInfo_v2(Handle handle, Memory *memory) {
     /* Discovery asks once for each card, and later calls are about the memory in use. */
     static unsigned calls;
     if (++calls > setting("FAKEGPU_CARDS")) enter("use");
-    Process found[MOST_HOLDERS];
+    Process found[MAX_HOLDERS];
     Bytes mib = setting("FAKEGPU_MIB") / (is_slice(handle) ? setting("FAKEGPU_SLICES") : 1);
     *memory = (Memory){.version = memory->version, .total = mib << 20};
     memory->reserved = (Bytes)setting("FAKEGPU_RESERVED_MIB") << 20;
@@ -195,7 +195,7 @@ int nvmlDeviceGetMemoryInfo_v2(Handle handle, Memory *memory) {
 /* An outsider is not listed, as a process in another container is not. */
 int nvmlDeviceGetComputeRunningProcesses_v3(Handle handle, unsigned *count, Process *list) {
     if (health(handle)) return LOST;
-    Process found[MOST_HOLDERS];
+    Process found[MAX_HOLDERS];
     unsigned room = *count;
     *count = 0;
     for (unsigned at = holders(handle, found); at--;) {

@@ -16,9 +16,9 @@ pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
 
 /// The end of what a program said, which is where its reason is.
 pub fn tail(text: &str) -> String {
-    const MOST: usize = 600;
+    const MAX: usize = 600;
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let skipped = words.chars().count().saturating_sub(MOST);
+    let skipped = words.chars().count().saturating_sub(MAX);
     let end: String = words.chars().skip(skipped).collect();
     accelrun_core::text::printable(&end)
 }

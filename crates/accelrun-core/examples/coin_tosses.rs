@@ -5,7 +5,7 @@ use accelrun_core::model::need::Count;
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::simulate::replay;
-use accelrun_core::scheduling::{FileId, FunctionId, Limits, Outcome, TestId};
+use accelrun_core::scheduling::{AttemptOutcome, FileId, FunctionId, Limits, TestId};
 use xxhash_rust::xxh3::xxh3_64;
 
 const RUNS: usize = 10_000;
@@ -31,8 +31,8 @@ fn ends_green(run: usize) -> bool {
         tosses += usize::from(test == COIN);
         let is_heads = tosses > 1 && xxh3_64(format!("{run} {tosses}").as_bytes()) % 2 == 1;
         match test != COIN || is_heads {
-            true => (1.0, Outcome::Passed),
-            false => (1.0, Outcome::Failed),
+            true => (1.0, AttemptOutcome::Passed),
+            false => (1.0, AttemptOutcome::Failed),
         }
     };
     let result = replay(shapes, limits, tests.collect(), &[], attempt, 0.1, 0);

@@ -8,7 +8,7 @@ use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::simulate::{Replay, replay};
-use accelrun_core::scheduling::{FileId, FunctionId, Limits, Outcome, PerTest, TestId};
+use accelrun_core::scheduling::{AttemptOutcome, FileId, FunctionId, Limits, PerTest, TestId};
 
 /// One device with room for every worker. `error` is how far history is off, up and down in turn.
 fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f64>) -> Replay {
@@ -34,7 +34,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
             ..Test::unmarked(shape, FileId(file), FunctionId(index))
         });
     }
-    let attempt = |test: TestId| (trace[test.0].1, Outcome::Passed);
+    let attempt = |test: TestId| (trace[test.0].1, AttemptOutcome::Passed);
     let limits = Limits {
         workers,
         ..Limits::default()

@@ -9,7 +9,7 @@ use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::shard::{Item, split};
 use accelrun_core::scheduling::simulate::replay;
-use accelrun_core::scheduling::{FileId, FunctionId, Limits, Outcome, TestId};
+use accelrun_core::scheduling::{AttemptOutcome, FileId, FunctionId, Limits, TestId};
 
 const NODE_DEVICES: usize = 8;
 const START_SECONDS: f64 = 5.0;
@@ -40,7 +40,7 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
             ..Test::unmarked(shape, FileId(file), FunctionId(0))
         })
     });
-    let attempt = |test: TestId| (suite[test.0].1, Outcome::Passed);
+    let attempt = |test: TestId| (suite[test.0].1, AttemptOutcome::Passed);
     let limits = Limits {
         workers: devices,
         per_device: Some(1),

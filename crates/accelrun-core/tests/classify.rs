@@ -2,12 +2,12 @@
 
 use accelrun_core::faults::Extra;
 use accelrun_core::scheduling::classify::*;
-use accelrun_core::scheduling::{Activity, Ending, Outcome, Signs, WorkerState};
+use accelrun_core::scheduling::{Activity, AttemptEnd, AttemptOutcome, Signs, WorkerState};
 
 fn judged(
     reported: Reported,
     change: impl FnOnce(&mut Observed<'static>),
-) -> (Ending, Option<Overruled<'static>>) {
+) -> (AttemptEnd, Option<Overruled<'static>>) {
     let mut seen = Observed {
         reported,
         absent: false,
@@ -46,16 +46,16 @@ fn whatever_more_devices_might_turn_into_a_pass_counts_as_a_skip() {
     ] {
         assert_eq!(
             (ending.outcome, ending.has_run),
-            (Outcome::Skipped, has_run)
+            (AttemptOutcome::Skipped, has_run)
         );
     }
     assert_eq!(
         judged(Reported::Passed, |_| ()),
-        (Ending::of(Outcome::Passed), None)
+        (AttemptEnd::of(AttemptOutcome::Passed), None)
     );
     assert_eq!(
         judged(Reported::Failed, |s| s.absent = true).0.outcome,
-        Outcome::Absent
+        AttemptOutcome::Absent
     );
 }
 
@@ -75,7 +75,10 @@ fn a_poisoned_context_is_the_tests_own_fault_only_if_it_was_healthy_before() {
 #[test]
 fn a_test_that_breaks_its_context_fails_although_it_passed() {
     let (ending, overruled) = judged(Reported::Passed, |s| s.context_is_broken = true);
-    assert_eq!((ending.outcome, ending.failures), (Outcome::Failed, 1));
+    assert_eq!(
+        (ending.outcome, ending.failures),
+        (AttemptOutcome::Failed, 1)
+    );
     assert_eq!(overruled, Some(Overruled::BrokeContext));
 }
 
@@ -84,16 +87,16 @@ fn a_forbidden_line_fails_a_pass_and_costs_the_worker_unless_every_worker_writes
     let own = judged(Reported::Passed, |s| s.forbidden = Some("via TCP"));
     let inherited = judged(Reported::Passed, |s| s.forbidden_at_start = Some("via TCP"));
     for (judged, replace_worker) in [(own, true), (inherited, false)] {
-        let expected = Ending {
+        let expected = AttemptEnd {
             replace_worker,
-            ..Ending::of(Outcome::NoRetry)
+            ..AttemptEnd::of(AttemptOutcome::NoRetry)
         };
         assert_eq!(judged, (expected, Some(Overruled::Forbidden("via TCP"))));
     }
     let (skipped, _) = judged(Reported::Skipped, |s| {
         s.forbidden_at_start = Some("via TCP")
     });
-    assert_eq!(skipped.outcome, Outcome::Skipped);
+    assert_eq!(skipped.outcome, AttemptOutcome::Skipped);
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod common;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use accelrun_core::replay::{Cause, Outcome, Recording, Trial, explain};
+use accelrun_core::replay::{Cause, Recording, Trial, TrialOutcome, explain};
 use accelrun_core::report::{Conditions, HASH_SEED, Invocation, Neighbour, Worker};
 use common::{pool, seeded};
 use proptest::prelude::*;
@@ -49,8 +49,8 @@ fn search(recording: &Recording, mut fails: impl FnMut(&Trial) -> bool) -> (Caus
     let Ok(cause) = explain::<Infallible>(recording, &pool(4), &mut |trial, _| {
         runs += 1;
         Ok(match fails(trial) {
-            true => Outcome::Failed(format!("ValueError: {runs}")),
-            false => Outcome::Passed,
+            true => TrialOutcome::Failed(format!("ValueError: {runs}")),
+            false => TrialOutcome::Passed,
         })
     });
     (cause, runs)

@@ -10,7 +10,9 @@ use accelrun_core::scheduling::history::{Entry, FixtureEntry, History};
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::simulate::{Replay, replay};
-use accelrun_core::scheduling::{FileId, FixtureId, FunctionId, Limits, Outcome, TestId, shard};
+use accelrun_core::scheduling::{
+    AttemptOutcome, FileId, FixtureId, FunctionId, Limits, TestId, shard,
+};
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 
@@ -109,7 +111,7 @@ impl Suite {
             exact: true,
             ..Limits::default()
         };
-        let attempt = |test: TestId| (each[test.0].seconds_each, Outcome::Passed);
+        let attempt = |test: TestId| (each[test.0].seconds_each, AttemptOutcome::Passed);
         let tests = each.iter().enumerate().map(test).collect();
         let result = replay(
             shapes,

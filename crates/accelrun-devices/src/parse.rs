@@ -67,12 +67,12 @@ pub fn pci_address(text: &str) -> Option<String> {
 
 /// The numbers in a list such as `0-3,8`, as written. A range too long to be hardware is refused.
 pub fn ranges(text: &str) -> Option<Vec<u32>> {
-    const MOST: usize = 1 << 16;
+    const MAX: usize = 1 << 16;
     let mut numbers = Vec::new();
     for part in text.split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last) = (digits(first.trim())?, digits(last.trim())?);
-        if last.checked_sub(first)? as usize >= MOST - numbers.len() {
+        if last.checked_sub(first)? as usize >= MAX - numbers.len() {
             return None;
         }
         numbers.extend(first..=last);
@@ -189,12 +189,12 @@ pub fn blocks(text: &str, opens: impl Fn(&str) -> bool) -> Vec<Record> {
 /// or after it, and may start with a bracket themselves, as amd-smi's do.
 pub fn json<T>(text: &str, read: impl Fn(&Value) -> Option<T>) -> Option<T> {
     // Each try may read to the end of the text.
-    const MOST_TRIES: usize = 64;
+    const MAX_TRIES: usize = 64;
     let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
     starts
         .map(|start| text[start..].trim_start_matches([' ', '\t']))
         .filter(|rest| rest.starts_with(['{', '[']))
-        .take(MOST_TRIES)
+        .take(MAX_TRIES)
         .filter_map(|rest| {
             let mut documents = serde_json::Deserializer::from_str(rest).into_iter();
             documents.next()?.ok()

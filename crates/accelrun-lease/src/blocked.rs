@@ -9,7 +9,7 @@ use accelrun_core::text::{count, printable};
 
 use crate::ledger::entry::{Entry, EntryState};
 
-const NAMED_AT_MOST: usize = 3;
+const MAX_NAMED: usize = 3;
 
 #[derive(Debug, Clone)]
 pub struct Blocked {
@@ -40,12 +40,12 @@ impl Blocked {
     ) -> Self {
         let mut causes: Vec<String> = holders
             .iter()
-            .take(NAMED_AT_MOST)
+            .take(MAX_NAMED)
             .map(|entry| entry.describe())
             .collect();
         causes.dedup();
-        if holders.len() > NAMED_AT_MOST {
-            causes.push(count(holders.len() - NAMED_AT_MOST, "more holder"));
+        if holders.len() > MAX_NAMED {
+            causes.push(count(holders.len() - MAX_NAMED, "more holder"));
         }
         let mut used_outside = Vec::new();
         for candidate in &ask.candidates {

@@ -8,7 +8,7 @@ use std::process::{ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use accelrun_core::model::env::{Env, Placement};
-use accelrun_lease::keeper::{self, CommandExit, Ended, Keeper, Launch};
+use accelrun_lease::keeper::{self, CommandExit, Keeper, KeeperExit, Launch};
 use accelrun_lease::{Client, request};
 use accelrun_sys::tree::{self, Process};
 use accelrun_sys::{command, descriptors};
@@ -64,7 +64,7 @@ fn start(client: &Client, script: &str) -> (Keeper, String) {
     (keeper, line)
 }
 
-fn finish(mut keeper: Keeper, spared: &[u32]) -> Ended {
+fn finish(mut keeper: Keeper, spared: &[u32]) -> KeeperExit {
     wait_for(|| keeper.try_finish(spared))
 }
 
@@ -83,7 +83,7 @@ fn a_stopped_keeper_describes_its_tree_and_then_ends_it(client: &Client) {
     send(keeper.pid(), Signal::SIGSTOP);
     keeper.take_stacks(false);
     keeper.end();
-    let Ended { report, stacks, .. } = finish(keeper, &[]);
+    let KeeperExit { report, stacks, .. } = finish(keeper, &[]);
     let starts = format!("pid {child} (");
     let line = stacks.lines().find(|it| it.starts_with(&starts));
     assert!(line.unwrap().ends_with("\\u{1b}[31m 601"), "{stacks}");
@@ -134,9 +134,9 @@ fn children_get_the_old_limit_and_numbers_below_it(client: &Client) {
     let mut crowd = Vec::new();
     for _ in 0..10 {
         crowd.extend((0..30).map(|_| File::open("/dev/null").unwrap()));
-        let (keeper, briefing) = Keeper::expect(request::ports_only(client, "t").unwrap()).unwrap();
-        assert!(briefing.descriptors.iter().all(|fd| fd.as_raw_fd() < 75));
-        drop(briefing);
+        let (keeper, setup) = Keeper::expect(request::ports_only(client, "t").unwrap()).unwrap();
+        assert!(setup.descriptors.iter().all(|fd| fd.as_raw_fd() < 75));
+        drop(setup);
         assert!(finish(keeper, &[]).report.is_none());
     }
     let (keeper, limit) = start(client, "ulimit -Sn");

@@ -11,7 +11,7 @@ use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use accelrun_core::model::env::EnvChange;
-use accelrun_core::model::gang::{MOST_RANKS, SECONDS_AFTER_FAILURE};
+use accelrun_core::model::gang::{MAX_RANKS, SECONDS_AFTER_FAILURE};
 use accelrun_lease::keeper::PASSED_ON;
 use accelrun_sys::Error;
 use accelrun_sys::signals::Signals;
@@ -64,7 +64,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode, Error> {
                 .append(true)
                 .create(true)
                 .open(&gate)
-                .and_then(|it| it.set_len(2 * MOST_RANKS as u64));
+                .and_then(|it| it.set_len(2 * MAX_RANKS as u64));
         }
         let since = statuses[0].map(|_| lead_ended.get_or_insert_with(Instant::now).elapsed());
         if statuses.iter().all(Option::is_some)

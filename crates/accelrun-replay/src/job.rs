@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use accelrun_core::replay::Outcome;
+use accelrun_core::replay::TrialOutcome;
 use accelrun_core::scheduling::classify::Reported;
 use serde::{Deserialize, Serialize};
 
@@ -41,7 +41,7 @@ enum Progress {
 }
 
 /// What the last test came to in all its `ranks`. `ending` says how their processes ended.
-pub fn outcome(progress: &Path, ranks: usize, ending: String) -> Outcome {
+pub fn outcome(progress: &Path, ranks: usize, ending: String) -> TrialOutcome {
     let text = std::fs::read_to_string(progress).unwrap_or_default();
     let (mut began, mut passed) = (0, 0);
     let mut skip = None;
@@ -49,16 +49,18 @@ pub fn outcome(progress: &Path, ranks: usize, ending: String) -> Outcome {
         match line {
             Progress::Began {} => began += 1,
             Progress::Ended { outcome, message } => match outcome {
-                Reported::Failed => return Outcome::Failed(message),
+                Reported::Failed => return TrialOutcome::Failed(message),
                 Reported::Passed => passed += 1,
                 Reported::Skipped | Reported::Xfailed => skip = Some(message),
             },
         }
     }
     match skip {
-        Some(reason) => Outcome::NotRun(format!("it is skipped or expected to fail ({reason})")),
-        None if passed == ranks => Outcome::Passed,
-        None if began > passed => Outcome::Failed(ending),
-        None => Outcome::NotRun(ending),
+        Some(reason) => {
+            TrialOutcome::NotRun(format!("it is skipped or expected to fail ({reason})"))
+        }
+        None if passed == ranks => TrialOutcome::Passed,
+        None if began > passed => TrialOutcome::Failed(ending),
+        None => TrialOutcome::NotRun(ending),
     }
 }

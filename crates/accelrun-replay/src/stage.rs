@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use accelrun_core::allocation::shape::Shape;
-use accelrun_core::replay::{Outcome, Recording, Trial};
+use accelrun_core::replay::{Recording, Trial, TrialOutcome};
 use accelrun_hosts::{Hosts, Part, Wait};
 use accelrun_lease::keeper::{CommandExit, Keeper, Launch, PASSED_ON, lacks_terminal};
 use accelrun_lease::wait::WaitLimit;
@@ -43,7 +43,7 @@ struct Terms {
     deadline: Option<Instant>,
 }
 
-enum Ending {
+enum TrialExit {
     Exit(CommandExit),
     /// By a signal to this process.
     Interrupted(CommandExit),
@@ -63,8 +63,8 @@ impl Stage<'_> {
             deadline: None,
         };
         match self.run(trial, &terms, folder.path())? {
-            Ending::Exit(status) | Ending::Interrupted(status) => Ok(status),
-            Ending::Overdue => Err(Error::failure("the wait for devices ran out")),
+            TrialExit::Exit(status) | TrialExit::Interrupted(status) => Ok(status),
+            TrialExit::Overdue => Err(Error::failure("the wait for devices ran out")),
         }
     }
 
@@ -73,7 +73,7 @@ impl Stage<'_> {
         &mut self,
         trial: &Trial,
         deadline: Instant,
-    ) -> Result<Option<Outcome>, Error> {
+    ) -> Result<Option<TrialOutcome>, Error> {
         let (pool, folder) = (&self.client.pool, scratch()?);
         let terms = Terms {
             shape: trial
@@ -82,10 +82,10 @@ impl Stage<'_> {
             deadline: Some(deadline),
         };
         let ending = match self.run(trial, &terms, folder.path())? {
-            Ending::Overdue if Instant::now() >= deadline => return Ok(None),
-            Ending::Overdue => "it hung, and was ended".to_owned(),
-            Ending::Interrupted(_) => return Err(Error::failure("interrupted")),
-            Ending::Exit(status) => {
+            TrialExit::Overdue if Instant::now() >= deadline => return Ok(None),
+            TrialExit::Overdue => "it hung, and was ended".to_owned(),
+            TrialExit::Interrupted(_) => return Err(Error::failure("interrupted")),
+            TrialExit::Exit(status) => {
                 let output = fs::read(folder.path().join("output")).unwrap_or_default();
                 let output = String::from_utf8_lossy(&output);
                 let error = output
@@ -104,9 +104,9 @@ impl Stage<'_> {
         )))
     }
 
-    fn run(&mut self, trial: &Trial, terms: &Terms, folder: &Path) -> Result<Ending, Error> {
+    fn run(&mut self, trial: &Trial, terms: &Terms, folder: &Path) -> Result<TrialExit, Error> {
         let Some((ticket, parts)) = self.lease(terms)? else {
-            return Ok(Ending::Overdue);
+            return Ok(TrialExit::Overdue);
         };
         let hosts = &mut self.hosts;
         let mut others = OtherHosts { hosts, parts };
@@ -190,7 +190,7 @@ fn wait_for(
     signals: &Signals,
     own_group: bool,
     deadline: Option<Instant>,
-) -> Result<Ending, Error> {
+) -> Result<TrialExit, Error> {
     let mut is_interrupted = false;
     let is_overdue = loop {
         let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
@@ -217,8 +217,8 @@ fn wait_for(
         .report;
     let report = report.ok_or_else(|| Error::failure("the lease's keeper was killed or failed"))?;
     Ok(match (is_interrupted, is_overdue) {
-        (true, _) => Ending::Interrupted(report.status),
-        (false, true) => Ending::Overdue,
-        (false, false) => Ending::Exit(report.status),
+        (true, _) => TrialExit::Interrupted(report.status),
+        (false, true) => TrialExit::Overdue,
+        (false, false) => TrialExit::Exit(report.status),
     })
 }

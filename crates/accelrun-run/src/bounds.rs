@@ -46,7 +46,7 @@ impl Bounds {
     }
 
     /// Whatever number the user gives.
-    pub fn most_workers(&self) -> (usize, String) {
+    pub fn max_workers(&self) -> (usize, String) {
         let most = self.descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_A_WORKER;
         let why = format!("by the limit of {} open files", self.descriptors);
         (usize::try_from(most.max(1)).unwrap_or(usize::MAX), why)

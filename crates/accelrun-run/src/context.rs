@@ -118,9 +118,9 @@ impl Context {
         let wanted = launch.workers.unwrap_or(default);
         let most = self
             .bounds
-            .most_workers()
+            .max_workers()
             .0
-            .min(launch.most_workers.unwrap_or(usize::MAX));
+            .min(launch.max_workers.unwrap_or(usize::MAX));
         Limits {
             workers: wanted.min(most),
             exact: launch.workers.is_some(),
@@ -185,9 +185,9 @@ impl Context {
             .collect(),
             default_workers,
             default_reason: why.to_owned(),
-            host_bound: self.bounds.most_workers(),
+            host_bound: self.bounds.max_workers(),
             memory_limit: room.map(describe_memory),
-            most_workers: Policy::most_workers(pool),
+            max_workers: Policy::max_workers(pool),
             controller,
             lone_rank: self.ranks.controller_variables(self.env()),
             suite: self.rules.clone(),

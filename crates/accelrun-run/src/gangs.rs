@@ -3,7 +3,7 @@
 use accelrun_core::allocation::fit::ImpliedRanks;
 use accelrun_core::hosts::Layout;
 use accelrun_core::model::env::{Env, EnvChange};
-use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS, MPIEXEC, Parent, World};
+use accelrun_core::model::gang::{Gang, Launcher, MAX_RANKS, MPIEXEC, Parent, World};
 use accelrun_lease::{Client, Ticket, request};
 use accelrun_sys::{Error, command};
 
@@ -49,9 +49,9 @@ impl SuiteRanks {
         let refuse = |why| Error::usage(format!("--accel-ranks with --accel-hosts: {why}"));
         ranks.gang().map(Gang::check).transpose().map_err(refuse)?;
         match ranks.gang() {
-            Some(gang) if gang.ranks > MOST_RANKS => {
+            Some(gang) if gang.ranks > MAX_RANKS => {
                 return Err(Error::usage(format!(
-                    "--accel-ranks: a gang has at most {MOST_RANKS} ranks"
+                    "--accel-ranks: a gang has at most {MAX_RANKS} ranks"
                 )));
             }
             Some(gang) if gang.launcher == Launcher::Torch => {

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use accelrun_core::allocation::fit::{Fit, ImpliedRanks};
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::journal::TestName;
-use accelrun_core::model::gang::{Gang, Launcher, MOST_RANKS};
+use accelrun_core::model::gang::{Gang, Launcher, MAX_RANKS};
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::report::QUARANTINED;
@@ -288,7 +288,7 @@ fn implied_ranks(test: &ListedTest, context: &Context) -> ImpliedRanks {
     let suites = context.ranks.implied;
     match test.mpi_ranks {
         Some(ranks) => ImpliedRanks {
-            ranks: Some(ranks.clamp(1, MOST_RANKS)),
+            ranks: Some(ranks.clamp(1, MAX_RANKS)),
             launcher: Launcher::Mpi,
             spans_hosts: false,
         },

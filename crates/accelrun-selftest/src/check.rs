@@ -46,7 +46,7 @@ impl Check {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Outcome {
+pub enum CheckOutcome {
     Passed,
     Failed,
     NotRun,
@@ -54,25 +54,25 @@ pub enum Outcome {
 
 /// A check's outcome, with what was seen or why it was not run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Finding {
-    pub outcome: Outcome,
+pub struct CheckResult {
+    pub outcome: CheckOutcome,
     pub text: String,
 }
 
-impl Finding {
+impl CheckResult {
     pub fn passed(text: impl Into<String>) -> Self {
-        Self::new(Outcome::Passed, text)
+        Self::new(CheckOutcome::Passed, text)
     }
 
     pub fn failed(text: impl Into<String>) -> Self {
-        Self::new(Outcome::Failed, text)
+        Self::new(CheckOutcome::Failed, text)
     }
 
     pub fn not_run(text: impl Into<String>) -> Self {
-        Self::new(Outcome::NotRun, text)
+        Self::new(CheckOutcome::NotRun, text)
     }
 
-    fn new(outcome: Outcome, text: impl Into<String>) -> Self {
+    fn new(outcome: CheckOutcome, text: impl Into<String>) -> Self {
         let text = text.into();
         Self { outcome, text }
     }

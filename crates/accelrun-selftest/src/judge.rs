@@ -9,13 +9,13 @@ use accelrun_core::scheduling::{Cause, Reason};
 use accelrun_core::text::count;
 use accelrun_devices::may_share_uuid;
 
-use crate::check::Finding;
+use crate::check::CheckResult;
 use crate::probe::{Killed, Note, SHARE_MIB, Suite};
 
 /// A check that cannot go on ends with its finding.
-type Judged = Result<Finding, Finding>;
+type Judged = Result<CheckResult, CheckResult>;
 
-pub fn lease(suite: &Suite) -> Finding {
+pub fn lease(suite: &Suite) -> CheckResult {
     settle(|| {
         // A wrong fork is the other check's to report, and its test has been made again.
         let is_discarded = |note: &&Note| note.is_fork && wrong_fork(suite).is_some();
@@ -32,14 +32,14 @@ pub fn lease(suite: &Suite) -> Finding {
             true => "compared by UUID",
             false => "compared only by their number, since no UUID could be matched",
         };
-        Ok(Finding::passed(format!(
+        Ok(CheckResult::passed(format!(
             "each lease showed just its own devices; {} used, {how}",
             count(devices.len(), "device")
         )))
     })
 }
 
-pub fn holders(suite: &Suite, pool: &Pool) -> Finding {
+pub fn holders(suite: &Suite, pool: &Pool) -> CheckResult {
     settle(|| {
         ran(suite, "test_lease")?;
         let holders: Vec<&Note> = suite
@@ -60,62 +60,62 @@ pub fn holders(suite: &Suite, pool: &Pool) -> Finding {
             devices.is_some_and(|(a, b)| a.id != b.id && may_share_uuid(pool.vendor, a, b))
         };
         if let Some((a, _)) = alike.into_iter().find(|&&(a, b)| !is_one_board(a, b)) {
-            return Err(Finding::failed(format!(
+            return Err(CheckResult::failed(format!(
                 "two holders of whole devices both saw {}",
                 a.uuids.join(", ")
             )));
         }
         Ok(match together.first() {
-            None if pool.devices.len() < 2 => Finding::not_run("the pool has one device"),
-            None => Finding::not_run("no two devices were free at the same time"),
+            None if pool.devices.len() < 2 => CheckResult::not_run("the pool has one device"),
+            None => CheckResult::not_run("no two devices were free at the same time"),
             Some((a, _)) if a.uuids.is_empty() => {
-                Finding::not_run("the framework does not tell its devices' UUIDs")
+                CheckResult::not_run("the framework does not tell its devices' UUIDs")
             }
             Some(_) if distinct.is_empty() => {
-                Finding::not_run("the devices share a UUID, as the parts of one board do")
+                CheckResult::not_run("the devices share a UUID, as the parts of one board do")
             }
-            Some(_) => Finding::passed("holders that ran at the same time saw different UUIDs"),
+            Some(_) => CheckResult::passed("holders that ran at the same time saw different UUIDs"),
         })
     })
 }
 
-pub fn fork(suite: &Suite) -> Finding {
+pub fn fork(suite: &Suite) -> CheckResult {
     settle(|| {
         if let Some(warning) = wrong_fork(suite) {
-            return Err(Finding::failed(warning));
+            return Err(CheckResult::failed(warning));
         }
         let forks: Vec<&Note> = suite.notes.iter().filter(|note| note.is_fork).collect();
         forks.iter().try_for_each(|note| saw_its_lease(note))?;
         if forks.is_empty() {
             ran(suite, "test_lease")?;
-            return Err(Finding::not_run(
+            return Err(CheckResult::not_run(
                 "importing the framework left no state that is safe to fork",
             ));
         }
-        Ok(Finding::passed(
+        Ok(CheckResult::passed(
             "workers that were forked after the import each saw their own lease",
         ))
     })
 }
 
-pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> Finding {
+pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> CheckResult {
     settle(|| {
         let version = suite.notes.first().map(|note| note.version.as_str());
         let least @ (major, minor) = first_torch_with_cap(pool.vendor);
         if framework == "torch" && !torch_is_at_least(version, least) {
-            return Err(Finding::not_run(format!(
+            return Err(CheckResult::not_run(format!(
                 "PyTorch takes a cap only from {major}.{minor}"
             )));
         }
         passed(suite, "test_cap")?;
-        Ok(Finding::passed(format!(
+        Ok(CheckResult::passed(format!(
             "under a share of {}, half of that could be had, and more than all of it could not",
             Mib(SHARE_MIB)
         )))
     })
 }
 
-pub fn out_of_memory(suite: &Suite) -> Finding {
+pub fn out_of_memory(suite: &Suite) -> CheckResult {
     settle(|| {
         let test = failed(
             suite,
@@ -128,53 +128,53 @@ pub fn out_of_memory(suite: &Suite) -> Finding {
             .any(|it| it.why.as_deref() == Some(Reason::Without(Cause::DeviceMemory).name()))
             && is_on_a_share(suite)
         {
-            return Err(Finding::failed(format!(
+            return Err(CheckResult::failed(format!(
                 "this was not recognised as a lack of memory, so add it to [faults]: {}",
                 reason(test)
             )));
         }
         passed(suite, "test_after_too_much")?;
-        Ok(Finding::passed(
+        Ok(CheckResult::passed(
             "a test ran out of memory, and the next one passed",
         ))
     })
 }
 
-pub fn sticky_fault(suite: &Suite) -> Finding {
+pub fn sticky_fault(suite: &Suite) -> CheckResult {
     settle(|| {
         failed(suite, "test_fault", "the fault went unnoticed")?;
         passed(suite, "test_after_fault")?;
-        Ok(Finding::passed(
+        Ok(CheckResult::passed(
             "a device-side assert failed its own test, and the next one passed",
         ))
     })
 }
 
-pub fn kill(killed: &Killed) -> Finding {
+pub fn kill(killed: &Killed) -> CheckResult {
     let (device, taken) = (&killed.device, Mib(SHARE_MIB));
     match killed.used {
-        None => Finding::not_run("the driver does not tell how much memory is in use"),
+        None => CheckResult::not_run("the driver does not tell how much memory is in use"),
         // Other jobs on the device may have grown a little meanwhile.
-        Some((before, after)) if after >= before + SHARE_MIB / 2 => Finding::failed(format!(
+        Some((before, after)) if after >= before + SHARE_MIB / 2 => CheckResult::failed(format!(
             "{device} had {before} MiB in use before a holder took {taken}, and {after} MiB once it was killed and its lease had ended"
         )),
-        Some(_) => Finding::passed(format!(
+        Some(_) => CheckResult::passed(format!(
             "the {taken} of a holder that SIGKILL ended was free when its lease ended"
         )),
     }
 }
 
-pub fn ranks(suite: &Suite) -> Finding {
+pub fn ranks(suite: &Suite) -> CheckResult {
     settle(|| {
         let devices = passed(suite, "test_ranks")?.devices.len();
-        Ok(Finding::passed(format!(
+        Ok(CheckResult::passed(format!(
             "two ranks added their numbers up, on {}",
             count(devices, "device")
         )))
     })
 }
 
-fn settle(judge: impl FnOnce() -> Judged) -> Finding {
+fn settle(judge: impl FnOnce() -> Judged) -> CheckResult {
     judge().unwrap_or_else(|finding| finding)
 }
 
@@ -194,7 +194,7 @@ fn is_on_a_share(suite: &Suite) -> bool {
         .all(|device| !device.exclusive)
 }
 
-fn saw_its_lease(note: &Note) -> Result<(), Finding> {
+fn saw_its_lease(note: &Note) -> Result<(), CheckResult> {
     let seen = Seen {
         framework: String::new(),
         count: Some(note.count),
@@ -204,7 +204,7 @@ fn saw_its_lease(note: &Note) -> Result<(), Finding> {
     };
     match seen.contradicts(&note.leased, false) {
         false => Ok(()),
-        true => Err(Finding::failed(format!(
+        true => Err(CheckResult::failed(format!(
             "a holder of [{}] saw {} [{}]",
             note.leased.join(", "),
             count(note.count, "device"),
@@ -214,7 +214,7 @@ fn saw_its_lease(note: &Note) -> Result<(), Finding> {
 }
 
 /// The worst result among a test's cases, unless all were skipped.
-fn ran<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, Finding> {
+fn ran<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, CheckResult> {
     let is_named = |test: &&Test| test.id.split([':', '[']).any(|part| part == name);
     match suite
         .report
@@ -223,27 +223,29 @@ fn ran<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, Finding> {
         .filter(is_named)
         .max_by_key(|test| test.outcome)
     {
-        None => Err(Finding::failed(format!("the run has no result for {name}"))),
-        Some(test) if test.outcome == Outcome::Skipped => Err(Finding::not_run(reason(test))),
+        None => Err(CheckResult::failed(format!(
+            "the run has no result for {name}"
+        ))),
+        Some(test) if test.outcome == Outcome::Skipped => Err(CheckResult::not_run(reason(test))),
         Some(test) => Ok(test),
     }
 }
 
-fn passed<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, Finding> {
+fn passed<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, CheckResult> {
     let test = ran(suite, name)?;
     match test.outcome {
         Outcome::Passed => Ok(test),
-        _ => Err(Finding::failed(format!("{name}: {}", reason(test)))),
+        _ => Err(CheckResult::failed(format!("{name}: {}", reason(test)))),
     }
 }
 
 /// For a test that is meant to fail.
-fn failed<'a>(suite: &'a Suite, name: &str, otherwise: &str) -> Result<&'a Test, Finding> {
+fn failed<'a>(suite: &'a Suite, name: &str, otherwise: &str) -> Result<&'a Test, CheckResult> {
     let test = ran(suite, name)?;
     match test.outcome {
         Outcome::Failed => Ok(test),
-        Outcome::Passed => Err(Finding::failed(otherwise)),
-        _ => Err(Finding::failed(format!("{name}: {}", reason(test)))),
+        Outcome::Passed => Err(CheckResult::failed(otherwise)),
+        _ => Err(CheckResult::failed(format!("{name}: {}", reason(test)))),
     }
 }
 

@@ -12,7 +12,7 @@ use accelrun_devices::Host;
 use accelrun_sys::Error;
 use serde::Serialize;
 
-pub use self::check::{Check, Finding, Outcome};
+pub use self::check::{Check, CheckOutcome, CheckResult};
 use self::probe::Probe;
 pub use self::probe::Python;
 
@@ -30,7 +30,7 @@ pub struct Framework {
 pub struct Checked {
     pub check: Check,
     #[serde(flatten)]
-    pub finding: Finding,
+    pub finding: CheckResult,
 }
 
 /// Those of [`FRAMEWORKS`] that this Python has.
@@ -46,7 +46,7 @@ pub fn run(
     pool: &Pool,
     python: &Python,
 ) -> Result<Framework, Error> {
-    let with = |version, find: &dyn Fn(Check) -> Finding| Framework {
+    let with = |version, find: &dyn Fn(Check) -> CheckResult| Framework {
         name: name.to_owned(),
         version,
         checks: (Check::ALL.map(|check| Checked {
@@ -57,24 +57,24 @@ pub fn run(
     };
     if !is_installed {
         return Ok(with(None, &|_| {
-            Finding::not_run(format!("{name} is not installed for {:?}", python.program))
+            CheckResult::not_run(format!("{name} is not installed for {:?}", python.program))
         }));
     } else if pool.is_fallback() || pool.devices.is_empty() {
         return Ok(with(None, &|_| {
-            Finding::not_run("no accelerator is in view; see `accelrun devices`")
+            CheckResult::not_run("no accelerator is in view; see `accelrun devices`")
         }));
     }
     let probe = Probe::new(name, pool, python)?;
     let suite = match probe.run_suite() {
         Ok(suite) => suite,
-        Err(why) => return Ok(with(None, &|_| Finding::failed(&why))),
+        Err(why) => return Ok(with(None, &|_| CheckResult::failed(&why))),
     };
     let lease = judge::lease(&suite);
     if suite.notes.is_empty() {
         // The framework has not started on any device, so its other errors say nothing more.
         let find = |check| match (check, lease.outcome) {
-            (Check::Lease, _) | (_, Outcome::NotRun) => lease.clone(),
-            _ => Finding::not_run(format!("{name} could not start on a device")),
+            (Check::Lease, _) | (_, CheckOutcome::NotRun) => lease.clone(),
+            _ => CheckResult::not_run(format!("{name} could not start on a device")),
         };
         return Ok(with(None, &find));
     }
@@ -88,7 +88,7 @@ pub fn run(
         Check::StickyFault => judge::sticky_fault(&suite),
         Check::Kill => probe
             .kill_holder(host)
-            .map_or_else(Finding::failed, |it| judge::kill(&it)),
+            .map_or_else(CheckResult::failed, |it| judge::kill(&it)),
         Check::Ranks => judge::ranks(&suite),
     };
     Ok(with(version, &find))

@@ -39,7 +39,7 @@ const PYTEST_FLAGS: [&str; 10] = [
     "--dist=loadgroup",
 ];
 /// More devices than this would show nothing new, and each costs a worker.
-const MOST_HOLDERS: usize = 16;
+const MAX_HOLDERS: usize = 16;
 /// The share that a cap is tried with, and what the killed holder takes.
 pub const SHARE_MIB: u64 = 2048;
 const LAST_WORDS: usize = 600;
@@ -124,7 +124,7 @@ impl<'a> Probe<'a> {
         let plan = json!({
             "framework": framework,
             "vendor": pool.vendor,
-            "holders": pool.devices.len().min(MOST_HOLDERS),
+            "holders": pool.devices.len().min(MAX_HOLDERS),
             "share_mib": SHARE_MIB,
             "largest_mib": pool.devices.iter().filter_map(usable_mib).max(),
             "draws_on_host": pool.devices.iter().any(draws_on_host_memory),
@@ -147,7 +147,7 @@ impl<'a> Probe<'a> {
     }
 
     pub fn run_suite(&self) -> Result<Suite, String> {
-        let workers = self.pool.devices.len().clamp(2, MOST_HOLDERS).to_string();
+        let workers = self.pool.devices.len().clamp(2, MAX_HOLDERS).to_string();
         let mut pytest = self.command(&self.python.program);
         pytest.args([
             "-m",

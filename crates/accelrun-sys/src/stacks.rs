@@ -15,8 +15,8 @@ use crate::tree::Process;
 
 const PY_SPY_DEADLINE: Duration = Duration::from_secs(4);
 const OWN_DUMP_DEADLINE: Duration = Duration::from_secs(1);
-const MOST_PROCESSES: usize = 64;
-const MOST_DUMPS: usize = 16;
+const MAX_PROCESSES: usize = 64;
+const MAX_DUMPS: usize = 16;
 const COMMAND_LINE_BYTES: usize = 2000;
 const DUMP_BYTES: usize = 16 << 10;
 /// For all dumps together.
@@ -42,12 +42,12 @@ pub fn describe(processes: &[Process], has_workers: bool) -> String {
     if processes.is_empty() {
         return "no process was found in /proc\n".into();
     }
-    let (shown, others) = processes.split_at(processes.len().min(MOST_PROCESSES));
+    let (shown, others) = processes.split_at(processes.len().min(MAX_PROCESSES));
     let catches = |it: &&Process| has_workers && catches_dump_signal(it);
     let catching: BTreeSet<u32> = processes.iter().filter(catches).map(|it| it.pid).collect();
     let is_topmost = |it: &&Process| {
         let parent_of = |pid: &u32| Some(processes.iter().find(|it| it.pid == *pid)?.parent);
-        let mut above = std::iter::successors(Some(it.parent), parent_of).take(MOST_PROCESSES);
+        let mut above = std::iter::successors(Some(it.parent), parent_of).take(MAX_PROCESSES);
         catching.contains(&it.pid) && !above.any(|pid| catching.contains(&pid))
     };
     let workers: Vec<&Process> = processes.iter().filter(is_topmost).collect();
@@ -96,7 +96,7 @@ fn examine(processes: &[Process], workers: &[&Process]) -> Vec<Description> {
     let mut found: Vec<Description> = processes.iter().map(at_a_glance).collect();
     let deadline = Instant::now() + PY_SPY_DEADLINE;
     let (sender, findings) = channel();
-    let mut py_spy = std::iter::repeat_n(find_py_spy(), MOST_DUMPS).flatten();
+    let mut py_spy = std::iter::repeat_n(find_py_spy(), MAX_DUMPS).flatten();
     for (index, process) in processes.iter().enumerate() {
         let is_wanted = !workers
             .iter()

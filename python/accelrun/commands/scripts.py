@@ -23,7 +23,7 @@ _SERVERS = pytest.StashKey["Servers"]()
 #: Their imports are known to start no runtime, and to take no notice of the script.
 _SLOW, _QUICK = ("torch", "jax"), ("numpy",)
 #: Each holds its imports in memory.
-_MOST_SERVERS = 2
+_MAX_SERVERS = 2
 #: Words that mean nothing to a shell, and words in single quotes.
 _PLAIN_LINE = re.compile(r"[\w./-]*python[\d.]*( +([\w./=:,+@%-]+|'[^']*'))+ *")
 
@@ -101,7 +101,7 @@ class Servers:
         try:
             server = self._known.pop(key, None) or _Server(python, modules, env, folder)
             self._known[key] = server
-            if len(self._known) > _MOST_SERVERS:
+            if len(self._known) > _MAX_SERVERS:
                 self._known.pop(next(iter(self._known))).close()
             if not server.serves(script):
                 return None

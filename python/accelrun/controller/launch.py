@@ -46,7 +46,7 @@ class Launching:
             method=option.accel_start,
             folder=str(self.folder),
             workers=workers.asked,
-            most_workers=workers.cap,
+            max_workers=workers.cap,
             per_device=option.accel_per_device,
             caches=compile_cache.caches(self._config, option, self.folder),
             suite_variables=compile_cache.suite_variables(self._inherited),

@@ -39,8 +39,8 @@ def amend(events: list[Event], verdict: Verdict) -> None:
         reports[-1].user_properties = [*reports[-1].user_properties, *verdict.properties]
     for report in mark_failure(events, verdict):
         report.sections += verdict.sections
-        if verdict.excuse is not None:
-            report.outcome, report.wasxfail = "skipped", verdict.excuse
+        if verdict.xfail_reason is not None:
+            report.outcome, report.wasxfail = "skipped", verdict.xfail_reason
     if verdict.reruns:
         events[:0] = reruns.after_crashes(verdict.reruns, reports)
 

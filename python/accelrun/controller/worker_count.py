@@ -33,8 +33,8 @@ class WorkerCount:
         reasons = [self._reason] if self._reason else []
         if host.memory_limit is not None and not self.asked and limit > 1:
             reasons.append(f"fewer if they do not fit in {host.memory_limit}")
-        if host.most_workers is not None and host.most_workers < limit:
+        if host.max_workers is not None and host.max_workers < limit:
             text += (
-                f", of which {host.most_workers} can have a device, since each admits one process"
+                f", of which {host.max_workers} can have a device, since each admits one process"
             )
         return f"{text} ({'; '.join(reasons)})" if reasons else text

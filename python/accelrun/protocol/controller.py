@@ -27,7 +27,7 @@ class Launch(Record):
     folder: str
     workers: int | None
     #: pytest-xdist's cap on a number that the user has not given.
-    most_workers: int | None
+    max_workers: int | None
     per_device: int | None
     caches: Caches | None
     #: The variables that the conftests have set.
@@ -168,7 +168,7 @@ class Verdict(Attempt):
     #: For a JUnit file: the other attempts that failed, where it had declared retries.
     retried: Sequence[Attempt] = ()
     #: A failure is to be reported as expected, for this reason.
-    excuse: str | None = None
+    xfail_reason: str | None = None
     #: For the test's entry in a JUnit file.
     properties: Sequence[tuple[str, str]] = ()
 

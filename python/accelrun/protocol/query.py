@@ -64,7 +64,7 @@ class Welcome(Record):
     #: A cgroup's, which may leave room for fewer.
     memory_limit: str | None
     #: The limit where devices admit one process.
-    most_workers: int | None
+    max_workers: int | None
     #: Keeps the controller off the devices.
     controller: EnvChange
     #: Lets it load conftests that expect to be in a rank.

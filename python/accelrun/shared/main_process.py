@@ -51,7 +51,7 @@ class MainProcess:
         """Returns the change that undoes this."""
         undo = self._change_environment(self.welcome.controller)
         early = sorted(RUNTIMES.intersection(sys.modules))
-        if early and self.welcome.most_workers is not None:
+        if early and self.welcome.max_workers is not None:
             text = (
                 f"warning: {', '.join(early)} loaded before accelrun could hide the devices from "
                 "this process; if it has opened a device, no worker can use that device"

@@ -104,7 +104,7 @@ class PolicyMain(MainProcess):
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self) -> Generator[None, object, object]:
-        option, most = self.config.option, self.welcome.most_workers
+        option, most = self.config.option, self.welcome.max_workers
         if self._policy and most and option.numprocesses:
             option.maxprocesses = min(option.maxprocesses or most, most)
             self._note = f"; at most {most} worker{'s' * (most != 1)}: a device admits one process"

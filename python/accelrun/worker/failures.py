@@ -19,7 +19,7 @@ from accelrun.worker.shared_fixtures import SharedFixtures
 
 #: A fault's words stand near one end of a long text.
 _TEXT_ENDS = 4000
-_MOST_ERRORS = 50
+_MAX_ERRORS = 50
 
 
 def ends_of(text: str) -> str:
@@ -68,7 +68,7 @@ class Failures:
         report = yield
         error = call.excinfo and call.excinfo.value
         is_plain_skip = isinstance(error, pytest.skip.Exception) and not error.__context__
-        if error is not None and not is_plain_skip and len(self._noted) < _MOST_ERRORS:
+        if error is not None and not is_plain_skip and len(self._noted) < _MAX_ERRORS:
             failure = _failure(report, error, item.path)
             self._noted.append((report, failure, [*describe(error)]))
             # A conftest may end the process as soon as it sees this report.

@@ -38,7 +38,7 @@ impl TryFrom<String> for Policy {
 
 impl Policy {
     /// How many workers the pool takes, where its devices admit one process.
-    pub fn most_workers(pool: &Pool) -> Option<usize> {
+    pub fn max_workers(pool: &Pool) -> Option<usize> {
         pool.has_exclusive().then_some(pool.devices.len())
     }
 
@@ -50,7 +50,7 @@ impl Policy {
         honours_order: bool,
     ) -> Result<Vec<usize>, String> {
         let (vendor, total) = (pool.vendor, pool.devices.len());
-        if Self::most_workers(pool).is_some_and(|most| worker >= most) {
+        if Self::max_workers(pool).is_some_and(|most| worker >= most) {
             return Err(format!(
                 "worker {worker} has no device: the pool has {pool}, and each admits one process; use at most {}",
                 count(total, "worker")

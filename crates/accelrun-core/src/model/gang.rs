@@ -6,7 +6,7 @@ use super::device::Vendor;
 use super::env::{Env, EnvChange};
 use crate::text::count;
 
-pub const MOST_RANKS: usize = 1024;
+pub const MAX_RANKS: usize = 1024;
 pub const MPIEXEC: &str = "mpiexec";
 /// When one rank has failed, the others have this long to come to the end of the test.
 pub const SECONDS_AFTER_FAILURE: f64 = 10.0;

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::hosts::MAX_HOSTS;
 use crate::known_keys::KnownKeys;
 use crate::model::device::Vendor;
-use crate::model::gang::{Launcher, MOST_RANKS};
+use crate::model::gang::{Launcher, MAX_RANKS};
 use crate::model::gate::{Arch, Capability};
 use crate::model::size::Mib;
 use crate::model::timeout::Timeout;
@@ -249,7 +249,7 @@ fn isolate<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Isolate>, D::E
 }
 
 fn ranks<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {
-    number_in(1..=MOST_RANKS, reader)
+    number_in(1..=MAX_RANKS, reader)
 }
 
 fn hosts<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<usize>, D::Error> {

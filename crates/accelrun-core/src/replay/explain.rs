@@ -5,7 +5,7 @@
 
 use super::cause::Cause;
 use super::recording::Recording;
-use super::trial::{Outcome, Trial};
+use super::trial::{Trial, TrialOutcome};
 use crate::model::device::Pool;
 use crate::report::HASH_SEED;
 use crate::text::count;
@@ -20,7 +20,7 @@ const RUNS_FOR_FLAKY: usize = 20;
 const OTHER_SEEDS: u32 = 3;
 
 /// Makes a trial, which the text describes.
-pub type Run<'a, E> = &'a mut dyn FnMut(&Trial, &str) -> Result<Outcome, E>;
+pub type Run<'a, E> = &'a mut dyn FnMut(&Trial, &str) -> Result<TrialOutcome, E>;
 
 /// A trial, and how it differs from the recording.
 #[derive(Clone)]
@@ -49,13 +49,13 @@ pub fn explain<'a, E>(
     let as_it_ran = Named(Trial::as_it_ran(recording, pool), "as it ran".into());
     match search.make(&as_it_ran)? {
         (_, true) => search.take_away(&as_it_ran),
-        (Outcome::Passed, _) => search.add(&as_it_ran),
-        (Outcome::Failed(how) | Outcome::NotRun(how), _) => Ok(Cause::Unlike(how)),
+        (TrialOutcome::Passed, _) => search.add(&as_it_ran),
+        (TrialOutcome::Failed(how) | TrialOutcome::NotRun(how), _) => Ok(Cause::Unlike(how)),
     }
 }
 
 impl<E> Search<'_, E> {
-    fn make(&mut self, Named(trial, name): &Named) -> Result<(Outcome, bool), E> {
+    fn make(&mut self, Named(trial, name): &Named) -> Result<(TrialOutcome, bool), E> {
         let outcome = (self.run)(trial, name)?;
         let has_failed = outcome.is_like(self.recording.error.as_deref().unwrap_or_default());
         self.made.push((trial.clone(), has_failed));
@@ -67,7 +67,7 @@ impl<E> Search<'_, E> {
     }
 
     fn passes(&mut self, trial: &Named) -> Result<bool, E> {
-        Ok(self.make(trial)?.0 == Outcome::Passed)
+        Ok(self.make(trial)?.0 == TrialOutcome::Passed)
     }
 
     fn differ(&mut self, bad: &Named, good: &Named, pairs: usize) -> Result<bool, E> {

@@ -10,4 +10,4 @@ pub use self::arguments::{Arguments, without_outputs};
 pub use self::cause::Cause;
 pub use self::explain::{Run, explain};
 pub use self::recording::{NotFound, Recording};
-pub use self::trial::{Outcome, Trial};
+pub use self::trial::{Trial, TrialOutcome};

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::hosts::HostList;
 use crate::model::device::Pool;
-use crate::model::gang::MOST_RANKS;
+use crate::model::gang::MAX_RANKS;
 use crate::report::{Invocation, Neighbour, Outcome, Place, Report, Test, Worker};
 use crate::slurm::command::PytestCommand;
 use crate::text::printable;
@@ -69,7 +69,7 @@ impl Recording {
         let worker_at = |place: usize| {
             let is_sound = |it: &&Worker| {
                 it.conditions.gang.is_none_or(|gang| {
-                    (1..=MOST_RANKS).contains(&gang.ranks)
+                    (1..=MAX_RANKS).contains(&gang.ranks)
                         && gang.hosts == it.conditions.host_count()
                         && gang.check().is_ok()
                 })

@@ -22,7 +22,7 @@ pub struct Trial {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Outcome {
+pub enum TrialOutcome {
     Passed,
     /// With the last line of its error.
     Failed(String),
@@ -76,7 +76,7 @@ impl Trial {
     }
 }
 
-impl Outcome {
+impl TrialOutcome {
     /// Whether it is a failure with the same class of exception. Crashes and hangs have none.
     pub fn is_like(&self, error: &str) -> bool {
         static CLASS: LazyLock<Regex> = LazyLock::new(|| {

@@ -4,8 +4,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
+use super::attempt_end::{AttemptEnd, AttemptOutcome};
 use super::batches::Take;
-use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command};
 use super::evidence::Evidence;
 use super::failure_limit::FailureLimit;
@@ -201,7 +201,7 @@ impl Backlog {
     pub fn end_attempt(
         &mut self,
         worker: &mut Worker,
-        ending: Ending,
+        ending: AttemptEnd,
         now: f64,
         out: Out,
     ) -> Option<Running> {
@@ -217,7 +217,7 @@ impl Backlog {
             shape: queue.kind().shape,
             devices: worker.devices().clone(),
             before: match ending.outcome {
-                Outcome::Passed => Rc::default(),
+                AttemptOutcome::Passed => Rc::default(),
                 _ => before.collect(),
             },
             order: running.order,
@@ -284,10 +284,10 @@ impl Backlog {
         &mut self,
         queue: QueueId,
         (worker, devices): (WorkerId, Rc<[usize]>),
-        ending: Ending,
+        ending: AttemptEnd,
         out: Out,
     ) {
-        let mut not_started = Ending::of(Outcome::NotStarted);
+        let mut not_started = AttemptEnd::of(AttemptOutcome::NotStarted);
         // Other signs tell of the worker, and another attempt of each test would show no more.
         not_started.signs.device_memory = ending.signs.device_memory;
         let units = self.queues[queue].drain();

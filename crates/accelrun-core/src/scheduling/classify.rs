@@ -4,7 +4,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::ending::{Ending, Outcome, Signature, Signs};
+use super::attempt_end::{AttemptEnd, AttemptOutcome, Signature, Signs};
 use super::ids::{AttemptId, TestId};
 use super::worker::{Activity, WorkerState};
 use crate::faults::{Extra, Sign, SignTable};
@@ -140,7 +140,7 @@ pub enum Overruled<'a> {
 }
 
 /// The one place that says how an attempt ended: for the scheduler, and for reports.
-pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Reported, Option<Overruled<'a>>) {
+pub fn attempt<'a>(seen: &Observed<'a>) -> (AttemptEnd, Reported, Option<Overruled<'a>>) {
     let has_run = seen.reported != Reported::Skipped && !seen.absent;
     let forbidden = seen
         .forbidden
@@ -151,16 +151,16 @@ pub fn attempt<'a>(seen: &Observed<'a>) -> (Ending, Reported, Option<Overruled<'
     let overruled = overruled.or(seen.ranks_differ.map(Overruled::RanksDiffer));
     let reported = overruled.map_or(seen.reported, |_| Reported::Failed);
     let outcome = match reported {
-        _ if forbidden.is_some() => Outcome::NoRetry,
-        _ if seen.absent => Outcome::Absent,
-        Reported::Failed => Outcome::Failed,
-        Reported::Passed if !seen.has_skips => Outcome::Passed,
-        Reported::Passed | Reported::Skipped | Reported::Xfailed => Outcome::Skipped,
+        _ if forbidden.is_some() => AttemptOutcome::NoRetry,
+        _ if seen.absent => AttemptOutcome::Absent,
+        Reported::Failed => AttemptOutcome::Failed,
+        Reported::Passed if !seen.has_skips => AttemptOutcome::Passed,
+        Reported::Passed | Reported::Skipped | Reported::Xfailed => AttemptOutcome::Skipped,
     };
     let took_forbidden_path = seen.forbidden.is_some() && seen.forbidden_at_start.is_none();
     let is_poisoned = seen.signs.poisoned || seen.context_is_broken;
     let met_bad_device = seen.signs.hardware && !outcome.is_green();
-    let ending = Ending {
+    let ending = AttemptEnd {
         outcome,
         failures: seen.failures.max(overruled.is_some().into()),
         has_run,
@@ -188,20 +188,20 @@ pub fn deciding_rank(ranks: impl Iterator<Item = (Reported, Option<f64>)>) -> us
     first.map_or(0, |(rank, _)| rank)
 }
 
-/// The ending of an attempt whose worker died. `may_retry` is false as for [`Outcome::NoRetry`].
-pub fn crash(signs: Signs, signature: Signature, timed_out: bool, may_retry: bool) -> Ending {
+/// The ending of an attempt whose worker died. `may_retry` is false as for [`AttemptOutcome::NoRetry`].
+pub fn crash(signs: Signs, signature: Signature, timed_out: bool, may_retry: bool) -> AttemptEnd {
     let outcome = match may_retry {
-        true => Outcome::Failed,
-        false => Outcome::NoRetry,
+        true => AttemptOutcome::Failed,
+        false => AttemptOutcome::NoRetry,
     };
-    Ending {
+    AttemptEnd {
         replace_worker: true,
         signs: Signs {
             crashed: !timed_out && may_retry,
             ..signs
         },
         signature,
-        ..Ending::of(outcome)
+        ..AttemptEnd::of(outcome)
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::attempt_end::AttemptEnd;
 use super::deadlines::Deadline;
-use super::ending::Ending;
 use super::evidence::Evidence;
 use super::fixtures::{Fixture, FixtureTime};
 use super::ids::{AttemptId, FileId, PerTest, QueueId, TestId, WorkerId};
@@ -48,7 +48,7 @@ pub enum Event {
     Discard(WorkerId),
     /// The worker has the controller's input, and its start is timed from now: a user who stops
     /// pytest with Ctrl-Z stops only the controller.
-    Briefed(WorkerId),
+    InputSent(WorkerId),
     /// The worker has collected, and can run tests.
     Ready(WorkerId),
     /// The worker is about to tear its test down, and must know which fixtures to keep.
@@ -61,7 +61,7 @@ pub enum Event {
     RankFailed(WorkerId),
     /// The test has ended, and the worker asks its frameworks about it.
     Asking(WorkerId),
-    Finished(WorkerId, Ending),
+    Finished(WorkerId, AttemptEnd),
     /// The worker is ending its session by itself, and the run with it, as after `pytest.exit`.
     Aborted(WorkerId),
     /// pytest has ended in the worker, so only the interpreter's exit is left.
@@ -74,7 +74,7 @@ pub enum Event {
         /// By a signal, which may have been bad luck.
         killed: bool,
         /// For the test that it was running, or the tests that it was started for.
-        ending: Ending,
+        ending: AttemptEnd,
     },
     /// The device at this place is not to be used again. The last one is, unless it cannot be had.
     Withdraw {
@@ -97,7 +97,7 @@ impl Event {
     /// The worker that it is about, which may have gone meanwhile.
     pub(super) fn worker(&self) -> Option<WorkerId> {
         match *self {
-            Self::Briefed(id)
+            Self::InputSent(id)
             | Self::Ready(id)
             | Self::AsksNext(id)
             | Self::Fixture(id, _)

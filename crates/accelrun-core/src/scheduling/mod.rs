@@ -4,11 +4,11 @@
 //! `workers`, the `starts` of new ones, and the `backlog` of tests, with its `queues` and `retries`.
 
 mod aborts;
+mod attempt_end;
 mod backlog;
 mod batches;
 pub mod classify;
 pub mod deadlines;
-mod ending;
 mod event;
 mod evidence;
 mod failed_starts;
@@ -45,7 +45,7 @@ mod worker;
 mod workers;
 
 pub use self::aborts::AbortMeans;
-pub use self::ending::{Ending, Outcome, Signature, Signs};
+pub use self::attempt_end::{AttemptEnd, AttemptOutcome, Signature, Signs};
 pub use self::event::{
     Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Start,
 };

@@ -12,7 +12,7 @@ use crate::model::need::Isolate;
 use crate::model::timeout::Timeout;
 
 /// Every test takes some time, which also makes batches split evenly among very short ones.
-const LEAST_SECONDS: f64 = 0.001;
+const MIN_SECONDS: f64 = 0.001;
 /// A selection is small if it has no more tests than this, and is not known to take longer.
 const SMALL_TESTS: usize = 64;
 pub(super) const SMALL_SECONDS: f64 = 5.0;
@@ -237,7 +237,7 @@ impl Plan {
             .filter_map(known)
             .fold((0, 0.0), |(n, sum), s| (n + 1, sum + s));
         let usual = if count > 0 { sum / count as f64 } else { 1.0 };
-        let seconds = |test| known(test).unwrap_or(usual).max(LEAST_SECONDS);
+        let seconds = |test| known(test).unwrap_or(usual).max(MIN_SECONDS);
         let mut tests_of_file: BTreeMap<FileId, Vec<TestId>> = BTreeMap::new();
         let add = |(id, test): (TestId, &Test)| {
             let of_file = tests_of_file.entry(test.file).or_default();

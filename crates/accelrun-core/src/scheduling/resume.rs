@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::ending::Signature;
+use super::attempt_end::Signature;
 use super::ids::{FixtureId, PerTest, TestId};
 use super::plan::{Sequence, Test};
 

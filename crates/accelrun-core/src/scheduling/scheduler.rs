@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use super::aborts::AbortMeans;
+use super::attempt_end::{AttemptEnd, AttemptOutcome};
 use super::backlog::Backlog;
-use super::ending::{Ending, Outcome};
 use super::event::{Collected, Command, EarlyStart, Event, Start};
 use super::failed_starts::FailedStarts;
 use super::feeder::Feeder;
@@ -98,7 +98,7 @@ impl Scheduler {
                 self.workers[id].expect_rerun(|test| plan.traits(test).reruns, now);
             }
             Event::RankFailed(id) => self.workers[id].note_failed_rank(now),
-            Event::Briefed(id) => self.workers[id].expect_start(now),
+            Event::InputSent(id) => self.workers[id].expect_start(now),
             Event::Asking(id) => self.workers[id].expect_answers(now),
             Event::Finished(id, ending) => self.finished(id, ending),
             Event::Aborted(id) => {
@@ -429,7 +429,7 @@ impl Scheduler {
         worker.id()
     }
 
-    fn finished(&mut self, id: WorkerId, mut ending: Ending) {
+    fn finished(&mut self, id: WorkerId, mut ending: AttemptEnd) {
         ending.replace_worker |= self.workers[id].has_failed_rank();
         let too_large = ending
             .ran_out_of_memory()
@@ -455,12 +455,12 @@ impl Scheduler {
                 .move_to_whole_devices(fixture, &mut self.workers[id]);
         }
         // Its imports alone did not fit beside the others'.
-        if ending.outcome == Outcome::Absent && ending.signs.device_memory {
+        if ending.outcome == AttemptOutcome::Absent && ending.signs.device_memory {
             self.starts
                 .limit(queue, self.workers.serving(queue).count().max(2) - 1);
         }
         // A group would lose its state with its worker, so it is run to its end first.
-        let is_in_group = is_grouped && ending.outcome != Outcome::Absent;
+        let is_in_group = is_grouped && ending.outcome != AttemptOutcome::Absent;
         let is_spent = self.workers[id].is_spent() && !is_in_group;
         // After its last test a worker has torn down its session, and must not set it up again.
         if running.is_last || ending.replace_worker || is_spent {
@@ -468,7 +468,7 @@ impl Scheduler {
         } else {
             self.feeder().feed(id);
         }
-        let may_be_the_lease = ending.outcome == Outcome::Exited
+        let may_be_the_lease = ending.outcome == AttemptOutcome::Exited
             && self.backlog.retries().lacks_verdict(running.test());
         if may_be_the_lease && !self.starts.forgive_exit(queue) {
             let devices = self.workers[id].devices().clone();
@@ -485,7 +485,7 @@ impl Scheduler {
         self.workers[id].fixtures().first_failed(used)
     }
 
-    fn exited(&mut self, id: WorkerId, killed: bool, ending: Ending) {
+    fn exited(&mut self, id: WorkerId, killed: bool, ending: AttemptEnd) {
         let worker = &mut self.workers[id];
         let attempt = (self.backlog).end_attempt(worker, ending, self.now, &mut self.commands);
         self.backlog.put_back(worker);
@@ -548,7 +548,12 @@ impl Scheduler {
 
     /// The queue makes do with the workers that it has. With none, each of its tests has an attempt
     /// that did not start, and the other queues go on.
-    fn start_failed(&mut self, worker: (WorkerId, Rc<[usize]>), queue: QueueId, ending: Ending) {
+    fn start_failed(
+        &mut self,
+        worker: (WorkerId, Rc<[usize]>),
+        queue: QueueId,
+        ending: AttemptEnd,
+    ) {
         let others = self.workers.serving(queue).count();
         self.starts.limit(queue, others.max(1));
         if others == 0 && !self.was_stopped() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::ending::{Ending, Outcome};
+use super::attempt_end::{AttemptEnd, AttemptOutcome};
 use super::event::{Collected, Command, EarlyStart, Event};
 use super::fixtures::{Fixture, FixturePhase, FixtureTime};
 use super::ids::{COLLECTOR, FixtureId, PerTest, TestId, WorkerId};
@@ -37,7 +37,7 @@ pub fn replay(
     limits: Limits,
     tests: PerTest<Test>,
     fixtures: &[(Fixture, f64)],
-    mut attempt: impl FnMut(TestId) -> (f64, Outcome),
+    mut attempt: impl FnMut(TestId) -> (f64, AttemptOutcome),
     start_seconds: f64,
     early: usize,
 ) -> Replay {
@@ -95,7 +95,7 @@ pub fn replay(
                 Command::Run { worker, test, .. } => {
                     let (seconds, outcome) = attempt(test);
                     outcomes.push(outcome);
-                    running.insert(worker, Ending::of(outcome));
+                    running.insert(worker, AttemptEnd::of(outcome));
                     let (held, mut delay) = (held.entry(worker).or_default(), 0.0);
                     let ended = held.iter().filter(|it| !used[test].contains(it));
                     let mut times: Vec<_> =
@@ -121,7 +121,7 @@ pub fn replay(
                     let exited = Event::Exited {
                         worker,
                         killed: false,
-                        ending: Ending::of(Outcome::Passed),
+                        ending: AttemptEnd::of(AttemptOutcome::Passed),
                     };
                     (0.0, exited)
                 }

@@ -12,7 +12,7 @@ use super::ids::WorkerId;
 use crate::model::env::{Env, EnvChange};
 
 /// Each keeps its imports in memory until the run ends.
-const MOST_SNAPSHOTS: usize = 16;
+const MAX_SNAPSHOTS: usize = 16;
 /// The words by which a run's warning of a wrong fork is known.
 pub const WRONG_FORK: &str = "in a forked worker did not see its lease";
 /// Less time in imports than this is not worth a word.
@@ -83,7 +83,7 @@ impl Snapshots {
 
     /// A collector is never forked, since it must see the whole collection happen.
     pub fn choose(&mut self, worker: WorkerId, profile: Profile, is_collector: bool) -> Origin {
-        let mut may_be_template = self.templates.len() < MOST_SNAPSHOTS;
+        let mut may_be_template = self.templates.len() < MAX_SNAPSHOTS;
         if self.method == StartMethod::Spawn {
             return Origin::Spawn;
         }
@@ -355,7 +355,7 @@ mod tests {
                 false,
             ) == Origin::Template
         };
-        assert_eq!((0..100).filter(is_template).count(), MOST_SNAPSHOTS);
+        assert_eq!((0..100).filter(is_template).count(), MAX_SNAPSHOTS);
     }
 
     #[test]

@@ -55,7 +55,7 @@ pub struct Starts {
     expected: Option<Expectation>,
     requests: BTreeMap<QueueId, Request>,
     /// For a queue where a start failed while others worked: how many those were.
-    most_workers: BTreeMap<QueueId, usize>,
+    max_workers: BTreeMap<QueueId, usize>,
     /// Queues in which a worker has called `pytest.exit`.
     exits: BTreeSet<QueueId>,
     last_first_attempt: f64,
@@ -105,7 +105,7 @@ impl Starts {
     }
 
     pub fn limit(&mut self, queue: QueueId, workers: usize) {
-        let most = self.most_workers.entry(queue).or_insert(workers);
+        let most = self.max_workers.entry(queue).or_insert(workers);
         *most = workers.min(*most);
     }
 
@@ -272,7 +272,7 @@ impl Starts {
             }
             (Demand::Urgent, _) if run.queues[queue].has_urgent() => None,
             (Demand::Queued, _) if !run.queues[queue].is_empty() => {
-                self.most_workers.get(&queue).copied()
+                self.max_workers.get(&queue).copied()
             }
             _ => return None,
         };

@@ -52,7 +52,7 @@ pub(super) fn cut_line(line: &str, has_files: bool) -> Result<Vec<String>, Strin
 
 /// What a command that has run amounts to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum CommandOutcome {
     Passed,
     Skipped,
     /// The process at this place in the list was the first to fail.
@@ -61,7 +61,7 @@ pub enum Outcome {
     Unexpected,
 }
 
-impl Outcome {
+impl CommandOutcome {
     /// `statuses` are in the order in which the ranks ended; `None` is a death by a signal.
     pub fn of(statuses: &[Option<i32>], lacks_expected: bool) -> Self {
         let has_failed = |status: &Option<i32>| !matches!(status, Some(0 | SKIP_STATUS));
@@ -93,10 +93,13 @@ mod tests {
 
     #[test]
     fn ranks_fail_if_any_does_and_skip_if_all_do() {
-        let of = Outcome::of;
-        assert_eq!(of(&[Some(77), None, Some(1)], false), Outcome::Failed(1));
-        assert_eq!(of(&[Some(77), Some(77)], true), Outcome::Skipped);
-        assert_eq!(of(&[Some(77), Some(0)], false), Outcome::Passed);
-        assert_eq!(of(&[Some(0)], true), Outcome::Unexpected);
+        let of = CommandOutcome::of;
+        assert_eq!(
+            of(&[Some(77), None, Some(1)], false),
+            CommandOutcome::Failed(1)
+        );
+        assert_eq!(of(&[Some(77), Some(77)], true), CommandOutcome::Skipped);
+        assert_eq!(of(&[Some(77), Some(0)], false), CommandOutcome::Passed);
+        assert_eq!(of(&[Some(0)], true), CommandOutcome::Unexpected);
     }
 }

@@ -8,7 +8,7 @@ pub mod command;
 use std::collections::BTreeMap;
 
 /// A shard that was lost with its node is submitted again, once.
-const MOST_TRIES: usize = 2;
+const MAX_TRIES: usize = 2;
 /// Not a state of Slurm's: neither the queue nor the accounts know the job.
 pub const FORGOTTEN: &str = "FORGOTTEN";
 
@@ -119,7 +119,7 @@ impl ShardJob {
     }
 
     pub fn deserves_another_try(&self) -> bool {
-        self.phase() == Phase::Lost && self.tries < MOST_TRIES
+        self.phase() == Phase::Lost && self.tries < MAX_TRIES
     }
 
     /// Why the job fails the run whatever its tests did, given the exit code in its report.

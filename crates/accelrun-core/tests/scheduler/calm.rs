@@ -2,7 +2,7 @@
 
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::plan::Traits;
-use accelrun_core::scheduling::{Ending, Limits, Outcome, Signs};
+use accelrun_core::scheduling::{AttemptEnd, AttemptOutcome, Limits, Signs};
 
 use crate::common::{devices, pool};
 use crate::world::{self, Attempt, Run, Setup, Spec};
@@ -12,7 +12,7 @@ pub const SHARE: &str = "2 GiB on 1 device";
 pub fn calm(
     devices: usize,
     specs: Vec<Spec>,
-    ending: impl Fn(&Attempt) -> Ending,
+    ending: impl Fn(&Attempt) -> AttemptEnd,
     change: impl FnOnce(&mut Setup),
 ) -> Run {
     let ending = |attempt: &Attempt| Some(ending(attempt));
@@ -51,23 +51,27 @@ pub fn with_traits(mut specs: Vec<Spec>, test: usize, change: fn(&mut Traits)) -
     specs
 }
 
-pub fn passes(_: &Attempt) -> Ending {
-    Ending::of(Outcome::Passed)
+pub fn passes(_: &Attempt) -> AttemptEnd {
+    AttemptEnd::of(AttemptOutcome::Passed)
 }
 
-pub fn passes_unless(condition: bool, outcome: Outcome) -> Ending {
-    Ending::of(if condition { outcome } else { Outcome::Passed })
+pub fn passes_unless(condition: bool, outcome: AttemptOutcome) -> AttemptEnd {
+    AttemptEnd::of(if condition {
+        outcome
+    } else {
+        AttemptOutcome::Passed
+    })
 }
 
-pub fn fails_if(condition: bool, sign: fn(&mut Signs) -> &mut bool) -> Ending {
-    let mut ending = passes_unless(condition, Outcome::Failed);
+pub fn fails_if(condition: bool, sign: fn(&mut Signs) -> &mut bool) -> AttemptEnd {
+    let mut ending = passes_unless(condition, AttemptOutcome::Failed);
     *sign(&mut ending.signs) = condition;
     ending.replace_worker = ending.signs.poisoned || ending.signs.hardware;
     ending
 }
 
-pub fn needs_two(attempt: &Attempt) -> Ending {
-    passes_unless(attempt.devices.len() < 2, Outcome::Failed)
+pub fn needs_two(attempt: &Attempt) -> AttemptEnd {
+    passes_unless(attempt.devices.len() < 2, AttemptOutcome::Failed)
 }
 
 pub fn one_worker(setup: &mut Setup) {

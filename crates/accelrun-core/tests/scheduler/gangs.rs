@@ -1,9 +1,9 @@
 //! What the scheduler does with gangs, and with declared retries.
 
 use accelrun_core::model::gang::{Gang, Launcher};
-use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::AttemptOutcome::*;
 use accelrun_core::scheduling::Reason::*;
-use accelrun_core::scheduling::{Cause, Ending, Outcome, Resolution};
+use accelrun_core::scheduling::{AttemptEnd, AttemptOutcome, Cause, Resolution};
 
 use crate::calm::*;
 use crate::common::devices;
@@ -48,7 +48,7 @@ fn a_gang_runs_no_test_after_one_has_failed() {
 
 #[test]
 fn declared_retries_are_fresh_and_end_at_the_first_pass() {
-    let cases: [(&[Outcome], bool); 4] = [
+    let cases: [(&[AttemptOutcome], bool); 4] = [
         (&[Failed, Passed], true),
         (&[Failed, Skipped, Passed], true),
         (&[Failed, Skipped, Skipped], false),
@@ -56,7 +56,7 @@ fn declared_retries_are_fresh_and_end_at_the_first_pass() {
     ];
     for (outcomes, is_green) in cases {
         let specs = retrying(needing([devices(1)]), 2);
-        let run = calm(1, specs, |a| Ending::of(outcomes[a.tries]), |_| ());
+        let run = calm(1, specs, |a| AttemptEnd::of(outcomes[a.tries]), |_| ());
         assert_eq!(
             run.reasons(0),
             [First, Declared, Declared][..outcomes.len()]

@@ -1,16 +1,18 @@
 //! What the scheduler does on a host with bad devices or little memory.
 
 use accelrun_core::model::need::Need;
-use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::AttemptOutcome::*;
 use accelrun_core::scheduling::Reason::*;
 use accelrun_core::scheduling::history::{Entry, Escalation};
-use accelrun_core::scheduling::{Cause, Ending, Event, Evidence, HostMemory, Resolution, WorkerId};
+use accelrun_core::scheduling::{
+    AttemptEnd, Cause, Event, Evidence, HostMemory, Resolution, WorkerId,
+};
 
 use crate::calm::*;
 use crate::common::devices;
 use crate::world::{Attempt, Run, Setup};
 
-fn hardware_error_if(condition: bool) -> Ending {
+fn hardware_error_if(condition: bool) -> AttemptEnd {
     fails_if(condition, |signs| &mut signs.hardware)
 }
 
@@ -69,7 +71,7 @@ fn a_hardware_error_that_follows_its_test_or_is_skipped_withdraws_nothing() {
     assert_eq!((withdrawn(&run), run.attempts.len()), (vec![], 10));
     let ending = |a: &Attempt| match a.devices == [0] {
         true => hardware_error_if(true),
-        false => Ending::of(Skipped),
+        false => AttemptEnd::of(Skipped),
     };
     assert_eq!(withdrawn(&calm(2, whole(1, 1), ending, |_| ())), [0; 0]);
 }
@@ -81,7 +83,7 @@ fn a_group_on_a_bad_device_runs_again_as_a_whole() {
         .zip(&mut specs)
         .for_each(|(test, spec)| spec.group = Some(test / 3));
     let ending = |a: &Attempt| match a.test % 3 {
-        1.. if a.before.last() != Some(&(a.test - 1)) => Ending::of(Failed),
+        1.. if a.before.last() != Some(&(a.test - 1)) => AttemptEnd::of(Failed),
         place => hardware_error_if(place == 1 && a.devices == [1]),
     };
     let run = calm(4, specs, ending, |_| ());
@@ -136,7 +138,7 @@ fn the_last_device_stays_unless_a_stuck_process_holds_it() {
     let run = calm(
         2,
         whole(4, 1),
-        |_| Ending::of(Passed),
+        |_| AttemptEnd::of(Passed),
         |setup| setup.news = both,
     );
     assert_eq!((withdrawn(&run), run.red()), (vec![0], vec![]));
@@ -145,7 +147,7 @@ fn the_last_device_stays_unless_a_stuck_process_holds_it() {
     let run = calm(
         1,
         needing([devices(1), devices(0)]),
-        |_| Ending::of(Passed),
+        |_| AttemptEnd::of(Passed),
         |setup| setup.news = stuck,
     );
     assert_eq!(run.red(), [0]);
@@ -174,7 +176,7 @@ fn workers_retire_once_they_are_seen_to_use_more_than_there_is() {
     let run = calm(
         4,
         unmarked(200),
-        |_| Ending::of(Passed),
+        |_| AttemptEnd::of(Passed),
         |setup| {
             setup.limits.workers = 32;
             setup.news = vec![(0, memory(1, 400)), (30, memory(32, 1200))];

@@ -1,7 +1,7 @@
 //! In which order tests run.
 
-use accelrun_core::scheduling::Ending;
-use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::AttemptEnd;
+use accelrun_core::scheduling::AttemptOutcome::*;
 use accelrun_core::scheduling::history::Entry;
 
 use crate::calm::*;
@@ -72,7 +72,7 @@ fn history_moves_only_a_test_that_would_end_late() {
         };
         let two_workers = |setup: &mut Setup| setup.limits.workers = 2;
         let specs = (0..600).map(spec).collect();
-        let run = calm(1, specs, |_| Ending::of(Passed), two_workers);
+        let run = calm(1, specs, |_| AttemptEnd::of(Passed), two_workers);
         let long = run.attempts.iter().find(|it| it.test == long_test);
         long.map(|attempt| attempt.before.len()).unwrap()
     };
@@ -84,7 +84,7 @@ fn history_moves_only_a_test_that_would_end_late() {
 fn an_exit_on_the_whole_pool_ends_the_run_once_the_tests_before_it_have_run() {
     let ending = |a: &Attempt| match a.test {
         0 => needs_two(a),
-        test => Ending {
+        test => AttemptEnd {
             replace_worker: test == 1,
             ..passes_unless(test == 1, Exited)
         },

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::need::Need;
 use accelrun_core::model::size::Mib;
-use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::AttemptOutcome::*;
 
 use crate::calm::*;
 use crate::common::devices;

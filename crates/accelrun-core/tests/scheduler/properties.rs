@@ -12,8 +12,8 @@ use accelrun_core::scheduling::history::{Entry, Escalation};
 use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::resume::{EarlierFailure, Resumed};
 use accelrun_core::scheduling::{
-    Cause, Ending, Event, Evidence, Limits, Outcome, Reason, RecheckMode, Resolution, Signature,
-    Signs, TestId, Verdict,
+    AttemptEnd, AttemptOutcome, Cause, Event, Evidence, Limits, Reason, RecheckMode, Resolution,
+    Signature, Signs, TestId, Verdict,
 };
 use proptest::prelude::*;
 use proptest::test_runner::TestRunner;
@@ -29,7 +29,7 @@ struct Case {
     limits: Limits,
     specs: Vec<Spec>,
     seed: u64,
-    outcomes: Vec<Option<Ending>>,
+    outcomes: Vec<Option<AttemptEnd>>,
 }
 
 fn any_spec() -> impl Strategy<Value = Spec> {
@@ -74,8 +74,8 @@ fn any_spec() -> impl Strategy<Value = Spec> {
 }
 
 /// `None` is a crash.
-fn any_ending() -> impl Strategy<Value = Option<Ending>> {
-    use Outcome::*;
+fn any_ending() -> impl Strategy<Value = Option<AttemptEnd>> {
+    use AttemptOutcome::*;
     let outcomes = vec![
         Passed, Passed, Passed, Skipped, Absent, Failed, Failed, Failed, NoRetry,
     ];
@@ -88,7 +88,7 @@ fn any_ending() -> impl Strategy<Value = Option<Ending>> {
     let ending = ending.prop_map(|(outcome, signs, is_other_error)| {
         let [device_memory, host_resource, ordinal, poisoned, hardware] =
             signs.map(|it| it && outcome != Passed);
-        Ending {
+        AttemptEnd {
             signs: Signs {
                 device_memory,
                 host_resource,
@@ -99,7 +99,7 @@ fn any_ending() -> impl Strategy<Value = Option<Ending>> {
             },
             signature: Signature(is_other_error.into()),
             replace_worker: poisoned,
-            ..Ending::of(outcome)
+            ..AttemptEnd::of(outcome)
         }
     });
     prop::option::weighted(0.9, ending)
@@ -237,18 +237,19 @@ fn a_run_stops_once_more_tests_have_crashed_than_it_allows() {
 }
 
 /// Its tests fail only for how accelrun runs them, so that rechecks are made to their end.
-fn sensitive(attempt: &Attempt) -> Option<Ending> {
+fn sensitive(attempt: &Attempt) -> Option<AttemptEnd> {
     let (test, before) = (attempt.test, &attempt.before);
-    let mut ending = Ending::of(Outcome::Failed);
+    let mut ending = AttemptEnd::of(AttemptOutcome::Failed);
     match test % 11 {
         2 if !before.contains(&(test - 1)) => {}
         4 if before.iter().any(|&other| other > test) => {}
         6 if attempt.devices.len() == 1 => {}
         8 if attempt.tries < 2 => {
-            (ending.outcome, ending.signs.device_memory) = (Outcome::Skipped, attempt.tries == 0)
+            (ending.outcome, ending.signs.device_memory) =
+                (AttemptOutcome::Skipped, attempt.tries == 0)
         }
         8 if !before.contains(&(test - 1)) => {}
-        _ => ending = Ending::of(Outcome::Passed),
+        _ => ending = AttemptEnd::of(AttemptOutcome::Passed),
     }
     Some(ending)
 }
@@ -346,7 +347,9 @@ fn a_test_that_has_failed_ends_green_only_with_a_cause_that_its_attempts_show() 
     let check = |run: &Run, _: &Limits| {
         let has_failed = |it: &&Attempt| {
             it.reason != Reason::ForAnother
-                && it.ending.is_some_and(|it| it.outcome == Outcome::Failed)
+                && it
+                    .ending
+                    .is_some_and(|it| it.outcome == AttemptOutcome::Failed)
         };
         // A step that was void when it began or ended can follow its test's verdict.
         let counts = |(id, it): &(usize, &Attempt)| {
@@ -493,7 +496,9 @@ fn gangs_and_declared_retries_lose_no_test_and_earn_each_pass() {
                 let retries = reasons.iter().filter(|&&it| it == Reason::Declared).count();
                 assert!(retries <= 2 || !run.withdrawn.is_empty(), "{reasons:?}");
                 let last = &run.attempts[verdict.attempt.0];
-                let has_passed = last.ending.is_some_and(|it| it.outcome == Outcome::Passed);
+                let has_passed = last
+                    .ending
+                    .is_some_and(|it| it.outcome == AttemptOutcome::Passed);
                 assert!(!is_flaky(&verdict) || (last.reason == Reason::Declared && has_passed));
             }
             run.verdicts.values().any(|it| is_flaky(&it))

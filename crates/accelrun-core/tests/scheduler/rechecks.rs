@@ -1,9 +1,9 @@
 //! What follows from a failure with no known sign.
 
-use accelrun_core::scheduling::Outcome::*;
+use accelrun_core::scheduling::AttemptOutcome::*;
 use accelrun_core::scheduling::Reason::*;
 use accelrun_core::scheduling::history::Escalation;
-use accelrun_core::scheduling::{AttemptId, Cause, Ending, Resolution, Signature};
+use accelrun_core::scheduling::{AttemptEnd, AttemptId, Cause, Resolution, Signature};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::calm::*;
@@ -89,7 +89,7 @@ fn a_failure_is_put_down_to_devices_after_seven_attempts_in_turn() {
 
 #[test]
 fn a_failure_that_comes_again_as_another_error_stays_red() {
-    let ending = |attempt: &Attempt| Ending {
+    let ending = |attempt: &Attempt| AttemptEnd {
         signature: Signature(attempt.tries as u64),
         ..needs_two(attempt)
     };
@@ -136,7 +136,7 @@ fn a_chain_that_was_split_runs_whole_once_and_is_green() {
     }
 }
 
-fn needs_those_before(a: &Attempt) -> Ending {
+fn needs_those_before(a: &Attempt) -> AttemptEnd {
     passes_unless(!a.before.iter().copied().eq(0..a.test), Failed)
 }
 
@@ -236,7 +236,7 @@ fn a_failure_that_may_not_fail_the_run_is_not_rechecked_and_ends_no_recheck() {
 
 #[test]
 fn the_error_of_a_shared_teardown_is_never_set_aside() {
-    let ending = |a: &Attempt| Ending {
+    let ending = |a: &Attempt| AttemptEnd {
         in_shared_teardown: true,
         ..needs_two(a)
     };

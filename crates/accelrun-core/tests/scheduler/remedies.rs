@@ -1,11 +1,11 @@
 //! What follows from a skip, or from a failure with a known sign.
 
 use accelrun_core::model::need::Need;
+use accelrun_core::scheduling::AttemptOutcome::*;
 use accelrun_core::scheduling::Cause::*;
-use accelrun_core::scheduling::Outcome::*;
 use accelrun_core::scheduling::Reason::*;
 use accelrun_core::scheduling::history::Escalation;
-use accelrun_core::scheduling::{AttemptId, Ending, RecheckMode, Resolution};
+use accelrun_core::scheduling::{AttemptEnd, AttemptId, RecheckMode, Resolution};
 
 use crate::calm::*;
 use crate::common::devices;
@@ -25,7 +25,7 @@ fn a_skip_goes_straight_to_a_share_of_every_device() {
 #[test]
 fn what_the_collector_sees_skipped_needs_no_retry_and_never_passes() {
     let specs = with_traits(unmarked(1), 0, |it| it.skips_on_pool = true);
-    let run = calm(2, specs.clone(), |_| Ending::of(Skipped), guessing);
+    let run = calm(2, specs.clone(), |_| AttemptEnd::of(Skipped), guessing);
     assert_eq!(run.reasons(0), [First]);
     let run = calm(
         2,
@@ -50,7 +50,7 @@ fn many_skips_cost_one_more_round_of_starts() {
 
 #[test]
 fn a_suite_that_exits_on_one_device_does_not_cost_a_start_for_each_test() {
-    let ending = |a: &Attempt| Ending {
+    let ending = |a: &Attempt| AttemptEnd {
         replace_worker: a.shape.width() < 2,
         ..passes_unless(a.shape.width() < 2, Exited)
     };
@@ -144,7 +144,7 @@ fn the_mode_chooses_what_runs_again() {
         (RecheckMode::Skips, [1, 2, 2]),
         (RecheckMode::None, [1, 1, 2]),
     ] {
-        let ending = |a: &Attempt| Ending::of([Failed, Skipped, Absent][a.test]);
+        let ending = |a: &Attempt| AttemptEnd::of([Failed, Skipped, Absent][a.test]);
         let run = calm(2, unmarked(3), ending, |it| {
             guessing(it);
             it.recheck = recheck;
@@ -156,7 +156,7 @@ fn the_mode_chooses_what_runs_again() {
 #[test]
 fn a_group_starts_again_with_a_retry_and_what_fails_on_more_devices_is_not_lost() {
     let ending = |a: &Attempt| match (a.test, a.devices.len()) {
-        (2, 1) => Ending::of(Skipped),
+        (2, 1) => AttemptEnd::of(Skipped),
         (test, devices) => passes_unless((test, devices) == (1, 2), Failed),
     };
     let run = calm(2, grouped(unmarked(4)), ending, guessing);

@@ -60,7 +60,7 @@ pub struct Attempt {
     /// How many workers there were as it began.
     pub workers: usize,
     /// What it reported, unless it crashed or was cut short.
-    pub ending: Option<Ending>,
+    pub ending: Option<AttemptEnd>,
 }
 
 pub struct Setup<'a> {
@@ -86,7 +86,7 @@ pub struct Setup<'a> {
     /// Events to send once so many attempts have begun.
     pub news: Vec<(usize, Event)>,
     /// `None` is a crash.
-    pub ending: &'a dyn Fn(&Attempt) -> Option<Ending>,
+    pub ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
     pub can_start: &'a dyn Fn(&Shape) -> bool,
 }
 
@@ -96,7 +96,7 @@ impl<'a> Setup<'a> {
         pool: Pool,
         limits: Limits,
         specs: Vec<Spec>,
-        ending: &'a dyn Fn(&Attempt) -> Option<Ending>,
+        ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
     ) -> Self {
         Self {
             pool,
@@ -620,7 +620,7 @@ impl World<'_> {
                     .green
                     .extend(ending.outcome.is_green().then_some(attempt));
                 self.run.attempts[attempt.0].ending = Some(ending);
-                if ending.outcome == Outcome::Failed
+                if ending.outcome == AttemptOutcome::Failed
                     && self.process(worker).start.shape.gang.is_some()
                 {
                     self.send(Event::RankFailed(worker));

@@ -18,7 +18,7 @@ const PORT_RANGES: [&str; 2] = ["HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_
 
 const FOLDERS: [&str; 2] = ["usr/local/bin", "usr/local/sbin"];
 const MAP: &str = "info -m";
-const MOST_CHIPS_ON_A_CARD: u32 = 16;
+const MAX_CHIPS_ON_A_CARD: u32 = 16;
 /// Names hold blanks and so may values, so a header is read by the names that it can have.
 const COLUMNS: [&str; 6] = [
     "NPU ID",
@@ -169,7 +169,7 @@ fn from_cards(text: &str) -> Option<Vec<Chip>> {
             name: card.text("product name").map(str::to_owned),
             ..Chip::default()
         };
-        chips.extend(vec![chip; count.min(MOST_CHIPS_ON_A_CARD) as usize]);
+        chips.extend(vec![chip; count.min(MAX_CHIPS_ON_A_CARD) as usize]);
     }
     parse::non_empty(chips)
 }

@@ -22,7 +22,7 @@ const SYSFS: &str = "sys/devices/virtual/neuron_device";
 const WIDTH: &str = "lnc";
 /// A chip with this many physical cores joins them in pairs unless told otherwise.
 const PAIRED_CORES: u32 = 8;
-const MOST_CORES: u32 = 64;
+const MAX_CORES: u32 = 64;
 
 pub struct Neuron;
 
@@ -116,7 +116,7 @@ fn sysfs(machine: &Machine, number: u32) -> PathBuf {
 fn inventory(machine: &Machine, chips: Vec<Chip>) -> Inventory {
     let mut inventory = Inventory::default();
     for chip in chips {
-        let Some(count) = chip.cores.filter(|count| (1..=MOST_CORES).contains(count)) else {
+        let Some(count) = chip.cores.filter(|count| (1..=MAX_CORES).contains(count)) else {
             let problem = format!(
                 "Neuron device {} is left out: it gives no cores",
                 chip.number
@@ -154,7 +154,7 @@ fn inventory(machine: &Machine, chips: Vec<Chip>) -> Inventory {
 
 /// An answer in which no chip has cores is no answer.
 fn usable(chips: Vec<Chip>) -> Option<Vec<Chip>> {
-    let has_cores = |chip: &Chip| chip.cores.is_some_and(|n| (1..=MOST_CORES).contains(&n));
+    let has_cores = |chip: &Chip| chip.cores.is_some_and(|n| (1..=MAX_CORES).contains(&n));
     chips.iter().any(has_cores).then_some(chips)
 }
 

@@ -27,7 +27,7 @@ pub struct Launch<'a> {
 }
 
 /// What another process needs in order to become a keeper.
-pub struct Briefing {
+pub struct KeeperSetup {
     /// To run in place of itself, once it has forked the command. The command's id is added.
     pub command: Vec<String>,
     /// The lease's two, and the keeper's socket. It must have them under the same numbers.
@@ -82,7 +82,7 @@ impl Launch<'_> {
     }
 }
 
-impl Briefing {
+impl KeeperSetup {
     pub(super) fn new(handover: &Handover, descriptors: [Inheritable; 3]) -> Result<Self, Error> {
         let binary = tree::own_binary().to_string_lossy().into_owned();
         Ok(Self {

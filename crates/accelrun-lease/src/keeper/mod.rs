@@ -6,7 +6,7 @@ mod owner;
 mod process;
 mod protocol;
 
-pub use self::launch::{Briefing, Launch, lacks_terminal};
+pub use self::launch::{KeeperSetup, Launch, lacks_terminal};
 pub use self::owner::{Keeper, PASSED_ON};
 pub use self::process::main;
-pub use self::protocol::{COMMAND, CommandExit, Ended, KeeperReport, Leak};
+pub use self::protocol::{COMMAND, CommandExit, KeeperExit, KeeperReport, Leak};

@@ -15,9 +15,9 @@ use nix::sys::socket::{MsgFlags, recv, send};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::launch::{Briefing, Launch, hand_over};
+use super::launch::{KeeperSetup, Launch, hand_over};
 use super::protocol::{
-    END, Ended, Handover, INTERRUPT_AND_END, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+    END, Handover, INTERRUPT_AND_END, KeeperExit, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
 };
 use crate::{Error, Ticket};
 
@@ -88,13 +88,13 @@ impl Keeper {
         Ok(Self::new(Some(pid), control, ticket))
     }
 
-    /// For a keeper that another process is to become. If the briefing is dropped unused, this
+    /// For a keeper that another process is to become. If the setup is dropped unused, this
     /// looks like a keeper that was killed.
-    pub fn expect(ticket: Ticket) -> Result<(Self, Briefing), Error> {
+    pub fn expect(ticket: Ticket) -> Result<(Self, KeeperSetup), Error> {
         let (mut handover, control, descriptors) = hand_over(&ticket)?;
         handover.is_forked = true;
-        let briefing = Briefing::new(&handover, descriptors)?;
-        Ok((Self::new(None, control, ticket), briefing))
+        let setup = KeeperSetup::new(&handover, descriptors)?;
+        Ok((Self::new(None, control, ticket), setup))
     }
 
     pub fn set_pid(&mut self, pid: u32) {
@@ -138,7 +138,7 @@ impl Keeper {
         pending.iter().any(|it| it.signal != Signal::SIGWINCH)
     }
 
-    /// Has the whole tree described for [`Ended::stacks`]. That takes the keeper up to 6 s, and
+    /// Has the whole tree described for [`KeeperExit::stacks`]. That takes the keeper up to 6 s, and
     /// comes before any later [`Self::signal`] or [`Self::end`].
     ///
     /// With `command_dumps`, a worker or rank that has a handler for SIGRTMIN + 9 is sent that, and
@@ -163,7 +163,7 @@ impl Keeper {
     /// Waits for the keeper's end. If the keeper was killed there is no report, and its tree now
     /// belongs to the caller. `end_strays` must end that tree, or fail with the survivors; the lease
     /// is given back only if it succeeds.
-    pub fn wait(mut self, end_strays: impl FnOnce() -> Result<(), Vec<Process>>) -> Ended {
+    pub fn wait(mut self, end_strays: impl FnOnce() -> Result<(), Vec<Process>>) -> KeeperExit {
         let _ = BufReader::new(&self.control).read_until(b'\n', &mut self.received);
         let message = self.message();
         let is_anothers_child = match self.pid {
@@ -188,7 +188,7 @@ impl Keeper {
     /// After `None`, call again in some milliseconds, and do not poll the descriptor meanwhile: it
     /// may stay readable. Either the message is not whole, or the keeper was killed and its strays
     /// are not gone yet. Those are all of the caller's descendants but the trees of `spared`.
-    pub fn try_finish(&mut self, spared: &[u32]) -> Option<Ended> {
+    pub fn try_finish(&mut self, spared: &[u32]) -> Option<KeeperExit> {
         if self.lost.is_none() {
             self.receive()?;
             if let Some(message) = self.message() {
@@ -251,11 +251,11 @@ impl Keeper {
     }
 
     /// With no keeper left to do it, dropping the ticket gives the lease back if the tree is gone.
-    fn killed(&mut self, cleared: Result<(), Vec<Process>>) -> Ended {
+    fn killed(&mut self, cleared: Result<(), Vec<Process>>) -> KeeperExit {
         self.ticket.in_use = cleared.is_err();
-        Ended {
+        KeeperExit {
             survivors: cleared.err().unwrap_or_default(),
-            ..Ended::default()
+            ..KeeperExit::default()
         }
     }
 }

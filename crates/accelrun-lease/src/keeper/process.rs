@@ -18,8 +18,8 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
 
 use super::protocol::{
-    COMMAND, CommandExit, END, Ended, Handover, INTERRUPT_AND_END, KeeperReport, LastMessage, Leak,
-    OPEN_GATE, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+    COMMAND, CommandExit, END, Handover, INTERRUPT_AND_END, KeeperExit, KeeperReport, LastMessage,
+    Leak, OPEN_GATE, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
 };
 use crate::Error;
 use crate::ledger::marks;
@@ -108,7 +108,7 @@ fn last_message(
 ) -> LastMessage {
     LastMessage {
         stays: cleared.is_err(),
-        ended: Ended {
+        ended: KeeperExit {
             report: Some(report),
             stacks,
             survivors: cleared.err().unwrap_or_default(),

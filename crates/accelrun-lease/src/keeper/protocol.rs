@@ -63,7 +63,7 @@ pub struct KeeperReport {
 
 /// All that an owner learns at the end.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Ended {
+pub struct KeeperExit {
     /// `None` if the keeper was killed.
     pub report: Option<KeeperReport>,
     /// The tree as it was when stacks were last taken, and empty if they never were.
@@ -75,7 +75,7 @@ pub struct Ended {
 /// One line of JSON, sent once the whole tree is gone or has outlasted SIGKILL.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LastMessage {
-    pub ended: Ended,
+    pub ended: KeeperExit,
     /// The keeper does not exit now, but holds the lease until its tree is gone.
     pub stays: bool,
 }

@@ -10,7 +10,7 @@ use crate::{Blocked, Error};
 
 /// The kernel tells of nothing that outsiders or orphans do, so they are looked at this often.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
-const LOOK_AGAIN_AT_MOST: Duration = Duration::from_secs(2);
+const MAX_LOOK_AGAIN: Duration = Duration::from_secs(2);
 /// In case the waiter ahead never moves, and has no heartbeat by which to tell why.
 const BEHIND_ANOTHER: Duration = Duration::from_secs(5);
 const BUSY_VARIABLE: &str = "ACCELRUN_BUSY_TIMEOUT";
@@ -86,9 +86,7 @@ impl WaitLimit {
             Blocked {
                 by_outsiders: true, ..
             }
-            | Blocked { silent: true, .. } => {
-                Some((waited / 10).clamp(LOOK_AGAIN, LOOK_AGAIN_AT_MOST))
-            }
+            | Blocked { silent: true, .. } => Some((waited / 10).clamp(LOOK_AGAIN, MAX_LOOK_AGAIN)),
             _ => None,
         };
         Ok(left.into_iter().chain(look).min())

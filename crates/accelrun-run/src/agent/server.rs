@@ -10,7 +10,7 @@ use accelrun_hosts::process::SERVER_COMMAND;
 use accelrun_hosts::protocol::PartEnd;
 use accelrun_lease::Ticket;
 use accelrun_lease::environment::{FrameworkOptions, Holder};
-use accelrun_lease::keeper::{Ended, Keeper, Launch};
+use accelrun_lease::keeper::{Keeper, KeeperExit, Launch};
 use accelrun_lease::output::LogFolder;
 use accelrun_sys::tree::Process;
 use accelrun_sys::{Error, socket_file};
@@ -50,7 +50,7 @@ pub fn start(
 }
 
 /// Its runners end with it, and are no leak of a test's.
-pub fn end(ended: Ended) -> PartEnd {
+pub fn end(ended: KeeperExit) -> PartEnd {
     PartEnd {
         status: ended.report.map(|report| report.status),
         stacks: (String::new(), ended.stacks),

@@ -58,7 +58,7 @@ pub struct LaunchOptions {
     pub folder: PathBuf,
     pub workers: Option<usize>,
     /// pytest-xdist's cap on a number that the user has not given.
-    pub most_workers: Option<usize>,
+    pub max_workers: Option<usize>,
     pub per_device: Option<usize>,
     pub caches: Option<Caches>,
     /// The variables that the conftests have set.
@@ -256,7 +256,7 @@ pub struct Playback {
     pub retried: Vec<Playback>,
     /// A failure is to be reported as expected, for this reason.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub excuse: Option<String>,
+    pub xfail_reason: Option<String>,
     /// For the test's entry in a JUnit file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,

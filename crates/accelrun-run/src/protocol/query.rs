@@ -147,7 +147,7 @@ pub struct Welcome {
     /// A cgroup's, which may leave room for fewer.
     pub memory_limit: Option<String>,
     /// The limit where devices admit one process.
-    pub most_workers: Option<usize>,
+    pub max_workers: Option<usize>,
     /// Keeps the controller off the devices.
     pub controller: EnvChange,
     /// Lets it load conftests that expect to be in a rank.

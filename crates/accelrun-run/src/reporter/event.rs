@@ -82,7 +82,7 @@ pub enum RunEvent {
     StartedAnew(String),
     /// In place of the test's attempts and its verdict.
     Reused(TestId, Reused),
-    AttemptEnded(AttemptId, AttemptEnd),
+    AttemptEnded(AttemptId, AttemptReport),
     Verdict {
         verdict: Verdict,
         /// Why it fails, although its attempt passed.
@@ -112,7 +112,7 @@ pub enum RunEvent {
         rank: Option<usize>,
         reports: Span,
     },
-    VariantJudged(Finding),
+    VariantJudged(VariantFinding),
     Aborted(Abort),
     /// pytest is to raise this, once the run has ended.
     Fatal(Refusal),
@@ -123,7 +123,7 @@ pub enum RunEvent {
     DeviceWarning(usize, String),
 }
 
-pub struct AttemptEnd {
+pub struct AttemptReport {
     pub outcome: Reported,
     /// As the worker timed it, if it lived to.
     pub seconds: Option<f64>,
@@ -132,7 +132,7 @@ pub struct AttemptEnd {
     pub details: Details,
 }
 
-impl AttemptEnd {
+impl AttemptReport {
     /// For an attempt that has no reports.
     pub fn failed(why: String) -> Self {
         Self {
@@ -189,7 +189,7 @@ impl Details {
 }
 
 /// What a variant's output showed, over the whole run.
-pub struct Finding {
+pub struct VariantFinding {
     pub variant: String,
     pub is_probe: bool,
     pub holds: bool,

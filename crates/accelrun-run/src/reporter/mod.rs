@@ -19,7 +19,7 @@ use accelrun_core::text::count;
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
 
-pub use self::event::{AttemptEnd, Details, Finding, RunEvent};
+pub use self::event::{AttemptReport, Details, RunEvent, VariantFinding};
 use self::journal::{JournalReporter, PROPERTIES_FILE};
 use self::json::JsonReporter;
 use self::results::Results;

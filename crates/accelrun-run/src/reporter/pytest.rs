@@ -81,7 +81,7 @@ pub fn message(
         &RunEvent::TooFewDevices(test) => ToController::Verdict(Playback {
             id: results.suite.id(test).to_owned(),
             fail: Some("this test needs more devices than are left, since a bad one was withdrawn; accelrun's summary names it".into()),
-            excuse: results.suite.items[test].xfail_reason().map(String::from),
+            xfail_reason: results.suite.items[test].xfail_reason().map(String::from),
             ..Playback::default()
         }),
         RunEvent::Cancelled(Some(test), stacks) if !results.has_verdict(*test) => ToController::Cancelled {
@@ -153,7 +153,7 @@ pub fn playback(verdict: &Verdict, results: &Results, with_retried: bool) -> Pla
         sections: sections.map(|(title, text)| (title.into(), text)).collect(),
         reruns: crashes.collect(),
         retried: (earlier.into_iter().chain(retried).filter(|_| with_retried)).collect(),
-        excuse: item.xfail_reason().map(String::from),
+        xfail_reason: item.xfail_reason().map(String::from),
         ..reports_of(item, attempt)
     }
 }

@@ -13,7 +13,7 @@ use accelrun_core::scheduling::{
 use accelrun_core::settings::Settings;
 
 use super::attempts::{Attempt, Started};
-use super::event::{Details, Finding, RunEvent};
+use super::event::{Details, RunEvent, VariantFinding};
 use super::fixtures::FixtureLog;
 use super::host_news::HostNews;
 use super::overlaps::Overlaps;
@@ -57,7 +57,7 @@ pub struct Results {
     /// The failures of tests whose verdicts were green.
     pub late_failures: BTreeMap<TestId, AttemptId>,
     pub tallies: BTreeMap<String, Tally>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<VariantFinding>,
     /// How many skips had each reason.
     pub skips: BTreeMap<(SkipCause, String), usize>,
     /// Skips that `allow-skips` does not list, as ids and reasons.

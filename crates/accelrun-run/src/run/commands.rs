@@ -1,6 +1,6 @@
 //! Carries out the scheduler's commands.
 
-use accelrun_core::scheduling::{Command, Ending, Event, LeaseRequest, Outcome, Start};
+use accelrun_core::scheduling::{AttemptEnd, AttemptOutcome, Command, Event, LeaseRequest, Start};
 use accelrun_sys::Error;
 
 use super::awaited::Awaited;
@@ -24,7 +24,7 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
                 run.schedule(Event::Exited {
                     worker: start.worker,
                     killed: false,
-                    ending: Ending::of(Outcome::NotStarted),
+                    ending: AttemptEnd::of(AttemptOutcome::NotStarted),
                 });
             }
         }

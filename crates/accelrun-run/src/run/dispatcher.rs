@@ -241,7 +241,7 @@ impl<'a> Dispatcher<'a> {
                 Ok(FromController::WorkerInput { worker, data }) => {
                     if let Some(handle) = self.run.workers.get(WorkerId(worker)) {
                         handle.begin(data);
-                        self.run.schedule(Event::Briefed(WorkerId(worker)));
+                        self.run.schedule(Event::InputSent(WorkerId(worker)));
                     }
                 }
                 Ok(
@@ -427,7 +427,7 @@ impl<'a> Dispatcher<'a> {
     fn exited(&mut self, id: WorkerId) {
         self.read_messages(id);
         self.read_output(id);
-        forking::excuse(&mut self.run, id);
+        forking::restart_if_blameless(&mut self.run, id);
         // One that died while its frameworks were asked has crashed in its test.
         if let Some(finished) = self.awaited.take(id).filter(|it| it.answers.is_some()) {
             endings::finished(&mut self.run, id, finished);

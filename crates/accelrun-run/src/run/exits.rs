@@ -6,7 +6,7 @@ use accelrun_lease::blame;
 use accelrun_sys::tree::Process;
 
 use crate::protocol::Refusal;
-use crate::reporter::{AttemptEnd, RunEvent};
+use crate::reporter::{AttemptReport, RunEvent};
 use crate::suite::Suite;
 use crate::worker::Exited;
 
@@ -15,7 +15,7 @@ pub const OTHER_RANKS: &str = "Ranks";
 const LAST_LINES: usize = 20;
 
 /// The end of the attempt that the worker died in.
-pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
+pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptReport {
     let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
     let mut logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
     let mut end = match worker
@@ -24,12 +24,13 @@ pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptEnd {
         .filter(|_| worker.seen.host_failure.is_none())
     {
         Some((rank, failing)) => {
-            let mut end = AttemptEnd::failed(format!("rank {rank}: {}", failing.failure.message));
+            let mut end =
+                AttemptReport::failed(format!("rank {rank}: {}", failing.failure.message));
             end.details.fail = (end.details.fail.zip(logged.take()))
                 .map(|(line, text)| format!("{line}\n\n{text}"));
             end
         }
-        None => AttemptEnd::failed(format!("{} while running {test}", worker.describe())),
+        None => AttemptReport::failed(format!("{} while running {test}", worker.describe())),
     };
     let sections = [
         ("Failure that was logged before the worker ended", logged),

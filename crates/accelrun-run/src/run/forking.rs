@@ -80,7 +80,7 @@ fn discard_wrong_fork(run: &mut Run, id: WorkerId, why: String) {
 
 /// A worker that has ended is not at fault if it was never forked, or if it had a head start:
 /// its conftests may rely on what the controller's do.
-pub fn excuse(run: &mut Run, id: WorkerId) {
+pub fn restart_if_blameless(run: &mut Run, id: WorkerId) {
     let is_stopping = run
         .scheduler
         .worker_state(id)

@@ -7,7 +7,8 @@ use accelrun_core::scheduling::classify::{self, Exit, Observed, Overruled, Repor
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
-    AttemptId, Collected, Ending, Outcome, PerTest, Signs, TestId, Verdict, WorkerId, WorkerState,
+    AttemptEnd, AttemptId, AttemptOutcome, Collected, PerTest, Signs, TestId, Verdict, WorkerId,
+    WorkerState,
 };
 use accelrun_core::variant::{Evidence, Variant};
 use accelrun_sys::Error;
@@ -20,13 +21,13 @@ use crate::journal::Resumption;
 use crate::protocol::Abort;
 use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
-use crate::reporter::{AttemptEnd, Details, Finding, RunEvent};
+use crate::reporter::{AttemptReport, Details, RunEvent, VariantFinding};
 use crate::suite::Suite;
 use crate::worker::{Account, Cause, Exited, Handle};
 
 /// What matters of an attempt, should it become its test's last.
 #[derive(Default)]
-enum Fate {
+enum AttemptResult {
     #[default]
     Other,
     /// It may have to wait for its variant's proof.
@@ -40,7 +41,7 @@ pub struct Judge {
     suite: Rc<Suite>,
     proofs: Proofs,
     observer: Observer,
-    fates: Vec<Fate>,
+    results: Vec<AttemptResult>,
     has_verdict: PerTest<bool>,
     /// Workers that ended before they were ready, until their output has been shown.
     failed_starts: BTreeMap<WorkerId, Exited>,
@@ -119,7 +120,7 @@ impl Judge {
         finished: Finished,
         host: &mut HostWatch,
         context: &Context,
-    ) -> Option<Ending> {
+    ) -> Option<AttemptEnd> {
         let (evidence, library_log) = worker.output.take_evidence();
         self.weigh(worker.variant.as_deref(), &evidence);
         let WorkerState::Running(running) = state else {
@@ -150,8 +151,12 @@ impl Judge {
         }
         // The device at fault may be another host's.
         signs.hardware &= worker.other_hosts.0.is_empty();
-        let names = worker.link.ranks.as_ref().map(|it| it.roll.names.clone());
-        let account = worker.link.ranks.as_mut().map(|it| it.roll.take_account());
+        let names = worker.link.ranks.as_ref().map(|it| it.states.names.clone());
+        let account = worker
+            .link
+            .ranks
+            .as_mut()
+            .map(|it| it.states.take_account());
         let (rank, other_ranks, refusal) = match account.unwrap_or_default() {
             Account::Nothing => (None, None, None),
             Account::Reported(rank, others) => (Some(rank), others, None),
@@ -210,35 +215,35 @@ impl Judge {
             invalid_ordinal: signs.ordinal,
             lacked_device_memory: signs.device_memory,
         };
-        let end = AttemptEnd {
+        let end = AttemptReport {
             outcome,
             seconds: Some(finished.seconds),
             reports,
             peak_mib,
             details,
         };
-        let fate = if outcome == Reported::Passed {
-            Fate::Passed
+        let result = if outcome == Reported::Passed {
+            AttemptResult::Passed
         } else {
-            Fate::Other
+            AttemptResult::Other
         };
-        self.attempt_ended(running.attempt, end, fate);
+        self.attempt_ended(running.attempt, end, result);
         Some(ending)
     }
 
     /// An attempt has called `pytest.exit`.
-    pub fn aborted(&mut self, attempt: AttemptId, abort: Abort, context: &Context) -> Ending {
+    pub fn aborted(&mut self, attempt: AttemptId, abort: Abort, context: &Context) -> AttemptEnd {
         let texts = Texts {
             skip_reasons: std::slice::from_ref(&abort.text),
             ..Texts::default()
         };
         let signs = self.observer.signs(texts, context);
-        let end = AttemptEnd::failed(format!("pytest.exit: {}", abort.text));
-        self.attempt_ended(attempt, end, Fate::Exited(abort.into()));
-        Ending {
+        let end = AttemptReport::failed(format!("pytest.exit: {}", abort.text));
+        self.attempt_ended(attempt, end, AttemptResult::Exited(abort.into()));
+        AttemptEnd {
             signs,
             replace_worker: true,
-            ..Ending::of(Outcome::Exited)
+            ..AttemptEnd::of(AttemptOutcome::Exited)
         }
     }
 
@@ -250,14 +255,14 @@ impl Judge {
         state: &WorkerState,
         host: &HostWatch,
         context: &Context,
-    ) -> Ending {
+    ) -> AttemptEnd {
         self.weigh(worker.variant.as_deref(), &worker.evidence);
         let is_probe = self.proofs.is_probe(worker.variant.as_deref());
         let exit = classify::exit(state, worker.departure());
         if let Exit::DuringTest(attempt, test) = exit {
             let mut end = exits::crashed_attempt(&worker, self.suite.id(test));
             end.details.signature = Some(worker.signature());
-            self.attempt_ended(attempt, end, Fate::Other);
+            self.attempt_ended(attempt, end, AttemptResult::Other);
         } else {
             let allows_errors = context.settings.allow_exit_errors;
             self.events
@@ -332,23 +337,27 @@ impl Judge {
     pub fn discarded(&mut self, attempt: AttemptId, why: String) {
         self.attempt_ended(
             attempt,
-            AttemptEnd::failed(format!("discarded: {why}")),
-            Fate::Other,
+            AttemptReport::failed(format!("discarded: {why}")),
+            AttemptResult::Other,
         );
     }
 
     pub fn not_started(&mut self, attempt: AttemptId, id: WorkerId) {
         let why = self.failed_start(id);
         let why = why.unwrap_or("its workers called pytest.exit before they came to it".into());
-        self.attempt_ended(attempt, AttemptEnd::failed(why), Fate::NotStarted(id));
+        self.attempt_ended(
+            attempt,
+            AttemptReport::failed(why),
+            AttemptResult::NotStarted(id),
+        );
     }
 
     pub fn verdict(&mut self, verdict: Verdict) {
         self.has_verdict[verdict.test] = true;
         let item = &self.suite.items[verdict.test];
-        match self.fates[verdict.attempt.0] {
-            Fate::Passed if self.proofs.hold(item.variant.as_deref(), verdict) => return,
-            Fate::NotStarted(id) if !item.is_probe => {
+        match self.results[verdict.attempt.0] {
+            AttemptResult::Passed if self.proofs.hold(item.variant.as_deref(), verdict) => return,
+            AttemptResult::NotStarted(id) if !item.is_probe => {
                 let fatal = self
                     .failed_starts
                     .remove(&id)
@@ -375,7 +384,9 @@ impl Judge {
 
     /// Passes that were never proven fail. So does a test with no verdict, unless the run ended early.
     pub fn end(&mut self, ended_early: bool) {
-        if let Some(Fate::Exited(abort)) = self.exit.map(|attempt| &self.fates[attempt.0]) {
+        if let Some(AttemptResult::Exited(abort)) =
+            self.exit.map(|attempt| &self.results[attempt.0])
+        {
             self.events.push(RunEvent::Aborted(Abort::clone(abort)));
         }
         for (verdict, why) in self.proofs.unproven() {
@@ -389,7 +400,7 @@ impl Judge {
             .extend(lost.map(|(test, _)| RunEvent::TestLost(test)));
         for (name, variant, evidence) in self.proofs.iter() {
             let (holds, evidence) = evidence.finding(variant);
-            self.events.push(RunEvent::VariantJudged(Finding {
+            self.events.push(RunEvent::VariantJudged(VariantFinding {
                 variant: name.to_owned(),
                 is_probe: variant.is_probe(),
                 holds,
@@ -402,10 +413,10 @@ impl Judge {
         self.events.push(RunEvent::Verdict { verdict, overruled });
     }
 
-    fn attempt_ended(&mut self, attempt: AttemptId, end: AttemptEnd, fate: Fate) {
-        let known = self.fates.len().max(attempt.0 + 1);
-        self.fates.resize_with(known, Fate::default);
-        self.fates[attempt.0] = fate;
+    fn attempt_ended(&mut self, attempt: AttemptId, end: AttemptReport, result: AttemptResult) {
+        let known = self.results.len().max(attempt.0 + 1);
+        self.results.resize_with(known, AttemptResult::default);
+        self.results[attempt.0] = result;
         self.events.push(RunEvent::AttemptEnded(attempt, end));
     }
 

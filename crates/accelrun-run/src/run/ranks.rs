@@ -15,7 +15,7 @@ pub fn end_if_hopeless(run: &mut Run, id: WorkerId) {
         .workers
         .get(id)
         .filter(|it| !is_stopping && !it.seen.was_killed_by_run)
-        && (worker.link.ranks.as_ref()).is_some_and(|it| it.roll.is_hopeless())
+        && (worker.link.ranks.as_ref()).is_some_and(|it| it.states.is_hopeless())
     {
         worker.kill();
     }
@@ -27,8 +27,8 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     let (suite, is_collector) = (run.judge.suite().clone(), run.scheduler.was_collector(id));
     let is_covered = !is_collector && run.context.ranks.gang().is_some();
     let ranks = run.workers.get(id).and_then(|it| it.link.ranks.as_ref());
-    let names = ranks.map(|it| it.roll.names.clone()).unwrap_or_default();
-    let mut strangers = ranks.into_iter().flat_map(|it| it.roll.strangers());
+    let names = ranks.map(|it| it.states.names.clone()).unwrap_or_default();
+    let mut strangers = ranks.into_iter().flat_map(|it| it.states.strangers());
     let first = strangers
         .next()
         .filter(|(test, _)| !is_covered && !suite.has(test));

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_lease::Ticket;
-use accelrun_lease::keeper::{CommandExit, Ended, KeeperReport};
+use accelrun_lease::keeper::{CommandExit, KeeperExit, KeeperReport};
 use accelrun_sys::{Error, tree};
 use serde_json::{Value, json};
 
@@ -95,13 +95,13 @@ impl Process for Thread {
         self.interrupt();
     }
 
-    fn try_finish(&mut self, _: &[u32]) -> Option<Ended> {
+    fn try_finish(&mut self, _: &[u32]) -> Option<KeeperExit> {
         let status = self.worker.take()?.join().unwrap();
         let leaks = Vec::new();
-        Some(Ended {
+        Some(KeeperExit {
             survivors: Vec::from_iter(tree::Process::own().filter(|_| status == WEDGED)),
             report: Some(KeeperReport { status, leaks }),
-            ..Ended::default()
+            ..KeeperExit::default()
         })
     }
 }

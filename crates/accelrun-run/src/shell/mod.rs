@@ -11,13 +11,13 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::settings::command::Outcome;
+use accelrun_core::settings::command::CommandOutcome;
 use accelrun_core::text::printable;
 use accelrun_lease::keeper::CommandExit;
 use accelrun_sys::Error;
 use serde::{Deserialize, Serialize};
 
-use self::processes::{Ended, Processes};
+use self::processes::{CommandResult, Processes};
 use self::sink::Sink;
 use crate::protocol::worker::Terms;
 
@@ -58,30 +58,30 @@ pub fn main(arguments: &[OsString]) -> Result<(), Error> {
         .map_err(|error| Error::failure(error.to_string()))
 }
 
-fn judge(ended: Ended, terms: &Terms, output: String) -> Verdict {
+fn judge(ended: CommandResult, terms: &Terms, output: String) -> Verdict {
     let code = |(_, status): &(_, CommandExit)| match status {
         CommandExit::Code(code) => Some(*code),
         _ => None,
     };
     let codes: Vec<_> = ended.statuses.iter().map(code).collect();
     let expect = terms.expect.as_deref().filter(|_| !ended.has_matched);
-    let (outcome, message) = match Outcome::of(&codes, expect.is_some()) {
-        Outcome::Passed => (Reported::Passed, String::new()),
-        Outcome::Skipped => {
+    let (outcome, message) = match CommandOutcome::of(&codes, expect.is_some()) {
+        CommandOutcome::Passed => (Reported::Passed, String::new()),
+        CommandOutcome::Skipped => {
             let reason = output
                 .lines()
                 .last()
                 .unwrap_or("the command exited with status 77");
             (Reported::Skipped, reason.to_owned())
         }
-        Outcome::Unexpected => {
+        CommandOutcome::Unexpected => {
             let pattern = printable(expect.unwrap_or_default());
             let message = format!(
                 "the command exited with status 0, but no line of its output matches {pattern}"
             );
             (Reported::Failed, message)
         }
-        Outcome::Failed(first) => {
+        CommandOutcome::Failed(first) => {
             let (who, how) = &ended.statuses[first];
             (Reported::Failed, format!("{who} {how}"))
         }

@@ -38,7 +38,7 @@ bash -c "$1"; s=$?; if [ $s = "$2" ]; then echo >> "$3"; else exit $s; fi"#;
 const LAST_READS: usize = 32;
 
 #[derive(Default)]
-pub struct Ended {
+pub struct CommandResult {
     /// Who has ended and how, in order.
     pub statuses: Vec<(String, CommandExit)>,
     pub has_matched: bool,
@@ -54,7 +54,7 @@ pub struct Processes {
     server: Option<UnixStream>,
     /// Under `mpiexec`: the file of skips, and how many ranks there are.
     skips: Option<(PathBuf, usize)>,
-    ended: Ended,
+    ended: CommandResult,
 }
 
 impl Processes {
@@ -107,7 +107,7 @@ impl Processes {
         Ok(all)
     }
 
-    pub fn wait(mut self, sink: &mut Sink) -> Result<Ended, Error> {
+    pub fn wait(mut self, sink: &mut Sink) -> Result<CommandResult, Error> {
         let children = Signals::catch(&[Signal::SIGCHLD])?;
         let mut deadline = None;
         loop {

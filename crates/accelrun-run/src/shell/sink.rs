@@ -10,7 +10,7 @@ use accelrun_lease::output::Tail;
 use accelrun_sys::Error;
 
 /// A file as stdout is read only if the worker is ended at a deadline, and only its end.
-const MOST_IN_A_FILE: usize = 1 << 20;
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 pub struct Sink {
     stdout: File,
@@ -43,7 +43,7 @@ impl Sink {
         }
         if let Some(length) = &mut self.length {
             *length += bytes.len();
-            if *length > MOST_IN_A_FILE {
+            if *length > MAX_FILE_BYTES {
                 let kept = self.tail.bytes();
                 *length = kept.len();
                 let file = &mut self.stdout;

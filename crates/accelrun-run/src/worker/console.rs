@@ -10,7 +10,7 @@ use nix::libc::PIPE_BUF;
 use nix::poll::{PollFd, PollFlags};
 
 /// Beyond this, workers' pipes are left to fill, so that they wait as plain pytest would.
-const MOST_BYTES: usize = 4 << 20;
+const MAX_BYTES: usize = 4 << 20;
 
 pub struct Console {
     streams: (Stdout, Stderr),
@@ -48,7 +48,7 @@ impl Console {
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes > MOST_BYTES
+        self.bytes > MAX_BYTES
     }
 
     /// Becomes ready when [`Self::flush`] can go on.

@@ -130,8 +130,8 @@ impl Forks {
         leads_gang: bool,
         launch: Launch,
     ) -> Result<(Box<dyn Process>, Birth), Error> {
-        let (keeper, briefing) = Keeper::expect(launch.ticket)?;
-        let [locks, file, control] = briefing.descriptors.each_ref().map(AsFd::as_fd);
+        let (keeper, setup) = Keeper::expect(launch.ticket)?;
+        let [locks, file, control] = setup.descriptors.each_ref().map(AsFd::as_fd);
         let [stdout, stderr] = launch.output.each_ref().map(AsFd::as_fd);
         let request = [locks, file, control, launch.socket.as_fd(), stdout, stderr];
         if descriptors::send(self.standbys[&template].requests.as_fd(), &request).is_err() {
@@ -140,9 +140,9 @@ impl Forks {
         }
         let fork = Fork {
             env,
-            keeper: briefing.command,
+            keeper: setup.command,
             leads_gang,
-            descriptors: briefing.descriptors.each_ref().map(AsRawFd::as_raw_fd),
+            descriptors: setup.descriptors.each_ref().map(AsRawFd::as_raw_fd),
         };
         Ok((Box::new(keeper), Birth::Forked(template, fork)))
     }

@@ -6,7 +6,7 @@ use accelrun_core::report::Conditions;
 use accelrun_core::scheduling::{TestId, WorkerId};
 use accelrun_hosts::protocol::Control;
 use accelrun_lease::environment::Holder;
-use accelrun_lease::keeper::{CommandExit, Ended};
+use accelrun_lease::keeper::{CommandExit, KeeperExit};
 use accelrun_sys::tree;
 
 use super::exited::Exited;
@@ -41,7 +41,7 @@ pub struct Handle {
     pub own_ranks: OwnRanks,
     pub other_hosts: OtherHosts,
     /// The end of its tree on this host, until those on the others have ended too.
-    pub(super) ended: Option<Ended>,
+    pub(super) ended: Option<KeeperExit>,
     /// Each rank's first message, until the controller has given its part of that.
     pub begins: Vec<Begin>,
     pub seen: Seen,
@@ -79,7 +79,7 @@ impl Handle {
         self.link
             .ranks
             .iter_mut()
-            .for_each(|it| it.roll.begin_end());
+            .for_each(|it| it.states.begin_end());
         match self.seen.ended_for {
             Some(Cause::Overdue(deadline)) if deadline.what.may_unwind() => {
                 self.process.interrupt_and_kill();
@@ -110,7 +110,7 @@ impl Handle {
         if self.ended.is_none() {
             self.ended = self.process.try_finish(spared);
             // A gang's leaders all end by themselves once its last rank has.
-            let is_orderly = |ended: &Ended| {
+            let is_orderly = |ended: &KeeperExit| {
                 let status = ended.report.as_ref().map(|it| &it.status);
                 self.link.ranks.is_some() && status == Some(&CommandExit::Code(0))
             };
@@ -142,7 +142,7 @@ impl Handle {
     /// Its interpreters' on this host, once they are ready.
     pub fn pids(&self) -> Vec<u32> {
         match &self.link.ranks {
-            Some(ranks) => ranks.roll.pids(self.own_ranks.numbers.clone()).collect(),
+            Some(ranks) => ranks.states.pids(self.own_ranks.numbers.clone()).collect(),
             None => self.seen.pid.into_iter().collect(),
         }
     }
@@ -180,12 +180,12 @@ impl Handle {
         let was_disk_full = accelrun_sys::files::is_full(self.files.folder());
         last_output::remove(&self.files, &self.own_ranks);
         let survivors = ended.as_ref().map(|it| it.survivors.clone());
-        let Ended { report, stacks, .. } = ended.unwrap_or_default();
+        let KeeperExit { report, stacks, .. } = ended.unwrap_or_default();
         let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
         let losses = self
             .link
             .ranks
-            .map(|it| it.roll.losses())
+            .map(|it| it.states.losses())
             .unwrap_or_default();
         if self.conditions.gang.is_some() {
             self.seen.failing = losses.first_failure().map(|(_, failing)| failing.clone());

@@ -9,7 +9,7 @@ use std::process::Stdio;
 
 use accelrun_core::model::env::Placement;
 use accelrun_lease::Ticket;
-use accelrun_lease::keeper::{self, Ended, Keeper};
+use accelrun_lease::keeper::{self, Keeper, KeeperExit};
 use accelrun_sys::{Error, descriptors};
 use nix::sys::signal::Signal;
 
@@ -51,7 +51,7 @@ pub trait Process {
     fn take_stacks(&self) {}
     /// Call once [`Self::exit_fd`] is ready, and every few milliseconds until it gives `Some`. The
     /// trees of `others` are spared in clearing up after a keeper that was killed.
-    fn try_finish(&mut self, others: &[u32]) -> Option<Ended>;
+    fn try_finish(&mut self, others: &[u32]) -> Option<KeeperExit>;
     /// Leaves it behind with its lease.
     fn abandon(self: Box<Self>) {}
 }
@@ -128,7 +128,7 @@ impl Process for Keeper {
         Keeper::take_stacks(self, true);
     }
 
-    fn try_finish(&mut self, others: &[u32]) -> Option<Ended> {
+    fn try_finish(&mut self, others: &[u32]) -> Option<KeeperExit> {
         Keeper::try_finish(self, others)
     }
 

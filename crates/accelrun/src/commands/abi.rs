@@ -9,7 +9,7 @@ use clap::Args;
 
 use crate::output;
 
-const MOST_SHOWN: usize = 100;
+const MAX_SHOWN: usize = 100;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -44,10 +44,10 @@ fn text(analysis: &Analysis) -> Vec<String> {
     let mut lines: Vec<String> = analysis
         .missing
         .iter()
-        .take(MOST_SHOWN)
+        .take(MAX_SHOWN)
         .flat_map(missing)
         .collect();
-    if let Some(more @ 1..) = analysis.missing.len().checked_sub(MOST_SHOWN) {
+    if let Some(more @ 1..) = analysis.missing.len().checked_sub(MAX_SHOWN) {
         lines.push(format!("and {more} more, which --json lists"));
     }
     lines.extend(analysis.problems.iter().map(|it| format!("problem: {it}")));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use accelrun_core::model::env::Env;
-use accelrun_core::replay::{Cause, Outcome, Trial, explain};
+use accelrun_core::replay::{Cause, Trial, TrialOutcome, explain};
 use accelrun_core::text::printable;
 use accelrun_sys::Error;
 use accelrun_sys::duration::parse_deadline;
@@ -66,7 +66,7 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
     }
     let mut runs = Vec::new();
     // The error is `None` once the time has run out.
-    let mut make = |trial: &Trial, condition: &str| -> Result<Outcome, Option<Error>> {
+    let mut make = |trial: &Trial, condition: &str| -> Result<TrialOutcome, Option<Error>> {
         let outcome = stage
             .try_until(trial, deadline)
             .map_err(Some)?
@@ -105,11 +105,11 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
 }
 
 impl Run {
-    fn new(condition: &str, outcome: &Outcome) -> Self {
+    fn new(condition: &str, outcome: &TrialOutcome) -> Self {
         let (outcome, error) = match outcome {
-            Outcome::Passed => ("passed", None),
-            Outcome::Failed(error) => ("failed", Some(error.clone())),
-            Outcome::NotRun(why) => ("not run", Some(why.clone())),
+            TrialOutcome::Passed => ("passed", None),
+            TrialOutcome::Failed(error) => ("failed", Some(error.clone())),
+            TrialOutcome::NotRun(why) => ("not run", Some(why.clone())),
         };
         let condition = condition.to_owned();
         Self {

@@ -7,7 +7,7 @@ use accelrun_core::model::env::Env;
 use accelrun_core::report::Rig;
 use accelrun_core::text::count;
 use accelrun_lease::Client;
-use accelrun_selftest::{FRAMEWORKS, Framework, Outcome, Python};
+use accelrun_selftest::{CheckOutcome, FRAMEWORKS, Framework, Python};
 use accelrun_sys::Error;
 use accelrun_sys::duration::parse_deadline;
 use clap::Args;
@@ -101,9 +101,9 @@ fn lines(framework: &Framework) -> impl Iterator<Item = String> {
     );
     let checks = framework.checks.iter().map(|it| {
         let outcome = match it.finding.outcome {
-            Outcome::Passed => "passed",
-            Outcome::Failed => "FAILED",
-            Outcome::NotRun => "not run",
+            CheckOutcome::Passed => "passed",
+            CheckOutcome::Failed => "FAILED",
+            CheckOutcome::NotRun => "not run",
         };
         format!("  {outcome:9}{:15}{}", it.check.name(), it.finding.text)
     });
@@ -118,9 +118,12 @@ fn verdict(frameworks: &[Framework], is_simulated: bool, python: &Python) -> Res
             .filter(|it| it.finding.outcome == outcome)
             .count()
     };
-    let why = match with(Outcome::Passed) {
-        _ if with(Outcome::Failed) > 0 => {
-            let error = Error::failure(format!("{} failed", count(with(Outcome::Failed), "check")));
+    let why = match with(CheckOutcome::Passed) {
+        _ if with(CheckOutcome::Failed) > 0 => {
+            let error = Error::failure(format!(
+                "{} failed",
+                count(with(CheckOutcome::Failed), "check")
+            ));
             return Err(
                 error.with_hint("attach the output of `accelrun selftest --json` to a bug report")
             );

@@ -12,7 +12,7 @@ use clap::Args;
 use super::stamp::summary;
 use crate::output;
 
-const MOST_PROBLEMS_SHOWN: usize = 50;
+const MAX_PROBLEMS_SHOWN: usize = 50;
 
 #[derive(Args)]
 #[command(after_help = "\
@@ -26,7 +26,7 @@ pub struct Flags {
 pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let verification = stamp::verify::check(&Project::find()?, &args.folders, env)?;
     if !verification.problems.is_empty() {
-        for problem in verification.problems.iter().take(MOST_PROBLEMS_SHOWN) {
+        for problem in verification.problems.iter().take(MAX_PROBLEMS_SHOWN) {
             output::note(printable(problem));
         }
         let problems = count(verification.problems.len(), "problem");

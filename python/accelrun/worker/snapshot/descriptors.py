@@ -15,7 +15,7 @@ from accelrun.worker.snapshot.watcher import Obstacle
 
 _HARMLESS_DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom", "/dev/tty")
 #: A nameless file's content is held in the snapshot's memory.
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 
 Identity = tuple[int, int]
 
@@ -78,7 +78,7 @@ class OpenFiles:
             or name.startswith(f"/proc/{os.readlink('/proc/self')}/")
             or "\nlock:" in Path(f"/proc/self/fdinfo/{fd}").read_text()
             # A file that is both read and written is a database, as a rule.
-            or (status.st_size > _MOST_BYTES if is_nameless else flags & os.O_ACCMODE == os.O_RDWR)
+            or (status.st_size > _MAX_BYTES if is_nameless else flags & os.O_ACCMODE == os.O_RDWR)
         ):
             return Obstacle(kind="resource", event=f"{name} was open")
         offset = os.lseek(fd, 0, os.SEEK_CUR)

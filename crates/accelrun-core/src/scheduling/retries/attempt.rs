@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::verdict::{Cause, Reason};
-use crate::scheduling::ending::{Ending, Outcome};
+use crate::scheduling::attempt_end::{AttemptEnd, AttemptOutcome};
 use crate::scheduling::ids::{AttemptId, TestId};
 use crate::scheduling::plan::Plan;
 use crate::scheduling::shapes::{ShapeId, Shapes};
@@ -13,7 +13,7 @@ use crate::scheduling::trail::Order;
 pub struct Attempt {
     pub id: AttemptId,
     pub test: TestId,
-    pub ending: Ending,
+    pub ending: AttemptEnd,
     pub shape: ShapeId,
     /// Places in the pool, in the order in which the test numbered them.
     pub devices: Rc<[usize]>,
@@ -30,7 +30,7 @@ impl Attempt {
     }
 
     pub fn is_failure(&self) -> bool {
-        self.ending.outcome == Outcome::Failed
+        self.ending.outcome == AttemptOutcome::Failed
     }
 
     /// Whether its size was a guess, and more devices are to be had.

@@ -6,7 +6,7 @@ use super::recheck::{Progress, Recheck};
 use super::remedies;
 use super::state::{Held, Retries, Status};
 use super::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
-use crate::scheduling::ending::Outcome;
+use crate::scheduling::attempt_end::AttemptOutcome;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, TestId};
 use crate::scheduling::plan::Plan;
@@ -134,7 +134,7 @@ impl<'a> Decider<'a> {
 
     /// What the test had when it failed in an earlier try. Its pass says little without that.
     fn as_before(&mut self, pass: &Attempt) -> Option<Condition> {
-        let (test, is_pass) = (pass.test, pass.ending.outcome == Outcome::Passed);
+        let (test, is_pass) = (pass.test, pass.ending.outcome == AttemptOutcome::Passed);
         let failure = self.known.earlier_failures.remove(&test)?;
         let condition = Condition::of(test, failure.before, pass.shape, self.plan, self.shapes);
         // A test of a group has just had its group's earlier tests.
@@ -172,10 +172,12 @@ impl<'a> Decider<'a> {
     fn judge_declared(&mut self, attempt: Attempt) {
         let held = &self.known.held[&attempt.test];
         match (attempt.ending.outcome, held.set_aside) {
-            (Outcome::Passed, Some((cause @ Cause::PoisonedContext, failure))) => {
+            (AttemptOutcome::Passed, Some((cause @ Cause::PoisonedContext, failure))) => {
                 self.settle(&attempt, Resolution::SetAside(cause, failure))
             }
-            (Outcome::Passed, _) => self.settle(&attempt, Resolution::Flaky(held.attempt.id)),
+            (AttemptOutcome::Passed, _) => {
+                self.settle(&attempt, Resolution::Flaky(held.attempt.id))
+            }
             _ => self.retry_or_recheck(attempt.test),
         }
     }
@@ -404,7 +406,7 @@ impl<'a> Decider<'a> {
 
     fn settle(&mut self, attempt: &Attempt, resolution: Resolution) {
         let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
-        if attempt.ending.outcome == Outcome::Exited {
+        if attempt.ending.outcome == AttemptOutcome::Exited {
             // Plain pytest would run no later test, and all earlier ones.
             self.known.is_cut_off = true;
             for later in (test.0..self.known.tests.len()).map(TestId) {
@@ -413,7 +415,7 @@ impl<'a> Decider<'a> {
             return self.decisions.push(Decision::Exit(attempt.id));
         }
         let wanted = attempt.ending.signs.wanted_devices.map(usize::from);
-        let is_skip = attempt.ending.outcome == Outcome::Skipped && !traits.skips_on_pool;
+        let is_skip = attempt.ending.outcome == AttemptOutcome::Skipped && !traits.skips_on_pool;
         if is_skip && wanted.is_some_and(|it| self.shapes.has_lost(it, attempt.devices.len())) {
             return self.fail_for_too_few_devices(test);
         }

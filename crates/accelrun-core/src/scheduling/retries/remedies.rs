@@ -3,7 +3,7 @@
 
 use super::attempt::{Attempt, Retry};
 use super::verdict::{Cause, Reason, RecheckMode};
-use crate::scheduling::ending::Outcome;
+use crate::scheduling::attempt_end::AttemptOutcome;
 use crate::scheduling::plan::Traits;
 use crate::scheduling::shapes::Shapes;
 
@@ -26,11 +26,11 @@ pub fn find(
     let (outcome, signs, on) = (attempt.ending.outcome, attempt.ending.signs, attempt.shape);
     // What the collector has seen skipped with the whole pool in view must not end as a pass.
     let is_final = match traits.skips_on_pool {
-        true => outcome == Outcome::Skipped,
-        false => outcome == Outcome::Passed,
+        true => outcome == AttemptOutcome::Skipped,
+        false => outcome == AttemptOutcome::Passed,
     };
     let is_left_alone = mode == RecheckMode::None && attempt.is_green();
-    if is_final || is_left_alone || outcome == Outcome::NoRetry {
+    if is_final || is_left_alone || outcome == AttemptOutcome::NoRetry {
         return None;
     }
     let (is_warm, is_share) = (!attempt.before.is_empty(), shapes.shape(on).is_share());
@@ -46,7 +46,8 @@ pub fn find(
         }
         Cause::FewerDevices => {
             // A test that has not run at all would be lost, so it goes wide whatever it declared.
-            let has_not_run = matches!(outcome, Outcome::Absent | Outcome::NotStarted);
+            let has_not_run =
+                matches!(outcome, AttemptOutcome::Absent | AttemptOutcome::NotStarted);
             let fits = has_not_run || (traits.guessed && (signs.ordinal || !attempt.is_failure()));
             fits.then(|| shapes.more_devices(on, attempt.devices.len()))?
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::attempt::Attempt;
 use super::recheck::Recheck;
 use super::verdict::{Cause, Reason, RecheckMode, Resolution};
-use crate::scheduling::ending::Outcome;
+use crate::scheduling::attempt_end::AttemptOutcome;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, PerTest, TestId};
 use crate::scheduling::plan::{Sequence, Test};
@@ -49,7 +49,7 @@ impl Held {
     pub fn resolve(&self, last: &Attempt) -> Resolution {
         match (self.set_aside, self.tried.last()) {
             (Some((cause, failure)), _) if last.is_green() => Resolution::SetAside(cause, failure),
-            _ if last.ending.outcome != Outcome::Passed => Resolution::Direct,
+            _ if last.ending.outcome != AttemptOutcome::Passed => Resolution::Direct,
             (_, Some(Cause::FewerDevices)) => Resolution::Widened,
             // The held attempt was a skip, which is shown as a failure would be.
             (_, Some(&cause)) => Resolution::SetAside(cause, self.attempt.id),

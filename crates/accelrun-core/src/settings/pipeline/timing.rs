@@ -10,7 +10,7 @@ use crate::model::timeout::parse_duration;
 pub struct Minutes(pub u32);
 
 /// GitHub ends a job after five days, even on a self-hosted runner.
-const MOST_MINUTES: u64 = 5 * 24 * 60;
+const MAX_MINUTES: u64 = 5 * 24 * 60;
 
 impl TryFrom<serde_json::Value> for Minutes {
     type Error = String;
@@ -20,7 +20,7 @@ impl TryFrom<serde_json::Value> for Minutes {
         let text = value.as_str().filter(|text| text.parse::<f64>().is_err());
         let time = text.and_then(|text| parse_duration(text).ok());
         match time.map(|time| time.as_secs()) {
-            Some(seconds) if (60..=MOST_MINUTES * 60).contains(&seconds) => {
+            Some(seconds) if (60..=MAX_MINUTES * 60).contains(&seconds) => {
                 Ok(Self(seconds.div_ceil(60) as u32))
             }
             _ => Err(format!(

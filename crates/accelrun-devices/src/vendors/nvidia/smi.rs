@@ -29,7 +29,7 @@ const NO_MEMORY: [&str; 2] = ["[N/A]", "[Not Supported]"];
 const LOST: &str = "Unable to determine the device handle for";
 
 /// A profile's name rounds its memory up: `1g.18gb` has 16384 MiB, or 910 MiB for each "gb".
-const LEAST_MIB_PER_PROFILE_GB: u64 = 900;
+const MIN_MIB_PER_PROFILE_GB: u64 = 900;
 
 pub fn find(machine: &Machine) -> Option<Tool<'_>> {
     Tool::find(machine, NAME, &[WSL])
@@ -207,7 +207,7 @@ fn size_slices(tool: &Tool, listing: &mut Listing) {
             } else {
                 let gb = slice.name.rsplit_once("g.").map(|(_, gb)| gb);
                 let gb = gb.and_then(parse::leading_digits);
-                slice.memory_mib = gb.map(|gb| u64::from(gb) * LEAST_MIB_PER_PROFILE_GB);
+                slice.memory_mib = gb.map(|gb| u64::from(gb) * MIN_MIB_PER_PROFILE_GB);
                 estimated = true;
             }
         }

@@ -14,7 +14,7 @@ use crate::{Error, files};
 const INTEL: u64 = 0x8086;
 const INTEGRATED_ADDRESS: &str = "0000:00:02.0";
 const MAX_1550: u64 = 0x0bd5;
-const MOST_TILES: u32 = 8;
+const MAX_TILES: u32 = 8;
 
 #[derive(Debug, Default, Clone)]
 pub struct Card {
@@ -47,7 +47,7 @@ impl Card {
     pub fn tiles(&self) -> u32 {
         let has_two = self.model == Some(MAX_1550) || self.is_called("Max 1550");
         let usual = if has_two { 2 } else { 1 };
-        self.tiles.unwrap_or(usual).clamp(1, MOST_TILES)
+        self.tiles.unwrap_or(usual).clamp(1, MAX_TILES)
     }
 }
 

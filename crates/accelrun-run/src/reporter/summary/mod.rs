@@ -17,7 +17,7 @@ use accelrun_core::text::count;
 
 use self::lines::Lines;
 pub use self::lines::short;
-use super::event::Finding;
+use super::event::VariantFinding;
 use super::results::{Results, SkipCause, Tally};
 use crate::protocol::controller::{Line, Tone};
 
@@ -121,7 +121,7 @@ fn skips(lines: &mut Lines, results: &Results) {
 }
 
 fn variants(lines: &mut Lines, results: &Results) {
-    let label = |finding: &Finding| {
+    let label = |finding: &VariantFinding| {
         let probe = if finding.is_probe { " (probe)" } else { "" };
         format!("{}{probe}", finding.variant)
     };

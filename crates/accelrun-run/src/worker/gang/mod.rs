@@ -10,7 +10,7 @@
 //! has a leader of its own, whose connections a tunnel brings to the same socket.
 
 mod account;
-mod roll;
+mod rank_states;
 #[cfg(test)]
 mod tests;
 
@@ -26,8 +26,8 @@ use nix::poll::PollFd;
 use serde_json::{Value, json};
 
 pub use self::account::{Account, Losses};
-use self::roll::Effect;
-pub use self::roll::Roll;
+use self::rank_states::Effect;
+pub use self::rank_states::RankStates;
 use crate::protocol::worker::{FromWorker, ToWorker};
 use accelrun_sys::channel::Channel;
 
@@ -43,7 +43,7 @@ pub struct Ranks {
     listener: Option<UnixListener>,
     unnamed: Vec<Channel>,
     lines: Vec<Line>,
-    pub roll: Roll,
+    pub states: RankStates,
     /// For the run, each with the rank that it is from.
     news: VecDeque<(usize, FromWorker)>,
     speaker: usize,
@@ -57,7 +57,7 @@ impl Ranks {
             listener: Some(listener.map_err(Error::io("make a socket for a gang's ranks"))?),
             unnamed: Vec::new(),
             lines: (0..ranks).map(|_| Line::Awaited(Vec::new())).collect(),
-            roll: Roll::new(ranks, names),
+            states: RankStates::new(ranks, names),
             news: VecDeque::new(),
             speaker: 0,
         })
@@ -90,7 +90,7 @@ impl Ranks {
 
     /// To every rank that it is meant for.
     pub fn send(&mut self, message: &ToWorker) {
-        let effects = self.roll.tell(message);
+        let effects = self.states.tell(message);
         self.apply(effects);
     }
 
@@ -147,12 +147,12 @@ impl Ranks {
             while let Line::Open(channel) = &mut self.lines[rank]
                 && let Some(message) = channel.take().transpose()?
             {
-                let effects = self.roll.hear(rank, message);
+                let effects = self.states.hear(rank, message);
                 self.apply(effects);
             }
         }
         // The leaders wait for this, or `mpiexec` would end the others as soon as one rank had gone.
-        if self.roll.is_gone() {
+        if self.states.is_gone() {
             self.lines.fill_with(|| Line::Closed);
         }
         Ok(())

@@ -5,7 +5,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::account::Account;
-use super::roll::{Effect, Roll};
+use super::rank_states::{Effect, RankStates};
 use crate::protocol::worker::{FromWorker, ToWorker};
 
 const OUTCOMES: [&str; 4] = ["failed", "xfailed", "passed", "skipped"];
@@ -36,9 +36,9 @@ proptest! {
         ranks in prop::collection::vec((0..OUTCOMES.len(), any::<bool>()), 1..6),
         turns in prop::collection::vec(0..30usize, 1..40),
     ) {
-        let mut roll = Roll::new(ranks.len(), Default::default());
+        let mut states = RankStates::new(ranks.len(), Default::default());
         let run = json!({"run": {"test": ["a", 0], "roles": {}, "command": null}});
-        prop_assert_eq!(roll.tell(&serde_json::from_value(run).unwrap()).len(), ranks.len());
+        prop_assert_eq!(states.tell(&serde_json::from_value(run).unwrap()).len(), ranks.len());
         let scripts = ranks.iter().enumerate().map(|(rank, it)| (rank, script(rank, OUTCOMES[it.0], it.1)));
         let mut scripts: Vec<_> = scripts.collect();
         let (mut asked, mut told, mut finished, mut peaks) = (0, Vec::new(), Vec::new(), Vec::new());
@@ -46,14 +46,14 @@ proptest! {
             scripts.retain(|(_, rest)| !rest.is_empty());
             let Some(place) = turn.checked_rem(scripts.len()) else { break };
             let (rank, rest) = &mut scripts[place];
-            let mut effects = roll.hear(*rank, serde_json::from_value(rest.remove(0)).unwrap());
+            let mut effects = states.hear(*rank, serde_json::from_value(rest.remove(0)).unwrap());
             while let Some(effect) = effects.pop() {
                 match effect {
                     Effect::Send(rank, _) => told.push(rank),
                     Effect::Report(_, message) => match *message {
                         FromWorker::Next {} => {
                             asked += 1;
-                            effects.extend(roll.tell(&ToWorker::Next { test: None }));
+                            effects.extend(states.tell(&ToWorker::Next { test: None }));
                         }
                         FromWorker::Finished(it) => {
                             finished.push(it.reports.0 as usize);
@@ -72,6 +72,6 @@ proptest! {
         let mut alike = (0..ranks.len()).filter(|&rank| ranks[rank].0 == worst);
         let deciding = if worst == 0 { alike.next_back() } else { alike.next() }.unwrap();
         prop_assert_eq!(finished, [deciding]);
-        prop_assert!(matches!(roll.take_account(), Account::Reported(rank, _) if rank == deciding));
+        prop_assert!(matches!(states.take_account(), Account::Reported(rank, _) if rank == deciding));
     }
 }

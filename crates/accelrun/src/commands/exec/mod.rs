@@ -19,7 +19,7 @@ use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::Client;
 use accelrun_lease::environment::{FrameworkOptions, Holder};
-use accelrun_lease::keeper::{CommandExit, Ended, Keeper, Launch, PASSED_ON, lacks_terminal};
+use accelrun_lease::keeper::{CommandExit, Keeper, KeeperExit, Launch, PASSED_ON, lacks_terminal};
 use accelrun_lease::wait::{self, WaitLimit};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::tree::{self, Process};
@@ -212,7 +212,7 @@ fn shape(client: &mut Client, args: &Flags, variant: Option<&Variant>) -> Result
 
 /// Tells of a timeout, and of processes that outlived the command. `None` after a timeout.
 fn tell_ending(
-    ended: Ended,
+    ended: KeeperExit,
     name: &str,
     timeout: Option<Duration>,
 ) -> Result<Option<CommandExit>, Error> {

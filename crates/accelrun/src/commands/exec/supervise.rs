@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use accelrun_lease::keeper::{Ended, Keeper};
+use accelrun_lease::keeper::{Keeper, KeeperExit};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::{Error, poll, readable, tree};
 
@@ -20,7 +20,7 @@ pub struct Supervisor<'a> {
 
 impl Supervisor<'_> {
     /// There are stacks only if the command was still running after `timeout`.
-    pub fn run(mut self, keeper: Keeper, timeout: Option<Duration>) -> Result<Ended, Error> {
+    pub fn run(mut self, keeper: Keeper, timeout: Option<Duration>) -> Result<KeeperExit, Error> {
         if !self.has_ended(&keeper, timeout)? {
             keeper.take_stacks(false);
             keeper.end();

@@ -1,7 +1,7 @@
 //! How an attempt ended: its outcome, and the evidence by which a failure may be set aside.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum AttemptOutcome {
     Passed,
     /// Skipped or xfailed, in whole or in a subtest.
     Skipped,
@@ -17,7 +17,7 @@ pub enum Outcome {
     NoRetry,
 }
 
-impl Outcome {
+impl AttemptOutcome {
     pub fn is_green(self) -> bool {
         matches!(self, Self::Passed | Self::Skipped)
     }
@@ -55,8 +55,8 @@ impl Signs {
 pub struct Signature(pub u64);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Ending {
-    pub outcome: Outcome,
+pub struct AttemptEnd {
+    pub outcome: AttemptOutcome,
     /// What this attempt adds to the count for `--maxfail`, if it becomes the verdict.
     pub failures: usize,
     /// Its code has run, and may have left something behind in the worker.
@@ -69,14 +69,14 @@ pub struct Ending {
     pub in_shared_teardown: bool,
 }
 
-impl Ending {
-    pub fn of(outcome: Outcome) -> Self {
+impl AttemptEnd {
+    pub fn of(outcome: AttemptOutcome) -> Self {
         Self {
             outcome,
             failures: usize::from(!outcome.is_green()),
             has_run: matches!(
                 outcome,
-                Outcome::Passed | Outcome::Failed | Outcome::NoRetry
+                AttemptOutcome::Passed | AttemptOutcome::Failed | AttemptOutcome::NoRetry
             ),
             replace_worker: false,
             signs: Signs::default(),

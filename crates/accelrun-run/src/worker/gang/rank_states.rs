@@ -63,7 +63,7 @@ enum Stage {
 }
 
 #[derive(Default)]
-pub struct Roll {
+pub struct RankStates {
     ranks: Vec<Rank>,
     pub names: RankNames,
     stage: Stage,
@@ -81,7 +81,7 @@ pub struct Roll {
     wait_to_clean_up: Option<FromWorker>,
 }
 
-impl Roll {
+impl RankStates {
     pub fn new(ranks: usize, names: RankNames) -> Self {
         Self {
             names,
