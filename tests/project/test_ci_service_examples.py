@@ -1,4 +1,4 @@
-"""The examples of docs/ci-services.md: each fits its service's schema, and its shards add up."""
+"""The examples of docs/ci/sharding.md: each fits its service's schema, and its shards add up."""
 
 import re
 import shutil
@@ -7,7 +7,7 @@ import pytest
 import yaml
 from lab import REPOSITORY, SCRIPTS
 
-PAGE = (REPOSITORY / "docs/ci-services.md").read_text()
+PAGE = (REPOSITORY / "docs/ci/sharding.md").read_text()
 EXAMPLES = dict(re.findall(r"```(?:yaml|groovy)\n(?:#|//) (\S+)\n(.*?)```", PAGE, re.DOTALL))
 TESTS = 7
 

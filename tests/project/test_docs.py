@@ -41,7 +41,7 @@ STAND_INS = {
 # The guide says in words that it fails on a simulated pool.
 STATUSES = {"accelrun selftest": 1}
 
-PAGES = ["README.md", "docs/guide.md"]
+PAGES = ["README.md", "docs/start/guide.md"]
 BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
 INLINE_COMMAND = re.compile(r"`((?:accelrun|cargo|make|pip|pytest|python3?) [^`]+)`")
 # Times, the order of results, and which worker and device got a test.
@@ -183,7 +183,7 @@ def broken_links(page):
 
 
 def test_every_link_resolves():
-    pages = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+    pages = [*sorted(REPOSITORY.glob("*.md")), *sorted((REPOSITORY / "docs").rglob("*.md"))]
     broken = [f"{it.relative_to(REPOSITORY)}: {link}" for it in pages for link in broken_links(it)]
     assert not broken, "\n".join(broken)
 
