@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 const RUNS: usize = 10_000;
 const COIN: TestId = TestId(1);
 
-/// The test's first attempt fails, apart from its file. No other place makes a recheck shorter.
+/// The test's first attempt fails, apart from its file. No other position makes a recheck shorter.
 fn ends_green(run: usize) -> bool {
     let card = |number: usize| Device {
         id: number.to_string(),

@@ -17,7 +17,7 @@ pub enum Sign {
     Poisoned,
     /// No program can cause this error in a healthy device.
     Hardware,
-    /// A child ended by SIGKILL, which counts only with the kernel's word that memory ran out.
+    /// A child ended by SIGKILL. That counts only if the kernel confirms that memory ran out.
     Killed,
 }
 
@@ -68,11 +68,13 @@ const KNOWN: &[(Sign, &str, &str)] = &[
     (Killed, r"SIGKILL|signal:? (9|Killed)\b|(exit ?code|status|returncode)[ =:]+(-9|137)\b", "Python's subprocess and multiprocessing; PyTorch's DataLoader; a shell"),
 ];
 
-/// The `[faults]` table of the settings: patterns to add.
+/// More known signs, as patterns on `module.Type: message` of a test's exceptions.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Extra {
+    /// Errors that mean that device memory ran out.
     pub out_of_memory: Vec<Pattern>,
+    /// Errors after which every later call to the device in that process fails too.
     pub poisoned: Vec<Pattern>,
 }
 

@@ -81,7 +81,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Among<A> {
     }
 }
 
-/// Only an error that is raised while the key is read has that key's line.
+/// Checks each key while it is read, since only an error that is raised then has the key's line.
 impl<'de, K: DeserializeSeed<'de>> DeserializeSeed<'de> for Among<K> {
     type Value = K::Value;
 

@@ -8,14 +8,16 @@ use regex_automata::util::syntax;
 use serde::{Deserialize, Deserializer, de};
 
 const MAX_COMPILED_MIB: usize = 8;
-/// For all the patterns of one file. Searches fill caches that can take a few times as much.
+/// The limit on all the patterns of one file. Searches fill caches that can take a few times as
+/// much.
 const MAX_TOTAL_MIB: usize = 256;
 /// What even the smallest pattern takes, beside the tables that the library counts.
 const FIXED_BYTES: usize = 4 << 10;
 const SMALLER: &str = r"write [0-9A-Za-z_] for \w, which has all of Unicode's letters, or + for a count such as {100}";
 
 thread_local! {
-    /// What is left of [`MAX_TOTAL_MIB`]. serde has no way to hand a value to what it deserializes.
+    /// The bytes that are left of [`MAX_TOTAL_MIB`]. serde has no way to pass a value to what it
+    /// deserializes.
     static BYTES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -27,7 +29,8 @@ pub(crate) fn within_total_limit<T>(read: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Searched for anywhere in a text. `^` and `$` match at the ends of lines.
+/// A regular expression, which is searched for anywhere in a text. `^` and `$` match at the ends of
+/// lines.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     text: String,
@@ -83,7 +86,8 @@ impl Pattern {
     }
 }
 
-/// The library gives its reason only at the end of a drawing of several lines.
+/// Describes a pattern's error in one line. The library gives its reason only at the end of a
+/// drawing of several lines.
 fn fault(error: &BuildError) -> String {
     let cause = match (error.syntax_error(), error.size_limit()) {
         (Some(regex_syntax::Error::Parse(error)), _) => error.kind().to_string(),
@@ -98,7 +102,8 @@ fn fault(error: &BuildError) -> String {
     format!("is not a regular expression: {cause}")
 }
 
-/// A visitor, since only an error raised inside one has the line of the item and not of its list.
+/// This uses a visitor, since only an error raised inside one has the line of the item and not of
+/// its list.
 impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Compile;

@@ -19,8 +19,8 @@ pub enum Error {
     Malformed(serde_json::Error),
 }
 
-/// Another version may have any shape, so it is never called malformed. Files can be large, so
-/// only one that is refused is read twice.
+/// Reads a document. One of another version may have any shape, so it is never called malformed.
+/// Files can be large, so only one that is refused is read twice.
 pub fn parse<T: Versioned>(text: &str) -> Result<T, Error> {
     #[derive(Deserialize)]
     struct Version {

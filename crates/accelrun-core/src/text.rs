@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-/// Other escape sequences stay, since in binary output one could swallow the text after it.
+/// Removes colour codes. Other escape sequences stay, since in binary output one could swallow the
+/// text after it.
 pub fn without_colours(output: &[u8]) -> Cow<'_, [u8]> {
     static COLOUR: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*[mK]").expect("a valid pattern"));
@@ -53,7 +54,7 @@ impl fmt::Display for Unknown {
 
 impl std::error::Error for Unknown {}
 
-/// "1 device", "2 devices".
+/// A number with its noun: "1 device", "2 devices".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }

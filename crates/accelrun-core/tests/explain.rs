@@ -43,7 +43,7 @@ fn recording(earlier: usize, devices: &[usize]) -> Recording {
     }
 }
 
-/// The cause, and how many runs it took.
+/// Runs `explain`, and returns the cause and how many runs it took.
 fn search(recording: &Recording, mut fails: impl FnMut(&Trial) -> bool) -> (Cause, usize) {
     let mut runs = 0;
     let Ok(cause) = explain::<Infallible>(recording, &pool(4), &mut |trial, _| {

@@ -37,7 +37,8 @@ struct Suite {
 }
 
 impl Suite {
-    /// Each file has a fixture of its own: its seconds, its number of tests and their seconds.
+    /// A suite in which each file has a fixture of its own. Each item is the fixture's seconds, the
+    /// number of tests and the seconds of each.
     fn of_files(files: &[(f64, usize, f64)]) -> Self {
         let stretch = |(file, &(_, tests, seconds_each))| Stretch {
             file,
@@ -62,14 +63,15 @@ impl Suite {
         (self.stretches.iter().flat_map(|&it| vec![it; it.tests])).collect()
     }
 
-    /// Every fixture is set up once, and the workers end together.
+    /// The run's length if every fixture is set up once, and the workers end together.
     fn lower_bound(&self) -> f64 {
         let tests: f64 = self.tests().iter().map(|it| it.seconds_each).sum();
         let even = (tests + self.setups.iter().sum::<f64>()) / WORKERS as f64;
         START_SECONDS + self.setups.iter().copied().fold(even, f64::max)
     }
 
-    /// Whole files, those with the most tests first, each to the worker that is free first.
+    /// The run's length if whole files go to the worker that is free first, those with the most
+    /// tests first.
     fn by_file(&self) -> f64 {
         let mut files = self.stretches.clone();
         files.sort_by_key(|it| std::cmp::Reverse(it.tests));

@@ -85,7 +85,7 @@ fn reports_are_read_whole_and_merge() {
     }
 }
 
-/// `now` has all that was `stored`, and perhaps further keys.
+/// Checks that `now` has all that was `stored`. It may have further keys.
 fn assert_keeps(now: &Value, stored: &Value) {
     match (now, stored) {
         (Value::Object(now), Value::Object(stored)) => {

@@ -1,4 +1,4 @@
-//! Picks devices for a request: all of it or none, in integers, with no memory of its own.
+//! Picks devices for a request. It grants all or nothing, counts in integers, and keeps no state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,15 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::device::Grouping;
 
-/// What a process takes of a device that it only opens: 520 MiB of an H100, and less of a small card.
+/// The memory that a process takes of a device that it only opens, as on an H100.
 const CONTEXT_MIB: u64 = 520;
+/// On a small card, a context is booked as at most the card's capacity divided by this.
 const MAX_CONTEXT_OF_ONE_IN: u64 = 32;
 
 /// What one holder has of one device.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Claim {
     pub device: String,
-    /// `None` is the whole device.
+    /// The booked memory. `None` is the whole device.
     pub mib: Option<u64>,
 }
 
@@ -23,28 +24,30 @@ pub struct Claim {
 pub struct Candidate {
     pub claim: Claim,
     pub capacity: u64,
-    /// Use by outsiders up to this much is a desktop, not a job: it blocks no sole holder.
+    /// Outsiders that use up to this many MiB are taken for a desktop, and do not block a sole
+    /// holder.
     pub standing: u64,
     /// All the devices of a grant come from one island.
     pub island: u32,
-    /// The selector as a number, for vendors that accept only runs.
+    /// The selector as a number, for vendors that accept only adjacent devices.
     pub position: Option<usize>,
     pub solitary: bool,
     /// An integrated GPU, which is used only when no card has room.
     pub spare: bool,
 }
 
-/// A request that stands by itself, so that any process can tell whether it fits.
+/// A request for devices. It is complete in itself, so that any process can tell whether it fits.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Ask {
     /// How many devices each role gets. A request without roles has one group.
     pub groups: Vec<usize>,
     pub grouping: Grouping,
     pub candidates: Vec<Candidate>,
-    /// Where it matters which device the holder numbers first. That one's claim then comes first.
+    /// Set where it matters which device the holder numbers first. That device's claim then comes
+    /// first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first: Option<First>,
-    /// What it takes where it cannot have all that it asks for.
+    /// Set where the holder accepts fewer devices than it asks for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fewer: Option<Fewer>,
 }
@@ -53,7 +56,7 @@ pub struct Ask {
 pub struct First {
     /// The ids of the devices that may come first. Of those that have room, the lowest rank wins.
     pub ranks: BTreeMap<String, usize>,
-    /// Of each other device, only a context's worth is booked.
+    /// Whether only a context's worth is booked on each device but the first.
     pub is_rotated: bool,
 }
 
@@ -64,6 +67,7 @@ pub struct Fewer {
     pub grouping: Grouping,
 }
 
+/// How much of one device is taken.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Use {
     pub holders: usize,
@@ -105,7 +109,7 @@ impl Load {
         }
     }
 
-    /// Takes in the driver's figure for a device, once the holders have been added.
+    /// Records the driver's figure for a device's used memory. Call it after adding the holders.
     pub fn observe(&mut self, device: &str, used_mib: u64) {
         let taken = self.0.entry(device.to_owned()).or_default();
         if taken.wholes == 0 {
@@ -198,7 +202,7 @@ impl Ask {
         })
     }
 
-    /// Tells "not now" from "never".
+    /// Whether the request fits an idle pool, which tells "not now" from "never".
     pub fn is_possible(&self) -> bool {
         self.allocate(&Load::default()).is_some()
     }
@@ -212,7 +216,8 @@ impl Ask {
     }
 }
 
-/// Emptiest first, which spreads shares and prefers idle devices. Ties keep the pool's order.
+/// The candidates that have room, emptiest first, which spreads shares and prefers idle devices.
+/// Ties keep the pool's order.
 fn with_room<'a>(candidates: &'a [Candidate], load: &Load) -> Vec<&'a Candidate> {
     let taken = |candidate: &Candidate| load.of(&candidate.claim.device);
     let mut free: Vec<&Candidate> = candidates.iter().filter(|it| it.fits(taken(it))).collect();
@@ -236,9 +241,10 @@ struct Request<'a> {
 }
 
 impl Request<'_> {
-    /// With `needs_head`, the first of the `free` devices must be among those granted.
+    /// Fills every group from `free`. With `needs_head`, the first of those devices must be
+    /// granted.
     fn fill(self, mut free: Vec<&Candidate>, mut needs_head: bool) -> Option<Vec<Claim>> {
-        // The largest group is the hardest to place, so it chooses first.
+        // The largest group is the hardest to fit, so it chooses first.
         let mut order: Vec<usize> = (0..self.groups.len()).collect();
         order.sort_by_key(|&group| std::cmp::Reverse(self.groups[group]));
         let mut granted = vec![Vec::new(); order.len()];

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use crate::model::env::{Env, EnvChange};
 
-/// Inductor reads this as it is imported. The plugin gives a forked worker its own value afterwards.
+/// Inductor reads this variable as it is imported. The plugin gives a forked worker its own value
+/// afterwards.
 pub const INDUCTOR_POOL: &str = "TORCHINDUCTOR_COMPILE_THREADS";
 /// Each pool's variable, and the largest size that its compiler would choose.
 const POOLS: [(&str, usize); 2] = [(INDUCTOR_POOL, 32), ("MAX_JOBS", usize::MAX)];
@@ -34,7 +35,7 @@ impl Cache {
         Self::TorchExtensions,
     ];
 
-    /// Its name within the folder of all caches, which may hold the user's files too.
+    /// The cache's subfolder within the folder of all caches, which may hold the user's files too.
     pub fn folder(self) -> &'static str {
         match self {
             // Earlier releases kept JAX's cache under this name, and its keys depend on its path.
@@ -48,7 +49,7 @@ impl Cache {
         }
     }
 
-    /// The variables by which a user places it. accelrun sets the first.
+    /// The variables by which a user can move the cache. accelrun sets the first.
     fn variables(self) -> &'static [&'static str] {
         match self {
             Self::Jax => &["JAX_COMPILATION_CACHE_DIR"],
@@ -87,7 +88,7 @@ impl Cache {
     }
 }
 
-/// What a run sets for the compilers, which is all that the user has not.
+/// The compilers' variables that a run sets: all those that the user has not set.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Compilers {
     caches: Vec<Cache>,
@@ -109,7 +110,8 @@ impl Compilers {
         }
     }
 
-    /// Places the caches in `root`. `versions` names those of Python and PyTorch.
+    /// The variables that put the caches in `root`. `versions` names the versions of Python and
+    /// PyTorch.
     pub fn caches(&self, root: &Path, versions: &str) -> EnvChange {
         let mut change = EnvChange::default();
         for &cache in &self.caches {
@@ -126,7 +128,7 @@ impl Compilers {
         change
     }
 
-    /// Those of [`Self::caches`] that are JAX's.
+    /// The names of JAX's variables among [`Self::caches`].
     pub fn jax_variables(&self) -> impl Iterator<Item = &'static str> {
         let folder = (self.caches.contains(&Cache::Jax)).then(|| Cache::Jax.variables()[0]);
         (folder.into_iter()).chain(self.jax_threshold.then_some(JAX_THRESHOLD))

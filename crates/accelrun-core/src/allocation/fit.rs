@@ -6,19 +6,20 @@ use crate::model::gang::{Gang, Launcher};
 use crate::model::need::{Count, Need};
 use crate::text::count;
 
-/// Where a test that has not declared its ranks gets them from.
+/// The ranks of a test that declares none, from the run's options.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct ImpliedRanks {
     pub ranks: Option<usize>,
-    /// Also for ranks that are declared without one.
+    /// The launcher, which is also the default for declared ranks.
     pub launcher: Launcher,
-    /// Those ranks are split over all the run's hosts.
+    /// Whether the implied ranks are split over all the run's hosts.
     pub spans_hosts: bool,
 }
 
+/// What one test gets in this run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Fit {
-    /// What each of its hosts must give.
+    /// What each of the test's hosts must provide.
     pub need: Need,
     pub gang: Option<Gang>,
     pub hosts: usize,
@@ -27,8 +28,9 @@ pub struct Fit {
 }
 
 impl Fit {
-    /// The first need that the pool can meet, of those that the test can do with. If there is none,
-    /// it is the one to explain the skip by. An error is the user's, whatever the pool.
+    /// Chooses the best need that the test accepts and the pool can meet. If the pool meets none,
+    /// the last is chosen, and explains the skip. An error is the user's mistake, whatever the
+    /// pool.
     pub fn of(
         declared: &Need,
         implied: ImpliedRanks,
@@ -71,7 +73,7 @@ impl Fit {
         })
     }
 
-    /// The lease on each of its hosts.
+    /// The lease on each of the test's hosts.
     pub fn shape(&self, pool: &Pool) -> Result<Shape, Unmet> {
         if self.hosts > self.run_hosts {
             return Err(Unmet {
@@ -86,7 +88,7 @@ impl Fit {
     }
 }
 
-/// The needs that a test can do with, the best first.
+/// The needs that a test accepts, the best first.
 fn choices(declared: &Need, gang: Option<Gang>, is_implied: bool) -> Vec<Need> {
     let one_each = gang.map(|gang| Count::Exactly(gang.ranks_per_host()));
     let mut choices = vec![Need {
@@ -115,7 +117,7 @@ mod tests {
     use super::*;
     use crate::model::device::{Device, Vendor};
 
-    /// On hosts of two cards each.
+    /// Fits a test to a run whose hosts have two cards each.
     fn fit_on(
         hosts: usize,
         keywords: Value,
@@ -137,7 +139,7 @@ mod tests {
         Ok((Fit::of(&need, implied, &pool, hosts)?, pool))
     }
 
-    /// On one host: the lease, and the number of ranks.
+    /// Fits a test to one host, and gives its lease and its number of ranks.
     fn fit(keywords: Value, implied: Option<usize>) -> (Option<String>, Option<usize>) {
         let (fit, pool) = fit_on(1, keywords, implied).unwrap();
         let lease = fit.shape(&pool).ok().map(|it| it.to_string());

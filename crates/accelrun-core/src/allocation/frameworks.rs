@@ -6,13 +6,13 @@ use crate::model::env::{Env, EnvChange};
 /// The first PyTorch that knows the allocator key for a cap. Older ones refuse to start with it.
 pub const TORCH_WITH_CAP: (u32, u32) = (2, 10);
 const TORCH_CAP_KEY: &str = "per_process_memory_fraction";
-/// PyTorch reads only the first of these that is set, and a CUDA build does not look at HIP's.
+/// PyTorch reads only the first of these variables that is set, and a CUDA build ignores HIP's.
 const TORCH_VARIABLES: [&str; 3] = [
     "PYTORCH_CUDA_ALLOC_CONF",
     "PYTORCH_HIP_ALLOC_CONF",
     "PYTORCH_ALLOC_CONF",
 ];
-/// torch_npu reads none of CUDA's, and refuses to start if both of these are set.
+/// torch_npu reads none of CUDA's variables, and refuses to start if both of these are set.
 const TORCH_NPU_VARIABLES: [&str; 2] = ["PYTORCH_NPU_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
 /// JAX drops its GPU backend if both of these are set. Every version reads the first.
 pub const JAX_CAP_VARIABLES: [&str; 2] =
@@ -41,7 +41,8 @@ pub fn cap_variables() -> impl Iterator<Item = &'static str> {
     (TORCH_VARIABLES.into_iter().chain(JAX_CAP_VARIABLES)).chain(others)
 }
 
-/// JAX and TensorFlow otherwise take most of a device at their first operation.
+/// Switches preallocation off. JAX and TensorFlow would take most of a device at their first
+/// operation.
 pub fn preallocation_off() -> EnvChange {
     let mut change = EnvChange::default();
     change.set("XLA_PYTHON_CLIENT_PREALLOCATE", "false");
@@ -57,7 +58,8 @@ pub fn first_torch_with_cap(vendor: Vendor) -> (u32, u32) {
     }
 }
 
-/// Whether a PyTorch version, such as `2.9.1+cu128`, is `least` or later. An unknown version is.
+/// Whether a PyTorch version, such as `2.9.1+cu128`, is `min` or later. An unknown version counts
+/// as later.
 pub fn torch_is_at_least(version: Option<&str>, least: (u32, u32)) -> bool {
     let number = version.and_then(|version| {
         let mut parts = version.split(|c: char| !c.is_ascii_digit());
@@ -100,12 +102,13 @@ pub fn caps(env: &Env, mib: u64, total_mib: u64, torch: bool) -> EnvChange {
     change
 }
 
-/// On Ascend, this stands in for the PyTorch part of [`caps`].
+/// PyTorch's cap on Ascend, in place of the PyTorch part of [`caps`].
 pub fn torch_npu_cap(env: &Env, mib: u64, total_mib: u64) -> EnvChange {
     torch_cap(env, &TORCH_NPU_VARIABLES, &fraction(mib, total_mib))
 }
 
-/// Rounded down, so that the caps of shares never add up to more than the device.
+/// `mib` as a fraction of the device, rounded down so that the caps of shares never add up to more
+/// than 1.
 fn fraction(mib: u64, total_mib: u64) -> String {
     let millionths = (mib.saturating_mul(1_000_000) / total_mib.max(1)).clamp(1, 1_000_000);
     match format!("{:.6}", millionths as f64 / 1e6).trim_end_matches('0') {
@@ -138,13 +141,14 @@ pub fn host_devices(env: &Env, devices: usize) -> EnvChange {
     // A value that does not start with a dash names a file, which a flag beside it would break.
     let names_file = !flags.is_empty() && !flags.starts_with('-');
     if !names_file {
-        // Ours goes first, because a bare word among the user's flags ends XLA's parsing.
+        // accelrun's flag goes first, because a bare word among the user's flags ends XLA's
+        // parsing.
         let ours = format!("{HOST_DEVICES_FLAG}={devices}");
         let theirs = words(flags).filter(|word| word.split('=').next() != Some(HOST_DEVICES_FLAG));
         let all: Vec<&str> = [ours.as_str()].into_iter().chain(theirs).collect();
         change.set("XLA_FLAGS", all.join(" "));
     }
-    // This setting beats the flag.
+    // `JAX_NUM_CPU_DEVICES` overrides the flag.
     if names_file || env.get("JAX_NUM_CPU_DEVICES").is_some() {
         change.set("JAX_NUM_CPU_DEVICES", devices.to_string());
     }

@@ -3,21 +3,21 @@
 
 use std::collections::BTreeMap;
 
-/// Whose a process in the driver's list is.
+/// Who owns a process in the driver's list.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Owner {
     Run,
     Other,
-    /// Its number names nothing here, as inside a container.
+    /// The process id names nothing here, as inside a container.
     Unknown,
 }
 
-/// In MiB, by device id.
+/// Estimates the controller's device memory. All figures are in MiB, by device id.
 #[derive(Debug, Default)]
 pub struct OwnUse {
-    /// In use before any conftest was loaded.
+    /// The memory in use before any conftest was loaded.
     before: BTreeMap<String, u64>,
-    /// What came on top of that while they loaded, and has stayed.
+    /// The memory that was added while the conftests loaded, and has stayed in use.
     grown: BTreeMap<String, u64>,
 }
 
@@ -27,10 +27,11 @@ impl OwnUse {
         Self { before, grown }
     }
 
-    /// Call with every figure of the driver's, from the moment that the conftests have loaded.
+    /// Records the driver's figure for a device. Call it with every figure once the conftests have
+    /// loaded.
     pub fn observe(&mut self, device: &str, used: u64, size: Option<u64>) {
         let more = used.saturating_sub(self.before.get(device).copied().unwrap_or(used));
-        // More than half a device is likelier a job that began just then.
+        // More than half a device is more likely another job that began just then.
         let first = if size.is_some_and(|size| more > size / 2) {
             0
         } else {
@@ -40,7 +41,7 @@ impl OwnUse {
         *grown = more.min(*grown);
     }
 
-    /// Exact where the driver's list of processes can be read.
+    /// The run's own use of a device. It is exact if the driver's list of processes can be read.
     pub fn of(&self, device: &str, processes: &[(Owner, u64)]) -> u64 {
         let is_readable =
             !processes.is_empty() && processes.iter().all(|it| it.0 != Owner::Unknown);

@@ -42,7 +42,7 @@ impl Policy {
         pool.has_exclusive().then_some(pool.devices.len())
     }
 
-    /// The places in the pool of a worker's devices, or why it can have none.
+    /// The pool indices of a worker's devices, or why it can have none.
     pub fn devices(
         self,
         pool: &Pool,

@@ -2,7 +2,7 @@
 
 use crate::allocation::allocator::{Ask, Claim, Load};
 
-/// Serves the waiters ahead in order, on paper, and returns the load that is left for the next one.
+/// Simulates serving the waiters `ahead` in order, and returns the load that the next waiter meets.
 ///
 /// A waiter that fits is about to take its devices. One that does not keeps everybody behind it off
 /// every device that it could use, so that no stream of small needs can starve it.
@@ -21,9 +21,9 @@ fn everything(ask: &Ask) -> Vec<Claim> {
 
 /// Which of a run's own leases should end so that other jobs' waiters can be served.
 ///
-/// `others` is the load without those leases. The answer is as small as it can be, except that a
-/// waiter who is blocked by others too gets all that it could use: two runs that each waited for
-/// the other to go first would starve it.
+/// `others` is the load without the run's `own` leases, and the result has indices into `own`. It
+/// is as short as it can be, except that a waiter who is also blocked by other jobs gets all that
+/// it could use: two runs that each waited for the other to go first would starve it.
 pub fn in_the_way<'a>(
     mut others: Load,
     own: &[&[Claim]],

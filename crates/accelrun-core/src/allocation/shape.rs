@@ -1,4 +1,4 @@
-//! A need held against a pool: the kind of lease that meets it, or why none ever can.
+//! Matches a need against a pool: the kind of lease that meets it, or why none ever can.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,14 +17,15 @@ pub const DEFAULT_SHARE_MIB: u64 = 2048;
 /// How many default shares a device of unknown size takes.
 const SHARES_WHERE_UNKNOWN: u64 = 4;
 
-/// The detail of a device that holds how much of its memory the driver keeps for itself.
+/// The key in [`Device::details`] for the memory that the driver keeps for itself.
 pub const RESERVED_MIB: &str = "reserved_mib";
 
-/// How much of each device. In this order, the larger of two amounts serves both.
+/// How much of each device a lease has. The variants are ordered so that the larger of two serves
+/// both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Amount {
-    /// A booking without a cap, for a test that did not say. It is for the first device, and each
-    /// other gets a context's worth.
+    /// A booking without a cap, for a test that declared no memory. It applies to the first device,
+    /// and each other device gets a context's worth.
     Guessed(u64),
     /// A booking that also caps the frameworks.
     Declared(u64),
@@ -40,26 +41,28 @@ impl Amount {
     }
 }
 
-/// Tests of one shape can share a worker.
+/// A kind of lease. Tests of one shape can share a worker.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
-    /// The devices that meet the gate, as places in the pool.
+    /// The pool indices of the devices that meet the gate.
     pub eligible: Vec<usize>,
-    /// Those of them that may come first in the holder's numbering. Any may if it is empty.
+    /// The eligible devices that may come first in the holder's numbering. If this is empty, any
+    /// may.
     pub firsts: Vec<usize>,
     /// How many devices each role gets; one group without roles.
     pub groups: Vec<usize>,
     pub amount: Amount,
     /// Capabilities that must join the devices to each other.
     pub links: Vec<String>,
-    /// The devices are for the holder's children, and the holder itself must stay off them.
+    /// Whether the devices are for the holder's children, so that the holder itself must not see
+    /// them.
     pub hands_off: bool,
     pub variant: Option<String>,
-    /// Each of its workers is this gang.
+    /// The gang that each worker of this shape is.
     pub gang: Option<Gang>,
-    /// Each of its workers holds such a lease on this many hosts.
+    /// The number of hosts on which each worker holds such a lease.
     pub hosts: usize,
-    /// It takes fewer devices where other jobs or programs leave no room on some.
+    /// Whether the lease takes fewer devices where other jobs or programs leave no room on some.
     pub is_elastic: bool,
 }
 
@@ -99,7 +102,7 @@ impl Shape {
         shape.tidied(pool)
     }
 
-    /// Ports, and no device.
+    /// A lease of ports only, with no device.
     pub fn without_devices(pool: &Pool) -> Self {
         let groups = vec![0];
         let shape = Self {
@@ -114,8 +117,8 @@ impl Shape {
         Self::one_share(pool).for_test(Some(devices), pool)
     }
 
-    /// Makes it a test's. Its first device is then of the model that plain pytest would give it, and
-    /// one that has declared no size gets the `default` number of devices.
+    /// Adapts the shape to a test. Its first device is then of the model that plain pytest would
+    /// give it. `default` is the number of devices for a test that has declared no size.
     pub fn for_test(mut self, default: Option<Count>, pool: &Pool) -> Self {
         let is_usual = |&place: &usize| pool.devices[place].is_like(&pool.devices[0]);
         self.firsts = self.eligible.iter().copied().filter(is_usual).collect();
@@ -129,7 +132,8 @@ impl Shape {
                 Count::All => usize::MAX,
             };
             (self.groups, self.is_elastic) = (vec![self.widest(most, pool)], true);
-            // All its workers would compute on one device. Inside a share, none is whole.
+            // Without rotation, all workers would compute on one device. Inside a share, no device
+            // can be had whole.
             if self.width() > 1 && !pool.can_rotate() && pool.allotted_mib.is_empty() {
                 self.amount = Amount::Whole;
             }
@@ -257,7 +261,7 @@ impl Shape {
         self.amount != Amount::Whole
     }
 
-    /// Whether its holder books, and counts, as a user of its first device only.
+    /// Whether the holder books, and counts, as a user of its first device only.
     pub fn is_rotated(&self) -> bool {
         matches!(self.amount, Amount::Guessed(_)) && self.width() > 1
     }
@@ -270,7 +274,8 @@ impl Shape {
         .tidied(pool)
     }
 
-    /// Ranks that share a device share its declared memory too, so each is capped at a part of it.
+    /// The shape that one rank sees. Ranks that share a device share its declared memory too, so
+    /// each is capped at a part of it.
     pub fn per_rank(&self) -> Self {
         let ranks = self.gang.map_or(1, Gang::ranks_per_host);
         let mut shape = self.clone();
@@ -280,7 +285,7 @@ impl Shape {
         shape
     }
 
-    /// The same amount of as many devices as one process can have.
+    /// The shape with the same amount, on as many devices as one process can have.
     pub fn widened(&self, pool: &Pool) -> Self {
         let mut wide = Self {
             links: Vec::new(),
@@ -330,7 +335,7 @@ impl Shape {
             .find(|it| !it.is_empty())
             .cloned()
             .unwrap_or_default();
-        // It may shrink only if that leaves neither test short of what it declared.
+        // The merged lease may shrink only if that leaves neither test short of what it declared.
         both.is_elastic = [self, other]
             .iter()
             .all(|it| it.is_elastic || it.width() <= 1);
@@ -430,7 +435,8 @@ fn room(pool: &Pool, device: &Device) -> Option<u64> {
     Some(usable_mib(device).map_or(room, |usable| usable.min(room)))
 }
 
-/// A card is sold under a round size that is a little more than it has, and people ask for that.
+/// Says that no device is large enough. A card is sold under a round size that is a little more
+/// than it has, so a request near that size gets a hint.
 fn too_small(wanted: Mib, largest: Mib, pool: &Pool) -> String {
     let supply = format!("the largest device has {largest}");
     let is_near = wanted.0 <= largest.0 + largest.0 / 8;
@@ -440,8 +446,8 @@ fn too_small(wanted: Mib, largest: Mib, pool: &Pool) -> String {
     }
 }
 
-/// What a desktop may hold: a tenth of the device, from 1 to 4 GiB, and at most a quarter of a
-/// small one. Where a device admits one process, any context at all is in the way.
+/// The memory that a desktop may hold: a tenth of the device, from 1 to 4 GiB, and at most a
+/// quarter of a small one. Where a device admits one process, any context at all is in the way.
 fn standing_use(device: &Device, capacity: u64) -> u64 {
     if device.exclusive {
         64

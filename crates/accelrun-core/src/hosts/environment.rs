@@ -2,7 +2,7 @@
 
 use crate::model::env::Env;
 
-/// In a replay: tells pytest how to start processes on the test's other hosts.
+/// The variable that tells a replay's pytest how to start processes on the test's other hosts.
 pub const ROUTES_VARIABLE: &str = "ACCELRUN_ROUTES";
 const OF_THE_LEASE: [&str; 4] = [
     "ACCELRUN_DEVICES",

@@ -1,4 +1,4 @@
-//! What each host tells of itself, and how that must agree with the first host.
+//! What each host reports about itself, and how that must agree with the first host.
 
 use std::collections::BTreeSet;
 
@@ -10,20 +10,21 @@ use crate::text::count;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Facts {
     pub address: String,
-    /// Its own name leads to a loopback address, which libraries such as Gloo then offer to peers.
+    /// Whether the host's name resolves to a loopback address, which libraries such as Gloo then
+    /// offer to peers.
     pub names_itself_loopback: bool,
-    /// Names its lock folder, by whichever name the host is reached.
+    /// Identifies the host's lock folder, by whichever name the host is reached.
     pub ledger: String,
     pub pool: Pool,
     pub python: Result<Python, String>,
-    /// `None` where git cannot tell.
+    /// The state of the checkout, or `None` where git cannot tell.
     pub checkout: Option<Checkout>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Python {
     pub version: String,
-    /// Each as `name-version`.
+    /// The installed packages, each as `name-version`.
     pub packages: BTreeSet<String>,
 }
 
@@ -37,10 +38,10 @@ pub struct Checkout {
 /// What is wrong with a host.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
-    /// It goes on a sentence that begins with the host's name.
+    /// The rest of a sentence that begins with the host's name.
     pub text: String,
     pub hint: String,
-    /// A run goes on despite it.
+    /// Whether a run goes on despite the problem.
     pub is_warning: bool,
 }
 

@@ -10,16 +10,17 @@ const LOOPBACK: &str = "127.0.0.1";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
-    /// As the user wrote it.
+    /// The host's name, as the user wrote it.
     pub name: String,
-    /// What the other hosts connect to.
+    /// The address that the other hosts connect to.
     pub address: String,
 }
 
-/// The default is a worker on this host alone.
+/// The hosts of one worker. The default is a worker on this host alone.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
-    /// The first runs pytest. The list is empty for a worker on one host.
+    /// The worker's hosts, of which the first runs pytest. The list is empty for a worker on one
+    /// host.
     pub hosts: Vec<Host>,
     /// The index of the host that this process is on.
     pub own: usize,

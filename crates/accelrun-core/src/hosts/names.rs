@@ -11,7 +11,7 @@ const HOST: &str = "{host}";
 pub enum HostList {
     /// The nodes of the allocation that this process runs in.
     Slurm,
-    /// The first is this host.
+    /// The names of the hosts, of which the first is this host.
     Names(Vec<String>),
 }
 
@@ -42,7 +42,7 @@ impl FromStr for HostList {
     }
 }
 
-/// ssh takes `user@host`.
+/// A host's name without the `user@` that ssh accepts.
 pub fn without_user(name: &str) -> &str {
     name.rsplit('@').next().unwrap_or(name)
 }
@@ -53,7 +53,8 @@ pub fn without_user(name: &str) -> &str {
 pub struct HostCommand(Vec<String>);
 
 impl HostCommand {
-    /// One task that shares the whole node with the allocation's other steps.
+    /// The command for Slurm: one task, which shares the whole node with the allocation's other
+    /// steps.
     pub fn srun() -> Self {
         let line = "srun --nodelist={host} --nodes=1 --ntasks=1 --ntasks-per-node=1 --overlap \
             --cpu-bind=none --mpi=none --export=ALL --job-name=accelrun";

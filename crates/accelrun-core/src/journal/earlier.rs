@@ -10,18 +10,18 @@ const NAMED_DIFFERENCES: usize = 5;
 /// The earlier tries of a job.
 #[derive(Debug, Default)]
 pub struct Earlier {
-    /// That of the header, and the imported files'.
+    /// The header's fingerprint, with the imported files added.
     pub fingerprint: Fingerprint,
     pub reusable: HashMap<TestName, Box<Reusable>>,
-    /// No later try has passed these.
+    /// The failed tests that no later try has passed.
     pub failures: HashMap<TestName, Failure>,
-    /// By variant.
+    /// The line that proved each variant, by its name.
     pub proofs: BTreeMap<String, String>,
     pub properties: String,
     set_up: BTreeMap<String, TestName>,
     torn_down: BTreeSet<String>,
     error: Option<String>,
-    /// Unless the last try was killed.
+    /// The last try's exit code, unless it was killed.
     exit_code: Option<i32>,
 }
 
@@ -77,7 +77,8 @@ impl Earlier {
         }
     }
 
-    /// `now` has every file of [`Self::fingerprint`] as it is today.
+    /// Whether a new try may reuse the results. `now` has every file of [`Self::fingerprint`] as it
+    /// is today.
     pub fn check(&self, now: &Fingerprint) -> Result<(), NotReused> {
         let differences = self.fingerprint.differences(now);
         match (self.exit_code, &self.error) {

@@ -7,7 +7,8 @@ use xxhash_rust::xxh3::xxh3_128;
 
 const FILE: &str = "the file ";
 
-/// A digest of each thing, by its name in a sentence. It holds no value, so it holds no secret.
+/// A digest of each input, by the words that name it in a message. It holds no value, and so no
+/// secret.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint(BTreeMap<String, String>);
 
@@ -17,7 +18,7 @@ impl Fingerprint {
         (self.0).insert(name.into(), format!("{:032x}", xxh3_128(&json)));
     }
 
-    /// `digest` is `None` for a file that cannot be read.
+    /// Adds a file. `digest` is `None` if the file cannot be read.
     pub fn add_file(&mut self, path: &str, digest: Option<u128>) {
         self.add(format!("{FILE}{path}"), &digest);
     }

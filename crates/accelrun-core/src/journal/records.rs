@@ -15,10 +15,10 @@ const SCHEMA: u64 = 1;
 const KIND: &str = "accelrun-journal";
 /// How a journal of any version begins.
 const START: &[u8] = br#"{"kind":"accelrun-journal","#;
-/// A test that has written more than fits is not kept, and so runs again.
+/// The limit on one record. A test that has written more is not kept, and so runs again.
 pub const MAX_LINE_BYTES: usize = 256 << 20;
 
-/// An id, and how many tests before it have the same.
+/// A test's id, and how many earlier tests have the same id.
 pub type TestName = (String, usize);
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +55,7 @@ impl Header {
         }
     }
 
-    /// `None` if the line was cut short.
+    /// Reads a journal's first line. Returns `None` if the line was cut short.
     pub fn parse(line: &[u8]) -> Result<Option<Self>, Unreadable> {
         if !line.starts_with(START) && !START.starts_with(line) {
             return Err(Unreadable::Foreign);
@@ -85,7 +85,7 @@ pub enum Record {
         fixture: String,
         test: TestName,
     },
-    /// That teardown has ended without an error.
+    /// This fixture's teardown has ended without an error.
     TornDown(String),
     /// Lines of what tests have recorded for the whole JUnit file.
     Properties(String),
@@ -98,16 +98,16 @@ pub enum Record {
 /// A pass, a skip or an expected failure.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Reusable {
-    /// As the report has it, but for what only pytest can say.
+    /// The test's entry in the report, without what only pytest can add.
     pub test: Test,
-    /// As in [`TestName`].
+    /// How many earlier tests have the same id.
     pub repeat: usize,
     pub outcome: Reported,
-    /// The reasons of its skip, or of its subtests'.
+    /// The reasons for the test's skip, or for its subtests' skips.
     pub skips: Vec<String>,
     /// The attempt that gave the verdict, and then those that failed before a declared retry passed.
     pub shown: Vec<Shown>,
-    /// How it had crashed, where a plugin's reruns made up for that.
+    /// How the test had crashed, where a plugin's reruns made up for that.
     pub reruns: Vec<String>,
 }
 
@@ -115,7 +115,7 @@ pub struct Reusable {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Shown {
     pub reports: Option<Reports>,
-    /// Why it failed, where its reports do not say so.
+    /// Why the attempt failed, where its reports do not say so.
     pub fail: Option<String>,
 }
 
@@ -141,10 +141,11 @@ impl<'de> Deserialize<'de> for Reports {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
     pub test: TestName,
-    /// Its last line.
+    /// The error's last line.
     pub error: String,
-    /// A hash of its exception and its line, where it became the verdict and needed no recheck.
+    /// A hash of the exception and its line, if the failure became the verdict and needed no
+    /// recheck.
     pub stood_as: Option<u64>,
-    /// The last tests that ran before it in its worker, in order.
+    /// The last tests that ran before the failure in its worker, in order.
     pub before: Vec<TestName>,
 }

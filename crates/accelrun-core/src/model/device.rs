@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::text::{Unknown, count};
 
+/// The maker of a kind of device, or `cpu` for CPU sockets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase", try_from = "String")]
 pub enum Vendor {
@@ -49,7 +50,7 @@ impl Vendor {
         }
     }
 
-    /// Whether its runtime accepts a rotated list and numbers its devices by it.
+    /// Whether the vendor's runtime numbers devices in the order in which its mask lists them.
     pub fn honours_order(self) -> bool {
         matches!(self, Self::Nvidia | Self::Amd | Self::Gaudi)
     }
@@ -80,20 +81,21 @@ impl TryFrom<String> for Vendor {
     }
 }
 
-/// The detail that marks a GPU which shares the CPU's package and memory.
+/// The key in [`Device::details`] that marks a GPU which shares the CPU's package and memory.
 pub const INTEGRATED: &str = "integrated";
-/// The detail that holds [`Device::parts`], joined by commas.
+/// The key in [`Device::details`] that holds [`Device::parts`], joined by commas.
 pub const PARTS: &str = "parts";
-/// The detail under which JSON has [`Device::withdrawn`].
+/// The key in [`Device::details`] under which JSON stores [`Device::withdrawn`].
 const WITHDRAWN: &str = "withdrawn";
 
 /// The smallest unit handed out: a GPU, a slice or partition of one, a core, a chip or a socket.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Device {
-    /// Stable on the host, whatever the masks and containers. Locks use this. It holds no comma.
+    /// The name that locks use. It is stable on the host, whatever the masks and containers, and
+    /// holds no comma.
     pub id: String,
-    /// The token that the vendor's variable takes.
+    /// The name of the device in the vendor's mask variable.
     pub selector: String,
     #[serde(default)]
     pub name: String,
@@ -101,7 +103,7 @@ pub struct Device {
     pub memory_mib: Option<u64>,
     #[serde(default)]
     pub arch: Option<String>,
-    /// Admits one process at a time.
+    /// Whether the device admits only one process at a time.
     #[serde(default)]
     pub exclusive: bool,
     #[serde(default)]
@@ -149,23 +151,24 @@ impl Device {
             .flat_map(|ids| ids.split(','))
     }
 
-    /// Whether both are of one model, so that a test can be expected to do the same on them.
+    /// Whether two devices are of one model, so that a test can be expected to do the same on both.
     pub fn is_like(&self, other: &Self) -> bool {
         let gib = |it: &Self| it.memory_mib.map(|mib| mib.div_ceil(1024));
         (&self.name, &self.arch, gib(self)) == (&other.name, &other.arch, gib(other))
     }
 }
 
-/// Which sets of devices a vendor's runtime accepts. Runs are counted in numeric selectors.
+/// Which sets of devices a vendor's runtime accepts. Devices are adjacent if their numeric
+/// selectors are.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Grouping {
     #[default]
     Any,
-    /// A rising run with no gap.
+    /// Adjacent devices, in rising order.
     Consecutive,
-    /// A run of one of these sizes that starts at a multiple of its size. The whole pool is
-    /// accepted too, since the caller's own process would get it.
+    /// A block of adjacent devices that has one of these sizes and starts at a multiple of its
+    /// size. The whole pool is accepted too, since the caller's own process would get it.
     Aligned(Vec<usize>),
 }
 
@@ -180,10 +183,10 @@ pub struct Pool {
     pub problems: Vec<String>,
     /// What is left out for a good reason: devices behind a mask, other vendors on the host.
     pub notes: Vec<String>,
-    /// Those of the `problems` that each name a device which is left out for a fault of its own.
+    /// The entries of `problems` that name a device which is left out because it is faulty.
     #[serde(skip)]
     pub faulty: Vec<String>,
-    /// The vendor was asked for, by a flag or a rig. Only then do CPUs count as devices.
+    /// Whether a flag or a rig chose the vendor. Only then do CPUs count as devices.
     #[serde(skip)]
     pub chosen: bool,
     #[serde(skip)]
@@ -208,13 +211,14 @@ impl Pool {
         }
     }
 
-    /// Whether any of a holder's devices can be its first. A process favours no CPU socket.
+    /// Whether any of a holder's devices can be its first. CPU sockets can, since they have no
+    /// order.
     pub fn can_rotate(&self) -> bool {
         self.vendor.honours_order() || self.vendor == Vendor::Cpu
     }
 
-    /// Puts places in the order in which a holder will number them: the pool's, rotated so that
-    /// `first` leads where the vendor allows that.
+    /// Sorts device indices into the order in which a holder will number them: the pool's order,
+    /// rotated so that `first` leads where the vendor allows that.
     pub fn arrange(&self, mut places: Vec<usize>, first: Option<usize>) -> Vec<usize> {
         places.sort_unstable();
         let at = places.iter().position(|&place| Some(place) == first);
@@ -222,7 +226,7 @@ impl Pool {
         places
     }
 
-    /// The pool is `cpu` only because the host has no accelerator.
+    /// Whether the pool is `cpu` only because the host has no accelerator.
     pub fn is_fallback(&self) -> bool {
         self.vendor == Vendor::Cpu && !self.chosen
     }

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Env(BTreeMap<String, String>);
 
 impl Env {
-    /// Bytes that are not UTF-8 are replaced. Children inherit the originals, since only an
-    /// [`EnvChange`] is ever applied to them.
+    /// Converts a process's variables, and replaces bytes that are not UTF-8. Children inherit the
+    /// original bytes, since only an [`EnvChange`] is ever applied to them.
     pub fn from_os(variables: impl IntoIterator<Item = (OsString, OsString)>) -> Self {
         let lossy = |text: OsString| text.to_string_lossy().into_owned();
         variables
@@ -24,7 +24,8 @@ impl Env {
         self.0.get(name).map(String::as_str)
     }
 
-    /// For variables where CI systems write an empty value to mean "not set". Never for masks.
+    /// A variable's value, unless it is empty: CI systems write an empty value for "not set". Never
+    /// use this for a mask, where an empty value hides every device.
     pub fn non_empty(&self, name: &str) -> Option<&str> {
         self.get(name).filter(|value| !value.is_empty())
     }
@@ -85,7 +86,7 @@ impl EnvChange {
         unset.chain(set).collect()
     }
 
-    /// The same on one line, to put before a command, or several, in a shell.
+    /// The change as the start of a shell line, to put before one or more commands.
     pub fn shell_prefix(&self) -> String {
         let unset = self.unset.iter().map(|name| format!("unset {name} && "));
         let set = self.assignments().map(|pair| format!("export {pair} && "));
@@ -108,7 +109,7 @@ pub struct Placement {
     pub cpus: Option<Vec<usize>>,
 }
 
-/// One word of a shell line.
+/// Quotes a value as one word of a shell line.
 pub fn quote(value: &str) -> String {
     let quoter = shlex::Quoter::new().allow_nul(true);
     quoter.quote(value).unwrap_or_default().into_owned()

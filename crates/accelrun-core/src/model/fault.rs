@@ -10,9 +10,9 @@ use crate::text::count;
 pub enum Fault {
     /// The device is lost, needs a reset, or has failed to remap a row.
     Unfit(String),
-    /// How many uncorrectable errors it has had since its last reset.
+    /// The number of uncorrectable errors that the device has had since its last reset.
     EccErrors(u64),
-    /// A repair waits for its next reset.
+    /// A repair waits for the device's next reset.
     Pending(String),
 }
 

@@ -19,9 +19,10 @@ const SIZE_VARIABLES: [&str; 4] = [
     "GROUP_WORLD_SIZE",
 ];
 const JAX_COORDINATOR: &str = "JAX_COORDINATOR_ADDRESS";
-/// Without it, `jax.distributed.initialize` gives each rank every GPU that it sees.
+/// Without this variable, `jax.distributed.initialize` gives each rank every GPU that it sees.
 const JAX_DEVICES: &str = "JAX_LOCAL_DEVICE_IDS";
-/// Where it is true, torchrun hosts the store at which ranks meet. Here rank 0 does.
+/// If this variable is true, torchrun hosts the store at which ranks meet. Under accelrun, rank 0
+/// does.
 pub const AGENT_STORE: &str = "TORCHELASTIC_USE_AGENT_STORE";
 const TORCH_CONSTANTS: [(&str, &str); 4] = [
     ("ROLE_NAME", "default"),
@@ -29,8 +30,9 @@ const TORCH_CONSTANTS: [(&str, &str); 4] = [
     ("TORCHELASTIC_RESTART_COUNT", "0"),
     (AGENT_STORE, "False"),
 ];
-/// Variables, since flags differ between MPIs. Gangs run side by side, so none may take the first
-/// cores for itself, or be refused for having more ranks than there are cores.
+/// Defaults for `mpiexec`, given as variables since flags differ between MPIs. Gangs run side by
+/// side, so none may pin itself to the first cores, or be refused for having more ranks than there
+/// are cores.
 const MPI_DEFAULTS: [(&str, &str); 7] = [
     ("I_MPI_PIN", "0"),
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
@@ -40,8 +42,8 @@ const MPI_DEFAULTS: [(&str, &str); 7] = [
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
 ];
-/// The beginnings of the variables that would take `mpiexec` off this host, where alone its ranks
-/// have a lease, or tie it to the job around it.
+/// Prefixes of the variables that would send `mpiexec` to other hosts, where its ranks have no
+/// lease, or tie it to the cluster job around it.
 const CLUSTER_PREFIXES: &[&str] = &[
     // A queue system's job.
     "COBALT_",
@@ -76,12 +78,14 @@ const CLUSTER_PREFIXES: &[&str] = &[
     "PMIX_VERSION",
 ];
 
+/// What starts the ranks of a test.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Launcher {
     /// accelrun starts the ranks itself, with torchrun's variables.
     #[default]
     Torch,
+    /// `mpiexec` starts the ranks.
     Mpi,
 }
 
@@ -89,7 +93,7 @@ pub enum Launcher {
 pub struct Gang {
     pub ranks: usize,
     pub launcher: Launcher,
-    /// The ranks are split evenly over this many.
+    /// The number of hosts over which the ranks are split evenly.
     #[serde(default = "one", skip_serializing_if = "is_one")]
     pub hosts: usize,
 }
@@ -130,8 +134,8 @@ impl Gang {
         }
     }
 
-    /// What all its ranks get. They meet at the first host's `address`, on their lease's `ports`.
-    /// `run` names the run.
+    /// The variables that all ranks get. The ranks meet at the first host's `address`, on their
+    /// lease's `ports`. `run` is the id of the run.
     pub fn variables(self, given: &Env, address: &str, ports: &[u16], run: &str) -> EnvChange {
         let mut env = EnvChange::default();
         let defaults: &[_] = match self.launcher {
@@ -170,8 +174,8 @@ impl Gang {
         env
     }
 
-    /// How many of a host's `devices` are to be divided among its ranks for JAX. None are if the
-    /// gang's environment has the user's own choice, or if JAX cannot choose among this vendor's.
+    /// How many of a host's `devices` to divide among its ranks for JAX. That is 0 if the user has
+    /// set `JAX_LOCAL_DEVICE_IDS`, or if JAX cannot choose among this vendor's devices.
     pub fn jax_gpus(env: &Env, vendor: Vendor, devices: usize) -> usize {
         match (vendor, env.get(JAX_DEVICES)) {
             (Vendor::Nvidia | Vendor::Amd, None) => devices,
@@ -179,7 +183,8 @@ impl Gang {
         }
     }
 
-    /// What sets one rank apart, beside what `mpiexec` sets. `jax_gpus` is from [`Self::jax_gpus`].
+    /// The variables that differ by rank, beside those of `mpiexec`. `jax_gpus` comes from
+    /// [`Self::jax_gpus`].
     pub fn rank_variables(self, rank: usize, jax_gpus: usize) -> EnvChange {
         let mut env = EnvChange::default();
         let per_host = self.ranks_per_host();
@@ -214,14 +219,14 @@ impl Gang {
             .chain([JAX_COORDINATOR, JAX_DEVICES])
     }
 
-    /// All that a gang which accelrun starts itself may be given.
+    /// The name of every variable that accelrun may set for a gang that it starts itself.
     pub fn all_variables() -> impl Iterator<Item = String> {
         let common = Self::on_one_host(1, Launcher::Torch).variables(&Env::default(), "", &[], "");
         (common.set.into_keys()).chain(Self::own_variables().map(String::from))
     }
 }
 
-/// Who has started this process as one of its ranks.
+/// The launcher that started this process as one of its ranks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Parent {
     Torchrun,
@@ -238,7 +243,8 @@ pub struct World {
 }
 
 impl World {
-    /// Launchers nest, as when `srun` starts torchrun, so the first one with several ranks counts.
+    /// Finds the ranks that this process belongs to. Launchers nest, as when `srun` starts
+    /// torchrun, so the first launcher with several ranks counts.
     pub fn around(env: &Env) -> Option<Self> {
         let number = |name| env.get(name)?.trim().parse::<usize>().ok();
         let place = |rank, ranks| number(rank).zip(number(ranks)).filter(|it| it.0 < it.1);
@@ -246,7 +252,7 @@ impl World {
         let mvapich = place("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE");
         // A batch script has `SLURM_NTASKS` too, and is one process.
         let srun = place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
-        // Slurm's own MPI plugins repeat a task's place in these.
+        // Slurm's own MPI plugins repeat a task's rank in the PMI variables.
         let pmi = place("PMI_RANK", "PMI_SIZE").filter(|&it| Some(it) != srun);
         let places = [
             (Parent::Torchrun, place("RANK", "WORLD_SIZE")),
@@ -274,7 +280,7 @@ impl World {
         self.ranks > 1 && !(is_first_task && env.non_empty("SLURM_PTY_PORT").is_some())
     }
 
-    /// Whether its ranks meet at `MASTER_PORT`. Even a lone rank of torchrun's looks for it there.
+    /// Whether the ranks meet at `MASTER_PORT`. Under torchrun, even a single rank uses that port.
     pub fn uses_master_port(self, env: &Env) -> bool {
         env.non_empty("MASTER_PORT").is_some()
             && (self.ranks > 1 || self.parent == Parent::Torchrun)

@@ -10,6 +10,7 @@ use crate::text::Unknown;
 
 pub const CAPABILITIES: [&str; 7] = ["efa", "multicast", "nvlink", "p2p", "rdma", "sdma", "xgmi"];
 
+/// A feature of a device, or a link between devices.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Capability(String);
@@ -40,7 +41,8 @@ impl TryFrom<String> for Capability {
     }
 }
 
-/// `9.0`, `10.*`, `gfx942`, `>=9.0`, or several of these joined by commas, which must all hold.
+/// A condition on a device's architecture: `9.0`, `10.*`, `gfx942`, `>=9.0`, or several of these
+/// joined by commas, which must all hold.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Arch {
@@ -50,18 +52,20 @@ pub struct Arch {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Clause {
-    /// A name, or the start of one where it ends in `*`; wanted or excluded.
+    /// An architecture's name, or a prefix if it ends in `*`. It is excluded unless it is `wanted`.
     Named {
         name: String,
         wanted: bool,
     },
     Compared {
         with: Version,
+        /// Whether a lower, an equal and a higher version are accepted.
         accepts: [bool; 3],
     },
 }
 
-/// Only versions of one family compare: `gfx942` is neither above nor below `9.0`.
+/// An architecture as a number. Only those of one family compare: `gfx942` is neither above nor
+/// below `9.0`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Version {
     family: &'static str,

@@ -19,6 +19,7 @@ use crate::model::timeout::Timeout;
 const MAX_DEVICES: u64 = 1 << 20;
 const MAX_RETRIES: usize = 100;
 
+/// A number of devices.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum Count {
     Exactly(usize),
@@ -73,7 +74,7 @@ impl TryFrom<Value> for DefaultDevices {
     }
 }
 
-/// What gets a fresh process.
+/// What gets a fresh process: each test, or each file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Isolate {
@@ -81,38 +82,57 @@ pub enum Isolate {
     File,
 }
 
-/// The keys of the `accel` marker. A key that is not given is left to the marker of an enclosing
-/// class or module.
+/// The hardware that a test needs, and how it is to be run: the keys of the `accel` marker.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Need {
+    /// The number of whole devices: `0` hides them all, and `"all"` takes every one.
     pub devices: Option<Count>,
+    /// A share of each device in place of the whole, such as `"12G"`. The frameworks are capped at
+    /// it.
     pub memory: Option<Mib>,
+    /// Named parts of the test's devices, each with its number of devices, such as `{ server = 1,
+    /// client = 1 }`. They cannot be combined with `memory` or `ranks`.
     #[serde(deserialize_with = "roles")]
     pub roles: BTreeMap<String, usize>,
+    /// The vendor whose devices the test needs.
     pub vendor: Option<Vendor>,
+    /// The architectures on which the test can run, such as `">=9.0"` or `"gfx942"`.
     pub arch: Option<Arch>,
+    /// Capabilities that the devices must have. Several devices must all be connected by that link.
     #[serde(deserialize_with = "one_or_many")]
     pub needs: Vec<Capability>,
+    /// The names of variants. The test runs once under each.
     #[serde(deserialize_with = "one_or_many")]
     pub variants: Vec<String>,
+    /// Where the pool cannot meet the need, run the test as an unmarked one and do not skip it.
     #[serde(deserialize_with = "flag")]
     pub optional: Option<bool>,
+    /// The size is a guess, so the test may run again on more devices. This implies `optional`.
     #[serde(deserialize_with = "flag")]
     pub inferred: Option<bool>,
+    /// The number of processes that run the test together. Each has a whole device, unless
+    /// `devices` or `memory` says otherwise.
     #[serde(deserialize_with = "ranks")]
     pub ranks: Option<usize>,
+    /// What starts the ranks.
     #[serde(deserialize_with = "launcher")]
     pub launcher: Option<Launcher>,
+    /// The number of hosts over which the ranks are split. With `roles`, each role has a host.
     #[serde(deserialize_with = "hosts")]
     pub hosts: Option<usize>,
+    /// No other test of the run runs at the same time.
     #[serde(deserialize_with = "flag")]
     pub alone: Option<bool>,
+    /// The test runs after all other tests.
     #[serde(deserialize_with = "flag")]
     pub last: Option<bool>,
+    /// Give each test, or each file, a fresh process.
     #[serde(deserialize_with = "isolate")]
     pub isolate: Option<Isolate>,
+    /// How long the test may take, such as `"10m"`. `0` is no limit.
     pub timeout: Option<Timeout>,
+    /// How often a failed test runs again. If it then passes, it is reported as flaky.
     #[serde(deserialize_with = "retries")]
     pub retries: Option<usize>,
 }
@@ -196,8 +216,8 @@ impl Need {
         self
     }
 
-    /// What each of so many hosts must give. The devices are split like the ranks, and a host
-    /// has room for any one of the roles.
+    /// What each of `hosts` hosts must provide. The devices are split like the ranks, and each host
+    /// has room for the largest role.
     pub fn per_host(&self, hosts: usize) -> Self {
         let mut need = self.clone();
         if hosts > 1 {
@@ -210,27 +230,28 @@ impl Need {
         need
     }
 
-    /// Without a size, a test gets what unmarked tests get.
+    /// Whether the need says how much hardware it takes. If not, a test gets what unmarked tests
+    /// get.
     pub fn declares_size(&self) -> bool {
         self.devices.is_some() || self.memory.is_some() || !self.roles.is_empty()
     }
 
-    /// Where the pool cannot meet the need, the test runs as an unmarked one.
+    /// Whether the test runs as an unmarked one where the pool cannot meet the need.
     pub fn is_optional(&self) -> bool {
         self.optional.or(self.inferred) == Some(true)
     }
 
-    /// The size is only a guess, such as one from another project's marker.
+    /// Whether the size is only a guess, such as one from another project's marker.
     pub fn is_inferred(&self) -> bool {
         self.inferred == Some(true)
     }
 
-    /// No other test of the run may run at the same time as this test.
+    /// Whether no other test of the run may run at the same time as this test.
     pub fn is_alone(&self) -> bool {
         self.alone == Some(true)
     }
 
-    /// The test runs after all other tests.
+    /// Whether the test runs after all other tests.
     pub fn is_last(&self) -> bool {
         self.last == Some(true)
     }
@@ -285,7 +306,7 @@ fn roles<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, 
     Ok(roles)
 }
 
-/// A list, or one item by itself.
+/// Reads a list, or one item that stands for a list of one.
 pub(crate) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
 where
     D: Deserializer<'de>,

@@ -8,6 +8,7 @@ use serde::{Deserialize, Deserializer};
 /// One PiB: far above any device, and low enough that sums cannot overflow.
 pub const MAX_MIB: u64 = 1 << 30;
 
+/// An amount of memory, in MiB.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mib(pub u64);
 
@@ -20,7 +21,8 @@ pub struct BadSize(pub String);
 impl FromStr for Mib {
     type Err = BadSize;
 
-    /// `G`, `GB` and `GiB` all mean 1024 MiB, as they do on a card's label. Rounds up.
+    /// Reads an amount, and rounds it up. `G`, `GB` and `GiB` all mean 1024 MiB, as on a card's
+    /// label.
     fn from_str(text: &str) -> Result<Self, BadSize> {
         let bad = || BadSize(text.to_owned());
         let lower = text.trim().to_ascii_lowercase();

@@ -8,7 +8,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// `10m`, `1h 30m`, or a number of seconds.
+/// Reads `10m`, `1h 30m`, or a number of seconds.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
@@ -22,12 +22,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 pub struct Timeout(Duration);
 
 impl Timeout {
-    /// No limit, if that is no length of time.
+    /// A negative, infinite or NaN number of seconds gives no limit.
     pub fn from_seconds(seconds: f64) -> Self {
         Self(Duration::try_from_secs_f64(seconds).unwrap_or_default())
     }
 
-    /// Infinite where there is no limit.
+    /// The limit in seconds, which is infinite where there is none.
     pub fn seconds(self) -> f64 {
         match self.0.is_zero() {
             true => f64::INFINITY,

@@ -33,12 +33,12 @@ pub fn without_outputs(arguments: Vec<String>) -> Vec<String> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Arguments {
     pub words: Vec<String>,
-    /// Those that were left out since the report hides a secret in them.
+    /// The arguments that were left out, since the report hides a secret in them.
     pub hidden: Vec<String>,
 }
 
 impl Arguments {
-    /// Paths below the run's root are moved below `root`.
+    /// Selects the arguments for a replay, and moves paths below the run's root to `root`.
     pub fn new(invocation: &Invocation, root: &Path) -> Self {
         let mut given = without_outputs(invocation.arguments.clone())
             .into_iter()
@@ -62,7 +62,7 @@ impl Arguments {
     }
 }
 
-/// A path, or an option with a path after its `=`.
+/// Moves a path, or the path after an option's `=`, from below `from` to below `to`.
 fn moved(word: &str, from: &Path, to: &Path) -> String {
     let start = word
         .find('=')

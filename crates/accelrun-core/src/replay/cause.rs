@@ -6,14 +6,14 @@ use crate::text::count;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Cause {
     EarlierTest(String),
-    /// So many of them, of which none is enough by itself.
+    /// The test fails after this many earlier tests, of which none is enough by itself.
     EarlierTests(usize),
-    /// The ids of the devices on which it fails, and of those on which it passes.
+    /// The ids of the devices on which the test fails, and of those on which it passes.
     Card {
         bad: Vec<String>,
         good: Vec<String>,
     },
-    /// The number of devices with which it fails, and that with which it passes.
+    /// The number of devices with which the test fails, and that with which it passes.
     Devices {
         bad: usize,
         good: usize,
@@ -25,22 +25,22 @@ pub enum Cause {
     },
     Neighbour(String),
     Fork,
-    /// In so many runs.
+    /// The test failed in every condition, in this many runs.
     Always(usize),
     Flaky {
         failures: usize,
         runs: usize,
     },
-    /// In so many runs.
+    /// The test did not fail here, in this many runs.
     Never(usize),
-    /// How it ends here, in place of its recorded failure.
+    /// How the test ends here, in place of its recorded failure.
     Unlike(String),
-    /// After so many runs.
+    /// The time ran out after this many runs.
     OutOfTime(usize),
 }
 
 impl Cause {
-    /// For programs.
+    /// The cause's name in `--json`.
     pub fn name(&self) -> &'static str {
         match self {
             Self::EarlierTest(_) => "earlier-test",
@@ -59,7 +59,7 @@ impl Cause {
         }
     }
 
-    /// Whether it says anything about the recorded failure.
+    /// Whether the cause says anything about the recorded failure.
     pub fn is_answer(&self) -> bool {
         !matches!(self, Self::Never(_) | Self::Unlike(_) | Self::OutOfTime(_))
     }

@@ -10,16 +10,18 @@ use crate::model::device::Pool;
 use crate::report::HASH_SEED;
 use crate::text::count;
 
-/// A coin toss gets through this many pairs once in a thousand.
+/// How many pairs of a failure and a pass confirm a cause. A coin toss gets through once in a
+/// thousand.
 const PAIRS: usize = 5;
-/// The search for an earlier test has runs of many tests, so it makes fewer pairs beyond this.
+/// The search for an earlier test has runs of many tests, so it makes fewer pairs beyond this many
+/// runs.
 const SEARCH_RUNS: usize = 15;
 const MIN_PAIRS: usize = 2;
 const RUNS_FOR_ALWAYS: usize = 10;
 const RUNS_FOR_FLAKY: usize = 20;
 const OTHER_SEEDS: u32 = 3;
 
-/// Makes a trial, which the text describes.
+/// A function that runs a trial. Its second argument describes the trial to the user.
 pub type Run<'a, E> = &'a mut dyn FnMut(&Trial, &str) -> Result<TrialOutcome, E>;
 
 /// A trial, and how it differs from the recording.
@@ -79,7 +81,8 @@ impl<E> Search<'_, E> {
         Ok(true)
     }
 
-    /// For a failure that has come again: looks for the one thing without which it passes.
+    /// For a failure that was reproduced: looks for the one condition without which the test
+    /// passes.
     fn take_away(&mut self, as_it_ran: &Named) -> Result<Cause, E> {
         let alone = after(&as_it_ran.0, &[]);
         if !as_it_ran.0.earlier.is_empty() && !self.fails(&alone)? {
@@ -127,7 +130,7 @@ impl<E> Search<'_, E> {
         })
     }
 
-    /// For a failure that has not come again: adds what a replay lacks.
+    /// For a failure that was not reproduced: adds the conditions that a replay lacks.
     fn add(&mut self, as_it_ran: &Named) -> Result<Cause, E> {
         let mut additions = Vec::new();
         if self.recording.worker.conditions.forked {

@@ -31,23 +31,24 @@ fn suggest(ids: &[String]) -> String {
 pub struct Recording {
     pub id: String,
     pub invocation: Invocation,
-    /// That of the run.
+    /// The pool of the recorded run.
     pub pool: Pool,
-    /// Its tests are those before this one, each once.
+    /// The attempt's worker, whose `tests` are cut down to those before this one, each once.
     pub worker: Worker,
-    /// In a gang: the one whose result counted.
+    /// In a gang: the rank whose result counted.
     pub rank: usize,
-    /// The last line of its error. `None` if it did not fail.
+    /// The last line of the attempt's error. `None` if it did not fail.
     pub error: Option<String>,
-    /// From its worker's start to its own end.
+    /// The time from the worker's start to the attempt's end.
     pub seconds: f64,
     pub neighbours: Vec<(Neighbour, Worker)>,
-    /// The run has seen it fail and pass in like conditions.
+    /// Whether the run saw the test fail and pass in the same conditions.
     pub is_flaky: bool,
 }
 
 impl Recording {
-    /// The test's first failure, unless its verdict is one too or it has none. `run` counts from 1.
+    /// Finds the attempt to replay: the test's first failure, unless its verdict is a failure too
+    /// or it has none. `run` counts from 1.
     pub fn find(report: &Report, id: &str, run: Option<usize>) -> Result<Self, NotFound> {
         let mut results = (report.tests.iter().filter(|it| it.id == id))
             .flat_map(Test::results)
@@ -98,7 +99,8 @@ impl Recording {
         })
     }
 
-    /// For a test over several hosts: the same again, or the nodes of the Slurm job around a replay.
+    /// The hosts for a test that had several: the same again, or the nodes of the Slurm job around
+    /// a replay.
     pub fn hosts(&self) -> Result<HostList, String> {
         let mut arguments = PytestCommand::of_arguments(self.invocation.arguments.clone());
         match arguments.take("--accel-hosts")?.map(|list| list.parse()) {
@@ -107,7 +109,7 @@ impl Recording {
         }
     }
 
-    /// The places in `pool` of the very devices that it had, if that has them all.
+    /// The indices in `pool` of the very devices that the attempt had, if `pool` has them all.
     pub fn own_devices(&self, pool: &Pool) -> Option<Vec<usize>> {
         self.worker
             .devices
@@ -116,7 +118,7 @@ impl Recording {
             .collect()
     }
 
-    /// How the devices of `pool` differ from those that it had, in a few words each.
+    /// How the devices of `pool` differ from those that the attempt had, in a few words each.
     pub fn unlike_devices(&self, pool: &Pool) -> Vec<String> {
         let had = self.worker.devices.len();
         let first = (self.worker.devices.first()).and_then(|id| self.pool.index_of(id));
@@ -138,7 +140,7 @@ impl Recording {
     }
 }
 
-/// Its place, its end and its error.
+/// The position, the end time and the error of the attempt to replay.
 fn attempt_of(test: &Test) -> Option<(&Place, f64, Option<String>)> {
     let is_red = test.outcome.is_failure() || test.outcome == Outcome::Unfinished;
     let logged = test.attempt_log.iter().filter(|it| it.outcome.is_failure());

@@ -12,26 +12,27 @@ use crate::report::Conditions;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Trial {
-    /// Places in the pool, in the order in which the test numbers them.
+    /// The pool indices of the devices, in the order in which the test numbers them.
     pub devices: Vec<usize>,
     pub conditions: Conditions,
-    /// The ids of the tests that run before it in its process.
+    /// The ids of the tests that run before the recorded test in its process.
     pub earlier: Vec<String>,
-    /// Which of the recording's neighbours runs beside it.
+    /// The index of the recording's neighbour that runs beside the test.
     pub neighbour: Option<usize>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum TrialOutcome {
     Passed,
-    /// With the last line of its error.
+    /// The test failed, and this is the last line of its error.
     Failed(String),
-    /// Why it has neither passed nor failed.
+    /// Why the test has neither passed nor failed.
     NotRun(String),
 }
 
 impl Trial {
-    /// As near to the recording as `pool` allows, but for its fork and its neighbours.
+    /// The trial that is as near to the recording as `pool` allows, but with no fork and no
+    /// neighbours.
     pub fn as_it_ran(recording: &Recording, pool: &Pool) -> Self {
         let most = Shape::unmarked(pool, Count::Exactly(recording.worker.devices.len())).width();
         let mut trial = Self {
@@ -47,7 +48,7 @@ impl Trial {
         trial
     }
 
-    /// The lease of just its devices, if the pool can give that.
+    /// The lease of exactly the trial's devices, if the pool can give that.
     pub fn shape(&self, pool: &Pool) -> Option<Shape> {
         let mut eligible = self.devices.clone();
         eligible.sort_unstable();
@@ -59,7 +60,7 @@ impl Trial {
         Some(shape.tidied(pool)).filter(|it| it.ask(pool).is_possible())
     }
 
-    /// The same on whichever devices are free.
+    /// The trial's lease, on whichever devices are free.
     pub fn shape_anywhere(&self, pool: &Pool) -> Shape {
         let shape = Shape {
             groups: vec![self.devices.len()],
@@ -77,7 +78,8 @@ impl Trial {
 }
 
 impl TrialOutcome {
-    /// Whether it is a failure with the same class of exception. Crashes and hangs have none.
+    /// Whether the trial failed with the same class of exception as `error`. Crashes and hangs have
+    /// no class.
     pub fn is_like(&self, error: &str) -> bool {
         static CLASS: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(r"^(?:rank [0-9]+: )?([A-Za-z0-9_.]+)(?::|$)").expect("a valid pattern")

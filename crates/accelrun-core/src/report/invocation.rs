@@ -3,20 +3,20 @@
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-/// Stands in a report for a secret.
+/// What a report has in place of a secret.
 pub const HIDDEN: &str = "***";
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Invocation {
-    /// Those of `PYTEST_ADDOPTS`, and then those of the command line.
+    /// The arguments of `PYTEST_ADDOPTS`, and then those of the command line.
     pub arguments: Vec<String>,
     /// The current folder.
     pub folder: String,
     /// pytest's `rootdir`, at which the ids of tests begin.
     pub root: String,
-    /// The current folder was on `sys.path`, as under `python -m pytest`.
+    /// Whether the current folder was on `sys.path`, as under `python -m pytest`.
     pub imports_from_folder: bool,
-    /// Such as `3.12.4`.
+    /// Python's version, such as `3.12.4`.
     pub python: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,

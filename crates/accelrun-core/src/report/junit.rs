@@ -124,7 +124,7 @@ fn case<W: Write>(xml: &mut Writer<W>, test: &Test, runs: &[Run]) -> io::Result<
     Ok(())
 }
 
-/// As Maven's Surefire writes them, which CI services read.
+/// Writes the failures of retried attempts as Maven's Surefire does, which CI services read.
 fn retries<W: Write>(xml: &mut Writer<W>, test: &Test) -> io::Result<()> {
     let tag = match test.outcome {
         Outcome::Passed | Outcome::Xpassed => "flakyFailure",
@@ -160,7 +160,7 @@ fn texts(test: &Test, runs: &[Run]) -> String {
     told.collect::<Vec<_>>().join("\n\n")
 }
 
-/// `a/b.py::C::t[x::y]` gives `a.b.C` and `t[x::y]`.
+/// A test's class name and name: `a/b.py::C::t[x::y]` gives `a.b.C` and `t[x::y]`.
 fn names(id: &str) -> (String, String) {
     let (address, parameters) = id.split_at(id.find('[').unwrap_or(id.len()));
     let mut parts: Vec<String> = address.split("::").map(str::to_owned).collect();
@@ -172,7 +172,7 @@ fn names(id: &str) -> (String, String) {
     (parts.join("."), name)
 }
 
-/// XML cannot hold most control characters in any form, so they are spelt out as pytest does.
+/// Spells control characters out as pytest does, since XML cannot hold most of them in any form.
 fn legal(text: &str) -> Cow<'_, str> {
     let banned = |c: char| {
         (c < ' ' && !matches!(c, '\t' | '\n' | '\r')) || matches!(c, '\u{fffe}' | '\u{ffff}')

@@ -11,10 +11,11 @@ use crate::text::count;
 /// Which tests may be skipped in every lane.
 #[derive(Clone, Copy)]
 pub enum Skips<'a> {
+    /// The skips that the `allow-skips` of these settings lists.
     Listed(&'a Settings),
-    /// Those that the runs' own settings listed, for a job that has no checkout.
+    /// The skips that the runs' own settings listed, for a job that has no checkout.
     AsRecorded,
-    /// All, as in a single run.
+    /// Every skip, as in a single run.
     Any,
 }
 
@@ -27,14 +28,14 @@ pub struct Merger {
 }
 
 pub struct Merged {
-    /// With one entry for each test, in the order of their ids.
+    /// The merged report, with one entry for each test, in the order of their ids.
     pub report: Report,
-    /// The places of the tests that no lane ran, and that may not be skipped.
+    /// The indices of the tests that no lane ran, and that may not be skipped.
     pub never_ran: Vec<usize>,
 }
 
 impl Merger {
-    /// A run that is here already is counted once.
+    /// Adds a report. A run that was added before is counted once.
     pub fn add(&mut self, report: Report) {
         let keep = |run: Run| {
             self.uids.insert(run.uid.clone()).then(|| {
@@ -53,7 +54,8 @@ impl Merger {
         }
     }
 
-    /// `problems` are those that the caller knows of. With no run there is nothing to merge.
+    /// Merges the reports, or returns `None` if there is no run. `problems` are those that the
+    /// caller knows of.
     pub fn finish(self, skips: Skips, mut problems: Vec<String>) -> Option<Merged> {
         let Self { runs, results, .. } = self;
         let pool = all_devices(&runs)?;
@@ -167,7 +169,7 @@ fn all_devices(runs: &[Run]) -> Option<Pool> {
 }
 
 fn one_for_each_test(mut results: Vec<Test>) -> Vec<Test> {
-    // Sorting places moves less than sorting results, and keeps a run's own order among equals.
+    // Sorting indices moves less than sorting results, and keeps a run's own order among equals.
     let mut order: Vec<usize> = (0..results.len()).collect();
     order.sort_by(|&a, &b| results[a].id.cmp(&results[b].id));
     let mut tests: Vec<Test> = Vec::with_capacity(results.len());

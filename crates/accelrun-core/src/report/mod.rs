@@ -26,14 +26,14 @@ pub const QUARANTINED: &str = "quarantined";
 /// Room for about two million tests.
 pub const MAX_BYTES: u64 = 1 << 30;
 
-/// `Tests` is a list where one is read, and a stream where a run writes its own.
+/// A report. `Tests` is a list where one is read, and a stream where a run writes its own.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Report<Tests = Vec<Test>> {
     pub schema: u64,
     pub pool: Rig,
-    /// Every run came to its end, and no shard is missing.
+    /// Whether every run came to its end, and no shard is missing.
     pub complete: bool,
-    /// Why the merge that wrote it failed.
+    /// Why the merge that wrote the report failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<String>,
     pub runs: Vec<Run>,
@@ -60,17 +60,17 @@ pub struct Run {
     pub uid: String,
     pub host: String,
     pub pool: Pool,
-    /// Under `--accel-hosts`: all of them, of which the first has `pool`.
+    /// Under `--accel-hosts`: all the run's hosts, of which the first has `pool`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hosts: Vec<Host>,
     pub shard: Option<Part>,
-    /// In seconds since 1970.
+    /// When the run began, in seconds since 1970.
     pub began: f64,
     pub seconds: f64,
     pub complete: bool,
-    /// pytest's, unless it was killed.
+    /// pytest's exit code, unless it was killed.
     pub exit_code: Option<i32>,
-    /// How many tests it was to run.
+    /// How many tests the run was to run.
     pub planned: usize,
     #[serde(default)]
     pub workers: Vec<Worker>,
@@ -83,10 +83,10 @@ pub struct Run {
     pub errors: Vec<String>,
     #[serde(default)]
     pub warnings: Vec<String>,
-    /// The shared fixtures that its workers set up.
+    /// The shared fixtures that the run's workers set up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fixtures: Vec<Fixture>,
-    /// The change that would have saved it the most time, if that is a tenth of it.
+    /// The change that would have saved the run the most time, if that is at least a tenth of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub advice: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -99,7 +99,7 @@ pub struct Host {
     pub pool: Pool,
 }
 
-/// What a list of devices calls one that is not on the run's first host.
+/// The name, in a list of devices, of a device that is not on the run's first host.
 pub fn device_on(host: &str, id: &str) -> String {
     format!("{host}/{id}")
 }
@@ -109,17 +109,18 @@ pub fn device_on(host: &str, id: &str) -> String {
 pub struct Fixture {
     pub id: String,
     pub setups: usize,
-    /// Of all its set-ups and teardowns.
+    /// The duration of all the fixture's set-ups and teardowns.
     pub seconds: f64,
-    /// This and the next are as in the history.
+    /// As [`FixtureEntry::peak_mib`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_memory_mib: Option<u64>,
+    /// As [`FixtureEntry::whole`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub whole: bool,
 }
 
 impl Fixture {
-    /// Of one set-up and its teardown.
+    /// The mean duration of one set-up and its teardown.
     pub fn mean_seconds(&self) -> f64 {
         self.seconds / self.setups.max(1) as f64
     }
@@ -135,13 +136,13 @@ impl Fixture {
     }
 }
 
-/// Tenths of a millisecond, which keeps files short.
+/// Rounds to tenths of a millisecond, which keeps files short.
 pub fn rounded(seconds: f64) -> f64 {
     (seconds * 1e4).round() / 1e4
 }
 
 impl Run {
-    /// A sentence for each device that it withdrew.
+    /// A sentence for each device that the run withdrew.
     pub fn withdrawals(&self) -> impl Iterator<Item = String> {
         self.pool.devices.iter().filter_map(|device| {
             let evidence = device.withdrawn.as_ref()?;
@@ -149,7 +150,7 @@ impl Run {
         })
     }
 
-    /// What to call it in a sentence.
+    /// The run's name in a sentence.
     pub fn name(&self) -> String {
         let what =
             (self.shard.as_ref()).map_or("the run".into(), |part| format!("shard {}", part.shard));
@@ -174,7 +175,7 @@ pub struct VariantEvidence {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
-    // In the order in which one lane's result gives way to another's.
+    // In a merge, a later variant wins over an earlier one.
     Skipped,
     Xfailed,
     Xpassed,
@@ -182,7 +183,7 @@ pub enum Outcome {
     /// The run ended before this test had a verdict.
     #[default]
     Unfinished,
-    /// In setup, teardown or collection.
+    /// An error in set-up, teardown or collection.
     Error,
     Failed,
 }
@@ -205,13 +206,15 @@ impl Outcome {
     }
 }
 
+/// One test's result.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Test {
     pub id: String,
     pub variant: Option<String>,
     pub outcome: Outcome,
     pub reason: Option<String>,
-    /// Of the attempt that gave the verdict, as are the four fields after it.
+    /// The devices of the attempt that gave the verdict. The next four fields describe that attempt
+    /// too.
     pub devices: Vec<String>,
     pub start: Option<f64>,
     pub seconds: f64,
@@ -220,7 +223,7 @@ pub struct Test {
     pub fixture_seconds: f64,
     pub peak_memory_mib: Option<u64>,
     pub attempts: usize,
-    /// Its place in `runs`.
+    /// The index of the test's run in the report's `runs`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub run: usize,
     /// The failure as pytest printed it.
@@ -228,66 +231,68 @@ pub struct Test {
     pub text: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub width: Escalation,
-    /// Skipped for a need that the pool cannot meet.
+    /// Whether the test was skipped for a need that the pool cannot meet.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unmet: bool,
-    /// A skip that the run's own `allow-skips` listed.
+    /// Whether the run's own `allow-skips` listed this skip.
     #[serde(default, skip_serializing_if = "is_default")]
     pub allowed: bool,
-    /// No test, but a module or folder that was skipped, or could not be collected.
+    /// Whether this is no test, but a module or folder that was skipped or could not be collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub collector: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_attempts: Vec<Attempt>,
-    /// Where it ran more than once: every attempt in order.
+    /// Every attempt in order, if the test ran more than once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempt_log: Vec<Attempt>,
-    /// As in [`Attempt`], for the one that gave the verdict.
+    /// As [`Attempt::rotated`], for the attempt that gave the verdict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rotated: bool,
-    /// Where it ran more than once: whether it failed and also passed, with no cause found.
+    /// Set if the test ran more than once: whether it failed and also passed, with no cause found.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub flaky: Option<bool>,
-    /// This and the next two are as in the history, which `merge` makes of them.
+    /// This field and the next two are those of [`Entry`], since `merge` makes a history of them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub narrow_error: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_from: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_its_file: bool,
-    /// How many processes ran it together, where it is a gang's.
+    /// How many processes ran the test together, if a gang ran it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ranks: Option<usize>,
-    /// Of the attempt that gave the verdict.
+    /// Where the attempt that gave the verdict ran.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub place: Option<Place>,
     /// The last line of that attempt's error.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// The result is that of an earlier try of the job, and so are its times.
+    /// Whether the result, with its times, is that of an earlier try of the job.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reused: bool,
-    /// The error with which it failed in an earlier try of the job.
+    /// The error with which the test failed in an earlier try of the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earlier_error: Option<String>,
-    /// After a merge: its results in the other lanes.
+    /// After a merge: the test's results in the other lanes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub other_runs: Vec<Test>,
 }
 
 impl Test {
-    /// Its result in each run, the deciding one first.
+    /// The test's result in each run, the deciding one first.
     pub fn results(&self) -> impl Iterator<Item = &Self> {
         std::iter::once(self).chain(&self.other_runs)
     }
 
-    /// Where it had declared retries: the attempts that failed on the way, beside its verdict's.
+    /// The attempts that failed in a series of declared retries, apart from the one that gave the
+    /// verdict.
     pub fn retried_failures(&self) -> impl Iterator<Item = &Attempt> {
         let series = declared_retries(&self.attempt_log, |it| it.why.as_deref());
         series.filter(|it| it.outcome.is_failure() && Some(it.start) != self.start)
     }
 
-    /// As a later try of the job reports it. That try's workers and clock are others.
+    /// The result as a later try of the job reports it. That try has other workers and another
+    /// clock.
     pub fn for_later_try(mut self) -> Self {
         let attempts = self.attempt_log.iter_mut().chain(&mut self.other_attempts);
         attempts.for_each(|it| it.place = None);
@@ -307,7 +312,7 @@ impl Test {
         }
     }
 
-    /// It is flaky, and a declared retry or a later try of the job has made it green.
+    /// Whether the test is flaky, and a declared retry or a later try of the job has made it green.
     pub fn passed_on_retry(&self) -> bool {
         self.flaky == Some(true) && !self.outcome.is_failure()
     }
@@ -329,7 +334,7 @@ impl Test {
         self.other_runs.iter_mut().for_each(Self::migrate);
     }
 
-    /// It is quarantined, and has passed at once in every lane that ran it.
+    /// Whether the test is quarantined, and has passed at once in every lane that ran it.
     pub fn can_leave_quarantine(&self) -> bool {
         let is_quarantined = |it: &Self| it.reason.as_deref() == Some(QUARANTINED);
         let is_sound = |it: &Self| {
@@ -343,12 +348,13 @@ impl Test {
 pub struct Attempt {
     pub outcome: Outcome,
     pub devices: Vec<String>,
-    /// It had all those in view, and counts on the first only.
+    /// Whether the attempt had all its `devices` in view, and counts on the first only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rotated: bool,
     pub start: f64,
     pub seconds: f64,
-    /// Text, so that a report with another release's reasons still opens.
+    /// The reason for the attempt. It is text, so that a report with another release's reasons
+    /// still opens.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
     /// The error's last line, or the reason of a skip.
@@ -357,7 +363,7 @@ pub struct Attempt {
     pub place: Option<Place>,
 }
 
-/// Of one test's `attempts`: its declared retries, and the attempt that they followed.
+/// The declared retries among one test's `attempts`, and the attempt that they followed.
 pub fn declared_retries<T>(
     attempts: &[T],
     why: impl Fn(&T) -> Option<&str>,
@@ -412,7 +418,7 @@ impl Report {
         Ok(report)
     }
 
-    /// What the code that takes a report relies on.
+    /// Checks what the readers of a report rely on, and describes the first flaw.
     fn flaw(&self) -> Option<&'static str> {
         let mut shards = self.runs.iter().filter_map(|run| run.shard.as_ref());
         let mut others = self.tests.iter().flat_map(|test| &test.other_runs);

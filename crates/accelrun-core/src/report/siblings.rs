@@ -60,7 +60,7 @@ impl Siblings<'_> {
 pub fn problems(runs: &[Run]) -> Vec<String> {
     let mut alike: BTreeMap<(Vendor, usize), BTreeMap<&str, Siblings>> = BTreeMap::new();
     for run in runs {
-        // One that ended before it had collected has no split, and fails as incomplete.
+        // A run that ended before it had collected has no split, and fails as incomplete.
         let Some(part) = run.shard.as_ref().filter(|part| !part.split.is_empty()) else {
             continue;
         };

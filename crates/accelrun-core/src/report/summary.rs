@@ -11,7 +11,7 @@ use crate::text::{count, printable};
 const LISTED: usize = 20;
 const LINE_CHARS: usize = 500;
 
-/// Only the lists hold other people's text.
+/// A report's counts and lists. Only the lists hold text from the suite, which must be escaped.
 pub struct Summary {
     pools: BTreeMap<String, usize>,
     simulated: bool,
@@ -43,7 +43,7 @@ impl List {
     }
 }
 
-/// The id, and the first line of each different reason.
+/// A test's id, and the first line of each different reason.
 fn with_reasons(test: &Test) -> String {
     let alike = test
         .results()
@@ -57,7 +57,7 @@ fn with_reasons(test: &Test) -> String {
 }
 
 impl Summary {
-    /// Each test is then to be [counted](Self::count).
+    /// Starts the summary of a report. Each test is then to be [counted](Self::count).
     pub fn new<T>(report: &Report<T>) -> Self {
         let mut summary = Self {
             pools: BTreeMap::new(),
@@ -191,7 +191,8 @@ impl Summary {
     }
 }
 
-/// Nothing is markup inside a code span, and only a run of backticks of its own length ends one.
+/// Quotes a line as a Markdown code span. Nothing is markup inside one, and only a run of backticks
+/// of its own length ends it.
 fn code_span(line: &str) -> String {
     let longest = line.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest + 1);

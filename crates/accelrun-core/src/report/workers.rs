@@ -1,4 +1,4 @@
-//! A run's workers, and each attempt's place among them: all that a replay recreates.
+//! A run's workers, and each attempt's position among them: all that a replay recreates.
 
 use std::collections::BTreeMap;
 
@@ -15,14 +15,14 @@ pub const HASH_SEED: &str = "PYTHONHASHSEED";
 pub struct Worker {
     pub name: String,
     pub devices: Vec<String>,
-    /// It had all those in view, and counts on the first only.
+    /// Whether the worker had all its `devices` in view, and counts on the first only.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rotated: bool,
     pub start: f64,
     pub ready: Option<f64>,
     #[serde(flatten)]
     pub conditions: Conditions,
-    /// The ids of the tests that it ran, in order.
+    /// The ids of the tests that the worker ran, in order.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tests: Vec<String>,
 }
@@ -31,17 +31,17 @@ pub struct Worker {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conditions {
-    /// It had a share of its devices.
+    /// Whether the worker had shares of its devices.
     #[serde(skip_serializing_if = "is_default")]
     pub shared: bool,
-    /// The memory that its tests declared, at which the frameworks were capped.
+    /// The memory that the worker's tests declared, at which the frameworks were capped.
     #[serde(skip_serializing_if = "is_default")]
     pub memory_mib: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub variant: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub gang: Option<Gang>,
-    /// The names of its hosts, if it had several.
+    /// The names of the worker's hosts, if it had several.
     #[serde(skip_serializing_if = "is_default")]
     pub hosts: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -52,7 +52,7 @@ pub struct Conditions {
 }
 
 impl Conditions {
-    /// No other variable is written to a report, or taken from one.
+    /// The names of the only variables that are written to a report, or taken from one.
     pub fn variable_names() -> impl Iterator<Item = &'static str> {
         THREAD_VARIABLES.into_iter().chain([HASH_SEED])
     }
@@ -74,9 +74,9 @@ impl Conditions {
 /// Where an attempt ran.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Place {
-    /// Among its run's workers.
+    /// The worker's index in the run's `workers`.
     pub worker: usize,
-    /// Among that worker's tests.
+    /// The attempt's index in that worker's `tests`.
     pub step: usize,
     /// In a gang: the rank whose result counted.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -90,6 +90,7 @@ pub struct Place {
 pub struct Neighbour {
     pub id: String,
     pub worker: usize,
-    /// How many seconds before the failed attempt it began. Negative if it began later.
+    /// How many seconds before the failed attempt the neighbour began. It is negative if it began
+    /// later.
     pub lead: f64,
 }

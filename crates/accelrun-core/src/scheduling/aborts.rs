@@ -1,4 +1,4 @@
-//! What a worker's wish to end the run comes to.
+//! What happens when a worker asks to end the run.
 
 use super::ids::AttemptId;
 use super::worker::WorkerState;
@@ -6,9 +6,9 @@ use super::worker::WorkerState;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AbortMeans {
     EndRun,
-    /// Only this attempt ends: its lease may be the cause, and earlier tests are still to run.
+    /// Only this attempt ends: its lease may be the cause, and earlier tests have yet to run.
     EndAttempt(AttemptId),
-    /// It is being stopped, or has yet to start, and its exit will say the rest.
+    /// The worker is being stopped or has yet to start, so its exit decides what follows.
     Nothing,
 }
 

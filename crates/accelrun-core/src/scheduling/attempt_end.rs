@@ -3,17 +3,18 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AttemptOutcome {
     Passed,
-    /// Skipped or xfailed, in whole or in a subtest.
+    /// The test was skipped or xfailed, in whole or in a subtest.
     Skipped,
     Failed,
     /// This worker did not collect the test, or deselected it.
     Absent,
-    /// It called `pytest.exit`.
+    /// The test called `pytest.exit`.
     Exited,
-    /// No worker could be started for it.
+    /// No worker could be started for the test.
     NotStarted,
-    /// It took a path that its variant forbids, which no other lease can undo. Or it left a process
-    /// that cannot be killed, and would cost a device with each further attempt.
+    /// The test failed, and must not run again. Either it took a path that its variant forbids,
+    /// which no other lease can undo, or it left a process that cannot be killed, and would cost a
+    /// device with each further attempt.
     NoRetry,
 }
 
@@ -26,20 +27,21 @@ impl AttemptOutcome {
 /// What an attempt showed of a cause other than the test itself.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Signs {
-    /// It ran out of device memory, or was skipped for lack of it.
+    /// The test ran out of device memory, or was skipped for lack of it.
     pub device_memory: bool,
-    /// It found a port in use or `/dev/shm` full.
+    /// The test found a port in use or `/dev/shm` full.
     pub host_resource: bool,
-    /// The kernel killed it or its child for lack of host memory.
+    /// The kernel killed the test or its child for lack of host memory.
     pub killed_for_memory: bool,
-    /// It asked for a device that it does not see.
+    /// The test asked for a device that it does not see.
     pub ordinal: bool,
-    /// It met a broken context, which an earlier test may have broken unnoticed.
+    /// The test met a broken context, which an earlier test may have broken unnoticed.
     pub poisoned: bool,
+    /// The test met an error that only a faulty device gives.
     pub hardware: bool,
-    /// Its worker died before its deadline.
+    /// The worker died before the test's deadline.
     pub crashed: bool,
-    /// How many devices the reason of its skip asks for.
+    /// How many devices the reason of a skip asks for.
     pub wanted_devices: Option<u16>,
 }
 
@@ -59,13 +61,13 @@ pub struct AttemptEnd {
     pub outcome: AttemptOutcome,
     /// What this attempt adds to the count for `--maxfail`, if it becomes the verdict.
     pub failures: usize,
-    /// Its code has run, and may have left something behind in the worker.
+    /// Whether the test's code has run, and so may have left something behind in the worker.
     pub has_run: bool,
-    /// The worker must not run another test.
+    /// Whether the worker must not run another test.
     pub replace_worker: bool,
     pub signs: Signs,
     pub signature: Signature,
-    /// It had an error in a teardown that also ended fixtures of other tests.
+    /// Whether the attempt had an error in a teardown that also ended fixtures of other tests.
     pub in_shared_teardown: bool,
 }
 
@@ -85,7 +87,8 @@ impl AttemptEnd {
         }
     }
 
-    /// The worker may hold memory that only its exit frees.
+    /// Whether the attempt ran out of device memory. Its worker may then hold memory that only its
+    /// exit frees.
     pub fn ran_out_of_memory(&self) -> bool {
         self.signs.device_memory && !self.outcome.is_green()
     }

@@ -1,5 +1,5 @@
-//! The suite's unfinished work: it hands steps to workers, takes their attempts, and queues what
-//! follows from those. Which workers exist is not its business.
+//! The suite's unfinished work. The backlog hands steps to workers, judges their attempts, and
+//! queues the retries. It does not decide which workers exist.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -34,7 +34,7 @@ pub struct Backlog {
     failure_limit: FailureLimit,
 }
 
-/// Where the commands that follow from a call are put.
+/// The list to which a call adds its commands.
 type Out<'a> = &'a mut VecDeque<Command>;
 
 impl Backlog {
@@ -77,7 +77,8 @@ impl Backlog {
         &self.failure_limit
     }
 
-    /// The queue for workers that start before the suite is known, as for unmarked tests.
+    /// Opens the queue for workers that start before the suite is known, with the shape of unmarked
+    /// tests.
     pub fn open_early(&mut self, limits: &Limits, devices: Count, is_whole: bool) -> QueueId {
         let mut shape = self.shapes.unmarked(devices, limits.gang);
         if is_whole {
@@ -90,7 +91,7 @@ impl Backlog {
         self.queues[queue].close();
     }
 
-    /// Whether no worker of the queue could have more devices than this.
+    /// Whether no worker of the queue could have more than `devices` devices.
     pub fn is_widest(&mut self, queue: QueueId, devices: usize) -> bool {
         let shape = self.queues[queue].kind().shape;
         self.shapes.more_devices(shape, devices).is_none()
@@ -105,7 +106,7 @@ impl Backlog {
     }
 
     /// Queues every test's first attempt. The unmarked tests of a small selection get the
-    /// collector's shape, so that it can run them all. Their queue is then given back.
+    /// collector's shape, so that the collector can run them all. Their queue is then returned.
     pub fn fill(&mut self, mut suite: Collected, limits: &Limits, out: Out) -> Option<QueueId> {
         let (own, rounded) = (self.shapes.absorb(suite.shapes), self.shapes.rounded_up());
         let is_small =
@@ -153,7 +154,7 @@ impl Backlog {
         self.queues[worker.queue()].lend(worker.id(), take);
     }
 
-    /// Commits a worker to its next unit. False if there is none that it may take.
+    /// Commits a worker to its next unit. Returns false if there is none that it may take.
     pub fn commit(&mut self, worker: &mut Worker) -> bool {
         let queue = &mut self.queues[worker.queue()];
         let steps = match self.failure_limit.is_waiting() {
@@ -167,7 +168,8 @@ impl Backlog {
     pub fn first_step(&mut self, worker: &mut Worker) -> Option<Step> {
         loop {
             let step = *worker.steps().front()?;
-            // A test that runs ahead goes with the one that it is for.
+            // A test that runs ahead of another is dropped when the other's attempt no longer
+            // matters.
             let is_needed = match step.is_judged() {
                 true => self.retries.is_open(step),
                 false => worker.steps().iter().any(|&it| self.retries.matters(it)),
@@ -180,7 +182,8 @@ impl Backlog {
         }
     }
 
-    /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
+    /// Whether a step may begin. While `--maxfail` waits for a failure to be checked, only that
+    /// check and groups go on.
     pub fn may_run(&self, step: Step) -> bool {
         !self.failure_limit.is_waiting()
             || !step.is_judged()
@@ -230,8 +233,8 @@ impl Backlog {
         Some(running)
     }
 
-    /// A fixture that has not fitted into a share would not for its other tests either. So those
-    /// that have not begun, the worker's own too, move to whole devices.
+    /// Moves the tests of a fixture that did not fit into a share to whole devices, since it would
+    /// not fit for them either. That covers all that have not begun, the worker's own too.
     pub fn move_to_whole_devices(&mut self, fixture: FixtureId, worker: &mut Worker) {
         self.put_back(worker);
         let kind = self.queues[worker.queue()].kind();
@@ -269,7 +272,7 @@ impl Backlog {
         out.push_back(worker.kill(now));
     }
 
-    /// Queues again all that a worker has not begun.
+    /// Puts all the steps that a worker has not begun back into its queue.
     pub fn put_back(&mut self, worker: &mut Worker) {
         let steps = worker.take_steps();
         let is_awaited =
@@ -279,7 +282,8 @@ impl Backlog {
         self.queues[worker.queue()].put_back(worker.id(), unit, &self.plan);
     }
 
-    /// Gives each test of a queue an attempt that failed with the start of `worker` on its `devices`.
+    /// Fails each test of a queue with an attempt that did not start, because `worker` could not
+    /// start on its `devices`.
     pub fn fail_queue(
         &mut self,
         queue: QueueId,
@@ -288,7 +292,7 @@ impl Backlog {
         out: Out,
     ) {
         let mut not_started = AttemptEnd::of(AttemptOutcome::NotStarted);
-        // Other signs tell of the worker, and another attempt of each test would show no more.
+        // The other signs are about the worker, so another attempt of each test would show no more.
         not_started.signs.device_memory = ending.signs.device_memory;
         let units = self.queues[queue].drain();
         for &step in units.iter().flat_map(Unit::steps) {
@@ -315,13 +319,14 @@ impl Backlog {
         }
     }
 
-    /// An outsider may keep the `busy` devices for good. So work on a lease of accelrun's own
-    /// choosing takes what it can get, or does without. Work that asked for its lease waits on.
+    /// Reacts to outsiders, which may keep the `busy` devices for good. Work whose lease accelrun
+    /// chose moves to a smaller one, and a retry that has none is given up. Work that declared its
+    /// lease keeps waiting.
     pub fn shrink_lease(&mut self, queue: QueueId, busy: Vec<usize>, min_devices: usize, out: Out) {
         let (kind, mut has_changed) = (self.queues[queue].kind(), false);
         for unit in self.queues[queue].drain() {
             let is_retry = (unit.steps().iter()).all(|step| step.reason != Reason::First);
-            // One device again would show a retry nothing new.
+            // A retry on one device again would show nothing new.
             let least = min_devices.max(1 + usize::from(is_retry));
             let lesser = self.lesser(kind.shape, unit.steps(), &busy, least);
             has_changed |= is_retry || lesser.is_some();
@@ -371,7 +376,7 @@ impl Backlog {
     }
 
     /// Moves the work that the remaining devices cannot hold to a lease that they can, or fails it.
-    /// A queue that `is_served` still has a worker on a withdrawn device.
+    /// `is_served` tells whether a queue still has a worker on a withdrawn device.
     pub fn refit(&mut self, is_served: impl Fn(QueueId) -> bool, out: Out) {
         let mut next = 0;
         while let Some((queue, kind)) = self.queues.next_with_work(next) {
@@ -431,7 +436,7 @@ impl Backlog {
         self.apply(decisions, self.queues[queue].kind().turn, out);
     }
 
-    /// Has `end` settle the test of a step that cannot run.
+    /// Lets `end` decide the verdict of a step that cannot run.
     fn end_step(&mut self, step: Step, end: impl FnOnce(&mut Decider), out: Out) {
         if self.retries.is_open(step) {
             let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, end);
@@ -439,7 +444,8 @@ impl Backlog {
         }
     }
 
-    /// `turn` is that of the attempt which the decisions follow from.
+    /// Carries out the decider's decisions. `turn` is the turn of the attempt that they follow
+    /// from.
     fn apply(&mut self, decisions: Vec<Decision>, turn: Turn, out: Out) {
         let had_failed_enough = self.failure_limit.is_reached();
         for decision in decisions {
@@ -476,7 +482,8 @@ impl Backlog {
         }
     }
 
-    /// The rest of a group keeps its `turn`. Other retries come after all that is in order.
+    /// Queues a retry. The rest of a group keeps its `turn`, and other retries come after all
+    /// ordered turns.
     fn queue(&mut self, retry: Retry, steps: Vec<Step>, turn: Turn) {
         let is_awaited = |step: &&Step| {
             let holds_failure = self.retries.holds_failure(step.test);

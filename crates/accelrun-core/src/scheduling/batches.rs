@@ -7,11 +7,12 @@ use super::ids::{FixtureId, WorkerId};
 use super::plan::Plan;
 use super::units::Unit;
 
-/// A batch holds at most this part of a worker's even load, so that the last ones end together.
+/// A batch holds at most this fraction of a worker's even load, so that the last batches end
+/// together.
 const BATCH_OF_EVEN_LOAD: f64 = 0.25;
-/// A run may end this part of a worker's even load later, for the sake of the collected order.
+/// A run may end later by this fraction of a worker's even load, to keep the collected order.
 const DELAY_OF_EVEN_LOAD: f64 = 0.005;
-/// A batch whose own fixtures take this part of a worker's even load is planned as a whole.
+/// A batch whose own fixtures take this fraction of a worker's even load is planned as a whole.
 const SETUP_OF_EVEN_LOAD: f64 = 0.05;
 /// A test is not late if the other workers have work for this many times its duration.
 const COVER: f64 = 2.0;
@@ -32,7 +33,7 @@ impl Pace {
         self.real += real;
     }
 
-    /// Real seconds for each expected one, once this many attempts have ended.
+    /// Real seconds per expected second, once `attempts` attempts have ended.
     pub fn after(self, attempts: usize) -> Option<f64> {
         (self.attempts >= attempts).then(|| self.real / self.expected)
     }
@@ -41,7 +42,7 @@ impl Pace {
 /// Where a worker's next batch comes from.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Take {
-    /// The batch at this place among the waiting ones.
+    /// The waiting batch with this index.
     Waiting(usize),
     /// All but the first `kept` units of another worker's batch.
     Lent { from: WorkerId, kept: usize },
@@ -105,7 +106,7 @@ impl Batch {
         kept
     }
 
-    /// Gives away all but the first `kept` units.
+    /// Removes and returns all but the first `kept` units.
     pub fn split_off(&mut self, kept: usize) -> Self {
         let units = self.units.split_off(kept);
         let seconds: f64 = units.iter().map(Unit::seconds).sum();
@@ -129,8 +130,8 @@ impl Batch {
         self.units.iter().map(Unit::seconds).fold(0.0, f64::max)
     }
 
-    /// What the fixtures that only its own file uses cost. Untimed ones are taken to cost as much
-    /// as its tests.
+    /// The cost of the fixtures that only the batch's file uses. Untimed ones are taken to cost as
+    /// much as the batch's tests.
     fn setup_seconds(&self, plan: &Plan, costs: &Costs) -> f64 {
         let used = self.units.iter().flat_map(|unit| unit.fixtures(plan));
         let own: BTreeSet<FixtureId> = used.filter(|&it| plan.is_of_one_file(it)).collect();
@@ -142,8 +143,9 @@ impl Batch {
     }
 }
 
-/// One batch for each stretch of a file. With `workers` known to share them, a long stretch is cut
-/// where that repeats no costly fixture of the file's own, and batches that would end late go first.
+/// Makes one batch of each stretch of a file. If the number of `workers` is known, a long stretch
+/// is cut where that repeats no costly fixture of the file, and batches that would end late go
+/// first.
 pub fn plan(units: Vec<Unit>, workers: Option<usize>, plan: &Plan, costs: &Costs) -> Vec<Batch> {
     let tests: f64 = units.iter().map(Unit::seconds).sum();
     let max_seconds = match workers.filter(|_| plan.has_history()) {

@@ -1,4 +1,4 @@
-//! Judges how an attempt or a worker ended, from what was observed of it.
+//! Judges how an attempt or a worker ended, from what was observed.
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -9,8 +9,8 @@ use super::ids::{AttemptId, TestId};
 use super::worker::{Activity, WorkerState};
 use crate::faults::{Extra, Sign, SignTable};
 
-/// The reason of a skip is its author's own text. Reading too much into it costs one attempt, and
-/// can hide no failure.
+/// The patterns for a skip's reason are loose, since that is its author's own text. A wrong match
+/// costs one attempt, and can hide no failure.
 const SKIP_FOR_MEMORY: &str = r"(?i-u)memory|\bvram\b|\boom\b|\d ?[gm]i?b\b";
 const SKIP_FOR_DEVICES: &str = r"(?i-u)\b(\d+|two|four|eight|multi(ple)?)\+?[ -]?(\w+ ){0,2}(devices?|gpus?|accelerators?|cards?)\b";
 
@@ -33,7 +33,7 @@ pub struct Failure {
     pub place: String,
     /// The error's last line, for people.
     pub message: String,
-    /// The attempt had an error in a teardown that also ended fixtures of other tests.
+    /// Whether the attempt had an error in a teardown that also ended fixtures of other tests.
     pub in_shared_teardown: bool,
 }
 
@@ -49,9 +49,9 @@ pub struct Texts<'a> {
     /// Each exception, as `module.Type: message`.
     pub errors: &'a [String],
     pub skip_reasons: &'a [String],
-    /// With its children's.
+    /// The output of the test and of its children.
     pub output: &'a str,
-    /// The driver showed that others used much of its device.
+    /// Whether the driver showed that others used much of the test's device.
     pub is_crowded: bool,
 }
 
@@ -112,22 +112,23 @@ pub fn is_crowded(others_mib: u64, total_mib: u64) -> bool {
 #[derive(Debug, Clone, Copy)]
 pub struct Observed<'a> {
     pub reported: Reported,
-    /// The worker did not collect the test.
+    /// Whether the worker did not collect the test.
     pub absent: bool,
     pub failures: usize,
-    /// It was skipped, or one of its subtests.
+    /// Whether the test, or one of its subtests, was skipped.
     pub has_skips: bool,
     pub signs: Signs,
     pub failure: Option<&'a Failure>,
-    /// The context was found to work after the test before, so a fault is this test's own.
+    /// Whether the context worked after the previous test, so that a fault is this test's own.
     pub context_was_healthy: bool,
-    /// It was found not to work after this one.
+    /// Whether the context was found broken after this test.
     pub context_is_broken: bool,
-    /// A line that its variant forbids, written during the attempt.
+    /// A line that the variant forbids, written during the attempt.
     pub forbidden: Option<&'a str>,
-    /// One that the worker wrote before its first test. A new worker would do the same.
+    /// A forbidden line that the worker wrote before its first test. A new worker would write it
+    /// too.
     pub forbidden_at_start: Option<&'a str>,
-    /// Why its gang's ranks have no common result.
+    /// Why the gang's ranks have no common result.
     pub ranks_differ: Option<&'a str>,
 }
 
@@ -139,7 +140,7 @@ pub enum Overruled<'a> {
     RanksDiffer(&'a str),
 }
 
-/// The one place that says how an attempt ended: for the scheduler, and for reports.
+/// Decides how an attempt ended, both for the scheduler and for reports.
 pub fn attempt<'a>(seen: &Observed<'a>) -> (AttemptEnd, Reported, Option<Overruled<'a>>) {
     let has_run = seen.reported != Reported::Skipped && !seen.absent;
     let forbidden = seen
@@ -175,7 +176,8 @@ pub fn attempt<'a>(seen: &Observed<'a>) -> (AttemptEnd, Reported, Option<Overrul
     (ending, reported, overruled)
 }
 
-/// The rank whose reports stand for all of its gang's. Each comes with the time of its first failure.
+/// The rank whose reports stand for the whole gang. Each item is a rank's outcome and the time of
+/// its first failure.
 pub fn deciding_rank(ranks: impl Iterator<Item = (Reported, Option<f64>)>) -> usize {
     let weight = |(outcome, failed_at): (Reported, Option<f64>)| match outcome {
         Reported::Failed => (0, failed_at.unwrap_or(f64::INFINITY)),
@@ -208,16 +210,18 @@ pub fn crash(signs: Signs, signature: Signature, timed_out: bool, may_retry: boo
 /// What a worker's exit means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Exit {
-    /// The run ended it.
+    /// The run ended the worker.
     Stopped {
         was_ready: bool,
     },
     BeforeReady,
-    /// This attempt fails.
+    /// The worker died during this attempt, which fails.
     DuringTest(AttemptId, TestId),
-    /// Between tests or after the last, by a signal, with a status or with an error. The run fails.
+    /// The worker ended outside a test, by a signal, with a bad status or with an error. The run
+    /// fails.
     Badly,
-    /// pytest had ended well, but a thread or an exit handler kept it until it was killed.
+    /// pytest had ended well, but a thread or an exit handler kept the process alive until it was
+    /// killed.
     Overdue,
     Orderly,
 }
@@ -225,7 +229,7 @@ pub enum Exit {
 /// How a worker's process came to its end.
 #[derive(Debug, Clone, Copy)]
 pub struct Departure {
-    /// pytest ended in it, with no error of the session's.
+    /// Whether pytest ended in the worker with no error of the session.
     pub session_ended_well: bool,
     pub exited_with_zero: bool,
     pub was_killed_by_run: bool,

@@ -5,34 +5,36 @@ use serde::Deserialize;
 use crate::model::gang::SECONDS_AFTER_FAILURE;
 use crate::model::timeout::Timeout;
 
-/// For fixtures to be torn down after an interrupt, before the tree is killed.
+/// How long fixtures may be torn down after an interrupt, before the process tree is killed.
 const SECONDS_AFTER_INTERRUPT: f64 = 5.0;
-/// For the interpreter to exit once pytest has ended, which a stray thread or child can prevent.
+/// How long the interpreter may take to exit after pytest has ended. A stray thread or child can
+/// block it.
 const SECONDS_TO_EXIT: f64 = 10.0;
-/// A keeper takes stacks, sends SIGTERM and SIGKILL, and names what outlasts those, well within this.
+/// How long a killed worker may take to go. Its keeper takes stacks, sends SIGTERM and SIGKILL, and
+/// names the survivors well within this.
 const SECONDS_TO_KILL: f64 = 30.0;
 /// pytest-timeout is given this much longer, so that its own report comes first where it can.
 const SECONDS_FOR_PLUGIN: f64 = 10.0;
 const SLOW_SECONDS: f64 = 60.0;
 const START_SECONDS: f64 = 600.0;
 
-/// What a worker is taking too long over.
+/// The stage in which a worker has missed its deadline.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Overdue {
-    /// Its imports and its collection.
+    /// The worker's imports and its collection.
     Start,
     Test,
-    /// One of its ranks has failed, and the others are still in the test.
+    /// One rank has failed, and the others are still in the test.
     Ranks,
     /// accelrun's own questions to a framework, after a test.
     Questions,
-    /// The end of its session.
+    /// The end of the worker's pytest session.
     Session,
     /// The interpreter's exit.
     Exit,
     /// The teardown after an interrupt.
     Teardown,
-    /// It has been killed, and is still there.
+    /// The worker has been killed, and is still there.
     Kill,
 }
 
@@ -44,13 +46,14 @@ impl Overdue {
     }
 }
 
-/// A run's limits, in seconds. An infinite one never comes.
+/// A run's time limits, in seconds. An infinite limit never expires.
 #[derive(Debug, Clone, Copy)]
 pub struct Timeouts {
-    /// Also for the end of a worker's session.
+    /// The limit for a worker's start, and for the end of its session.
     pub start: f64,
+    /// The limit for the questions to a framework after a test.
     pub questions: f64,
-    /// A test is named once it has run this long, and again at each doubling.
+    /// A test is reported as slow once it has run this long, and again at each doubling.
     pub slow: f64,
 }
 
@@ -80,13 +83,13 @@ impl Timeouts {
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub struct PluginTimeout {
     pub seconds: f64,
-    /// It comes from a marker, and not from the suite's options.
+    /// Whether the limit comes from a marker, and not from the suite's options.
     pub is_own: bool,
-    /// It leaves the fixtures out.
+    /// Whether the limit leaves the fixtures out.
     pub is_call_only: bool,
 }
 
-/// Every limit that could be a test's. The one that is closest to the test wins.
+/// Every source of a test's timeout. The one that is closest to the test wins.
 #[derive(Debug, Clone, Copy)]
 pub struct TimeoutSources {
     pub marker: Option<Timeout>,
@@ -94,7 +97,7 @@ pub struct TimeoutSources {
     /// `--accel-timeout`, or else the setting.
     pub run: Option<Timeout>,
     pub reruns: usize,
-    /// What fixtures get where pytest-timeout leaves them out.
+    /// The time that fixtures get where pytest-timeout leaves them out.
     pub fixture_seconds: f64,
 }
 
@@ -114,7 +117,7 @@ impl TimeoutSources {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Deadline {
     pub what: Overdue,
-    /// How long it was given.
+    /// How long the stage was allowed to take.
     pub seconds: f64,
     at: f64,
 }
@@ -132,7 +135,7 @@ pub enum Due {
 pub struct Timer {
     timeouts: Timeouts,
     deadline: Option<Deadline>,
-    /// When the running test began, and after how long it is to be named next.
+    /// When the running test began, and after how many seconds it is next reported as slow.
     slow: Option<(f64, f64)>,
 }
 
@@ -150,14 +153,15 @@ impl Timer {
         self.slow = Some((now, self.timeouts.slow));
     }
 
-    /// A plugin runs the test again, and that try has the whole time too.
+    /// Restarts the test's deadline, since a plugin reruns the test and each try has the whole
+    /// time.
     pub fn restart_test(&mut self, now: f64) {
         if let Some(test) = self.deadline.filter(|it| it.what == Overdue::Test) {
             self.set(Overdue::Test, test.seconds, now);
         }
     }
 
-    /// Once a worker is being ended, nothing gives it more time.
+    /// Sets the deadline for a stage. Once a worker is being ended, nothing gives it more time.
     pub fn expect(&mut self, what: Overdue, now: f64) {
         let seconds = match what {
             Overdue::Start | Overdue::Session => self.timeouts.start,
@@ -180,7 +184,7 @@ impl Timer {
         self.slow = None;
     }
 
-    /// For a worker that waits for the run.
+    /// Stops the timer while the worker waits for the run.
     pub fn pause(&mut self) {
         self.deadline.take_if(|it| it.what != Overdue::Kill);
         self.slow = None;
@@ -192,7 +196,7 @@ impl Timer {
         times.filter(|time| time.is_finite()).reduce(f64::min)
     }
 
-    /// Gives each thing once.
+    /// Returns what is due, each thing only once.
     pub fn take_due(&mut self, now: f64) -> Option<Due> {
         if let Some(deadline) = self.deadline.take_if(|it| it.at <= now) {
             return Some(Due::Deadline(deadline));

@@ -1,4 +1,4 @@
-//! All that goes into the scheduler, and all that comes out.
+//! The scheduler's inputs, which are events, and its outputs, which are commands.
 
 use std::collections::BTreeSet;
 
@@ -19,6 +19,7 @@ use crate::allocation::shape::Shape;
 
 #[derive(Debug, Clone)]
 pub enum Event {
+    /// Workers for unmarked tests may start before the suite is known.
     ExpectUnmarked(EarlyStart),
     /// The suite, once the collector is ready.
     Collected(Box<Collected>),
@@ -31,7 +32,7 @@ pub enum Event {
     /// Another job has the devices.
     LeaseRefused {
         queue: QueueId,
-        /// If no lease is in the way: the places of the devices that other programs use.
+        /// Set if no lease is in the way: the pool indices of the devices that outsiders use.
         outsiders: Option<Vec<usize>>,
     },
     /// Something changed in the host's ledger, so refused queues may ask again.
@@ -41,10 +42,11 @@ pub enum Event {
     /// Workers can be forked from the collector as it was `age` seconds ago.
     Snapshot {
         age: f64,
-        /// It had collected by then, and so has opened no device.
+        /// Whether the collector had collected by then, and so has opened no device.
         is_complete: bool,
     },
-    /// The worker was not made as it should have been. Its tests are for others to run.
+    /// The worker was not created correctly, as with a wrong fork. Other workers are to run its
+    /// tests.
     Discard(WorkerId),
     /// The worker has the controller's input, and its start is timed from now: a user who stops
     /// pytest with Ctrl-Z stops only the controller.
@@ -66,17 +68,19 @@ pub enum Event {
     Aborted(WorkerId),
     /// pytest has ended in the worker, so only the interpreter's exit is left.
     Exiting(WorkerId),
-    /// One of its exit handlers is about to remove what other workers may use.
+    /// An exit handler of the worker is about to remove something that other workers may use.
     WaitsToCleanUp(WorkerId),
     /// The worker and all its children are gone.
     Exited {
         worker: WorkerId,
-        /// By a signal, which may have been bad luck.
+        /// Whether a signal ended the worker, which may have been bad luck.
         killed: bool,
-        /// For the test that it was running, or the tests that it was started for.
+        /// The ending of the test that the worker was running, or of the tests that it was started
+        /// for.
         ending: AttemptEnd,
     },
-    /// The device at this place is not to be used again. The last one is, unless it cannot be had.
+    /// The device with this pool index is not to be used again. The last device stays in use,
+    /// unless no lease of it can be had.
     Withdraw {
         device: usize,
         evidence: Evidence,
@@ -87,14 +91,14 @@ pub enum Event {
     Stop,
     /// Start nothing more; running tests are cut short and get no verdict.
     Interrupt,
-    /// The same, with no time for fixtures to be torn down.
+    /// As [`Self::Interrupt`], with no time for fixtures to be torn down.
     Kill,
     /// The time of the scheduler's deadline has come.
     Tick,
 }
 
 impl Event {
-    /// The worker that it is about, which may have gone meanwhile.
+    /// The worker that the event is about, which may have exited meanwhile.
     pub(super) fn worker(&self) -> Option<WorkerId> {
         match *self {
             Self::InputSent(id)
@@ -123,21 +127,23 @@ pub struct EarlyStart {
 }
 
 impl EarlyStart {
-    /// A guess is small, since the suite may have one test.
+    /// Few workers are started on a guess, since the suite may have one test.
     const FEW: usize = 2;
     const AT_ONCE: Self = Self {
         workers: 8,
         after_seconds: 0.0,
     };
-    /// A quicker collection is over before a guess could gain anything.
+    /// A collection that takes fewer seconds is over before an early start could gain anything.
     const SLOW_COLLECTION: f64 = 0.25;
 
-    /// The user has asked for these workers, and on one device there is little else to start.
+    /// The early start for a user who chose the number of workers. On one device there is little
+    /// else to start.
     pub fn before_collection(devices: usize, limits: &Limits) -> Option<Self> {
         (limits.exact && devices <= 1).then_some(Self::AT_ONCE)
     }
 
-    /// `many_unmarked` says that there will be work for them.
+    /// The early start once collection has begun. `many_unmarked` says that there will be work for
+    /// it.
     pub fn during_collection(many_unmarked: bool) -> Self {
         if many_unmarked {
             return Self::AT_ONCE;
@@ -149,12 +155,12 @@ impl EarlyStart {
     }
 }
 
-/// In MiB.
+/// The host's memory and the workers' use of it, in MiB.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct HostMemory {
-    /// What is free now, under the host's size and any cgroup's limit.
+    /// The memory that is free now, within the host's size and any cgroup's limit.
     pub available: u64,
-    /// The most that each worker has held.
+    /// Each worker's peak.
     pub peaks: Vec<(WorkerId, u64)>,
 }
 
@@ -162,23 +168,23 @@ pub struct HostMemory {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Bound {
     pub workers: usize,
-    /// What the usual one needs.
+    /// The memory that an average worker needs.
     pub mib: u64,
 }
 
 #[derive(Debug, Clone)]
 pub struct Collected {
     pub tests: PerTest<Test>,
-    /// Those that `tests` name, by their numbers.
+    /// The shared fixtures that `tests` use, indexed by their ids.
     pub fixtures: Vec<Fixture>,
-    /// Those that `tests` name, and the pool as it is known by now.
+    /// The shapes that `tests` use, and the pool as it is known by now.
     pub shapes: Shapes,
     /// Collection errors, which count towards [`Limits::max_failures`].
     pub failures: usize,
-    /// Workers would start sooner with [`Start::files`].
+    /// Whether workers would start sooner with [`Start::files`].
     pub wants_files: bool,
     pub recheck: RecheckMode,
-    /// The command line picks out single tests.
+    /// Whether the command line selects single tests.
     pub is_selection: bool,
     pub resumed: Resumed,
 }
@@ -205,7 +211,7 @@ pub enum Command {
     Retire(WorkerId),
     /// Let the worker's exit handlers go on: every other worker has gone, or is in its own.
     CleanUp(WorkerId),
-    /// The run stops, since more tests than this have crashed their workers.
+    /// The run stops, since more than this many tests have crashed their workers.
     TooManyCrashes(usize),
     /// Interrupt a worker that is starting or running, so that it tears its fixtures down.
     Interrupt(WorkerId),
@@ -220,13 +226,13 @@ pub enum Command {
     Abandon(WorkerId),
     /// The worker's test has run for this many seconds.
     Slow(WorkerId, f64),
-    /// This attempt was ended since its device is withdrawn. Another worker makes it again.
+    /// This attempt was ended because its device is withdrawn. Another worker repeats it.
     CutShort(AttemptId),
     Withdrawn {
         device: usize,
         evidence: Evidence,
     },
-    /// The driver says this of the only device that is left, which stays in use.
+    /// There is evidence against the only device that is left, which stays in use.
     KeptLast {
         device: usize,
         evidence: Evidence,
@@ -237,7 +243,7 @@ pub enum Command {
     Bounded(Bound),
     /// The worker ended before it could run a test.
     CannotStart(WorkerId),
-    /// An attempt that failed with the start of that worker.
+    /// An attempt that failed because `worker` could not start.
     NotStarted {
         worker: WorkerId,
         test: TestId,
@@ -253,21 +259,21 @@ pub enum Command {
     LateFailure(AttemptId),
     /// This attempt's `pytest.exit` ends the run, once the tests before it have their verdicts.
     Exit(AttemptId),
-    /// Retries make do with less than they should have, since other programs use these devices.
+    /// Retries get smaller leases than they should, since outsiders use these devices.
     Shortfall(Vec<usize>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct LeaseRequest {
     pub queue: QueueId,
-    /// For this host.
+    /// The request to this host's ledger.
     pub ask: Ask,
     /// What is asked of the worker's other hosts, if it has any.
     pub shape: Shape,
-    /// Add it to this worker's empty lease, in place of starting another.
+    /// A worker without a lease that is to get this one, so that no other is started.
     pub adopt: Option<WorkerId>,
-    /// Join the host's queue if refused. Only a queue with no worker does: two runs that queued
-    /// for more would take turns for ever.
+    /// Whether to join the host's queue if refused. Only a queue with no worker does: two runs that
+    /// queued for more workers would take turns for ever.
     pub wait: bool,
 }
 
@@ -278,14 +284,15 @@ pub struct Start {
     /// The lowest number that no live worker has. It gives the worker its name.
     pub slot: usize,
     pub shape: Shape,
-    /// No other worker could have more devices.
+    /// Whether no other worker could have more devices.
     pub is_widest: bool,
     /// The queue whose lease was just granted. Without one the worker books nothing.
     pub lease: Option<QueueId>,
-    /// The places in the pool of the devices that the process is to see, in the order in which it numbers them.
+    /// The pool indices of the devices that the process is to see, in the order in which it numbers
+    /// them.
     pub devices: Vec<usize>,
-    /// How many workers like it can run at once, and so share the cores.
+    /// How many workers of this kind can run at once, and so share the cores.
     pub peers: usize,
-    /// Where it is known: the only files whose tests it will be given.
+    /// The only files whose tests the worker will be given, if those are known.
     pub files: Option<BTreeSet<FileId>>,
 }

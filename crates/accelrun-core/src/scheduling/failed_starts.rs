@@ -7,9 +7,9 @@ use super::worker::Worker;
 
 #[derive(Debug, Default)]
 pub struct FailedStarts {
-    /// By the device's place.
+    /// The queue and the worker that failed, by device index.
     failed: BTreeMap<usize, (QueueId, WorkerId)>,
-    /// The queues of which a worker has become ready.
+    /// The queues that have had a worker become ready.
     started: BTreeSet<QueueId>,
 }
 
@@ -19,7 +19,8 @@ impl FailedStarts {
         (self.failed).retain(|place, _| !worker.devices().contains(place));
     }
 
-    /// False if this shows nothing new: the worker had several devices, or this one has failed before.
+    /// Records a failed start. Returns false if it shows nothing new: the worker had several
+    /// devices, or its device has failed before.
     pub fn failed(&mut self, worker: &Worker) -> bool {
         let [place] = worker.devices()[..] else {
             return false;
@@ -31,7 +32,8 @@ impl FailedStarts {
         self.failed.keys().copied()
     }
 
-    /// A device on which a worker could not start, though one like it has elsewhere.
+    /// Takes a device on which a worker could not start, although one of the same queue started
+    /// elsewhere.
     pub fn take_proven(&mut self) -> Option<(usize, WorkerId)> {
         let is_proven =
             |(_, (queue, _)): &(&usize, &(QueueId, WorkerId))| self.started.contains(queue);

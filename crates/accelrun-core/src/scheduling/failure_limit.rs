@@ -6,7 +6,7 @@ use super::ids::TestId;
 
 #[derive(Debug)]
 pub struct FailureLimit {
-    /// 0 never stops.
+    /// The number of failures at which the run stops. With 0 it never does.
     most: usize,
     failures: usize,
     /// Tests whose failure is being checked.

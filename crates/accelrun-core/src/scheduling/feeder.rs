@@ -73,7 +73,7 @@ impl Feeder<'_> {
         });
     }
 
-    /// A worker has its first test from the start, so that none is started in vain.
+    /// Gives a new worker its first test at once, so that no worker is started in vain.
     pub fn commit_or_dismiss(&mut self, id: WorkerId) {
         if !self.commit(id) {
             self.dismiss(id);
@@ -116,8 +116,9 @@ impl Feeder<'_> {
         })
     }
 
-    /// One worker at a time ends for a prompt retry that finds no room. One that has run a file
-    /// from its start finishes that first, since splitting it could cause further failures.
+    /// Whether this worker should end, to make room for a priority retry. Only one worker does so
+    /// at a time. One that has run a file from its start finishes that first, since splitting the
+    /// file could cause further failures.
     fn makes_way_for_a_check(&self, worker: &Worker) -> bool {
         let (queues, plan) = (self.backlog.queues(), self.backlog.plan());
         let is_prompt = |it: &Worker| queues[it.queue()].kind().is_prompt;
@@ -158,7 +159,7 @@ impl Feeder<'_> {
         self.backlog.commit(&mut self.workers[id])
     }
 
-    /// At the very end, a warm worker takes the test of one that is still far from ready.
+    /// At the end of a queue, lets a warm worker take the test of one that is still far from ready.
     fn overtake(&mut self, id: WorkerId) -> bool {
         let (worker, queue) = (&self.workers[id], self.workers[id].queue());
         let is_warm = worker.state().activity() != Activity::Start;

@@ -7,8 +7,9 @@ use super::history::Entry;
 use super::ids::{FixtureId, PerTest};
 use super::plan::{Test, are_of_one_file};
 
-/// Makes the memory that a costly fixture holds a need of all its tests. Those of one file's fixture
-/// also get the largest need among them, since each kind of lease would set it up again.
+/// Makes the memory that a costly fixture holds a need of all its tests. If the fixture is used by
+/// one file only, its tests also get the largest need among them, since each kind of lease would
+/// set it up again.
 pub(super) fn share_memory(tests: &mut PerTest<Test>, fixtures: &[Fixture], costs: &Costs) {
     let of_one_file = are_of_one_file(tests);
     let is_whole = |it: &&Fixture| it.history.as_ref().is_some_and(|it| it.whole);
@@ -19,7 +20,7 @@ pub(super) fn share_memory(tests: &mut PerTest<Test>, fixtures: &[Fixture], cost
         .collect();
     let held = |fixture: &Fixture| {
         let entry = fixture.history.as_ref()?;
-        // Where no figure is known, a costly one is taken to be like the others of its name.
+        // A costly fixture with no known peak is assumed to be like the others of its name.
         let is_alike = entry.peak_mib.is_none()
             && entry.seconds >= COSTLY_SECONDS
             && too_large.contains(&fixture.name);

@@ -14,10 +14,12 @@ pub const COSTLY_SECONDS: f64 = 0.1;
 /// What names a shared fixture in every process, and in the history.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub struct FixtureKey {
-    /// The id of the class, module or package that it lasts for. Empty for the session.
+    /// The id of the class, module or package that the fixture lasts for. It is empty for the
+    /// session.
     pub node: String,
     pub name: String,
-    /// Its parameter, and those of the fixtures that it takes. Empty if there are none.
+    /// The fixture's parameter, and those of the fixtures that it takes. It is empty if there are
+    /// none.
     pub parameter: String,
 }
 
@@ -36,7 +38,7 @@ impl fmt::Display for FixtureKey {
 /// A shared fixture of the collected suite.
 #[derive(Debug, Clone, Default)]
 pub struct Fixture {
-    /// Until it is timed itself, it is taken to cost what others of this name do.
+    /// Until the fixture has been timed, it is assumed to cost what others of this name do.
     pub name: String,
     pub history: Option<FixtureEntry>,
 }
@@ -51,9 +53,10 @@ pub enum FixturePhase {
     Teardown,
 }
 
+/// One set-up or teardown of a shared fixture, and how long it took.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct FixtureTime {
-    /// `None` for one that no test declares, as with `request.getfixturevalue`.
+    /// `None` for a fixture that no test declares, as with `request.getfixturevalue`.
     pub fixture: Option<FixtureId>,
     pub phase: FixturePhase,
     pub seconds: f64,
@@ -118,7 +121,7 @@ impl Costs {
         }
     }
 
-    /// `None` while the fixture is untimed: neither it nor a namesake has ever been timed.
+    /// A fixture's cost, or `None` if neither it nor another of its name has ever been timed.
     pub fn seconds(&self, fixture: FixtureId) -> Option<f64> {
         let cost = &self.each[fixture.0];
         (cost.seen.get().or(cost.remembered)).or_else(|| self.by_name[cost.name].get())
@@ -133,11 +136,11 @@ impl Costs {
 #[derive(Debug, Default)]
 pub struct Holdings {
     held: BTreeSet<FixtureId>,
-    /// Those that its running test has yet to set up, in order.
+    /// The fixtures that the running test has yet to set up, in order.
     pending: Vec<FixtureId>,
-    /// The part of its running test's time that has gone to shared fixtures.
+    /// The part of the running test's time that has gone to shared fixtures.
     seconds: f64,
-    /// Those whose set-up has failed, and whether each was the worker's very first work.
+    /// The fixtures whose set-up has failed, and whether that was in the worker's first test.
     failed: BTreeMap<FixtureId, bool>,
 }
 
@@ -149,7 +152,7 @@ impl Holdings {
         self.seconds = 0.0;
     }
 
-    /// The running test has come to its teardown.
+    /// Notes that the running test has reached its teardown.
     pub fn end_setups(&mut self) {
         self.pending.clear();
     }
@@ -185,7 +188,8 @@ impl Holdings {
         self.seconds
     }
 
-    /// The first of these whose set-up has failed here, and whether that was in a fresh worker.
+    /// The first of `fixtures` whose set-up has failed in this worker, and whether the worker was
+    /// fresh then.
     pub fn first_failed(&self, fixtures: &[FixtureId]) -> Option<(FixtureId, bool)> {
         let failed = |&it: &FixtureId| Some((it, *self.failed.get(&it)?));
         fixtures.iter().find_map(failed)

@@ -14,17 +14,18 @@ pub const MAX_BYTES: u64 = 256 << 20;
 /// An entry that no run has renewed for this many days is dropped.
 const KEEP_DAYS: u64 = 90;
 const KEEP_POOLS: usize = 16;
-/// The bound on the whole file, in bytes of test ids plus this much for each entry's figures.
+/// The limit on the whole file, counted as the bytes of the test ids plus [`ENTRY_BYTES`] for each
+/// entry.
 const KEEP_BYTES: usize = 128 << 20;
 const ENTRY_BYTES: usize = 100;
 
-/// The lease under which a test's last verdict was reached, where that was not its own.
+/// The lease under which a test's last verdict was reached, relative to the lease that it declared.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Escalation {
     #[default]
     Own,
-    /// Its own devices, whole.
+    /// The test's own devices, whole.
     Whole,
     /// A share of every device.
     Wide,
@@ -58,30 +59,32 @@ impl Escalation {
     }
 }
 
+/// What is known of one test.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
-    /// Without its shared fixtures.
+    /// The test's duration, without its shared fixtures.
     pub seconds: f64,
     #[serde(default)]
     pub width: Escalation,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_mib: Option<u64>,
-    /// When it last ran, in days since 1970.
+    /// When the test last ran, in days since 1970.
     #[serde(default)]
     pub day: u64,
-    /// If it failed: the id of the test of its file with which its worker had begun.
+    /// Set if the test failed: the id of the first test of its file that its worker had run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failed_from: Option<Box<str>>,
-    /// It has passed only after the earlier tests of its file, so that file runs whole.
+    /// Whether the test has passed only after the earlier tests of its file. That file then runs
+    /// whole.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_its_file: bool,
-    /// If it is placed on every device because it failed on fewer: that error's last line.
+    /// Set if the test gets every device because it failed on fewer: the last line of that error.
     #[serde(skip)]
     pub narrow_error: Option<Box<str>>,
 }
 
 impl Entry {
-    /// For a test that is new, but whose fixtures are known.
+    /// The entry of a test that is new, but whose fixtures are known.
     pub fn untimed() -> Self {
         Self {
             seconds: f64::NAN,
@@ -97,15 +100,15 @@ impl Entry {
 /// What is known of a shared fixture.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct FixtureEntry {
-    /// Of one set-up and its teardown.
+    /// The duration of one set-up and its teardown.
     pub seconds: f64,
-    /// For a costly one: the least peak of the tests that set it up.
+    /// For a costly fixture: the lowest peak among the tests that set it up.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_mib: Option<u64>,
-    /// Its set-up has run out of memory in a share.
+    /// Whether the set-up has run out of memory in a share.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub whole: bool,
-    /// As in [`Entry`].
+    /// When the fixture was last set up, in days since 1970.
     #[serde(default)]
     pub day: u64,
 }
@@ -134,7 +137,7 @@ pub struct Durations {
     pub fixtures: BTreeMap<String, f64>,
 }
 
-/// By kind of pool, then by test id.
+/// A map by kind of pool, and then by the id of a test or a fixture.
 type ByPool<T> = BTreeMap<String, BTreeMap<String, T>>;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -218,7 +221,8 @@ impl Default for History {
     }
 }
 
-/// Pools of one kind give a test the same width and about the same time.
+/// The key of a pool's entries. Pools of one kind give a test the same width and about the same
+/// time.
 ///
 /// This is the key in users' files, so it shares no code with any message: it is
 /// `COUNT [simulated ]VENDOR device[s]: MODEL SIZE GiB[, ...]`, and must stay so.
@@ -279,8 +283,8 @@ impl History {
         }
     }
 
-    /// Each one's longest time on any pool of this vendor, or else on any pool at all. Shards are
-    /// split by these, since siblings may land on different models.
+    /// The longest duration of each test and fixture on any pool of this vendor, or else on any
+    /// pool at all. Shards are split by these, since each shard may land on a different model.
     pub fn into_durations(mut self, vendor: Vendor) -> Durations {
         let is_ours = |kind: &String| vendor_of(kind) == Some(vendor);
         if self.pools.keys().any(is_ours) {
@@ -333,7 +337,8 @@ impl History {
         self.record_fixtures(kind, fixtures, today);
     }
 
-    /// A fixture is kept for as long as its pool has a test that is no newer.
+    /// Adds what a run learnt of fixtures. A fixture is kept for as long as its pool has a test
+    /// that is no newer.
     fn record_fixtures(
         &mut self,
         kind: &str,

@@ -5,7 +5,7 @@ use super::plan::{Plan, Sequence, Traits};
 use super::retries::Retry;
 use super::shapes::ShapeId;
 
-/// No work begins while any of an earlier turn is left.
+/// When a queue may run. No work begins while any work of an earlier turn is left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Turn {
     /// With one worker, each stretch of first attempts with the same shape has a turn of its own.
@@ -14,20 +14,22 @@ pub enum Turn {
     Last,
 }
 
+/// The properties that all workers of one queue share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Kind {
     pub shape: ShapeId,
-    /// Each unit needs a worker that has run nothing else.
+    /// Whether each unit needs a worker that has run nothing else.
     pub fresh: bool,
-    /// Its one worker is the only one of the run.
+    /// Whether the queue's worker must be the run's only one.
     pub alone: bool,
     pub turn: Turn,
-    /// Other tests' verdicts wait for its work, so other workers make way.
+    /// Whether other tests' verdicts wait for this work, so that other workers end to make room for
+    /// it.
     pub is_prompt: bool,
 }
 
 impl Kind {
-    /// For workers that start before the suite is known.
+    /// The kind for workers that start before the suite is known.
     pub fn early(shape: ShapeId, workers: usize) -> Self {
         Self {
             shape,
@@ -42,7 +44,7 @@ impl Kind {
         }
     }
 
-    /// For each sequence's first attempts.
+    /// The kind for each sequence's first attempts.
     pub fn of_sequences(sequences: &[Sequence], plan: &Plan, workers: usize) -> Vec<Self> {
         let mut stretch: Option<(usize, (ShapeId, bool))> = None;
         let kind = |sequence: &Sequence| {
@@ -68,7 +70,8 @@ impl Kind {
         sequences.iter().map(kind).collect()
     }
 
-    /// For a retry, with all the `tests` that run for it, and the `turn` that it has at the earliest.
+    /// The kind for a retry. `tests` are all that run for it, and `turn` is the earliest that it
+    /// may have.
     pub fn of_retry(
         retry: &Retry,
         tests: impl Iterator<Item = TestId> + Clone,

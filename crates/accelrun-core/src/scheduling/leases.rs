@@ -8,8 +8,9 @@ use super::situation::Situation;
 use super::worker::Worker;
 use crate::allocation::allocator::{Ask, Fewer, Load};
 
-/// `None` while the run's own workers leave no room. `avoided` devices are used only if the lease
-/// cannot do without them. A collector that is `adopted` keeps the numbering that it started with.
+/// The request for one more worker, or `None` while the run's own workers leave no room. `avoided`
+/// devices are used only if the lease cannot do without them. A collector that is `adopted` keeps
+/// the numbering that it started with.
 pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation) -> Option<Ask> {
     let (id, pool) = (run.queues[queue].kind().shape, run.shapes.pool());
     let name = |&place: &usize| pool.devices[place].id.as_str();
@@ -66,7 +67,7 @@ fn used_devices<'a>(worker: &'a Worker, run: &Situation) -> &'a [usize] {
     }
 }
 
-/// A rotated lease may still have these devices in view.
+/// Keeps a request from computing on `devices`. A rotated lease may still have them in view.
 fn leave_out(ask: &mut Ask, devices: &[&str]) {
     let is_kept = |device: &str| !devices.contains(&device);
     match &mut ask.first {
@@ -75,8 +76,8 @@ fn leave_out(ask: &mut Ask, devices: &[&str]) {
     }
 }
 
-/// The fewest devices that an unmarked worker may start with. While the run has other workers, what
-/// those use may look like an outsider's, so it gets no fewer than the like of it have.
+/// The fewest devices that an unmarked worker may start with. The memory of the run's other workers
+/// may look like an outsider's, so it gets no fewer devices than the other unmarked workers have.
 fn min_devices(run: &Situation) -> Option<usize> {
     let mut leased = run
         .workers

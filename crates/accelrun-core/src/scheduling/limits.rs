@@ -7,14 +7,15 @@ use crate::model::need::Count;
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Limits {
     pub workers: usize,
-    /// The user chose that number, so workers are started even where they would not pay.
+    /// Whether the user chose `workers`, so that workers are started even where they would not pay.
     pub exact: bool,
     pub per_device: Option<usize>,
     /// Stop after this many failures; 0 never stops.
     pub max_failures: usize,
     /// Stop once more tests than this have crashed their workers.
     pub max_restarts: Option<usize>,
-    /// The collected order means something (`--failed-first`), so history may not change it.
+    /// Whether the collected order matters, as with `--failed-first`, so that history may not
+    /// change it.
     pub keep_order: bool,
     /// `--stepwise`: the tests run in one process as far as they can, and in order.
     pub is_stepwise: bool,

@@ -11,27 +11,30 @@ use super::event::{Bound, HostMemory};
 use super::ids::WorkerId;
 use super::workers::Workers;
 
-/// A tenth is left for page tables, the controller and whatever was not seen.
+/// The tenths of the memory that workers may use. The rest is for page tables, the controller and
+/// whatever was not measured.
 const USABLE_TENTHS: u64 = 9;
+/// A worker's peak within this many tests counts as its need.
 const FIRST_TESTS: usize = 10;
-/// Each worker has room to grow by this part of what workers need.
+/// Each worker has room to grow by the average need divided by this.
 const GROWTH_OF_ONE_IN: u64 = 4;
-/// Memory is short when less than this part of it is left.
+/// Memory is short when less than the budget divided by this is left.
 const SHORT_AT_ONE_IN: u64 = 3;
 
 #[derive(Debug, Default)]
 pub struct MemoryBound {
-    /// The most that workers have had room in.
+    /// The most memory that has been available to workers, in MiB.
     budget: u64,
-    /// By slot: a worker's successor is likely to need as much.
+    /// The need of each slot's worker, since its successor is likely to need as much.
     needs: BTreeMap<usize, u64>,
     bound: Option<Bound>,
-    /// The number that the user was last told.
+    /// The last bound that was reported to the user.
     told: Option<usize>,
 }
 
 impl MemoryBound {
-    /// Gives the workers that should make way for new ones.
+    /// Updates the bound, and returns the workers that have grown so much that they should be
+    /// replaced.
     pub fn update(&mut self, memory: &HostMemory, workers: &Workers) -> Vec<WorkerId> {
         let mut old = Vec::new();
         for &(id, mib) in &memory.peaks {
@@ -49,7 +52,8 @@ impl MemoryBound {
         };
         let usual = (self.needs.values().sum::<u64>() / self.needs.len() as u64).max(1);
         self.budget = self.budget.max(memory.available);
-        // Other jobs may have grown since. A worker that is starting has taken its part, or will.
+        // Other jobs may have grown since the budget was measured. A starting worker counts as an
+        // average one.
         let starting = workers.len().saturating_sub(memory.peaks.len()) as u64;
         let taken = memory.peaks.iter().map(|it| it.1).sum::<u64>() + starting * usual;
         let budget = self.budget.min(memory.available + taken);
@@ -75,7 +79,8 @@ impl MemoryBound {
         self.bound.map_or(usize::MAX, |bound| bound.workers)
     }
 
-    /// Call when it has kept a worker from starting. Gives the bound, if that is the lowest yet.
+    /// Returns the bound if it is lower than any reported yet. Call it when the bound has held a
+    /// worker back.
     pub fn has_applied(&mut self) -> Option<Bound> {
         let news = self
             .bound
@@ -91,7 +96,7 @@ mod tests {
     use crate::scheduling::deadlines::Timeouts;
     use crate::scheduling::ids::{QueueId, TestId};
 
-    /// Each worker's peak, and how many tests it has run.
+    /// Updates the bound from each worker's peak and the number of tests that it has run.
     fn update(bound: &mut MemoryBound, available: u64, each: &[(u64, usize)]) -> Vec<usize> {
         let (mut workers, mut peaks) = (Workers::default(), Vec::new());
         for &(mib, tests) in each {

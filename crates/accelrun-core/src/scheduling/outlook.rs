@@ -9,10 +9,10 @@ use super::queues::WorkQueue;
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
 
-/// One worker, after the tests that it has committed to.
+/// The state of one worker after the tests that it has committed to.
 #[derive(Debug, Default)]
 pub struct Prospect {
-    /// In seconds from now.
+    /// The seconds from now until the worker is free.
     pub free_in: f64,
     pub fixtures: BTreeSet<FixtureId>,
 }
@@ -28,6 +28,7 @@ pub struct Present<'a> {
     pub workers: &'a Workers,
 }
 
+/// A forecast for one queue, by which a worker chooses its next tests.
 pub struct Outlook<'a> {
     pub plan: &'a Plan,
     costs: &'a Costs,
@@ -40,7 +41,7 @@ pub struct Outlook<'a> {
 }
 
 impl<'a> Outlook<'a> {
-    /// Without a `taker`, for a worker that would be started now.
+    /// Makes the forecast for `taker`, or else for a worker that would be started now.
     pub fn of(
         (id, queue): (QueueId, &WorkQueue),
         taker: Option<WorkerId>,
@@ -65,7 +66,7 @@ impl<'a> Outlook<'a> {
         for worker in it.workers.serving(id) {
             let mut prospect = outlook.prospect(worker, queue.pace_of(worker.id()), it);
             if Some(worker.id()) == taker {
-                // It asks as its test ends.
+                // A running worker asks for work as its test ends, so it is free at once.
                 prospect.free_in *= f64::from(*worker.state() == WorkerState::Starting);
                 outlook.taker = prospect;
             } else {
@@ -75,7 +76,7 @@ impl<'a> Outlook<'a> {
         outlook
     }
 
-    /// A set-up takes at least as long as one that is under way has taken.
+    /// A fixture's cost, which is at least as long as a set-up that is under way has taken.
     pub fn cost(&self, fixture: FixtureId) -> f64 {
         let so_far = self.under_way.get(&fixture).copied().unwrap_or_default();
         self.costs.seconds(fixture).unwrap_or_default().max(so_far)

@@ -1,4 +1,4 @@
-//! From collected tests to what the scheduler places: first shapes, groups, expected times.
+//! From collected tests to the scheduler's plan: first shapes, groups, expected times.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
@@ -11,9 +11,11 @@ use super::shapes::{ShapeId, Shapes};
 use crate::model::need::Isolate;
 use crate::model::timeout::Timeout;
 
-/// Every test takes some time, which also makes batches split evenly among very short ones.
+/// The least time that a test is expected to take, so that batches of very short tests split
+/// evenly.
 const MIN_SECONDS: f64 = 0.001;
-/// A selection is small if it has no more tests than this, and is not known to take longer.
+/// A selection is small if it has at most this many tests, and is not known to take over
+/// [`SMALL_SECONDS`].
 const SMALL_TESTS: usize = 64;
 pub(super) const SMALL_SECONDS: f64 = 5.0;
 
@@ -25,38 +27,41 @@ pub struct Test {
     pub group: Option<GroupId>,
     pub file: FileId,
     pub function: FunctionId,
-    /// The shared ones that it uses, in the order of their set-ups.
+    /// The shared fixtures that the test uses, in the order of their set-ups.
     pub fixtures: Rc<[FixtureId]>,
     pub history: Option<Entry>,
-    /// If it failed in the last run: where in its file its worker had begun.
+    /// Set if the test failed in the last run: the first test of its file that its worker had run.
     pub failed_from: Option<TestId>,
 }
 
+/// How a test is to be run, apart from its lease.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Traits {
-    /// It did not declare a size, or only through another project's marker.
+    /// Whether the test declared no size, or did so only through another project's marker.
     pub guessed: bool,
-    /// The collector can see that it is skipped with the whole pool in view.
+    /// Whether the collector sees the test skipped with the whole pool in view.
     pub skips_on_pool: bool,
-    /// How often a plugin lets it run again, which the plugin cannot do after a crash.
+    /// How many reruns a plugin allows the test. accelrun makes them after a crash, which the
+    /// plugin cannot.
     pub reruns: u8,
-    /// How often it runs again after a failure, to pass as a flaky test.
+    /// How often the test runs again after a failure, to pass as a flaky test.
     pub retries: u8,
-    /// Its failure does not fail the run: it is quarantined, or its variant is a probe.
+    /// Whether the test's failure leaves the run green: it is quarantined, or its variant is a
+    /// probe.
     pub may_fail: bool,
-    /// It is a shell line, so it has a process of its own in any worker.
+    /// Whether the test is a shell line, and so has a process of its own in any worker.
     pub is_command: bool,
     pub alone: bool,
     pub last: bool,
     pub has_roles: bool,
     pub isolate: Option<Isolate>,
-    /// It can do with the devices that are left, as with `devices="all"` or `optional`.
+    /// Whether the test accepts the devices that are left, as with `devices="all"` or `optional`.
     pub is_elastic: bool,
     pub timeout: Option<Timeout>,
 }
 
 impl Test {
-    /// A function of its own that declares no size, and has no history.
+    /// A test that declares no size, and has no history.
     pub fn unmarked(shape: ShapeId, file: FileId, function: FunctionId) -> Self {
         let traits = Traits {
             guessed: true,
@@ -76,12 +81,12 @@ impl Test {
 }
 
 impl Traits {
-    /// Whether no other test ever runs in its process.
+    /// Whether no other test ever runs in the test's process.
     pub fn stands_alone(self) -> bool {
         self.is_command || self.isolate == Some(Isolate::Test)
     }
 
-    /// Whether it can run among other tests, whenever those do.
+    /// Whether the test can run among other tests, whenever those do.
     fn can_run_anywhere(self) -> bool {
         !(self.alone || self.last || self.has_roles || self.stands_alone())
     }
@@ -92,9 +97,10 @@ impl Traits {
 pub struct Sequence {
     pub tests: Vec<TestId>,
     pub shape: ShapeId,
-    /// Its tests depend on each other, so they start again together when one is retried.
+    /// Whether the tests depend on each other, so that they start again together when one is
+    /// retried.
     pub is_group: bool,
-    /// One of its tests failed in the last run.
+    /// Whether one of the tests failed in the last run.
     pub goes_first: bool,
 }
 
@@ -105,7 +111,7 @@ enum Bond {
     File(FileId),
     /// `--stepwise`.
     Suite,
-    /// They have this shape, and led up to this test's failure in the last run.
+    /// The tests of this shape that led up to this test's failure in the last run.
     Failure(TestId, ShapeId),
 }
 
@@ -168,8 +174,8 @@ pub(super) fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
     are_of_one
 }
 
-/// The sequences in collected order, but for those that go first. A group is split only where no
-/// one lease could serve it.
+/// Joins tests into sequences, in collected order but for those that go first. A group is split
+/// only where no single lease could serve it.
 pub fn sequences(tests: &PerTest<Test>, limits: &Limits, shapes: &mut Shapes) -> Vec<Sequence> {
     let mut sequences: Vec<Sequence> = Vec::new();
     let mut parts_of_bond: HashMap<Bond, Vec<usize>> = HashMap::new();
@@ -205,16 +211,16 @@ pub fn sequences(tests: &PerTest<Test>, limits: &Limits, shapes: &mut Shapes) ->
 /// What stays true of each test for the whole run.
 #[derive(Debug, Default)]
 pub(super) struct Plan {
-    /// From history, or else the mean of the tests that have one.
+    /// Each test's expected duration: from history, or else the mean of the tests that have one.
     seconds: PerTest<f64>,
     files: PerTest<FileId>,
     functions: PerTest<FunctionId>,
     fixtures: PerTest<Rc<[FixtureId]>>,
-    /// By fixture.
+    /// For each fixture: whether all its tests are in one file.
     are_of_one_file: Vec<bool>,
-    /// In collected order.
+    /// Each file's tests, in collected order.
     tests_of_file: BTreeMap<FileId, Vec<TestId>>,
-    /// How many tests of its file come before it.
+    /// Each test's index within its file.
     positions: PerTest<usize>,
     shapes: PerTest<ShapeId>,
     traits: PerTest<Traits>,
@@ -286,13 +292,13 @@ impl Plan {
         &self.tests_of_file[&self.files[test]]
     }
 
-    /// The tests of its file and of its `group` that plain pytest runs before it.
+    /// The tests of its file and of its `group` that plain pytest runs before `test`.
     pub fn earlier(&self, test: TestId, group: &[TestId]) -> Vec<TestId> {
         let related = self.tests_of_file(test).iter().chain(group).copied();
         Vec::from_iter(BTreeSet::from_iter(related.filter(|&it| it < test)))
     }
 
-    /// As it was declared, whatever history says.
+    /// The shape that the test declared, whatever history says.
     pub fn shape(&self, test: TestId) -> ShapeId {
         self.shapes[test]
     }
@@ -301,7 +307,8 @@ impl Plan {
         self.traits[test]
     }
 
-    /// Whether it is of use, and does no harm, to run it in the worker of `test`, given the lease.
+    /// Whether it is useful and harmless to run `other` in the worker of `test`, if the lease
+    /// allows that.
     pub fn can_run_with(&self, other: TestId, test: TestId) -> bool {
         let (other, test) = (self.traits[other], self.traits[test]);
         let is_useless = other.skips_on_pool || other.may_fail || test.stands_alone();

@@ -44,7 +44,8 @@ impl Proofs {
             .is_some_and(|it| it.variant.proof().is_some() && it.evidence.proof.is_none())
     }
 
-    /// Keeps a pass back, if its variant has yet to be proven. False if it can be reported now.
+    /// Holds a pass back if its variant has yet to be proven. Returns false if it can be reported
+    /// now.
     pub fn hold(&mut self, name: Option<&str>, pass: Verdict) -> bool {
         let awaited = name
             .filter(|it| self.awaits(it))
@@ -52,7 +53,7 @@ impl Proofs {
         awaited.map(|proof| proof.held.push(pass)).is_some()
     }
 
-    /// Takes in what a worker's output showed, and gives the passes that can now be reported.
+    /// Records what a worker's output showed, and returns the passes that can now be reported.
     pub fn weigh(&mut self, name: Option<&str>, found: &Evidence) -> Vec<Verdict> {
         let Some(Proof { evidence, held, .. }) = name.and_then(|name| self.0.get_mut(name)) else {
             return Vec::new();

@@ -22,22 +22,27 @@ pub struct WorkQueue {
     kind: Kind,
     /// The files of all the tests that have been queued here.
     files: BTreeSet<FileId>,
-    /// Workers rely on that set, so later work of this kind gets a queue of its own.
+    /// Whether workers rely on `files`, so that later work from other files needs a queue of its
+    /// own.
     closed: bool,
+    /// The batches that no worker has taken.
     waiting: VecDeque<Batch>,
+    /// The batch that each worker is working through. Another worker may take over its end.
     lent: BTreeMap<WorkerId, Batch>,
-    /// In `waiting` and `lent` together.
+    /// The number of units in `waiting` and `lent` together.
     units: usize,
+    /// The expected duration of those units.
     seconds: f64,
-    /// How many of those units' tests use each shared fixture.
+    /// How many tests of those units use each shared fixture.
     fixtures: BTreeMap<FixtureId, usize>,
     /// First attempts that have not begun.
     first_attempts: usize,
     pace: Pace,
     has_history: bool,
-    /// Its batches may begin in another order than they wait in.
+    /// Whether batches may begin in another order than they wait in.
     may_reorder: bool,
-    /// It begins with tests that failed in the last run, and no attempt of it has ended yet.
+    /// Whether the queue begins with tests that failed in the last run, and none of its attempts
+    /// has ended yet.
     goes_first: bool,
 }
 
@@ -89,7 +94,7 @@ impl WorkQueue {
         self.waiting.front().is_some_and(Batch::is_urgent)
     }
 
-    /// Real seconds for each expected one, once that can be told.
+    /// Real seconds per expected second, once there are enough attempts or a history to tell.
     pub fn pace(&self) -> Option<f64> {
         (self.pace.after(ENOUGH_FOR_A_PACE)).or(self.has_history.then_some(1.0))
     }
@@ -104,12 +109,12 @@ impl WorkQueue {
         self.pace().or(self.pace.after(1)).unwrap_or(1.0)
     }
 
-    /// The seconds that its tests are likely to take, without their shared fixtures.
+    /// The seconds that the queue's tests are likely to take, without their shared fixtures.
     pub fn test_seconds(&self) -> f64 {
         self.likely_pace() * self.seconds
     }
 
-    /// The shared fixtures that its tests use.
+    /// The shared fixtures that the queue's tests use.
     pub fn fixtures(&self) -> impl Iterator<Item = FixtureId> {
         self.fixtures.keys().copied()
     }
@@ -140,7 +145,7 @@ impl WorkQueue {
         self.closed = true;
     }
 
-    /// A worker has begun or dropped one of its steps.
+    /// Notes that a worker has begun or dropped one of its steps.
     pub fn step_taken(&mut self, step: Step) {
         self.first_attempts -= usize::from(step.reason == Reason::First);
     }
@@ -296,7 +301,7 @@ impl Queues {
         (0..).map(QueueId).zip(&self.0)
     }
 
-    /// The first queue from this number on that is not empty.
+    /// The first queue with an index of at least `from` that is not empty.
     pub fn next_with_work(&self, from: usize) -> Option<(QueueId, Kind)> {
         let mut rest = self.iter().skip(from);
         let (id, queue) = rest.find(|(_, queue)| !queue.is_empty())?;

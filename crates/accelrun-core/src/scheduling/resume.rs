@@ -9,24 +9,24 @@ use super::plan::{Sequence, Test};
 /// What the earlier tries have left. It is empty in a first try.
 #[derive(Debug, Clone, Default)]
 pub struct Resumed {
-    /// These have passed, were skipped, or have failed as expected.
+    /// The tests that have passed, were skipped, or have failed as expected.
     pub reusable: BTreeSet<TestId>,
     pub failures: BTreeMap<TestId, EarlierFailure>,
-    /// The shared fixtures whose teardown is still to be seen, each with a test that sets it up.
-    /// One that no test declares has no number.
+    /// The shared fixtures whose teardown no try has finished, each with a test that sets it up. A
+    /// fixture that no test declares has no id.
     pub unfinished: Vec<(Option<FixtureId>, TestId)>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct EarlierFailure {
-    /// Where it became the verdict, and needed no recheck.
+    /// The failure's signature, if it became the verdict and needed no recheck.
     pub stood_as: Option<Signature>,
-    /// The last tests that ran before it in its worker.
+    /// The last tests that ran before the failure in its worker.
     pub before: Vec<TestId>,
 }
 
 impl Resumed {
-    /// Takes the tests that need not run out of the `sequences`, and gives them.
+    /// Removes the tests that need not run from `sequences`, and returns them.
     pub(super) fn take_reused(
         &mut self,
         tests: &PerTest<Test>,

@@ -28,7 +28,7 @@ pub struct Scheduler {
     phase: Phase,
     now: f64,
     commands: VecDeque<Command>,
-    /// No event has come since it last looked for workers to start or end.
+    /// Whether the scheduler has looked for workers to start or end since the last event.
     reviewed: bool,
     backlog: Backlog,
     workers: Workers,
@@ -59,7 +59,7 @@ impl Scheduler {
         scheduler
     }
 
-    /// `now` is in seconds since the run began.
+    /// Handles an event. `now` is in seconds since the run began.
     pub fn handle(&mut self, now: f64, event: Event) {
         (self.now, self.reviewed) = (now, false);
         match event {
@@ -134,7 +134,7 @@ impl Scheduler {
         self.withdrawals().follow_up(was_stopped);
     }
 
-    /// Call until it gives `None` after each event.
+    /// The next command to carry out. After each event, call this until it returns `None`.
     pub fn next_command(&mut self) -> Option<Command> {
         if self.commands.is_empty() && !self.reviewed && !self.starts.awaits_answer() {
             self.review();
@@ -152,7 +152,8 @@ impl Scheduler {
         self.workers.get(id).map(Worker::state)
     }
 
-    /// `is_exit` is for `pytest.exit` and usage errors, which a suite may raise for too few devices.
+    /// What a worker's request to end the run leads to. `is_exit` is true for `pytest.exit` and
+    /// usage errors, which a suite may raise for too few devices.
     pub fn weigh_abort(&self, id: WorkerId, is_exit: bool) -> AbortMeans {
         AbortMeans::of(self.worker_state(id), is_exit, self.is_collecting())
     }
@@ -192,7 +193,7 @@ impl Scheduler {
         self.phase == Phase::Collecting
     }
 
-    /// Tests without a verdict are to be expected.
+    /// Whether some tests may have been left without a verdict.
     pub fn ended_early(&self) -> bool {
         self.was_stopped() || self.backlog.retries().is_cut_off()
     }
@@ -221,7 +222,7 @@ impl Scheduler {
         }
     }
 
-    /// The next collector starts once every worker has gone.
+    /// Ends every worker. The next collector starts once all have gone.
     fn collect_again(&mut self) {
         self.starts.expect_nothing();
         self.workers.forget_collector();
@@ -318,7 +319,7 @@ impl Scheduler {
         }
     }
 
-    /// A worker that has a test to run makes way after it, and an idle one at once.
+    /// Frees devices for another job. An idle worker ends at once, and a busy one after its test.
     fn make_way(&mut self, ids: Vec<WorkerId>) {
         let is_idle = |worker: &Worker| {
             ids.contains(&worker.id()) && worker.holds_idle_lease(self.is_collecting())
@@ -454,7 +455,7 @@ impl Scheduler {
             self.backlog
                 .move_to_whole_devices(fixture, &mut self.workers[id]);
         }
-        // Its imports alone did not fit beside the others'.
+        // The worker's imports alone did not fit beside the other workers' memory.
         if ending.outcome == AttemptOutcome::Absent && ending.signs.device_memory {
             self.starts
                 .limit(queue, self.workers.serving(queue).count().max(2) - 1);
@@ -503,7 +504,7 @@ impl Scheduler {
             self.starts.ledger_changed();
         }
         if ending.signs.killed_for_memory {
-            // Those that are leaving have held memory too.
+            // Workers that are exiting have held memory too, so they count.
             let others = self.workers.iter().filter(|it| it.queue() == queue);
             self.starts.limit(queue, others.count().max(1));
         }
@@ -519,7 +520,7 @@ impl Scheduler {
                 self.commands.push_back(Command::CannotStart(id));
                 self.phase = Phase::Stopping;
             }
-            // It was started on a guess, and the suite may not need its kind at all.
+            // The worker was started on a guess, and the suite may not need its kind at all.
             WorkerState::Starting if self.is_collecting() => self.starts.expect_nothing(),
             WorkerState::Starting if may_be_its_device => {}
             WorkerState::Starting if killed && self.starts.forgive_kill() => {}
@@ -537,7 +538,8 @@ impl Scheduler {
         }
     }
 
-    /// A test counts once, however often its retries crash.
+    /// Counts a crash towards the limit of restarts. A test counts once, however often its retries
+    /// crash.
     fn count_crash(&mut self, test: TestId) {
         if self.crashed.insert(test) && Some(self.crashed.len() - 1) == self.limits.max_restarts {
             self.commands
@@ -546,7 +548,7 @@ impl Scheduler {
         }
     }
 
-    /// The queue makes do with the workers that it has. With none, each of its tests has an attempt
+    /// Limits a queue to the workers that it has. If it has none, each of its tests gets an attempt
     /// that did not start, and the other queues go on.
     fn start_failed(
         &mut self,

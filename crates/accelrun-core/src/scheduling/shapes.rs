@@ -1,4 +1,4 @@
-//! The shapes of one run, and the larger ones that follow from each.
+//! The table of a run's shapes, and the larger or smaller shapes that are derived from them.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
@@ -20,7 +20,7 @@ pub struct Shapes {
     known: Vec<(Shape, Ask)>,
     ids: HashMap<Shape, ShapeId>,
     derived: HashMap<(ShapeId, Derivation), Option<ShapeId>>,
-    /// The places of the devices that no new lease may have. Shapes do not change for that.
+    /// The pool indices of the devices that no new lease may have. Shapes do not change for that.
     withdrawn: BTreeSet<usize>,
 }
 
@@ -53,7 +53,8 @@ impl Shapes {
         })
     }
 
-    /// Takes another table's pool and shapes, and gives the ids that those have here.
+    /// Takes over another table's pool and shapes, and returns the map from its ids to this
+    /// table's.
     pub fn absorb(&mut self, other: Self) -> impl Fn(ShapeId) -> ShapeId + use<> {
         self.pool = other.pool;
         let shapes = other.known.into_iter().map(|(shape, _)| self.intern(shape));
@@ -78,12 +79,12 @@ impl Shapes {
         &self.known[id.0].1
     }
 
-    /// How many processes one of its workers has on this host.
+    /// How many processes a worker of this shape has on this host.
     pub fn processes(&self, id: ShapeId) -> usize {
         self.shape(id).gang.map_or(1, Gang::ranks_per_host)
     }
 
-    /// All the devices that are left, if those are more than a holder of this shape `had`.
+    /// The shape on all the devices that are left, if those are more than its holder `had`.
     pub fn more_devices(&mut self, id: ShapeId, had: usize) -> Option<ShapeId> {
         let mut wide = self.derive(id, Derivation::Widened)?;
         if self.has_withdrawn(&self.shape(wide).eligible) {
@@ -97,8 +98,8 @@ impl Shapes {
             .unwrap_or(id)
     }
 
-    /// The next best lease while other programs use the `busy` devices: shares of the same ones,
-    /// or else the rest, if those are at least `least` or as many as before.
+    /// The next best lease while outsiders use the `busy` devices: shares of the same devices, or
+    /// else the other devices, if those are at least `min` or as many as before.
     pub fn without_busy(&mut self, id: ShapeId, busy: &[usize], least: usize) -> Option<ShapeId> {
         let share = self.derive(id, Derivation::With(Amount::Guessed(DEFAULT_SHARE_MIB)));
         if !self.shape(id).is_share() && share != Some(id) {
@@ -126,12 +127,13 @@ impl Shapes {
         devices.iter().any(|place| self.withdrawn.contains(place))
     }
 
-    /// Whether only withdrawals keep a test that `had` all that are left from the devices it `wants`.
+    /// Whether only withdrawals keep a test from the number of devices that it `wants`, when it
+    /// `had` all that are left.
     pub fn has_lost(&self, wants: usize, had: usize) -> bool {
         had == self.devices_left() && (had + 1..=self.pool.devices.len()).contains(&wants)
     }
 
-    /// Whether the devices that are left can make its lease.
+    /// Whether the devices that are left can make a lease of this shape.
     pub fn fits(&self, id: ShapeId) -> bool {
         !self.has_withdrawn(&self.shape(id).eligible)
             || self.ask_without_withdrawn(id).is_possible()
@@ -145,17 +147,18 @@ impl Shapes {
         ask
     }
 
-    /// As many devices, and none of these.
+    /// The shape on as many devices, none of which is in `indices`.
     pub fn without(&mut self, id: ShapeId, places: &[usize]) -> Option<ShapeId> {
         self.restricted(id, |place| !places.contains(place), false)
     }
 
-    /// The same, or else as many as can be had.
+    /// As [`Self::without`], but with fewer devices if no more can be had.
     pub fn narrowed(&mut self, id: ShapeId, places: &[usize]) -> Option<ShapeId> {
         self.restricted(id, |place| !places.contains(place), true)
     }
 
-    /// Just these devices, in this order. `None` if one of them is withdrawn.
+    /// The shape on exactly these devices, with the same first one. `None` if one of them is
+    /// withdrawn.
     pub fn pinned(&mut self, id: ShapeId, devices: &[usize]) -> Option<ShapeId> {
         let mut shape = self.shape(id).clone();
         if shape.width() != devices.len() {
@@ -167,7 +170,7 @@ impl Shapes {
             .filter(|_| !self.has_withdrawn(devices))
     }
 
-    /// With as free a choice of devices as `own` has.
+    /// The shape with as free a choice of devices as `own` has.
     pub fn unpinned(&mut self, id: ShapeId, own: ShapeId) -> ShapeId {
         let Shape {
             eligible, firsts, ..
@@ -180,7 +183,7 @@ impl Shapes {
         self.if_possible(shape).unwrap_or(id)
     }
 
-    /// With this device first, if it can be.
+    /// The shape with `first` as its first device, if that is possible.
     pub fn starting_at(&mut self, id: ShapeId, first: Option<usize>) -> ShapeId {
         let firsts = first.into_iter().collect();
         let shape = Shape {
@@ -246,8 +249,8 @@ impl Shapes {
         Some(self.intern(rest))
     }
 
-    /// Gives each shape the one whose workers run it. Each size needs workers of its own, so a
-    /// declared one takes the largest that is at most a quarter more.
+    /// Maps each shape to the one whose workers run it. Each size needs workers of its own, so a
+    /// declared size is rounded up to the largest other that is at most a quarter more.
     pub fn rounded_up(&self) -> impl Fn(ShapeId) -> ShapeId + use<> {
         let declared = |id| match self.shape(id).amount {
             Amount::Declared(mib) => Some((Reverse(mib), id)),

@@ -10,9 +10,9 @@ use super::ids::{FixtureId, WorkerId};
 use super::outlook::{Outlook, Prospect};
 use super::queues::WorkQueue;
 
-/// All times are estimates, so a second set-up must gain this part of its own time. A quick one
-/// must gain all of its own time, up to this many seconds.
+/// All times are estimates, so a second set-up must gain this fraction of its own time.
 const GAIN_OF_SETUP: f64 = 0.1;
+/// A quick second set-up must gain all of its own time, up to this many seconds.
 const CLEAR_GAIN_SECONDS: f64 = 1.0;
 /// How many waiting batches a worker chooses from.
 const LOOK_AHEAD: usize = 256;
@@ -21,7 +21,8 @@ fn min_gain(repeated: f64) -> f64 {
     (repeated * GAIN_OF_SETUP).max(repeated.min(CLEAR_GAIN_SECONDS))
 }
 
-/// Where no fixture matters: the next batch, or else half of the largest that another worker has.
+/// The choice where no fixture matters: the next batch, or else half of the largest that another
+/// worker has.
 pub fn in_order(queue: &WorkQueue) -> Option<Take> {
     if !queue.waiting().is_empty() {
         return Some(Take::Waiting(0));
@@ -32,6 +33,7 @@ pub fn in_order(queue: &WorkQueue) -> Option<Take> {
     Some(Take::Lent { from, kept })
 }
 
+/// The choice that takes the costs of shared fixtures into account.
 pub fn by_cost(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
     let waiting = best_waiting(queue.waiting(), queue.may_reorder(), outlook);
     let pays = |&(_, repeated): &(usize, f64)| {
@@ -42,8 +44,8 @@ pub fn by_cost(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
     waiting.or_else(|| best_cut(queue, outlook))
 }
 
-/// The first batch that makes the best use of the taker's fixtures and repeats least of the
-/// others', with the seconds that it repeats.
+/// The index of the first batch that makes the best use of the taker's fixtures and repeats least
+/// of the others', with the seconds of set-up that it repeats.
 fn best_waiting(
     waiting: &VecDeque<Batch>,
     may_reorder: bool,
@@ -88,7 +90,7 @@ struct Cut {
     kept: usize,
     /// How many untimed fixtures both workers would need.
     untimed: usize,
-    /// In how many seconds both would be done.
+    /// In how many seconds both workers would be done.
     end: f64,
 }
 
@@ -98,12 +100,12 @@ struct Loan<'a> {
     batch: &'a Batch,
     owner: &'a Prospect,
     pace: f64,
-    /// As [`ends`] gives them.
+    /// When the owner would be done, for each number of units that it might keep.
     ends: Vec<f64>,
 }
 
 impl Loan<'_> {
-    /// When the owner would be done with all of it.
+    /// When the owner would be done with the whole batch.
     fn end(&self) -> f64 {
         self.ends[self.batch.units().len()]
     }
@@ -145,7 +147,7 @@ fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f6
     [owner.free_in].into_iter().chain(later).collect()
 }
 
-/// The best cut that pays. One that repeats a set-up can pay only in the batch that `ends_last`.
+/// The best cut that pays. A cut that repeats a set-up can pay only in the batch that `ends_last`.
 fn cut(loan: &Loan, ends_last: bool, outlook: &Outlook) -> Option<Cut> {
     let units = loan.batch.units();
     let mut first_use: BTreeMap<FixtureId, usize> = BTreeMap::new();

@@ -1,4 +1,4 @@
-//! Replays known durations through the real scheduler, on a clock of its own.
+//! Simulates a run with known durations through the real scheduler, on a clock of its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -18,7 +18,7 @@ use crate::allocation::allocator::Load;
 pub struct Replay {
     pub seconds: f64,
     pub starts: usize,
-    /// Of shared fixtures.
+    /// The number of set-ups of shared fixtures.
     pub setups: usize,
     pub verdicts: usize,
     /// How many of the verdicts are failures.
@@ -29,9 +29,10 @@ fn micros(seconds: f64) -> u64 {
     (seconds * 1e6).round() as u64
 }
 
-/// `attempt` gives the seconds and the outcome of a test's next attempt. Every worker starts in
-/// `start_seconds`, and `early` workers start beside the collector. Each of the `fixtures` has the
-/// seconds that its set-up takes, and a worker keeps it until a test does not use it.
+/// Simulates a run. `attempt` gives the seconds and the outcome of a test's next attempt. Every
+/// worker starts in `start_seconds`, and `early` workers start beside the collector. Each of the
+/// `fixtures` has the seconds that its set-up takes, and a worker keeps it until a test does not
+/// use it.
 pub fn replay(
     shapes: Shapes,
     limits: Limits,
@@ -67,7 +68,7 @@ pub fn replay(
         failures: 0,
     };
     let (mut load, mut leases, mut granted) = (Load::default(), BTreeMap::new(), Vec::new());
-    // By time in microseconds, then in the order in which they were caused.
+    // The events to come, by time in microseconds and then in the order in which they were caused.
     let mut due: BTreeMap<(u64, usize), Event> = BTreeMap::new();
     let mut caused = 0;
     let (mut outcomes, mut running) = (Vec::new(), BTreeMap::new());

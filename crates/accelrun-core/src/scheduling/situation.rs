@@ -1,4 +1,4 @@
-//! The state of a run, as far as the start of a worker depends on it.
+//! A view of a run, for the decisions of which worker to start and which tests a worker takes.
 
 use super::fixtures::Costs;
 use super::limits::Limits;
@@ -27,6 +27,6 @@ pub struct Situation<'a> {
     pub costs: &'a Costs,
     pub queues: &'a Queues,
     pub workers: &'a Workers,
-    /// The places of devices that may be bad. They are used only for a lease that needs them.
+    /// The pool indices of devices that may be bad. They are used only for a lease that needs them.
     pub doubted: &'a [usize],
 }

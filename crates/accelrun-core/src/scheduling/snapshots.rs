@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::ids::WorkerId;
 use crate::model::env::{Env, EnvChange};
 
-/// Each keeps its imports in memory until the run ends.
+/// The limit on snapshots, since each keeps its imports in memory until the run ends.
 const MAX_SNAPSHOTS: usize = 16;
 /// The words by which a run's warning of a wrong fork is known.
 pub const WRONG_FORK: &str = "in a forked worker did not see its lease";
-/// Less time in imports than this is not worth a word.
+/// Repeated imports that take fewer seconds than this are not reported.
 const SLOW_IMPORTS: f64 = 0.25;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, Deserialize)]
@@ -31,11 +31,11 @@ pub enum StartMethod {
 /// The variables that a template watches.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watched {
-    /// Each worker has its own value, so no snapshot may come after a read.
+    /// Variables in which each worker has its own value, so that no snapshot may come after a read.
     pub own: BTreeSet<String>,
-    /// A snapshot that comes after a read serves only the workers with the same value.
+    /// Variables after whose read a snapshot serves only the workers with the same value.
     pub shared: BTreeSet<String>,
-    /// Those shared ones in which a lease's value replaces the suite's.
+    /// The shared variables in which a lease's value replaces the suite's.
     pub caps: BTreeSet<String>,
 }
 
@@ -43,9 +43,10 @@ pub struct Watched {
 #[derive(Debug, Clone)]
 pub struct Profile {
     pub variant: Option<String>,
-    /// Thread pools size themselves by these as they load.
+    /// The CPU affinity, by which thread pools size themselves as they load.
     pub cpus: Option<Vec<usize>>,
-    /// A runtime that found no device looks as if it had not started, and a fork would inherit that.
+    /// Whether the worker sees any device. A runtime that found none looks as if it had not
+    /// started, and a fork would inherit that.
     pub sees_devices: bool,
     pub env: Env,
     pub watched: Watched,
@@ -55,14 +56,14 @@ pub struct Profile {
 pub enum Origin {
     Spawn,
     Template,
-    /// From the snapshot of that template, with this change to its environment.
+    /// A fork of that template's snapshot, with this change to its environment.
     Fork(WorkerId, EnvChange),
 }
 
 #[derive(Debug)]
 enum State {
     Pending,
-    /// With the shared variables that had been read.
+    /// The snapshot exists, and had read these shared variables.
     Taken(BTreeSet<String>),
     Failed,
 }
@@ -81,7 +82,8 @@ impl Snapshots {
         }
     }
 
-    /// A collector is never forked, since it must see the whole collection happen.
+    /// Chooses how to start a worker. A collector is never forked, since it must see the whole
+    /// collection happen.
     pub fn choose(&mut self, worker: WorkerId, profile: Profile, is_collector: bool) -> Origin {
         let mut may_be_template = self.templates.len() < MAX_SNAPSHOTS;
         if self.method == StartMethod::Spawn {
@@ -117,14 +119,15 @@ impl Snapshots {
         matches!(self.templates.get(&template), Some((_, State::Pending)))
     }
 
-    /// `read` is `None` if it could take no snapshot.
+    /// Records a template's snapshot with the shared variables that it had `read`, or `None` if it
+    /// could take none.
     pub fn settle(&mut self, template: WorkerId, read: Option<BTreeSet<String>>) {
         if let Some((_, state)) = self.templates.get_mut(&template) {
             *state = read.map_or(State::Failed, State::Taken);
         }
     }
 
-    /// The snapshot is gone, or will never come. The next worker of its kind takes another.
+    /// Drops a snapshot that is gone or will never come. The next worker of its kind takes another.
     pub fn forget(&mut self, template: WorkerId) {
         self.templates.remove(&template);
     }
@@ -133,7 +136,7 @@ impl Snapshots {
         self.templates.clear();
     }
 
-    /// A fork has turned out wrong, so none is made from now on.
+    /// Switches forking off for the rest of the run, after a fork has turned out wrong.
     pub fn distrust(&mut self) {
         self.method = StartMethod::Spawn;
     }
@@ -154,16 +157,16 @@ fn difference(from: &Env, to: &Env) -> EnvChange {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Obstacle {
-    /// It used something that each worker has for itself.
+    /// The template read a variable in which each worker has its own value.
     Read,
     Runtime,
-    /// It imported a module that may start a runtime.
+    /// The template imported a module that may start a runtime.
     Import,
-    /// It loaded native code of the suite's, which may read the mask.
+    /// The template loaded native code of the suite's, which may read the mask.
     Native,
     Thread,
     Process,
-    /// It made or opened something that forks would have to share.
+    /// The template made or opened something that forks would have to share.
     Resource,
 }
 
@@ -172,12 +175,13 @@ pub enum Obstacle {
 #[serde(deny_unknown_fields)]
 pub struct Missed {
     pub obstacle: Obstacle,
-    /// Such as "conftest.py:3 read CUDA_VISIBLE_DEVICES".
+    /// What happened, such as "conftest.py:3 read CUDA_VISIBLE_DEVICES".
     pub event: String,
-    /// The slowest import that did not end before it.
+    /// The slowest import that did not end before the event.
     pub module: String,
-    /// In imports after the snapshot, and before it.
+    /// The time spent in imports after the snapshot.
     pub seconds: f64,
+    /// The time spent in imports before the snapshot.
     pub kept_seconds: f64,
 }
 
@@ -215,18 +219,18 @@ impl Missed {
 #[serde(deny_unknown_fields)]
 pub struct Seen {
     pub framework: String,
-    /// `None` where it need not be the lease's.
+    /// The number of devices, or `None` where it need not match the lease.
     pub count: Option<usize>,
-    /// Where the framework tells them.
+    /// The devices' UUIDs, if the framework gives them.
     pub uuids: Vec<String>,
-    /// They are CPU devices, which follow the lease only under `host-devices`.
+    /// Whether these are CPU devices, which follow the lease only under `host-devices`.
     pub on_host: bool,
-    /// It runs on the CPU only, and was not asked to.
+    /// Whether the framework runs on the CPU only, although it was not asked to.
     pub fell_back: bool,
 }
 
 impl Seen {
-    /// `leased` are the ids of the worker's devices.
+    /// Whether the framework sees other devices than the worker's, whose ids are `leased`.
     pub fn contradicts(&self, leased: &[String], host_devices: bool) -> bool {
         let Some(count) = self.count else {
             return false;
@@ -261,7 +265,7 @@ mod tests {
         }
     }
 
-    /// Its template, worker 0, had the mask 0 and the cap 1, and had read these.
+    /// A snapshot of worker 0, which had the mask 0 and the cap 1, and had `read` these variables.
     fn with_snapshot(read: &[&str]) -> Snapshots {
         let mut snapshots = Snapshots::default();
         let first = profile(&[("MASK", "0"), ("CAP", "1")]);

@@ -16,12 +16,13 @@ use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Ask;
 
-/// A decision to wait is looked at again after one start's time, and no sooner than this.
+/// A postponed start is reconsidered after one start's time, and after at least this many seconds.
 const SHORTEST_WAIT: f64 = 0.05;
-/// A worker that a signal ends while it starts may have met bad luck. This many in a row are replaced.
+/// How many workers in a row are replaced if a signal ends them as they start, which may be bad
+/// luck.
 const KILLED_STARTS: usize = 2;
-/// Before a worker makes way for another job it works for this many times its start, and for a
-/// second at least. Two runs would otherwise spend their time starting workers.
+/// Before a worker yields to another job, it works for this many times its start, and for at least
+/// [`SHORTEST_TURN`] seconds. Two runs would otherwise spend their time starting workers.
 const TURN_IN_STARTS: f64 = 3.0;
 const SHORTEST_TURN: f64 = 1.0;
 /// A starting worker keeps its first test if it is expected within this many seconds.
@@ -35,6 +36,7 @@ enum Request {
     MayRetry,
 }
 
+/// A number of workers to start for a queue before the suite is known, from a given time on.
 #[derive(Debug, Clone, Copy)]
 struct Expectation {
     queue: QueueId,
@@ -46,15 +48,15 @@ struct Expectation {
 pub struct Starts {
     /// How long a worker takes to become ready.
     seconds: f64,
-    /// Where in the collector's start a forked worker begins.
+    /// When the collector took its snapshot, which is where a forked worker begins.
     snapshot_at: Option<f64>,
-    /// A queue that has one worker at most, until that time.
+    /// A queue that has at most one worker, and until when.
     single: Option<(QueueId, f64)>,
     killed_in_a_row: usize,
     /// Workers to start before the suite is known.
     expected: Option<Expectation>,
     requests: BTreeMap<QueueId, Request>,
-    /// For a queue where a start failed while others worked: how many those were.
+    /// The limit on a queue's workers, after a start has failed while others worked.
     max_workers: BTreeMap<QueueId, usize>,
     /// Queues in which a worker has called `pytest.exit`.
     exits: BTreeSet<QueueId>,
@@ -62,14 +64,15 @@ pub struct Starts {
     memory: MemoryBound,
     /// Queues for which only a device that may be bad is free.
     undiscerning: BTreeSet<QueueId>,
-    /// Queues with shared fixtures for which a start did not pay, and until when that stands.
+    /// Queues with shared fixtures for which a start did not pay, and until when that decision
+    /// stands.
     put_off: BTreeMap<QueueId, f64>,
     deadline: Option<f64>,
 }
 
 impl Starts {
     pub fn expect(&mut self, queue: QueueId, workers: usize, from: f64) {
-        // A later guess never puts off an earlier one's start.
+        // A later guess never delays an earlier one's start.
         let earlier = self.expected.map(|expected| expected.from);
         self.expected = Some(Expectation {
             queue,
@@ -109,7 +112,8 @@ impl Starts {
         *most = workers.min(*most);
     }
 
-    /// Workers that have grown too large take no further test. Gives the bound, if some must go for it.
+    /// Updates the memory bound, and retires the workers that have grown too large. Returns the
+    /// bound to report, if the run has more workers than it allows.
     pub fn see_memory(
         &mut self,
         memory: &HostMemory,
@@ -136,7 +140,8 @@ impl Starts {
         self.requests.contains_key(&queue)
     }
 
-    /// Notes a `pytest.exit` in a queue's worker. False from the second on: each test would cost a start.
+    /// Notes a `pytest.exit` in a queue's worker. Returns false from the second on, since each test
+    /// would cost a start.
     pub fn forgive_exit(&mut self, queue: QueueId) -> bool {
         self.exits.insert(queue)
     }
@@ -150,8 +155,8 @@ impl Starts {
         self.seconds
     }
 
-    /// How long a worker works before it makes way for another job. Its successor would repeat
-    /// its start, and its shared fixtures' set-ups.
+    /// How long a worker works before it yields to another job. Its successor would repeat its
+    /// start, and the set-ups of its shared fixtures.
     pub fn turn_seconds(&self, setup_seconds: f64) -> f64 {
         (TURN_IN_STARTS * (self.seconds + setup_seconds)).max(SHORTEST_TURN)
     }
@@ -161,7 +166,7 @@ impl Starts {
             && worker.started() + self.seconds - now > NEARLY_READY
     }
 
-    /// When a start that was put off is to be weighed again.
+    /// When a postponed start is to be reconsidered.
     pub fn deadline(&self) -> Option<f64> {
         self.deadline
     }
@@ -171,7 +176,7 @@ impl Starts {
         self.requests.values().any(is_open)
     }
 
-    /// Gives the worker that the lease was asked for, if it exists already.
+    /// Closes a granted request. Returns the worker that is to adopt the lease, if there is one.
     pub fn granted(&mut self, queue: QueueId) -> Option<WorkerId> {
         match self.requests.remove(&queue)? {
             Request::Open { adopt } => adopt,
@@ -179,7 +184,8 @@ impl Starts {
         }
     }
 
-    /// Gives the same. Such a worker is dismissed, and a lease asked for in the usual way.
+    /// Closes a refused request. Returns the worker that was to adopt the lease, if there is one.
+    /// That worker is dismissed, and a lease is then asked for in the usual way.
     pub fn refused(&mut self, queue: QueueId) -> Option<WorkerId> {
         let adopt = self.granted(queue);
         let next = adopt.map_or(Request::Refused, |_| Request::MayRetry);
@@ -187,7 +193,8 @@ impl Starts {
         adopt
     }
 
-    /// Lets a refused queue ask again, now for doubted devices too. False if it did already.
+    /// Lets a refused queue ask again, now for suspect devices too. Returns false if it already
+    /// has.
     pub fn ignore_doubts(&mut self, queue: QueueId) -> bool {
         let is_new = self.undiscerning.insert(queue);
         if is_new {
@@ -293,7 +300,7 @@ impl Starts {
         };
         let ask = leases::ask_for(queue, adopting, avoided, run)?;
         if run.demand == Demand::Queued && !adopting {
-            // Weighing the fixtures of a long queue is too slow to do after every test.
+            // Costing the fixtures of a long queue is too slow to do after every test.
             let is_served = run.workers.serving(queue).next().is_some();
             let is_recent = |&until: &f64| is_served && run.now < until;
             if self.put_off.get(&queue).is_some_and(is_recent) || !self.pays(queue, run) {
@@ -345,8 +352,8 @@ impl Starts {
             && (!queue.has_fixtures() || sharing::by_cost(queue, &outlook).is_some())
     }
 
-    /// Retries are gathered into one round, and not served one by one as they turn up. The round
-    /// does not wait for a long last test.
+    /// Whether to wait for further retries. They are gathered into one round, and not served one by
+    /// one as they turn up. The round does not wait for a long last test.
     fn more_retries_may_come(&self, id: QueueId, run: &Situation) -> bool {
         let recent = run.now - self.last_first_attempt < self.seconds;
         run.queues.have_first_attempts_before(run.queues[id].kind())
@@ -354,7 +361,8 @@ impl Starts {
     }
 }
 
-/// A number that the user chose counts gangs. The host's own counts their ranks, which each need a core.
+/// Whether the limit on workers allows one more. A limit that the user chose counts gangs, and the
+/// host's own limit counts their ranks, which each need a core.
 fn has_room(queue: QueueId, run: &Situation) -> bool {
     let processes = |queue: QueueId| match run.limits.exact {
         true => 1,
@@ -370,7 +378,8 @@ fn goes_ahead(id: QueueId, run: &Situation) -> bool {
     (queue.kind().is_prompt || queue.goes_first()) && !queue.is_empty()
 }
 
-/// Wide and large work first: it is the hardest to fit in later.
+/// The key by which queues are served. Wide and large work goes first, since it is the hardest to
+/// fit in later.
 fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     let queue = &run.queues[id];
     let shape = run.shapes.shape(queue.kind().shape);
@@ -409,7 +418,8 @@ fn has_its_turn(id: QueueId, turn: Option<Turn>, adopt: Option<WorkerId>, run: &
     is_due && others.all(|other| !kind.alone && !run.queues[other.queue()].kind().alone)
 }
 
-/// The collector is a warm worker. It can stay for a queue whose lease is all that it sees.
+/// The collector, if it can stay as a warm worker of this queue. It can if the queue's lease covers
+/// all that it sees.
 fn adoptable(queue: QueueId, run: &Situation) -> Option<WorkerId> {
     let collector = run.workers.unleased()?;
     let width = run.shapes.shape(run.queues[queue].kind().shape).width();

@@ -1,12 +1,12 @@
 //! Adds up what the devices' time went to. Each moment of each device counts once.
 
-/// Where several overlap on a device, the first of these counts.
+/// What a device's time goes to. Where several uses overlap, the first of these counts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Use {
     Tests,
     Retries,
     Starts,
-    /// For another job.
+    /// Waiting for another job.
     Waiting,
     Idle,
 }
@@ -21,7 +21,7 @@ impl Use {
     ];
 }
 
-/// In seconds of the run: the mean over its devices.
+/// The seconds of the run that went to each use, as the mean over its devices.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct TimeUse([f64; 5]);
 

@@ -8,12 +8,12 @@ use super::plan::Plan;
 /// How many of a worker's earlier tests a replay has.
 pub const MAX_REMEMBERED_TESTS: usize = 50;
 
-/// How a test's place in its worker compares with its place in plain pytest.
+/// How the tests before a test in its worker compare with those before it in plain pytest.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Order {
-    /// Of its file, the worker had run just the tests before it.
+    /// Whether the worker had run exactly those tests of the file that come before this one.
     pub has_its_file: bool,
-    /// Beside that, the worker had kept to plain pytest's order throughout.
+    /// Whether, in addition, the worker had kept to plain pytest's order throughout.
     pub is_plain: bool,
 }
 
@@ -52,7 +52,7 @@ impl Trail {
         order
     }
 
-    /// For a test whose code has run.
+    /// Adds a test whose code has run to the recent ones.
     pub fn remember(&mut self, test: TestId) {
         if self.recent.len() == MAX_REMEMBERED_TESTS {
             self.recent.pop_front();

@@ -4,13 +4,15 @@ use super::ids::{FixtureId, TestId};
 use super::plan::Plan;
 use super::retries::Reason;
 
+/// One attempt to be made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Step {
     pub test: TestId,
     pub reason: Reason,
-    /// How often its test had been queued again when this step was made.
+    /// How often the test had been queued again when this step was made.
     pub queued: u16,
-    /// It runs ahead of another test as it would in plain pytest, so its failure fails the run.
+    /// Whether the test runs ahead of another as it would in plain pytest, so that its failure
+    /// fails the run.
     pub can_fail_run: bool,
 }
 
@@ -41,7 +43,7 @@ impl Step {
 pub struct Unit {
     steps: Vec<Step>,
     seconds: f64,
-    /// Under `--maxfail`, everything else waits for it.
+    /// Whether all other work waits for this unit, under `--maxfail`.
     urgent: bool,
 }
 
@@ -70,7 +72,7 @@ impl Unit {
         self.seconds
     }
 
-    /// The shared fixtures of each of its tests in turn.
+    /// The shared fixtures of each of the unit's tests in turn.
     pub fn fixtures(&self, plan: &Plan) -> impl Iterator<Item = FixtureId> {
         (self.steps.iter()).flat_map(|step| plan.fixtures(step.test).iter().copied())
     }

@@ -19,7 +19,7 @@ pub struct Withdrawals<'a> {
 }
 
 impl Withdrawals<'_> {
-    /// The last device stays, unless no lease can be had of it.
+    /// Withdraws a device. The last device stays, unless no lease of it can be had.
     pub fn withdraw(&mut self, device: usize, evidence: Evidence) {
         let shapes = self.backlog.shapes();
         let is_last = shapes.devices_left() == 1 && !shapes.has_withdrawn(&[device]);
@@ -29,7 +29,8 @@ impl Withdrawals<'_> {
         }
     }
 
-    /// Call after every event: any may show a device to be bad, or leave work that needs one.
+    /// Acts on withdrawals. Call it after every event: any may show a device to be bad, or leave
+    /// work that needs one.
     pub fn follow_up(&mut self, was_stopped: bool) {
         while let Some((device, worker)) = self.failed_starts.take_proven() {
             self.withdraw(device, Evidence::FailedStart(worker));
@@ -53,7 +54,8 @@ impl Withdrawals<'_> {
         {
             let worker = &mut self.workers[id];
             match worker.state() {
-                // The suite is what it finds with the whole pool in view.
+                // The collector goes on, since the suite is what it finds with the whole pool in
+                // view.
                 WorkerState::Collecting { .. } => {}
                 // A group would lose its state. It starts again elsewhere if one of its tests fails.
                 WorkerState::Running(it) if self.backlog.retries().is_grouped(it.test()) => {

@@ -22,8 +22,8 @@ use crate::model::timeout::Timeout;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum WorkerState {
-    /// It lists the suite, and sees these places of the pool. Even once it is `ready` it runs no
-    /// test, unless it gets a lease on all of them.
+    /// The worker lists the suite, and `sees` these pool indices. Even once it is `ready` it runs
+    /// no test, unless it gets a lease on all of them.
     Collecting {
         sees: Vec<usize>,
         ready: bool,
@@ -31,23 +31,24 @@ pub enum WorkerState {
     Starting,
     Idle,
     Running(Running),
-    /// It was told that no test is left for it.
+    /// The worker was told that no test is left for it.
     Retiring,
-    /// It is being ended, and nothing that it reports counts.
+    /// The worker is being ended, and nothing that it reports counts.
     Stopping {
         during: Activity,
     },
 }
 
+/// The attempt that a worker is running.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Running {
     pub(super) step: Step,
     pub attempt: AttemptId,
     pub(super) since: f64,
     pub(super) order: Order,
-    /// The worker was told that no test follows, so it is tearing its session down.
+    /// Whether the worker was told that no test follows, and so tears its session down.
     pub(super) is_last: bool,
-    /// How often a plugin has begun it again.
+    /// How often a plugin has begun the test again.
     reruns: u8,
 }
 
@@ -65,7 +66,7 @@ pub enum Activity {
 }
 
 impl WorkerState {
-    /// What it is doing or, if it is stopping, what it was stopped in.
+    /// What the worker is doing or, if it is stopping, what it was stopped in.
     pub fn activity(&self) -> Activity {
         match self {
             Self::Collecting { ready: false, .. } | Self::Starting => Activity::Start,
@@ -85,29 +86,31 @@ pub struct Worker {
     id: WorkerId,
     slot: usize,
     queue: QueueId,
-    /// `None` for a collector that books nothing.
+    /// The worker's claims. `None` for a collector that books nothing.
     lease: Option<Vec<Claim>>,
-    /// The places in the pool that it sees, in the order in which it numbers them.
+    /// The pool indices of the worker's devices, in the order in which it numbers them.
     devices: Rc<[usize]>,
     state: WorkerState,
     started: f64,
-    /// When it began its first test.
+    /// When the worker began its first test.
     working_since: Option<f64>,
     timer: Timer,
-    /// It finishes the steps that it has committed to, and takes no others.
+    /// Whether the worker finishes the steps that it has committed to, and takes no others.
     is_spent: bool,
-    /// The others may be in a collective that it has left, so nothing in the gang is sure to end.
+    /// Whether a rank has failed. The others may be in a collective that it has left, so nothing in
+    /// the gang is sure to end.
     has_failed_rank: bool,
-    /// Steps that it has committed to: the rest of a group, and the test that it was told is next.
+    /// The steps that the worker has committed to: the rest of a group, and the test that it was
+    /// told is next.
     steps: VecDeque<Step>,
     trail: Trail,
     fixtures: Holdings,
-    /// Another worker has been at work since its running test began.
+    /// Whether another worker has been at work since the running test began.
     has_neighbours: bool,
     clean_up: Option<CleanUp>,
 }
 
-/// How far an exit handler has come that removes what other workers may use.
+/// The progress of an exit handler that removes something which other workers may use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CleanUp {
     Waiting,
@@ -200,7 +203,7 @@ impl Worker {
         self.fixtures.end_setups();
     }
 
-    /// How long its test has run, apart from the shared fixtures that have been timed.
+    /// How long the worker's test has run, apart from the shared fixtures that have been timed.
     pub fn untimed_seconds(&self, now: f64) -> f64 {
         match self.state {
             WorkerState::Running(running) => {
@@ -226,7 +229,7 @@ impl Worker {
         self.is_spent = true;
     }
 
-    /// Whether it can still be given a test.
+    /// Whether the worker can still be given a test.
     pub fn is_serving(&self) -> bool {
         match self.state {
             WorkerState::Running(running) => !running.is_last,
@@ -242,7 +245,8 @@ impl Worker {
         )
     }
 
-    /// One that starts before the suite is known has nothing to do yet either.
+    /// Whether the worker has a lease and nothing to do, as does one that starts before the suite
+    /// is known.
     pub fn holds_idle_lease(&self, is_collecting: bool) -> bool {
         let is_guess = is_collecting && self.state == WorkerState::Starting;
         self.lease.is_some() && (is_guess || self.state == WorkerState::Idle)
@@ -254,7 +258,7 @@ impl Worker {
         }
     }
 
-    /// Gives how long its start took, unless it is being ended.
+    /// Marks the worker ready, and returns how long its start took, unless it is being ended.
     pub fn become_ready(&mut self, now: f64) -> Option<f64> {
         match &mut self.state {
             WorkerState::Collecting { ready, .. } => *ready = true,
@@ -265,7 +269,8 @@ impl Worker {
         Some(now - self.started)
     }
 
-    /// Whether it is a ready collector, and a lease of this many devices would cover what it sees.
+    /// Whether the worker is a ready collector, and a lease of this many devices would cover what
+    /// it sees.
     pub fn can_stay_with(&self, devices: usize) -> bool {
         matches!(&self.state, WorkerState::Collecting { sees, ready: true } if sees.len() == devices)
     }
@@ -317,7 +322,8 @@ impl Worker {
         }
     }
 
-    /// Its test has failed, and a plugin runs it again up to this many times.
+    /// Restarts the timeout of a failed test, if a plugin is to rerun it. `max` gives a test's
+    /// number of reruns.
     pub fn expect_rerun(&mut self, most: impl Fn(TestId) -> u8, now: f64) {
         if let WorkerState::Running(running) = &mut self.state
             && running.reruns < most(running.test())
@@ -342,7 +348,7 @@ impl Worker {
         }
     }
 
-    /// Gives the attempt that has ended, unless none counts.
+    /// Makes the worker idle, and returns the attempt that has ended, unless none counts.
     pub fn finish(&mut self) -> Option<Running> {
         let WorkerState::Running(running) = self.state else {
             return None;
@@ -357,7 +363,7 @@ impl Worker {
         self.trail.remember(test);
     }
 
-    /// Ends it, unless it is running a test.
+    /// Ends the worker, unless it is running a test.
     pub fn dismiss(&mut self, now: f64) -> Option<Command> {
         match self.state.activity() {
             Activity::Start => self.interrupt(now),
@@ -377,7 +383,7 @@ impl Worker {
         self.stop(now).then_some(Command::Interrupt(self.id))
     }
 
-    /// Leaves it a few seconds to end. False if it was stopping already.
+    /// Leaves the worker a few seconds to end. Returns false if it was stopping already.
     pub fn stop(&mut self, now: f64) -> bool {
         if self.state.is_stopping() {
             return false;
@@ -416,7 +422,7 @@ impl Worker {
         Command::Kill(self.id)
     }
 
-    /// What is to be done, if its deadline has come.
+    /// The command that is due, if the worker's deadline has come.
     pub fn tick(&mut self, now: f64) -> Option<Command> {
         let deadline = match self.timer.take_due(now)? {
             Due::Slow(seconds) => return Some(Command::Slow(self.id, seconds)),

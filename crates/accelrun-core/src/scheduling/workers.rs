@@ -16,16 +16,17 @@ pub struct Workers {
     started: usize,
     /// The worker that lists the suite, once it has been started.
     collector: Option<WorkerId>,
-    /// It is known to have opened no device.
+    /// Whether the collector is known to have opened no device.
     collector_is_clean: bool,
-    /// This run's own leases. Other jobs' are the ledger's business.
+    /// The load of this run's own leases. Only the ledger knows other jobs'.
     load: Load,
-    /// Those that keep another job waiting.
+    /// The workers that keep another job waiting.
     in_the_way: Vec<WorkerId>,
 }
 
 impl Workers {
-    /// The first is the collector, and the first after [`Self::forget_collector`].
+    /// Adds a worker. The first becomes the collector, and so does the first after
+    /// [`Self::forget_collector`].
     pub fn start(
         &mut self,
         queue: QueueId,
@@ -49,15 +50,15 @@ impl Workers {
         self.live.entry(id).or_insert(worker)
     }
 
-    /// The next worker's.
+    /// The slot that the next worker gets.
     pub fn free_slot(&self) -> usize {
         let taken: BTreeSet<usize> = self.iter().map(Worker::slot).collect();
         let slot = (0..taken.len()).find(|slot| !taken.contains(slot));
         slot.unwrap_or(taken.len())
     }
 
-    /// Call as a worker begins a test. A worker that has run tests may hold what those took, such as
-    /// a port, until it has gone.
+    /// Records who has neighbours, as worker `id` begins a test. A worker that has run tests may
+    /// hold what those took, such as a port, until it has gone.
     pub fn note_neighbours(&mut self, id: WorkerId) {
         let mut has_neighbours = false;
         for other in self.live.values_mut().filter(|it| it.id() != id) {
@@ -83,7 +84,7 @@ impl Workers {
         self.unleased().is_some() && !self.collector_is_clean
     }
 
-    /// Whether the collector has had company.
+    /// Whether other workers were started beside the first collector.
     pub fn started_early(&self) -> bool {
         self.collector == Some(COLLECTOR) && self.started > 1
     }
@@ -139,7 +140,7 @@ impl Workers {
             .any(|w| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First))
     }
 
-    /// How many can still be given a test.
+    /// How many workers can still be given a test.
     pub fn staying(&self) -> usize {
         self.iter().filter(|worker| worker.is_serving()).count()
     }
@@ -152,7 +153,7 @@ impl Workers {
         self.in_the_way.contains(&id)
     }
 
-    /// Whether all are to end, and none to start, for one's exit handler.
+    /// Whether all workers are to end, and none to start, because an exit handler waits.
     pub fn are_draining(&self) -> bool {
         self.iter().any(|worker| worker.clean_up().is_some())
     }
@@ -168,7 +169,8 @@ impl Workers {
         self.iter().filter_map(Worker::deadline).reduce(f64::min)
     }
 
-    /// One that may be saving its coverage gets no signal, but no more time than the others.
+    /// Stops every worker. One that may be saving its coverage gets no signal, but no more time
+    /// than the others.
     pub fn interrupt(&mut self, now: f64) -> impl Iterator<Item = Command> {
         self.live.values_mut().filter_map(move |worker| {
             let command = match worker.state().activity() {

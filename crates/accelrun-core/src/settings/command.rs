@@ -6,23 +6,24 @@ use crate::model::env::EnvChange;
 use crate::pattern::Pattern;
 
 const FILE: &str = "{file}";
-/// Automake's, which CTest and Meson know too.
+/// The exit status that means "skipped" to Automake, CTest and Meson.
 pub const SKIP_STATUS: i32 = 77;
 
 #[derive(Debug, Clone)]
 pub struct Command {
     pub name: String,
-    /// Globs. Each file that they match is a test.
+    /// Glob patterns. Each file that they match is a test.
     pub files: Vec<String>,
-    /// The shell line, cut at each place where the file's name belongs.
+    /// The shell line, split at each `{file}`.
     pub line: Vec<String>,
     pub env: EnvChange,
-    /// The keywords of its tests' `accel` marker.
+    /// The keywords of the `accel` marker that the command's tests get.
     pub keywords: Map<String, Value>,
     pub expect: Option<Pattern>,
 }
 
-/// Inside quotes the name's own quotes would be undone, and the shell would run a part of it.
+/// Splits a shell line at each `{file}`. One inside quotes is refused: the quotes around the file's
+/// name would be undone there, and the shell would run a part of the name.
 pub(super) fn cut_line(line: &str, has_files: bool) -> Result<Vec<String>, String> {
     if line.trim().is_empty() || line.contains('\0') {
         return Err("`run` must be a shell line".into());
@@ -50,14 +51,14 @@ pub(super) fn cut_line(line: &str, has_files: bool) -> Result<Vec<String>, Strin
     }
 }
 
-/// What a command that has run amounts to.
+/// The result of a command that has run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CommandOutcome {
     Passed,
     Skipped,
-    /// The process at this place in the list was the first to fail.
+    /// The process with this index in the list of statuses was the first to fail.
     Failed(usize),
-    /// Its status was good, but its output lacks what it should have.
+    /// The exit status was good, but the output does not match `expect`.
     Unexpected,
 }
 

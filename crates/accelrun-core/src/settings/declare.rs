@@ -42,7 +42,7 @@ pub fn marker_names(settings: &Settings) -> Vec<String> {
         .collect()
 }
 
-/// The need that a test's `accel` markers give, the closest first.
+/// The need that a test's `accel` markers give. `markers` has the closest to the test first.
 pub fn declared(markers: &[Marker], settings: &Settings) -> Result<Need, String> {
     markers
         .iter()
@@ -99,7 +99,7 @@ fn of_other_projects(markers: &[Marker], pool: &Pool) -> Option<Map<String, Valu
     let need = Need::from_keywords(&keywords)
         .ok()
         .filter(Need::declares_size)?;
-    // Any class may have an attribute of that name, so one that does not fit is passed over.
+    // Any class may have a `world_size` attribute, so one that the pool cannot meet is ignored.
     let only_attribute = counted.is_some_and(|(marker, _)| marker.name == CLASS_WORLD_SIZE);
     keywords.insert("inferred".into(), true.into());
     (!only_attribute || Shape::of(&need, pool).is_ok()).then_some(keywords)

@@ -25,7 +25,7 @@ pub const MAX_BYTES: u64 = 4 << 20;
 #[derive(Debug, Clone, Default)]
 pub struct Settings {
     pub allow_skips: Vec<Pattern>,
-    /// A worker that ends badly outside a test does not fail the run.
+    /// Whether a worker that ends badly outside a test only earns a warning.
     pub allow_exit_errors: bool,
     pub checkout: Vec<String>,
     pub host_devices: bool,
@@ -45,14 +45,17 @@ pub struct Settings {
 /// A need for tests that do not declare one. With both `pattern` and `marker`, both must fit.
 #[derive(Debug, Clone)]
 pub struct Rule {
+    /// A pattern on the test's id.
     pub pattern: Option<Pattern>,
+    /// The name of a marker that the test must have.
     pub marker: Option<String>,
     /// The keywords of the `accel` marker that the rule adds.
     pub keywords: Map<String, Value>,
 }
 
 impl Rule {
-    /// It says only how to run a test, and so holds beside other rules and the test's own marker.
+    /// Whether the rule says only how to run a test, and so applies beside other rules and the
+    /// test's own marker.
     fn is_additive(&self) -> bool {
         let is_additive = |key: &String| Need::ADDITIVE_KEYS.contains(&key.as_str());
         !self.keywords.is_empty() && self.keywords.keys().all(is_additive)

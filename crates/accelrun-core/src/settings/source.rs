@@ -1,4 +1,4 @@
-//! Reads the text of a settings file, and gives each fault its line.
+//! Reads the text of a settings file, and gives each error its line.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -28,49 +28,83 @@ pub struct Error {
     pub message: String,
 }
 
+/// The settings of accelrun: `accelrun.toml`, or `[tool.accelrun]` in `pyproject.toml`.
 #[derive(Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 struct File {
+    /// Patterns on a skip's reason or test id. `--accel-strict` and `accelrun merge` accept these
+    /// skips.
     allow_skips: Vec<Pattern>,
+    /// Only warn of a worker that ends badly outside any test, and do not fail the run.
     allow_exit_errors: bool,
+    /// Packages to import from the folder of the settings, or from its `src`, `python` or `lib`.
+    /// The run stops if another copy wins.
     checkout: Vec<Spanned<String>>,
+    /// Give JAX as many CPU devices as the lease has devices.
     host_devices: bool,
+    /// The words that run a command on another host. The default is `ssh {host}`.
     host_command: HostCommand,
+    /// How many devices an unmarked test sees. The default is `"all"`, and
+    /// `--accel-default-devices` overrides it.
     default_devices: Option<DefaultDevices>,
+    /// The timeout of tests that have no other, such as `"10m"`.
     timeout: Option<Timeout>,
+    /// The timeout for a worker's start, and for the end of its session. The default is `"10m"`.
     start_timeout: Option<Timeout>,
+    /// Rules that give a need to the tests that they match.
     rules: Vec<Spanned<RuleEntry>>,
+    /// Patterns on the ids of tests that still run, but whose failures are expected.
     quarantine: Vec<Pattern>,
+    /// Shell lines that are run as tests.
     commands: Vec<CommandEntry>,
+    /// More known signs: errors that show a cause outside their test.
     faults: faults::Extra,
+    /// Variants, by name. A name of a built-in variant changes that one.
     variants: BTreeMap<Spanned<String>, Variant>,
+    /// The CI chain's repositories, by name.
     upstreams: pipeline::Table<pipeline::Upstream>,
+    /// The CI chain's container images, by name.
     images: pipeline::Table<pipeline::Image>,
+    /// The CI chain's build jobs, by name.
     builds: pipeline::Table<pipeline::Build>,
+    /// The CI chain's test jobs, by name.
     lanes: pipeline::Table<pipeline::Lane>,
+    /// What applies to the whole generated workflow.
     ci: pipeline::Ci,
 }
 
+/// A need for the tests that `match` and `marker` select. Give at least one of those two.
 #[derive(Deserialize)]
 #[serde(remote = "Self")]
 struct RuleEntry {
+    /// A pattern on the test's id.
     #[serde(rename = "match")]
     pattern: Option<Pattern>,
+    /// The name of a marker that the test has.
     marker: Option<String>,
+    /// What the tests need, in the keys of the `accel` marker.
     need: BTreeMap<Spanned<String>, Value>,
 }
 
+/// A shell line that is run as a test.
 #[derive(Deserialize)]
 #[serde(remote = "Self")]
 struct CommandEntry {
+    /// The first part of each test's name: letters, digits, `-`, `_` and `.`.
     name: Spanned<String>,
+    /// Glob patterns. Each file that they match is a test of its own.
     #[serde(default, deserialize_with = "one_or_many")]
     files: Vec<String>,
+    /// A bash line, which runs in the folder of the settings. With `files`, it must have `{file}`
+    /// outside quotes. Exit status 0 is a pass, and 77 a skip.
     run: Spanned<String>,
+    /// Environment variables for the command.
     #[serde(default)]
     env: BTreeMap<Name, Setting>,
+    /// What the command needs, in the keys of the `accel` marker.
     #[serde(default)]
     need: BTreeMap<Spanned<String>, Value>,
+    /// A pattern that the command's output must match.
     expect: Option<Pattern>,
 }
 
@@ -88,11 +122,11 @@ struct Tools {
     accelrun: Option<File>,
 }
 
-/// A file's name and text, to turn offsets into lines.
+/// A settings file's name and text.
 pub struct Source<'a> {
     pub name: &'a str,
     pub text: &'a str,
-    /// Variables that only leases may set.
+    /// The vendors' mask variables, which only a lease may set.
     pub masks: &'a [&'a str],
 }
 
@@ -188,7 +222,7 @@ impl Source<'_> {
         Ok(settings)
     }
 
-    /// `kind` is what has the name, and would change the `variables`.
+    /// Checks the name of a variant or a command, and that none of its `variables` is reserved.
     fn check_named<'a>(
         &self,
         kind: &str,
@@ -254,7 +288,7 @@ impl Source<'_> {
         })
     }
 
-    /// Key by key, so that an error has the line of the key at fault.
+    /// Checks a `need` table key by key, so that an error has the line of the key at fault.
     fn keywords(
         &self,
         need: BTreeMap<Spanned<String>, Value>,
@@ -272,7 +306,8 @@ impl Source<'_> {
     }
 }
 
-/// An error may quote any value of the file, and an upstream's address may hold a token.
+/// Removes `user:password@` from addresses. An error may quote any value of the file, and an
+/// upstream's address may hold a token.
 fn without_logins(message: &str) -> String {
     let login = regex::Regex::new(r"://\S*@").expect("a valid pattern");
     login.replace_all(message, "://").into_owned()

@@ -21,12 +21,12 @@ impl PytestCommand {
         Self { words, end }
     }
 
-    /// A line of options, as in `PYTEST_ADDOPTS`.
+    /// Reads a line of options, as in `PYTEST_ADDOPTS`.
     pub fn from_line(line: &str) -> Self {
         Self::of_arguments(shlex::split(line).unwrap_or_default())
     }
 
-    /// From the words after `pytest`.
+    /// Takes the words after `pytest`.
     pub fn of_arguments(words: Vec<String>) -> Self {
         let end = (words.iter().position(|word| word == "--")).unwrap_or(words.len());
         Self { words, end }
@@ -41,14 +41,14 @@ impl PytestCommand {
         self.end += 1;
     }
 
-    /// Removes these options with their values, and gives whether there was one.
+    /// Removes these options with their values, and returns whether there was one.
     pub fn remove(&mut self, flags: &[&str]) -> bool {
         let before = self.words.len();
         flags.iter().for_each(|flag| _ = self.take(flag));
         self.words.len() < before
     }
 
-    /// Removes an option, and gives its value.
+    /// Removes an option, and returns its last value.
     pub fn take(&mut self, flag: &str) -> Result<Option<String>, String> {
         let (mut found, mut place) = (None, 0);
         while place < self.end {

@@ -9,18 +9,18 @@ use std::collections::BTreeMap;
 
 /// A shard that was lost with its node is submitted again, once.
 const MAX_TRIES: usize = 2;
-/// Not a state of Slurm's: neither the queue nor the accounts know the job.
+/// accelrun's own state for a job that neither Slurm's queue nor its accounts know.
 pub const FORGOTTEN: &str = "FORGOTTEN";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Waiting,
     Running,
-    /// Its script came to an end by itself, so its report has the rest.
+    /// The job's script ended by itself, so its report says the rest.
     Ended,
-    /// Through no fault of its own.
+    /// The job ended through no fault of its own, as when its node failed.
     Lost,
-    /// Cancelled, out of time or memory, or forgotten.
+    /// The job was cancelled, ran out of time or memory, or is forgotten.
     Stopped,
 }
 
@@ -34,7 +34,8 @@ impl Phase {
             "CANCELLED" | "TIMEOUT" | "DEADLINE" | "OUT_OF_MEMORY" | "REVOKED" | FORGOTTEN => {
                 Self::Stopped
             }
-            // Also a state that is newer than this list: the job will leave it, or the queue.
+            // A state that is newer than this list counts as running: the job will leave it, or the
+            // queue.
             _ => Self::Running,
         }
     }
@@ -52,7 +53,7 @@ pub struct Array {
 }
 
 impl Array {
-    /// A site's wrapper may print lines of its own around the id.
+    /// Reads the output of `sbatch`. A site's wrapper may print lines of its own around the id.
     pub fn parse(output: &str) -> Option<Self> {
         output.lines().rev().find_map(|line| {
             let mut fields = line.trim().splitn(2, ';');
@@ -68,7 +69,7 @@ impl Array {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobStatus {
     pub state: String,
-    /// Why it waits, or its node.
+    /// Why the job waits, or its node.
     pub detail: String,
 }
 

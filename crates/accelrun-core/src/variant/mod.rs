@@ -12,16 +12,26 @@ use crate::model::env::EnvChange;
 use crate::model::gate::Capability;
 use crate::pattern::Pattern;
 
-/// Keys that are absent keep a preset's value.
+/// Environment variables that force one code path, and the line of output that proves that it ran.
+/// A key that is left out keeps the value of the built-in variant of the same name.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Variant {
+    /// The variables to set.
     env: BTreeMap<Name, Setting>,
+    /// The variables to remove.
     unset: Vec<Name>,
+    /// Capabilities that the devices must have for this variant.
     needs: Option<Vec<Capability>>,
+    /// A pattern that the output must match, or the variant's passes fail. `""` removes a built-in
+    /// one.
     proof: Option<Pattern>,
+    /// A pattern that the output must not match. `""` removes a built-in one.
     forbid: Option<Pattern>,
+    /// Report the variant's failed tests as xfails.
     probe: Option<bool>,
+    /// The variable that names the library's log file, with `%h` and `%p`. That log is searched
+    /// too.
     log_file: Option<Name>,
 }
 
@@ -66,7 +76,7 @@ impl TryFrom<serde_json::Value> for Setting {
 }
 
 impl Variant {
-    /// One that changes nothing, for a [`Scanner`] to look for `proof` with.
+    /// A variant that changes nothing, with which a [`Scanner`] looks for `proof`.
     pub fn proven_by(proof: Pattern) -> Self {
         Self {
             proof: Some(proof),
@@ -115,7 +125,7 @@ impl Variant {
         self.needs.as_deref().unwrap_or_default()
     }
 
-    /// An empty pattern takes a preset's away.
+    /// The pattern that proves the variant. An empty pattern is none, which removes a preset's.
     pub fn proof(&self) -> Option<&Pattern> {
         self.proof
             .as_ref()

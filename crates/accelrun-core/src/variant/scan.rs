@@ -4,12 +4,12 @@ use super::Variant;
 use crate::pattern::Pattern;
 use crate::text::{printable, without_colours};
 
-/// Of a line that has not ended, this much is kept, so a match may be this long.
+/// How much of an unfinished line is kept, and so how long a match may be.
 const CARRY_BYTES: usize = 8 << 10;
 /// How much of the line is quoted on each side of a match.
 const CONTEXT_BYTES: usize = 160;
 
-/// The first lines that matched.
+/// The first line that matched a variant's proof, and the first that matched its forbidden pattern.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Evidence {
     pub proof: Option<String>,
@@ -17,7 +17,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// Whether the variant holds, and the words for that.
+    /// Whether the variant holds, and a sentence that says why.
     pub fn finding(&self, variant: &Variant) -> (bool, String) {
         match (&self.forbidden, &self.proof, variant.proof()) {
             (Some(line), _, _) => (
@@ -34,7 +34,7 @@ impl Evidence {
     }
 }
 
-/// One scanner for each stream, since a line of one must not be joined to a line of another.
+/// Searches one stream. Each stream needs its own, so that lines of two are never joined.
 #[derive(Debug, Default)]
 pub struct Scanner {
     unfinished: Vec<u8>,
@@ -55,7 +55,7 @@ impl Scanner {
         }
     }
 
-    /// Judges a last line that has no line break.
+    /// Searches the stream's last line, if it has no line break.
     pub fn finish(&mut self, variant: &Variant, evidence: &mut Evidence) {
         search(&std::mem::take(&mut self.unfinished), variant, evidence);
     }
@@ -73,7 +73,8 @@ fn search(text: &[u8], variant: &Variant, evidence: &mut Evidence) {
     }
 }
 
-/// CI jobs often force colours on, and a pattern is written for the line as people see it.
+/// Searches the text without its colours. CI jobs often force colours on, and a pattern is written
+/// for the line as people see it.
 fn in_plain(pattern: &Pattern, text: &[u8]) -> Option<String> {
     let plain = without_colours(text);
     (plain.len() < text.len()).then(|| quote(pattern, &plain))?

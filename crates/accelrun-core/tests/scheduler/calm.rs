@@ -1,4 +1,4 @@
-//! Suites for a world with no bad luck in it, and the ways in which their tests end.
+//! Suites for a simulated host with no bad luck, and the ways in which their tests end.
 
 use accelrun_core::model::need::{Count, Need};
 use accelrun_core::scheduling::plan::Traits;
@@ -78,12 +78,12 @@ pub fn one_worker(setup: &mut Setup) {
     setup.limits.workers = 1;
 }
 
-/// `--accel-default-devices 1`.
+/// Sets `--accel-default-devices 1`.
 pub fn guessing(setup: &mut Setup) {
     setup.limits.default_devices = Count::Exactly(1);
 }
 
-/// The suite is one file, which all the workers share.
+/// Makes the suite one file, which all the workers share.
 pub fn one_file(setup: &mut Setup) {
     (setup.tests_in_a_file, setup.limits.exact) = (usize::MAX, true);
 }

@@ -73,7 +73,7 @@ fn any_spec() -> impl Strategy<Value = Spec> {
         )
 }
 
-/// `None` is a crash.
+/// Any ending of an attempt. `None` is a crash.
 fn any_ending() -> impl Strategy<Value = Option<AttemptEnd>> {
     use AttemptOutcome::*;
     let outcomes = vec![
@@ -141,7 +141,7 @@ fn any_case() -> impl Strategy<Value = Case> {
     )
 }
 
-/// Runs every case, once `change` has seen it, and gives how many of them `check` counted.
+/// Runs every case after `change` has adapted it, and returns for how many `check` was true.
 fn count(change: impl Fn(&mut Setup), check: impl Fn(&Run, &Limits) -> bool) -> u32 {
     let counted = Cell::new(0);
     let result = TestRunner::new(seeded(CASES)).run(&any_case(), |case| {
@@ -236,7 +236,8 @@ fn a_run_stops_once_more_tests_have_crashed_than_it_allows() {
     assert!(stopped > CASES / 5, "{stopped}");
 }
 
-/// Its tests fail only for how accelrun runs them, so that rechecks are made to their end.
+/// The ending of tests that fail only because of how accelrun runs them, so that rechecks run to
+/// their end.
 fn sensitive(attempt: &Attempt) -> Option<AttemptEnd> {
     let (test, before) = (attempt.test, &attempt.before);
     let mut ending = AttemptEnd::of(AttemptOutcome::Failed);

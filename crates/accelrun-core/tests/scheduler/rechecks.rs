@@ -16,7 +16,7 @@ fn cause(run: &Run, test: usize) -> Option<Cause> {
     }
 }
 
-/// One worker runs the second file before the first.
+/// A suite in which one worker runs the second file before the first.
 fn second_file_first(tests: usize) -> Vec<crate::world::Spec> {
     let mut specs = unmarked(tests);
     specs[9].failed_from = Some(5);

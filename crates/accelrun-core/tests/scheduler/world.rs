@@ -1,4 +1,4 @@
-//! A world of processes that answers in any order, and checks each command as it is given.
+//! A simulated host, whose processes answer in any order. It checks each command as it is given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,16 +14,17 @@ use accelrun_core::scheduling::resume::Resumed;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::*;
 
+/// One test of a simulated suite.
 #[derive(Debug, Clone, Default)]
 pub struct Spec {
     pub need: Need,
     pub group: Option<usize>,
     pub history: Option<Entry>,
-    /// Whether it is guessed follows from the need.
+    /// The test's traits. `guessed` and `is_elastic` are set from the need.
     pub traits: Traits,
     pub gang: Option<Gang>,
     pub failed_from: Option<usize>,
-    /// Places in [`FIXTURE_SECONDS`].
+    /// Indices into [`FIXTURE_SECONDS`].
     pub fixtures: BTreeSet<usize>,
 }
 
@@ -45,47 +46,48 @@ fn fixtures() -> Vec<Fixture> {
         .collect()
 }
 
-/// Where a test finds itself.
+/// An attempt, and the conditions in which it runs.
 #[derive(Debug, Clone)]
 pub struct Attempt {
     pub test: usize,
     pub shape: Shape,
-    /// Places in the pool, in the order in which it numbers them.
+    /// The pool indices of the devices, in the order in which the test numbers them.
     pub devices: Vec<usize>,
-    /// The tests that its worker has run.
+    /// The tests that the worker has run before.
     pub before: Vec<usize>,
     /// How often the test has run.
     pub tries: usize,
     pub reason: Reason,
-    /// How many workers there were as it began.
+    /// How many workers there were as the attempt began.
     pub workers: usize,
-    /// What it reported, unless it crashed or was cut short.
+    /// What the attempt reported, unless it crashed or was cut short.
     pub ending: Option<AttemptEnd>,
 }
 
+/// All that a simulated run is made from.
 pub struct Setup<'a> {
     pub pool: Pool,
     pub limits: Limits,
     pub specs: Vec<Spec>,
     pub tests_in_a_file: usize,
     pub cases_of_a_function: usize,
-    /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
+    /// With 0 the world is calm. Any other seed brings refusals, kills and other jobs.
     pub seed: u64,
     pub kills: bool,
     pub interrupts: bool,
-    /// Some workers turn out to be bad forks.
+    /// Whether some workers turn out to be bad forks.
     pub discards: bool,
-    /// Workers have exit handlers that remove what the others use.
+    /// Whether workers have exit handlers that remove what the others use.
     pub cleans_up: bool,
     pub is_selection: bool,
     pub recheck: RecheckMode,
     /// What earlier tries have left, given how many tests the pool can run.
     pub resumed: fn(usize) -> Resumed,
-    /// The places of devices that a program outside has filled.
+    /// The pool indices of the devices that an outsider has filled.
     pub outsiders: Vec<usize>,
-    /// Events to send once so many attempts have begun.
+    /// Events to send, each once that many attempts have begun.
     pub news: Vec<(usize, Event)>,
-    /// `None` is a crash.
+    /// How each attempt ends. `None` is a crash.
     pub ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
     pub can_start: &'a dyn Fn(&Shape) -> bool,
 }
@@ -120,6 +122,7 @@ impl<'a> Setup<'a> {
     }
 }
 
+/// The record of a simulated run.
 #[derive(Default)]
 pub struct Run {
     pub tests: usize,
@@ -131,7 +134,7 @@ pub struct Run {
     pub starts: usize,
     pub adoptions: usize,
     pub discards: usize,
-    /// Those of exit handlers that ran while tests were still to come.
+    /// How many exit handlers ran while tests were still to come.
     pub early_clean_ups: usize,
     pub late_failures: BTreeSet<usize>,
     pub stopped: bool,
@@ -142,7 +145,7 @@ pub struct Run {
     pub green: BTreeSet<AttemptId>,
     /// The tests whose failures were announced ahead of their verdicts.
     pub held: BTreeSet<usize>,
-    /// Those of the attempts that became verdicts.
+    /// The number of failures in the attempts that became verdicts.
     pub failures: usize,
     pub withdrawn: BTreeMap<usize, Evidence>,
     pub too_few_devices: BTreeSet<usize>,
@@ -434,7 +437,8 @@ impl World<'_> {
         }
     }
 
-    /// What a process can reach is decided when it starts, whatever it books later.
+    /// Checks that a worker may run a test. What a process can reach is decided when it starts,
+    /// whatever it books later.
     fn check_run(&self, worker: WorkerId, test: TestId) {
         let process = &self.processes[&worker];
         assert!(process.doing == Doing::Waiting && !process.torn_down);

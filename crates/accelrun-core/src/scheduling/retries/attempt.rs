@@ -15,12 +15,12 @@ pub struct Attempt {
     pub test: TestId,
     pub ending: AttemptEnd,
     pub shape: ShapeId,
-    /// Places in the pool, in the order in which the test numbered them.
+    /// The pool indices of the test's devices, in the order in which it numbered them.
     pub devices: Rc<[usize]>,
-    /// The last tests that ran before it in its worker. Left empty for a pass.
+    /// The last tests that ran before this attempt in its worker. It is left empty for a pass.
     pub before: Rc<[TestId]>,
     pub order: Order,
-    /// Other workers were running tests meanwhile.
+    /// Whether other workers were running tests meanwhile.
     pub had_neighbours: bool,
 }
 
@@ -33,13 +33,13 @@ impl Attempt {
         self.ending.outcome == AttemptOutcome::Failed
     }
 
-    /// Whether its size was a guess, and more devices are to be had.
+    /// Whether the test's size was a guess, and more devices are available.
     pub fn had_fewer_devices(&self, plan: &Plan, shapes: &mut Shapes) -> bool {
         let wider = shapes.more_devices(self.shape, self.devices.len());
         plan.traits(self.test).guessed && wider.is_some()
     }
 
-    /// Whether it failed with the same exception at the same line.
+    /// Whether this attempt failed with the same exception at the same line as `failure`.
     pub fn repeats(&self, failure: &Self) -> bool {
         self.is_failure() && self.ending.signature == failure.ending.signature
     }
@@ -50,9 +50,9 @@ impl Attempt {
 pub struct Retry {
     pub reason: Reason,
     pub shape: ShapeId,
-    /// In a worker that has run nothing else.
+    /// Whether the retry needs a worker that has run nothing else.
     pub fresh: bool,
-    /// With no other worker of the run.
+    /// Whether the retry's worker must be the run's only one.
     pub alone: bool,
 }
 
@@ -66,7 +66,8 @@ impl Retry {
         }
     }
 
-    /// Whether other workers make way for it, since what it shows decides about other tests too.
+    /// Whether other workers end to make room for the retry, since its result decides about other
+    /// tests too.
     pub fn is_prompt(&self) -> bool {
         self.reason.is_recheck() || self.reason == Reason::Without(Cause::BadDevice)
     }

@@ -7,8 +7,8 @@ use crate::scheduling::ids::TestId;
 use crate::scheduling::plan::Plan;
 use crate::scheduling::shapes::{ShapeId, Shapes};
 
-/// A short reference has this many tests from the top of the file, where set-up tends to be, and
-/// as many of the nearest.
+/// A short reference keeps this many tests from the top of the file, where set-up tends to be, and
+/// as many from just before the failed test.
 const AT_EACH_END: usize = 10;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// What the failure had. `None` if one of its devices is withdrawn.
+    /// The conditions in which the failure happened. `None` if one of its devices is withdrawn.
     pub fn replay(failure: &Attempt, shapes: &mut Shapes) -> Option<Self> {
         Some(Self {
             shape: shapes.pinned(failure.shape, &failure.devices)?,
@@ -26,8 +26,8 @@ impl Condition {
         })
     }
 
-    /// Those of the `tests` that can run in one worker with `test`, on as many devices as `shape`
-    /// has, and with as much of each as the largest of them needs.
+    /// Runs ahead of `test` all the `tests` that can share its worker. The lease has as many
+    /// devices as `shape`, and as much of each as the largest of those tests needs.
     pub fn of(
         test: TestId,
         tests: impl IntoIterator<Item = TestId>,
@@ -45,12 +45,13 @@ impl Condition {
         Self { shape, ahead }
     }
 
-    /// Whether any of its tests has declared no size, so that plain pytest's devices are all of them.
+    /// Whether any of the tests has declared no size, and so would see every device in plain
+    /// pytest.
     pub fn has_a_guess(&self, test: TestId, plan: &Plan) -> bool {
         (self.ahead.iter().chain([&test])).any(|&it| plan.traits(it).guessed)
     }
 
-    /// With only the first and the nearest tests, and one case of each function.
+    /// The condition with only the first and the nearest tests, and one case of each function.
     pub fn shortened(&self, plan: &Plan) -> Self {
         let mut functions = BTreeSet::new();
         let is_new = |test: &TestId| functions.insert(plan.function(*test));
@@ -62,7 +63,7 @@ impl Condition {
         Self { ahead, ..*self }
     }
 
-    /// Also with those of these `tests` that it lacks, in plain pytest's order.
+    /// The condition with `tests` added, in plain pytest's order.
     pub fn with(&self, tests: impl Iterator<Item = TestId>) -> Self {
         let ahead: BTreeSet<TestId> = self.ahead.iter().copied().chain(tests).collect();
         Self {

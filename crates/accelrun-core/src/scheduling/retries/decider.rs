@@ -14,7 +14,7 @@ use crate::scheduling::shapes::Shapes;
 use crate::scheduling::units::Step;
 
 pub enum Decision {
-    /// With the failures that it adds to the run's count.
+    /// A test's verdict, with the failures that it adds to the run's count.
     Verdict(Verdict, usize),
     /// A test whose verdict is green has failed where plain pytest would have run it.
     LateFailure(AttemptId, usize),
@@ -23,7 +23,8 @@ pub enum Decision {
     /// This attempt's `pytest.exit` stands.
     Exit(AttemptId),
     Queue(Retry, Vec<Step>),
-    /// This attempt's hardware error has not followed its test from the device at this place.
+    /// The device with this index is bad: this attempt's hardware error did not recur on another
+    /// device.
     BadDevice(usize, AttemptId),
     /// The test fails, since too few devices are left for it.
     TooFewDevices(TestId),
@@ -37,7 +38,7 @@ pub struct Decider<'a> {
 }
 
 impl<'a> Decider<'a> {
-    /// Gives all that follows from the `news`, in order.
+    /// Lets `action` call a decider, and returns all the decisions that follow, in order.
     pub fn run(
         known: &'a mut Retries,
         plan: &'a Plan,
@@ -74,7 +75,8 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// For a test whose retry cannot have its devices. A recheck makes do with the failure's.
+    /// Handles a test whose retry cannot get its devices. A recheck falls back on the failure's
+    /// devices.
     pub fn block(&mut self, test: TestId) {
         let is_wider = |it: &mut Recheck| it.failure.test == test && it.had_fewer_devices;
         let wider = self.known.recheck.take_if(is_wider);
@@ -84,7 +86,8 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// For a test that the devices which are left cannot hold. A failure that it has had stands.
+    /// Handles a test that the remaining devices cannot hold. If it has failed before, that failure
+    /// stands.
     pub fn give_up_on(&mut self, test: TestId) {
         match self.known.holds_failure(test) {
             true => self.stand_unchecked(test),
@@ -101,6 +104,7 @@ impl<'a> Decider<'a> {
         }
     }
 
+    /// Judges an attempt that is neither a declared retry nor part of a recheck.
     fn judge_own(&mut self, attempt: Attempt) {
         let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
         let held = self.known.held.get(&test);
@@ -132,7 +136,8 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// What the test had when it failed in an earlier try. Its pass says little without that.
+    /// The conditions in which the test failed in an earlier try. Its pass says little without
+    /// them.
     fn as_before(&mut self, pass: &Attempt) -> Option<Condition> {
         let (test, is_pass) = (pass.test, pass.ending.outcome == AttemptOutcome::Passed);
         let failure = self.known.earlier_failures.remove(&test)?;
@@ -168,7 +173,8 @@ impl<'a> Decider<'a> {
         self.retry(test, retry);
     }
 
-    /// A skip clears nothing: the test may only have skipped what failed.
+    /// Judges a declared retry. A skip clears no failure: the test may only have skipped what
+    /// failed.
     fn judge_declared(&mut self, attempt: Attempt) {
         let held = &self.known.held[&attempt.test];
         match (attempt.ending.outcome, held.set_aside) {
@@ -182,7 +188,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// For a failure that is held, and that no known sign explains.
+    /// Decides about a held failure that no known sign explains.
     fn retry_or_recheck(&mut self, test: TestId) {
         let (traits, held) = (self.plan.traits(test), &self.known.held[&test]);
         let (failure, is_remedied) = (&held.attempt, held.set_aside.is_some());
@@ -271,7 +277,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// For a step that cannot give its test's verdict. Only its failure can matter.
+    /// Judges a step that cannot give its test's verdict. Only its failure can matter.
     fn judge_ahead(&mut self, step: Step, attempt: Attempt) {
         let test = step.test;
         if !attempt.is_failure() || self.plan.traits(test).may_fail {
@@ -305,7 +311,7 @@ impl<'a> Decider<'a> {
         }
     }
 
-    /// Makes a group of the file of a test that has passed only after its earlier tests.
+    /// Runs a file again as a group, since one of its tests has passed only after the earlier ones.
     fn run_whole_file(&mut self, reference: &Attempt) {
         let (test, plan) = (reference.test, self.plan);
         let is_free = |other: &TestId| !self.known.is_grouped(*other);
@@ -349,7 +355,8 @@ impl<'a> Decider<'a> {
     /// Queues a test's next attempt. Its group starts again with it, since the tests before it
     /// may set it up, and those after it may rely on it.
     fn retry(&mut self, test: TestId, retry: Retry) {
-        // In a red run that many declared retries would each repeat their group for nothing.
+        // In a run that is red already, repeating the group for each declared retry would gain
+        // nothing.
         let is_apart = retry.reason == Reason::Declared && self.known.is_red;
         let group = self.known.groups.get(&test).filter(|_| !is_apart).cloned();
         let group = group.as_deref().unwrap_or(std::slice::from_ref(&test));

@@ -1,5 +1,6 @@
-//! The one experiment by which a failure with no known sign can be set aside. The test must pass
-//! as plain pytest would run it, and fail again as it ran here, in turn.
+//! The recheck: the one experiment by which a failure with no known sign can be set aside. In turn,
+//! the test must pass as plain pytest would run it (the *reference*), and fail again as it ran here
+//! (the *replay*).
 
 use super::attempt::{Attempt, Retry};
 use super::conditions::Condition;
@@ -8,7 +9,8 @@ use crate::scheduling::ids::TestId;
 use crate::scheduling::plan::Plan;
 use crate::scheduling::shapes::Shapes;
 
-/// A test that tosses a coin gets through these once in 128 times.
+/// The number of references and replays. A test that tosses a coin gets through them once in 128
+/// times.
 const ALTERNATIONS: usize = 7;
 
 pub enum Progress {
@@ -21,19 +23,21 @@ pub enum Progress {
 pub struct Recheck {
     pub failure: Attempt,
     pub had_fewer_devices: bool,
-    /// All the earlier tests of its file.
+    /// The reference with all the earlier tests of the file.
     whole: Condition,
     reference: Condition,
     replay: Condition,
-    /// `None` until the test has run by itself, if it is to.
+    /// Whether the test passes with no test ahead of it. `None` while that attempt is still to
+    /// come.
     passes_by_itself: Option<bool>,
-    /// How many of the alternations have gone as they must.
+    /// How many of the alternations have been made.
     done: usize,
 }
 
 impl Recheck {
-    /// `earlier` are the tests of its file and its group that plain pytest runs before it.
-    /// `None` if the failure's conditions cannot be had again.
+    /// Plans a recheck, or returns `None` if the failure's conditions cannot be recreated.
+    /// `earlier` are the tests of the same file and group that plain pytest runs before the failed
+    /// one.
     pub fn new(
         failure: Attempt,
         earlier: Vec<TestId>,
@@ -86,7 +90,8 @@ impl Recheck {
         self.is_at_reference() && self.reference == self.whole
     }
 
-    /// For a test that has `failed` ahead. True if the reference is to start again, with the whole file.
+    /// Extends a short reference to the whole file, if the `failed` test ran ahead in it. Returns
+    /// true if the reference is to start again.
     pub fn lengthen(&mut self, failed: TestId) -> bool {
         let is_in_it = self.is_at_reference() && self.reference.ahead.contains(&failed);
         let is_short = is_in_it && self.reference != self.whole;
@@ -133,7 +138,8 @@ impl Recheck {
         self.passes_by_itself.is_some() && self.done.is_multiple_of(2)
     }
 
-    /// A test of the worker that plain pytest runs earlier too may be what makes this one fail there.
+    /// The reference, with the worker's tests that plain pytest also runs earlier. One of those may
+    /// make the test fail there too.
     fn last_reference(&self) -> Condition {
         let before = self.failure.before.iter().copied();
         (self.reference).with(before.filter(|&it| it < self.failure.test))

@@ -7,7 +7,7 @@ use crate::scheduling::attempt_end::AttemptOutcome;
 use crate::scheduling::plan::Traits;
 use crate::scheduling::shapes::Shapes;
 
-/// In the order in which they are tried, where an attempt shows several.
+/// The causes, in the order in which they are tried where an attempt shows several.
 const CAUSES: [Cause; 5] = [
     Cause::BadDevice,
     Cause::PoisonedContext,
@@ -16,7 +16,8 @@ const CAUSES: [Cause; 5] = [
     Cause::FewerDevices,
 ];
 
-/// The first cause that fits the attempt and has not been `tried`, with the retry that is without it.
+/// The first cause that fits the attempt and has not been `tried`, with a retry that removes that
+/// cause.
 pub fn find(
     attempt: &Attempt,
     tried: &[Cause],
@@ -66,8 +67,8 @@ pub fn find(
     Some((cause, retry))
 }
 
-/// The device that a hardware error did not follow to the `retry`. Of several, that is known only
-/// if the retry had all the others.
+/// The device to blame for a hardware error that did not recur in `retry`. If the test had several
+/// devices, that is known only if the retry had all the others.
 pub fn bad_device(failure: &Attempt, retry: &Attempt) -> Option<usize> {
     let (&first, others) = failure.devices.split_first()?;
     let is_gone = failure.ending.signs.hardware && !retry.ending.signs.hardware;

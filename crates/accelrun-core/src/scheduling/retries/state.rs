@@ -18,7 +18,7 @@ pub(super) enum Status {
     #[default]
     Open,
     Green,
-    /// Its verdict is a failure, or it will never have one.
+    /// The test's verdict is a failure, or it will never have one.
     Closed,
 }
 
@@ -27,17 +27,18 @@ pub(super) struct TestState {
     pub status: Status,
     /// Counts the times that the test was queued. Only its newest step can give its verdict.
     pub queued: u16,
-    /// The attempts that count towards the limit.
+    /// The attempts that count towards `MAX_ATTEMPTS`.
     pub attempts: u8,
     pub escalation: Escalation,
 }
 
-/// What few tests have: an attempt that has not become their verdict.
+/// An attempt that has not become its test's verdict, with the retries made so far. Few tests have
+/// one.
 #[derive(Debug)]
 pub(super) struct Held {
     /// The attempt that stands if no other comes.
     pub attempt: Attempt,
-    /// The failure that a green verdict would set aside, and for what.
+    /// The failure that a green verdict would set aside, and its cause.
     pub set_aside: Option<(Cause, AttemptId)>,
     pub tried: Vec<Cause>,
     pub retries: u8,
@@ -45,7 +46,8 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// What the `last` attempt, which is no failure of the test's own, owes to the earlier ones.
+    /// How the verdict was reached if it is the `last` attempt, which is no failure of the test's
+    /// own.
     pub fn resolve(&self, last: &Attempt) -> Resolution {
         match (self.set_aside, self.tried.last()) {
             (Some((cause, failure)), _) if last.is_green() => Resolution::SetAside(cause, failure),
@@ -63,16 +65,16 @@ pub struct Retries {
     pub(super) mode: RecheckMode,
     pub(super) tests: PerTest<TestState>,
     pub(super) held: BTreeMap<TestId, Held>,
-    /// For each test that must run in order with others: all of those.
+    /// The group of each test that must run in order with others.
     pub(super) groups: BTreeMap<TestId, Rc<[TestId]>>,
-    /// From an earlier try of the job, until this one has judged their tests.
+    /// The failures of an earlier try of the job, until this try has judged their tests.
     pub(super) earlier_failures: BTreeMap<TestId, EarlierFailure>,
     pub(super) recheck: Option<Recheck>,
     /// The failures that wait for their recheck.
     pub(super) waiting: VecDeque<TestId>,
     /// The first device of each hardware error whose retry is still to come.
     pub(super) doubted: BTreeMap<TestId, usize>,
-    /// A failure stands, so no recheck could make the run green.
+    /// Whether a failure stands, so that no recheck could make the run green.
     pub(super) is_red: bool,
     pub(super) is_cut_off: bool,
     attempts: usize,
@@ -195,7 +197,7 @@ impl Retries {
         }
     }
 
-    /// Ends all that is pending for a test, and gives what it had held.
+    /// Ends all that is pending for a test.
     pub(super) fn close(&mut self, test: TestId, status: Status) -> Option<Held> {
         self.tests[test].status = status;
         self.doubted.remove(&test);

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use crate::scheduling::history::Escalation;
 use crate::scheduling::ids::{AttemptId, TestId};
 
-/// No test has more attempts of its own, beside the retries and reruns that its user asked for.
+/// The most attempts that a test has of its own, beside the retries and reruns that its user asked
+/// for.
 pub const MAX_ATTEMPTS: usize = 10;
 
 /// Why an attempt is made.
@@ -18,7 +19,7 @@ pub enum Reason {
     Rerun,
     /// The test failed, and has declared retries.
     Declared,
-    /// The attempt before showed a sign of this cause.
+    /// The previous attempt showed a sign of this cause, which this attempt removes.
     Without(Cause),
     /// In a recheck: with no test ahead of it.
     ByItself,
@@ -26,12 +27,13 @@ pub enum Reason {
     Reference,
     /// In a recheck: as it ran when it failed.
     Replay,
-    /// It has passed, and now follows the tests after which it failed in an earlier try of the job.
+    /// The test has passed, and now follows the tests after which it failed in an earlier try of
+    /// the job.
     AsBefore,
 }
 
 impl Reason {
-    /// The name that reports give it.
+    /// The reason's name in reports.
     pub fn name(self) -> &'static str {
         match self {
             Self::First => "first",
@@ -74,7 +76,7 @@ pub enum Cause {
     EarlierTests,
 }
 
-/// `--accel-recheck`.
+/// The value of `--accel-recheck`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum RecheckMode {
@@ -82,7 +84,7 @@ pub enum RecheckMode {
     All,
     /// A failure with no known sign stands at once.
     Skips,
-    /// So does a skip.
+    /// A failure with no known sign stands at once, and so does a skip.
     None,
 }
 
@@ -95,14 +97,15 @@ pub struct Verdict {
     /// The lease to begin with in the next run.
     pub escalation: Escalation,
     pub resolution: Resolution,
-    /// The test is unmarked, and the host could not give it all the devices that such tests get.
+    /// Whether the test is unmarked, and the host could not give it all the devices that such tests
+    /// get.
     pub saw_fewer_devices: bool,
 }
 
 /// How a verdict was reached.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Resolution {
-    /// The attempt speaks for itself.
+    /// The attempt's outcome is the verdict, with nothing to add.
     Direct,
     /// The test did not run on fewer devices, and passed with all in view.
     Widened,

@@ -8,7 +8,7 @@ use crate::model::gang::{Parent, World};
 struct Service {
     index: &'static str,
     count: &'static str,
-    /// The number of its first job.
+    /// The number that the service gives its first job.
     first: usize,
 }
 
@@ -36,7 +36,7 @@ const SLURM_STEP: &str = "SLURM_ARRAY_TASK_STEP";
 const WHOLE: Shard = Shard { index: 1, count: 1 };
 const BY_HAND: &str = "write I/N, such as 2/4";
 
-/// The error names the variable at fault.
+/// Finds this job's shard. An error names the variable at fault.
 pub fn from_env(env: &Env) -> Result<Shard, String> {
     let mut found = Vec::new();
     for service in &SERVICES {
@@ -65,7 +65,7 @@ pub fn from_env(env: &Env) -> Result<Shard, String> {
 }
 
 impl Service {
-    /// None where this service did not start the job.
+    /// The job's shard, or `None` if this service did not start the job.
     fn shard(&self, env: &Env) -> Result<Option<Shard>, String> {
         match (env.non_empty(self.index), env.non_empty(self.count)) {
             (None, None) => return Ok(None),
@@ -79,7 +79,8 @@ impl Service {
     }
 }
 
-/// An array's ids may start anywhere, and go up in steps: `--array=10-30:10` is three shards.
+/// The shard of a Slurm array's task. An array's ids may start anywhere, and go up in steps:
+/// `--array=10-30:10` is three shards.
 fn slurm_array(env: &Env) -> Result<Option<Shard>, String> {
     if env.non_empty(SLURM_ID).is_none() {
         return Ok(None);
@@ -90,7 +91,7 @@ fn slurm_array(env: &Env) -> Result<Option<Shard>, String> {
     let max = number(env, SLURM_MAX, min, most)?;
     let step = number(env, SLURM_STEP, 1, most)?;
     let id = number(env, SLURM_ID, min, max)?;
-    // A task of a list such as 1,2,7 is not told its place in that list.
+    // A task of a list such as 1,2,7 cannot learn its index in that list.
     if (max - min) / step + 1 != count || !(id - min).is_multiple_of(step) {
         return Err(format!(
             "{SLURM_ID}={id} has no place among {SLURM_COUNT}={count} ids from {min} to {max} \

@@ -1,4 +1,4 @@
-//! Deals units of tests out to shards, so that those are of one size.
+//! Distributes units of tests over shards, so that the shards are of equal size.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -8,10 +8,10 @@ use xxhash_rust::xxh3::xxh3_64;
 /// Tests that stay together: a group, or all that have one id.
 #[derive(Clone, Copy)]
 pub struct Unit<'a> {
-    /// The least of its ids, since a group's number depends on the order of collection.
+    /// The lowest of the unit's test ids. A group's number would depend on the order of collection.
     pub name: &'a str,
     pub weight: u64,
-    /// Those of the test with that id.
+    /// The shared fixtures of the test that gives the unit its name.
     pub fixtures: &'a [usize],
 }
 
@@ -24,7 +24,7 @@ pub fn heaviest_first(units: &[Unit]) -> Vec<usize> {
     order
 }
 
-/// Each unit goes to the shard that has the least so far.
+/// Assigns each unit to the shard that has the least work so far.
 pub fn by_time<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize) -> Vec<usize> {
     let mut loads: BinaryHeap<_> = (0..count).map(|shard| Reverse((0u64, shard))).collect();
     let place = |unit: &Unit| {
@@ -35,8 +35,8 @@ pub fn by_time<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize) -> V
     units.map(place).collect()
 }
 
-/// Each unit goes where its name points, or to the next shard with room. So the shards are of one
-/// size, and a new test moves few others.
+/// Assigns each unit to the shard that its name hashes to, or to the next with room. So the shards
+/// are of equal size, and a new test moves few others.
 pub fn by_name<'a>(
     units: impl Iterator<Item = &'a Unit<'a>>,
     count: usize,

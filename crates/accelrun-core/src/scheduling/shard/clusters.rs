@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use super::balance::{Unit, by_time, heaviest_first};
 use crate::scheduling::fixtures::{COSTLY_SECONDS, FixtureKey};
 
-/// A fixture that more than this part of the work uses is set up in every shard.
+/// A fixture that more than this fraction of the work uses is set up in every shard.
 const MAX_PART_OF_WORK: f64 = 0.75;
 /// Without history, a file's tests stay together up to this many times a shard's even size.
 const MAX_OF_EVEN_SIZE: f64 = 1.5;
-/// With history, clusters are cut to each of these parts of a shard's even load, and the best is kept.
+/// With history, clusters are cut to each of these fractions of a shard's even load, and the best
+/// cut is kept.
 const PARTS_OF_EVEN_LOAD: [f64; 5] = [f64::INFINITY, 1.0, 0.5, 0.25, 0.1];
-/// Smaller pieces are taken only if the longest shard then shrinks to this part.
+/// Smaller pieces are taken only if the longest shard then shrinks to this fraction of its length.
 const CLEARLY_SHORTER: f64 = 0.98;
 
 /// A shared fixture, as far as shards depend on it.
@@ -21,13 +22,13 @@ pub struct Fixture<'a> {
     pub seconds: Option<f64>,
 }
 
-/// The units that share a fixture, by their numbers and in the order of their names.
+/// The units that share a fixture, as indices in the order of their names.
 struct Cluster {
     setup_micros: u64,
     members: Vec<usize>,
 }
 
-/// Units that were joined, and the number of the one that each former unit is in.
+/// The joined units, and for each original unit the index of the joined one that holds it.
 pub(super) type Joined<'a> = (Vec<Unit<'a>>, Vec<usize>);
 
 /// Joins a file's tests of one parameter, if they have a fixture of the file's or with a parameter,
@@ -117,7 +118,8 @@ fn longest_shard(units: &[Unit], count: usize) -> f64 {
     loads.into_iter().fold(0.0, f64::max)
 }
 
-/// `key` gives what a unit shares with others, and what that takes to set up.
+/// Groups units into clusters. `key` gives what a unit shares with others, and its set-up time in
+/// microseconds.
 fn clusters<'a, K: Ord>(
     units: &[Unit<'a>],
     key: impl Fn(&Unit<'a>) -> Option<(K, u64)>,
@@ -142,7 +144,8 @@ fn clusters<'a, K: Ord>(
     clusters
 }
 
-/// Cuts each cluster into like pieces. `max_work` gives a piece's most, from the cluster's work.
+/// Cuts each cluster into equal pieces, and joins the units of each piece. `max_work` gives a
+/// piece's maximum from the cluster's work.
 fn join<'a>(units: &[Unit<'a>], clusters: &[Cluster], max_work: impl Fn(f64) -> f64) -> Joined<'a> {
     let (mut joined, mut numbers) = (Vec::<Unit>::new(), vec![0; units.len()]);
     for Cluster {

@@ -19,7 +19,7 @@ pub const MAX_SHARDS: usize = 10_000;
 /// What a test costs beyond its own time. It also spreads tests that take no time at all.
 const OVERHEAD_MICROS: u64 = 1000;
 
-/// One of `count`, from 1.
+/// Shard number `index` of `count`, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     pub index: usize,
@@ -58,18 +58,19 @@ impl fmt::Display for Shard {
 pub struct Part {
     #[serde(flatten)]
     pub shard: Shard,
-    /// Of the whole suite's ids.
+    /// A digest of the whole suite's test ids.
     pub suite: String,
-    /// Of those ids, each with its shard.
+    /// A digest of those ids, each with its shard.
     pub split: String,
 }
 
+/// A test, as far as shards depend on it.
 #[derive(Debug, Clone, Copy)]
 pub struct Item<'a> {
     pub id: &'a str,
     pub group: Option<usize>,
     pub seconds: Option<f64>,
-    /// Its shared fixtures, as places in the list of those.
+    /// The test's shared fixtures, as indices into the list of fixtures.
     pub fixtures: &'a [usize],
 }
 

@@ -1,4 +1,4 @@
-//! Checks the CI chain's settings beyond their types, with the line of each fault.
+//! Checks the CI chain's settings beyond their types, and keeps the position of each mistake.
 
 use std::collections::BTreeSet;
 use std::ops::Range;

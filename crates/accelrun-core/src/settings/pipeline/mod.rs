@@ -16,10 +16,10 @@ use crate::known_keys::only_known_keys;
 use crate::model::need::one_or_many;
 use crate::variant::{Name, Setting};
 
-/// What `accelrun doctor` can compute with.
+/// The frameworks that `accelrun doctor` can compute with.
 pub const CHECKED_FRAMEWORKS: [&str; 4] = ["torch", "jax", "cupy", "torch_xla"];
 
-/// Text that remembers its place in the file, so that an error has a line.
+/// A string with its position in the settings file, so that an error can name the line.
 pub type Text = Spanned<String>;
 pub type Table<T> = BTreeMap<Text, T>;
 
@@ -32,12 +32,17 @@ pub struct Pipeline {
     pub ci: Ci,
 }
 
+/// A repository whose commit `accelrun pin` fixes for a run of the chain.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Upstream {
+    /// The repository's address.
     pub git: Text,
+    /// A branch, a tag, or a whole commit id. The default is `HEAD`.
     #[serde(rename = "ref")]
     reference: Option<Text>,
+    /// Where the repository is checked out, below the folder of the settings. The default is the
+    /// upstream's name.
     path: Option<Text>,
 }
 
@@ -48,23 +53,29 @@ impl Upstream {
             .map_or("HEAD", |text| text.get_ref())
     }
 
-    /// Where it is checked out, below the folder of the settings.
+    /// Where the upstream is checked out, below the folder of the settings.
     pub fn path<'a>(&'a self, name: &'a str) -> &'a str {
         self.path.as_ref().map_or(name, |path| path.get_ref())
     }
 }
 
+/// A container image whose digest `accelrun pin` fixes for a run of the chain.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(remote = "Self")]
 pub struct Image {
+    /// The images to try, in order. The first that exists is used.
     candidates: Vec<Spanned<Short<Tagged>>>,
+    /// A Dockerfile that the generated workflow builds on top of the pinned candidate.
     pub dockerfile: Option<Text>,
 }
 
+/// A candidate image, with the tag under which the image built on it is pushed.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(remote = "Self")]
 struct Tagged {
+    /// The image, such as `registry.example/team/name:tag`.
     image: String,
+    /// The name under which the image that is built on this candidate is pushed.
     tag: Option<String>,
 }
 
@@ -78,45 +89,70 @@ impl Image {
     }
 }
 
+/// A job that builds something for other builds and for lanes.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(remote = "Self", rename_all = "kebab-case")]
 pub struct Build {
+    /// A bash script, which runs at the top of the repository.
     pub run: Text,
+    /// The folder that is stamped and passed on.
     pub outputs: Text,
+    /// The runner's label, or a list of labels. The default is that of `[ci]`.
     pub runs_on: Option<Labels>,
+    /// The name of the entry of `[images]` in which the job runs.
     pub image: Option<Text>,
+    /// The upstreams to check out at their pinned commits.
     #[serde(default)]
     pub upstreams: Vec<Text>,
+    /// The other builds to unpack and install first.
     #[serde(default)]
     pub builds: Vec<Text>,
+    /// Environment variables for the whole job.
     #[serde(default)]
     pub env: Variables,
+    /// The names of the repository's secrets that `run` gets as environment variables.
     #[serde(default)]
     pub secrets: Vec<Text>,
 }
 
+/// A job that tests on one kind of hardware.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(remote = "Self", rename_all = "kebab-case")]
 pub struct Lane {
+    /// A bash script, which runs at the top of the repository.
     pub run: Text,
+    /// The runner's label, or a list of labels. The default is that of `[ci]`.
     pub runs_on: Option<Labels>,
+    /// The name of the entry of `[images]` in which the job runs.
     pub image: Option<Text>,
+    /// Docker's options for `image`. They replace the defaults.
     pub container_options: Option<String>,
+    /// The upstreams to check out at their pinned commits.
     #[serde(default)]
     pub upstreams: Vec<Text>,
+    /// The builds to unpack and install. List each one: a build does not bring those that it was
+    /// built on.
     #[serde(default)]
     pub builds: Vec<Text>,
+    /// Environment variables for the whole job.
     #[serde(default)]
     pub env: Variables,
+    /// The names of the repository's secrets that `run` gets as environment variables.
     #[serde(default)]
     pub secrets: Vec<Text>,
+    /// The devices that the runner must have, as `VENDOR[:N]`.
     pub require: Option<Text>,
+    /// The frameworks that `accelrun doctor` must see compute on a device.
     #[serde(default)]
     pub frameworks: Vec<Text>,
+    /// The variants under which the tests run.
     #[serde(default)]
     pub variants: Vec<Text>,
+    /// The time limit of each of the lane's jobs, set-up included, such as `"90m"`.
     pub timeout: Option<Minutes>,
+    /// The number of parallel jobs.
     shards: Option<Spanned<u32>>,
+    /// Whether `run` starts `pytest --accel`. The default is true if `run` has the word `--accel`.
     accel: Option<bool>,
 }
 
@@ -134,20 +170,27 @@ impl Lane {
     }
 }
 
+/// What applies to the whole generated workflow.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Ci {
+    /// The shell line by which every job gets accelrun. Leave it empty if the runners and images
+    /// have it already.
     pub install: Option<String>,
+    /// The runner for jobs that need no accelerator. The default is `ubuntu-latest`.
     pub runs_on: Option<Labels>,
+    /// The branches on which a push starts the workflow. The default is `main`.
     pub branches: Option<Vec<String>>,
-    /// The time limit of every job that has none of its own.
+    /// The time limit of every job that has none of its own, from `"1m"` to `"5d"`.
     pub timeout: Option<Minutes>,
+    /// When the workflow also starts by itself: a cron line in UTC, or a list of them.
     #[serde(deserialize_with = "one_or_many")]
     pub schedule: Vec<Cron>,
 }
 
 only_known_keys!(Upstream, Image, Tagged, Build, Lane, Ci);
 
+/// Environment variables, by name.
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Variables(BTreeMap<Name, Setting>);
 
@@ -178,7 +221,8 @@ impl TryFrom<Short<Vec<String>>> for Labels {
     }
 }
 
-/// A value, or one string that stands for it. serde's `untagged` would lose the name of a wrong key.
+/// A value, or one string that stands for it. serde's `untagged` is not used, since its errors do
+/// not name a wrong key.
 #[derive(Debug, Clone)]
 enum Short<T> {
     Text(String),
@@ -213,7 +257,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Short<T> {
     }
 }
 
-/// Fit for a job's id, a step's output and a folder.
+/// Whether a name can serve as a job's id, a step's output and a folder.
 pub fn is_name(name: &str) -> bool {
     name.len() <= 64
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -30,7 +30,8 @@ impl TryFrom<serde_json::Value> for Minutes {
     }
 }
 
-/// Five fields, as GitHub reads them. It would refuse the whole workflow for a wrong one.
+/// A cron line of five fields. It is checked here, since GitHub would refuse the whole workflow for
+/// a wrong one.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Cron(String);
@@ -41,7 +42,7 @@ impl Cron {
     }
 }
 
-/// A field's title, its least and its greatest number, and the names of its numbers.
+/// A cron field's title, its minimum, its maximum, and the names of its numbers.
 type Field = (&'static str, usize, usize, &'static str);
 
 const FIELDS: [Field; 5] = [
@@ -78,7 +79,7 @@ impl TryFrom<String> for Cron {
     }
 }
 
-/// `*`, a value or a range, each with an optional `/STEP`.
+/// Whether `item` is `*`, a value or a range, with an optional `/STEP`.
 fn is_item(item: &str, (_, least, most, names): Field) -> bool {
     let value = |word: &str| {
         let mut names = names.split_whitespace();
