@@ -4,7 +4,7 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::need::Count;
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
-use accelrun_core::scheduling::simulate::replay;
+use accelrun_core::scheduling::simulate::simulate;
 use accelrun_core::scheduling::{AttemptOutcome, FileId, FunctionId, Limits, TestId};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -35,7 +35,7 @@ fn ends_green(run: usize) -> bool {
             false => (1.0, AttemptOutcome::Failed),
         }
     };
-    let result = replay(shapes, limits, tests.collect(), &[], attempt, 0.1, 0);
+    let result = simulate(shapes, limits, tests.collect(), &[], attempt, 0.1, 0);
     assert!(result.verdicts == 2 && tosses > 1, "no recheck was made");
     result.failures == 0
 }

@@ -7,11 +7,16 @@ use accelrun_core::model::need::Count;
 use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
-use accelrun_core::scheduling::simulate::{Replay, replay};
+use accelrun_core::scheduling::simulate::{Simulation, simulate};
 use accelrun_core::scheduling::{AttemptOutcome, FileId, FunctionId, Limits, PerTest, TestId};
 
 /// One device with room for every worker. `error` is how far history is off, up and down in turn.
-fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f64>) -> Replay {
+fn simulate_trace(
+    trace: &[(String, f64)],
+    workers: usize,
+    start: f64,
+    error: Option<f64>,
+) -> Simulation {
     let card = Device {
         id: "card".into(),
         memory_mib: Some(1 << 20),
@@ -39,7 +44,7 @@ fn simulate(trace: &[(String, f64)], workers: usize, start: f64, error: Option<f
         workers,
         ..Limits::default()
     };
-    let result = replay(shapes, limits, tests, &[], attempt, start, workers);
+    let result = simulate(shapes, limits, tests, &[], attempt, start, workers);
     assert_eq!(result.verdicts, trace.len());
     result
 }
@@ -63,7 +68,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for workers in 2..=64 {
         let bound = start + longest.max(total / workers as f64);
         let ratios = [Some(0.0), Some(0.2), None]
-            .map(|error| simulate(&trace, workers, start, error).seconds / bound);
+            .map(|error| simulate_trace(&trace, workers, start, error).seconds / bound);
         worst = std::array::from_fn(|column| worst[column].max(ratios[column]));
         if workers.is_power_of_two() {
             let [known, rough, blind] = ratios;

@@ -8,7 +8,7 @@ use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
 use accelrun_core::scheduling::shard::{Item, split};
-use accelrun_core::scheduling::simulate::replay;
+use accelrun_core::scheduling::simulate::simulate;
 use accelrun_core::scheduling::{AttemptOutcome, FileId, FunctionId, Limits, TestId};
 
 const NODE_DEVICES: usize = 8;
@@ -46,7 +46,7 @@ fn job_seconds(suite: &[&(String, f64)], devices: usize, informed: bool) -> f64 
         per_device: Some(1),
         ..Limits::default()
     };
-    let result = replay(
+    let result = simulate(
         shapes,
         limits,
         tests.collect(),

@@ -71,19 +71,19 @@ const KNOWN: &[(Sign, &str, &str)] = &[
 /// More known signs, as patterns on `module.Type: message` of a test's exceptions.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
-pub struct Extra {
+pub struct ExtraSigns {
     /// Errors that mean that device memory ran out.
     pub out_of_memory: Vec<Pattern>,
     /// Errors after which every later call to the device in that process fails too.
     pub poisoned: Vec<Pattern>,
 }
 
-only_known_keys!(Extra);
+only_known_keys!(ExtraSigns);
 
 pub struct SignTable(Vec<(Sign, Pattern)>);
 
 impl SignTable {
-    pub fn new(extra: &Extra) -> Self {
+    pub fn new(extra: &ExtraSigns) -> Self {
         let compile = |&(sign, text, source)| (sign, Pattern::new(text).expect(source));
         let mut table: Vec<_> = KNOWN.iter().map(compile).collect();
         table.extend((extra.out_of_memory.iter()).map(|it| (OutOfMemory, it.clone())));

@@ -26,7 +26,7 @@ pub(crate) use only_known_keys;
 pub struct KnownKeys<D>(pub D);
 
 /// Carries the keys from the struct's visitor to its map, and on to the reader of each key.
-struct Among<T>(&'static [&'static str], T);
+struct WithKeys<T>(&'static [&'static str], T);
 
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for KnownKeys<D> {
     type Error = D::Error;
@@ -37,7 +37,8 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for KnownKeys<D> {
         keys: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, D::Error> {
-        self.0.deserialize_struct(name, keys, Among(keys, visitor))
+        self.0
+            .deserialize_struct(name, keys, WithKeys(keys, visitor))
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
@@ -50,7 +51,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for KnownKeys<D> {
     }
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Among<V> {
+impl<'de, V: Visitor<'de>> Visitor<'de> for WithKeys<V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -58,7 +59,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Among<V> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {
-        self.1.visit_map(Among(self.0, map))
+        self.1.visit_map(WithKeys(self.0, map))
     }
 
     fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<V::Value, A::Error> {
@@ -66,14 +67,14 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Among<V> {
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Among<A> {
+impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithKeys<A> {
     type Error = A::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         seed: K,
     ) -> Result<Option<K::Value>, A::Error> {
-        self.1.next_key_seed(Among(self.0, seed))
+        self.1.next_key_seed(WithKeys(self.0, seed))
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
@@ -82,7 +83,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Among<A> {
 }
 
 /// Checks each key while it is read, since only an error that is raised then has the key's line.
-impl<'de, K: DeserializeSeed<'de>> DeserializeSeed<'de> for Among<K> {
+impl<'de, K: DeserializeSeed<'de>> DeserializeSeed<'de> for WithKeys<K> {
     type Value = K::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<K::Value, D::Error> {

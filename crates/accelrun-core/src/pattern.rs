@@ -54,11 +54,11 @@ impl Pattern {
             .build(text);
         Ok(Self {
             text: text.into(),
-            regex: built.map_err(|error| format!("{text:?} {}", fault(&error)))?,
+            regex: built.map_err(|error| format!("{text:?} {}", describe_error(&error)))?,
         })
     }
 
-    fn charged(self) -> Result<Self, String> {
+    fn within_limit(self) -> Result<Self, String> {
         if let Some(left) = BYTES_LEFT.get() {
             let left = left.checked_sub(FIXED_BYTES + self.regex.memory_usage());
             BYTES_LEFT.set(Some(left.ok_or_else(|| {
@@ -88,7 +88,7 @@ impl Pattern {
 
 /// Describes a pattern's error in one line. The library gives its reason only at the end of a
 /// drawing of several lines.
-fn fault(error: &BuildError) -> String {
+fn describe_error(error: &BuildError) -> String {
     let cause = match (error.syntax_error(), error.size_limit()) {
         (Some(regex_syntax::Error::Parse(error)), _) => error.kind().to_string(),
         (Some(regex_syntax::Error::Translate(error)), _) => error.kind().to_string(),
@@ -117,7 +117,7 @@ impl<'de> Deserialize<'de> for Pattern {
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
                 Pattern::new(text)
-                    .and_then(Pattern::charged)
+                    .and_then(Pattern::within_limit)
                     .map_err(E::custom)
             }
         }

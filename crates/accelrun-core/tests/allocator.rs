@@ -250,8 +250,8 @@ proptest! {
             prop_assert!(ask.is_possible());
             ask.fewer = shape.is_elastic.then_some(Fewer { min_devices, grouping });
             if let Some(claims) = ask.allocate(&load_of(&leases)) {
-                let least = if shape.is_elastic { min_devices.min(shape.width()) } else { shape.width() };
-                prop_assert!((least..=shape.width()).contains(&claims.len()));
+                let min = if shape.is_elastic { min_devices.min(shape.width()) } else { shape.width() };
+                prop_assert!((min..=shape.width()).contains(&claims.len()));
                 leases.push(claims);
             }
             let of_known_size = |claim: &Claim| pool.devices[pool.index_of(&claim.device).unwrap()].memory_mib.is_some() || claim.mib.is_none();

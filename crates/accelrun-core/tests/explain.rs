@@ -132,13 +132,13 @@ fn each_planted_cause_is_named() {
 
 #[test]
 fn a_coin_toss_is_seldom_taken_for_anything_else() {
-    for (earlier, least) in [(0, 990), (20, 985), (500, 970)] {
+    for (earlier, min) in [(0, 990), (20, 985), (500, 970)] {
         let (recording, mut found) = (recording(earlier, &[0]), BTreeMap::new());
         let mut tosses = (0u64..).map(|it| xxh3_64(&it.to_le_bytes()).is_multiple_of(2));
         for _ in 0..1000 {
             let (cause, _) = search(&recording, |_| tosses.next().unwrap());
             *found.entry(cause.name()).or_insert(0) += 1;
         }
-        assert!(found["flaky"] >= least, "after {earlier} tests: {found:?}");
+        assert!(found["flaky"] >= min, "after {earlier} tests: {found:?}");
     }
 }

@@ -9,7 +9,7 @@ use accelrun_core::scheduling::fixtures::{Fixture, FixtureKey};
 use accelrun_core::scheduling::history::{Entry, FixtureEntry, History};
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
-use accelrun_core::scheduling::simulate::{Replay, replay};
+use accelrun_core::scheduling::simulate::{Simulation, simulate};
 use accelrun_core::scheduling::{
     AttemptOutcome, FileId, FixtureId, FunctionId, Limits, TestId, shard,
 };
@@ -83,7 +83,7 @@ impl Suite {
         ends[WORKERS - 1]
     }
 
-    fn replay(&self, has_history: bool) -> Replay {
+    fn simulate(&self, has_history: bool) -> Simulation {
         let mut shapes = Shapes::new(pool(WORKERS));
         let (shape, each) = (shapes.unmarked(Count::All, None), self.tests());
         let test = |(number, it): (usize, &Stretch)| Test {
@@ -115,7 +115,7 @@ impl Suite {
         };
         let attempt = |test: TestId| (each[test.0].seconds_each, AttemptOutcome::Passed);
         let tests = each.iter().enumerate().map(test).collect();
-        let result = replay(
+        let result = simulate(
             shapes,
             limits,
             tests,
@@ -176,8 +176,8 @@ impl Suite {
     }
 }
 
-fn both(suite: &Suite) -> [Replay; 2] {
-    [false, true].map(|has_history| suite.replay(has_history))
+fn both(suite: &Suite) -> [Simulation; 2] {
+    [false, true].map(|has_history| suite.simulate(has_history))
 }
 
 #[test]
@@ -212,7 +212,7 @@ fn a_long_file_behind_a_cheap_fixture_is_shared_and_the_costly_ones_are_not() {
 
 #[test]
 fn with_history_one_costly_fixture_is_repeated_only_where_the_run_ends_sooner() {
-    let setups = |tests| Suite::of_files(&[(10.0, tests, 0.1)]).replay(true).setups;
+    let setups = |tests| Suite::of_files(&[(10.0, tests, 0.1)]).simulate(true).setups;
     assert_eq!([setups(10), setups(1000)], [1, WORKERS]);
 }
 

@@ -96,7 +96,7 @@ proptest! {
     fn all_shards_merge_to_the_suite_and_fewer_never_hold(suite in any_suite(), count in 2..6usize, lost: usize) {
         let shard_report = |index| {
             let (own, part) = shard::take(&items(&suite), &[], Shard { index, count });
-            let tests: Vec<_> = own.iter().map(|&place| (suite[place].0.as_str(), Outcome::Passed)).collect();
+            let tests: Vec<_> = own.iter().map(|&index| (suite[index].0.as_str(), Outcome::Passed)).collect();
             report_text(index, Some(part), &tests)
         };
         let mut texts: Vec<String> = (1..=count).map(shard_report).collect();
@@ -141,11 +141,11 @@ proptest! {
     }
 
     #[test]
-    fn a_changed_report_is_refused_or_merges(place: prop::sample::Index, with in "[0-9a-z\"{}\\[\\],:-]{0,3}") {
+    fn a_changed_report_is_refused_or_merges(at: prop::sample::Index, with in "[0-9a-z\"{}\\[\\],:-]{0,3}") {
         let part = shard::take(&[], &[], Shard { index: 1, count: 1 }).1;
         let mut text = report_text(0, Some(part), &[("a", Outcome::Passed)]);
-        let place = place.index(text.len());
-        text.replace_range(place..=place, &with);
+        let at = at.index(text.len());
+        text.replace_range(at..=at, &with);
         match Report::parse(&text) {
             Ok(report) => prop_assert_eq!(merge([&text]).report.tests.len(), report.tests.len()),
             Err(error) => prop_assert!(error.to_string().starts_with("it ")),

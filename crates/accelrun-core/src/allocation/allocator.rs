@@ -9,7 +9,7 @@ use crate::model::device::Grouping;
 /// The memory that a process takes of a device that it only opens, as on an H100.
 const CONTEXT_MIB: u64 = 520;
 /// On a small card, a context is booked as at most the card's capacity divided by this.
-const MAX_CONTEXT_OF_ONE_IN: u64 = 32;
+const CONTEXT_DIVISOR: u64 = 32;
 
 /// What one holder has of one device.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ pub struct Fewer {
 
 /// How much of one device is taken.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Use {
+pub struct DeviceLoad {
     pub holders: usize,
     wholes: usize,
     pub booked: u64,
@@ -79,10 +79,10 @@ pub struct Use {
 
 /// How much of each device is taken.
 #[derive(Debug, Clone, Default)]
-pub struct Load(BTreeMap<String, Use>);
+pub struct Load(BTreeMap<String, DeviceLoad>);
 
 impl Load {
-    pub fn of(&self, device: &str) -> Use {
+    pub fn of(&self, device: &str) -> DeviceLoad {
         self.0.get(device).copied().unwrap_or_default()
     }
 
@@ -119,14 +119,14 @@ impl Load {
 }
 
 impl Candidate {
-    fn for_a_context(&self) -> Self {
-        let most = CONTEXT_MIB.min(self.capacity / MAX_CONTEXT_OF_ONE_IN);
+    fn as_context_only(&self) -> Self {
+        let max = CONTEXT_MIB.min(self.capacity / CONTEXT_DIVISOR);
         let mut candidate = self.clone();
-        candidate.claim.mib = self.claim.mib.map(|mib| mib.min(most).max(1));
+        candidate.claim.mib = self.claim.mib.map(|mib| mib.min(max).max(1));
         candidate
     }
 
-    fn fits(&self, taken: Use) -> bool {
+    fn fits(&self, taken: DeviceLoad) -> bool {
         let alone = taken.holders == 0 && taken.outside <= self.standing;
         let Some(mib) = self.claim.mib else {
             return alone;
@@ -183,7 +183,7 @@ impl Ask {
                 .find_map(|island| request.fill(on(island).collect(), false));
         };
         let contexts = self.candidates.iter().filter(|_| *is_rotated);
-        let contexts: Vec<Candidate> = contexts.map(Candidate::for_a_context).collect();
+        let contexts: Vec<Candidate> = contexts.map(Candidate::as_context_only).collect();
         let others = match is_rotated {
             true => with_room(&contexts, load),
             false => free.clone(),
@@ -222,7 +222,7 @@ fn with_room<'a>(candidates: &'a [Candidate], load: &Load) -> Vec<&'a Candidate>
     let taken = |candidate: &Candidate| load.of(&candidate.claim.device);
     let mut free: Vec<&Candidate> = candidates.iter().filter(|it| it.fits(taken(it))).collect();
     free.sort_by_cached_key(|candidate| {
-        let Use {
+        let DeviceLoad {
             holders,
             booked,
             outside,

@@ -137,8 +137,8 @@ impl Compilers {
     /// Gives each pool one process's part of the cores.
     pub fn pools(&self, cores: usize, processes: usize) -> EnvChange {
         let mut change = EnvChange::default();
-        for &(name, most) in &self.pools {
-            change.set(name, (cores / processes.max(1)).clamp(1, most).to_string());
+        for &(name, max) in &self.pools {
+            change.set(name, (cores / processes.max(1)).clamp(1, max).to_string());
         }
         change
     }

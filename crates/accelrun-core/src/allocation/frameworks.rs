@@ -60,18 +60,18 @@ pub fn first_torch_with_cap(vendor: Vendor) -> (u32, u32) {
 
 /// Whether a PyTorch version, such as `2.9.1+cu128`, is `min` or later. An unknown version counts
 /// as later.
-pub fn torch_is_at_least(version: Option<&str>, least: (u32, u32)) -> bool {
+pub fn torch_is_at_least(version: Option<&str>, min: (u32, u32)) -> bool {
     let number = version.and_then(|version| {
         let mut parts = version.split(|c: char| !c.is_ascii_digit());
         Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
     });
-    number.is_none_or(|number| number >= least)
+    number.is_none_or(|number| number >= min)
 }
 
 /// A warning, if this PyTorch would refuse to start with a cap on this vendor's devices.
 pub fn torch_without_cap(version: Option<&str>, vendor: Vendor) -> Option<String> {
-    let least @ (major, minor) = first_torch_with_cap(vendor);
-    let version = version.filter(|_| !torch_is_at_least(version, least))?;
+    let min @ (major, minor) = first_torch_with_cap(vendor);
+    let version = version.filter(|_| !torch_is_at_least(version, min))?;
     Some(format!(
         "PyTorch {version} is not capped at a declared memory: that needs {major}.{minor} or later"
     ))

@@ -50,7 +50,7 @@ impl Policy {
         honours_order: bool,
     ) -> Result<Vec<usize>, String> {
         let (vendor, total) = (pool.vendor, pool.devices.len());
-        if Self::max_workers(pool).is_some_and(|most| worker >= most) {
+        if Self::max_workers(pool).is_some_and(|max| worker >= max) {
             return Err(format!(
                 "worker {worker} has no device: the pool has {pool}, and each admits one process; use at most {}",
                 count(total, "worker")

@@ -99,7 +99,7 @@ impl Shape {
             hosts: 1,
             is_elastic: false,
         };
-        shape.tidied(pool)
+        shape.normalized(pool)
     }
 
     /// A lease of ports only, with no device.
@@ -109,7 +109,7 @@ impl Shape {
             groups,
             ..Self::one_share(pool)
         };
-        shape.tidied(pool)
+        shape.normalized(pool)
     }
 
     /// The shape of a test with no marker, where such tests get `devices`.
@@ -120,32 +120,32 @@ impl Shape {
     /// Adapts the shape to a test. Its first device is then of the model that plain pytest would
     /// give it. `default` is the number of devices for a test that has declared no size.
     pub fn for_test(mut self, default: Option<Count>, pool: &Pool) -> Self {
-        let is_usual = |&place: &usize| pool.devices[place].is_like(&pool.devices[0]);
+        let is_usual = |&index: &usize| pool.devices[index].is_like(&pool.devices[0]);
         self.firsts = self.eligible.iter().copied().filter(is_usual).collect();
-        self = self.tidied(pool);
+        self = self.normalized(pool);
         if !self.ask(pool).is_possible() {
             self.firsts.clear();
         }
         if let Some(default) = default {
-            let most = match default {
+            let max = match default {
                 Count::Exactly(devices) => devices,
                 Count::All => usize::MAX,
             };
-            (self.groups, self.is_elastic) = (vec![self.widest(most, pool)], true);
+            (self.groups, self.is_elastic) = (vec![self.widest(max, pool)], true);
             // Without rotation, all workers would compute on one device. Inside a share, no device
             // can be had whole.
             if self.width() > 1 && !pool.can_rotate() && pool.allotted_mib.is_empty() {
                 self.amount = Amount::Whole;
             }
         }
-        self.tidied(pool)
+        self.normalized(pool)
     }
 
     pub fn of(need: &Need, pool: &Pool) -> Result<Self, Unmet> {
         let mut shape = Self::one_share(pool);
         shape.eligible = gate(need, pool)?;
         if !need.declares_size() {
-            return Ok(shape.tidied(pool));
+            return Ok(shape.normalized(pool));
         }
         shape.links = need.needs.iter().map(|c| c.name().to_owned()).collect();
         shape.amount = need
@@ -202,7 +202,7 @@ impl Shape {
             let supply = format!("each of the pool's {pool} admits one process");
             return unmet("devices that its roles can share", supply);
         }
-        let shape = shape.tidied(pool);
+        let shape = shape.normalized(pool);
         if shape.ask(pool).is_possible() {
             Ok(shape)
         } else {
@@ -230,8 +230,8 @@ impl Shape {
     }
 
     /// Gives equal leases equal shapes, so that their tests share workers.
-    pub fn tidied(mut self, pool: &Pool) -> Self {
-        self.firsts.retain(|place| self.eligible.contains(place));
+    pub fn normalized(mut self, pool: &Pool) -> Self {
+        self.firsts.retain(|index| self.eligible.contains(index));
         if self.firsts.len() == self.eligible.len() || self.width() == 0 {
             self.firsts.clear();
         }
@@ -271,7 +271,7 @@ impl Shape {
             amount,
             ..self.clone()
         }
-        .tidied(pool)
+        .normalized(pool)
     }
 
     /// The shape that one rank sees. Ranks that share a device share its declared memory too, so
@@ -296,10 +296,10 @@ impl Shape {
             wide.amount = Amount::Guessed(DEFAULT_SHARE_MIB);
         }
         wide.groups = vec![wide.widest(usize::MAX, pool)];
-        wide.tidied(pool)
+        wide.normalized(pool)
     }
 
-    fn widest(&self, most: usize, pool: &Pool) -> usize {
+    fn widest(&self, max: usize, pool: &Pool) -> usize {
         let possible = |&n: &usize| {
             Self {
                 groups: vec![n],
@@ -308,7 +308,7 @@ impl Shape {
             .ask(pool)
             .is_possible()
         };
-        let sizes = 1..=self.eligible.len().min(most);
+        let sizes = 1..=self.eligible.len().min(max);
         sizes.rev().find(possible).unwrap_or(0)
     }
 
@@ -349,7 +349,7 @@ impl Shape {
                 (_, larger) => larger,
             };
         }
-        Some(both.tidied(pool)).filter(|it| it.ask(pool).is_possible())
+        Some(both.normalized(pool)).filter(|it| it.ask(pool).is_possible())
     }
 
     fn booking(&self, device: &Device, pool: &Pool) -> Option<u64> {
@@ -393,7 +393,7 @@ impl Shape {
             true => &self.eligible,
             false => &self.firsts,
         };
-        let rank = |&place: &usize| (pool.devices[place].id.clone(), 0);
+        let rank = |&index: &usize| (pool.devices[index].id.clone(), 0);
         Ask {
             first: (self.is_rotated() || !self.firsts.is_empty()).then(|| First {
                 ranks: firsts.iter().map(rank).collect(),

@@ -4,7 +4,7 @@ use crate::model::env::Env;
 
 /// The variable that tells a replay's pytest how to start processes on the test's other hosts.
 pub const ROUTES_VARIABLE: &str = "ACCELRUN_ROUTES";
-const OF_THE_LEASE: [&str; 4] = [
+const LEASE_VARIABLES: [&str; 4] = [
     "ACCELRUN_DEVICES",
     "ACCELRUN_DEVICE_NUMBERS",
     "ACCELRUN_LEASE",
@@ -13,7 +13,7 @@ const OF_THE_LEASE: [&str; 4] = [
 
 /// Whether a variable says which devices of one host a process has. `masks` are the vendors'.
 pub fn is_of_the_lease(name: &str, masks: &[&str]) -> bool {
-    masks.contains(&name) || OF_THE_LEASE.contains(&name)
+    masks.contains(&name) || LEASE_VARIABLES.contains(&name)
 }
 
 /// Whether a host's own value of a variable beats the caller's.

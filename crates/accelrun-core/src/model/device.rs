@@ -219,11 +219,11 @@ impl Pool {
 
     /// Sorts device indices into the order in which a holder will number them: the pool's order,
     /// rotated so that `first` leads where the vendor allows that.
-    pub fn arrange(&self, mut places: Vec<usize>, first: Option<usize>) -> Vec<usize> {
-        places.sort_unstable();
-        let at = places.iter().position(|&place| Some(place) == first);
-        places.rotate_left(at.filter(|_| self.can_rotate()).unwrap_or(0));
-        places
+    pub fn arrange(&self, mut indices: Vec<usize>, first: Option<usize>) -> Vec<usize> {
+        indices.sort_unstable();
+        let at = indices.iter().position(|&index| Some(index) == first);
+        indices.rotate_left(at.filter(|_| self.can_rotate()).unwrap_or(0));
+        indices
     }
 
     /// Whether the pool is `cpu` only because the host has no accelerator.

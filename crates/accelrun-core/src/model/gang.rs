@@ -247,22 +247,22 @@ impl World {
     /// torchrun, so the first launcher with several ranks counts.
     pub fn around(env: &Env) -> Option<Self> {
         let number = |name| env.get(name)?.trim().parse::<usize>().ok();
-        let place = |rank, ranks| number(rank).zip(number(ranks)).filter(|it| it.0 < it.1);
-        let open_mpi = place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
-        let mvapich = place("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE");
+        let rank_and_size = |rank, ranks| number(rank).zip(number(ranks)).filter(|it| it.0 < it.1);
+        let open_mpi = rank_and_size("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+        let mvapich = rank_and_size("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE");
         // A batch script has `SLURM_NTASKS` too, and is one process.
-        let srun = place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+        let srun = rank_and_size("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
         // Slurm's own MPI plugins repeat a task's rank in the PMI variables.
-        let pmi = place("PMI_RANK", "PMI_SIZE").filter(|&it| Some(it) != srun);
-        let places = [
-            (Parent::Torchrun, place("RANK", "WORLD_SIZE")),
+        let pmi = rank_and_size("PMI_RANK", "PMI_SIZE").filter(|&it| Some(it) != srun);
+        let candidates = [
+            (Parent::Torchrun, rank_and_size("RANK", "WORLD_SIZE")),
             (Parent::Mpiexec, open_mpi),
             (Parent::Mpiexec, mvapich),
             (Parent::Mpiexec, pmi),
             (Parent::Srun, srun),
         ];
-        let worlds = places.into_iter().filter_map(|(parent, place)| {
-            place.map(|(rank, ranks)| Self {
+        let worlds = candidates.into_iter().filter_map(|(parent, found)| {
+            found.map(|(rank, ranks)| Self {
                 rank,
                 ranks,
                 parent,

@@ -53,10 +53,7 @@ pub struct Arch {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Clause {
     /// An architecture's name, or a prefix if it ends in `*`. It is excluded unless it is `wanted`.
-    Named {
-        name: String,
-        wanted: bool,
-    },
+    Named { name: String, wanted: bool },
     Compared {
         with: Version,
         /// Whether a lower, an equal and a higher version are accepted.

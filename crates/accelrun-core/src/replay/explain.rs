@@ -26,14 +26,14 @@ pub type Run<'a, E> = &'a mut dyn FnMut(&Trial, &str) -> Result<TrialOutcome, E>
 
 /// A trial, and how it differs from the recording.
 #[derive(Clone)]
-struct Named(Trial, String);
+struct NamedTrial(Trial, String);
 
 struct Search<'a, E> {
     recording: &'a Recording,
     pool: &'a Pool,
     run: Run<'a, E>,
     /// Each trial that was made, and whether it failed as recorded.
-    made: Vec<(Trial, bool)>,
+    results: Vec<(Trial, bool)>,
 }
 
 pub fn explain<'a, E>(
@@ -41,38 +41,41 @@ pub fn explain<'a, E>(
     pool: &'a Pool,
     run: Run<'a, E>,
 ) -> Result<Cause, E> {
-    let made = Vec::new();
+    let results = Vec::new();
     let mut search = Search {
         recording,
         pool,
         run,
-        made,
+        results,
     };
-    let as_it_ran = Named(Trial::as_it_ran(recording, pool), "as it ran".into());
-    match search.make(&as_it_ran)? {
-        (_, true) => search.take_away(&as_it_ran),
-        (TrialOutcome::Passed, _) => search.add(&as_it_ran),
+    let as_it_ran = NamedTrial(Trial::as_it_ran(recording, pool), "as it ran".into());
+    match search.run_trial(&as_it_ran)? {
+        (_, true) => search.remove_conditions(&as_it_ran),
+        (TrialOutcome::Passed, _) => search.add_conditions(&as_it_ran),
         (TrialOutcome::Failed(how) | TrialOutcome::NotRun(how), _) => Ok(Cause::Unlike(how)),
     }
 }
 
 impl<E> Search<'_, E> {
-    fn make(&mut self, Named(trial, name): &Named) -> Result<(TrialOutcome, bool), E> {
+    fn run_trial(
+        &mut self,
+        NamedTrial(trial, name): &NamedTrial,
+    ) -> Result<(TrialOutcome, bool), E> {
         let outcome = (self.run)(trial, name)?;
         let has_failed = outcome.is_like(self.recording.error.as_deref().unwrap_or_default());
-        self.made.push((trial.clone(), has_failed));
+        self.results.push((trial.clone(), has_failed));
         Ok((outcome, has_failed))
     }
 
-    fn fails(&mut self, trial: &Named) -> Result<bool, E> {
-        Ok(self.make(trial)?.1)
+    fn fails(&mut self, trial: &NamedTrial) -> Result<bool, E> {
+        Ok(self.run_trial(trial)?.1)
     }
 
-    fn passes(&mut self, trial: &Named) -> Result<bool, E> {
-        Ok(self.make(trial)?.0 == TrialOutcome::Passed)
+    fn passes(&mut self, trial: &NamedTrial) -> Result<bool, E> {
+        Ok(self.run_trial(trial)?.0 == TrialOutcome::Passed)
     }
 
-    fn differ(&mut self, bad: &Named, good: &Named, pairs: usize) -> Result<bool, E> {
+    fn differ(&mut self, bad: &NamedTrial, good: &NamedTrial, pairs: usize) -> Result<bool, E> {
         for _ in 0..pairs {
             if !(self.fails(bad)? && self.passes(good)?) {
                 return Ok(false);
@@ -83,7 +86,7 @@ impl<E> Search<'_, E> {
 
     /// For a failure that was reproduced: looks for the one condition without which the test
     /// passes.
-    fn take_away(&mut self, as_it_ran: &Named) -> Result<Cause, E> {
+    fn remove_conditions(&mut self, as_it_ran: &NamedTrial) -> Result<Cause, E> {
         let alone = after(&as_it_ran.0, &[]);
         if !as_it_ran.0.earlier.is_empty() && !self.fails(&alone)? {
             return self.find_earlier_test(as_it_ran, &alone);
@@ -96,15 +99,19 @@ impl<E> Search<'_, E> {
                 };
             }
         }
-        while self.made.len() < RUNS_FOR_ALWAYS {
+        while self.results.len() < RUNS_FOR_ALWAYS {
             if !self.fails(&alone)? {
                 return self.count_failures(&alone);
             }
         }
-        Ok(Cause::Always(self.made.iter().filter(|it| it.1).count()))
+        Ok(Cause::Always(self.results.iter().filter(|it| it.1).count()))
     }
 
-    fn find_earlier_test(&mut self, as_it_ran: &Named, alone: &Named) -> Result<Cause, E> {
+    fn find_earlier_test(
+        &mut self,
+        as_it_ran: &NamedTrial,
+        alone: &NamedTrial,
+    ) -> Result<Cause, E> {
         let all = &as_it_ran.0.earlier;
         let mut suspects = &all[..];
         while suspects.len() > 1 {
@@ -117,7 +124,7 @@ impl<E> Search<'_, E> {
         }
         let pairs = match self.recording.is_flaky {
             true => PAIRS,
-            false => (SEARCH_RUNS.saturating_sub(self.made.len()) / 2).clamp(MIN_PAIRS, PAIRS),
+            false => (SEARCH_RUNS.saturating_sub(self.results.len()) / 2).clamp(MIN_PAIRS, PAIRS),
         };
         Ok(if self.differ(&after(&alone.0, suspects), alone, pairs)? {
             Cause::EarlierTest(suspects[0].clone())
@@ -131,20 +138,23 @@ impl<E> Search<'_, E> {
     }
 
     /// For a failure that was not reproduced: adds the conditions that a replay lacks.
-    fn add(&mut self, as_it_ran: &Named) -> Result<Cause, E> {
+    fn add_conditions(&mut self, as_it_ran: &NamedTrial) -> Result<Cause, E> {
         let mut additions = Vec::new();
         if self.recording.worker.conditions.forked {
             let mut forked = as_it_ran.0.clone();
             forked.conditions.forked = true;
-            additions.push((Cause::Fork, Named(forked, "in a fork".into())));
+            additions.push((Cause::Fork, NamedTrial(forked, "in a fork".into())));
         }
-        for (place, (neighbour, _)) in self.recording.neighbours.iter().enumerate() {
+        for (index, (neighbour, _)) in self.recording.neighbours.iter().enumerate() {
             let trial = Trial {
-                neighbour: Some(place),
+                neighbour: Some(index),
                 ..as_it_ran.0.clone()
             };
             let name = format!("beside {}", neighbour.id);
-            additions.push((Cause::Neighbour(neighbour.id.clone()), Named(trial, name)));
+            additions.push((
+                Cause::Neighbour(neighbour.id.clone()),
+                NamedTrial(trial, name),
+            ));
         }
         for (cause, other) in additions {
             if self.fails(&other)? && self.differ(&other, as_it_ran, PAIRS)? {
@@ -158,17 +168,20 @@ impl<E> Search<'_, E> {
     }
 
     /// How often the trial has failed, and how often it was made.
-    fn tally(&self, Named(trial, _): &Named) -> (usize, usize) {
-        let own = || self.made.iter().filter(|it| it.0 == *trial);
+    fn tally(&self, NamedTrial(trial, _): &NamedTrial) -> (usize, usize) {
+        let own = || self.results.iter().filter(|it| it.0 == *trial);
         (own().filter(|it| it.1).count(), own().count())
     }
 
-    fn count_failures(&mut self, trial: &Named) -> Result<Cause, E> {
+    fn count_failures(&mut self, trial: &NamedTrial) -> Result<Cause, E> {
         while self.tally(trial).1 < RUNS_FOR_FLAKY {
-            self.make(trial)?;
+            self.run_trial(trial)?;
         }
         // Where all these runs agree, the others have shown that it can end in both ways.
-        let all = (self.made.iter().filter(|it| it.1).count(), self.made.len());
+        let all = (
+            self.results.iter().filter(|it| it.1).count(),
+            self.results.len(),
+        );
         let own = Some(self.tally(trial)).filter(|(failures, runs)| (1..*runs).contains(failures));
         Ok(match own.unwrap_or(all) {
             (0, runs) => Cause::Never(runs),
@@ -177,13 +190,13 @@ impl<E> Search<'_, E> {
     }
 }
 
-fn after(trial: &Trial, earlier: &[String]) -> Named {
+fn after(trial: &Trial, earlier: &[String]) -> NamedTrial {
     let name = match earlier {
         [] => "by itself".to_owned(),
         [one] => format!("after {one}"),
         all => format!("after {} of the earlier tests", all.len()),
     };
-    Named(
+    NamedTrial(
         Trial {
             earlier: earlier.to_vec(),
             ..trial.clone()
@@ -193,7 +206,7 @@ fn after(trial: &Trial, earlier: &[String]) -> Named {
 }
 
 /// The trials that differ from this one in one thing, each with the cause that its pass would show.
-fn changes(trial: &Trial, pool: &Pool) -> Vec<(Cause, Named)> {
+fn changes(trial: &Trial, pool: &Pool) -> Vec<(Cause, NamedTrial)> {
     let (had, all) = (trial.devices.len(), pool.devices.len());
     let on = |devices| Trial {
         devices,
@@ -210,15 +223,15 @@ fn changes(trial: &Trial, pool: &Pool) -> Vec<(Cause, Named)> {
     if moved != trial.devices {
         let only_in = |own: &[usize], other: &[usize]| {
             let differing = own.iter().filter(|it| !other.contains(it));
-            let places = differing.chain(own.first().filter(|_| had == all));
-            Vec::from_iter(places.map(|&it| pool.devices[it].id.clone()))
+            let indices = differing.chain(own.first().filter(|_| had == all));
+            Vec::from_iter(indices.map(|&it| pool.devices[it].id.clone()))
         };
         let (bad, good) = (
             only_in(&trial.devices, &moved),
             only_in(&moved, &trial.devices),
         );
         let name = format!("on {}", good.join(", "));
-        changes.push((Cause::Card { bad, good }, Named(on(moved), name)));
+        changes.push((Cause::Card { bad, good }, NamedTrial(on(moved), name)));
     }
     let mut numbers = Vec::from_iter(
         [had + 1, 2 * had, all, 1]
@@ -237,12 +250,15 @@ fn changes(trial: &Trial, pool: &Pool) -> Vec<(Cause, Named)> {
         );
         let other = on(pool.arrange(devices, trial.devices.first().copied()));
         let name = format!("with {}", count(good, "device"));
-        changes.push((Cause::Devices { bad: had, good }, Named(other, name)));
+        changes.push((Cause::Devices { bad: had, good }, NamedTrial(other, name)));
     }
     if let Some(mib) = trial.conditions.memory_mib {
         let mut whole = trial.clone();
         (whole.conditions.memory_mib, whole.conditions.shared) = (None, false);
-        changes.push((Cause::MemoryCap(mib), Named(whole, "with no cap".into())));
+        changes.push((
+            Cause::MemoryCap(mib),
+            NamedTrial(whole, "with no cap".into()),
+        ));
     }
     if let Some(&bad) = trial.conditions.variables.get(HASH_SEED) {
         for good in (1..=OTHER_SEEDS).map(|step| bad.wrapping_add(step)) {
@@ -250,10 +266,10 @@ fn changes(trial: &Trial, pool: &Pool) -> Vec<(Cause, Named)> {
             other.conditions.variables.insert(HASH_SEED.into(), good);
             changes.push((
                 Cause::HashSeed { bad, good },
-                Named(other, format!("with {HASH_SEED}={good}")),
+                NamedTrial(other, format!("with {HASH_SEED}={good}")),
             ));
         }
     }
-    changes.retain(|(_, Named(trial, _))| trial.shape(pool).is_some());
+    changes.retain(|(_, NamedTrial(trial, _))| trial.shape(pool).is_some());
     changes
 }

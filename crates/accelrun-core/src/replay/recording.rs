@@ -67,7 +67,7 @@ impl Recording {
             true => "its result is that of an earlier try of the job",
             false => "no worker ran it",
         }))?;
-        let worker_at = |place: usize| {
+        let worker_at = |index: usize| {
             let is_sound = |it: &&Worker| {
                 it.conditions.gang.is_none_or(|gang| {
                     (1..=MAX_RANKS).contains(&gang.ranks)
@@ -75,7 +75,7 @@ impl Recording {
                         && gang.check().is_ok()
                 })
             };
-            run.workers.get(place).filter(is_sound).cloned()
+            run.workers.get(index).filter(is_sound).cloned()
         };
         let mut worker =
             worker_at(place.worker).ok_or(NotFound::Attempt("its worker is damaged"))?;
@@ -122,7 +122,7 @@ impl Recording {
     pub fn unlike_devices(&self, pool: &Pool) -> Vec<String> {
         let had = self.worker.devices.len();
         let first = (self.worker.devices.first()).and_then(|id| self.pool.index_of(id));
-        let model = first.map(|place| &self.pool.devices[place].name);
+        let model = first.map(|index| &self.pool.devices[index].name);
         let lacks = |model: &&String| pool.devices.iter().all(|it| it.name != **model);
         let number =
             (had > pool.devices.len()).then(|| format!("its {had} devices (here: {pool})"));

@@ -34,9 +34,9 @@ impl Trial {
     /// The trial that is as near to the recording as `pool` allows, but with no fork and no
     /// neighbours.
     pub fn as_it_ran(recording: &Recording, pool: &Pool) -> Self {
-        let most = Shape::unmarked(pool, Count::Exactly(recording.worker.devices.len())).width();
+        let max = Shape::unmarked(pool, Count::Exactly(recording.worker.devices.len())).width();
         let mut trial = Self {
-            devices: recording.own_devices(pool).unwrap_or((0..most).collect()),
+            devices: recording.own_devices(pool).unwrap_or((0..max).collect()),
             conditions: recording.worker.conditions.clone(),
             earlier: recording.worker.tests.clone(),
             neighbour: None,
@@ -57,7 +57,7 @@ impl Trial {
             firsts: Vec::from_iter(self.devices.first().copied().filter(|_| pool.can_rotate())),
             ..self.shape_anywhere(pool)
         };
-        Some(shape.tidied(pool)).filter(|it| it.ask(pool).is_possible())
+        Some(shape.normalized(pool)).filter(|it| it.ask(pool).is_possible())
     }
 
     /// The trial's lease, on whichever devices are free.
@@ -73,7 +73,7 @@ impl Trial {
             hosts: self.conditions.host_count(),
             ..Shape::one_share(pool)
         };
-        shape.tidied(pool)
+        shape.normalized(pool)
     }
 }
 

@@ -83,7 +83,7 @@ fn properties<W: Write>(xml: &mut Writer<W>, pairs: &[(&str, String)]) -> io::Re
         xml.create_element("properties")
             .write_inner_content(|xml| {
                 for (name, value) in pairs {
-                    let attributes = [("name", *name), ("value", &legal(value))];
+                    let attributes = [("name", *name), ("value", &xml_safe(value))];
                     xml.create_element("property")
                         .with_attributes(attributes)
                         .write_empty()?;
@@ -97,8 +97,8 @@ fn properties<W: Write>(xml: &mut Writer<W>, pairs: &[(&str, String)]) -> io::Re
 fn case<W: Write>(xml: &mut Writer<W>, test: &Test, runs: &[Run]) -> io::Result<()> {
     let (class, name) = names(&test.id);
     let attributes = [
-        ("classname", &*legal(&class)),
-        ("name", &legal(&name)),
+        ("classname", &*xml_safe(&class)),
+        ("name", &xml_safe(&name)),
         ("time", &format!("{:.3}", test.seconds)),
     ];
     let devices = (!test.devices.is_empty()).then(|| ("accelrun.devices", test.devices.join(",")));
@@ -113,12 +113,12 @@ fn case<W: Write>(xml: &mut Writer<W>, test: &Test, runs: &[Run]) -> io::Result<
             Outcome::Error | Outcome::Unfinished => ("error", None),
             Outcome::Failed => ("failure", None),
         };
-        let reason = legal(test.reason.as_deref().unwrap_or_default());
+        let reason = xml_safe(test.reason.as_deref().unwrap_or_default());
         let element = xml
             .create_element(tag)
             .with_attributes(kind.map(|kind| ("type", kind)));
         let element = element.with_attribute(("message", &*reason));
-        element.write_text_content(BytesText::new(&legal(&texts(test, runs))))?;
+        element.write_text_content(BytesText::new(&xml_safe(&texts(test, runs))))?;
         retries(xml, test)
     })?;
     Ok(())
@@ -136,7 +136,7 @@ fn retries<W: Write>(xml: &mut Writer<W>, test: &Test) -> io::Result<()> {
     for error in earlier
         .filter(|_| tag == "flakyFailure")
         .chain(retried)
-        .map(legal)
+        .map(xml_safe)
     {
         let attributes = [("message", &*error), ("type", "failure")];
         xml.create_element(tag)
@@ -155,9 +155,10 @@ fn texts(test: &Test, runs: &[Run]) -> String {
     if test.other_runs.is_empty() || test.collector {
         return test.text.clone();
     }
-    let told = test.results().filter(|result| !result.text.is_empty());
-    let told = told.map(|result| format!("In {}:\n{}", runs[result.run].name(), result.text));
-    told.collect::<Vec<_>>().join("\n\n")
+    let failures = test.results().filter(|result| !result.text.is_empty());
+    let failures =
+        failures.map(|result| format!("In {}:\n{}", runs[result.run].name(), result.text));
+    failures.collect::<Vec<_>>().join("\n\n")
 }
 
 /// A test's class name and name: `a/b.py::C::t[x::y]` gives `a.b.C` and `t[x::y]`.
@@ -173,7 +174,7 @@ fn names(id: &str) -> (String, String) {
 }
 
 /// Spells control characters out as pytest does, since XML cannot hold most of them in any form.
-fn legal(text: &str) -> Cow<'_, str> {
+fn xml_safe(text: &str) -> Cow<'_, str> {
     let banned = |c: char| {
         (c < ' ' && !matches!(c, '\t' | '\n' | '\r')) || matches!(c, '\u{fffe}' | '\u{ffff}')
     };

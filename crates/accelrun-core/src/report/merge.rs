@@ -43,11 +43,11 @@ impl Merger {
                 self.runs.len() - 1
             })
         };
-        let places: Vec<Option<usize>> = report.runs.into_iter().map(keep).collect();
+        let run_indices: Vec<Option<usize>> = report.runs.into_iter().map(keep).collect();
         for mut test in report.tests {
             let others = std::mem::take(&mut test.other_runs);
             for result in std::iter::once(test).chain(others) {
-                if let Some(run) = places[result.run] {
+                if let Some(run) = run_indices[result.run] {
                     self.results.push(Test { run, ..result });
                 }
             }
@@ -60,13 +60,13 @@ impl Merger {
         let Self { runs, results, .. } = self;
         let pool = all_devices(&runs)?;
         problems.extend(siblings::problems(&runs));
-        let mut held = vec![(0, false); runs.len()];
+        let mut tallies = vec![(0, false); runs.len()];
         for result in &results {
-            held[result.run].0 += usize::from(!result.collector);
-            held[result.run].1 |= result.outcome.is_failure();
+            tallies[result.run].0 += usize::from(!result.collector);
+            tallies[result.run].1 |= result.outcome.is_failure();
         }
-        let each = || runs.iter().zip(&held);
-        problems.extend(each().filter_map(|(run, held)| incompleteness(run, held.0)));
+        let each = || runs.iter().zip(&tallies);
+        problems.extend(each().filter_map(|(run, tallies)| incompleteness(run, tallies.0)));
         let complete = problems.is_empty();
         for (run, (_, has_failures)) in each() {
             problems.extend(
@@ -86,14 +86,14 @@ impl Merger {
 
         let tests = one_for_each_test(results);
         let never_ran: Vec<usize> = (0..tests.len())
-            .filter(|&place| tests[place].outcome == Outcome::Skipped)
-            .filter(|&place| {
-                !tests[place]
+            .filter(|&index| tests[index].outcome == Outcome::Skipped)
+            .filter(|&index| {
+                !tests[index]
                     .results()
                     .any(|one| may_skip(one, &runs[one.run], skips))
             })
             .collect();
-        for (n, fate) in [
+        for (n, what) in [
             (
                 tests
                     .iter()
@@ -113,7 +113,7 @@ impl Merger {
                 "ran in no lane; add a lane that can, or an entry in allow-skips",
             ),
         ] {
-            problems.extend((n > 0).then(|| format!("{} {fate}", count(n, "test"))));
+            problems.extend((n > 0).then(|| format!("{} {what}", count(n, "test"))));
         }
         if tests.is_empty() {
             problems.push("there is no test in any report".into());
@@ -176,8 +176,8 @@ fn one_for_each_test(mut results: Vec<Test>) -> Vec<Test> {
     // pytest lets two tests have one id. The second of them in one run is the second in another.
     let mut repeats: HashMap<usize, usize> = HashMap::new();
     let mut first = 0;
-    for place in order {
-        let mut result = std::mem::take(&mut results[place]);
+    for index in order {
+        let mut result = std::mem::take(&mut results[index]);
         if tests.last().is_none_or(|last| last.id != result.id) {
             first = tests.len();
             repeats.clear();

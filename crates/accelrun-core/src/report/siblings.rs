@@ -41,7 +41,7 @@ impl Siblings<'_> {
         if number > LISTED {
             names.push(format!("and {} more", number - LISTED));
         }
-        let doubt = if lanes > 1 {
+        let hint = if lanes > 1 {
             format!(
                 "; others are there {}, so a lane lacks it or a report is stale",
                 count(lanes, "time")
@@ -50,7 +50,7 @@ impl Siblings<'_> {
             String::new()
         };
         format!(
-            "missing shard {} beside {}{doubt}",
+            "missing shard {} beside {}{hint}",
             names.join(", "),
             self.first.name()
         )

@@ -108,8 +108,8 @@ impl Summary {
 
     pub fn of(merged: &Merged) -> Self {
         let mut summary = Self::new(&merged.report);
-        for (place, test) in merged.report.tests.iter().enumerate() {
-            if merged.never_ran.binary_search(&place).is_ok() {
+        for (index, test) in merged.report.tests.iter().enumerate() {
+            if merged.never_ran.binary_search(&index).is_ok() {
                 *summary.outcomes.entry(test.outcome).or_default() += 1;
                 summary.never_ran.add(|| with_reasons(test));
             } else {

@@ -12,7 +12,7 @@ use super::failure_limit::FailureLimit;
 use super::fixture_memory::share_memory;
 use super::fixtures::{Costs, FixtureTime};
 use super::ids::{AttemptId, FixtureId, PerTest, QueueId, TestId, WorkerId};
-use super::kind::{Kind, Turn};
+use super::kind::{QueueKind, Turn};
 use super::leases;
 use super::limits::Limits;
 use super::plan::{self, Plan, Test};
@@ -84,7 +84,7 @@ impl Backlog {
         if is_whole {
             shape = self.shapes.whole(shape);
         }
-        self.queues.open(Kind::early(shape, limits.workers))
+        self.queues.open(QueueKind::early(shape, limits.workers))
     }
 
     pub fn close(&mut self, queue: QueueId) {
@@ -100,8 +100,8 @@ impl Backlog {
     /// How many of a queue's workers could run at once.
     pub fn room_for(&self, queue: QueueId, limits: &Limits) -> usize {
         match self.queues[queue].kind() {
-            Kind { alone: true, .. } => 1,
-            Kind { shape, .. } => leases::room_for(self.shapes.ask(shape), limits),
+            QueueKind { alone: true, .. } => 1,
+            QueueKind { shape, .. } => leases::room_for(self.shapes.ask(shape), limits),
         }
     }
 
@@ -130,7 +130,7 @@ impl Backlog {
         let reused = suite.resumed.take_reused(&tests, &mut sequences);
         self.retries.resume(&reused, suite.resumed.failures);
         out.extend(reused.into_iter().map(Command::Reuse));
-        let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
+        let kinds = QueueKind::of_sequences(&sequences, &self.plan, limits.workers);
         let mut units: BTreeMap<(QueueId, bool), Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {
             let first = |test| Step::new(test, Reason::First);
@@ -147,7 +147,7 @@ impl Backlog {
             }
         }
         self.failure_limit.count(suite.failures);
-        is_small.then(|| self.queues.open(Kind::early(widest, limits.workers)))
+        is_small.then(|| self.queues.open(QueueKind::early(widest, limits.workers)))
     }
 
     pub fn lend(&mut self, worker: &Worker, take: Take) {
@@ -247,7 +247,8 @@ impl Backlog {
             for step in unit.steps().iter().filter(|step| uses_it(step)) {
                 self.retries.give_whole_devices(step.test);
             }
-            self.queues.push(Kind { shape, ..kind }, unit, &self.plan);
+            self.queues
+                .push(QueueKind { shape, ..kind }, unit, &self.plan);
         }
     }
 
@@ -327,11 +328,13 @@ impl Backlog {
         for unit in self.queues[queue].drain() {
             let is_retry = (unit.steps().iter()).all(|step| step.reason != Reason::First);
             // A retry on one device again would show nothing new.
-            let least = min_devices.max(1 + usize::from(is_retry));
-            let lesser = self.lesser(kind.shape, unit.steps(), &busy, least);
+            let min = min_devices.max(1 + usize::from(is_retry));
+            let lesser = self.lesser(kind.shape, unit.steps(), &busy, min);
             has_changed |= is_retry || lesser.is_some();
             match lesser {
-                Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
+                Some(shape) => self
+                    .queues
+                    .push(QueueKind { shape, ..kind }, unit, &self.plan),
                 None if !is_retry => self.queues[queue].push(unit, &self.plan),
                 None => {
                     for &step in unit.steps() {
@@ -350,7 +353,7 @@ impl Backlog {
         shape: ShapeId,
         steps: &[Step],
         busy: &[usize],
-        least: usize,
+        min: usize,
     ) -> Option<ShapeId> {
         let (shapes, plan) = (&mut self.shapes, &self.plan);
         let (ours, asked): (Vec<Step>, Vec<Step>) =
@@ -360,7 +363,7 @@ impl Backlog {
         }
         let narrowed = shapes.narrowed(shape, busy);
         let narrowed = narrowed.filter(|&it| it != shape && !asked.is_empty());
-        let choices = shapes.without_busy(shape, busy, least).into_iter();
+        let choices = shapes.without_busy(shape, busy, min).into_iter();
         choices.chain(narrowed).find(|&lesser| {
             let serves =
                 |step: &Step| shapes.also_serving(lesser, plan.shape(step.test)) == Some(lesser);
@@ -391,21 +394,21 @@ impl Backlog {
         }
     }
 
-    fn refit_unit(&mut self, unit: Unit, kind: Kind, out: Out) {
+    fn refit_unit(&mut self, unit: Unit, kind: QueueKind, out: Out) {
         let (mut steps, mut shape) = (Vec::new(), self.shapes.narrowed(kind.shape, &[]));
         for &step in unit.steps() {
             let (own, traits) = (self.plan.shape(step.test), self.plan.traits(step.test));
-            let least = match traits.guessed || traits.is_elastic {
+            let smallest = match traits.guessed || traits.is_elastic {
                 _ if step.reason.is_recheck() => None,
                 true => self.shapes.narrowed(own, &[]),
                 false => self.shapes.without(own, &[]),
             };
-            let with = |least| {
+            let with = |smallest| {
                 shape
-                    .and_then(|it| self.shapes.merged(it, least))
-                    .unwrap_or(least)
+                    .and_then(|it| self.shapes.merged(it, smallest))
+                    .unwrap_or(smallest)
             };
-            match least.map(with) {
+            match smallest.map(with) {
                 Some(both) => {
                     shape = Some(both);
                     steps.push(step);
@@ -415,7 +418,8 @@ impl Backlog {
         }
         if let Some(shape) = shape.filter(|_| !steps.is_empty()) {
             let unit = Unit::new(steps, unit.is_urgent(), &self.plan);
-            self.queues.push(Kind { shape, ..kind }, unit, &self.plan);
+            self.queues
+                .push(QueueKind { shape, ..kind }, unit, &self.plan);
         }
     }
 
@@ -494,7 +498,7 @@ impl Backlog {
             true => turn.min(Turn::Any),
             false => Turn::Any,
         };
-        let kind = Kind::of_retry(&retry, steps.iter().map(|it| it.test), turn, &self.plan);
+        let kind = QueueKind::of_retry(&retry, steps.iter().map(|it| it.test), turn, &self.plan);
         let unit = Unit::new(steps, !awaited.is_empty(), &self.plan);
         self.queues.push(kind, unit, &self.plan);
         self.failure_limit.wait_for(awaited.into_iter());

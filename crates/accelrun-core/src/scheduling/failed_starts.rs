@@ -16,19 +16,19 @@ pub struct FailedStarts {
 impl FailedStarts {
     pub fn ready(&mut self, worker: &Worker) {
         self.started.insert(worker.queue());
-        (self.failed).retain(|place, _| !worker.devices().contains(place));
+        (self.failed).retain(|index, _| !worker.devices().contains(index));
     }
 
     /// Records a failed start. Returns false if it shows nothing new: the worker had several
     /// devices, or its device has failed before.
     pub fn failed(&mut self, worker: &Worker) -> bool {
-        let [place] = worker.devices()[..] else {
+        let [index] = worker.devices()[..] else {
             return false;
         };
-        (self.failed.insert(place, (worker.queue(), worker.id()))).is_none()
+        (self.failed.insert(index, (worker.queue(), worker.id()))).is_none()
     }
 
-    pub fn doubted(&self) -> impl Iterator<Item = usize> {
+    pub fn suspect_devices(&self) -> impl Iterator<Item = usize> {
         self.failed.keys().copied()
     }
 
@@ -37,8 +37,8 @@ impl FailedStarts {
     pub fn take_proven(&mut self) -> Option<(usize, WorkerId)> {
         let is_proven =
             |(_, (queue, _)): &(&usize, &(QueueId, WorkerId))| self.started.contains(queue);
-        let (&place, &(_, worker)) = self.failed.iter().find(is_proven)?;
-        self.failed.remove(&place);
-        Some((place, worker))
+        let (&index, &(_, worker)) = self.failed.iter().find(is_proven)?;
+        self.failed.remove(&index);
+        Some((index, worker))
     }
 }

@@ -7,23 +7,23 @@ use super::ids::TestId;
 #[derive(Debug)]
 pub struct FailureLimit {
     /// The number of failures at which the run stops. With 0 it never does.
-    most: usize,
+    max_failures: usize,
     failures: usize,
     /// Tests whose failure is being checked.
     awaited: BTreeSet<TestId>,
 }
 
 impl FailureLimit {
-    pub fn new(most: usize) -> Self {
+    pub fn new(max_failures: usize) -> Self {
         Self {
-            most,
+            max_failures,
             failures: 0,
             awaited: BTreeSet::new(),
         }
     }
 
     pub fn is_set(&self) -> bool {
-        self.most > 0
+        self.max_failures > 0
     }
 
     pub fn count(&mut self, failures: usize) {
@@ -31,7 +31,7 @@ impl FailureLimit {
     }
 
     pub fn is_reached(&self) -> bool {
-        self.is_set() && self.failures >= self.most
+        self.is_set() && self.failures >= self.max_failures
     }
 
     pub fn wait_for(&mut self, tests: impl Iterator<Item = TestId>) {

@@ -65,7 +65,7 @@ impl Feeder<'_> {
         let goes_on = matches!(state, WorkerState::Running(running) if !running.is_last);
         let step = goes_on.then(|| self.next_step(id)).flatten();
         if step.is_none() {
-            self.workers[id].tell_last();
+            self.workers[id].mark_last_test();
         }
         self.out.push_back(Command::Next {
             worker: id,
@@ -104,31 +104,32 @@ impl Feeder<'_> {
                 let setups = held.filter_map(|&it| self.backlog.costs().seconds(it));
                 self.now - since >= self.starts.turn_seconds(setups.sum())
             };
-            let makes_way = self.workers.is_in_the_way(id) && had_its_turn();
+            let must_yield = self.workers.is_in_the_way(id) && had_its_turn();
             let queues = self.backlog.queues();
-            let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(self.limits);
+            let is_one_too_many =
+                self.workers.serving_count() > self.starts.room_in_memory(self.limits);
             !(queues[worker.queue()].kind().fresh
-                || worker.is_spent()
-                || makes_way
+                || worker.must_retire()
+                || must_yield
                 || self.workers.are_draining()
                 || is_one_too_many
-                || self.makes_way_for_a_check(worker))
+                || self.yields_to_priority_retry(worker))
         })
     }
 
     /// Whether this worker should end, to make room for a priority retry. Only one worker does so
     /// at a time. One that has run a file from its start finishes that first, since splitting the
     /// file could cause further failures.
-    fn makes_way_for_a_check(&self, worker: &Worker) -> bool {
+    fn yields_to_priority_retry(&self, worker: &Worker) -> bool {
         let (queues, plan) = (self.backlog.queues(), self.backlog.plan());
-        let is_prompt = |it: &Worker| queues[it.queue()].kind().is_prompt;
+        let has_priority = |it: &Worker| queues[it.queue()].kind().has_priority;
         let continues_file =
             |test| plan.position(test) > 0 && worker.trail().order_of(test, plan).has_its_file;
         let waits = |(id, queue): (_, &WorkQueue)| {
-            queue.kind().is_prompt && !queue.is_empty() && !self.starts.has_asked(id)
+            queue.kind().has_priority && !queue.is_empty() && !self.starts.has_asked(id)
         };
         queues.iter().any(waits)
-            && (self.workers.iter()).all(|it| it.is_serving() && !is_prompt(it))
+            && (self.workers.iter()).all(|it| it.is_serving() && !has_priority(it))
             && !(queues[worker.queue()].next_for(worker.id())).is_some_and(continues_file)
     }
 

@@ -134,7 +134,7 @@ impl Costs {
 
 /// The shared fixtures of one worker.
 #[derive(Debug, Default)]
-pub struct Holdings {
+pub struct HeldFixtures {
     held: BTreeSet<FixtureId>,
     /// The fixtures that the running test has yet to set up, in order.
     pending: Vec<FixtureId>,
@@ -144,7 +144,7 @@ pub struct Holdings {
     failed: BTreeMap<FixtureId, bool>,
 }
 
-impl Holdings {
+impl HeldFixtures {
     pub fn begin_test(&mut self, fixtures: &[FixtureId]) {
         self.pending.clear();
         let missing = fixtures.iter().filter(|it| !self.held.contains(it));

@@ -16,7 +16,7 @@ pub enum Turn {
 
 /// The properties that all workers of one queue share.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Kind {
+pub struct QueueKind {
     pub shape: ShapeId,
     /// Whether each unit needs a worker that has run nothing else.
     pub fresh: bool,
@@ -25,17 +25,17 @@ pub struct Kind {
     pub turn: Turn,
     /// Whether other tests' verdicts wait for this work, so that other workers end to make room for
     /// it.
-    pub is_prompt: bool,
+    pub has_priority: bool,
 }
 
-impl Kind {
+impl QueueKind {
     /// The kind for workers that start before the suite is known.
     pub fn early(shape: ShapeId, workers: usize) -> Self {
         Self {
             shape,
             fresh: false,
             alone: false,
-            is_prompt: false,
+            has_priority: false,
             turn: if workers == 1 {
                 Turn::InOrder(0)
             } else {
@@ -83,7 +83,7 @@ impl Kind {
             shape: retry.shape,
             fresh: retry.fresh || has(|traits| traits.isolate.is_some()),
             alone: retry.alone || has(|traits| traits.alone),
-            is_prompt: retry.is_prompt(),
+            has_priority: retry.has_priority(),
             turn: if has(|traits| traits.last) {
                 Turn::Last
             } else {

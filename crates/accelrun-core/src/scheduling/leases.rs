@@ -13,7 +13,7 @@ use crate::allocation::allocator::{Ask, Fewer, Load};
 /// the numbering that it started with.
 pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation) -> Option<Ask> {
     let (id, pool) = (run.queues[queue].kind().shape, run.shapes.pool());
-    let name = |&place: &usize| pool.devices[place].id.as_str();
+    let name = |&index: &usize| pool.devices[index].id.as_str();
     // A collector must have the whole pool in view, or the suite would be another.
     let is_collector = adopted || run.workers.collector().is_none();
     let mut ask = match run.workers.collector() {
@@ -31,12 +31,12 @@ pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation
         .iter()
         .filter(|it| !adopted || it.lease().is_some())
     {
-        for place in used_devices(worker, run) {
-            *users.entry(name(place)).or_default() += 1;
+        for index in used_devices(worker, run) {
+            *users.entry(name(index)).or_default() += 1;
         }
     }
-    if let Some(most) = run.limits.per_device {
-        let full = users.iter().filter(|(_, workers)| **workers >= most);
+    if let Some(max) = run.limits.per_device {
+        let full = users.iter().filter(|(_, workers)| **workers >= max);
         leave_out(&mut ask, &Vec::from_iter(full.map(|(&device, _)| device)));
     }
     if let Some(first) = &mut ask.first {
@@ -94,22 +94,22 @@ fn min_devices(run: &Situation) -> Option<usize> {
 
 /// How many workers with this lease could run at once on an empty pool.
 pub fn room_for(ask: &Ask, limits: &Limits) -> usize {
-    let most = limits.per_device.unwrap_or(limits.workers);
+    let max = limits.per_device.unwrap_or(limits.workers);
     let workers = match &ask.first {
         Some(first) => {
             let mut load = Load::default();
             let grants = std::iter::from_fn(|| ask.allocate(&load).map(|it| load.add(&it)));
             grants
-                .take(limits.workers.min(most * first.ranks.len()))
+                .take(limits.workers.min(max * first.ranks.len()))
                 .count()
         }
         None => {
-            let places = ask.candidates.iter().map(|candidate| {
+            let capacities = ask.candidates.iter().map(|candidate| {
                 let shares = |mib: u64| candidate.capacity / mib.max(1);
-                (candidate.claim.mib.map_or(1, shares) as usize).min(most)
+                (candidate.claim.mib.map_or(1, shares) as usize).min(max)
             });
             let width: usize = ask.groups.iter().sum();
-            (places.sum::<usize>().checked_div(width)).unwrap_or(usize::MAX)
+            (capacities.sum::<usize>().checked_div(width)).unwrap_or(usize::MAX)
         }
     };
     workers.clamp(1, limits.workers)

@@ -17,9 +17,9 @@ const USABLE_TENTHS: u64 = 9;
 /// A worker's peak within this many tests counts as its need.
 const FIRST_TESTS: usize = 10;
 /// Each worker has room to grow by the average need divided by this.
-const GROWTH_OF_ONE_IN: u64 = 4;
+const GROWTH_DIVISOR: u64 = 4;
 /// Memory is short when less than the budget divided by this is left.
-const SHORT_AT_ONE_IN: u64 = 3;
+const SHORTAGE_DIVISOR: u64 = 3;
 
 #[derive(Debug, Default)]
 pub struct MemoryBound {
@@ -29,7 +29,7 @@ pub struct MemoryBound {
     needs: BTreeMap<usize, u64>,
     bound: Option<Bound>,
     /// The last bound that was reported to the user.
-    told: Option<usize>,
+    reported: Option<usize>,
 }
 
 impl MemoryBound {
@@ -57,13 +57,13 @@ impl MemoryBound {
         let starting = workers.len().saturating_sub(memory.peaks.len()) as u64;
         let taken = memory.peaks.iter().map(|it| it.1).sum::<u64>() + starting * usual;
         let budget = self.budget.min(memory.available + taken);
-        let (usable, growth) = (budget * USABLE_TENTHS / 10, usual / GROWTH_OF_ONE_IN);
+        let (usable, growth) = (budget * USABLE_TENTHS / 10, usual / GROWTH_DIVISOR);
         let others = usable.saturating_sub(largest + growth) / (usual + growth);
         self.bound = Some(Bound {
             workers: usize::try_from(others + 1).unwrap_or(usize::MAX),
             mib: usual,
         });
-        let is_short = memory.available < budget / SHORT_AT_ONE_IN;
+        let is_short = memory.available < budget / SHORTAGE_DIVISOR;
         let mut excess = taken.saturating_sub(usable);
         old.sort_by_key(|it| Reverse(it.1));
         old.retain(|&(_, mib)| {
@@ -81,12 +81,12 @@ impl MemoryBound {
 
     /// Returns the bound if it is lower than any reported yet. Call it when the bound has held a
     /// worker back.
-    pub fn has_applied(&mut self) -> Option<Bound> {
-        let news = self
+    pub fn take_unreported(&mut self) -> Option<Bound> {
+        let unreported = self
             .bound
-            .filter(|it| self.told.is_none_or(|told| it.workers < told));
-        self.told = news.map(|it| it.workers).or(self.told);
-        news
+            .filter(|it| self.reported.is_none_or(|reported| it.workers < reported));
+        self.reported = unreported.map(|it| it.workers).or(self.reported);
+        unreported
     }
 }
 

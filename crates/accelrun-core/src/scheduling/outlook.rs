@@ -11,7 +11,7 @@ use super::workers::Workers;
 
 /// The state of one worker after the tests that it has committed to.
 #[derive(Debug, Default)]
-pub struct Prospect {
+pub struct Forecast {
     /// The seconds from now until the worker is free.
     pub free_in: f64,
     pub fixtures: BTreeSet<FixtureId>,
@@ -35,9 +35,9 @@ pub struct Outlook<'a> {
     /// How long the set-ups that are under way have taken so far.
     under_way: BTreeMap<FixtureId, f64>,
     /// The worker that looks for work.
-    pub taker: Prospect,
+    pub taker: Forecast,
     /// The queue's other workers that can still be given tests.
-    pub others: BTreeMap<WorkerId, Prospect>,
+    pub others: BTreeMap<WorkerId, Forecast>,
 }
 
 impl<'a> Outlook<'a> {
@@ -51,9 +51,9 @@ impl<'a> Outlook<'a> {
             plan: it.plan,
             costs: it.costs,
             under_way: BTreeMap::new(),
-            taker: Prospect {
+            taker: Forecast {
                 free_in: it.start_seconds,
-                ..Prospect::default()
+                ..Forecast::default()
             },
             others: BTreeMap::new(),
         };
@@ -64,13 +64,13 @@ impl<'a> Outlook<'a> {
             }
         }
         for worker in it.workers.serving(id) {
-            let mut prospect = outlook.prospect(worker, queue.pace_of(worker.id()), it);
+            let mut forecast = outlook.forecast(worker, queue.pace_of(worker.id()), it);
             if Some(worker.id()) == taker {
                 // A running worker asks for work as its test ends, so it is free at once.
-                prospect.free_in *= f64::from(*worker.state() == WorkerState::Starting);
-                outlook.taker = prospect;
+                forecast.free_in *= f64::from(*worker.state() == WorkerState::Starting);
+                outlook.taker = forecast;
             } else {
-                outlook.others.insert(worker.id(), prospect);
+                outlook.others.insert(worker.id(), forecast);
             }
         }
         outlook
@@ -95,11 +95,11 @@ impl<'a> Outlook<'a> {
 
     /// Whether the taker would have to set up what another worker has.
     pub fn would_repeat(&self, fixture: FixtureId) -> bool {
-        let has = |worker: &Prospect| worker.fixtures.contains(&fixture);
+        let has = |worker: &Forecast| worker.fixtures.contains(&fixture);
         !has(&self.taker) && self.others.values().any(has)
     }
 
-    fn prospect(&self, worker: &Worker, pace: f64, present: Present) -> Prospect {
+    fn forecast(&self, worker: &Worker, pace: f64, present: Present) -> Forecast {
         let (plan, pending) = (self.plan, worker.fixtures().pending());
         let mut free_in = match worker.state() {
             WorkerState::Starting => worker.started() + present.start_seconds - present.now,
@@ -122,6 +122,6 @@ impl<'a> Outlook<'a> {
                 .filter(|&&it| fixtures.insert(it));
             free_in += new.map(|&it| self.cost(it)).sum::<f64>() + pace * plan.seconds(step.test);
         }
-        Prospect { free_in, fixtures }
+        Forecast { free_in, fixtures }
     }
 }

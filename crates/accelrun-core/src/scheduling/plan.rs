@@ -165,10 +165,10 @@ pub(super) fn are_of_one_file(tests: &PerTest<Test>) -> Vec<bool> {
     let mut files: Vec<Option<FileId>> = Vec::new();
     let mut are_of_one = Vec::new();
     for test in tests.values() {
-        for &FixtureId(place) in test.fixtures.iter() {
-            files.resize(files.len().max(place + 1), None);
+        for &FixtureId(index) in test.fixtures.iter() {
+            files.resize(files.len().max(index + 1), None);
             are_of_one.resize(files.len(), true);
-            are_of_one[place] &= *files[place].get_or_insert(test.file) == test.file;
+            are_of_one[index] &= *files[index].get_or_insert(test.file) == test.file;
         }
     }
     are_of_one

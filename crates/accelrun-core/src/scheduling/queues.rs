@@ -9,17 +9,17 @@ use std::ops::{Index, IndexMut};
 use super::batches::{self, Batch, Pace, Take};
 use super::fixtures::Costs;
 use super::ids::{FileId, FixtureId, QueueId, TestId, WorkerId};
-use super::kind::Kind;
+use super::kind::QueueKind;
 use super::plan::Plan;
 use super::retries::Reason;
 use super::units::{Step, Unit};
 
 /// Without history, this many attempts must end before their pace is trusted.
-const ENOUGH_FOR_A_PACE: usize = 20;
+const MIN_ATTEMPTS_FOR_PACE: usize = 20;
 
 #[derive(Debug)]
 pub struct WorkQueue {
-    kind: Kind,
+    kind: QueueKind,
     /// The files of all the tests that have been queued here.
     files: BTreeSet<FileId>,
     /// Whether workers rely on `files`, so that later work from other files needs a queue of its
@@ -47,7 +47,7 @@ pub struct WorkQueue {
 }
 
 impl WorkQueue {
-    fn new(kind: Kind) -> Self {
+    fn new(kind: QueueKind) -> Self {
         Self {
             kind,
             files: BTreeSet::new(),
@@ -65,7 +65,7 @@ impl WorkQueue {
         }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> QueueKind {
         self.kind
     }
 
@@ -96,7 +96,7 @@ impl WorkQueue {
 
     /// Real seconds per expected second, once there are enough attempts or a history to tell.
     pub fn pace(&self) -> Option<f64> {
-        (self.pace.after(ENOUGH_FOR_A_PACE)).or(self.has_history.then_some(1.0))
+        (self.pace.after(MIN_ATTEMPTS_FOR_PACE)).or(self.has_history.then_some(1.0))
     }
 
     /// The best guess at the pace of a worker's tests. Without history, files differ much in it.
@@ -187,7 +187,7 @@ impl WorkQueue {
     /// Gives a worker its next batch.
     pub fn lend(&mut self, worker: WorkerId, take: Take) {
         let batch = match take {
-            Take::Waiting(place) => self.waiting.remove(place),
+            Take::Waiting(index) => self.waiting.remove(index),
             Take::Lent { from, kept } => self.lent.get_mut(&from).map(|it| it.split_off(kept)),
         };
         self.lent.extend(batch.map(|batch| (worker, batch)));
@@ -273,12 +273,12 @@ pub struct Queues(Vec<WorkQueue>);
 
 impl Queues {
     /// The open queue of this kind, which is made if there is none.
-    pub fn open(&mut self, kind: Kind) -> QueueId {
+    pub fn open(&mut self, kind: QueueKind) -> QueueId {
         self.find(kind, |_| false)
     }
 
     /// Queues a unit. A closed queue takes it too, if its workers have the unit's files.
-    pub fn push(&mut self, kind: Kind, unit: Unit, plan: &Plan) {
+    pub fn push(&mut self, kind: QueueKind, unit: Unit, plan: &Plan) {
         let has_files = |queue: &WorkQueue| {
             let mut files = unit.steps().iter().map(|step| plan.file(step.test));
             files.all(|file| queue.files.contains(&file))
@@ -287,7 +287,7 @@ impl Queues {
         self[queue].push(unit, plan);
     }
 
-    fn find(&mut self, kind: Kind, takes_it: impl Fn(&WorkQueue) -> bool) -> QueueId {
+    fn find(&mut self, kind: QueueKind, takes_it: impl Fn(&WorkQueue) -> bool) -> QueueId {
         let found = self
             .iter()
             .find(|(_, q)| q.kind == kind && (!q.closed || takes_it(q)));
@@ -302,7 +302,7 @@ impl Queues {
     }
 
     /// The first queue with an index of at least `from` that is not empty.
-    pub fn next_with_work(&self, from: usize) -> Option<(QueueId, Kind)> {
+    pub fn next_with_work(&self, from: usize) -> Option<(QueueId, QueueKind)> {
         let mut rest = self.iter().skip(from);
         let (id, queue) = rest.find(|(_, queue)| !queue.is_empty())?;
         Some((id, queue.kind))
@@ -313,7 +313,7 @@ impl Queues {
     }
 
     /// Whether any first attempt is left that comes no later than work of this kind.
-    pub fn have_first_attempts_before(&self, kind: Kind) -> bool {
+    pub fn have_first_attempts_before(&self, kind: QueueKind) -> bool {
         let is_before = |queue: &WorkQueue| queue.kind.turn <= kind.turn;
         self.0
             .iter()

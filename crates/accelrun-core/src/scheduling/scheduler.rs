@@ -72,7 +72,7 @@ impl Scheduler {
             Event::LeaseRefused { queue, outsiders } => self.refused(queue, outsiders),
             Event::CollectAgain => self.collect_again(),
             Event::LedgerChanged => self.starts.ledger_changed(),
-            Event::InTheWay(ids) => self.make_way(ids),
+            Event::InTheWay(ids) => self.yield_to_other_job(ids),
             Event::Snapshot { age, is_complete } => {
                 self.starts.snapshot_taken(now - age);
                 self.workers.set_collector_clean(is_complete);
@@ -83,7 +83,7 @@ impl Scheduler {
             Event::Ready(id) => {
                 if let Some(seconds) = self.workers[id].become_ready(now) {
                     self.starts
-                        .took(seconds, now, self.workers.collector() == Some(id));
+                        .record_start(seconds, now, self.workers.collector() == Some(id));
                     self.failed_starts.ready(&self.workers[id]);
                     self.feeder().feed(id);
                 }
@@ -114,10 +114,10 @@ impl Scheduler {
             } => self.exited(worker, killed, ending),
             Event::Withdraw { device, evidence } => self.withdrawals().withdraw(device, evidence),
             Event::Memory(memory) => {
-                let news = self
+                let bound = self
                     .starts
-                    .see_memory(&memory, &mut self.workers, &self.limits);
-                self.commands.extend(news);
+                    .update_memory(&memory, &mut self.workers, &self.limits);
+                self.commands.extend(bound);
             }
             Event::Stop => self.phase = Phase::Stopping,
             Event::Interrupt => self.interrupt(),
@@ -202,9 +202,11 @@ impl Scheduler {
         self.phase.is_stopped(self.backlog.failure_limit())
     }
 
-    fn doubted(&self) -> Vec<usize> {
-        let by_tests = self.backlog.retries().doubted();
-        by_tests.chain(self.failed_starts.doubted()).collect()
+    fn suspect_devices(&self) -> Vec<usize> {
+        let by_tests = self.backlog.retries().suspect_devices();
+        by_tests
+            .chain(self.failed_starts.suspect_devices())
+            .collect()
     }
 
     fn is_restarting(&self) -> bool {
@@ -249,7 +251,7 @@ impl Scheduler {
             names_files: suite.wants_files,
         };
         if let Some(queue) = self.backlog.fill(suite, &self.limits, &mut self.commands) {
-            self.starts.keep_to_one(queue, self.now + SMALL_SECONDS);
+            self.starts.limit_to_one(queue, self.now + SMALL_SECONDS);
         }
         // Workers that were started on a guess get work now, or are ended.
         for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
@@ -275,7 +277,7 @@ impl Scheduler {
         if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
             self.start_collector();
         }
-        let doubted = self.doubted();
+        let suspect_devices = self.suspect_devices();
         let request = self.starts.next(&Situation {
             now: self.now,
             demand,
@@ -285,7 +287,7 @@ impl Scheduler {
             costs: self.backlog.costs(),
             queues: self.backlog.queues(),
             workers: &self.workers,
-            doubted: &doubted,
+            suspect_devices: &suspect_devices,
         });
         self.commands.extend(request);
         if self.commands.is_empty() && !self.is_collecting() {
@@ -303,7 +305,7 @@ impl Scheduler {
         self.reviewed = self.commands.is_empty();
     }
 
-    /// For an exit handler that waits: ends each worker that is in no test, and still lists no suite.
+    /// While an exit handler waits, ends each worker that is neither in a test nor collecting.
     fn drain(&mut self) {
         if self.workers.are_draining() {
             let may_end = |it: &Worker| {
@@ -320,7 +322,7 @@ impl Scheduler {
     }
 
     /// Frees devices for another job. An idle worker ends at once, and a busy one after its test.
-    fn make_way(&mut self, ids: Vec<WorkerId>) {
+    fn yield_to_other_job(&mut self, ids: Vec<WorkerId>) {
         let is_idle = |worker: &Worker| {
             ids.contains(&worker.id()) && worker.holds_idle_lease(self.is_collecting())
         };
@@ -360,7 +362,7 @@ impl Scheduler {
         }
         // While a worker lives, memory that it has not booked looks like an outsider's.
         if let Some(busy) = outsiders.filter(|_| self.workers.is_empty())
-            && (self.doubted().is_empty() || !self.starts.ignore_doubts(queue))
+            && (self.suspect_devices().is_empty() || !self.starts.allow_suspect_devices(queue))
         {
             (self.backlog).shrink_lease(queue, busy, self.limits.min_devices, &mut self.commands);
         }
@@ -389,14 +391,14 @@ impl Scheduler {
         // Closing a queue that further retries may come to would cost further starts.
         let is_complete = self.backlog.queues()[queue].has_first_attempts()
             || !(self.backlog.queues().have_first_attempts_before(kind)
-                || self.workers.run_a_first_attempt());
+                || self.workers.any_runs_first_attempt());
         if self.phase == (Phase::Running { names_files: true }) && is_complete {
             self.backlog.close(queue);
         }
         let pool = self.backlog.shapes().pool();
-        let place = |claim: &Claim| pool.index_of(&claim.device);
+        let index = |claim: &Claim| pool.index_of(&claim.device);
         let devices: Vec<usize> = match &lease {
-            Some(claims) => claims.iter().filter_map(place).collect(),
+            Some(claims) => claims.iter().filter_map(index).collect(),
             None => (0..pool.devices.len()).collect(),
         };
         let slot = self.workers.free_slot();
@@ -446,7 +448,7 @@ impl Scheduler {
         };
         let queue = self.workers[id].queue();
         if ending.ran_out_of_memory() {
-            self.workers[id].spend();
+            self.workers[id].retire_after_steps();
         }
         let is_grouped = self.backlog.retries().is_grouped(running.step.test);
         if let Some((fixture, _)) =
@@ -462,16 +464,16 @@ impl Scheduler {
         }
         // A group would lose its state with its worker, so it is run to its end first.
         let is_in_group = is_grouped && ending.outcome != AttemptOutcome::Absent;
-        let is_spent = self.workers[id].is_spent() && !is_in_group;
+        let must_retire = self.workers[id].must_retire() && !is_in_group;
         // After its last test a worker has torn down its session, and must not set it up again.
-        if running.is_last || ending.replace_worker || is_spent {
+        if running.is_last || ending.replace_worker || must_retire {
             self.feeder().dismiss(id);
         } else {
             self.feeder().feed(id);
         }
         let may_be_the_lease = ending.outcome == AttemptOutcome::Exited
             && self.backlog.retries().lacks_verdict(running.test());
-        if may_be_the_lease && !self.starts.forgive_exit(queue) {
+        if may_be_the_lease && !self.starts.is_first_exit(queue) {
             let devices = self.workers[id].devices().clone();
             self.start_failed((id, devices), queue, ending);
         }
@@ -523,7 +525,7 @@ impl Scheduler {
             // The worker was started on a guess, and the suite may not need its kind at all.
             WorkerState::Starting if self.is_collecting() => self.starts.expect_nothing(),
             WorkerState::Starting if may_be_its_device => {}
-            WorkerState::Starting if killed && self.starts.forgive_kill() => {}
+            WorkerState::Starting if killed && self.starts.retry_killed_start() => {}
             WorkerState::Starting => {
                 self.commands.push_back(Command::CannotStart(id));
                 self.start_failed((id, devices), queue, ending);

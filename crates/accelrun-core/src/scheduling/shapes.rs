@@ -68,7 +68,7 @@ impl Shapes {
             hosts: gang.map_or(1, |gang| gang.hosts),
             ..Shape::unmarked(&self.pool, devices)
         };
-        self.intern(shape.tidied(&self.pool))
+        self.intern(shape.normalized(&self.pool))
     }
 
     pub fn shape(&self, id: ShapeId) -> &Shape {
@@ -100,23 +100,23 @@ impl Shapes {
 
     /// The next best lease while outsiders use the `busy` devices: shares of the same devices, or
     /// else the other devices, if those are at least `min` or as many as before.
-    pub fn without_busy(&mut self, id: ShapeId, busy: &[usize], least: usize) -> Option<ShapeId> {
+    pub fn without_busy(&mut self, id: ShapeId, busy: &[usize], min: usize) -> Option<ShapeId> {
         let share = self.derive(id, Derivation::With(Amount::Guessed(DEFAULT_SHARE_MIB)));
         if !self.shape(id).is_share() && share != Some(id) {
             return share;
         }
         let (eligible, width) = (&self.shape(id).eligible, self.shape(id).width());
-        let is_changed = busy.iter().any(|place| eligible.contains(place));
-        let rest = self.restricted(id, |place| !busy.contains(place), true)?;
-        (is_changed && self.shape(rest).width() >= least.min(width)).then_some(rest)
+        let is_changed = busy.iter().any(|index| eligible.contains(index));
+        let rest = self.restricted(id, |index| !busy.contains(index), true)?;
+        (is_changed && self.shape(rest).width() >= min.min(width)).then_some(rest)
     }
 
     pub fn withdrawn(&self) -> &BTreeSet<usize> {
         &self.withdrawn
     }
 
-    pub fn withdraw(&mut self, place: usize) {
-        self.withdrawn.insert(place);
+    pub fn withdraw(&mut self, index: usize) {
+        self.withdrawn.insert(index);
     }
 
     pub fn devices_left(&self) -> usize {
@@ -124,7 +124,7 @@ impl Shapes {
     }
 
     pub fn has_withdrawn(&self, devices: &[usize]) -> bool {
-        devices.iter().any(|place| self.withdrawn.contains(place))
+        devices.iter().any(|index| self.withdrawn.contains(index))
     }
 
     /// Whether only withdrawals keep a test from the number of devices that it `wants`, when it
@@ -141,20 +141,20 @@ impl Shapes {
 
     pub fn ask_without_withdrawn(&self, id: ShapeId) -> Ask {
         let mut ask = self.ask(id).clone();
-        for &place in &self.withdrawn {
-            (ask.candidates).retain(|it| it.claim.device != self.pool.devices[place].id);
+        for &index in &self.withdrawn {
+            (ask.candidates).retain(|it| it.claim.device != self.pool.devices[index].id);
         }
         ask
     }
 
     /// The shape on as many devices, none of which is in `indices`.
-    pub fn without(&mut self, id: ShapeId, places: &[usize]) -> Option<ShapeId> {
-        self.restricted(id, |place| !places.contains(place), false)
+    pub fn without(&mut self, id: ShapeId, indices: &[usize]) -> Option<ShapeId> {
+        self.restricted(id, |index| !indices.contains(index), false)
     }
 
     /// As [`Self::without`], but with fewer devices if no more can be had.
-    pub fn narrowed(&mut self, id: ShapeId, places: &[usize]) -> Option<ShapeId> {
-        self.restricted(id, |place| !places.contains(place), true)
+    pub fn narrowed(&mut self, id: ShapeId, indices: &[usize]) -> Option<ShapeId> {
+        self.restricted(id, |index| !indices.contains(index), true)
     }
 
     /// The shape on exactly these devices, with the same first one. `None` if one of them is
@@ -199,7 +199,7 @@ impl Shapes {
         let first = devices.get(..1)?;
         self.without(id, first).or_else(|| {
             let mut shape = self.shape(id).clone();
-            shape.firsts.retain(|place| place != &first[0]);
+            shape.firsts.retain(|index| index != &first[0]);
             if shape.firsts.is_empty() {
                 shape.firsts = devices[1..].to_vec();
             }
@@ -229,7 +229,7 @@ impl Shapes {
     }
 
     fn if_possible(&mut self, shape: Shape) -> Option<ShapeId> {
-        let id = self.intern(shape.tidied(&self.pool));
+        let id = self.intern(shape.normalized(&self.pool));
         self.ask(id).is_possible().then_some(id)
     }
 
@@ -240,8 +240,8 @@ impl Shapes {
         may_narrow: bool,
     ) -> Option<ShapeId> {
         let mut rest = self.shape(id).clone();
-        (rest.eligible).retain(|place| is_kept(place) && !self.withdrawn.contains(place));
-        rest.firsts.retain(|place| rest.eligible.contains(place));
+        (rest.eligible).retain(|index| is_kept(index) && !self.withdrawn.contains(index));
+        rest.firsts.retain(|index| rest.eligible.contains(index));
         while !rest.ask(&self.pool).is_possible() {
             let fewer = rest.eligible.len().min(rest.width() - 1);
             rest.groups = (may_narrow && fewer > 0).then(|| vec![fewer])?;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::batches::{Batch, Take};
 use super::fixtures::COSTLY_SECONDS;
 use super::ids::{FixtureId, WorkerId};
-use super::outlook::{Outlook, Prospect};
+use super::outlook::{Forecast, Outlook};
 use super::queues::WorkQueue;
 
 /// All times are estimates, so a second set-up must gain this fraction of its own time.
@@ -40,7 +40,7 @@ pub fn by_cost(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
         let ready = outlook.taker.free_in + repeated + min_gain(repeated);
         repeated < COSTLY_SECONDS || queue.has_urgent() || ready < end_without_taker(queue, outlook)
     };
-    let waiting = waiting.filter(pays).map(|(place, _)| Take::Waiting(place));
+    let waiting = waiting.filter(pays).map(|(index, _)| Take::Waiting(index));
     waiting.or_else(|| best_cut(queue, outlook))
 }
 
@@ -51,7 +51,7 @@ fn best_waiting(
     may_reorder: bool,
     outlook: &Outlook,
 ) -> Option<(usize, f64)> {
-    let weigh = |(place, batch): (usize, &Batch)| {
+    let score = |(index, batch): (usize, &Batch)| {
         let (mut repeated, mut loss) = (0.0, 0.0);
         let first = batch.units().front().into_iter();
         for fixture in first.flat_map(|unit| unit.fixtures(outlook.plan)) {
@@ -66,16 +66,16 @@ fn best_waiting(
                 (repeated, loss) = (repeated + cost, loss + weight);
             }
         }
-        (place, repeated, loss)
+        (index, repeated, loss)
     };
     let choices = waiting
         .iter()
         .take(if may_reorder { LOOK_AHEAD } else { 1 });
     let best = choices
         .enumerate()
-        .map(weigh)
+        .map(score)
         .min_by(|a, b| a.2.total_cmp(&b.2));
-    best.map(|(place, repeated, _)| (place, repeated))
+    best.map(|(index, repeated, _)| (index, repeated))
 }
 
 /// In how many seconds the other workers would finish the queue by themselves.
@@ -98,7 +98,7 @@ struct Cut {
 struct Loan<'a> {
     worker: WorkerId,
     batch: &'a Batch,
-    owner: &'a Prospect,
+    owner: &'a Forecast,
     pace: f64,
     /// When the owner would be done, for each number of units that it might keep.
     ends: Vec<f64>,
@@ -112,7 +112,7 @@ impl Loan<'_> {
 }
 
 fn best_cut(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
-    let gone = Prospect::default();
+    let gone = Forecast::default();
     let lent = queue.lent().iter().filter(|(_, it)| !it.is_empty());
     let loans = lent.map(|(&worker, batch)| {
         let (owner, pace) = (
@@ -137,7 +137,7 @@ fn best_cut(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
 }
 
 /// When a batch's owner would be done, for each number of units that it might keep.
-fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f64> {
+fn ends(batch: &Batch, owner: &Forecast, pace: f64, outlook: &Outlook) -> Vec<f64> {
     let (mut has, mut end) = (owner.fixtures.clone(), owner.free_in);
     let later = batch.units().iter().map(|unit| {
         let new = unit.fixtures(outlook.plan).filter(|&it| has.insert(it));
@@ -151,9 +151,9 @@ fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f6
 fn cut(loan: &Loan, ends_last: bool, outlook: &Outlook) -> Option<Cut> {
     let units = loan.batch.units();
     let mut first_use: BTreeMap<FixtureId, usize> = BTreeMap::new();
-    for (place, unit) in units.iter().enumerate() {
+    for (index, unit) in units.iter().enumerate() {
         for fixture in unit.fixtures(outlook.plan) {
-            first_use.entry(fixture).or_insert(place);
+            first_use.entry(fixture).or_insert(index);
         }
     }
     let (mut has, mut takers_end) = (outlook.taker.fixtures.clone(), outlook.taker.free_in);

@@ -15,7 +15,7 @@ use super::shapes::Shapes;
 use crate::allocation::allocator::Load;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Replay {
+pub struct Simulation {
     pub seconds: f64,
     pub starts: usize,
     /// The number of set-ups of shared fixtures.
@@ -33,7 +33,7 @@ fn micros(seconds: f64) -> u64 {
 /// worker starts in `start_seconds`, and `early` workers start beside the collector. Each of the
 /// `fixtures` has the seconds that its set-up takes, and a worker keeps it until a test does not
 /// use it.
-pub fn replay(
+pub fn simulate(
     shapes: Shapes,
     limits: Limits,
     tests: PerTest<Test>,
@@ -41,7 +41,7 @@ pub fn replay(
     mut attempt: impl FnMut(TestId) -> (f64, AttemptOutcome),
     start_seconds: f64,
     early: usize,
-) -> Replay {
+) -> Simulation {
     let mut scheduler = Scheduler::new(shapes.pool().clone(), limits);
     let early = EarlyStart {
         workers: early,
@@ -60,7 +60,7 @@ pub fn replay(
         resumed: Default::default(),
         recheck: RecheckMode::All,
     }));
-    let mut result = Replay {
+    let mut result = Simulation {
         seconds: 0.0,
         starts: 0,
         setups: 0,

@@ -28,5 +28,5 @@ pub struct Situation<'a> {
     pub queues: &'a Queues,
     pub workers: &'a Workers,
     /// The pool indices of devices that may be bad. They are used only for a lease that needs them.
-    pub doubted: &'a [usize],
+    pub suspect_devices: &'a [usize],
 }

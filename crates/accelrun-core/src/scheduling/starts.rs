@@ -9,7 +9,7 @@ use super::kind::Turn;
 use super::leases;
 use super::limits::Limits;
 use super::memory::MemoryBound;
-use super::outlook::{Outlook, Present, Prospect};
+use super::outlook::{Forecast, Outlook, Present};
 use super::sharing;
 use super::situation::{Demand, Situation};
 use super::worker::{Worker, WorkerState};
@@ -20,7 +20,7 @@ use crate::allocation::allocator::Ask;
 const SHORTEST_WAIT: f64 = 0.05;
 /// How many workers in a row are replaced if a signal ends them as they start, which may be bad
 /// luck.
-const KILLED_STARTS: usize = 2;
+const MAX_KILLED_STARTS: usize = 2;
 /// Before a worker yields to another job, it works for this many times its start, and for at least
 /// [`SHORTEST_TURN`] seconds. Two runs would otherwise spend their time starting workers.
 const TURN_IN_STARTS: f64 = 3.0;
@@ -63,10 +63,10 @@ pub struct Starts {
     last_first_attempt: f64,
     memory: MemoryBound,
     /// Queues for which only a device that may be bad is free.
-    undiscerning: BTreeSet<QueueId>,
+    may_use_suspects: BTreeSet<QueueId>,
     /// Queues with shared fixtures for which a start did not pay, and until when that decision
     /// stands.
-    put_off: BTreeMap<QueueId, f64>,
+    postponed: BTreeMap<QueueId, f64>,
     deadline: Option<f64>,
 }
 
@@ -89,11 +89,11 @@ impl Starts {
         self.snapshot_at = Some(at);
     }
 
-    pub fn keep_to_one(&mut self, queue: QueueId, until: f64) {
+    pub fn limit_to_one(&mut self, queue: QueueId, until: f64) {
         self.single = Some((queue, until));
     }
 
-    pub fn took(&mut self, seconds: f64, now: f64, is_collector: bool) {
+    pub fn record_start(&mut self, seconds: f64, now: f64, is_collector: bool) {
         self.killed_in_a_row = 0;
         self.seconds = match is_collector {
             true => self.snapshot_at.map_or(seconds, |at| now - at),
@@ -102,29 +102,29 @@ impl Starts {
     }
 
     /// Whether to try again after a worker was killed while it started.
-    pub fn forgive_kill(&mut self) -> bool {
+    pub fn retry_killed_start(&mut self) -> bool {
         self.killed_in_a_row += 1;
-        self.killed_in_a_row <= KILLED_STARTS
+        self.killed_in_a_row <= MAX_KILLED_STARTS
     }
 
     pub fn limit(&mut self, queue: QueueId, workers: usize) {
-        let most = self.max_workers.entry(queue).or_insert(workers);
-        *most = workers.min(*most);
+        let max = self.max_workers.entry(queue).or_insert(workers);
+        *max = workers.min(*max);
     }
 
     /// Updates the memory bound, and retires the workers that have grown too large. Returns the
     /// bound to report, if the run has more workers than it allows.
-    pub fn see_memory(
+    pub fn update_memory(
         &mut self,
         memory: &HostMemory,
         workers: &mut Workers,
         limits: &Limits,
     ) -> Option<Command> {
         for id in self.memory.update(memory, workers) {
-            workers[id].spend();
+            workers[id].retire_after_steps();
         }
-        let are_too_many = workers.staying() > self.room_in_memory(limits);
-        are_too_many.then(|| self.memory.has_applied().map(Command::Bounded))?
+        let are_too_many = workers.serving_count() > self.room_in_memory(limits);
+        are_too_many.then(|| self.memory.take_unreported().map(Command::Bounded))?
     }
 
     /// How many workers the host's memory has room for. A number that the user chose stands.
@@ -142,7 +142,7 @@ impl Starts {
 
     /// Notes a `pytest.exit` in a queue's worker. Returns false from the second on, since each test
     /// would cost a start.
-    pub fn forgive_exit(&mut self, queue: QueueId) -> bool {
+    pub fn is_first_exit(&mut self, queue: QueueId) -> bool {
         self.exits.insert(queue)
     }
 
@@ -195,8 +195,8 @@ impl Starts {
 
     /// Lets a refused queue ask again, now for suspect devices too. Returns false if it already
     /// has.
-    pub fn ignore_doubts(&mut self, queue: QueueId) -> bool {
-        let is_new = self.undiscerning.insert(queue);
+    pub fn allow_suspect_devices(&mut self, queue: QueueId) -> bool {
+        let is_new = self.may_use_suspects.insert(queue);
         if is_new {
             self.requests.insert(queue, Request::MayRetry);
         }
@@ -221,14 +221,14 @@ impl Starts {
         let is_waiting = |&queue: &QueueId| {
             let kind = run.queues[queue].kind();
             let is_served = run.workers.serving(queue).any(|it| it.lease().is_some());
-            let is_due = kind.is_prompt || turn.is_none_or(|turn| kind.turn <= turn);
+            let is_due = kind.has_priority || turn.is_none_or(|turn| kind.turn <= turn);
             goes_ahead(queue, run) && is_due && !is_served && !self.has_asked(queue)
         };
         let must_yield = run.demand == Demand::Queued && queues.iter().any(is_waiting);
         for queue in queues {
             let adopt = adoptable(queue, run);
-            let may_start =
-                has_its_turn(queue, turn, adopt, run) && (!must_yield || goes_ahead(queue, run));
+            let may_start = is_allowed_to_start(queue, turn, adopt, run)
+                && (!must_yield || goes_ahead(queue, run));
             let ask = may_start
                 .then(|| self.wanted_lease(queue, adopt.is_some(), run))
                 .flatten();
@@ -246,7 +246,7 @@ impl Starts {
                         .remove(&queue)
                         .map(|_| Command::CancelRequest(queue));
                     if let Some(command) =
-                        cancel.or_else(|| self.memory.has_applied().map(Command::Bounded))
+                        cancel.or_else(|| self.memory.take_unreported().map(Command::Bounded))
                     {
                         return Some(command);
                     }
@@ -269,7 +269,7 @@ impl Starts {
     }
 
     fn wanted_lease(&mut self, queue: QueueId, adopting: bool, run: &Situation) -> Option<Ask> {
-        let most = match (run.demand, self.expected) {
+        let max = match (run.demand, self.expected) {
             (Demand::Expected, Some(expected)) if expected.queue == queue => {
                 if run.now < expected.from {
                     self.deadline = Some(expected.from);
@@ -284,7 +284,7 @@ impl Starts {
             _ => return None,
         };
         if (!adopting && !has_room(queue, run))
-            || most.is_some_and(|most| run.workers.serving(queue).count() >= most)
+            || max.is_some_and(|max| run.workers.serving(queue).count() >= max)
         {
             return None;
         }
@@ -294,19 +294,19 @@ impl Starts {
         if is_whole && !adopting && run.workers.may_use_unleased_devices() {
             return None;
         }
-        let avoided = match self.undiscerning.contains(&queue) {
+        let avoided = match self.may_use_suspects.contains(&queue) {
             true => &[],
-            false => run.doubted,
+            false => run.suspect_devices,
         };
         let ask = leases::ask_for(queue, adopting, avoided, run)?;
         if run.demand == Demand::Queued && !adopting {
             // Costing the fixtures of a long queue is too slow to do after every test.
             let is_served = run.workers.serving(queue).next().is_some();
             let is_recent = |&until: &f64| is_served && run.now < until;
-            if self.put_off.get(&queue).is_some_and(is_recent) || !self.pays(queue, run) {
-                let until = self.put_off.remove(&queue).filter(is_recent);
+            if self.postponed.get(&queue).is_some_and(is_recent) || !self.pays(queue, run) {
+                let until = self.postponed.remove(&queue).filter(is_recent);
                 if run.queues[queue].has_fixtures() {
-                    self.put_off
+                    self.postponed
                         .insert(queue, until.unwrap_or(run.now + SHORTEST_WAIT));
                 }
                 self.deadline = Some(run.now + self.seconds.max(SHORTEST_WAIT));
@@ -321,7 +321,7 @@ impl Starts {
     fn pays(&self, id: QueueId, run: &Situation) -> bool {
         let queue = &run.queues[id];
         if !queue.has_first_attempts()
-            && !queue.kind().is_prompt
+            && !queue.kind().has_priority
             && self.more_retries_may_come(id, run)
         {
             return false;
@@ -346,7 +346,7 @@ impl Starts {
             workers: run.workers,
         };
         let outlook = Outlook::of((id, queue), None, present);
-        let spare = |worker: &Prospect| (self.seconds - worker.free_in).max(0.0);
+        let spare = |worker: &Forecast| (self.seconds - worker.free_in).max(0.0);
         let is_enough = || outlook.work(queue) > outlook.others.values().map(spare).sum();
         (!is_timed || is_enough())
             && (!queue.has_fixtures() || sharing::by_cost(queue, &outlook).is_some())
@@ -357,7 +357,7 @@ impl Starts {
     fn more_retries_may_come(&self, id: QueueId, run: &Situation) -> bool {
         let recent = run.now - self.last_first_attempt < self.seconds;
         run.queues.have_first_attempts_before(run.queues[id].kind())
-            || (recent && run.workers.run_a_first_attempt())
+            || (recent && run.workers.any_runs_first_attempt())
     }
 }
 
@@ -375,7 +375,7 @@ fn has_room(queue: QueueId, run: &Situation) -> bool {
 /// Whether no other queue may take the room that this one waits for.
 fn goes_ahead(id: QueueId, run: &Situation) -> bool {
     let queue = &run.queues[id];
-    (queue.kind().is_prompt || queue.goes_first()) && !queue.is_empty()
+    (queue.kind().has_priority || queue.goes_first()) && !queue.is_empty()
 }
 
 /// The key by which queues are served. Wide and large work goes first, since it is the hardest to
@@ -392,7 +392,7 @@ fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     let is_retries = !queue.has_first_attempts();
     (
         !queue.has_urgent(),
-        !queue.kind().is_prompt,
+        !queue.kind().has_priority,
         !queue.goes_first(),
         is_retries,
         queue.kind().alone,
@@ -410,10 +410,16 @@ fn current_turn(run: &Situation) -> Option<Turn> {
 }
 
 /// Whether `last`, `alone` and the collected order let a worker of this queue start now.
-fn has_its_turn(id: QueueId, turn: Option<Turn>, adopt: Option<WorkerId>, run: &Situation) -> bool {
+fn is_allowed_to_start(
+    id: QueueId,
+    turn: Option<Turn>,
+    adopt: Option<WorkerId>,
+    run: &Situation,
+) -> bool {
     let kind = run.queues[id].kind();
-    let is_due =
-        run.demand == Demand::Urgent || kind.is_prompt || turn.is_none_or(|turn| kind.turn <= turn);
+    let is_due = run.demand == Demand::Urgent
+        || kind.has_priority
+        || turn.is_none_or(|turn| kind.turn <= turn);
     let mut others = run.workers.iter().filter(|other| Some(other.id()) != adopt);
     is_due && others.all(|other| !kind.alone && !run.queues[other.queue()].kind().alone)
 }
@@ -423,6 +429,6 @@ fn has_its_turn(id: QueueId, turn: Option<Turn>, adopt: Option<WorkerId>, run: &
 fn adoptable(queue: QueueId, run: &Situation) -> Option<WorkerId> {
     let collector = run.workers.unleased()?;
     let width = run.shapes.shape(run.queues[queue].kind().shape).width();
-    let fits = collector.queue() == queue && collector.can_stay_with(width);
+    let fits = collector.queue() == queue && collector.can_adopt_lease_of(width);
     (fits && run.demand != Demand::Expected).then_some(collector.id())
 }

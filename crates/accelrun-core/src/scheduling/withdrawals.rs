@@ -59,7 +59,7 @@ impl Withdrawals<'_> {
                 WorkerState::Collecting { .. } => {}
                 // A group would lose its state. It starts again elsewhere if one of its tests fails.
                 WorkerState::Running(it) if self.backlog.retries().is_grouped(it.test()) => {
-                    worker.spend()
+                    worker.retire_after_steps()
                 }
                 // On a device that is lost, a test may never end.
                 WorkerState::Running(running) => {

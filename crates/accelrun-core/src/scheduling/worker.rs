@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use super::deadlines::{Due, Overdue, Timer};
 use super::event::Command;
-use super::fixtures::{FixtureTime, Holdings};
+use super::fixtures::{FixtureTime, HeldFixtures};
 use super::ids::{AttemptId, QueueId, TestId, WorkerId};
 use super::plan::Plan;
 use super::trail::{Order, Trail};
@@ -96,7 +96,7 @@ pub struct Worker {
     working_since: Option<f64>,
     timer: Timer,
     /// Whether the worker finishes the steps that it has committed to, and takes no others.
-    is_spent: bool,
+    must_retire: bool,
     /// Whether a rank has failed. The others may be in a collective that it has left, so nothing in
     /// the gang is sure to end.
     has_failed_rank: bool,
@@ -104,7 +104,7 @@ pub struct Worker {
     /// told is next.
     steps: VecDeque<Step>,
     trail: Trail,
-    fixtures: Holdings,
+    fixtures: HeldFixtures,
     /// Whether another worker has been at work since the running test began.
     has_neighbours: bool,
     clean_up: Option<CleanUp>,
@@ -137,11 +137,11 @@ impl Worker {
             started: now,
             working_since: None,
             timer,
-            is_spent: false,
+            must_retire: false,
             has_failed_rank: false,
             steps: VecDeque::new(),
             trail: Trail::default(),
-            fixtures: Holdings::default(),
+            fixtures: HeldFixtures::default(),
             has_neighbours: false,
             clean_up: None,
         }
@@ -191,7 +191,7 @@ impl Worker {
         &self.trail
     }
 
-    pub fn fixtures(&self) -> &Holdings {
+    pub fn fixtures(&self) -> &HeldFixtures {
         &self.fixtures
     }
 
@@ -221,12 +221,12 @@ impl Worker {
         self.has_neighbours = has_neighbours;
     }
 
-    pub fn is_spent(&self) -> bool {
-        self.is_spent
+    pub fn must_retire(&self) -> bool {
+        self.must_retire
     }
 
-    pub fn spend(&mut self) {
-        self.is_spent = true;
+    pub fn retire_after_steps(&mut self) {
+        self.must_retire = true;
     }
 
     /// Whether the worker can still be given a test.
@@ -271,7 +271,7 @@ impl Worker {
 
     /// Whether the worker is a ready collector, and a lease of this many devices would cover what
     /// it sees.
-    pub fn can_stay_with(&self, devices: usize) -> bool {
+    pub fn can_adopt_lease_of(&self, devices: usize) -> bool {
         matches!(&self.state, WorkerState::Collecting { sees, ready: true } if sees.len() == devices)
     }
 
@@ -282,7 +282,10 @@ impl Worker {
 
     /// Makes a collector an ordinary worker, if it has leased all that it sees.
     pub fn finish_collecting(&mut self) {
-        if self.lease().is_some_and(|l| self.can_stay_with(l.len())) {
+        if self
+            .lease()
+            .is_some_and(|l| self.can_adopt_lease_of(l.len()))
+        {
             self.state = WorkerState::Idle;
         }
     }
@@ -316,7 +319,7 @@ impl Worker {
         });
     }
 
-    pub fn tell_last(&mut self) {
+    pub fn mark_last_test(&mut self) {
         if let WorkerState::Running(running) = &mut self.state {
             running.is_last = true;
         }
@@ -324,9 +327,9 @@ impl Worker {
 
     /// Restarts the timeout of a failed test, if a plugin is to rerun it. `max` gives a test's
     /// number of reruns.
-    pub fn expect_rerun(&mut self, most: impl Fn(TestId) -> u8, now: f64) {
+    pub fn expect_rerun(&mut self, max: impl Fn(TestId) -> u8, now: f64) {
         if let WorkerState::Running(running) = &mut self.state
-            && running.reruns < most(running.test())
+            && running.reruns < max(running.test())
         {
             running.reruns += 1;
             self.timer.restart_test(now);

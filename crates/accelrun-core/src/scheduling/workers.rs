@@ -135,13 +135,13 @@ impl Workers {
         self.get(self.collector?).filter(|w| w.lease().is_none())
     }
 
-    pub fn run_a_first_attempt(&self) -> bool {
+    pub fn any_runs_first_attempt(&self) -> bool {
         self.iter()
             .any(|w| matches!(w.state(), WorkerState::Running(r) if r.step.reason == Reason::First))
     }
 
     /// How many workers can still be given a test.
-    pub fn staying(&self) -> usize {
+    pub fn serving_count(&self) -> usize {
         self.iter().filter(|worker| worker.is_serving()).count()
     }
 

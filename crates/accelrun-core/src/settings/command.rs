@@ -24,7 +24,7 @@ pub struct Command {
 
 /// Splits a shell line at each `{file}`. One inside quotes is refused: the quotes around the file's
 /// name would be undone there, and the shell would run a part of the name.
-pub(super) fn cut_line(line: &str, has_files: bool) -> Result<Vec<String>, String> {
+pub(super) fn split_line(line: &str, has_files: bool) -> Result<Vec<String>, String> {
     if line.trim().is_empty() || line.contains('\0') {
         return Err("`run` must be a shell line".into());
     }
@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_files_name_goes_only_where_its_quotes_hold() {
-        let cut = |line| cut_line(line, true);
+        let cut = |line| split_line(line, true);
         assert_eq!(
             cut("a {file} 'b c' ${file}{file}").unwrap(),
             ["a ", " 'b c' ${file}", ""]
@@ -89,7 +89,7 @@ mod tests {
         for line in ["sh -c 'a {file}'", "a \"{file}\"", "a \\{file}"] {
             assert!(cut(line).unwrap_err().contains("quoted"), "{line}");
         }
-        assert!(cut("true").is_err() && cut_line("a {file}", false).is_err());
+        assert!(cut("true").is_err() && split_line("a {file}", false).is_err());
     }
 
     #[test]

@@ -68,7 +68,7 @@ pub fn inferred(
     let mut keywords = match needs.first() {
         _ if has(OWN_MARKER) => None,
         Some(rule) => Some(rule.keywords.clone()),
-        None => of_other_projects(markers, pool),
+        None => from_foreign_markers(markers, pool),
     };
     let is_own =
         |key| (markers.iter()).any(|it| it.name == OWN_MARKER && it.kwargs.contains_key(key));
@@ -83,7 +83,7 @@ pub fn inferred(
     keywords
 }
 
-fn of_other_projects(markers: &[Marker], pool: &Pool) -> Option<Map<String, Value>> {
+fn from_foreign_markers(markers: &[Marker], pool: &Pool) -> Option<Map<String, Value>> {
     let mut keywords = Map::new();
     let counted = markers
         .iter()

@@ -37,7 +37,7 @@ pub struct Settings {
     /// Tests whose ids match still run, but their failures are expected.
     pub quarantine: Vec<Pattern>,
     pub commands: Vec<command::Command>,
-    pub faults: faults::Extra,
+    pub faults: faults::ExtraSigns,
     pub pipeline: pipeline::Pipeline,
     variants: BTreeMap<String, Variant>,
 }

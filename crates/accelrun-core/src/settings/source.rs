@@ -18,7 +18,7 @@ use crate::model::need::one_or_many;
 use crate::model::timeout::Timeout;
 use crate::pattern::{self, Pattern};
 use crate::text::printable;
-use crate::variant::{Name, Setting, Variant};
+use crate::variant::{VariableName, VariableValue, Variant};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{file}, line {line}: {message}")]
@@ -31,7 +31,7 @@ pub struct Error {
 /// The settings of accelrun: `accelrun.toml`, or `[tool.accelrun]` in `pyproject.toml`.
 #[derive(Default, Deserialize)]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
-struct File {
+struct SettingsFile {
     /// Patterns on a skip's reason or test id. `--accel-strict` and `accelrun merge` accept these
     /// skips.
     allow_skips: Vec<Pattern>,
@@ -58,7 +58,7 @@ struct File {
     /// Shell lines that are run as tests.
     commands: Vec<CommandEntry>,
     /// More known signs: errors that show a cause outside their test.
-    faults: faults::Extra,
+    faults: faults::ExtraSigns,
     /// Variants, by name. A name of a built-in variant changes that one.
     variants: BTreeMap<Spanned<String>, Variant>,
     /// The CI chain's repositories, by name.
@@ -100,7 +100,7 @@ struct CommandEntry {
     run: Spanned<String>,
     /// Environment variables for the command.
     #[serde(default)]
-    env: BTreeMap<Name, Setting>,
+    env: BTreeMap<VariableName, VariableValue>,
     /// What the command needs, in the keys of the `accel` marker.
     #[serde(default)]
     need: BTreeMap<Spanned<String>, Value>,
@@ -108,7 +108,7 @@ struct CommandEntry {
     expect: Option<Pattern>,
 }
 
-only_known_keys!(File, RuleEntry, CommandEntry);
+only_known_keys!(SettingsFile, RuleEntry, CommandEntry);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -119,7 +119,7 @@ struct PyProject {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Tools {
-    accelrun: Option<File>,
+    accelrun: Option<SettingsFile>,
 }
 
 /// A settings file's name and text.
@@ -168,7 +168,7 @@ impl Source<'_> {
         }
     }
 
-    fn checked(&self, file: File) -> Result<Settings, Error> {
+    fn checked(&self, file: SettingsFile) -> Result<Settings, Error> {
         let mut settings = Settings {
             allow_skips: file.allow_skips,
             allow_exit_errors: file.allow_exit_errors,
@@ -218,7 +218,7 @@ impl Source<'_> {
             let command = self.command(entry, &settings)?;
             settings.commands.push(command);
         }
-        pipeline::check(&settings).map_err(|fault| self.error(fault.span, fault.message))?;
+        pipeline::check(&settings).map_err(|error| self.error(error.span, error.message))?;
         Ok(settings)
     }
 
@@ -273,7 +273,7 @@ impl Source<'_> {
             &entry.name,
             entry.env.keys().map(|name| name.0.as_str()),
         )?;
-        let line = command::cut_line(entry.run.get_ref(), !entry.files.is_empty());
+        let line = command::split_line(entry.run.get_ref(), !entry.files.is_empty());
         let mut env = EnvChange::default();
         for (name, value) in entry.env {
             env.set(&name.0, value.0);

@@ -16,7 +16,7 @@ impl PytestCommand {
             |word: &String| matches!(word.rsplit('/').next(), Some("pytest" | "py.test"));
         let start = words.iter().position(is_pytest).unwrap_or(words.len());
         let end = (start..words.len())
-            .find(|&place| words[place] == "--")
+            .find(|&index| words[index] == "--")
             .unwrap_or(words.len());
         Self { words, end }
     }
@@ -50,18 +50,18 @@ impl PytestCommand {
 
     /// Removes an option, and returns its last value.
     pub fn take(&mut self, flag: &str) -> Result<Option<String>, String> {
-        let (mut found, mut place) = (None, 0);
-        while place < self.end {
-            let (value, length) = match self.words[place].strip_prefix(flag) {
-                Some("") if place + 1 == self.end => return Err(format!("{flag} needs a value")),
-                Some("") => (self.words[place + 1].clone(), 2),
+        let (mut found, mut index) = (None, 0);
+        while index < self.end {
+            let (value, length) = match self.words[index].strip_prefix(flag) {
+                Some("") if index + 1 == self.end => return Err(format!("{flag} needs a value")),
+                Some("") => (self.words[index + 1].clone(), 2),
                 Some(rest) if rest.starts_with('=') => (rest[1..].to_owned(), 1),
                 _ => {
-                    place += 1;
+                    index += 1;
                     continue;
                 }
             };
-            self.words.drain(place..place + length);
+            self.words.drain(index..index + length);
             self.end -= length;
             found = Some(value);
         }

@@ -18,9 +18,9 @@ use crate::pattern::Pattern;
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Variant {
     /// The variables to set.
-    env: BTreeMap<Name, Setting>,
+    env: BTreeMap<VariableName, VariableValue>,
     /// The variables to remove.
-    unset: Vec<Name>,
+    unset: Vec<VariableName>,
     /// Capabilities that the devices must have for this variant.
     needs: Option<Vec<Capability>>,
     /// A pattern that the output must match, or the variant's passes fail. `""` removes a built-in
@@ -32,7 +32,7 @@ pub struct Variant {
     probe: Option<bool>,
     /// The variable that names the library's log file, with `%h` and `%p`. That log is searched
     /// too.
-    log_file: Option<Name>,
+    log_file: Option<VariableName>,
 }
 
 only_known_keys!(Variant);
@@ -40,9 +40,9 @@ only_known_keys!(Variant);
 /// The name of an environment variable, safe in a shell line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Name(pub(crate) String);
+pub(crate) struct VariableName(pub(crate) String);
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for VariableName {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
@@ -59,9 +59,9 @@ impl TryFrom<String> for Name {
 /// A variable's value. People write `1` as often as `"1"`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "serde_json::Value")]
-pub(crate) struct Setting(pub(crate) String);
+pub(crate) struct VariableValue(pub(crate) String);
 
-impl TryFrom<serde_json::Value> for Setting {
+impl TryFrom<serde_json::Value> for VariableValue {
     type Error = String;
 
     fn try_from(value: serde_json::Value) -> Result<Self, String> {

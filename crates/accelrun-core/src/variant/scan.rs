@@ -68,14 +68,15 @@ fn search(text: &[u8], variant: &Variant, evidence: &mut Evidence) {
     ];
     for (pattern, found) in searches {
         if found.is_none() && !text.is_empty() {
-            *found = pattern.and_then(|it| quote(it, text).or_else(|| in_plain(it, text)));
+            *found =
+                pattern.and_then(|it| quote(it, text).or_else(|| quote_without_colours(it, text)));
         }
     }
 }
 
 /// Searches the text without its colours. CI jobs often force colours on, and a pattern is written
 /// for the line as people see it.
-fn in_plain(pattern: &Pattern, text: &[u8]) -> Option<String> {
+fn quote_without_colours(pattern: &Pattern, text: &[u8]) -> Option<String> {
     let plain = without_colours(text);
     (plain.len() < text.len()).then(|| quote(pattern, &plain))?
 }

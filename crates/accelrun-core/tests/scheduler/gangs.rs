@@ -24,11 +24,11 @@ fn retrying(mut specs: Vec<Spec>, retries: u8) -> Vec<Spec> {
 
 #[test]
 fn the_hosts_bound_counts_ranks_and_the_users_counts_gangs() {
-    for (ranks, exact, most) in [(2, false, 2), (8, false, 1), (8, true, 4)] {
+    for (ranks, exact, max) in [(2, false, 2), (8, false, 1), (8, true, 4)] {
         let run = calm(8, gangs(60, ranks, 1), passes, |it| it.limits.exact = exact);
         assert_eq!(
             run.attempts[10..].iter().map(|it| it.workers).max(),
-            Some(most),
+            Some(max),
             "{ranks} ranks"
         );
     }

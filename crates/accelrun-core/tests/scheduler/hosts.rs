@@ -84,7 +84,7 @@ fn a_group_on_a_bad_device_runs_again_as_a_whole() {
         .for_each(|(test, spec)| spec.group = Some(test / 3));
     let ending = |a: &Attempt| match a.test % 3 {
         1.. if a.before.last() != Some(&(a.test - 1)) => AttemptEnd::of(Failed),
-        place => hardware_error_if(place == 1 && a.devices == [1]),
+        index => hardware_error_if(index == 1 && a.devices == [1]),
     };
     let run = calm(4, specs, ending, |_| ());
     assert_eq!((withdrawn(&run), run.red()), (vec![1], vec![]));
@@ -125,7 +125,7 @@ fn a_test_that_no_longer_fits_fails_and_one_that_guessed_makes_do() {
         ending
     };
     let run = calm(4, specs, ending, |setup| {
-        setup.news = vec![(0, driver_loses(1))]
+        setup.events = vec![(0, driver_loses(1))]
     });
     assert_eq!(run.red(), [0, 3]);
     assert_eq!(run.leases(2).last().unwrap(), "2 GiB on 3 devices");
@@ -139,7 +139,7 @@ fn the_last_device_stays_unless_a_stuck_process_holds_it() {
         2,
         whole(4, 1),
         |_| AttemptEnd::of(Passed),
-        |setup| setup.news = both,
+        |setup| setup.events = both,
     );
     assert_eq!((withdrawn(&run), run.red()), (vec![0], vec![]));
     let (device, evidence) = (0, Evidence::StuckProcess);
@@ -148,7 +148,7 @@ fn the_last_device_stays_unless_a_stuck_process_holds_it() {
         1,
         needing([devices(1), devices(0)]),
         |_| AttemptEnd::of(Passed),
-        |setup| setup.news = stuck,
+        |setup| setup.events = stuck,
     );
     assert_eq!(run.red(), [0]);
 }
@@ -179,7 +179,7 @@ fn workers_retire_once_they_are_seen_to_use_more_than_there_is() {
         |_| AttemptEnd::of(Passed),
         |setup| {
             setup.limits.workers = 32;
-            setup.news = vec![(0, memory(1, 400)), (30, memory(32, 1200))];
+            setup.events = vec![(0, memory(1, 400)), (30, memory(32, 1200))];
         },
     );
     assert_eq!(

@@ -60,8 +60,8 @@ fn an_unmarked_test_gets_one_slice() {
 #[test]
 fn a_tests_first_device_is_like_the_pools_first_unless_only_another_will_do() {
     let unlike = |it: &mut Setup| {
-        for place in [1, 3] {
-            it.pool.devices[place].memory_mib = Some(81920);
+        for index in [1, 3] {
+            it.pool.devices[index].memory_mib = Some(81920);
         }
     };
     for specs in [unmarked(40), whole(40, 1), whole(40, 2), whole(40, 3)] {

@@ -274,9 +274,9 @@ fn no_test_has_more_than_ten_attempts_of_its_own() {
                 .filter(|it| it.test == test)
                 .count()
         };
-        let most = (0..run.tests).map(own).max().unwrap_or(0);
-        assert!(most <= 10, "{most} attempts");
-        most >= 8
+        let max = (0..run.tests).map(own).max().unwrap_or(0);
+        assert!(max <= 10, "{max} attempts");
+        max >= 8
     };
     count(|_| (), check);
     let long = count(with_sensitive_tests, check);
@@ -457,14 +457,16 @@ fn an_isolated_test_shares_its_process_with_no_other() {
 
 #[test]
 fn no_test_is_lost_when_the_driver_withdraws_devices_and_one_always_stays() {
-    let with_unfit = count(
+    let with_too_few_devices = count(
         |setup| {
             for device in 0..setup.pool.devices.len() {
                 let (at, evidence) = (
                     (setup.seed >> device) as usize % 60,
                     Evidence::Driver("lost".into()),
                 );
-                setup.news.push((at, Event::Withdraw { device, evidence }));
+                setup
+                    .events
+                    .push((at, Event::Withdraw { device, evidence }));
             }
         },
         |run, _| {
@@ -474,7 +476,7 @@ fn no_test_is_lost_when_the_driver_withdraws_devices_and_one_always_stays() {
             !run.too_few_devices.is_empty()
         },
     );
-    assert!(with_unfit > CASES / 10, "{with_unfit}");
+    assert!(with_too_few_devices > CASES / 10, "{with_too_few_devices}");
 }
 
 #[test]

@@ -194,15 +194,15 @@ fn a_test_that_has_passed_fails_the_run_where_it_fails_in_its_files_order() {
 
 #[test]
 fn a_failure_after_a_later_file_is_set_aside_and_one_after_an_earlier_file_is_not() {
-    let spoilt_by = |culprit, victim| {
+    let broken_by = |culprit, victim| {
         move |a: &Attempt| passes_unless(a.test == victim && a.before.contains(&culprit), Failed)
     };
-    let run = calm(4, second_file_first(15), spoilt_by(7, 2), one_worker);
+    let run = calm(4, second_file_first(15), broken_by(7, 2), one_worker);
     assert_eq!(
         (run.red(), cause(&run, 2)),
         (vec![], Some(Cause::EarlierTests))
     );
-    let run = calm(4, second_file_first(15), spoilt_by(7, 12), one_worker);
+    let run = calm(4, second_file_first(15), broken_by(7, 12), one_worker);
     assert_eq!(
         (run.red(), run.verdicts[&12].resolution),
         (vec![12], Resolution::AfterOtherFiles)

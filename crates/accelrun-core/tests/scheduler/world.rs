@@ -32,9 +32,9 @@ pub struct Spec {
 pub const FIXTURE_SECONDS: [f64; 6] = [0.0, 0.01, 1.0, 5.0, 100.0, 1000.0];
 
 fn fixtures() -> Vec<Fixture> {
-    let fixture = |(place, seconds): (usize, f64)| Fixture {
-        name: (place % 5).to_string(),
-        history: place.is_multiple_of(2).then(|| FixtureEntry {
+    let fixture = |(index, seconds): (usize, f64)| Fixture {
+        name: (index % 5).to_string(),
+        history: index.is_multiple_of(2).then(|| FixtureEntry {
             seconds,
             ..FixtureEntry::default()
         }),
@@ -86,7 +86,7 @@ pub struct Setup<'a> {
     /// The pool indices of the devices that an outsider has filled.
     pub outsiders: Vec<usize>,
     /// Events to send, each once that many attempts have begun.
-    pub news: Vec<(usize, Event)>,
+    pub events: Vec<(usize, Event)>,
     /// How each attempt ends. `None` is a crash.
     pub ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
     pub can_start: &'a dyn Fn(&Shape) -> bool,
@@ -115,7 +115,7 @@ impl<'a> Setup<'a> {
             recheck: RecheckMode::All,
             resumed: |_| Resumed::default(),
             outsiders: Vec::new(),
-            news: Vec::new(),
+            events: Vec::new(),
             ending,
             can_start: &|_| true,
         }
@@ -182,7 +182,7 @@ impl Run {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Doing {
+enum Stage {
     Starting,
     Waiting,
     Running(AttemptId),
@@ -193,7 +193,7 @@ enum Doing {
 }
 
 struct Process {
-    doing: Doing,
+    stage: Stage,
     start: Start,
     lease: Option<Vec<Claim>>,
     ran: Vec<usize>,
@@ -335,11 +335,11 @@ impl World<'_> {
                 assert!(
                     self.processes
                         .values()
-                        .all(|p| p.doing != Doing::CleaningUp)
+                        .all(|p| p.stage != Stage::CleaningUp)
                 );
                 assert!(is_free && start.slot < self.setup.limits.workers);
                 let process = Process {
-                    doing: Doing::Starting,
+                    stage: Stage::Starting,
                     lease: start.lease.map(|q| self.granted.remove(&q).unwrap()),
                     ran: Vec::new(),
                     torn_down: false,
@@ -357,7 +357,7 @@ impl World<'_> {
                 self.check_run(worker, test);
                 let process = self.process(worker);
                 let (start, before) = (process.start.clone(), process.ran.clone());
-                process.doing = Doing::Running(attempt);
+                process.stage = Stage::Running(attempt);
                 process.ran.push(test.0);
                 self.note_attempt(attempt, test, reason, Some(start), before);
                 for fixture in self.fixtures[test].clone() {
@@ -385,21 +385,21 @@ impl World<'_> {
             Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
             Command::CleanUp(worker) => {
                 let is_at_its_end =
-                    |p: &Process| matches!(p.doing, Doing::WaitingToCleanUp | Doing::CleaningUp);
+                    |p: &Process| matches!(p.stage, Stage::WaitingToCleanUp | Stage::CleaningUp);
                 assert!(
                     self.processes.values().all(is_at_its_end),
                     "a worker is in use"
                 );
-                self.process(worker).doing = Doing::CleaningUp;
+                self.process(worker).stage = Stage::CleaningUp;
                 self.run.early_clean_ups += usize::from(self.scheduler.has_queued_tests());
             }
             Command::Retire(worker) | Command::Interrupt(worker)
-                if self.processes[&worker].doing == Doing::WaitingToCleanUp => {}
+                if self.processes[&worker].stage == Stage::WaitingToCleanUp => {}
             Command::Retire(worker)
             | Command::Interrupt(worker)
             | Command::Kill(worker)
             | Command::TimedOut(worker, _)
-            | Command::Abandon(worker) => self.process(worker).doing = Doing::Leaving,
+            | Command::Abandon(worker) => self.process(worker).stage = Stage::Leaving,
             Command::Verdict(verdict) => {
                 assert_eq!(self.run.attempts[verdict.attempt.0].test, verdict.test.0);
                 let earlier = self.run.verdicts.insert(verdict.test.0, verdict);
@@ -441,13 +441,13 @@ impl World<'_> {
     /// whatever it books later.
     fn check_run(&self, worker: WorkerId, test: TestId) {
         let process = &self.processes[&worker];
-        assert!(process.doing == Doing::Waiting && !process.torn_down);
+        assert!(process.stage == Stage::Waiting && !process.torn_down);
         assert_eq!(
             process.start.shape.gang, self.gangs[test],
             "another gang ran it"
         );
         let sees = |process: &Process| -> BTreeSet<String> {
-            let id = |&place: &usize| self.setup.pool.devices[place].id.clone();
+            let id = |&index: &usize| self.setup.pool.devices[index].id.clone();
             process.start.devices.iter().map(id).collect()
         };
         let lease = process.lease.as_ref().expect("a test ran without a lease");
@@ -469,8 +469,8 @@ impl World<'_> {
         let running = self
             .processes
             .values()
-            .filter_map(|other| match other.doing {
-                Doing::Running(id) | Doing::TearingDown(id) => {
+            .filter_map(|other| match other.stage {
+                Stage::Running(id) | Stage::TearingDown(id) => {
                     Some(TestId(self.run.attempts[id.0].test))
                 }
                 _ => None,
@@ -541,8 +541,8 @@ impl World<'_> {
             "the run waits for itself"
         );
         let mut taken = self.load.clone();
-        for &place in &self.setup.outsiders {
-            taken.observe(&self.setup.pool.devices[place].id, u64::MAX);
+        for &index in &self.setup.outsiders {
+            taken.observe(&self.setup.pool.devices[index].id, u64::MAX);
         }
         let Some(claims) = request.ask.allocate(&taken) else {
             self.was_refused = true;
@@ -562,7 +562,7 @@ impl World<'_> {
         self.now += 0.01 + self.roll(100) as f64 / 100.0;
         let active = self.processes.iter();
         let active =
-            active.filter(|(_, it)| !matches!(it.doing, Doing::Waiting | Doing::WaitingToCleanUp));
+            active.filter(|(_, it)| !matches!(it.stage, Stage::Waiting | Stage::WaitingToCleanUp));
         let active: Vec<WorkerId> = active.map(|(&id, _)| id).collect();
         let deadline = self.scheduler.deadline();
         if self.request.is_some() && (active.is_empty() || self.one_in(2)) {
@@ -573,9 +573,9 @@ impl World<'_> {
         } else if deadline.is_some_and(|time| time <= self.now) && self.request.is_none() {
             self.send(Event::Tick);
         } else if let Some(due) =
-            (self.setup.news.iter()).position(|it| it.0 <= self.run.attempts.len())
+            (self.setup.events.iter()).position(|it| it.0 <= self.run.attempts.len())
         {
-            let (_, event) = self.setup.news.remove(due);
+            let (_, event) = self.setup.events.remove(due);
             self.send(event);
         } else if self.one_in(30) {
             self.send(Event::InTheWay(active.into_iter().step_by(2).collect()));
@@ -591,30 +591,30 @@ impl World<'_> {
     }
 
     fn advance(&mut self, worker: WorkerId) {
-        let doing = self.process(worker).doing;
-        let is_collecting = doing == Doing::Starting && worker == COLLECTOR;
+        let stage = self.process(worker).stage;
+        let is_collecting = stage == Stage::Starting && worker == COLLECTOR;
         if !is_collecting && self.setup.kills && self.one_in(60) {
             return self.exit(worker, true);
         }
-        if !is_collecting && doing != Doing::Leaving && self.setup.discards && self.one_in(15) {
+        if !is_collecting && stage != Stage::Leaving && self.setup.discards && self.one_in(15) {
             self.run.discards += 1;
             return self.send(Event::Discard(worker));
         }
         let can_start =
             is_collecting || (self.setup.can_start)(&self.processes[&worker].start.shape);
-        let (next, event) = match doing {
-            Doing::Starting if can_start => (Doing::Waiting, Event::Ready(worker)),
-            Doing::Starting | Doing::Leaving if self.setup.cleans_up && !self.one_in(5) => {
-                (Doing::WaitingToCleanUp, Event::WaitsToCleanUp(worker))
+        let (next, event) = match stage {
+            Stage::Starting if can_start => (Stage::Waiting, Event::Ready(worker)),
+            Stage::Starting | Stage::Leaving if self.setup.cleans_up && !self.one_in(5) => {
+                (Stage::WaitingToCleanUp, Event::WaitsToCleanUp(worker))
             }
-            Doing::Starting | Doing::Leaving | Doing::CleaningUp => {
+            Stage::Starting | Stage::Leaving | Stage::CleaningUp => {
                 return self.exit(worker, false);
             }
-            Doing::Waiting | Doing::WaitingToCleanUp => unreachable!("it waits for the run"),
-            Doing::Running(attempt) if !self.one_in(8) => {
-                (Doing::TearingDown(attempt), Event::AsksNext(worker))
+            Stage::Waiting | Stage::WaitingToCleanUp => unreachable!("it waits for the run"),
+            Stage::Running(attempt) if !self.one_in(8) => {
+                (Stage::TearingDown(attempt), Event::AsksNext(worker))
             }
-            Doing::Running(attempt) | Doing::TearingDown(attempt) => {
+            Stage::Running(attempt) | Stage::TearingDown(attempt) => {
                 let Some(mut ending) = (self.setup.ending)(&self.run.attempts[attempt.0]) else {
                     return self.exit(worker, true);
                 };
@@ -629,10 +629,10 @@ impl World<'_> {
                 {
                     self.send(Event::RankFailed(worker));
                 }
-                (Doing::Waiting, Event::Finished(worker, ending))
+                (Stage::Waiting, Event::Finished(worker, ending))
             }
         };
-        self.process(worker).doing = next;
+        self.process(worker).stage = next;
         self.send(event);
         if let Some(suite) = self.suite.take_if(|_| is_collecting) {
             self.send(Event::Collected(Box::new(suite)));
@@ -642,7 +642,7 @@ impl World<'_> {
     fn exit(&mut self, worker: WorkerId, killed: bool) {
         let process = self.processes.remove(&worker).unwrap();
         self.load.remove(&process.lease.unwrap_or_default());
-        if let Doing::Running(attempt) | Doing::TearingDown(attempt) = process.doing {
+        if let Stage::Running(attempt) | Stage::TearingDown(attempt) = process.stage {
             self.failures.insert(attempt, 1);
         }
         self.send(Event::Exited {

@@ -68,7 +68,7 @@ impl Retry {
 
     /// Whether other workers end to make room for the retry, since its result decides about other
     /// tests too.
-    pub fn is_prompt(&self) -> bool {
+    pub fn has_priority(&self) -> bool {
         self.reason.is_recheck() || self.reason == Reason::Without(Cause::BadDevice)
     }
 }

@@ -31,7 +31,7 @@ pub enum Decision {
 }
 
 pub struct Decider<'a> {
-    known: &'a mut Retries,
+    state: &'a mut Retries,
     plan: &'a Plan,
     shapes: &'a mut Shapes,
     decisions: Vec<Decision>,
@@ -40,37 +40,37 @@ pub struct Decider<'a> {
 impl<'a> Decider<'a> {
     /// Lets `action` call a decider, and returns all the decisions that follow, in order.
     pub fn run(
-        known: &'a mut Retries,
+        state: &'a mut Retries,
         plan: &'a Plan,
         shapes: &'a mut Shapes,
-        news: impl FnOnce(&mut Self),
+        action: impl FnOnce(&mut Self),
     ) -> Vec<Decision> {
         let mut decider = Self {
-            known,
+            state,
             plan,
             shapes,
             decisions: Vec::new(),
         };
-        news(&mut decider);
+        action(&mut decider);
         decider.advance_rechecks();
         decider.decisions
     }
 
     pub fn judge(&mut self, step: Step, attempt: Attempt) {
         let (test, id, is_failure) = (step.test, attempt.id, attempt.is_failure());
-        if !self.known.is_open(step) {
+        if !self.state.is_open(step) {
             return self.judge_ahead(step, attempt);
         }
         let is_asked_for = matches!(step.reason, Reason::Declared | Reason::Rerun);
-        self.known.tests[test].attempts += u8::from(!is_asked_for);
-        let was_shown = self.known.holds_failure(test);
+        self.state.tests[test].attempts += u8::from(!is_asked_for);
+        let was_shown = self.state.holds_failure(test);
         match step.reason {
             Reason::Declared => self.judge_declared(attempt),
             reason if reason.is_recheck() => self.continue_recheck(attempt),
             _ => self.judge_own(attempt),
         }
         self.advance_rechecks();
-        if is_failure && !was_shown && self.known.holds_failure(test) {
+        if is_failure && !was_shown && self.state.holds_failure(test) {
             self.decisions.push(Decision::Held(id));
         }
     }
@@ -79,7 +79,7 @@ impl<'a> Decider<'a> {
     /// devices.
     pub fn block(&mut self, test: TestId) {
         let is_wider = |it: &mut Recheck| it.failure.test == test && it.had_fewer_devices;
-        let wider = self.known.recheck.take_if(is_wider);
+        let wider = self.state.recheck.take_if(is_wider);
         match wider.and_then(|_| self.new_recheck(test, false)) {
             Some(recheck) if !recheck.is_pointless() => self.queue_recheck(recheck),
             _ => self.stand(test, Resolution::Blocked),
@@ -89,7 +89,7 @@ impl<'a> Decider<'a> {
     /// Handles a test that the remaining devices cannot hold. If it has failed before, that failure
     /// stands.
     pub fn give_up_on(&mut self, test: TestId) {
-        match self.known.holds_failure(test) {
+        match self.state.holds_failure(test) {
             true => self.stand_unchecked(test),
             false => self.fail_for_too_few_devices(test),
         }
@@ -97,8 +97,8 @@ impl<'a> Decider<'a> {
 
     /// Lets every failure stand that is still held, since the run is ending.
     pub fn abandon(&mut self) {
-        for test in Vec::from_iter(self.known.held.keys().copied()) {
-            if self.known.holds_failure(test) {
+        for test in Vec::from_iter(self.state.held.keys().copied()) {
+            if self.state.holds_failure(test) {
                 self.stand_unchecked(test);
             }
         }
@@ -107,8 +107,8 @@ impl<'a> Decider<'a> {
     /// Judges an attempt that is neither a declared retry nor part of a recheck.
     fn judge_own(&mut self, attempt: Attempt) {
         let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
-        let held = self.known.held.get(&test);
-        if self.known.doubted.remove(&test).is_some()
+        let held = self.state.held.get(&test);
+        if self.state.suspect_devices.remove(&test).is_some()
             && let Some(Held {
                 attempt: failure, ..
             }) = held
@@ -117,15 +117,15 @@ impl<'a> Decider<'a> {
             self.decisions.push(Decision::BadDevice(device, failure.id));
         }
         let (tried, reruns) = held.map_or((&[][..], 0), |it| (&it.tried, it.reruns));
-        let rules = (traits, self.known.mode);
+        let rules = (traits, self.state.mode);
         if let Some((cause, retry)) = remedies::find(&attempt, tried, rules, self.shapes) {
             self.apply_remedy(attempt, cause, retry);
         } else if attempt.ending.signs.crashed && reruns < traits.reruns {
             let retry = Retry::fresh(Reason::Rerun, attempt.shape);
-            self.known.hold(attempt).reruns += 1;
+            self.state.hold(attempt).reruns += 1;
             self.retry(test, retry);
         } else if attempt.is_failure() {
-            self.known.hold(attempt);
+            self.state.hold(attempt);
             self.retry_or_recheck(test);
         } else {
             let resolution = held.map_or(Resolution::Direct, |it| it.resolve(&attempt));
@@ -140,31 +140,31 @@ impl<'a> Decider<'a> {
     /// them.
     fn as_before(&mut self, pass: &Attempt) -> Option<Condition> {
         let (test, is_pass) = (pass.test, pass.ending.outcome == AttemptOutcome::Passed);
-        let failure = self.known.earlier_failures.remove(&test)?;
+        let failure = self.state.earlier_failures.remove(&test)?;
         let condition = Condition::of(test, failure.before, pass.shape, self.plan, self.shapes);
         // A test of a group has just had its group's earlier tests.
-        let is_due = is_pass && !condition.ahead.is_empty() && !self.known.is_grouped(test);
+        let is_due = is_pass && !condition.ahead.is_empty() && !self.state.is_grouped(test);
         is_due.then_some(condition)
     }
 
     fn retry_as_before(&mut self, pass: Attempt, Condition { shape, ahead }: Condition) {
-        let own = self.known.next_step(pass.test, Reason::AsBefore);
+        let own = self.state.next_step(pass.test, Reason::AsBefore);
         let steps = ahead
             .into_iter()
             .map(|it| Step::ahead(it, false))
             .chain([own]);
         let retry = Retry::fresh(Reason::AsBefore, shape);
         self.decisions.push(Decision::Queue(retry, steps.collect()));
-        self.known.hold(pass);
+        self.state.hold(pass);
     }
 
     fn apply_remedy(&mut self, attempt: Attempt, cause: Cause, retry: Retry) {
         let (test, id, is_failure) = (attempt.test, attempt.id, attempt.is_failure());
         self.escalate(test, cause);
         if let (Cause::BadDevice, Some(&first)) = (cause, attempt.devices.first()) {
-            self.known.doubted.insert(test, first);
+            self.state.suspect_devices.insert(test, first);
         }
-        let held = self.known.hold(attempt);
+        let held = self.state.hold(attempt);
         held.tried.push(cause);
         // A poisoned context fails the run, so no other cause may hide it.
         if is_failure && (held.set_aside.is_none() || cause == Cause::PoisonedContext) {
@@ -176,7 +176,7 @@ impl<'a> Decider<'a> {
     /// Judges a declared retry. A skip clears no failure: the test may only have skipped what
     /// failed.
     fn judge_declared(&mut self, attempt: Attempt) {
-        let held = &self.known.held[&attempt.test];
+        let held = &self.state.held[&attempt.test];
         match (attempt.ending.outcome, held.set_aside) {
             (AttemptOutcome::Passed, Some((cause @ Cause::PoisonedContext, failure))) => {
                 self.settle(&attempt, Resolution::SetAside(cause, failure))
@@ -190,25 +190,25 @@ impl<'a> Decider<'a> {
 
     /// Decides about a held failure that no known sign explains.
     fn retry_or_recheck(&mut self, test: TestId) {
-        let (traits, held) = (self.plan.traits(test), &self.known.held[&test]);
+        let (traits, held) = (self.plan.traits(test), &self.state.held[&test]);
         let (failure, is_remedied) = (&held.attempt, held.set_aside.is_some());
         if held.retries < traits.retries {
             let retry = Retry {
                 alone: held.tried.contains(&Cause::Neighbours),
                 ..Retry::fresh(Reason::Declared, failure.shape)
             };
-            self.known.hold(failure.clone()).retries += 1;
+            self.state.hold(failure.clone()).retries += 1;
             return self.retry(test, retry);
         }
         // The error of a shared teardown may be another test's, and would be lost with this attempt.
         let is_final = is_remedied || traits.may_fail || failure.ending.in_shared_teardown;
-        let earlier = self.known.earlier_failures.get(&test);
+        let earlier = self.state.earlier_failures.get(&test);
         let stood_before = earlier.is_some_and(|it| it.stood_as == Some(failure.ending.signature));
         let is_as_in_plain = failure.order.is_plain && !self.had_fewer_devices(test);
         if is_final || stood_before || is_as_in_plain {
             self.stand(test, Resolution::Direct);
-        } else if self.known.mode == RecheckMode::All {
-            self.known.waiting.push_back(test);
+        } else if self.state.mode == RecheckMode::All {
+            self.state.waiting.push_back(test);
         } else {
             self.stand_unchecked(test);
         }
@@ -216,16 +216,16 @@ impl<'a> Decider<'a> {
 
     /// Begins the next recheck if none is under way, or ends all if the run cannot be green.
     fn advance_rechecks(&mut self) {
-        if let Some(recheck) = self.known.recheck.take_if(|_| self.known.is_red) {
+        if let Some(recheck) = self.state.recheck.take_if(|_| self.state.is_red) {
             self.stand_unchecked(recheck.failure.test);
         }
-        while self.known.recheck.is_none()
-            && let Some(test) = self.known.waiting.pop_front()
+        while self.state.recheck.is_none()
+            && let Some(test) = self.state.waiting.pop_front()
         {
-            if !self.known.held.contains_key(&test) {
+            if !self.state.held.contains_key(&test) {
                 continue;
             }
-            match (!self.known.is_red)
+            match (!self.state.is_red)
                 .then(|| self.new_recheck(test, true))
                 .flatten()
             {
@@ -237,31 +237,31 @@ impl<'a> Decider<'a> {
     }
 
     fn new_recheck(&mut self, test: TestId, may_widen: bool) -> Option<Recheck> {
-        let failure = self.known.held.get(&test)?.attempt.clone();
-        let group = self.known.groups.get(&test).map_or(&[][..], |it| it);
+        let failure = self.state.held.get(&test)?.attempt.clone();
+        let group = self.state.groups.get(&test).map_or(&[][..], |it| it);
         let earlier = self.plan.earlier(test, group);
         Recheck::new(failure, earlier, may_widen, self.plan, self.shapes)
     }
 
     fn queue_recheck(&mut self, recheck: Recheck) {
         let (test, (retry, ahead)) = (recheck.failure.test, recheck.next());
-        if usize::from(self.known.tests[test].attempts) >= MAX_ATTEMPTS {
+        if usize::from(self.state.tests[test].attempts) >= MAX_ATTEMPTS {
             return self.stand_unchecked(test);
         }
         let (file, is_whole) = (self.plan.file(test), recheck.runs_whole_file());
         let step = |other| Step::ahead(other, is_whole && self.plan.file(other) == file);
-        let own = self.known.next_step(test, retry.reason);
+        let own = self.state.next_step(test, retry.reason);
         let steps = ahead.into_iter().map(step).chain([own]).collect();
         self.decisions.push(Decision::Queue(retry, steps));
-        self.known.recheck = Some(recheck);
+        self.state.recheck = Some(recheck);
     }
 
     fn continue_recheck(&mut self, attempt: Attempt) {
         let test = attempt.test;
-        let Some(mut recheck) = self.known.recheck.take() else {
+        let Some(mut recheck) = self.state.recheck.take() else {
             return;
         };
-        match recheck.see(&attempt) {
+        match recheck.record(&attempt) {
             Progress::Open => self.queue_recheck(recheck),
             Progress::Stands(resolution) => self.stand(test, resolution),
             Progress::SetAside => {
@@ -288,11 +288,11 @@ impl<'a> Decider<'a> {
             && self.plan.traits(test).retries == 0
             && !attempt.ending.signs.point_to_the_host()
             && !attempt.had_fewer_devices(self.plan, self.shapes);
-        match self.known.tests[test].status {
+        match self.state.tests[test].status {
             Status::Open if is_certain => self.settle(&attempt, Resolution::Direct),
             Status::Green if is_certain => {
-                self.known.is_red = true;
-                self.known.close(test, Status::Closed);
+                self.state.is_red = true;
+                self.state.close(test, Status::Closed);
                 let late = Decision::LateFailure(attempt.id, attempt.ending.failures);
                 self.decisions.push(late);
             }
@@ -300,11 +300,11 @@ impl<'a> Decider<'a> {
             Status::Open if step.reason == Reason::First => {
                 self.decisions.push(Decision::Held(attempt.id));
                 let cause = (Cause::SplitFile, attempt.id);
-                self.known.hold(attempt).set_aside = Some(cause);
+                self.state.hold(attempt).set_aside = Some(cause);
             }
             _ if step.is_judged() => {}
             _ => {
-                if let Some(recheck) = self.known.recheck.take_if(|it| it.lengthen(test)) {
+                if let Some(recheck) = self.state.recheck.take_if(|it| it.lengthen(test)) {
                     self.queue_recheck(recheck);
                 }
             }
@@ -314,7 +314,7 @@ impl<'a> Decider<'a> {
     /// Runs a file again as a group, since one of its tests has passed only after the earlier ones.
     fn run_whole_file(&mut self, reference: &Attempt) {
         let (test, plan) = (reference.test, self.plan);
-        let is_free = |other: &TestId| !self.known.is_grouped(*other);
+        let is_free = |other: &TestId| !self.state.is_grouped(*other);
         let tests = plan.tests_of_file(test).iter().copied().filter(is_free);
         let own = self.shapes.unpinned(reference.shape, plan.shape(test));
         let mut file = Condition::of(test, tests.clone(), own, plan, self.shapes);
@@ -324,14 +324,14 @@ impl<'a> Decider<'a> {
             file = Condition::of(test, tests, wider, plan, self.shapes);
         }
         let Condition { shape, ahead } = file;
-        self.known.add_group(&ahead);
+        self.state.add_group(&ahead);
         // The split explains no failure that came after the file's earlier tests.
         let is_unexplained = |it: &Held| it.attempt.is_failure() && it.attempt.order.has_its_file;
-        self.known.waiting.retain(|other| {
-            let held = self.known.held.get(other);
+        self.state.waiting.retain(|other| {
+            let held = self.state.held.get(other);
             ahead.binary_search(other).is_err() || held.is_some_and(is_unexplained)
         });
-        let step = |other: TestId| match self.known.held.get_mut(&other) {
+        let step = |other: TestId| match self.state.held.get_mut(&other) {
             Some(held) if is_unexplained(held) => Step::ahead(other, true),
             Some(held) => {
                 // This step takes the place of a remedy that is queued, so that remedy is still due.
@@ -340,10 +340,10 @@ impl<'a> Decider<'a> {
                     let cause = (Cause::SplitFile, held.attempt.id);
                     held.set_aside.get_or_insert(cause);
                 }
-                (self.known).next_step(other, Reason::Without(Cause::SplitFile))
+                (self.state).next_step(other, Reason::Without(Cause::SplitFile))
             }
-            None if self.known.tests[other].status == Status::Open => {
-                self.known.next_step(other, Reason::First)
+            None if self.state.tests[other].status == Status::Open => {
+                self.state.next_step(other, Reason::First)
             }
             None => Step::ahead(other, true),
         };
@@ -357,21 +357,21 @@ impl<'a> Decider<'a> {
     fn retry(&mut self, test: TestId, retry: Retry) {
         // In a run that is red already, repeating the group for each declared retry would gain
         // nothing.
-        let is_apart = retry.reason == Reason::Declared && self.known.is_red;
-        let group = self.known.groups.get(&test).filter(|_| !is_apart).cloned();
+        let is_apart = retry.reason == Reason::Declared && self.state.is_red;
+        let group = self.state.groups.get(&test).filter(|_| !is_apart).cloned();
         let group = group.as_deref().unwrap_or(std::slice::from_ref(&test));
         let mut steps = Vec::new();
         for &other in group {
-            let state = self.known.tests[other];
+            let status = self.state.tests[other].status;
             if other == test {
-                steps.push(self.known.next_step(test, retry.reason));
-            } else if other > test && state.status == Status::Open {
-                let reason = match self.known.held.contains_key(&other) {
+                steps.push(self.state.next_step(test, retry.reason));
+            } else if other > test && status == Status::Open {
+                let reason = match self.state.held.contains_key(&other) {
                     true => Reason::Without(Cause::SplitFile),
                     false => Reason::First,
                 };
-                steps.push(self.known.next_step(other, reason));
-            } else if state.status != Status::Closed
+                steps.push(self.state.next_step(other, reason));
+            } else if status != Status::Closed
                 && retry.reason != Reason::Without(Cause::PoisonedContext)
             {
                 let is_wider = retry.reason == Reason::Without(Cause::FewerDevices);
@@ -382,13 +382,13 @@ impl<'a> Decider<'a> {
     }
 
     fn had_fewer_devices(&mut self, test: TestId) -> bool {
-        self.known.held[&test]
+        self.state.held[&test]
             .attempt
             .had_fewer_devices(self.plan, self.shapes)
     }
 
     fn escalate(&mut self, test: TestId, cause: Cause) {
-        let escalation = &mut self.known.tests[test].escalation;
+        let escalation = &mut self.state.tests[test].escalation;
         *escalation = match cause {
             Cause::FewerDevices => escalation.with_every_device(),
             Cause::DeviceMemory => escalation.with_whole_devices(),
@@ -398,7 +398,7 @@ impl<'a> Decider<'a> {
 
     fn stand_unchecked(&mut self, test: TestId) {
         let resolution = Resolution::Unchecked {
-            is_split: !self.known.held[&test].attempt.order.has_its_file,
+            is_split: !self.state.held[&test].attempt.order.has_its_file,
             had_fewer_devices: self.had_fewer_devices(test),
         };
         self.stand(test, resolution);
@@ -406,7 +406,7 @@ impl<'a> Decider<'a> {
 
     /// Makes the attempt that a test has held its verdict.
     fn stand(&mut self, test: TestId, resolution: Resolution) {
-        if let Some(attempt) = self.known.held.get(&test).map(|it| it.attempt.clone()) {
+        if let Some(attempt) = self.state.held.get(&test).map(|it| it.attempt.clone()) {
             self.settle(&attempt, resolution);
         }
     }
@@ -415,9 +415,9 @@ impl<'a> Decider<'a> {
         let (test, traits) = (attempt.test, self.plan.traits(attempt.test));
         if attempt.ending.outcome == AttemptOutcome::Exited {
             // Plain pytest would run no later test, and all earlier ones.
-            self.known.is_cut_off = true;
-            for later in (test.0..self.known.tests.len()).map(TestId) {
-                self.known.close(later, Status::Closed);
+            self.state.is_cut_off = true;
+            for later in (test.0..self.state.tests.len()).map(TestId) {
+                self.state.close(later, Status::Closed);
             }
             return self.decisions.push(Decision::Exit(attempt.id));
         }
@@ -428,14 +428,14 @@ impl<'a> Decider<'a> {
         }
         let (is_green, own) = (attempt.is_green(), self.shapes.shape(self.plan.shape(test)));
         let is_poisoned = matches!(resolution, Resolution::SetAside(Cause::PoisonedContext, _));
-        self.known.is_red |= !traits.may_fail && (is_poisoned || !is_green);
+        self.state.is_red |= !traits.may_fail && (is_poisoned || !is_green);
         let verdict = Verdict {
             test,
             attempt: attempt.id,
             // A flaky test has shown nothing about the lease that it needs.
             escalation: match resolution {
                 Resolution::Flaky(_) => Escalation::Own,
-                _ => self.known.tests[test].escalation,
+                _ => self.state.tests[test].escalation,
             },
             resolution,
             saw_fewer_devices: own.is_elastic && (1..own.width()).contains(&attempt.devices.len()),
@@ -445,14 +445,14 @@ impl<'a> Decider<'a> {
         } else {
             Status::Closed
         };
-        self.known.close(test, status);
+        self.state.close(test, status);
         let failures = attempt.ending.failures * usize::from(!traits.may_fail);
         self.decisions.push(Decision::Verdict(verdict, failures));
     }
 
     fn fail_for_too_few_devices(&mut self, test: TestId) {
-        self.known.is_red |= !self.plan.traits(test).may_fail;
-        self.known.close(test, Status::Closed);
+        self.state.is_red |= !self.plan.traits(test).may_fail;
+        self.state.close(test, Status::Closed);
         self.decisions.push(Decision::TooFewDevices(test));
     }
 }

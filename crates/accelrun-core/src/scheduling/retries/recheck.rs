@@ -101,7 +101,7 @@ impl Recheck {
         is_short
     }
 
-    pub fn see(&mut self, attempt: &Attempt) -> Progress {
+    pub fn record(&mut self, attempt: &Attempt) -> Progress {
         let (is_reference, repeats) = (self.is_at_reference(), attempt.repeats(&self.failure));
         if self.passes_by_itself.is_none() {
             self.passes_by_itself = Some(attempt.is_green());

@@ -73,7 +73,7 @@ pub struct Retries {
     /// The failures that wait for their recheck.
     pub(super) waiting: VecDeque<TestId>,
     /// The first device of each hardware error whose retry is still to come.
-    pub(super) doubted: BTreeMap<TestId, usize>,
+    pub(super) suspect_devices: BTreeMap<TestId, usize>,
     /// Whether a failure stands, so that no recheck could make the run green.
     pub(super) is_red: bool,
     pub(super) is_cut_off: bool,
@@ -138,8 +138,8 @@ impl Retries {
     }
 
     /// The devices on which a hardware error has come, until that is checked.
-    pub fn doubted(&self) -> impl Iterator<Item = usize> {
-        self.doubted.values().copied()
+    pub fn suspect_devices(&self) -> impl Iterator<Item = usize> {
+        self.suspect_devices.values().copied()
     }
 
     /// Whether the test's next attempt is to decide about a failure.
@@ -200,7 +200,7 @@ impl Retries {
     /// Ends all that is pending for a test.
     pub(super) fn close(&mut self, test: TestId, status: Status) -> Option<Held> {
         self.tests[test].status = status;
-        self.doubted.remove(&test);
+        self.suspect_devices.remove(&test);
         self.recheck.take_if(|it| it.failure.test == test);
         self.held.remove(&test)
     }

@@ -85,11 +85,11 @@ fn slurm_array(env: &Env) -> Result<Option<Shard>, String> {
     if env.non_empty(SLURM_ID).is_none() {
         return Ok(None);
     }
-    let most = u32::MAX as usize;
+    let highest = u32::MAX as usize;
     let count = number(env, SLURM_COUNT, 1, MAX_SHARDS)?;
-    let min = number(env, SLURM_MIN, 0, most)?;
-    let max = number(env, SLURM_MAX, min, most)?;
-    let step = number(env, SLURM_STEP, 1, most)?;
+    let min = number(env, SLURM_MIN, 0, highest)?;
+    let max = number(env, SLURM_MAX, min, highest)?;
+    let step = number(env, SLURM_STEP, 1, highest)?;
     let id = number(env, SLURM_ID, min, max)?;
     // A task of a list such as 1,2,7 cannot learn its index in that list.
     if (max - min) / step + 1 != count || !(id - min).is_multiple_of(step) {
@@ -102,14 +102,14 @@ fn slurm_array(env: &Env) -> Result<Option<Shard>, String> {
     Ok(Some(Shard { index, count }))
 }
 
-fn number(env: &Env, name: &str, least: usize, most: usize) -> Result<usize, String> {
+fn number(env: &Env, name: &str, lowest: usize, highest: usize) -> Result<usize, String> {
     let text = env.non_empty(name);
     let text =
         text.ok_or_else(|| format!("{name} is not set; pass it to this job, or {BY_HAND}"))?;
     let number = text.trim().parse().ok();
     number
-        .filter(|number| (least..=most).contains(number))
-        .ok_or_else(|| format!("{name}={text:?} is not a whole number from {least} to {most}"))
+        .filter(|number| (lowest..=highest).contains(number))
+        .ok_or_else(|| format!("{name}={text:?} is not a whole number from {lowest} to {highest}"))
 }
 
 #[cfg(test)]

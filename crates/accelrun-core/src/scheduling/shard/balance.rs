@@ -27,12 +27,12 @@ pub fn heaviest_first(units: &[Unit]) -> Vec<usize> {
 /// Assigns each unit to the shard that has the least work so far.
 pub fn by_time<'a>(units: impl Iterator<Item = &'a Unit<'a>>, count: usize) -> Vec<usize> {
     let mut loads: BinaryHeap<_> = (0..count).map(|shard| Reverse((0u64, shard))).collect();
-    let place = |unit: &Unit| {
+    let assign = |unit: &Unit| {
         let mut lightest = loads.peek_mut().expect("at least one shard");
         lightest.0.0 = lightest.0.0.saturating_add(unit.weight);
         lightest.0.1
     };
-    units.map(place).collect()
+    units.map(assign).collect()
 }
 
 /// Assigns each unit to the shard that its name hashes to, or to the next with room. So the shards
@@ -43,7 +43,7 @@ pub fn by_name<'a>(
     room: u64,
 ) -> Vec<usize> {
     let mut loads = vec![0; count];
-    let place = |unit: &Unit| {
+    let assign = |unit: &Unit| {
         let home = (xxh3_64(unit.name.as_bytes()) % count as u64) as usize;
         let round = || (home..count).chain(0..home);
         let shard = round()
@@ -53,5 +53,5 @@ pub fn by_name<'a>(
         loads[shard] += unit.weight;
         shard
     };
-    units.map(place).collect()
+    units.map(assign).collect()
 }

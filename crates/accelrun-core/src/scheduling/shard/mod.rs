@@ -134,14 +134,14 @@ pub fn take(items: &[Item], fixtures: &[Fixture], shard: Shard) -> (Vec<usize>, 
     let shards = split(items, fixtures, shard.count);
     let digest = |seed: &dyn Fn(usize) -> u64| {
         let each = items.iter().enumerate();
-        let each = each.map(|(place, item)| xxh3_64_with_seed(item.id.as_bytes(), seed(place)));
+        let each = each.map(|(index, item)| xxh3_64_with_seed(item.id.as_bytes(), seed(index)));
         format!("{:016x}", each.fold(0, u64::wrapping_add))
     };
     let part = Part {
         shard,
         suite: digest(&|_| 0),
-        split: digest(&|place| shards[place] as u64 + 1),
+        split: digest(&|index| shards[index] as u64 + 1),
     };
-    let own = (0..items.len()).filter(|&place| shards[place] + 1 == shard.index);
+    let own = (0..items.len()).filter(|&index| shards[index] + 1 == shard.index);
     (own.collect(), part)
 }

@@ -14,7 +14,7 @@ pub(super) use self::check::check;
 pub use self::timing::{Cron, Minutes};
 use crate::known_keys::only_known_keys;
 use crate::model::need::one_or_many;
-use crate::variant::{Name, Setting};
+use crate::variant::{VariableName, VariableValue};
 
 /// The frameworks that `accelrun doctor` can compute with.
 pub const CHECKED_FRAMEWORKS: [&str; 4] = ["torch", "jax", "cupy", "torch_xla"];
@@ -64,7 +64,7 @@ impl Upstream {
 #[serde(remote = "Self")]
 pub struct Image {
     /// The images to try, in order. The first that exists is used.
-    candidates: Vec<Spanned<Short<Tagged>>>,
+    candidates: Vec<Spanned<StringOr<TaggedImage>>>,
     /// A Dockerfile that the generated workflow builds on top of the pinned candidate.
     pub dockerfile: Option<Text>,
 }
@@ -72,7 +72,7 @@ pub struct Image {
 /// A candidate image, with the tag under which the image built on it is pushed.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(remote = "Self")]
-struct Tagged {
+struct TaggedImage {
     /// The image, such as `registry.example/team/name:tag`.
     image: String,
     /// The name under which the image that is built on this candidate is pushed.
@@ -83,8 +83,8 @@ impl Image {
     /// Each candidate's image and tag, in order.
     pub fn candidates(&self) -> impl Iterator<Item = (&str, Option<&str>)> {
         self.candidates.iter().map(|entry| match entry.get_ref() {
-            Short::Text(image) => (image.as_str(), None),
-            Short::Full(full) => (full.image.as_str(), full.tag.as_deref()),
+            StringOr::Text(image) => (image.as_str(), None),
+            StringOr::Full(full) => (full.image.as_str(), full.tag.as_deref()),
         })
     }
 }
@@ -188,11 +188,11 @@ pub struct Ci {
     pub schedule: Vec<Cron>,
 }
 
-only_known_keys!(Upstream, Image, Tagged, Build, Lane, Ci);
+only_known_keys!(Upstream, Image, TaggedImage, Build, Lane, Ci);
 
 /// Environment variables, by name.
 #[derive(Debug, Clone, Default, Deserialize)]
-pub struct Variables(BTreeMap<Name, Setting>);
+pub struct Variables(BTreeMap<VariableName, VariableValue>);
 
 impl Variables {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -203,16 +203,16 @@ impl Variables {
 
 /// A runner's labels. One may be written without a list.
 #[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "Short<Vec<String>>")]
+#[serde(try_from = "StringOr<Vec<String>>")]
 pub struct Labels(pub Vec<String>);
 
-impl TryFrom<Short<Vec<String>>> for Labels {
+impl TryFrom<StringOr<Vec<String>>> for Labels {
     type Error = &'static str;
 
-    fn try_from(written: Short<Vec<String>>) -> Result<Self, Self::Error> {
+    fn try_from(written: StringOr<Vec<String>>) -> Result<Self, Self::Error> {
         let labels = match written {
-            Short::Text(label) => vec![label],
-            Short::Full(labels) => labels,
+            StringOr::Text(label) => vec![label],
+            StringOr::Full(labels) => labels,
         };
         if labels.is_empty() || labels.iter().any(|label| label.trim().is_empty()) {
             return Err("runs-on needs at least one label, and none may be empty");
@@ -224,32 +224,32 @@ impl TryFrom<Short<Vec<String>>> for Labels {
 /// A value, or one string that stands for it. serde's `untagged` is not used, since its errors do
 /// not name a wrong key.
 #[derive(Debug, Clone)]
-enum Short<T> {
+enum StringOr<T> {
     Text(String),
     Full(T),
 }
 
-impl<'de, T: Deserialize<'de>> Deserialize<'de> for Short<T> {
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for StringOr<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Either<T>(std::marker::PhantomData<T>);
 
         impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Either<T> {
-            type Value = Short<T>;
+            type Value = StringOr<T>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 f.write_str("text in quotes")
             }
 
-            fn visit_str<E>(self, text: &str) -> Result<Short<T>, E> {
-                Ok(Short::Text(text.to_owned()))
+            fn visit_str<E>(self, text: &str) -> Result<StringOr<T>, E> {
+                Ok(StringOr::Text(text.to_owned()))
             }
 
-            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<Short<T>, A::Error> {
-                T::deserialize(MapAccessDeserializer::new(map)).map(Short::Full)
+            fn visit_map<A: de::MapAccess<'de>>(self, map: A) -> Result<StringOr<T>, A::Error> {
+                T::deserialize(MapAccessDeserializer::new(map)).map(StringOr::Full)
             }
 
-            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<Short<T>, A::Error> {
-                T::deserialize(SeqAccessDeserializer::new(list)).map(Short::Full)
+            fn visit_seq<A: de::SeqAccess<'de>>(self, list: A) -> Result<StringOr<T>, A::Error> {
+                T::deserialize(SeqAccessDeserializer::new(list)).map(StringOr::Full)
             }
         }
 

@@ -68,10 +68,10 @@ impl TryFrom<String> for Cron {
                 "schedule {text:?} does not have cron's five fields, such as \"17 3 * * *\""
             ));
         }
-        for (word, field @ (title, least, most, _)) in words.iter().zip(FIELDS) {
+        for (word, field @ (title, min, max, _)) in words.iter().zip(FIELDS) {
             if !word.split(',').all(|item| is_item(item, field)) {
                 return Err(format!(
-                    "schedule {text:?}: {word:?} is no {title}, which goes from {least} to {most}"
+                    "schedule {text:?}: {word:?} is no {title}, which goes from {min} to {max}"
                 ));
             }
         }
@@ -80,12 +80,12 @@ impl TryFrom<String> for Cron {
 }
 
 /// Whether `item` is `*`, a value or a range, with an optional `/STEP`.
-fn is_item(item: &str, (_, least, most, names): Field) -> bool {
+fn is_item(item: &str, (_, min, max, names): Field) -> bool {
     let value = |word: &str| {
         let mut names = names.split_whitespace();
         let named = names.position(|name| name.eq_ignore_ascii_case(word));
-        let number = named.map(|place| least + place).or(word.parse().ok());
-        number.filter(|number| (least..=most).contains(number))
+        let number = named.map(|index| min + index).or(word.parse().ok());
+        number.filter(|number| (min..=max).contains(number))
     };
     let (range, step) = item.split_once('/').unwrap_or((item, "1"));
     let (from, to) = range.split_once('-').unwrap_or((range, range));
