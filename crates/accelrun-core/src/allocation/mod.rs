@@ -1,6 +1,7 @@
 //! From a need to devices: the kind of lease that meets it, which devices it gets, and in what turn.
 
 pub mod allocator;
+mod capacity;
 pub mod compilers;
 pub mod fit;
 pub mod frameworks;
@@ -8,3 +9,4 @@ pub mod own_use;
 pub mod policy;
 pub mod queue;
 pub mod shape;
+mod unmet;

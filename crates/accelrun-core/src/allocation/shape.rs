@@ -5,6 +5,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::capacity::{RESERVED_MIB, usable_mib};
+use super::capacity::{room, standing_use};
+pub use super::unmet::Unmet;
+use super::unmet::{gate, too_small, unmet, why_no_group};
 use crate::allocation::allocator::{Ask, Candidate, Claim, First};
 use crate::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use crate::model::gang::Gang;
@@ -16,9 +20,6 @@ use crate::text::count;
 pub const DEFAULT_SHARE_MIB: u64 = 2048;
 /// How many default shares a device of unknown size takes.
 const SHARES_WHERE_UNKNOWN: u64 = 4;
-
-/// The key in [`Device::details`] for the memory that the driver keeps for itself.
-pub const RESERVED_MIB: &str = "reserved_mib";
 
 /// How much of each device a lease has. The variants are ordered so that the larger of two serves
 /// both.
@@ -64,21 +65,6 @@ pub struct Shape {
     pub hosts: usize,
     /// Whether the lease takes fewer devices where other jobs or programs leave no room on some.
     pub is_elastic: bool,
-}
-
-/// Why the pool can never meet a need. It names the need and the supply.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("needs {need}, but {supply}")]
-pub struct Unmet {
-    pub need: String,
-    pub supply: String,
-}
-
-fn unmet<T>(need: impl fmt::Display, supply: impl fmt::Display) -> Result<T, Unmet> {
-    Err(Unmet {
-        need: need.to_string(),
-        supply: supply.to_string(),
-    })
 }
 
 impl Shape {
@@ -206,27 +192,8 @@ impl Shape {
         if shape.ask(pool).is_possible() {
             Ok(shape)
         } else {
-            unmet(wanted, shape.why_no_group(pool))
+            unmet(wanted, why_no_group(&shape.links, pool))
         }
-    }
-
-    fn why_no_group(&self, pool: &Pool) -> String {
-        let rule = match &pool.grouping {
-            Grouping::Aligned(sizes) => {
-                format!("takes devices only in aligned blocks of {sizes:?}")
-            }
-            Grouping::Consecutive => "takes only consecutive devices".to_owned(),
-            Grouping::Any if self.links.is_empty() => {
-                "shows a process one slice at most".to_owned()
-            }
-            Grouping::Any => {
-                return format!("no such group is joined by {}", self.links.join(" and "));
-            }
-        };
-        format!(
-            "{} {rule}, and the pool's {pool} form no such group",
-            pool.vendor
-        )
     }
 
     /// Gives equal leases equal shapes, so that their tests share workers.
@@ -420,76 +387,4 @@ impl fmt::Display for Shape {
             }
         }
     }
-}
-
-/// The memory that processes can have, where that is known.
-pub fn usable_mib(device: &Device) -> Option<u64> {
-    let reserved = device.details.get(RESERVED_MIB);
-    let reserved = reserved.and_then(|mib| mib.parse().ok()).unwrap_or(0);
-    Some(device.memory_mib?.saturating_sub(reserved))
-}
-
-/// How much of a device can be booked, where that is known.
-fn room(pool: &Pool, device: &Device) -> Option<u64> {
-    let room = pool.room_mib(device)?;
-    Some(usable_mib(device).map_or(room, |usable| usable.min(room)))
-}
-
-/// Says that no device is large enough. A card is sold under a round size that is a little more
-/// than it has, so a request near that size gets a hint.
-fn too_small(wanted: Mib, largest: Mib, pool: &Pool) -> String {
-    let supply = format!("the largest device has {largest}");
-    let is_near = wanted.0 <= largest.0 + largest.0 / 8;
-    match is_near && pool.allotted_mib.is_empty() {
-        true => format!("{supply}; to have all of a device, ask for devices and leave memory out"),
-        false => supply,
-    }
-}
-
-/// The memory that a desktop may hold: a tenth of the device, from 1 to 4 GiB, and at most a
-/// quarter of a small one. Where a device admits one process, any context at all is in the way.
-fn standing_use(device: &Device, capacity: u64) -> u64 {
-    if device.exclusive {
-        64
-    } else {
-        (capacity / 10).clamp(1024, 4096).min(capacity / 4)
-    }
-}
-
-/// The devices that meet the need's vendor, architecture and capabilities.
-fn gate(need: &Need, pool: &Pool) -> Result<Vec<usize>, Unmet> {
-    let mut left: Vec<usize> = (0..pool.devices.len()).collect();
-    if let Some(vendor) = need.vendor
-        && (vendor != pool.vendor || left.is_empty())
-    {
-        return unmet(format!("vendor {vendor}"), format!("the pool has {pool}"));
-    }
-    if let Some(arch) = &need.arch {
-        left.retain(|&index| arch.accepts(pool.devices[index].arch.as_deref()));
-        if left.is_empty() {
-            let mut found: Vec<_> = pool
-                .devices
-                .iter()
-                .filter_map(|d| d.arch.as_deref())
-                .collect();
-            found.sort_unstable();
-            found.dedup();
-            let found = if found.is_empty() {
-                "unknown".to_owned()
-            } else {
-                found.join(", ")
-            };
-            return unmet(
-                format!("arch {arch}"),
-                format!("the pool has {pool} (arch {found})"),
-            );
-        }
-    }
-    for capability in &need.needs {
-        left.retain(|&index| pool.devices[index].capabilities.contains(capability.name()));
-        if left.is_empty() {
-            return unmet(capability.name(), format!("the pool has {pool} without it"));
-        }
-    }
-    Ok(left)
 }

@@ -8,3 +8,4 @@ pub mod gate;
 pub mod need;
 pub mod size;
 pub mod timeout;
+pub(crate) mod variable;

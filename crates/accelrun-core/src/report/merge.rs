@@ -60,6 +60,7 @@ impl Merger {
         let Self { runs, results, .. } = self;
         let pool = all_devices(&runs)?;
         problems.extend(siblings::problems(&runs));
+        // For each run: how many tests its report holds, and whether any result is a failure.
         let mut tallies = vec![(0, false); runs.len()];
         for result in &results {
             tallies[result.run].0 += usize::from(!result.collector);
@@ -93,21 +94,11 @@ impl Merger {
                     .any(|one| may_skip(one, &runs[one.run], skips))
             })
             .collect();
+        let failed = tests.iter().filter(|it| it.outcome.is_failure());
+        let unfinished = tests.iter().filter(|it| it.outcome == Outcome::Unfinished);
         for (n, what) in [
-            (
-                tests
-                    .iter()
-                    .filter(|test| test.outcome.is_failure())
-                    .count(),
-                "failed",
-            ),
-            (
-                tests
-                    .iter()
-                    .filter(|test| test.outcome == Outcome::Unfinished)
-                    .count(),
-                "had no verdict",
-            ),
+            (failed.count(), "failed"),
+            (unfinished.count(), "had no verdict"),
             (
                 never_ran.len(),
                 "ran in no lane; add a lane that can, or an entry in allow-skips",

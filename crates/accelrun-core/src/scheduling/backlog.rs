@@ -18,10 +18,13 @@ use super::limits::Limits;
 use super::plan::{self, Plan, Test};
 use super::queues::Queues;
 use super::retries::{Attempt, Decider, Decision, Reason, Retries, Retry};
-use super::shapes::{ShapeId, Shapes};
+use super::shapes::Shapes;
+use super::situation::{Demand, Situation};
+use super::smaller_leases;
 use super::trail::Order;
 use super::units::{Step, Unit};
 use super::worker::{Running, Worker};
+use super::workers::Workers;
 use crate::model::device::Pool;
 use crate::model::need::Count;
 
@@ -75,6 +78,25 @@ impl Backlog {
 
     pub fn failure_limit(&self) -> &FailureLimit {
         &self.failure_limit
+    }
+
+    pub fn situation<'a>(
+        &'a self,
+        now: f64,
+        demand: Demand,
+        limits: &'a Limits,
+        workers: &'a Workers,
+    ) -> Situation<'a> {
+        Situation {
+            now,
+            demand,
+            limits,
+            shapes: &self.shapes,
+            plan: &self.plan,
+            costs: &self.costs,
+            queues: &self.queues,
+            workers,
+        }
     }
 
     /// Opens the queue for workers that start before the suite is known, with the shape of unmarked
@@ -161,7 +183,11 @@ impl Backlog {
             true => queue.take_urgent(&self.plan),
             false => queue.take(worker.id(), &self.plan),
         };
-        steps.map(|steps| worker.commit(steps)).is_some()
+        let Some(steps) = steps else {
+            return false;
+        };
+        worker.commit(steps);
+        true
     }
 
     /// The first of a worker's steps, once those that no longer matter are dropped.
@@ -329,9 +355,18 @@ impl Backlog {
             let is_retry = (unit.steps().iter()).all(|step| step.reason != Reason::First);
             // A retry on one device again would show nothing new.
             let min = min_devices.max(1 + usize::from(is_retry));
-            let lesser = self.lesser(kind.shape, unit.steps(), &busy, min);
-            has_changed |= is_retry || lesser.is_some();
-            match lesser {
+            let is_escalated = |step| self.retries.is_escalated(step);
+            let smaller = smaller_leases::beside_outsiders(
+                kind.shape,
+                unit.steps(),
+                is_escalated,
+                &busy,
+                min,
+                &self.plan,
+                &mut self.shapes,
+            );
+            has_changed |= is_retry || smaller.is_some();
+            match smaller {
                 Some(shape) => self
                     .queues
                     .push(QueueKind { shape, ..kind }, unit, &self.plan),
@@ -343,32 +378,9 @@ impl Backlog {
                 }
             }
         }
-        out.extend(has_changed.then_some(Command::Shortfall(busy)));
-    }
-
-    /// A lease without the `busy` devices, or with less of them, that still gives each step all that
-    /// its test has asked for. A recheck under another lease would show nothing.
-    fn lesser(
-        &mut self,
-        shape: ShapeId,
-        steps: &[Step],
-        busy: &[usize],
-        min: usize,
-    ) -> Option<ShapeId> {
-        let (shapes, plan) = (&mut self.shapes, &self.plan);
-        let (ours, asked): (Vec<Step>, Vec<Step>) =
-            (steps.iter()).partition(|&&step| self.retries.is_escalated(step));
-        if ours.is_empty() || ours.iter().any(|step| step.reason.is_recheck()) {
-            return None;
+        if has_changed {
+            out.push_back(Command::Shortfall(busy));
         }
-        let narrowed = shapes.narrowed(shape, busy);
-        let narrowed = narrowed.filter(|&it| it != shape && !asked.is_empty());
-        let choices = shapes.without_busy(shape, busy, min).into_iter();
-        choices.chain(narrowed).find(|&lesser| {
-            let serves =
-                |step: &Step| shapes.also_serving(lesser, plan.shape(step.test)) == Some(lesser);
-            asked.iter().all(serves)
-        })
     }
 
     pub fn withdraw(&mut self, device: usize, evidence: Evidence, out: Out) {
@@ -397,16 +409,11 @@ impl Backlog {
     fn refit_unit(&mut self, unit: Unit, kind: QueueKind, out: Out) {
         let (mut steps, mut shape) = (Vec::new(), self.shapes.narrowed(kind.shape, &[]));
         for &step in unit.steps() {
-            let (own, traits) = (self.plan.shape(step.test), self.plan.traits(step.test));
-            let smallest = match traits.guessed || traits.is_elastic {
-                _ if step.reason.is_recheck() => None,
-                true => self.shapes.narrowed(own, &[]),
-                false => self.shapes.without(own, &[]),
-            };
-            let with = |smallest| {
+            let smallest = smaller_leases::after_withdrawal(step, &self.plan, &mut self.shapes);
+            let with = |own| {
                 shape
-                    .and_then(|it| self.shapes.merged(it, smallest))
-                    .unwrap_or(smallest)
+                    .and_then(|it| self.shapes.merged(it, own))
+                    .unwrap_or(own)
             };
             match smallest.map(with) {
                 Some(both) => {

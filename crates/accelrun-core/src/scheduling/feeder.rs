@@ -9,7 +9,7 @@ use super::backlog::Backlog;
 use super::event::Command;
 use super::ids::WorkerId;
 use super::limits::Limits;
-use super::outlook::{Outlook, Present};
+use super::outlook::Outlook;
 use super::phase::Phase;
 use super::queues::WorkQueue;
 use super::retries::Reason;
@@ -20,7 +20,7 @@ use super::units::Step;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 
-/// The parts of the scheduler that decide a worker's next test.
+/// The parts of the scheduler that decide what a worker does next.
 pub struct Feeder<'a> {
     pub now: f64,
     pub phase: Phase,
@@ -142,20 +142,18 @@ impl Feeder<'_> {
         let worker = &self.workers[id];
         let queue = &self.backlog.queues()[worker.queue()];
         if queue.next_for(id).is_none() && !self.backlog.failure_limit().is_waiting() {
-            let present = Present {
-                now: self.now,
-                start_seconds: self.starts.seconds(),
-                plan: self.backlog.plan(),
-                costs: self.backlog.costs(),
-                workers: self.workers,
-            };
-            let outlook = || Outlook::of((worker.queue(), queue), Some(id), present);
+            let demand = self.phase.demand(self.backlog.failure_limit());
+            let run = self
+                .backlog
+                .situation(self.now, demand, self.limits, self.workers);
+            let outlook = || Outlook::of(worker.queue(), Some(id), self.starts.seconds(), &run);
             let take = match queue.has_fixtures() {
                 true => sharing::by_cost(queue, &outlook()),
                 false => sharing::in_order(queue),
             };
-            take.into_iter()
-                .for_each(|take| self.backlog.lend(worker, take));
+            if let Some(take) = take {
+                self.backlog.lend(worker, take);
+            }
         }
         self.backlog.commit(&mut self.workers[id])
     }

@@ -6,7 +6,8 @@ use super::ids::QueueId;
 use super::limits::Limits;
 use super::situation::Situation;
 use super::worker::Worker;
-use crate::allocation::allocator::{Ask, Fewer, Load};
+use crate::allocation::allocator::{Ask, Claim, Fewer, Load};
+use crate::model::device::Pool;
 
 /// The request for one more worker, or `None` while the run's own workers leave no room. `avoided`
 /// devices are used only if the lease cannot do without them. A collector that is `adopted` keeps
@@ -90,6 +91,24 @@ fn min_devices(run: &Situation) -> Option<usize> {
     let is_elastic =
         |it: &&Worker| (run.shapes.shape(run.queues[it.queue()].kind().shape)).is_elastic;
     leased.filter(is_elastic).map(|it| it.devices().len()).max()
+}
+
+/// The pool indices of a new worker's devices, in the order in which it numbers them. A worker
+/// without a `lease` sees the whole pool.
+pub fn device_order(ask: &Ask, lease: Option<&[Claim]>, slot: usize, pool: &Pool) -> Vec<usize> {
+    let index = |claim: &Claim| pool.index_of(&claim.device);
+    let devices: Vec<usize> = match lease {
+        Some(claims) => claims.iter().filter_map(index).collect(),
+        None => (0..pool.devices.len()).collect(),
+    };
+    // Where the ledger has not chosen a first device, the holders of the same ones take turns.
+    let first = if ask.first.is_none() && lease.is_some() {
+        let sorted = pool.arrange(devices.clone(), None);
+        sorted.get(slot % devices.len().max(1)).copied()
+    } else {
+        devices.first().copied()
+    };
+    pool.arrange(devices, first)
 }
 
 /// How many workers with this lease could run at once on an empty pool.

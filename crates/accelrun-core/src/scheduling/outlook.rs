@@ -6,8 +6,8 @@ use super::fixtures::Costs;
 use super::ids::{FixtureId, QueueId, WorkerId};
 use super::plan::Plan;
 use super::queues::WorkQueue;
+use super::situation::Situation;
 use super::worker::{Worker, WorkerState};
-use super::workers::Workers;
 
 /// The state of one worker after the tests that it has committed to.
 #[derive(Debug, Default)]
@@ -15,17 +15,6 @@ pub struct Forecast {
     /// The seconds from now until the worker is free.
     pub free_in: f64,
     pub fixtures: BTreeSet<FixtureId>,
-}
-
-/// What an [`Outlook`] is made from.
-#[derive(Clone, Copy)]
-pub struct Present<'a> {
-    pub now: f64,
-    /// How long a worker takes to start.
-    pub start_seconds: f64,
-    pub plan: &'a Plan,
-    pub costs: &'a Costs,
-    pub workers: &'a Workers,
 }
 
 /// A forecast for one queue, by which a worker chooses its next tests.
@@ -43,31 +32,35 @@ pub struct Outlook<'a> {
 impl<'a> Outlook<'a> {
     /// Makes the forecast for `taker`, or else for a worker that would be started now.
     pub fn of(
-        (id, queue): (QueueId, &WorkQueue),
+        id: QueueId,
         taker: Option<WorkerId>,
-        it: Present<'a>,
+        start_seconds: f64,
+        run: &Situation<'a>,
     ) -> Self {
         let mut outlook = Self {
-            plan: it.plan,
-            costs: it.costs,
+            plan: run.plan,
+            costs: run.costs,
             under_way: BTreeMap::new(),
             taker: Forecast {
-                free_in: it.start_seconds,
+                free_in: start_seconds,
                 ..Forecast::default()
             },
             others: BTreeMap::new(),
         };
-        for worker in it.workers.iter() {
+        for worker in run.workers.iter() {
             if let Some(&fixture) = worker.fixtures().pending().first() {
                 let so_far = outlook.under_way.entry(fixture).or_default();
-                *so_far = worker.untimed_seconds(it.now).max(*so_far);
+                *so_far = worker.untimed_seconds(run.now).max(*so_far);
             }
         }
-        for worker in it.workers.serving(id) {
-            let mut forecast = outlook.forecast(worker, queue.pace_of(worker.id()), it);
+        for worker in run.workers.serving(id) {
+            let pace = run.queues[id].pace_of(worker.id());
+            let mut forecast = outlook.forecast(worker, pace, start_seconds, run.now);
             if Some(worker.id()) == taker {
                 // A running worker asks for work as its test ends, so it is free at once.
-                forecast.free_in *= f64::from(*worker.state() == WorkerState::Starting);
+                if *worker.state() != WorkerState::Starting {
+                    forecast.free_in = 0.0;
+                }
                 outlook.taker = forecast;
             } else {
                 outlook.others.insert(worker.id(), forecast);
@@ -99,12 +92,12 @@ impl<'a> Outlook<'a> {
         !has(&self.taker) && self.others.values().any(has)
     }
 
-    fn forecast(&self, worker: &Worker, pace: f64, present: Present) -> Forecast {
+    fn forecast(&self, worker: &Worker, pace: f64, start_seconds: f64, now: f64) -> Forecast {
         let (plan, pending) = (self.plan, worker.fixtures().pending());
         let mut free_in = match worker.state() {
-            WorkerState::Starting => worker.started() + present.start_seconds - present.now,
+            WorkerState::Starting => worker.started() + start_seconds - now,
             WorkerState::Running(running) => {
-                let so_far = worker.untimed_seconds(present.now);
+                let so_far = worker.untimed_seconds(now);
                 let setups: f64 = pending.iter().map(|&it| self.cost(it)).sum();
                 let left = setups + pace * plan.seconds(running.test()) - so_far;
                 // A test that is overdue may take as long again.

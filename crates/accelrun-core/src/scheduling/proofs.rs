@@ -50,7 +50,11 @@ impl Proofs {
         let awaited = name
             .filter(|it| self.awaits(it))
             .and_then(|it| self.0.get_mut(it));
-        awaited.map(|proof| proof.held.push(pass)).is_some()
+        let Some(proof) = awaited else {
+            return false;
+        };
+        proof.held.push(pass);
+        true
     }
 
     /// Records what a worker's output showed, and returns the passes that can now be reported.

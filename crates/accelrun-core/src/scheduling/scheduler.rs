@@ -1,20 +1,20 @@
 //! The scheduler: it passes each event to the components that it concerns, and gathers commands.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::rc::Rc;
 
 use super::aborts::AbortMeans;
-use super::attempt_end::{AttemptEnd, AttemptOutcome};
+use super::attempt_end::AttemptEnd;
 use super::backlog::Backlog;
 use super::event::{Collected, Command, EarlyStart, Event, Start};
 use super::failed_starts::FailedStarts;
 use super::feeder::Feeder;
-use super::ids::{COLLECTOR, FixtureId, QueueId, TestId, WorkerId};
+use super::follow_up;
+use super::ids::{COLLECTOR, QueueId, TestId, WorkerId};
+use super::leases;
 use super::limits::Limits;
 use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
-use super::retries::Reason;
-use super::situation::{Demand, Situation};
+use super::situation::Demand;
 use super::starts::Starts;
 use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
@@ -62,10 +62,11 @@ impl Scheduler {
     /// Handles an event. `now` is in seconds since the run began.
     pub fn handle(&mut self, now: f64, event: Event) {
         (self.now, self.reviewed) = (now, false);
+        let is_stale = event
+            .worker()
+            .is_some_and(|id| self.workers.get(id).is_none());
         match event {
-            _ if event
-                .worker()
-                .is_some_and(|id| self.workers.get(id).is_none()) => {}
+            _ if is_stale => {}
             Event::ExpectUnmarked(early) => self.expect_unmarked(early),
             Event::Collected(suite) => self.queue_suite(*suite),
             Event::LeaseGranted { queue, claims } => self.granted(queue, claims),
@@ -100,7 +101,7 @@ impl Scheduler {
             Event::RankFailed(id) => self.workers[id].note_failed_rank(now),
             Event::InputSent(id) => self.workers[id].expect_start(now),
             Event::Asking(id) => self.workers[id].expect_answers(now),
-            Event::Finished(id, ending) => self.finished(id, ending),
+            Event::Finished(id, ending) => follow_up::attempt(&mut self.feeder(), id, ending),
             Event::Aborted(id) => {
                 self.workers[id].stop(now);
                 self.interrupt();
@@ -277,18 +278,11 @@ impl Scheduler {
         if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
             self.start_collector();
         }
-        let suspect_devices = self.suspect_devices();
-        let request = self.starts.next(&Situation {
-            now: self.now,
-            demand,
-            limits: &self.limits,
-            shapes: self.backlog.shapes(),
-            plan: self.backlog.plan(),
-            costs: self.backlog.costs(),
-            queues: self.backlog.queues(),
-            workers: &self.workers,
-            suspect_devices: &suspect_devices,
-        });
+        let suspects = self.suspect_devices();
+        let run = self
+            .backlog
+            .situation(self.now, demand, &self.limits, &self.workers);
+        let request = self.starts.next(&run, &suspects);
         self.commands.extend(request);
         if self.commands.is_empty() && !self.is_collecting() {
             let has_no_test = |w: &Worker| {
@@ -395,22 +389,11 @@ impl Scheduler {
         if self.phase == (Phase::Running { names_files: true }) && is_complete {
             self.backlog.close(queue);
         }
-        let pool = self.backlog.shapes().pool();
-        let index = |claim: &Claim| pool.index_of(&claim.device);
-        let devices: Vec<usize> = match &lease {
-            Some(claims) => claims.iter().filter_map(index).collect(),
-            None => (0..pool.devices.len()).collect(),
-        };
-        let slot = self.workers.free_slot();
-        // Where the ledger has not chosen a first device, the holders of the same ones take turns.
-        let first = match (&self.backlog.shapes().ask(kind.shape).first, &lease) {
-            (None, Some(_)) => pool
-                .arrange(devices.clone(), None)
-                .get(slot % devices.len().max(1))
-                .copied(),
-            _ => devices.first().copied(),
-        };
-        let devices = pool.arrange(devices, first);
+        let (ask, pool) = (
+            self.backlog.shapes().ask(kind.shape),
+            self.backlog.shapes().pool(),
+        );
+        let devices = leases::device_order(ask, lease.as_deref(), self.workers.free_slot(), pool);
         let (peers, leased) = (
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),
@@ -430,62 +413,6 @@ impl Scheduler {
             files: self.backlog.queues()[queue].files().cloned(),
         }));
         worker.id()
-    }
-
-    fn finished(&mut self, id: WorkerId, mut ending: AttemptEnd) {
-        ending.replace_worker |= self.workers[id].has_failed_rank();
-        let too_large = ending
-            .ran_out_of_memory()
-            .then(|| self.failed_fixture(id))
-            .flatten();
-        let shape = self.backlog.queues()[self.workers[id].queue()].kind().shape;
-        let is_share = self.backlog.shapes().shape(shape).is_share();
-        // A fresh worker with whole devices is all that a retry could give that fixture.
-        ending.signs.device_memory &= is_share || !too_large.is_some_and(|(_, is_fresh)| is_fresh);
-        let (worker, out) = (&mut self.workers[id], &mut self.commands);
-        let Some(running) = self.backlog.end_attempt(worker, ending, self.now, out) else {
-            return;
-        };
-        let queue = self.workers[id].queue();
-        if ending.ran_out_of_memory() {
-            self.workers[id].retire_after_steps();
-        }
-        let is_grouped = self.backlog.retries().is_grouped(running.step.test);
-        if let Some((fixture, _)) =
-            too_large.filter(|_| is_share && !is_grouped && running.step.reason == Reason::First)
-        {
-            self.backlog
-                .move_to_whole_devices(fixture, &mut self.workers[id]);
-        }
-        // The worker's imports alone did not fit beside the other workers' memory.
-        if ending.outcome == AttemptOutcome::Absent && ending.signs.device_memory {
-            self.starts
-                .limit(queue, self.workers.serving(queue).count().max(2) - 1);
-        }
-        // A group would lose its state with its worker, so it is run to its end first.
-        let is_in_group = is_grouped && ending.outcome != AttemptOutcome::Absent;
-        let must_retire = self.workers[id].must_retire() && !is_in_group;
-        // After its last test a worker has torn down its session, and must not set it up again.
-        if running.is_last || ending.replace_worker || must_retire {
-            self.feeder().dismiss(id);
-        } else {
-            self.feeder().feed(id);
-        }
-        let may_be_the_lease = ending.outcome == AttemptOutcome::Exited
-            && self.backlog.retries().lacks_verdict(running.test());
-        if may_be_the_lease && !self.starts.is_first_exit(queue) {
-            let devices = self.workers[id].devices().clone();
-            self.start_failed((id, devices), queue, ending);
-        }
-    }
-
-    /// The shared fixture whose set-up has failed a worker's test, and whether the worker was fresh then.
-    fn failed_fixture(&self, id: WorkerId) -> Option<(FixtureId, bool)> {
-        let WorkerState::Running(running) = self.workers[id].state() else {
-            return None;
-        };
-        let used = self.backlog.plan().fixtures(running.test());
-        self.workers[id].fixtures().first_failed(used)
     }
 
     fn exited(&mut self, id: WorkerId, killed: bool, ending: AttemptEnd) {
@@ -528,7 +455,7 @@ impl Scheduler {
             WorkerState::Starting if killed && self.starts.retry_killed_start() => {}
             WorkerState::Starting => {
                 self.commands.push_back(Command::CannotStart(id));
-                self.start_failed((id, devices), queue, ending);
+                follow_up::failed_start(&mut self.feeder(), (id, devices), queue, ending);
             }
             _ => {}
         }
@@ -547,22 +474,6 @@ impl Scheduler {
             self.commands
                 .push_back(Command::TooManyCrashes(self.crashed.len() - 1));
             self.phase = Phase::Stopping;
-        }
-    }
-
-    /// Limits a queue to the workers that it has. If it has none, each of its tests gets an attempt
-    /// that did not start, and the other queues go on.
-    fn start_failed(
-        &mut self,
-        worker: (WorkerId, Rc<[usize]>),
-        queue: QueueId,
-        ending: AttemptEnd,
-    ) {
-        let others = self.workers.serving(queue).count();
-        self.starts.limit(queue, others.max(1));
-        if others == 0 && !self.was_stopped() {
-            self.backlog
-                .fail_queue(queue, worker, ending, &mut self.commands);
         }
     }
 

@@ -27,6 +27,4 @@ pub struct Situation<'a> {
     pub costs: &'a Costs,
     pub queues: &'a Queues,
     pub workers: &'a Workers,
-    /// The pool indices of devices that may be bad. They are used only for a lease that needs them.
-    pub suspect_devices: &'a [usize],
 }

@@ -9,7 +9,7 @@ use super::kind::Turn;
 use super::leases;
 use super::limits::Limits;
 use super::memory::MemoryBound;
-use super::outlook::{Forecast, Outlook, Present};
+use super::outlook::{Forecast, Outlook};
 use super::sharing;
 use super::situation::{Demand, Situation};
 use super::worker::{Worker, WorkerState};
@@ -213,7 +213,8 @@ impl Starts {
 
     /// The next lease to ask for, or request to cancel. Leases are asked for one at a time, since
     /// each answer changes what fits.
-    pub fn next(&mut self, run: &Situation) -> Option<Command> {
+    /// `suspects` are the indices of devices that may be bad. Only a lease that needs them gets them.
+    pub fn next(&mut self, run: &Situation, suspects: &[usize]) -> Option<Command> {
         self.deadline = None;
         let mut queues: Vec<QueueId> = run.queues.iter().map(|(id, _)| id).collect();
         queues.sort_by_key(|&queue| priority(queue, run));
@@ -230,7 +231,7 @@ impl Starts {
             let may_start = is_allowed_to_start(queue, turn, adopt, run)
                 && (!must_yield || goes_ahead(queue, run));
             let ask = may_start
-                .then(|| self.wanted_lease(queue, adopt.is_some(), run))
+                .then(|| self.wanted_lease(queue, adopt.is_some(), suspects, run))
                 .flatten();
             match (ask, self.requests.get(&queue)) {
                 (None, None) | (Some(_), Some(Request::Refused)) => {}
@@ -268,7 +269,13 @@ impl Starts {
         None
     }
 
-    fn wanted_lease(&mut self, queue: QueueId, adopting: bool, run: &Situation) -> Option<Ask> {
+    fn wanted_lease(
+        &mut self,
+        queue: QueueId,
+        adopting: bool,
+        suspects: &[usize],
+        run: &Situation,
+    ) -> Option<Ask> {
         let max = match (run.demand, self.expected) {
             (Demand::Expected, Some(expected)) if expected.queue == queue => {
                 if run.now < expected.from {
@@ -296,7 +303,7 @@ impl Starts {
         }
         let avoided = match self.may_use_suspects.contains(&queue) {
             true => &[],
-            false => run.suspect_devices,
+            false => suspects,
         };
         let ask = leases::ask_for(queue, adopting, avoided, run)?;
         if run.demand == Demand::Queued && !adopting {
@@ -338,14 +345,7 @@ impl Starts {
         if !is_timed && !queue.has_fixtures() {
             return true;
         }
-        let present = Present {
-            now: run.now,
-            start_seconds: self.seconds,
-            plan: run.plan,
-            costs: run.costs,
-            workers: run.workers,
-        };
-        let outlook = Outlook::of((id, queue), None, present);
+        let outlook = Outlook::of(id, None, self.seconds, run);
         let spare = |worker: &Forecast| (self.seconds - worker.free_in).max(0.0);
         let is_enough = || outlook.work(queue) > outlook.others.values().map(spare).sum();
         (!is_timed || is_enough())

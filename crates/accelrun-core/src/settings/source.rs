@@ -16,9 +16,10 @@ use crate::model::env::EnvChange;
 use crate::model::need::DefaultDevices;
 use crate::model::need::one_or_many;
 use crate::model::timeout::Timeout;
+use crate::model::variable::{VariableName, VariableValue};
 use crate::pattern::{self, Pattern};
 use crate::text::printable;
-use crate::variant::{VariableName, VariableValue, Variant};
+use crate::variant::Variant;
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{file}, line {line}: {message}")]

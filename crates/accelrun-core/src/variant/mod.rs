@@ -10,6 +10,7 @@ pub use self::scan::{Evidence, Scanner};
 use crate::known_keys::only_known_keys;
 use crate::model::env::EnvChange;
 use crate::model::gate::Capability;
+use crate::model::variable::{VariableName, VariableValue};
 use crate::pattern::Pattern;
 
 /// Environment variables that force one code path, and the line of output that proves that it ran.
@@ -36,44 +37,6 @@ pub struct Variant {
 }
 
 only_known_keys!(Variant);
-
-/// The name of an environment variable, safe in a shell line.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct VariableName(pub(crate) String);
-
-impl TryFrom<String> for VariableName {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !plain || !name.starts_with(|c: char| !c.is_ascii_digit()) {
-            return Err(format!(
-                "{name:?} is not the name of an environment variable"
-            ));
-        }
-        Ok(Self(name))
-    }
-}
-
-/// A variable's value. People write `1` as often as `"1"`.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "serde_json::Value")]
-pub(crate) struct VariableValue(pub(crate) String);
-
-impl TryFrom<serde_json::Value> for VariableValue {
-    type Error = String;
-
-    fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        match value {
-            serde_json::Value::String(text) if !text.contains('\0') => Ok(Self(text)),
-            serde_json::Value::Number(number) if number.is_i64() => Ok(Self(number.to_string())),
-            other => Err(format!(
-                "{other} is no value for a variable; write it in quotes, as the library spells it"
-            )),
-        }
-    }
-}
 
 impl Variant {
     /// A variant that changes nothing, with which a [`Scanner`] looks for `proof`.

@@ -5,7 +5,9 @@ use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::{AttemptEnd, AttemptOutcome, Limits, Signs};
 
 use crate::common::{devices, pool};
-use crate::world::{self, Attempt, Run, Setup, Spec};
+use crate::record::{Attempt, Run};
+use crate::setup::{Setup, Spec};
+use crate::world;
 
 pub const SHARE: &str = "2 GiB on 1 device";
 

@@ -7,7 +7,8 @@ use accelrun_core::scheduling::{AttemptEnd, AttemptOutcome, Cause, Resolution};
 
 use crate::calm::*;
 use crate::common::devices;
-use crate::world::{Attempt, Spec};
+use crate::record::Attempt;
+use crate::setup::Spec;
 
 fn gangs(tests: usize, ranks: usize, width: usize) -> Vec<Spec> {
     let (mut specs, launcher) = (needing(vec![devices(width); tests]), Launcher::Torch);

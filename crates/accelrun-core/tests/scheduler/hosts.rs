@@ -10,7 +10,8 @@ use accelrun_core::scheduling::{
 
 use crate::calm::*;
 use crate::common::devices;
-use crate::world::{Attempt, Run, Setup};
+use crate::record::{Attempt, Run};
+use crate::setup::Setup;
 
 fn hardware_error_if(condition: bool) -> AttemptEnd {
     fails_if(condition, |signs| &mut signs.hardware)

@@ -1,6 +1,7 @@
 //! The scheduler against a simulated world.
 
 mod calm;
+mod cases;
 #[path = "../common/mod.rs"]
 mod common;
 mod gangs;
@@ -9,5 +10,7 @@ mod order;
 mod placement;
 mod properties;
 mod rechecks;
+mod record;
 mod remedies;
+mod setup;
 mod world;

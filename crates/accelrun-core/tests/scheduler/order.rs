@@ -5,7 +5,8 @@ use accelrun_core::scheduling::AttemptOutcome::*;
 use accelrun_core::scheduling::history::Entry;
 
 use crate::calm::*;
-use crate::world::{Attempt, Setup, Spec};
+use crate::record::Attempt;
+use crate::setup::{Setup, Spec};
 
 #[test]
 fn a_test_that_failed_last_time_goes_first_behind_the_same_tests_of_its_file() {

@@ -9,7 +9,8 @@ use accelrun_core::scheduling::AttemptOutcome::*;
 
 use crate::calm::*;
 use crate::common::devices;
-use crate::world::{Attempt, Run, Setup};
+use crate::record::{Attempt, Run};
+use crate::setup::Setup;
 
 fn firsts(run: &Run) -> BTreeSet<usize> {
     run.attempts.iter().map(|it| it.devices[0]).collect()

@@ -7,7 +7,8 @@ use accelrun_core::scheduling::{AttemptEnd, AttemptId, Cause, Resolution, Signat
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::calm::*;
-use crate::world::{Attempt, Run, Setup};
+use crate::record::{Attempt, Run};
+use crate::setup::Setup;
 
 fn cause(run: &Run, test: usize) -> Option<Cause> {
     match run.verdicts[&test].resolution {
@@ -17,7 +18,7 @@ fn cause(run: &Run, test: usize) -> Option<Cause> {
 }
 
 /// A suite in which one worker runs the second file before the first.
-fn second_file_first(tests: usize) -> Vec<crate::world::Spec> {
+fn second_file_first(tests: usize) -> Vec<crate::setup::Spec> {
     let mut specs = unmarked(tests);
     specs[9].failed_from = Some(5);
     specs

@@ -9,7 +9,7 @@ use accelrun_core::scheduling::{AttemptEnd, AttemptId, RecheckMode, Resolution};
 
 use crate::calm::*;
 use crate::common::devices;
-use crate::world::Attempt;
+use crate::record::Attempt;
 
 #[test]
 fn a_skip_goes_straight_to_a_share_of_every_device() {

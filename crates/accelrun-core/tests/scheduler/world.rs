@@ -4,182 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::allocation::allocator::{Claim, Load};
 use accelrun_core::allocation::shape::Shape;
-use accelrun_core::model::device::Pool;
 use accelrun_core::model::gang::Gang;
-use accelrun_core::model::need::{Count, Need};
-use accelrun_core::scheduling::fixtures::{Fixture, FixturePhase, FixtureTime};
-use accelrun_core::scheduling::history::{Entry, FixtureEntry};
-use accelrun_core::scheduling::plan::{Test, Traits};
-use accelrun_core::scheduling::resume::Resumed;
-use accelrun_core::scheduling::shapes::Shapes;
+use accelrun_core::scheduling::fixtures::{FixturePhase, FixtureTime};
+use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::*;
 
-/// One test of a simulated suite.
-#[derive(Debug, Clone, Default)]
-pub struct Spec {
-    pub need: Need,
-    pub group: Option<usize>,
-    pub history: Option<Entry>,
-    /// The test's traits. `guessed` and `is_elastic` are set from the need.
-    pub traits: Traits,
-    pub gang: Option<Gang>,
-    pub failed_from: Option<usize>,
-    /// Indices into [`FIXTURE_SECONDS`].
-    pub fixtures: BTreeSet<usize>,
-}
-
-/// What each shared fixture takes. The history knows every other one.
-pub const FIXTURE_SECONDS: [f64; 6] = [0.0, 0.01, 1.0, 5.0, 100.0, 1000.0];
-
-fn fixtures() -> Vec<Fixture> {
-    let fixture = |(index, seconds): (usize, f64)| Fixture {
-        name: (index % 5).to_string(),
-        history: index.is_multiple_of(2).then(|| FixtureEntry {
-            seconds,
-            ..FixtureEntry::default()
-        }),
-    };
-    FIXTURE_SECONDS
-        .into_iter()
-        .enumerate()
-        .map(fixture)
-        .collect()
-}
-
-/// An attempt, and the conditions in which it runs.
-#[derive(Debug, Clone)]
-pub struct Attempt {
-    pub test: usize,
-    pub shape: Shape,
-    /// The pool indices of the devices, in the order in which the test numbers them.
-    pub devices: Vec<usize>,
-    /// The tests that the worker has run before.
-    pub before: Vec<usize>,
-    /// How often the test has run.
-    pub tries: usize,
-    pub reason: Reason,
-    /// How many workers there were as the attempt began.
-    pub workers: usize,
-    /// What the attempt reported, unless it crashed or was cut short.
-    pub ending: Option<AttemptEnd>,
-}
-
-/// All that a simulated run is made from.
-pub struct Setup<'a> {
-    pub pool: Pool,
-    pub limits: Limits,
-    pub specs: Vec<Spec>,
-    pub tests_in_a_file: usize,
-    pub cases_of_a_function: usize,
-    /// With 0 the world is calm. Any other seed brings refusals, kills and other jobs.
-    pub seed: u64,
-    pub kills: bool,
-    pub interrupts: bool,
-    /// Whether some workers turn out to be bad forks.
-    pub discards: bool,
-    /// Whether workers have exit handlers that remove what the others use.
-    pub cleans_up: bool,
-    pub is_selection: bool,
-    pub recheck: RecheckMode,
-    /// What earlier tries have left, given how many tests the pool can run.
-    pub resumed: fn(usize) -> Resumed,
-    /// The pool indices of the devices that an outsider has filled.
-    pub outsiders: Vec<usize>,
-    /// Events to send, each once that many attempts have begun.
-    pub events: Vec<(usize, Event)>,
-    /// How each attempt ends. `None` is a crash.
-    pub ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
-    pub can_start: &'a dyn Fn(&Shape) -> bool,
-}
-
-impl<'a> Setup<'a> {
-    /// A calm world, with five tests in each file.
-    pub fn new(
-        pool: Pool,
-        limits: Limits,
-        specs: Vec<Spec>,
-        ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
-    ) -> Self {
-        Self {
-            pool,
-            limits,
-            specs,
-            tests_in_a_file: 5,
-            cases_of_a_function: 1,
-            seed: 0,
-            kills: true,
-            interrupts: false,
-            discards: false,
-            cleans_up: false,
-            is_selection: false,
-            recheck: RecheckMode::All,
-            resumed: |_| Resumed::default(),
-            outsiders: Vec::new(),
-            events: Vec::new(),
-            ending,
-            can_start: &|_| true,
-        }
-    }
-}
-
-/// The record of a simulated run.
-#[derive(Default)]
-pub struct Run {
-    pub tests: usize,
-    pub devices: usize,
-    pub verdicts: BTreeMap<usize, Verdict>,
-    pub reused: BTreeSet<usize>,
-    pub attempts: Vec<Attempt>,
-    pub not_started: BTreeSet<usize>,
-    pub starts: usize,
-    pub adoptions: usize,
-    pub discards: usize,
-    /// How many exit handlers ran while tests were still to come.
-    pub early_clean_ups: usize,
-    pub late_failures: BTreeSet<usize>,
-    pub stopped: bool,
-    pub interrupted: bool,
-    /// The test whose `pytest.exit` stands.
-    pub exit: Option<usize>,
-    /// The attempts that were green.
-    pub green: BTreeSet<AttemptId>,
-    /// The tests whose failures were announced ahead of their verdicts.
-    pub held: BTreeSet<usize>,
-    /// The number of failures in the attempts that became verdicts.
-    pub failures: usize,
-    pub withdrawn: BTreeMap<usize, Evidence>,
-    pub too_few_devices: BTreeSet<usize>,
-}
-
-impl Run {
-    pub fn leases(&self, test: usize) -> Vec<String> {
-        let own = self.attempts.iter().filter(|attempt| attempt.test == test);
-        own.map(|attempt| attempt.shape.to_string()).collect()
-    }
-
-    pub fn reasons(&self, test: usize) -> Vec<Reason> {
-        let own = self.attempts.iter().filter(|attempt| attempt.test == test);
-        own.map(|attempt| attempt.reason).collect()
-    }
-
-    pub fn is_green(&self, test: usize) -> bool {
-        self.reused.contains(&test) || self.green.contains(&self.verdicts[&test].attempt)
-    }
-
-    /// The tests that make the run fail.
-    pub fn red(&self) -> Vec<usize> {
-        let has_failed = |test: &usize| {
-            self.too_few_devices.contains(test)
-                || self.late_failures.contains(test)
-                || !self.is_green(*test)
-        };
-        (0..self.tests).filter(has_failed).collect()
-    }
-
-    pub fn order(&self) -> Vec<usize> {
-        self.attempts.iter().map(|attempt| attempt.test).collect()
-    }
-}
+use crate::record::{Attempt, Run};
+use crate::setup::{FIXTURE_SECONDS, Setup, fixtures};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Stage {
@@ -219,30 +50,7 @@ struct World<'a> {
 }
 
 pub fn run(setup: Setup) -> Run {
-    let mut shapes = Shapes::new(setup.pool.clone());
-    let mut tests = PerTest::default();
-    for spec in &setup.specs {
-        if let Ok(shape) = Shape::of(&spec.need, &setup.pool) {
-            let default = (!spec.need.declares_size()).then_some(setup.limits.default_devices);
-            tests.push(Test {
-                shape: shapes.intern(Shape {
-                    gang: spec.gang,
-                    ..shape.for_test(default, &setup.pool)
-                }),
-                traits: Traits {
-                    guessed: !spec.need.declares_size(),
-                    is_elastic: spec.need.devices == Some(Count::All),
-                    ..spec.traits
-                },
-                group: spec.group.map(GroupId),
-                file: FileId(tests.len() / setup.tests_in_a_file),
-                function: FunctionId(tests.len() / setup.cases_of_a_function),
-                fixtures: spec.fixtures.iter().copied().map(FixtureId).collect(),
-                history: spec.history.clone(),
-                failed_from: spec.failed_from.map(|it| TestId(it.min(tests.len()))),
-            });
-        }
-    }
+    let (shapes, tests) = setup.collect();
     let traits = tests.values().map(|test| test.traits).collect();
     let resumed = (setup.resumed)(tests.len());
     let mut world = World {

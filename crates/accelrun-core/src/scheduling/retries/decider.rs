@@ -2,33 +2,17 @@
 
 use super::attempt::{Attempt, Retry};
 use super::conditions::Condition;
+use super::decision::Decision;
 use super::recheck::{Progress, Recheck};
 use super::remedies;
 use super::state::{Held, Retries, Status};
 use super::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};
 use crate::scheduling::attempt_end::AttemptOutcome;
 use crate::scheduling::history::Escalation;
-use crate::scheduling::ids::{AttemptId, TestId};
+use crate::scheduling::ids::TestId;
 use crate::scheduling::plan::Plan;
 use crate::scheduling::shapes::Shapes;
 use crate::scheduling::units::Step;
-
-pub enum Decision {
-    /// A test's verdict, with the failures that it adds to the run's count.
-    Verdict(Verdict, usize),
-    /// A test whose verdict is green has failed where plain pytest would have run it.
-    LateFailure(AttemptId, usize),
-    /// This attempt has failed, and is not yet its test's verdict.
-    Held(AttemptId),
-    /// This attempt's `pytest.exit` stands.
-    Exit(AttemptId),
-    Queue(Retry, Vec<Step>),
-    /// The device with this index is bad: this attempt's hardware error did not recur on another
-    /// device.
-    BadDevice(usize, AttemptId),
-    /// The test fails, since too few devices are left for it.
-    TooFewDevices(TestId),
-}
 
 pub struct Decider<'a> {
     state: &'a mut Retries,
@@ -160,7 +144,7 @@ impl<'a> Decider<'a> {
 
     fn apply_remedy(&mut self, attempt: Attempt, cause: Cause, retry: Retry) {
         let (test, id, is_failure) = (attempt.test, attempt.id, attempt.is_failure());
-        self.escalate(test, cause);
+        self.state.escalate(test, cause);
         if let (Cause::BadDevice, Some(&first)) = (cause, attempt.devices.first()) {
             self.state.suspect_devices.insert(test, first);
         }
@@ -225,10 +209,11 @@ impl<'a> Decider<'a> {
             if !self.state.held.contains_key(&test) {
                 continue;
             }
-            match (!self.state.is_red)
-                .then(|| self.new_recheck(test, true))
-                .flatten()
-            {
+            let recheck = match self.state.is_red {
+                true => None,
+                false => self.new_recheck(test, true),
+            };
+            match recheck {
                 Some(recheck) if recheck.is_pointless() => self.stand(test, Resolution::Direct),
                 Some(recheck) => self.queue_recheck(recheck),
                 None => self.stand_unchecked(test),
@@ -267,7 +252,7 @@ impl<'a> Decider<'a> {
             Progress::SetAside => {
                 let cause = recheck.cause();
                 if recheck.had_fewer_devices {
-                    self.escalate(test, Cause::FewerDevices);
+                    self.state.escalate(test, Cause::FewerDevices);
                 }
                 self.settle(&attempt, Resolution::SetAside(cause, recheck.failure.id));
                 if cause == Cause::SplitFile {
@@ -349,35 +334,13 @@ impl<'a> Decider<'a> {
         };
         let retry = Retry::fresh(Reason::Without(Cause::SplitFile), shape);
         let steps: Vec<Step> = ahead.into_iter().map(step).collect();
-        (self.decisions).extend((!steps.is_empty()).then_some(Decision::Queue(retry, steps)));
+        if !steps.is_empty() {
+            self.decisions.push(Decision::Queue(retry, steps));
+        }
     }
 
-    /// Queues a test's next attempt. Its group starts again with it, since the tests before it
-    /// may set it up, and those after it may rely on it.
     fn retry(&mut self, test: TestId, retry: Retry) {
-        // In a run that is red already, repeating the group for each declared retry would gain
-        // nothing.
-        let is_apart = retry.reason == Reason::Declared && self.state.is_red;
-        let group = self.state.groups.get(&test).filter(|_| !is_apart).cloned();
-        let group = group.as_deref().unwrap_or(std::slice::from_ref(&test));
-        let mut steps = Vec::new();
-        for &other in group {
-            let status = self.state.tests[other].status;
-            if other == test {
-                steps.push(self.state.next_step(test, retry.reason));
-            } else if other > test && status == Status::Open {
-                let reason = match self.state.held.contains_key(&other) {
-                    true => Reason::Without(Cause::SplitFile),
-                    false => Reason::First,
-                };
-                steps.push(self.state.next_step(other, reason));
-            } else if status != Status::Closed
-                && retry.reason != Reason::Without(Cause::PoisonedContext)
-            {
-                let is_wider = retry.reason == Reason::Without(Cause::FewerDevices);
-                steps.push(Step::ahead(other, is_wider));
-            }
-        }
+        let steps = self.state.retry_steps(test, retry.reason);
         self.decisions.push(Decision::Queue(retry, steps));
     }
 
@@ -385,15 +348,6 @@ impl<'a> Decider<'a> {
         self.state.held[&test]
             .attempt
             .had_fewer_devices(self.plan, self.shapes)
-    }
-
-    fn escalate(&mut self, test: TestId, cause: Cause) {
-        let escalation = &mut self.state.tests[test].escalation;
-        *escalation = match cause {
-            Cause::FewerDevices => escalation.with_every_device(),
-            Cause::DeviceMemory => escalation.with_whole_devices(),
-            _ => *escalation,
-        };
     }
 
     fn stand_unchecked(&mut self, test: TestId) {

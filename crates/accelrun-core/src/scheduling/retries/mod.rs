@@ -3,12 +3,14 @@
 mod attempt;
 mod conditions;
 mod decider;
+mod decision;
 mod recheck;
 mod remedies;
 mod state;
 mod verdict;
 
 pub use self::attempt::{Attempt, Retry};
-pub use self::decider::{Decider, Decision};
+pub use self::decider::Decider;
+pub use self::decision::Decision;
 pub use self::state::Retries;
 pub use self::verdict::{Cause, MAX_ATTEMPTS, Reason, RecheckMode, Resolution, Verdict};

@@ -197,11 +197,48 @@ impl Retries {
         }
     }
 
+    /// The steps of a test's next attempt. Its group starts again with it, since the tests before
+    /// it may set it up, and those after it may rely on it.
+    pub(super) fn retry_steps(&mut self, test: TestId, why: Reason) -> Vec<Step> {
+        // In a run that is red already, repeating the group for each declared retry would gain
+        // nothing.
+        let is_apart = why == Reason::Declared && self.is_red;
+        let group = self.groups.get(&test).filter(|_| !is_apart).cloned();
+        let group = group.as_deref().unwrap_or(std::slice::from_ref(&test));
+        let mut steps = Vec::new();
+        for &other in group {
+            let status = self.tests[other].status;
+            if other == test {
+                steps.push(self.next_step(test, why));
+            } else if other > test && status == Status::Open {
+                let reason = match self.held.contains_key(&other) {
+                    true => Reason::Without(Cause::SplitFile),
+                    false => Reason::First,
+                };
+                steps.push(self.next_step(other, reason));
+            } else if status != Status::Closed && why != Reason::Without(Cause::PoisonedContext) {
+                let is_wider = why == Reason::Without(Cause::FewerDevices);
+                steps.push(Step::ahead(other, is_wider));
+            }
+        }
+        steps
+    }
+
+    /// Notes the larger lease that removes this cause, for the test's next run to begin with.
+    pub(super) fn escalate(&mut self, test: TestId, cause: Cause) {
+        let escalation = &mut self.tests[test].escalation;
+        *escalation = match cause {
+            Cause::FewerDevices => escalation.with_every_device(),
+            Cause::DeviceMemory => escalation.with_whole_devices(),
+            _ => *escalation,
+        };
+    }
+
     /// Ends all that is pending for a test.
-    pub(super) fn close(&mut self, test: TestId, status: Status) -> Option<Held> {
+    pub(super) fn close(&mut self, test: TestId, status: Status) {
         self.tests[test].status = status;
         self.suspect_devices.remove(&test);
         self.recheck.take_if(|it| it.failure.test == test);
-        self.held.remove(&test)
+        self.held.remove(&test);
     }
 }

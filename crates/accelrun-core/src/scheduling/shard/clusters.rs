@@ -79,17 +79,13 @@ pub(super) fn by_cost<'a>(units: &[Unit<'a>], fixtures: &[Fixture], count: usize
         .map(|it| it.setup_micros as f64)
         .sum::<f64>();
     let even = (total(units) as f64 + setups) / count as f64;
+    if setups == 0.0 {
+        return join(units, &clusters, |_| even * PARTS_OF_EVEN_LOAD[0]);
+    }
     let mut best: Option<(f64, Joined)> = None;
-    for part in PARTS_OF_EVEN_LOAD
-        .into_iter()
-        .take(if setups > 0.0 { usize::MAX } else { 1 })
-    {
+    for part in PARTS_OF_EVEN_LOAD {
         let joined = join(units, &clusters, |_| even * part);
-        let longest = if setups > 0.0 {
-            longest_shard(&joined.0, count)
-        } else {
-            0.0
-        };
+        let longest = longest_shard(&joined.0, count);
         if best
             .as_ref()
             .is_none_or(|it| longest < it.0 * CLEARLY_SHORTER)

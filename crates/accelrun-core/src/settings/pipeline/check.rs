@@ -7,10 +7,10 @@ use toml::Spanned;
 
 use super::{Build, CHECKED_FRAMEWORKS, Image, Lane, Table, Text, Upstream, is_name};
 use crate::allocation::policy::Requirement;
+use crate::model::variable::VariableName;
 use crate::settings::Settings;
 use crate::settings::image::Reference;
 use crate::text::Unknown;
-use crate::variant::VariableName;
 
 /// The most jobs that GitHub makes of one matrix.
 const MAX_SHARDS: u32 = 256;

@@ -14,7 +14,7 @@ pub(super) use self::check::check;
 pub use self::timing::{Cron, Minutes};
 use crate::known_keys::only_known_keys;
 use crate::model::need::one_or_many;
-use crate::variant::{VariableName, VariableValue};
+use crate::model::variable::{VariableName, VariableValue};
 
 /// The frameworks that `accelrun doctor` can compute with.
 pub const CHECKED_FRAMEWORKS: [&str; 4] = ["torch", "jax", "cupy", "torch_xla"];

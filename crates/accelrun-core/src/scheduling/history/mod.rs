@@ -1,11 +1,17 @@
 //! What earlier runs learnt about each test. It chooses a first lease and an order, and never a verdict.
 
+mod entry;
+mod key;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::device::{Pool, Vendor};
+pub use self::entry::{Entry, Escalation, FixtureEntry};
+pub use self::key::pool_kind;
+use self::key::vendor_of;
+use crate::model::device::Vendor;
 use crate::schema::{self, Versioned};
 
 pub const SCHEMA: u64 = 1;
@@ -18,110 +24,6 @@ const KEEP_POOLS: usize = 16;
 /// entry.
 const KEEP_BYTES: usize = 128 << 20;
 const ENTRY_BYTES: usize = 100;
-
-/// The lease under which a test's last verdict was reached, relative to the lease that it declared.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Escalation {
-    #[default]
-    Own,
-    /// The test's own devices, whole.
-    Whole,
-    /// A share of every device.
-    Wide,
-    /// Every device, whole.
-    Pool,
-}
-
-impl Escalation {
-    pub fn has_every_device(self) -> bool {
-        matches!(self, Self::Wide | Self::Pool)
-    }
-
-    pub fn has_whole_devices(self) -> bool {
-        matches!(self, Self::Whole | Self::Pool)
-    }
-
-    pub fn with_every_device(self) -> Self {
-        if self.has_whole_devices() {
-            Self::Pool
-        } else {
-            Self::Wide
-        }
-    }
-
-    pub fn with_whole_devices(self) -> Self {
-        if self.has_every_device() {
-            Self::Pool
-        } else {
-            Self::Whole
-        }
-    }
-}
-
-/// What is known of one test.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    /// The test's duration, without its shared fixtures.
-    pub seconds: f64,
-    #[serde(default)]
-    pub width: Escalation,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub peak_mib: Option<u64>,
-    /// When the test last ran, in days since 1970.
-    #[serde(default)]
-    pub day: u64,
-    /// Set if the test failed: the id of the first test of its file that its worker had run.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failed_from: Option<Box<str>>,
-    /// Whether the test has passed only after the earlier tests of its file. That file then runs
-    /// whole.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub needs_its_file: bool,
-    /// Set if the test gets every device because it failed on fewer: the last line of that error.
-    #[serde(skip)]
-    pub narrow_error: Option<Box<str>>,
-}
-
-impl Entry {
-    /// The entry of a test that is new, but whose fixtures are known.
-    pub fn untimed() -> Self {
-        Self {
-            seconds: f64::NAN,
-            ..Self::default()
-        }
-    }
-
-    pub fn known_seconds(&self) -> Option<f64> {
-        plausible(self.seconds)
-    }
-}
-
-/// What is known of a shared fixture.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct FixtureEntry {
-    /// The duration of one set-up and its teardown.
-    pub seconds: f64,
-    /// For a costly fixture: the lowest peak among the tests that set it up.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub peak_mib: Option<u64>,
-    /// Whether the set-up has run out of memory in a share.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub whole: bool,
-    /// When the fixture was last set up, in days since 1970.
-    #[serde(default)]
-    pub day: u64,
-}
-
-impl FixtureEntry {
-    pub fn seconds(&self) -> Option<f64> {
-        plausible(self.seconds)
-    }
-}
-
-fn plausible(seconds: f64) -> Option<f64> {
-    (0.0..1e7).contains(&seconds).then_some(seconds)
-}
 
 /// What is known of the tests and of the shared fixtures on one kind of pool, by their ids.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -219,36 +121,6 @@ impl Default for History {
             fixtures: BTreeMap::new(),
         }
     }
-}
-
-/// The key of a pool's entries. Pools of one kind give a test the same width and about the same
-/// time.
-///
-/// This is the key in users' files, so it shares no code with any message: it is
-/// `COUNT [simulated ]VENDOR device[s]: MODEL SIZE GiB[, ...]`, and must stay so.
-pub fn pool_kind(pool: &Pool) -> String {
-    let mut models: Vec<String> = (pool.devices.iter())
-        .map(|d| {
-            format!(
-                "{} {} GiB",
-                d.name,
-                d.memory_mib.unwrap_or(0).div_ceil(1024)
-            )
-        })
-        .collect();
-    models.sort();
-    models.dedup();
-    let (count, vendor) = (pool.devices.len(), pool.vendor.name());
-    let simulated = if pool.simulated { "simulated " } else { "" };
-    let plural = if count == 1 { "" } else { "s" };
-    let models = models.join(", ");
-    format!("{count} {simulated}{vendor} device{plural}: {models}")
-}
-
-/// The vendor's field of a [`pool_kind`].
-fn vendor_of(kind: &str) -> Option<Vendor> {
-    let (devices, _models) = kind.split_once(':')?;
-    devices.rsplit(' ').nth(1)?.parse().ok()
 }
 
 fn longest<T>(pools: ByPool<T>, seconds: impl Fn(&T) -> f64) -> BTreeMap<String, f64> {
@@ -418,12 +290,6 @@ mod tests {
         }
         history.shrink_to(2 * (1 + ENTRY_BYTES));
         assert_eq!(tests(history), ["a", "b"]);
-    }
-
-    #[test]
-    fn a_models_name_does_not_pass_for_a_vendor() {
-        let kind = "2 simulated nvidia devices: an amd device: 16 GiB";
-        assert_eq!(vendor_of(kind), Some(Vendor::Nvidia));
     }
 
     #[test]
