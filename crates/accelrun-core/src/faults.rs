@@ -70,20 +70,21 @@ const KNOWN: &[(Sign, &str, &str)] = &[
 
 /// More known signs, as patterns on `module.Type: message` of a test's exceptions.
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
-pub struct ExtraSigns {
+pub struct Extra {
     /// Errors that mean that device memory ran out.
     pub out_of_memory: Vec<Pattern>,
     /// Errors after which every later call to the device in that process fails too.
     pub poisoned: Vec<Pattern>,
 }
 
-only_known_keys!(ExtraSigns);
+only_known_keys!(Extra);
 
 pub struct SignTable(Vec<(Sign, Pattern)>);
 
 impl SignTable {
-    pub fn new(extra: &ExtraSigns) -> Self {
+    pub fn new(extra: &Extra) -> Self {
         let compile = |&(sign, text, source)| (sign, Pattern::new(text).expect(source));
         let mut table: Vec<_> = KNOWN.iter().map(compile).collect();
         table.extend((extra.out_of_memory.iter()).map(|it| (OutOfMemory, it.clone())));

@@ -1,6 +1,6 @@
 //! How attempts and exits are judged.
 
-use accelrun_core::faults::ExtraSigns;
+use accelrun_core::faults::Extra;
 use accelrun_core::scheduling::classify::*;
 use accelrun_core::scheduling::{Activity, AttemptEnd, AttemptOutcome, Signs, WorkerState};
 
@@ -27,7 +27,7 @@ fn judged(
 }
 
 fn read(texts: Texts) -> Signs {
-    SignReader::new(&ExtraSigns::default()).read(texts)
+    SignReader::new(&Extra::default()).read(texts)
 }
 
 fn signs(error: &str) -> Signs {

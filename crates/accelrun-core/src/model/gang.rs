@@ -80,6 +80,7 @@ const CLUSTER_PREFIXES: &[&str] = &[
 
 /// What starts the ranks of a test.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Launcher {
     /// accelrun starts the ranks itself, with torchrun's variables.

@@ -6,6 +6,7 @@ pub mod fault;
 pub mod gang;
 pub mod gate;
 pub mod need;
+pub(crate) mod one_or_many;
 pub mod size;
 pub mod timeout;
 pub(crate) mod variable;

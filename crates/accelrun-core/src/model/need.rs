@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use serde::de::{DeserializeOwned, Error as _};
+use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
@@ -13,10 +13,13 @@ use crate::known_keys::KnownKeys;
 use crate::model::device::Vendor;
 use crate::model::gang::{Launcher, MAX_RANKS};
 use crate::model::gate::{Arch, Capability};
+#[cfg(test)]
+use crate::model::one_or_many::OneOrMany;
+use crate::model::one_or_many::one_or_many;
 use crate::model::size::Mib;
 use crate::model::timeout::Timeout;
 
-const MAX_DEVICES: u64 = 1 << 20;
+pub(crate) const MAX_DEVICES: u64 = 1 << 20;
 const MAX_RETRIES: usize = 100;
 
 /// A number of devices.
@@ -76,6 +79,7 @@ impl TryFrom<Value> for DefaultDevices {
 
 /// What gets a fresh process: each test, or each file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Isolate {
     Test,
@@ -84,6 +88,7 @@ pub enum Isolate {
 
 /// The hardware that a test needs, and how it is to be run: the keys of the `accel` marker.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, default)]
 pub struct Need {
     /// The number of whole devices: `0` hides them all, and `"all"` takes every one.
@@ -94,6 +99,7 @@ pub struct Need {
     /// Named parts of the test's devices, each with its number of devices, such as `{ server = 1,
     /// client = 1 }`. They cannot be combined with `memory` or `ranks`.
     #[serde(deserialize_with = "roles")]
+    #[cfg_attr(test, schemars(extend("minProperties" = 1, "additionalProperties" = {"type": "integer", "minimum": 1, "maximum": MAX_DEVICES})))]
     pub roles: BTreeMap<String, usize>,
     /// The vendor whose devices the test needs.
     pub vendor: Option<Vendor>,
@@ -101,9 +107,11 @@ pub struct Need {
     pub arch: Option<Arch>,
     /// Capabilities that the devices must have. Several devices must all be connected by that link.
     #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(test, schemars(with = "OneOrMany<Capability>"))]
     pub needs: Vec<Capability>,
     /// The names of variants. The test runs once under each.
     #[serde(deserialize_with = "one_or_many")]
+    #[cfg_attr(test, schemars(with = "OneOrMany<String>"))]
     pub variants: Vec<String>,
     /// Where the pool cannot meet the need, run the test as an unmarked one and do not skip it.
     #[serde(deserialize_with = "flag")]
@@ -114,12 +122,14 @@ pub struct Need {
     /// The number of processes that run the test together. Each has a whole device, unless
     /// `devices` or `memory` says otherwise.
     #[serde(deserialize_with = "ranks")]
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_RANKS)))]
     pub ranks: Option<usize>,
     /// What starts the ranks.
     #[serde(deserialize_with = "launcher")]
     pub launcher: Option<Launcher>,
     /// The number of hosts over which the ranks are split. With `roles`, each role has a host.
     #[serde(deserialize_with = "hosts")]
+    #[cfg_attr(test, schemars(range(min = 1, max = MAX_HOSTS)))]
     pub hosts: Option<usize>,
     /// No other test of the run runs at the same time.
     #[serde(deserialize_with = "flag")]
@@ -134,6 +144,7 @@ pub struct Need {
     pub timeout: Option<Timeout>,
     /// How often a failed test runs again. If it then passes, it is reported as flaky.
     #[serde(deserialize_with = "retries")]
+    #[cfg_attr(test, schemars(range(max = MAX_RETRIES)))]
     pub retries: Option<usize>,
 }
 
@@ -304,20 +315,6 @@ fn roles<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<String, 
         ));
     }
     Ok(roles)
-}
-
-/// Reads a list, or one item that stands for a list of one.
-pub(crate) fn one_or_many<'de, D, T>(deserializer: D) -> Result<Vec<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: DeserializeOwned,
-{
-    match Value::deserialize(deserializer)? {
-        Value::Null => Ok(Vec::new()),
-        list @ Value::Array(_) => Vec::deserialize(list),
-        item => T::deserialize(item).map(|item| vec![item]),
-    }
-    .map_err(D::Error::custom)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::attempt_end::{AttemptEnd, AttemptOutcome, Signature, Signs};
 use super::ids::{AttemptId, TestId};
 use super::worker::{Activity, WorkerState};
-use crate::faults::{ExtraSigns, Sign, SignTable};
+use crate::faults::{Extra, Sign, SignTable};
 
 /// The patterns for a skip's reason are loose, since that is its author's own text. A wrong match
 /// costs one attempt, and can hide no failure.
@@ -63,7 +63,7 @@ pub struct SignReader {
 }
 
 impl SignReader {
-    pub fn new(extra: &ExtraSigns) -> Self {
+    pub fn new(extra: &Extra) -> Self {
         let compile = |text| Regex::new(text).expect("a built-in pattern");
         Self {
             table: SignTable::new(extra),

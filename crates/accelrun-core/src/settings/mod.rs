@@ -3,6 +3,8 @@
 pub mod command;
 pub mod declare;
 pub mod image;
+#[cfg(test)]
+mod json_schema;
 pub mod pipeline;
 mod source;
 
@@ -37,7 +39,7 @@ pub struct Settings {
     /// Tests whose ids match still run, but their failures are expected.
     pub quarantine: Vec<Pattern>,
     pub commands: Vec<command::Command>,
-    pub faults: faults::ExtraSigns,
+    pub faults: faults::Extra,
     pub pipeline: pipeline::Pipeline,
     variants: BTreeMap<String, Variant>,
 }

@@ -14,7 +14,9 @@ use crate::hosts::HostCommand;
 use crate::known_keys::only_known_keys;
 use crate::model::env::EnvChange;
 use crate::model::need::DefaultDevices;
-use crate::model::need::one_or_many;
+#[cfg(test)]
+use crate::model::one_or_many::OneOrMany;
+use crate::model::one_or_many::one_or_many;
 use crate::model::timeout::Timeout;
 use crate::model::variable::{VariableName, VariableValue};
 use crate::pattern::{self, Pattern};
@@ -31,8 +33,9 @@ pub struct Error {
 
 /// The settings of accelrun: `accelrun.toml`, or `[tool.accelrun]` in `pyproject.toml`.
 #[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
-struct SettingsFile {
+pub(super) struct File {
     /// Patterns on a skip's reason or test id. `--accel-strict` and `accelrun merge` accept these
     /// skips.
     allow_skips: Vec<Pattern>,
@@ -40,6 +43,7 @@ struct SettingsFile {
     allow_exit_errors: bool,
     /// Packages to import from the folder of the settings, or from its `src`, `python` or `lib`.
     /// The run stops if another copy wins.
+    #[cfg_attr(test, schemars(with = "Vec<String>"))]
     checkout: Vec<Spanned<String>>,
     /// Give JAX as many CPU devices as the lease has devices.
     host_devices: bool,
@@ -53,22 +57,28 @@ struct SettingsFile {
     /// The timeout for a worker's start, and for the end of its session. The default is `"10m"`.
     start_timeout: Option<Timeout>,
     /// Rules that give a need to the tests that they match.
+    #[cfg_attr(test, schemars(with = "Vec<RuleEntry>"))]
     rules: Vec<Spanned<RuleEntry>>,
     /// Patterns on the ids of tests that still run, but whose failures are expected.
     quarantine: Vec<Pattern>,
     /// Shell lines that are run as tests.
     commands: Vec<CommandEntry>,
     /// More known signs: errors that show a cause outside their test.
-    faults: faults::ExtraSigns,
+    faults: faults::Extra,
     /// Variants, by name. A name of a built-in variant changes that one.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, Variant>"))]
     variants: BTreeMap<Spanned<String>, Variant>,
     /// The CI chain's repositories, by name.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, pipeline::Upstream>"))]
     upstreams: pipeline::Table<pipeline::Upstream>,
     /// The CI chain's container images, by name.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, pipeline::Image>"))]
     images: pipeline::Table<pipeline::Image>,
     /// The CI chain's build jobs, by name.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, pipeline::Build>"))]
     builds: pipeline::Table<pipeline::Build>,
     /// The CI chain's test jobs, by name.
+    #[cfg_attr(test, schemars(with = "BTreeMap<String, pipeline::Lane>"))]
     lanes: pipeline::Table<pipeline::Lane>,
     /// What applies to the whole generated workflow.
     ci: pipeline::Ci,
@@ -76,6 +86,7 @@ struct SettingsFile {
 
 /// A need for the tests that `match` and `marker` select. Give at least one of those two.
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields, extend("anyOf" = [{"required": ["match"]}, {"required": ["marker"]}])))]
 #[serde(remote = "Self")]
 struct RuleEntry {
     /// A pattern on the test's id.
@@ -84,32 +95,38 @@ struct RuleEntry {
     /// The name of a marker that the test has.
     marker: Option<String>,
     /// What the tests need, in the keys of the `accel` marker.
+    #[cfg_attr(test, schemars(with = "crate::model::need::Need"))]
     need: BTreeMap<Spanned<String>, Value>,
 }
 
 /// A shell line that is run as a test.
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 #[serde(remote = "Self")]
 struct CommandEntry {
     /// The first part of each test's name: letters, digits, `-`, `_` and `.`.
+    #[cfg_attr(test, schemars(with = "String"))]
     name: Spanned<String>,
     /// Glob patterns. Each file that they match is a test of its own.
     #[serde(default, deserialize_with = "one_or_many")]
+    #[cfg_attr(test, schemars(with = "OneOrMany<String>"))]
     files: Vec<String>,
     /// A bash line, which runs in the folder of the settings. With `files`, it must have `{file}`
     /// outside quotes. Exit status 0 is a pass, and 77 a skip.
+    #[cfg_attr(test, schemars(with = "String"))]
     run: Spanned<String>,
     /// Environment variables for the command.
     #[serde(default)]
     env: BTreeMap<VariableName, VariableValue>,
     /// What the command needs, in the keys of the `accel` marker.
     #[serde(default)]
+    #[cfg_attr(test, schemars(with = "crate::model::need::Need"))]
     need: BTreeMap<Spanned<String>, Value>,
     /// A pattern that the command's output must match.
     expect: Option<Pattern>,
 }
 
-only_known_keys!(SettingsFile, RuleEntry, CommandEntry);
+only_known_keys!(File, RuleEntry, CommandEntry);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -120,7 +137,7 @@ struct PyProject {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Tools {
-    accelrun: Option<SettingsFile>,
+    accelrun: Option<File>,
 }
 
 /// A settings file's name and text.
@@ -169,7 +186,7 @@ impl Source<'_> {
         }
     }
 
-    fn checked(&self, file: SettingsFile) -> Result<Settings, Error> {
+    fn checked(&self, file: File) -> Result<Settings, Error> {
         let mut settings = Settings {
             allow_skips: file.allow_skips,
             allow_exit_errors: file.allow_exit_errors,

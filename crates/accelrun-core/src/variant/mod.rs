@@ -16,6 +16,7 @@ use crate::pattern::Pattern;
 /// Environment variables that force one code path, and the line of output that proves that it ran.
 /// A key that is left out keeps the value of the built-in variant of the same name.
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Variant {
     /// The variables to set.

@@ -5,15 +5,14 @@ use std::ops::Range;
 
 use toml::Spanned;
 
-use super::{Build, CHECKED_FRAMEWORKS, Image, Lane, Table, Text, Upstream, is_name};
+use super::{Build, CHECKED_FRAMEWORKS, Image, Lane, MAX_SHARDS, Table, Text, Upstream, is_name};
 use crate::allocation::policy::Requirement;
 use crate::model::variable::VariableName;
 use crate::settings::Settings;
 use crate::settings::image::Reference;
 use crate::text::Unknown;
 
-/// The most jobs that GitHub makes of one matrix.
-const MAX_SHARDS: u32 = 256;
+/// The limit on the entries of each table.
 const MAX_ENTRIES: usize = 256;
 
 pub struct Invalid {
