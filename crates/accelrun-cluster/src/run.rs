@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use accelrun_core::model::env::Env;
+use accelrun_core::pytest_command::PytestCommand;
 use accelrun_core::report::merge::Skips;
-use accelrun_core::slurm::command::PytestCommand;
 use accelrun_report::merge::{self, Conclusion, Outputs};
 use accelrun_sys::Error;
 use accelrun_sys::signals::Signals;

@@ -7,6 +7,7 @@ pub mod journal;
 mod known_keys;
 pub mod model;
 pub mod pattern;
+pub mod pytest_command;
 pub mod replay;
 pub mod report;
 pub mod scheduling;

@@ -4,11 +4,11 @@ mod common;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use accelrun_core::pytest_command::PytestCommand;
 use accelrun_core::report::merge::{Merged, Merger, Skips};
 use accelrun_core::report::summary::Summary;
 use accelrun_core::report::{Outcome, Report, Unreadable, junit};
 use accelrun_core::scheduling::shard::{self, Item, Part, Shard};
-use accelrun_core::slurm::command::PytestCommand;
 use accelrun_core::slurm::{Array, statuses};
 use common::*;
 use proptest::prelude::*;

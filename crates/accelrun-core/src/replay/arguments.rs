@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
+use crate::pytest_command::PytestCommand;
 use crate::report::{HIDDEN, Invocation};
-use crate::slurm::command::PytestCommand;
 
 /// Options whose values only say where results go.
 const OUTPUTS: [&str; 12] = [

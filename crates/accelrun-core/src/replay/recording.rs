@@ -5,8 +5,8 @@ use std::collections::HashSet;
 use crate::hosts::HostList;
 use crate::model::device::Pool;
 use crate::model::gang::MAX_RANKS;
+use crate::pytest_command::PytestCommand;
 use crate::report::{Invocation, Neighbour, Outcome, Place, Report, Test, Worker};
-use crate::slurm::command::PytestCommand;
 use crate::text::printable;
 
 const NEAR_IDS: usize = 3;

@@ -3,7 +3,7 @@
 //! Exit codes are never asked for. Slurm gives 0 for a job that was cancelled while it waited,
 //! and for one whose node died.
 
-pub mod command;
+pub(crate) mod script;
 
 use std::collections::BTreeMap;
 

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use accelrun_core::allocation::compilers::{Cache, Compilers};
 use accelrun_core::model::env::Env;
 use accelrun_core::model::need::Isolate;
+use accelrun_core::pytest_command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_core::report::Invocation;
 use accelrun_core::scheduling::RecheckMode;
 use accelrun_core::scheduling::snapshots::StartMethod;
-use accelrun_core::slurm::command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 

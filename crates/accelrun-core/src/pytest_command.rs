@@ -1,6 +1,6 @@
-//! The user's pytest command, and the batch script that runs one shard of it.
+//! The words of a pytest command, in which options can be found, added and removed.
 
-use crate::model::env::{quote, shell_line};
+use crate::slurm::script::batch_script;
 
 pub const OPTIONS_VARIABLE: &str = "PYTEST_ADDOPTS";
 
@@ -68,30 +68,8 @@ impl PytestCommand {
         Ok(found)
     }
 
-    /// The script takes the number of the try. It makes a folder named `INDEX.TRY.RESTART`, since
-    /// processes on a node that Slurm has given up may live on, and still write their report
-    /// and their journal. So a try resumes from a copy of the last journal.
+    /// The Slurm batch script that runs one shard of this command.
     pub fn script(&self, jobs: usize, cwd: &str, folder: &str, history: Option<&str>) -> String {
-        let (before, after) = (
-            shell_line(&self.words[..self.end]),
-            shell_line(&self.words[self.end..]),
-        );
-        let history = history
-            .map(|path| quote(&format!("--accel-history={path}")))
-            .unwrap_or_default();
-        let (cwd, folder) = (quote(cwd), quote(folder));
-        format!(
-            r#"#!/bin/sh
-set -eu
-folder={folder}
-test -f "$folder/job.sh"
-own="$folder/$SLURM_ARRAY_TASK_ID.$1.${{SLURM_RESTART_COUNT:-0}}"
-mkdir -p "$own"
-last=$(cd "$folder" && ls -t "$SLURM_ARRAY_TASK_ID".*/journal.jsonl 2>/dev/null | head -n 1)
-[ -z "$last" ] || cp "$folder/$last" "$own/journal.jsonl" || rm -f "$own/journal.jsonl"
-cd {cwd}
-exec {before} --accel "--accel-shard=$SLURM_ARRAY_TASK_ID/{jobs}" "--accel-report=$own/report.json" "--accel-resume=$own/journal.jsonl" {history} {after}
-"#
-        )
+        batch_script(self.words.split_at(self.end), jobs, cwd, folder, history)
     }
 }
