@@ -8,14 +8,16 @@ use regex_automata::util::syntax;
 use serde::{Deserialize, Deserializer, de};
 
 const MAX_COMPILED_MIB: usize = 8;
-/// For all the patterns of one file. Searches fill caches that can take a few times as much.
+/// The limit on all the patterns of one file. Searches fill caches that can take a few times as
+/// much.
 const MAX_TOTAL_MIB: usize = 256;
 /// What even the smallest pattern takes, beside the tables that the library counts.
 const FIXED_BYTES: usize = 4 << 10;
 const SMALLER: &str = r"write [0-9A-Za-z_] for \w, which has all of Unicode's letters, or + for a count such as {100}";
 
 thread_local! {
-    /// What is left of [`MAX_TOTAL_MIB`]. serde has no way to hand a value to what it deserializes.
+    /// The bytes that are left of [`MAX_TOTAL_MIB`]. serde has no way to pass a value to what it
+    /// deserializes.
     static BYTES_LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -27,7 +29,8 @@ pub(crate) fn within_total_limit<T>(read: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Searched for anywhere in a text. `^` and `$` match at the ends of lines.
+/// A regular expression, which is searched for anywhere in a text. `^` and `$` match at the ends of
+/// lines.
 #[derive(Debug, Clone)]
 pub struct Pattern {
     text: String,
@@ -51,11 +54,11 @@ impl Pattern {
             .build(text);
         Ok(Self {
             text: text.into(),
-            regex: built.map_err(|error| format!("{text:?} {}", fault(&error)))?,
+            regex: built.map_err(|error| format!("{text:?} {}", describe_error(&error)))?,
         })
     }
 
-    fn charged(self) -> Result<Self, String> {
+    fn within_limit(self) -> Result<Self, String> {
         if let Some(left) = BYTES_LEFT.get() {
             let left = left.checked_sub(FIXED_BYTES + self.regex.memory_usage());
             BYTES_LEFT.set(Some(left.ok_or_else(|| {
@@ -83,8 +86,9 @@ impl Pattern {
     }
 }
 
-/// The library gives its reason only at the end of a drawing of several lines.
-fn fault(error: &BuildError) -> String {
+/// Describes a pattern's error in one line. The library gives its reason only at the end of a
+/// drawing of several lines.
+fn describe_error(error: &BuildError) -> String {
     let cause = match (error.syntax_error(), error.size_limit()) {
         (Some(regex_syntax::Error::Parse(error)), _) => error.kind().to_string(),
         (Some(regex_syntax::Error::Translate(error)), _) => error.kind().to_string(),
@@ -98,7 +102,8 @@ fn fault(error: &BuildError) -> String {
     format!("is not a regular expression: {cause}")
 }
 
-/// A visitor, since only an error raised inside one has the line of the item and not of its list.
+/// This uses a visitor, since only an error raised inside one has the line of the item and not of
+/// its list.
 impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Compile;
@@ -112,7 +117,7 @@ impl<'de> Deserialize<'de> for Pattern {
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Pattern, E> {
                 Pattern::new(text)
-                    .and_then(Pattern::charged)
+                    .and_then(Pattern::within_limit)
                     .map_err(E::custom)
             }
         }

@@ -9,7 +9,7 @@ use accelrun_core::scheduling::fixtures::{Fixture, FixtureKey};
 use accelrun_core::scheduling::history::{Entry, FixtureEntry, History};
 use accelrun_core::scheduling::plan::Test;
 use accelrun_core::scheduling::shapes::Shapes;
-use accelrun_core::scheduling::simulate::{Replay, replay};
+use accelrun_core::scheduling::simulate::{Simulation, simulate};
 use accelrun_core::scheduling::{
     AttemptOutcome, FileId, FixtureId, FunctionId, Limits, TestId, shard,
 };
@@ -37,7 +37,8 @@ struct Suite {
 }
 
 impl Suite {
-    /// Each file has a fixture of its own: its seconds, its number of tests and their seconds.
+    /// A suite in which each file has a fixture of its own. Each item is the fixture's seconds, the
+    /// number of tests and the seconds of each.
     fn of_files(files: &[(f64, usize, f64)]) -> Self {
         let stretch = |(file, &(_, tests, seconds_each))| Stretch {
             file,
@@ -62,14 +63,15 @@ impl Suite {
         (self.stretches.iter().flat_map(|&it| vec![it; it.tests])).collect()
     }
 
-    /// Every fixture is set up once, and the workers end together.
+    /// The run's length if every fixture is set up once, and the workers end together.
     fn lower_bound(&self) -> f64 {
         let tests: f64 = self.tests().iter().map(|it| it.seconds_each).sum();
         let even = (tests + self.setups.iter().sum::<f64>()) / WORKERS as f64;
         START_SECONDS + self.setups.iter().copied().fold(even, f64::max)
     }
 
-    /// Whole files, those with the most tests first, each to the worker that is free first.
+    /// The run's length if whole files go to the worker that is free first, those with the most
+    /// tests first.
     fn by_file(&self) -> f64 {
         let mut files = self.stretches.clone();
         files.sort_by_key(|it| std::cmp::Reverse(it.tests));
@@ -81,7 +83,7 @@ impl Suite {
         ends[WORKERS - 1]
     }
 
-    fn replay(&self, has_history: bool) -> Replay {
+    fn simulate(&self, has_history: bool) -> Simulation {
         let mut shapes = Shapes::new(pool(WORKERS));
         let (shape, each) = (shapes.unmarked(Count::All, None), self.tests());
         let test = |(number, it): (usize, &Stretch)| Test {
@@ -113,7 +115,7 @@ impl Suite {
         };
         let attempt = |test: TestId| (each[test.0].seconds_each, AttemptOutcome::Passed);
         let tests = each.iter().enumerate().map(test).collect();
-        let result = replay(
+        let result = simulate(
             shapes,
             limits,
             tests,
@@ -174,8 +176,8 @@ impl Suite {
     }
 }
 
-fn both(suite: &Suite) -> [Replay; 2] {
-    [false, true].map(|has_history| suite.replay(has_history))
+fn both(suite: &Suite) -> [Simulation; 2] {
+    [false, true].map(|has_history| suite.simulate(has_history))
 }
 
 #[test]
@@ -210,7 +212,7 @@ fn a_long_file_behind_a_cheap_fixture_is_shared_and_the_costly_ones_are_not() {
 
 #[test]
 fn with_history_one_costly_fixture_is_repeated_only_where_the_run_ends_sooner() {
-    let setups = |tests| Suite::of_files(&[(10.0, tests, 0.1)]).replay(true).setups;
+    let setups = |tests| Suite::of_files(&[(10.0, tests, 0.1)]).simulate(true).setups;
     assert_eq!([setups(10), setups(1000)], [1, WORKERS]);
 }
 

@@ -1,10 +1,14 @@
-//! A need held against a pool: the kind of lease that meets it, or why none ever can.
+//! Matches a need against a pool: the kind of lease that meets it, or why none ever can.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use super::capacity::{RESERVED_MIB, usable_mib};
+use super::capacity::{room, standing_use};
+pub use super::unmet::Unmet;
+use super::unmet::{gate, too_small, unmet, why_no_group};
 use crate::allocation::allocator::{Ask, Candidate, Claim, First};
 use crate::model::device::{Device, Grouping, INTEGRATED, Pool, Vendor};
 use crate::model::gang::Gang;
@@ -17,14 +21,12 @@ pub const DEFAULT_SHARE_MIB: u64 = 2048;
 /// How many default shares a device of unknown size takes.
 const SHARES_WHERE_UNKNOWN: u64 = 4;
 
-/// The detail of a device that holds how much of its memory the driver keeps for itself.
-pub const RESERVED_MIB: &str = "reserved_mib";
-
-/// How much of each device. In this order, the larger of two amounts serves both.
+/// How much of each device a lease has. The variants are ordered so that the larger of two serves
+/// both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Amount {
-    /// A booking without a cap, for a test that did not say. It is for the first device, and each
-    /// other gets a context's worth.
+    /// A booking without a cap, for a test that declared no memory. It applies to the first device,
+    /// and each other device gets a context's worth.
     Guessed(u64),
     /// A booking that also caps the frameworks.
     Declared(u64),
@@ -40,42 +42,29 @@ impl Amount {
     }
 }
 
-/// Tests of one shape can share a worker.
+/// A kind of lease. Tests of one shape can share a worker.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shape {
-    /// The devices that meet the gate, as places in the pool.
+    /// The pool indices of the devices that meet the gate.
     pub eligible: Vec<usize>,
-    /// Those of them that may come first in the holder's numbering. Any may if it is empty.
+    /// The eligible devices that may come first in the holder's numbering. If this is empty, any
+    /// may.
     pub firsts: Vec<usize>,
     /// How many devices each role gets; one group without roles.
     pub groups: Vec<usize>,
     pub amount: Amount,
     /// Capabilities that must join the devices to each other.
     pub links: Vec<String>,
-    /// The devices are for the holder's children, and the holder itself must stay off them.
+    /// Whether the devices are for the holder's children, so that the holder itself must not see
+    /// them.
     pub hands_off: bool,
     pub variant: Option<String>,
-    /// Each of its workers is this gang.
+    /// The gang that each worker of this shape is.
     pub gang: Option<Gang>,
-    /// Each of its workers holds such a lease on this many hosts.
+    /// The number of hosts on which each worker holds such a lease.
     pub hosts: usize,
-    /// It takes fewer devices where other jobs or programs leave no room on some.
+    /// Whether the lease takes fewer devices where other jobs or programs leave no room on some.
     pub is_elastic: bool,
-}
-
-/// Why the pool can never meet a need. It names the need and the supply.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("needs {need}, but {supply}")]
-pub struct Unmet {
-    pub need: String,
-    pub supply: String,
-}
-
-fn unmet<T>(need: impl fmt::Display, supply: impl fmt::Display) -> Result<T, Unmet> {
-    Err(Unmet {
-        need: need.to_string(),
-        supply: supply.to_string(),
-    })
 }
 
 impl Shape {
@@ -96,17 +85,17 @@ impl Shape {
             hosts: 1,
             is_elastic: false,
         };
-        shape.tidied(pool)
+        shape.normalized(pool)
     }
 
-    /// Ports, and no device.
+    /// A lease of ports only, with no device.
     pub fn without_devices(pool: &Pool) -> Self {
         let groups = vec![0];
         let shape = Self {
             groups,
             ..Self::one_share(pool)
         };
-        shape.tidied(pool)
+        shape.normalized(pool)
     }
 
     /// The shape of a test with no marker, where such tests get `devices`.
@@ -114,34 +103,35 @@ impl Shape {
         Self::one_share(pool).for_test(Some(devices), pool)
     }
 
-    /// Makes it a test's. Its first device is then of the model that plain pytest would give it, and
-    /// one that has declared no size gets the `default` number of devices.
+    /// Adapts the shape to a test. Its first device is then of the model that plain pytest would
+    /// give it. `default` is the number of devices for a test that has declared no size.
     pub fn for_test(mut self, default: Option<Count>, pool: &Pool) -> Self {
-        let is_usual = |&place: &usize| pool.devices[place].is_like(&pool.devices[0]);
+        let is_usual = |&index: &usize| pool.devices[index].is_like(&pool.devices[0]);
         self.firsts = self.eligible.iter().copied().filter(is_usual).collect();
-        self = self.tidied(pool);
+        self = self.normalized(pool);
         if !self.ask(pool).is_possible() {
             self.firsts.clear();
         }
         if let Some(default) = default {
-            let most = match default {
+            let max = match default {
                 Count::Exactly(devices) => devices,
                 Count::All => usize::MAX,
             };
-            (self.groups, self.is_elastic) = (vec![self.widest(most, pool)], true);
-            // All its workers would compute on one device. Inside a share, none is whole.
+            (self.groups, self.is_elastic) = (vec![self.widest(max, pool)], true);
+            // Without rotation, all workers would compute on one device. Inside a share, no device
+            // can be had whole.
             if self.width() > 1 && !pool.can_rotate() && pool.allotted_mib.is_empty() {
                 self.amount = Amount::Whole;
             }
         }
-        self.tidied(pool)
+        self.normalized(pool)
     }
 
     pub fn of(need: &Need, pool: &Pool) -> Result<Self, Unmet> {
         let mut shape = Self::one_share(pool);
         shape.eligible = gate(need, pool)?;
         if !need.declares_size() {
-            return Ok(shape.tidied(pool));
+            return Ok(shape.normalized(pool));
         }
         shape.links = need.needs.iter().map(|c| c.name().to_owned()).collect();
         shape.amount = need
@@ -198,36 +188,17 @@ impl Shape {
             let supply = format!("each of the pool's {pool} admits one process");
             return unmet("devices that its roles can share", supply);
         }
-        let shape = shape.tidied(pool);
+        let shape = shape.normalized(pool);
         if shape.ask(pool).is_possible() {
             Ok(shape)
         } else {
-            unmet(wanted, shape.why_no_group(pool))
+            unmet(wanted, why_no_group(&shape.links, pool))
         }
     }
 
-    fn why_no_group(&self, pool: &Pool) -> String {
-        let rule = match &pool.grouping {
-            Grouping::Aligned(sizes) => {
-                format!("takes devices only in aligned blocks of {sizes:?}")
-            }
-            Grouping::Consecutive => "takes only consecutive devices".to_owned(),
-            Grouping::Any if self.links.is_empty() => {
-                "shows a process one slice at most".to_owned()
-            }
-            Grouping::Any => {
-                return format!("no such group is joined by {}", self.links.join(" and "));
-            }
-        };
-        format!(
-            "{} {rule}, and the pool's {pool} form no such group",
-            pool.vendor
-        )
-    }
-
     /// Gives equal leases equal shapes, so that their tests share workers.
-    pub fn tidied(mut self, pool: &Pool) -> Self {
-        self.firsts.retain(|place| self.eligible.contains(place));
+    pub fn normalized(mut self, pool: &Pool) -> Self {
+        self.firsts.retain(|index| self.eligible.contains(index));
         if self.firsts.len() == self.eligible.len() || self.width() == 0 {
             self.firsts.clear();
         }
@@ -257,7 +228,7 @@ impl Shape {
         self.amount != Amount::Whole
     }
 
-    /// Whether its holder books, and counts, as a user of its first device only.
+    /// Whether the holder books, and counts, as a user of its first device only.
     pub fn is_rotated(&self) -> bool {
         matches!(self.amount, Amount::Guessed(_)) && self.width() > 1
     }
@@ -267,10 +238,11 @@ impl Shape {
             amount,
             ..self.clone()
         }
-        .tidied(pool)
+        .normalized(pool)
     }
 
-    /// Ranks that share a device share its declared memory too, so each is capped at a part of it.
+    /// The shape that one rank sees. Ranks that share a device share its declared memory too, so
+    /// each is capped at a part of it.
     pub fn per_rank(&self) -> Self {
         let ranks = self.gang.map_or(1, Gang::ranks_per_host);
         let mut shape = self.clone();
@@ -280,7 +252,7 @@ impl Shape {
         shape
     }
 
-    /// The same amount of as many devices as one process can have.
+    /// The shape with the same amount, on as many devices as one process can have.
     pub fn widened(&self, pool: &Pool) -> Self {
         let mut wide = Self {
             links: Vec::new(),
@@ -291,10 +263,10 @@ impl Shape {
             wide.amount = Amount::Guessed(DEFAULT_SHARE_MIB);
         }
         wide.groups = vec![wide.widest(usize::MAX, pool)];
-        wide.tidied(pool)
+        wide.normalized(pool)
     }
 
-    fn widest(&self, most: usize, pool: &Pool) -> usize {
+    fn widest(&self, max: usize, pool: &Pool) -> usize {
         let possible = |&n: &usize| {
             Self {
                 groups: vec![n],
@@ -303,7 +275,7 @@ impl Shape {
             .ask(pool)
             .is_possible()
         };
-        let sizes = 1..=self.eligible.len().min(most);
+        let sizes = 1..=self.eligible.len().min(max);
         sizes.rev().find(possible).unwrap_or(0)
     }
 
@@ -330,7 +302,7 @@ impl Shape {
             .find(|it| !it.is_empty())
             .cloned()
             .unwrap_or_default();
-        // It may shrink only if that leaves neither test short of what it declared.
+        // The merged lease may shrink only if that leaves neither test short of what it declared.
         both.is_elastic = [self, other]
             .iter()
             .all(|it| it.is_elastic || it.width() <= 1);
@@ -344,7 +316,7 @@ impl Shape {
                 (_, larger) => larger,
             };
         }
-        Some(both.tidied(pool)).filter(|it| it.ask(pool).is_possible())
+        Some(both.normalized(pool)).filter(|it| it.ask(pool).is_possible())
     }
 
     fn booking(&self, device: &Device, pool: &Pool) -> Option<u64> {
@@ -388,7 +360,7 @@ impl Shape {
             true => &self.eligible,
             false => &self.firsts,
         };
-        let rank = |&place: &usize| (pool.devices[place].id.clone(), 0);
+        let rank = |&index: &usize| (pool.devices[index].id.clone(), 0);
         Ask {
             first: (self.is_rotated() || !self.firsts.is_empty()).then(|| First {
                 ranks: firsts.iter().map(rank).collect(),
@@ -415,75 +387,4 @@ impl fmt::Display for Shape {
             }
         }
     }
-}
-
-/// The memory that processes can have, where that is known.
-pub fn usable_mib(device: &Device) -> Option<u64> {
-    let reserved = device.details.get(RESERVED_MIB);
-    let reserved = reserved.and_then(|mib| mib.parse().ok()).unwrap_or(0);
-    Some(device.memory_mib?.saturating_sub(reserved))
-}
-
-/// How much of a device can be booked, where that is known.
-fn room(pool: &Pool, device: &Device) -> Option<u64> {
-    let room = pool.room_mib(device)?;
-    Some(usable_mib(device).map_or(room, |usable| usable.min(room)))
-}
-
-/// A card is sold under a round size that is a little more than it has, and people ask for that.
-fn too_small(wanted: Mib, largest: Mib, pool: &Pool) -> String {
-    let supply = format!("the largest device has {largest}");
-    let is_near = wanted.0 <= largest.0 + largest.0 / 8;
-    match is_near && pool.allotted_mib.is_empty() {
-        true => format!("{supply}; to have all of a device, ask for devices and leave memory out"),
-        false => supply,
-    }
-}
-
-/// What a desktop may hold: a tenth of the device, from 1 to 4 GiB, and at most a quarter of a
-/// small one. Where a device admits one process, any context at all is in the way.
-fn standing_use(device: &Device, capacity: u64) -> u64 {
-    if device.exclusive {
-        64
-    } else {
-        (capacity / 10).clamp(1024, 4096).min(capacity / 4)
-    }
-}
-
-/// The devices that meet the need's vendor, architecture and capabilities.
-fn gate(need: &Need, pool: &Pool) -> Result<Vec<usize>, Unmet> {
-    let mut left: Vec<usize> = (0..pool.devices.len()).collect();
-    if let Some(vendor) = need.vendor
-        && (vendor != pool.vendor || left.is_empty())
-    {
-        return unmet(format!("vendor {vendor}"), format!("the pool has {pool}"));
-    }
-    if let Some(arch) = &need.arch {
-        left.retain(|&index| arch.accepts(pool.devices[index].arch.as_deref()));
-        if left.is_empty() {
-            let mut found: Vec<_> = pool
-                .devices
-                .iter()
-                .filter_map(|d| d.arch.as_deref())
-                .collect();
-            found.sort_unstable();
-            found.dedup();
-            let found = if found.is_empty() {
-                "unknown".to_owned()
-            } else {
-                found.join(", ")
-            };
-            return unmet(
-                format!("arch {arch}"),
-                format!("the pool has {pool} (arch {found})"),
-            );
-        }
-    }
-    for capability in &need.needs {
-        left.retain(|&index| pool.devices[index].capabilities.contains(capability.name()));
-        if left.is_empty() {
-            return unmet(capability.name(), format!("the pool has {pool} without it"));
-        }
-    }
-    Ok(left)
 }

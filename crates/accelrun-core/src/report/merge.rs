@@ -11,10 +11,11 @@ use crate::text::count;
 /// Which tests may be skipped in every lane.
 #[derive(Clone, Copy)]
 pub enum Skips<'a> {
+    /// The skips that the `allow-skips` of these settings lists.
     Listed(&'a Settings),
-    /// Those that the runs' own settings listed, for a job that has no checkout.
+    /// The skips that the runs' own settings listed, for a job that has no checkout.
     AsRecorded,
-    /// All, as in a single run.
+    /// Every skip, as in a single run.
     Any,
 }
 
@@ -27,14 +28,14 @@ pub struct Merger {
 }
 
 pub struct Merged {
-    /// With one entry for each test, in the order of their ids.
+    /// The merged report, with one entry for each test, in the order of their ids.
     pub report: Report,
-    /// The places of the tests that no lane ran, and that may not be skipped.
+    /// The indices of the tests that no lane ran, and that may not be skipped.
     pub never_ran: Vec<usize>,
 }
 
 impl Merger {
-    /// A run that is here already is counted once.
+    /// Adds a report. A run that was added before is counted once.
     pub fn add(&mut self, report: Report) {
         let keep = |run: Run| {
             self.uids.insert(run.uid.clone()).then(|| {
@@ -42,29 +43,31 @@ impl Merger {
                 self.runs.len() - 1
             })
         };
-        let places: Vec<Option<usize>> = report.runs.into_iter().map(keep).collect();
+        let run_indices: Vec<Option<usize>> = report.runs.into_iter().map(keep).collect();
         for mut test in report.tests {
             let others = std::mem::take(&mut test.other_runs);
             for result in std::iter::once(test).chain(others) {
-                if let Some(run) = places[result.run] {
+                if let Some(run) = run_indices[result.run] {
                     self.results.push(Test { run, ..result });
                 }
             }
         }
     }
 
-    /// `problems` are those that the caller knows of. With no run there is nothing to merge.
+    /// Merges the reports, or returns `None` if there is no run. `problems` are those that the
+    /// caller knows of.
     pub fn finish(self, skips: Skips, mut problems: Vec<String>) -> Option<Merged> {
         let Self { runs, results, .. } = self;
         let pool = all_devices(&runs)?;
         problems.extend(siblings::problems(&runs));
-        let mut held = vec![(0, false); runs.len()];
+        // For each run: how many tests its report holds, and whether any result is a failure.
+        let mut tallies = vec![(0, false); runs.len()];
         for result in &results {
-            held[result.run].0 += usize::from(!result.collector);
-            held[result.run].1 |= result.outcome.is_failure();
+            tallies[result.run].0 += usize::from(!result.collector);
+            tallies[result.run].1 |= result.outcome.is_failure();
         }
-        let each = || runs.iter().zip(&held);
-        problems.extend(each().filter_map(|(run, held)| incompleteness(run, held.0)));
+        let each = || runs.iter().zip(&tallies);
+        problems.extend(each().filter_map(|(run, tallies)| incompleteness(run, tallies.0)));
         let complete = problems.is_empty();
         for (run, (_, has_failures)) in each() {
             problems.extend(
@@ -84,34 +87,24 @@ impl Merger {
 
         let tests = one_for_each_test(results);
         let never_ran: Vec<usize> = (0..tests.len())
-            .filter(|&place| tests[place].outcome == Outcome::Skipped)
-            .filter(|&place| {
-                !tests[place]
+            .filter(|&index| tests[index].outcome == Outcome::Skipped)
+            .filter(|&index| {
+                !tests[index]
                     .results()
                     .any(|one| may_skip(one, &runs[one.run], skips))
             })
             .collect();
-        for (n, fate) in [
-            (
-                tests
-                    .iter()
-                    .filter(|test| test.outcome.is_failure())
-                    .count(),
-                "failed",
-            ),
-            (
-                tests
-                    .iter()
-                    .filter(|test| test.outcome == Outcome::Unfinished)
-                    .count(),
-                "had no verdict",
-            ),
+        let failed = tests.iter().filter(|it| it.outcome.is_failure());
+        let unfinished = tests.iter().filter(|it| it.outcome == Outcome::Unfinished);
+        for (n, what) in [
+            (failed.count(), "failed"),
+            (unfinished.count(), "had no verdict"),
             (
                 never_ran.len(),
                 "ran in no lane; add a lane that can, or an entry in allow-skips",
             ),
         ] {
-            problems.extend((n > 0).then(|| format!("{} {fate}", count(n, "test"))));
+            problems.extend((n > 0).then(|| format!("{} {what}", count(n, "test"))));
         }
         if tests.is_empty() {
             problems.push("there is no test in any report".into());
@@ -167,15 +160,15 @@ fn all_devices(runs: &[Run]) -> Option<Pool> {
 }
 
 fn one_for_each_test(mut results: Vec<Test>) -> Vec<Test> {
-    // Sorting places moves less than sorting results, and keeps a run's own order among equals.
+    // Sorting indices moves less than sorting results, and keeps a run's own order among equals.
     let mut order: Vec<usize> = (0..results.len()).collect();
     order.sort_by(|&a, &b| results[a].id.cmp(&results[b].id));
     let mut tests: Vec<Test> = Vec::with_capacity(results.len());
     // pytest lets two tests have one id. The second of them in one run is the second in another.
     let mut repeats: HashMap<usize, usize> = HashMap::new();
     let mut first = 0;
-    for place in order {
-        let mut result = std::mem::take(&mut results[place]);
+    for index in order {
+        let mut result = std::mem::take(&mut results[index]);
         if tests.last().is_none_or(|last| last.id != result.id) {
             first = tests.len();
             repeats.clear();

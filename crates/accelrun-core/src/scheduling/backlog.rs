@@ -1,5 +1,5 @@
-//! The suite's unfinished work: it hands steps to workers, takes their attempts, and queues what
-//! follows from those. Which workers exist is not its business.
+//! The suite's unfinished work. The backlog hands steps to workers, judges their attempts, and
+//! queues the retries. It does not decide which workers exist.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -12,16 +12,19 @@ use super::failure_limit::FailureLimit;
 use super::fixture_memory::share_memory;
 use super::fixtures::{Costs, FixtureTime};
 use super::ids::{AttemptId, FixtureId, PerTest, QueueId, TestId, WorkerId};
-use super::kind::{Kind, Turn};
+use super::kind::{QueueKind, Turn};
 use super::leases;
 use super::limits::Limits;
 use super::plan::{self, Plan, Test};
 use super::queues::Queues;
 use super::retries::{Attempt, Decider, Decision, Reason, Retries, Retry};
-use super::shapes::{ShapeId, Shapes};
+use super::shapes::Shapes;
+use super::situation::{Demand, Situation};
+use super::smaller_leases;
 use super::trail::Order;
 use super::units::{Step, Unit};
 use super::worker::{Running, Worker};
+use super::workers::Workers;
 use crate::model::device::Pool;
 use crate::model::need::Count;
 
@@ -34,7 +37,7 @@ pub struct Backlog {
     failure_limit: FailureLimit,
 }
 
-/// Where the commands that follow from a call are put.
+/// The list to which a call adds its commands.
 type Out<'a> = &'a mut VecDeque<Command>;
 
 impl Backlog {
@@ -77,20 +80,40 @@ impl Backlog {
         &self.failure_limit
     }
 
-    /// The queue for workers that start before the suite is known, as for unmarked tests.
+    pub fn situation<'a>(
+        &'a self,
+        now: f64,
+        demand: Demand,
+        limits: &'a Limits,
+        workers: &'a Workers,
+    ) -> Situation<'a> {
+        Situation {
+            now,
+            demand,
+            limits,
+            shapes: &self.shapes,
+            plan: &self.plan,
+            costs: &self.costs,
+            queues: &self.queues,
+            workers,
+        }
+    }
+
+    /// Opens the queue for workers that start before the suite is known, with the shape of unmarked
+    /// tests.
     pub fn open_early(&mut self, limits: &Limits, devices: Count, is_whole: bool) -> QueueId {
         let mut shape = self.shapes.unmarked(devices, limits.gang);
         if is_whole {
             shape = self.shapes.whole(shape);
         }
-        self.queues.open(Kind::early(shape, limits.workers))
+        self.queues.open(QueueKind::early(shape, limits.workers))
     }
 
     pub fn close(&mut self, queue: QueueId) {
         self.queues[queue].close();
     }
 
-    /// Whether no worker of the queue could have more devices than this.
+    /// Whether no worker of the queue could have more than `devices` devices.
     pub fn is_widest(&mut self, queue: QueueId, devices: usize) -> bool {
         let shape = self.queues[queue].kind().shape;
         self.shapes.more_devices(shape, devices).is_none()
@@ -99,13 +122,13 @@ impl Backlog {
     /// How many of a queue's workers could run at once.
     pub fn room_for(&self, queue: QueueId, limits: &Limits) -> usize {
         match self.queues[queue].kind() {
-            Kind { alone: true, .. } => 1,
-            Kind { shape, .. } => leases::room_for(self.shapes.ask(shape), limits),
+            QueueKind { alone: true, .. } => 1,
+            QueueKind { shape, .. } => leases::room_for(self.shapes.ask(shape), limits),
         }
     }
 
     /// Queues every test's first attempt. The unmarked tests of a small selection get the
-    /// collector's shape, so that it can run them all. Their queue is then given back.
+    /// collector's shape, so that the collector can run them all. Their queue is then returned.
     pub fn fill(&mut self, mut suite: Collected, limits: &Limits, out: Out) -> Option<QueueId> {
         let (own, rounded) = (self.shapes.absorb(suite.shapes), self.shapes.rounded_up());
         let is_small =
@@ -129,7 +152,7 @@ impl Backlog {
         let reused = suite.resumed.take_reused(&tests, &mut sequences);
         self.retries.resume(&reused, suite.resumed.failures);
         out.extend(reused.into_iter().map(Command::Reuse));
-        let kinds = Kind::of_sequences(&sequences, &self.plan, limits.workers);
+        let kinds = QueueKind::of_sequences(&sequences, &self.plan, limits.workers);
         let mut units: BTreeMap<(QueueId, bool), Vec<Unit>> = BTreeMap::new();
         for (sequence, kind) in sequences.into_iter().zip(kinds) {
             let first = |test| Step::new(test, Reason::First);
@@ -146,28 +169,33 @@ impl Backlog {
             }
         }
         self.failure_limit.count(suite.failures);
-        is_small.then(|| self.queues.open(Kind::early(widest, limits.workers)))
+        is_small.then(|| self.queues.open(QueueKind::early(widest, limits.workers)))
     }
 
     pub fn lend(&mut self, worker: &Worker, take: Take) {
         self.queues[worker.queue()].lend(worker.id(), take);
     }
 
-    /// Commits a worker to its next unit. False if there is none that it may take.
+    /// Commits a worker to its next unit. Returns false if there is none that it may take.
     pub fn commit(&mut self, worker: &mut Worker) -> bool {
         let queue = &mut self.queues[worker.queue()];
         let steps = match self.failure_limit.is_waiting() {
             true => queue.take_urgent(&self.plan),
             false => queue.take(worker.id(), &self.plan),
         };
-        steps.map(|steps| worker.commit(steps)).is_some()
+        let Some(steps) = steps else {
+            return false;
+        };
+        worker.commit(steps);
+        true
     }
 
     /// The first of a worker's steps, once those that no longer matter are dropped.
     pub fn first_step(&mut self, worker: &mut Worker) -> Option<Step> {
         loop {
             let step = *worker.steps().front()?;
-            // A test that runs ahead goes with the one that it is for.
+            // A test that runs ahead of another is dropped when the other's attempt no longer
+            // matters.
             let is_needed = match step.is_judged() {
                 true => self.retries.is_open(step),
                 false => worker.steps().iter().any(|&it| self.retries.matters(it)),
@@ -180,7 +208,8 @@ impl Backlog {
         }
     }
 
-    /// While `--maxfail` waits for a failure to be checked, only that check and groups go on.
+    /// Whether a step may begin. While `--maxfail` waits for a failure to be checked, only that
+    /// check and groups go on.
     pub fn may_run(&self, step: Step) -> bool {
         !self.failure_limit.is_waiting()
             || !step.is_judged()
@@ -230,8 +259,8 @@ impl Backlog {
         Some(running)
     }
 
-    /// A fixture that has not fitted into a share would not for its other tests either. So those
-    /// that have not begun, the worker's own too, move to whole devices.
+    /// Moves the tests of a fixture that did not fit into a share to whole devices, since it would
+    /// not fit for them either. That covers all that have not begun, the worker's own too.
     pub fn move_to_whole_devices(&mut self, fixture: FixtureId, worker: &mut Worker) {
         self.put_back(worker);
         let kind = self.queues[worker.queue()].kind();
@@ -244,7 +273,8 @@ impl Backlog {
             for step in unit.steps().iter().filter(|step| uses_it(step)) {
                 self.retries.give_whole_devices(step.test);
             }
-            self.queues.push(Kind { shape, ..kind }, unit, &self.plan);
+            self.queues
+                .push(QueueKind { shape, ..kind }, unit, &self.plan);
         }
     }
 
@@ -269,7 +299,7 @@ impl Backlog {
         out.push_back(worker.kill(now));
     }
 
-    /// Queues again all that a worker has not begun.
+    /// Puts all the steps that a worker has not begun back into its queue.
     pub fn put_back(&mut self, worker: &mut Worker) {
         let steps = worker.take_steps();
         let is_awaited =
@@ -279,7 +309,8 @@ impl Backlog {
         self.queues[worker.queue()].put_back(worker.id(), unit, &self.plan);
     }
 
-    /// Gives each test of a queue an attempt that failed with the start of `worker` on its `devices`.
+    /// Fails each test of a queue with an attempt that did not start, because `worker` could not
+    /// start on its `devices`.
     pub fn fail_queue(
         &mut self,
         queue: QueueId,
@@ -288,7 +319,7 @@ impl Backlog {
         out: Out,
     ) {
         let mut not_started = AttemptEnd::of(AttemptOutcome::NotStarted);
-        // Other signs tell of the worker, and another attempt of each test would show no more.
+        // The other signs are about the worker, so another attempt of each test would show no more.
         not_started.signs.device_memory = ending.signs.device_memory;
         let units = self.queues[queue].drain();
         for &step in units.iter().flat_map(Unit::steps) {
@@ -315,18 +346,30 @@ impl Backlog {
         }
     }
 
-    /// An outsider may keep the `busy` devices for good. So work on a lease of accelrun's own
-    /// choosing takes what it can get, or does without. Work that asked for its lease waits on.
+    /// Reacts to outsiders, which may keep the `busy` devices for good. Work whose lease accelrun
+    /// chose moves to a smaller one, and a retry that has none is given up. Work that declared its
+    /// lease keeps waiting.
     pub fn shrink_lease(&mut self, queue: QueueId, busy: Vec<usize>, min_devices: usize, out: Out) {
         let (kind, mut has_changed) = (self.queues[queue].kind(), false);
         for unit in self.queues[queue].drain() {
             let is_retry = (unit.steps().iter()).all(|step| step.reason != Reason::First);
-            // One device again would show a retry nothing new.
-            let least = min_devices.max(1 + usize::from(is_retry));
-            let lesser = self.lesser(kind.shape, unit.steps(), &busy, least);
-            has_changed |= is_retry || lesser.is_some();
-            match lesser {
-                Some(shape) => self.queues.push(Kind { shape, ..kind }, unit, &self.plan),
+            // A retry on one device again would show nothing new.
+            let min = min_devices.max(1 + usize::from(is_retry));
+            let is_escalated = |step| self.retries.is_escalated(step);
+            let smaller = smaller_leases::beside_outsiders(
+                kind.shape,
+                unit.steps(),
+                is_escalated,
+                &busy,
+                min,
+                &self.plan,
+                &mut self.shapes,
+            );
+            has_changed |= is_retry || smaller.is_some();
+            match smaller {
+                Some(shape) => self
+                    .queues
+                    .push(QueueKind { shape, ..kind }, unit, &self.plan),
                 None if !is_retry => self.queues[queue].push(unit, &self.plan),
                 None => {
                     for &step in unit.steps() {
@@ -335,32 +378,9 @@ impl Backlog {
                 }
             }
         }
-        out.extend(has_changed.then_some(Command::Shortfall(busy)));
-    }
-
-    /// A lease without the `busy` devices, or with less of them, that still gives each step all that
-    /// its test has asked for. A recheck under another lease would show nothing.
-    fn lesser(
-        &mut self,
-        shape: ShapeId,
-        steps: &[Step],
-        busy: &[usize],
-        least: usize,
-    ) -> Option<ShapeId> {
-        let (shapes, plan) = (&mut self.shapes, &self.plan);
-        let (ours, asked): (Vec<Step>, Vec<Step>) =
-            (steps.iter()).partition(|&&step| self.retries.is_escalated(step));
-        if ours.is_empty() || ours.iter().any(|step| step.reason.is_recheck()) {
-            return None;
+        if has_changed {
+            out.push_back(Command::Shortfall(busy));
         }
-        let narrowed = shapes.narrowed(shape, busy);
-        let narrowed = narrowed.filter(|&it| it != shape && !asked.is_empty());
-        let choices = shapes.without_busy(shape, busy, least).into_iter();
-        choices.chain(narrowed).find(|&lesser| {
-            let serves =
-                |step: &Step| shapes.also_serving(lesser, plan.shape(step.test)) == Some(lesser);
-            asked.iter().all(serves)
-        })
     }
 
     pub fn withdraw(&mut self, device: usize, evidence: Evidence, out: Out) {
@@ -371,7 +391,7 @@ impl Backlog {
     }
 
     /// Moves the work that the remaining devices cannot hold to a lease that they can, or fails it.
-    /// A queue that `is_served` still has a worker on a withdrawn device.
+    /// `is_served` tells whether a queue still has a worker on a withdrawn device.
     pub fn refit(&mut self, is_served: impl Fn(QueueId) -> bool, out: Out) {
         let mut next = 0;
         while let Some((queue, kind)) = self.queues.next_with_work(next) {
@@ -386,21 +406,16 @@ impl Backlog {
         }
     }
 
-    fn refit_unit(&mut self, unit: Unit, kind: Kind, out: Out) {
+    fn refit_unit(&mut self, unit: Unit, kind: QueueKind, out: Out) {
         let (mut steps, mut shape) = (Vec::new(), self.shapes.narrowed(kind.shape, &[]));
         for &step in unit.steps() {
-            let (own, traits) = (self.plan.shape(step.test), self.plan.traits(step.test));
-            let least = match traits.guessed || traits.is_elastic {
-                _ if step.reason.is_recheck() => None,
-                true => self.shapes.narrowed(own, &[]),
-                false => self.shapes.without(own, &[]),
-            };
-            let with = |least| {
+            let smallest = smaller_leases::after_withdrawal(step, &self.plan, &mut self.shapes);
+            let with = |own| {
                 shape
-                    .and_then(|it| self.shapes.merged(it, least))
-                    .unwrap_or(least)
+                    .and_then(|it| self.shapes.merged(it, own))
+                    .unwrap_or(own)
             };
-            match least.map(with) {
+            match smallest.map(with) {
                 Some(both) => {
                     shape = Some(both);
                     steps.push(step);
@@ -410,7 +425,8 @@ impl Backlog {
         }
         if let Some(shape) = shape.filter(|_| !steps.is_empty()) {
             let unit = Unit::new(steps, unit.is_urgent(), &self.plan);
-            self.queues.push(Kind { shape, ..kind }, unit, &self.plan);
+            self.queues
+                .push(QueueKind { shape, ..kind }, unit, &self.plan);
         }
     }
 
@@ -431,7 +447,7 @@ impl Backlog {
         self.apply(decisions, self.queues[queue].kind().turn, out);
     }
 
-    /// Has `end` settle the test of a step that cannot run.
+    /// Lets `end` decide the verdict of a step that cannot run.
     fn end_step(&mut self, step: Step, end: impl FnOnce(&mut Decider), out: Out) {
         if self.retries.is_open(step) {
             let decisions = Decider::run(&mut self.retries, &self.plan, &mut self.shapes, end);
@@ -439,7 +455,8 @@ impl Backlog {
         }
     }
 
-    /// `turn` is that of the attempt which the decisions follow from.
+    /// Carries out the decider's decisions. `turn` is the turn of the attempt that they follow
+    /// from.
     fn apply(&mut self, decisions: Vec<Decision>, turn: Turn, out: Out) {
         let had_failed_enough = self.failure_limit.is_reached();
         for decision in decisions {
@@ -476,7 +493,8 @@ impl Backlog {
         }
     }
 
-    /// The rest of a group keeps its `turn`. Other retries come after all that is in order.
+    /// Queues a retry. The rest of a group keeps its `turn`, and other retries come after all
+    /// ordered turns.
     fn queue(&mut self, retry: Retry, steps: Vec<Step>, turn: Turn) {
         let is_awaited = |step: &&Step| {
             let holds_failure = self.retries.holds_failure(step.test);
@@ -487,7 +505,7 @@ impl Backlog {
             true => turn.min(Turn::Any),
             false => Turn::Any,
         };
-        let kind = Kind::of_retry(&retry, steps.iter().map(|it| it.test), turn, &self.plan);
+        let kind = QueueKind::of_retry(&retry, steps.iter().map(|it| it.test), turn, &self.plan);
         let unit = Unit::new(steps, !awaited.is_empty(), &self.plan);
         self.queues.push(kind, unit, &self.plan);
         self.failure_limit.wait_for(awaited.into_iter());

@@ -7,36 +7,38 @@ use super::worker::Worker;
 
 #[derive(Debug, Default)]
 pub struct FailedStarts {
-    /// By the device's place.
+    /// The queue and the worker that failed, by device index.
     failed: BTreeMap<usize, (QueueId, WorkerId)>,
-    /// The queues of which a worker has become ready.
+    /// The queues that have had a worker become ready.
     started: BTreeSet<QueueId>,
 }
 
 impl FailedStarts {
     pub fn ready(&mut self, worker: &Worker) {
         self.started.insert(worker.queue());
-        (self.failed).retain(|place, _| !worker.devices().contains(place));
+        (self.failed).retain(|index, _| !worker.devices().contains(index));
     }
 
-    /// False if this shows nothing new: the worker had several devices, or this one has failed before.
+    /// Records a failed start. Returns false if it shows nothing new: the worker had several
+    /// devices, or its device has failed before.
     pub fn failed(&mut self, worker: &Worker) -> bool {
-        let [place] = worker.devices()[..] else {
+        let [index] = worker.devices()[..] else {
             return false;
         };
-        (self.failed.insert(place, (worker.queue(), worker.id()))).is_none()
+        (self.failed.insert(index, (worker.queue(), worker.id()))).is_none()
     }
 
-    pub fn doubted(&self) -> impl Iterator<Item = usize> {
+    pub fn suspect_devices(&self) -> impl Iterator<Item = usize> {
         self.failed.keys().copied()
     }
 
-    /// A device on which a worker could not start, though one like it has elsewhere.
+    /// Takes a device on which a worker could not start, although one of the same queue started
+    /// elsewhere.
     pub fn take_proven(&mut self) -> Option<(usize, WorkerId)> {
         let is_proven =
             |(_, (queue, _)): &(&usize, &(QueueId, WorkerId))| self.started.contains(queue);
-        let (&place, &(_, worker)) = self.failed.iter().find(is_proven)?;
-        self.failed.remove(&place);
-        Some((place, worker))
+        let (&index, &(_, worker)) = self.failed.iter().find(is_proven)?;
+        self.failed.remove(&index);
+        Some((index, worker))
     }
 }

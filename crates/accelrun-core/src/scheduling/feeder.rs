@@ -9,7 +9,7 @@ use super::backlog::Backlog;
 use super::event::Command;
 use super::ids::WorkerId;
 use super::limits::Limits;
-use super::outlook::{Outlook, Present};
+use super::outlook::Outlook;
 use super::phase::Phase;
 use super::queues::WorkQueue;
 use super::retries::Reason;
@@ -20,7 +20,7 @@ use super::units::Step;
 use super::worker::{Activity, Worker, WorkerState};
 use super::workers::Workers;
 
-/// The parts of the scheduler that decide a worker's next test.
+/// The parts of the scheduler that decide what a worker does next.
 pub struct Feeder<'a> {
     pub now: f64,
     pub phase: Phase,
@@ -65,7 +65,7 @@ impl Feeder<'_> {
         let goes_on = matches!(state, WorkerState::Running(running) if !running.is_last);
         let step = goes_on.then(|| self.next_step(id)).flatten();
         if step.is_none() {
-            self.workers[id].tell_last();
+            self.workers[id].mark_last_test();
         }
         self.out.push_back(Command::Next {
             worker: id,
@@ -73,7 +73,7 @@ impl Feeder<'_> {
         });
     }
 
-    /// A worker has its first test from the start, so that none is started in vain.
+    /// Gives a new worker its first test at once, so that no worker is started in vain.
     pub fn commit_or_dismiss(&mut self, id: WorkerId) {
         if !self.commit(id) {
             self.dismiss(id);
@@ -104,30 +104,32 @@ impl Feeder<'_> {
                 let setups = held.filter_map(|&it| self.backlog.costs().seconds(it));
                 self.now - since >= self.starts.turn_seconds(setups.sum())
             };
-            let makes_way = self.workers.is_in_the_way(id) && had_its_turn();
+            let must_yield = self.workers.is_in_the_way(id) && had_its_turn();
             let queues = self.backlog.queues();
-            let is_one_too_many = self.workers.staying() > self.starts.room_in_memory(self.limits);
+            let is_one_too_many =
+                self.workers.serving_count() > self.starts.room_in_memory(self.limits);
             !(queues[worker.queue()].kind().fresh
-                || worker.is_spent()
-                || makes_way
+                || worker.must_retire()
+                || must_yield
                 || self.workers.are_draining()
                 || is_one_too_many
-                || self.makes_way_for_a_check(worker))
+                || self.yields_to_priority_retry(worker))
         })
     }
 
-    /// One worker at a time ends for a prompt retry that finds no room. One that has run a file
-    /// from its start finishes that first, since splitting it could cause further failures.
-    fn makes_way_for_a_check(&self, worker: &Worker) -> bool {
+    /// Whether this worker should end, to make room for a priority retry. Only one worker does so
+    /// at a time. One that has run a file from its start finishes that first, since splitting the
+    /// file could cause further failures.
+    fn yields_to_priority_retry(&self, worker: &Worker) -> bool {
         let (queues, plan) = (self.backlog.queues(), self.backlog.plan());
-        let is_prompt = |it: &Worker| queues[it.queue()].kind().is_prompt;
+        let has_priority = |it: &Worker| queues[it.queue()].kind().has_priority;
         let continues_file =
             |test| plan.position(test) > 0 && worker.trail().order_of(test, plan).has_its_file;
         let waits = |(id, queue): (_, &WorkQueue)| {
-            queue.kind().is_prompt && !queue.is_empty() && !self.starts.has_asked(id)
+            queue.kind().has_priority && !queue.is_empty() && !self.starts.has_asked(id)
         };
         queues.iter().any(waits)
-            && (self.workers.iter()).all(|it| it.is_serving() && !is_prompt(it))
+            && (self.workers.iter()).all(|it| it.is_serving() && !has_priority(it))
             && !(queues[worker.queue()].next_for(worker.id())).is_some_and(continues_file)
     }
 
@@ -140,25 +142,23 @@ impl Feeder<'_> {
         let worker = &self.workers[id];
         let queue = &self.backlog.queues()[worker.queue()];
         if queue.next_for(id).is_none() && !self.backlog.failure_limit().is_waiting() {
-            let present = Present {
-                now: self.now,
-                start_seconds: self.starts.seconds(),
-                plan: self.backlog.plan(),
-                costs: self.backlog.costs(),
-                workers: self.workers,
-            };
-            let outlook = || Outlook::of((worker.queue(), queue), Some(id), present);
+            let demand = self.phase.demand(self.backlog.failure_limit());
+            let run = self
+                .backlog
+                .situation(self.now, demand, self.limits, self.workers);
+            let outlook = || Outlook::of(worker.queue(), Some(id), self.starts.seconds(), &run);
             let take = match queue.has_fixtures() {
                 true => sharing::by_cost(queue, &outlook()),
                 false => sharing::in_order(queue),
             };
-            take.into_iter()
-                .for_each(|take| self.backlog.lend(worker, take));
+            if let Some(take) = take {
+                self.backlog.lend(worker, take);
+            }
         }
         self.backlog.commit(&mut self.workers[id])
     }
 
-    /// At the very end, a warm worker takes the test of one that is still far from ready.
+    /// At the end of a queue, lets a warm worker take the test of one that is still far from ready.
     fn overtake(&mut self, id: WorkerId) -> bool {
         let (worker, queue) = (&self.workers[id], self.workers[id].queue());
         let is_warm = worker.state().activity() != Activity::Start;

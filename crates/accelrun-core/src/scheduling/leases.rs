@@ -6,13 +6,15 @@ use super::ids::QueueId;
 use super::limits::Limits;
 use super::situation::Situation;
 use super::worker::Worker;
-use crate::allocation::allocator::{Ask, Fewer, Load};
+use crate::allocation::allocator::{Ask, Claim, Fewer, Load};
+use crate::model::device::Pool;
 
-/// `None` while the run's own workers leave no room. `avoided` devices are used only if the lease
-/// cannot do without them. A collector that is `adopted` keeps the numbering that it started with.
+/// The request for one more worker, or `None` while the run's own workers leave no room. `avoided`
+/// devices are used only if the lease cannot do without them. A collector that is `adopted` keeps
+/// the numbering that it started with.
 pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation) -> Option<Ask> {
     let (id, pool) = (run.queues[queue].kind().shape, run.shapes.pool());
-    let name = |&place: &usize| pool.devices[place].id.as_str();
+    let name = |&index: &usize| pool.devices[index].id.as_str();
     // A collector must have the whole pool in view, or the suite would be another.
     let is_collector = adopted || run.workers.collector().is_none();
     let mut ask = match run.workers.collector() {
@@ -30,12 +32,12 @@ pub fn ask_for(queue: QueueId, adopted: bool, avoided: &[usize], run: &Situation
         .iter()
         .filter(|it| !adopted || it.lease().is_some())
     {
-        for place in used_devices(worker, run) {
-            *users.entry(name(place)).or_default() += 1;
+        for index in used_devices(worker, run) {
+            *users.entry(name(index)).or_default() += 1;
         }
     }
-    if let Some(most) = run.limits.per_device {
-        let full = users.iter().filter(|(_, workers)| **workers >= most);
+    if let Some(max) = run.limits.per_device {
+        let full = users.iter().filter(|(_, workers)| **workers >= max);
         leave_out(&mut ask, &Vec::from_iter(full.map(|(&device, _)| device)));
     }
     if let Some(first) = &mut ask.first {
@@ -66,7 +68,7 @@ fn used_devices<'a>(worker: &'a Worker, run: &Situation) -> &'a [usize] {
     }
 }
 
-/// A rotated lease may still have these devices in view.
+/// Keeps a request from computing on `devices`. A rotated lease may still have them in view.
 fn leave_out(ask: &mut Ask, devices: &[&str]) {
     let is_kept = |device: &str| !devices.contains(&device);
     match &mut ask.first {
@@ -75,8 +77,8 @@ fn leave_out(ask: &mut Ask, devices: &[&str]) {
     }
 }
 
-/// The fewest devices that an unmarked worker may start with. While the run has other workers, what
-/// those use may look like an outsider's, so it gets no fewer than the like of it have.
+/// The fewest devices that an unmarked worker may start with. The memory of the run's other workers
+/// may look like an outsider's, so it gets no fewer devices than the other unmarked workers have.
 fn min_devices(run: &Situation) -> Option<usize> {
     let mut leased = run
         .workers
@@ -91,24 +93,42 @@ fn min_devices(run: &Situation) -> Option<usize> {
     leased.filter(is_elastic).map(|it| it.devices().len()).max()
 }
 
+/// The pool indices of a new worker's devices, in the order in which it numbers them. A worker
+/// without a `lease` sees the whole pool.
+pub fn device_order(ask: &Ask, lease: Option<&[Claim]>, slot: usize, pool: &Pool) -> Vec<usize> {
+    let index = |claim: &Claim| pool.index_of(&claim.device);
+    let devices: Vec<usize> = match lease {
+        Some(claims) => claims.iter().filter_map(index).collect(),
+        None => (0..pool.devices.len()).collect(),
+    };
+    // Where the ledger has not chosen a first device, the holders of the same ones take turns.
+    let first = if ask.first.is_none() && lease.is_some() {
+        let sorted = pool.arrange(devices.clone(), None);
+        sorted.get(slot % devices.len().max(1)).copied()
+    } else {
+        devices.first().copied()
+    };
+    pool.arrange(devices, first)
+}
+
 /// How many workers with this lease could run at once on an empty pool.
 pub fn room_for(ask: &Ask, limits: &Limits) -> usize {
-    let most = limits.per_device.unwrap_or(limits.workers);
+    let max = limits.per_device.unwrap_or(limits.workers);
     let workers = match &ask.first {
         Some(first) => {
             let mut load = Load::default();
             let grants = std::iter::from_fn(|| ask.allocate(&load).map(|it| load.add(&it)));
             grants
-                .take(limits.workers.min(most * first.ranks.len()))
+                .take(limits.workers.min(max * first.ranks.len()))
                 .count()
         }
         None => {
-            let places = ask.candidates.iter().map(|candidate| {
+            let capacities = ask.candidates.iter().map(|candidate| {
                 let shares = |mib: u64| candidate.capacity / mib.max(1);
-                (candidate.claim.mib.map_or(1, shares) as usize).min(most)
+                (candidate.claim.mib.map_or(1, shares) as usize).min(max)
             });
             let width: usize = ask.groups.iter().sum();
-            (places.sum::<usize>().checked_div(width)).unwrap_or(usize::MAX)
+            (capacities.sum::<usize>().checked_div(width)).unwrap_or(usize::MAX)
         }
     };
     workers.clamp(1, limits.workers)

@@ -6,76 +6,70 @@ use super::fixtures::Costs;
 use super::ids::{FixtureId, QueueId, WorkerId};
 use super::plan::Plan;
 use super::queues::WorkQueue;
+use super::situation::Situation;
 use super::worker::{Worker, WorkerState};
-use super::workers::Workers;
 
-/// One worker, after the tests that it has committed to.
+/// The state of one worker after the tests that it has committed to.
 #[derive(Debug, Default)]
-pub struct Prospect {
-    /// In seconds from now.
+pub struct Forecast {
+    /// The seconds from now until the worker is free.
     pub free_in: f64,
     pub fixtures: BTreeSet<FixtureId>,
 }
 
-/// What an [`Outlook`] is made from.
-#[derive(Clone, Copy)]
-pub struct Present<'a> {
-    pub now: f64,
-    /// How long a worker takes to start.
-    pub start_seconds: f64,
-    pub plan: &'a Plan,
-    pub costs: &'a Costs,
-    pub workers: &'a Workers,
-}
-
+/// A forecast for one queue, by which a worker chooses its next tests.
 pub struct Outlook<'a> {
     pub plan: &'a Plan,
     costs: &'a Costs,
     /// How long the set-ups that are under way have taken so far.
     under_way: BTreeMap<FixtureId, f64>,
     /// The worker that looks for work.
-    pub taker: Prospect,
+    pub taker: Forecast,
     /// The queue's other workers that can still be given tests.
-    pub others: BTreeMap<WorkerId, Prospect>,
+    pub others: BTreeMap<WorkerId, Forecast>,
 }
 
 impl<'a> Outlook<'a> {
-    /// Without a `taker`, for a worker that would be started now.
+    /// Makes the forecast for `taker`, or else for a worker that would be started now.
     pub fn of(
-        (id, queue): (QueueId, &WorkQueue),
+        id: QueueId,
         taker: Option<WorkerId>,
-        it: Present<'a>,
+        start_seconds: f64,
+        run: &Situation<'a>,
     ) -> Self {
         let mut outlook = Self {
-            plan: it.plan,
-            costs: it.costs,
+            plan: run.plan,
+            costs: run.costs,
             under_way: BTreeMap::new(),
-            taker: Prospect {
-                free_in: it.start_seconds,
-                ..Prospect::default()
+            taker: Forecast {
+                free_in: start_seconds,
+                ..Forecast::default()
             },
             others: BTreeMap::new(),
         };
-        for worker in it.workers.iter() {
+        for worker in run.workers.iter() {
             if let Some(&fixture) = worker.fixtures().pending().first() {
                 let so_far = outlook.under_way.entry(fixture).or_default();
-                *so_far = worker.untimed_seconds(it.now).max(*so_far);
+                *so_far = worker.untimed_seconds(run.now).max(*so_far);
             }
         }
-        for worker in it.workers.serving(id) {
-            let mut prospect = outlook.prospect(worker, queue.pace_of(worker.id()), it);
+        for worker in run.workers.serving(id) {
+            let pace = run.queues[id].pace_of(worker.id());
+            let mut forecast = outlook.forecast(worker, pace, start_seconds, run.now);
             if Some(worker.id()) == taker {
-                // It asks as its test ends.
-                prospect.free_in *= f64::from(*worker.state() == WorkerState::Starting);
-                outlook.taker = prospect;
+                // A running worker asks for work as its test ends, so it is free at once.
+                if *worker.state() != WorkerState::Starting {
+                    forecast.free_in = 0.0;
+                }
+                outlook.taker = forecast;
             } else {
-                outlook.others.insert(worker.id(), prospect);
+                outlook.others.insert(worker.id(), forecast);
             }
         }
         outlook
     }
 
-    /// A set-up takes at least as long as one that is under way has taken.
+    /// A fixture's cost, which is at least as long as a set-up that is under way has taken.
     pub fn cost(&self, fixture: FixtureId) -> f64 {
         let so_far = self.under_way.get(&fixture).copied().unwrap_or_default();
         self.costs.seconds(fixture).unwrap_or_default().max(so_far)
@@ -94,16 +88,16 @@ impl<'a> Outlook<'a> {
 
     /// Whether the taker would have to set up what another worker has.
     pub fn would_repeat(&self, fixture: FixtureId) -> bool {
-        let has = |worker: &Prospect| worker.fixtures.contains(&fixture);
+        let has = |worker: &Forecast| worker.fixtures.contains(&fixture);
         !has(&self.taker) && self.others.values().any(has)
     }
 
-    fn prospect(&self, worker: &Worker, pace: f64, present: Present) -> Prospect {
+    fn forecast(&self, worker: &Worker, pace: f64, start_seconds: f64, now: f64) -> Forecast {
         let (plan, pending) = (self.plan, worker.fixtures().pending());
         let mut free_in = match worker.state() {
-            WorkerState::Starting => worker.started() + present.start_seconds - present.now,
+            WorkerState::Starting => worker.started() + start_seconds - now,
             WorkerState::Running(running) => {
-                let so_far = worker.untimed_seconds(present.now);
+                let so_far = worker.untimed_seconds(now);
                 let setups: f64 = pending.iter().map(|&it| self.cost(it)).sum();
                 let left = setups + pace * plan.seconds(running.test()) - so_far;
                 // A test that is overdue may take as long again.
@@ -121,6 +115,6 @@ impl<'a> Outlook<'a> {
                 .filter(|&&it| fixtures.insert(it));
             free_in += new.map(|&it| self.cost(it)).sum::<f64>() + pace * plan.seconds(step.test);
         }
-        Prospect { free_in, fixtures }
+        Forecast { free_in, fixtures }
     }
 }

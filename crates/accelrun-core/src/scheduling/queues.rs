@@ -9,40 +9,45 @@ use std::ops::{Index, IndexMut};
 use super::batches::{self, Batch, Pace, Take};
 use super::fixtures::Costs;
 use super::ids::{FileId, FixtureId, QueueId, TestId, WorkerId};
-use super::kind::Kind;
+use super::kind::QueueKind;
 use super::plan::Plan;
 use super::retries::Reason;
 use super::units::{Step, Unit};
 
 /// Without history, this many attempts must end before their pace is trusted.
-const ENOUGH_FOR_A_PACE: usize = 20;
+const MIN_ATTEMPTS_FOR_PACE: usize = 20;
 
 #[derive(Debug)]
 pub struct WorkQueue {
-    kind: Kind,
+    kind: QueueKind,
     /// The files of all the tests that have been queued here.
     files: BTreeSet<FileId>,
-    /// Workers rely on that set, so later work of this kind gets a queue of its own.
+    /// Whether workers rely on `files`, so that later work from other files needs a queue of its
+    /// own.
     closed: bool,
+    /// The batches that no worker has taken.
     waiting: VecDeque<Batch>,
+    /// The batch that each worker is working through. Another worker may take over its end.
     lent: BTreeMap<WorkerId, Batch>,
-    /// In `waiting` and `lent` together.
+    /// The number of units in `waiting` and `lent` together.
     units: usize,
+    /// The expected duration of those units.
     seconds: f64,
-    /// How many of those units' tests use each shared fixture.
+    /// How many tests of those units use each shared fixture.
     fixtures: BTreeMap<FixtureId, usize>,
     /// First attempts that have not begun.
     first_attempts: usize,
     pace: Pace,
     has_history: bool,
-    /// Its batches may begin in another order than they wait in.
+    /// Whether batches may begin in another order than they wait in.
     may_reorder: bool,
-    /// It begins with tests that failed in the last run, and no attempt of it has ended yet.
+    /// Whether the queue begins with tests that failed in the last run, and none of its attempts
+    /// has ended yet.
     goes_first: bool,
 }
 
 impl WorkQueue {
-    fn new(kind: Kind) -> Self {
+    fn new(kind: QueueKind) -> Self {
         Self {
             kind,
             files: BTreeSet::new(),
@@ -60,7 +65,7 @@ impl WorkQueue {
         }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> QueueKind {
         self.kind
     }
 
@@ -89,9 +94,9 @@ impl WorkQueue {
         self.waiting.front().is_some_and(Batch::is_urgent)
     }
 
-    /// Real seconds for each expected one, once that can be told.
+    /// Real seconds per expected second, once there are enough attempts or a history to tell.
     pub fn pace(&self) -> Option<f64> {
-        (self.pace.after(ENOUGH_FOR_A_PACE)).or(self.has_history.then_some(1.0))
+        (self.pace.after(MIN_ATTEMPTS_FOR_PACE)).or(self.has_history.then_some(1.0))
     }
 
     /// The best guess at the pace of a worker's tests. Without history, files differ much in it.
@@ -104,12 +109,12 @@ impl WorkQueue {
         self.pace().or(self.pace.after(1)).unwrap_or(1.0)
     }
 
-    /// The seconds that its tests are likely to take, without their shared fixtures.
+    /// The seconds that the queue's tests are likely to take, without their shared fixtures.
     pub fn test_seconds(&self) -> f64 {
         self.likely_pace() * self.seconds
     }
 
-    /// The shared fixtures that its tests use.
+    /// The shared fixtures that the queue's tests use.
     pub fn fixtures(&self) -> impl Iterator<Item = FixtureId> {
         self.fixtures.keys().copied()
     }
@@ -140,7 +145,7 @@ impl WorkQueue {
         self.closed = true;
     }
 
-    /// A worker has begun or dropped one of its steps.
+    /// Notes that a worker has begun or dropped one of its steps.
     pub fn step_taken(&mut self, step: Step) {
         self.first_attempts -= usize::from(step.reason == Reason::First);
     }
@@ -182,7 +187,7 @@ impl WorkQueue {
     /// Gives a worker its next batch.
     pub fn lend(&mut self, worker: WorkerId, take: Take) {
         let batch = match take {
-            Take::Waiting(place) => self.waiting.remove(place),
+            Take::Waiting(index) => self.waiting.remove(index),
             Take::Lent { from, kept } => self.lent.get_mut(&from).map(|it| it.split_off(kept)),
         };
         self.lent.extend(batch.map(|batch| (worker, batch)));
@@ -268,12 +273,12 @@ pub struct Queues(Vec<WorkQueue>);
 
 impl Queues {
     /// The open queue of this kind, which is made if there is none.
-    pub fn open(&mut self, kind: Kind) -> QueueId {
+    pub fn open(&mut self, kind: QueueKind) -> QueueId {
         self.find(kind, |_| false)
     }
 
     /// Queues a unit. A closed queue takes it too, if its workers have the unit's files.
-    pub fn push(&mut self, kind: Kind, unit: Unit, plan: &Plan) {
+    pub fn push(&mut self, kind: QueueKind, unit: Unit, plan: &Plan) {
         let has_files = |queue: &WorkQueue| {
             let mut files = unit.steps().iter().map(|step| plan.file(step.test));
             files.all(|file| queue.files.contains(&file))
@@ -282,7 +287,7 @@ impl Queues {
         self[queue].push(unit, plan);
     }
 
-    fn find(&mut self, kind: Kind, takes_it: impl Fn(&WorkQueue) -> bool) -> QueueId {
+    fn find(&mut self, kind: QueueKind, takes_it: impl Fn(&WorkQueue) -> bool) -> QueueId {
         let found = self
             .iter()
             .find(|(_, q)| q.kind == kind && (!q.closed || takes_it(q)));
@@ -296,8 +301,8 @@ impl Queues {
         (0..).map(QueueId).zip(&self.0)
     }
 
-    /// The first queue from this number on that is not empty.
-    pub fn next_with_work(&self, from: usize) -> Option<(QueueId, Kind)> {
+    /// The first queue with an index of at least `from` that is not empty.
+    pub fn next_with_work(&self, from: usize) -> Option<(QueueId, QueueKind)> {
         let mut rest = self.iter().skip(from);
         let (id, queue) = rest.find(|(_, queue)| !queue.is_empty())?;
         Some((id, queue.kind))
@@ -308,7 +313,7 @@ impl Queues {
     }
 
     /// Whether any first attempt is left that comes no later than work of this kind.
-    pub fn have_first_attempts_before(&self, kind: Kind) -> bool {
+    pub fn have_first_attempts_before(&self, kind: QueueKind) -> bool {
         let is_before = |queue: &WorkQueue| queue.kind.turn <= kind.turn;
         self.0
             .iter()

@@ -1,20 +1,20 @@
 //! The scheduler: it passes each event to the components that it concerns, and gathers commands.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::rc::Rc;
 
 use super::aborts::AbortMeans;
-use super::attempt_end::{AttemptEnd, AttemptOutcome};
+use super::attempt_end::AttemptEnd;
 use super::backlog::Backlog;
 use super::event::{Collected, Command, EarlyStart, Event, Start};
 use super::failed_starts::FailedStarts;
 use super::feeder::Feeder;
-use super::ids::{COLLECTOR, FixtureId, QueueId, TestId, WorkerId};
+use super::follow_up;
+use super::ids::{COLLECTOR, QueueId, TestId, WorkerId};
+use super::leases;
 use super::limits::Limits;
 use super::phase::Phase;
 use super::plan::SMALL_SECONDS;
-use super::retries::Reason;
-use super::situation::{Demand, Situation};
+use super::situation::Demand;
 use super::starts::Starts;
 use super::withdrawals::Withdrawals;
 use super::worker::{Activity, Worker, WorkerState};
@@ -28,7 +28,7 @@ pub struct Scheduler {
     phase: Phase,
     now: f64,
     commands: VecDeque<Command>,
-    /// No event has come since it last looked for workers to start or end.
+    /// Whether the scheduler has looked for workers to start or end since the last event.
     reviewed: bool,
     backlog: Backlog,
     workers: Workers,
@@ -59,20 +59,21 @@ impl Scheduler {
         scheduler
     }
 
-    /// `now` is in seconds since the run began.
+    /// Handles an event. `now` is in seconds since the run began.
     pub fn handle(&mut self, now: f64, event: Event) {
         (self.now, self.reviewed) = (now, false);
+        let is_stale = event
+            .worker()
+            .is_some_and(|id| self.workers.get(id).is_none());
         match event {
-            _ if event
-                .worker()
-                .is_some_and(|id| self.workers.get(id).is_none()) => {}
+            _ if is_stale => {}
             Event::ExpectUnmarked(early) => self.expect_unmarked(early),
             Event::Collected(suite) => self.queue_suite(*suite),
             Event::LeaseGranted { queue, claims } => self.granted(queue, claims),
             Event::LeaseRefused { queue, outsiders } => self.refused(queue, outsiders),
             Event::CollectAgain => self.collect_again(),
             Event::LedgerChanged => self.starts.ledger_changed(),
-            Event::InTheWay(ids) => self.make_way(ids),
+            Event::InTheWay(ids) => self.yield_to_other_job(ids),
             Event::Snapshot { age, is_complete } => {
                 self.starts.snapshot_taken(now - age);
                 self.workers.set_collector_clean(is_complete);
@@ -83,7 +84,7 @@ impl Scheduler {
             Event::Ready(id) => {
                 if let Some(seconds) = self.workers[id].become_ready(now) {
                     self.starts
-                        .took(seconds, now, self.workers.collector() == Some(id));
+                        .record_start(seconds, now, self.workers.collector() == Some(id));
                     self.failed_starts.ready(&self.workers[id]);
                     self.feeder().feed(id);
                 }
@@ -100,7 +101,7 @@ impl Scheduler {
             Event::RankFailed(id) => self.workers[id].note_failed_rank(now),
             Event::InputSent(id) => self.workers[id].expect_start(now),
             Event::Asking(id) => self.workers[id].expect_answers(now),
-            Event::Finished(id, ending) => self.finished(id, ending),
+            Event::Finished(id, ending) => follow_up::attempt(&mut self.feeder(), id, ending),
             Event::Aborted(id) => {
                 self.workers[id].stop(now);
                 self.interrupt();
@@ -114,10 +115,10 @@ impl Scheduler {
             } => self.exited(worker, killed, ending),
             Event::Withdraw { device, evidence } => self.withdrawals().withdraw(device, evidence),
             Event::Memory(memory) => {
-                let news = self
+                let bound = self
                     .starts
-                    .see_memory(&memory, &mut self.workers, &self.limits);
-                self.commands.extend(news);
+                    .update_memory(&memory, &mut self.workers, &self.limits);
+                self.commands.extend(bound);
             }
             Event::Stop => self.phase = Phase::Stopping,
             Event::Interrupt => self.interrupt(),
@@ -134,7 +135,7 @@ impl Scheduler {
         self.withdrawals().follow_up(was_stopped);
     }
 
-    /// Call until it gives `None` after each event.
+    /// The next command to carry out. After each event, call this until it returns `None`.
     pub fn next_command(&mut self) -> Option<Command> {
         if self.commands.is_empty() && !self.reviewed && !self.starts.awaits_answer() {
             self.review();
@@ -152,7 +153,8 @@ impl Scheduler {
         self.workers.get(id).map(Worker::state)
     }
 
-    /// `is_exit` is for `pytest.exit` and usage errors, which a suite may raise for too few devices.
+    /// What a worker's request to end the run leads to. `is_exit` is true for `pytest.exit` and
+    /// usage errors, which a suite may raise for too few devices.
     pub fn weigh_abort(&self, id: WorkerId, is_exit: bool) -> AbortMeans {
         AbortMeans::of(self.worker_state(id), is_exit, self.is_collecting())
     }
@@ -192,7 +194,7 @@ impl Scheduler {
         self.phase == Phase::Collecting
     }
 
-    /// Tests without a verdict are to be expected.
+    /// Whether some tests may have been left without a verdict.
     pub fn ended_early(&self) -> bool {
         self.was_stopped() || self.backlog.retries().is_cut_off()
     }
@@ -201,9 +203,11 @@ impl Scheduler {
         self.phase.is_stopped(self.backlog.failure_limit())
     }
 
-    fn doubted(&self) -> Vec<usize> {
-        let by_tests = self.backlog.retries().doubted();
-        by_tests.chain(self.failed_starts.doubted()).collect()
+    fn suspect_devices(&self) -> Vec<usize> {
+        let by_tests = self.backlog.retries().suspect_devices();
+        by_tests
+            .chain(self.failed_starts.suspect_devices())
+            .collect()
     }
 
     fn is_restarting(&self) -> bool {
@@ -221,7 +225,7 @@ impl Scheduler {
         }
     }
 
-    /// The next collector starts once every worker has gone.
+    /// Ends every worker. The next collector starts once all have gone.
     fn collect_again(&mut self) {
         self.starts.expect_nothing();
         self.workers.forget_collector();
@@ -248,7 +252,7 @@ impl Scheduler {
             names_files: suite.wants_files,
         };
         if let Some(queue) = self.backlog.fill(suite, &self.limits, &mut self.commands) {
-            self.starts.keep_to_one(queue, self.now + SMALL_SECONDS);
+            self.starts.limit_to_one(queue, self.now + SMALL_SECONDS);
         }
         // Workers that were started on a guess get work now, or are ended.
         for id in self.workers.ids(|w| w.lease().is_some() && w.is_serving()) {
@@ -274,18 +278,11 @@ impl Scheduler {
         if self.is_collecting() && self.is_restarting() && self.workers.is_empty() {
             self.start_collector();
         }
-        let doubted = self.doubted();
-        let request = self.starts.next(&Situation {
-            now: self.now,
-            demand,
-            limits: &self.limits,
-            shapes: self.backlog.shapes(),
-            plan: self.backlog.plan(),
-            costs: self.backlog.costs(),
-            queues: self.backlog.queues(),
-            workers: &self.workers,
-            doubted: &doubted,
-        });
+        let suspects = self.suspect_devices();
+        let run = self
+            .backlog
+            .situation(self.now, demand, &self.limits, &self.workers);
+        let request = self.starts.next(&run, &suspects);
         self.commands.extend(request);
         if self.commands.is_empty() && !self.is_collecting() {
             let has_no_test = |w: &Worker| {
@@ -302,7 +299,7 @@ impl Scheduler {
         self.reviewed = self.commands.is_empty();
     }
 
-    /// For an exit handler that waits: ends each worker that is in no test, and still lists no suite.
+    /// While an exit handler waits, ends each worker that is neither in a test nor collecting.
     fn drain(&mut self) {
         if self.workers.are_draining() {
             let may_end = |it: &Worker| {
@@ -318,8 +315,8 @@ impl Scheduler {
         }
     }
 
-    /// A worker that has a test to run makes way after it, and an idle one at once.
-    fn make_way(&mut self, ids: Vec<WorkerId>) {
+    /// Frees devices for another job. An idle worker ends at once, and a busy one after its test.
+    fn yield_to_other_job(&mut self, ids: Vec<WorkerId>) {
         let is_idle = |worker: &Worker| {
             ids.contains(&worker.id()) && worker.holds_idle_lease(self.is_collecting())
         };
@@ -359,7 +356,7 @@ impl Scheduler {
         }
         // While a worker lives, memory that it has not booked looks like an outsider's.
         if let Some(busy) = outsiders.filter(|_| self.workers.is_empty())
-            && (self.doubted().is_empty() || !self.starts.ignore_doubts(queue))
+            && (self.suspect_devices().is_empty() || !self.starts.allow_suspect_devices(queue))
         {
             (self.backlog).shrink_lease(queue, busy, self.limits.min_devices, &mut self.commands);
         }
@@ -388,26 +385,15 @@ impl Scheduler {
         // Closing a queue that further retries may come to would cost further starts.
         let is_complete = self.backlog.queues()[queue].has_first_attempts()
             || !(self.backlog.queues().have_first_attempts_before(kind)
-                || self.workers.run_a_first_attempt());
+                || self.workers.any_runs_first_attempt());
         if self.phase == (Phase::Running { names_files: true }) && is_complete {
             self.backlog.close(queue);
         }
-        let pool = self.backlog.shapes().pool();
-        let place = |claim: &Claim| pool.index_of(&claim.device);
-        let devices: Vec<usize> = match &lease {
-            Some(claims) => claims.iter().filter_map(place).collect(),
-            None => (0..pool.devices.len()).collect(),
-        };
-        let slot = self.workers.free_slot();
-        // Where the ledger has not chosen a first device, the holders of the same ones take turns.
-        let first = match (&self.backlog.shapes().ask(kind.shape).first, &lease) {
-            (None, Some(_)) => pool
-                .arrange(devices.clone(), None)
-                .get(slot % devices.len().max(1))
-                .copied(),
-            _ => devices.first().copied(),
-        };
-        let devices = pool.arrange(devices, first);
+        let (ask, pool) = (
+            self.backlog.shapes().ask(kind.shape),
+            self.backlog.shapes().pool(),
+        );
+        let devices = leases::device_order(ask, lease.as_deref(), self.workers.free_slot(), pool);
         let (peers, leased) = (
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),
@@ -429,62 +415,6 @@ impl Scheduler {
         worker.id()
     }
 
-    fn finished(&mut self, id: WorkerId, mut ending: AttemptEnd) {
-        ending.replace_worker |= self.workers[id].has_failed_rank();
-        let too_large = ending
-            .ran_out_of_memory()
-            .then(|| self.failed_fixture(id))
-            .flatten();
-        let shape = self.backlog.queues()[self.workers[id].queue()].kind().shape;
-        let is_share = self.backlog.shapes().shape(shape).is_share();
-        // A fresh worker with whole devices is all that a retry could give that fixture.
-        ending.signs.device_memory &= is_share || !too_large.is_some_and(|(_, is_fresh)| is_fresh);
-        let (worker, out) = (&mut self.workers[id], &mut self.commands);
-        let Some(running) = self.backlog.end_attempt(worker, ending, self.now, out) else {
-            return;
-        };
-        let queue = self.workers[id].queue();
-        if ending.ran_out_of_memory() {
-            self.workers[id].spend();
-        }
-        let is_grouped = self.backlog.retries().is_grouped(running.step.test);
-        if let Some((fixture, _)) =
-            too_large.filter(|_| is_share && !is_grouped && running.step.reason == Reason::First)
-        {
-            self.backlog
-                .move_to_whole_devices(fixture, &mut self.workers[id]);
-        }
-        // Its imports alone did not fit beside the others'.
-        if ending.outcome == AttemptOutcome::Absent && ending.signs.device_memory {
-            self.starts
-                .limit(queue, self.workers.serving(queue).count().max(2) - 1);
-        }
-        // A group would lose its state with its worker, so it is run to its end first.
-        let is_in_group = is_grouped && ending.outcome != AttemptOutcome::Absent;
-        let is_spent = self.workers[id].is_spent() && !is_in_group;
-        // After its last test a worker has torn down its session, and must not set it up again.
-        if running.is_last || ending.replace_worker || is_spent {
-            self.feeder().dismiss(id);
-        } else {
-            self.feeder().feed(id);
-        }
-        let may_be_the_lease = ending.outcome == AttemptOutcome::Exited
-            && self.backlog.retries().lacks_verdict(running.test());
-        if may_be_the_lease && !self.starts.forgive_exit(queue) {
-            let devices = self.workers[id].devices().clone();
-            self.start_failed((id, devices), queue, ending);
-        }
-    }
-
-    /// The shared fixture whose set-up has failed a worker's test, and whether the worker was fresh then.
-    fn failed_fixture(&self, id: WorkerId) -> Option<(FixtureId, bool)> {
-        let WorkerState::Running(running) = self.workers[id].state() else {
-            return None;
-        };
-        let used = self.backlog.plan().fixtures(running.test());
-        self.workers[id].fixtures().first_failed(used)
-    }
-
     fn exited(&mut self, id: WorkerId, killed: bool, ending: AttemptEnd) {
         let worker = &mut self.workers[id];
         let attempt = (self.backlog).end_attempt(worker, ending, self.now, &mut self.commands);
@@ -503,7 +433,7 @@ impl Scheduler {
             self.starts.ledger_changed();
         }
         if ending.signs.killed_for_memory {
-            // Those that are leaving have held memory too.
+            // Workers that are exiting have held memory too, so they count.
             let others = self.workers.iter().filter(|it| it.queue() == queue);
             self.starts.limit(queue, others.count().max(1));
         }
@@ -519,13 +449,13 @@ impl Scheduler {
                 self.commands.push_back(Command::CannotStart(id));
                 self.phase = Phase::Stopping;
             }
-            // It was started on a guess, and the suite may not need its kind at all.
+            // The worker was started on a guess, and the suite may not need its kind at all.
             WorkerState::Starting if self.is_collecting() => self.starts.expect_nothing(),
             WorkerState::Starting if may_be_its_device => {}
-            WorkerState::Starting if killed && self.starts.forgive_kill() => {}
+            WorkerState::Starting if killed && self.starts.retry_killed_start() => {}
             WorkerState::Starting => {
                 self.commands.push_back(Command::CannotStart(id));
-                self.start_failed((id, devices), queue, ending);
+                follow_up::failed_start(&mut self.feeder(), (id, devices), queue, ending);
             }
             _ => {}
         }
@@ -537,28 +467,13 @@ impl Scheduler {
         }
     }
 
-    /// A test counts once, however often its retries crash.
+    /// Counts a crash towards the limit of restarts. A test counts once, however often its retries
+    /// crash.
     fn count_crash(&mut self, test: TestId) {
         if self.crashed.insert(test) && Some(self.crashed.len() - 1) == self.limits.max_restarts {
             self.commands
                 .push_back(Command::TooManyCrashes(self.crashed.len() - 1));
             self.phase = Phase::Stopping;
-        }
-    }
-
-    /// The queue makes do with the workers that it has. With none, each of its tests has an attempt
-    /// that did not start, and the other queues go on.
-    fn start_failed(
-        &mut self,
-        worker: (WorkerId, Rc<[usize]>),
-        queue: QueueId,
-        ending: AttemptEnd,
-    ) {
-        let others = self.workers.serving(queue).count();
-        self.starts.limit(queue, others.max(1));
-        if others == 0 && !self.was_stopped() {
-            self.backlog
-                .fail_queue(queue, worker, ending, &mut self.commands);
         }
     }
 

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::batches::{Batch, Take};
 use super::fixtures::COSTLY_SECONDS;
 use super::ids::{FixtureId, WorkerId};
-use super::outlook::{Outlook, Prospect};
+use super::outlook::{Forecast, Outlook};
 use super::queues::WorkQueue;
 
-/// All times are estimates, so a second set-up must gain this part of its own time. A quick one
-/// must gain all of its own time, up to this many seconds.
+/// All times are estimates, so a second set-up must gain this fraction of its own time.
 const GAIN_OF_SETUP: f64 = 0.1;
+/// A quick second set-up must gain all of its own time, up to this many seconds.
 const CLEAR_GAIN_SECONDS: f64 = 1.0;
 /// How many waiting batches a worker chooses from.
 const LOOK_AHEAD: usize = 256;
@@ -21,7 +21,8 @@ fn min_gain(repeated: f64) -> f64 {
     (repeated * GAIN_OF_SETUP).max(repeated.min(CLEAR_GAIN_SECONDS))
 }
 
-/// Where no fixture matters: the next batch, or else half of the largest that another worker has.
+/// The choice where no fixture matters: the next batch, or else half of the largest that another
+/// worker has.
 pub fn in_order(queue: &WorkQueue) -> Option<Take> {
     if !queue.waiting().is_empty() {
         return Some(Take::Waiting(0));
@@ -32,24 +33,25 @@ pub fn in_order(queue: &WorkQueue) -> Option<Take> {
     Some(Take::Lent { from, kept })
 }
 
+/// The choice that takes the costs of shared fixtures into account.
 pub fn by_cost(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
     let waiting = best_waiting(queue.waiting(), queue.may_reorder(), outlook);
     let pays = |&(_, repeated): &(usize, f64)| {
         let ready = outlook.taker.free_in + repeated + min_gain(repeated);
         repeated < COSTLY_SECONDS || queue.has_urgent() || ready < end_without_taker(queue, outlook)
     };
-    let waiting = waiting.filter(pays).map(|(place, _)| Take::Waiting(place));
+    let waiting = waiting.filter(pays).map(|(index, _)| Take::Waiting(index));
     waiting.or_else(|| best_cut(queue, outlook))
 }
 
-/// The first batch that makes the best use of the taker's fixtures and repeats least of the
-/// others', with the seconds that it repeats.
+/// The index of the first batch that makes the best use of the taker's fixtures and repeats least
+/// of the others', with the seconds of set-up that it repeats.
 fn best_waiting(
     waiting: &VecDeque<Batch>,
     may_reorder: bool,
     outlook: &Outlook,
 ) -> Option<(usize, f64)> {
-    let weigh = |(place, batch): (usize, &Batch)| {
+    let score = |(index, batch): (usize, &Batch)| {
         let (mut repeated, mut loss) = (0.0, 0.0);
         let first = batch.units().front().into_iter();
         for fixture in first.flat_map(|unit| unit.fixtures(outlook.plan)) {
@@ -64,16 +66,16 @@ fn best_waiting(
                 (repeated, loss) = (repeated + cost, loss + weight);
             }
         }
-        (place, repeated, loss)
+        (index, repeated, loss)
     };
     let choices = waiting
         .iter()
         .take(if may_reorder { LOOK_AHEAD } else { 1 });
     let best = choices
         .enumerate()
-        .map(weigh)
+        .map(score)
         .min_by(|a, b| a.2.total_cmp(&b.2));
-    best.map(|(place, repeated, _)| (place, repeated))
+    best.map(|(index, repeated, _)| (index, repeated))
 }
 
 /// In how many seconds the other workers would finish the queue by themselves.
@@ -88,7 +90,7 @@ struct Cut {
     kept: usize,
     /// How many untimed fixtures both workers would need.
     untimed: usize,
-    /// In how many seconds both would be done.
+    /// In how many seconds both workers would be done.
     end: f64,
 }
 
@@ -96,21 +98,21 @@ struct Cut {
 struct Loan<'a> {
     worker: WorkerId,
     batch: &'a Batch,
-    owner: &'a Prospect,
+    owner: &'a Forecast,
     pace: f64,
-    /// As [`ends`] gives them.
+    /// When the owner would be done, for each number of units that it might keep.
     ends: Vec<f64>,
 }
 
 impl Loan<'_> {
-    /// When the owner would be done with all of it.
+    /// When the owner would be done with the whole batch.
     fn end(&self) -> f64 {
         self.ends[self.batch.units().len()]
     }
 }
 
 fn best_cut(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
-    let gone = Prospect::default();
+    let gone = Forecast::default();
     let lent = queue.lent().iter().filter(|(_, it)| !it.is_empty());
     let loans = lent.map(|(&worker, batch)| {
         let (owner, pace) = (
@@ -135,7 +137,7 @@ fn best_cut(queue: &WorkQueue, outlook: &Outlook) -> Option<Take> {
 }
 
 /// When a batch's owner would be done, for each number of units that it might keep.
-fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f64> {
+fn ends(batch: &Batch, owner: &Forecast, pace: f64, outlook: &Outlook) -> Vec<f64> {
     let (mut has, mut end) = (owner.fixtures.clone(), owner.free_in);
     let later = batch.units().iter().map(|unit| {
         let new = unit.fixtures(outlook.plan).filter(|&it| has.insert(it));
@@ -145,13 +147,13 @@ fn ends(batch: &Batch, owner: &Prospect, pace: f64, outlook: &Outlook) -> Vec<f6
     [owner.free_in].into_iter().chain(later).collect()
 }
 
-/// The best cut that pays. One that repeats a set-up can pay only in the batch that `ends_last`.
+/// The best cut that pays. A cut that repeats a set-up can pay only in the batch that `ends_last`.
 fn cut(loan: &Loan, ends_last: bool, outlook: &Outlook) -> Option<Cut> {
     let units = loan.batch.units();
     let mut first_use: BTreeMap<FixtureId, usize> = BTreeMap::new();
-    for (place, unit) in units.iter().enumerate() {
+    for (index, unit) in units.iter().enumerate() {
         for fixture in unit.fixtures(outlook.plan) {
-            first_use.entry(fixture).or_insert(place);
+            first_use.entry(fixture).or_insert(index);
         }
     }
     let (mut has, mut takers_end) = (outlook.taker.fixtures.clone(), outlook.taker.free_in);

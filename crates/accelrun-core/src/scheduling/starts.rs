@@ -9,19 +9,20 @@ use super::kind::Turn;
 use super::leases;
 use super::limits::Limits;
 use super::memory::MemoryBound;
-use super::outlook::{Outlook, Present, Prospect};
+use super::outlook::{Forecast, Outlook};
 use super::sharing;
 use super::situation::{Demand, Situation};
 use super::worker::{Worker, WorkerState};
 use super::workers::Workers;
 use crate::allocation::allocator::Ask;
 
-/// A decision to wait is looked at again after one start's time, and no sooner than this.
+/// A postponed start is reconsidered after one start's time, and after at least this many seconds.
 const SHORTEST_WAIT: f64 = 0.05;
-/// A worker that a signal ends while it starts may have met bad luck. This many in a row are replaced.
-const KILLED_STARTS: usize = 2;
-/// Before a worker makes way for another job it works for this many times its start, and for a
-/// second at least. Two runs would otherwise spend their time starting workers.
+/// How many workers in a row are replaced if a signal ends them as they start, which may be bad
+/// luck.
+const MAX_KILLED_STARTS: usize = 2;
+/// Before a worker yields to another job, it works for this many times its start, and for at least
+/// [`SHORTEST_TURN`] seconds. Two runs would otherwise spend their time starting workers.
 const TURN_IN_STARTS: f64 = 3.0;
 const SHORTEST_TURN: f64 = 1.0;
 /// A starting worker keeps its first test if it is expected within this many seconds.
@@ -35,6 +36,7 @@ enum Request {
     MayRetry,
 }
 
+/// A number of workers to start for a queue before the suite is known, from a given time on.
 #[derive(Debug, Clone, Copy)]
 struct Expectation {
     queue: QueueId,
@@ -46,30 +48,31 @@ struct Expectation {
 pub struct Starts {
     /// How long a worker takes to become ready.
     seconds: f64,
-    /// Where in the collector's start a forked worker begins.
+    /// When the collector took its snapshot, which is where a forked worker begins.
     snapshot_at: Option<f64>,
-    /// A queue that has one worker at most, until that time.
+    /// A queue that has at most one worker, and until when.
     single: Option<(QueueId, f64)>,
     killed_in_a_row: usize,
     /// Workers to start before the suite is known.
     expected: Option<Expectation>,
     requests: BTreeMap<QueueId, Request>,
-    /// For a queue where a start failed while others worked: how many those were.
+    /// The limit on a queue's workers, after a start has failed while others worked.
     max_workers: BTreeMap<QueueId, usize>,
     /// Queues in which a worker has called `pytest.exit`.
     exits: BTreeSet<QueueId>,
     last_first_attempt: f64,
     memory: MemoryBound,
     /// Queues for which only a device that may be bad is free.
-    undiscerning: BTreeSet<QueueId>,
-    /// Queues with shared fixtures for which a start did not pay, and until when that stands.
-    put_off: BTreeMap<QueueId, f64>,
+    may_use_suspects: BTreeSet<QueueId>,
+    /// Queues with shared fixtures for which a start did not pay, and until when that decision
+    /// stands.
+    postponed: BTreeMap<QueueId, f64>,
     deadline: Option<f64>,
 }
 
 impl Starts {
     pub fn expect(&mut self, queue: QueueId, workers: usize, from: f64) {
-        // A later guess never puts off an earlier one's start.
+        // A later guess never delays an earlier one's start.
         let earlier = self.expected.map(|expected| expected.from);
         self.expected = Some(Expectation {
             queue,
@@ -86,11 +89,11 @@ impl Starts {
         self.snapshot_at = Some(at);
     }
 
-    pub fn keep_to_one(&mut self, queue: QueueId, until: f64) {
+    pub fn limit_to_one(&mut self, queue: QueueId, until: f64) {
         self.single = Some((queue, until));
     }
 
-    pub fn took(&mut self, seconds: f64, now: f64, is_collector: bool) {
+    pub fn record_start(&mut self, seconds: f64, now: f64, is_collector: bool) {
         self.killed_in_a_row = 0;
         self.seconds = match is_collector {
             true => self.snapshot_at.map_or(seconds, |at| now - at),
@@ -99,28 +102,29 @@ impl Starts {
     }
 
     /// Whether to try again after a worker was killed while it started.
-    pub fn forgive_kill(&mut self) -> bool {
+    pub fn retry_killed_start(&mut self) -> bool {
         self.killed_in_a_row += 1;
-        self.killed_in_a_row <= KILLED_STARTS
+        self.killed_in_a_row <= MAX_KILLED_STARTS
     }
 
     pub fn limit(&mut self, queue: QueueId, workers: usize) {
-        let most = self.max_workers.entry(queue).or_insert(workers);
-        *most = workers.min(*most);
+        let max = self.max_workers.entry(queue).or_insert(workers);
+        *max = workers.min(*max);
     }
 
-    /// Workers that have grown too large take no further test. Gives the bound, if some must go for it.
-    pub fn see_memory(
+    /// Updates the memory bound, and retires the workers that have grown too large. Returns the
+    /// bound to report, if the run has more workers than it allows.
+    pub fn update_memory(
         &mut self,
         memory: &HostMemory,
         workers: &mut Workers,
         limits: &Limits,
     ) -> Option<Command> {
         for id in self.memory.update(memory, workers) {
-            workers[id].spend();
+            workers[id].retire_after_steps();
         }
-        let are_too_many = workers.staying() > self.room_in_memory(limits);
-        are_too_many.then(|| self.memory.has_applied().map(Command::Bounded))?
+        let are_too_many = workers.serving_count() > self.room_in_memory(limits);
+        are_too_many.then(|| self.memory.take_unreported().map(Command::Bounded))?
     }
 
     /// How many workers the host's memory has room for. A number that the user chose stands.
@@ -136,8 +140,9 @@ impl Starts {
         self.requests.contains_key(&queue)
     }
 
-    /// Notes a `pytest.exit` in a queue's worker. False from the second on: each test would cost a start.
-    pub fn forgive_exit(&mut self, queue: QueueId) -> bool {
+    /// Notes a `pytest.exit` in a queue's worker. Returns false from the second on, since each test
+    /// would cost a start.
+    pub fn is_first_exit(&mut self, queue: QueueId) -> bool {
         self.exits.insert(queue)
     }
 
@@ -150,8 +155,8 @@ impl Starts {
         self.seconds
     }
 
-    /// How long a worker works before it makes way for another job. Its successor would repeat
-    /// its start, and its shared fixtures' set-ups.
+    /// How long a worker works before it yields to another job. Its successor would repeat its
+    /// start, and the set-ups of its shared fixtures.
     pub fn turn_seconds(&self, setup_seconds: f64) -> f64 {
         (TURN_IN_STARTS * (self.seconds + setup_seconds)).max(SHORTEST_TURN)
     }
@@ -161,7 +166,7 @@ impl Starts {
             && worker.started() + self.seconds - now > NEARLY_READY
     }
 
-    /// When a start that was put off is to be weighed again.
+    /// When a postponed start is to be reconsidered.
     pub fn deadline(&self) -> Option<f64> {
         self.deadline
     }
@@ -171,7 +176,7 @@ impl Starts {
         self.requests.values().any(is_open)
     }
 
-    /// Gives the worker that the lease was asked for, if it exists already.
+    /// Closes a granted request. Returns the worker that is to adopt the lease, if there is one.
     pub fn granted(&mut self, queue: QueueId) -> Option<WorkerId> {
         match self.requests.remove(&queue)? {
             Request::Open { adopt } => adopt,
@@ -179,7 +184,8 @@ impl Starts {
         }
     }
 
-    /// Gives the same. Such a worker is dismissed, and a lease asked for in the usual way.
+    /// Closes a refused request. Returns the worker that was to adopt the lease, if there is one.
+    /// That worker is dismissed, and a lease is then asked for in the usual way.
     pub fn refused(&mut self, queue: QueueId) -> Option<WorkerId> {
         let adopt = self.granted(queue);
         let next = adopt.map_or(Request::Refused, |_| Request::MayRetry);
@@ -187,9 +193,10 @@ impl Starts {
         adopt
     }
 
-    /// Lets a refused queue ask again, now for doubted devices too. False if it did already.
-    pub fn ignore_doubts(&mut self, queue: QueueId) -> bool {
-        let is_new = self.undiscerning.insert(queue);
+    /// Lets a refused queue ask again, now for suspect devices too. Returns false if it already
+    /// has.
+    pub fn allow_suspect_devices(&mut self, queue: QueueId) -> bool {
+        let is_new = self.may_use_suspects.insert(queue);
         if is_new {
             self.requests.insert(queue, Request::MayRetry);
         }
@@ -206,7 +213,8 @@ impl Starts {
 
     /// The next lease to ask for, or request to cancel. Leases are asked for one at a time, since
     /// each answer changes what fits.
-    pub fn next(&mut self, run: &Situation) -> Option<Command> {
+    /// `suspects` are the indices of devices that may be bad. Only a lease that needs them gets them.
+    pub fn next(&mut self, run: &Situation, suspects: &[usize]) -> Option<Command> {
         self.deadline = None;
         let mut queues: Vec<QueueId> = run.queues.iter().map(|(id, _)| id).collect();
         queues.sort_by_key(|&queue| priority(queue, run));
@@ -214,16 +222,16 @@ impl Starts {
         let is_waiting = |&queue: &QueueId| {
             let kind = run.queues[queue].kind();
             let is_served = run.workers.serving(queue).any(|it| it.lease().is_some());
-            let is_due = kind.is_prompt || turn.is_none_or(|turn| kind.turn <= turn);
+            let is_due = kind.has_priority || turn.is_none_or(|turn| kind.turn <= turn);
             goes_ahead(queue, run) && is_due && !is_served && !self.has_asked(queue)
         };
         let must_yield = run.demand == Demand::Queued && queues.iter().any(is_waiting);
         for queue in queues {
             let adopt = adoptable(queue, run);
-            let may_start =
-                has_its_turn(queue, turn, adopt, run) && (!must_yield || goes_ahead(queue, run));
+            let may_start = is_allowed_to_start(queue, turn, adopt, run)
+                && (!must_yield || goes_ahead(queue, run));
             let ask = may_start
-                .then(|| self.wanted_lease(queue, adopt.is_some(), run))
+                .then(|| self.wanted_lease(queue, adopt.is_some(), suspects, run))
                 .flatten();
             match (ask, self.requests.get(&queue)) {
                 (None, None) | (Some(_), Some(Request::Refused)) => {}
@@ -239,7 +247,7 @@ impl Starts {
                         .remove(&queue)
                         .map(|_| Command::CancelRequest(queue));
                     if let Some(command) =
-                        cancel.or_else(|| self.memory.has_applied().map(Command::Bounded))
+                        cancel.or_else(|| self.memory.take_unreported().map(Command::Bounded))
                     {
                         return Some(command);
                     }
@@ -261,8 +269,14 @@ impl Starts {
         None
     }
 
-    fn wanted_lease(&mut self, queue: QueueId, adopting: bool, run: &Situation) -> Option<Ask> {
-        let most = match (run.demand, self.expected) {
+    fn wanted_lease(
+        &mut self,
+        queue: QueueId,
+        adopting: bool,
+        suspects: &[usize],
+        run: &Situation,
+    ) -> Option<Ask> {
+        let max = match (run.demand, self.expected) {
             (Demand::Expected, Some(expected)) if expected.queue == queue => {
                 if run.now < expected.from {
                     self.deadline = Some(expected.from);
@@ -277,7 +291,7 @@ impl Starts {
             _ => return None,
         };
         if (!adopting && !has_room(queue, run))
-            || most.is_some_and(|most| run.workers.serving(queue).count() >= most)
+            || max.is_some_and(|max| run.workers.serving(queue).count() >= max)
         {
             return None;
         }
@@ -287,19 +301,19 @@ impl Starts {
         if is_whole && !adopting && run.workers.may_use_unleased_devices() {
             return None;
         }
-        let avoided = match self.undiscerning.contains(&queue) {
+        let avoided = match self.may_use_suspects.contains(&queue) {
             true => &[],
-            false => run.doubted,
+            false => suspects,
         };
         let ask = leases::ask_for(queue, adopting, avoided, run)?;
         if run.demand == Demand::Queued && !adopting {
-            // Weighing the fixtures of a long queue is too slow to do after every test.
+            // Costing the fixtures of a long queue is too slow to do after every test.
             let is_served = run.workers.serving(queue).next().is_some();
             let is_recent = |&until: &f64| is_served && run.now < until;
-            if self.put_off.get(&queue).is_some_and(is_recent) || !self.pays(queue, run) {
-                let until = self.put_off.remove(&queue).filter(is_recent);
+            if self.postponed.get(&queue).is_some_and(is_recent) || !self.pays(queue, run) {
+                let until = self.postponed.remove(&queue).filter(is_recent);
                 if run.queues[queue].has_fixtures() {
-                    self.put_off
+                    self.postponed
                         .insert(queue, until.unwrap_or(run.now + SHORTEST_WAIT));
                 }
                 self.deadline = Some(run.now + self.seconds.max(SHORTEST_WAIT));
@@ -314,7 +328,7 @@ impl Starts {
     fn pays(&self, id: QueueId, run: &Situation) -> bool {
         let queue = &run.queues[id];
         if !queue.has_first_attempts()
-            && !queue.kind().is_prompt
+            && !queue.kind().has_priority
             && self.more_retries_may_come(id, run)
         {
             return false;
@@ -331,30 +345,24 @@ impl Starts {
         if !is_timed && !queue.has_fixtures() {
             return true;
         }
-        let present = Present {
-            now: run.now,
-            start_seconds: self.seconds,
-            plan: run.plan,
-            costs: run.costs,
-            workers: run.workers,
-        };
-        let outlook = Outlook::of((id, queue), None, present);
-        let spare = |worker: &Prospect| (self.seconds - worker.free_in).max(0.0);
+        let outlook = Outlook::of(id, None, self.seconds, run);
+        let spare = |worker: &Forecast| (self.seconds - worker.free_in).max(0.0);
         let is_enough = || outlook.work(queue) > outlook.others.values().map(spare).sum();
         (!is_timed || is_enough())
             && (!queue.has_fixtures() || sharing::by_cost(queue, &outlook).is_some())
     }
 
-    /// Retries are gathered into one round, and not served one by one as they turn up. The round
-    /// does not wait for a long last test.
+    /// Whether to wait for further retries. They are gathered into one round, and not served one by
+    /// one as they turn up. The round does not wait for a long last test.
     fn more_retries_may_come(&self, id: QueueId, run: &Situation) -> bool {
         let recent = run.now - self.last_first_attempt < self.seconds;
         run.queues.have_first_attempts_before(run.queues[id].kind())
-            || (recent && run.workers.run_a_first_attempt())
+            || (recent && run.workers.any_runs_first_attempt())
     }
 }
 
-/// A number that the user chose counts gangs. The host's own counts their ranks, which each need a core.
+/// Whether the limit on workers allows one more. A limit that the user chose counts gangs, and the
+/// host's own limit counts their ranks, which each need a core.
 fn has_room(queue: QueueId, run: &Situation) -> bool {
     let processes = |queue: QueueId| match run.limits.exact {
         true => 1,
@@ -367,10 +375,11 @@ fn has_room(queue: QueueId, run: &Situation) -> bool {
 /// Whether no other queue may take the room that this one waits for.
 fn goes_ahead(id: QueueId, run: &Situation) -> bool {
     let queue = &run.queues[id];
-    (queue.kind().is_prompt || queue.goes_first()) && !queue.is_empty()
+    (queue.kind().has_priority || queue.goes_first()) && !queue.is_empty()
 }
 
-/// Wide and large work first: it is the hardest to fit in later.
+/// The key by which queues are served. Wide and large work goes first, since it is the hardest to
+/// fit in later.
 fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     let queue = &run.queues[id];
     let shape = run.shapes.shape(queue.kind().shape);
@@ -383,7 +392,7 @@ fn priority(id: QueueId, run: &Situation) -> impl Ord + use<> {
     let is_retries = !queue.has_first_attempts();
     (
         !queue.has_urgent(),
-        !queue.kind().is_prompt,
+        !queue.kind().has_priority,
         !queue.goes_first(),
         is_retries,
         queue.kind().alone,
@@ -401,18 +410,25 @@ fn current_turn(run: &Situation) -> Option<Turn> {
 }
 
 /// Whether `last`, `alone` and the collected order let a worker of this queue start now.
-fn has_its_turn(id: QueueId, turn: Option<Turn>, adopt: Option<WorkerId>, run: &Situation) -> bool {
+fn is_allowed_to_start(
+    id: QueueId,
+    turn: Option<Turn>,
+    adopt: Option<WorkerId>,
+    run: &Situation,
+) -> bool {
     let kind = run.queues[id].kind();
-    let is_due =
-        run.demand == Demand::Urgent || kind.is_prompt || turn.is_none_or(|turn| kind.turn <= turn);
+    let is_due = run.demand == Demand::Urgent
+        || kind.has_priority
+        || turn.is_none_or(|turn| kind.turn <= turn);
     let mut others = run.workers.iter().filter(|other| Some(other.id()) != adopt);
     is_due && others.all(|other| !kind.alone && !run.queues[other.queue()].kind().alone)
 }
 
-/// The collector is a warm worker. It can stay for a queue whose lease is all that it sees.
+/// The collector, if it can stay as a warm worker of this queue. It can if the queue's lease covers
+/// all that it sees.
 fn adoptable(queue: QueueId, run: &Situation) -> Option<WorkerId> {
     let collector = run.workers.unleased()?;
     let width = run.shapes.shape(run.queues[queue].kind().shape).width();
-    let fits = collector.queue() == queue && collector.can_stay_with(width);
+    let fits = collector.queue() == queue && collector.can_adopt_lease_of(width);
     (fits && run.demand != Demand::Expected).then_some(collector.id())
 }

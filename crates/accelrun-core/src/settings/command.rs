@@ -6,24 +6,25 @@ use crate::model::env::EnvChange;
 use crate::pattern::Pattern;
 
 const FILE: &str = "{file}";
-/// Automake's, which CTest and Meson know too.
+/// The exit status that means "skipped" to Automake, CTest and Meson.
 pub const SKIP_STATUS: i32 = 77;
 
 #[derive(Debug, Clone)]
 pub struct Command {
     pub name: String,
-    /// Globs. Each file that they match is a test.
+    /// Glob patterns. Each file that they match is a test.
     pub files: Vec<String>,
-    /// The shell line, cut at each place where the file's name belongs.
+    /// The shell line, split at each `{file}`.
     pub line: Vec<String>,
     pub env: EnvChange,
-    /// The keywords of its tests' `accel` marker.
+    /// The keywords of the `accel` marker that the command's tests get.
     pub keywords: Map<String, Value>,
     pub expect: Option<Pattern>,
 }
 
-/// Inside quotes the name's own quotes would be undone, and the shell would run a part of it.
-pub(super) fn cut_line(line: &str, has_files: bool) -> Result<Vec<String>, String> {
+/// Splits a shell line at each `{file}`. One inside quotes is refused: the quotes around the file's
+/// name would be undone there, and the shell would run a part of the name.
+pub(super) fn split_line(line: &str, has_files: bool) -> Result<Vec<String>, String> {
     if line.trim().is_empty() || line.contains('\0') {
         return Err("`run` must be a shell line".into());
     }
@@ -50,14 +51,14 @@ pub(super) fn cut_line(line: &str, has_files: bool) -> Result<Vec<String>, Strin
     }
 }
 
-/// What a command that has run amounts to.
+/// The result of a command that has run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CommandOutcome {
     Passed,
     Skipped,
-    /// The process at this place in the list was the first to fail.
+    /// The process with this index in the list of statuses was the first to fail.
     Failed(usize),
-    /// Its status was good, but its output lacks what it should have.
+    /// The exit status was good, but the output does not match `expect`.
     Unexpected,
 }
 
@@ -80,7 +81,7 @@ mod tests {
 
     #[test]
     fn a_files_name_goes_only_where_its_quotes_hold() {
-        let cut = |line| cut_line(line, true);
+        let cut = |line| split_line(line, true);
         assert_eq!(
             cut("a {file} 'b c' ${file}{file}").unwrap(),
             ["a ", " 'b c' ${file}", ""]
@@ -88,7 +89,7 @@ mod tests {
         for line in ["sh -c 'a {file}'", "a \"{file}\"", "a \\{file}"] {
             assert!(cut(line).unwrap_err().contains("quoted"), "{line}");
         }
-        assert!(cut("true").is_err() && cut_line("a {file}", false).is_err());
+        assert!(cut("true").is_err() && split_line("a {file}", false).is_err());
     }
 
     #[test]

@@ -10,63 +10,37 @@ pub use self::scan::{Evidence, Scanner};
 use crate::known_keys::only_known_keys;
 use crate::model::env::EnvChange;
 use crate::model::gate::Capability;
+use crate::model::variable::{VariableName, VariableValue};
 use crate::pattern::Pattern;
 
-/// Keys that are absent keep a preset's value.
+/// Environment variables that force one code path, and the line of output that proves that it ran.
+/// A key that is left out keeps the value of the built-in variant of the same name.
 #[derive(Debug, Clone, Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(deny_unknown_fields))]
 #[serde(remote = "Self", default, rename_all = "kebab-case")]
 pub struct Variant {
-    env: BTreeMap<Name, Setting>,
-    unset: Vec<Name>,
+    /// The variables to set.
+    env: BTreeMap<VariableName, VariableValue>,
+    /// The variables to remove.
+    unset: Vec<VariableName>,
+    /// Capabilities that the devices must have for this variant.
     needs: Option<Vec<Capability>>,
+    /// A pattern that the output must match, or the variant's passes fail. `""` removes a built-in
+    /// one.
     proof: Option<Pattern>,
+    /// A pattern that the output must not match. `""` removes a built-in one.
     forbid: Option<Pattern>,
+    /// Report the variant's failed tests as xfails.
     probe: Option<bool>,
-    log_file: Option<Name>,
+    /// The variable that names the library's log file, with `%h` and `%p`. That log is searched
+    /// too.
+    log_file: Option<VariableName>,
 }
 
 only_known_keys!(Variant);
 
-/// The name of an environment variable, safe in a shell line.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub(crate) struct Name(pub(crate) String);
-
-impl TryFrom<String> for Name {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !plain || !name.starts_with(|c: char| !c.is_ascii_digit()) {
-            return Err(format!(
-                "{name:?} is not the name of an environment variable"
-            ));
-        }
-        Ok(Self(name))
-    }
-}
-
-/// A variable's value. People write `1` as often as `"1"`.
-#[derive(Debug, Clone, Deserialize)]
-#[serde(try_from = "serde_json::Value")]
-pub(crate) struct Setting(pub(crate) String);
-
-impl TryFrom<serde_json::Value> for Setting {
-    type Error = String;
-
-    fn try_from(value: serde_json::Value) -> Result<Self, String> {
-        match value {
-            serde_json::Value::String(text) if !text.contains('\0') => Ok(Self(text)),
-            serde_json::Value::Number(number) if number.is_i64() => Ok(Self(number.to_string())),
-            other => Err(format!(
-                "{other} is no value for a variable; write it in quotes, as the library spells it"
-            )),
-        }
-    }
-}
-
 impl Variant {
-    /// One that changes nothing, for a [`Scanner`] to look for `proof` with.
+    /// A variant that changes nothing, with which a [`Scanner`] looks for `proof`.
     pub fn proven_by(proof: Pattern) -> Self {
         Self {
             proof: Some(proof),
@@ -115,7 +89,7 @@ impl Variant {
         self.needs.as_deref().unwrap_or_default()
     }
 
-    /// An empty pattern takes a preset's away.
+    /// The pattern that proves the variant. An empty pattern is none, which removes a preset's.
     pub fn proof(&self) -> Option<&Pattern> {
         self.proof
             .as_ref()

@@ -1,185 +1,19 @@
-//! A world of processes that answers in any order, and checks each command as it is given.
+//! A simulated host, whose processes answer in any order. It checks each command as it is given.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use accelrun_core::allocation::allocator::{Claim, Load};
 use accelrun_core::allocation::shape::Shape;
-use accelrun_core::model::device::Pool;
 use accelrun_core::model::gang::Gang;
-use accelrun_core::model::need::{Count, Need};
-use accelrun_core::scheduling::fixtures::{Fixture, FixturePhase, FixtureTime};
-use accelrun_core::scheduling::history::{Entry, FixtureEntry};
-use accelrun_core::scheduling::plan::{Test, Traits};
-use accelrun_core::scheduling::resume::Resumed;
-use accelrun_core::scheduling::shapes::Shapes;
+use accelrun_core::scheduling::fixtures::{FixturePhase, FixtureTime};
+use accelrun_core::scheduling::plan::Traits;
 use accelrun_core::scheduling::*;
 
-#[derive(Debug, Clone, Default)]
-pub struct Spec {
-    pub need: Need,
-    pub group: Option<usize>,
-    pub history: Option<Entry>,
-    /// Whether it is guessed follows from the need.
-    pub traits: Traits,
-    pub gang: Option<Gang>,
-    pub failed_from: Option<usize>,
-    /// Places in [`FIXTURE_SECONDS`].
-    pub fixtures: BTreeSet<usize>,
-}
-
-/// What each shared fixture takes. The history knows every other one.
-pub const FIXTURE_SECONDS: [f64; 6] = [0.0, 0.01, 1.0, 5.0, 100.0, 1000.0];
-
-fn fixtures() -> Vec<Fixture> {
-    let fixture = |(place, seconds): (usize, f64)| Fixture {
-        name: (place % 5).to_string(),
-        history: place.is_multiple_of(2).then(|| FixtureEntry {
-            seconds,
-            ..FixtureEntry::default()
-        }),
-    };
-    FIXTURE_SECONDS
-        .into_iter()
-        .enumerate()
-        .map(fixture)
-        .collect()
-}
-
-/// Where a test finds itself.
-#[derive(Debug, Clone)]
-pub struct Attempt {
-    pub test: usize,
-    pub shape: Shape,
-    /// Places in the pool, in the order in which it numbers them.
-    pub devices: Vec<usize>,
-    /// The tests that its worker has run.
-    pub before: Vec<usize>,
-    /// How often the test has run.
-    pub tries: usize,
-    pub reason: Reason,
-    /// How many workers there were as it began.
-    pub workers: usize,
-    /// What it reported, unless it crashed or was cut short.
-    pub ending: Option<AttemptEnd>,
-}
-
-pub struct Setup<'a> {
-    pub pool: Pool,
-    pub limits: Limits,
-    pub specs: Vec<Spec>,
-    pub tests_in_a_file: usize,
-    pub cases_of_a_function: usize,
-    /// Zero makes a calm world; any other seed, one of refusals, kills and other jobs.
-    pub seed: u64,
-    pub kills: bool,
-    pub interrupts: bool,
-    /// Some workers turn out to be bad forks.
-    pub discards: bool,
-    /// Workers have exit handlers that remove what the others use.
-    pub cleans_up: bool,
-    pub is_selection: bool,
-    pub recheck: RecheckMode,
-    /// What earlier tries have left, given how many tests the pool can run.
-    pub resumed: fn(usize) -> Resumed,
-    /// The places of devices that a program outside has filled.
-    pub outsiders: Vec<usize>,
-    /// Events to send once so many attempts have begun.
-    pub news: Vec<(usize, Event)>,
-    /// `None` is a crash.
-    pub ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
-    pub can_start: &'a dyn Fn(&Shape) -> bool,
-}
-
-impl<'a> Setup<'a> {
-    /// A calm world, with five tests in each file.
-    pub fn new(
-        pool: Pool,
-        limits: Limits,
-        specs: Vec<Spec>,
-        ending: &'a dyn Fn(&Attempt) -> Option<AttemptEnd>,
-    ) -> Self {
-        Self {
-            pool,
-            limits,
-            specs,
-            tests_in_a_file: 5,
-            cases_of_a_function: 1,
-            seed: 0,
-            kills: true,
-            interrupts: false,
-            discards: false,
-            cleans_up: false,
-            is_selection: false,
-            recheck: RecheckMode::All,
-            resumed: |_| Resumed::default(),
-            outsiders: Vec::new(),
-            news: Vec::new(),
-            ending,
-            can_start: &|_| true,
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Run {
-    pub tests: usize,
-    pub devices: usize,
-    pub verdicts: BTreeMap<usize, Verdict>,
-    pub reused: BTreeSet<usize>,
-    pub attempts: Vec<Attempt>,
-    pub not_started: BTreeSet<usize>,
-    pub starts: usize,
-    pub adoptions: usize,
-    pub discards: usize,
-    /// Those of exit handlers that ran while tests were still to come.
-    pub early_clean_ups: usize,
-    pub late_failures: BTreeSet<usize>,
-    pub stopped: bool,
-    pub interrupted: bool,
-    /// The test whose `pytest.exit` stands.
-    pub exit: Option<usize>,
-    /// The attempts that were green.
-    pub green: BTreeSet<AttemptId>,
-    /// The tests whose failures were announced ahead of their verdicts.
-    pub held: BTreeSet<usize>,
-    /// Those of the attempts that became verdicts.
-    pub failures: usize,
-    pub withdrawn: BTreeMap<usize, Evidence>,
-    pub too_few_devices: BTreeSet<usize>,
-}
-
-impl Run {
-    pub fn leases(&self, test: usize) -> Vec<String> {
-        let own = self.attempts.iter().filter(|attempt| attempt.test == test);
-        own.map(|attempt| attempt.shape.to_string()).collect()
-    }
-
-    pub fn reasons(&self, test: usize) -> Vec<Reason> {
-        let own = self.attempts.iter().filter(|attempt| attempt.test == test);
-        own.map(|attempt| attempt.reason).collect()
-    }
-
-    pub fn is_green(&self, test: usize) -> bool {
-        self.reused.contains(&test) || self.green.contains(&self.verdicts[&test].attempt)
-    }
-
-    /// The tests that make the run fail.
-    pub fn red(&self) -> Vec<usize> {
-        let has_failed = |test: &usize| {
-            self.too_few_devices.contains(test)
-                || self.late_failures.contains(test)
-                || !self.is_green(*test)
-        };
-        (0..self.tests).filter(has_failed).collect()
-    }
-
-    pub fn order(&self) -> Vec<usize> {
-        self.attempts.iter().map(|attempt| attempt.test).collect()
-    }
-}
+use crate::record::{Attempt, Run};
+use crate::setup::{FIXTURE_SECONDS, Setup, fixtures};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-enum Doing {
+enum Stage {
     Starting,
     Waiting,
     Running(AttemptId),
@@ -190,7 +24,7 @@ enum Doing {
 }
 
 struct Process {
-    doing: Doing,
+    stage: Stage,
     start: Start,
     lease: Option<Vec<Claim>>,
     ran: Vec<usize>,
@@ -216,30 +50,7 @@ struct World<'a> {
 }
 
 pub fn run(setup: Setup) -> Run {
-    let mut shapes = Shapes::new(setup.pool.clone());
-    let mut tests = PerTest::default();
-    for spec in &setup.specs {
-        if let Ok(shape) = Shape::of(&spec.need, &setup.pool) {
-            let default = (!spec.need.declares_size()).then_some(setup.limits.default_devices);
-            tests.push(Test {
-                shape: shapes.intern(Shape {
-                    gang: spec.gang,
-                    ..shape.for_test(default, &setup.pool)
-                }),
-                traits: Traits {
-                    guessed: !spec.need.declares_size(),
-                    is_elastic: spec.need.devices == Some(Count::All),
-                    ..spec.traits
-                },
-                group: spec.group.map(GroupId),
-                file: FileId(tests.len() / setup.tests_in_a_file),
-                function: FunctionId(tests.len() / setup.cases_of_a_function),
-                fixtures: spec.fixtures.iter().copied().map(FixtureId).collect(),
-                history: spec.history.clone(),
-                failed_from: spec.failed_from.map(|it| TestId(it.min(tests.len()))),
-            });
-        }
-    }
+    let (shapes, tests) = setup.collect();
     let traits = tests.values().map(|test| test.traits).collect();
     let resumed = (setup.resumed)(tests.len());
     let mut world = World {
@@ -332,11 +143,11 @@ impl World<'_> {
                 assert!(
                     self.processes
                         .values()
-                        .all(|p| p.doing != Doing::CleaningUp)
+                        .all(|p| p.stage != Stage::CleaningUp)
                 );
                 assert!(is_free && start.slot < self.setup.limits.workers);
                 let process = Process {
-                    doing: Doing::Starting,
+                    stage: Stage::Starting,
                     lease: start.lease.map(|q| self.granted.remove(&q).unwrap()),
                     ran: Vec::new(),
                     torn_down: false,
@@ -354,7 +165,7 @@ impl World<'_> {
                 self.check_run(worker, test);
                 let process = self.process(worker);
                 let (start, before) = (process.start.clone(), process.ran.clone());
-                process.doing = Doing::Running(attempt);
+                process.stage = Stage::Running(attempt);
                 process.ran.push(test.0);
                 self.note_attempt(attempt, test, reason, Some(start), before);
                 for fixture in self.fixtures[test].clone() {
@@ -382,21 +193,21 @@ impl World<'_> {
             Command::Next { worker, test } => self.process(worker).torn_down = test.is_none(),
             Command::CleanUp(worker) => {
                 let is_at_its_end =
-                    |p: &Process| matches!(p.doing, Doing::WaitingToCleanUp | Doing::CleaningUp);
+                    |p: &Process| matches!(p.stage, Stage::WaitingToCleanUp | Stage::CleaningUp);
                 assert!(
                     self.processes.values().all(is_at_its_end),
                     "a worker is in use"
                 );
-                self.process(worker).doing = Doing::CleaningUp;
+                self.process(worker).stage = Stage::CleaningUp;
                 self.run.early_clean_ups += usize::from(self.scheduler.has_queued_tests());
             }
             Command::Retire(worker) | Command::Interrupt(worker)
-                if self.processes[&worker].doing == Doing::WaitingToCleanUp => {}
+                if self.processes[&worker].stage == Stage::WaitingToCleanUp => {}
             Command::Retire(worker)
             | Command::Interrupt(worker)
             | Command::Kill(worker)
             | Command::TimedOut(worker, _)
-            | Command::Abandon(worker) => self.process(worker).doing = Doing::Leaving,
+            | Command::Abandon(worker) => self.process(worker).stage = Stage::Leaving,
             Command::Verdict(verdict) => {
                 assert_eq!(self.run.attempts[verdict.attempt.0].test, verdict.test.0);
                 let earlier = self.run.verdicts.insert(verdict.test.0, verdict);
@@ -434,16 +245,17 @@ impl World<'_> {
         }
     }
 
-    /// What a process can reach is decided when it starts, whatever it books later.
+    /// Checks that a worker may run a test. What a process can reach is decided when it starts,
+    /// whatever it books later.
     fn check_run(&self, worker: WorkerId, test: TestId) {
         let process = &self.processes[&worker];
-        assert!(process.doing == Doing::Waiting && !process.torn_down);
+        assert!(process.stage == Stage::Waiting && !process.torn_down);
         assert_eq!(
             process.start.shape.gang, self.gangs[test],
             "another gang ran it"
         );
         let sees = |process: &Process| -> BTreeSet<String> {
-            let id = |&place: &usize| self.setup.pool.devices[place].id.clone();
+            let id = |&index: &usize| self.setup.pool.devices[index].id.clone();
             process.start.devices.iter().map(id).collect()
         };
         let lease = process.lease.as_ref().expect("a test ran without a lease");
@@ -465,8 +277,8 @@ impl World<'_> {
         let running = self
             .processes
             .values()
-            .filter_map(|other| match other.doing {
-                Doing::Running(id) | Doing::TearingDown(id) => {
+            .filter_map(|other| match other.stage {
+                Stage::Running(id) | Stage::TearingDown(id) => {
                     Some(TestId(self.run.attempts[id.0].test))
                 }
                 _ => None,
@@ -537,8 +349,8 @@ impl World<'_> {
             "the run waits for itself"
         );
         let mut taken = self.load.clone();
-        for &place in &self.setup.outsiders {
-            taken.observe(&self.setup.pool.devices[place].id, u64::MAX);
+        for &index in &self.setup.outsiders {
+            taken.observe(&self.setup.pool.devices[index].id, u64::MAX);
         }
         let Some(claims) = request.ask.allocate(&taken) else {
             self.was_refused = true;
@@ -558,7 +370,7 @@ impl World<'_> {
         self.now += 0.01 + self.roll(100) as f64 / 100.0;
         let active = self.processes.iter();
         let active =
-            active.filter(|(_, it)| !matches!(it.doing, Doing::Waiting | Doing::WaitingToCleanUp));
+            active.filter(|(_, it)| !matches!(it.stage, Stage::Waiting | Stage::WaitingToCleanUp));
         let active: Vec<WorkerId> = active.map(|(&id, _)| id).collect();
         let deadline = self.scheduler.deadline();
         if self.request.is_some() && (active.is_empty() || self.one_in(2)) {
@@ -569,9 +381,9 @@ impl World<'_> {
         } else if deadline.is_some_and(|time| time <= self.now) && self.request.is_none() {
             self.send(Event::Tick);
         } else if let Some(due) =
-            (self.setup.news.iter()).position(|it| it.0 <= self.run.attempts.len())
+            (self.setup.events.iter()).position(|it| it.0 <= self.run.attempts.len())
         {
-            let (_, event) = self.setup.news.remove(due);
+            let (_, event) = self.setup.events.remove(due);
             self.send(event);
         } else if self.one_in(30) {
             self.send(Event::InTheWay(active.into_iter().step_by(2).collect()));
@@ -587,30 +399,30 @@ impl World<'_> {
     }
 
     fn advance(&mut self, worker: WorkerId) {
-        let doing = self.process(worker).doing;
-        let is_collecting = doing == Doing::Starting && worker == COLLECTOR;
+        let stage = self.process(worker).stage;
+        let is_collecting = stage == Stage::Starting && worker == COLLECTOR;
         if !is_collecting && self.setup.kills && self.one_in(60) {
             return self.exit(worker, true);
         }
-        if !is_collecting && doing != Doing::Leaving && self.setup.discards && self.one_in(15) {
+        if !is_collecting && stage != Stage::Leaving && self.setup.discards && self.one_in(15) {
             self.run.discards += 1;
             return self.send(Event::Discard(worker));
         }
         let can_start =
             is_collecting || (self.setup.can_start)(&self.processes[&worker].start.shape);
-        let (next, event) = match doing {
-            Doing::Starting if can_start => (Doing::Waiting, Event::Ready(worker)),
-            Doing::Starting | Doing::Leaving if self.setup.cleans_up && !self.one_in(5) => {
-                (Doing::WaitingToCleanUp, Event::WaitsToCleanUp(worker))
+        let (next, event) = match stage {
+            Stage::Starting if can_start => (Stage::Waiting, Event::Ready(worker)),
+            Stage::Starting | Stage::Leaving if self.setup.cleans_up && !self.one_in(5) => {
+                (Stage::WaitingToCleanUp, Event::WaitsToCleanUp(worker))
             }
-            Doing::Starting | Doing::Leaving | Doing::CleaningUp => {
+            Stage::Starting | Stage::Leaving | Stage::CleaningUp => {
                 return self.exit(worker, false);
             }
-            Doing::Waiting | Doing::WaitingToCleanUp => unreachable!("it waits for the run"),
-            Doing::Running(attempt) if !self.one_in(8) => {
-                (Doing::TearingDown(attempt), Event::AsksNext(worker))
+            Stage::Waiting | Stage::WaitingToCleanUp => unreachable!("it waits for the run"),
+            Stage::Running(attempt) if !self.one_in(8) => {
+                (Stage::TearingDown(attempt), Event::AsksNext(worker))
             }
-            Doing::Running(attempt) | Doing::TearingDown(attempt) => {
+            Stage::Running(attempt) | Stage::TearingDown(attempt) => {
                 let Some(mut ending) = (self.setup.ending)(&self.run.attempts[attempt.0]) else {
                     return self.exit(worker, true);
                 };
@@ -625,10 +437,10 @@ impl World<'_> {
                 {
                     self.send(Event::RankFailed(worker));
                 }
-                (Doing::Waiting, Event::Finished(worker, ending))
+                (Stage::Waiting, Event::Finished(worker, ending))
             }
         };
-        self.process(worker).doing = next;
+        self.process(worker).stage = next;
         self.send(event);
         if let Some(suite) = self.suite.take_if(|_| is_collecting) {
             self.send(Event::Collected(Box::new(suite)));
@@ -638,7 +450,7 @@ impl World<'_> {
     fn exit(&mut self, worker: WorkerId, killed: bool) {
         let process = self.processes.remove(&worker).unwrap();
         self.load.remove(&process.lease.unwrap_or_default());
-        if let Doing::Running(attempt) | Doing::TearingDown(attempt) = process.doing {
+        if let Stage::Running(attempt) | Stage::TearingDown(attempt) = process.stage {
             self.failures.insert(attempt, 1);
         }
         self.send(Event::Exited {

@@ -18,7 +18,7 @@ pub(super) enum Status {
     #[default]
     Open,
     Green,
-    /// Its verdict is a failure, or it will never have one.
+    /// The test's verdict is a failure, or it will never have one.
     Closed,
 }
 
@@ -27,17 +27,18 @@ pub(super) struct TestState {
     pub status: Status,
     /// Counts the times that the test was queued. Only its newest step can give its verdict.
     pub queued: u16,
-    /// The attempts that count towards the limit.
+    /// The attempts that count towards `MAX_ATTEMPTS`.
     pub attempts: u8,
     pub escalation: Escalation,
 }
 
-/// What few tests have: an attempt that has not become their verdict.
+/// An attempt that has not become its test's verdict, with the retries made so far. Few tests have
+/// one.
 #[derive(Debug)]
 pub(super) struct Held {
     /// The attempt that stands if no other comes.
     pub attempt: Attempt,
-    /// The failure that a green verdict would set aside, and for what.
+    /// The failure that a green verdict would set aside, and its cause.
     pub set_aside: Option<(Cause, AttemptId)>,
     pub tried: Vec<Cause>,
     pub retries: u8,
@@ -45,7 +46,8 @@ pub(super) struct Held {
 }
 
 impl Held {
-    /// What the `last` attempt, which is no failure of the test's own, owes to the earlier ones.
+    /// How the verdict was reached if it is the `last` attempt, which is no failure of the test's
+    /// own.
     pub fn resolve(&self, last: &Attempt) -> Resolution {
         match (self.set_aside, self.tried.last()) {
             (Some((cause, failure)), _) if last.is_green() => Resolution::SetAside(cause, failure),
@@ -63,16 +65,16 @@ pub struct Retries {
     pub(super) mode: RecheckMode,
     pub(super) tests: PerTest<TestState>,
     pub(super) held: BTreeMap<TestId, Held>,
-    /// For each test that must run in order with others: all of those.
+    /// The group of each test that must run in order with others.
     pub(super) groups: BTreeMap<TestId, Rc<[TestId]>>,
-    /// From an earlier try of the job, until this one has judged their tests.
+    /// The failures of an earlier try of the job, until this try has judged their tests.
     pub(super) earlier_failures: BTreeMap<TestId, EarlierFailure>,
     pub(super) recheck: Option<Recheck>,
     /// The failures that wait for their recheck.
     pub(super) waiting: VecDeque<TestId>,
     /// The first device of each hardware error whose retry is still to come.
-    pub(super) doubted: BTreeMap<TestId, usize>,
-    /// A failure stands, so no recheck could make the run green.
+    pub(super) suspect_devices: BTreeMap<TestId, usize>,
+    /// Whether a failure stands, so that no recheck could make the run green.
     pub(super) is_red: bool,
     pub(super) is_cut_off: bool,
     attempts: usize,
@@ -136,8 +138,8 @@ impl Retries {
     }
 
     /// The devices on which a hardware error has come, until that is checked.
-    pub fn doubted(&self) -> impl Iterator<Item = usize> {
-        self.doubted.values().copied()
+    pub fn suspect_devices(&self) -> impl Iterator<Item = usize> {
+        self.suspect_devices.values().copied()
     }
 
     /// Whether the test's next attempt is to decide about a failure.
@@ -195,11 +197,48 @@ impl Retries {
         }
     }
 
-    /// Ends all that is pending for a test, and gives what it had held.
-    pub(super) fn close(&mut self, test: TestId, status: Status) -> Option<Held> {
+    /// The steps of a test's next attempt. Its group starts again with it, since the tests before
+    /// it may set it up, and those after it may rely on it.
+    pub(super) fn retry_steps(&mut self, test: TestId, why: Reason) -> Vec<Step> {
+        // In a run that is red already, repeating the group for each declared retry would gain
+        // nothing.
+        let is_apart = why == Reason::Declared && self.is_red;
+        let group = self.groups.get(&test).filter(|_| !is_apart).cloned();
+        let group = group.as_deref().unwrap_or(std::slice::from_ref(&test));
+        let mut steps = Vec::new();
+        for &other in group {
+            let status = self.tests[other].status;
+            if other == test {
+                steps.push(self.next_step(test, why));
+            } else if other > test && status == Status::Open {
+                let reason = match self.held.contains_key(&other) {
+                    true => Reason::Without(Cause::SplitFile),
+                    false => Reason::First,
+                };
+                steps.push(self.next_step(other, reason));
+            } else if status != Status::Closed && why != Reason::Without(Cause::PoisonedContext) {
+                let is_wider = why == Reason::Without(Cause::FewerDevices);
+                steps.push(Step::ahead(other, is_wider));
+            }
+        }
+        steps
+    }
+
+    /// Notes the larger lease that removes this cause, for the test's next run to begin with.
+    pub(super) fn escalate(&mut self, test: TestId, cause: Cause) {
+        let escalation = &mut self.tests[test].escalation;
+        *escalation = match cause {
+            Cause::FewerDevices => escalation.with_every_device(),
+            Cause::DeviceMemory => escalation.with_whole_devices(),
+            _ => *escalation,
+        };
+    }
+
+    /// Ends all that is pending for a test.
+    pub(super) fn close(&mut self, test: TestId, status: Status) {
         self.tests[test].status = status;
-        self.doubted.remove(&test);
+        self.suspect_devices.remove(&test);
         self.recheck.take_if(|it| it.failure.test == test);
-        self.held.remove(&test)
+        self.held.remove(&test);
     }
 }

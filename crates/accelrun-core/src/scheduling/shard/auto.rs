@@ -8,7 +8,7 @@ use crate::model::gang::{Parent, World};
 struct Service {
     index: &'static str,
     count: &'static str,
-    /// The number of its first job.
+    /// The number that the service gives its first job.
     first: usize,
 }
 
@@ -36,7 +36,7 @@ const SLURM_STEP: &str = "SLURM_ARRAY_TASK_STEP";
 const WHOLE: Shard = Shard { index: 1, count: 1 };
 const BY_HAND: &str = "write I/N, such as 2/4";
 
-/// The error names the variable at fault.
+/// Finds this job's shard. An error names the variable at fault.
 pub fn from_env(env: &Env) -> Result<Shard, String> {
     let mut found = Vec::new();
     for service in &SERVICES {
@@ -65,7 +65,7 @@ pub fn from_env(env: &Env) -> Result<Shard, String> {
 }
 
 impl Service {
-    /// None where this service did not start the job.
+    /// The job's shard, or `None` if this service did not start the job.
     fn shard(&self, env: &Env) -> Result<Option<Shard>, String> {
         match (env.non_empty(self.index), env.non_empty(self.count)) {
             (None, None) => return Ok(None),
@@ -79,18 +79,19 @@ impl Service {
     }
 }
 
-/// An array's ids may start anywhere, and go up in steps: `--array=10-30:10` is three shards.
+/// The shard of a Slurm array's task. An array's ids may start anywhere, and go up in steps:
+/// `--array=10-30:10` is three shards.
 fn slurm_array(env: &Env) -> Result<Option<Shard>, String> {
     if env.non_empty(SLURM_ID).is_none() {
         return Ok(None);
     }
-    let most = u32::MAX as usize;
+    let highest = u32::MAX as usize;
     let count = number(env, SLURM_COUNT, 1, MAX_SHARDS)?;
-    let min = number(env, SLURM_MIN, 0, most)?;
-    let max = number(env, SLURM_MAX, min, most)?;
-    let step = number(env, SLURM_STEP, 1, most)?;
+    let min = number(env, SLURM_MIN, 0, highest)?;
+    let max = number(env, SLURM_MAX, min, highest)?;
+    let step = number(env, SLURM_STEP, 1, highest)?;
     let id = number(env, SLURM_ID, min, max)?;
-    // A task of a list such as 1,2,7 is not told its place in that list.
+    // A task of a list such as 1,2,7 cannot learn its index in that list.
     if (max - min) / step + 1 != count || !(id - min).is_multiple_of(step) {
         return Err(format!(
             "{SLURM_ID}={id} has no place among {SLURM_COUNT}={count} ids from {min} to {max} \
@@ -101,14 +102,14 @@ fn slurm_array(env: &Env) -> Result<Option<Shard>, String> {
     Ok(Some(Shard { index, count }))
 }
 
-fn number(env: &Env, name: &str, least: usize, most: usize) -> Result<usize, String> {
+fn number(env: &Env, name: &str, lowest: usize, highest: usize) -> Result<usize, String> {
     let text = env.non_empty(name);
     let text =
         text.ok_or_else(|| format!("{name} is not set; pass it to this job, or {BY_HAND}"))?;
     let number = text.trim().parse().ok();
     number
-        .filter(|number| (least..=most).contains(number))
-        .ok_or_else(|| format!("{name}={text:?} is not a whole number from {least} to {most}"))
+        .filter(|number| (lowest..=highest).contains(number))
+        .ok_or_else(|| format!("{name}={text:?} is not a whole number from {lowest} to {highest}"))
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ pub const MAX_SHARDS: usize = 10_000;
 /// What a test costs beyond its own time. It also spreads tests that take no time at all.
 const OVERHEAD_MICROS: u64 = 1000;
 
-/// One of `count`, from 1.
+/// Shard number `index` of `count`, counted from 1.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shard {
     pub index: usize,
@@ -58,18 +58,19 @@ impl fmt::Display for Shard {
 pub struct Part {
     #[serde(flatten)]
     pub shard: Shard,
-    /// Of the whole suite's ids.
+    /// A digest of the whole suite's test ids.
     pub suite: String,
-    /// Of those ids, each with its shard.
+    /// A digest of those ids, each with its shard.
     pub split: String,
 }
 
+/// A test, as far as shards depend on it.
 #[derive(Debug, Clone, Copy)]
 pub struct Item<'a> {
     pub id: &'a str,
     pub group: Option<usize>,
     pub seconds: Option<f64>,
-    /// Its shared fixtures, as places in the list of those.
+    /// The test's shared fixtures, as indices into the list of fixtures.
     pub fixtures: &'a [usize],
 }
 
@@ -133,14 +134,14 @@ pub fn take(items: &[Item], fixtures: &[Fixture], shard: Shard) -> (Vec<usize>, 
     let shards = split(items, fixtures, shard.count);
     let digest = |seed: &dyn Fn(usize) -> u64| {
         let each = items.iter().enumerate();
-        let each = each.map(|(place, item)| xxh3_64_with_seed(item.id.as_bytes(), seed(place)));
+        let each = each.map(|(index, item)| xxh3_64_with_seed(item.id.as_bytes(), seed(index)));
         format!("{:016x}", each.fold(0, u64::wrapping_add))
     };
     let part = Part {
         shard,
         suite: digest(&|_| 0),
-        split: digest(&|place| shards[place] as u64 + 1),
+        split: digest(&|index| shards[index] as u64 + 1),
     };
-    let own = (0..items.len()).filter(|&place| shards[place] + 1 == shard.index);
+    let own = (0..items.len()).filter(|&index| shards[index] + 1 == shard.index);
     (own.collect(), part)
 }

@@ -30,7 +30,8 @@ impl TryFrom<serde_json::Value> for Minutes {
     }
 }
 
-/// Five fields, as GitHub reads them. It would refuse the whole workflow for a wrong one.
+/// A cron line of five fields. It is checked here, since GitHub would refuse the whole workflow for
+/// a wrong one.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Cron(String);
@@ -41,7 +42,7 @@ impl Cron {
     }
 }
 
-/// A field's title, its least and its greatest number, and the names of its numbers.
+/// A cron field's title, its minimum, its maximum, and the names of its numbers.
 type Field = (&'static str, usize, usize, &'static str);
 
 const FIELDS: [Field; 5] = [
@@ -67,10 +68,10 @@ impl TryFrom<String> for Cron {
                 "schedule {text:?} does not have cron's five fields, such as \"17 3 * * *\""
             ));
         }
-        for (word, field @ (title, least, most, _)) in words.iter().zip(FIELDS) {
+        for (word, field @ (title, min, max, _)) in words.iter().zip(FIELDS) {
             if !word.split(',').all(|item| is_item(item, field)) {
                 return Err(format!(
-                    "schedule {text:?}: {word:?} is no {title}, which goes from {least} to {most}"
+                    "schedule {text:?}: {word:?} is no {title}, which goes from {min} to {max}"
                 ));
             }
         }
@@ -78,13 +79,13 @@ impl TryFrom<String> for Cron {
     }
 }
 
-/// `*`, a value or a range, each with an optional `/STEP`.
-fn is_item(item: &str, (_, least, most, names): Field) -> bool {
+/// Whether `item` is `*`, a value or a range, with an optional `/STEP`.
+fn is_item(item: &str, (_, min, max, names): Field) -> bool {
     let value = |word: &str| {
         let mut names = names.split_whitespace();
         let named = names.position(|name| name.eq_ignore_ascii_case(word));
-        let number = named.map(|place| least + place).or(word.parse().ok());
-        number.filter(|number| (least..=most).contains(number))
+        let number = named.map(|index| min + index).or(word.parse().ok());
+        number.filter(|number| (min..=max).contains(number))
     };
     let (range, step) = item.split_once('/').unwrap_or((item, "1"));
     let (from, to) = range.split_once('-').unwrap_or((range, range));

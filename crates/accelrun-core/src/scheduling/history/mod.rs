@@ -1,11 +1,17 @@
 //! What earlier runs learnt about each test. It chooses a first lease and an order, and never a verdict.
 
+mod entry;
+mod key;
+
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::device::{Pool, Vendor};
+pub use self::entry::{Entry, Escalation, FixtureEntry};
+pub use self::key::pool_kind;
+use self::key::vendor_of;
+use crate::model::device::Vendor;
 use crate::schema::{self, Versioned};
 
 pub const SCHEMA: u64 = 1;
@@ -14,111 +20,10 @@ pub const MAX_BYTES: u64 = 256 << 20;
 /// An entry that no run has renewed for this many days is dropped.
 const KEEP_DAYS: u64 = 90;
 const KEEP_POOLS: usize = 16;
-/// The bound on the whole file, in bytes of test ids plus this much for each entry's figures.
+/// The limit on the whole file, counted as the bytes of the test ids plus [`ENTRY_BYTES`] for each
+/// entry.
 const KEEP_BYTES: usize = 128 << 20;
 const ENTRY_BYTES: usize = 100;
-
-/// The lease under which a test's last verdict was reached, where that was not its own.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Escalation {
-    #[default]
-    Own,
-    /// Its own devices, whole.
-    Whole,
-    /// A share of every device.
-    Wide,
-    /// Every device, whole.
-    Pool,
-}
-
-impl Escalation {
-    pub fn has_every_device(self) -> bool {
-        matches!(self, Self::Wide | Self::Pool)
-    }
-
-    pub fn has_whole_devices(self) -> bool {
-        matches!(self, Self::Whole | Self::Pool)
-    }
-
-    pub fn with_every_device(self) -> Self {
-        if self.has_whole_devices() {
-            Self::Pool
-        } else {
-            Self::Wide
-        }
-    }
-
-    pub fn with_whole_devices(self) -> Self {
-        if self.has_every_device() {
-            Self::Pool
-        } else {
-            Self::Whole
-        }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    /// Without its shared fixtures.
-    pub seconds: f64,
-    #[serde(default)]
-    pub width: Escalation,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub peak_mib: Option<u64>,
-    /// When it last ran, in days since 1970.
-    #[serde(default)]
-    pub day: u64,
-    /// If it failed: the id of the test of its file with which its worker had begun.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failed_from: Option<Box<str>>,
-    /// It has passed only after the earlier tests of its file, so that file runs whole.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub needs_its_file: bool,
-    /// If it is placed on every device because it failed on fewer: that error's last line.
-    #[serde(skip)]
-    pub narrow_error: Option<Box<str>>,
-}
-
-impl Entry {
-    /// For a test that is new, but whose fixtures are known.
-    pub fn untimed() -> Self {
-        Self {
-            seconds: f64::NAN,
-            ..Self::default()
-        }
-    }
-
-    pub fn known_seconds(&self) -> Option<f64> {
-        plausible(self.seconds)
-    }
-}
-
-/// What is known of a shared fixture.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct FixtureEntry {
-    /// Of one set-up and its teardown.
-    pub seconds: f64,
-    /// For a costly one: the least peak of the tests that set it up.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub peak_mib: Option<u64>,
-    /// Its set-up has run out of memory in a share.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub whole: bool,
-    /// As in [`Entry`].
-    #[serde(default)]
-    pub day: u64,
-}
-
-impl FixtureEntry {
-    pub fn seconds(&self) -> Option<f64> {
-        plausible(self.seconds)
-    }
-}
-
-fn plausible(seconds: f64) -> Option<f64> {
-    (0.0..1e7).contains(&seconds).then_some(seconds)
-}
 
 /// What is known of the tests and of the shared fixtures on one kind of pool, by their ids.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -134,7 +39,7 @@ pub struct Durations {
     pub fixtures: BTreeMap<String, f64>,
 }
 
-/// By kind of pool, then by test id.
+/// A map by kind of pool, and then by the id of a test or a fixture.
 type ByPool<T> = BTreeMap<String, BTreeMap<String, T>>;
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -218,35 +123,6 @@ impl Default for History {
     }
 }
 
-/// Pools of one kind give a test the same width and about the same time.
-///
-/// This is the key in users' files, so it shares no code with any message: it is
-/// `COUNT [simulated ]VENDOR device[s]: MODEL SIZE GiB[, ...]`, and must stay so.
-pub fn pool_kind(pool: &Pool) -> String {
-    let mut models: Vec<String> = (pool.devices.iter())
-        .map(|d| {
-            format!(
-                "{} {} GiB",
-                d.name,
-                d.memory_mib.unwrap_or(0).div_ceil(1024)
-            )
-        })
-        .collect();
-    models.sort();
-    models.dedup();
-    let (count, vendor) = (pool.devices.len(), pool.vendor.name());
-    let simulated = if pool.simulated { "simulated " } else { "" };
-    let plural = if count == 1 { "" } else { "s" };
-    let models = models.join(", ");
-    format!("{count} {simulated}{vendor} device{plural}: {models}")
-}
-
-/// The vendor's field of a [`pool_kind`].
-fn vendor_of(kind: &str) -> Option<Vendor> {
-    let (devices, _models) = kind.split_once(':')?;
-    devices.rsplit(' ').nth(1)?.parse().ok()
-}
-
 fn longest<T>(pools: ByPool<T>, seconds: impl Fn(&T) -> f64) -> BTreeMap<String, f64> {
     let mut longest = BTreeMap::new();
     for (id, entry) in pools.into_values().flatten() {
@@ -279,8 +155,8 @@ impl History {
         }
     }
 
-    /// Each one's longest time on any pool of this vendor, or else on any pool at all. Shards are
-    /// split by these, since siblings may land on different models.
+    /// The longest duration of each test and fixture on any pool of this vendor, or else on any
+    /// pool at all. Shards are split by these, since each shard may land on a different model.
     pub fn into_durations(mut self, vendor: Vendor) -> Durations {
         let is_ours = |kind: &String| vendor_of(kind) == Some(vendor);
         if self.pools.keys().any(is_ours) {
@@ -333,7 +209,8 @@ impl History {
         self.record_fixtures(kind, fixtures, today);
     }
 
-    /// A fixture is kept for as long as its pool has a test that is no newer.
+    /// Adds what a run learnt of fixtures. A fixture is kept for as long as its pool has a test
+    /// that is no newer.
     fn record_fixtures(
         &mut self,
         kind: &str,
@@ -413,12 +290,6 @@ mod tests {
         }
         history.shrink_to(2 * (1 + ENTRY_BYTES));
         assert_eq!(tests(history), ["a", "b"]);
-    }
-
-    #[test]
-    fn a_models_name_does_not_pass_for_a_vendor() {
-        let kind = "2 simulated nvidia devices: an amd device: 16 GiB";
-        assert_eq!(vendor_of(kind), Some(Vendor::Nvidia));
     }
 
     #[test]
