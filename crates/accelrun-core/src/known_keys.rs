@@ -55,7 +55,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for WithKeys<V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.1.expecting(f)
+        f.write_str("a table")
     }
 
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<V::Value, A::Error> {

@@ -44,10 +44,10 @@ impl Fit {
             None if is_implied && implied.spans_hosts => run_hosts,
             None => 1,
         };
-        if has_roles && wanted > 1 && (wanted != declared.roles.len() || declared.devices.is_some())
-        {
+        let shares_devices = declared.devices.is_some_and(|it| it != Count::Exactly(0));
+        if has_roles && wanted > 1 && (wanted != declared.roles.len() || shares_devices) {
             return Err(format!(
-                "over several hosts each role has its own, so write hosts={} and leave out devices",
+                "over several hosts each role has its own, so write hosts={}, and leave out any devices but 0",
                 declared.roles.len()
             ));
         }
@@ -158,6 +158,11 @@ mod tests {
             (json!({"hosts": 1}), Some(2), Some((2, 1, 2))),
             (json!({"ranks": 2}), Some(4), Some((2, 1, 2))),
             (json!({"roles": roles, "hosts": 2}), None, Some((2, 2, 0))),
+            (
+                json!({"roles": roles, "hosts": 2, "devices": 0}),
+                None,
+                Some((0, 2, 0)),
+            ),
             (json!({"hosts": 3}), None, None),
             (json!({"hosts": 3, "optional": true}), None, Some((1, 1, 3))),
         ] {

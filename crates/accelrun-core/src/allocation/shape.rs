@@ -184,7 +184,9 @@ impl Shape {
         let alone = |&index: &usize| pool.devices[index].exclusive || pool.devices[index].solitary;
         shape.hands_off = !need.roles.is_empty() && shape.eligible.iter().any(alone);
         let is_exclusive = |&index: &usize| pool.devices[index].exclusive;
-        if shape.width() < need.roles.values().sum() && shape.eligible.iter().any(is_exclusive) {
+        if (1..need.roles.values().sum()).contains(&shape.width())
+            && shape.eligible.iter().any(is_exclusive)
+        {
             let supply = format!("each of the pool's {pool} admits one process");
             return unmet("devices that its roles can share", supply);
         }

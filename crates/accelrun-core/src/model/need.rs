@@ -179,10 +179,10 @@ impl Need {
         }
         let (largest, all) = (self.roles.values().max(), self.roles.values().sum());
         if let (Some(&largest), Some(devices)) = (largest, self.devices)
-            && !matches!(devices, Count::Exactly(n) if (largest..=all).contains(&n))
+            && !matches!(devices, Count::Exactly(n) if n == 0 || (largest..=all).contains(&n))
         {
             return Err(format!(
-                "these roles can share from {largest} to {all} devices; write such a number, or leave out devices"
+                "these roles can share from {largest} to {all} devices; write such a number, 0 for none, or leave out devices"
             ));
         }
         if let (Some(Count::Exactly(0)), Some(memory)) = (self.devices, self.memory) {

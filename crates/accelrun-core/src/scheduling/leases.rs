@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::ids::QueueId;
 use super::limits::Limits;
+use super::shapes::{ShapeId, Shapes};
 use super::situation::Situation;
 use super::worker::Worker;
 use crate::allocation::allocator::{Ask, Claim, Fewer, Load};
-use crate::model::device::Pool;
 
 /// The request for one more worker, or `None` while the run's own workers leave no room. `avoided`
 /// devices are used only if the lease cannot do without them. A collector that is `adopted` keeps
@@ -95,14 +95,21 @@ fn min_devices(run: &Situation) -> Option<usize> {
 
 /// The pool indices of a new worker's devices, in the order in which it numbers them. A worker
 /// without a `lease` sees the whole pool.
-pub fn device_order(ask: &Ask, lease: Option<&[Claim]>, slot: usize, pool: &Pool) -> Vec<usize> {
+pub fn device_order(
+    shape: ShapeId,
+    lease: Option<&[Claim]>,
+    slot: usize,
+    shapes: &Shapes,
+) -> Vec<usize> {
+    let (ask, pool) = (shapes.ask(shape), shapes.pool());
     let index = |claim: &Claim| pool.index_of(&claim.device);
     let devices: Vec<usize> = match lease {
         Some(claims) => claims.iter().filter_map(index).collect(),
         None => (0..pool.devices.len()).collect(),
     };
     // Where the ledger has not chosen a first device, the holders of the same ones take turns.
-    let first = if ask.first.is_none() && lease.is_some() {
+    // Over several hosts they do not, since equal local ranks should be on the same network rail.
+    let first = if ask.first.is_none() && lease.is_some() && shapes.shape(shape).hosts == 1 {
         let sorted = pool.arrange(devices.clone(), None);
         sorted.get(slot % devices.len().max(1)).copied()
     } else {

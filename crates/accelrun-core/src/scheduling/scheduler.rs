@@ -389,11 +389,8 @@ impl Scheduler {
         if self.phase == (Phase::Running { names_files: true }) && is_complete {
             self.backlog.close(queue);
         }
-        let (ask, pool) = (
-            self.backlog.shapes().ask(kind.shape),
-            self.backlog.shapes().pool(),
-        );
-        let devices = leases::device_order(ask, lease.as_deref(), self.workers.free_slot(), pool);
+        let (slot, shapes) = (self.workers.free_slot(), self.backlog.shapes());
+        let devices = leases::device_order(kind.shape, lease.as_deref(), slot, shapes);
         let (peers, leased) = (
             self.backlog.room_for(queue, &self.limits),
             lease.as_ref().map(|_| queue),

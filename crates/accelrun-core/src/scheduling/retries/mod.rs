@@ -1,4 +1,4 @@
-//! When a test runs again, and which of its attempts is its verdict. `docs/retries.md` has the rule.
+//! When a test runs again, and which of its attempts is its verdict. `docs/features/retries.md` has the rule.
 
 mod attempt;
 mod conditions;
