@@ -1,11 +1,11 @@
-//! Other people's programs, run to a deadline.
+//! Runs external programs with a timeout, and words their failures.
 
 use std::process::Command;
 use std::time::Duration;
 
 use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 
-/// The error continues a sentence that starts with the program's name.
+/// Runs a command. The error continues a sentence that starts with the program's name.
 pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
     command::run(command, timeout).map_err(|failure| match failure {
         Failure::Io(error) => format!("could not be run: {error}"),
@@ -14,7 +14,7 @@ pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
     })
 }
 
-/// The end of what a program said, which is where its reason is.
+/// The end of a program's output, where the reason for a failure usually is, on one line.
 pub fn tail(text: &str) -> String {
     const MAX: usize = 600;
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");

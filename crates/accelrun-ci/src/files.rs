@@ -1,4 +1,5 @@
-//! The chain's own files: versioned JSON, replaced whole or not at all; and walking a folder.
+//! File helpers for locks, stamps and workflows: versioned JSON, atomic writes, and walking a
+//! folder.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -39,7 +40,7 @@ pub fn unreadable(path: &Path, why: impl ToString) -> Error {
     Error::failure(format!("cannot read {path:?}: {why}"))
 }
 
-/// Everything below `folder` but the folders, in order. Links to folders are not entered.
+/// Every entry below `folder` that is not a folder, sorted. Links to folders are not entered.
 pub fn below(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut found = Vec::new();
     for entry in walkdir::WalkDir::new(folder).min_depth(1) {

@@ -43,7 +43,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// What `docker pull` takes.
+    /// The image's name with its digest, as `docker pull` takes it.
     pub fn pinned(&self) -> String {
         let name = self.image.split('@').next().unwrap_or_default();
         format!("{name}@{}", self.digest)
@@ -74,7 +74,8 @@ impl Lock {
         files::parse::<Self>(text)?.checked()
     }
 
-    /// A lock may have been edited by hand, and goes on into stamps and messages.
+    /// Validates and normalises the lock. It may have been edited by hand, and is copied into
+    /// stamps and messages.
     pub(crate) fn checked(mut self) -> Result<Self, String> {
         for (name, upstream) in &mut self.upstreams {
             if !is_name(name) || !is_commit(&upstream.commit) {
@@ -106,8 +107,8 @@ impl Lock {
         commits.chain(images).collect()
     }
 
-    /// For each pin that differs: what it is, and the two values. Only commits and digests count:
-    /// a mirror or another ref may well lead to the same ones.
+    /// For each pin that differs: its name, and the two values. Only commits and digests count,
+    /// since a mirror or another ref may well lead to the same ones.
     pub fn differences(&self, other: &Self) -> Vec<[String; 3]> {
         let (ours, theirs) = (self.pins(), other.pins());
         let all: BTreeSet<&String> = ours.keys().chain(theirs.keys()).collect();

@@ -27,7 +27,7 @@ impl Project {
         })
     }
 
-    /// For the commands that have nothing to do without settings.
+    /// Fails if no settings file was found, for the commands that need one.
     pub fn require_settings(self) -> Result<Self, Error> {
         if !self.has_settings {
             return Err(Error::usage(format!(

@@ -11,7 +11,7 @@ const LOG_TAIL_BYTES: u64 = 2000;
 
 pub struct Folder(String);
 
-/// Paths go into a script and into Slurm's patterns, which hold only text.
+/// The path as UTF-8, since it goes into a script and into Slurm's file name patterns.
 pub fn as_text(path: &Path) -> Result<String, Error> {
     let text = path.to_str().map(str::to_owned);
     text.ok_or_else(|| {
@@ -53,7 +53,8 @@ impl Folder {
         format!("{}/job.sh", self.0)
     }
 
-    /// A copy that nothing updates, so that a shard which starts late splits as the first did.
+    /// Copies the history into the folder, so that a shard which starts late splits the suite as
+    /// the first did.
     pub fn freeze_history(&self, history: &Path) -> Result<String, Error> {
         let copy = format!("{}/history.json", self.0);
         match fs::copy(history, &copy) {
@@ -81,7 +82,7 @@ impl Folder {
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
-    /// Listing also makes a network file system drop what it remembers of the folder.
+    /// Lists the folder. This also makes a network file system refresh its cache of the folder.
     pub fn list(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
         entries
@@ -89,7 +90,8 @@ impl Folder {
             .collect()
     }
 
-    /// Where the job's last run began to write, if it did. Earlier runs of a requeued job do not count.
+    /// The report's path for the job's last start, if it has started. Earlier starts of a requeued
+    /// job do not count.
     pub fn report(&self, job: &ShardJob, names: &[String]) -> Option<PathBuf> {
         let prefix = format!("{}.{}.", job.index, job.tries);
         let restarts = names

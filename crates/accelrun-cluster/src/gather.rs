@@ -9,7 +9,7 @@ use accelrun_report::report_file;
 use crate::folder::Folder;
 use crate::quote;
 
-/// The logs of this many jobs are quoted.
+/// The most jobs whose logs are quoted.
 const QUOTED_LOGS: usize = 3;
 
 pub fn gather(
@@ -42,7 +42,7 @@ pub fn gather(
         let lack =
             (report.as_ref()).and_then(|report| lack_of_devices(&report.runs[0].pool, devices));
         problems.extend(lack.map(|lack| format!("{name} {lack}")));
-        // Where no failed test explains a job's failure, its last words may.
+        // If no failed test explains a job's failure, the end of its log may.
         let explained = report
             .as_ref()
             .is_some_and(|report| report.tests.iter().any(|test| test.outcome.is_failure()));
@@ -62,7 +62,8 @@ pub fn gather(
     merger
 }
 
-/// On a node that has lost its devices, tests skip or fall back to the CPU, and nothing fails.
+/// Reports a job that found too few accelerators. Otherwise its tests would skip or fall back to
+/// the CPU, and nothing would fail.
 fn lack_of_devices(pool: &Pool, asked: usize) -> Option<String> {
     let found = match pool.vendor {
         Vendor::Cpu => 0,

@@ -1,4 +1,4 @@
-//! The submitted jobs, followed until all have ended. One that is lost is submitted again.
+//! Submits the jobs and polls them until all have ended. A lost job is submitted again.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,13 +11,13 @@ use accelrun_sys::{Error, poll, readable};
 use crate::folder::Folder;
 use crate::queue_system::{QueueSystem, Shards};
 
-/// The pause between two looks at the queue is a tenth of the time so far, within these bounds.
+/// The bounds of the polling interval, which is a tenth of the time so far.
 const PAUSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
-/// How long the controller may be out of reach. The jobs do not need it meanwhile.
+/// How long Slurm's controller may be unreachable. The jobs do not need it meanwhile.
 const OUTAGE: Duration = Duration::from_secs(600);
 /// How long cancelled jobs get to end and leave their reports.
 const AFTER_CANCEL: Duration = Duration::from_secs(60);
-/// How long a job's files may take to be seen here.
+/// How long a job's files may take to appear on this host.
 const FILE_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Jobs<'a> {
@@ -29,7 +29,7 @@ pub struct Jobs<'a> {
 }
 
 impl<'a> Jobs<'a> {
-    /// Any of `signals` interrupts the wait for them.
+    /// Submits the shards as one job array. Any of `signals` interrupts later waits for the jobs.
     pub fn submit(
         system: &'a dyn QueueSystem,
         folder: &'a Folder,
@@ -81,7 +81,7 @@ impl<'a> Jobs<'a> {
         Ok(())
     }
 
-    /// Waits, unless a signal comes.
+    /// Sleeps for `time`, and fails if a signal arrives.
     fn pause(&self, time: Duration) -> Result<(), Error> {
         poll(&mut [readable(self.signals.fd())], Some(time))?;
         match self.signals.pending().first() {
@@ -115,7 +115,8 @@ impl<'a> Jobs<'a> {
         Ok(())
     }
 
-    /// The first thing that Slurm does for a job is to make its log.
+    /// Fails if an ended job has no log here, which means that the folder is not shared: creating
+    /// the log is the first thing that Slurm does for a job.
     fn check_shared(&self) -> Result<(), Error> {
         let ended = || self.jobs.iter().filter(|job| job.phase() == Phase::Ended);
         let since = Instant::now();
@@ -152,7 +153,7 @@ impl<'a> Jobs<'a> {
         Ok(())
     }
 
-    /// A second signal ends the wait for the jobs to go.
+    /// Cancels the jobs and waits for them to end. A second signal ends that wait.
     pub fn cancel(&mut self) {
         for array in self.live_arrays() {
             if let Err(error) = self.system.cancel(&array) {

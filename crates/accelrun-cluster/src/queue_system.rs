@@ -1,4 +1,4 @@
-//! The three things that accelrun asks of a cluster.
+//! The interface to a cluster's queue: submit, poll and cancel.
 
 use std::collections::BTreeMap;
 
@@ -11,14 +11,14 @@ pub trait QueueSystem {
     /// Runs the folder's script once for each of `shards`. `tries` counts this submission too.
     fn submit(&self, folder: &Folder, shards: Shards, tries: usize) -> Result<Array, Error>;
 
-    /// How the array's jobs stand, by shard. Each shard in `live` gets an answer.
+    /// The status of the array's jobs, by shard. Every shard in `live` has an entry.
     fn poll(&self, array: &Array, live: &[usize]) -> Result<BTreeMap<usize, JobStatus>, Error>;
 
     fn cancel(&self, array: &Array) -> Result<(), Error>;
 }
 
 pub enum Shards {
-    /// From 1 up to this one.
+    /// All shards from 1 to this number.
     UpTo(usize),
     One(usize),
 }

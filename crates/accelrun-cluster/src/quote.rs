@@ -1,4 +1,4 @@
-//! Other programs' words within a message.
+//! Quotes another program's output inside a message.
 
 use accelrun_core::text::printable;
 

@@ -18,11 +18,11 @@ use crate::slurm::Slurm;
 
 pub struct Request {
     pub jobs: usize,
-    /// For each job.
+    /// The number of nodes for each job.
     pub nodes: usize,
     /// How many accelerators each node has been asked for.
     pub devices: usize,
-    /// For sbatch, after accelrun's own, over which they win.
+    /// Options for sbatch, which override accelrun's own.
     pub options: Vec<String>,
     pub folder: PathBuf,
     pub command: Vec<String>,
@@ -63,12 +63,12 @@ pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Conclusion
     let mut problems = Vec::new();
     if let Err(error) = jobs.follow() {
         say(&format!("{error}\ncancelling the jobs"));
-        // A problem is one line of the summary, and the rest has just been shown.
+        // The summary gets only the error's first line, since the rest has just been shown.
         problems.extend(error.to_string().lines().next().map(str::to_owned));
         jobs.cancel();
     }
     let merger = gather(jobs.latest(), request.devices, &folder, say, &mut problems);
-    // This is one run on many hosts, so a skip means what it means on one.
+    // The shards are one lane, so any skip is allowed, as in a run on one host.
     let Some(merged) = merger.finish(Skips::Any, problems.clone()) else {
         return Err(Error::failure(format!(
             "no shard left a report:\n{}",
@@ -102,7 +102,8 @@ fn write_script(
     std::fs::write(folder.script(), script).map_err(Error::io("write the job script"))
 }
 
-/// The files that the pytest command names are written once, from the merge.
+/// Moves the output flags from the pytest command to `outputs`, so that each file is written once,
+/// by the merge.
 fn adopt_files(command: &mut PytestCommand, outputs: &mut Outputs) -> Result<(), String> {
     if command.take("--accel-shard")?.is_some() {
         return Err("leave out --accel-shard: --jobs gives the number of shards".into());

@@ -14,9 +14,11 @@ use crate::folder::Folder;
 use crate::queue_system::{QueueSystem, Shards};
 use crate::quote::quoted;
 
-/// Slurm's commands retry a silent controller for about a minute themselves.
+/// The timeout of a Slurm command. The commands themselves retry a silent controller for about a
+/// minute.
 const DEADLINE: Duration = Duration::from_secs(180);
-/// What else describes the submitter's own lease or job. `SBATCH_WAIT` would hold back the id.
+/// The variables, apart from masks, that describe the submitter's own lease or job and must not
+/// reach the jobs. `SBATCH_WAIT` would keep sbatch from printing the job's id.
 const NOT_FOR_JOBS: [&str; 6] = [
     accelrun_lease::LEASE_VARIABLE,
     "ACCELRUN_DEVICES",
@@ -33,7 +35,8 @@ const NUMBERING: [&str; 4] = [
     "ZE_FLAT_DEVICE_HIERARCHY",
 ];
 
-/// Slurm's own requeue holds a job back for two minutes, and has no limit.
+/// The default options for sbatch. Requeuing is off, since Slurm's own holds a job back for two
+/// minutes, and has no limit.
 const DEFAULTS: [&str; 4] = [
     "--job-name=accelrun",
     "--no-requeue",
@@ -43,7 +46,7 @@ const DEFAULTS: [&str; 4] = [
 
 pub struct Slurm<'a> {
     pub env: &'a Env,
-    /// For sbatch, after the defaults, over which they win.
+    /// Options for sbatch, which override the defaults.
     pub options: Vec<String>,
 }
 
@@ -115,14 +118,15 @@ impl Slurm<'_> {
         ]);
         squeue.arg(format!("--jobs={}", array.id));
         let output = call(squeue)?;
-        // Its exit status is the same as for a controller that is down.
+        // squeue's exit status for an unknown job is the same as for a controller that is down.
         if !output.succeeded() && output.words().contains("Invalid job id") {
             return Ok(BTreeMap::new());
         }
         Ok(statuses(array, &accepted("squeue", output)?))
     }
 
-    /// Many clusters keep no accounts, so a refusal is an empty answer.
+    /// The jobs that sacct knows. Many clusters have no accounting, so a failure gives an empty
+    /// map.
     fn accounts(&self, array: &Array) -> BTreeMap<usize, JobStatus> {
         let mut sacct = self.about("sacct", array);
         sacct.args([
@@ -136,7 +140,8 @@ impl Slurm<'_> {
         statuses(array, &answer.unwrap_or_default())
     }
 
-    /// Without the user's defaults for that tool, which could filter the jobs away.
+    /// A command for `tool` about this array. The user's defaults for the tool, such as `SQUEUE_*`,
+    /// are removed, since they could filter out the jobs.
     fn about(&self, tool: &str, array: &Array) -> Command {
         let mut command = Command::new(tool);
         let prefix = format!("{}_", tool.to_uppercase());
@@ -157,8 +162,8 @@ impl Slurm<'_> {
     }
 }
 
-/// The runner gives the tool a process group of its own, so Ctrl-C cannot end an sbatch before it
-/// has told the id to cancel.
+/// Runs a Slurm tool. It has its own process group, so Ctrl-C cannot end sbatch before it has
+/// printed the id to cancel.
 fn call(command: Command) -> Result<Output, Error> {
     let tool = command.get_program().to_string_lossy().into_owned();
     command::run(command, DEADLINE).map_err(|failure| {

@@ -1,4 +1,4 @@
-//! What a vendor's module provides, and what it is given to work with.
+//! The trait that each vendor's module implements, and the types that it works with.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +15,7 @@ use crate::{Error, files};
 /// The detail that marks a device whose driver takes the host's memory once its own is full.
 pub(crate) const SPILLS: &str = "spills";
 
-/// By device id, MiB by process id.
+/// The MiB that each process holds, by device id and then by pid.
 pub(crate) type MemoryByProcess = BTreeMap<String, BTreeMap<u32, u64>>;
 
 pub(crate) trait Backend: Sync {
@@ -27,19 +27,20 @@ pub(crate) trait Backend: Sync {
     /// Every device that the runtime could see with no mask set, in its order.
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error>;
 
-    /// The devices that the runtime is left with. They may come from a rig, so this goes by
-    /// their selectors, which need not start at 0, and never by the machine.
+    /// The devices that the inherited mask leaves visible. `devices` may come from a rig, so this
+    /// must go by their selectors, which need not start at 0, and never look at the machine.
     fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device>;
 
-    /// `chosen` has no repeats, and is sorted unless the vendor honours order.
+    /// The mask that confines a child to `chosen`, which has no repeats, and is sorted unless the
+    /// vendor honours order.
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement;
 
-    /// What the runtime needs to keep apart from other holders, given a lease's ports.
+    /// The variables that keep this holder's runtime apart from others', given its lease's ports.
     fn lease_variables(&self, _env: &Env, _ports: &[u16]) -> EnvChange {
         EnvChange::default()
     }
 
-    /// Every device of this vendor admits one process at a time.
+    /// Whether every device of this vendor admits only one process at a time.
     fn exclusive(&self) -> bool {
         false
     }
@@ -48,12 +49,12 @@ pub(crate) trait Backend: Sync {
         Grouping::Any
     }
 
-    /// Whether a rig's selector is one that the vendor's variable can carry.
+    /// Whether the vendor's mask can hold this selector, which comes from a rig file.
     fn accepts_selector(&self, selector: &str) -> bool {
         mask::is_index(selector)
     }
 
-    /// The UUID that a runtime may tell for this device. None where the device has none.
+    /// The UUID that a runtime may report for this device, if it has one.
     fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
         Some(&device.id)
     }
@@ -66,7 +67,7 @@ pub(crate) trait Backend: Sync {
         BTreeMap::new()
     }
 
-    /// By device id, why it is unfit now.
+    /// The faults that the driver reports now, by device id.
     fn faults(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, Fault> {
         BTreeMap::new()
     }
@@ -80,7 +81,8 @@ pub(crate) struct Inventory {
     pub devices: Vec<Device>,
     /// Ids of devices that a mask may name but that are never handed out.
     pub unusable: BTreeSet<String>,
-    /// A sentence for each device that does not answer. The pool has them as problems too.
+    /// A message for each device that does not respond. The pool lists these among its problems
+    /// too.
     pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
@@ -101,8 +103,9 @@ impl Inventory {
         }
     }
 
-    /// Tools are often installed on machines without the hardware, so only device nodes make a
-    /// failure an error. A hang or a library's crash is another matter: it took a driver.
+    /// Turns a failure into "absent" if the host has none of the vendor's device nodes, since tools
+    /// are often installed without the hardware. A hang or a crash stays an error: it shows that a
+    /// driver is there.
     pub fn unless_absent(found: Result<Self, Error>, has_nodes: bool) -> Result<Self, Error> {
         match found {
             Err(error) if !has_nodes && !error.is_fatal() => Ok(Self::absent(format!(
@@ -114,10 +117,10 @@ impl Inventory {
     }
 }
 
-/// One look at a host, which lists `/dev` once for all vendors.
+/// The context of one discovery. It lists `/dev` once for all vendors.
 pub(crate) struct Scan<'a> {
     pub machine: &'a Machine,
-    /// The caller named this vendor.
+    /// Whether the caller asked for this vendor by name.
     pub asked: bool,
     dev: Vec<String>,
 }
@@ -137,17 +140,17 @@ impl<'a> Scan<'a> {
         self.dev.iter().any(|entry| entry == name)
     }
 
-    /// Whether Windows lends this host its GPUs, which then have one node among them.
+    /// Whether this is WSL, where the GPUs of all vendors share one device node.
     pub fn is_wsl(&self) -> bool {
         self.has("dxg")
     }
 
-    /// The numbers `n` of `/dev/<prefix><n>`, rising.
+    /// The numbers `n` of `/dev/<prefix><n>`, in ascending order.
     pub fn nodes(&self, prefix: &str) -> Vec<u32> {
         files::numbers_after(prefix, &self.dev)
     }
 
-    /// The numbers `n` of `/dev/<folder>/<prefix><n>`, rising.
+    /// The numbers `n` of `/dev/<folder>/<prefix><n>`, in ascending order.
     pub fn nodes_in(&self, folder: &str, prefix: &str) -> Vec<u32> {
         if !self.has(folder) {
             return Vec::new();
@@ -155,8 +158,8 @@ impl<'a> Scan<'a> {
         files::numbered(&self.machine.path("dev").join(folder), prefix)
     }
 
-    /// A vendor's tool, if it is worth asking. A root describes a machine by its nodes, so the
-    /// real machine's tools say nothing about vendors that have none there.
+    /// Finds a vendor's tool. If the vendor has no device nodes, only `PATH` is searched, and under
+    /// `ACCELRUN_ROOT` nothing is, since the tool would describe the real machine.
     pub fn tool(&self, name: &str, folders: &[&str], has_nodes: bool) -> Option<Tool<'a>> {
         match (has_nodes, self.machine.is_rooted()) {
             (true, _) => Tool::find(self.machine, name, folders),
@@ -202,12 +205,12 @@ impl Details for Device {
     }
 }
 
-/// Ids go into comma lists and locks, and onto terminals, whatever a tool printed.
+/// Makes an id that a tool printed safe for comma-separated lists, locks and terminals.
 pub(crate) fn clean_id(id: &str) -> String {
     printable(id).replace(',', "_")
 }
 
-/// A device with the three things that every one has.
+/// A device with only the fields that every device has.
 pub(crate) fn device(id: String, selector: impl ToString, name: &str) -> Device {
     Device {
         id,

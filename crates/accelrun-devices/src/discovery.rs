@@ -71,8 +71,8 @@ fn named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
     Ok(found)
 }
 
-/// The choice is made before the masks, so that hiding one vendor's devices from a child does not
-/// hand it another vendor's.
+/// Discovers every vendor, and picks the one with the most device memory. Masks are ignored here,
+/// so that hiding one vendor's devices from a child does not hand it another vendor's.
 fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
     let scan = Scan::new(&host.machine, false);
     let (mut present, mut failures, mut notes) = (Vec::new(), Vec::new(), Vec::new());
@@ -155,8 +155,8 @@ fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
     pool
 }
 
-/// A run counts on each of its devices being free of the others, so of two with a part in common
-/// only the first stays.
+/// Of two devices that share a part, keeps only the first. A run relies on its devices being
+/// independent.
 fn leave_out_overlaps(pool: &mut Pool) {
     let mut owners: BTreeMap<String, String> = BTreeMap::new();
     pool.devices.retain(|device| {

@@ -8,7 +8,7 @@ use accelrun_core::model::device::Vendor;
 use accelrun_core::text::printable;
 use nix::sys::signal::Signal;
 
-/// Enough for a driver's complaint, and little enough for a terminal.
+/// The most characters that a message quotes from a driver or a tool.
 const QUOTE_LIMIT: usize = 400;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,25 +20,26 @@ enum Kind {
     Unreadable,
 }
 
-/// What failed, the value or the words that were read, and what to try.
+/// A discovery error: what failed, the offending value or output, and a hint.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Error {
     kind: Kind,
     vendor: Option<Vendor>,
     cause: String,
     hint: String,
-    /// The driver answered, and its answer was that it has no device.
+    /// Whether the driver did respond, and said that it has no device.
     no_devices: bool,
 }
 
 impl Error {
-    /// The caller's settings are at fault, not the machine.
+    /// Whether the caller's settings are at fault, rather than the machine.
     pub fn is_usage(&self) -> bool {
         self.kind == Kind::Usage
     }
 
-    /// `broken`: a driver or tool reported a failure, or a library crashed. `stuck`: one missed
-    /// its deadline. `unreadable`: an answer or a setting made no sense, or permission was denied.
+    /// The kind of failure, as `devices --json` names it. `broken`: a driver or tool reported a
+    /// failure, or a library crashed. `stuck`: one timed out. `unreadable`: its output or a setting
+    /// made no sense, or permission was denied.
     pub fn state(&self) -> &'static str {
         match self.kind {
             Kind::Broken | Kind::Crashed => "broken",
@@ -60,7 +61,7 @@ impl Error {
         Self::new(Kind::Broken, cause.into(), hint)
     }
 
-    /// The process that called a vendor's library has ended before its answer.
+    /// The error for a helper process that died while it was calling a vendor's library.
     pub(crate) fn crashed(library: &str, status: Option<ExitStatus>) -> Self {
         let how = match status.map(|status| (status.signal(), status.code())) {
             Some((Some(number), _)) => Signal::try_from(number).map_or_else(
@@ -97,7 +98,7 @@ impl Error {
         self
     }
 
-    /// Adds a second failure, of another way to the same answer.
+    /// Appends the failure of another source, such as the tool after the library.
     pub(crate) fn and(mut self, other: &Self) -> Self {
         self.cause = format!("{}; {}", self.cause, other.cause);
         self.no_devices |= other.no_devices;
@@ -113,7 +114,7 @@ impl Error {
         self.no_devices
     }
 
-    /// A hang or a crash, after which no other way to the same driver is tried.
+    /// Whether this is a hang or a crash, after which no other route to the same driver is tried.
     pub(crate) fn is_fatal(&self) -> bool {
         matches!(self.kind, Kind::Stuck | Kind::Crashed)
     }
@@ -146,7 +147,7 @@ impl From<Error> for accelrun_sys::Error {
 
 impl std::error::Error for Error {}
 
-/// Someone else's text in quotes, cut to a length that can be read.
+/// Quotes untrusted text, truncated and safe for a terminal.
 pub(crate) fn quote(text: &str) -> String {
     let start: String = text.chars().take(QUOTE_LIMIT).collect();
     let more = if start.len() < text.len() { "..." } else { "" };

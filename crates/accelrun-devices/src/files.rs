@@ -9,10 +9,10 @@ use nix::fcntl::OFlag;
 
 use crate::parse;
 
-/// A kernel attribute is a page at most; the margin is for procfs.
+/// The most that is read of a file. A sysfs attribute is a page at most; the margin is for procfs.
 const ATTRIBUTE_LIMIT: u64 = 64 * 1024;
 
-/// The start of a file. It does not block on a pipe that has no writer.
+/// Reads the start of a file, trimmed. This does not block on a pipe that has no writer.
 pub fn read(path: &Path) -> io::Result<String> {
     let mut options = File::options();
     let file = options.read(true).custom_flags(OFlag::O_NONBLOCK.bits());
@@ -47,7 +47,7 @@ pub fn names(folder: &Path) -> Vec<String> {
     names
 }
 
-/// The numbers `n` of a folder's entries `<prefix><n>`, rising.
+/// The numbers `n` of a folder's entries `<prefix><n>`, in ascending order.
 pub fn numbered(folder: &Path, prefix: &str) -> Vec<u32> {
     numbers_after(prefix, &names(folder))
 }
@@ -62,8 +62,8 @@ pub fn numbers_after(prefix: &str, names: &[String]) -> Vec<u32> {
     numbers
 }
 
-/// Opens a node as a runtime does, since a device cgroup refuses only then. Never for nodes that
-/// admit one process.
+/// Opens a device node as a runtime would, since a device cgroup denies access only at that point.
+/// Never use this on a node that admits only one process.
 pub fn try_open(node: &Path) -> io::Result<()> {
     File::options().read(true).write(true).open(node).map(drop)
 }

@@ -1,4 +1,5 @@
-//! A process of this same program that answers one line with another, and may hang or crash.
+//! A helper process: this program run again, which answers one line with another and may hang or
+//! crash.
 
 use std::ffi::OsStr;
 use std::io::{self, Read, Write};
@@ -10,16 +11,17 @@ use std::time::{Duration, Instant};
 
 use accelrun_sys::{poll, readable, tree};
 
-/// A wait is made in steps, so that a process which was stopped for an hour loses only one.
+/// A timeout is split into this many polls, so that a long pause, as after Ctrl-Z, uses up only one
+/// of them.
 const STEPS: u32 = 8;
-/// A process that is stuck in a driver does not die when killed, so that wait has an end too.
+/// How long to wait for a killed helper. A process that is stuck in a driver does not die.
 const REAP_LIMIT: Duration = Duration::from_secs(1);
 const BETWEEN_REAPS: Duration = Duration::from_micros(100);
 
 pub enum Silence {
-    /// The answer may still come.
+    /// The helper is still running, and may answer later.
     Late,
-    /// The status is `None` where it could not be had.
+    /// The helper has exited, with this status if it is known.
     Ended(Option<ExitStatus>),
 }
 
@@ -30,8 +32,9 @@ pub struct Helper {
 }
 
 impl Helper {
-    /// The helper's stdin is the socket. It gets none of the caller's streams, since a helper that
-    /// is stuck would keep their pipes open, and a group of its own, which Ctrl-C does not reach.
+    /// Starts a helper with the socket as its stdin. It inherits none of the caller's streams,
+    /// since a stuck helper would keep their pipes open. It has its own process group, out of
+    /// Ctrl-C's reach.
     pub fn start(arguments: &[&OsStr]) -> io::Result<Self> {
         let (socket, theirs) = UnixStream::pair()?;
         let mut command = Command::new(tree::own_binary());
@@ -45,7 +48,7 @@ impl Helper {
         })
     }
 
-    /// A helper that has ended is noticed by [`Self::receive`].
+    /// Sends a line. Errors are ignored, since [`Self::receive`] notices a helper that has exited.
     pub fn send(&mut self, line: &str) {
         let _ = self.socket.write_all(format!("{line}\n").as_bytes());
     }
@@ -82,7 +85,7 @@ impl Helper {
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        // A subreaper may have reaped it among its other children, and then its id is free.
+        // A subreaper may have reaped the helper already, and its pid may then be reused.
         if let Ok(None) = self.process.try_wait() {
             let _ = self.process.kill();
             self.reap();

@@ -1,4 +1,5 @@
-//! What a pool is looked for on: the machine, or a rig that stands in for its devices.
+//! The host on which a pool is discovered: the machine, and perhaps a rig that simulates its
+//! devices.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use crate::Error;
 use crate::machine::Machine;
 use crate::rig::Rig;
 
-/// Keep one for the life of the process: it keeps NVML's process, and remembers which tools hang.
+/// Create one host for the life of the process. It owns NVML's helper process, and remembers which
+/// tools hang.
 #[derive(Debug)]
 pub struct Host {
     pub(crate) machine: Machine,

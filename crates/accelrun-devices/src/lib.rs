@@ -36,7 +36,8 @@ use backend::{Details, SPILLS};
 use vendors::backend;
 use vendors::nvidia::{cuda, questions};
 
-/// Does a helper's work, if the program's `arguments`, without its name, are those of one.
+/// Runs a helper process if `arguments`, which exclude the program's name, ask for one. Returns
+/// `None` otherwise.
 pub fn helper_main(arguments: &[OsString]) -> Option<ExitCode> {
     match arguments {
         [command] if command == cuda::PROBE_COMMAND => Some(cuda::probe_main()),
@@ -47,11 +48,12 @@ pub fn helper_main(arguments: &[OsString]) -> Option<ExitCode> {
     }
 }
 
-/// What confines a child to `pool.devices[i]` for each `i` in `devices`.
+/// The environment and affinity that confine a child to `pool.devices[i]` for each `i` in
+/// `devices`.
 ///
-/// The first device leads where the vendor [honours order](Vendor::honours_order). No devices hides them
-/// all, except for CPUs, which no process can do without. A position that repeats or that the pool
-/// lacks is ignored. Keeping to [`Pool::grouping`] is the caller's part.
+/// The first index becomes the child's device 0 if the vendor [honours
+/// order](Vendor::honours_order). An empty list hides all devices, except CPUs. Repeated and
+/// unknown indices are ignored. The caller must respect [`Pool::grouping`].
 pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
     let backend = backend(pool.vendor);
     let positions = mask::distinct(devices.iter().copied());
@@ -65,14 +67,13 @@ pub fn place(host: &Host, pool: &Pool, devices: &[usize]) -> Placement {
     backend.write_mask(&host.machine, pool, &chosen)
 }
 
-/// The number by which the host's own tools know a device, or the card that it is a part of,
-/// whatever the masks.
+/// The index that the host's own tools use for a device, or for its card, regardless of masks.
 pub fn host_number(device: &Device) -> Option<u32> {
     let card = device.selector.split('.').next().and_then(parse::digits);
     card.or_else(|| parse::digits(device.details.get(vendors::nvidia::gpu::PARENT_INDEX)?))
 }
 
-/// Whether a runtime may tell one UUID for two devices, as for the partitions of one board.
+/// Whether a runtime may report the same UUID for two devices, as for the partitions of one board.
 pub fn may_share_uuid(vendor: Vendor, a: &Device, b: &Device) -> bool {
     backend(vendor).uuid(a) == backend(vendor).uuid(b)
 }
@@ -101,7 +102,7 @@ pub fn all_mask_variables() -> Vec<&'static str> {
         .collect()
 }
 
-/// The MiB that anyone is using now, by device id. A device whose use is unknown is left out.
+/// The MiB in use now by all processes, by device id. A device whose use is unknown is left out.
 pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
     if pool.simulated || pool.devices.is_empty() {
         return BTreeMap::new();
@@ -109,10 +110,10 @@ pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
     backend(pool.vendor).used_memory(&host.machine, pool)
 }
 
-/// By device id, the MiB that each process holds. It never runs a tool, and leaves out a device
-/// whose driver cannot list processes.
+/// The MiB that each process holds, by device id and then by pid. This never runs a tool, and
+/// leaves out a device whose driver cannot list processes.
 ///
-/// The process ids are the host's, which name nothing inside a pid namespace.
+/// The pids are the host's, and mean nothing inside a pid namespace.
 pub fn memory_by_process(host: &Host, pool: &Pool) -> BTreeMap<String, BTreeMap<u32, u64>> {
     if pool.simulated || pool.devices.is_empty() {
         return BTreeMap::new();
@@ -120,9 +121,9 @@ pub fn memory_by_process(host: &Host, pool: &Pool) -> BTreeMap<String, BTreeMap<
     backend(pool.vendor).memory_by_process(&host.machine, pool)
 }
 
-/// By device id, the driver's word that a device is unfit now, such as "the driver has lost it".
+/// The faults that the driver reports now, by device id, such as "the driver has lost it".
 ///
-/// A device that is left out is healthy as far as anyone says. A slice has its GPU's health.
+/// A device that is left out has no known fault. A MIG slice has the faults of its GPU.
 pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, Fault> {
     if pool.simulated || pool.devices.is_empty() {
         return BTreeMap::new();
@@ -130,10 +131,10 @@ pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, Fault> {
     backend(pool.vendor).faults(&host.machine, pool)
 }
 
-/// The error of a driver that has crashed, or has missed its deadline and still not answered.
+/// The error of a driver that has crashed, or has timed out and still not answered.
 ///
-/// Meanwhile [`faults`] and the questions about memory return at once, and know nothing: silence
-/// does not say which device is at fault.
+/// While that lasts, [`faults`] and the memory queries return at once with nothing, since a hang
+/// does not show which device is at fault.
 pub fn driver_failure(host: &Host) -> Option<Error> {
     Some(host.machine.nvml()?.failure()?.of(Vendor::Nvidia))
 }

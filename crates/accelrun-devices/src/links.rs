@@ -22,7 +22,8 @@ impl Links {
         self.0.iter().filter(|(a, b)| *a == of || *b == of).count()
     }
 
-    /// Gives `capability` to each device on an island. The detail `key` holds its number.
+    /// Gives `capability` to each device on an island. The device's detail `key` holds the number
+    /// by which the links know it.
     pub fn mark(&self, capability: &str, key: &str, devices: &mut [Device]) {
         let islands = self.islands();
         for device in devices {

@@ -20,7 +20,7 @@ pub(crate) struct Machine {
     root: Option<PathBuf>,
     tool_timeout: Duration,
     nvml: Option<NvmlProcess>,
-    /// Tools that hung or flooded, with the error that every later request gets at once.
+    /// The tools that hung or printed too much, with the error that later calls get without a run.
     pub abandoned: Mutex<BTreeMap<PathBuf, Error>>,
 }
 
@@ -29,7 +29,7 @@ impl Machine {
         let timeout = env.non_empty("ACCELRUN_TOOL_TIMEOUT");
         let tool_timeout = timeout.map_or(Ok(DEFAULT_TIMEOUT), tool_timeout)?;
         let root = env.non_empty("ACCELRUN_ROOT").map(root).transpose()?;
-        // Under a root, the loader's own choice of library would describe the real machine.
+        // Under `ACCELRUN_ROOT`, the system's library would describe the real machine.
         let library = match &root {
             Some(root) => Some(root.join("usr/lib").join(LIBRARY)).filter(|file| file.exists()),
             None => Some(LIBRARY.into()),
@@ -47,13 +47,14 @@ impl Machine {
         &self.env
     }
 
-    /// A path of the machine, given without its leading slash.
+    /// Resolves a system path, given without its leading slash, under `ACCELRUN_ROOT` if that is
+    /// set.
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
         let root = self.root.as_deref().unwrap_or(Path::new("/"));
         root.join(relative)
     }
 
-    /// All of the host's memory. A container's limit is left out, since the ledger is the host's.
+    /// The host's total memory. A container's limit is ignored, since the ledger is host-wide.
     pub fn memory_mib(&self) -> Option<u64> {
         let text = files::text(&self.path("proc/meminfo"))?;
         let total = text
@@ -70,7 +71,7 @@ impl Machine {
         self.tool_timeout
     }
 
-    /// None under a root that has no such library.
+    /// NVML's helper process. `None` under an `ACCELRUN_ROOT` that lacks the library.
     pub fn nvml(&self) -> Option<&NvmlProcess> {
         self.nvml.as_ref()
     }

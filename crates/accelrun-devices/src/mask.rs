@@ -1,4 +1,5 @@
-//! What the vendors' masks have in common: lists of selectors, and saying why one hides a device.
+//! Helpers for reading and writing the vendors' masks, and for explaining why a mask hides a
+//! device.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +12,10 @@ use crate::parse;
 /// An index that no device has, for runtimes where an empty list does not mean "none".
 pub const NO_DEVICE: u32 = 65535;
 
-/// The reading of one environment, which keeps what a person needs to understand its result.
+/// Reads masks from an environment, and records what is needed to explain the result to the user.
 pub(crate) struct Reading<'a> {
     pub env: &'a Env,
-    /// Why a mask means less than it seems to.
+    /// Explanations of why a mask leaves fewer devices than it seems to.
     pub remarks: Vec<String>,
     applied: Vec<String>,
 }
@@ -28,7 +29,7 @@ impl<'a> Reading<'a> {
         }
     }
 
-    /// A mask's value. It is named in any message about hidden devices.
+    /// Returns a mask's value, and records the mask for messages about hidden devices.
     pub fn mask(&mut self, name: &str) -> Option<&'a str> {
         let value = self.env.get(name)?;
         self.applied.push(format!("{name}={}", quote(value)));
@@ -44,15 +45,16 @@ impl<'a> Reading<'a> {
         self.remarks.push(remark.into());
     }
 
-    /// Notes that a runtime reads no further than `token`. An empty last token needs no note.
+    /// Records that the runtime stops reading a mask at `token`, unless the token is empty.
     pub fn ends_at(&mut self, name: &str, token: &str, why: &str) {
         if !token.is_empty() {
             self.remark(format!("{name} ends at {}, which {why}", quote(token)));
         }
     }
 
-    /// For a list of indices whose runtime is not documented: it ends at the first entry that
-    /// names no device, and its order has no effect. Both choices can only hide more.
+    /// Reads a list of indices for a runtime whose rules are undocumented. The list is assumed to
+    /// end at the first entry that names no device, and its order to have no effect. Both
+    /// assumptions can only hide more devices.
     pub fn filter(&mut self, name: &str, devices: &[Device]) -> Option<BTreeSet<usize>> {
         let indexed = Indexed::new(devices);
         let mut named = BTreeSet::new();
@@ -69,7 +71,7 @@ impl<'a> Reading<'a> {
     }
 }
 
-/// Positions in a list of devices, by numeric selector.
+/// Maps a numeric selector to its device's position in a list.
 pub(crate) struct Indexed(BTreeMap<u32, usize>);
 
 impl Indexed {
@@ -88,19 +90,20 @@ pub fn index(device: &Device) -> Option<u32> {
     parse::digits(&device.selector)
 }
 
-/// A number as every runtime reads it: no sign, and no leading zero that could mean octal.
+/// Whether every runtime reads this as the same number: it has no sign, and no leading zero that
+/// could mean octal.
 pub fn is_index(selector: &str) -> bool {
     parse::digits(selector).is_some_and(|n| n < NO_DEVICE && n.to_string() == selector)
 }
 
-/// A selector such as a UUID, which no runtime could mistake for a number.
+/// Whether this is a name such as a UUID, which no runtime could mistake for a number.
 pub fn is_name(selector: &str) -> bool {
     selector.starts_with(|c: char| c.is_ascii_alphabetic())
         && selector.len() <= 256
         && selector.chars().all(|c| c.is_ascii_graphic() && c != ',')
 }
 
-/// Sorts `2` before `10`, and `1.0` before `1.1`.
+/// A sort key that puts `2` before `10`, and `1.0` before `1.1`.
 pub fn selector_order(device: &Device) -> Vec<Option<u32>> {
     device.selector.split('.').map(parse::digits).collect()
 }

@@ -1,6 +1,7 @@
-//! The process in which NVML is loaded, so that a driver which hangs or crashes takes no other.
+//! The client of the helper process that loads NVML. A driver that hangs or crashes takes only that
+//! process with it.
 //!
-//! It starts at the first question and then stays, since starting NVML can take seconds.
+//! The process starts at the first query and then stays, since starting NVML can take seconds.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::helper::{Helper, Silence};
 
-/// The first argument that makes a program that process. The second is the library.
+/// The first argument that runs the binary as NVML's helper. The second is the library's path.
 pub const NVML_COMMAND: &str = "ask-nvml";
 pub const LIBRARY: &str = "libnvidia-ml.so.1";
 
@@ -28,7 +29,7 @@ enum State {
     #[default]
     Unstarted,
     Idle(Helper),
-    /// A call cannot be cancelled. Until it returns, others would only queue behind it.
+    /// A query has timed out. It cannot be cancelled, so no other is sent until it returns.
     Overdue(Helper),
     NotInstalled,
     Crashed(Error),
@@ -49,7 +50,7 @@ impl NvmlProcess {
         }
     }
 
-    /// `Ok(None)` where the library is not installed.
+    /// Sends a query and waits for the answer. `Ok(None)` if the library is not installed.
     pub fn ask<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<Option<T>, Error> {
         if let Some(error) = self.failure() {
             return Err(error);
@@ -76,7 +77,7 @@ impl NvmlProcess {
         }
     }
 
-    /// The error of a crash, or of a question that is still unanswered.
+    /// The error of a crash, or of a query that is still unanswered.
     pub fn failure(&self) -> Option<Error> {
         let mut state = self.state();
         let (next, error) = match std::mem::take(&mut *state) {

@@ -1,16 +1,18 @@
-//! The shapes that vendor tools print: numbers with units, CSV, boxed tables, reports and JSON.
+//! Parsers for the formats that vendor tools print: sizes, CSV, boxed tables, reports and JSON.
+//!
+//! Tools run under `LC_ALL=C`, so numbers are never localised.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-/// Decimal digits and nothing else.
+/// Parses decimal digits, with no sign or blank.
 pub fn digits(text: &str) -> Option<u32> {
     let plain = text.bytes().all(|byte| byte.is_ascii_digit());
     text.parse().ok().filter(|_| plain)
 }
 
-/// The digits that a text starts with.
+/// Parses the digits at the start of `text`.
 pub fn leading_digits(text: &str) -> Option<u32> {
     digits(text.split(|c: char| !c.is_ascii_digit()).next()?)
 }
@@ -23,8 +25,8 @@ pub fn integer(text: &str) -> Option<u64> {
     }
 }
 
-/// An amount in MiB, which is also the unit where none is given. Tools label binary units `MB`
-/// and `GB`. A separator before exactly three digits groups thousands; any other starts a fraction.
+/// Parses a whole number with an optional unit, into MiB. The default unit is MiB. Tools write `MB`
+/// and `GB` for the binary units.
 pub fn mib(text: &str) -> Option<u64> {
     let text = text.trim();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
@@ -45,14 +47,14 @@ pub fn mib(text: &str) -> Option<u64> {
     plain.parse().ok().map(|n: f64| (n * scale) as u64)
 }
 
-/// None for the ways in which tools say that they do not know.
+/// The trimmed text, or `None` if it is one of the tools' spellings of "unknown".
 pub fn known(text: &str) -> Option<&str> {
     let text = text.trim();
     let unknown = matches!(text, "" | "-" | "N/A" | "NA") || text.starts_with('[');
     (!unknown).then_some(text)
 }
 
-/// A PCI address as sysfs writes it. Tools give the domain eight digits, four or none.
+/// Normalises a PCI address to sysfs's spelling. Tools give the domain eight digits, four or none.
 pub fn pci_address(text: &str) -> Option<String> {
     let hex = |part: &str| u32::from_str_radix(part, 16).ok();
     let (slot, function) = text.trim().split_once('.')?;
@@ -65,7 +67,7 @@ pub fn pci_address(text: &str) -> Option<String> {
     Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
 }
 
-/// The numbers in a list such as `0-3,8`, as written. A range too long to be hardware is refused.
+/// Expands a list such as `0-3,8`, keeping its order. A list too long to be hardware is refused.
 pub fn ranges(text: &str) -> Option<Vec<u32>> {
     const MAX: usize = 1 << 16;
     let mut numbers = Vec::new();
@@ -85,7 +87,7 @@ pub fn ranges(text: &str) -> Option<Vec<u32>> {
 pub struct Record(BTreeMap<String, String>);
 
 impl Record {
-    /// Of two values with one name, the first stays.
+    /// Adds a value, unless the name has one already.
     pub fn add(&mut self, name: &str, value: &str) {
         let entry = self.0.entry(name.trim().to_lowercase());
         entry.or_insert_with(|| value.trim().to_owned());
@@ -99,7 +101,7 @@ impl Record {
         record
     }
 
-    /// The members of a JSON object. Those of a nested object are named `outer.inner`.
+    /// Flattens a JSON object. The members of a nested object are named `outer.inner`.
     pub fn from_json(object: &Value) -> Self {
         let mut record = Self::default();
         record.add_members("", object);
@@ -144,9 +146,9 @@ impl Record {
     }
 }
 
-/// The rows of a query for `fields`. A header, where there is one, names the columns instead.
-/// Lines of any other width, such as warnings, are skipped. The tools quote nothing, so
-/// this is not the CSV that a library reads.
+/// Parses the output of a query for `fields`, in which a comma and a blank separate the cells. A
+/// header, if there is one, names the columns instead. Lines of any other width, such as warnings,
+/// are skipped. The tools quote nothing, so a CSV library would not help.
 pub fn csv(text: &str, fields: &[&str]) -> Vec<Record> {
     let mut names: Vec<&str> = fields.to_vec();
     let mut rows = Vec::new();
@@ -171,7 +173,7 @@ pub fn boxed(line: &str) -> Option<Vec<&str>> {
     Some(inner.split('|').map(str::trim).collect())
 }
 
-/// A report of `name : value` lines, cut into a record at each line that `opens` one.
+/// Parses a report of `name : value` lines. A new record starts at each line that `opens` accepts.
 pub fn blocks(text: &str, opens: impl Fn(&str) -> bool) -> Vec<Record> {
     let mut records: Vec<Record> = Vec::new();
     for line in text.lines().map(str::trim) {
@@ -185,8 +187,9 @@ pub fn blocks(text: &str, opens: impl Fn(&str) -> bool) -> Vec<Record> {
     records
 }
 
-/// The first JSON document that starts a line and that `read` accepts. Warnings may come before
-/// or after it, and may start with a bracket themselves, as amd-smi's do.
+/// Passes the JSON document in `text` to `read`. The document is an object or an array of objects,
+/// and starts a line. Warnings may come before or after it, and may start with a bracket
+/// themselves, as in `[WARNING]`.
 pub fn json<T>(text: &str, read: impl Fn(&Value) -> Option<T>) -> Option<T> {
     // Each try may read to the end of the text.
     const MAX_TRIES: usize = 64;

@@ -32,11 +32,12 @@ fn has_active_port(nic: &Path) -> bool {
     files::names(&ports)
         .iter()
         .filter_map(|port| files::text(&ports.join(port).join("state")))
-        // A whole word, since ACTIVE_DEFER is a state too.
+        // Match the whole word, since ACTIVE_DEFER is a state too.
         .any(|state| state.split_whitespace().any(|word| word == "ACTIVE"))
 }
 
-/// A container sees the host's adapters in sysfs, whether or not it was given their nodes.
+/// Whether this process may open the adapter's device node. A container sees the host's adapters in
+/// sysfs, whether or not it was given their nodes.
 fn has_node(machine: &Machine, nic: &str) -> bool {
     let class = machine.path("sys/class/infiniband_verbs");
     let verbs = files::names(&class);

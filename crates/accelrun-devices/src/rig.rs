@@ -93,7 +93,7 @@ impl Rig {
         }
 
         let json: Value = serde_json::from_str(text).map_err(|e| format!("it is not JSON: {e}"))?;
-        // Checked first, since a newer file may differ in any other way.
+        // Check the schema first, since a newer file may differ in any other way.
         if let Some(schema) = json.get("schema").filter(|schema| **schema != SCHEMA) {
             let schema = quote(&schema.to_string());
             return Err(format!(
@@ -175,7 +175,7 @@ fn read_device(vendor: Vendor, position: usize, mut entry: Value) -> Result<Devi
     Ok(device)
 }
 
-/// serde quotes the offending value whole, however long it is.
+/// Truncates a serde error, which quotes the offending value whole, however long it is.
 fn brief(error: serde_json::Error) -> String {
     error.to_string().chars().take(400).collect()
 }

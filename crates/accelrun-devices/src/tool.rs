@@ -1,4 +1,4 @@
-//! Asking a vendor's tool: finding it, trying its commands in turn, and quoting its failures.
+//! Runs a vendor's command-line tool: finds it, tries its commands in turn, and explains failures.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -16,7 +16,7 @@ const CHECK_DRIVER: &str = "run that command by hand, and check the driver";
 pub(crate) struct Tool<'a> {
     machine: &'a Machine,
     path: PathBuf,
-    /// Applied to the host's environment for this tool alone.
+    /// Changes to the host's environment, for this tool alone.
     pub env: EnvChange,
 }
 
@@ -38,8 +38,9 @@ impl<'a> Tool<'a> {
             .map(|path| Self::at(machine, path))
     }
 
-    /// The answer to the first of `commands` whose output `read` understands. An exit status is
-    /// no guide: tools fail with 0, and list their healthy devices with a failure.
+    /// Tries `commands` in turn, and returns the first result that `read` can parse. The exit
+    /// status is ignored: tools fail with status 0, and list their healthy devices with a nonzero
+    /// one.
     pub fn ask<T>(
         &self,
         commands: &[&str],
@@ -56,7 +57,7 @@ impl<'a> Tool<'a> {
         Err(self.explain(&refusals))
     }
 
-    /// For detail that discovery can do without.
+    /// Runs one command for details that discovery can do without, so any failure is `None`.
     pub fn optional<T>(&self, arguments: &str, read: impl Fn(&str) -> Option<T>) -> Option<T> {
         read(&self.run(arguments).ok()?.stdout)
     }
@@ -72,7 +73,8 @@ impl<'a> Tool<'a> {
                 "run that command by hand; if it lists devices, report its output as a bug",
             );
         }
-        // The richest command comes first and the plainest last. Either may hold the reason.
+        // The most detailed command was tried first and the simplest last. Either may have printed
+        // the reason, so quote both unless they agree.
         let mut ends: Vec<_> = refusals.first().into_iter().collect();
         ends.extend(refusals.last());
         ends.reverse();

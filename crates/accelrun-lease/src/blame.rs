@@ -1,11 +1,11 @@
-//! Which test started a process that outlived its worker.
+//! Finds the test that started a leaked process.
 
 use accelrun_sys::clock::Moment;
 
 use crate::keeper::Leak;
 
-/// Among a worker's tests, with the moments at which they began: the one that the process's own
-/// environment names, or else the last that began before it.
+/// Picks the leaking test from a worker's tests and their start times: the test that the process's
+/// `PYTEST_CURRENT_TEST` names, or else the last one that began before the process did.
 pub fn leaking_test<'a>(
     leak: &Leak,
     tests: impl DoubleEndedIterator<Item = (&'a str, Moment)> + Clone,

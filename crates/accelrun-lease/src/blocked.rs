@@ -1,4 +1,4 @@
-//! Why a request must wait: for whom, and what will end the wait.
+//! Why a request must wait: who is in the way, and which event will end the wait.
 
 use std::fmt;
 
@@ -15,15 +15,18 @@ const MAX_NAMED: usize = 3;
 pub struct Blocked {
     causes: Vec<String>,
     pub(crate) slot: u16,
-    /// Nothing can change before the waiter in this slot has moved, so a long queue wakes one by one.
+    /// The slot of the waiter that must move before anything can change for this request. Watching
+    /// only that slot makes a long queue wake one waiter at a time.
     pub(crate) behind: Option<u16>,
-    /// The slots of the waiters whose being stopped would change the answer. No event tells of that.
+    /// The slots of the waiters that this request could pass if they were stopped. Stopping sends
+    /// no event, so they are polled.
     pub(crate) watched: Vec<u16>,
-    /// No lease is in the way, only memory that outsiders use or that a killed process left.
+    /// Whether no lease is in the way, only memory that outsiders use or that a killed process
+    /// left.
     pub(crate) by_outsiders: bool,
-    /// The ids of the devices on which they hold memory.
+    /// The ids of the devices on which outsiders hold memory.
     used_outside: Vec<String>,
-    /// A holder's end would send no event.
+    /// Whether some holder in the way could end without an inotify event.
     pub(crate) silent: bool,
     pub(crate) settling: bool,
     is_folder_busy: bool,
@@ -111,7 +114,7 @@ impl Blocked {
         }
     }
 
-    /// Nothing is known of the devices, since the ledger could not be read.
+    /// The reason when another process has the folder's lock, so that the ledger could not be read.
     pub(crate) fn by_folder_lock() -> Self {
         Self {
             causes: vec!["another process that keeps the lock folder locked".into()],
@@ -126,7 +129,8 @@ impl Blocked {
         }
     }
 
-    /// Whether only the folder's lock was in the way. No event tells of its end, so ask again soon.
+    /// Whether only the folder's lock was in the way. Its release sends no event, so ask again
+    /// soon.
     pub fn is_folder_busy(&self) -> bool {
         self.is_folder_busy
     }

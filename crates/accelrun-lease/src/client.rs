@@ -1,4 +1,4 @@
-//! One job as the ledger knows it: its pool, and the lease around it, if there is one.
+//! One job's access to the ledger, with its pool and the lease that it runs under, if any.
 
 use std::sync::OnceLock;
 
@@ -19,9 +19,10 @@ pub struct Client {
     pub pool: Pool,
     pub ledger: Ledger,
     pub(crate) scope: Scope,
-    /// In all of this job's records, so that its own requests do not hold each other up.
+    /// The job's id. It is in all the job's records, so that its own requests do not block each
+    /// other.
     pub(crate) job: String,
-    /// Looked up when a request is first refused.
+    /// The ancestors of this process, which are looked up when a request is first refused.
     pub(crate) ancestors: OnceLock<Ancestors>,
 }
 
@@ -51,7 +52,7 @@ impl Client {
         !self.scope.path().is_empty()
     }
 
-    /// Why a need can never be met here, with what would change that.
+    /// Explains why a need can never be met here, and what would change that.
     pub fn explain(&self, unmet: &Unmet) -> String {
         let mut text = unmet.to_string();
         if self.is_nested() {
@@ -66,12 +67,12 @@ impl Client {
         text
     }
 
-    /// A place in the ledger that holds nothing yet.
+    /// Takes a slot in the ledger, which holds nothing yet.
     pub fn ticket(&self, command: &str) -> Result<Ticket, Error> {
         self.ticket_under(&self.ledger.folder.lock()?, command)
     }
 
-    /// `None` if another process has the folder's lock now.
+    /// Like [`Self::ticket`], but returns `None` if another process has the folder's lock.
     pub(crate) fn try_ticket(&self, command: &str) -> Result<Option<Ticket>, Error> {
         let locked = self.ledger.folder.try_lock()?;
         locked

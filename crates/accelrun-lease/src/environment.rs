@@ -1,4 +1,5 @@
-//! What a process is told of its devices: under a lease, in a role within one, or by a policy.
+//! Builds the environment that gives a process its devices: for a lease, a role within one, or a
+//! policy.
 
 use std::collections::BTreeMap;
 
@@ -19,17 +20,17 @@ use crate::{Client, LEASE_VARIABLE, Ticket};
 /// Which of the frameworks' switches a holder gets.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FrameworkOptions {
-    /// PyTorch, if there is one, is new enough to take a cap.
+    /// Whether the installed PyTorch, if any, is new enough to accept a memory cap.
     pub torch_cap: bool,
     pub host_devices: bool,
-    /// What the holder's own code is known to set in the variables that can hold a cap.
+    /// The values that the holder's own code is known to give the variables that can hold a cap.
     pub allocator_settings: EnvChange,
 }
 
-/// What the process that holds a lease is started with.
+/// The devices and the environment with which a lease's holder is started.
 #[derive(Debug, Clone)]
 pub struct Holder {
-    /// Places in the pool, in the order in which the holder numbers them.
+    /// Indices into the pool, in the order in which the holder numbers the devices.
     pub devices: Vec<usize>,
     /// The mask, the ports, the lease's name, the frameworks' switches and the variant's variables.
     pub placement: Placement,
@@ -37,7 +38,7 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// For a holder that sees just what its ticket books.
+    /// A holder that sees exactly the devices that its ticket books.
     pub fn new(
         client: &Client,
         ticket: &Ticket,
@@ -51,7 +52,7 @@ impl Holder {
         Self::seeing(devices, client, ticket, shape, variant, options)
     }
 
-    /// `devices` come from [`Pool::arrange`].
+    /// A holder that sees `devices`, which come from [`Pool::arrange`].
     pub fn seeing(
         devices: Vec<usize>,
         client: &Client,
@@ -71,14 +72,14 @@ impl Holder {
         }
     }
 
-    /// The environment of a lone role that takes so many of the devices.
+    /// The environment of a single role that takes `devices` of the holder's devices.
     pub fn first_devices(&self, client: &Client, devices: usize) -> EnvChange {
         let role = self.roles(client, &[(String::new(), devices)].into());
         role.into_values().next().unwrap_or_default()
     }
 
-    /// Divides the devices among roles, which come with how many each takes. A role's environment
-    /// is the holder's with a mask of its own. Where the devices are fewer, roles share them.
+    /// Divides the devices among roles, given how many each role takes. A role's environment is the
+    /// holder's with a mask of its own. If there are too few devices, roles share them.
     pub fn roles(
         &self,
         client: &Client,
@@ -130,7 +131,7 @@ pub fn by_policy(
         .devices(pool, worker, pool.vendor.honours_order())
         .map_err(Error::usage)?;
     let mut placement = place(host, pool, &devices);
-    // Workers may share a device. Those who tune the frameworks themselves keep their choice.
+    // Workers may share a device, so preallocation is off, unless the user has set those variables.
     let mut sharing = frameworks::preallocation_off();
     sharing.set.retain(|name, _| host.env().get(name).is_none());
     placement.env.extend(sharing);
@@ -142,13 +143,14 @@ pub fn by_policy(
     Ok(placement)
 }
 
-/// The ids of the devices at these places in the pool.
+/// The ids of the devices at these indices of the pool.
 pub fn ids(pool: &Pool, devices: &[usize]) -> Vec<String> {
     let ids = devices.iter().map(|&place| pool.devices[place].id.clone());
     ids.collect()
 }
 
-/// Tells a process what the host calls its devices, which its mask hides from it.
+/// Sets `ACCELRUN_DEVICE_NUMBERS` to the host's indices for these devices, which the mask hides
+/// from the process.
 pub fn numbers<'a>(devices: impl Iterator<Item = &'a Device>) -> EnvChange {
     let numbers: Vec<String> = devices
         .filter_map(host_number)
@@ -159,7 +161,7 @@ pub fn numbers<'a>(devices: impl Iterator<Item = &'a Device>) -> EnvChange {
     env
 }
 
-/// The places in the pool of a lease's devices.
+/// The indices in the pool of a lease's devices.
 pub fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
     let places = claims
         .iter()
@@ -203,7 +205,7 @@ pub(crate) fn confine(
     if amount != Amount::Whole {
         env.extend(frameworks::preallocation_off());
     }
-    // One fraction serves every device, so it is taken of the largest.
+    // One memory fraction applies to every device, so it is computed for the largest.
     let sizes = devices
         .iter()
         .filter_map(|&place| usable_mib(&pool.devices[place]));

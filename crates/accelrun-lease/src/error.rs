@@ -1,4 +1,4 @@
-//! What can go wrong with a lease.
+//! The errors of the ledger, of waiting for a lease, and of starting a keeper.
 
 use std::path::PathBuf;
 use std::{fmt, io};
@@ -32,7 +32,7 @@ impl Error {
         move |error| Self::System(action, error.into())
     }
 
-    /// For a request that would wait for the leases that it runs under.
+    /// The error for a request that would deadlock, waiting for leases that its own ancestors hold.
     pub(crate) fn held_above(holders: &str) -> Self {
         let cause = accelrun_sys::Error::failure(format!(
             "they are held by {holders}, which is an ancestor of this process"
@@ -44,7 +44,7 @@ impl Error {
         Self::System("wait for the devices", io::Error::other(cause))
     }
 
-    /// The kind, the message and the hint.
+    /// Converts to the shared error type, which has the message and the hint.
     fn general(&self) -> accelrun_sys::Error {
         let failure = |message: String| accelrun_sys::Error::failure(message);
         match self {
@@ -93,7 +93,7 @@ impl Error {
     }
 }
 
-/// A cause that accelrun has put into words itself. It brings its own hint, or needs none.
+/// The accelrun error inside an `io::Error`, if there is one. It has its own hint, or needs none.
 fn explanation(source: &io::Error) -> Option<&accelrun_sys::Error> {
     source.get_ref()?.downcast_ref()
 }

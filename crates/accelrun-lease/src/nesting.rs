@@ -6,7 +6,7 @@ use accelrun_core::model::env::Env;
 use crate::ledger::entry::DeviceNames;
 use crate::{Entry, Error, LEASE_VARIABLE, Ledger};
 
-/// The ids of the leases around a job, from the outermost, joined by `/`. Empty at the top.
+/// The ids of the leases around a job, outermost first, joined by `/`. Empty if there are none.
 #[derive(Debug, Default)]
 pub struct Scope(String);
 
@@ -27,14 +27,14 @@ impl Scope {
 /// The lease that this process runs under.
 pub struct OuterLease {
     entry: Entry,
-    /// The scope that it was granted in.
+    /// The scope in which this lease was granted.
     granted_in: String,
-    /// The scope of the leases inside it.
+    /// The scope of the leases that are nested in this one.
     inside: Scope,
 }
 
 impl OuterLease {
-    /// `None` also where the variable names a lease that has ended.
+    /// Finds the lease that `ACCELRUN_LEASE` names. `None` if it is unset, or that lease has ended.
     pub fn find(env: &Env, ledger: &Ledger) -> Result<Option<Self>, Error> {
         let Some(path) = env.non_empty(LEASE_VARIABLE) else {
             return Ok(None);
@@ -55,14 +55,14 @@ impl OuterLease {
             }))
     }
 
-    /// The vendor, if its holder chose one.
+    /// The vendor that this lease's holder chose, if any.
     pub fn vendor(&self) -> Option<Vendor> {
         self.entry.record.as_ref()?.vendor
     }
 
-    /// Leaves in `pool` what this lease holds, and gives the scope in which to lease that.
+    /// Reduces `pool` to what this lease holds, and returns the scope for nested leases.
     pub fn narrow(self, pool: &mut Pool) -> Scope {
-        // A rig inside a real lease takes nothing from it.
+        // A rig inside a real lease is independent of that lease.
         let record = self.entry.record.as_ref();
         if pool.simulated && record.is_some_and(|record| !record.simulated) {
             return Scope::default();

@@ -13,13 +13,15 @@ use nix::sys::socket::{
 use crate::Error;
 use crate::ledger::locks::Lock;
 
-/// Below the kernel's ephemeral ports, and below 29500, where PyTorch and DeepSpeed put theirs.
+/// The first port. The range lies below the kernel's ephemeral ports, and below 29500, the default
+/// of PyTorch and DeepSpeed.
 const FIRST: u16 = 20000;
 const BLOCKS: u16 = 1100;
 const BLOCK_SIZE: u16 = 8;
 
-/// Locks a block through `holder`. Starting at a random one keeps apart jobs that do not share a
-/// lock folder, and leaves a closed port time to become usable again.
+/// Locks a free block through the descriptor `holder`. The search starts at a random block, which
+/// keeps apart jobs that do not share a lock folder, and gives a closed port time to become usable
+/// again.
 pub fn take(holder: BorrowedFd, random: u64) -> Result<Vec<u16>, Error> {
     let start = (random % u64::from(BLOCKS)) as u16;
     for block in (start..BLOCKS).chain(0..start) {
@@ -30,7 +32,7 @@ pub fn take(holder: BorrowedFd, random: u64) -> Result<Vec<u16>, Error> {
     Err(Error::NoPorts(FIRST, FIRST + BLOCKS * BLOCK_SIZE - 1))
 }
 
-/// Locks the block that [`take`] has given on another host. False if it is not free here.
+/// Locks the block that [`take`] chose on another host. Returns false if it is not free here.
 pub fn take_same(holder: BorrowedFd, ports: &[u16]) -> Result<bool, Error> {
     match (0..BLOCKS).find(|&block| ports_of(block).eq(ports.iter().copied())) {
         Some(block) => take_block(holder, block),
@@ -52,7 +54,8 @@ fn take_block(holder: BorrowedFd, block: u16) -> Result<bool, Error> {
     Ok(is_free)
 }
 
-/// Binds without listening. One socket covers both families, where the host has IPv6.
+/// Tests a port by binding it, without listening. One socket covers both families if the host has
+/// IPv6.
 fn is_in_use(port: u16) -> bool {
     let both = SockaddrIn6::from(SocketAddrV6::new(Ipv6Addr::UNSPECIFIED, port, 0, 0));
     let four = SockaddrIn::from(SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, port));

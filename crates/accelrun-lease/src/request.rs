@@ -1,4 +1,4 @@
-//! Deciding a request from the ledger: who holds what, and who is ahead in the queue.
+//! Grants or refuses a request, from who holds what and who is ahead in the queue.
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
@@ -16,15 +16,16 @@ pub enum Answer {
     Wait(Blocked),
 }
 
-/// A lease of ports and no device, which waits for nothing but the folder's lock.
+/// Takes a lease of ports and no device. This waits for nothing but the folder's lock.
 pub fn ports_only(client: &Client, command: &str) -> Result<Ticket, Error> {
     let mut ticket = client.ticket(command)?;
     ask(client, &mut ticket, &Ask::NO_DEVICE, false)?;
     Ok(ticket)
 }
 
-/// The same with the `ports` of another host's lease. `None` if they are not free here. Where that
-/// lease `is_in_this_ledger`, as for two containers of one machine, its lock serves both.
+/// Like [`ports_only`], with the `ports` of a lease on another host. `None` if they are not free
+/// here. If that lease `is_in_this_ledger`, as for two containers of one machine, its lock serves
+/// both.
 pub fn same_ports(
     client: &Client,
     command: &str,
@@ -41,16 +42,16 @@ pub fn same_ports(
     Ok(Some(ticket))
 }
 
-/// Grants all of `ask` or nothing. With `queue`, a ticket that is refused joins the queue, or
-/// keeps its place there. It waits for the driver and for the folder's lock.
+/// Grants all of `ask` or nothing. With `queue`, a refused ticket joins the queue, or keeps its
+/// position there. This blocks on the driver and on the folder's lock.
 pub fn ask(client: &Client, ticket: &mut Ticket, ask: &Ask, queue: bool) -> Result<Answer, Error> {
     let used = ask_driver(client, ask);
     let locked = client.ledger.folder.lock()?;
     decide(client, locked, ticket, ask, queue, &used)
 }
 
-/// [`ask`] for an event loop, which waits for neither. `used` is the MiB in use, by device id.
-/// For a folder that is locked now, see [`Blocked::is_folder_busy`].
+/// The non-blocking form of [`ask`]. `used` is the MiB in use, by device id. If the folder is
+/// locked, the answer has [`Blocked::is_folder_busy`].
 pub fn ask_given(
     client: &Client,
     ticket: &mut Ticket,
@@ -64,12 +65,13 @@ pub fn ask_given(
     }
 }
 
-/// Inside a lease, what is in use is the outer holder's own.
+/// Whether memory that outsiders use can block `ask`. Inside a lease it cannot, since that memory
+/// is the outer holder's own.
 fn minds_outsiders(client: &Client, ask: &Ask) -> bool {
     ask.groups.iter().any(|&size| size > 0) && !client.is_nested()
 }
 
-/// The MiB in use by device id, where that matters to `ask`. It waits for the driver.
+/// The MiB in use by device id, if that matters to `ask`. This blocks on the driver.
 pub fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
     match minds_outsiders(client, ask) {
         true => accelrun_devices::used_memory(&client.host, &client.pool),
@@ -152,8 +154,8 @@ fn decide(
     )))
 }
 
-/// While holders are in the way too, it only matters whom to wait behind. That keeps the time
-/// under the folder's lock short for a long queue.
+/// Removes stopped waiters from `ahead`. If holders are in the way too, only the last running
+/// waiter matters, so the check ends there. That keeps the folder's lock short for a long queue.
 fn pass_stopped(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Load) {
     let is_stopped = |(entry, _): &Waiter| client.ledger.is_stopped(entry);
     if ask.allocate(taken).is_some() {
@@ -163,7 +165,7 @@ fn pass_stopped(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Loa
     }
 }
 
-/// Which of this job's leases should end, so that other jobs can be served. None while
+/// The indices of the leases in `own` that should end so that other jobs can be served. Empty while
 /// another process has the folder's lock.
 pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error> {
     if !client.ledger.anyone_waits() {

@@ -1,4 +1,4 @@
-//! The other jobs in a ledger, as one job sees them: what they hold, and whose turn counts.
+//! The other jobs in the ledger, as one job sees them: what they hold, and which of them wait.
 
 use accelrun_core::allocation::allocator::{Ask, Load};
 
@@ -48,8 +48,8 @@ pub fn load<'a>(entries: impl Iterator<Item = &'a Entry>, names: &DeviceNames) -
     load
 }
 
-/// The leases that this process runs under without having been told, as after `env -i`. None of
-/// them can end before it does.
+/// The leases of this process's ancestors that its environment does not name, as after `env -i`.
+/// None of them can end before this process does.
 pub struct Enclosing<'a> {
     pub holders: Vec<&'a Entry>,
     load: Load,

@@ -1,4 +1,4 @@
-//! One process's place in the ledger, from the queue to the end of its lease.
+//! One slot in the ledger, from joining the queue to the end of the lease.
 
 use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
@@ -19,20 +19,22 @@ pub fn random() -> u64 {
     RandomState::new().hash_one(())
 }
 
-/// The descriptors that are a lease. A keeper and its command inherit them.
+/// The descriptors whose locks make up a lease. A keeper and its command inherit them.
 #[derive(Debug)]
 pub(crate) struct LeaseDescriptors {
     pub slot: u16,
     pub locks: OwnedFd,
-    /// Kept open for writing: when the last holder dies, its closing wakes the waiters.
+    /// The record's file. It stays open for writing, so that the last holder's death closes it and
+    /// wakes the waiters.
     pub file: File,
 }
 
 impl LeaseDescriptors {
-    /// Ends the lease for every process that shares these descriptors. Twice does no harm.
+    /// Ends the lease for every process that shares these descriptors. A second call is harmless.
     ///
-    /// It does without the folder's lock, so the order matters. A waiter who wakes at the removal
-    /// must find the devices free, and nobody may take the slot before its files are gone.
+    /// This does not take the folder's lock, so the order matters. A waiter that wakes at the
+    /// file's removal must find the devices free, and nobody may take the slot before its files are
+    /// gone.
     pub fn release(&self) {
         let _ = locks::drop_all_but_slot(self.locks.as_fd());
         if let Ok(folder) = Folder::behind(self.locks.as_fd())
@@ -45,7 +47,8 @@ impl LeaseDescriptors {
     }
 }
 
-/// Dropping it leaves the queue or gives the devices back, unless processes may still use them.
+/// A slot in the ledger. Dropping it leaves the queue or releases the devices, unless processes may
+/// still use them.
 #[derive(Debug)]
 pub struct Ticket {
     pub(crate) descriptors: LeaseDescriptors,
@@ -109,28 +112,28 @@ impl Ticket {
         env
     }
 
-    /// Tells `accelrun status` that the holder begins a test now, or that it is between tests.
-    /// After the first call it is one write, and wakes no waiter, so call it for every test.
+    /// Records for `accelrun status` that the holder begins a test now, or is between tests. After
+    /// the first call this is one write and wakes no waiter, so call it for every test.
     pub fn note_test(&self, test: Option<&str>) {
         let LeaseDescriptors { slot, locks, .. } = &self.descriptors;
         self.note.write(locks.as_fd(), *slot, self.id(), test);
     }
 
-    /// Gives the devices up without saying that they are free. The next taker waits for the
-    /// processes that carry this lease.
+    /// Drops the ticket without marking its devices free. The next job then waits for the processes
+    /// that carry this lease.
     pub fn abandon(mut self) {
         self.in_use = true;
     }
 
-    /// Shows that a waiter is not stopped. After the first, one is owed every [`marks::HEARTBEAT`].
+    /// Sends a waiter's heartbeat. After the first, one is due every [`marks::HEARTBEAT`].
     pub(crate) fn beat(&self) {
         if self.order().is_some() {
             marks::beat(&self.descriptors.file);
         }
     }
 
-    /// Whether the waiter in any of these slots is stopped. If a long queue read the whole ledger
-    /// to learn that, it would keep the folder locked for most of the time.
+    /// Whether the waiter in any of these slots is stopped. This avoids reading the whole ledger,
+    /// with which a long queue would keep the folder locked most of the time.
     pub(crate) fn finds_stopped(&self, slots: &[u16]) -> bool {
         Folder::behind(self.descriptors.locks.as_fd()).is_ok_and(|folder| {
             let mut files = slots.iter().filter_map(|&slot| folder.view(slot));
@@ -142,7 +145,8 @@ impl Ticket {
         self.record.queued.as_ref().map(|(order, _)| *order)
     }
 
-    /// `intact` says whether the ledger still shows this ticket's record as it was written.
+    /// Joins the queue at position `order`. `intact` says whether the ledger still shows this
+    /// ticket's record as it was written.
     pub(crate) fn enqueue(
         &mut self,
         folder: &Folder,
@@ -191,7 +195,7 @@ impl Ticket {
             .map_err(folder.failed("lock"))
     }
 
-    /// Makes the file anew if someone removed or replaced it.
+    /// Writes the record, and recreates its file if someone removed or replaced it.
     fn save(&mut self, folder: &Folder) -> Result<(), Error> {
         let slot = self.descriptors.slot;
         if !folder.names(slot, &self.descriptors.file) && !self.in_use {

@@ -50,7 +50,7 @@ fn wait_for<T>(mut condition: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Also gives the first line that the script prints.
+/// Runs a script under a keeper. Also returns the first line that the script prints.
 fn start(client: &Client, script: &str) -> (Keeper, String) {
     let (output, writer) = std::io::pipe().unwrap();
     let launch = Launch {

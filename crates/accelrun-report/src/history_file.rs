@@ -1,4 +1,4 @@
-//! The history on disk. Nothing that is wrong with it can change a verdict.
+//! Loads and saves the history file. A missing or damaged history never changes a verdict.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -16,15 +16,15 @@ use nix::fcntl::{Flock, FlockArg};
 pub struct HistoryFile {
     path: PathBuf,
     kind: String,
-    /// The one warning of a run.
+    /// The first problem with the file. A run warns only once.
     pub warning: Option<String>,
     pub read_only: bool,
 }
 
 enum Trouble {
-    /// The file is set aside, and a new one begun.
+    /// The file is corrupt, so it is renamed and a new one is begun.
     Damaged(String),
-    /// The file is left as it is.
+    /// The file is unreadable or from a newer release, so it is left as it is.
     Foreign(String),
 }
 
@@ -73,7 +73,8 @@ impl HistoryFile {
         Default::default()
     }
 
-    /// What shards are split by. It is for [`Self::load`] to warn of a file that is of no use.
+    /// The durations by which shards are split. Errors are ignored, since [`Self::load`] warns of
+    /// them.
     pub fn durations(&self, vendor: Vendor) -> Durations {
         self.read().unwrap_or_default().into_durations(vendor)
     }
@@ -91,7 +92,7 @@ impl HistoryFile {
         }
     }
 
-    /// Reads the file again under a lock, so that two runs that end together both leave their mark.
+    /// Reads the file again under a lock and adds the entries, so that concurrent runs lose none.
     fn merge(
         &self,
         tests: impl Iterator<Item = (String, Entry)>,
@@ -99,7 +100,7 @@ impl HistoryFile {
     ) -> io::Result<()> {
         let folder = self.path.parent().ok_or(ErrorKind::IsADirectory)?;
         fs::create_dir_all(folder)?;
-        // Some network file systems refuse. The rename below still keeps the file whole.
+        // Some network file systems refuse the lock. The file is still replaced atomically.
         let _lock = Flock::lock(File::open(folder)?, FlockArg::LockExclusive);
         let mut history = match self.read() {
             Ok(history) => history,

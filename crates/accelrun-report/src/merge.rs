@@ -21,7 +21,7 @@ pub struct Outputs {
     pub history: Option<PathBuf>,
 }
 
-/// What a merge has to say, and whether all of it holds.
+/// The result of a merge: its summary, its warnings, and whether it found no problem.
 pub struct Conclusion {
     pub summary: String,
     pub warnings: Vec<String>,
@@ -61,7 +61,8 @@ pub fn page(report: &Path, html: &Path) -> Result<(), Error> {
     html::write(html, &report_file::read(report)?)
 }
 
-/// `--junit *.json` would otherwise cost the first report.
+/// Refuses an output path that is a report. `--junit *.json` would otherwise overwrite the first
+/// one.
 fn spare_inputs(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
     let Ok(real) = output.canonicalize() else {
         return Ok(());
@@ -92,7 +93,7 @@ pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Conclusi
     if let Some(path) = &outputs.history {
         for (kind, entries) in merged.learnt() {
             let mut file = HistoryFile::new(path, kind);
-            // Only reading tells of a file that is damaged, or of a newer version.
+            // Load the file only for its warning, if it is damaged or from a newer release.
             file.load();
             file.save(entries.tests.into_iter(), entries.fixtures.into_iter());
             warnings.extend(file.warning);

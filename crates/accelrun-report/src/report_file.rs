@@ -1,4 +1,4 @@
-//! Reports on disk.
+//! Reads, writes and recognises JSON report files.
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
@@ -17,7 +17,7 @@ pub fn read(path: &Path) -> Result<Report, Error> {
     read_part(path, |text| text)
 }
 
-/// A page carries its whole report.
+/// Reads a JSON report, or the report that is embedded in an HTML page.
 pub fn read_report_or_page(path: &Path) -> Result<Report, Error> {
     read_part(path, |text| html::report_in(text).unwrap_or(text))
 }
@@ -57,7 +57,7 @@ pub fn discard_stale(path: &Path) {
     if let Ok(real) = path.canonicalize()
         && is_report(&real)
     {
-        // What cannot be removed cannot be replaced either, and writing the report says so.
+        // If the file cannot be removed, writing the new report fails too, and reports the error.
         let _ = fs::remove_file(real);
     }
 }

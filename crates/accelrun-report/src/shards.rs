@@ -14,7 +14,8 @@ use crate::history_file::HistoryFile;
 #[derive(Debug, Deserialize)]
 pub struct Request {
     text: String,
-    /// Never the one in pytest's cache, which differs from host to host.
+    /// The history that the user named. The one in pytest's cache is never used, since it differs
+    /// from host to host.
     pub history: Option<PathBuf>,
 }
 
@@ -28,8 +29,8 @@ impl Request {
         .map_err(refuse)
     }
 
-    /// `tests` are ids with their `--dist` groups and the places of their `fixtures`. Gives
-    /// the places of the shard's own.
+    /// Returns the indices of this shard's tests. Each of `tests` is an id, its `--dist` group, and
+    /// its indices into `fixtures`.
     pub fn take<'a>(
         &self,
         tests: impl Iterator<Item = (&'a str, Option<usize>, &'a [usize])>,

@@ -1,4 +1,4 @@
-//! The file that GitHub shows on a job's page.
+//! Adds to `GITHUB_STEP_SUMMARY`, the file that GitHub shows on a job's page.
 
 use std::fs::File;
 use std::io::Write;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use accelrun_sys::Error;
 
-/// Other steps' text is in the file too, so it is never replaced.
+/// Appends to the file, which holds other steps' text too.
 pub fn append(path: &Path, markdown: &str) -> Result<(), Error> {
     let file = File::options().append(true).create(true).open(path);
     file.and_then(|mut file| file.write_all(markdown.as_bytes()))

@@ -1,4 +1,4 @@
-//! The checks, and what comes of each.
+//! The list of checks, and the result of one.
 
 use serde::Serialize;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 pub enum Check {
     /// Each lease shows the runtime the device that was booked.
     Lease,
-    /// Two holders at once have different devices.
+    /// Two concurrent holders have different devices.
     Holders,
     Fork,
     Cap,

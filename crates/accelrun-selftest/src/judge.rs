@@ -1,4 +1,4 @@
-//! Holds what the probes saw against each promise. It does no I/O.
+//! Judges each check from the probes' notes and the run's report. Nothing here does I/O.
 
 use accelrun_core::allocation::frameworks::{first_torch_with_cap, torch_is_at_least};
 use accelrun_core::model::device::Pool;
@@ -12,12 +12,13 @@ use accelrun_devices::may_share_uuid;
 use crate::check::CheckResult;
 use crate::probe::{Killed, Note, SHARE_MIB, Suite};
 
-/// A check that cannot go on ends with its finding.
+/// A check's result. `Err` lets a check return early with `?`.
 type Judged = Result<CheckResult, CheckResult>;
 
 pub fn lease(suite: &Suite) -> CheckResult {
     settle(|| {
-        // A wrong fork is the other check's to report, and its test has been made again.
+        // A wrong fork is reported by the `fork` check, and its test has run again, so skip its
+        // note.
         let is_discarded = |note: &&Note| note.is_fork && wrong_fork(suite).is_some();
         let notes: Vec<&Note> = suite.notes.iter().filter(|it| !is_discarded(it)).collect();
         notes.iter().try_for_each(|note| saw_its_lease(note))?;
@@ -183,7 +184,8 @@ fn wrong_fork(suite: &Suite) -> Option<&String> {
     warnings.find(|text| text.contains(WRONG_FORK))
 }
 
-/// On a device that cannot be shared, a test has all the memory at once, and is not run again.
+/// Whether tests start on a share. On an exclusive device, a test has all the memory from the
+/// start, and is not run again for more.
 fn is_on_a_share(suite: &Suite) -> bool {
     suite
         .report
@@ -213,7 +215,8 @@ fn saw_its_lease(note: &Note) -> Result<(), CheckResult> {
     }
 }
 
-/// The worst result among a test's cases, unless all were skipped.
+/// The worst result among a test's cases. Ends the check if the test is missing, or every case
+/// skipped.
 fn ran<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, CheckResult> {
     let is_named = |test: &&Test| test.id.split([':', '[']).any(|part| part == name);
     match suite
@@ -239,7 +242,7 @@ fn passed<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, CheckResult> {
     }
 }
 
-/// For a test that is meant to fail.
+/// Requires that a test failed, as it is meant to. `otherwise` is the message if it passed.
 fn failed<'a>(suite: &'a Suite, name: &str, otherwise: &str) -> Result<&'a Test, CheckResult> {
     let test = ran(suite, name)?;
     match test.outcome {

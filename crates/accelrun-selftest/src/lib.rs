@@ -1,7 +1,7 @@
-//! `accelrun selftest`: checks on a host's own devices what the manual promises.
+//! `accelrun selftest`: checks the manual's promises on a host's own devices.
 //!
-//! For each framework a small suite runs under `pytest --accel`, and only notes what it sees.
-//! `judge` holds those notes and the run's report against the promises.
+//! For each framework, a small suite runs under `pytest --accel` and only notes what it sees.
+//! `judge` compares those notes and the run's report with the promises.
 
 mod check;
 mod judge;
@@ -21,7 +21,7 @@ pub const FRAMEWORKS: [&str; 3] = ["torch", "jax", "cupy"];
 #[derive(Debug, Serialize)]
 pub struct Framework {
     pub name: String,
-    /// `None` if it is not installed, or could not be imported.
+    /// The framework's version. `None` if it is not installed, or could not be imported.
     pub version: Option<String>,
     pub checks: Vec<Checked>,
 }
@@ -33,12 +33,13 @@ pub struct Checked {
     pub finding: CheckResult,
 }
 
-/// Those of [`FRAMEWORKS`] that this Python has.
+/// The [`FRAMEWORKS`] that this Python has installed.
 pub fn installed(python: &Python) -> Result<Vec<String>, Error> {
     python.find_modules(&FRAMEWORKS)
 }
 
-/// Takes leases like any other job, so it waits for busy devices, and works inside a lease.
+/// Runs every check with one framework. This takes leases like any other job, so it waits for busy
+/// devices, and works inside a lease.
 pub fn run(
     name: &str,
     is_installed: bool,

@@ -17,7 +17,8 @@ use serde::Deserialize;
 use serde_json::json;
 use tempfile::TempDir;
 
-/// With its own settings and `pytest.ini`, the folder is apart from any project around it.
+/// The files of the probes' folder. Its own settings and `pytest.ini` isolate it from any project
+/// around it.
 const FILES: [(&str, &str); 5] = [
     ("frameworks.py", include_str!("probes/frameworks.py")),
     ("test_promises.py", include_str!("probes/promises.py")),
@@ -33,20 +34,20 @@ const PYTEST_FLAGS: [&str; 10] = [
     "--accel",
     "--accel-report=report.json",
     "--accel-timeout=90",
-    // A fault is to be met once, where the suite puts it.
+    // The suite's deliberate faults must happen once each.
     "--accel-recheck=none",
     "--accel-cache=off",
     "--dist=loadgroup",
 ];
-/// More devices than this would show nothing new, and each costs a worker.
+/// The most concurrent holders. More would show nothing new, and each costs a worker.
 const MAX_HOLDERS: usize = 16;
-/// The share that a cap is tried with, and what the killed holder takes.
+/// The size of the share that tests the cap, and of the memory that the killed holder takes.
 pub const SHARE_MIB: u64 = 2048;
 const LAST_WORDS: usize = 600;
 
 pub struct Python {
     pub program: OsString,
-    /// For each process that it runs.
+    /// The timeout of each Python process.
     pub timeout: Duration,
 }
 
@@ -54,7 +55,7 @@ impl Python {
     pub(crate) fn find_modules(&self, names: &[&str]) -> Result<Vec<String>, Error> {
         let find = "import sys; from importlib.util import find_spec; print(*filter(find_spec, sys.argv[1:]))";
         let mut command = Command::new(&self.program);
-        // A checkout in the current folder is not what the probes would import.
+        // Drop the current folder from `sys.path`: the probes would not import a checkout there.
         command
             .args([
                 "-c",
@@ -88,16 +89,16 @@ impl Python {
 #[derive(Debug, Clone, Default, Deserialize)]
 pub struct Note {
     pub test: String,
-    /// The framework's.
+    /// The framework's version.
     pub version: String,
-    /// The ids of the devices that it had leased.
+    /// The ids of the devices that the test had leased.
     pub leased: Vec<String>,
     pub count: usize,
-    /// Where the framework or its driver tells them.
+    /// The UUIDs of the visible devices, if the framework or its driver reports them.
     pub uuids: Vec<String>,
-    /// Its process was forked after the framework had been imported.
+    /// Whether the test's process was forked after the framework had been imported.
     pub is_fork: bool,
-    /// By the host's monotonic clock.
+    /// When the test began to use its devices, by the host's monotonic clock.
     pub since: f64,
     pub until: f64,
 }
@@ -107,7 +108,8 @@ pub struct Suite {
     pub notes: Vec<Note>,
 }
 
-/// The MiB in use on a device before a holder took [`SHARE_MIB`] of it, and after that was killed.
+/// The MiB in use on a device before a holder took [`SHARE_MIB`] of it, and after the holder was
+/// killed.
 pub struct Killed {
     pub device: String,
     pub used: Option<(u64, u64)>,
@@ -194,7 +196,8 @@ impl<'a> Probe<'a> {
             self.pool.vendor.name(),
             "--no-torch-cap",
         ]);
-        // A share, which an outer lease may be too. It leaves room for the runtime's own.
+        // Ask for a share, since an outer lease may be one too. Twice the size leaves room for the
+        // runtime's own memory.
         exec.arg(format!("--memory={}M", 2 * SHARE_MIB)).arg("--");
         exec.arg(&self.python.program).arg("holder.py");
         let before: BTreeMap<String, u64> = used_memory(host, self.pool);
@@ -221,7 +224,7 @@ impl<'a> Probe<'a> {
     }
 }
 
-/// The end of what a program said is where its reason is.
+/// How a program exited, with the end of its output, where the reason usually is.
 fn ending(output: &Output) -> String {
     let words: Vec<char> = output.words().chars().collect();
     let last = String::from_iter(&words[words.len().saturating_sub(LAST_WORDS)..]);

@@ -17,7 +17,7 @@ const CHUNK: usize = 64 << 10;
 pub struct Channel {
     socket: UnixStream,
     inbox: Vec<u8>,
-    /// This much of the inbox is known to hold no line break.
+    /// How many bytes at the start of the inbox are known to hold no line break.
     searched: usize,
     outbox: VecDeque<u8>,
     closed: bool,
@@ -41,7 +41,7 @@ impl Channel {
         self.closed
     }
 
-    /// Whether all that was queued has been sent.
+    /// Whether every queued message has been sent.
     pub fn is_flushed(&self) -> bool {
         self.outbox.is_empty()
     }
@@ -77,7 +77,7 @@ impl Channel {
         }
     }
 
-    /// Reads what has arrived.
+    /// Reads all available bytes into the inbox.
     pub fn fill(&mut self) {
         let mut chunk = [0; CHUNK];
         while !self.closed {
@@ -94,7 +94,7 @@ impl Channel {
         }
     }
 
-    /// The next whole message among those read.
+    /// Removes the next complete message from the inbox.
     pub fn take<T: DeserializeOwned>(&mut self) -> Option<io::Result<T>> {
         let end = self.end_of_message()?;
         let rest = self.inbox.split_off(end + 1);
@@ -103,7 +103,8 @@ impl Channel {
         Some(serde_json::from_slice(&line).map_err(io::Error::from))
     }
 
-    /// Sends what is queued. False if the `deadline` comes before [`Self::receive`] has anything to give.
+    /// Sends the queued messages, and waits until [`Self::receive`] would not block. Returns false
+    /// if `deadline` comes first.
     pub fn wait_until(&mut self, deadline: Option<Instant>) -> Result<bool, Error> {
         loop {
             self.flush();
@@ -122,7 +123,8 @@ impl Channel {
         }
     }
 
-    /// Sends what is queued and waits for a message. `None` once the other side has gone.
+    /// Sends the queued messages and waits for an incoming one. Returns `None` once the other side
+    /// has closed the socket.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Error> {
         self.wait_until(None)?;
         let message = self.take().transpose();

@@ -15,7 +15,8 @@ pub fn monotonic_seconds() -> f64 {
     now.map_or(0.0, |now| Duration::from(now).as_secs_f64())
 }
 
-/// A moment in the life of the host. Within one tick, the last process id tells what came first.
+/// A point in time that can be compared with the start of a process. Within one clock tick, the
+/// most recently allocated pid decides the order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment {
     tick: u64,
@@ -32,7 +33,8 @@ impl Moment {
 }
 
 pub struct ProcessClock {
-    /// Kept open, since the clock is read before every test.
+    /// `/proc/loadavg`, which has the latest pid. It is kept open, since the clock is read before
+    /// every test.
     load: Option<File>,
     ticks_a_second: u64,
 }

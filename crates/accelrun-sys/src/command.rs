@@ -1,7 +1,7 @@
-//! Running one command to a deadline and an output limit, with no thread and no signal handler.
+//! Runs one command with a timeout and an output limit, using no thread and no signal handler.
 //!
-//! Written by hand because the libraries for this neither cap the output nor give up on a child
-//! that a driver keeps from dying.
+//! This is written by hand because the existing libraries neither limit the output nor give up on a
+//! child that is stuck in a driver and cannot die.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -24,7 +24,7 @@ use crate::descriptors;
 
 pub const OUTPUT_LIMIT_MIB: usize = 4;
 
-/// A process that is stuck in a driver does not die when killed, so that wait has an end too.
+/// How long to wait for a killed command. A process that is stuck in a driver does not die.
 const REAP_LIMIT: Duration = Duration::from_secs(1);
 
 pub enum Failure {
@@ -43,7 +43,8 @@ impl<E: Into<io::Error>> From<E> for Failure {
 pub struct Output {
     pub stdout: String,
     pub stderr: String,
-    /// None where the caller ignores `SIGCHLD`, which makes the kernel discard it.
+    /// The exit status. `None` if this process ignores `SIGCHLD`, since the kernel then discards
+    /// it.
     pub status: Option<ExitStatus>,
 }
 
@@ -52,7 +53,7 @@ impl Output {
         self.status.is_none_or(|status| status.success())
     }
 
-    /// Both streams on one line.
+    /// Stderr and then stdout, joined into one line.
     pub fn words(&self) -> String {
         let streams = [&self.stderr, &self.stdout];
         let words: Vec<&str> = streams.iter().flat_map(|s| s.split_whitespace()).collect();
@@ -83,8 +84,8 @@ pub fn run(mut command: Command, timeout: Duration) -> Result<Output, Failure> {
 
 fn plain_text(bytes: &[u8]) -> String {
     let (text, _) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
-    // The library drops control characters too. Tabs part a tool's columns, and the others are
-    // quoted when a tool fails, so they are led past it.
+    // `strip_ansi_escapes` also drops control characters. Tabs separate a tool's columns, and the
+    // others are quoted when a tool fails, so only the text between them is stripped.
     let is_kept = |c: char| c.is_control() && !matches!(c, '\x1b' | '\r' | '\n');
     let mut plain = String::with_capacity(text.len());
     for piece in text.split_inclusive(is_kept) {
@@ -101,7 +102,8 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     let old_limit = descriptors::old_limit();
     let prepare = move || {
         old_limit.map(descriptors::set_limit).transpose()?;
-        // The caller may block signals, and a group of its own is out of Ctrl-C's reach.
+        // The child must not inherit blocked signals. Ctrl-C does not reach its process group, so
+        // it is killed when this process dies.
         SigSet::empty().thread_set_mask()?;
         Ok(set_pdeathsig(Signal::SIGKILL)?)
     };
@@ -110,14 +112,15 @@ fn spawn(command: &mut Command) -> io::Result<Child> {
     unsafe { command.pre_exec(prepare) }.spawn()
 }
 
-/// Reads until the command itself exits. End of file is no guide: a child may keep the pipes.
+/// Reads both streams until the command exits. Waiting for end of file could hang, since a child of
+/// the command may keep the pipes open.
 fn collect(child: &mut Child, deadline: Instant) -> Result<[Vec<u8>; 2], Failure> {
     let mut streams = [
         Stream::new(child.stdout.take().map(OwnedFd::from))?,
         Stream::new(child.stderr.take().map(OwnedFd::from))?,
     ];
     loop {
-        // Asked first, so that the last read finds all that the command wrote.
+        // Check for the exit before reading, so that the last read gets all of the output.
         let exited = state(child) != Ok(WaitStatus::StillAlive);
         for stream in &mut streams {
             stream.drain()?;
@@ -141,8 +144,8 @@ fn collect(child: &mut Child, deadline: Instant) -> Result<[Vec<u8>; 2], Failure
     }
 }
 
-/// Ends the command and whatever it left in its group. Until it is reaped its id cannot be
-/// reused, so the signal reaches no stranger.
+/// Kills the command and the rest of its process group, and reaps it. Its pid cannot be reused
+/// before it is reaped, so the signal cannot reach an unrelated process.
 fn end(child: &mut Child) -> Option<ExitStatus> {
     if state(child) == Err(Errno::ECHILD) {
         return None;
@@ -199,7 +202,8 @@ impl Stream {
     }
 }
 
-/// A program in one of the folders of `path`. A relative folder would mean another after a `cd`.
+/// Finds a program in the folders of `path`. Relative folders are skipped, since their meaning
+/// changes with the current folder.
 pub fn find(program: &str, path: Option<&str>) -> Option<PathBuf> {
     let folders = std::env::split_paths(path?).filter(|folder| folder.is_absolute());
     let mut files = folders.map(|folder| folder.join(program));

@@ -14,9 +14,10 @@ use crate::CallError;
 
 /// Inherited descriptors lie above those that shell scripts use by number.
 const FIRST_INHERITED: RawFd = 100;
-/// One child is handed six at most.
+/// How many low numbers are reserved for children. One child inherits six descriptors at most.
 const RESERVED: RawFd = 12;
-/// A fork parks its descriptors above the numbers that it is to give them.
+/// How many numbers stay free above the reserve. A forked worker moves its descriptors there before
+/// it gives them their final numbers.
 const ROOM_ABOVE: RawFd = 8;
 
 static OLD_LIMIT: OnceLock<u64> = OnceLock::new();
@@ -64,8 +65,9 @@ pub fn old_limit() -> Option<u64> {
     OLD_LIMIT.get().copied()
 }
 
-/// Raises the soft limit to the hard one. Keepers' commands and tools get the old one back, since
-/// a program that uses `select` relies on it. Call it early, while low numbers are free.
+/// Raises the soft limit to the hard one. Commands and tools that are started later get the old
+/// limit back, since programs that use `select` rely on it. Call this early, while low numbers are
+/// still free.
 pub fn raise_limit() {
     let old = limit();
     if OLD_LIMIT.set(old).is_ok() {
@@ -74,7 +76,7 @@ pub fn raise_limit() {
     }
 }
 
-/// Sets the soft limit, as far as the hard one allows. It is safe between fork and exec.
+/// Sets the soft limit, capped at the hard one. Safe to call between fork and exec.
 pub fn set_limit(soft: u64) -> nix::Result<()> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, soft.min(hard), hard)
@@ -83,7 +85,7 @@ pub fn set_limit(soft: u64) -> nix::Result<()> {
 /// A descriptor that children inherit, under a number that is below their limit.
 #[derive(Debug)]
 pub struct Inheritable {
-    /// `None` only while it is dropped.
+    /// The descriptor. `None` only during `drop`.
     fd: Option<OwnedFd>,
     is_reserved: bool,
 }
@@ -114,8 +116,8 @@ impl Drop for Inheritable {
     }
 }
 
-/// A copy that children inherit. Callers have one thread, so only the next child gets it.
-/// Drop it once that has started, since low numbers are few.
+/// Duplicates `fd` so that children inherit it. Callers are single-threaded, so only the next child
+/// does. Drop the copy once that child has started, since reserved numbers are few.
 pub fn inheritable(fd: BorrowedFd) -> Result<Inheritable, CallError> {
     let reserved = RESERVE.get().and_then(|reserve| reserve.lend(fd));
     let is_reserved = reserved.is_some();
@@ -129,14 +131,14 @@ pub fn inheritable(fd: BorrowedFd) -> Result<Inheritable, CallError> {
     })
 }
 
-/// `how` is one of the two `F_DUPFD` commands.
+/// Duplicates `fd`. `how` is one of the two `F_DUPFD` commands.
 #[allow(unsafe_code)]
 fn copy(fd: BorrowedFd, how: FcntlArg) -> nix::Result<OwnedFd> {
     // SAFETY: the kernel has just made this descriptor, so nothing else owns it.
     fcntl(fd, how).map(|copy| unsafe { OwnedFd::from_raw_fd(copy) })
 }
 
-/// Takes over a descriptor that the parent process passed on and named.
+/// Takes ownership of a descriptor that the parent process passed by number.
 #[allow(unsafe_code)]
 pub fn inherited(fd: RawFd) -> Option<OwnedFd> {
     // SAFETY: F_GETFD only reads. It fails for a number that is not open. This process opens all of
@@ -155,13 +157,13 @@ pub fn send(socket: BorrowedFd, descriptors: &[BorrowedFd]) -> Result<(), CallEr
     sent.map(drop).map_err(CallError::of("pass descriptors on"))
 }
 
-/// Keeps an [`inherited`] descriptor from this process's own children.
+/// Keeps this process's children from inheriting an [`inherited`] descriptor in turn.
 pub fn close_on_exec(fd: impl AsFd) -> nix::Result<()> {
     fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop)
 }
 
-/// Lets go of every descriptor but `kept`, so that no reader of a pipe waits for this process.
-/// The numbers stay open, on `/dev/null`, since values in this process may still own them.
+/// Points every descriptor but `kept` at `/dev/null`, so that no reader of a pipe waits for this
+/// process. They are not closed, since values in this process may still own the numbers.
 pub fn let_go_of_all_but(kept: &[BorrowedFd]) {
     let Ok(nothing) = File::options().read(true).write(true).open("/dev/null") else {
         return;

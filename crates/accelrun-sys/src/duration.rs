@@ -1,4 +1,4 @@
-//! Lengths of time as users write them.
+//! Parses durations as users write them.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ pub use accelrun_core::model::timeout::parse_duration as parse;
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The time that a command is given to end.
+/// Parses a timeout, which must be above zero and at most a day.
 pub fn parse_deadline(text: &str) -> Result<Duration, String> {
     match parse(text)? {
         time if !time.is_zero() && time <= LONGEST_DEADLINE => Ok(time),

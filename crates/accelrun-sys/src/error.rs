@@ -1,8 +1,8 @@
-//! Why a command or a run cannot go on, and what to try.
+//! The shared error type: a message, an optional hint, and whether it is a usage error.
 
 use std::{fmt, io};
 
-/// The two kinds have different exit codes.
+/// Decides the exit code.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Usage,
@@ -12,7 +12,7 @@ enum Kind {
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Hint {
     text: String,
-    /// What stands between the message and the hint when both are shown.
+    /// The text that is printed between the message and the hint.
     separator: &'static str,
 }
 
@@ -33,12 +33,13 @@ impl Error {
         Self::new(Kind::Failure, message.to_string())
     }
 
-    /// For `map_err`. The action completes "cannot ...".
+    /// Wraps an I/O error, for use in `map_err`. `action` completes "cannot ...".
     pub fn io<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
         move |error| CallError::of(action)(error).into()
     }
 
-    /// The cause of a call's failure, where no setting of accelrun's would help.
+    /// The error for a system call that the kernel does not support. It has no hint, since no
+    /// setting would help.
     pub fn kernel_lacks(feature: &str) -> io::Error {
         let message = format!("this kernel or sandbox lacks {feature}");
         io::Error::new(io::ErrorKind::Unsupported, Self::failure(message))
@@ -52,12 +53,13 @@ impl Error {
         }
     }
 
-    /// What to try, shown on a line of its own.
+    /// Adds advice on what to try, which is shown on a line of its own.
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         self.hinted("\nhint: ", hint.into())
     }
 
-    /// What to try, for an error that must fit on one line, such as a pool's problem.
+    /// Adds advice on what to try, for an error that must fit on one line, such as a pool's
+    /// problem.
     pub fn with_inline_hint(self, hint: impl Into<String>) -> Self {
         self.hinted("; ", hint.into())
     }
@@ -93,7 +95,7 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// A system call that failed. It keeps the cause whole for crates with an error type of their own.
+/// A failed system call. It keeps the `io::Error`, for crates with an error type of their own.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {source}")]
 pub struct CallError {

@@ -1,4 +1,4 @@
-//! Reading the text files that users bring, and writing files so that none is ever seen in part.
+//! Reads users' text files, and writes files atomically.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, ErrorKind, Write};
@@ -11,7 +11,8 @@ use crate::Error;
 
 pub type Writer<'a> = BufWriter<&'a File>;
 
-/// Refuses what is too large, and what is not a file, since a pipe might never end.
+/// Reads a UTF-8 or UTF-16 file of at most `max_bytes`. Anything but a regular file is refused,
+/// since a pipe might never end.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     let facts = fs::metadata(path)?;
     if !facts.is_file() {
@@ -25,13 +26,13 @@ pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
     decode(&fs::read(path)?).ok_or_else(not_text)
 }
 
-/// Puts a whole new file in the place of whatever `path` names, a link too, and makes its folder.
-/// Nothing waits for the disk: a `fill` that wants that can flush, and sync the writer's file.
+/// Atomically replaces whatever is at `path`, even a link, and creates missing parent folders. The
+/// data is not synced to disk; `fill` can flush the writer and sync its file if that matters.
 pub fn replace(path: &Path, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
     fs::create_dir_all(folder)?;
-    // The umask decides who may read it, as for any other file.
+    // Let the umask decide who may read the file, as for any other.
     let draft = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o666))
         .tempfile_in(folder)?;
@@ -40,8 +41,8 @@ pub fn replace(path: &Path, fill: impl FnOnce(&mut Writer) -> io::Result<()>) ->
     Ok(())
 }
 
-/// [`replace`] for a path that the user named. A link is written through, and a pipe or a device,
-/// such as `/dev/stdout`, is not renamed away.
+/// Like [`replace`], for a path that the user named. A link is followed, and a pipe or a device
+/// such as `/dev/stdout` is written in place.
 pub fn write_output(
     path: &Path,
     fill: impl FnOnce(&mut Writer) -> io::Result<()>,
@@ -66,7 +67,7 @@ pub fn is_full(folder: &Path) -> bool {
     const PAGES_TO_SPARE: u64 = 4;
     const FILES_TO_SPARE: u64 = 16;
     nix::sys::statvfs::statvfs(folder).is_ok_and(|room| {
-        // A file system that counts neither reports a total of 0.
+        // A file system without a limit on blocks or on files reports a total of 0.
         (room.blocks() > 0 && room.blocks_available() < PAGES_TO_SPARE)
             || (room.files() > 0 && room.files_available() < FILES_TO_SPARE)
     })

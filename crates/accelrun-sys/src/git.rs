@@ -1,4 +1,4 @@
-//! What git knows of a checkout.
+//! Asks git about the checkout that contains a folder.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,14 +7,14 @@ use std::process::{Command, Stdio};
 
 use accelrun_core::text::printable;
 
-/// `None` outside a checkout.
+/// Runs git in `folder`, and returns its stdout. `None` outside a checkout.
 fn ask(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
     if !folder.ancestors().any(|it| it.join(".git").exists()) {
         return Ok(None);
     }
     let mut git = Command::new("git");
-    // A container often runs as another user than the checkout's owner. These questions run no
-    // program of the checkout's.
+    // A container often runs as another user than the checkout's owner. Trusting the checkout is
+    // safe, since these commands run none of its programs.
     git.args(["-c", "safe.directory=*", "-c", "core.fsmonitor="]);
     let git = git.args(arguments).current_dir(folder).stdin(Stdio::null());
     let output = git
@@ -37,7 +37,7 @@ pub fn changes(folder: &Path) -> Option<Vec<u8>> {
     ask(folder, &patch).ok()?
 }
 
-/// Those of the whole checkout, with its submodules, as paths from `folder`.
+/// The tracked files of the whole checkout and its submodules, as paths relative to `folder`.
 pub fn tracked_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let answer =
         ask(folder, &["ls-files", "-z", "--recurse-submodules", ":/"])?.unwrap_or_default();

@@ -8,14 +8,15 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 use crate::CallError;
 
-/// A user's limit may be more than the kernel's type holds. Every caller looks again on waking.
+/// The cap on one wait, since a user's timeout may overflow the kernel's type. Every caller checks
+/// its deadline again when it wakes.
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub fn readable(fd: BorrowedFd<'_>) -> PollFd<'_> {
     PollFd::new(fd, PollFlags::POLLIN)
 }
 
-/// Waits until a descriptor is ready or the time is up, and says which are.
+/// Waits until a descriptor is ready or `timeout` has passed. Returns whether each one is ready.
 pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) -> Result<Vec<bool>, CallError> {
     let timeout = timeout.map(|timeout| timeout.min(LONGEST).into());
     match ppoll(fds, timeout, None) {

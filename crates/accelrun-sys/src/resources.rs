@@ -8,7 +8,8 @@ use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use procfs::process::{Stat, StatFlags};
 
-/// The cores that a cgroup's CPU limit leaves, and whether that is fewer than it may run on.
+/// The number of usable cores, and whether a cgroup's CPU quota makes that fewer than the CPU
+/// affinity allows.
 pub fn cores() -> (usize, bool) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let count = |set: CpuSet| {
@@ -20,13 +21,14 @@ pub fn cores() -> (usize, bool) {
     (cores, allowed.is_ok_and(|allowed| cores < allowed))
 }
 
-/// The names that differ between the two versions of cgroups.
+/// The file and field names that differ between cgroups v1 and v2.
 #[derive(Debug)]
 struct Version {
     mount: &'static str,
     limits: &'static [&'static str],
     usage: &'static str,
-    /// In `memory.stat`: the page cache, which the kernel drops before it kills.
+    /// The fields of `memory.stat` that count the page cache, which the kernel drops before it
+    /// kills.
     caches: [&'static str; 2],
     events: &'static str,
 }
@@ -49,7 +51,7 @@ const V2: Version = Version {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Room {
     pub mib: u64,
-    /// In MiB, where a cgroup's limit leaves less than the host has.
+    /// The cgroup's limit in MiB, if that limit leaves less free memory than the host has.
     pub limit: Option<u64>,
 }
 
@@ -57,7 +59,7 @@ pub struct Room {
 pub struct Memory {
     proc: PathBuf,
     version: &'static Version,
-    /// This process's own, and those around it.
+    /// The folders of this process's cgroup and of its ancestors, innermost first.
     cgroups: Vec<PathBuf>,
 }
 
@@ -73,7 +75,8 @@ impl Memory {
             })
         };
         let (version, path) = path_for("memory").map_or((&V2, path_for("")), |it| (&V1, Some(it)));
-        // A container may see its own cgroup at the top, and the host's name for it in the list.
+        // A container may have its own cgroup mounted at the top while `/proc/self/cgroup` gives
+        // the host's path for it, so every ancestor is tried.
         let folders = Path::new(path.unwrap_or_default()).ancestors();
         let folders = folders.map(|folder| root.join(version.mount).join(folder));
         Self {
@@ -85,7 +88,7 @@ impl Memory {
         }
     }
 
-    /// What could be taken now without a kill.
+    /// The memory that could be allocated now without waking the OOM killer.
     pub fn room(&self) -> Option<Room> {
         let host = field(&read(&self.proc.join("meminfo")), "MemAvailable:").map(|kib| Room {
             mib: kib >> 10,
@@ -117,15 +120,15 @@ impl Memory {
     }
 }
 
-/// The most that a process has held, without the files that it maps. A fork's figure includes what it
-/// shares: the exact one takes a lock that a stuck driver may hold.
+/// A process's peak resident memory, without mapped files. A fork's figure includes the pages that
+/// it shares, since the exact figure needs a lock that a stuck driver may hold.
 pub fn peak_mib(pid: u32) -> Option<u64> {
     let status = read(Path::new(&format!("/proc/{pid}/status")));
     let files = field(&status, "RssFile:").unwrap_or(0);
     Some(field(&status, "VmHWM:")?.saturating_sub(files) >> 10)
 }
 
-/// What each process's descendants hold now, together.
+/// A snapshot of all processes by parent, for adding up the memory of a process's descendants.
 pub struct Descendants(BTreeMap<u32, Vec<Stat>>);
 
 impl Descendants {
@@ -141,7 +144,8 @@ impl Descendants {
         Self(children)
     }
 
-    /// `counted` are left out, but their own descendants are not. Each process counts only once.
+    /// The MiB that the descendants of `root` hold. Processes in `counted` are left out, but their
+    /// own descendants are not. Visited processes are removed, so that none counts in two calls.
     pub fn take_mib(&mut self, root: u32, counted: &[u32]) -> u64 {
         let (mut below, mut kib) = (self.0.remove(&root).unwrap_or_default(), 0);
         while let Some(stat) = below.pop() {
@@ -155,7 +159,8 @@ impl Descendants {
     }
 }
 
-/// A fork that has run no program, such as a data loader's, owns at most a page for each fault.
+/// The private and shared-memory KiB of a process. A fork that has not called exec, such as a data
+/// loader's, is charged at most a page for each page fault, since it shares the rest.
 fn own_kib(stat: &Stat) -> u64 {
     let status = read(Path::new(&format!("/proc/{}/status", stat.pid)));
     let held = ["RssAnon:", "RssShmem:"].map(|name| field(&status, name).unwrap_or(0));
@@ -166,7 +171,7 @@ fn own_kib(stat: &Stat) -> u64 {
     }
 }
 
-/// Has the kernel kill this process and its children before others, should memory run out.
+/// Makes the OOM killer choose this process and its future children before others.
 pub fn offer_to_oom_killer(pid: u32) {
     let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
 }
@@ -175,7 +180,7 @@ fn read(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
-/// The number after a name, in a file with a line for each.
+/// The number after `name`, in a file of `name number` lines.
 fn field(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| {
         let mut words = line.split_whitespace();

@@ -14,7 +14,7 @@ const SHARED_FILE: &str = "pyproject.toml";
 #[derive(Default)]
 pub struct Found {
     pub settings: Settings,
-    /// The folder of the file, if there is one.
+    /// The folder of the settings file, if one was found.
     pub root: Option<PathBuf>,
 }
 
@@ -48,14 +48,14 @@ pub fn here(masks: &[&str]) -> Result<Found, Error> {
 
 fn read(path: &Path, is_shared: bool, masks: &[&str]) -> Result<Option<Settings>, Error> {
     let text = match read_text(path, MAX_BYTES) {
-        // TOML keeps the line ends within a string, and a shell script cannot have Windows' own.
+        // TOML keeps line ends within a string, and `\r\n` would break a shell script.
         Ok(text) => text.replace("\r\n", "\n"),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        // A folder on the way up that this user may not enter holds nothing for them.
+        // Skip a parent folder that this user may not enter.
         Err(_) if !path.exists() => return Ok(None),
         Err(error) => return Err(Error::usage(format!("cannot read {path:?}: {error}"))),
     };
-    // Faults in a file that has nothing for accelrun are for its own readers to report.
+    // Syntax errors in a `pyproject.toml` that never mentions accelrun are not ours to report.
     if is_shared && !text.contains("accelrun") {
         return Ok(None);
     }

@@ -16,7 +16,7 @@ pub struct Signals(SignalFd);
 #[derive(Debug, Clone, Copy)]
 pub struct Received {
     pub signal: Signal,
-    /// The kernel sent it, as it does for a key that is typed at the terminal.
+    /// Whether the kernel sent the signal, as it does for a key that is typed at the terminal.
     pub from_kernel: bool,
 }
 
@@ -44,14 +44,14 @@ impl Signals {
     }
 }
 
-/// A child would inherit the blocking of the [`Signals`] that this process catches.
+/// Unblocks all signals in the child, which would otherwise inherit the blocking of [`Signals`].
 #[allow(unsafe_code)]
 pub fn unblock_in_child(command: &mut Command) -> &mut Command {
     // SAFETY: the closure only makes a system call, and allocates nothing.
     unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) }
 }
 
-/// Starts a thread that takes no signal, since those are for the main thread's [`Signals`].
+/// Starts a thread with all signals blocked, so that they reach the main thread's [`Signals`].
 pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, CallError> {
     let usual = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK);
     let usual = usual.map_err(CallError::of("block signals"))?;
@@ -60,7 +60,8 @@ pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<(
     thread.map_err(CallError::of("start a thread"))
 }
 
-/// A caller that ignores SIGCHLD passes that on, and then the kernel throws exit statuses away.
+/// Restores the default action for SIGCHLD. A parent that ignores it passes that on, and the kernel
+/// would then discard the exit statuses of this process's children.
 pub fn keep_exit_statuses() {
     restore_default(Signal::SIGCHLD);
 }

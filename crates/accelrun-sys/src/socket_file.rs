@@ -1,4 +1,5 @@
-//! Unix sockets by path. The kernel takes 107 bytes of one, and a temporary folder's may be longer.
+//! Unix sockets at paths of any length. The kernel takes only 107 bytes, and the path of a
+//! temporary folder may be longer.
 
 use std::fs::File;
 use std::io;

@@ -1,4 +1,4 @@
-//! What the processes of a hung tree are doing, in words for a person.
+//! Describes the processes of a hung tree: their states, command lines and Python stacks.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ const MAX_PROCESSES: usize = 64;
 const MAX_DUMPS: usize = 16;
 const COMMAND_LINE_BYTES: usize = 2000;
 const DUMP_BYTES: usize = 16 << 10;
-/// For all dumps together.
+/// The size limit for all dumps together.
 const ALL_DUMPS_BYTES: usize = 96 << 10;
 
 enum Finding {
@@ -33,11 +33,12 @@ struct Description {
     dump: String,
 }
 
-/// A line for each process, with py-spy's stacks below those that run Python. It takes some
-/// seconds at most, and the text is safe for a terminal.
+/// Returns a line for each process, with py-spy's stacks below those that run Python. This takes a
+/// few seconds at most, and the text is safe for a terminal.
 ///
-/// With `has_workers`, the topmost processes that have a handler for SIGRTMIN + 9 get that
-/// in place of py-spy. Those are a worker, or a gang's ranks; their forks only inherit the handler.
+/// With `has_workers`, the topmost processes that handle SIGRTMIN + 9 are sent that signal instead,
+/// and dump their own stacks. They are a worker or a gang's ranks; their forks only inherit the
+/// handler.
 pub fn describe(processes: &[Process], has_workers: bool) -> String {
     if processes.is_empty() {
         return "no process was found in /proc\n".into();
@@ -67,7 +68,7 @@ pub fn describe(processes: &[Process], has_workers: bool) -> String {
     if !others.is_empty() {
         text += &format!("and {}\n", count(others.len(), "other"));
     }
-    // Last, since the signal may interrupt the call that hangs, and so change the whole tree.
+    // Signal the workers last, since that may interrupt the hanging call and change the whole tree.
     thread::scope(|scope| {
         for &worker in &workers {
             let _ = thread::Builder::new().spawn_scoped(scope, || ask_for_dump(worker));
@@ -85,8 +86,9 @@ fn shortened(mut text: String, most: usize) -> String {
     text
 }
 
-/// Each process gets a thread, since even reading a command line blocks while a driver holds the
-/// lock on that process's memory. `workers` dump themselves, and a rank's parent only waits.
+/// Describes each process on a thread of its own, since even reading a command line blocks while a
+/// driver holds the lock on that process's memory. py-spy skips `workers`, which dump their own
+/// stacks, and their parents, which only wait.
 fn examine(processes: &[Process], workers: &[&Process]) -> Vec<Description> {
     let at_a_glance = |process: &Process| Description {
         state: state(process),
@@ -147,7 +149,7 @@ fn dump(py_spy: &Path, pid: u32, flags: &[&str], deadline: Instant) -> Result<St
         .args(flags);
     match command::run(command, deadline.saturating_duration_since(Instant::now())) {
         Ok(output) if output.succeeded() => {
-            // What comes before the threads repeats the command line.
+            // Drop py-spy's header, which repeats the command line.
             let threads = output.stdout.find("\nThread ").unwrap_or(0);
             Ok(output.stdout[threads..].trim().to_owned())
         }
@@ -163,7 +165,7 @@ fn find_py_spy() -> Option<PathBuf> {
     command::find("py-spy", env::var("PATH").ok().as_deref()).or_else(beside)
 }
 
-/// By its program, since scripts and servers give their processes names of their own.
+/// Judges by the executable, since scripts and servers rename their processes.
 fn runs_python(process: &Process) -> bool {
     let program = fs::read_link(format!("/proc/{}/exe", process.pid));
     let program = program.unwrap_or_else(|_| process.name.clone().into());
@@ -180,14 +182,14 @@ fn state(process: &Process) -> String {
         Some('D') => "in an uninterruptible wait",
         _ => "ending",
     };
-    // The kernel answers 0 to those who may not know.
+    // `wchan` reads 0 for a user who lacks the permission.
     match fs::read_to_string(format!("/proc/{}/wchan", process.pid)).as_deref() {
         Ok("" | "0") | Err(_) => state.into(),
         Ok(function) => format!("{state}, at {}", printable(function)),
     }
 }
 
-/// Workers have Python's `faulthandler` answer it, which needs no GIL.
+/// The signal that workers register with Python's `faulthandler`, which needs no GIL.
 fn dump_signal() -> i32 {
     nix::libc::SIGRTMIN() + 9
 }
@@ -205,12 +207,12 @@ fn folder(process: &Process) -> PathBuf {
     format!("/proc/{}", process.pid).into()
 }
 
-/// Without a handler the signal would end the process.
+/// Whether the process handles the dump signal, which would otherwise kill it.
 fn catches_dump_signal(process: &Process) -> bool {
     has_dump_signal(&folder(process), "SigCgt:")
 }
 
-/// Returns once the handler has run, so that a SIGTERM does not cut the dump short.
+/// Sends the dump signal and waits for its handler, so that a SIGTERM does not cut the dump short.
 fn ask_for_dump(process: &Process) {
     let folder = folder(process);
     // A thread blocks the signal while it is in the handler.
@@ -229,7 +231,8 @@ fn ask_for_dump(process: &Process) {
     if process.state() == Some('T') {
         process.signal(Signal::SIGCONT);
     }
-    // Twice in a row, since the signal stops being pending a moment before it is blocked.
+    // Require two idle checks in a row, since the signal stops being pending a moment before it is
+    // blocked.
     let mut quiet_looks = 0;
     while quiet_looks < 2 && began.elapsed() < OWN_DUMP_DEADLINE {
         thread::sleep(Duration::from_millis(5));

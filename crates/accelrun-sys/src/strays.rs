@@ -1,4 +1,4 @@
-//! Clearing up after children from an event loop, which cannot wait for any of them.
+//! Kills and reaps leftover descendants without blocking, for use in an event loop.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -9,17 +9,17 @@ use nix::unistd::Pid;
 
 use crate::tree::{self, Process, UNKILLABLE_AFTER};
 
-/// Descendants that nobody waits for any longer. Like the descendants themselves, the list belongs
-/// to the whole process.
+/// Descendants that nobody waits for any longer. The list is global because children belong to the
+/// whole process.
 static LEFT_BEHIND: Mutex<Vec<Process>> = Mutex::new(Vec::new());
 
-/// Reaps `pid` if it is a child that has ended. True if it is a child that has not.
+/// Whether `pid` is a child that is still running. A child that has ended is reaped.
 pub fn is_live_child(pid: u32) -> bool {
     let pid = Pid::from_raw(pid.cast_signed());
     waitpid(pid, Some(WaitPidFlag::WNOHANG)) == Ok(WaitStatus::StillAlive)
 }
 
-/// Reaps it if it is a child that has ended.
+/// Whether the process still exists. If it is a child that has ended, it is reaped.
 fn is_left(process: &Process) -> bool {
     process.is_running() || (process.state().is_some() && is_live_child(process.pid))
 }
@@ -30,19 +30,19 @@ fn left_behind() -> MutexGuard<'static, Vec<Process>> {
     processes
 }
 
-/// Stops waiting for a descendant. Its tree is never taken for [`Strays`], and a later call here
+/// Stops waiting for a descendant. [`Strays`] spares its tree, and a later call into this module
 /// reaps it.
 pub fn leave_behind(pid: u32) {
     left_behind().extend(Process::read(pid));
 }
 
-/// Gives those that were left behind a moment to go, so that a process which exits leaves no zombie.
+/// Waits up to a second for the processes that were left behind, so that exiting leaves no zombie.
 pub fn wait_for_left_behind() {
     let is_there = || (!left_behind().is_empty()).then(Vec::new);
     tree::end(Duration::ZERO, Some(Duration::from_secs(1)), is_there);
 }
 
-/// What a killed keeper has left to this process, which is a subreaper.
+/// The orphans of a killed keeper, which this process has adopted as their subreaper.
 pub struct Strays {
     since: Instant,
     killed: Vec<Process>,
@@ -51,7 +51,7 @@ pub struct Strays {
 pub enum Progress {
     Dying,
     Gone,
-    /// These have outlasted SIGKILL. The list is empty where `/proc` cannot tell which they are.
+    /// The processes that survived SIGKILL. The list is empty if `/proc` cannot identify them.
     Stuck(Vec<Process>),
 }
 
@@ -68,11 +68,12 @@ impl Strays {
     /// Sends SIGKILL to every descendant outside the trees of `spared`. Call it until they are gone.
     pub fn kill(&mut self, spared: &[u32]) -> Progress {
         let own = tree::own_pid();
-        // Where /proc numbers processes differently, the spared trees could not be told apart.
+        // If /proc belongs to another pid namespace, the spared trees cannot be identified.
         if own != std::process::id() {
             return Progress::Stuck(Vec::new());
         }
-        // Before the search, so that it finds the children of one that has just ended.
+        // Reap before searching, so that the search finds the children of a process that just
+        // ended.
         self.killed.retain(is_left);
         let mut spared = spared.to_vec();
         spared.extend(left_behind().iter().map(|process| process.pid));

@@ -23,9 +23,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{CallError, Error};
 
-/// From SIGTERM to SIGKILL.
+/// The time from SIGTERM to SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(3);
-/// A process that outlasts SIGKILL by this long is stuck, as a rule in a driver.
+/// A process that survives SIGKILL for this long counts as stuck, usually in a driver.
 pub const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +33,7 @@ pub struct Process {
     pub pid: u32,
     pub parent: u32,
     pub name: String,
-    /// In clock ticks since boot. With the pid, it names one process for good.
+    /// The start time, in clock ticks since boot. Together with the pid, it is unique.
     pub started: u64,
     is_zombie: bool,
 }
@@ -50,7 +50,7 @@ impl Process {
         }
     }
 
-    /// By its number in `/proc`.
+    /// Reads the process that has this pid in `/proc`.
     pub fn read(pid: u32) -> Option<Self> {
         Stat::from_file(format!("/proc/{pid}/stat"))
             .ok()
@@ -65,7 +65,7 @@ impl Process {
         self.signal_by_number(signal as i32)
     }
 
-    /// Through its folder in `/proc`, so that a process which has reused the number is never hit.
+    /// Signals the process through its folder in `/proc`, so that a reused pid is never hit.
     #[allow(unsafe_code)]
     pub(crate) fn signal_by_number(&self, signal: i32) -> Option<()> {
         let folder = File::open(format!("/proc/{}", self.pid)).ok()?;
@@ -74,15 +74,16 @@ impl Process {
         if now.starttime != self.started {
             return None;
         }
-        // Old kernels and some sandboxes lack that call. A number will do where /proc is our own.
+        // Old kernels and some sandboxes lack that call. `kill` will do if /proc belongs to this
+        // pid namespace.
         if pidfd_send_signal(&folder, signal).is_err() && own_pid() == std::process::id() {
-            // SAFETY: the call touches no memory. nix's own knows no real-time signal.
+            // SAFETY: the call touches no memory. nix's `kill` cannot send a real-time signal.
             Errno::result(unsafe { libc::kill(now.pid, signal) }).ok()?;
         }
         Some(())
     }
 
-    /// Its name and its pid, safe for a terminal.
+    /// The process's name and pid, safe for a terminal.
     pub fn describe(&self) -> String {
         format!("{} (pid {})", printable(&self.name), self.pid)
     }
@@ -91,13 +92,13 @@ impl Process {
         Self::read(self.pid).is_some_and(|now| now.started == self.started && !now.is_zombie)
     }
 
-    /// The kernel's letter for what it is doing now, as `ps` shows it.
+    /// The process's current state letter, as `ps` shows it.
     pub fn state(&self) -> Option<char> {
         let now = Stat::from_file(format!("/proc/{}/stat", self.pid)).ok()?;
         (now.starttime == self.started).then_some(now.state)
     }
 
-    /// A variable as the process was started with it.
+    /// An environment variable's value at the start of the process.
     pub fn variable(&self, name: &str) -> Option<String> {
         let process = procfs::process::Process::new(self.pid.cast_signed()).ok()?;
         let value = process.environ().ok()?.remove(OsStr::new(name))?;
@@ -105,7 +106,7 @@ impl Process {
     }
 }
 
-/// nix has no wrapper for this call.
+/// Sends a signal through a process's open `/proc` folder. nix has no wrapper for this call.
 #[allow(unsafe_code)]
 fn pidfd_send_signal(process: &File, signal: i32) -> nix::Result<()> {
     let (fd, no_info) = (process.as_raw_fd(), std::ptr::null::<libc::siginfo_t>());
@@ -121,7 +122,7 @@ pub fn own_pid() -> u32 {
 }
 
 pub fn own_binary() -> PathBuf {
-    // The link serves when the binary's file was replaced during a long run.
+    // The link in /proc still works if the binary's file was replaced during a long run.
     let binary = std::env::current_exe().ok().filter(|path| path.exists());
     binary.unwrap_or_else(|| format!("/proc/{}/exe", own_pid()).into())
 }
@@ -132,7 +133,7 @@ pub fn parent_pid() -> u32 {
 
 /// This process's parent, that one's parent, and so on.
 pub fn ancestors() -> Vec<Process> {
-    // A number that is reused meanwhile could close a circle.
+    // A pid that is reused during the walk could make a cycle.
     const DEEPEST: usize = 1000;
     let parent = Process::read(parent_pid());
     let line = std::iter::successors(parent, |child| Process::read(child.parent));
@@ -146,7 +147,7 @@ pub fn all() -> Vec<Process> {
     processes.filter(|process| !process.is_zombie).collect()
 }
 
-/// Everything below `root`, except the trees of `spared`.
+/// Every descendant of `root`, except the trees of `spared`.
 pub fn descendants(root: u32, spared: &[u32]) -> Vec<Process> {
     let mut children: BTreeMap<u32, Vec<Process>> = BTreeMap::new();
     for process in all()
@@ -164,8 +165,8 @@ pub fn descendants(root: u32, spared: &[u32]) -> Vec<Process> {
     found
 }
 
-/// Ends processes: SIGTERM, a grace period, SIGKILL. `left` gives those that are still there, or
-/// `None` once all are gone. False if some outlast `limit`, as in a stuck driver.
+/// Ends processes: SIGTERM, a grace period, SIGKILL. `left` returns the remaining processes, or
+/// `None` once all are gone. Returns false if some outlast `limit`, as in a stuck driver.
 pub fn end(
     grace: Duration,
     limit: Option<Duration>,
@@ -202,7 +203,7 @@ pub fn reap_child() -> Option<(Pid, ExitStatus)> {
     (pid > 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))
 }
 
-/// Reaps what has ended, and says whether this process has any child left.
+/// Whether this process still has a child, after reaping those that have ended.
 pub fn has_children() -> bool {
     loop {
         match waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) {
@@ -220,7 +221,7 @@ pub fn end_descendants(grace: Duration) {
     });
 }
 
-/// [`end_descendants`], but it gives up on those that SIGKILL does not end, and names them.
+/// Like [`end_descendants`], but gives up on processes that survive SIGKILL, and returns them.
 pub fn try_end_descendants(grace: Duration) -> Result<(), Vec<Process>> {
     let left = || descendants(own_pid(), &[]);
     let limit = Some(grace + UNKILLABLE_AFTER);
@@ -230,7 +231,7 @@ pub fn try_end_descendants(grace: Duration) -> Result<(), Vec<Process>> {
     }
 }
 
-/// Orphans below this process become its children, so no double fork or new session escapes it.
+/// Makes this process a subreaper, so that no descendant escapes by a double fork or a new session.
 pub fn adopt_orphans() -> Result<(), CallError> {
     crate::signals::keep_exit_statuses();
     let set = nix::sys::prctl::set_child_subreaper(true).map_err(|errno| match errno {
@@ -242,7 +243,7 @@ pub fn adopt_orphans() -> Result<(), CallError> {
     set.map_err(CallError::of("keep track of child processes"))
 }
 
-/// Suspends [`adopt_orphans`], or resumes it. Meanwhile orphans go to the next subreaper above.
+/// Pauses or resumes [`adopt_orphans`]. While it is paused, orphans go to the next subreaper above.
 pub fn let_orphans_pass(pass: bool) {
     let _ = nix::sys::prctl::set_child_subreaper(!pass);
 }

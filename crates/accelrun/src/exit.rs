@@ -1,4 +1,4 @@
-//! Exit codes. Each is a promise.
+//! The exit codes, which are a stable interface.
 
 use std::process::ExitCode;
 
@@ -10,7 +10,7 @@ use crate::output;
 pub const FAILED: u8 = 1;
 pub const USAGE: u8 = 2;
 
-// `exec` otherwise returns its command's status.
+// The codes of `exec`, which otherwise returns its command's status.
 pub const WAIT_RAN_OUT: u8 = 124;
 pub const TIMED_OUT: u8 = 124;
 pub const OWN_FAILURE: u8 = 125;
@@ -18,7 +18,7 @@ pub const CANNOT_RUN: u8 = 126;
 pub const NOT_FOUND: u8 = 127;
 pub const SIGNAL_BASE: u8 = 128;
 
-/// Also shows the error.
+/// Prints the error, if there is one, and returns its exit code.
 pub fn code(result: Result<(), Error>) -> ExitCode {
     let Err(error) = result else {
         return ExitCode::SUCCESS;

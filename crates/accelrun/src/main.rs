@@ -15,7 +15,6 @@ use crate::commands::Cli;
 fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let first = arguments.get(1).and_then(|first| first.to_str());
-    // The binary's own helper processes. They are no part of its interface, so clap never sees them.
     if first == Some(accelrun_lease::keeper::COMMAND) {
         return accelrun_lease::keeper::main(&arguments[2..]);
     }
@@ -49,7 +48,7 @@ fn main() -> ExitCode {
     }
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,
-        // The statuses below 124 are the command's own.
+        // The statuses below 124 belong to the command, so a usage error must not be 2.
         Err(error) if error.use_stderr() && matches!(first, Some("exec" | "replay")) => {
             let _ = error.print();
             return ExitCode::from(exit::OWN_FAILURE);

@@ -1,4 +1,4 @@
-//! Results go to stdout, and all else to stderr.
+//! Printing. Results go to stdout, and everything else to stderr.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -8,7 +8,7 @@ use accelrun_sys::Error;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-/// A reader that has seen enough, such as `head`, ends the program quietly.
+/// Prints text. If the reader has gone, as `head` does, the program exits quietly.
 pub fn text(text: &str) -> Result<(), Error> {
     match io::stdout()
         .write_all(text.as_bytes())
@@ -26,7 +26,7 @@ pub fn json(value: &impl Serialize) -> Result<(), Error> {
     ))
 }
 
-/// Each may hold anyone's text.
+/// Prints lines, with control characters escaped, since they may hold untrusted text.
 pub fn lines(lines: impl IntoIterator<Item = String>) -> Result<(), Error> {
     let lines = lines.into_iter().map(|line| printable(&line) + "\n");
     text(&lines.collect::<String>())
@@ -36,7 +36,7 @@ pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("accelrun: {text}\n").as_bytes());
 }
 
-/// Cells may hold anyone's text. With no rows there is no table.
+/// Formats a table, with control characters escaped. Empty if there are no rows.
 pub fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

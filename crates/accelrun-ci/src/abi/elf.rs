@@ -23,13 +23,14 @@ pub type Name = Box<str>;
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Dynamic {
-    /// The machine, whether it has 64 bits, and whether it is big-endian. Only equals can link.
+    /// The machine, whether it has 64 bits, and whether it is big-endian. Only files with the same
+    /// target can link.
     pub target: (u16, bool, bool),
     pub soname: Option<Name>,
     pub needed: Vec<Name>,
-    /// Without the weak ones, which may stay unresolved.
+    /// The undefined symbols, without the weak ones, which may stay unresolved.
     pub imports: Vec<Import>,
-    /// Sorted.
+    /// The defined symbols, sorted.
     pub exports: Vec<Name>,
     pub versions: Vec<Name>,
 }
@@ -37,7 +38,7 @@ pub struct Dynamic {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Import {
     pub name: Name,
-    /// The library that the version names, and the version.
+    /// For a versioned import, the library's name and the version.
     pub version: Option<(Name, Name)>,
 }
 
@@ -49,7 +50,8 @@ impl Dynamic {
     }
 }
 
-/// The memory that names take, over all files. Names may overlap in a file, so its size is no bound.
+/// Limits the memory that symbol names take, over all files. Names may overlap in a file, so its
+/// size is no bound.
 #[derive(Default)]
 pub struct Budget(AtomicUsize);
 
@@ -96,8 +98,8 @@ fn within_limit(bytes: u64) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Brings the tables into the cache, in the order that costs a compressed stream least, and gives
-/// the section headers and the names.
+/// Loads the tables into the cache, in the order that is cheapest for a compressed stream. Returns
+/// the section headers and the string table.
 fn load<'a, Elf: FileHeader>(
     header: &Elf,
     data: impl ReadRef<'a>,

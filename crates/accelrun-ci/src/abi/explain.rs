@@ -6,7 +6,8 @@ use super::elf::{Import, Name};
 use super::inputs::Library;
 use super::names::{self, StringAbi};
 
-/// Mangled names sort by scope and then by name, so overloads are neighbours.
+/// How many exports on each side of a missing name are compared. Mangled names sort by scope and
+/// then by name, so overloads are neighbours.
 const NEIGHBOURS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -14,11 +15,11 @@ const NEIGHBOURS: usize = 16;
 pub enum Cause {
     /// The provider has nothing of that name.
     Absent,
-    /// It has that name, with other parameters or another return type.
+    /// The provider has that name, with other parameters or another return type.
     Signature,
-    /// It has that name and those parameters, but for the other `std::string`.
+    /// The provider has that name and those parameters, but for the other `std::string` ABI.
     StringAbi,
-    /// It has the symbol, but not in the version that is asked for.
+    /// The provider has the symbol, but not in the required version.
     Version,
 }
 

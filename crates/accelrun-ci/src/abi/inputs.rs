@@ -1,4 +1,4 @@
-//! From the paths that were given to their libraries, read side by side.
+//! Finds the libraries in the given wheels, folders and files, and reads them in parallel.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -15,12 +15,12 @@ use super::names::{self, StringAbi};
 use super::wheel::{self, MAX_VERSION_FILE, Member};
 use crate::files;
 
-/// Each reader holds one file's tables, so this bounds the memory.
+/// The most reader threads. Each holds one file's tables, so this bounds the memory.
 const MAX_READERS: usize = 4;
 const MAX_LIBRARIES: usize = 10_000;
 
 pub struct Library {
-    /// The wheel, folder or file that it came from, as a number.
+    /// A number that identifies the wheel, folder or file that the library came from.
     pub source: usize,
     pub label: String,
     /// The file's name, and those of links to it.
@@ -30,7 +30,8 @@ pub struct Library {
 }
 
 impl Library {
-    /// How many more of its names use the C++11 string than the old one.
+    /// The number of the library's symbols that use the C++11 string, minus those that use the old
+    /// one.
     pub fn new_string_lead(&self) -> i64 {
         *self.new_string_lead.get_or_init(|| {
             let imports = self.dynamic.imports.iter().map(|it| (&it.name, false));
@@ -50,7 +51,7 @@ pub struct Commit {
     pub commit: String,
 }
 
-/// A file, or a member of one.
+/// A file to read: one on disk, or a member of a wheel.
 struct Place {
     source: usize,
     path: PathBuf,
@@ -85,7 +86,8 @@ impl Place {
         Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
     }
 
-    /// None for a linker script, which has a library's name and is never loaded.
+    /// Reads the file as a library. `None` for a linker script, which is named like one but is
+    /// never loaded.
     fn library(&self, budget: &Budget) -> Result<Option<Library>, Error> {
         let file = self.open().map_err(|error| error.to_string());
         match file.and_then(|file| elf::read(file, budget)) {
@@ -113,14 +115,15 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-/// `a.so` and `a.so.1.2`, but not `a.so.1-gdb.py` or `a.so.debug`.
+/// Whether this is a shared library's name: `a.so` and `a.so.1.2`, but not `a.so.1-gdb.py` or
+/// `a.so.debug`.
 fn is_library(path: &str) -> bool {
     let numbered = |part: &str| part.starts_with(|c: char| c.is_ascii_digit());
     let mut parts = file_name(path).rsplit('.');
     parts.find(|part| !numbered(part)) == Some("so") && parts.next().is_some()
 }
 
-/// A package's own, and not that of something that it bundles.
+/// Whether this is a package's own version file, rather than that of something that it bundles.
 fn is_version_file(path: &str) -> bool {
     matches!(
         path.split_once('/'),
@@ -132,7 +135,8 @@ fn is_version_file(path: &str) -> bool {
 struct Places {
     libraries: Vec<Place>,
     version_files: Vec<Place>,
-    /// By real path: a wheel that is met twice, or the library that several links lead to.
+    /// The files met so far, by real path, with each library's index in `libraries`. A wheel has
+    /// none. This detects a wheel that is given twice, and several links to one library.
     seen: BTreeMap<PathBuf, Option<usize>>,
     sources: usize,
     notes: Vec<String>,
@@ -214,7 +218,7 @@ impl Places {
 pub struct Inputs {
     pub libraries: Vec<Library>,
     pub commits: Vec<Commit>,
-    /// What was left out.
+    /// Notes on the files that were left out.
     pub notes: Vec<String>,
 }
 
@@ -247,7 +251,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Inputs, Error> {
 }
 
 fn read_all(mut places: Vec<Place>) -> Result<Vec<Library>, Error> {
-    // The largest first, so that no reader starts one when the others have finished.
+    // Read the largest first, so that no reader starts a large one when the others have finished.
     places.sort_by_key(|place| std::cmp::Reverse(place.member.as_ref().map(|it| it.size)));
     let (next, budget) = (AtomicUsize::new(0), Budget::default());
     let reader = || -> Result<Vec<Library>, Error> {

@@ -21,7 +21,8 @@ pub use self::names::StringAbi;
 use self::resolve::Links;
 
 const SCHEMA: u32 = 1;
-/// Looking for the nearest symbol is the slow part, and nobody reads more than this many.
+/// The most missing symbols that get a cause. Finding the nearest symbol is slow, and nobody reads
+/// more than this many.
 const MAX_EXPLAINED: usize = 2000;
 
 #[derive(Debug, Serialize)]
@@ -40,7 +41,7 @@ pub struct Missing {
     pub symbol: String,
     pub demangled: String,
     pub needed_by: Vec<String>,
-    /// The given libraries that the first of those links to directly or not.
+    /// The given libraries that the first of `needed_by` links to, directly or indirectly.
     pub looked_in: Vec<String>,
     pub nearest: Option<Nearest>,
     pub cause: Option<Cause>,
@@ -103,7 +104,7 @@ fn judge(libraries: &[Library], commits: Vec<Commit>) -> Analysis {
     }
 }
 
-/// The string ABI of most names in a folder's libraries. None where no name has a string.
+/// The string ABI of most symbols in a folder's libraries. `None` if neither ABI has a majority.
 pub(crate) fn string_abi(folder: &Path) -> Result<Option<StringAbi>, Error> {
     let libraries = inputs::read(&[folder.to_owned()])?.libraries;
     let lead: i64 = libraries.iter().map(Library::new_string_lead).sum();

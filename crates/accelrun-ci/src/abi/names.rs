@@ -1,11 +1,11 @@
-//! What a mangled name says: its spelling in C++, its namespace, and how it differs from another.
+//! Reads mangled C++ names: their demangled form, their namespace and their string ABI.
 
 use std::fmt;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 use serde::{Deserialize, Serialize};
 
-/// Substitutions let a short name stand for one of any length.
+/// The length limit of a demangled name. Substitutions let a short name expand to any length.
 const MAX_DEMANGLED: usize = 8 << 10;
 pub const TAG: &str = "[abi:cxx11]";
 const NEW_STRING: &str =
@@ -51,12 +51,12 @@ fn spell(symbol: &str, options: &DemangleOptions) -> String {
     }
 }
 
-/// A name that is not C++'s, or cannot be read, stays as it is.
+/// Demangles a name. One that is not C++, or cannot be parsed, is returned unchanged.
 pub fn demangle(symbol: &str) -> String {
     spell(symbol, &DemangleOptions::new())
 }
 
-/// The same for both string ABIs.
+/// Normalises a demangled name, so that it is the same for both string ABIs.
 pub fn without_abi(demangled: &str) -> String {
     let text = demangled
         .replace(TAG, "")
@@ -92,8 +92,8 @@ pub fn namespace(symbol: &str) -> Option<&str> {
     rest.get(..digits.checked_add(rest[..digits].parse().ok()?)?)
 }
 
-/// Supplied by the C++ runtime. Such a name is imported without a version where the library that
-/// was linked against had a copy of its own.
+/// Whether the C++ runtime supplies this symbol. It is imported without a version if the library
+/// that was linked against had a copy of its own.
 pub fn is_runtime(symbol: &str) -> bool {
     let starts = |text: &str, starts: &[&str]| starts.iter().any(|start| text.starts_with(start));
     let scopes = ["S", "nw", "na", "dl", "da", "9__gnu_cxx", "10__cxxabiv1"];
@@ -102,8 +102,8 @@ pub fn is_runtime(symbol: &str) -> bool {
         || scoped(symbol).is_some_and(|rest| starts(rest, &scopes) || rest.len() <= 2 && symbol.starts_with("_ZT"))
 }
 
-/// Which string a name uses, if any. Exports in `std` prove nothing: a library with the old ABI
-/// may carry parts of the runtime for both.
+/// The string ABI that a symbol uses, if any. Exports in `std` prove nothing: a library with the
+/// old ABI may carry parts of the runtime for both.
 pub fn string_abi(symbol: &str, is_export: bool) -> Option<StringAbi> {
     if !symbol.starts_with("_Z") || (is_export && is_runtime(symbol)) {
         None

@@ -6,7 +6,7 @@ use super::elf::Import;
 use super::inputs::Library;
 use super::names;
 
-/// Everything that these export has a version, so they supply no import without one.
+/// System libraries. All their exports are versioned, so they supply no unversioned import.
 const SYSTEM: [&str; 13] = [
     "libc.so.6",
     "libm.so.6",
@@ -50,7 +50,7 @@ fn is_among(name: &str, starts: &[&str]) -> bool {
 pub struct Links<'a> {
     libraries: &'a [Library],
     by_name: HashMap<&'a str, Vec<usize>>,
-    /// For each library: all that is loaded with it, itself first.
+    /// For each library, the indices of all that is loaded with it, itself first.
     closures: Vec<Vec<usize>>,
 }
 
@@ -86,8 +86,8 @@ impl<'a> Links<'a> {
         links
     }
 
-    /// Libraries are matched by name, not by search path: extensions rely on their framework
-    /// having been imported first.
+    /// The libraries with this file name or soname. The search path is ignored, since extensions
+    /// rely on their framework having been imported first.
     fn named(&self, name: &str) -> impl Iterator<Item = usize> {
         let name = name.rsplit('/').next().unwrap_or(name);
         self.by_name.get(name).into_iter().flatten().copied()
@@ -110,7 +110,7 @@ impl<'a> Links<'a> {
         order
     }
 
-    /// The libraries that one links to, directly or not.
+    /// The libraries that the one at `index` links to, directly or indirectly.
     pub fn providers(&self, index: usize) -> impl Iterator<Item = &'a Library> + Clone {
         self.closures[index][1..]
             .iter()
@@ -183,7 +183,8 @@ impl<'a> Links<'a> {
         found
     }
 
-    /// What makes a link impossible, and what makes one a guess, as sentences.
+    /// Returns problems, for libraries built for another machine, and notes, for libraries that
+    /// were given twice.
     pub fn oddities(&self) -> (Vec<String>, Vec<String>) {
         let (mut problems, mut notes) = (BTreeMap::new(), BTreeMap::new());
         for library in self.libraries {

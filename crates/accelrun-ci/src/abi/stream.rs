@@ -2,11 +2,12 @@
 
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 
-/// What is kept from before a place that was skipped to. Tools that edit a library move its symbol
-/// tables next to the headers at its end, and this saves inflating it all a second time.
+/// How many bytes before a seek's target are kept. Tools that edit a library move its symbol tables
+/// next to the headers at its end, and this saves inflating the file a second time.
 const WINDOW: u64 = 8 << 20;
 
-/// Going back means opening the stream again, so callers read in rising order where they can.
+/// Makes a stream seekable. Seeking back opens the stream again, so callers read in ascending order
+/// where they can.
 pub struct Rewinding<R, F> {
     open: F,
     stream: R,

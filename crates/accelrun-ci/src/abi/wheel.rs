@@ -11,7 +11,8 @@ use super::stream::Rewinding;
 
 const MAX_DIRECTORY_MIB: u64 = 32;
 const MAX_UNPACKED_GIB: u64 = 32;
-/// Libraries shrink to about a third. Small ones shrink more, for their padding.
+/// The highest compression ratio that is accepted. Libraries shrink to about a third, and small
+/// ones more, because of their padding.
 const MAX_RATIO: u64 = 100;
 const ALWAYS_ALLOWED: u64 = 64 << 20;
 pub const MAX_VERSION_FILE: u64 = 64 << 10;
@@ -26,7 +27,8 @@ pub struct Member {
     deflated: bool,
 }
 
-/// Reading the directory is charged for, since an archive keeps all of it in memory.
+/// A reader that counts bytes, to limit the size of the archive's directory, which `ZipArchive`
+/// keeps in memory.
 struct Metered<'a>(BufReader<File>, &'a Cell<u64>);
 
 impl Read for Metered<'_> {
@@ -117,7 +119,7 @@ impl Member {
     }
 }
 
-/// The lines of a `version.py` like `git_version = '38b96d33'`.
+/// The names and commit ids in the lines of a `version.py`, such as `git_version = '38b96d33'`.
 pub fn commits(text: &str) -> impl Iterator<Item = (&str, &str)> {
     text.lines().filter_map(|line| {
         let (name, value) = line.split_once('=')?;

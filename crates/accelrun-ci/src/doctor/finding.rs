@@ -15,7 +15,7 @@ pub struct Finding {
     pub check: &'static str,
     pub level: Level,
     pub text: String,
-    /// What to try. Only a finding that is in order has none.
+    /// What to try. `None` only at [`Level::Ok`].
     pub hint: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! What the doctor makes of a pool, an environment and a size. Nothing here does I/O.
+//! Judges the pool, its health, the masks and `/dev/shm`. Nothing here does I/O.
 
 use std::collections::BTreeMap;
 
@@ -31,8 +31,8 @@ pub fn pool(pool: &Pool, require: Option<Requirement>) -> Finding {
     }
 }
 
-/// A run goes on without an unfit device, so that fails the lane only where too few are left.
-/// `None` where nobody could have reported a fault.
+/// Judges the devices' faults. A run goes on without a bad device, so a fault fails the lane only
+/// if too few devices are left. Returns `None` if no driver could have reported a fault.
 pub fn health(
     pool: &Pool,
     faults: &BTreeMap<String, Fault>,
@@ -123,7 +123,7 @@ fn amd(env: &Env, pool: &Pool, spelled: &str) -> Option<Finding> {
     Some(Finding::failure("masks", format!("{spelled}: {why}"), hint))
 }
 
-/// A file system in memory that has no limit reports a size of 0.
+/// Judges the size of `/dev/shm`. A tmpfs without a limit reports a size of 0.
 pub fn shm(total_mib: u64, free_mib: u64) -> Finding {
     if total_mib == 0 {
         return Finding::ok("shm", "/dev/shm has no limit");

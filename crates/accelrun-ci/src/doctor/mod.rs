@@ -20,13 +20,13 @@ use crate::project::Project;
 pub struct Checks<'a> {
     pub require: Option<Requirement>,
     pub frameworks: &'a [String],
-    /// Beside those of the settings.
+    /// The packages to check in addition to those in the settings.
     pub checkouts: &'a [String],
     pub python: Python,
     pub hosts: Option<HostList>,
 }
 
-/// A failure stops no later check, so that one run of a lane shows all that is wrong with it.
+/// Runs every check. A failure stops no later check, so that one run shows all that is wrong.
 pub fn diagnose(project: &Project, env: Env, checks: &Checks) -> Result<Vec<Finding>, Error> {
     let host = Host::new(env)?;
     let mut findings = Vec::new();
@@ -73,7 +73,7 @@ fn devices(host: &Host, pool: &Pool, checks: &Checks) -> Vec<Finding> {
         let hint = "repair that first: frameworks are not checked without a driver";
         return vec![Finding::failure("health", error.to_string(), hint)];
     }
-    // A run keeps off unfit devices, so a framework is not held to computing on one.
+    // A run avoids bad devices, so a framework need not be able to compute on one.
     let is_fit = |place: &usize| {
         !faults
             .get(&pool.devices[*place].id)

@@ -14,7 +14,7 @@ use crate::child;
 
 const PROBE: &str = include_str!("probe.py");
 const MARK: &str = "accelrun-doctor:";
-/// A share leaves room for other jobs on the host. The probe itself needs next to nothing.
+/// The memory that the probe leases. It needs almost none, and a share leaves room for other jobs.
 const SHARE_MIB: u64 = 1024;
 
 pub struct Python {
@@ -29,7 +29,8 @@ struct Answer {
 }
 
 impl Python {
-    /// `mask` narrows the devices among which the probe takes its lease.
+    /// Checks that a framework computes on a device. `mask` narrows the devices that the probe may
+    /// lease.
     pub(super) fn framework(&self, mask: &EnvChange, name: &str, pool: &Pool) -> Finding {
         let vendor = pool.vendor.name();
         if pool.is_fallback() || pool.devices.is_empty() {

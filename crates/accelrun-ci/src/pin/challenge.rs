@@ -6,13 +6,13 @@ use http_auth::ChallengeParser;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Challenge {
-    /// In lower case, as are the parameters' names.
+    /// The scheme, in lower case, as are the parameters' names.
     pub scheme: String,
     pub parameters: BTreeMap<String, String>,
 }
 
 impl Challenge {
-    /// The header's first challenge. One that is malformed has no scheme.
+    /// Parses the header's first challenge. A malformed header gives an empty scheme.
     pub fn parse(header: &str) -> Self {
         let Some(Ok(first)) = ChallengeParser::new(header.trim()).next() else {
             return Self::default();

@@ -53,8 +53,8 @@ fn full_names(reference: &str) -> Vec<String> {
     ]
 }
 
-/// `ls-remote` matches the ends of names, and lists an annotated tag's commit under `NAME^{}`.
-/// The error is what the repository has, and what to try.
+/// Picks the commit of `reference` from the output of `ls-remote`, which matches the ends of names,
+/// and lists an annotated tag's commit under `NAME^{}`. The error is a message and a hint.
 pub fn choose(listing: &str, reference: &str) -> Result<String, (String, String)> {
     let listed = |wanted: &str| {
         let mut lines = listing.lines().filter_map(|line| line.split_once('\t'));
@@ -75,7 +75,7 @@ pub fn choose(listing: &str, reference: &str) -> Result<String, (String, String)
     }
 }
 
-/// None where `folder` is not the top of a checkout.
+/// The commit that the checkout at `folder` is at. `None` if `folder` is not the top of a checkout.
 pub fn head(folder: &Path) -> Result<Option<String>, String> {
     if !folder.join(".git").exists() {
         return Ok(None);

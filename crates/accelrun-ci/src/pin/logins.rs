@@ -107,7 +107,8 @@ fn host_of(key: &str) -> &str {
 
 fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login>, Error> {
     let program = format!("docker-credential-{helper}");
-    // It reads the registry from standard input, which the runner with the deadline keeps closed.
+    // The helper reads the registry from stdin, which `child::run` does not provide, so `sh` pipes
+    // it in.
     let mut command = Command::new("sh");
     command.args(["-c", r#"printf %s "$1" | "$0" get"#, &program, key]);
     let output =

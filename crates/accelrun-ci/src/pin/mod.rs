@@ -20,7 +20,8 @@ use crate::files;
 use crate::lock::{self, Lock};
 use crate::project::Project;
 
-/// Nothing is written until everything is resolved. `note` is told of each candidate passed over.
+/// Resolves all pins and writes the lock. Nothing is written until everything is resolved. `note`
+/// is called for each candidate image that does not exist.
 pub fn write_lock(
     project: &Project,
     env: &Env,
@@ -52,7 +53,7 @@ pub fn write_lock(
         let pinned = pinned.map_err(about(format!("image {name}")))?;
         lock.images.insert(name.to_string(), pinned);
     }
-    // Before the lock, so that a failure here leaves the old one too.
+    // Write the step's outputs before the lock, so that a failure here keeps the old lock.
     if let Some(path) = env.non_empty("GITHUB_OUTPUT") {
         let file = OpenOptions::new().create(true).append(true).open(path);
         file.and_then(|mut file| file.write_all(lock.step_outputs().as_bytes()))

@@ -1,7 +1,7 @@
 //! Keeps the credentials in a repository's address out of locks and messages.
 
-/// The parts of an address that may be secret. A user's name is one only where tokens are written
-/// in its place; for ssh it is needed, and public.
+/// Splits an address into its public form and the parts that may be secret. A user name counts as
+/// secret, since tokens are written there, except for ssh, where it is needed and public.
 fn split(address: &str) -> (String, Vec<&str>) {
     let Some((scheme, rest)) = address.split_once("://") else {
         return (address.to_owned(), Vec::new());
@@ -9,7 +9,7 @@ fn split(address: &str) -> (String, Vec<&str>) {
     if scheme == "file" {
         return (address.to_owned(), Vec::new());
     }
-    // A password that was pasted unescaped may hold a `/`; then what looks like a port is none.
+    // A password that was pasted unescaped may hold a `/`. Its start then looks like a bad port.
     let authority = rest.split('/').next().unwrap_or_default();
     let odd_port = |(_, port): (&str, &str)| !port.contains(']') && port.parse::<u16>().is_err();
     let has_password = match authority.split_once('@') {
@@ -38,8 +38,8 @@ pub fn address(address: &str) -> String {
     split(address).0
 }
 
-/// What git said about `address`. Its own settings may have rewritten that with another login, so
-/// every address in the text is cleaned too.
+/// Removes credentials from git's output about `address`. Git's settings may have rewritten the
+/// address with another login, so every address in the text is cleaned too.
 pub fn message(text: &str, address: &str) -> String {
     let words: Vec<String> = text.split_whitespace().map(self::address).collect();
     // Shorter pieces would match inside ordinary words.

@@ -34,7 +34,7 @@ pub struct Registries<'a> {
 }
 
 impl Registries<'_> {
-    /// None only where the registry itself says that there is no such image.
+    /// The image's digest. `None` only if the registry itself says that there is no such image.
     pub fn digest(&self, image: &Reference) -> Result<Option<String>, Error> {
         let host = match image.registry.as_str() {
             DOCKER_HUB => "registry-1.docker.io",
@@ -181,7 +181,8 @@ impl Registries<'_> {
         self.agent(url).run(request.body(())?)
     }
 
-    /// It takes its proxy from the environment, and drops credentials at a redirect.
+    /// An HTTP client for `url`. It takes its proxy from the environment, and drops credentials at
+    /// a redirect.
     fn agent(&self, url: &str) -> Agent {
         // rustls deprecates ring for having no post-quantum key exchange. Its other provider would
         // add a large C library, and code that runs at the start of every `accelrun exec`.

@@ -23,7 +23,8 @@ use crate::lock::{self, Lock};
 use crate::pin::git;
 use crate::project::Project;
 
-/// Not a hidden file, since tools that upload artifacts leave those out.
+/// The stamp's file name. It is not hidden, since tools that upload artifacts leave hidden files
+/// out.
 pub const FILE: &str = "accelrun-stamp.json";
 const SCHEMA: u32 = 1;
 const MAX_BYTES: u64 = 128 << 20;
@@ -32,10 +33,10 @@ const MAX_BYTES: u64 = 128 << 20;
 pub struct Stamp {
     schema: u32,
     pub lock: Lock,
-    /// The upstreams that had no checkout, so that only the lock speaks for their commits.
+    /// The upstreams that had no checkout, so that their commits were not compared with the lock.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unchecked_upstreams: BTreeSet<String>,
-    /// Empty where they are not known.
+    /// The architectures that the build was compiled for. Empty if they are unknown.
     #[serde(default)]
     pub architectures: Vec<String>,
     pub cxx_abi: Option<StringAbi>,
@@ -64,7 +65,8 @@ impl Stamp {
     }
 }
 
-/// `given` targets replace those of the environment. `note` is told of what stays unknown.
+/// Writes the stamp of `folder`. `given` targets replace those of the environment. `note` is called
+/// for each fact that stays unknown.
 pub fn write(
     project: &Project,
     folder: &Path,
@@ -110,7 +112,8 @@ pub fn write(
     Ok(stamp)
 }
 
-/// The environment, over the `env` of the one build in the settings whose outputs these are.
+/// The environment, on top of the `env` of the build in the settings whose outputs are in `folder`,
+/// if there is exactly one.
 fn build_env(project: &Project, folder: &Path, env: &Env) -> Env {
     let real = |path: &Path| path.canonicalize().ok();
     let builds = project.settings.pipeline.builds.values();
@@ -123,7 +126,8 @@ fn build_env(project: &Project, folder: &Path, env: &Env) -> Env {
     }
 }
 
-/// Gives the upstreams that have no checkout.
+/// Checks that each upstream's checkout is at its pinned commit. Returns the upstreams that have no
+/// checkout.
 fn check_checkouts(
     project: &Project,
     lock: &Lock,
@@ -165,7 +169,8 @@ fn check_checkouts(
     Ok(unchecked)
 }
 
-/// A link to a file counts as that file, since copying often turns one into the other.
+/// The hash of each file, by relative path. A link to a file counts as that file, since copying
+/// often turns one into the other.
 fn hashes(folder: &Path) -> Result<BTreeMap<String, String>, Error> {
     let mut hashes = BTreeMap::new();
     for path in files::below(folder)? {

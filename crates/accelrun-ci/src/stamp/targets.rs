@@ -24,14 +24,15 @@ pub enum Target {
         version: (u32, u32),
         /// `a` ties the code to this one version, and `f` to its family.
         suffix: Option<char>,
-        /// The driver can compile PTX for any later card.
+        /// Whether PTX is included, which the driver can compile for any later card.
         ptx: bool,
     },
     Amd(String),
 }
 
 impl Target {
-    /// `8.6`, `8.6+PTX`, `9.0a`, `sm_86`, `compute_86`, CMake's `86` and `86-real`, or `gfx942`.
+    /// Parses `8.6`, `8.6+PTX`, `9.0a`, `sm_86`, `compute_86`, CMake's `86` and `86-real`, or
+    /// `gfx942`.
     pub fn parse(word: &str) -> Option<Self> {
         let word = word.to_ascii_lowercase();
         if let Some(rest) = word.strip_prefix("gfx") {
@@ -96,7 +97,8 @@ impl fmt::Display for Target {
     }
 }
 
-/// The error is the first word that names no one architecture, such as `native` or `Ampere`.
+/// Parses a list of targets. Fails at a word that names no single architecture, such as `native` or
+/// `Ampere`.
 pub fn list(text: &str) -> Result<BTreeSet<Target>, String> {
     let words = text.split([' ', ';', ',']).filter(|word| !word.is_empty());
     words
@@ -108,7 +110,8 @@ pub fn list(text: &str) -> Result<BTreeSet<Target>, String> {
         .collect()
 }
 
-/// All or nothing: part of the list would make `verify` refuse a build that can run.
+/// The targets that the environment names. One bad word fails the whole list, since a partial list
+/// would make `verify` refuse a build that can run.
 pub fn from_env(env: &Env) -> Result<BTreeSet<Target>, String> {
     let mut targets = BTreeSet::new();
     for name in VARIABLES {

@@ -91,7 +91,8 @@ fn changes(
 }
 
 impl Verification {
-    /// A test may land on any device of the pool, so each must be able to run each build.
+    /// Checks that every device of the pool can run every build, since a test may land on any of
+    /// them.
     fn compare_with(&mut self, pool: &Pool) {
         if pool.vendor == Vendor::Cpu || pool.devices.is_empty() {
             return self

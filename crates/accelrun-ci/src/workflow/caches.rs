@@ -21,8 +21,9 @@ pub fn restore(job: &str) -> Step {
     steps::action("actions/cache/restore@v4", inputs(job, true))
 }
 
-/// A pull request's entries could not be read by a branch, but would push the branches' out.
-/// A cancelled job may have left half of a file.
+/// Saves the caches, except for a pull request or a cancelled job. A pull request's entries could
+/// not be read by a branch, but would evict the branches' own. A cancelled job may have left half
+/// of a file.
 pub fn save(job: &str) -> Step {
     let condition = "!cancelled() && github.event_name != 'pull_request'";
     let has_caches = format!("hashFiles('{FOLDER}/accelrun-cache.lock') != ''");

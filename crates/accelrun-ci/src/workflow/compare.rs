@@ -5,9 +5,9 @@ use serde_json::Value;
 /// How much of a value is quoted.
 const SHOWN_CHARS: usize = 200;
 
-/// The first place where `text` does not mean `wanted`, in words.
+/// Describes the first difference between the YAML in `text` and `wanted`, if there is one.
 pub fn difference(text: &str, wanted: &Value) -> Option<String> {
-    // As for GitHub, `on` and `no` are text.
+    // Read `on` and `no` as text, as GitHub does.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     match serde_saphyr::from_str_with_options(text, options) {
         Ok(found) => below("", "", Some(&found), Some(wanted)),
@@ -15,7 +15,7 @@ pub fn difference(text: &str, wanted: &Value) -> Option<String> {
     }
 }
 
-/// The values are those of `key`, within `place`.
+/// Compares two values of `key`, whose parent is at the dotted path `place`.
 fn below(place: &str, key: &str, found: Option<&Value>, wanted: Option<&Value>) -> Option<String> {
     let inner = format!("{place}{}{key}", if place.is_empty() { "" } else { "." });
     match (found, wanted) {
@@ -39,7 +39,7 @@ fn below(place: &str, key: &str, found: Option<&Value>, wanted: Option<&Value>) 
     }
 }
 
-/// Of two scripts, only the lines from the first that differs.
+/// Formats two differing values. Two scripts are shown from their first differing line.
 fn shown(key: &str, values: [Option<&Value>; 2]) -> [String; 2] {
     let texts = values.map(|value| match value {
         Some(Value::String(text)) if values.iter().flatten().all(|it| it.is_string()) => {

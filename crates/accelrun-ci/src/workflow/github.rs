@@ -24,7 +24,8 @@ const HEADER: &str = "# Written by `accelrun ci github`. To change it, change ac
 // The jobs' time limits, where the settings give none.
 const SMALL_JOB_LIMIT: Minutes = Minutes(30);
 const LANE_LIMIT: Minutes = Minutes(2 * 60);
-/// The most that a runner of GitHub's own allows. A framework's build may need it all.
+/// The time limit of a build. It is the most that GitHub's own runners allow, and a framework's
+/// build may need it all.
 const BUILD_LIMIT: Minutes = Minutes(6 * 60);
 
 /// Writes the workflow, and gives its path. A file that accelrun did not write is left alone.
@@ -83,7 +84,8 @@ fn workflow(settings: &Settings) -> Result<Workflow, Error> {
             contents: Access::Read,
             packages: None,
         },
-        // A branch's run is left to end: under frequent pushes, none ever would.
+        // Only a pull request's runs are cancelled. Under frequent pushes, no run of a branch would
+        // ever finish.
         concurrency: Concurrency {
             group: Value::Template("accelrun-${{ github.event_name }}-${{ github.ref }}".into()),
             cancel_in_progress: expression("github.event_name == 'pull_request'"),

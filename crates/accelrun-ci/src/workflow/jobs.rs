@@ -79,8 +79,8 @@ pub fn build(settings: &Pipeline, name: &str, build: &Build) -> Job {
     }
 }
 
-/// Symbols are checked among the builds that one lane installs together: two lanes may well use
-/// two builds of one library.
+/// The job that verifies the builds, and checks symbols among those that one lane installs
+/// together. Two lanes may well use two builds of one library.
 pub fn check(settings: &Pipeline) -> Option<Job> {
     let builds: Vec<Text> = settings.builds.keys().cloned().collect();
     if builds.is_empty() {
@@ -153,7 +153,7 @@ fn on_packages(access: Access) -> Permissions {
     }
 }
 
-/// The one place that says how a job gets accelrun.
+/// The steps that open a job: check out the project, and install accelrun.
 pub fn opening(settings: &Pipeline) -> Vec<Step> {
     let install = settings.ci.install.as_deref().unwrap_or(INSTALL);
     let install = Some(install).filter(|line| !line.trim().is_empty());

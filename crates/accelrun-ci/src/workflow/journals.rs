@@ -4,7 +4,7 @@ use super::steps;
 use super::syntax::{Inputs, Step, Value, expression};
 
 pub const FOLDER: &str = ".accelrun/journals";
-/// Not the files by which `{start}` is counted, since each try counts from 1.
+/// The journals alone. The files that count `{start}` are left out, since each try counts from 1.
 const FILES: &str = ".accelrun/journals/*.jsonl";
 
 /// Only the tries of one run of the workflow read each other's entries. `job` names the lane and the shard.
@@ -24,7 +24,8 @@ pub fn restore(job: &str) -> Step {
     }
 }
 
-/// A job that runs out of time counts as cancelled.
+/// Saves the journals of a job that failed or was cancelled. A job that times out counts as
+/// cancelled.
 pub fn save(job: &str) -> Step {
     let condition = format!("(failure() || cancelled()) && hashFiles('{FILES}') != ''");
     Step {

@@ -66,7 +66,7 @@ fn keep_reports(stem: &str) -> Step {
     }
 }
 
-/// None where no lane writes a report.
+/// The job that merges the lanes' reports. `None` if no lane writes one.
 pub fn merge(settings: &Pipeline) -> Option<Job> {
     let lanes = settings.lanes.iter().filter(|(_, lane)| lane.is_accel());
     let stems = lanes.clone().flat_map(|(name, lane)| {
@@ -116,7 +116,8 @@ pub fn merge(settings: &Pipeline) -> Option<Job> {
     })
 }
 
-/// A name holds no dot, so no two lanes' reports can have one name.
+/// The name of a lane's shard in file names and cache keys. A lane's name has no dot, so these are
+/// unique.
 fn stem(name: &str, lane: &Lane, shard: &str) -> String {
     match lane.shards() {
         1 => name.to_owned(),
@@ -124,7 +125,8 @@ fn stem(name: &str, lane: &Lane, shard: &str) -> String {
     }
 }
 
-/// The host's `/dev/shm` is large, and holds the lock folder that all its jobs must share.
+/// The default options of a lane's container. It shares the host's `/dev/shm`, which is large, and
+/// holds the lock folder that all jobs on the host must share.
 fn container_options(settings: &Settings, lane: &Lane) -> String {
     let require = lane
         .require
@@ -138,7 +140,7 @@ fn container_options(settings: &Settings, lane: &Lane) -> String {
     };
     let mut variants = (lane.variants.iter()).filter_map(|it| settings.variant(it.get_ref()).ok());
     let is_adapter = |need: &Capability| matches!(need.name(), "rdma" | "efa");
-    // An adapter can send only from memory that is locked.
+    // An RDMA adapter can send only from locked memory.
     let adapters = match variants.any(|variant| variant.needs().iter().any(is_adapter)) {
         true => " --device /dev/infiniband --ulimit memlock=-1",
         false => "",
@@ -146,8 +148,8 @@ fn container_options(settings: &Settings, lane: &Lane) -> String {
     format!("--ipc host{devices}{adapters}")
 }
 
-/// The lane's own `run` is never edited. pytest takes its options from the environment, and any
-/// other command is run once under each variant.
+/// The steps that run a lane's tests. The lane's own `run` is never edited: pytest takes its
+/// options from the environment, and any other command is run once under each variant.
 fn tests(name: &str, lane: &Lane) -> Vec<Step> {
     let run = lane.run.get_ref().as_str();
     if lane.is_accel() {
@@ -162,7 +164,8 @@ fn tests(name: &str, lane: &Lane) -> Vec<Step> {
         if lane.shards() > 1 {
             options.push("--accel-shard=$SHARD/$SHARDS".into());
         }
-        // Both were checked to be plain words when the settings were read.
+        // `require` and `variants` need no quoting: they were checked to be plain words when the
+        // settings were read.
         options.extend(
             lane.require
                 .iter()

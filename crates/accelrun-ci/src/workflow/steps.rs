@@ -6,7 +6,7 @@ use accelrun_core::settings::pipeline::{Text, Upstream};
 use super::syntax::{Inputs, Step, Value, Work, expression};
 use crate::lock;
 
-/// Hidden, so that pytest collects nothing in it.
+/// The folder of unpacked builds. It is hidden, so that pytest collects nothing in it.
 pub const BUILDS: &str = ".accelrun/builds";
 pub const REPORTS: &str = ".accelrun/reports";
 pub const ARCHIVES: &str = ".accelrun/archives";
@@ -33,7 +33,7 @@ pub fn upload(name: impl Into<Value>, path: impl Into<Value>) -> Step {
         path: path.into(),
         if_no_files_found: "error",
         include_hidden_files: true,
-        // For a job that is run again.
+        // A job that is run again uploads under the same name.
         overwrite: true,
     };
     action("actions/upload-artifact@v4", inputs)
@@ -72,7 +72,8 @@ pub fn upstream(name: &str, upstream: &Upstream) -> Step {
     }
 }
 
-/// Outputs travel as one archive, since an artifact keeps neither permissions nor links.
+/// Stamps a build's outputs and uploads them as one archive, since an artifact keeps neither
+/// permissions nor links.
 pub fn stamp_and_keep(build: &str, outputs: &str) -> [Step; 2] {
     let (outputs, archive) = (quote(outputs), format!("{ARCHIVES}/{build}.tar"));
     let lines = [
@@ -116,8 +117,8 @@ pub fn verify(builds: &[Text]) -> Step {
     )
 }
 
-/// pip would keep an installed wheel of the same version, as images often have. The second call
-/// brings what the wheels depend on.
+/// Installs the builds' wheels by force, since pip would keep an installed wheel of the same
+/// version, as images often have. The second call installs their dependencies.
 pub fn install_wheels(builds: &[Text]) -> Step {
     let find = format!(
         "find {} -name '*.whl' -exec python3 -m pip install",
@@ -130,7 +131,8 @@ pub fn install_wheels(builds: &[Text]) -> Step {
     run("Install the builds' wheels", &lines.map(String::as_str))
 }
 
-/// The name is known only at run time: the repository's, and the chosen candidate's tag.
+/// Builds and pushes an image. Its name is known only at run time, from the repository and the
+/// chosen candidate's tag.
 pub fn build_image(name: &str, dockerfile: &str) -> Step {
     let lines = [
         &format!(

@@ -10,7 +10,8 @@ use serde_saphyr::FlowSeq;
 #[derive(Debug, Clone, Serialize)]
 #[serde(untagged)]
 pub enum Value {
-    /// Text with expressions in it. Other people's text comes in by [`From`], which escapes them.
+    /// Text that may hold expressions. Text from the settings comes in by [`From`], which escapes
+    /// them.
     Template(String),
     Number(u32),
 }
@@ -27,8 +28,8 @@ pub fn expression(code: impl AsRef<str>) -> Value {
 }
 
 pub type Values = BTreeMap<String, Value>;
-/// Written on one line, which suits only plain names: there, readers of YAML 1.1 stop at a `?` that
-/// the serializer leaves bare.
+/// A list of job ids, written on one line. That suits only plain names: in such a list, readers of
+/// YAML 1.1 stop at a `?` that the serializer leaves unquoted.
 pub type JobIds = FlowSeq<Vec<String>>;
 
 pub fn needs(ids: impl IntoIterator<Item = impl Into<String>>) -> Option<JobIds> {

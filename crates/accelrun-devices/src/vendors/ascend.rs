@@ -19,7 +19,8 @@ const PORT_RANGES: [&str; 2] = ["HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_
 const FOLDERS: [&str; 2] = ["usr/local/bin", "usr/local/sbin"];
 const MAP: &str = "info -m";
 const MAX_CHIPS_ON_A_CARD: u32 = 16;
-/// Names hold blanks and so may values, so a header is read by the names that it can have.
+/// The possible columns of `npu-smi info -m`. Names and values may hold blanks, so the header is
+/// matched against this list instead of being split.
 const COLUMNS: [&str; 6] = [
     "NPU ID",
     "Slot ID",
@@ -97,8 +98,8 @@ struct Chip {
     memory_mib: Option<u64>,
 }
 
-/// The runtime numbers its chips from 0, whatever they are called on the host. The physical id is
-/// the one that containers agree on.
+/// The runtime numbers its chips from 0, whatever the host calls them. A device's id uses the
+/// physical id, which is the same in every container.
 fn inventory(mut chips: Vec<Chip>, nodes: &[u32]) -> Inventory {
     chips.sort_by_key(|chip| chip.logic_id.or(chip.physical_id));
     let nodes = if nodes.len() == chips.len() {
@@ -125,7 +126,7 @@ fn from_tool(tool: &Tool) -> Result<Vec<Chip>, Error> {
         MAP => from_map(&output.stdout),
         _ => from_cards(&output.stdout),
     })?;
-    // The tool is slow, so one card speaks for all of its model.
+    // The tool is slow, so the memory size is asked once for each model.
     let mut sizes = BTreeMap::new();
     for chip in &mut chips {
         let ask = || tool.optional(&format!("info -t usages -i {}", chip.card?), capacity);
@@ -159,7 +160,7 @@ fn from_map(text: &str) -> Option<Vec<Chip>> {
     parse::non_empty(lines.filter_map(chip).collect())
 }
 
-/// The report opens with a count of cards, which is not the count of chips.
+/// Parses `npu-smi info -l`. Its opening total counts cards, not chips, and is ignored.
 fn from_cards(text: &str) -> Option<Vec<Chip>> {
     let mut chips = Vec::new();
     for card in parse::blocks(text, |line| line.starts_with("NPU ID")) {
@@ -174,7 +175,8 @@ fn from_cards(text: &str) -> Option<Vec<Chip>> {
     parse::non_empty(chips)
 }
 
-/// A chip with HBM reports a DDR capacity as well, often of 0.
+/// A chip's memory in MiB. HBM is preferred, since such a chip also reports a DDR capacity, often
+/// 0.
 fn capacity(text: &str) -> Option<u64> {
     let lines = text.lines().filter_map(|line| line.split_once(':'));
     let (names, values): (Vec<&str>, Vec<&str>) = lines.unzip();

@@ -78,7 +78,8 @@ fn inventory(cards: &[Card], mut nodes: Vec<u32>) -> Inventory {
     Inventory::of(devices.collect())
 }
 
-/// In the table, a card's first line has its index, name and address, and the next its memory.
+/// Parses `brsmi`'s table or its list. In the table, a card's first line has its index, name and
+/// address, and the next line its memory.
 fn cards(text: &str) -> Vec<Card> {
     let mut cards: Vec<Card> = Vec::new();
     for line in text.lines() {

@@ -13,7 +13,7 @@ use crate::machine::Machine;
 use crate::mask::{self, Reading};
 use crate::{Error, files, parse};
 
-/// Stands in for the affinity on a rig, whose sockets have no CPUs.
+/// The variable that replaces the CPU affinity on a rig, whose sockets have no CPUs.
 const SIMULATED_MASK: &str = "ACCELRUN_RIG_SOCKETS";
 /// The detail that lists the CPUs of a socket which this process may use.
 const CPUS: &str = "cpus";
@@ -79,7 +79,8 @@ impl Backend for Cpu {
             .filter_map(|unit| parse::ranges(unit.detail(CPUS)?));
         let mut cpus: Cpus = lists.flatten().collect();
         if machine.is_rooted() {
-            // A root may describe CPUs that this machine lacks, which the kernel would refuse.
+            // `ACCELRUN_ROOT` may describe CPUs that this machine lacks, which the kernel would
+            // refuse.
             cpus = &cpus & &affinity();
         }
         Placement {
@@ -113,8 +114,8 @@ fn affinity() -> Cpus {
     list.and_then(parse::ranges).into_iter().flatten().collect()
 }
 
-/// The CPUs that the affinity forbids. Under a root that takes a machine to which the affinity
-/// can apply: one whose CPUs all exist here, and of which some may be used.
+/// The CPUs that the affinity forbids. Under `ACCELRUN_ROOT`, the affinity applies only if all the
+/// described CPUs exist on the real machine, and it allows some of them.
 fn hidden_by(machine: &Machine, affinity: &Cpus, units: &Units) -> Cpus {
     let described: Cpus = units.values().flatten().copied().collect();
     let fits = || {
@@ -127,8 +128,8 @@ fn hidden_by(machine: &Machine, affinity: &Cpus, units: &Units) -> Cpus {
     &described - affinity
 }
 
-/// None where the package ids cannot be trusted: POWER reports -1, and an ARM chip one for each
-/// cluster of cores.
+/// The CPUs of each socket. `None` if the package ids cannot be trusted: POWER reports -1, and an
+/// ARM chip reports one for each cluster of cores.
 fn sockets(machine: &Machine) -> Option<Units> {
     let (mut sockets, mut placed) = (Units::new(), Cpus::new());
     for cpu in files::numbered(&machine.path(CPU_FOLDER), "cpu") {
@@ -154,7 +155,7 @@ fn sockets(machine: &Machine) -> Option<Units> {
     (sockets.len() == 1 || (sockets.len() > 1 && is_x86())).then_some(sockets)
 }
 
-/// Nodes that hold only memory are left out.
+/// The CPUs of each NUMA node. Nodes that hold only memory are left out.
 fn numa_nodes(machine: &Machine) -> Units {
     let folder = machine.path("sys/devices/system/node");
     let cpus = |node| Some((node, cpu_list(&folder.join(format!("node{node}/cpulist")))?));

@@ -76,7 +76,7 @@ impl Backend for Gaudi {
             let named = modules.into_iter().filter_map(|id| indexed.get(id));
             visible = mask::pick(devices, mask::distinct(named));
         }
-        // It hides nothing: it says which of the visible cards one process takes.
+        // `HLS_MODULE_ID` hides nothing: it says which of the visible cards one process takes.
         if let Some(module) = reading.env.get(MODULE).filter(|_| visible.len() > 1) {
             let module = quote(module);
             reading.remark(format!(
@@ -95,7 +95,8 @@ impl Backend for Gaudi {
                 placement.env.set(MODULE, NO_DEVICE.to_string());
             }
             [only] => placement.env.set(MODULE, &only.selector),
-            // It overrides the list, and would send every rank to one card.
+            // An inherited `HLS_MODULE_ID` would override the list, and send every rank to one
+            // card.
             _ => placement.env.unset(MODULE),
         }
         placement
@@ -110,8 +111,8 @@ struct Card {
     memory_mib: Option<u64>,
 }
 
-/// The module id is the card's place in the server: the same in every container, and from either
-/// source. An index is neither, and must never be passed off as one.
+/// Identifies cards by module id, which is the slot in the server: the same in every container, and
+/// from both the tool and sysfs. A card's index is neither, and must never stand in for it.
 fn inventory(mut cards: Vec<Card>) -> Result<Inventory, Error> {
     if !cards.is_empty() && cards.iter().all(|card| card.module.is_none()) {
         if cards.len() != FULL_SERVER {
@@ -120,7 +121,7 @@ fn inventory(mut cards: Vec<Card>) -> Result<Inventory, Error> {
                 "check that `hl-smi -Q index,module_id -f csv` works",
             ));
         }
-        // A full server has every module, whichever of its like cards is which.
+        // A full server has every module id, and its cards are alike, so any assignment will do.
         for (module, card) in (0..).zip(&mut cards) {
             card.module = Some(module);
         }
@@ -176,7 +177,7 @@ fn from_tool(command: &str, output: &Output) -> Option<Vec<Card>> {
     parse::non_empty(cards)
 }
 
-/// The cards that have a node here, and whether there are nodes of unknown make too:
+/// The Gaudi cards that have a device node, and whether some nodes belong to an unknown vendor:
 /// `/dev/accel` serves every vendor's accelerators.
 fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
     let machine = scan.machine;

@@ -77,10 +77,10 @@ impl Backend for Neuron {
         )
     }
 
-    /// A plain list, since Ray miscounts ranges.
+    /// Writes a plain list, since Ray miscounts ranges.
     fn write_mask(&self, _machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
         let mut placement = mask::listing(VISIBLE, chosen);
-        // It asks for any free cores, whoever has leased them.
+        // `NEURON_RT_NUM_CORES` would take any free cores, whoever has leased them.
         placement.env.unset(COUNT);
         if let Some(width) = chosen.first().and_then(|core| core.number(WIDTH)) {
             placement.env.set(LOGICAL, width.to_string());
@@ -101,7 +101,7 @@ impl Backend for Neuron {
 #[derive(Debug, Default)]
 struct Chip {
     number: u32,
-    /// Logical cores. None for a chip that did not say.
+    /// The number of logical cores, if the chip reports it.
     cores: Option<u32>,
     core_ids: Option<Vec<u32>>,
     width: Option<u32>,
@@ -135,7 +135,8 @@ fn inventory(machine: &Machine, chips: Vec<Chip>) -> Inventory {
         let ids = ids.unwrap_or_else(|| (first..first.saturating_add(count)).collect());
         let width = chip.width.filter(|width| matches!(width, 1 | 2));
         for (within, selector) in (0..).zip(ids) {
-            // Named for its first physical core, since a logical id moves with the width.
+            // A logical core is named for its first physical core, since logical ids depend on the
+            // width.
             let span = width.unwrap_or(1);
             let physical = |at| format!("neuron-{identity}-core{}", within * span + at);
             let mut core = device(physical(0), selector, &name);
@@ -152,7 +153,7 @@ fn inventory(machine: &Machine, chips: Vec<Chip>) -> Inventory {
     inventory
 }
 
-/// An answer in which no chip has cores is no answer.
+/// The chips, or `None` if none of them has a core.
 fn usable(chips: Vec<Chip>) -> Option<Vec<Chip>> {
     let has_cores = |chip: &Chip| chip.cores.is_some_and(|n| (1..=MAX_CORES).contains(&n));
     chips.iter().any(has_cores).then_some(chips)
@@ -174,7 +175,8 @@ fn from_json(json: &Value) -> Option<Vec<Chip>> {
     usable(json.as_array()?.iter().filter_map(chip).collect())
 }
 
-/// The columns differ between releases, and each name is spread over two lines.
+/// Parses `neuron-ls`'s table. Its columns differ between releases, and each heading spans two
+/// lines.
 fn from_table(text: &str) -> Option<Vec<Chip>> {
     let mut rows = text.lines().filter_map(parse::boxed);
     let (upper, lower) = (rows.next()?, rows.next()?);
@@ -198,7 +200,7 @@ fn from_table(text: &str) -> Option<Vec<Chip>> {
     usable(rows.filter_map(chip).collect())
 }
 
-/// Only root may read `core_count`, so this counts the cores' folders.
+/// Counts the cores' folders in sysfs, since only root may read `core_count`.
 fn from_sysfs(machine: &Machine, nodes: &[u32]) -> Result<Vec<Chip>, Error> {
     let asked = machine.env().get(LOGICAL).and_then(parse::digits);
     let chip = |&number: &u32| {

@@ -65,7 +65,7 @@ impl Backend for Nvidia {
         mask::write(machine.env(), pool, chosen)
     }
 
-    /// For a slice, the older form of CUDA's call tells its GPU's.
+    /// For a MIG slice, the older form of CUDA's call reports the UUID of the whole GPU.
     fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
         device.detail(gpu::PARENT).or(Some(&device.id))
     }
@@ -105,7 +105,7 @@ fn is_jetson(machine: &Machine) -> bool {
 
 fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
-    // The loader takes scores of system calls to find no library, so it needs a reason to look.
+    // A failed search for NVML costs scores of system calls, so skip it without a sign of NVIDIA.
     let has_own_libraries = scan.machine.env().non_empty("LD_LIBRARY_PATH").is_some();
     if !(has_nodes || scan.is_wsl() || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
@@ -125,8 +125,8 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     }
 }
 
-/// A container that was given only the `compute` part of the driver can run CUDA, though it has
-/// neither NVML nor the tool. So can an older Jetson.
+/// Lists GPUs from `/proc/driver/nvidia`. A container with only the `compute` part of the driver
+/// can run CUDA, though it has neither NVML nor the tool. So can an older Jetson.
 fn from_driver_files(scan: &Scan) -> Result<Listing, Error> {
     let (folder, nodes) = (
         scan.machine.path("proc/driver/nvidia/gpus"),

@@ -13,11 +13,11 @@ use crate::{Error, files, parse};
 
 const VISIBLE: &str = "TPU_VISIBLE_CHIPS";
 const OLD_VISIBLE: &str = "TPU_VISIBLE_DEVICES";
-// Each has an older name too, which images preset for the whole host.
+// Each variable has an older name too, which machine images preset for the whole host.
 const PROCESS_BOUNDS: [&str; 2] = ["TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS"];
 const CHIP_BOUNDS: [&str; 2] = ["TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS"];
 
-/// Without this, libtpu takes a lock on the whole host.
+/// Without this variable, libtpu takes a lock on the whole host.
 const NO_HOST_LOCK: &str = "ALLOW_MULTIPLE_LIBTPU_LOAD";
 /// The detail that holds how many chips there are before any mask.
 const HOST_CHIPS: &str = "host_chips";
@@ -53,7 +53,7 @@ impl Backend for Tpu {
         }
         let addresses = files::names(&machine.path(PCI));
         if addresses.is_empty() && machine.is_rooted() {
-            // Unlike a VFIO group, such a node is made only by the TPU driver.
+            // Unlike a VFIO group, a `/dev/accel<n>` node is made only by the TPU driver.
             let chip = |(at, node)| device(format!("tpu-accel{node}"), at, "TPU");
             return Ok(Inventory::of(accel.iter().enumerate().map(chip).collect()));
         }
@@ -90,7 +90,7 @@ impl Backend for Tpu {
         Ok(Inventory::of(devices))
     }
 
-    /// Which of the two names wins is not documented, so a chip must be in both.
+    /// It is not documented which of the two variables wins, so a chip must be in both.
     fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
         let lists = [VISIBLE, OLD_VISIBLE].map(|name| reading.filter(name, devices));
         let named = |at: &usize| lists.iter().flatten().all(|list| list.contains(at));
@@ -122,7 +122,7 @@ impl Backend for Tpu {
     }
 }
 
-/// What makes a process a job of its own, on part of one host.
+/// The variables that make a process a job of its own, on part of one host.
 fn independence(machine: &Machine, chosen: &[&Device]) -> EnvChange {
     let mut env = EnvChange::default();
     let layout = match chosen.len() {
@@ -154,7 +154,8 @@ fn is_in_pod(machine: &Machine) -> bool {
     peers.is_some_and(|hosts| hosts.contains(','))
 }
 
-/// The chip and its memory in GiB. Google's network and disk controllers have the same vendor.
+/// The TPU model of a PCI device, and its memory in GiB. The device id decides, since Google's
+/// network and disk controllers have the same vendor id.
 fn model(folder: &Path) -> Option<(&'static str, Option<u64>)> {
     let id = |name| files::number(&folder.join(name));
     id("vendor").filter(|vendor| *vendor == GOOGLE)?;

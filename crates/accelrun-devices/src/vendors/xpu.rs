@@ -39,7 +39,8 @@ impl Backend for Xpu {
         let smi = ["xpu-smi", "xpumcli"]
             .into_iter()
             .find_map(|name| scan.tool(name, &[], has_nodes));
-        // Every vendor's hosts have clinfo, and it starts every vendor's runtime.
+        // Run clinfo only with a sign of Intel: any host may have it, and it starts every vendor's
+        // runtime.
         let clinfo = (has_nodes || scan.asked).then(|| scan.tool("clinfo", &[], has_nodes));
         // Most desktops have an integrated GPU that was never set up to compute.
         let must_work = has_discrete || (has_unknown && smi.is_some()) || (has_nodes && scan.asked);

@@ -11,7 +11,7 @@ use crate::machine::*;
 pub const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 
-/// Later lines of `extra` replace the usual properties.
+/// Adds a KFD node and its render node. Lines in `extra` override the default properties.
 pub fn add_gpu(machine: &Machine, node: u32, bus: u32, extra: &str) {
     let (minor, location) = (128 + node, bus << 8);
     let properties = format!(

@@ -1,4 +1,4 @@
-//! A made-up machine, and short ways to say what a pool holds.
+//! A fake machine in a temporary folder, and helpers for asserting on pools.
 
 use std::fs;
 use std::path::PathBuf;
@@ -44,12 +44,12 @@ impl Machine {
         std::os::unix::fs::symlink(target, self.prepare(relative)).unwrap();
     }
 
-    /// A shell script that starts in the root and logs its arguments to `calls`.
+    /// Writes a shell script that runs in the machine's root and logs its arguments to `calls`.
     pub fn script(&self, relative: &str, body: &str) {
         let root = self.0.path().display();
         let start = format!("#!/bin/sh\nPATH=/usr/bin:/bin\ncd '{root}'\necho \"$*\" >>calls");
-        // Another process writes it: a file that this one had open while a second test forked
-        // could not be run until that child had started.
+        // Write the script from another process. If this one had it open while a second test
+        // forked, running it would fail with "text file busy".
         let write = r#"printf %s "$1" >"$0" && chmod +x "$0""#;
         let mut shell = Command::new("sh");
         shell.args(["-c", write]).arg(self.prepare(relative));
@@ -62,7 +62,8 @@ impl Machine {
         );
     }
 
-    /// A tool that answers the arguments which match a shell pattern, and refuses all others.
+    /// Writes a tool that answers the arguments which match a shell pattern, and refuses all
+    /// others.
     pub fn tool_at(&self, relative: &str, answers: &[(&str, &str)]) {
         let mut cases = String::new();
         for (at, (pattern, text)) in answers.iter().enumerate() {
@@ -109,7 +110,8 @@ pub fn pool(host: &Host) -> Pool {
     discover(host, None).unwrap()
 }
 
-/// The change that gives a child these devices, once it is seen to read back as the same ones.
+/// Returns the environment change that gives a child these devices, and asserts that the child
+/// would discover exactly them.
 pub fn placed(host: &Host, devices: &[usize]) -> EnvChange {
     let parent = pool(host);
     let change = place(host, &parent, devices).env;

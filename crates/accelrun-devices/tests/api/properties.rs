@@ -26,7 +26,7 @@ fn check<S: Strategy>(cases: u32, strategy: S, test: impl Fn(S::Value)) {
     outcome.unwrap();
 }
 
-/// Mostly what people write, so that most masks leave some devices.
+/// Generates mask values, mostly realistic ones, so that most masks leave some devices.
 fn mask() -> impl Strategy<Value = Option<String>> {
     let odd = [
         "",
@@ -125,7 +125,8 @@ fn so_it_does_where_selectors_are_sparse_or_uuids() {
     }
 }
 
-/// Random bytes would stop at a parser's first test, so these are damaged copies of good text.
+/// Generates damaged copies of valid output, since random bytes would not get past a parser's first
+/// check.
 fn damaged(good: &'static str) -> impl Strategy<Value = Vec<u8>> {
     let words = [
         "4294967295",

@@ -16,7 +16,7 @@ fn nvidia_smi(body: &str) -> Machine {
     machine
 }
 
-/// A process that nobody has reaped yet has ended all the same.
+/// Waits until the process has ended. A zombie counts as ended.
 #[track_caller]
 fn assert_ends(pid: &str) {
     assert!(!pid.is_empty());

@@ -73,7 +73,7 @@ fn describes(host: &Host) {
     );
     assert_eq!(pool.devices[0].arch.as_deref(), Some("9.0"));
     assert!(pool.problems[0].contains("GPU 2"), "{:?}", pool.problems);
-    // The fake refuses a second start.
+    // The fake fails a second `nvmlInit`, so this also shows that NVML's process is reused.
     assert_eq!(
         Vec::from_iter(used_memory(host, &pool).into_values()),
         [0, 100, 400]
@@ -115,7 +115,7 @@ fn sticks(host: &Host) {
     assert_eq!(used_memory(host, &pool).len(), 3);
 }
 
-/// It is an error only on a machine that has NVIDIA's nodes.
+/// A failing library is an error on a machine with NVIDIA's nodes, and a pool's problem elsewhere.
 fn fails(host: &Host) {
     let said = match discover(host, Some(Vendor::Nvidia)) {
         Ok(pool) => pool.problems.concat(),

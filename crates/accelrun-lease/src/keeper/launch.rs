@@ -19,18 +19,21 @@ use crate::{Error, Ticket};
 pub struct Launch<'a> {
     pub command: &'a [OsString],
     pub placement: &'a Placement,
-    /// Without it the command stays in the owner's process group, and so keeps the terminal.
+    /// Whether the command gets its own process group. Otherwise it stays in the owner's, and so
+    /// keeps the terminal.
     pub own_group: bool,
-    /// `None` keeps the owner's. Only an owner that has no other keeper may choose that, since
-    /// this one may then be a copy of it, with all its descriptors.
+    /// The command's standard streams; `None` inherits the owner's. Only an owner with no other
+    /// keeper may pass `None`, since the keeper may then be a fork that has all the owner's
+    /// descriptors.
     pub stdio: Option<[Stdio; 3]>,
 }
 
 /// What another process needs in order to become a keeper.
 pub struct KeeperSetup {
-    /// To run in place of itself, once it has forked the command. The command's id is added.
+    /// The command line to exec after forking the command, with the command's pid appended.
     pub command: Vec<String>,
-    /// The lease's two, and the keeper's socket. It must have them under the same numbers.
+    /// The lease's two descriptors and the control socket. The keeper must have them under these
+    /// same numbers.
     pub descriptors: [Inheritable; 3],
 }
 
@@ -42,7 +45,7 @@ impl Launch<'_> {
         command.envs(&self.placement.env.set);
     }
 
-    /// Starts the binary anew as the keeper.
+    /// Starts the keeper by running the binary again.
     pub(super) fn spawn(self, handover: &Handover) -> Result<Pid, Error> {
         let handover = to_json(handover)?;
         let mut command = Command::new(tree::own_binary());
@@ -61,8 +64,8 @@ impl Launch<'_> {
         Ok(Pid::from_raw(child.id() as i32))
     }
 
-    /// Makes a copy of this process the keeper, which takes a third off a short command's time.
-    /// `None` where this process has other threads, as a vendor's library may start.
+    /// Starts the keeper by forking this process, which takes a third off a short command's time.
+    /// Returns `None` if this process has other threads, which a vendor's library may have started.
     #[allow(unsafe_code)]
     pub(super) fn fork(&self, handover: &Handover, owners_end: &UnixStream) -> Option<Pid> {
         // The folder has one link for each thread, and two more.
@@ -73,7 +76,7 @@ impl Launch<'_> {
         match unsafe { nix::unistd::fork() }.ok()? {
             ForkResult::Parent { child } => Some(child),
             ForkResult::Child => {
-                // The copy never returns, so this is the only time that it closes the descriptor.
+                // The child never returns, so the descriptor is not closed a second time.
                 let _ = nix::unistd::close(owners_end.as_raw_fd());
                 let code = process::run(handover, self.command, |command| self.apply_env(command));
                 std::process::exit(code.into())
@@ -96,7 +99,8 @@ fn to_json(handover: &Handover) -> Result<String, Error> {
     serde_json::to_string(handover).map_err(Error::system("brief a keeper"))
 }
 
-/// Gives the owner's end of the control socket too, and the descriptors that the handover names.
+/// Prepares a keeper's arguments, the owner's end of the control socket, and the descriptors that
+/// the keeper inherits.
 pub(super) fn hand_over(
     ticket: &Ticket,
 ) -> Result<(Handover, UnixStream, [Inheritable; 3]), Error> {
@@ -122,8 +126,9 @@ pub(super) fn hand_over(
     Ok((handover, control, passed))
 }
 
-/// With a terminal a command shares its owner's process group, and so gets Ctrl-C and Ctrl-Z itself.
-/// Without one it needs its own, so that a signal to the owner's group reaches it once, and not twice.
+/// Whether this process has no controlling terminal. With one, a command shares its owner's process
+/// group, and gets Ctrl-C and Ctrl-Z directly. Without one it needs its own group, so that a signal
+/// to the owner's group does not reach it twice.
 pub fn lacks_terminal() -> bool {
     std::fs::File::open("/dev/tty").is_err()
 }

@@ -21,13 +21,14 @@ use super::protocol::{
 };
 use crate::{Error, Ticket};
 
-/// A keeper exits just after its last message. Only if it is reaped does its tree's CPU time count
-/// as the owner's.
+/// How long to wait for a keeper to exit after its last message. Its tree's CPU time counts as the
+/// owner's only if it is reaped.
 const EXITS_WITHIN: Duration = Duration::from_millis(2);
-/// A killed keeper's socket closes a moment before its children are handed on.
+/// How long to wait for a killed keeper's children to be reparented, which happens a moment after
+/// its socket closes.
 const HANDS_ON_WITHIN: Duration = Duration::from_secs(1);
 
-/// The signals that an owner in the foreground catches for its command.
+/// The signals that an owner in the foreground catches and forwards to its command.
 pub const PASSED_ON: [Signal; 8] = {
     use Signal::*;
     [
@@ -36,14 +37,14 @@ pub const PASSED_ON: [Signal; 8] = {
 };
 
 pub struct Keeper {
-    /// Unknown at first for one that another process starts.
+    /// The keeper's pid. `None` at first for a keeper that another process starts.
     pid: Option<Pid>,
     control: UnixStream,
     /// The owner holds the lease too, so that it lasts until both have gone.
     pub ticket: Ticket,
-    /// As much of the last message as has come.
+    /// The bytes of the keeper's last message that have arrived so far.
     received: Vec<u8>,
-    /// When the socket was found closed without one.
+    /// When the socket was found closed with no last message.
     lost: Option<Instant>,
     strays: Option<Strays>,
 }
@@ -65,7 +66,8 @@ impl Keeper {
         Self::start_with_gate(ticket, launch, None)
     }
 
-    /// With the other end of `gate`, the command can let a process leave its tree.
+    /// Like [`Self::start`]. Through the other end of `gate`, the command can ask the keeper to let
+    /// a process leave its tree.
     pub fn start_with_gate(
         ticket: Ticket,
         launch: Launch,
@@ -88,8 +90,8 @@ impl Keeper {
         Ok(Self::new(Some(pid), control, ticket))
     }
 
-    /// For a keeper that another process is to become. If the setup is dropped unused, this
-    /// looks like a keeper that was killed.
+    /// Prepares for a keeper that another process will become. If the setup is dropped unused, the
+    /// keeper appears to have been killed.
     pub fn expect(ticket: Ticket) -> Result<(Self, KeeperSetup), Error> {
         let (mut handover, control, descriptors) = hand_over(&ticket)?;
         handover.is_forked = true;
@@ -101,21 +103,21 @@ impl Keeper {
         self.pid.get_or_insert(Pid::from_raw(pid.cast_signed()));
     }
 
-    /// 0 while it is unknown.
+    /// The keeper's pid, or 0 while it is unknown.
     pub fn pid(&self) -> u32 {
         self.pid.map_or(0, |pid| pid.as_raw() as u32)
     }
 
-    /// Becomes readable when the keeper has finished, or died.
+    /// The descriptor that becomes readable when the keeper has finished or died.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.control.as_fd()
     }
 
-    /// Never blocks, and continues a keeper that someone has stopped.
+    /// Sends a control byte without blocking, and resumes the keeper if it was stopped.
     fn tell(&self, byte: u8) {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         let sent = send(self.control.as_raw_fd(), &[byte], flags);
-        // While its socket is open, the number is still the keeper's.
+        // While the keeper's socket is open, its pid cannot have been reused.
         if let (Ok(_) | Err(Errno::EAGAIN), Some(pid)) = (sent, self.pid) {
             let _ = kill(pid, Signal::SIGCONT);
         }
@@ -125,8 +127,9 @@ impl Keeper {
         self.tell(signal as u8);
     }
 
-    /// Passes on the signals that have come, unless the command has had them too. It has its
-    /// `own_group`, or else shares this process's. Gives whether one of them asks for the end.
+    /// Forwards pending signals to the command, except those that reached it directly. `own_group`
+    /// says whether the command has its own process group. Returns whether any signal but SIGWINCH
+    /// was pending.
     pub fn pass_on(&self, signals: &Signals, own_group: bool) -> bool {
         let pending = signals.pending();
         for received in &pending {
@@ -138,11 +141,11 @@ impl Keeper {
         pending.iter().any(|it| it.signal != Signal::SIGWINCH)
     }
 
-    /// Has the whole tree described for [`KeeperExit::stacks`]. That takes the keeper up to 6 s, and
-    /// comes before any later [`Self::signal`] or [`Self::end`].
+    /// Asks the keeper to describe its whole tree in [`KeeperExit::stacks`]. That takes up to 6 s,
+    /// and is done before any later [`Self::signal`] or [`Self::end`].
     ///
-    /// With `command_dumps`, a worker or rank that has a handler for SIGRTMIN + 9 is sent that, and
-    /// py-spy leaves it out. The signal may interrupt the call in which the command hangs.
+    /// With `command_dumps`, a worker or rank that handles SIGRTMIN + 9 is sent that signal, and
+    /// py-spy skips it. The signal may interrupt the call in which the command hangs.
     pub fn take_stacks(&self, command_dumps: bool) {
         self.tell(match command_dumps {
             true => TAKE_STACKS_AND_DUMP,
@@ -155,14 +158,14 @@ impl Keeper {
         self.tell(END);
     }
 
-    /// Sends SIGINT first, and gives the command a moment to end by that.
+    /// Like [`Self::end`], but sends SIGINT first, and gives the command a moment to exit.
     pub fn interrupt_and_end(&self) {
         self.tell(INTERRUPT_AND_END);
     }
 
-    /// Waits for the keeper's end. If the keeper was killed there is no report, and its tree now
-    /// belongs to the caller. `end_strays` must end that tree, or fail with the survivors; the lease
-    /// is given back only if it succeeds.
+    /// Waits for the keeper to finish. A killed keeper sends no report, and the caller adopts its
+    /// tree. `end_strays` must then end that tree, or fail with the survivors; the lease is
+    /// released only if it succeeds.
     pub fn wait(mut self, end_strays: impl FnOnce() -> Result<(), Vec<Process>>) -> KeeperExit {
         let _ = BufReader::new(&self.control).read_until(b'\n', &mut self.received);
         let message = self.message();
@@ -183,11 +186,13 @@ impl Keeper {
         self.killed(end_strays())
     }
 
-    /// [`Self::wait`] for an event loop, once [`Self::fd`] is readable. After `Some`, drop the keeper.
+    /// The non-blocking form of [`Self::wait`], to call once [`Self::fd`] is readable. After
+    /// `Some`, drop the keeper.
     ///
-    /// After `None`, call again in some milliseconds, and do not poll the descriptor meanwhile: it
-    /// may stay readable. Either the message is not whole, or the keeper was killed and its strays
-    /// are not gone yet. Those are all of the caller's descendants but the trees of `spared`.
+    /// After `None`, call again in a few milliseconds, and do not poll the descriptor meanwhile: it
+    /// may stay readable. Either the message is incomplete, or the keeper was killed and its strays
+    /// are not gone yet. The strays are all of the caller's descendants outside the trees of
+    /// `spared`.
     pub fn try_finish(&mut self, spared: &[u32]) -> Option<KeeperExit> {
         if self.lost.is_none() {
             self.receive()?;
@@ -219,7 +224,7 @@ impl Keeper {
         strays::leave_behind(self.pid());
     }
 
-    /// `Some` once nothing more will come.
+    /// Reads what has arrived. Returns `Some` once the message is complete or the socket is closed.
     fn receive(&mut self) -> Option<()> {
         let mut chunk = [0; 16 << 10];
         while !self.received.ends_with(b"\n") {
@@ -250,7 +255,8 @@ impl Keeper {
         }
     }
 
-    /// With no keeper left to do it, dropping the ticket gives the lease back if the tree is gone.
+    /// The result for a killed keeper. Dropping the ticket then releases the lease, if the tree is
+    /// gone.
     fn killed(&mut self, cleared: Result<(), Vec<Process>>) -> KeeperExit {
         self.ticket.in_use = cleared.is_err();
         KeeperExit {

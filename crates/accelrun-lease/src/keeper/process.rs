@@ -1,4 +1,4 @@
-//! The keeper's own process.
+//! The keeper process: runs the command, obeys its owner, and ends what the command leaves behind.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -25,13 +25,13 @@ use crate::Error;
 use crate::ledger::marks;
 use crate::ticket::LeaseDescriptors;
 
-/// Helpers such as Python's resource tracker end by themselves just after their parent. Only what
-/// outlasts this is a leak.
+/// How long a process may outlive the command before it counts as a leak. Helpers such as Python's
+/// resource tracker exit by themselves just after their parent.
 const STRAGGLERS: Duration = Duration::from_millis(200);
-/// From SIGINT to SIGTERM, where the owner has asked for both.
+/// The time from SIGINT to SIGTERM, if the owner has asked for both.
 const UNWINDING: Duration = Duration::from_secs(2);
 
-/// `arguments` are the owner's handover, then the command.
+/// The keeper's entry point. `arguments` are a `Handover` as JSON, and then the command.
 pub fn main(arguments: &[OsString]) -> ExitCode {
     let handover = arguments
         .first()
@@ -49,7 +49,7 @@ pub(super) fn run(
     command: &[OsString],
     prepare: impl FnOnce(&mut Command),
 ) -> u8 {
-    // Nothing but SIGKILL may take a keeper from its tree.
+    // Block every signal, so that only SIGKILL can end a keeper before its tree.
     let _ = SigSet::all().thread_block();
     let take = || {
         let descriptors = LeaseDescriptors {
@@ -93,14 +93,16 @@ pub(super) fn run(
     }
 }
 
-/// A process that is stuck in a driver may still use its device, so the lease outlasts the owner.
+/// Holds the lease until the processes that survived SIGKILL are gone, even after the owner has
+/// exited. A process that is stuck in a driver may still use its device.
 fn outwait_survivors(lease: &LeaseDescriptors) {
     let_go_of_all_but(&[lease.locks.as_fd(), lease.file.as_fd()]);
     tree::end_descendants(Duration::ZERO);
     lease.release();
 }
 
-/// `cleared` fails with the processes that SIGKILL did not end.
+/// Builds the keeper's last message. The error of `cleared` lists the processes that survived
+/// SIGKILL.
 fn last_message(
     report: KeeperReport,
     stacks: String,
@@ -149,7 +151,8 @@ fn keep(
             return Ok(last_message(report, String::new(), Ok(())));
         }
     };
-    // Out of the command's group, so that a SIGKILL for that group leaves the keeper to clear up.
+    // Leave the command's group, so that the keeper survives a SIGKILL for that group and can clean
+    // up.
     let _ = setpgid(Pid::from_raw(0), Pid::from_raw(0));
 
     let (mut stacks, mut end_at) = (String::new(), None::<Instant>);
@@ -172,9 +175,9 @@ fn keep(
             gate.take_if(|gate| !answer_gate(gate));
         }
         let mut byte = [END];
-        // A command that has ended by itself is not ended early.
+        // Handle SIGCHLD before the owner's request: a command that has exited is not ended early.
         if ready[1] && !ready[0] {
-            // The end of the stream, when the owner has gone, leaves `byte` as it is.
+            // If the owner has gone, the read gets nothing, and `byte` stays `END`.
             let _ = control.read(&mut byte);
             match (byte[0], Signal::try_from(i32::from(byte[0]))) {
                 (TAKE_STACKS, _) => stacks = take_stacks(false),
@@ -213,8 +216,9 @@ fn take_stacks(has_workers: bool) -> String {
     stacks::describe(&tree::descendants(tree::own_pid(), &[]), has_workers)
 }
 
-/// A snapshot must outlive the worker that takes it, and so must leave that worker's tree. While
-/// the gate is open, an orphan goes to the keeper's owner. False once the command has closed its end.
+/// Handles one request on the gate. While the gate is open, orphans go to the keeper's owner, which
+/// lets a snapshot outlive the worker that takes it. Returns false once the command has closed its
+/// end.
 fn answer_gate(mut gate: &UnixStream) -> bool {
     let mut byte = [END];
     let is_there = gate.read(&mut byte).is_ok_and(|read| read == 1);
@@ -260,7 +264,8 @@ fn reap(command: Pid) -> Option<CommandExit> {
     found
 }
 
-/// A signal that ends a job goes to the command's whole group, as it would from a terminal.
+/// Forwards a signal. One that ends a job goes to the command's whole group, as it would from a
+/// terminal.
 fn pass_on(signal: Signal, command: Pid, own_group: bool) {
     let ends_job = matches!(
         signal,
@@ -271,7 +276,7 @@ fn pass_on(signal: Signal, command: Pid, own_group: bool) {
     }
 }
 
-/// The top of each tree that the command has started and not waited for.
+/// The root of each process tree that the command has started and not waited for.
 fn leftovers(command: Pid) -> Vec<Leak> {
     let (own, command) = (tree::own_pid(), command.as_raw() as u32);
     let mut found = tree::descendants(own, &[]);
@@ -279,7 +284,7 @@ fn leftovers(command: Pid) -> Vec<Leak> {
     found
         .into_iter()
         .map(|process| Leak {
-            // Reading the memory of one that is stuck in a driver could block for good.
+            // Reading the environment of a process that is stuck in a driver could block forever.
             test: (process.state() != Some('D'))
                 .then(|| process.variable("PYTEST_CURRENT_TEST"))
                 .flatten(),

@@ -1,4 +1,4 @@
-//! What a keeper and its owner tell each other.
+//! The messages between a keeper and its owner.
 
 use std::fmt;
 use std::os::fd::RawFd;
@@ -9,16 +9,17 @@ use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary a keeper.
 pub const COMMAND: &str = "keep";
-/// On the control socket, a byte that is none of these four is a signal to pass on.
+/// Ends the whole tree. On the control socket, any byte other than these four is a signal number to
+/// forward.
 pub const END: u8 = 0;
 pub const INTERRUPT_AND_END: u8 = 253;
 pub const TAKE_STACKS: u8 = 254;
-/// The command writes its own, if it has a handler for that.
+/// Like [`TAKE_STACKS`], but a command that handles the dump signal writes its own stacks.
 pub const TAKE_STACKS_AND_DUMP: u8 = 255;
-/// On the gate, any other byte closes it.
+/// The byte that opens the gate. Any other byte closes it.
 pub const OPEN_GATE: u8 = 1;
 
-/// What a keeper is started with, beside its command.
+/// The arguments of a keeper, apart from its command.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Handover {
     pub slot: u16,
@@ -27,10 +28,10 @@ pub struct Handover {
     pub control: RawFd,
     pub own_group: bool,
     pub cpus: Option<Vec<usize>>,
-    /// A socket on which the command may ask the keeper to let orphans pass, and to stop that.
+    /// A socket on which the command may ask the keeper to pause and resume adopting orphans.
     #[serde(default)]
     pub gate: Option<RawFd>,
-    /// The command is a child of the keeper's process already, and is named by its id.
+    /// Whether the command is already a child of the keeper's process, and is given as a pid.
     #[serde(default)]
     pub is_forked: bool,
     /// The command's soft limit on open descriptors, where the owner has raised its own.
@@ -42,7 +43,7 @@ pub struct Handover {
 pub enum CommandExit {
     Code(i32),
     Signal(i32),
-    /// With the number of the system's error.
+    /// The command could not be started, with this errno.
     NotStarted(i32),
 }
 
@@ -50,7 +51,7 @@ pub enum CommandExit {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Leak {
     pub process: Process,
-    /// pytest's note of the running test, as the process inherited it.
+    /// The value of `PYTEST_CURRENT_TEST` that the process inherited.
     pub test: Option<String>,
 }
 
@@ -61,26 +62,26 @@ pub struct KeeperReport {
     pub leaks: Vec<Leak>,
 }
 
-/// All that an owner learns at the end.
+/// Everything that an owner learns when its keeper finishes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct KeeperExit {
-    /// `None` if the keeper was killed.
+    /// The keeper's report. `None` if the keeper was killed.
     pub report: Option<KeeperReport>,
-    /// The tree as it was when stacks were last taken, and empty if they never were.
+    /// The description of the tree from the last time that stacks were taken, or empty.
     pub stacks: String,
     /// The processes that SIGKILL did not end. The lease stays taken while they last.
     pub survivors: Vec<Process>,
 }
 
-/// One line of JSON, sent once the whole tree is gone or has outlasted SIGKILL.
+/// The keeper's last message: one line of JSON, sent once its tree is gone or has survived SIGKILL.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct LastMessage {
     pub ended: KeeperExit,
-    /// The keeper does not exit now, but holds the lease until its tree is gone.
+    /// Whether the keeper stays alive to hold the lease until the survivors are gone.
     pub stays: bool,
 }
 
-/// Such as "exited with status 3".
+/// A phrase such as "exited with status 3".
 impl fmt::Display for CommandExit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {

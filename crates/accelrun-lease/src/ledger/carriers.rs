@@ -1,8 +1,9 @@
-//! The variable that tells a process which leases it runs under.
+//! The variable that names a process's lease, and the search for the processes that carry it.
 
 use accelrun_sys::tree::{self, Process};
 
-/// Names the lease that a process runs under; for a nested one, after those around it.
+/// The variable that holds the id of a process's lease, after those of any outer leases, joined by
+/// `/`.
 pub const LEASE_VARIABLE: &str = "ACCELRUN_LEASE";
 
 /// The processes that were started under a lease, as far as this one can see them.

@@ -12,9 +12,10 @@ use super::record::Record;
 pub enum EntryState {
     Holding,
     Waiting,
-    /// Its keeper was killed, and processes that carry the lease are still there.
+    /// The lease's keeper was killed, and processes that carry the lease are still running.
     Orphaned,
-    /// Its keeper was killed, and its processes have only just gone.
+    /// The lease's keeper was killed, and its processes ended so recently that their device memory
+    /// may not be free yet.
     Settling,
 }
 
@@ -22,7 +23,7 @@ pub enum EntryState {
 pub struct Entry {
     pub slot: u16,
     pub standing: EntryState,
-    /// `None` if the file is damaged or gone. The holder's claims are known all the same.
+    /// The slot's record. `None` if the file is damaged or gone; the locks still give the claims.
     pub record: Option<Record>,
     pub(super) locked: Vec<(DeviceKey, Option<u64>)>,
 }
@@ -30,7 +31,7 @@ pub struct Entry {
 /// Turns the keys in locks back into the ids of the devices that the caller knows.
 pub(crate) struct DeviceNames<'a> {
     devices: BTreeMap<DeviceKey, Vec<&'a str>>,
-    /// By a part's key, the key and the id of its device.
+    /// The key and the id of the device that each part belongs to, by the part's key.
     parts: BTreeMap<DeviceKey, (DeviceKey, &'a str)>,
 }
 
@@ -80,7 +81,8 @@ impl Entry {
         !self.locked.is_empty()
     }
 
-    /// What it holds, by its record or, without one, among the given devices.
+    /// The entry's claims, from its record. Without a record, its locks are matched against
+    /// `devices`.
     pub fn described_claims<'a>(&self, devices: impl IntoIterator<Item = &'a str>) -> Vec<Claim> {
         match &self.record {
             Some(record) => record.claims.clone(),
@@ -88,13 +90,13 @@ impl Entry {
         }
     }
 
-    /// A waiter's place in the queue, and its request.
+    /// A waiter's position in the queue, and its request.
     pub fn queued(&self) -> Option<(u64, &Ask)> {
         let (order, ask) = self.record.as_ref()?.queued.as_ref()?;
         (self.standing == EntryState::Waiting).then_some((*order, ask))
     }
 
-    /// One phrase for a terminal.
+    /// A phrase that identifies the holder or waiter, safe for a terminal.
     pub fn describe(&self) -> String {
         let Some(record) = &self.record else {
             return "a holder whose record is damaged".into();

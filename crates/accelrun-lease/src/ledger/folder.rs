@@ -19,19 +19,21 @@ use nix::unistd::{UnlinkatFlags, mkdir, unlinkat};
 use crate::Error;
 
 pub const DEFAULT: &str = "/dev/shm/accelrun";
-/// Room for the request of a waiter on the largest pool.
+/// The size limit of a record, which leaves room for a waiter's request on the largest pool.
 const MAX_RECORD_BYTES: u64 = 2 << 20;
 const JAMMED_AFTER: Duration = Duration::from_secs(30);
-/// Attempts that are further apart say nothing about the time between them.
+/// Failed attempts to lock that are further apart than this do not count as one busy period.
 const ATTEMPTS_APART: Duration = Duration::from_secs(5);
-/// How long an event loop waits for a lock that it had not found busy before.
+/// How long [`Folder::try_lock`] retries at the start of a busy period, and the pause between the
+/// attempts of [`Folder::lock`].
 const BRIEFLY: Duration = Duration::from_millis(5);
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 
 pub struct Folder {
     fd: OwnedFd,
     path: PathBuf,
-    /// The first and the last of the attempts at the lock that have failed in a row.
+    /// The times of the first and the latest attempt, in the current run of failed attempts to
+    /// lock.
     busy: Mutex<Option<(Instant, Instant)>>,
 }
 
@@ -44,7 +46,8 @@ impl Drop for FolderLock<'_> {
     }
 }
 
-/// nix's `Flock` wants to own its descriptor, and panics when an unlock fails.
+/// Calls `flock` directly, since nix's `Flock` must own its descriptor, and panics when an unlock
+/// fails.
 #[allow(unsafe_code)]
 fn flock(fd: &OwnedFd, operation: libc::c_int) -> nix::Result<()> {
     // SAFETY: the descriptor is open, and the call touches no memory.
@@ -61,7 +64,8 @@ pub fn slot_of(file: &str) -> Option<u16> {
 }
 
 impl Folder {
-    /// Makes the folder if only it is missing. A missing parent is more likely a missing mount.
+    /// Opens the folder, and creates it if needed. Its parent is never created: a missing parent is
+    /// more likely a missing mount.
     pub fn open(path: &Path) -> Result<Self, Error> {
         // Anyone can plant a link at the default path. A path that the user gave is their choice.
         let flags = if path == Path::new(DEFAULT) {
@@ -76,8 +80,8 @@ impl Folder {
         };
         let fd = match open(path, flags, Mode::empty()) {
             Err(Errno::ENOENT) => {
-                // Not sticky, so that any user can clear what a killed holder left. The umask is
-                // lifted so that no other user ever finds the folder closed.
+                // The folder is not sticky, so that any user can clear what a killed holder left.
+                // The umask is lifted so that it is open to all users from its first moment.
                 let mask = umask(Mode::empty());
                 let made = mkdir(path, Mode::from_bits_truncate(0o777));
                 umask(mask);
@@ -103,13 +107,13 @@ impl Folder {
         Self { fd, path, busy }
     }
 
-    /// A folder inside the one behind `fd`. Those who watch the outer hear nothing of its files.
+    /// Opens a subfolder of `fd`. Changes in it do not wake the watchers of the outer folder.
     pub fn inside(fd: BorrowedFd, name: &str) -> Option<Self> {
         let inner = openat(fd, name, DIRECTORY | OFlag::O_NOFOLLOW, Mode::empty());
         Some(Self::new(inner.ok()?, name.into()))
     }
 
-    /// [`Self::inside`], but it is made if it is missing, and open to all users.
+    /// Like [`Self::inside`], but creates a missing subfolder, open to all users.
     pub fn make_inside(fd: BorrowedFd, name: &str) -> Option<Self> {
         let mode = Mode::from_bits_truncate(0o777);
         let is_new = mkdirat(fd, name, mode).is_ok();
@@ -120,7 +124,7 @@ impl Folder {
         Some(inner)
     }
 
-    /// The same folder, for a process that was handed only a descriptor.
+    /// Opens the folder again from a descriptor, for a process that does not know its path.
     pub fn behind(fd: BorrowedFd) -> io::Result<Self> {
         Ok(Self::new(
             openat(fd, ".", DIRECTORY, Mode::empty())?,
@@ -144,14 +148,15 @@ impl Folder {
         }
     }
 
-    /// A descriptor with locks of its own.
+    /// Opens a new descriptor of the folder, whose locks are independent of this one's.
     pub fn reopen(&self) -> Result<OwnedFd, Error> {
         Self::behind(self.fd())
             .map(|folder| folder.fd)
             .map_err(self.failed("open"))
     }
 
-    /// The lock is held for microseconds. Blocking for it could hang for good behind a stopped process.
+    /// Waits for the folder's lock, which is normally held for microseconds. This polls, since a
+    /// blocking call could hang forever behind a stopped process.
     pub fn lock(&self) -> Result<FolderLock<'_>, Error> {
         loop {
             match self.try_lock()? {
@@ -161,8 +166,8 @@ impl Folder {
         }
     }
 
-    /// Answers within milliseconds. `None` while another process has the lock, and an error once
-    /// that has been so at every attempt for too long.
+    /// Tries to take the folder's lock, for a few milliseconds at most. Returns `None` while
+    /// another process has it, and an error once every attempt has failed for [`JAMMED_AFTER`].
     pub fn try_lock(&self) -> Result<Option<FolderLock<'_>>, Error> {
         let mut busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = busy
@@ -222,12 +227,13 @@ impl Folder {
         Some(bytes)
     }
 
-    /// For a file that was just read as a record.
+    /// Opens a slot's existing file for writing. Use it only on a file that was just read as a
+    /// record.
     pub fn edit(&self, slot: u16) -> Option<File> {
         self.plain_file(slot, OFlag::O_WRONLY)
     }
 
-    /// `None` if the name is taken.
+    /// Creates a slot's file. `None` if it exists already.
     pub fn create(&self, slot: u16) -> Result<Option<File>, Error> {
         let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
         let mode = Mode::from_bits_truncate(0o666);
@@ -244,7 +250,7 @@ impl Folder {
         unlinkat(&self.fd, &*name(slot), UnlinkatFlags::NoRemoveDir).is_ok()
     }
 
-    /// Whether a slot's name still leads to this file.
+    /// Whether the slot's file name still refers to this open file.
     pub fn names(&self, slot: u16, file: &File) -> bool {
         let named = fstatat(&self.fd, &*name(slot), AtFlags::AT_SYMLINK_NOFOLLOW);
         matches!((named, fstat(file)), (Ok(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))

@@ -15,7 +15,8 @@ use nix::libc;
 const PRESENT: i64 = 0;
 const WAITING: i64 = 1 << 16;
 const PORTS: i64 = 2 << 16;
-/// Then 16 bits of slot, 24 of device and 22 of MiB, where 0 is the whole device.
+/// The bit that marks a claim. Below it come 16 bits of slot, 24 of device key and 22 of MiB, where
+/// 0 MiB means the whole device.
 const CLAIMS: i64 = 1 << 62;
 const MIB_BITS: u32 = 22;
 const DEVICE_BITS: u32 = 24;
@@ -32,12 +33,13 @@ pub enum Lock {
     },
 }
 
-/// A device within a scope. Two that share a key exclude each other, which is safe, and rare.
+/// The hash of a device's id within a scope. Two devices with the same hash exclude each other,
+/// which is safe, and rare.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DeviceKey(i64);
 
 impl DeviceKey {
-    /// FNV-1a, folded. This is part of the ledger's format.
+    /// Hashes with FNV-1a, folded to 24 bits. This is part of the ledger's format.
     pub fn new(scope: &str, device: &str) -> Self {
         let bytes = scope.bytes().chain([0]).chain(device.bytes());
         let step = |hash: u64, byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
@@ -91,7 +93,7 @@ impl Lock {
         set(fd, libc::F_UNLCK, self.offset(), 1)
     }
 
-    /// Whether any descriptor but `fd` has it.
+    /// Whether any descriptor other than `fd` holds this lock.
     pub fn is_taken(self, fd: BorrowedFd) -> io::Result<bool> {
         Ok(find(fd, self.offset(), self.offset() + 1)?.is_some())
     }
@@ -102,18 +104,18 @@ pub fn drop_all(fd: BorrowedFd) -> io::Result<()> {
     set(fd, libc::F_UNLCK, 0, 0)
 }
 
-/// [`drop_all`], but the slot stays taken.
+/// Like [`drop_all`], but the slot stays taken.
 pub fn drop_all_but_slot(fd: BorrowedFd) -> io::Result<()> {
     set(fd, libc::F_UNLCK, WAITING, 0)
 }
 
-/// One system call, cheap enough to make between any two tests.
+/// Whether any request is queued. This is one system call, cheap enough to make between two tests.
 pub fn anyone_waits(fd: BorrowedFd) -> io::Result<bool> {
     Ok(find(fd, WAITING, PORTS)?.is_some())
 }
 
-/// Every lock on the folder but those of ports. The kernel names any one in a range, so each
-/// answer splits the search in two.
+/// Lists every lock on the folder except those of ports. The kernel reports one arbitrary lock in a
+/// range, so each answer splits the search in two.
 pub fn all(fd: BorrowedFd) -> io::Result<Vec<Lock>> {
     let (mut locks, mut ranges) = (Vec::new(), vec![(PRESENT, PORTS), (CLAIMS, i64::MAX)]);
     while let Some((from, to)) = ranges.pop() {
@@ -139,7 +141,7 @@ pub(super) fn range(kind: libc::c_int, start: i64, length: i64) -> libc::flock {
     }
 }
 
-/// The ranges here are all valid, so it is the command that the kernel does not know.
+/// Explains `EINVAL`. The ranges here are all valid, so it means that the kernel lacks these locks.
 fn explained(errno: Errno) -> io::Error {
     match errno {
         Errno::EINVAL | Errno::ENOSYS => accelrun_sys::Error::kernel_lacks(
@@ -196,7 +198,7 @@ mod tests {
         assert_eq!(claim(1, Some(1 << 30)), claim(1, None));
     }
 
-    /// Releases of accelrun that share a host must agree on this.
+    /// Releases of accelrun that share a host must compute the same key.
     #[test]
     fn the_key_of_a_device_is_fixed() {
         assert_eq!(DeviceKey::new("", "GPU-1"), DeviceKey(14965046));

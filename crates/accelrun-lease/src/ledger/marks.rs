@@ -1,8 +1,8 @@
-//! What a slot's processes say of themselves, through one-byte locks on the slot's own file.
+//! A waiter's heartbeat and a keeper's identity, stored as one-byte locks on the slot's own file.
 //!
-//! Such a lock needs no turn at the folder's lock, wakes no waiter, can be read by every user and
-//! from every container, and is never seen by a release that does not know it. The top bits of the
-//! offset tell the kind, so another layout would take new kinds.
+//! Such a lock does not need the folder's lock, wakes no waiter, can be read by every user and from
+//! every container, and is invisible to older releases. The top bits of the offset give the kind of
+//! mark, so a new layout must use new kinds.
 
 use std::fs::File;
 use std::os::fd::AsFd;
@@ -24,18 +24,18 @@ const PID_BITS: u32 = 22;
 
 #[derive(Clone, Copy)]
 enum Mark {
-    /// The waiter's last, in milliseconds since 1970.
+    /// The time of the waiter's last heartbeat, in milliseconds since 1970.
     Heartbeat = 1,
-    /// Its process, by [`identity`].
+    /// The waiter's process, encoded by [`identity`].
     Waiter = 2,
 }
 
-/// The keeper's byte. Its lock is the kind that belongs to a process, so the kernel tells whose it
-/// is, and the start of a command pays for no look into `/proc`.
+/// The offset of the keeper's mark. This is a process-owned POSIX lock, so the kernel reports the
+/// keeper's pid, and starting a command needs no read of `/proc`.
 const KEEPER: i64 = 3 * VALUES;
 
 impl Mark {
-    /// A mark that is missing only loses its use, so no failure here is an error.
+    /// Sets the mark. Errors are ignored, since the ledger stays correct without marks.
     fn put(self, file: &File, value: u64) {
         let first = self as i64 * VALUES;
         let _ = set(file.as_fd(), F_UNLCK, first, VALUES);
@@ -49,7 +49,8 @@ impl Mark {
     }
 }
 
-/// With its start, a number from another pid namespace is not taken for one of this.
+/// Packs a process's start time and pid. The start time keeps a pid from another namespace from
+/// matching a local process.
 fn identity(process: &Process) -> u64 {
     (process.started << PID_BITS | u64::from(process.pid)) % VALUES as u64
 }
@@ -61,7 +62,8 @@ pub fn beat(file: &File) {
     }
 }
 
-/// `/proc` tells at once. For a waiter in another container or a frozen one, its silence does.
+/// Whether the slot's waiter is stopped. `/proc` shows that at once. A waiter that is frozen or in
+/// another container is detected by its missed heartbeats.
 pub fn is_stopped(file: &File) -> bool {
     let is_silent = |beat: u64| now_millis().abs_diff(beat) > SILENT_FOR_MILLIS;
     let is_seen_stopped = |waiter: u64| {
@@ -72,17 +74,18 @@ pub fn is_stopped(file: &File) -> bool {
         || Mark::Waiter.get(file).is_some_and(is_seen_stopped)
 }
 
-/// It lasts until this process closes any descriptor of the file.
+/// Marks this process as the slot's keeper, until it closes any descriptor of the file.
 pub fn sign_as_keeper(file: &File) {
     let _ = fcntl(file, FcntlArg::F_SETLK(&range(F_WRLCK, KEEPER, 1)));
 }
 
-/// The ids of the processes above this one.
+/// The pids of this process's ancestors.
 pub struct Ancestors(Vec<u32>);
 
 impl Ancestors {
     pub fn find() -> Self {
-        // Where /proc numbers processes differently, a stranger could be taken for one.
+        // If /proc belongs to another pid namespace, an unrelated process could pass for an
+        // ancestor.
         match tree::own_pid() == std::process::id() {
             true => Self(tree::ancestors().iter().map(|it| it.pid).collect()),
             false => Self(Vec::new()),
@@ -90,7 +93,7 @@ impl Ancestors {
     }
 
     pub fn include_keeper_of(&self, file: &File) -> bool {
-        // The id stays 0 if there is no keeper, or it is in another pid namespace.
+        // The pid stays 0 if there is no keeper, or if it is in another pid namespace.
         let mut probe = range(F_WRLCK, KEEPER, 1);
         fcntl(file, FcntlArg::F_GETLK(&mut probe)).is_ok()
             && self.0.contains(&probe.l_pid.cast_unsigned())

@@ -22,8 +22,8 @@ use self::test_notes::RunningTest;
 use crate::Error;
 
 pub const FOLDER_VARIABLE: &str = "ACCELRUN_LOCK_DIR";
-/// A dying process drops its locks about 100 ms before its device memory is free. With no keeper
-/// left to see it reaped, its devices rest for this long.
+/// How long the devices of a killed keeper are withheld after its processes have gone. A dying
+/// process drops its locks about 100 ms before its device memory is free.
 pub const SETTLE_MILLIS: u64 = 300;
 
 pub struct Ledger {
@@ -47,7 +47,7 @@ impl Ledger {
         self.read_and_sweep(&self.folder.lock()?)
     }
 
-    /// The test that a holder is in, if it is a worker of a test run.
+    /// The test that a holder is running, if it is a worker of a test run.
     pub fn running_test(&self, entry: &Entry) -> Option<RunningTest> {
         let record = entry.record.as_ref();
         let record = record.filter(|_| entry.standing == EntryState::Holding)?;
@@ -67,7 +67,7 @@ impl Ledger {
         locks::anyone_waits(self.folder.fd()).unwrap_or(false)
     }
 
-    /// The entries, after clearing what dead holders and waiters have left.
+    /// Reads all entries, and removes the files that dead holders and waiters have left.
     pub(crate) fn read_and_sweep(&self, _: &FolderLock) -> Result<Vec<Entry>, Error> {
         let mut entries: BTreeMap<u16, Entry> = BTreeMap::new();
         for lock in locks::all(self.folder.fd()).map_err(self.folder.failed("read the locks on"))? {
@@ -100,8 +100,8 @@ impl Ledger {
         Record::parse(&self.folder.read(slot)?)
     }
 
-    /// A file without locks. A keeper removes its own, so this one's was killed. It stays an
-    /// entry for as long as its devices may be in use, and is then removed.
+    /// Handles a file that has no locks. A keeper removes its own file, so this lease's keeper was
+    /// killed. The file remains an entry while its devices may be in use, and is then removed.
     fn sweep(&self, slot: u16) -> Option<Entry> {
         let record = self.record(slot);
         let was_record = record.is_some();
@@ -110,7 +110,7 @@ impl Ledger {
             let now = now_millis();
             if !orphaned && record.gone.is_none() {
                 record.gone = Some(now);
-                // If the time cannot be noted, the rest would never end.
+                // If the time cannot be saved, skip the settling, which would otherwise never end.
                 let noted = self
                     .folder
                     .edit(slot)

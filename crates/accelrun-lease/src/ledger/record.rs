@@ -11,34 +11,35 @@ use accelrun_core::text::printable;
 use serde::{Deserialize, Serialize};
 
 pub const SCHEMA: u32 = 1;
-/// Sizes in a waiter's request beyond this are damage, and would cost others time and memory.
+/// The most groups, and devices in a group, that a stored request may have. More than that is
+/// damage, and would cost other jobs time and memory.
 const MAX_GROUPS: usize = 4096;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub schema: u32,
-    /// The slot, and a random part that tells its successive holders apart.
+    /// The lease's id: the slot, and a random part that tells the slot's successive holders apart.
     pub id: String,
-    /// The lease that this one is carved out of; empty at the top.
+    /// The path of the outer lease that this one is carved out of. Empty if it is not nested.
     pub scope: String,
-    /// The same for all the leases of one process, such as a pytest run.
+    /// The job's id, which is the same for all the leases of one process, such as a pytest run.
     pub job: String,
     pub command: String,
     pub user: u32,
-    /// For people only: it may belong to another pid namespace.
+    /// The owner's pid, for display only: it may belong to another pid namespace.
     pub pid: u32,
-    /// When it was granted, or else queued, in milliseconds since 1970.
+    /// When the lease was granted, or else queued, in milliseconds since 1970.
     pub since: u64,
     pub simulated: bool,
-    /// The vendor, where it was chosen. Nested leases choose the same.
+    /// The vendor, if the user chose one. Nested leases inherit the choice.
     pub vendor: Option<Vendor>,
     pub claims: Vec<Claim>,
     /// The same claims on the parts of those devices, for jobs that divide the hardware otherwise.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Claim>,
-    /// Empty until it is granted.
+    /// The lease's TCP ports. Empty until it is granted.
     pub ports: Vec<u16>,
-    /// A waiter's place in the queue, and its request.
+    /// A waiter's position in the queue, and its request.
     pub queued: Option<(u64, Ask)>,
     /// For a lease whose keeper was killed: when its processes were first found to be gone.
     pub gone: Option<u64>,
@@ -51,7 +52,7 @@ pub fn now_millis() -> u64 {
 }
 
 impl Record {
-    /// Each has a lock.
+    /// Every claim that has a lock: those on devices, and those on their parts.
     pub fn locked_claims(&self) -> impl Iterator<Item = &Claim> {
         self.claims.iter().chain(&self.parts)
     }
@@ -78,7 +79,7 @@ impl Record {
         Duration::from_millis(now_millis().saturating_sub(self.since))
     }
 
-    /// Safe for a terminal.
+    /// The command's name, safe for a terminal.
     pub fn command_name(&self) -> String {
         printable(&self.command.chars().take(64).collect::<String>())
     }

@@ -1,7 +1,7 @@
-//! Which test each worker is in, for `accelrun status`.
+//! Records which test each worker is running, for `accelrun status`.
 //!
-//! The notes are `tests/<slot>.json`. In a folder of their own, writing them wakes no waiter, and
-//! releases that do not know them never see them.
+//! The notes are `tests/<slot>.json`. They have a folder of their own, so that writing them wakes
+//! no waiter, and older releases never see them.
 
 use std::fs::File;
 use std::os::fd::BorrowedFd;
@@ -20,33 +20,34 @@ const FOLDER: &str = "tests";
 const SCHEMA: u32 = 1;
 const NAME_CHARACTERS: usize = 200;
 
-/// The first line of a note's file. What follows is left over from longer ones.
+/// The first line of a note's file. Anything after it is left over from a longer note.
 #[derive(Serialize, Deserialize)]
 struct Note {
     schema: u32,
-    /// A release that does not know notes leaves a killed worker's to the slot's next holder.
+    /// The lease's id. An older release does not remove a killed worker's note, which must not pass
+    /// for that of the slot's next holder.
     lease: String,
     test: Option<String>,
-    /// In milliseconds since 1970.
+    /// When the test began, in milliseconds since 1970.
     since: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RunningTest {
-    /// Safe for a terminal.
+    /// The test's name, safe for a terminal.
     pub name: String,
     pub age: Duration,
 }
 
-/// One lease's file, which is made at its first test.
+/// One lease's note file, which is created at its first test.
 #[derive(Debug, Default)]
 pub struct TestNote(OnceLock<File>);
 
 impl TestNote {
-    /// A note that cannot be written is no reason to stop a run.
+    /// Writes the note. Errors are ignored, since a missing note is no reason to stop a run.
     pub fn write(&self, ledger: BorrowedFd, slot: u16, lease: &str, test: Option<&str>) {
         if self.0.get().is_none() && test.is_some() {
-            // The holder of the last note may remove the folder at any moment.
+            // Retry, since the holder of the last other note may remove the folder at any moment.
             let file = (0..3).find_map(|_| create(ledger, slot));
             file.map(|file| self.0.set(file));
         }
@@ -62,7 +63,7 @@ impl TestNote {
     }
 }
 
-/// Every user can read the note, and parameters may be as secret as a command's arguments.
+/// Strips a test's parameters. Every user can read the note, and parameters may hold secrets.
 fn without_parameters(test: &str) -> String {
     let function = test.find("::").unwrap_or(0);
     let end = test[function..].find('[').map(|at| function + at);
@@ -88,7 +89,7 @@ pub fn read(ledger: BorrowedFd, slot: u16, lease: &str) -> Option<RunningTest> {
     })
 }
 
-/// The folder goes with the last note.
+/// Removes a slot's note, and the folder too if that was the last.
 pub fn remove(ledger: BorrowedFd, slot: u16) {
     if Folder::inside(ledger, FOLDER).is_some_and(|notes| notes.remove(slot)) {
         let _ = unlinkat(ledger, FOLDER, UnlinkatFlags::RemoveDir);

@@ -21,7 +21,7 @@ pub enum Stream {
 }
 
 impl Stream {
-    /// Writes to this process's own stream of that name.
+    /// Writes to this process's own stdout or stderr.
     pub fn pass_on(self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Stdout => io::stdout()
@@ -36,7 +36,7 @@ impl Stream {
 pub struct Scan {
     variant: Variant,
     logs: Option<LogFolder>,
-    /// For stdout and stderr.
+    /// The scanners for stdout and stderr.
     scanners: [Scanner; 2],
     evidence: Evidence,
 }
@@ -57,13 +57,13 @@ impl Scan {
 }
 
 pub struct ChildOutput {
-    /// Stdout and stderr, until each ends.
+    /// The pipes of stdout and stderr. Each becomes `None` when it is closed.
     pipes: [Option<PipeReader>; 2],
     scan: Option<Scan>,
 }
 
 impl ChildOutput {
-    /// Also gives the child's stdout and stderr.
+    /// Creates the pipes. Also returns their write ends, for the child's stdout and stderr.
     pub fn new(scan: Option<Scan>) -> Result<(Self, [PipeWriter; 2]), Error> {
         let pipe = || {
             let (reader, writer) = io::pipe().map_err(Error::io("make a pipe"))?;
@@ -81,12 +81,12 @@ impl ChildOutput {
         self.pipes.iter().flatten().map(PipeReader::as_fd)
     }
 
-    /// Every file in it is scanned, whoever writes it.
+    /// The folder of log files. Every file in it is scanned, whoever writes it.
     pub fn log_folder(&self) -> Option<&Path> {
         Some(self.scan.as_ref()?.logs.as_ref()?.folder())
     }
 
-    /// Scans what is in the pipes, shows it to `seen`, and says whether there was anything.
+    /// Scans what is in the pipes, passes it to `seen`, and returns whether there was anything.
     ///
     /// An error from `seen` closes that pipe, so the child learns that its reader has gone.
     pub fn read_pipes(&mut self, mut seen: impl FnMut(Stream, &[u8]) -> io::Result<()>) -> bool {
@@ -117,7 +117,7 @@ impl ChildOutput {
         }
     }
 
-    /// Scans what is new in the log files, and shows it to `seen` with the file that it came from.
+    /// Scans what is new in the log files, and passes it to `seen` with its file's path.
     pub fn read_logs(&mut self, seen: impl FnMut(&Path, &[u8])) {
         if let Some(scan) = &mut self.scan
             && let Some(logs) = &mut scan.logs
@@ -126,7 +126,7 @@ impl ChildOutput {
         }
     }
 
-    /// What the reads since the last call have found. A line without a line break counts as ended.
+    /// Returns the evidence found since the last call. An unfinished line counts as complete.
     pub fn take_evidence(&mut self) -> Evidence {
         let Some(scan) = &mut self.scan else {
             return Evidence::default();

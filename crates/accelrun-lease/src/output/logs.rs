@@ -11,7 +11,7 @@ use accelrun_sys::Error;
 
 pub struct LogFolder {
     folder: PathBuf,
-    /// How far each file has been read.
+    /// The offset up to which each file has been read, and its scanner.
     files: BTreeMap<PathBuf, (u64, Scanner)>,
 }
 
@@ -32,7 +32,7 @@ impl LogFolder {
         &self.folder
     }
 
-    /// Scans what is new, and shows it to `seen` with the file that it came from.
+    /// Scans what is new, and passes it to `seen` with its file's path.
     pub fn read(
         &mut self,
         variant: &Variant,
@@ -64,7 +64,7 @@ impl LogFolder {
         }
     }
 
-    /// Judges last lines that have no line break.
+    /// Scans any last lines that have no line break.
     pub fn finish(&mut self, variant: &Variant, evidence: &mut Evidence) {
         for (_, scanner) in self.files.values_mut() {
             scanner.finish(variant, evidence);

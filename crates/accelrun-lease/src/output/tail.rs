@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-/// Enough for a traceback of every thread.
+/// How much is kept, which is enough for a traceback of every thread.
 const TAIL_BYTES: usize = 32 << 10;
 
 #[derive(Debug, Default)]

@@ -1,4 +1,4 @@
-//! How long a request may wait, and when it should look again of its own accord.
+//! How long a request may wait, and when it should ask again without an event.
 
 use std::time::{Duration, Instant};
 
@@ -8,10 +8,10 @@ use accelrun_sys::duration;
 use crate::ledger::SETTLE_MILLIS;
 use crate::{Blocked, Error};
 
-/// The kernel tells of nothing that outsiders or orphans do, so they are looked at this often.
+/// The shortest interval for polling outsiders and orphans, whose changes send no event.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 const MAX_LOOK_AGAIN: Duration = Duration::from_secs(2);
-/// In case the waiter ahead never moves, and has no heartbeat by which to tell why.
+/// The polling interval behind another waiter, in case that one is stuck and sends no heartbeats.
 const BEHIND_ANOTHER: Duration = Duration::from_secs(5);
 const BUSY_VARIABLE: &str = "ACCELRUN_BUSY_TIMEOUT";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
@@ -21,7 +21,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct WaitLimit {
     began: Instant,
     limit: Option<Duration>,
-    /// A holder is sure to end; an outsider may stay for good. This applies without a `limit`.
+    /// The limit on waiting for outsiders when there is no `limit`. A holder is sure to end, but an
+    /// outsider may stay forever.
     busy_limit: Duration,
     busy_since: Option<Instant>,
 }
@@ -52,13 +53,14 @@ impl WaitLimit {
         }
     }
 
-    /// When to ask again if no event comes first, or the error that ends the wait.
+    /// The time after which to ask again if no event comes first, or the error that ends the wait.
     pub(crate) fn next_look(&mut self, blocked: &Blocked) -> Result<Option<Duration>, Error> {
         self.busy_since = blocked
             .by_outsiders
             .then(|| self.busy_since.unwrap_or_else(Instant::now));
         let waited = self.began.elapsed();
-        // Devices that are only resting are as good as free, even for a caller who will not wait.
+        // Settling devices are about to be free, so even a caller with no time to wait waits for
+        // them.
         let rest = Duration::from_millis(if blocked.settling {
             2 * SETTLE_MILLIS
         } else {

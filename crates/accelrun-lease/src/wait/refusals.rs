@@ -1,4 +1,4 @@
-//! The requests that were refused: when to ask again, and the heartbeat that keeps their places.
+//! Tracks refused requests: when to ask again, and the heartbeat that keeps their queue positions.
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -14,10 +14,10 @@ pub struct Refusal {
     pub told: bool,
 }
 
-/// Knows when refused requests may get another answer.
+/// The refused requests, by key, and the events and timers after which they may be granted.
 pub struct Refusals<K> {
     pub open: BTreeMap<K, Refusal>,
-    /// Made at the first refusal, since most jobs never wait.
+    /// The watch on the ledger. It is created at the first refusal, since most jobs never wait.
     pub watch: Option<LedgerWatch>,
     ask_again_at: Option<Instant>,
     next_beat: Instant,
@@ -43,7 +43,8 @@ impl<K: Ord> Refusals<K> {
         let watch = self
             .watch
             .get_or_insert_with(|| LedgerWatch::new(&client.ledger));
-        // A change between the refusal and the start of a watch would be missed.
+        // Ask again at once, or a change between the refusal and the start of the watch would be
+        // missed.
         let pause = match watch.set_target(&client.ledger, all_behind) || is_new {
             true => Some(Duration::ZERO),
             false => look.into_iter().chain(watch.timeout()).min(),

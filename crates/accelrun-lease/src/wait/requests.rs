@@ -12,30 +12,32 @@ use super::{LedgerWatch, WaitLimit};
 use crate::request::{self, Answer};
 use crate::{Blocked, Client, Error, Ticket};
 
-/// The least and the most time between two attempts at the folder's lock.
+/// The minimum and maximum time between two attempts at the folder's lock.
 const BUSY_PAUSE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
 const WORTH_TELLING: Duration = Duration::from_secs(1);
 
 /// What becomes of a request that cannot be granted now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Urgency {
-    /// It takes no place in the queue, so it holds no other job up.
+    /// The request does not join the queue, so it holds up no other job.
     IfFree,
-    /// It joins the queue, and the job has other work meanwhile.
+    /// The request joins the queue, and the job has other work meanwhile.
     Queued,
-    /// It joins the queue, and the job stands still. Only this time counts against the limit.
+    /// The request joins the queue, and the job is idle. Only this time counts against the limit.
     Stalled,
 }
 
 #[derive(Debug)]
 pub enum Reply {
     Granted(Box<Ticket>),
-    /// With the reason to tell the user, the first time that the job stands still for it.
+    /// Not granted. The reason is included the first time that the job stalls on this request, so
+    /// that the user is told once.
     Refused(Option<Blocked>),
 }
 
-/// Requests under keys of the caller's choice. Poll [`Self::fd`] until [`Self::deadline`], and
-/// when [`Self::should_ask_again`] says so, [`Self::ask_given`] once more for each that was refused.
+/// A job's requests, under keys of the caller's choice. Poll [`Self::fd`] until [`Self::deadline`].
+/// When [`Self::should_ask_again`] returns true, call [`Self::ask_given`] again for each refused
+/// request.
 pub struct Requests<K> {
     /// The name under which other jobs see these requests.
     command: String,
@@ -55,9 +57,9 @@ impl<K: Ord + Clone> Requests<K> {
         }
     }
 
-    /// Grants all of `ask` or nothing. A refused request keeps its place in the queue until it is
-    /// granted or withdrawn. An error, such as the end of the limit, withdraws it.
-    /// `used` is the MiB that the driver shows in use, by device id.
+    /// Grants all of `ask` or nothing. A refused request keeps its position in the queue until it
+    /// is granted or withdrawn. An error, such as a timeout, withdraws it. `used` is the MiB that
+    /// the driver reports in use, by device id.
     pub fn ask_given(
         &mut self,
         client: &Client,
@@ -101,8 +103,8 @@ impl<K: Ord + Clone> Requests<K> {
         Ok(Reply::Refused(news))
     }
 
-    /// Another process has the folder's lock. As a rule that is over at once, so the request stays
-    /// as it was, and the user hears of it only if it lasts.
+    /// Postpones a request while another process has the folder's lock. That is usually brief, so
+    /// the request keeps its state, and the user is told only if it lasts.
     fn put_off(
         &mut self,
         client: &Client,
@@ -125,7 +127,7 @@ impl<K: Ord + Clone> Requests<K> {
         Reply::Refused(is_news.then(Blocked::by_folder_lock))
     }
 
-    /// Has the request under `key` made with a ticket that holds its ports already.
+    /// Makes the request under `key` use a ticket that holds its ports already.
     pub fn insert(&mut self, key: K, ticket: Ticket) {
         self.tickets.insert(key, ticket);
     }
@@ -145,27 +147,29 @@ impl<K: Ord + Clone> Requests<K> {
         self.refusals.open.remove(key);
     }
 
-    /// Becomes readable when the ledger changes. `None` while nothing waits.
+    /// The descriptor that becomes readable when the ledger changes. `None` while nothing waits.
     pub fn fd(&self) -> Option<BorrowedFd<'_>> {
         self.refusals.fd()
     }
 
-    /// When to call [`Self::should_ask_again`] even if [`Self::fd`] stays quiet. A job that lets it
-    /// pass by some seconds counts as stopped, and other jobs go first.
+    /// When to call [`Self::should_ask_again`] even if [`Self::fd`] stays quiet. A job that is some
+    /// seconds late counts as stopped, and other jobs pass it.
     pub fn deadline(&self) -> Option<Instant> {
         self.refusals.deadline()
     }
 
-    /// Takes the events that have come. It is cheap enough for every turn of a loop.
+    /// Consumes pending events, and returns whether a refused request may now be granted. This is
+    /// cheap enough for every turn of an event loop.
     pub fn should_ask_again(&mut self) -> bool {
         self.refusals.should_ask_again(&self.tickets)
     }
 }
 
-/// Waits for `ask`, and tells `waiting` once for whom. `None` if `cancel` became readable.
+/// Blocks until `ask` is granted, and calls `waiting` once with the reason if it must wait. Returns
+/// `None` if `cancel` became readable.
 ///
-/// The watch is returned because closing one takes milliseconds, which the holder's start should
-/// not wait for.
+/// The watch is returned because closing one takes milliseconds, which should not delay the
+/// holder's start.
 pub fn acquire(
     client: &Client,
     ticket: &mut Ticket,

@@ -1,4 +1,4 @@
-//! Learning from the kernel that the ledger has changed.
+//! Watches the ledger for changes, with inotify.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
@@ -8,9 +8,10 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use crate::ledger::folder;
 use crate::{Blocked, Ledger};
 
-/// How often to look where the kernel cannot be asked to tell.
+/// The polling interval when inotify is unavailable.
 const UNWATCHED: Duration = Duration::from_millis(100);
-/// A dying holder's file closes a moment before or after its locks go.
+/// The pauses between extra checks after a holder dies, whose file closes a moment before or after
+/// its locks go.
 const AFTER_A_DEATH: [Duration; 3] = [
     Duration::from_secs(1),
     Duration::from_millis(50),
@@ -20,14 +21,15 @@ const AFTER_A_DEATH: [Duration; 3] = [
 #[derive(Default)]
 pub struct LedgerWatch {
     inotify: Option<Inotify>,
-    /// `None` where the user's inotify instances or watches are used up; then only time passes.
+    /// The current watch. `None` if the user's inotify instances or watches are used up, and the
+    /// ledger is then polled.
     target: Option<WatchDescriptor>,
-    /// The pauses before the looks that are still owed after a death, the next one last.
+    /// What is left of [`AFTER_A_DEATH`], with the next pause last.
     extra_looks: Vec<Duration>,
 }
 
 impl LedgerWatch {
-    /// Ask once more after making it, or a change just before would be missed.
+    /// Starts watching. Check the ledger again afterwards, or a change just before would be missed.
     pub fn new(ledger: &Ledger) -> Self {
         let inotify = Inotify::init(InitFlags::IN_CLOEXEC | InitFlags::IN_NONBLOCK).ok();
         let mut watch = Self {
@@ -38,8 +40,8 @@ impl LedgerWatch {
         watch
     }
 
-    /// Watches one slot's file, or else the folder, so that a change wakes one waiter of a long
-    /// queue and not all. True if that is a new target; then ask once more.
+    /// Watches one slot's file, so that a change wakes only one waiter of a long queue, or else the
+    /// whole folder. Returns true if the target has changed; the caller must then ask again.
     pub(super) fn set_target(&mut self, ledger: &Ledger, slot: Option<u16>) -> bool {
         use AddWatchFlags as On;
         let Some(inotify) = &self.inotify else {
@@ -69,7 +71,7 @@ impl LedgerWatch {
         self.inotify.as_ref().map(Inotify::as_fd)
     }
 
-    /// When to look again without an event. Call once for each refusal.
+    /// The time after which to ask again without an event. Call this once for each refusal.
     pub fn timeout(&mut self) -> Option<Duration> {
         if self.target.is_none() {
             Some(UNWATCHED)
@@ -78,7 +80,7 @@ impl LedgerWatch {
         }
     }
 
-    /// Takes the events that have come, and says whether any matters to one of these requests.
+    /// Consumes pending events, and returns whether any of them matters to one of these requests.
     pub fn changed<'a>(&mut self, requests: impl Iterator<Item = &'a Blocked> + Clone) -> bool {
         let mut changed = false;
         while let Some(Ok(events)) = self.inotify.as_ref().map(Inotify::read_events) {

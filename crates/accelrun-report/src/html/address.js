@@ -19,7 +19,7 @@ function writeAddress() {
   history.replaceState(history.state, "", addressOf(view.chosen, byId("search").value));
 }
 
-// Lets Back return to the page as it is now, so it must come before the change.
+// Adds a browser history entry, so that Back returns to the current state. Call it before a change.
 function addStep(state = null) {
   history.scrollRestoration = "auto";
   history.pushState(state, "");

@@ -3,7 +3,7 @@
 const tagged = (tags) => tags.flatMap((tag) => [" ", element("span.tag", tag)]);
 const brief = (heading, text) => [heading, (item) => element("div.brief", firstLine(text(item))), "long"];
 
-// What an attempt said comes with its own place, which need not be that of the verdict.
+// An attempt's message, prefixed with where it ran, which may differ from where the verdict did.
 function saidBy(test, attempt, text = attempt.error ?? attempt.outcome) {
   const where = whereOf(test, attempt);
   return `${test.reused ? "In" : attempt.devices.length ? "On" : "With"} ${where}: ${firstLine(text)}`;

@@ -2,7 +2,7 @@
 
 const isOnDisk = location.protocol === "file:";
 
-// The page serves as the report.
+// The page's own path, which the commands take as their report.
 function pagePath() {
   if (isOnDisk) return decodedPath(location.pathname);
   const name = location.protocol.startsWith("http") ? location.pathname.split("/").at(-1) : "";

@@ -41,7 +41,7 @@ function otherResults(test) {
   return others.slice(0, MORE_ROWS).map(line);
 }
 
-// The focus goes along, so that the keys move and zoom the timeline.
+// Moves the focus too, so that the keys pan and zoom the timeline.
 function showOnTimeline(test) {
   addStep();
   showTests(new Set([test]));
@@ -70,7 +70,7 @@ function fillDetails(test) {
   ].filter(Boolean));
 }
 
-// `from` is a link in a table, the timeline, or nothing.
+// Opens a test's details under `from`, which is a link in a table, the timeline, or nothing.
 function openDetails(test, from) {
   const before = from?.getBoundingClientRect().top;
   hideDetails();
@@ -117,7 +117,8 @@ function closeDetails() {
   writeAddress();
 }
 
-// `under` gives what the details open under, if that is not the link itself.
+// A link that opens a test's details. `under` returns the element to open them under, if that is
+// not the link itself.
 function linkTo(test, label, under) {
   const link = Object.assign(element("a", ...label), { href: addressOf(test), test });
   link.onclick = (event) => {

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const MORE_ROWS = 200;
 const moreText = (left) => (left > MORE_ROWS ? `Show ${MORE_ROWS} more of ${number(left)}` : `Show ${left} more`);
 
-// `name` is a tag, and then its classes, with dots between.
+// Creates an element. `name` is a tag and its classes, joined by dots.
 function element(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const made = document.createElement(tag);
@@ -16,14 +16,15 @@ function element(name, ...children) {
 const button = (name, text, onclick) => Object.assign(element(name, text), { onclick });
 const outcomeLabel = (outcome) => element(`span.outcome.${KINDS[outcome].colour}`, signed(outcome));
 
-// A long id then breaks between its parts rather than inside one.
+// Adds break points to a test id, so that a long one wraps between its parts.
 function breakable(id) {
   const parts = id.length > 1000 ? [id] : id.match(/\[?[^]*?(?:\/|::|(?=\[)|$)/g);
   return parts.flatMap((part) => [part, element("wbr")]);
 }
 
-// A column is a heading, what an item has in it, and perhaps a class: "long" may wrap, and
-// "named" repeats the heading in a narrow window, which has no row of headings.
+// Fills a table. Each column is [heading, function from an item to its content, optional class].
+// The class "long" may wrap, and "named" repeats the heading in a narrow window, which has no row
+// of headings.
 function fillTable(table, columns, items, atFirst) {
   const row = (item) => element("tr", ...columns.map(([heading, content, style]) => {
     const cell = element(style ? `td.${style}` : "td", ...[content(item)].flat());
@@ -54,7 +55,7 @@ function fillTable(table, columns, items, atFirst) {
   return table;
 }
 
-// A section with nothing to list is left out.
+// Fills a section's table, and hides the section if it has no items.
 function fillSection(id, columns, items, atFirst = 5) {
   fillTable(byId(id), columns, items, atFirst).parentElement.hidden = items.length === 0;
 }

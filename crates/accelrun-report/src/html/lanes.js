@@ -6,7 +6,7 @@ const TRAITS = [
   (run) => (run.invocation ? `Python ${run.invocation.python}` : ""),
 ];
 
-// A run is given only the traits that tell some runs apart.
+// Gives each run the traits that tell some runs apart, and no others.
 function findTraits(runs) {
   const kinds = (more) => distinct(runs.map((run) => `${run.traits} ${more(run)}`)).length;
   for (const run of runs) run.traits = [];
@@ -16,8 +16,9 @@ function findTraits(runs) {
   }
 }
 
-// As in the merge, shards are siblings if they have one vendor, count and split, and siblings
-// make as many lanes as their commonest number occurs. A lane maps those numbers to runs.
+// Groups sibling shards into lanes, each of which maps shard numbers to runs. As in the merge,
+// shards are siblings if they have the same vendor, count and split. They make as many lanes as
+// their most frequent shard number occurs.
 function lanesOf(siblings) {
   const byIndex = [...grouped(siblings, (run) => run.shard.index).values()].sort((a, b) => b.length - a.length);
   const lanes = byIndex[0].map((first) => ({ first, shards: new Map() }));
@@ -44,7 +45,7 @@ function missingFrom({ first, shards }) {
     .map((index) => ({ index, beside: first, name: withTraits(shardName({ index, count }), first.traits) }));
 }
 
-// Where nothing else tells runs apart, their arguments may: a marker, or the name of the report.
+// The arguments, such as a marker or the report's name, that tell a run from otherwise equal ones.
 function ownArguments(run, alike) {
   const isCommon = (word) => alike.every((other) => other.invocation?.arguments.includes(word));
   return clipped((run.invocation?.arguments ?? []).filter((word) => !isCommon(word)).join(" "), 40);
@@ -71,6 +72,6 @@ nameRuns(report.runs);
 const siblingsKey = ({ pool, shard }) => `${pool.vendor} ${shard.count} ${shard.split}`;
 const shardedLanes = [...grouped(report.runs.filter((run) => run.shard?.split), siblingsKey).values()].flatMap(lanesOf);
 const laneOf = (run) => run.lane ?? run;
-// A shard's own page lacks the others too, but only a merge has problems.
+// Only a merged report has `problems`. On a single shard's page, the other shards are not missing.
 const missingShards = report.problems ? shardedLanes.flatMap(missingFrom) : [];
 const several = report.runs.length + missingShards.length > 1;

@@ -1,6 +1,7 @@
 // The lists of tests that deserve a look, though they may have passed.
 
-// One failure's check can draw dozens of sound tests after it, which would bury the rest.
+// Ignores attempts made for another test: one recheck can rerun dozens of passing tests, which
+// would bury the rest.
 const isOwn = ({ why }) => why !== "for-another-test";
 const ownRetry = ({ log }) => log.find((attempt, place) => place > 0 && attempt.why !== "first" && isOwn(attempt));
 const ranAgain = (test) => !test.reused && test.attempts > 1 && test.log.length > 0

@@ -51,14 +51,15 @@ pub fn write(path: &Path, report: &Report<impl Serialize>) -> Result<(), Error> 
     })
 }
 
-/// The JSON in a page. `None` for any other text.
+/// Extracts the report's JSON from a page. `None` if the text is not such a page.
 pub fn report_in(page: &str) -> Option<&str> {
     let start = r#"<script id="report" type="application/json">"#;
     let (_, rest) = page.trim_start().strip_prefix('<')?.split_once(start)?;
     rest.split('<').next()
 }
 
-/// Only a `<` can end a script element, or change how its end is found.
+/// A JSON formatter that escapes `<`, the only character that can end a script element or change
+/// how its end is found.
 struct InsideScript;
 
 impl Formatter for InsideScript {

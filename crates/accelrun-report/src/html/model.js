@@ -1,11 +1,11 @@
-// What follows from the report for each test.
+// Facts about each test that are derived from the report: its results, attempts, devices and tags.
 
 const runOf = (test) => report.runs[test.run ?? 0];
 
 function resultsOf(test) {
   const all = [test, ...(test.other_runs ?? [])];
   if (!test.collector) return all;
-  // Every shard collects every module, and once for each lane is enough to show how that ended.
+  // Every shard collects every module, so show a collection result only once for each lane.
   return [...grouped(all, (result) => laneOf(runOf(result))).values()].map(([first]) => first);
 }
 
@@ -17,7 +17,8 @@ const resultsById = grouped(results, (test) => test.id);
 const outcomeOrder = Object.fromEntries(Object.keys(KINDS).map((kind, place) => [kind, place]));
 const failuresFirst = (tests) => [...tests].sort((a, b) => outcomeOrder[a.outcome] - outcomeOrder[b.outcome]);
 
-// A run's devices on all its hosts, by the ids that its attempts name. Only a run over several hosts names them.
+// Maps the device ids in a run's attempts to its devices on all hosts. Devices get a `host` only in
+// a run over several hosts.
 for (const run of report.runs) {
   const hosts = run.hosts?.length ? [{ ...run.hosts[0], pool: run.pool }, ...run.hosts.slice(1)] : [{ pool: run.pool }];
   run.devices = new Map(hosts.flatMap(({ name: host, pool }, index) =>
@@ -29,7 +30,8 @@ const byHost = (run, ids) => [...grouped(ids, (id) => run.devices.get(id)?.host)
 const nameOnItsHost = (run, id) => (run.devices.has(id) ? `device ${run.devices.get(id).selector}` : id);
 const deviceName = (run, id) => onHost(nameOnItsHost(run, id), run.devices.get(id)?.host);
 
-// A rotated holder has several devices in view, and counts on its first.
+// The devices that an attempt or worker counts against. A rotated one sees several, and uses its
+// first.
 const usedDevices = (run, { devices, rotated }) => (rotated ? byHost(run, devices).map(([, ids]) => ids[0]) : devices);
 
 function devicesName(run, { devices, rotated }) {
@@ -53,7 +55,8 @@ function placeOf(test, attempts = test.start === null ? [] : [test]) {
   return [devices, several && runOf(test).shortName].filter(Boolean).join(" in ");
 }
 
-// In order. Only a test that ran more than once has a log, and none has in the first release's reports.
+// A test's attempts, in order. Only a test that ran more than once has `attempt_log`, and release
+// 0.1 never wrote it.
 function attemptsOf(test) {
   if (test.attempt_log) return test.attempt_log;
   const { outcome, devices, rotated, start, seconds, reason } = test;
@@ -65,7 +68,7 @@ function attemptsOf(test) {
 
 for (const test of results) test.log = attemptsOf(test);
 
-// The times of a reused result are not this run's.
+// The attempts made in this run. A reused result has none.
 const attemptsHere = (test) => (test.reused ? [] : test.log);
 const isVerdict = (test, attempt) => attempt.start === test.start;
 const isQuarantined = (test) => test.reason === "quarantined";
@@ -82,8 +85,9 @@ function tagsOf(test) {
   ].filter(Boolean);
 }
 
-// The report has only their number, since the merge may have had another `allow-skips` than the runs.
-// Where the runs' own does not give that number, all that every lane skipped are named.
+// The tests that ran in no lane. The report has only their count, and the merge may have used
+// another `allow-skips` than the runs. If the runs' setting does not give that count, this returns
+// every test that all lanes skipped.
 function neverRan() {
   const counted = (report.problems ?? []).map((text) => /^(\d+) tests? ran in no lane/.exec(text)).find(Boolean);
   if (!counted) return [];

@@ -40,7 +40,7 @@ function showNotices() {
     ...problems.map((text) => notice("problem", text)),
     ...[...withdrawals, remarks, ...warnings].filter(Boolean).map((text) => notice("remark", text)),
   ];
-  // The rest wait behind a button, so that the failures stay on the first screen.
+  // Further notices hide behind a button, so that the failures stay on the first screen.
   const shown = all.length > 5 ? 4 : all.length;
   byId("notices").append(...all.slice(0, shown));
   if (shown === all.length) return;

@@ -54,7 +54,7 @@ function paintBar(pen, bar, x, y, width, height) {
   pen.restore();
 }
 
-// The end of a name is kept too, since that is where runners and devices differ.
+// Shortens text to fit by cutting out its middle, since runners and devices differ at the end.
 function shortened(pen, text, width) {
   let fitted = text;
   for (let kept = Math.min(120, text.length >> 1); kept > 1 && pen.measureText(fitted).width > width; kept--) {

@@ -1,6 +1,7 @@
 // What a search means: its terms, and the words of a test that they are looked for in.
 
-// Everything that the lists say of a test, but for its outcome, which is matched by itself.
+// The searchable text of a test: all that the lists show, except its outcome, which is matched
+// separately.
 function wordsOf(test) {
   const run = runOf(test);
   const ofAttempt = (attempt) => [
@@ -30,7 +31,8 @@ const TERM = new RegExp([
   /(?:[✕!?✓x–] (?=x?failed|x?passed|error|skipped|unfinished))?(\S+)/.source,
 ].join("|"), "g");
 
-// In a phrase a number is whole, so "device 1" is not device 10, nor "devices 2, 3" a part of more.
+// The pattern for one term. In a phrase, numbers match whole, so "device 1" does not match device
+// 10, nor "devices 2, 3" a longer list.
 function patternOf(text) {
   const inOrder = (_, list) => `devices ${list.split(/, ?/).sort((a, b) => a - b).join(", ")}`;
   const isDeviceList = /^devices \d+(?:, ?\d+)+$/.test(text);
@@ -40,7 +42,7 @@ function patternOf(text) {
   return new RegExp(before + literal.replaceAll(" ", "\\s+") + after);
 }
 
-// Each term is a function that says whether a test fits it.
+// Parses a query into terms. Each term is a function that says whether a test matches.
 function termsOf(query) {
   const matches = query.toLowerCase().replace(/\s+/g, " ").matchAll(TERM);
   const terms = [...matches].map(([, double, single, phrase, word]) => ({ text: (double ?? single ?? phrase ?? word).trim(), word }));

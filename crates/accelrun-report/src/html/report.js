@@ -1,8 +1,8 @@
-// The report that the page carries, without the codes that only a terminal understands.
+// Reads the embedded report, and strips terminal escape codes from its text.
 
-// The summary's sentences and pytest's own have the escape character written out.
+// Also matches codes whose escape character was spelled out, by the summary or by pytest.
 const TERMINAL_CODE = /\x1b(?:\[[0-?]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[()][0-9A-Z])?|(?:\\u\{1b\}|#x1B)\[[0-9;:]*[mK]/g;
-// Commands and addresses are made of these, so they stay exact.
+// The keys whose values are not stripped, since commands and addresses are built from them.
 const EXACT_KEYS = new Set(["id", "invocation"]);
 
 function removeTerminalCodes(holder) {

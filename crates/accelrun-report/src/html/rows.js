@@ -19,7 +19,7 @@ function kindOf(test, attempt) {
 
 const titleRow = (name) => ({ name, bars: [], tracks: [], isTitle: true });
 
-// One row for each lane, since a lane can lack thousands of shards.
+// One row for all of a lane's missing shards, since a lane can lack thousands.
 function missingRow([beside, shards]) {
   const numbers = shards.map(({ index }) => `${index}/${beside.shard.count}`).join(", ");
   return { ...titleRow(withTraits(`Missing: shard ${numbers}`, beside.traits)), isMissing: true };
@@ -48,7 +48,7 @@ function rowsOf(run, tests) {
   }
   const all = [...ofDevices.values(), none, waits];
   all.forEach(layOut);
-  // Without devices, the whole run counts as one.
+  // A run without devices counts its time on the "no device" row.
   for (const timed of ofDevices.size ? ofDevices.values() : [none]) {
     timed.time = addUp(timed.bars.concat(waits.bars), run.seconds);
   }

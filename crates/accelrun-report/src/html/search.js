@@ -2,7 +2,7 @@
 
 const MATCHES_AT_FIRST = 20;
 const allTests = failuresFirst(results);
-// The words that the page now shows the matches of.
+// The query whose matches the page shows now.
 let searched = null;
 
 function search() {

@@ -1,6 +1,7 @@
-// Words as a POSIX shell must be given them.
+// Quotes words for a POSIX shell.
 
-// A terminal acts on these, or hides them. A lone surrogate stands for a byte that is not UTF-8.
+// Characters that a terminal would act on or hide. A lone surrogate stands for a byte that is not
+// UTF-8.
 const UNTYPABLE = /([\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]+)/u;
 
 function printed(characters) {

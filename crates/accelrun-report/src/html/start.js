@@ -33,7 +33,7 @@ startTimeline((test) => (test ? chooseTest(test, canvas) : closeDetails()));
 byId("search").oninput = onTyping;
 onkeydown = (event) => {
   if (event.key !== "Escape" || !view.chosen) return;
-  // In the search box it would also clear the words.
+  // In the search box, Escape would also clear the query.
   event.preventDefault();
   closeDetails();
 };

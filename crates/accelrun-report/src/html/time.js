@@ -1,5 +1,5 @@
-// What the devices' time went to, by the rule of the terminal's summary (`TimeUse`): each moment
-// of each device counts once, for the first of these uses that it had.
+// Divides the devices' time among its uses, by the same rule as the terminal's summary (`TimeUse`):
+// each moment of each device counts once, for the first entry of `USES` that applies.
 
 const COSTLY_SECONDS = 0.1;
 const USES = [

@@ -3,10 +3,11 @@
 const canvas = byId("timeline");
 const scroller = byId("rows");
 const [AXIS, PAD, TITLE] = [22, 4, 22];
-// How far beside a bar that stands out a click still means it, in pixels.
+// How many pixels beside a highlighted bar a click still selects it.
 const REACH = 3;
 const view = { from: 0, to: end, left: 0, width: 0, height: 0, chosen: null, matches: null };
-// What the last frame painted, in order. A short bar is wider than its time, so clicks look here.
+// The bars that the last frame painted, in order. Clicks are matched against these, since a short
+// bar is painted wider than its time.
 let painted = [];
 let drawPending;
 
@@ -66,7 +67,8 @@ function drawBars(pen, bars, y, height, stands) {
   flush();
 }
 
-// Matches, failures and the open test come last and on top, so that a short one is not lost.
+// A bar's drawing layer. Matches, failures and the open test are on top, so that short ones stay
+// visible.
 function layerOf(bar) {
   if (bar.test === view.chosen) return 3;
   if (view.matches && !view.matches.has(bar.test)) return 0;
@@ -159,7 +161,8 @@ function showTests(tests) {
   scroller.scrollTop = (row?.top ?? 0) - AXIS - (several ? TITLE : 0);
 }
 
-// Under a search it is the nearest match, so that zooming does not end between two.
+// The time to zoom around. During a search it is the nearest match, so that zooming does not end
+// between two matches.
 function zoomCentre() {
   const middle = (view.from + view.to) / 2;
   let nearest = view.matches?.size ? Infinity : middle;

@@ -6,7 +6,7 @@ const tenths = (s) => `${s.toFixed(1)} s`;
 const clock = (s) => (s < 1 ? `${(s * 1e3).toFixed(s < 0.01 ? 1 : 0)} ms` : tenths(s));
 const date = (s) => new Date(s * 1e3).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
 const firstLine = (text) => (text ?? "").trimStart().split("\n", 1)[0].slice(0, 300);
-// The end is kept too, since that is often what differs.
+// Shortens text by cutting out its middle, since the end is often what differs.
 const clipped = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(1 - most / 2)}` : text);
 const EARLIER_TRY = "an earlier try";
 
@@ -45,7 +45,7 @@ const WHYS = new Map(Object.entries({
   "same-device": "To see whether it fails again on the device that is in doubt.",
   "alone": "It clashed with tests beside it, or the host ran out of memory, so it ran with no other worker.",
 }));
-// The first release gives no reasons, and a later one may have new ones.
+// Release 0.1 recorded no reasons, and a later release may have new ones.
 const explain = (why) => WHYS.get(why) ?? why ?? "The report does not say why.";
 
 const poolName = (pool) =>

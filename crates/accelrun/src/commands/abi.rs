@@ -1,4 +1,4 @@
-//! `accelrun abi`.
+//! `accelrun abi`: prints the unresolved symbols among wheels, folders or libraries.
 
 use std::path::PathBuf;
 

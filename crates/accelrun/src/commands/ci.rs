@@ -1,4 +1,4 @@
-//! `accelrun ci`.
+//! `accelrun ci`: writes or checks the CI workflow.
 
 use accelrun_ci::project::Project;
 use accelrun_ci::workflow::github;

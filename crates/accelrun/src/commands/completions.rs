@@ -1,4 +1,4 @@
-//! `accelrun completions`.
+//! `accelrun completions`: prints a shell's completion script.
 
 use accelrun_sys::Error;
 use clap::Args;

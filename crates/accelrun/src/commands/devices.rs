@@ -1,4 +1,4 @@
-//! `accelrun devices`.
+//! `accelrun devices`: prints the pool as a table, as JSON or as a resource file for CTest.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -33,7 +33,7 @@ pub struct Flags {
     choice: VendorFlag,
 }
 
-/// By device id.
+/// The devices' faults, by device id.
 type Faults = BTreeMap<String, Fault>;
 
 #[derive(Serialize)]
@@ -87,7 +87,8 @@ fn examine(host: &Host, args: &Flags) -> Result<(Pool, Faults), accelrun_devices
     let mut pool = discover(host, args.choice.vendor)?;
     let faults = faults(host, &pool);
     probe_capabilities(host, &mut pool);
-    // A driver that hung or crashed on the way has told of no fault, which is not health.
+    // A driver that hung or crashed meanwhile has reported no fault, which must not pass for
+    // health.
     driver_failure(host).map_or(Ok((pool, faults)), Err)
 }
 
@@ -136,8 +137,9 @@ fn table(pool: &Pool, faults: &Faults) -> String {
     text
 }
 
-/// CTest's ids take only lower-case letters, digits and `_`. A selector that has others, such as
-/// a slice's UUID, is replaced by the device's place in the pool.
+/// Prints the pool as a resource file for CTest, whose ids take only lower-case letters, digits and
+/// `_`. If any selector is not a number, such as a slice's UUID, devices are named by their index
+/// in the pool.
 fn ctest(pool: &Pool) -> Result<(), Error> {
     let plain = pool
         .devices

@@ -1,4 +1,4 @@
-//! `accelrun doctor`.
+//! `accelrun doctor`: checks a host before a CI lane, and prints the findings.
 
 use std::ffi::OsString;
 use std::time::Duration;

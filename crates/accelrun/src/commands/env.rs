@@ -1,4 +1,4 @@
-//! `accelrun env`.
+//! `accelrun env`: prints a worker's device mask under a policy.
 
 use accelrun_core::allocation::policy::Policy;
 use accelrun_core::model::env::Env;
@@ -53,7 +53,7 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
         return output::json(&placement);
     }
     let mut lines = placement.env.shell_lines();
-    // Sockets have no variable, so the shell that reads these lines moves itself.
+    // CPU sockets have no mask variable, so the shell that reads these lines sets its own affinity.
     if let Some(cpus) = placement.cpus {
         let cpus: Vec<String> = cpus.iter().map(usize::to_string).collect();
         lines += &format!("taskset -cp {} $$ >/dev/null\n", cpus.join(","));

@@ -1,4 +1,4 @@
-//! `accelrun explain`.
+//! `accelrun explain`: runs a failed test under varied conditions, and prints the cause.
 
 use std::time::{Duration, Instant};
 
@@ -53,7 +53,7 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
         ));
     }
     let mut stage = args.recorded.stage(env, &recording)?;
-    // What `--lf` remembers is the user's own runs' to change.
+    // Use a temporary pytest cache, so that these trials do not change what `--lf` remembers.
     let cache = tempfile::tempdir().map_err(Error::io("make a temporary folder"))?;
     (stage.suite).add_arguments(&[format!(
         "--override-ini=cache_dir={}",

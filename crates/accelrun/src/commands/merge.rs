@@ -1,4 +1,4 @@
-//! `accelrun merge`.
+//! `accelrun merge`: joins reports, and prints the summary.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -76,7 +76,7 @@ pub fn conclude(conclusion: Result<Conclusion, Error>) -> ExitCode {
     if conclusion.holds {
         return exit::code(output::text(&conclusion.summary));
     }
-    // Not `output::text`, for which a reader that has gone means success.
+    // Avoid `output::text`, which exits with status 0 if the reader has gone.
     let _ = std::io::Write::write_all(&mut std::io::stdout(), conclusion.summary.as_bytes());
     ExitCode::from(exit::FAILED)
 }

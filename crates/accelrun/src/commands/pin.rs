@@ -1,4 +1,4 @@
-//! `accelrun pin`.
+//! `accelrun pin`: writes `accelrun.lock`, and prints the pins.
 
 use std::time::Duration;
 

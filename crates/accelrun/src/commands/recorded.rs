@@ -1,4 +1,4 @@
-//! What `replay` and `explain` have in common: the test of a report, and its stage on this host.
+//! What `replay` and `explain` share: finding a test in a report, and setting it up on this host.
 
 use std::path::PathBuf;
 
@@ -43,7 +43,8 @@ impl RecordedFlags {
         Recording::find(&report, &self.test, self.run).map_err(Error::usage)
     }
 
-    /// Moves this process to the folder in which pytest is to start.
+    /// Sets the test up on this host, and moves this process to the folder in which pytest is to
+    /// start.
     pub fn stage(self, env: Env, recording: &Recording) -> Result<Stage<'_>, Error> {
         let mut suite = Suite::find(recording, self.python.program()?)?;
         suite.add_arguments(&self.arguments);
@@ -68,7 +69,7 @@ impl RecordedFlags {
     }
 }
 
-/// What differs here from the recorded run, in a few words each.
+/// The conditions of the recorded run that cannot be recreated here, in a few words each.
 pub fn not_recreated(stage: &Stage) -> Vec<String> {
     let (recording, pool) = (stage.recording, &stage.client.pool);
     let (recorded, own) = (
@@ -93,7 +94,7 @@ pub fn not_recreated(stage: &Stage) -> Vec<String> {
     unlike.chain(lease).chain(proof).collect()
 }
 
-/// The report's words are shown before they are used.
+/// Shows the pytest command before it runs, since its arguments come from the report.
 pub fn show_command(stage: &Stage) {
     let words = Vec::from_iter(
         stage

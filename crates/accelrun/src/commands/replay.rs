@@ -1,4 +1,4 @@
-//! `accelrun replay`.
+//! `accelrun replay`: runs a report's test again as it ran there.
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! `accelrun report`.
+//! `accelrun report`: turns a JSON report into an HTML page.
 
 use std::path::PathBuf;
 

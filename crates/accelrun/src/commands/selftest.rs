@@ -1,4 +1,4 @@
-//! `accelrun selftest`.
+//! `accelrun selftest`: runs the checks for each framework, and prints the results.
 
 use std::time::Duration;
 
@@ -81,7 +81,6 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
     verdict
 }
 
-/// The probes run in another folder, where a relative path would mean nothing.
 fn heading(pool: &Pool, is_simulated: bool) -> String {
     let mut models: Vec<&str> = pool.devices.iter().map(|it| it.name.as_str()).collect();
     models.dedup();

@@ -1,4 +1,4 @@
-//! `accelrun slurm`.
+//! `accelrun slurm`: turns its flags into a request for the cluster crate.
 
 use std::path::PathBuf;
 use std::process::ExitCode;

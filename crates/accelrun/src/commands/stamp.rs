@@ -1,4 +1,4 @@
-//! `accelrun stamp`.
+//! `accelrun stamp`: writes a build's stamp, and prints its summary.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -18,14 +18,14 @@ const ASK: &str = "import importlib.metadata as m; print(m.version('torch'))";
 /// The kernel reads no more of a script's first line.
 const SHEBANG_BYTES: u64 = 256;
 
-/// Says so where it does not.
+/// Whether the command's PyTorch, if any, accepts a memory cap. Prints a warning if it does not.
 pub fn takes_cap(client: &Client, program: &OsStr) -> bool {
     let version = version(program, client.host.env(), client.host.tool_timeout());
     let warning = frameworks::torch_without_cap(version.as_deref(), client.pool.vendor);
     warning.inspect(|text| output::note(text)).is_none()
 }
 
-/// `None` if that Python has none, or cannot say.
+/// The version of PyTorch in the command's Python. `None` if it has none, or cannot say.
 fn version(program: &OsStr, env: &Env, timeout: Duration) -> Option<String> {
     let mut python = Command::new(python_of(program, env.get("PATH"))?);
     python.args(["-c", ASK]);
@@ -33,7 +33,8 @@ fn version(program: &OsStr, env: &Env, timeout: Duration) -> Option<String> {
     answer.succeeded().then(|| answer.stdout.trim().to_owned())
 }
 
-/// The program itself, the interpreter of a script such as `pytest`, or else the one on `PATH`.
+/// The Python that a command runs: the program itself, the interpreter of a script such as
+/// `pytest`, or else the one on `PATH`.
 fn python_of(program: &OsStr, path: Option<&str>) -> Option<PathBuf> {
     let is_python = |it: &PathBuf| {
         (it.file_name()).is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))

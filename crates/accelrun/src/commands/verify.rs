@@ -1,4 +1,4 @@
-//! `accelrun verify`.
+//! `accelrun verify`: checks stamped folders, and prints the problems or a summary.
 
 use std::path::PathBuf;
 

@@ -7,12 +7,12 @@ use crate::backend::{Details, device};
 /// The detail that holds a GPU's UUID as the runtime spells it.
 pub const UUID: &str = "uuid";
 
-/// Targets that exist only as the graphics of a CPU.
+/// The architectures that exist only as a CPU's integrated graphics.
 const INTEGRATED_TARGETS: [&str; 12] = [
     "gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1037", "gfx1103", "gfx1150",
     "gfx1151", "gfx1152", "gfx1153",
 ];
-/// No card that ROCm supports has this little memory of its own.
+/// A GPU with at most this much memory is integrated: no card that ROCm supports has so little.
 const CARVE_OUT_MIB: u64 = 512;
 
 #[derive(Debug, Default)]
@@ -37,8 +37,8 @@ impl Gpu {
         INTEGRATED_TARGETS.contains(&target) || carved_out
     }
 
-    /// The id is the PCI address, which every source gives and which tells partitions apart. The
-    /// UUID does neither: a board's partitions may share one.
+    /// Builds the device. Its id is the PCI address, which every source gives and which tells
+    /// partitions apart. The UUID does neither: a board's partitions may share one.
     pub fn device(&self, index: usize) -> Device {
         let identity = self.address.clone().or_else(|| {
             let node = self.node.map(|node| format!("node{node}"));

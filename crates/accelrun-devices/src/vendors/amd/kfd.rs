@@ -19,7 +19,7 @@ const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
 const XGMI_LINK: u64 = 11;
 const VRAM_HEAPS: [u64; 2] = [1, 2];
 
-// Details of a device.
+// Keys in a device's details.
 const NODE: &str = "kfd_node";
 pub const GPU_ID: &str = "kfd_gpu_id";
 pub const RENDER_MINOR: &str = "render_minor";
@@ -37,7 +37,7 @@ impl Properties {
         Ok(Self(pairs.collect()))
     }
 
-    /// Those of each numbered folder in `folder`.
+    /// Reads the properties of each numbered subfolder of `folder`.
     fn read_each(folder: &Path) -> Vec<Self> {
         let numbers = files::numbered(folder, "").into_iter();
         let read = |number: u32| Self::read(&folder.join(number.to_string())).ok();
@@ -48,7 +48,7 @@ impl Properties {
         self.0.get(name).copied()
     }
 
-    /// The kernel writes 0 for what it does not know.
+    /// The value, unless it is 0, which the kernel writes for "unknown".
     fn non_zero(&self, name: &str) -> Option<u64> {
         self.get(name).filter(|value| *value != 0)
     }
@@ -84,7 +84,7 @@ impl Topology {
                     });
                     continue;
                 }
-                // A device cgroup keeps this GPU from us, and the runtime skips it too.
+                // A device cgroup hides this GPU from the process, and the runtime skips it too.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     topology.denied += 1;
                     continue;
@@ -189,7 +189,7 @@ fn denied(node: &Path) -> Error {
     )
 }
 
-/// None where there is no topology to read.
+/// Discovers the GPUs from KFD. `None` if there is no topology to read.
 pub fn discover(scan: &Scan) -> Option<Result<Inventory, Error>> {
     let machine = scan.machine;
     if !scan.has("kfd") && !machine.is_rooted() {
@@ -205,7 +205,7 @@ pub fn discover(scan: &Scan) -> Option<Result<Inventory, Error>> {
         !topology.nodes.is_empty() && gpus.all(|gpu| gpu.is_integrated())
     };
     Some(match inventory(scan, &topology) {
-        // Most laptops have such a GPU, and were never set up to compute on it.
+        // Most laptops have an integrated GPU that was never set up for computing.
         Err(error) if !scan.asked && only_graphics() => {
             Ok(Inventory::absent(error.cause().to_owned()))
         }
@@ -244,7 +244,8 @@ fn inventory(scan: &Scan, topology: &Topology) -> Result<Inventory, Error> {
     Ok(inventory)
 }
 
-/// Sets `xgmi` and `p2p` from the links, which on a partitioned host are thousands of files.
+/// Sets the capabilities `xgmi` and `p2p`. This is too slow for discovery: a partitioned host has
+/// thousands of link files.
 pub fn mark_links(machine: &Machine, devices: &mut [Device]) {
     let Some(topology) = Topology::read(machine) else {
         return;

@@ -13,7 +13,7 @@ pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const OPENCL: &str = "GPU_DEVICE_ORDINAL";
 
-/// `GPU-` and at least one of 16 digits.
+/// The valid lengths of a UUID prefix: `GPU-` and 1 to 16 digits.
 const UUID_LENGTHS: std::ops::RangeInclusive<usize> = 5..=20;
 
 /// A device, and the number by which the next mask knows it.
@@ -55,11 +55,12 @@ pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
     visible.into_iter().map(|(_, gpu)| gpu.clone()).collect()
 }
 
-/// ROCr's mask replaces the inherited one, so it names the host's indices, and it alone confines.
+/// Writes the masks. ROCr's replaces the inherited one, so it holds the host's indices, and it
+/// alone confines the child.
 ///
-/// HIP's and CUDA's are set only where the caller had set them, and count from 0 within it. A
-/// subprocess can then narrow whichever it could without accelrun: where the two differ, ROCm's
-/// profiler library aborts, and vLLM and Ray raise.
+/// HIP's and CUDA's are set only if the caller had set them, and count from 0 within ROCr's. A
+/// subprocess can then narrow the same variables as it could without accelrun. If the two differed,
+/// ROCm's profiler library would abort, and vLLM and Ray would raise.
 pub fn write(env: &Env, has_nvidia: bool, chosen: &[&Device]) -> Placement {
     let mut placement = mask::listing(ROCR, chosen);
     let renumbered = mask::join(0..chosen.len());
@@ -117,7 +118,7 @@ fn rocr_entry<'a>(token: &str, gpus: &[Numbered<'a>]) -> Option<&'a Device> {
     (UUID_LENGTHS.contains(&token.len()) && all.find(starts).is_none()).then_some(first)
 }
 
-/// A whole token as C reads it with base 0: `0X1F` is hexadecimal and `010` is octal.
+/// Parses a whole token as C's `strtol` does with base 0: `0X1F` is hexadecimal and `010` is octal.
 fn c_integer(token: &str) -> Option<usize> {
     let token = token.strip_prefix('+').unwrap_or(token);
     let (digits, base) = match token.strip_prefix("0X") {
@@ -163,7 +164,7 @@ fn holds(gpus: &[&Device], gpu: &Device) -> bool {
     gpus.iter().any(|held| std::ptr::eq(*held, gpu))
 }
 
-/// A rig that was written by hand may have the UUID as its selector or its id.
+/// The GPU's UUID. A hand-written rig may have it as the selector or the id.
 fn uuid(gpu: &Device) -> &str {
     let selector = Some(gpu.selector.as_str()).filter(|text| text.starts_with("GPU-"));
     gpu.detail(UUID).or(selector).unwrap_or(&gpu.id)

@@ -43,7 +43,7 @@ pub fn discover(scan: &Scan, has_nodes: bool) -> Result<Inventory, Error> {
     }
 }
 
-/// The tools sort by PCI address, and the runtime by KFD node.
+/// Puts the GPUs in the runtime's order, which is by KFD node. The tools sort by PCI address.
 fn inventory(mut gpus: Vec<Gpu>) -> Inventory {
     let is_ordered = gpus.len() == 1 || gpus.iter().all(|gpu| gpu.node.is_some());
     if is_ordered {
@@ -93,7 +93,7 @@ fn amd_smi_gpus(text: &str) -> Option<Gpus> {
         let gpu = Gpu {
             node: record.index("node_id"),
             address: record.address("bdf").or_else(|| record.address("bus.bdf")),
-            // Its dashed UUID is not the one that the runtime takes.
+            // amd-smi's dashed UUID is not the one that the runtime takes.
             unique_id: None,
             name: record.text("asic.market_name").map(str::to_owned),
             arch: target(record.text("asic.target_graphics_version")),

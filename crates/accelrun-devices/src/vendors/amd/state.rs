@@ -1,4 +1,5 @@
-//! What the kernel says of a pool's devices now: the memory in use, who holds it, and their health.
+//! The current state of AMD devices, from sysfs: memory in use, the processes that hold it, and
+//! faults.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,7 @@ const PROCESSES: &str = "sys/class/kfd/kfd/proc";
 /// The memory controller's error counts, under their older and their newer name.
 const MEMORY_ERRORS: [&str; 2] = ["ras/umc_err_count", "ras/aca_umc"];
 
-/// Bytes by process id.
+/// The bytes that each process holds on a device, by pid.
 fn process_bytes(machine: &Machine, device: &Device) -> Option<BTreeMap<u32, u64>> {
     let (folder, id) = (machine.path(PROCESSES), device.number(GPU_ID)?);
     let held = |pid| {
@@ -40,7 +41,7 @@ pub fn used_memory(machine: &Machine, devices: &[Device]) -> BTreeMap<String, u6
         let held = process_bytes(machine, device)?;
         Some(held.into_values().fold(0, u64::saturating_add))
     };
-    // DRM counts graphics too, but it counts for a whole board, so it cannot speak for a partition.
+    // DRM's figure includes graphics, but covers the whole board, so it is useless for a partition.
     let by_driver = |device: &Device| {
         let folder = drm(machine, device.number(RENDER_MINOR)?.into());
         let board = files::number(&folder.join("mem_info_vram_total")).map(|bytes| bytes >> 20);
@@ -59,7 +60,8 @@ pub fn used_memory(machine: &Machine, devices: &[Device]) -> BTreeMap<String, u6
         .collect()
 }
 
-/// The counts read `ue: 2` and `ce: 5`, for uncorrectable and corrected errors.
+/// Reports uncorrectable memory errors. The kernel's file has lines such as `ue: 2` and `ce: 5`,
+/// for uncorrectable and corrected errors.
 pub fn faults(machine: &Machine, devices: &[Device]) -> BTreeMap<String, Fault> {
     let fault = |device: &Device| {
         let folder = drm(machine, device.number(RENDER_MINOR)?.into());

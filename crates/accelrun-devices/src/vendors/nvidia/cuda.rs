@@ -1,5 +1,5 @@
-//! What only libcuda knows, asked from a short-lived process: starting CUDA spoils later forks,
-//! and can hang or crash.
+//! Queries libcuda from a short-lived process, since starting CUDA breaks later forks, and can hang
+//! or crash.
 
 use std::ffi::{c_int, c_uint};
 use std::io::Write;
@@ -27,8 +27,8 @@ pub(super) struct CudaGpu {
     pub multicast: bool,
 }
 
-/// Every GPU, in CUDA's own order. The probe opens no context, so it takes no device from anyone.
-/// A crash is added to `problems`.
+/// Lists every GPU, in CUDA's own order. The probe opens no context, so it takes no device from
+/// anyone. If it crashes, that is added to `problems`.
 pub(super) fn ask(machine: &Machine, problems: &mut Vec<String>) -> Option<Vec<CudaGpu>> {
     if machine.is_rooted() {
         return None;
@@ -84,7 +84,7 @@ fn gpus() -> Result<Vec<CudaGpu>, Box<dyn std::error::Error>> {
             let (mut device, mut uuid, mut supported) = (0, [0; 16], 0);
             check(cuda.get::<Get>(b"cuDeviceGet")?(&mut device, ordinal))?;
             check(cuda.get::<Uuid>(b"cuDeviceGetUuid")?(&mut uuid, device))?;
-            // A driver from before multicast refuses the question, which is a "no".
+            // A driver that predates multicast fails this call, which counts as "unsupported".
             let attribute = cuda.get::<Attribute>(b"cuDeviceGetAttribute")?;
             let status = attribute(&mut supported, ATTRIBUTE_MULTICAST_SUPPORTED, device);
             found.push(CudaGpu {
@@ -96,7 +96,7 @@ fn gpus() -> Result<Vec<CudaGpu>, Box<dyn std::error::Error>> {
     Ok(found)
 }
 
-/// As NVML spells it.
+/// Formats a UUID as NVML does.
 fn spell(uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     let groups = [

@@ -6,31 +6,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{Details, Inventory, device};
 
-/// Details of a whole GPU: its number in NVML and `nvidia-smi`.
+/// The detail that holds a whole GPU's index in NVML and `nvidia-smi`.
 pub const TOOL_INDEX: &str = "tool_index";
-/// Details of a slice: the UUID of its GPU, and the selector that the GPU would have.
+/// The details that hold the UUID of a slice's GPU, and the selector that this GPU would have.
 pub const PARENT: &str = "parent";
 pub const PARENT_INDEX: &str = "parent_index";
-/// Details of a slice: where NVML finds it.
+/// The details by which NVML finds a slice.
 pub const PARENT_TOOL_INDEX: &str = "parent_tool_index";
 pub const SLICE_NUMBER: &str = "slice_number";
 /// Marks a device whose memory the kernel manages, and not the driver.
 pub const NUMA_MEMORY: &str = "numa_memory";
-/// Marks every device of a host where some GPU does not answer. CUDA may or may not count that one.
+/// Marks every device of a host on which some GPU does not respond. CUDA may or may not count that
+/// GPU, so indices are unreliable.
 pub const UNSURE_INDEX: &str = "unsure_index";
 /// Marks a GPU that this process may not open. NVML counts it, and CUDA does not.
 pub const DENIED: &str = "denied";
-/// Marks a GPU that is lost and so cannot tell its UUID, though a mask may hold that.
+/// Marks a lost GPU whose UUID is unknown, though a mask may name it.
 pub const NAMELESS: &str = "nameless";
 
 const PROHIBITED: &str = "its compute mode is Prohibited";
-/// For sources that cannot say whether a GPU is a NUMA node.
+/// The models whose memory is a NUMA node, for sources that do not report that.
 const NUMA_MODELS: [&str; 3] = ["GH200", "GB200", "GB300"];
 
 #[derive(Debug, Default)]
 pub struct Listing {
     pub gpus: Vec<Gpu>,
-    /// Sentences about lost GPUs whose index is unknown.
+    /// Messages about lost GPUs whose index is unknown.
     pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
@@ -45,22 +46,22 @@ pub struct Gpu {
     pub memory_mib: Option<u64>,
     pub reserved_mib: u64,
     pub is_numa_node: bool,
-    /// The driver says that it has no memory of its own, as on a GB10.
+    /// Whether the GPU has no memory of its own, as on a GB10.
     pub is_unified: bool,
     pub used_mib: Option<u64>,
     pub arch: Option<String>,
     pub exclusive: bool,
-    /// Why it cannot be used. It keeps its index all the same.
+    /// Why the GPU cannot be used. It still takes up its index.
     pub fault: Option<String>,
     pub denied: bool,
-    /// None where the source does not say.
+    /// Whether MIG is on. `None` if the source does not say.
     pub mig: Option<bool>,
     pub slices: Vec<Slice>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Slice {
-    /// Counts from 0 on each GPU.
+    /// The slice's index on its GPU, from 0.
     pub number: u32,
     pub uuid: String,
     pub name: String,

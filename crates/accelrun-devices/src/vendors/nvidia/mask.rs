@@ -17,7 +17,7 @@ pub const ORDER: &str = "CUDA_DEVICE_ORDER";
 const BY_ADDRESS: &str = "PCI_BUS_ID";
 const INJECTED: &str = "NVIDIA_VISIBLE_DEVICES";
 
-/// A GPU's number in CUDA's default order, where that had to be asked.
+/// The detail that holds a GPU's index in CUDA's default order, if libcuda had to be asked for it.
 const DEFAULT_INDEX: &str = "cuda_index";
 
 pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
@@ -52,8 +52,8 @@ pub fn write(env: &Env, pool: &Pool, chosen: &[&Device]) -> Placement {
     placement
 }
 
-/// By default CUDA puts the fastest GPU first, so on a host with unlike GPUs only CUDA knows what
-/// an inherited index means.
+/// Records each GPU's index in CUDA's default order, if that matters. CUDA puts the fastest GPU
+/// first, so on a host with mixed models only CUDA knows what an inherited index means.
 pub fn learn_cuda_order(machine: &Machine, inventory: &mut Inventory) {
     let (env, devices) = (machine.env(), &mut inventory.devices);
     let working = devices
@@ -132,7 +132,8 @@ fn listed(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<usize> 
     visible
 }
 
-/// The driver reads a number as C's `strtol` does: blanks, a sign, digits, and then anything.
+/// Parses an index as the driver does, like C's `strtol`: blanks, a sign, digits, and then
+/// anything.
 fn index(token: &str) -> Option<u32> {
     let token = token.trim_ascii_start();
     parse::leading_digits(token.strip_prefix('+').unwrap_or(token))
@@ -142,7 +143,8 @@ fn is_uuid(token: &str) -> bool {
     token.starts_with("GPU-") || token.starts_with("MIG-")
 }
 
-/// The device with this UUID or unique start of one. A sliced GPU's UUID names all its slices.
+/// The positions of the devices that a UUID, or a unique prefix of one, names. The UUID of a GPU
+/// with MIG names all its slices.
 fn by_name(token: &str, devices: &[Device]) -> Vec<usize> {
     let exact = devices.iter().position(|device| device.selector == token);
     if let Some(position) = exact.or_else(|| devices.iter().position(|device| device.id == token)) {
@@ -171,8 +173,9 @@ fn positions(devices: &[Device], wanted: impl Fn(usize) -> bool) -> Vec<usize> {
     (0..devices.len()).filter(|&at| wanted(at)).collect()
 }
 
-/// A privileged container sees every GPU, whichever it was given. Only UUIDs can show that: the
-/// variable's indices are the host's, and the container runtime has applied them already.
+/// The devices that `NVIDIA_VISIBLE_DEVICES` grants, if the container sees more than those, as a
+/// privileged one does. Only UUIDs can show that: the variable's indices are the host's, and the
+/// container runtime has applied them already.
 fn granted_to_container(reading: &mut Reading, devices: &[Device]) -> Option<BTreeSet<usize>> {
     let tokens = reading.env.get(INJECTED)?.split(',').map(str::trim);
     if !tokens.clone().all(is_uuid) {

@@ -65,8 +65,8 @@ fn gpu(nvml: &Nvml, index: u32) -> Result<Gpu, NvmlError> {
     Ok(gpu)
 }
 
-/// The total MiB, and those of them that the driver keeps. The total is unknown for unified
-/// memory, and for a sliced GPU that only root may ask.
+/// The total MiB, and the MiB that the driver reserves. The total is unknown for unified memory,
+/// and for a GPU with MIG that only root may query.
 fn memory(handle: &Handle) -> Result<(Option<u64>, u64), NvmlError> {
     match handle.memory_info() {
         Ok(memory) => Ok((Some(memory.total >> 20), memory.reserved.div_ceil(1 << 20))),
@@ -75,7 +75,7 @@ fn memory(handle: &Handle) -> Result<(Option<u64>, u64), NvmlError> {
     }
 }
 
-/// The wrapper has no safe form of this call.
+/// The id of a slice's GPU instance. `nvml_wrapper` has no safe form of this call.
 #[allow(unsafe_code)]
 fn gpu_instance(nvml: &Nvml, slice: &Handle) -> Option<u32> {
     let call = nvml.lib().nvmlDeviceGetGpuInstanceId.as_ref().ok()?;
@@ -85,7 +85,8 @@ fn gpu_instance(nvml: &Nvml, slice: &Handle) -> Option<u32> {
     Some(id)
 }
 
-/// The wrapper has no safe form of this call either. Only such a GPU supports it.
+/// Whether the GPU's memory is a NUMA node, in which case alone this call succeeds. `nvml_wrapper`
+/// has no safe form of it.
 #[allow(unsafe_code)]
 fn is_numa_node(nvml: &Nvml, gpu: &Handle) -> bool {
     let Ok(call) = &nvml.lib().nvmlDeviceGetNumaNodeId else {
@@ -96,7 +97,7 @@ fn is_numa_node(nvml: &Nvml, gpu: &Handle) -> bool {
     nvml_try(unsafe { call(gpu.handle(), &mut node) }).is_ok() && i32::try_from(node).is_ok()
 }
 
-/// The pairs of GPUs that can reach each other in this way. None where NVML does not say.
+/// The pairs of GPUs that have this peer-to-peer capability. `None` if NVML does not say.
 pub fn links(nvml: &Nvml, way: P2pCapabilitiesIndex) -> Option<Links> {
     let handles: Vec<(u32, Handle)> = (0..nvml.device_count().ok()?)
         .filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)))

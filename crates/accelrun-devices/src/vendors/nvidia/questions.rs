@@ -1,4 +1,4 @@
-//! What NVML's process is asked, and that process's own loop.
+//! The queries that NVML's helper process answers, and that process's main loop.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -34,7 +34,7 @@ pub enum Question {
     Faults(Vec<Device>),
 }
 
-/// None where the library is not installed.
+/// Lists the GPUs. `None` if the library is not installed.
 pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
     let gpus = machine.nvml()?.ask(&Question::Gpus).transpose()?;
     Some(gpus.and_then(listing))
@@ -53,23 +53,25 @@ fn listing(gpus: Vec<Gpu>) -> Result<Listing, Error> {
     })
 }
 
-/// The pairs of GPUs that can reach each other in this way. None where NVML does not say.
+/// The linked pairs of GPUs, for `Question::NvLinks` or `Question::PeerAccess`. `None` if NVML does
+/// not say.
 pub fn links(machine: &Machine, way: &Question) -> Option<Links> {
     machine.nvml()?.ask(way).ok()??
 }
 
-/// By device id. It is empty where NVML is absent, broken or stuck.
+/// The answers to a per-device query, by device id. Empty if NVML is absent, broken or stuck.
 pub fn each<T: DeserializeOwned>(machine: &Machine, question: &Question) -> BTreeMap<String, T> {
     let answers = machine.nvml().and_then(|nvml| nvml.ask(question).ok()?);
     answers.unwrap_or_default()
 }
 
-/// The tool and libcuda ask the same driver, and would only hang or crash as NVML has.
+/// Whether NVML has hung or crashed. The tool and libcuda use the same driver, and would do the
+/// same.
 pub fn has_failed(machine: &Machine) -> bool {
     machine.nvml().is_some_and(|nvml| nvml.failure().is_some())
 }
 
-/// The whole of NVML's process, whose stdin is a socket.
+/// The entry point of NVML's helper process, whose stdin is a socket.
 pub fn nvml_main(library: &OsStr) -> ExitCode {
     match serve(library) {
         Ok(()) => ExitCode::SUCCESS,
@@ -78,7 +80,7 @@ pub fn nvml_main(library: &OsStr) -> ExitCode {
 }
 
 fn serve(library: &OsStr) -> io::Result<()> {
-    // Inside a call that hangs, the end of the socket would go unnoticed.
+    // Die with the parent: inside a call that hangs, the closing of the socket would go unnoticed.
     set_pdeathsig(Signal::SIGKILL)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let started = std::cell::LazyCell::new(|| Nvml::builder().lib_path(library).init());

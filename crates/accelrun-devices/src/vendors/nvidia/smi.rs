@@ -15,7 +15,8 @@ use crate::{Error, mask};
 pub const NAME: &str = "nvidia-smi";
 pub const WSL: &str = "usr/lib/wsl/lib";
 
-/// Each asks less than the one before, since a driver refuses a query with a field that it lacks.
+/// The queries to try. Each asks for fewer fields than the one before, since a driver refuses a
+/// query with a field that it lacks.
 const QUERIES: [&str; 3] = [
     "--query-gpu=index,uuid,name,pci.bus_id,memory.total,memory.used,compute_cap,compute_mode,\
      mig.mode.current,driver_version --format=csv,noheader,nounits",
@@ -66,7 +67,7 @@ pub fn list(tool: &Tool) -> Result<Listing, Error> {
     Ok(listing)
 }
 
-/// By device id. The tool gives no figure for a slice.
+/// The MiB in use, by device id. The tool gives no figure for a slice.
 pub fn used_memory(machine: &Machine) -> BTreeMap<String, u64> {
     let listing = find(machine).and_then(|tool| tool.ask(&QUERIES[..2], read).ok());
     let gpus = listing.into_iter().flat_map(|listing| listing.gpus);
@@ -104,8 +105,9 @@ fn read(command: &str, output: &Output) -> Option<Listing> {
     Some(listing)
 }
 
-/// A lost GPU keeps its index. Newer drivers write `GPU2: <address>`; older ones give only the
-/// address, and the index is then a gap among the others.
+/// Adds the lost GPU that an error line reports, so that it keeps its index. Newer drivers write
+/// `GPU2: <address>`. Older ones give only the address, and the index is then a gap among the
+/// others.
 fn add_lost(listing: &mut Listing, line: &str) {
     let named = line.split_once("for GPU").map(|(_, rest)| rest);
     let index = named.and_then(|rest| parse::digits(rest.split_once(": ")?.0));
@@ -155,7 +157,8 @@ fn queried(row: &Record) -> Option<Gpu> {
     Some(gpu)
 }
 
-/// `GPU 0: <name> (UUID: <uuid>)`, each followed by its `MIG <profile> Device 0: (UUID: <uuid>)`.
+/// Parses `nvidia-smi -L`: lines of `GPU 0: <name> (UUID: <uuid>)`, each followed by its slices as
+/// `MIG <profile> Device 0: (UUID: <uuid>)`.
 fn listed(text: &str) -> Vec<Gpu> {
     let mut gpus: Vec<Gpu> = Vec::new();
     for line in text.lines() {
@@ -191,7 +194,7 @@ fn split_listed(line: &str) -> Option<(&str, &str, &str)> {
     Some((label, name, uuid.trim()))
 }
 
-/// By GPU index and slice number: the slice's MiB and its GPU instance.
+/// Each slice's MiB and GPU instance, by GPU index and slice number.
 type Sizes = BTreeMap<(u32, u32), (u64, Option<u32>)>;
 
 fn size_slices(tool: &Tool, listing: &mut Listing) {
@@ -219,7 +222,8 @@ fn size_slices(tool: &Tool, listing: &mut Listing) {
     }
 }
 
-/// Rows of the default table: `| <gpu> <instance> <compute> <slice> | <used> / <total> | ...`.
+/// Parses the slices' rows of the default table: `| <gpu> <instance> <compute> <slice> | <used> /
+/// <total> | ...`.
 fn sizes_in_table(text: &str) -> Option<Sizes> {
     let row = |cells: Vec<&str>| {
         let numbers = cells.first()?.split_whitespace().map(parse::digits);

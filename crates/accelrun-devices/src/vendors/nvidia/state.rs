@@ -1,4 +1,5 @@
-//! What NVML says of a pool's devices now: the memory in use, who holds it, and their health.
+//! The current state of NVIDIA devices, from NVML: memory in use, the processes that hold it, and
+//! faults.
 
 use std::collections::BTreeMap;
 
@@ -18,7 +19,8 @@ pub fn used_memory(nvml: &Nvml, devices: &[Device]) -> BTreeMap<String, u64> {
     each(devices, |device| {
         let handle = handle(nvml, device).ok()?;
         match device.detail(NUMA_MEMORY) {
-            // The kernel keeps pages there after their process has ended, and NVML counts them.
+            // The kernel keeps pages in NUMA memory after their process has ended, and NVML counts
+            // them as used.
             Some(_) => Some(processes(&handle)?.values().sum()),
             // The wrapper asks for version 2, whose `used` leaves out the driver's reserve.
             None => Some(handle.memory_info().ok()?.used >> 20),
@@ -34,28 +36,29 @@ pub fn faults(nvml: &Nvml, devices: &[Device]) -> BTreeMap<String, Fault> {
     each(devices, |device| {
         match whole_gpu(nvml, device) {
             Ok(gpu) => fault(nvml, &gpu),
-            // Newer drivers have no better word than "unknown" for a GPU that fell off the bus.
+            // Newer drivers report only "unknown" for a GPU that fell off the bus.
             Err(NvmlError::Unknown | NvmlError::NotFound) => Some(Fault::Unfit(LOST.into())),
             Err(error) => fault_in(&error),
         }
     })
 }
 
-/// By device id. One that gives no answer is left out, and does not affect the others.
+/// Runs `query` on each device, and returns the answers by id. A device that gives none is left
+/// out.
 fn each<T>(devices: &[Device], question: impl Fn(&Device) -> Option<T>) -> BTreeMap<String, T> {
     let answer = |device: &Device| Some((device.id.clone(), question(device)?));
     devices.iter().filter_map(answer).collect()
 }
 
-/// The device itself, or the GPU that it is a slice of. A search by UUID comes last, because it
-/// may fail for any GPU once one is lost.
+/// The handle of the GPU that this device is, or is a slice of. Lookup by UUID is the last resort,
+/// because it may fail for every GPU once one is lost.
 fn whole_gpu<'a>(nvml: &'a Nvml, device: &Device) -> Result<Handle<'a>, NvmlError> {
     let uuid = device.detail(PARENT).unwrap_or(&device.id);
     let index = device.number(TOOL_INDEX);
     let Some(index) = index.or(device.number(PARENT_TOOL_INDEX)) else {
         return nvml.device_by_uuid(uuid);
     };
-    // Indices move where NVML is started again after a GPU has gone.
+    // Indices shift if NVML is started again after a GPU has gone.
     match nvml.device_by_index(index) {
         Err(NvmlError::InvalidArg) => nvml.device_by_uuid(uuid),
         Ok(gpu) if uuid.starts_with("GPU-") && gpu.uuid().is_ok_and(|found| found != uuid) => {
@@ -76,7 +79,7 @@ fn handle<'a>(nvml: &'a Nvml, device: &Device) -> Result<Handle<'a>, NvmlError> 
     slice.map_or_else(|| nvml.device_by_uuid(device.id.as_str()), Ok)
 }
 
-/// MiB by process id.
+/// The MiB that each process holds on a device, by pid.
 fn processes(handle: &Handle) -> Option<BTreeMap<u32, u64>> {
     let mut held = BTreeMap::new();
     for process in handle.running_compute_processes().ok()? {
@@ -87,7 +90,7 @@ fn processes(handle: &Handle) -> Option<BTreeMap<u32, u64>> {
     Some(held)
 }
 
-/// A question that this GPU or this driver does not support is no evidence.
+/// The GPU's most serious fault. A check that the GPU or the driver does not support is skipped.
 fn fault(nvml: &Nvml, gpu: &Handle) -> Option<Fault> {
     let ecc = || {
         let errors = gpu.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile)?;
@@ -114,7 +117,7 @@ fn fault_in(error: &NvmlError) -> Option<Fault> {
     }
 }
 
-/// The wrapper has no safe form of this call.
+/// A pending or failed remapping of memory rows. `nvml_wrapper` has no safe form of this call.
 #[allow(unsafe_code)]
 fn row_remap(nvml: &Nvml, gpu: &Handle) -> Result<Option<Fault>, NvmlError> {
     let Ok(call) = &nvml.lib().nvmlDeviceGetRemappedRows else {

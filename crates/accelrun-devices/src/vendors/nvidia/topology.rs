@@ -62,7 +62,7 @@ fn is_switched_hopper(machine: &Machine, device: &Device, full_links: impl Fn() 
             || device.number(TOOL_INDEX).is_some_and(has_full_peers))
 }
 
-/// The pairs that `topo -m` joins with `NV<n>`, and each `n`.
+/// Parses `topo -m` into `(gpu, peer, n)` for each pair that `NV<n>` joins.
 fn bonds(text: &str) -> Option<Vec<(u32, u32, u32)>> {
     let gpu = |word: &str| parse::digits(word.strip_prefix("GPU")?);
     let mut rows = text

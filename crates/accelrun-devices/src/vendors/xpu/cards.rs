@@ -39,7 +39,7 @@ impl Card {
         self.name.as_ref().is_some_and(|name| name.contains(part))
     }
 
-    /// A Data Center GPU Max, whose tiles are devices by default.
+    /// Whether this is a Data Center GPU Max, whose tiles are devices by default.
     pub fn is_max(&self) -> bool {
         matches!(self.model, Some(0x0bd0..=0x0bdb | 0x0b69 | 0x0b6e)) || self.is_called("GPU Max")
     }
@@ -51,8 +51,8 @@ impl Card {
     }
 }
 
-/// The cards whose render nodes open, since the runtime counts no others, and whether a root has
-/// nodes of unknown make.
+/// The cards whose render nodes can be opened, since the runtime counts no others. Also returns
+/// whether `ACCELRUN_ROOT` has nodes of an unknown vendor.
 pub fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
     let machine = scan.machine;
     let sysfs_only = machine.is_rooted() && !scan.has("dri");
@@ -98,8 +98,9 @@ fn from_sysfs(folder: &Path) -> Option<Card> {
     })
 }
 
-/// A tool may list cards that cannot be opened here, and leave out an integrated one that takes an
-/// index. So where the two agree on addresses, the nodes say which cards there are.
+/// Combines a tool's list with the render nodes. A tool may list cards that cannot be opened here,
+/// and leave out an integrated one that takes an index. So if their addresses match, the nodes
+/// decide which cards exist.
 pub fn join(mut listed: Vec<Card>, mut nodes: Vec<Card>) -> Vec<Card> {
     let twin = |node: &Card| {
         let same = |card: &&Card| card.address.is_some() && card.address == node.address;
@@ -111,7 +112,7 @@ pub fn join(mut listed: Vec<Card>, mut nodes: Vec<Card>) -> Vec<Card> {
             .map(|node| twin(&node).unwrap_or(node))
             .collect();
     }
-    // Without addresses of their own, they take those of the nodes, in the runtime's order.
+    // Listed cards without addresses take those of the nodes, in the runtime's order.
     if listed.len() == nodes.len() && listed.iter().all(|card| card.address.is_none()) {
         listed.sort_by_key(|card| card.integrated);
         nodes.sort_by_key(|node| (node.integrated, node.address.clone()));
@@ -123,7 +124,7 @@ pub fn join(mut listed: Vec<Card>, mut nodes: Vec<Card>) -> Vec<Card> {
     listed
 }
 
-/// Both tools sit on the runtime, and would otherwise list what the masks leave.
+/// Clears the masks for a tool. Both tools use the runtime, and would list only the visible cards.
 fn unmasked(mut tool: Tool<'_>) -> Tool<'_> {
     tool.env.unset(AFFINITY);
     tool.env.unset(SELECTOR);
@@ -154,7 +155,7 @@ pub fn from_smi(tool: Tool) -> Result<Vec<Card>, Error> {
         );
         (found != (None, None)).then_some(found)
     };
-    // The tool is slow, so one card speaks for all of its model.
+    // The tool is slow, so the details are asked once for each model.
     let mut details = BTreeMap::new();
     let card = |entry: &Record| {
         let (model, name) = (entry.integer("pci_device_id"), entry.text("device_name"));

@@ -20,7 +20,7 @@ pub const FLAT: &str = "FLAT";
 const LEVEL_ZERO: &str = "level_zero";
 const OPENCL: &str = "opencl";
 
-/// The runtime ignores any other value, and other cases of these.
+/// The hierarchy that the environment sets. The runtime ignores any other value or letter case.
 pub fn inherited_hierarchy(env: &Env) -> Option<&str> {
     let known = |value: &&str| [COMPOSITE, FLAT, "COMBINED"].contains(value);
     env.get(HIERARCHY).filter(known)
@@ -66,7 +66,7 @@ pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
     };
     placement.env.set(HIERARCHY, hierarchy(env, first));
     if let Some(inherited) = env.get(SELECTOR) {
-        // Its indices counted the inherited mask's devices.
+        // The inherited selector's indices refer to the inherited mask's devices, so renumber them.
         let only_opencl = inherited
             .split_terminator(';')
             .all(|term| term.starts_with(OPENCL));
@@ -80,10 +80,11 @@ pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
     placement
 }
 
-/// A filter: the order of its entries has no effect, and those that name nothing are skipped.
+/// Applies `ZE_AFFINITY_MASK`. The order of its entries has no effect, and those that name no
+/// device are skipped.
 fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<Device> {
     let number = |text: &str| parse::leading_digits(text.trim_start());
-    // For each index, its tiles that are named. None stands for all of it.
+    // The named tiles of each index. `None` stands for the whole device.
     let mut named: BTreeMap<u32, BTreeSet<Option<u32>>> = BTreeMap::new();
     for entry in value.split(',') {
         let parts: Option<Vec<u32>> = entry.split('.').map(number).collect();
@@ -116,7 +117,7 @@ fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<De
     visible
 }
 
-/// The whole card would be more than the caller was given, unless all its tiles are named.
+/// The named tiles of a card as devices, or the card itself if all its tiles are named.
 fn some_tiles(card: &Device, numbers: impl Iterator<Item = u32>) -> Vec<Device> {
     let count = card.number(TILES);
     let tiles: Vec<Device> = numbers

@@ -4,7 +4,8 @@ use accelrun_core::model::device::{Device, PARTS};
 
 use crate::backend::Details;
 
-// Details of a device: the hierarchy under which its selector holds, and a whole card's tiles.
+// Keys in a device's details: the hierarchy that its selector assumes, and a whole card's number of
+// tiles.
 pub const ASSUMED: &str = "hierarchy";
 pub const TILES: &str = "tiles";
 

@@ -210,7 +210,8 @@ fn shape(client: &mut Client, args: &Flags, variant: Option<&Variant>) -> Result
     })
 }
 
-/// Tells of a timeout, and of processes that outlived the command. `None` after a timeout.
+/// Reports a timeout, and any processes that outlived the command. Returns the command's status, or
+/// `None` after a timeout.
 fn tell_ending(
     ended: KeeperExit,
     name: &str,

@@ -14,12 +14,12 @@ const LOOK_AT_LOGS: Duration = Duration::from_millis(100);
 
 pub struct Relay {
     output: ChildOutput,
-    /// Only for a library that logs to files.
+    /// The temporary folder for logs, if the variant's library logs to files.
     log_folder: Option<TempDir>,
 }
 
 impl Relay {
-    /// Also gives the command's three streams.
+    /// Creates the relay. Also returns the command's stdin, stdout and stderr.
     pub fn new(variant: &Variant, env: &mut EnvChange) -> Result<(Self, [Stdio; 3]), Error> {
         let log_folder = variant
             .log_file()
@@ -45,7 +45,7 @@ impl Relay {
         self.log_folder.as_ref().map(|_| LOOK_AT_LOGS)
     }
 
-    /// True if a pipe had anything.
+    /// Forwards new output and log lines. Returns whether a pipe had anything.
     pub fn pass_on(&mut self) -> bool {
         let any = self.output.read_pipes(Stream::pass_on);
         self.output

@@ -1,4 +1,4 @@
-//! Stands by while the keeper runs the command: passes signals and output on, and keeps the deadline.
+//! Waits while the keeper runs the command: forwards signals and output, and enforces the timeout.
 
 use std::time::{Duration, Instant};
 
@@ -13,13 +13,14 @@ const KEEPER_ANSWERS_WITHIN: Duration = Duration::from_secs(40);
 
 pub struct Supervisor<'a> {
     pub signals: &'a Signals,
-    /// The command has a process group of its own.
+    /// Whether the command has a process group of its own.
     pub own_group: bool,
     pub relay: Option<&'a mut Relay>,
 }
 
 impl Supervisor<'_> {
-    /// There are stacks only if the command was still running after `timeout`.
+    /// Waits for the keeper. The result has stacks only if the command was still running after
+    /// `timeout`.
     pub fn run(mut self, keeper: Keeper, timeout: Option<Duration>) -> Result<KeeperExit, Error> {
         if !self.has_ended(&keeper, timeout)? {
             keeper.take_stacks(false);

@@ -1,4 +1,4 @@
-//! `accelrun status`.
+//! `accelrun status`: prints the ledger, once or at every change.
 
 mod snapshot;
 
@@ -72,7 +72,7 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
         }
         let mut fds: Vec<_> = watch.fd().map(readable).into_iter().collect();
         poll(&mut fds, Some(Duration::from_secs(1)))?;
-        // One picture for a burst of changes.
+        // Let a burst of changes finish, so that it is drawn once.
         std::thread::sleep(Duration::from_millis(50));
         watch.changed([].into_iter());
     }

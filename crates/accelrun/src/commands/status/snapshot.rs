@@ -23,17 +23,17 @@ pub struct Snapshot {
     devices: Vec<Device>,
     holders: Vec<Job>,
     queue: Vec<Job>,
-    /// The longest first.
+    /// The running tests, longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tests: Vec<Test>,
 }
 
-/// A test that a worker is in.
+/// A test that a worker is running.
 #[derive(Clone, PartialEq, Serialize)]
 struct Test {
     name: String,
     age_seconds: u64,
-    /// The run's, as among the holders.
+    /// The pid of the test's run, as in `holders`.
     pid: u32,
     devices: Vec<String>,
 }
@@ -84,13 +84,13 @@ struct Job {
     pid: Option<u32>,
     age_seconds: Option<u64>,
     nested: bool,
-    /// A waiter that others pass, until it is continued.
+    /// Whether this is a stopped waiter, which others pass until it is continued.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     stopped: bool,
-    /// What it holds or, for a waiter, could use.
+    /// The devices that the job holds or, for a waiter, could use.
     devices: Vec<String>,
     count: usize,
-    /// `None` for whole devices.
+    /// The size of the job's share. `None` for whole devices.
     memory_mib: Option<u64>,
     ports: Vec<u16>,
     #[serde(skip)]
