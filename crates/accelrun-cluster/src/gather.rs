@@ -57,7 +57,9 @@ pub fn gather(
                 quote::quoted(&tail)
             ));
         }
-        report.into_iter().for_each(|report| merger.add(report));
+        if let Some(report) = report {
+            merger.add(report);
+        }
     }
     merger
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::slurm::{Array, FORGOTTEN, JobStatus, Phase, statuses};
+use accelrun_devices::{all_mask_variables, is_numbering_variable};
 use accelrun_sys::Error;
 use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 
@@ -27,13 +28,6 @@ const NOT_FOR_JOBS: [&str; 6] = [
     "GITHUB_STEP_SUMMARY",
     "SBATCH_WAIT",
 ];
-/// These say how devices are numbered, not which are seen, and Slurm's numbers may rely on them.
-const NUMBERING: [&str; 4] = [
-    "CUDA_DEVICE_ORDER",
-    "NEURON_LOGICAL_NC_CONFIG",
-    "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
-    "ZE_FLAT_DEVICE_HIERARCHY",
-];
 
 /// The default options for sbatch. Requeuing is off, since Slurm's own holds a job back for two
 /// minutes, and has no limit.
@@ -53,11 +47,10 @@ pub struct Slurm<'a> {
 impl QueueSystem for Slurm<'_> {
     fn submit(&self, folder: &Folder, shards: Shards, tries: usize) -> Result<Array, Error> {
         let mut sbatch = Command::new("sbatch");
-        let masks = accelrun_devices::all_mask_variables().into_iter();
-        for name in masks
-            .filter(|name| !NUMBERING.contains(name))
-            .chain(NOT_FOR_JOBS)
-        {
+        let mut masks = all_mask_variables();
+        // Slurm's own device numbers may rely on the variables that set the numbering.
+        masks.retain(|name| !is_numbering_variable(name));
+        for name in masks.into_iter().chain(NOT_FOR_JOBS) {
             sbatch.env_remove(name);
         }
         sbatch.arg("--parsable").args(DEFAULTS).args(&self.options);

@@ -8,7 +8,7 @@ use accelrun_core::model::fault::Fault;
 use accelrun_core::text::printable;
 
 use crate::machine::Machine;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskConflict, Reading};
 use crate::tool::Tool;
 use crate::{Error, files};
 
@@ -18,11 +18,18 @@ pub(crate) const SPILLS: &str = "spills";
 /// The MiB that each process holds, by device id and then by pid.
 pub(crate) type MemoryByProcess = BTreeMap<String, BTreeMap<u32, u64>>;
 
+/// Everything that accelrun knows about one vendor. Only the methods without a default are needed
+/// for leases to work.
 pub(crate) trait Backend: Sync {
     fn vendor(&self) -> Vendor;
 
     /// The variables that decide what the runtime sees, the main one first.
     fn variables(&self) -> &'static [&'static str];
+
+    /// Those of [`Self::variables`] that say how devices are numbered, and hide none.
+    fn numbering_variables(&self) -> &'static [&'static str] {
+        &[]
+    }
 
     /// Every device that the runtime could see with no mask set, in its order.
     fn discover(&self, scan: &Scan) -> Result<Inventory, Error>;
@@ -35,6 +42,16 @@ pub(crate) trait Backend: Sync {
     /// vendor honours order.
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement;
 
+    /// How the inherited masks contradict each other, for a vendor that has several.
+    fn mask_conflict(&self, _env: &Env, _pool: &Pool) -> Option<MaskConflict> {
+        None
+    }
+
+    /// The options of `docker run` that give a container this vendor's devices.
+    fn container_options(&self) -> &'static [&'static str] {
+        &[]
+    }
+
     /// The variables that keep this holder's runtime apart from others', given its lease's ports.
     fn lease_variables(&self, _env: &Env, _ports: &[u16]) -> EnvChange {
         EnvChange::default()
@@ -45,6 +62,7 @@ pub(crate) trait Backend: Sync {
         false
     }
 
+    /// Which sets of devices one process may be given.
     fn grouping(&self) -> Grouping {
         Grouping::Any
     }
@@ -59,6 +77,7 @@ pub(crate) trait Backend: Sync {
         Some(&device.id)
     }
 
+    /// The MiB in use now, by device id.
     fn used_memory(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, u64> {
         BTreeMap::new()
     }
@@ -67,11 +86,17 @@ pub(crate) trait Backend: Sync {
         BTreeMap::new()
     }
 
+    /// Whether [`Self::faults`] asks the driver, so that an empty answer is a sign of health.
+    fn reports_faults(&self) -> bool {
+        false
+    }
+
     /// The faults that the driver reports now, by device id.
     fn faults(&self, _machine: &Machine, _pool: &Pool) -> BTreeMap<String, Fault> {
         BTreeMap::new()
     }
 
+    /// Adds the capabilities that are too slow for [`Self::discover`] to look for.
     fn probe_capabilities(&self, _machine: &Machine, _pool: &mut Pool) {}
 }
 

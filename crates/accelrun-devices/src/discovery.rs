@@ -108,6 +108,7 @@ fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
     Ok((vendor, best))
 }
 
+/// The sort key that chooses among vendors: discrete devices first, then memory, then count.
 fn weight(devices: &[Device]) -> (bool, u64, usize) {
     let discrete = || devices.iter().filter(|device| !device.is_integrated());
     let memory = discrete().filter_map(|device| device.memory_mib).sum();

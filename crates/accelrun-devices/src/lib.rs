@@ -25,12 +25,13 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
-use accelrun_core::model::env::{EnvChange, Placement};
+use accelrun_core::model::env::{Env, EnvChange, Placement};
 use accelrun_core::model::fault::Fault;
 
 pub use discovery::discover;
 pub use error::Error;
 pub use host::Host;
+pub use mask::MaskConflict;
 
 use backend::{Details, SPILLS};
 use vendors::backend;
@@ -102,9 +103,25 @@ pub fn all_mask_variables() -> Vec<&'static str> {
         .collect()
 }
 
+/// Whether a mask variable only says how devices are numbered, and hides none.
+pub fn is_numbering_variable(name: &str) -> bool {
+    let has_it = |vendor| backend(vendor).numbering_variables().contains(&name);
+    Vendor::ALL.into_iter().any(has_it)
+}
+
+/// How the masks in `env`, from which `pool` was discovered, contradict each other.
+pub fn mask_conflict(env: &Env, pool: &Pool) -> Option<MaskConflict> {
+    backend(pool.vendor).mask_conflict(env, pool)
+}
+
+/// The options of `docker run` that give a container the vendor's devices, where they are known.
+pub fn container_options(vendor: Vendor) -> &'static [&'static str] {
+    backend(vendor).container_options()
+}
+
 /// The MiB in use now by all processes, by device id. A device whose use is unknown is left out.
 pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
-    if pool.simulated || pool.devices.is_empty() {
+    if !is_hardware(pool) {
         return BTreeMap::new();
     }
     backend(pool.vendor).used_memory(&host.machine, pool)
@@ -115,17 +132,22 @@ pub fn used_memory(host: &Host, pool: &Pool) -> BTreeMap<String, u64> {
 ///
 /// The pids are the host's, and mean nothing inside a pid namespace.
 pub fn memory_by_process(host: &Host, pool: &Pool) -> BTreeMap<String, BTreeMap<u32, u64>> {
-    if pool.simulated || pool.devices.is_empty() {
+    if !is_hardware(pool) {
         return BTreeMap::new();
     }
     backend(pool.vendor).memory_by_process(&host.machine, pool)
+}
+
+/// Whether [`faults`] asks a driver about this pool, so that an empty answer is a sign of health.
+pub fn reports_faults(pool: &Pool) -> bool {
+    is_hardware(pool) && backend(pool.vendor).reports_faults()
 }
 
 /// The faults that the driver reports now, by device id, such as "the driver has lost it".
 ///
 /// A device that is left out has no known fault. A MIG slice has the faults of its GPU.
 pub fn faults(host: &Host, pool: &Pool) -> BTreeMap<String, Fault> {
-    if pool.simulated || pool.devices.is_empty() {
+    if !is_hardware(pool) {
         return BTreeMap::new();
     }
     backend(pool.vendor).faults(&host.machine, pool)
@@ -141,7 +163,12 @@ pub fn driver_failure(host: &Host) -> Option<Error> {
 
 /// Adds the capabilities that are too slow for [`discover`] to look for.
 pub fn probe_capabilities(host: &Host, pool: &mut Pool) {
-    if !pool.simulated && !pool.devices.is_empty() {
+    if is_hardware(pool) {
         backend(pool.vendor).probe_capabilities(&host.machine, pool);
     }
+}
+
+/// Whether the pool has real devices, about which a driver can be asked.
+fn is_hardware(pool: &Pool) -> bool {
+    !pool.simulated && !pool.devices.is_empty()
 }

@@ -12,6 +12,13 @@ use crate::parse;
 /// An index that no device has, for runtimes where an empty list does not mean "none".
 pub const NO_DEVICE: u32 = 65535;
 
+/// A contradiction between the masks in one environment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MaskConflict {
+    pub cause: &'static str,
+    pub hint: &'static str,
+}
+
 /// Reads masks from an environment, and records what is needed to explain the result to the user.
 pub(crate) struct Reading<'a> {
     pub env: &'a Env,

@@ -31,20 +31,11 @@ pub fn mib(text: &str) -> Option<u64> {
     let text = text.trim();
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let scale = match text[number.len()..].to_ascii_lowercase().as_str() {
-        "" | "mib" | "mb" => 1.0,
-        "gib" | "gb" => 1024.0,
+        "" | "mib" | "mb" => 1,
+        "gib" | "gb" => 1024,
         _ => return None,
     };
-    let separators = ['.', ',', ' '];
-    let mut groups = number.trim_end().split(separators);
-    let mut plain = digits(groups.next()?)?.to_string();
-    for group in groups {
-        if group.len() != 3 || scale > 1.0 {
-            plain.push('.');
-        }
-        plain.push_str(group);
-    }
-    plain.parse().ok().map(|n: f64| (n * scale) as u64)
+    Some(u64::from(digits(number.trim_end())?) * scale)
 }
 
 /// The trimmed text, or `None` if it is one of the tools' spellings of "unknown".
@@ -153,15 +144,13 @@ pub fn csv(text: &str, fields: &[&str]) -> Vec<Record> {
     let mut names: Vec<&str> = fields.to_vec();
     let mut rows = Vec::new();
     for line in text.lines() {
-        // A comma with no blank after it may be a decimal comma, so that split comes second.
-        let splits = [", ", ","].map(|by| line.split(by).map(str::trim).collect::<Vec<_>>());
-        let is_header =
-            |cells: &&Vec<&str>| cells.len() > 1 && cells.iter().any(|cell| fields.contains(cell));
-        if let Some(header) = splits.iter().find(is_header) {
-            let without_unit = header.iter().filter_map(|name| name.split(" [").next());
+        let cells: Vec<&str> = line.split(", ").map(str::trim).collect();
+        let is_header = cells.len() > 1 && cells.iter().any(|cell| fields.contains(cell));
+        if is_header {
+            let without_unit = cells.iter().filter_map(|name| name.split(" [").next());
             names = without_unit.collect();
-        } else if let Some(cells) = splits.iter().find(|cells| cells.len() == names.len()) {
-            rows.push(Record::zip(&names, cells));
+        } else if cells.len() == names.len() {
+            rows.push(Record::zip(&names, &cells));
         }
     }
     rows
@@ -191,18 +180,14 @@ pub fn blocks(text: &str, opens: impl Fn(&str) -> bool) -> Vec<Record> {
 /// and starts a line. Warnings may come before or after it, and may start with a bracket
 /// themselves, as in `[WARNING]`.
 pub fn json<T>(text: &str, read: impl Fn(&Value) -> Option<T>) -> Option<T> {
-    // Each try may read to the end of the text.
-    const MAX_TRIES: usize = 64;
-    let starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
-    starts
-        .map(|start| text[start..].trim_start_matches([' ', '\t']))
-        .filter(|rest| rest.starts_with(['{', '[']))
-        .take(MAX_TRIES)
-        .filter_map(|rest| {
-            let mut documents = serde_json::Deserializer::from_str(rest).into_iter();
-            documents.next()?.ok()
-        })
-        .find_map(|document: Value| read(&document))
+    let opens_document = |rest: &&str| match rest.strip_prefix('[') {
+        Some(items) => items.trim_start().starts_with(['{', ']']),
+        None => rest.starts_with('{'),
+    };
+    let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1));
+    let start = line_starts.map(|at| &text[at..]).find(opens_document)?;
+    let mut documents = serde_json::Deserializer::from_str(start).into_iter();
+    read(&documents.next()?.ok()?)
 }
 
 pub fn non_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
@@ -214,21 +199,27 @@ mod tests {
     use super::*;
 
     #[test]
-    fn amounts_read_alike_in_every_locale() {
-        for text in [
-            "81559",
-            "81559 MiB",
-            "81,559",
-            "81.559",
-            "81 559 MiB",
-            "81559,00",
-        ] {
+    fn a_size_is_a_whole_number_with_an_optional_unit() {
+        for text in ["81559", "81559 MiB", "81559MiB", "81559 MB"] {
             assert_eq!(mib(text), Some(81559), "{text}");
         }
-        assert_eq!(mib("1,5 GB"), Some(1536));
-        for text in ["N/A", "[N/A]", "", "-1", "12 W", "1.2.3"] {
+        assert_eq!(mib("32 GB"), Some(32768));
+        for text in [
+            "N/A", "[N/A]", "", "-1", "12 W", "1.2.3", "81,559", "81.559",
+        ] {
             assert_eq!(mib(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn json_is_found_between_warnings() {
+        let found = |text: &str| json(text, |document| Some(document.to_string()));
+        for document in ["{}", "[]", "[{}]"] {
+            let text = format!("[WARNING] before\n[0] too\n{document}\nWARNING: after\n");
+            assert_eq!(found(&text).as_deref(), Some(document));
+        }
+        assert_eq!(found("[\n  {}\n]").as_deref(), Some("[{}]"));
+        assert_eq!(found("[\n  {},\n"), None);
     }
 
     #[test]

@@ -75,9 +75,11 @@ impl<'a> Tool<'a> {
         }
         // The most detailed command was tried first and the simplest last. Either may have printed
         // the reason, so quote both unless they agree.
-        let mut ends: Vec<_> = refusals.first().into_iter().collect();
-        ends.extend(refusals.last());
-        ends.reverse();
+        let mut ends: Vec<_> = refusals
+            .last()
+            .into_iter()
+            .chain(refusals.first())
+            .collect();
         ends.dedup_by_key(|(_, output)| output.words());
         let causes = ends.iter().rev().map(|(arguments, output)| {
             let (command, words) = (self.spelled(arguments), quote(&output.words()));

@@ -14,6 +14,7 @@ const MAX_NAMED: usize = 3;
 #[derive(Debug, Clone)]
 pub struct Blocked {
     causes: Vec<String>,
+    /// The refused request's own slot.
     pub(crate) slot: u16,
     /// The slot of the waiter that must move before anything can change for this request. Watching
     /// only that slot makes a long queue wake one waiter at a time.
@@ -28,11 +29,14 @@ pub struct Blocked {
     used_outside: Vec<String>,
     /// Whether some holder in the way could end without an inotify event.
     pub(crate) silent: bool,
+    /// Whether some holder in the way is [`EntryState::Settling`].
     pub(crate) settling: bool,
     is_folder_busy: bool,
 }
 
 impl Blocked {
+    /// `holders` and `ahead` are the leases and the waiters in the way. `leased` is the load of all
+    /// leases, and `taken` adds the memory that outsiders use.
     pub(crate) fn new(
         ask: &Ask,
         slot: u16,

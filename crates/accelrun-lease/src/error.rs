@@ -52,20 +52,18 @@ impl Error {
                 action,
                 path,
                 source,
-            } if explanation(source).is_some() => failure(format!(
-                "cannot {action} the lock folder {path:?}: {source}"
-            )),
-            Self::Folder {
-                action,
-                path,
-                source,
-            } => failure(format!(
-                "cannot {action} the lock folder {path:?}: {source}"
-            ))
-            .with_hint(
-                "set ACCELRUN_LOCK_DIR to a writable folder on a local file system, the same \
-                     for every job on this host",
-            ),
+            } => {
+                let error = failure(format!(
+                    "cannot {action} the lock folder {path:?}: {source}"
+                ));
+                match explanation(source) {
+Some(_) => error,
+None => error.with_hint(
+"set ACCELRUN_LOCK_DIR to a writable folder on a local file system, the same \
+                         for every job on this host",
+),
+}
+            }
             Self::Jammed(path, seconds) => failure(format!(
                 "another process has kept the lock folder {path:?} locked for {seconds} s"
             ))

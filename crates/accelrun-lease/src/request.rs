@@ -79,6 +79,8 @@ pub fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
     }
 }
 
+/// Grants `ask` if it fits beside the holders and behind the waiters that are ahead of it. Waiters
+/// that are stopped, or that wait for a lease which this process runs under, are passed.
 fn decide(
     client: &Client,
     locked: FolderLock,

@@ -53,15 +53,11 @@ pub struct Python {
 
 impl Python {
     pub(crate) fn find_modules(&self, names: &[&str]) -> Result<Vec<String>, Error> {
-        let find = "import sys; from importlib.util import find_spec; print(*filter(find_spec, sys.argv[1:]))";
-        let mut command = Command::new(&self.program);
         // Drop the current folder from `sys.path`: the probes would not import a checkout there.
-        command
-            .args([
-                "-c",
-                &format!("import sys; sys.path[:] = filter(None, sys.path); {find}"),
-            ])
-            .args(names);
+        let script = "import sys; sys.path[:] = filter(None, sys.path); \
+                      from importlib.util import find_spec; print(*filter(find_spec, sys.argv[1:]))";
+        let mut command = Command::new(&self.program);
+        command.args(["-c", script]).args(names);
         let found = self
             .run(command)
             .and_then(|output| match output.succeeded() {

@@ -72,7 +72,9 @@ pub fn raise_limit() {
     let old = limit();
     if OLD_LIMIT.set(old).is_ok() {
         let _ = set_limit(u64::MAX);
-        Reserve::below(old).map(|reserve| RESERVE.set(reserve));
+        if let Some(reserve) = Reserve::below(old) {
+            let _ = RESERVE.set(reserve);
+        }
     }
 }
 

@@ -8,7 +8,9 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::fault::Fault;
 use accelrun_core::model::size::Mib;
 use accelrun_core::text::count;
-use accelrun_devices::mask_variables;
+use accelrun_devices::{
+    MaskConflict, all_mask_variables, mask_conflict, mask_variables, reports_faults,
+};
 
 use super::Finding;
 
@@ -39,9 +41,7 @@ pub fn health(
     require: Option<Requirement>,
 ) -> Option<Finding> {
     if faults.is_empty() && pool.faulty.is_empty() {
-        let is_asked = matches!(pool.vendor, Vendor::Nvidia | Vendor::Amd) && !pool.simulated;
-        return (is_asked && !pool.devices.is_empty())
-            .then(|| Finding::ok("health", "no fault is reported"));
+        return reports_faults(pool).then(|| Finding::ok("health", "no fault is reported"));
     }
     let each = faults.iter().map(|(id, fault)| fault.describe(id));
     let text = (pool.faulty.iter().cloned().chain(each))
@@ -65,14 +65,15 @@ pub fn masks(env: &Env, pool: &Pool) -> Vec<Finding> {
     let set = |name: &&str| Some(format!("{name}={:?}", env.get(name)?));
     let spelled = own.iter().filter_map(set).collect::<Vec<_>>().join(", ");
     let mut findings = Vec::new();
-    if pool.vendor == Vendor::Amd {
-        findings.extend(amd(env, pool, &spelled));
+    if let Some(MaskConflict { cause, hint }) = mask_conflict(env, pool) {
+        findings.push(Finding::failure(
+            "masks",
+            format!("{spelled}: {cause}"),
+            hint,
+        ));
     }
-    let mut others: Vec<&str> = Vendor::ALL
-        .into_iter()
-        .flat_map(|vendor| mask_variables(vendor).iter().copied())
-        .filter(|name| !own.contains(name) && env.non_empty(name).is_some())
-        .collect();
+    let mut others = all_mask_variables();
+    others.retain(|name| !own.contains(name) && env.non_empty(name).is_some());
     others.sort_unstable();
     others.dedup();
     if let (Some(main), false) = (own.first(), others.is_empty())
@@ -96,31 +97,6 @@ pub fn masks(env: &Env, pool: &Pool) -> Vec<Finding> {
         findings.push(Finding::ok("masks", text));
     }
     findings
-}
-
-/// AMD has three masks that are applied in a row, so they can contradict each other.
-fn amd(env: &Env, pool: &Pool, spelled: &str) -> Option<Finding> {
-    let [rocr, hip, cuda] =
-        ["ROCR", "HIP", "CUDA"].map(|it| env.get(&format!("{it}_VISIBLE_DEVICES")));
-    let mut named: Vec<&str> = hip
-        .or(cuda)
-        .unwrap_or_default()
-        .split_terminator(',')
-        .collect();
-    named.sort_unstable();
-    named.dedup();
-    let why = if hip
-        .zip(cuda)
-        .is_some_and(|(hip, cuda)| hip != cuda && !cuda.is_empty())
-    {
-        "HIP's and CUDA's lists differ, and libraries disagree on which one counts"
-    } else if rocr.is_some() && named.len() > pool.devices.len() {
-        "the second list counts from 0 among the devices that ROCR's leaves, and names one that is not there"
-    } else {
-        return None;
-    };
-    let hint = "set only ROCR_VISIBLE_DEVICES, and unset the others";
-    Some(Finding::failure("masks", format!("{spelled}: {why}"), hint))
 }
 
 /// Judges the size of `/dev/shm`. A tmpfs without a limit reports a size of 0.

@@ -91,9 +91,9 @@ fn first_that_exists(
 fn about(subject: String) -> impl FnOnce(Error) -> Error {
     move |cause| {
         let error = Error::failure(format!("{subject}: {}", cause.message()));
-        cause
-            .hint()
-            .into_iter()
-            .fold(error, Error::with_inline_hint)
+        match cause.hint() {
+            Some(hint) => error.with_inline_hint(hint),
+            None => error,
+        }
     }
 }

@@ -1,24 +1,21 @@
 //! The steps that carry a lane's compile caches from one run of the workflow to the next.
 
-use super::steps;
-use super::syntax::{Inputs, Step, Value, expression};
+use super::actions_cache::{CacheEntry, THIS_TRY};
+use super::syntax::{Step, expression};
 
 pub const FOLDER: &str = ".accelrun/cache";
 
-/// An entry of GitHub's cache cannot be replaced, so each run has its own, and reads the newest.
 /// `job` names the lane and the shard. No name holds a colon, so no job reads another's entry.
-fn inputs(job: &str, restores: bool) -> Inputs {
-    let prefix = format!("accelrun-cache:{job}:");
-    let run = "${{ github.run_id }}-${{ github.run_attempt }}";
-    Inputs::Cache {
+fn entry(job: &str) -> CacheEntry {
+    CacheEntry {
         path: FOLDER,
-        key: Value::Template(format!("{prefix}{run}")),
-        restore_keys: restores.then_some(Value::Template(prefix)),
+        prefix: format!("accelrun-cache:{job}:"),
+        suffix: THIS_TRY,
     }
 }
 
 pub fn restore(job: &str) -> Step {
-    steps::action("actions/cache/restore@v4", inputs(job, true))
+    entry(job).restore()
 }
 
 /// Saves the caches, except for a pull request or a cancelled job. A pull request's entries could
@@ -29,6 +26,6 @@ pub fn save(job: &str) -> Step {
     let has_caches = format!("hashFiles('{FOLDER}/accelrun-cache.lock') != ''");
     Step {
         condition: Some(expression(format!("{condition} && {has_caches}"))),
-        ..steps::action("actions/cache/save@v4", inputs(job, false))
+        ..entry(job).save()
     }
 }

@@ -1,26 +1,25 @@
 //! The steps that carry a job's journals to its next try, when the job is run again.
 
-use super::steps;
-use super::syntax::{Inputs, Step, Value, expression};
+use super::actions_cache::CacheEntry;
+use super::syntax::{Step, expression};
 
 pub const FOLDER: &str = ".accelrun/journals";
 /// The journals alone. The files that count `{start}` are left out, since each try counts from 1.
 const FILES: &str = ".accelrun/journals/*.jsonl";
 
 /// Only the tries of one run of the workflow read each other's entries. `job` names the lane and the shard.
-fn inputs(job: &str, restores: bool) -> Inputs {
-    let prefix = format!("accelrun-journal:{job}:${{{{ github.run_id }}}}-");
-    Inputs::Cache {
+fn entry(job: &str) -> CacheEntry {
+    CacheEntry {
         path: FILES,
-        key: Value::Template(format!("{prefix}${{{{ github.run_attempt }}}}")),
-        restore_keys: restores.then_some(Value::Template(prefix)),
+        prefix: format!("accelrun-journal:{job}:${{{{ github.run_id }}}}-"),
+        suffix: "${{ github.run_attempt }}",
     }
 }
 
 pub fn restore(job: &str) -> Step {
     Step {
         condition: Some(expression("github.run_attempt != 1")),
-        ..steps::action("actions/cache/restore@v4", inputs(job, true))
+        ..entry(job).restore()
     }
 }
 
@@ -30,6 +29,6 @@ pub fn save(job: &str) -> Step {
     let condition = format!("(failure() || cancelled()) && hashFiles('{FILES}') != ''");
     Step {
         condition: Some(expression(condition)),
-        ..steps::action("actions/cache/save@v4", inputs(job, false))
+        ..entry(job).save()
     }
 }

@@ -1,7 +1,7 @@
 //! A lane's job, and the job that joins the lanes' reports.
 
 use accelrun_core::allocation::policy::Requirement;
-use accelrun_core::model::device::Vendor;
+
 use accelrun_core::model::env::quote;
 use accelrun_core::model::gate::Capability;
 use accelrun_core::settings::Settings;
@@ -23,15 +23,20 @@ pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
     all.extend(lane.is_accel().then(history::download));
     all.push(doctor(lane));
     let stem = stem(name, lane, "${{ matrix.shard }}");
-    all.extend(lane.is_accel().then(|| caches::restore(&stem)));
-    all.extend(lane.is_accel().then(|| journals::restore(&stem)));
+    if lane.is_accel() {
+        all.extend([caches::restore(&stem), journals::restore(&stem)]);
+    }
     all.extend(tests(name, lane).into_iter().map(|step| Step {
         env: jobs::secrets(&lane.secrets),
         ..step
     }));
-    all.extend(lane.is_accel().then(|| keep_reports(&stem)));
-    all.extend(lane.is_accel().then(|| journals::save(&stem)));
-    all.extend(lane.is_accel().then(|| caches::save(&stem)));
+    if lane.is_accel() {
+        all.extend([
+            keep_reports(&stem),
+            journals::save(&stem),
+            caches::save(&stem),
+        ]);
+    }
 
     let after = (!lane.builds.is_empty()).then(|| "check".to_owned());
     let options = lane.container_options.clone();
@@ -132,20 +137,17 @@ fn container_options(settings: &Settings, lane: &Lane) -> String {
         .require
         .as_ref()
         .and_then(|it| it.get_ref().parse::<Requirement>().ok());
-    let devices = match require.map(|it| it.vendor) {
-        Some(Vendor::Nvidia) => " --gpus all",
-        Some(Vendor::Amd) => " --device /dev/kfd --device /dev/dri --group-add video",
-        Some(Vendor::Xpu) => " --device /dev/dri",
-        _ => "",
-    };
+    let mut options = vec!["--ipc host"];
+    if let Some(require) = require {
+        options.extend(accelrun_devices::container_options(require.vendor));
+    }
     let mut variants = (lane.variants.iter()).filter_map(|it| settings.variant(it.get_ref()).ok());
     let is_adapter = |need: &Capability| matches!(need.name(), "rdma" | "efa");
     // An RDMA adapter can send only from locked memory.
-    let adapters = match variants.any(|variant| variant.needs().iter().any(is_adapter)) {
-        true => " --device /dev/infiniband --ulimit memlock=-1",
-        false => "",
-    };
-    format!("--ipc host{devices}{adapters}")
+    if variants.any(|variant| variant.needs().iter().any(is_adapter)) {
+        options.extend(["--device /dev/infiniband", "--ulimit memlock=-1"]);
+    }
+    options.join(" ")
 }
 
 /// The steps that run a lane's tests. The lane's own `run` is never edited: pytest takes its

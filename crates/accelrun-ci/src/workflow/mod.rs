@@ -1,5 +1,6 @@
 //! The CI workflow for a pipeline: pin, images, builds, one check, lanes, and their merge.
 
+mod actions_cache;
 mod caches;
 mod compare;
 pub mod github;

@@ -9,13 +9,13 @@ mod state;
 use std::collections::BTreeMap;
 
 use accelrun_core::model::device::{Device, Pool, Vendor};
-use accelrun_core::model::env::Placement;
+use accelrun_core::model::env::{Env, Placement};
 use accelrun_core::model::fault::Fault;
 
 use crate::Error;
 use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
 use crate::machine::Machine;
-use crate::mask::{Reading, is_index, is_name};
+use crate::mask::{MaskConflict, Reading, is_index, is_name};
 
 pub struct Amd;
 
@@ -26,6 +26,14 @@ impl Backend for Amd {
 
     fn variables(&self) -> &'static [&'static str] {
         &[mask::ROCR, mask::HIP, mask::CUDA, mask::OPENCL]
+    }
+
+    fn container_options(&self) -> &'static [&'static str] {
+        &[
+            "--device /dev/kfd",
+            "--device /dev/dri",
+            "--group-add video",
+        ]
     }
 
     fn accepts_selector(&self, selector: &str) -> bool {
@@ -48,6 +56,10 @@ impl Backend for Amd {
         mask::write(machine.env(), has_nvidia, chosen)
     }
 
+    fn mask_conflict(&self, env: &Env, pool: &Pool) -> Option<MaskConflict> {
+        mask::conflict(env, pool.devices.len())
+    }
+
     fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
         device.detail(gpu::UUID)
     }
@@ -58,6 +70,10 @@ impl Backend for Amd {
 
     fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
         state::memory_by_process(machine, &pool.devices)
+    }
+
+    fn reports_faults(&self) -> bool {
+        true
     }
 
     fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {

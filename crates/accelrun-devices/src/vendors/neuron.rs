@@ -35,6 +35,10 @@ impl Backend for Neuron {
         &[VISIBLE, COUNT, LOGICAL]
     }
 
+    fn numbering_variables(&self) -> &'static [&'static str] {
+        &[LOGICAL]
+    }
+
     fn exclusive(&self) -> bool {
         true
     }

@@ -33,6 +33,14 @@ impl Backend for Nvidia {
         &[cuda::VISIBLE, mask::ORDER]
     }
 
+    fn numbering_variables(&self) -> &'static [&'static str] {
+        &[mask::ORDER]
+    }
+
+    fn container_options(&self) -> &'static [&'static str] {
+        &["--gpus all"]
+    }
+
     fn accepts_selector(&self, selector: &str) -> bool {
         is_index(selector) || is_name(selector)
     }
@@ -50,8 +58,10 @@ impl Backend for Nvidia {
             }
             Err(error) => return Inventory::unless_absent(Err(error), has_nodes),
         };
-        for device in inventory.devices.iter_mut().filter(|_| scan.is_wsl()) {
-            device.set_detail(SPILLS, true);
+        if scan.is_wsl() {
+            for device in &mut inventory.devices {
+                device.set_detail(SPILLS, true);
+            }
         }
         mask::learn_cuda_order(scan.machine, &mut inventory);
         Ok(inventory)
@@ -88,6 +98,10 @@ impl Backend for Nvidia {
 
     fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
         questions::each(machine, &Question::MemoryByProcess(pool.devices.clone()))
+    }
+
+    fn reports_faults(&self) -> bool {
+        true
     }
 
     fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {

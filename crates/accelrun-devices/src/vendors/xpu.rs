@@ -28,6 +28,14 @@ impl Backend for Xpu {
         &[mask::AFFINITY, mask::SELECTOR, mask::HIERARCHY, PCI_ORDER]
     }
 
+    fn numbering_variables(&self) -> &'static [&'static str] {
+        &[mask::HIERARCHY, PCI_ORDER]
+    }
+
+    fn container_options(&self) -> &'static [&'static str] {
+        &["--device /dev/dri"]
+    }
+
     fn accepts_selector(&self, selector: &str) -> bool {
         selector.splitn(2, '.').all(is_index)
     }

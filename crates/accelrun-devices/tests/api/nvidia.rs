@@ -102,8 +102,6 @@ fn noisy_output_reads_like_clean_output() {
     for noisy in [
         rows(2).replace('\n', "\r\n"),
         rows(2).replace("Card X", "\x1b[1;32mCard X\x1b(B\x1b[m"),
-        rows(2).replace("9.0", "9,0").replace("81920", "81920,00"),
-        rows(2).replace(", ", ","),
         format!(
             "WARNING: infoROM is corrupted, at gpu 0000:10:00.0\n{}",
             rows(2)

@@ -118,6 +118,7 @@ fn last_message(
     }
 }
 
+/// Starts the command, and serves the owner's requests until the command's tree is gone.
 fn keep(
     handover: &Handover,
     command: &mut Command,
@@ -126,12 +127,7 @@ fn keep(
     tree::adopt_orphans()?;
     let children = Signals::catch(&[Signal::SIGCHLD])?;
     if let Some(cpus) = &handover.cpus {
-        let mut set = CpuSet::new();
-        cpus.iter()
-            .try_for_each(|&cpu| set.set(cpu))
-            .map_err(Error::system("name the lease's CPUs"))?;
-        sched_setaffinity(Pid::from_raw(0), &set)
-            .map_err(Error::system("move to the lease's CPUs"))?;
+        set_affinity(cpus)?;
     }
     let gate = handover.gate.and_then(inherited);
     let mut gate = gate
@@ -171,12 +167,13 @@ fn keep(
         }
         let ready = poll(&mut fds, left)?;
         children.pending();
+        let (child_ended, owner_spoke) = (ready[0], ready[1]);
         if ready.get(2) == Some(&true) {
             gate.take_if(|gate| !answer_gate(gate));
         }
         let mut byte = [END];
         // Handle SIGCHLD before the owner's request: a command that has exited is not ended early.
-        if ready[1] && !ready[0] {
+        if owner_spoke && !child_ended {
             // If the owner has gone, the read gets nothing, and `byte` stays `END`.
             let _ = control.read(&mut byte);
             match (byte[0], Signal::try_from(i32::from(byte[0]))) {
@@ -191,18 +188,34 @@ fn keep(
             }
         }
     };
+    end_leftovers(pid, status, stacks, &children)
+}
 
+fn set_affinity(cpus: &[usize]) -> Result<(), Error> {
+    let mut set = CpuSet::new();
+    for &cpu in cpus {
+        set.set(cpu)
+            .map_err(Error::system("name the lease's CPUs"))?;
+    }
+    sched_setaffinity(Pid::from_raw(0), &set).map_err(Error::system("move to the lease's CPUs"))
+}
+
+/// Ends what is left once the command has exited by itself.
+fn end_leftovers(
+    command: Pid,
+    status: CommandExit,
+    stacks: String,
+    children: &Signals,
+) -> Result<LastMessage, Error> {
     tree::let_orphans_pass(false);
     let began = Instant::now();
     while tree::has_children() && began.elapsed() < STRAGGLERS {
-        poll(
-            &mut [readable(children.fd())],
-            Some(STRAGGLERS.saturating_sub(began.elapsed())),
-        )?;
+        let left = STRAGGLERS.saturating_sub(began.elapsed());
+        poll(&mut [readable(children.fd())], Some(left))?;
         children.pending();
     }
     let (leaks, cleared) = match tree::has_children() {
-        true => (leftovers(pid), tree::try_end_descendants(tree::GRACE)),
+        true => (leftovers(command), tree::try_end_descendants(tree::GRACE)),
         false => (Vec::new(), Ok(())),
     };
     Ok(last_message(
@@ -293,6 +306,7 @@ fn leftovers(command: Pid) -> Vec<Leak> {
         .collect()
 }
 
+/// Ends the whole tree while the command is still running.
 fn end_early(command: Pid, stacks: String) -> LastMessage {
     tree::let_orphans_pass(false);
     let leaks = leftovers(command);

@@ -85,13 +85,10 @@ impl Folder {
                 let mask = umask(Mode::empty());
                 let made = mkdir(path, Mode::from_bits_truncate(0o777));
                 umask(mask);
-                made.or_else(|errno| {
-                    if errno == Errno::EEXIST {
-                        Ok(())
-                    } else {
-                        Err(failed("create", errno))
-                    }
-                })?;
+                match made {
+                    Ok(()) | Err(Errno::EEXIST) => {}
+                    Err(errno) => return Err(failed("create", errno)),
+                }
                 open(path, flags, Mode::empty())
             }
             opened => opened,

@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
+// The first offset of each kind of lock. The slot's or the port block's number is added to it.
 const PRESENT: i64 = 0;
 const WAITING: i64 = 1 << 16;
 const PORTS: i64 = 2 << 16;

@@ -140,8 +140,11 @@ impl Ledger {
         }
         test_notes::remove(self.folder.fd(), slot);
         // In a sticky folder another user's file cannot be removed, only emptied.
-        if !self.folder.remove(slot) && was_record {
-            self.folder.edit(slot).map(|file| file.set_len(0));
+        if !self.folder.remove(slot)
+            && was_record
+            && let Some(file) = self.folder.edit(slot)
+        {
+            let _ = file.set_len(0);
         }
         None
     }

@@ -48,8 +48,9 @@ impl TestNote {
     pub fn write(&self, ledger: BorrowedFd, slot: u16, lease: &str, test: Option<&str>) {
         if self.0.get().is_none() && test.is_some() {
             // Retry, since the holder of the last other note may remove the folder at any moment.
-            let file = (0..3).find_map(|_| create(ledger, slot));
-            file.map(|file| self.0.set(file));
+            if let Some(file) = (0..3).find_map(|_| create(ledger, slot)) {
+                let _ = self.0.set(file);
+            }
         }
         let note = Note {
             schema: SCHEMA,

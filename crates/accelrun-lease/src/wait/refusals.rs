@@ -11,6 +11,7 @@ use crate::{Blocked, Client, Error, Ticket};
 pub struct Refusal {
     pub blocked: Blocked,
     pub limit: WaitLimit,
+    /// Whether the user has been told why this request waits.
     pub told: bool,
 }
 

@@ -85,8 +85,11 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
         runs.push(run);
         Ok(outcome)
     };
-    let found = explain(&recording, &pool, &mut make);
-    let cause = found.or_else(|error| error.map_or(Ok(Cause::OutOfTime(runs.len())), Err))?;
+    let cause = match explain(&recording, &pool, &mut make) {
+        Ok(cause) => cause,
+        Err(None) => Cause::OutOfTime(runs.len()),
+        Err(Some(error)) => return Err(error),
+    };
     if args.json {
         output::json(&json!({
             "schema": SCHEMA,
@@ -101,7 +104,10 @@ pub fn run(env: Env, args: Flags) -> Result<(), Error> {
     } else {
         output::lines([cause.sentence(), cause.cure()])?;
     }
-    (cause.is_answer().then_some(())).ok_or_else(|| Error::failure("the cause was not found"))
+    match cause.is_answer() {
+        true => Ok(()),
+        false => Err(Error::failure("the cause was not found")),
+    }
 }
 
 impl Run {

@@ -49,7 +49,9 @@ fn replay(env: Env, args: Flags) -> Result<u8, Error> {
     let recording = args.recorded.recording()?;
     let mut stage = args.recorded.stage(env, &recording)?;
     let mut trial = Trial::as_it_ran(&recording, &stage.client.pool);
-    trial.earlier.retain(|_| !args.alone);
+    if args.alone {
+        trial.earlier.clear();
+    }
     output::note(printable(&format!(
         "replaying {} {}",
         recording.id,

@@ -117,22 +117,21 @@ fn verdict(frameworks: &[Framework], is_simulated: bool, python: &Python) -> Res
             .filter(|it| it.finding.outcome == outcome)
             .count()
     };
-    let why = match with(CheckOutcome::Passed) {
-        _ if with(CheckOutcome::Failed) > 0 => {
-            let error = Error::failure(format!(
-                "{} failed",
-                count(with(CheckOutcome::Failed), "check")
-            ));
-            return Err(
-                error.with_hint("attach the output of `accelrun selftest --json` to a bug report")
-            );
-        }
-        _ if frameworks.is_empty() => {
-            format!("{:?} has none of {}", python.program, FRAMEWORKS.join(", "))
-        }
-        _ if is_simulated => "the pool is simulated".into(),
-        0 => "each check says why".into(),
-        _ => return Ok(()),
+    let failed = with(CheckOutcome::Failed);
+    if failed > 0 {
+        let error = Error::failure(format!("{} failed", count(failed, "check")));
+        return Err(
+            error.with_hint("attach the output of `accelrun selftest --json` to a bug report")
+        );
+    }
+    let why = if frameworks.is_empty() {
+        format!("{:?} has none of {}", python.program, FRAMEWORKS.join(", "))
+    } else if is_simulated {
+        "the pool is simulated".into()
+    } else if with(CheckOutcome::Passed) == 0 {
+        "each check says why".into()
+    } else {
+        return Ok(());
     };
     Err(Error::failure(format!("nothing ran on hardware: {why}")))
 }

@@ -22,6 +22,7 @@ pub struct PythonFlag {
 }
 
 impl PythonFlag {
+    /// The Python to run. A path is made absolute, since it may be run from another folder.
     pub fn program(self) -> Result<OsString, Error> {
         let beside = || command::find("python3", std::env::current_exe().ok()?.parent()?.to_str());
         match self.python {

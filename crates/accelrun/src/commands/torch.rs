@@ -22,7 +22,10 @@ const SHEBANG_BYTES: u64 = 256;
 pub fn takes_cap(client: &Client, program: &OsStr) -> bool {
     let version = version(program, client.host.env(), client.host.tool_timeout());
     let warning = frameworks::torch_without_cap(version.as_deref(), client.pool.vendor);
-    warning.inspect(|text| output::note(text)).is_none()
+    if let Some(text) = &warning {
+        output::note(text);
+    }
+    warning.is_none()
 }
 
 /// The version of PyTorch in the command's Python. `None` if it has none, or cannot say.

@@ -5,7 +5,7 @@ use accelrun_core::model::env::{Env, Placement};
 
 use super::gpu::UUID;
 use crate::backend::Details;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskConflict, Reading};
 use crate::parse;
 
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -78,6 +78,30 @@ pub fn write(env: &Env, has_nvidia: bool, chosen: &[&Device]) -> Placement {
     }
     placement.env.unset(OPENCL);
     placement
+}
+
+/// Finds a contradiction among the three masks, which together leave `visible` devices.
+pub fn conflict(env: &Env, visible: usize) -> Option<MaskConflict> {
+    let [rocr, hip, cuda] = [ROCR, HIP, CUDA].map(|name| env.get(name));
+    let mut named: Vec<&str> = hip
+        .or(cuda)
+        .unwrap_or_default()
+        .split_terminator(',')
+        .collect();
+    named.sort_unstable();
+    named.dedup();
+    let cause = if hip
+        .zip(cuda)
+        .is_some_and(|(hip, cuda)| hip != cuda && !cuda.is_empty())
+    {
+        "HIP's and CUDA's lists differ, and libraries disagree on which one counts"
+    } else if rocr.is_some() && named.len() > visible {
+        "the second list counts from 0 among the devices that ROCR's leaves, and names one that is not there"
+    } else {
+        return None;
+    };
+    let hint = "set only ROCR_VISIBLE_DEVICES, and unset the others";
+    Some(MaskConflict { cause, hint })
 }
 
 fn by_rocr<'a>(reading: &mut Reading, value: &str, gpus: &[Numbered<'a>]) -> Vec<&'a Device> {

@@ -132,7 +132,7 @@ fn queried(row: &Record) -> Option<Gpu> {
     if uuid.is_some_and(|uuid| uuid.contains(' ')) {
         return None;
     }
-    let arch = row.text("compute_cap").map(|arch| arch.replace(',', "."));
+    let arch = row.text("compute_cap").map(str::to_owned);
     let mut gpu = Gpu {
         uuid: uuid.filter(|uuid| *uuid != "ERR!").map(str::to_owned),
         address: row.address("pci.bus_id"),

@@ -1,10 +1,11 @@
 //! `accelrun exec`: waits for a lease, and stands by while a keeper runs the command under it.
 
+mod outcome;
 mod relay;
 mod supervise;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -19,10 +20,10 @@ use accelrun_core::text::printable;
 use accelrun_core::variant::Variant;
 use accelrun_lease::Client;
 use accelrun_lease::environment::{FrameworkOptions, Holder};
-use accelrun_lease::keeper::{CommandExit, Keeper, KeeperExit, Launch, PASSED_ON, lacks_terminal};
+use accelrun_lease::keeper::{CommandExit, Keeper, Launch, PASSED_ON, lacks_terminal};
 use accelrun_lease::wait::{self, WaitLimit};
 use accelrun_sys::signals::Signals;
-use accelrun_sys::tree::{self, Process};
+use accelrun_sys::tree;
 use accelrun_sys::{Error, duration};
 use clap::Args;
 
@@ -152,31 +153,21 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
     };
     let ended = supervisor.run(keeper, args.timeout)?;
     let evidence = relay.map(Relay::finish).unwrap_or_default();
-    let Some(status) = tell_ending(ended, &printable(&name), args.timeout)? else {
+    let Some(status) = outcome::report_ending(ended, &printable(&name), args.timeout)? else {
         return Ok(exit::TIMED_OUT);
     };
     let code = match status {
         CommandExit::Code(code) => code as u8,
         CommandExit::Signal(signal) => exit::SIGNAL_BASE + signal as u8,
         CommandExit::NotStarted(errno) => {
-            let error = std::io::Error::from_raw_os_error(errno);
-            output::note(format!("cannot run {:?}: {error}", args.command[0]));
-            return Ok(if error.kind() == ErrorKind::NotFound {
-                exit::NOT_FOUND
-            } else {
-                exit::CANNOT_RUN
-            });
+            return Ok(outcome::report_not_started(&args.command[0], errno));
         }
     };
     let Some((name, variant)) = args.variant.as_ref().zip(variant.as_ref()) else {
         return Ok(code);
     };
-    let (holds, finding) = evidence.finding(variant);
-    output::note(format!(
-        "variant {name}{} is {finding}",
-        if variant.is_probe() { " (probe)" } else { "" }
-    ));
-    Ok(if code == 0 && !holds && !variant.is_probe() {
+    let is_acceptable = outcome::report_proof(name, variant, evidence);
+    Ok(if code == 0 && !is_acceptable {
         exit::OWN_FAILURE
     } else {
         code
@@ -208,41 +199,4 @@ fn shape(client: &mut Client, args: &Flags, variant: Option<&Variant>) -> Result
             false => error,
         }
     })
-}
-
-/// Reports a timeout, and any processes that outlived the command. Returns the command's status, or
-/// `None` after a timeout.
-fn tell_ending(
-    ended: KeeperExit,
-    name: &str,
-    timeout: Option<Duration>,
-) -> Result<Option<CommandExit>, Error> {
-    let timeout = timeout.filter(|_| !ended.stacks.is_empty());
-    if let Some(timeout) = timeout {
-        output::note(format!(
-            "{name} timed out after {}. Its processes at that moment:\n{}",
-            humantime::format_duration(timeout),
-            ended.stacks.trim_end()
-        ));
-    }
-    let described = |it: &Process| format!("{} (pid {})", printable(&it.name), it.pid);
-    let leaks = ended.report.iter().flat_map(|report| &report.leaks);
-    for leak in leaks.filter(|_| timeout.is_none()) {
-        if ended.survivors.iter().all(|it| it.pid != leak.process.pid) {
-            let process = described(&leak.process);
-            output::note(format!(
-                "{name} leaked a process, {process}, which was ended with its lease"
-            ));
-        }
-    }
-    for survivor in &ended.survivors {
-        output::note(format!(
-            "SIGKILL did not end {}; the lease stays taken until it is gone",
-            described(survivor)
-        ));
-    }
-    let report = ended.report.ok_or_else(|| {
-        Error::failure("the lease's keeper was killed or failed, so the command was ended")
-    })?;
-    Ok(timeout.is_none().then_some(report.status))
 }
