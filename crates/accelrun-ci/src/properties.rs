@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use crate::abi::elf::{self, Budget};
+use crate::abi::elf::{self, NameBudget};
 use crate::abi::stream::Rewinding;
 use crate::abi::{names, wheel};
 use crate::lock::Lock;
@@ -65,10 +65,10 @@ proptest! {
 
     #[test]
     fn a_truncated_elf_file_is_refused(cut: Index) {
-        let whole = elf::read(Cursor::new(&*PROGRAM), &Budget::default()).unwrap();
+        let whole = elf::read(Cursor::new(&*PROGRAM), &NameBudget::default()).unwrap();
         prop_assert!(whole.needed.iter().any(|name| name.starts_with("libc.")));
         let part = &PROGRAM[..cut.index(PROGRAM.len())];
-        prop_assert!(elf::read(Cursor::new(part), &Budget::default()).is_err());
+        prop_assert!(elf::read(Cursor::new(part), &NameBudget::default()).is_err());
     }
 
     #[test]
@@ -78,7 +78,7 @@ proptest! {
             let at = if from_end { bytes.len() - 1 - at % 2560 } else { at };
             bytes[at] = value;
         }
-        match elf::read(Cursor::new(bytes), &Budget::default()) {
+        match elf::read(Cursor::new(bytes), &NameBudget::default()) {
             Ok(read) => prop_assert!(read.exports.is_sorted()),
             Err(why) => prop_assert!(why.starts_with("it"), "{why}"),
         }

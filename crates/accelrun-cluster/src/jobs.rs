@@ -14,9 +14,9 @@ use crate::queue_system::{QueueSystem, Shards};
 /// The bounds of the polling interval, which is a tenth of the time so far.
 const PAUSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
 /// How long Slurm's controller may be unreachable. The jobs do not need it meanwhile.
-const OUTAGE: Duration = Duration::from_secs(600);
+const MAX_OUTAGE: Duration = Duration::from_secs(600);
 /// How long cancelled jobs get to end and leave their reports.
-const AFTER_CANCEL: Duration = Duration::from_secs(60);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a job's files may take to appear on this host.
 const FILE_DELAY: Duration = Duration::from_secs(5);
 
@@ -67,7 +67,7 @@ impl<'a> Jobs<'a> {
         self.live().map(|job| job.array.clone()).collect()
     }
 
-    fn look(&mut self) -> Result<(), Error> {
+    fn refresh(&mut self) -> Result<(), Error> {
         for array in self.live_arrays() {
             let live = self.live().filter(|job| job.array == array);
             let live: Vec<usize> = live.map(|job| job.index).collect();
@@ -94,22 +94,23 @@ impl<'a> Jobs<'a> {
     }
 
     pub fn follow(&mut self) -> Result<(), Error> {
-        let (began, mut answered, mut said) = (Instant::now(), Instant::now(), String::new());
+        let (began, mut answered, mut last_message) =
+            (Instant::now(), Instant::now(), String::new());
         while !self.live_arrays().is_empty() {
             self.pause((began.elapsed() / 10).clamp(PAUSE.0, PAUSE.1))?;
-            let news = match self.look() {
+            let message = match self.refresh() {
                 Ok(()) => {
                     answered = Instant::now();
                     self.check_shared()?;
                     self.submit_lost()?;
                     printable(&progress(&self.jobs))
                 }
-                Err(error) if answered.elapsed() > OUTAGE => return Err(error),
+                Err(error) if answered.elapsed() > MAX_OUTAGE => return Err(error),
                 Err(error) => format!("{error}\ntrying again"),
             };
-            if news != said {
-                (self.say)(&news);
-                said = news;
+            if message != last_message {
+                (self.say)(&message);
+                last_message = message;
             }
         }
         Ok(())
@@ -137,8 +138,8 @@ impl<'a> Jobs<'a> {
     }
 
     fn submit_lost(&mut self) -> Result<(), Error> {
-        for place in 0..self.jobs.len() {
-            let job = &self.jobs[place];
+        for position in 0..self.jobs.len() {
+            let job = &self.jobs[position];
             if job.deserves_another_try() {
                 let array =
                     self.system
@@ -147,7 +148,7 @@ impl<'a> Jobs<'a> {
                     "shard {} was lost ({}); submitted again as job {}",
                     job.index, job.status.state, array.id
                 ));
-                self.jobs[place] = ShardJob::new(job.index, array, job.tries + 1);
+                self.jobs[position] = ShardJob::new(job.index, array, job.tries + 1);
             }
         }
         Ok(())
@@ -161,8 +162,8 @@ impl<'a> Jobs<'a> {
             }
         }
         let since = Instant::now();
-        while self.look().is_ok() && !self.live_arrays().is_empty() {
-            if since.elapsed() > AFTER_CANCEL || self.pause(PAUSE.0).is_err() {
+        while self.refresh().is_ok() && !self.live_arrays().is_empty() {
+            if since.elapsed() > CANCEL_TIMEOUT || self.pause(PAUSE.0).is_err() {
                 return;
             }
         }

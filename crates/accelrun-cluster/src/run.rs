@@ -31,7 +31,7 @@ pub struct Request {
 
 pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Conclusion, Error> {
     let (mut command, mut outputs) = (PytestCommand::new(request.command), request.outputs);
-    adopt_files(&mut command, &mut outputs).map_err(Error::usage)?;
+    move_output_flags(&mut command, &mut outputs).map_err(Error::usage)?;
     let mut options = Vec::new();
     if request.nodes > 1 {
         if command
@@ -76,7 +76,7 @@ pub fn run(env: &Env, request: Request, say: &dyn Fn(&str)) -> Result<Conclusion
         )));
     };
     let conclusion = merge::publish(env, &merged, &outputs)?;
-    if conclusion.holds {
+    if conclusion.is_success {
         folder.remove();
     } else {
         say(&format!(
@@ -104,7 +104,7 @@ fn write_script(
 
 /// Moves the output flags from the pytest command to `outputs`, so that each file is written once,
 /// by the merge.
-fn adopt_files(command: &mut PytestCommand, outputs: &mut Outputs) -> Result<(), String> {
+fn move_output_flags(command: &mut PytestCommand, outputs: &mut Outputs) -> Result<(), String> {
     if command.take("--accel-shard")?.is_some() {
         return Err("leave out --accel-shard: --jobs gives the number of shards".into());
     }

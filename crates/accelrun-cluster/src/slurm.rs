@@ -64,7 +64,7 @@ impl QueueSystem for Slurm<'_> {
             folder.script(),
             tries.to_string(),
         ]);
-        let output = accepted("sbatch", call(sbatch)?)?;
+        let output = stdout_if_ok("sbatch", call(sbatch)?)?;
         Array::parse(&output)
             .ok_or_else(|| Error::failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
     }
@@ -87,9 +87,9 @@ impl QueueSystem for Slurm<'_> {
     }
 
     fn cancel(&self, array: &Array) -> Result<(), Error> {
-        let (mut scancel, id) = (self.about("scancel", array), array.id);
+        let (mut scancel, id) = (self.command_for("scancel", array), array.id);
         scancel.arg(id.to_string());
-        let answer = call(scancel).and_then(|output| accepted("scancel", output));
+        let answer = call(scancel).and_then(|output| stdout_if_ok("scancel", output));
         answer.map(drop).map_err(|error| {
             Error::failure(format!(
                 "{error}\njob {id} may still be running: try scancel {id}"
@@ -101,7 +101,7 @@ impl QueueSystem for Slurm<'_> {
 impl Slurm<'_> {
     /// The jobs that the queue still knows.
     fn queue(&self, array: &Array) -> Result<BTreeMap<usize, JobStatus>, Error> {
-        let mut squeue = self.about("squeue", array);
+        let mut squeue = self.command_for("squeue", array);
         squeue.args([
             "--noheader",
             "--all",
@@ -115,13 +115,13 @@ impl Slurm<'_> {
         if !output.succeeded() && output.words().contains("Invalid job id") {
             return Ok(BTreeMap::new());
         }
-        Ok(statuses(array, &accepted("squeue", output)?))
+        Ok(statuses(array, &stdout_if_ok("squeue", output)?))
     }
 
     /// The jobs that sacct knows. Many clusters have no accounting, so a failure gives an empty
     /// map.
     fn accounts(&self, array: &Array) -> BTreeMap<usize, JobStatus> {
-        let mut sacct = self.about("sacct", array);
+        let mut sacct = self.command_for("sacct", array);
         sacct.args([
             "--noheader",
             "--parsable2",
@@ -129,13 +129,13 @@ impl Slurm<'_> {
             "--format=JobID,State,NodeList",
         ]);
         sacct.arg(format!("--jobs={}", array.id));
-        let answer = call(sacct).and_then(|output| accepted("sacct", output));
+        let answer = call(sacct).and_then(|output| stdout_if_ok("sacct", output));
         statuses(array, &answer.unwrap_or_default())
     }
 
     /// A command for `tool` about this array. The user's defaults for the tool, such as `SQUEUE_*`,
     /// are removed, since they could filter out the jobs.
-    fn about(&self, tool: &str, array: &Array) -> Command {
+    fn command_for(&self, tool: &str, array: &Array) -> Command {
         let mut command = Command::new(tool);
         let prefix = format!("{}_", tool.to_uppercase());
         for (name, _) in self
@@ -174,7 +174,7 @@ fn call(command: Command) -> Result<Output, Error> {
 }
 
 /// The tool's stdout, unless it failed.
-fn accepted(tool: &str, output: Output) -> Result<String, Error> {
+fn stdout_if_ok(tool: &str, output: Output) -> Result<String, Error> {
     if output.succeeded() {
         return Ok(output.stdout);
     }

@@ -8,7 +8,7 @@ use accelrun_core::model::fault::Fault;
 use accelrun_core::text::printable;
 
 use crate::machine::Machine;
-use crate::mask::{self, MaskConflict, Reading};
+use crate::mask::{self, MaskConflict, MaskReader};
 use crate::tool::Tool;
 use crate::{Error, files};
 
@@ -32,11 +32,11 @@ pub(crate) trait Backend: Sync {
     }
 
     /// Every device that the runtime could see with no mask set, in its order.
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error>;
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error>;
 
     /// The devices that the inherited mask leaves visible. `devices` may come from a rig, so this
     /// must go by their selectors, which need not start at 0, and never look at the machine.
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device>;
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device>;
 
     /// The mask that confines a child to `chosen`, which has no repeats, and is sorted unless the
     /// vendor honours order.
@@ -143,14 +143,14 @@ impl Inventory {
 }
 
 /// The context of one discovery. It lists `/dev` once for all vendors.
-pub(crate) struct Scan<'a> {
+pub(crate) struct HostScan<'a> {
     pub machine: &'a Machine,
     /// Whether the caller asked for this vendor by name.
     pub asked: bool,
     dev: Vec<String>,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> HostScan<'a> {
     pub fn new(machine: &'a Machine, asked: bool) -> Self {
         let dev = files::names(&machine.path("dev"));
         Self {

@@ -7,8 +7,8 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::size::MAX_MIB;
 use accelrun_core::text::{count, printable};
 
-use crate::backend::{Details, Inventory, Scan, clean_id};
-use crate::mask::Reading;
+use crate::backend::{Details, HostScan, Inventory, clean_id};
+use crate::mask::MaskReader;
 use crate::vendors::{BACKENDS, backend};
 use crate::{Error, Host, rdma};
 
@@ -19,10 +19,10 @@ use crate::{Error, Host, rdma};
 pub fn discover(host: &Host, vendor: Option<Vendor>) -> Result<Pool, Error> {
     let (found, inventory) = match (&host.rig, vendor) {
         (Some(rig), _) => (rig.vendor, rig.inventory(vendor)?),
-        (None, Some(vendor)) => (vendor, named(host, vendor)?),
-        (None, None) => largest(host)?,
+        (None, Some(vendor)) => (vendor, discover_named(host, vendor)?),
+        (None, None) => discover_largest(host)?,
     };
-    let mut pool = masked(host, found, inventory);
+    let mut pool = apply_masks(host, found, inventory);
     pool.simulated = host.rig.is_some();
     pool.chosen = pool.simulated || vendor.is_some();
     if !pool.simulated {
@@ -38,7 +38,7 @@ pub fn discover(host: &Host, vendor: Option<Vendor>) -> Result<Pool, Error> {
     Ok(pool)
 }
 
-fn inventory(scan: &Scan, vendor: Vendor) -> Result<Inventory, Error> {
+fn inventory(scan: &HostScan, vendor: Vendor) -> Result<Inventory, Error> {
     let backend = backend(vendor);
     let mut inventory = backend.discover(scan).map_err(|error| error.of(vendor))?;
     let mut ids = BTreeSet::new();
@@ -61,8 +61,8 @@ fn inventory(scan: &Scan, vendor: Vendor) -> Result<Inventory, Error> {
     Ok(inventory)
 }
 
-fn named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
-    let mut found = inventory(&Scan::new(&host.machine, true), vendor)?;
+fn discover_named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
+    let mut found = inventory(&HostScan::new(&host.machine, true), vendor)?;
     if found.devices.is_empty() {
         let mut parts = vec![format!("this host has no {vendor} device")];
         parts.append(&mut found.notes);
@@ -73,8 +73,8 @@ fn named(host: &Host, vendor: Vendor) -> Result<Inventory, Error> {
 
 /// Discovers every vendor, and picks the one with the most device memory. Masks are ignored here,
 /// so that hiding one vendor's devices from a child does not hand it another vendor's.
-fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
-    let scan = Scan::new(&host.machine, false);
+fn discover_largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
+    let scan = HostScan::new(&host.machine, false);
     let (mut present, mut failures, mut notes) = (Vec::new(), Vec::new(), Vec::new());
     let vendors = BACKENDS.iter().map(|backend| backend.vendor());
     for vendor in vendors.filter(|vendor| *vendor != Vendor::Cpu) {
@@ -86,7 +86,7 @@ fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
             Err(error) => failures.push(error),
         }
     }
-    present.sort_by_key(|(_, found)| Reverse(weight(&found.devices)));
+    present.sort_by_key(|(_, found)| Reverse(preference(&found.devices)));
     let has_discrete = present
         .first()
         .is_some_and(|(_, found)| !found.devices.iter().all(Details::is_integrated));
@@ -109,16 +109,16 @@ fn largest(host: &Host) -> Result<(Vendor, Inventory), Error> {
 }
 
 /// The sort key that chooses among vendors: discrete devices first, then memory, then count.
-fn weight(devices: &[Device]) -> (bool, u64, usize) {
+fn preference(devices: &[Device]) -> (bool, u64, usize) {
     let discrete = || devices.iter().filter(|device| !device.is_integrated());
     let memory = discrete().filter_map(|device| device.memory_mib).sum();
     (discrete().next().is_some(), memory, devices.len())
 }
 
-fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
+fn apply_masks(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
     let backend = backend(vendor);
-    let mut reading = Reading::new(host.env());
-    let mut pool = Pool::new(vendor, backend.read_mask(&mut reading, &inventory.devices));
+    let mut reader = MaskReader::new(host.env());
+    let mut pool = Pool::new(vendor, backend.read_mask(&mut reader, &inventory.devices));
     pool.grouping = backend.grouping();
     pool.problems = [&inventory.faulty[..], &inventory.problems].concat();
     pool.faulty = inventory.faulty;
@@ -126,10 +126,10 @@ fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
 
     let (total, left) = (inventory.devices.len(), pool.devices.len());
     let all = count(total, &format!("{vendor} device"));
-    let masks = reading.masks();
+    let masks = reader.masks();
     if total > 0 && left == 0 {
         let mut parts = vec![format!("{masks} leaves none of the {all}")];
-        parts.extend(reading.remarks);
+        parts.extend(reader.remarks);
         pool.problems.push(parts.join(": "));
     } else if total > 0 {
         if left < total {
@@ -137,7 +137,7 @@ fn masked(host: &Host, vendor: Vendor, inventory: Inventory) -> Pool {
             pool.notes
                 .push(format!("{masks} hides {hidden} of the {all}"));
         }
-        pool.notes.extend(reading.remarks);
+        pool.notes.extend(reader.remarks);
     }
 
     let usable = |device: &Device| !inventory.unusable.contains(&device.id);

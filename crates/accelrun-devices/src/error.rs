@@ -137,11 +137,11 @@ impl From<Error> for accelrun_sys::Error {
             Some(vendor) => format!("{vendor} discovery is {}: {cause}", error.state()),
             None => cause,
         };
-        let general = match error.is_usage() {
+        let converted = match error.is_usage() {
             true => Self::usage(message),
             false => Self::failure(message),
         };
-        general.with_inline_hint(printable(&error.hint))
+        converted.with_inline_hint(printable(&error.hint))
     }
 }
 

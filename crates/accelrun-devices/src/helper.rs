@@ -18,11 +18,11 @@ const STEPS: u32 = 8;
 const REAP_LIMIT: Duration = Duration::from_secs(1);
 const BETWEEN_REAPS: Duration = Duration::from_micros(100);
 
-pub enum Silence {
+pub enum NoAnswer {
     /// The helper is still running, and may answer later.
-    Late,
+    TimedOut,
     /// The helper has exited, with this status if it is known.
-    Ended(Option<ExitStatus>),
+    Exited(Option<ExitStatus>),
 }
 
 pub struct Helper {
@@ -53,19 +53,19 @@ impl Helper {
         let _ = self.socket.write_all(format!("{line}\n").as_bytes());
     }
 
-    pub fn receive(&mut self, limit: Duration) -> Result<Vec<u8>, Silence> {
+    pub fn receive(&mut self, limit: Duration) -> Result<Vec<u8>, NoAnswer> {
         let (mut steps, mut chunk) = (0, [0; 4096]);
         while !self.inbox.ends_with(b"\n") {
             let ready = poll(&mut [readable(self.socket.as_fd())], Some(limit / STEPS));
             if ready.is_ok_and(|ready| ready[0]) {
                 match self.socket.read(&mut chunk) {
                     Ok(read @ 1..) => self.inbox.extend_from_slice(&chunk[..read]),
-                    Ok(0) | Err(_) => return Err(Silence::Ended(self.reap())),
+                    Ok(0) | Err(_) => return Err(NoAnswer::Exited(self.reap())),
                 }
             } else {
                 steps += 1;
                 if steps == STEPS {
-                    return Err(Silence::Late);
+                    return Err(NoAnswer::TimedOut);
                 }
             }
         }

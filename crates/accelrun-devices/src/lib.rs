@@ -35,7 +35,7 @@ pub use mask::MaskConflict;
 
 use backend::{Details, SPILLS};
 use vendors::backend;
-use vendors::nvidia::{cuda, questions};
+use vendors::nvidia::{cuda, queries};
 
 /// Runs a helper process if `arguments`, which exclude the program's name, ask for one. Returns
 /// `None` otherwise.
@@ -43,7 +43,7 @@ pub fn helper_main(arguments: &[OsString]) -> Option<ExitCode> {
     match arguments {
         [command] if command == cuda::PROBE_COMMAND => Some(cuda::probe_main()),
         [command, library] if command == nvml_process::NVML_COMMAND => {
-            Some(questions::nvml_main(library))
+            Some(queries::nvml_main(library))
         }
         _ => None,
     }

@@ -21,7 +21,7 @@ pub(crate) struct Machine {
     tool_timeout: Duration,
     nvml: Option<NvmlProcess>,
     /// The tools that hung or printed too much, with the error that later calls get without a run.
-    pub abandoned: Mutex<BTreeMap<PathBuf, Error>>,
+    pub failed_tools: Mutex<BTreeMap<PathBuf, Error>>,
 }
 
 impl Machine {
@@ -38,7 +38,7 @@ impl Machine {
             root,
             tool_timeout,
             nvml: library.map(|library| NvmlProcess::new(library, tool_timeout)),
-            abandoned: Mutex::default(),
+            failed_tools: Mutex::default(),
             env,
         })
     }

@@ -20,14 +20,14 @@ pub struct MaskConflict {
 }
 
 /// Reads masks from an environment, and records what is needed to explain the result to the user.
-pub(crate) struct Reading<'a> {
+pub(crate) struct MaskReader<'a> {
     pub env: &'a Env,
     /// Explanations of why a mask leaves fewer devices than it seems to.
     pub remarks: Vec<String>,
     applied: Vec<String>,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> MaskReader<'a> {
     pub fn new(env: &'a Env) -> Self {
         Self {
             env,
@@ -63,10 +63,10 @@ impl<'a> Reading<'a> {
     /// end at the first entry that names no device, and its order to have no effect. Both
     /// assumptions can only hide more devices.
     pub fn filter(&mut self, name: &str, devices: &[Device]) -> Option<BTreeSet<usize>> {
-        let indexed = Indexed::new(devices);
+        let selector_index = BySelector::new(devices);
         let mut named = BTreeSet::new();
         for token in self.mask(name)?.split(',') {
-            match parse::digits(token.trim()).and_then(|index| indexed.get(index)) {
+            match parse::digits(token.trim()).and_then(|index| selector_index.get(index)) {
                 Some(position) => named.insert(position),
                 None => {
                     self.ends_at(name, token, "names no device");
@@ -79,9 +79,9 @@ impl<'a> Reading<'a> {
 }
 
 /// Maps a numeric selector to its device's position in a list.
-pub(crate) struct Indexed(BTreeMap<u32, usize>);
+pub(crate) struct BySelector(BTreeMap<u32, usize>);
 
-impl Indexed {
+impl BySelector {
     pub fn new(devices: &[Device]) -> Self {
         let positions = devices.iter().enumerate();
         let pairs = positions.filter_map(|(position, device)| Some((index(device)?, position)));

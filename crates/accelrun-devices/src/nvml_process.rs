@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::helper::{Helper, Silence};
+use crate::helper::{Helper, NoAnswer};
 
 /// The first argument that runs the binary as NVML's helper. The second is the library's path.
 pub const NVML_COMMAND: &str = "ask-nvml";
@@ -37,21 +37,21 @@ enum State {
 
 pub(crate) struct NvmlProcess {
     library: PathBuf,
-    limit: Duration,
+    timeout: Duration,
     state: Mutex<State>,
 }
 
 impl NvmlProcess {
-    pub fn new(library: PathBuf, limit: Duration) -> Self {
+    pub fn new(library: PathBuf, timeout: Duration) -> Self {
         Self {
             library,
-            limit,
+            timeout,
             state: Mutex::default(),
         }
     }
 
     /// Sends a query and waits for the answer. `Ok(None)` if the library is not installed.
-    pub fn ask<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<Option<T>, Error> {
+    pub fn ask<T: DeserializeOwned>(&self, query: &impl Serialize) -> Result<Option<T>, Error> {
         if let Some(error) = self.failure() {
             return Err(error);
         }
@@ -64,8 +64,8 @@ impl NvmlProcess {
                 return Ok(None);
             }
         };
-        helper.send(&serde_json::to_string(question).expect("questions are plain data"));
-        let (next, line) = self.receive(helper, self.limit);
+        helper.send(&serde_json::to_string(query).expect("questions are plain data"));
+        let (next, line) = self.receive(helper, self.timeout);
         *state = next;
         match serde_json::from_slice(&line?).map_err(broken)? {
             Reply::Answer(answer) => Ok(Some(answer)),
@@ -86,7 +86,7 @@ impl NvmlProcess {
                 (next, late_line.err())
             }
             State::Crashed(error) => (State::Crashed(error.clone()), Some(error)),
-            sound => (sound, None),
+            healthy => (healthy, None),
         };
         *state = next;
         error
@@ -101,11 +101,11 @@ impl NvmlProcess {
         })
     }
 
-    fn receive(&self, mut helper: Helper, limit: Duration) -> (State, Result<Vec<u8>, Error>) {
-        match helper.receive(limit) {
+    fn receive(&self, mut helper: Helper, timeout: Duration) -> (State, Result<Vec<u8>, Error>) {
+        match helper.receive(timeout) {
             Ok(line) => (State::Idle(helper), Ok(line)),
-            Err(Silence::Late) => (State::Overdue(helper), Err(self.missed_deadline())),
-            Err(Silence::Ended(status)) => {
+            Err(NoAnswer::TimedOut) => (State::Overdue(helper), Err(self.missed_deadline())),
+            Err(NoAnswer::Exited(status)) => {
                 let error = Error::crashed(&format!("NVML ({LIBRARY})"), status);
                 (State::Crashed(error.clone()), Err(error))
             }
@@ -113,9 +113,9 @@ impl NvmlProcess {
     }
 
     fn missed_deadline(&self) -> Error {
-        let limit = humantime::format_duration(self.limit);
+        let timeout = humantime::format_duration(self.timeout);
         Error::stuck(
-            format!("the driver did not answer NVML within {limit}"),
+            format!("the driver did not answer NVML within {timeout}"),
             "run nvidia-smi and look for Xid lines in dmesg, or raise ACCELRUN_TOOL_TIMEOUT",
         )
     }

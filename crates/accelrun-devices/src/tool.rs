@@ -46,15 +46,15 @@ impl<'a> Tool<'a> {
         commands: &[&str],
         read: impl Fn(&str, &Output) -> Option<T>,
     ) -> Result<T, Error> {
-        let mut refusals = Vec::new();
+        let mut failures = Vec::new();
         for &arguments in commands {
             let output = self.run(arguments)?;
             match read(arguments, &output) {
                 Some(answer) => return Ok(answer),
-                None => refusals.push((arguments, output)),
+                None => failures.push((arguments, output)),
             }
         }
-        Err(self.explain(&refusals))
+        Err(self.explain(&failures))
     }
 
     /// Runs one command for details that discovery can do without, so any failure is `None`.
@@ -62,12 +62,13 @@ impl<'a> Tool<'a> {
         read(&self.run(arguments).ok()?.stdout)
     }
 
-    fn explain(&self, refusals: &[(&str, Output)]) -> Error {
-        let gibberish = |output: &Output| {
+    fn explain(&self, failures: &[(&str, Output)]) -> Error {
+        let is_unparsable = |output: &Output| {
             output.succeeded() && (output.stderr.is_empty() || !output.stdout.trim().is_empty())
         };
-        if let Some((arguments, output)) = refusals.iter().find(|(_, output)| gibberish(output)) {
-            let (command, words) = (self.spelled(arguments), quote(&output.words()));
+        if let Some((arguments, output)) = failures.iter().find(|(_, output)| is_unparsable(output))
+        {
+            let (command, words) = (self.command_line(arguments), quote(&output.words()));
             return Error::unreadable(
                 format!("{command} printed no device that can be read: {words}"),
                 "run that command by hand; if it lists devices, report its output as a bug",
@@ -75,47 +76,47 @@ impl<'a> Tool<'a> {
         }
         // The most detailed command was tried first and the simplest last. Either may have printed
         // the reason, so quote both unless they agree.
-        let mut ends: Vec<_> = refusals
+        let mut ends: Vec<_> = failures
             .last()
             .into_iter()
-            .chain(refusals.first())
+            .chain(failures.first())
             .collect();
         ends.dedup_by_key(|(_, output)| output.words());
         let causes = ends.iter().rev().map(|(arguments, output)| {
-            let (command, words) = (self.spelled(arguments), quote(&output.words()));
-            format!("{command} {}: {words}", output.ending())
+            let (command, words) = (self.command_line(arguments), quote(&output.words()));
+            format!("{command} {}: {words}", output.describe_exit())
         });
         Error::broken(causes.collect::<Vec<_>>().join("; "), CHECK_DRIVER)
     }
 
     pub fn run(&self, arguments: &str) -> Result<Output, Error> {
-        let abandoned = || {
-            let lock = self.machine.abandoned.lock();
+        let failed_tools = || {
+            let lock = self.machine.failed_tools.lock();
             lock.unwrap_or_else(PoisonError::into_inner)
         };
-        if let Some(error) = abandoned().get(&self.path) {
+        if let Some(error) = failed_tools().get(&self.path) {
             return Err(error.clone());
         }
-        let (spelled, timeout) = (self.spelled(arguments), self.machine.tool_timeout());
+        let (command_line, timeout) = (self.command_line(arguments), self.machine.tool_timeout());
         let error = match command::run(self.command(arguments), timeout) {
             Ok(output) => return Ok(output),
             Err(Failure::Io(error)) => {
-                let cause = format!("{spelled} could not be run: {error}");
+                let cause = format!("{command_line} could not be run: {error}");
                 return Err(Error::broken(cause, "check how that tool is installed"));
             }
             Err(Failure::Deadline) => Error::stuck(
                 format!(
-                    "{spelled} did not answer within {}",
+                    "{command_line} did not answer within {}",
                     humantime::format_duration(timeout)
                 ),
                 "check the driver, or raise ACCELRUN_TOOL_TIMEOUT",
             ),
             Err(Failure::Flood) => Error::unreadable(
-                format!("{spelled} printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
+                format!("{command_line} printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
                 CHECK_DRIVER,
             ),
         };
-        abandoned().insert(self.path.clone(), error.clone());
+        failed_tools().insert(self.path.clone(), error.clone());
         Err(error)
     }
 
@@ -126,7 +127,7 @@ impl<'a> Tool<'a> {
         command
     }
 
-    fn spelled(&self, arguments: &str) -> String {
+    fn command_line(&self, arguments: &str) -> String {
         let command = format!("{} {arguments}", self.path.display());
         format!("`{}`", command.trim_end())
     }

@@ -28,7 +28,7 @@ pub struct Blocked {
     /// The ids of the devices on which outsiders hold memory.
     used_outside: Vec<String>,
     /// Whether some holder in the way could end without an inotify event.
-    pub(crate) silent: bool,
+    pub(crate) needs_polling: bool,
     /// Whether some holder in the way is [`EntryState::Settling`].
     pub(crate) settling: bool,
     is_folder_busy: bool,
@@ -74,14 +74,14 @@ impl Blocked {
                 .iter()
                 .any(|c| theirs.could_use(&c.claim.device))
         };
-        let rivals: Vec<_> = ahead
+        let competing: Vec<_> = ahead
             .iter()
             .filter(|(_, theirs)| overlaps(theirs))
             .collect();
-        if let Some((first, _)) = rivals.first() {
+        if let Some((first, _)) = competing.first() {
             causes.push(format!(
                 "{} ahead, first {}",
-                count(rivals.len(), "waiter"),
+                count(competing.len(), "waiter"),
                 first.describe()
             ));
         }
@@ -109,12 +109,12 @@ impl Blocked {
             by_outsiders: ask
                 .allocate(&queue::behind(leased, ahead.iter().map(|(_, ask)| *ask)))
                 .is_some(),
-            silent: holders
+            needs_polling: holders
                 .iter()
-                .any(|entry| entry.standing != EntryState::Holding || entry.record.is_none()),
+                .any(|entry| entry.state != EntryState::Holding || entry.record.is_none()),
             settling: holders
                 .iter()
-                .any(|entry| entry.standing == EntryState::Settling),
+                .any(|entry| entry.state == EntryState::Settling),
         }
     }
 
@@ -127,7 +127,7 @@ impl Blocked {
             watched: Vec::new(),
             by_outsiders: false,
             used_outside: Vec::new(),
-            silent: true,
+            needs_polling: true,
             settling: false,
             is_folder_busy: true,
         }

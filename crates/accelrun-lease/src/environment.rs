@@ -145,7 +145,7 @@ pub fn by_policy(
 
 /// The ids of the devices at these indices of the pool.
 pub fn ids(pool: &Pool, devices: &[usize]) -> Vec<String> {
-    let ids = devices.iter().map(|&place| pool.devices[place].id.clone());
+    let ids = devices.iter().map(|&index| pool.devices[index].id.clone());
     ids.collect()
 }
 
@@ -163,10 +163,10 @@ pub fn numbers<'a>(devices: impl Iterator<Item = &'a Device>) -> EnvChange {
 
 /// The indices in the pool of a lease's devices.
 pub fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
-    let places = claims
+    let indices = claims
         .iter()
         .filter_map(|claim| pool.index_of(&claim.device));
-    places.collect()
+    indices.collect()
 }
 
 pub(crate) fn under_lease(
@@ -201,14 +201,14 @@ pub(crate) fn confine(
     let mut placement = place(&client.host, pool, devices);
     let env = &mut placement.env;
     env.set("ACCELRUN_DEVICES", ids(pool, devices).join(","));
-    env.extend(numbers(devices.iter().map(|&place| &pool.devices[place])));
+    env.extend(numbers(devices.iter().map(|&index| &pool.devices[index])));
     if amount != Amount::Whole {
         env.extend(frameworks::preallocation_off());
     }
     // One memory fraction applies to every device, so it is computed for the largest.
     let sizes = devices
         .iter()
-        .filter_map(|&place| usable_mib(&pool.devices[place]));
+        .filter_map(|&index| usable_mib(&pool.devices[index]));
     if let (Amount::Declared(mib), Some(total)) = (amount, sizes.max()) {
         let (torch, is_npu) = (options.torch_cap, pool.vendor == Vendor::Ascend);
         let given = &given.with(&options.allocator_settings);

@@ -13,7 +13,7 @@ pub enum Error {
         source: io::Error,
     },
     /// The lock folder, and the seconds for which another process has kept it locked.
-    Jammed(PathBuf, u64),
+    LockTimeout(PathBuf, u64),
     NoPorts(u16, u16),
     BadDuration {
         name: &'static str,
@@ -33,7 +33,7 @@ impl Error {
     }
 
     /// The error for a request that would deadlock, waiting for leases that its own ancestors hold.
-    pub(crate) fn held_above(holders: &str) -> Self {
+    pub(crate) fn held_by_ancestor(holders: &str) -> Self {
         let cause = accelrun_sys::Error::failure(format!(
             "they are held by {holders}, which is an ancestor of this process"
         ))
@@ -45,7 +45,7 @@ impl Error {
     }
 
     /// Converts to the shared error type, which has the message and the hint.
-    fn general(&self) -> accelrun_sys::Error {
+    fn to_sys_error(&self) -> accelrun_sys::Error {
         let failure = |message: String| accelrun_sys::Error::failure(message);
         match self {
             Self::Folder {
@@ -64,7 +64,7 @@ None => error.with_hint(
 ),
 }
             }
-            Self::Jammed(path, seconds) => failure(format!(
+            Self::LockTimeout(path, seconds) => failure(format!(
                 "another process has kept the lock folder {path:?} locked for {seconds} s"
             ))
             .with_hint("look for a stopped accelrun process"),
@@ -98,7 +98,7 @@ fn explanation(source: &io::Error) -> Option<&accelrun_sys::Error> {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.general().fmt(f)
+        self.to_sys_error().fmt(f)
     }
 }
 
@@ -125,6 +125,6 @@ impl From<CallError> for Error {
 
 impl From<Error> for accelrun_sys::Error {
     fn from(error: Error) -> Self {
-        error.general()
+        error.to_sys_error()
     }
 }

@@ -11,10 +11,10 @@ mod error;
 pub mod keeper;
 mod ledger;
 mod nesting;
+mod other_jobs;
 pub mod output;
 mod ports;
 pub mod request;
-mod rivals;
 mod ticket;
 pub mod wait;
 

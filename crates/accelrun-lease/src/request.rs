@@ -8,7 +8,7 @@ use accelrun_core::allocation::queue;
 
 use crate::ledger::entry::Entry;
 use crate::ledger::folder::FolderLock;
-use crate::rivals::{Enclosing, Waiter, asks, load, names, waiters};
+use crate::other_jobs::{Enclosing, Waiter, asks, load, names, waiters};
 use crate::{Blocked, Client, Error, Ticket, ports};
 
 pub enum Answer {
@@ -67,13 +67,13 @@ pub fn ask_given(
 
 /// Whether memory that outsiders use can block `ask`. Inside a lease it cannot, since that memory
 /// is the outer holder's own.
-fn minds_outsiders(client: &Client, ask: &Ask) -> bool {
+fn counts_outsiders(client: &Client, ask: &Ask) -> bool {
     ask.groups.iter().any(|&size| size > 0) && !client.is_nested()
 }
 
 /// The MiB in use by device id, if that matters to `ask`. This blocks on the driver.
 pub fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
-    match minds_outsiders(client, ask) {
+    match counts_outsiders(client, ask) {
         true => accelrun_devices::used_memory(&client.host, &client.pool),
         false => BTreeMap::new(),
     }
@@ -112,20 +112,20 @@ fn decide(
 
     let leased = load(entries.iter(), &names);
     let mut taken = leased.clone();
-    for (device, &mib) in used.iter().filter(|_| minds_outsiders(client, ask)) {
+    for (device, &mib) in used.iter().filter(|_| counts_outsiders(client, ask)) {
         taken.observe(device, mib);
     }
     let behind = |ahead: &[Waiter]| ask.allocate(&queue::behind(taken.clone(), asks(ahead)));
     let mut claims = behind(&ahead);
     if claims.is_none() {
         let enclosing = Enclosing::find(client, &entries, &names);
-        if queue && enclosing.rule_out(ask) {
+        if queue && enclosing.block_forever(ask) {
             let holders: Vec<String> = enclosing.holders.iter().map(|it| it.describe()).collect();
-            return Err(Error::held_above(&holders.join(" and ")));
+            return Err(Error::held_by_ancestor(&holders.join(" and ")));
         }
         let before = ahead.len();
-        ahead.retain(|(_, theirs)| !enclosing.rule_out(theirs));
-        pass_stopped(client, &mut ahead, ask, &taken);
+        ahead.retain(|(_, theirs)| !enclosing.block_forever(theirs));
+        skip_stopped_waiters(client, &mut ahead, ask, &taken);
         claims = (ahead.len() < before).then(|| behind(&ahead)).flatten();
     }
     if let Some(claims) = claims {
@@ -158,7 +158,7 @@ fn decide(
 
 /// Removes stopped waiters from `ahead`. If holders are in the way too, only the last running
 /// waiter matters, so the check ends there. That keeps the folder's lock short for a long queue.
-fn pass_stopped(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Load) {
+fn skip_stopped_waiters(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Load) {
     let is_stopped = |(entry, _): &Waiter| client.ledger.is_stopped(entry);
     if ask.allocate(taken).is_some() {
         ahead.retain(|waiter| !is_stopped(waiter));
@@ -180,7 +180,8 @@ pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error
     let mut waiters = waiters(client, &entries);
     let names = names(client, &waiters);
     let enclosing = Enclosing::find(client, &entries, &names);
-    waiters.retain(|(entry, ask)| !client.ledger.is_stopped(entry) && !enclosing.rule_out(ask));
+    waiters
+        .retain(|(entry, ask)| !client.ledger.is_stopped(entry) && !enclosing.block_forever(ask));
     let others = entries
         .iter()
         .filter(|entry| entry.record.as_ref().is_none_or(|r| r.job != client.job));

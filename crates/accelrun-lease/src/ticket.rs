@@ -37,8 +37,8 @@ impl LeaseDescriptors {
     /// gone.
     pub fn release(&self) {
         let _ = locks::drop_all_but_slot(self.locks.as_fd());
-        if let Ok(folder) = Folder::behind(self.locks.as_fd())
-            && folder.names(self.slot, &self.file)
+        if let Ok(folder) = Folder::from_fd(self.locks.as_fd())
+            && folder.is_same_file(self.slot, &self.file)
         {
             test_notes::remove(folder.fd(), self.slot);
             folder.remove(self.slot);
@@ -70,12 +70,12 @@ impl Ticket {
         let locks = folder.reopen()?;
         let taken = folder.slots()?;
         for slot in (0..=u16::MAX).filter(|slot| !taken.contains(slot)) {
-            if !Lock::Present(slot)
+            if !Lock::Slot(slot)
                 .is_taken(folder.fd())
                 .map_err(folder.failed("lock"))?
                 && let Some(file) = folder.create(slot)?
             {
-                Lock::Present(slot)
+                Lock::Slot(slot)
                     .take(locks.as_fd())
                     .map_err(folder.failed("lock"))?;
                 record.id = format!("{slot}-{:016x}", random());
@@ -135,8 +135,8 @@ impl Ticket {
     /// Whether the waiter in any of these slots is stopped. This avoids reading the whole ledger,
     /// with which a long queue would keep the folder locked most of the time.
     pub(crate) fn finds_stopped(&self, slots: &[u16]) -> bool {
-        Folder::behind(self.descriptors.locks.as_fd()).is_ok_and(|folder| {
-            let mut files = slots.iter().filter_map(|&slot| folder.view(slot));
+        Folder::from_fd(self.descriptors.locks.as_fd()).is_ok_and(|folder| {
+            let mut files = slots.iter().filter_map(|&slot| folder.open_to_read(slot));
             files.any(|file| marks::is_stopped(&file))
         })
     }
@@ -198,7 +198,7 @@ impl Ticket {
     /// Writes the record, and recreates its file if someone removed or replaced it.
     fn save(&mut self, folder: &Folder) -> Result<(), Error> {
         let slot = self.descriptors.slot;
-        if !folder.names(slot, &self.descriptors.file) && !self.in_use {
+        if !folder.is_same_file(slot, &self.descriptors.file) && !self.in_use {
             folder.remove(slot);
             if let Some(file) = folder.create(slot)? {
                 self.descriptors.file = file;

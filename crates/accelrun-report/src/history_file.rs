@@ -21,11 +21,11 @@ pub struct HistoryFile {
     pub read_only: bool,
 }
 
-enum Trouble {
+enum ReadError {
     /// The file is corrupt, so it is renamed and a new one is begun.
     Damaged(String),
     /// The file is unreadable or from a newer release, so it is left as it is.
-    Foreign(String),
+    Unreadable(String),
 }
 
 impl HistoryFile {
@@ -42,32 +42,34 @@ impl HistoryFile {
         }
     }
 
-    fn read(&self) -> Result<History, Trouble> {
+    fn read(&self) -> Result<History, ReadError> {
         match read_text(&self.path, MAX_BYTES) {
             Ok(text) if text.trim().is_empty() => Ok(History::default()),
             Ok(text) => History::parse(&text).map_err(|why| match why {
-                Unusable::Damaged(_) => Trouble::Damaged(why.to_string()),
-                Unusable::Newer(_) => Trouble::Foreign(why.to_string()),
+                Unusable::Damaged(_) => ReadError::Damaged(why.to_string()),
+                Unusable::Newer(_) => ReadError::Unreadable(why.to_string()),
             }),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(History::default()),
-            Err(error) if error.kind() == ErrorKind::InvalidData => Err(Trouble::Damaged(
+            Err(error) if error.kind() == ErrorKind::InvalidData => Err(ReadError::Damaged(
                 Unusable::Damaged(error.to_string()).to_string(),
             )),
-            Err(error) => Err(Trouble::Foreign(error.to_string())),
+            Err(error) => Err(ReadError::Unreadable(error.to_string())),
         }
     }
 
     pub fn load(&mut self) -> Entries {
-        let (why, fate) = match self.read() {
+        let (why, consequence) = match self.read() {
             Ok(history) => return history.into_entries(&self.kind),
-            Err(Trouble::Damaged(why)) if !self.read_only => {
+            Err(ReadError::Damaged(why)) if !self.read_only => {
                 (why, "it is set aside with the suffix .damaged")
             }
-            Err(Trouble::Damaged(why) | Trouble::Foreign(why)) => (why, "it is left as it is"),
+            Err(ReadError::Damaged(why) | ReadError::Unreadable(why)) => {
+                (why, "it is left as it is")
+            }
         };
         let why: String = printable(&why).chars().take(300).collect();
         self.warning = Some(format!(
-            "history {:?} is not used: {why}; {fate}",
+            "history {:?} is not used: {why}; {consequence}",
             self.path
         ));
         Default::default()
@@ -104,8 +106,8 @@ impl HistoryFile {
         let _lock = Flock::lock(File::open(folder)?, FlockArg::LockExclusive);
         let mut history = match self.read() {
             Ok(history) => history,
-            Err(Trouble::Foreign(_)) => return Ok(()),
-            Err(Trouble::Damaged(_)) => {
+            Err(ReadError::Unreadable(_)) => return Ok(()),
+            Err(ReadError::Damaged(_)) => {
                 let mut aside = self.path.clone().into_os_string();
                 aside.push(".damaged");
                 fs::rename(&self.path, aside)?;

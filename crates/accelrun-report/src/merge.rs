@@ -8,7 +8,7 @@ use accelrun_core::report::merge::{Merged, Merger, Skips};
 use accelrun_core::report::summary::Summary;
 use accelrun_sys::Error;
 use accelrun_sys::files::write_output;
-use accelrun_sys::settings_file::Found;
+use accelrun_sys::settings_file::SettingsFile;
 
 use crate::history_file::HistoryFile;
 use crate::{html, report_file, step_summary};
@@ -25,12 +25,12 @@ pub struct Outputs {
 pub struct Conclusion {
     pub summary: String,
     pub warnings: Vec<String>,
-    pub holds: bool,
+    pub is_success: bool,
 }
 
 pub fn files(
     env: &Env,
-    found: &Found,
+    found: &SettingsFile,
     paths: &[PathBuf],
     outputs: &Outputs,
 ) -> Result<Conclusion, Error> {
@@ -38,7 +38,7 @@ pub fn files(
         .into_iter()
         .flatten()
     {
-        spare_inputs(paths, output)?;
+        refuse_to_overwrite_report(paths, output)?;
     }
     let skips = match found.root {
         Some(_) => Skips::Listed(&found.settings),
@@ -57,13 +57,13 @@ pub fn files(
 }
 
 pub fn page(report: &Path, html: &Path) -> Result<(), Error> {
-    spare_inputs(&[report.to_owned()], html)?;
+    refuse_to_overwrite_report(&[report.to_owned()], html)?;
     html::write(html, &report_file::read(report)?)
 }
 
 /// Refuses an output path that is a report. `--junit *.json` would otherwise overwrite the first
 /// one.
-fn spare_inputs(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
+fn refuse_to_overwrite_report(inputs: &[PathBuf], output: &Path) -> Result<(), Error> {
     let Ok(real) = output.canonicalize() else {
         return Ok(());
     };
@@ -107,6 +107,6 @@ pub fn publish(env: &Env, merged: &Merged, outputs: &Outputs) -> Result<Conclusi
     Ok(Conclusion {
         summary: summary.text(),
         warnings,
-        holds: merged.report.problems.is_empty(),
+        is_success: merged.report.problems.is_empty(),
     })
 }

@@ -16,7 +16,7 @@ use crate::probe::{Killed, Note, SHARE_MIB, Suite};
 type Judged = Result<CheckResult, CheckResult>;
 
 pub fn lease(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         // A wrong fork is reported by the `fork` check, and its test has run again, so skip its
         // note.
         let is_discarded = |note: &&Note| note.is_fork && wrong_fork(suite).is_some();
@@ -41,7 +41,7 @@ pub fn lease(suite: &Suite) -> CheckResult {
 }
 
 pub fn holders(suite: &Suite, pool: &Pool) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         ran(suite, "test_lease")?;
         let holders: Vec<&Note> = suite
             .notes
@@ -81,7 +81,7 @@ pub fn holders(suite: &Suite, pool: &Pool) -> CheckResult {
 }
 
 pub fn fork(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         if let Some(warning) = wrong_fork(suite) {
             return Err(CheckResult::failed(warning));
         }
@@ -100,10 +100,10 @@ pub fn fork(suite: &Suite) -> CheckResult {
 }
 
 pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         let version = suite.notes.first().map(|note| note.version.as_str());
-        let least @ (major, minor) = first_torch_with_cap(pool.vendor);
-        if framework == "torch" && !torch_is_at_least(version, least) {
+        let min_version @ (major, minor) = first_torch_with_cap(pool.vendor);
+        if framework == "torch" && !torch_is_at_least(version, min_version) {
             return Err(CheckResult::not_run(format!(
                 "PyTorch takes a cap only from {major}.{minor}"
             )));
@@ -117,7 +117,7 @@ pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> CheckResult {
 }
 
 pub fn out_of_memory(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         let test = failed(
             suite,
             "test_too_much",
@@ -142,7 +142,7 @@ pub fn out_of_memory(suite: &Suite) -> CheckResult {
 }
 
 pub fn sticky_fault(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         failed(suite, "test_fault", "the fault went unnoticed")?;
         passed(suite, "test_after_fault")?;
         Ok(CheckResult::passed(
@@ -166,7 +166,7 @@ pub fn kill(killed: &Killed) -> CheckResult {
 }
 
 pub fn ranks(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         let devices = passed(suite, "test_ranks")?.devices.len();
         Ok(CheckResult::passed(format!(
             "two ranks added their numbers up, on {}",
@@ -175,8 +175,8 @@ pub fn ranks(suite: &Suite) -> CheckResult {
     })
 }
 
-fn settle(judge: impl FnOnce() -> Judged) -> CheckResult {
-    judge().unwrap_or_else(|finding| finding)
+fn run_check(judge: impl FnOnce() -> Judged) -> CheckResult {
+    judge().unwrap_or_else(|result| result)
 }
 
 fn wrong_fork(suite: &Suite) -> Option<&String> {

@@ -43,7 +43,7 @@ const PYTEST_FLAGS: [&str; 10] = [
 const MAX_HOLDERS: usize = 16;
 /// The size of the share that tests the cap, and of the memory that the killed holder takes.
 pub const SHARE_MIB: u64 = 2048;
-const LAST_WORDS: usize = 600;
+const MAX_QUOTED_CHARS: usize = 600;
 
 pub struct Python {
     pub program: OsString,
@@ -62,7 +62,7 @@ impl Python {
             .run(command)
             .and_then(|output| match output.succeeded() {
                 true => Ok(output.stdout.split_whitespace().map(String::from).collect()),
-                false => Err(ending(&output)),
+                false => Err(describe_failure(&output)),
             });
         let refuse = |why| Error::usage(format!("{:?} {why}", self.program));
         found.map_err(|why| refuse(why).with_hint("--python names the Python that runs your tests"))
@@ -176,7 +176,7 @@ impl<'a> Probe<'a> {
         let report = report.filter(|it| !it.tests.is_empty());
         let notes = fs::read_to_string(self.folder.path().join("notes.jsonl")).unwrap_or_default();
         Ok(Suite {
-            report: report.ok_or_else(|| format!("pytest {}", ending(&output)))?,
+            report: report.ok_or_else(|| format!("pytest {}", describe_failure(&output)))?,
             notes: notes
                 .lines()
                 .filter_map(|line| serde_json::from_str(line).ok())
@@ -206,7 +206,7 @@ impl<'a> Probe<'a> {
             .stdout
             .lines()
             .find_map(|line| line.strip_prefix("holding "));
-        let device = device.ok_or_else(|| format!("the holder {}", ending(&output)))?;
+        let device = device.ok_or_else(|| format!("the holder {}", describe_failure(&output)))?;
         Ok(Killed {
             used: before.get(device).copied().zip(after.get(device).copied()),
             device: device.to_owned(),
@@ -221,8 +221,8 @@ impl<'a> Probe<'a> {
 }
 
 /// How a program exited, with the end of its output, where the reason usually is.
-fn ending(output: &Output) -> String {
+fn describe_failure(output: &Output) -> String {
     let words: Vec<char> = output.words().chars().collect();
-    let last = String::from_iter(&words[words.len().saturating_sub(LAST_WORDS)..]);
-    format!("{}: {last}", output.ending())
+    let last = String::from_iter(&words[words.len().saturating_sub(MAX_QUOTED_CHARS)..]);
+    format!("{}: {last}", output.describe_exit())
 }

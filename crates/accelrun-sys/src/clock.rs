@@ -35,15 +35,15 @@ impl Moment {
 pub struct ProcessClock {
     /// `/proc/loadavg`, which has the latest pid. It is kept open, since the clock is read before
     /// every test.
-    load: Option<File>,
-    ticks_a_second: u64,
+    loadavg: Option<File>,
+    ticks_per_second: u64,
 }
 
 impl Default for ProcessClock {
     fn default() -> Self {
         Self {
-            load: File::open("/proc/loadavg").ok(),
-            ticks_a_second: procfs::ticks_per_second(),
+            loadavg: File::open("/proc/loadavg").ok(),
+            ticks_per_second: procfs::ticks_per_second(),
         }
     }
 }
@@ -53,7 +53,7 @@ impl ProcessClock {
         let uptime = ClockId::CLOCK_BOOTTIME
             .now()
             .map_or(Duration::ZERO, Duration::from);
-        let tick = uptime.as_nanos() * u128::from(self.ticks_a_second) / 1_000_000_000;
+        let tick = uptime.as_nanos() * u128::from(self.ticks_per_second) / 1_000_000_000;
         Moment {
             tick: tick as u64,
             last_pid: self.last_pid().unwrap_or(0),
@@ -62,7 +62,7 @@ impl ProcessClock {
 
     fn last_pid(&self) -> Option<u32> {
         let mut text = [0; 128];
-        let read = self.load.as_ref()?.read_at(&mut text, 0).ok()?;
+        let read = self.loadavg.as_ref()?.read_at(&mut text, 0).ok()?;
         Some(LoadAverage::from_read(&text[..read]).ok()?.latest_pid)
     }
 }

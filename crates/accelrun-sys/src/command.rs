@@ -60,7 +60,7 @@ impl Output {
         words.join(" ")
     }
 
-    pub fn ending(&self) -> String {
+    pub fn describe_exit(&self) -> String {
         match self.status.map(|status| (status.code(), status.signal())) {
             Some((Some(code), _)) => format!("exited with status {code}"),
             Some((_, Some(signal))) => format!("was ended by signal {signal}"),

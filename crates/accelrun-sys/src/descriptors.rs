@@ -166,7 +166,7 @@ pub fn close_on_exec(fd: impl AsFd) -> nix::Result<()> {
 
 /// Points every descriptor but `kept` at `/dev/null`, so that no reader of a pipe waits for this
 /// process. They are not closed, since values in this process may still own the numbers.
-pub fn let_go_of_all_but(kept: &[BorrowedFd]) {
+pub fn detach_all_except(kept: &[BorrowedFd]) {
     let Ok(nothing) = File::options().read(true).write(true).open("/dev/null") else {
         return;
     };

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 pub use accelrun_core::model::timeout::parse_duration as parse;
 
-const LONGEST_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_DEADLINE: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// Parses a timeout, which must be above zero and at most a day.
 pub fn parse_deadline(text: &str) -> Result<Duration, String> {
     match parse(text)? {
-        time if !time.is_zero() && time <= LONGEST_DEADLINE => Ok(time),
+        time if !time.is_zero() && time <= MAX_DEADLINE => Ok(time),
         _ => Err("write a time above zero and up to a day".into()),
     }
 }

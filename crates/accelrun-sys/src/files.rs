@@ -14,11 +14,11 @@ pub type Writer<'a> = BufWriter<&'a File>;
 /// Reads a UTF-8 or UTF-16 file of at most `max_bytes`. Anything but a regular file is refused,
 /// since a pipe might never end.
 pub fn read_text(path: &Path, max_bytes: u64) -> io::Result<String> {
-    let facts = fs::metadata(path)?;
-    if !facts.is_file() {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
         return Err(io::Error::other("it is not a file"));
     }
-    if facts.len() > max_bytes {
+    if metadata.len() > max_bytes {
         let limit = format!("it is larger than the limit of {} MiB", max_bytes >> 20);
         return Err(io::Error::new(ErrorKind::FileTooLarge, limit));
     }
@@ -47,7 +47,7 @@ pub fn write_output(
     path: &Path,
     fill: impl FnOnce(&mut Writer) -> io::Result<()>,
 ) -> Result<(), Error> {
-    let written = if fs::metadata(path).is_ok_and(|facts| !facts.is_file()) {
+    let written = if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
         let file = File::options().write(true).open(path);
         file.and_then(|file| write_to(&file, fill))
     } else {
@@ -66,10 +66,10 @@ fn write_to(file: &File, fill: impl FnOnce(&mut Writer) -> io::Result<()>) -> io
 pub fn is_full(folder: &Path) -> bool {
     const PAGES_TO_SPARE: u64 = 4;
     const FILES_TO_SPARE: u64 = 16;
-    nix::sys::statvfs::statvfs(folder).is_ok_and(|room| {
+    nix::sys::statvfs::statvfs(folder).is_ok_and(|stats| {
         // A file system without a limit on blocks or on files reports a total of 0.
-        (room.blocks() > 0 && room.blocks_available() < PAGES_TO_SPARE)
-            || (room.files() > 0 && room.files_available() < FILES_TO_SPARE)
+        (stats.blocks() > 0 && stats.blocks_available() < PAGES_TO_SPARE)
+            || (stats.files() > 0 && stats.files_available() < FILES_TO_SPARE)
     })
 }
 

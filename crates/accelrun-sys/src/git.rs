@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use accelrun_core::text::printable;
 
 /// Runs git in `folder`, and returns its stdout. `None` outside a checkout.
-fn ask(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
+fn run_git(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
     if !folder.ancestors().any(|it| it.join(".git").exists()) {
         return Ok(None);
     }
@@ -27,21 +27,21 @@ fn ask(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
 }
 
 pub fn commit(folder: &Path) -> Option<String> {
-    let answer = ask(folder, &["rev-parse", "HEAD"]).ok()??;
-    Some(String::from_utf8_lossy(&answer).trim().to_owned())
+    let output = run_git(folder, &["rev-parse", "HEAD"]).ok()??;
+    Some(String::from_utf8_lossy(&output).trim().to_owned())
 }
 
 /// How the whole checkout's tracked files differ from its commit, as a patch.
 pub fn changes(folder: &Path) -> Option<Vec<u8>> {
     let patch = ["diff-index", "--patch", "--full-index", "HEAD", "--", ":/"];
-    ask(folder, &patch).ok()?
+    run_git(folder, &patch).ok()?
 }
 
 /// The tracked files of the whole checkout and its submodules, as paths relative to `folder`.
 pub fn tracked_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
-    let answer =
-        ask(folder, &["ls-files", "-z", "--recurse-submodules", ":/"])?.unwrap_or_default();
-    let names = answer
+    let output =
+        run_git(folder, &["ls-files", "-z", "--recurse-submodules", ":/"])?.unwrap_or_default();
+    let names = output
         .split(|&byte| byte == 0)
         .filter(|name| !name.is_empty());
     Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())

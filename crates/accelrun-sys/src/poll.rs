@@ -10,7 +10,7 @@ use crate::CallError;
 
 /// The cap on one wait, since a user's timeout may overflow the kernel's type. Every caller checks
 /// its deadline again when it wakes.
-const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
 pub fn readable(fd: BorrowedFd<'_>) -> PollFd<'_> {
     PollFd::new(fd, PollFlags::POLLIN)
@@ -18,7 +18,7 @@ pub fn readable(fd: BorrowedFd<'_>) -> PollFd<'_> {
 
 /// Waits until a descriptor is ready or `timeout` has passed. Returns whether each one is ready.
 pub fn poll(fds: &mut [PollFd], timeout: Option<Duration>) -> Result<Vec<bool>, CallError> {
-    let timeout = timeout.map(|timeout| timeout.min(LONGEST).into());
+    let timeout = timeout.map(|timeout| timeout.min(MAX_TIMEOUT).into());
     match ppoll(fds, timeout, None) {
         Ok(_) | Err(Errno::EINTR) => Ok(fds.iter().map(|fd| fd.any().unwrap_or(true)).collect()),
         Err(errno) => Err(CallError::of("wait for events")(errno)),

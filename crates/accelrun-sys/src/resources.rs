@@ -23,7 +23,7 @@ pub fn cores() -> (usize, bool) {
 
 /// The file and field names that differ between cgroups v1 and v2.
 #[derive(Debug)]
-struct Version {
+struct CgroupFiles {
     mount: &'static str,
     limits: &'static [&'static str],
     usage: &'static str,
@@ -33,14 +33,14 @@ struct Version {
     events: &'static str,
 }
 
-const V1: Version = Version {
+const V1: CgroupFiles = CgroupFiles {
     mount: "sys/fs/cgroup/memory",
     limits: &["memory.limit_in_bytes"],
     usage: "memory.usage_in_bytes",
     caches: ["total_active_file", "total_inactive_file"],
     events: "memory.oom_control",
 };
-const V2: Version = Version {
+const V2: CgroupFiles = CgroupFiles {
     mount: "sys/fs/cgroup",
     limits: &["memory.max", "memory.high"],
     usage: "memory.current",
@@ -58,7 +58,7 @@ pub struct Room {
 #[derive(Debug)]
 pub struct Memory {
     proc: PathBuf,
-    version: &'static Version,
+    version: &'static CgroupFiles,
     /// The folders of this process's cgroup and of its ancestors, innermost first.
     cgroups: Vec<PathBuf>,
 }

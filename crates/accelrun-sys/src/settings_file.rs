@@ -12,13 +12,13 @@ const OWN_FILE: &str = "accelrun.toml";
 const SHARED_FILE: &str = "pyproject.toml";
 
 #[derive(Default)]
-pub struct Found {
+pub struct SettingsFile {
     pub settings: Settings,
     /// The folder of the settings file, if one was found.
     pub root: Option<PathBuf>,
 }
 
-impl Found {
+impl SettingsFile {
     pub fn file(&self) -> Option<PathBuf> {
         let files = [OWN_FILE, SHARED_FILE].map(|name| Some(self.root.as_ref()?.join(name)));
         files.into_iter().flatten().find(|file| file.exists())
@@ -27,22 +27,22 @@ impl Found {
 
 /// Looks upward from each of `starts` in turn. `masks` are the variables that choose devices, which
 /// a variant may not set.
-pub fn find(starts: &[PathBuf], masks: &[&str]) -> Result<Found, Error> {
+pub fn find(starts: &[PathBuf], masks: &[&str]) -> Result<SettingsFile, Error> {
     for folder in starts.iter().flat_map(|start| start.ancestors()) {
         for name in [OWN_FILE, SHARED_FILE] {
             if let Some(settings) = read(&folder.join(name), name == SHARED_FILE, masks)? {
-                return Ok(Found {
+                return Ok(SettingsFile {
                     settings,
                     root: Some(folder.to_owned()),
                 });
             }
         }
     }
-    Ok(Found::default())
+    Ok(SettingsFile::default())
 }
 
 /// The settings for the current folder.
-pub fn here(masks: &[&str]) -> Result<Found, Error> {
+pub fn here(masks: &[&str]) -> Result<SettingsFile, Error> {
     find(std::env::current_dir().ok().as_slice(), masks)
 }
 

@@ -22,7 +22,7 @@ const DUMP_BYTES: usize = 16 << 10;
 /// The size limit for all dumps together.
 const ALL_DUMPS_BYTES: usize = 96 << 10;
 
-enum Finding {
+enum Detail {
     CommandLine(String),
     Dump(String),
 }
@@ -53,15 +53,15 @@ pub fn describe(processes: &[Process], has_workers: bool) -> String {
     };
     let workers: Vec<&Process> = processes.iter().filter(is_topmost).collect();
     let mut text = String::new();
-    let mut room = ALL_DUMPS_BYTES;
-    for (process, it) in shown.iter().zip(examine(shown, &workers)) {
-        let command_line = shortened(printable(&it.command_line), COMMAND_LINE_BYTES);
+    let mut bytes_left = ALL_DUMPS_BYTES;
+    for (process, it) in shown.iter().zip(describe_each(shown, &workers)) {
+        let command_line = truncated(printable(&it.command_line), COMMAND_LINE_BYTES);
         text += &format!("pid {} ({}): {command_line}\n", process.pid, it.state);
         if !it.dump.is_empty() {
             let indent = |line| format!("    {}", printable(line));
             let lines: Vec<String> = it.dump.lines().map(indent).collect();
-            let dump = shortened(lines.join("\n"), DUMP_BYTES.min(room));
-            room = room.saturating_sub(dump.len());
+            let dump = truncated(lines.join("\n"), DUMP_BYTES.min(bytes_left));
+            bytes_left = bytes_left.saturating_sub(dump.len());
             text += &(dump + "\n");
         }
     }
@@ -71,15 +71,15 @@ pub fn describe(processes: &[Process], has_workers: bool) -> String {
     // Signal the workers last, since that may interrupt the hanging call and change the whole tree.
     thread::scope(|scope| {
         for &worker in &workers {
-            let _ = thread::Builder::new().spawn_scoped(scope, || ask_for_dump(worker));
+            let _ = thread::Builder::new().spawn_scoped(scope, || request_dump(worker));
         }
     });
     text
 }
 
-fn shortened(mut text: String, most: usize) -> String {
-    if text.len() > most {
-        let end = (0..=most).rfind(|&end| text.is_char_boundary(end));
+fn truncated(mut text: String, max_bytes: usize) -> String {
+    if text.len() > max_bytes {
+        let end = (0..=max_bytes).rfind(|&end| text.is_char_boundary(end));
         text.truncate(end.unwrap_or(0));
         text += " [cut]";
     }
@@ -89,15 +89,15 @@ fn shortened(mut text: String, most: usize) -> String {
 /// Describes each process on a thread of its own, since even reading a command line blocks while a
 /// driver holds the lock on that process's memory. py-spy skips `workers`, which dump their own
 /// stacks, and their parents, which only wait.
-fn examine(processes: &[Process], workers: &[&Process]) -> Vec<Description> {
-    let at_a_glance = |process: &Process| Description {
+fn describe_each(processes: &[Process], workers: &[&Process]) -> Vec<Description> {
+    let basic_description = |process: &Process| Description {
         state: state(process),
         command_line: process.name.clone(),
         dump: String::new(),
     };
-    let mut found: Vec<Description> = processes.iter().map(at_a_glance).collect();
+    let mut found: Vec<Description> = processes.iter().map(basic_description).collect();
     let deadline = Instant::now() + PY_SPY_DEADLINE;
-    let (sender, findings) = channel();
+    let (sender, details) = channel();
     let mut py_spy = std::iter::repeat_n(find_py_spy(), MAX_DUMPS).flatten();
     for (index, process) in processes.iter().enumerate() {
         let is_wanted = !workers
@@ -106,39 +106,40 @@ fn examine(processes: &[Process], workers: &[&Process]) -> Vec<Description> {
             && runs_python(process);
         let py_spy = is_wanted.then(|| py_spy.next()).flatten();
         let (pid, sender) = (process.pid, sender.clone());
-        let _ = thread::Builder::new().spawn(move || look(index, pid, py_spy, deadline, &sender));
+        let _ =
+            thread::Builder::new().spawn(move || inspect(index, pid, py_spy, deadline, &sender));
     }
     drop(sender);
     // A py-spy that is ended at the deadline takes a moment to be reaped.
     let end = deadline + Duration::from_millis(500);
     let left = || end.saturating_duration_since(Instant::now());
-    while let Ok((index, finding)) = findings.recv_timeout(left()) {
-        match finding {
-            Finding::CommandLine(text) => found[index].command_line = text,
-            Finding::Dump(text) => found[index].dump = text,
+    while let Ok((index, detail)) = details.recv_timeout(left()) {
+        match detail {
+            Detail::CommandLine(text) => found[index].command_line = text,
+            Detail::Dump(text) => found[index].dump = text,
         }
     }
     found
 }
 
-fn look(
+fn inspect(
     index: usize,
     pid: u32,
     py_spy: Option<PathBuf>,
     deadline: Instant,
-    findings: &Sender<(usize, Finding)>,
+    details: &Sender<(usize, Detail)>,
 ) {
     let bytes = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
     let words = String::from_utf8_lossy(&bytes).replace('\0', " ");
     if !words.trim().is_empty() {
-        let _ = findings.send((index, Finding::CommandLine(words.trim().to_owned())));
+        let _ = details.send((index, Detail::CommandLine(words.trim().to_owned())));
     }
     if let Some(py_spy) = py_spy {
         // A process that is stuck in a driver cannot be paused, and a busy one must be.
         let dump = dump(&py_spy, pid, &["--nonblocking"], deadline)
             .or_else(|_| dump(&py_spy, pid, &[], deadline))
-            .unwrap_or_else(|why| format!("py-spy gave no stack: {}", shortened(why, 200)));
-        let _ = findings.send((index, Finding::Dump(dump)));
+            .unwrap_or_else(|why| format!("py-spy gave no stack: {}", truncated(why, 200)));
+        let _ = details.send((index, Detail::Dump(dump)));
     }
 }
 
@@ -213,7 +214,7 @@ fn catches_dump_signal(process: &Process) -> bool {
 }
 
 /// Sends the dump signal and waits for its handler, so that a SIGTERM does not cut the dump short.
-fn ask_for_dump(process: &Process) {
+fn request_dump(process: &Process) {
     let folder = folder(process);
     // A thread blocks the signal while it is in the handler.
     let blocking = || -> BTreeSet<PathBuf> {
@@ -233,10 +234,10 @@ fn ask_for_dump(process: &Process) {
     }
     // Require two idle checks in a row, since the signal stops being pending a moment before it is
     // blocked.
-    let mut quiet_looks = 0;
-    while quiet_looks < 2 && began.elapsed() < OWN_DUMP_DEADLINE {
+    let mut idle_polls = 0;
+    while idle_polls < 2 && began.elapsed() < OWN_DUMP_DEADLINE {
         thread::sleep(Duration::from_millis(5));
         let is_busy = has_dump_signal(&folder, "ShdPnd:") || !blocking().is_subset(&before);
-        quiet_looks = if is_busy { 0 } else { quiet_looks + 1 };
+        idle_polls = if is_busy { 0 } else { idle_polls + 1 };
     }
 }

@@ -20,13 +20,13 @@ pub fn is_live_child(pid: u32) -> bool {
 }
 
 /// Whether the process still exists. If it is a child that has ended, it is reaped.
-fn is_left(process: &Process) -> bool {
+fn still_exists(process: &Process) -> bool {
     process.is_running() || (process.state().is_some() && is_live_child(process.pid))
 }
 
 fn left_behind() -> MutexGuard<'static, Vec<Process>> {
     let mut processes = LEFT_BEHIND.lock().unwrap_or_else(PoisonError::into_inner);
-    processes.retain(is_left);
+    processes.retain(still_exists);
     processes
 }
 
@@ -74,7 +74,7 @@ impl Strays {
         }
         // Reap before searching, so that the search finds the children of a process that just
         // ended.
-        self.killed.retain(is_left);
+        self.killed.retain(still_exists);
         let mut spared = spared.to_vec();
         spared.extend(left_behind().iter().map(|process| process.pid));
         for process in tree::descendants(own, &spared) {

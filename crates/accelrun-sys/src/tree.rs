@@ -134,10 +134,10 @@ pub fn parent_pid() -> u32 {
 /// This process's parent, that one's parent, and so on.
 pub fn ancestors() -> Vec<Process> {
     // A pid that is reused during the walk could make a cycle.
-    const DEEPEST: usize = 1000;
+    const MAX_DEPTH: usize = 1000;
     let parent = Process::read(parent_pid());
     let line = std::iter::successors(parent, |child| Process::read(child.parent));
-    line.take(DEEPEST).collect()
+    line.take(MAX_DEPTH).collect()
 }
 
 /// Every process that this one can see, and that has not ended.
@@ -187,8 +187,8 @@ pub fn end(
             }
         }
         std::thread::sleep(pause);
-        let longest = (began.elapsed() / 50).clamp(Duration::from_millis(25), GRACE);
-        pause = (pause * 2).min(longest);
+        let max_pause = (began.elapsed() / 50).clamp(Duration::from_millis(25), GRACE);
+        pause = (pause * 2).min(max_pause);
     }
     true
 }
@@ -244,8 +244,8 @@ pub fn adopt_orphans() -> Result<(), CallError> {
 }
 
 /// Pauses or resumes [`adopt_orphans`]. While it is paused, orphans go to the next subreaper above.
-pub fn let_orphans_pass(pass: bool) {
-    let _ = nix::sys::prctl::set_child_subreaper(!pass);
+pub fn pause_adoption(paused: bool) {
+    let _ = nix::sys::prctl::set_child_subreaper(!paused);
 }
 
 /// Waits, for a second at most, until a process that is exiting has done so.

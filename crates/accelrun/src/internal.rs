@@ -19,7 +19,7 @@ pub fn run(arguments: &[OsString]) -> Option<ExitCode> {
     if let Some(code) = accelrun_devices::helper_main(arguments) {
         return Some(code);
     }
-    accelrun_sys::signals::keep_exit_statuses();
+
     let env = || Env::from_os(std::env::vars_os());
     let or_report = |result: Result<_, _>| result.unwrap_or_else(|error| exit::code(Err(error)));
     let code = match (command, rest.first()) {

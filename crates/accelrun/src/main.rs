@@ -14,12 +14,13 @@ use clap::Parser;
 use crate::commands::Cli;
 
 fn main() -> ExitCode {
+    accelrun_sys::signals::keep_exit_statuses();
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let after_name = arguments.get(1..).unwrap_or_default();
     if let Some(code) = internal::run(after_name) {
         return code;
     }
-    accelrun_sys::signals::keep_exit_statuses();
+
     let first = after_name.first().and_then(|first| first.to_str());
     let cli = match Cli::try_parse_from(&arguments) {
         Ok(cli) => cli,

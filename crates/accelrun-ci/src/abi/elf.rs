@@ -53,13 +53,13 @@ impl Dynamic {
 /// Limits the memory that symbol names take, over all files. Names may overlap in a file, so its
 /// size is no bound.
 #[derive(Default)]
-pub struct Budget(AtomicUsize);
+pub struct NameBudget(AtomicUsize);
 
-impl Budget {
-    fn name(&self, bytes: &[u8]) -> Result<Name, Fault> {
+impl NameBudget {
+    fn name(&self, bytes: &[u8]) -> Result<Name, ReadError> {
         const OVERHEAD: usize = 64;
         if self.0.fetch_add(bytes.len() + OVERHEAD, Ordering::Relaxed) > MAX_NAMES_MIB << 20 {
-            return Err(Fault(format!(
+            return Err(ReadError(format!(
                 "the symbols of all files take more than the limit of {MAX_NAMES_MIB} MiB; check fewer at once"
             )));
         }
@@ -67,19 +67,19 @@ impl Budget {
     }
 }
 
-struct Fault(String);
+struct ReadError(String);
 
-impl From<object::Error> for Fault {
+impl From<object::Error> for ReadError {
     fn from(error: object::Error) -> Self {
         damaged(&error.to_string())
     }
 }
 
-fn damaged(why: &str) -> Fault {
-    Fault(format!("it is truncated or damaged ({why})"))
+fn damaged(why: &str) -> ReadError {
+    ReadError(format!("it is truncated or damaged ({why})"))
 }
 
-pub fn read(file: impl Read + Seek, budget: &Budget) -> Result<Dynamic, String> {
+pub fn read(file: impl Read + Seek, budget: &NameBudget) -> Result<Dynamic, String> {
     let data = &ReadCache::new(file);
     let parsed = match data.read_bytes_at(0, 5) {
         Ok(b"\x7fELF\x01") => parse::<FileHeader32<Endianness>>(data, budget),
@@ -89,9 +89,9 @@ pub fn read(file: impl Read + Seek, budget: &Budget) -> Result<Dynamic, String> 
     parsed.map_err(|fault| fault.0)
 }
 
-fn within_limit(bytes: u64) -> Result<(), Fault> {
+fn within_limit(bytes: u64) -> Result<(), ReadError> {
     if bytes > MAX_TABLE_MIB << 20 {
-        return Err(Fault(format!(
+        return Err(ReadError(format!(
             "its tables are larger than the limit of {MAX_TABLE_MIB} MiB"
         )));
     }
@@ -103,7 +103,7 @@ fn within_limit(bytes: u64) -> Result<(), Fault> {
 fn load<'a, Elf: FileHeader>(
     header: &Elf,
     data: impl ReadRef<'a>,
-) -> Result<(&'a [Elf::SectionHeader], &'a [u8]), Fault> {
+) -> Result<(&'a [Elf::SectionHeader], &'a [u8]), ReadError> {
     let endian = header.endian()?;
     within_limit((header.phnum(endian, data)? as u64).saturating_mul(64))?;
     let mut segments = header.program_headers(endian, data)?.iter();
@@ -136,7 +136,10 @@ fn load<'a, Elf: FileHeader>(
     Ok((sections, strings.data(endian, data)?))
 }
 
-fn parse<'a, Elf: FileHeader>(data: impl ReadRef<'a>, budget: &Budget) -> Result<Dynamic, Fault> {
+fn parse<'a, Elf: FileHeader>(
+    data: impl ReadRef<'a>,
+    budget: &NameBudget,
+) -> Result<Dynamic, ReadError> {
     let header = Elf::parse(data)?;
     let endian = header.endian()?;
     let (sections, strings) = load(header, data)?;

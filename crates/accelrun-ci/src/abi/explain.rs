@@ -54,8 +54,8 @@ pub fn explain<'a>(
     providers: impl Iterator<Item = &'a Library>,
 ) -> (Cause, Option<Nearest>) {
     let symbol = &*import.name;
-    let (stem, spelled) = (names::stem(symbol), names::demangle(symbol));
-    let plain = names::without_abi(&spelled);
+    let (stem, wanted_demangled) = (names::stem(symbol), names::demangle(symbol));
+    let plain = names::without_abi(&wanted_demangled);
     // A method that gains or loses `const` sorts elsewhere.
     let other_const = match symbol.strip_prefix("_ZNK") {
         Some(rest) => format!("_ZN{rest}"),
@@ -82,10 +82,12 @@ pub fn explain<'a>(
         let theirs = names::without_abi(&demangled);
         let cause = if **name == *symbol {
             Cause::Version
-        } else if theirs == plain && demangled != spelled {
+        } else if theirs == plain && demangled != wanted_demangled {
             // A return type is not mangled, but one that became a string adds a tag to the name.
-            let only_tag = demangled.replace(names::TAG, "") == spelled.replace(names::TAG, "");
-            let both_new = || user.new_string_lead() > 0 && library.new_string_lead() > 0;
+            let only_tag =
+                demangled.replace(names::TAG, "") == wanted_demangled.replace(names::TAG, "");
+            let both_new =
+                || user.cxx11_string_majority() > 0 && library.cxx11_string_majority() > 0;
             if only_tag && both_new() {
                 Cause::Signature
             } else {

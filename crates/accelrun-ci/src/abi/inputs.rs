@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use accelrun_sys::Error;
 use serde::Serialize;
 
-use super::elf::{self, Budget, Dynamic};
+use super::elf::{self, Dynamic, NameBudget};
 use super::names::{self, StringAbi};
 use super::wheel::{self, MAX_VERSION_FILE, Member};
 use crate::files;
@@ -26,14 +26,14 @@ pub struct Library {
     /// The file's name, and those of links to it.
     pub names: Vec<String>,
     pub dynamic: Dynamic,
-    new_string_lead: OnceLock<i64>,
+    cxx11_string_majority: OnceLock<i64>,
 }
 
 impl Library {
     /// The number of the library's symbols that use the C++11 string, minus those that use the old
     /// one.
-    pub fn new_string_lead(&self) -> i64 {
-        *self.new_string_lead.get_or_init(|| {
+    pub fn cxx11_string_majority(&self) -> i64 {
+        *self.cxx11_string_majority.get_or_init(|| {
             let imports = self.dynamic.imports.iter().map(|it| (&it.name, false));
             let all = imports.chain(self.dynamic.exports.iter().map(|name| (name, true)));
             let votes = all.filter_map(|(name, is_export)| names::string_abi(name, is_export));
@@ -52,7 +52,7 @@ pub struct Commit {
 }
 
 /// A file to read: one on disk, or a member of a wheel.
-struct Place {
+struct InputFile {
     source: usize,
     path: PathBuf,
     member: Option<Member>,
@@ -62,7 +62,7 @@ struct Place {
 trait Input: Read + Seek {}
 impl<T: Read + Seek> Input for T {}
 
-impl Place {
+impl InputFile {
     fn label(&self) -> String {
         match &self.member {
             Some(member) => format!("{}:{}", self.path.display(), member.name),
@@ -88,7 +88,7 @@ impl Place {
 
     /// Reads the file as a library. `None` for a linker script, which is named like one but is
     /// never loaded.
-    fn library(&self, budget: &Budget) -> Result<Option<Library>, Error> {
+    fn library(&self, budget: &NameBudget) -> Result<Option<Library>, Error> {
         let file = self.open().map_err(|error| error.to_string());
         match file.and_then(|file| elf::read(file, budget)) {
             Ok(dynamic) => Ok(Some(Library {
@@ -96,7 +96,7 @@ impl Place {
                 label: self.label(),
                 names: self.names.clone(),
                 dynamic,
-                new_string_lead: OnceLock::new(),
+                cxx11_string_majority: OnceLock::new(),
             })),
             Err(_) if self.text().is_ok_and(|text| is_linker_script(&text)) => Ok(None),
             Err(why) => Err(files::unreadable(Path::new(&self.label()), why)),
@@ -132,9 +132,9 @@ fn is_version_file(path: &str) -> bool {
 }
 
 #[derive(Default)]
-struct Places {
-    libraries: Vec<Place>,
-    version_files: Vec<Place>,
+struct InputFiles {
+    libraries: Vec<InputFile>,
+    version_files: Vec<InputFile>,
     /// The files met so far, by real path, with each library's index in `libraries`. A wheel has
     /// none. This detects a wheel that is given twice, and several links to one library.
     seen: BTreeMap<PathBuf, Option<usize>>,
@@ -142,7 +142,7 @@ struct Places {
     notes: Vec<String>,
 }
 
-impl Places {
+impl InputFiles {
     fn add_path(&mut self, path: &Path) -> Result<(), Error> {
         self.sources += 1;
         let source = self.sources;
@@ -164,7 +164,7 @@ impl Places {
             if is_library(&name) || name.ends_with(".whl") {
                 self.add_file(source, &file)?;
             } else if is_version_file(&name) || name == "version.py" {
-                self.version_files.push(Place {
+                self.version_files.push(InputFile {
                     source,
                     path: file,
                     member: None,
@@ -188,7 +188,7 @@ impl Places {
         }
         if !name.ends_with(".whl") && !name.ends_with(".zip") {
             self.seen.insert(real, Some(self.libraries.len()));
-            self.libraries.push(Place {
+            self.libraries.push(InputFile {
                 source,
                 path: path.into(),
                 member: None,
@@ -204,7 +204,7 @@ impl Places {
                 true => &mut self.libraries,
                 false => &mut self.version_files,
             };
-            list.push(Place {
+            list.push(InputFile {
                 source: self.sources,
                 path: path.into(),
                 names: vec![file_name(&member.name).to_owned()],
@@ -223,10 +223,10 @@ pub struct Inputs {
 }
 
 pub fn read(paths: &[PathBuf]) -> Result<Inputs, Error> {
-    let mut places = Places::default();
+    let mut inputs = InputFiles::default();
     for path in paths {
-        places.add_path(path)?;
-        if places.libraries.len() > MAX_LIBRARIES {
+        inputs.add_path(path)?;
+        if inputs.libraries.len() > MAX_LIBRARIES {
             return Err(files::unreadable(
                 path,
                 format!("it brings the libraries beyond the limit of {MAX_LIBRARIES}"),
@@ -234,31 +234,31 @@ pub fn read(paths: &[PathBuf]) -> Result<Inputs, Error> {
         }
     }
     let mut commits = Vec::new();
-    for place in &places.version_files {
+    for input in &inputs.version_files {
         let text =
-            (place.text()).map_err(|error| files::unreadable(Path::new(&place.label()), error))?;
+            (input.text()).map_err(|error| files::unreadable(Path::new(&input.label()), error))?;
         commits.extend(wheel::commits(&text).map(|(name, commit)| Commit {
-            file: place.label(),
+            file: input.label(),
             name: name.to_owned(),
             commit: commit.to_owned(),
         }));
     }
     Ok(Inputs {
-        libraries: read_all(places.libraries)?,
+        libraries: read_all(inputs.libraries)?,
         commits,
-        notes: places.notes,
+        notes: inputs.notes,
     })
 }
 
-fn read_all(mut places: Vec<Place>) -> Result<Vec<Library>, Error> {
+fn read_all(mut inputs: Vec<InputFile>) -> Result<Vec<Library>, Error> {
     // Read the largest first, so that no reader starts a large one when the others have finished.
-    places.sort_by_key(|place| std::cmp::Reverse(place.member.as_ref().map(|it| it.size)));
-    let (next, budget) = (AtomicUsize::new(0), Budget::default());
+    inputs.sort_by_key(|input| std::cmp::Reverse(input.member.as_ref().map(|it| it.size)));
+    let (next, budget) = (AtomicUsize::new(0), NameBudget::default());
     let reader = || -> Result<Vec<Library>, Error> {
         let mut found = Vec::new();
-        while let Some(place) = places.get(next.fetch_add(1, Ordering::Relaxed)) {
-            let stop = |_: &Error| next.store(places.len(), Ordering::Relaxed);
-            found.extend(place.library(&budget).inspect_err(stop)?);
+        while let Some(input) = inputs.get(next.fetch_add(1, Ordering::Relaxed)) {
+            let stop = |_: &Error| next.store(inputs.len(), Ordering::Relaxed);
+            found.extend(input.library(&budget).inspect_err(stop)?);
         }
         Ok(found)
     };

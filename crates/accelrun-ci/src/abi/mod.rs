@@ -92,7 +92,7 @@ fn judge(libraries: &[Library], commits: Vec<Commit>) -> Analysis {
             });
         }
     }
-    let (problems, notes) = links.oddities();
+    let (problems, notes) = links.problems_and_notes();
     Analysis {
         schema: SCHEMA,
         libraries: libraries.len(),
@@ -107,7 +107,7 @@ fn judge(libraries: &[Library], commits: Vec<Commit>) -> Analysis {
 /// The string ABI of most symbols in a folder's libraries. `None` if neither ABI has a majority.
 pub(crate) fn string_abi(folder: &Path) -> Result<Option<StringAbi>, Error> {
     let libraries = inputs::read(&[folder.to_owned()])?.libraries;
-    let lead: i64 = libraries.iter().map(Library::new_string_lead).sum();
+    let lead: i64 = libraries.iter().map(Library::cxx11_string_majority).sum();
     Ok(match lead {
         0 => None,
         1.. => Some(StringAbi::Cxx11),

@@ -39,7 +39,7 @@ impl fmt::Write for Bounded {
     }
 }
 
-fn spell(symbol: &str, options: &DemangleOptions) -> String {
+fn demangle_with(symbol: &str, options: &DemangleOptions) -> String {
     let mut text = Bounded(String::new());
     let parsed = symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok());
     match parsed
@@ -53,7 +53,7 @@ fn spell(symbol: &str, options: &DemangleOptions) -> String {
 
 /// Demangles a name. One that is not C++, or cannot be parsed, is returned unchanged.
 pub fn demangle(symbol: &str) -> String {
-    spell(symbol, &DemangleOptions::new())
+    demangle_with(symbol, &DemangleOptions::new())
 }
 
 /// Normalises a demangled name, so that it is the same for both string ABIs.
@@ -66,7 +66,7 @@ pub fn without_abi(demangled: &str) -> String {
 
 /// The qualified name alone, which a changed signature keeps.
 pub fn stem(symbol: &str) -> String {
-    without_abi(&spell(
+    without_abi(&demangle_with(
         symbol,
         &DemangleOptions::new().no_params().no_return_type(),
     ))

@@ -185,7 +185,7 @@ impl<'a> Links<'a> {
 
     /// Returns problems, for libraries built for another machine, and notes, for libraries that
     /// were given twice.
-    pub fn oddities(&self) -> (Vec<String>, Vec<String>) {
+    pub fn problems_and_notes(&self) -> (Vec<String>, Vec<String>) {
         let (mut problems, mut notes) = (BTreeMap::new(), BTreeMap::new());
         for library in self.libraries {
             for name in &library.dynamic.needed {
@@ -202,14 +202,14 @@ impl<'a> Links<'a> {
                     continue;
                 };
                 let source = |index: usize| self.libraries[index].source;
-                let rival = self
+                let duplicate = self
                     .named(name)
                     .find(|&other| source(other) != source(chosen));
-                if let Some(rival) = rival.filter(|_| source(chosen) != library.source) {
+                if let Some(duplicate) = duplicate.filter(|_| source(chosen) != library.source) {
                     let text = format!(
                         "{name} was given twice; {} was used, and not {}",
                         label(chosen),
-                        label(rival)
+                        label(duplicate)
                     );
                     notes.entry(name).or_insert(text);
                 }

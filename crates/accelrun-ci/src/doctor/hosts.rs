@@ -48,8 +48,8 @@ fn findings(
         true => Finding::warning(CHECK, format!("{name} {}", problem.text), &problem.hint),
         false => Finding::failure(CHECK, format!("{name} {}", problem.text), &problem.hint),
     };
-    let is_fit = problems.iter().all(|it| it.is_warning);
-    let fit = facts.iter().filter(|_| is_fit).map(|facts| {
+    let is_usable = problems.iter().all(|it| it.is_warning);
+    let summary = facts.iter().filter(|_| is_usable).map(|facts| {
         let python = facts.python.as_ref().map_or("", |it| &it.version);
         let checkout = match &facts.checkout {
             Some(checkout) => format!("commit {:.12}", checkout.commit),
@@ -61,5 +61,5 @@ fn findings(
             format!("{name} is reached at {address}: {pool}, Python {python}, {checkout}"),
         )
     });
-    fit.chain(problems.iter().map(of_problem)).collect()
+    summary.chain(problems.iter().map(of_problem)).collect()
 }

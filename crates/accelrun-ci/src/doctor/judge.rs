@@ -16,7 +16,7 @@ use super::Finding;
 
 /// Docker's default is 64 MiB, on which data loaders and collective libraries die of a bus error.
 const ENOUGH_SHM_MIB: u64 = 1024;
-const LOOK: &str =
+const POOL_HINT: &str =
     "run `accelrun devices`, and check the driver, the container's device options and the masks";
 
 pub fn pool(pool: &Pool, require: Option<Requirement>) -> Finding {
@@ -27,8 +27,8 @@ pub fn pool(pool: &Pool, require: Option<Requirement>) -> Finding {
         (false, false) => format!("{pool} ({reasons})"),
     };
     match require.map(|require| require.check(pool)) {
-        Some(Err(why)) => Finding::failure("pool", why.replace("\n  ", "; "), LOOK),
-        _ if !pool.problems.is_empty() => Finding::warning("pool", described, LOOK),
+        Some(Err(why)) => Finding::failure("pool", why.replace("\n  ", "; "), POOL_HINT),
+        _ if !pool.problems.is_empty() => Finding::warning("pool", described, POOL_HINT),
         _ => Finding::ok("pool", described),
     }
 }
@@ -63,12 +63,12 @@ pub fn health(
 pub fn masks(env: &Env, pool: &Pool) -> Vec<Finding> {
     let own = mask_variables(pool.vendor);
     let set = |name: &&str| Some(format!("{name}={:?}", env.get(name)?));
-    let spelled = own.iter().filter_map(set).collect::<Vec<_>>().join(", ");
+    let own_masks = own.iter().filter_map(set).collect::<Vec<_>>().join(", ");
     let mut findings = Vec::new();
     if let Some(MaskConflict { cause, hint }) = mask_conflict(env, pool) {
         findings.push(Finding::failure(
             "masks",
-            format!("{spelled}: {cause}"),
+            format!("{own_masks}: {cause}"),
             hint,
         ));
     }
@@ -89,10 +89,10 @@ pub fn masks(env: &Env, pool: &Pool) -> Vec<Finding> {
         ));
     }
     if findings.is_empty() {
-        let text = if spelled.is_empty() {
+        let text = if own_masks.is_empty() {
             "none is set".into()
         } else {
-            spelled
+            own_masks
         };
         findings.push(Finding::ok("masks", text));
     }

@@ -74,15 +74,15 @@ fn devices(host: &Host, pool: &Pool, checks: &Checks) -> Vec<Finding> {
         return vec![Finding::failure("health", error.to_string(), hint)];
     }
     // A run avoids bad devices, so a framework need not be able to compute on one.
-    let is_fit = |place: &usize| {
+    let is_healthy = |index: &usize| {
         !faults
-            .get(&pool.devices[*place].id)
+            .get(&pool.devices[*index].id)
             .is_some_and(|it| it.is_unfit())
     };
-    let fit: Vec<usize> = (0..pool.devices.len()).filter(is_fit).collect();
-    let mask = match fit.len() == pool.devices.len() || fit.is_empty() {
+    let healthy: Vec<usize> = (0..pool.devices.len()).filter(is_healthy).collect();
+    let mask = match healthy.len() == pool.devices.len() || healthy.is_empty() {
         true => EnvChange::default(),
-        false => place(host, pool, &fit).env,
+        false => place(host, pool, &healthy).env,
     };
     let frameworks = checks.frameworks.iter();
     let frameworks = frameworks.map(|name| checks.python.framework(&mask, name, pool));
@@ -112,10 +112,10 @@ fn lock_folder(env: &Env) -> Finding {
 
 fn shm() -> Finding {
     match nix::sys::statvfs::statvfs("/dev/shm") {
-        Ok(facts) => {
+        Ok(stats) => {
             let mib =
-                |blocks| ((u128::from(blocks) * u128::from(facts.fragment_size())) >> 20) as u64;
-            judge::shm(mib(facts.blocks()), mib(facts.blocks_available()))
+                |blocks| ((u128::from(blocks) * u128::from(stats.fragment_size())) >> 20) as u64;
+            judge::shm(mib(stats.blocks()), mib(stats.blocks_available()))
         }
         Err(error) => Finding::warning(
             "shm",

@@ -101,7 +101,7 @@ impl Python {
             Some(Answer { text, .. }) if output.succeeded() => Finding::ok(check, text),
             _ => failed(format!(
                 "{}: {}",
-                output.ending(),
+                output.describe_exit(),
                 child::tail(&output.stderr)
             )),
         }

@@ -37,7 +37,7 @@ pub fn resolve(
     let output = child::run(command, timeout).map_err(failed)?;
     if !output.succeeded() {
         let words = child::tail(&redact::message(&output.stderr, address));
-        return Err(failed(format!("{}: {words}", output.ending())));
+        return Err(failed(format!("{}: {words}", output.describe_exit())));
     }
     choose(&output.stdout, reference)
         .map_err(|(why, hint)| Error::failure(format!("{public:?} {why}")).with_inline_hint(hint))

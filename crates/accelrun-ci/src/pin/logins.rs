@@ -101,8 +101,8 @@ impl Stored {
 }
 
 fn host_of(key: &str) -> &str {
-    let place = key.split_once("://").map_or(key, |(_, place)| place);
-    place.split('/').next().unwrap_or_default()
+    let location = key.split_once("://").map_or(key, |(_, location)| location);
+    location.split('/').next().unwrap_or_default()
 }
 
 fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login>, Error> {
@@ -116,9 +116,10 @@ fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login
     match serde_json::from_str::<Stored>(&output.stdout) {
         Ok(stored) if output.succeeded() => Ok(stored.login()),
         _ if output.words().contains("credentials not found") => Ok(None),
-        _ => Err(
-            Error::failure(format!("{program:?} {} and gave no login", output.ending()))
-                .with_inline_hint("run `docker login`, or take it out of Docker's config.json"),
-        ),
+        _ => Err(Error::failure(format!(
+            "{program:?} {} and gave no login",
+            output.describe_exit()
+        ))
+        .with_inline_hint("run `docker login`, or take it out of Docker's config.json")),
     }
 }

@@ -17,18 +17,18 @@ fn split(address: &str) -> (String, Vec<&str>) {
         None => authority.rsplit_once(':').is_some_and(odd_port),
     };
     let within = if has_password { rest } else { authority };
-    let (login, place) = match within.rfind('@') {
+    let (login, location) = match within.rfind('@') {
         Some(at) => (&rest[..at], &rest[at + 1..]),
         None => ("", rest),
     };
-    let (place, query) = place.split_once('?').unwrap_or((place, ""));
+    let (location, query) = location.split_once('?').unwrap_or((location, ""));
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let mut secrets = vec![password, query];
     let public = if scheme.contains("ssh") && !user.is_empty() {
-        format!("{scheme}://{user}@{place}")
+        format!("{scheme}://{user}@{location}")
     } else {
         secrets.push(user);
-        format!("{scheme}://{place}")
+        format!("{scheme}://{location}")
     };
     secrets.retain(|secret| !secret.is_empty());
     (public, secrets)

@@ -40,51 +40,51 @@ impl Registries<'_> {
             DOCKER_HUB => "registry-1.docker.io",
             other => other,
         };
-        let place = format!("{host}/v2/{}/manifests/{}", image.repository, image.version);
-        let mut url = format!("https://{place}");
+        let location = format!("{host}/v2/{}/manifests/{}", image.repository, image.version);
+        let mut url = format!("https://{location}");
         // HEAD does not count against a limit on pulls.
-        let mut answer = self.manifest(Method::HEAD, &url, None);
+        let mut response = self.manifest(Method::HEAD, &url, None);
         // Like Docker, allow plain HTTP to this host's own registries, and to no other.
-        if answer
+        if response
             .as_ref()
             .is_err_and(|e| !matches!(e, ureq::Error::Timeout(_)))
             && is_loopback(&url)
         {
-            let plain = format!("http://{place}");
+            let plain = format!("http://{location}");
             if let Ok(found) = self.manifest(Method::HEAD, &plain, None)
                 && found.status() != StatusCode::BAD_REQUEST
             {
-                (url, answer) = (plain, Ok(found));
+                (url, response) = (plain, Ok(found));
             }
         }
-        let mut answer = answer.map_err(|error| self.unreachable(host, error))?;
+        let mut response = response.map_err(|error| self.unreachable(host, error))?;
         let mut authorization = None;
         let ask = |method, authorization: &Option<String>| {
-            let answer = self.manifest(method, &url, authorization.as_deref());
-            answer.map_err(|error| self.unreachable(host, error))
+            let response = self.manifest(method, &url, authorization.as_deref());
+            response.map_err(|error| self.unreachable(host, error))
         };
-        if answer.status() == StatusCode::UNAUTHORIZED {
-            authorization = self.authorize(image, &url, &answer)?;
-            answer = ask(Method::HEAD, &authorization)?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            authorization = self.authorize(image, &url, &response)?;
+            response = ask(Method::HEAD, &authorization)?;
         }
         match (
-            answer.status().as_u16(),
-            header(&answer, "docker-content-digest"),
+            response.status().as_u16(),
+            header(&response, "docker-content-digest"),
         ) {
             (200, Some(digest)) if is_digest(digest) => checked(image, digest.to_owned()),
             // Only a body tells a registry's "not found" from that of a proxy or a web server.
             (200 | 404 | 405, _) => self.read_manifest(image, ask(Method::GET, &authorization)?),
-            _ => Err(refusal(&image.registry, answer.status())),
+            _ => Err(refusal(&image.registry, response.status())),
         }
     }
 
     fn read_manifest(
         &self,
         image: &Reference,
-        answer: Response<Body>,
+        response: Response<Body>,
     ) -> Result<Option<String>, Error> {
-        let (host, status) = (&image.registry, answer.status());
-        let bytes = self.body(host, answer)?;
+        let (host, status) = (&image.registry, response.status());
+        let bytes = self.body(host, response)?;
         let json: Value = serde_json::from_slice(&bytes).unwrap_or_default();
         let code = json["errors"][0]["code"].as_str();
         match status.as_u16() {
@@ -110,9 +110,9 @@ impl Registries<'_> {
         &self,
         image: &Reference,
         url: &str,
-        answer: &Response<Body>,
+        response: &Response<Body>,
     ) -> Result<Option<String>, Error> {
-        let challenge = Challenge::parse(header(answer, "www-authenticate").unwrap_or_default());
+        let challenge = Challenge::parse(header(response, "www-authenticate").unwrap_or_default());
         let login = logins::find(self.env, &image.registry, self.timeout)?;
         let (realm, "bearer") = (challenge.parameters.get("realm"), &*challenge.scheme) else {
             return Ok(match login {
@@ -139,7 +139,7 @@ impl Registries<'_> {
                 .map(|name| ("service", name.as_str())),
         );
         let agent = self.agent(realm);
-        let answer = match &login {
+        let response = match &login {
             Some(Login::Identity(token)) => {
                 fields.extend([
                     ("grant_type", "refresh_token"),
@@ -155,11 +155,12 @@ impl Registries<'_> {
                 .call(),
             None => agent.get(realm).query_pairs(fields).call(),
         };
-        let answer = answer.map_err(|error| self.unreachable(&service, error))?;
-        if !answer.status().is_success() {
-            return Err(refusal(&service, answer.status()));
+        let response = response.map_err(|error| self.unreachable(&service, error))?;
+        if !response.status().is_success() {
+            return Err(refusal(&service, response.status()));
         }
-        let json: Value = serde_json::from_slice(&self.body(&service, answer)?).unwrap_or_default();
+        let json: Value =
+            serde_json::from_slice(&self.body(&service, response)?).unwrap_or_default();
         let token = json["token"].as_str().or(json["access_token"].as_str());
         let token = token.ok_or_else(|| Error::failure(format!("{service} gave no token")))?;
         Ok(Some(format!("Bearer {token}")))
@@ -203,8 +204,11 @@ impl Registries<'_> {
         config.build().into()
     }
 
-    fn body(&self, host: &str, answer: Response<Body>) -> Result<Vec<u8>, Error> {
-        let body = answer.into_body().into_with_config().limit(MAX_BODY_BYTES);
+    fn body(&self, host: &str, response: Response<Body>) -> Result<Vec<u8>, Error> {
+        let body = response
+            .into_body()
+            .into_with_config()
+            .limit(MAX_BODY_BYTES);
         body.read_to_vec()
             .map_err(|error| self.unreachable(host, error))
     }
@@ -229,8 +233,8 @@ fn checked(image: &Reference, digest: String) -> Result<Option<String>, Error> {
     Ok(Some(digest))
 }
 
-fn header<'a>(answer: &'a Response<Body>, name: &str) -> Option<&'a str> {
-    answer.headers().get(name)?.to_str().ok()
+fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
+    response.headers().get(name)?.to_str().ok()
 }
 
 fn refusal(host: &str, status: StatusCode) -> Error {

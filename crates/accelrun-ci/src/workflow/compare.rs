@@ -10,30 +10,37 @@ pub fn difference(text: &str, wanted: &Value) -> Option<String> {
     // Read `on` and `no` as text, as GitHub does.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     match serde_saphyr::from_str_with_options(text, options) {
-        Ok(found) => below("", "", Some(&found), Some(wanted)),
+        Ok(found) => compare_values("", "", Some(&found), Some(wanted)),
         Err(error) => Some(format!("it is not YAML ({error})")),
     }
 }
 
-/// Compares two values of `key`, whose parent is at the dotted path `place`.
-fn below(place: &str, key: &str, found: Option<&Value>, wanted: Option<&Value>) -> Option<String> {
-    let inner = format!("{place}{}{key}", if place.is_empty() { "" } else { "." });
+/// Compares two values of `key`, whose parent is at the dotted path `path`.
+fn compare_values(
+    path: &str,
+    key: &str,
+    found: Option<&Value>,
+    wanted: Option<&Value>,
+) -> Option<String> {
+    let inner = format!("{path}{}{key}", if path.is_empty() { "" } else { "." });
     match (found, wanted) {
         _ if found == wanted => None,
         (Some(Value::Object(found)), Some(Value::Object(wanted))) => {
             let mut keys = wanted.keys().chain(found.keys());
-            keys.find_map(|key| below(&inner, key, found.get(key), wanted.get(key)))
+            keys.find_map(|key| compare_values(&inner, key, found.get(key), wanted.get(key)))
         }
         (Some(Value::Array(found)), Some(Value::Array(wanted))) => {
             let mut items = 0..found.len().max(wanted.len());
-            items.find_map(|at| below(&inner, &(at + 1).to_string(), found.get(at), wanted.get(at)))
+            items.find_map(|at| {
+                compare_values(&inner, &(at + 1).to_string(), found.get(at), wanted.get(at))
+            })
         }
         _ if key.is_empty() => Some("it holds no workflow".into()),
         _ => {
             let [found, wanted] = shown(key, [found, wanted]);
-            let place = if place.is_empty() { "it" } else { place };
+            let path = if path.is_empty() { "it" } else { path };
             Some(format!(
-                "{place} has {found}, and the settings give {wanted}"
+                "{path} has {found}, and the settings give {wanted}"
             ))
         }
     }

@@ -65,7 +65,7 @@ pub fn render(settings: &Settings) -> Result<String, Error> {
 
 fn workflow(settings: &Settings) -> Result<Workflow, Error> {
     let pipeline = &settings.pipeline;
-    refuse_the_unworkable(pipeline)?;
+    validate(pipeline)?;
     let branches = pipeline.ci.branches.clone().unwrap_or(vec!["main".into()]);
     let schedule = pipeline.ci.schedule.iter().map(|cron| Schedule {
         cron: cron.as_str().into(),
@@ -132,7 +132,7 @@ fn all_jobs(settings: &Settings) -> IndexMap<String, Job> {
     all
 }
 
-fn refuse_the_unworkable(settings: &Pipeline) -> Result<(), Error> {
+fn validate(settings: &Pipeline) -> Result<(), Error> {
     if settings.builds.is_empty() && settings.lanes.is_empty() {
         return Err(Error::usage(
             "the settings have no [builds.NAME] and no [lanes.NAME], so there is no workflow to write",

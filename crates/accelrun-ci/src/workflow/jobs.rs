@@ -29,7 +29,7 @@ pub fn pin(settings: &Pipeline) -> Job {
             expression(format!("steps.pin.outputs.{name}")),
         )
     };
-    let mut all = opening(settings);
+    let mut all = setup_steps(settings);
     all.extend([
         steps::run(
             "Check that this file is up to date",
@@ -154,7 +154,7 @@ fn on_packages(access: Access) -> Permissions {
 }
 
 /// The steps that open a job: check out the project, and install accelrun.
-pub fn opening(settings: &Pipeline) -> Vec<Step> {
+pub fn setup_steps(settings: &Pipeline) -> Vec<Step> {
     let install = settings.ci.install.as_deref().unwrap_or(INSTALL);
     let install = Some(install).filter(|line| !line.trim().is_empty());
     let install = install.map(|line| steps::run("Install accelrun", &[line]));
@@ -163,7 +163,7 @@ pub fn opening(settings: &Pipeline) -> Vec<Step> {
 
 /// The steps that bring a job the lock, its upstreams and its builds.
 pub fn prepare(settings: &Pipeline, upstreams: &[Text], builds: &[Text]) -> Vec<Step> {
-    let mut all = opening(settings);
+    let mut all = setup_steps(settings);
     all.push(steps::download_lock());
     let check_out = |name: &Text| steps::upstream(name.get_ref(), &settings.upstreams[name]);
     all.extend(upstreams.iter().map(check_out));

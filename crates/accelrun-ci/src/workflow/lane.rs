@@ -99,7 +99,7 @@ pub fn merge(settings: &Pipeline) -> Option<Job> {
         condition: Some(expression("!cancelled() && hashFiles('junit.xml') != ''")),
         ..step
     };
-    let mut all = jobs::opening(settings);
+    let mut all = jobs::setup_steps(settings);
     all.extend([
         steps::download(Inputs::DownloadMatching {
             pattern: "report.*",

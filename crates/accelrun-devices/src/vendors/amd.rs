@@ -13,9 +13,9 @@ use accelrun_core::model::env::{Env, Placement};
 use accelrun_core::model::fault::Fault;
 
 use crate::Error;
-use crate::backend::{Backend, Details, Inventory, MemoryByProcess, Scan};
+use crate::backend::{Backend, Details, HostScan, Inventory, MemoryByProcess};
 use crate::machine::Machine;
-use crate::mask::{MaskConflict, Reading, is_index, is_name};
+use crate::mask::{MaskConflict, MaskReader, is_index, is_name};
 
 pub struct Amd;
 
@@ -40,15 +40,15 @@ impl Backend for Amd {
         is_index(selector) || is_name(selector)
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         kfd::discover(scan).unwrap_or_else(|| {
             let has_nodes = scan.has("kfd");
             Inventory::unless_absent(smi::discover(scan, has_nodes), has_nodes)
         })
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        mask::read(reading, devices)
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        mask::read(reader, devices)
     }
 
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {

@@ -6,9 +6,9 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
 
 use crate::Error;
-use crate::backend::{Backend, Inventory, Scan, device};
+use crate::backend::{Backend, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Indexed, Reading};
+use crate::mask::{self, BySelector, MaskReader};
 use crate::parse::{self, Record};
 use crate::tool::Tool;
 
@@ -41,7 +41,7 @@ impl Backend for Ascend {
         &[VISIBLE]
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let mut nodes = scan.nodes("davinci");
         nodes.extend(scan.nodes("vdavinci"));
         let has_nodes = !nodes.is_empty();
@@ -52,20 +52,20 @@ impl Backend for Ascend {
         Inventory::unless_absent(chips.map(|chips| inventory(chips, &nodes)), has_nodes)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        let Some(value) = reading.mask(VISIBLE) else {
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        let Some(value) = reader.mask(VISIBLE) else {
             return devices.to_vec();
         };
-        let indexed = Indexed::new(devices);
+        let selector_index = BySelector::new(devices);
         let (mut named, mut last) = (Vec::new(), None);
         for token in value.split(',') {
             let id = parse::digits(token);
-            let Some(position) = id.and_then(|id| indexed.get(id)) else {
-                reading.ends_at(VISIBLE, token, "names no chip");
+            let Some(position) = id.and_then(|id| selector_index.get(id)) else {
+                reader.ends_at(VISIBLE, token, "names no chip");
                 break;
             };
             if id <= last {
-                reading.remark("the runtime takes only ids that rise, with no repeat");
+                reader.remark("the runtime takes only ids that rise, with no repeat");
                 return Vec::new();
             }
             last = id;

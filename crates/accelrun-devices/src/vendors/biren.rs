@@ -4,9 +4,9 @@
 use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
-use crate::backend::{Backend, Inventory, Scan, device};
+use crate::backend::{Backend, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskReader};
 use crate::{Error, parse};
 
 const VISIBLE: &str = "SUPA_VISIBLE_DEVICES";
@@ -22,7 +22,7 @@ impl Backend for Biren {
         &[VISIBLE]
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let nodes = scan.nodes_in("biren", "card_");
         let has_nodes = !nodes.is_empty();
         let cards = match scan.tool("brsmi", &["usr/bin"], has_nodes) {
@@ -36,8 +36,8 @@ impl Backend for Biren {
         Inventory::unless_absent(cards.map(|cards| inventory(&cards, nodes)), has_nodes)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        match reading.filter(VISIBLE, devices) {
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        match reader.filter(VISIBLE, devices) {
             Some(named) => mask::pick(devices, named),
             None => devices.to_vec(),
         }

@@ -8,9 +8,9 @@ use accelrun_core::model::env::Placement;
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 
-use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::backend::{Backend, Details, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskReader};
 use crate::{Error, files, parse};
 
 /// The variable that replaces the CPU affinity on a rig, whose sockets have no CPUs.
@@ -33,7 +33,7 @@ impl Backend for Cpu {
         &[SIMULATED_MASK]
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let (machine, affinity) = (scan.machine, affinity());
         let (kind, mut units) = match sockets(machine) {
             Some(sockets) => ("socket", sockets),
@@ -59,10 +59,10 @@ impl Backend for Cpu {
         Ok(inventory)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        let on_rig = reading.env.non_empty("ACCELRUN_RIG").is_some();
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        let on_rig = reader.env.non_empty("ACCELRUN_RIG").is_some();
         match on_rig
-            .then(|| reading.filter(SIMULATED_MASK, devices))
+            .then(|| reader.filter(SIMULATED_MASK, devices))
             .flatten()
         {
             Some(named) => mask::pick(devices, named),

@@ -8,10 +8,10 @@ use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 use accelrun_sys::command::Output;
 
-use crate::backend::{Backend, Inventory, Scan, device};
+use crate::backend::{Backend, HostScan, Inventory, device};
 use crate::error::quote;
 use crate::machine::Machine;
-use crate::mask::{self, Indexed, NO_DEVICE, Reading};
+use crate::mask::{self, BySelector, MaskReader, NO_DEVICE};
 use crate::parse::{self, Record};
 use crate::{Error, files};
 
@@ -46,15 +46,17 @@ impl Backend for Gaudi {
         Grouping::Aligned(vec![1, 2, 4, 8])
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let (known, has_unknown) = from_nodes(scan);
         let has_nodes = !known.is_empty();
         let tool = scan.tool("hl-smi", &FOLDERS, has_nodes || has_unknown);
         let cards = match &tool {
             Some(tool) => tool.ask(&COMMANDS, from_tool).map(|mut cards| {
                 for card in &mut cards {
-                    let twin = known.iter().find(|twin| twin.index == card.index);
-                    card.module = card.module.or(twin.and_then(|twin| twin.module));
+                    let same_card = known.iter().find(|same_card| same_card.index == card.index);
+                    card.module = card
+                        .module
+                        .or(same_card.and_then(|same_card| same_card.module));
                 }
                 cards
             }),
@@ -64,22 +66,22 @@ impl Backend for Gaudi {
         Inventory::unless_absent(cards.and_then(inventory), has_nodes)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
         let mut visible = devices.to_vec();
-        if let Some(value) = reading.mask(VISIBLE) {
+        if let Some(value) = reader.mask(VISIBLE) {
             let modules = value.split(',').map(|token| parse::digits(token.trim()));
             let Some(modules) = modules.collect::<Option<Vec<u32>>>() else {
-                reading.remark("the runtime takes only a list of module ids, such as 0,1");
+                reader.remark("the runtime takes only a list of module ids, such as 0,1");
                 return Vec::new();
             };
-            let indexed = Indexed::new(devices);
-            let named = modules.into_iter().filter_map(|id| indexed.get(id));
+            let selector_index = BySelector::new(devices);
+            let named = modules.into_iter().filter_map(|id| selector_index.get(id));
             visible = mask::pick(devices, mask::distinct(named));
         }
         // `HLS_MODULE_ID` hides nothing: it says which of the visible cards one process takes.
-        if let Some(module) = reading.env.get(MODULE).filter(|_| visible.len() > 1) {
+        if let Some(module) = reader.env.get(MODULE).filter(|_| visible.len() > 1) {
             let module = quote(module);
-            reading.remark(format!(
+            reader.remark(format!(
                 "{MODULE}={module} is no mask, and is not passed on"
             ));
         }
@@ -179,7 +181,7 @@ fn from_tool(command: &str, output: &Output) -> Option<Vec<Card>> {
 
 /// The Gaudi cards that have a device node, and whether some nodes belong to an unknown vendor:
 /// `/dev/accel` serves every vendor's accelerators.
-fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
+fn from_nodes(scan: &HostScan) -> (Vec<Card>, bool) {
     let machine = scan.machine;
     let controls = scan.nodes_in("accel", "accel_controlD");
     let mut nodes = scan.nodes_in("accel", "accel");

@@ -6,9 +6,9 @@ use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
 use serde_json::Value;
 
-use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::backend::{Backend, Details, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Indexed, Reading};
+use crate::mask::{self, BySelector, MaskReader};
 use crate::parse::{self, Record};
 use crate::{Error, files};
 
@@ -47,7 +47,7 @@ impl Backend for Neuron {
         Grouping::Consecutive
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let (machine, mut nodes) = (scan.machine, scan.nodes("neuron"));
         if nodes.is_empty() && machine.is_rooted() {
             nodes = files::numbered(&machine.path(SYSFS), "neuron");
@@ -62,22 +62,27 @@ impl Backend for Neuron {
         Inventory::unless_absent(chips.map(|chips| inventory(machine, chips)), has_nodes)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        let Some(value) = reading.mask(VISIBLE) else {
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        let Some(value) = reader.mask(VISIBLE) else {
             return devices.to_vec();
         };
         let rises = |cores: &Vec<u32>| cores.windows(2).all(|w| w[0].checked_add(1) == Some(w[1]));
         let Some(cores) = parse::ranges(value).filter(rises) else {
-            reading.remark("the runtime takes only core ids that rise with no gap, such as 2-5");
+            reader.remark("the runtime takes only core ids that rise with no gap, such as 2-5");
             return Vec::new();
         };
-        let indexed = Indexed::new(devices);
-        if let Some(core) = cores.iter().find(|core| indexed.get(**core).is_none()) {
-            reading.remark(format!("{VISIBLE} names core {core}, which is not here"));
+        let selector_index = BySelector::new(devices);
+        if let Some(core) = cores
+            .iter()
+            .find(|core| selector_index.get(**core).is_none())
+        {
+            reader.remark(format!("{VISIBLE} names core {core}, which is not here"));
         }
         mask::pick(
             devices,
-            cores.into_iter().filter_map(|core| indexed.get(core)),
+            cores
+                .into_iter()
+                .filter_map(|core| selector_index.get(core)),
         )
     }
 

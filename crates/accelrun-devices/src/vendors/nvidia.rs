@@ -4,7 +4,7 @@ pub(crate) mod cuda;
 pub mod gpu;
 mod mask;
 mod nvml;
-pub(crate) mod questions;
+pub(crate) mod queries;
 mod smi;
 mod state;
 mod topology;
@@ -16,10 +16,10 @@ use accelrun_core::model::env::Placement;
 use accelrun_core::model::fault::Fault;
 
 use self::gpu::{Gpu, Listing, NUMA_MEMORY};
-use self::questions::Question;
-use crate::backend::{Backend, Details, Inventory, MemoryByProcess, SPILLS, Scan};
+use self::queries::Query;
+use crate::backend::{Backend, Details, HostScan, Inventory, MemoryByProcess, SPILLS};
 use crate::machine::Machine;
-use crate::mask::{Reading, is_index, is_name};
+use crate::mask::{MaskReader, is_index, is_name};
 use crate::{Error, files, parse};
 
 pub struct Nvidia;
@@ -45,7 +45,7 @@ impl Backend for Nvidia {
         is_index(selector) || is_name(selector)
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.machine);
         // WSL's node serves every vendor; only NVIDIA's driver puts its tool in that folder.
         let is_wsl = scan.is_wsl() && scan.machine.path(smi::WSL).join(smi::NAME).exists();
@@ -67,8 +67,8 @@ impl Backend for Nvidia {
         Ok(inventory)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        mask::read(reading, devices)
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        mask::read(reader, devices)
     }
 
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
@@ -86,18 +86,18 @@ impl Backend for Nvidia {
         if devices.is_empty() {
             return BTreeMap::new();
         }
-        let question = Question::UsedMemory(devices.iter().copied().cloned().collect());
-        let mut used = questions::each(machine, &question);
-        if used.is_empty() && !questions::has_failed(machine) {
-            let is_telling = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
+        let query = Query::UsedMemory(devices.iter().copied().cloned().collect());
+        let mut used = queries::each(machine, &query);
+        if used.is_empty() && !queries::has_failed(machine) {
+            let is_reliable = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
             used = smi::used_memory(machine);
-            used.retain(|id, _| devices.iter().filter(is_telling).any(|it| it.id == *id));
+            used.retain(|id, _| devices.iter().filter(is_reliable).any(|it| it.id == *id));
         }
         used
     }
 
     fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
-        questions::each(machine, &Question::MemoryByProcess(pool.devices.clone()))
+        queries::each(machine, &Query::MemoryByProcess(pool.devices.clone()))
     }
 
     fn reports_faults(&self) -> bool {
@@ -105,7 +105,7 @@ impl Backend for Nvidia {
     }
 
     fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {
-        questions::each(machine, &Question::Faults(pool.devices.clone()))
+        queries::each(machine, &Query::Faults(pool.devices.clone()))
     }
 
     fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {
@@ -117,14 +117,14 @@ fn is_jetson(machine: &Machine) -> bool {
     machine.path("etc/nv_tegra_release").exists()
 }
 
-fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
+fn list(scan: &HostScan, has_nodes: bool) -> Result<Listing, Error> {
     let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
     // A failed search for NVML costs scores of system calls, so skip it without a sign of NVIDIA.
     let has_own_libraries = scan.machine.env().non_empty("LD_LIBRARY_PATH").is_some();
     if !(has_nodes || scan.is_wsl() || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
     }
-    let library_failure = match questions::list(scan.machine) {
+    let library_failure = match queries::list(scan.machine) {
         Some(Ok(listing)) => return Ok(listing),
         Some(Err(error)) if error.is_fatal() => return Err(error),
         Some(Err(error)) => Some(error),
@@ -141,7 +141,7 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
 
 /// Lists GPUs from `/proc/driver/nvidia`. A container with only the `compute` part of the driver
 /// can run CUDA, though it has neither NVML nor the tool. So can an older Jetson.
-fn from_driver_files(scan: &Scan) -> Result<Listing, Error> {
+fn from_driver_files(scan: &HostScan) -> Result<Listing, Error> {
     let (folder, nodes) = (
         scan.machine.path("proc/driver/nvidia/gpus"),
         scan.nodes("nvidia"),

@@ -6,9 +6,9 @@ use std::path::Path;
 use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 
-use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::backend::{Backend, Details, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskReader};
 use crate::{Error, files, parse};
 
 const VISIBLE: &str = "TPU_VISIBLE_CHIPS";
@@ -44,7 +44,7 @@ impl Backend for Tpu {
         Grouping::Aligned(vec![1, 2, 4, 8])
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let machine = scan.machine;
         let (accel, vfio) = (scan.nodes("accel"), scan.nodes_in("vfio", ""));
         let has_nodes = !accel.is_empty() || !vfio.is_empty();
@@ -91,8 +91,8 @@ impl Backend for Tpu {
     }
 
     /// It is not documented which of the two variables wins, so a chip must be in both.
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        let lists = [VISIBLE, OLD_VISIBLE].map(|name| reading.filter(name, devices));
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        let lists = [VISIBLE, OLD_VISIBLE].map(|name| reader.filter(name, devices));
         let named = |at: &usize| lists.iter().flatten().all(|list| list.contains(at));
         let mut left = mask::pick(devices, (0..devices.len()).filter(named));
         // A rig that was saved under a mask has its host's count already.
@@ -113,7 +113,7 @@ impl Backend for Tpu {
         placement.env.set(NO_HOST_LOCK, "true");
         let is_whole_host = first.number(HOST_CHIPS) == Some(chosen.len() as u32);
         if !is_whole_host || is_in_pod(machine) {
-            placement.env.extend(independence(machine, chosen));
+            placement.env.extend(standalone_env(machine, chosen));
         } else if machine.env().get(VISIBLE).is_none() {
             // torch_xla gives each of its processes a chip and the bounds, but only where unset.
             placement.env.unset(VISIBLE);
@@ -123,7 +123,7 @@ impl Backend for Tpu {
 }
 
 /// The variables that make a process a job of its own, on part of one host.
-fn independence(machine: &Machine, chosen: &[&Device]) -> EnvChange {
+fn standalone_env(machine: &Machine, chosen: &[&Device]) -> EnvChange {
     let mut env = EnvChange::default();
     let layout = match chosen.len() {
         1 => Some("1,1,1"),

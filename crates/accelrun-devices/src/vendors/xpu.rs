@@ -9,11 +9,11 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
 use self::cards::Card;
-use self::tiles::{ASSUMED, TILES, tile, tile_id};
+use self::tiles::{ASSUMED_HIERARCHY, TILES, tile, tile_id};
 use crate::Error;
-use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::backend::{Backend, Details, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{Reading, is_index};
+use crate::mask::{MaskReader, is_index};
 
 const PCI_ORDER: &str = "ZE_ENABLE_PCI_ID_DEVICE_ORDER";
 
@@ -40,7 +40,7 @@ impl Backend for Xpu {
         selector.splitn(2, '.').all(is_index)
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let (nodes, has_unknown) = cards::from_nodes(scan);
         let has_discrete = nodes.iter().any(|card| !card.integrated);
         let has_nodes = !nodes.is_empty() || has_unknown;
@@ -66,8 +66,8 @@ impl Backend for Xpu {
         Inventory::unless_absent(found, must_work)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        mask::read(reading, devices)
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        mask::read(reader, devices)
     }
 
     fn write_mask(&self, machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
@@ -90,7 +90,7 @@ fn inventory(machine: &Machine, mut cards: Vec<Card>) -> Inventory {
         let name = card.name.as_deref().unwrap_or("Intel GPU");
         let mut whole = device(format!("xpu-{identity}"), devices.len(), name);
         whole.memory_mib = card.memory_mib;
-        whole.set_detail(ASSUMED, hierarchy);
+        whole.set_detail(ASSUMED_HIERARCHY, hierarchy);
         whole.set_detail(TILES, card.tiles());
         if card.tiles() > 1 {
             whole.set_parts(Vec::from_iter(

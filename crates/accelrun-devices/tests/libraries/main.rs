@@ -86,7 +86,7 @@ fn describes(host: &Host) {
 
 fn loses(host: &Host) {
     let pool = discover(host, Some(Vendor::Nvidia)).unwrap();
-    let id = |place: usize| pool.devices[place].id.clone();
+    let id = |index: usize| pool.devices[index].id.clone();
     assert_eq!(faults(host, &pool), BTreeMap::new());
     std::fs::write("loss", "").unwrap();
     assert_eq!(

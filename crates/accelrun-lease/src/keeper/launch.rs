@@ -13,7 +13,7 @@ use accelrun_sys::tree;
 use nix::unistd::{ForkResult, Pid};
 
 use super::process;
-use super::protocol::{COMMAND, Handover};
+use super::protocol::{COMMAND, KeeperArgs};
 use crate::{Error, Ticket};
 
 pub struct Launch<'a> {
@@ -46,12 +46,12 @@ impl Launch<'_> {
     }
 
     /// Starts the keeper by running the binary again.
-    pub(super) fn spawn(self, handover: &Handover) -> Result<Pid, Error> {
-        let handover = to_json(handover)?;
+    pub(super) fn spawn(self, args: &KeeperArgs) -> Result<Pid, Error> {
+        let args = to_json(args)?;
         let mut command = Command::new(tree::own_binary());
         command
             .arg0("accelrun")
-            .args([COMMAND, &handover])
+            .args([COMMAND, &args])
             .args(self.command);
         self.apply_env(&mut command);
         if self.own_group {
@@ -67,7 +67,7 @@ impl Launch<'_> {
     /// Starts the keeper by forking this process, which takes a third off a short command's time.
     /// Returns `None` if this process has other threads, which a vendor's library may have started.
     #[allow(unsafe_code)]
-    pub(super) fn fork(&self, handover: &Handover, owners_end: &UnixStream) -> Option<Pid> {
+    pub(super) fn fork(&self, args: &KeeperArgs, owners_end: &UnixStream) -> Option<Pid> {
         // The folder has one link for each thread, and two more.
         std::fs::metadata("/proc/self/task")
             .ok()
@@ -78,7 +78,7 @@ impl Launch<'_> {
             ForkResult::Child => {
                 // The child never returns, so the descriptor is not closed a second time.
                 let _ = nix::unistd::close(owners_end.as_raw_fd());
-                let code = process::run(handover, self.command, |command| self.apply_env(command));
+                let code = process::run(args, self.command, |command| self.apply_env(command));
                 std::process::exit(code.into())
             }
         }
@@ -86,24 +86,24 @@ impl Launch<'_> {
 }
 
 impl KeeperSetup {
-    pub(super) fn new(handover: &Handover, descriptors: [Inheritable; 3]) -> Result<Self, Error> {
+    pub(super) fn new(args: &KeeperArgs, descriptors: [Inheritable; 3]) -> Result<Self, Error> {
         let binary = tree::own_binary().to_string_lossy().into_owned();
         Ok(Self {
-            command: vec![binary, COMMAND.to_owned(), to_json(handover)?],
+            command: vec![binary, COMMAND.to_owned(), to_json(args)?],
             descriptors,
         })
     }
 }
 
-fn to_json(handover: &Handover) -> Result<String, Error> {
-    serde_json::to_string(handover).map_err(Error::system("brief a keeper"))
+fn to_json(args: &KeeperArgs) -> Result<String, Error> {
+    serde_json::to_string(args).map_err(Error::system("brief a keeper"))
 }
 
 /// Prepares a keeper's arguments, the owner's end of the control socket, and the descriptors that
 /// the keeper inherits.
-pub(super) fn hand_over(
+pub(super) fn prepare_keeper(
     ticket: &Ticket,
-) -> Result<(Handover, UnixStream, [Inheritable; 3]), Error> {
+) -> Result<(KeeperArgs, UnixStream, [Inheritable; 3]), Error> {
     let (control, theirs) = UnixStream::pair().map_err(Error::system("make a socket pair"))?;
     let descriptors = &ticket.descriptors;
     let passed = [
@@ -112,7 +112,7 @@ pub(super) fn hand_over(
         inheritable(theirs.as_fd())?,
     ];
     let [locks, file, theirs] = passed.each_ref().map(AsRawFd::as_raw_fd);
-    let handover = Handover {
+    let args = KeeperArgs {
         slot: descriptors.slot,
         locks,
         file,
@@ -123,7 +123,7 @@ pub(super) fn hand_over(
         is_forked: false,
         descriptor_limit: old_limit(),
     };
-    Ok((handover, control, passed))
+    Ok((args, control, passed))
 }
 
 /// Whether this process has no controlling terminal. With one, a command shares its owner's process

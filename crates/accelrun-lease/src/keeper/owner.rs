@@ -15,18 +15,18 @@ use nix::sys::socket::{MsgFlags, recv, send};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::launch::{KeeperSetup, Launch, hand_over};
+use super::launch::{KeeperSetup, Launch, prepare_keeper};
 use super::protocol::{
-    END, Handover, INTERRUPT_AND_END, KeeperExit, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+    END, INTERRUPT_AND_END, KeeperArgs, KeeperExit, LastMessage, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
 };
 use crate::{Error, Ticket};
 
 /// How long to wait for a keeper to exit after its last message. Its tree's CPU time counts as the
 /// owner's only if it is reaped.
-const EXITS_WITHIN: Duration = Duration::from_millis(2);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(2);
 /// How long to wait for a killed keeper's children to be reparented, which happens a moment after
 /// its socket closes.
-const HANDS_ON_WITHIN: Duration = Duration::from_secs(1);
+const REPARENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The signals that an owner in the foreground catches and forwards to its command.
 pub const PASSED_ON: [Signal; 8] = {
@@ -45,7 +45,7 @@ pub struct Keeper {
     /// The bytes of the keeper's last message that have arrived so far.
     received: Vec<u8>,
     /// When the socket was found closed with no last message.
-    lost: Option<Instant>,
+    closed_at: Option<Instant>,
     strays: Option<Strays>,
 }
 
@@ -57,7 +57,7 @@ impl Keeper {
             control,
             ticket,
             received: Vec::new(),
-            lost: None,
+            closed_at: None,
             strays: None,
         }
     }
@@ -73,29 +73,29 @@ impl Keeper {
         launch: Launch,
         gate: Option<BorrowedFd>,
     ) -> Result<Self, Error> {
-        let (handover, control, _passed) = hand_over(&ticket)?;
+        let (args, control, _passed) = prepare_keeper(&ticket)?;
         let gate = gate.map(inheritable).transpose()?;
-        let handover = Handover {
+        let args = KeeperArgs {
             own_group: launch.own_group,
             cpus: launch.placement.cpus.clone(),
             gate: gate.as_ref().map(AsRawFd::as_raw_fd),
-            ..handover
+            ..args
         };
         let forked = launch
             .stdio
             .is_none()
-            .then(|| launch.fork(&handover, &control))
+            .then(|| launch.fork(&args, &control))
             .flatten();
-        let pid = forked.map_or_else(|| launch.spawn(&handover), Ok)?;
+        let pid = forked.map_or_else(|| launch.spawn(&args), Ok)?;
         Ok(Self::new(Some(pid), control, ticket))
     }
 
     /// Prepares for a keeper that another process will become. If the setup is dropped unused, the
     /// keeper appears to have been killed.
     pub fn expect(ticket: Ticket) -> Result<(Self, KeeperSetup), Error> {
-        let (mut handover, control, descriptors) = hand_over(&ticket)?;
-        handover.is_forked = true;
-        let setup = KeeperSetup::new(&handover, descriptors)?;
+        let (mut args, control, descriptors) = prepare_keeper(&ticket)?;
+        args.is_forked = true;
+        let setup = KeeperSetup::new(&args, descriptors)?;
         Ok((Self::new(None, control, ticket), setup))
     }
 
@@ -114,7 +114,7 @@ impl Keeper {
     }
 
     /// Sends a control byte without blocking, and resumes the keeper if it was stopped.
-    fn tell(&self, byte: u8) {
+    fn send_byte(&self, byte: u8) {
         let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
         let sent = send(self.control.as_raw_fd(), &[byte], flags);
         // While the keeper's socket is open, its pid cannot have been reused.
@@ -124,7 +124,7 @@ impl Keeper {
     }
 
     pub fn signal(&self, signal: Signal) {
-        self.tell(signal as u8);
+        self.send_byte(signal as u8);
     }
 
     /// Forwards pending signals to the command, except those that reached it directly. `own_group`
@@ -147,7 +147,7 @@ impl Keeper {
     /// With `command_dumps`, a worker or rank that handles SIGRTMIN + 9 is sent that signal, and
     /// py-spy skips it. The signal may interrupt the call in which the command hangs.
     pub fn take_stacks(&self, command_dumps: bool) {
-        self.tell(match command_dumps {
+        self.send_byte(match command_dumps {
             true => TAKE_STACKS_AND_DUMP,
             false => TAKE_STACKS,
         });
@@ -155,12 +155,12 @@ impl Keeper {
 
     /// Ends the whole tree: SIGTERM, a grace period, SIGKILL.
     pub fn end(&self) {
-        self.tell(END);
+        self.send_byte(END);
     }
 
     /// Like [`Self::end`], but sends SIGINT first, and gives the command a moment to exit.
     pub fn interrupt_and_end(&self) {
-        self.tell(INTERRUPT_AND_END);
+        self.send_byte(INTERRUPT_AND_END);
     }
 
     /// Waits for the keeper to finish. A killed keeper sends no report, and the caller adopts its
@@ -194,7 +194,7 @@ impl Keeper {
     /// are not gone yet. The strays are all of the caller's descendants outside the trees of
     /// `spared`.
     pub fn try_finish(&mut self, spared: &[u32]) -> Option<KeeperExit> {
-        if self.lost.is_none() {
+        if self.closed_at.is_none() {
             self.receive()?;
             if let Some(message) = self.message() {
                 match message.stays {
@@ -204,8 +204,8 @@ impl Keeper {
                 return Some(message.ended);
             }
         }
-        let lost = *self.lost.get_or_insert_with(Instant::now);
-        if self.strays.is_none() && self.is_there() && lost.elapsed() < HANDS_ON_WITHIN {
+        let closed_at = *self.closed_at.get_or_insert_with(Instant::now);
+        if self.strays.is_none() && self.is_running() && closed_at.elapsed() < REPARENT_TIMEOUT {
             return None;
         }
         if self.strays.is_none() {
@@ -241,14 +241,14 @@ impl Keeper {
         serde_json::from_slice(&self.received).ok()
     }
 
-    fn is_there(&self) -> bool {
+    fn is_running(&self) -> bool {
         Process::read(self.pid()).is_some_and(|keeper| keeper.is_running())
     }
 
     fn reap_or_leave(&self) {
         let began = Instant::now();
         while self.pid.is_some() && strays::is_live_child(self.pid()) {
-            if began.elapsed() >= EXITS_WITHIN {
+            if began.elapsed() >= EXIT_TIMEOUT {
                 return strays::leave_behind(self.pid());
             }
             std::thread::sleep(Duration::from_micros(50));

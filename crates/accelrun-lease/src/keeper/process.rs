@@ -9,7 +9,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
-use accelrun_sys::descriptors::{close_on_exec, inherited, let_go_of_all_but, set_limit};
+use accelrun_sys::descriptors::{close_on_exec, detach_all_except, inherited, set_limit};
 use accelrun_sys::signals::Signals;
 use accelrun_sys::tree::Process;
 use accelrun_sys::{poll, readable, stacks, tree};
@@ -18,8 +18,8 @@ use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, setpgid};
 
 use super::protocol::{
-    COMMAND, CommandExit, END, Handover, INTERRUPT_AND_END, KeeperExit, KeeperReport, LastMessage,
-    Leak, OPEN_GATE, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
+    COMMAND, CommandExit, END, INTERRUPT_AND_END, KeeperArgs, KeeperExit, KeeperReport,
+    LastMessage, Leak, OPEN_GATE, TAKE_STACKS, TAKE_STACKS_AND_DUMP,
 };
 use crate::Error;
 use crate::ledger::marks;
@@ -27,16 +27,16 @@ use crate::ticket::LeaseDescriptors;
 
 /// How long a process may outlive the command before it counts as a leak. Helpers such as Python's
 /// resource tracker exit by themselves just after their parent.
-const STRAGGLERS: Duration = Duration::from_millis(200);
+const LEAK_GRACE: Duration = Duration::from_millis(200);
 /// The time from SIGINT to SIGTERM, if the owner has asked for both.
-const UNWINDING: Duration = Duration::from_secs(2);
+const INTERRUPT_GRACE: Duration = Duration::from_secs(2);
 
-/// The keeper's entry point. `arguments` are a `Handover` as JSON, and then the command.
+/// The keeper's entry point. `arguments` are a `KeeperArgs` as JSON, and then the command.
 pub fn main(arguments: &[OsString]) -> ExitCode {
-    let handover = arguments
+    let args = arguments
         .first()
-        .and_then(|handover| serde_json::from_slice(handover.as_encoded_bytes()).ok());
-    ExitCode::from(handover.map_or_else(refuse, |handover| run(&handover, &arguments[1..], |_| ())))
+        .and_then(|args| serde_json::from_slice(args.as_encoded_bytes()).ok());
+    ExitCode::from(args.map_or_else(refuse, |args| run(&args, &arguments[1..], |_| ())))
 }
 
 fn refuse() -> u8 {
@@ -45,7 +45,7 @@ fn refuse() -> u8 {
 }
 
 pub(super) fn run(
-    handover: &Handover,
+    args: &KeeperArgs,
     command: &[OsString],
     prepare: impl FnOnce(&mut Command),
 ) -> u8 {
@@ -53,11 +53,11 @@ pub(super) fn run(
     let _ = SigSet::all().thread_block();
     let take = || {
         let descriptors = LeaseDescriptors {
-            slot: handover.slot,
-            locks: inherited(handover.locks)?,
-            file: inherited(handover.file)?.into(),
+            slot: args.slot,
+            locks: inherited(args.locks)?,
+            file: inherited(args.file)?.into(),
         };
-        let control = inherited(handover.control)?;
+        let control = inherited(args.control)?;
         close_on_exec(&control).ok()?;
         Some((
             descriptors,
@@ -68,10 +68,10 @@ pub(super) fn run(
     let Some((descriptors, mut control, (program, arguments))) = take() else {
         return refuse();
     };
-    marks::sign_as_keeper(&descriptors.file);
+    marks::mark_as_keeper(&descriptors.file);
     let mut command = Command::new(program);
     prepare(command.args(arguments));
-    match keep(handover, &mut command, &control) {
+    match keep(args, &mut command, &control) {
         Ok(message) => {
             if !message.stays {
                 descriptors.release();
@@ -81,7 +81,7 @@ pub(super) fn run(
             let _ = control.write_all(&line);
             if message.stays {
                 let _ = control.shutdown(Shutdown::Both);
-                outwait_survivors(&descriptors);
+                hold_lease_for_survivors(&descriptors);
             }
             0
         }
@@ -95,8 +95,8 @@ pub(super) fn run(
 
 /// Holds the lease until the processes that survived SIGKILL are gone, even after the owner has
 /// exited. A process that is stuck in a driver may still use its device.
-fn outwait_survivors(lease: &LeaseDescriptors) {
-    let_go_of_all_but(&[lease.locks.as_fd(), lease.file.as_fd()]);
+fn hold_lease_for_survivors(lease: &LeaseDescriptors) {
+    detach_all_except(&[lease.locks.as_fd(), lease.file.as_fd()]);
     tree::end_descendants(Duration::ZERO);
     lease.release();
 }
@@ -120,22 +120,22 @@ fn last_message(
 
 /// Starts the command, and serves the owner's requests until the command's tree is gone.
 fn keep(
-    handover: &Handover,
+    args: &KeeperArgs,
     command: &mut Command,
     mut control: &UnixStream,
 ) -> Result<LastMessage, Error> {
     tree::adopt_orphans()?;
     let children = Signals::catch(&[Signal::SIGCHLD])?;
-    if let Some(cpus) = &handover.cpus {
+    if let Some(cpus) = &args.cpus {
         set_affinity(cpus)?;
     }
-    let gate = handover.gate.and_then(inherited);
+    let gate = args.gate.and_then(inherited);
     let mut gate = gate
         .filter(|fd| close_on_exec(fd).is_ok())
         .map(UnixStream::from);
-    let started = match handover.is_forked {
+    let started = match args.is_forked {
         true => forked_child(command),
-        false => spawn(command, handover),
+        false => spawn(command, args),
     };
     let pid = match started {
         Ok(pid) => pid,
@@ -167,23 +167,23 @@ fn keep(
         }
         let ready = poll(&mut fds, left)?;
         children.pending();
-        let (child_ended, owner_spoke) = (ready[0], ready[1]);
+        let (child_ended, has_request) = (ready[0], ready[1]);
         if ready.get(2) == Some(&true) {
             gate.take_if(|gate| !answer_gate(gate));
         }
         let mut byte = [END];
         // Handle SIGCHLD before the owner's request: a command that has exited is not ended early.
-        if owner_spoke && !child_ended {
+        if has_request && !child_ended {
             // If the owner has gone, the read gets nothing, and `byte` stays `END`.
             let _ = control.read(&mut byte);
             match (byte[0], Signal::try_from(i32::from(byte[0]))) {
                 (TAKE_STACKS, _) => stacks = take_stacks(false),
                 (TAKE_STACKS_AND_DUMP, _) => stacks = take_stacks(true),
                 (INTERRUPT_AND_END, _) if end_at.is_none() => {
-                    pass_on(Signal::SIGINT, pid, handover.own_group);
-                    end_at = Some(Instant::now() + UNWINDING);
+                    pass_on(Signal::SIGINT, pid, args.own_group);
+                    end_at = Some(Instant::now() + INTERRUPT_GRACE);
                 }
-                (_, Ok(signal)) => pass_on(signal, pid, handover.own_group),
+                (_, Ok(signal)) => pass_on(signal, pid, args.own_group),
                 (_, Err(_)) => return Ok(end_early(pid, stacks)),
             }
         }
@@ -207,10 +207,10 @@ fn end_leftovers(
     stacks: String,
     children: &Signals,
 ) -> Result<LastMessage, Error> {
-    tree::let_orphans_pass(false);
+    tree::pause_adoption(false);
     let began = Instant::now();
-    while tree::has_children() && began.elapsed() < STRAGGLERS {
-        let left = STRAGGLERS.saturating_sub(began.elapsed());
+    while tree::has_children() && began.elapsed() < LEAK_GRACE {
+        let left = LEAK_GRACE.saturating_sub(began.elapsed());
         poll(&mut [readable(children.fd())], Some(left))?;
         children.pending();
     }
@@ -234,9 +234,9 @@ fn take_stacks(has_workers: bool) -> String {
 /// end.
 fn answer_gate(mut gate: &UnixStream) -> bool {
     let mut byte = [END];
-    let is_there = gate.read(&mut byte).is_ok_and(|read| read == 1);
-    tree::let_orphans_pass(byte == [OPEN_GATE]);
-    is_there && gate.write_all(&byte).is_ok()
+    let is_open = gate.read(&mut byte).is_ok_and(|read| read == 1);
+    tree::pause_adoption(byte == [OPEN_GATE]);
+    is_open && gate.write_all(&byte).is_ok()
 }
 
 fn forked_child(command: &Command) -> io::Result<Pid> {
@@ -249,11 +249,11 @@ fn forked_child(command: &Command) -> io::Result<Pid> {
 }
 
 #[allow(unsafe_code)]
-fn spawn(command: &mut Command, handover: &Handover) -> io::Result<Pid> {
-    if handover.own_group {
+fn spawn(command: &mut Command, args: &KeeperArgs) -> io::Result<Pid> {
+    if args.own_group {
         command.process_group(0);
     }
-    let limit = handover.descriptor_limit;
+    let limit = args.descriptor_limit;
     let prepare = move || {
         limit.map(set_limit).transpose()?;
         Ok(SigSet::empty().thread_set_mask()?)
@@ -308,7 +308,7 @@ fn leftovers(command: Pid) -> Vec<Leak> {
 
 /// Ends the whole tree while the command is still running.
 fn end_early(command: Pid, stacks: String) -> LastMessage {
-    tree::let_orphans_pass(false);
+    tree::pause_adoption(false);
     let leaks = leftovers(command);
     let left = || tree::descendants(tree::own_pid(), &[]);
     let mut status = None;

@@ -21,7 +21,7 @@ pub const OPEN_GATE: u8 = 1;
 
 /// The arguments of a keeper, apart from its command.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Handover {
+pub struct KeeperArgs {
     pub slot: u16,
     pub locks: RawFd,
     pub file: RawFd,

@@ -22,7 +22,7 @@ pub enum EntryState {
 #[derive(Debug, Clone)]
 pub struct Entry {
     pub slot: u16,
-    pub standing: EntryState,
+    pub state: EntryState,
     /// The slot's record. `None` if the file is damaged or gone; the locks still give the claims.
     pub record: Option<Record>,
     pub(super) locked: Vec<(DeviceKey, Option<u64>)>,
@@ -93,7 +93,7 @@ impl Entry {
     /// A waiter's position in the queue, and its request.
     pub fn queued(&self) -> Option<(u64, &Ask)> {
         let (order, ask) = self.record.as_ref()?.queued.as_ref()?;
-        (self.standing == EntryState::Waiting).then_some((*order, ask))
+        (self.state == EntryState::Waiting).then_some((*order, ask))
     }
 
     /// A phrase that identifies the holder or waiter, safe for a terminal.
@@ -109,7 +109,7 @@ impl Entry {
             record.pid,
             record.user
         );
-        match self.standing {
+        match self.state {
             EntryState::Holding | EntryState::Waiting => who,
             EntryState::Orphaned | EntryState::Settling => format!("the processes left by {who}"),
         }

@@ -21,12 +21,12 @@ use crate::Error;
 pub const DEFAULT: &str = "/dev/shm/accelrun";
 /// The size limit of a record, which leaves room for a waiter's request on the largest pool.
 const MAX_RECORD_BYTES: u64 = 2 << 20;
-const JAMMED_AFTER: Duration = Duration::from_secs(30);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 /// Failed attempts to lock that are further apart than this do not count as one busy period.
-const ATTEMPTS_APART: Duration = Duration::from_secs(5);
+const MAX_ATTEMPT_GAP: Duration = Duration::from_secs(5);
 /// How long [`Folder::try_lock`] retries at the start of a busy period, and the pause between the
 /// attempts of [`Folder::lock`].
-const BRIEFLY: Duration = Duration::from_millis(5);
+const BRIEF_WAIT: Duration = Duration::from_millis(5);
 const DIRECTORY: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 
 pub struct Folder {
@@ -122,7 +122,7 @@ impl Folder {
     }
 
     /// Opens the folder again from a descriptor, for a process that does not know its path.
-    pub fn behind(fd: BorrowedFd) -> io::Result<Self> {
+    pub fn from_fd(fd: BorrowedFd) -> io::Result<Self> {
         Ok(Self::new(
             openat(fd, ".", DIRECTORY, Mode::empty())?,
             ".".into(),
@@ -147,7 +147,7 @@ impl Folder {
 
     /// Opens a new descriptor of the folder, whose locks are independent of this one's.
     pub fn reopen(&self) -> Result<OwnedFd, Error> {
-        Self::behind(self.fd())
+        Self::from_fd(self.fd())
             .map(|folder| folder.fd)
             .map_err(self.failed("open"))
     }
@@ -158,33 +158,38 @@ impl Folder {
         loop {
             match self.try_lock()? {
                 Some(locked) => return Ok(locked),
-                None => std::thread::sleep(BRIEFLY),
+                None => std::thread::sleep(BRIEF_WAIT),
             }
         }
     }
 
     /// Tries to take the folder's lock, for a few milliseconds at most. Returns `None` while
-    /// another process has it, and an error once every attempt has failed for [`JAMMED_AFTER`].
+    /// another process has it, and an error once every attempt has failed for [`LOCK_TIMEOUT`].
     pub fn try_lock(&self) -> Result<Option<FolderLock<'_>>, Error> {
         let mut busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = busy
             .take()
-            .filter(|(_, last)| last.elapsed() < ATTEMPTS_APART);
+            .filter(|(_, last)| last.elapsed() < MAX_ATTEMPT_GAP);
         let since = earlier.map_or_else(Instant::now, |(first, _)| first);
         let mut pause = Duration::from_micros(50);
         loop {
             match flock(&self.fd, libc::LOCK_EX | libc::LOCK_NB) {
                 Ok(()) => return Ok(Some(FolderLock(self))),
-                Err(Errno::EWOULDBLOCK) if since.elapsed() < BRIEFLY => std::thread::sleep(pause),
+                Err(Errno::EWOULDBLOCK) if since.elapsed() < BRIEF_WAIT => {
+                    std::thread::sleep(pause)
+                }
                 Err(Errno::EWOULDBLOCK) => break,
                 Err(errno) => return Err(self.failed("lock")(errno)),
             }
             pause *= 2;
         }
         *busy = Some((since, Instant::now()));
-        match since.elapsed() < JAMMED_AFTER {
+        match since.elapsed() < LOCK_TIMEOUT {
             true => Ok(None),
-            false => Err(Error::Jammed(self.path.clone(), JAMMED_AFTER.as_secs())),
+            false => Err(Error::LockTimeout(
+                self.path.clone(),
+                LOCK_TIMEOUT.as_secs(),
+            )),
         }
     }
 
@@ -209,24 +214,25 @@ impl Folder {
         let flags =
             access | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let file = File::from(openat(&self.fd, &*name(slot), flags, Mode::empty()).ok()?);
-        let facts = file.metadata().ok()?;
-        (facts.is_file() && facts.nlink() == 1 && facts.len() <= MAX_RECORD_BYTES).then_some(file)
+        let metadata = file.metadata().ok()?;
+        (metadata.is_file() && metadata.nlink() == 1 && metadata.len() <= MAX_RECORD_BYTES)
+            .then_some(file)
     }
 
-    pub fn view(&self, slot: u16) -> Option<File> {
+    pub fn open_to_read(&self, slot: u16) -> Option<File> {
         self.plain_file(slot, OFlag::O_RDONLY)
     }
 
     pub fn read(&self, slot: u16) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(1024);
-        let file = self.view(slot)?;
+        let file = self.open_to_read(slot)?;
         file.take(MAX_RECORD_BYTES).read_to_end(&mut bytes).ok()?;
         Some(bytes)
     }
 
     /// Opens a slot's existing file for writing. Use it only on a file that was just read as a
     /// record.
-    pub fn edit(&self, slot: u16) -> Option<File> {
+    pub fn open_to_write(&self, slot: u16) -> Option<File> {
         self.plain_file(slot, OFlag::O_WRONLY)
     }
 
@@ -248,7 +254,7 @@ impl Folder {
     }
 
     /// Whether the slot's file name still refers to this open file.
-    pub fn names(&self, slot: u16, file: &File) -> bool {
+    pub fn is_same_file(&self, slot: u16, file: &File) -> bool {
         let named = fstatat(&self.fd, &*name(slot), AtFlags::AT_SYMLINK_NOFOLLOW);
         matches!((named, fstat(file)), (Ok(a), Ok(b)) if (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino))
     }

@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 
 // The first offset of each kind of lock. The slot's or the port block's number is added to it.
-const PRESENT: i64 = 0;
+const SLOTS: i64 = 0;
 const WAITING: i64 = 1 << 16;
 const PORTS: i64 = 2 << 16;
 /// The bit that marks a claim. Below it come 16 bits of slot, 24 of device key and 22 of MiB, where
@@ -24,7 +24,7 @@ const DEVICE_BITS: u32 = 24;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
-    Present(u16),
+    Slot(u16),
     Waiting(u16),
     Ports(u16),
     Claim {
@@ -61,7 +61,7 @@ impl Lock {
 
     fn offset(self) -> i64 {
         match self {
-            Self::Present(slot) => PRESENT + i64::from(slot),
+            Self::Slot(slot) => SLOTS + i64::from(slot),
             Self::Waiting(slot) => WAITING + i64::from(slot),
             Self::Ports(block) => PORTS + i64::from(block),
             Self::Claim { slot, device, mib } => {
@@ -75,7 +75,7 @@ impl Lock {
 
     fn at(offset: i64) -> Option<Self> {
         Some(match offset {
-            PRESENT..WAITING => Self::Present(offset as u16),
+            SLOTS..WAITING => Self::Slot(offset as u16),
             WAITING..PORTS => Self::Waiting(offset as u16),
             CLAIMS.. => Self::Claim {
                 slot: (offset >> (DEVICE_BITS + MIB_BITS)) as u16,
@@ -118,7 +118,7 @@ pub fn anyone_waits(fd: BorrowedFd) -> io::Result<bool> {
 /// Lists every lock on the folder except those of ports. The kernel reports one arbitrary lock in a
 /// range, so each answer splits the search in two.
 pub fn all(fd: BorrowedFd) -> io::Result<Vec<Lock>> {
-    let (mut locks, mut ranges) = (Vec::new(), vec![(PRESENT, PORTS), (CLAIMS, i64::MAX)]);
+    let (mut locks, mut ranges) = (Vec::new(), vec![(SLOTS, PORTS), (CLAIMS, i64::MAX)]);
     while let Some((from, to)) = ranges.pop() {
         if let Some((start, end)) = find(fd, from, to)? {
             locks.extend(Lock::at(start));
@@ -189,7 +189,7 @@ mod tests {
             )
         };
         for lock in [
-            Lock::Present(0),
+            Lock::Slot(0),
             Lock::Waiting(u16::MAX),
             claim(0, None),
             claim(u16::MAX, Some(81559)),

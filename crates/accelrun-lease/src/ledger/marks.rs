@@ -17,7 +17,7 @@ use super::record::now_millis;
 
 /// How often a waiter shows that it is not stopped.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
-const SILENT_FOR_MILLIS: u64 = 5000;
+const HEARTBEAT_TIMEOUT_MILLIS: u64 = 5000;
 
 const VALUES: i64 = 1 << 60;
 const PID_BITS: u32 = 22;
@@ -65,7 +65,7 @@ pub fn beat(file: &File) {
 /// Whether the slot's waiter is stopped. `/proc` shows that at once. A waiter that is frozen or in
 /// another container is detected by its missed heartbeats.
 pub fn is_stopped(file: &File) -> bool {
-    let is_silent = |beat: u64| now_millis().abs_diff(beat) > SILENT_FOR_MILLIS;
+    let is_silent = |beat: u64| now_millis().abs_diff(beat) > HEARTBEAT_TIMEOUT_MILLIS;
     let is_seen_stopped = |waiter: u64| {
         let process = Process::read((waiter % (1 << PID_BITS)) as u32);
         process.is_some_and(|it| identity(&it) == waiter && it.state() == Some('T'))
@@ -75,7 +75,7 @@ pub fn is_stopped(file: &File) -> bool {
 }
 
 /// Marks this process as the slot's keeper, until it closes any descriptor of the file.
-pub fn sign_as_keeper(file: &File) {
+pub fn mark_as_keeper(file: &File) {
     let _ = fcntl(file, FcntlArg::F_SETLK(&range(F_WRLCK, KEEPER, 1)));
 }
 

@@ -50,16 +50,16 @@ impl Ledger {
     /// The test that a holder is running, if it is a worker of a test run.
     pub fn running_test(&self, entry: &Entry) -> Option<RunningTest> {
         let record = entry.record.as_ref();
-        let record = record.filter(|_| entry.standing == EntryState::Holding)?;
+        let record = record.filter(|_| entry.state == EntryState::Holding)?;
         test_notes::read(self.folder.fd(), entry.slot, &record.id)
     }
 
     /// Whether this is a waiter that could not take its turn, as after Ctrl-Z or `docker pause`.
     pub fn is_stopped(&self, entry: &Entry) -> bool {
-        entry.standing == EntryState::Waiting
+        entry.state == EntryState::Waiting
             && self
                 .folder
-                .view(entry.slot)
+                .open_to_read(entry.slot)
                 .is_some_and(|file| marks::is_stopped(&file))
     }
 
@@ -71,21 +71,20 @@ impl Ledger {
     pub(crate) fn read_and_sweep(&self, _: &FolderLock) -> Result<Vec<Entry>, Error> {
         let mut entries: BTreeMap<u16, Entry> = BTreeMap::new();
         for lock in locks::all(self.folder.fd()).map_err(self.folder.failed("read the locks on"))? {
-            let (Lock::Present(slot) | Lock::Waiting(slot) | Lock::Claim { slot, .. }) = lock
-            else {
+            let (Lock::Slot(slot) | Lock::Waiting(slot) | Lock::Claim { slot, .. }) = lock else {
                 continue;
             };
             let fresh = || Entry {
                 slot,
-                standing: EntryState::Holding,
+                state: EntryState::Holding,
                 record: self.record(slot),
                 locked: Vec::new(),
             };
             let entry = entries.entry(slot).or_insert_with(fresh);
             match lock {
-                Lock::Waiting(_) => entry.standing = EntryState::Waiting,
+                Lock::Waiting(_) => entry.state = EntryState::Waiting,
                 Lock::Claim { device, mib, .. } => entry.locked.push((device, mib)),
-                Lock::Present(_) | Lock::Ports(_) => {}
+                Lock::Slot(_) | Lock::Ports(_) => {}
             }
         }
         let mut dead = self.folder.slots()?;
@@ -113,7 +112,7 @@ impl Ledger {
                 // If the time cannot be saved, skip the settling, which would otherwise never end.
                 let noted = self
                     .folder
-                    .edit(slot)
+                    .open_to_write(slot)
                     .is_some_and(|file| record.write(&file).is_ok());
                 record.gone = Some(if noted { now } else { 0 });
             }
@@ -122,7 +121,7 @@ impl Ledger {
                     .gone
                     .is_some_and(|gone| now.abs_diff(gone) < SETTLE_MILLIS)
             {
-                let standing = if orphaned {
+                let state = if orphaned {
                     EntryState::Orphaned
                 } else {
                     EntryState::Settling
@@ -132,7 +131,7 @@ impl Ledger {
                     .map(|c| (DeviceKey::new(&record.scope, &c.device), c.mib));
                 return Some(Entry {
                     slot,
-                    standing,
+                    state,
                     locked: locked.collect(),
                     record: Some(record),
                 });
@@ -142,7 +141,7 @@ impl Ledger {
         // In a sticky folder another user's file cannot be removed, only emptied.
         if !self.folder.remove(slot)
             && was_record
-            && let Some(file) = self.folder.edit(slot)
+            && let Some(file) = self.folder.open_to_write(slot)
         {
             let _ = file.set_len(0);
         }

@@ -86,10 +86,13 @@ impl ChildOutput {
         Some(self.scan.as_ref()?.logs.as_ref()?.folder())
     }
 
-    /// Scans what is in the pipes, passes it to `seen`, and returns whether there was anything.
+    /// Scans what is in the pipes, passes it to `on_output`, and returns whether there was anything.
     ///
-    /// An error from `seen` closes that pipe, so the child learns that its reader has gone.
-    pub fn read_pipes(&mut self, mut seen: impl FnMut(Stream, &[u8]) -> io::Result<()>) -> bool {
+    /// An error from `on_output` closes that pipe, so the child learns that its reader has gone.
+    pub fn read_pipes(
+        &mut self,
+        mut on_output: impl FnMut(Stream, &[u8]) -> io::Result<()>,
+    ) -> bool {
         let (mut chunk, mut any) = ([0; PIPE_BYTES], false);
         for (pipe, stream) in self.pipes.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
             match pipe.as_mut().map(|pipe| pipe.read(&mut chunk)) {
@@ -99,7 +102,7 @@ impl ChildOutput {
                     if let Some(scan) = &mut self.scan {
                         scan.feed(stream, bytes);
                     }
-                    if seen(stream, bytes).is_err() {
+                    if on_output(stream, bytes).is_err() {
                         *pipe = None;
                     }
                 }
@@ -117,12 +120,12 @@ impl ChildOutput {
         }
     }
 
-    /// Scans what is new in the log files, and passes it to `seen` with its file's path.
-    pub fn read_logs(&mut self, seen: impl FnMut(&Path, &[u8])) {
+    /// Scans what is new in the log files, and passes it to `on_output` with its file's path.
+    pub fn read_logs(&mut self, on_output: impl FnMut(&Path, &[u8])) {
         if let Some(scan) = &mut self.scan
             && let Some(logs) = &mut scan.logs
         {
-            logs.read(&scan.variant, &mut scan.evidence, seen);
+            logs.read(&scan.variant, &mut scan.evidence, on_output);
         }
     }
 

@@ -32,18 +32,18 @@ impl LogFolder {
         &self.folder
     }
 
-    /// Scans what is new, and passes it to `seen` with its file's path.
+    /// Scans what is new, and passes it to `on_output` with its file's path.
     pub fn read(
         &mut self,
         variant: &Variant,
         evidence: &mut Evidence,
-        mut seen: impl FnMut(&Path, &[u8]),
+        mut on_output: impl FnMut(&Path, &[u8]),
     ) {
         let mut chunk = vec![0; 256 << 10];
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let path = entry.path();
             let (offset, scanner) = self.files.entry(path.clone()).or_default();
-            let Ok(length) = entry.metadata().map(|facts| facts.len()) else {
+            let Ok(length) = entry.metadata().map(|metadata| metadata.len()) else {
                 continue;
             };
             if length == *offset {
@@ -59,7 +59,7 @@ impl LogFolder {
             {
                 *offset += read as u64;
                 scanner.feed(&chunk[..read], variant, evidence);
-                seen(&path, &chunk[..read]);
+                on_output(&path, &chunk[..read]);
             }
         }
     }

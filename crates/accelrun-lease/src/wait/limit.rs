@@ -9,10 +9,10 @@ use crate::ledger::SETTLE_MILLIS;
 use crate::{Blocked, Error};
 
 /// The shortest interval for polling outsiders and orphans, whose changes send no event.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
-const MAX_LOOK_AGAIN: Duration = Duration::from_secs(2);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The polling interval behind another waiter, in case that one is stuck and sends no heartbeats.
-const BEHIND_ANOTHER: Duration = Duration::from_secs(5);
+const POLL_BEHIND_WAITER: Duration = Duration::from_secs(5);
 const BUSY_VARIABLE: &str = "ACCELRUN_BUSY_TIMEOUT";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -54,20 +54,20 @@ impl WaitLimit {
     }
 
     /// The time after which to ask again if no event comes first, or the error that ends the wait.
-    pub(crate) fn next_look(&mut self, blocked: &Blocked) -> Result<Option<Duration>, Error> {
+    pub(crate) fn next_poll(&mut self, blocked: &Blocked) -> Result<Option<Duration>, Error> {
         self.busy_since = blocked
             .by_outsiders
             .then(|| self.busy_since.unwrap_or_else(Instant::now));
         let waited = self.began.elapsed();
         // Settling devices are about to be free, so even a caller with no time to wait waits for
         // them.
-        let rest = Duration::from_millis(if blocked.settling {
+        let settling_time = Duration::from_millis(if blocked.settling {
             2 * SETTLE_MILLIS
         } else {
             0
         });
         let left = match (self.limit, self.busy_since) {
-            (Some(limit), _) => Some(limit.saturating_add(rest).saturating_sub(waited)),
+            (Some(limit), _) => Some(limit.saturating_add(settling_time).saturating_sub(waited)),
             (None, Some(since)) => Some(self.busy_limit.saturating_sub(since.elapsed())),
             (None, None) => None,
         };
@@ -80,17 +80,20 @@ impl WaitLimit {
                 blocked: blocked.to_string(),
             });
         }
-        let look = match blocked {
+        let interval = match blocked {
             Blocked {
                 behind: Some(_), ..
-            } => Some(BEHIND_ANOTHER),
-            Blocked { settling: true, .. } => Some(LOOK_AGAIN),
+            } => Some(POLL_BEHIND_WAITER),
+            Blocked { settling: true, .. } => Some(MIN_POLL_INTERVAL),
             Blocked {
                 by_outsiders: true, ..
             }
-            | Blocked { silent: true, .. } => Some((waited / 10).clamp(LOOK_AGAIN, MAX_LOOK_AGAIN)),
+            | Blocked {
+                needs_polling: true,
+                ..
+            } => Some((waited / 10).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)),
             _ => None,
         };
-        Ok(left.into_iter().chain(look).min())
+        Ok(left.into_iter().chain(interval).min())
     }
 }

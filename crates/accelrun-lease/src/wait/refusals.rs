@@ -12,7 +12,7 @@ pub struct Refusal {
     pub blocked: Blocked,
     pub limit: WaitLimit,
     /// Whether the user has been told why this request waits.
-    pub told: bool,
+    pub is_reported: bool,
 }
 
 /// The refused requests, by key, and the events and timers after which they may be granted.
@@ -35,7 +35,7 @@ impl<K: Ord> Refusals<K> {
     }
 
     pub fn add(&mut self, client: &Client, key: K, mut refusal: Refusal) -> Result<(), Error> {
-        let look = refusal.limit.next_look(&refusal.blocked)?;
+        let interval = refusal.limit.next_poll(&refusal.blocked)?;
         let behind = refusal.blocked.behind;
         self.open.insert(key, refusal);
         let all_behind =
@@ -48,7 +48,7 @@ impl<K: Ord> Refusals<K> {
         // missed.
         let pause = match watch.set_target(&client.ledger, all_behind) || is_new {
             true => Some(Duration::ZERO),
-            false => look.into_iter().chain(watch.timeout()).min(),
+            false => interval.into_iter().chain(watch.timeout()).min(),
         };
         self.ask_again_within(pause);
         Ok(())

@@ -14,7 +14,7 @@ use crate::{Blocked, Client, Error, Ticket};
 
 /// The minimum and maximum time between two attempts at the folder's lock.
 const BUSY_PAUSE: (Duration, Duration) = (Duration::from_millis(2), Duration::from_millis(100));
-const WORTH_TELLING: Duration = Duration::from_secs(1);
+const REPORT_BUSY_AFTER: Duration = Duration::from_secs(1);
 
 /// What becomes of a request that cannot be granted now.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,7 @@ impl<K: Ord + Clone> Requests<K> {
             None => client.try_ticket(&self.command)?,
         };
         let Some(mut ticket) = ticket else {
-            return Ok(self.put_off(client, key, urgency, earlier));
+            return Ok(self.postpone(client, key, urgency, earlier));
         };
         let queue = urgency != Urgency::IfFree;
         let Answer::Wait(blocked) = request::ask_given(client, &mut ticket, ask, queue, used)?
@@ -83,11 +83,11 @@ impl<K: Ord + Clone> Requests<K> {
         };
         if blocked.is_folder_busy() {
             self.tickets.insert(key.clone(), ticket);
-            return Ok(self.put_off(client, key, urgency, earlier));
+            return Ok(self.postpone(client, key, urgency, earlier));
         }
         let stalled = urgency == Urgency::Stalled;
-        let told = earlier.as_ref().is_some_and(|earlier| earlier.told);
-        let news = (stalled && !told).then(|| blocked.clone());
+        let is_reported = earlier.as_ref().is_some_and(|earlier| earlier.is_reported);
+        let notice = (stalled && !is_reported).then(|| blocked.clone());
         let limit = match earlier {
             Some(earlier) if stalled => earlier.limit,
             _ => self.limit.restarted(),
@@ -95,17 +95,17 @@ impl<K: Ord + Clone> Requests<K> {
         let refusal = Refusal {
             blocked,
             limit,
-            told: told || stalled,
+            is_reported: is_reported || stalled,
         };
         self.refusals.add(client, key.clone(), refusal)?;
         ticket.beat();
         self.tickets.insert(key, ticket);
-        Ok(Reply::Refused(news))
+        Ok(Reply::Refused(notice))
     }
 
     /// Postpones a request while another process has the folder's lock. That is usually brief, so
     /// the request keeps its state, and the user is told only if it lasts.
-    fn put_off(
+    fn postpone(
         &mut self,
         client: &Client,
         key: K,
@@ -115,16 +115,17 @@ impl<K: Ord + Clone> Requests<K> {
         let mut refusal = earlier.unwrap_or_else(|| Refusal {
             blocked: Blocked::by_folder_lock(),
             limit: self.limit.restarted(),
-            told: false,
+            is_reported: false,
         });
         let busy_for = client.ledger.folder.busy_for();
-        let is_news = urgency == Urgency::Stalled && !refusal.told && busy_for >= WORTH_TELLING;
-        refusal.told |= is_news;
+        let should_report =
+            urgency == Urgency::Stalled && !refusal.is_reported && busy_for >= REPORT_BUSY_AFTER;
+        refusal.is_reported |= should_report;
         self.refusals.open.insert(key, refusal);
-        let (least, most) = BUSY_PAUSE;
+        let (min, max) = BUSY_PAUSE;
         self.refusals
-            .ask_again_within(Some((busy_for / 4).clamp(least, most)));
-        Reply::Refused(is_news.then(Blocked::by_folder_lock))
+            .ask_again_within(Some((busy_for / 4).clamp(min, max)));
+        Reply::Refused(should_report.then(Blocked::by_folder_lock))
     }
 
     /// Makes the request under `key` use a ticket that holds its ports already.
@@ -186,7 +187,7 @@ pub fn acquire(
                 .open
                 .get(&())
                 .map_or(limit, |earlier| earlier.limit),
-            told: true,
+            is_reported: true,
         };
         refusals.add(client, (), refusal)?;
         ticket.beat();

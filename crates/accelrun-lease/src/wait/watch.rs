@@ -9,10 +9,10 @@ use crate::ledger::folder;
 use crate::{Blocked, Ledger};
 
 /// The polling interval when inotify is unavailable.
-const UNWATCHED: Duration = Duration::from_millis(100);
+const POLL_WITHOUT_INOTIFY: Duration = Duration::from_millis(100);
 /// The pauses between extra checks after a holder dies, whose file closes a moment before or after
 /// its locks go.
-const AFTER_A_DEATH: [Duration; 3] = [
+const POLLS_AFTER_DEATH: [Duration; 3] = [
     Duration::from_secs(1),
     Duration::from_millis(50),
     Duration::from_millis(3),
@@ -24,8 +24,8 @@ pub struct LedgerWatch {
     /// The current watch. `None` if the user's inotify instances or watches are used up, and the
     /// ledger is then polled.
     target: Option<WatchDescriptor>,
-    /// What is left of [`AFTER_A_DEATH`], with the next pause last.
-    extra_looks: Vec<Duration>,
+    /// What is left of [`POLLS_AFTER_DEATH`], with the next pause last.
+    extra_polls: Vec<Duration>,
 }
 
 impl LedgerWatch {
@@ -74,9 +74,9 @@ impl LedgerWatch {
     /// The time after which to ask again without an event. Call this once for each refusal.
     pub fn timeout(&mut self) -> Option<Duration> {
         if self.target.is_none() {
-            Some(UNWATCHED)
+            Some(POLL_WITHOUT_INOTIFY)
         } else {
-            self.extra_looks.pop()
+            self.extra_polls.pop()
         }
     }
 
@@ -97,7 +97,7 @@ impl LedgerWatch {
                 if requests.clone().any(matters) {
                     changed = true;
                     if event.mask.contains(AddWatchFlags::IN_CLOSE_WRITE) {
-                        self.extra_looks = AFTER_A_DEATH.to_vec();
+                        self.extra_polls = POLLS_AFTER_DEATH.to_vec();
                     }
                 }
             }

@@ -4,8 +4,8 @@
 const escaped = (text) => encodeURIComponent(text).replaceAll("%2F", "/").replaceAll("%3A", ":");
 
 function addressOf(test, words = "") {
-  const place = test ? resultsById.get(test.id).indexOf(test) : 0;
-  const parts = [test && `test=${escaped(test.id)}`, place && `result=${place + 1}`, words && `search=${escaped(words)}`];
+  const index = test ? resultsById.get(test.id).indexOf(test) : 0;
+  const parts = [test && `test=${escaped(test.id)}`, index && `result=${index + 1}`, words && `search=${escaped(words)}`];
   return `#${parts.filter(Boolean).join("&")}`;
 }
 

@@ -4,14 +4,14 @@ const tagged = (tags) => tags.flatMap((tag) => [" ", element("span.tag", tag)]);
 const brief = (heading, text) => [heading, (item) => element("div.brief", firstLine(text(item))), "long"];
 
 // An attempt's message, prefixed with where it ran, which may differ from where the verdict did.
-function saidBy(test, attempt, text = attempt.error ?? attempt.outcome) {
+function messageOf(test, attempt, text = attempt.error ?? attempt.outcome) {
   const where = whereOf(test, attempt);
   return `${test.reused ? "In" : attempt.devices.length ? "On" : "With"} ${where}: ${firstLine(text)}`;
 }
 
 function firstError(test) {
   const failed = test.log.find((attempt) => isFailure(attempt.outcome));
-  if (failed) return saidBy(test, failed);
+  if (failed) return messageOf(test, failed);
   return test.earlier_error && `In ${EARLIER_TRY}: ${firstLine(test.earlier_error)}`;
 }
 

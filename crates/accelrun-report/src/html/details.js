@@ -64,7 +64,7 @@ function fillDetails(test) {
     ...remarksOn(test).map((remark) => element("p", remark)),
     ...otherResults(test),
     text && element("pre", text),
-    test.log.some(({ why }, place) => place > 0 || why !== "first") && attemptsTable(test),
+    test.log.some(({ why }, index) => index > 0 || why !== "first") && attemptsTable(test),
     ...commandsFor(test),
     ...(invocation ? [element("p", "Its run was started with:"), describeStart(invocation)] : []),
   ].filter(Boolean));

@@ -41,7 +41,7 @@ function missingFrom({ first, shards }) {
   const early = report.runs.filter(({ shard, pool }) =>
     shard && !shard.split && shard.count === count && pool.vendor === first.pool.vendor);
   const isThere = (index) => shards.has(index) || early.some((run) => run.shard.index === index);
-  return Array.from({ length: count }, (_, place) => place + 1).filter((index) => !isThere(index))
+  return Array.from({ length: count }, (_, i) => i + 1).filter((index) => !isThere(index))
     .map((index) => ({ index, beside: first, name: withTraits(shardName({ index, count }), first.traits) }));
 }
 
@@ -57,12 +57,12 @@ function nameRuns(runs) {
     // A runner's name can be longer than a test's.
     run.shortName = withTraits(`${what} on ${clipped(run.host, 20)}`, traits);
   };
-  const namesakes = () => [...grouped(runs, (run) => run.name).values()].filter((alike) => alike.length > 1);
+  const sameNamed = () => [...grouped(runs, (run) => run.name).values()].filter((alike) => alike.length > 1);
   for (const run of runs) name(run, run.traits);
-  for (const alike of namesakes()) {
+  for (const alike of sameNamed()) {
     for (const run of alike) name(run, [...run.traits, ownArguments(run, alike)].filter(Boolean));
   }
-  for (const run of namesakes().flat()) {
+  for (const run of sameNamed().flat()) {
     name(run, run.traits, `${run.shard ? `${shardName(run.shard)}, ` : ""}run ${runs.indexOf(run) + 1}`);
   }
 }

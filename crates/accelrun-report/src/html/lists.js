@@ -3,19 +3,19 @@
 // Ignores attempts made for another test: one recheck can rerun dozens of passing tests, which
 // would bury the rest.
 const isOwn = ({ why }) => why !== "for-another-test";
-const ownRetry = ({ log }) => log.find((attempt, place) => place > 0 && attempt.why !== "first" && isOwn(attempt));
+const ownRetry = ({ log }) => log.find((attempt, index) => index > 0 && attempt.why !== "first" && isOwn(attempt));
 const ranAgain = (test) => !test.reused && test.attempts > 1 && test.log.length > 0
   && (ownRetry(test) || test.attempts > test.log.length);
 
 function firstEnding(test) {
   const first = test.log.find(isOwn);
-  return saidBy(test, first && first !== ownRetry(test) ? first : test.log[0]);
+  return messageOf(test, first && first !== ownRetry(test) ? first : test.log[0]);
 }
 
 // A quarantined failure counts as expected, so only its text may have the error.
 function quarantinedError(test) {
   const [error, verdict] = [test.text?.match(/^E +(.*)/m)?.[1], test.log.find((attempt) => isVerdict(test, attempt))];
-  return firstError(test) ?? (error && verdict ? saidBy(test, verdict, error) : error);
+  return firstError(test) ?? (error && verdict ? messageOf(test, verdict, error) : error);
 }
 
 const LISTS = [

@@ -68,8 +68,8 @@ impl Formatter for InsideScript {
         out: &mut W,
         text: &str,
     ) -> io::Result<()> {
-        for (place, piece) in text.split('<').enumerate() {
-            if place > 0 {
+        for (index, piece) in text.split('<').enumerate() {
+            if index > 0 {
                 out.write_all(br"\u003c")?;
             }
             out.write_all(piece.as_bytes())?;

@@ -14,7 +14,7 @@ const results = report.tests.flatMap(resultsOf);
 // One id has several results after a merge of lanes, and where pytest gave two tests the same id.
 const resultsById = grouped(results, (test) => test.id);
 
-const outcomeOrder = Object.fromEntries(Object.keys(KINDS).map((kind, place) => [kind, place]));
+const outcomeOrder = Object.fromEntries(Object.keys(KINDS).map((kind, index) => [kind, index]));
 const failuresFirst = (tests) => [...tests].sort((a, b) => outcomeOrder[a.outcome] - outcomeOrder[b.outcome]);
 
 // Maps the device ids in a run's attempts to its devices on all hosts. Devices get a `host` only in

@@ -6,7 +6,7 @@ function showHeading() {
     element(isFailure(outcome) ? "span.alarm" : "span", `${number(tests.length)} ${outcome}`));
   if (report.problems) counts.unshift(element("span.alarm", "merge failed"));
   if (!outcomes.length) counts.push("no tests");
-  byId("headline").append(...counts.flatMap((count, place) => (place ? [", ", count] : [count])));
+  byId("headline").append(...counts.flatMap((count, index) => (index ? [", ", count] : [count])));
   document.title = `accelrun: ${byId("headline").textContent}`;
 
   const pools = [...grouped(report.runs, (run) => poolName(run.pool))]

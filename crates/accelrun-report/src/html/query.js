@@ -5,7 +5,7 @@
 function wordsOf(test) {
   const run = runOf(test);
   const ofAttempt = (attempt) => [
-    attempt.error, attempt.error ? saidBy(test, attempt) : whereOf(test, attempt),
+    attempt.error, attempt.error ? messageOf(test, attempt) : whereOf(test, attempt),
     ...(test.reused ? [] : usedDevices(run, attempt).map((id) => `${deviceName(run, id)} ${id}`)),
     ...(attempt.why && attempt.why !== "first" ? [attempt.why, explain(attempt.why)] : []),
   ];
@@ -46,9 +46,9 @@ function patternOf(text) {
 function termsOf(query) {
   const matches = query.toLowerCase().replace(/\s+/g, " ").matchAll(TERM);
   const terms = [...matches].map(([, double, single, phrase, word]) => ({ text: (double ?? single ?? phrase ?? word).trim(), word }));
-  return terms.filter(({ text }) => text).map(({ text, word }, place, all) => {
+  return terms.filter(({ text }) => text).map(({ text, word }, index, all) => {
     // A bare outcome means the tests that ended so, or else is part of a message, as in "CUDA error".
-    const [before, after] = [all[place - 1]?.word, all[place + 1]?.word];
+    const [before, after] = [all[index - 1]?.word, all[index + 1]?.word];
     const texts = word && OUTCOME_WORD.test(word) ? [before && `${before} ${word}`, after && `${word} ${after}`] : [text];
     const patterns = texts.filter(Boolean).map(patternOf);
     return (test) => test.outcome.startsWith(text) || patterns.some((pattern) => pattern.test(test.words ??= wordsOf(test)));

@@ -12,7 +12,7 @@ function printed(characters) {
 function shellWord(word) {
   if (/^[\w@%+:,./-][\w@%+:,./=-]*$/.test(word)) return word;
   const quoted = (text) => text && `'${text.replaceAll("'", "'\\''")}'`;
-  return word.split(UNTYPABLE).map((piece, place) => (place % 2 ? printed(piece) : quoted(piece))).join("") || "''";
+  return word.split(UNTYPABLE).map((piece, index) => (index % 2 ? printed(piece) : quoted(piece))).join("") || "''";
 }
 
 const shellLine = (words) => words.map(shellWord).join(" ");

@@ -9,7 +9,7 @@ const USES = [
   { name: "waiting", words: "waiting for other jobs" },
   { name: "idle", words: "idle" },
 ];
-const USE = Object.fromEntries(USES.map(({ name }, place) => [name, place]));
+const USE = Object.fromEntries(USES.map(({ name }, index) => [name, index]));
 
 // The seconds of each use on one device.
 function addUp(bars, seconds) {
@@ -41,7 +41,7 @@ function describeFixtures(runs) {
   const total = sum(fixtures, (fixture) => fixture.seconds);
   if (total < COSTLY_SECONDS) return "";
   const repeated = ({ setups, seconds }) => seconds - seconds / Math.max(1, setups);
-  const worst = fixtures.reduce((most, fixture) => (repeated(fixture) > repeated(most) ? fixture : most));
+  const worst = fixtures.reduce((max, fixture) => (repeated(fixture) > repeated(max) ? fixture : max));
   const repeats = ` ${worst.id} was set up ${worst.setups} times, and the repeats took ${tenths(repeated(worst))}.`;
   return `Shared fixtures took ${tenths(total)} in all workers together.${repeated(worst) < COSTLY_SECONDS ? "" : repeats}`;
 }

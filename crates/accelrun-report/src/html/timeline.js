@@ -35,7 +35,7 @@ function firstEndingAfter(track, time) {
   return low;
 }
 
-function drawBars(pen, bars, y, height, stands) {
+function drawBars(pen, bars, y, height, isHighlighted) {
   const perSecond = scale();
   // Neighbours of one kind that are too thin to tell apart are painted as one strip.
   let strip = null;
@@ -50,8 +50,8 @@ function drawBars(pen, bars, y, height, stands) {
     const x = Math.round(Math.max(view.left, view.left + (bar.from - view.from) * perSecond));
     const right = Math.round(Math.min(view.width, view.left + (bar.to - view.from) * perSecond));
     if (right <= covered) continue;
-    covered = Math.max(right, x + (stands ? 4 : 1));
-    painted.push({ bar, x, right: covered, y, height, stands });
+    covered = Math.max(right, x + (isHighlighted ? 4 : 1));
+    painted.push({ bar, x, right: covered, y, height, isHighlighted });
     if (covered - x < 3) {
       if (strip?.kind !== bar.kind || strip.right < x) flush();
       strip ??= { kind: bar.kind, x };
@@ -59,10 +59,10 @@ function drawBars(pen, bars, y, height, stands) {
       continue;
     }
     flush();
-    const width = Math.max(stands ? 4 : 2, right - x - 1);
+    const width = Math.max(isHighlighted ? 4 : 2, right - x - 1);
     paintBar(pen, bar, x, y, width, height);
     if (bar.test === view.chosen) frame(pen, "ink", x - 1, y - 1, width + 2, height + 2);
-    if (stands && isFailure(bar.kind)) frame(pen, "alarm", x, y, width, height);
+    if (isHighlighted && isFailure(bar.kind)) frame(pen, "alarm", x, y, width, height);
   }
   flush();
 }
@@ -100,11 +100,11 @@ function drawAxis(pen) {
   }
 }
 
-function drawRow(pen, row, place) {
+function drawRow(pen, row, index) {
   const top = row.top - scroller.scrollTop;
   if (top > view.height || top + row.height < 0) return;
   const withdrawn = row.device?.details?.withdrawn !== undefined;
-  const isBand = several ? row.isTitle : place % 2 === 0;
+  const isBand = several ? row.isTitle : index % 2 === 0;
   pen.fillStyle = colours(row.isMissing ? "problem" : withdrawn ? "notice" : isBand ? "band" : "paper");
   pen.fillRect(0, top, view.width, row.height);
   pen.fillStyle = colours("ink");
@@ -120,7 +120,7 @@ function resize(pen, width, height, ratio) {
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
   pen.font = FONT;
   const names = distinct(rows.filter((row) => !row.isTitle).map((row) => row.name));
-  const widest = names.reduce((most, name) => Math.max(most, pen.measureText(name).width), 62);
+  const widest = names.reduce((max, name) => Math.max(max, pen.measureText(name).width), 62);
   Object.assign(view, { width, height, ratio, left: Math.ceil(Math.min(widest + 16, width / 4, 180)) });
   for (const row of rows) row.label = null;
 }
@@ -133,7 +133,7 @@ function draw() {
   if (scale() <= 0) return;
   pen.setTransform(ratio, 0, 0, ratio, 0, 0);
   painted = [];
-  rows.forEach((row, place) => drawRow(pen, row, place));
+  rows.forEach((row, index) => drawRow(pen, row, index));
   drawAxis(pen);
   byId("window").textContent = `${clock(view.to - view.from)} in view`;
 }
@@ -188,8 +188,8 @@ function barAt({ offsetX, offsetY }) {
   if (offsetY < AXIS) return undefined;
   const level = painted.filter(({ y, height }) => offsetY >= y - 1 && offsetY <= y + height);
   const within = (reach, spots) => spots.findLast(({ x, right }) => offsetX >= x - reach && offsetX < right + reach);
-  const standing = level.filter((spot) => spot.stands);
-  return (within(0, standing) ?? within(REACH, standing) ?? within(0, level) ?? within(REACH, level))?.bar;
+  const highlighted = level.filter((spot) => spot.isHighlighted);
+  return (within(0, highlighted) ?? within(REACH, highlighted) ?? within(0, level) ?? within(REACH, level))?.bar;
 }
 
 function describe({ kind, test, name, attempt, use, from, to }) {

@@ -7,7 +7,7 @@ const clock = (s) => (s < 1 ? `${(s * 1e3).toFixed(s < 0.01 ? 1 : 0)} ms` : tent
 const date = (s) => new Date(s * 1e3).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
 const firstLine = (text) => (text ?? "").trimStart().split("\n", 1)[0].slice(0, 300);
 // Shortens text by cutting out its middle, since the end is often what differs.
-const clipped = (text, most) => (text.length > most ? `${text.slice(0, most / 2 - 1)}…${text.slice(1 - most / 2)}` : text);
+const clipped = (text, max) => (text.length > max ? `${text.slice(0, max / 2 - 1)}…${text.slice(1 - max / 2)}` : text);
 const EARLIER_TRY = "an earlier try";
 
 // Each kind has a sign or a pattern of its own, so that none is told by colour alone.

@@ -150,15 +150,15 @@ fn ctest(pool: &Pool) -> Result<(), Error> {
         .iter()
         .enumerate()
         .filter(|_| !pool.is_fallback());
-    let id = |place: usize, selector: &str| {
+    let id = |index: usize, selector: &str| {
         if plain {
             selector.to_owned()
         } else {
-            format!("device_{place}")
+            format!("device_{index}")
         }
     };
     let gpus: Vec<_> = devices
-        .map(|(place, device)| json!({"id": id(place, &device.selector), "slots": 1}))
+        .map(|(index, device)| json!({"id": id(index, &device.selector), "slots": 1}))
         .collect();
     if pool.simulated {
         output::note("the pool is simulated");

@@ -73,7 +73,7 @@ pub fn conclude(conclusion: Result<Conclusion, Error>) -> ExitCode {
     for warning in &conclusion.warnings {
         output::note(format_args!("warning: {warning}"));
     }
-    if conclusion.holds {
+    if conclusion.is_success {
         return exit::code(output::text(&conclusion.summary));
     }
     // Avoid `output::text`, which exits with status 0 if the reader has gone.

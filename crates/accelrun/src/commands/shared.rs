@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use accelrun_core::model::device::Vendor;
-use accelrun_sys::settings_file::{self, Found};
+use accelrun_sys::settings_file::{self, SettingsFile};
 use accelrun_sys::{Error, command};
 use clap::Args;
 
@@ -36,6 +36,6 @@ impl PythonFlag {
 }
 
 /// The settings for the current folder.
-pub fn settings() -> Result<Found, Error> {
+pub fn settings() -> Result<SettingsFile, Error> {
     settings_file::here(&accelrun_devices::all_mask_variables())
 }

@@ -14,7 +14,7 @@ use accelrun_sys::command;
 
 use crate::output;
 
-const ASK: &str = "import importlib.metadata as m; print(m.version('torch'))";
+const PRINT_VERSION: &str = "import importlib.metadata as m; print(m.version('torch'))";
 /// The kernel reads no more of a script's first line.
 const SHEBANG_BYTES: u64 = 256;
 
@@ -31,7 +31,7 @@ pub fn takes_cap(client: &Client, program: &OsStr) -> bool {
 /// The version of PyTorch in the command's Python. `None` if it has none, or cannot say.
 fn version(program: &OsStr, env: &Env, timeout: Duration) -> Option<String> {
     let mut python = Command::new(python_of(program, env.get("PATH"))?);
-    python.args(["-c", ASK]);
+    python.args(["-c", PRINT_VERSION]);
     let answer = command::run(python, timeout).ok()?;
     answer.succeeded().then(|| answer.stdout.trim().to_owned())
 }

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::gpu::Gpu;
-use crate::backend::{Details, Inventory, Scan};
+use crate::backend::{Details, HostScan, Inventory};
 use crate::error::{Error, quote};
 use crate::files;
 use crate::links::Links;
@@ -165,7 +165,7 @@ impl Node {
 
     /// Whether the runtime counts this GPU. It skips one whose render node is missing or kept by
     /// a cgroup, but does not start at all where the user lacks the node's group.
-    fn is_accessible(&self, scan: &Scan) -> Result<bool, Error> {
+    fn is_accessible(&self, scan: &HostScan) -> Result<bool, Error> {
         if scan.machine.is_rooted() && !scan.has("dri") {
             return Ok(true);
         }
@@ -190,7 +190,7 @@ fn denied(node: &Path) -> Error {
 }
 
 /// Discovers the GPUs from KFD. `None` if there is no topology to read.
-pub fn discover(scan: &Scan) -> Option<Result<Inventory, Error>> {
+pub fn discover(scan: &HostScan) -> Option<Result<Inventory, Error>> {
     let machine = scan.machine;
     if !scan.has("kfd") && !machine.is_rooted() {
         // A container shows the host's topology, and so do the tools, with no GPU to use.
@@ -213,7 +213,7 @@ pub fn discover(scan: &Scan) -> Option<Result<Inventory, Error>> {
     })
 }
 
-fn inventory(scan: &Scan, topology: &Topology) -> Result<Inventory, Error> {
+fn inventory(scan: &HostScan, topology: &Topology) -> Result<Inventory, Error> {
     let mut inventory = Inventory::default();
     for node in &topology.nodes {
         if node.is_accessible(scan)? {

@@ -5,7 +5,7 @@ use accelrun_core::model::env::{Env, Placement};
 
 use super::gpu::UUID;
 use crate::backend::Details;
-use crate::mask::{self, MaskConflict, Reading};
+use crate::mask::{self, MaskConflict, MaskReader};
 use crate::parse;
 
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -19,7 +19,7 @@ const UUID_LENGTHS: std::ops::RangeInclusive<usize> = 5..=20;
 /// A device, and the number by which the next mask knows it.
 type Numbered<'a> = (usize, &'a Device);
 
-pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+pub fn read(reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
     let by_selector = devices.iter().all(|device| mask::index(device).is_some());
     let number = |at, device| match mask::index(device) {
         Some(index) if by_selector => index as usize,
@@ -30,23 +30,23 @@ pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
         .enumerate()
         .map(|(at, device)| (number(at, device), device))
         .collect();
-    let rocr = reading.mask(ROCR);
+    let rocr = reader.mask(ROCR);
     if let Some(value) = rocr {
-        let left = by_rocr(reading, value, &visible);
+        let left = by_rocr(reader, value, &visible);
         visible = left.into_iter().enumerate().collect();
     }
 
-    let env = reading.env;
+    let env = reader.env;
     let second = if env.get(HIP).is_some() { HIP } else { CUDA };
     let in_slurm = env.non_empty("SLURM_JOB_ID").is_some();
     if in_slurm && second == CUDA && rocr.is_some() && rocr == env.get(CUDA) {
-        reading.remark(format!(
+        reader.remark(format!(
             "Slurm wrote the same list to {ROCR} and {CUDA}, so it is applied once"
         ));
-    } else if let Some(value) = reading.mask(second) {
-        let left = by_hip(reading, second, value, &visible);
+    } else if let Some(value) = reader.mask(second) {
+        let left = by_hip(reader, second, value, &visible);
         if left.is_empty() && rocr.is_some() && !visible.is_empty() {
-            reading.remark(format!(
+            reader.remark(format!(
                 "{second} counts from 0 among those that {ROCR} leaves"
             ));
         }
@@ -104,11 +104,11 @@ pub fn conflict(env: &Env, visible: usize) -> Option<MaskConflict> {
     Some(MaskConflict { cause, hint })
 }
 
-fn by_rocr<'a>(reading: &mut Reading, value: &str, gpus: &[Numbered<'a>]) -> Vec<&'a Device> {
+fn by_rocr<'a>(reader: &mut MaskReader, value: &str, gpus: &[Numbered<'a>]) -> Vec<&'a Device> {
     let mut left: Vec<&Device> = Vec::new();
     for token in value.split_terminator(',').map(str::trim) {
         if token.is_empty() {
-            reading.remark(format!(
+            reader.remark(format!(
                 "an empty entry in {ROCR} stops the runtime from starting"
             ));
             return Vec::new();
@@ -116,11 +116,11 @@ fn by_rocr<'a>(reading: &mut Reading, value: &str, gpus: &[Numbered<'a>]) -> Vec
         match rocr_entry(token, gpus) {
             Some(gpu) if !holds(&left, gpu) => left.push(gpu),
             Some(_) => {
-                reading.ends_at(ROCR, token, "repeats a device");
+                reader.ends_at(ROCR, token, "repeats a device");
                 break;
             }
             None => {
-                reading.ends_at(ROCR, token, "does not name one device");
+                reader.ends_at(ROCR, token, "does not name one device");
                 break;
             }
         }
@@ -154,7 +154,7 @@ fn c_integer(token: &str) -> Option<usize> {
 }
 
 fn by_hip<'a>(
-    reading: &mut Reading,
+    reader: &mut MaskReader,
     name: &str,
     value: &str,
     gpus: &[Numbered<'a>],
@@ -172,7 +172,7 @@ fn by_hip<'a>(
             Some(gpu) if holds(&left, gpu) => {}
             Some(gpu) => left.push(gpu),
             None => {
-                reading.ends_at(name, token, "names no device");
+                reader.ends_at(name, token, "names no device");
                 break;
             }
         }

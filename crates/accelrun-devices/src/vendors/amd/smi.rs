@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::gpu::Gpu;
 use crate::Error;
-use crate::backend::{Inventory, Scan};
+use crate::backend::{HostScan, Inventory};
 use crate::parse::{self, Record};
 use crate::tool::Tool;
 
@@ -16,7 +16,7 @@ const STATIC: &str = "static --json";
 /// GPUs by the tool's own index, which is not the runtime's.
 type Gpus = BTreeMap<u32, Gpu>;
 
-pub fn discover(scan: &Scan, has_nodes: bool) -> Result<Inventory, Error> {
+pub fn discover(scan: &HostScan, has_nodes: bool) -> Result<Inventory, Error> {
     type Lister = fn(&Tool) -> Result<Gpus, Error>;
     let mut failure: Option<Error> = None;
     for (name, list) in [("amd-smi", amd_smi as Lister), ("rocm-smi", rocm_smi)] {

@@ -88,7 +88,7 @@ fn gpus() -> Result<Vec<CudaGpu>, Box<dyn std::error::Error>> {
             let attribute = cuda.get::<Attribute>(b"cuDeviceGetAttribute")?;
             let status = attribute(&mut supported, ATTRIBUTE_MULTICAST_SUPPORTED, device);
             found.push(CudaGpu {
-                uuid: spell(uuid),
+                uuid: format_uuid(uuid),
                 multicast: status == 0 && supported != 0,
             });
         }
@@ -97,7 +97,7 @@ fn gpus() -> Result<Vec<CudaGpu>, Box<dyn std::error::Error>> {
 }
 
 /// Formats a UUID as NVML does.
-fn spell(uuid: [u8; 16]) -> String {
+fn format_uuid(uuid: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
     let groups = [
         &hex[..8],

@@ -18,11 +18,11 @@ pub const SLICE_NUMBER: &str = "slice_number";
 pub const NUMA_MEMORY: &str = "numa_memory";
 /// Marks every device of a host on which some GPU does not respond. CUDA may or may not count that
 /// GPU, so indices are unreliable.
-pub const UNSURE_INDEX: &str = "unsure_index";
+pub const UNRELIABLE_INDEX: &str = "unsure_index";
 /// Marks a GPU that this process may not open. NVML counts it, and CUDA does not.
 pub const DENIED: &str = "denied";
 /// Marks a lost GPU whose UUID is unknown, though a mask may name it.
-pub const NAMELESS: &str = "nameless";
+pub const UNKNOWN_UUID: &str = "nameless";
 
 const PROHIBITED: &str = "its compute mode is Prohibited";
 /// The models whose memory is a NUMA node, for sources that do not report that.
@@ -110,8 +110,8 @@ impl Gpu {
         self.describe_memory(&mut whole, self.reserved_mib);
         if self.denied {
             whole.set_detail(DENIED, true);
-        } else if self.is_silent() && self.uuid.is_none() {
-            whole.set_detail(NAMELESS, true);
+        } else if self.is_unresponsive() && self.uuid.is_none() {
+            whole.set_detail(UNKNOWN_UUID, true);
         }
         if self.is_unified || self.name.contains("(nvgpu)") {
             whole.set_integrated();
@@ -146,7 +146,7 @@ impl Gpu {
         }
     }
 
-    fn is_silent(&self) -> bool {
+    fn is_unresponsive(&self) -> bool {
         self.fault.as_deref().is_some_and(|it| it != PROHIBITED)
     }
 }
@@ -171,7 +171,7 @@ impl Listing {
             let fault = gpu.fault.as_deref();
             if let Some(fault) = fault.or(unsliced.then_some("MIG is on, and it has no slices")) {
                 let problem = format!("GPU {} is left out: {fault}", gpu.index);
-                match gpu.is_silent() && !gpu.denied {
+                match gpu.is_unresponsive() && !gpu.denied {
                     true => inventory.faulty.push(problem),
                     false => inventory.problems.push(problem),
                 }
@@ -184,9 +184,9 @@ impl Listing {
                 inventory.devices.extend(slices);
             }
         }
-        if self.gpus.iter().any(Gpu::is_silent) {
+        if self.gpus.iter().any(Gpu::is_unresponsive) {
             for device in &mut inventory.devices {
-                device.set_detail(UNSURE_INDEX, true);
+                device.set_detail(UNRELIABLE_INDEX, true);
             }
         }
         inventory

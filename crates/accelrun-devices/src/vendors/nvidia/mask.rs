@@ -6,11 +6,11 @@ use accelrun_core::model::device::{Device, Pool};
 use accelrun_core::model::env::{Env, Placement};
 
 use super::cuda::{self, VISIBLE};
-use super::gpu::{DENIED, NAMELESS, PARENT, PARENT_INDEX, UNSURE_INDEX};
+use super::gpu::{DENIED, PARENT, PARENT_INDEX, UNKNOWN_UUID, UNRELIABLE_INDEX};
 use crate::backend::{Details, Inventory};
 use crate::error::quote;
 use crate::machine::Machine;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskReader};
 use crate::parse;
 
 pub const ORDER: &str = "CUDA_DEVICE_ORDER";
@@ -20,12 +20,12 @@ const INJECTED: &str = "NVIDIA_VISIBLE_DEVICES";
 /// The detail that holds a GPU's index in CUDA's default order, if libcuda had to be asked for it.
 const DEFAULT_INDEX: &str = "cuda_index";
 
-pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-    let mut visible = match reading.mask(VISIBLE) {
-        Some(value) => listed(reading, value, devices),
+pub fn read(reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+    let mut visible = match reader.mask(VISIBLE) {
+        Some(value) => listed(reader, value, devices),
         None => (0..devices.len()).collect(),
     };
-    if let Some(granted) = granted_to_container(reading, devices) {
+    if let Some(granted) = granted_to_container(reader, devices) {
         visible.retain(|position| granted.contains(position));
     }
     mask::pick(devices, visible)
@@ -38,8 +38,11 @@ pub fn write(env: &Env, pool: &Pool, chosen: &[&Device]) -> Placement {
     let has_uuid = chosen.iter().any(|device| mask::index(device).is_none());
     let under_mps = env.non_empty("CUDA_MPS_PIPE_DIRECTORY").is_some() && !pool.simulated;
     let all_have_uuids = chosen.iter().all(|device| is_uuid(&device.id));
-    let is_unsure = !pool.simulated && chosen.iter().any(|it| it.detail(UNSURE_INDEX).is_some());
-    if has_uuid || ((under_mps || is_unsure) && all_have_uuids) {
+    let has_unreliable_index = !pool.simulated
+        && chosen
+            .iter()
+            .any(|it| it.detail(UNRELIABLE_INDEX).is_some());
+    if has_uuid || ((under_mps || has_unreliable_index) && all_have_uuids) {
         let names = chosen.iter().map(|device| match mask::index(device) {
             Some(_) => &device.id,
             None => &device.selector,
@@ -66,11 +69,11 @@ pub fn learn_cuda_order(machine: &Machine, inventory: &mut Inventory) {
         return;
     }
     let order = cuda::ask(machine, &mut inventory.problems).unwrap_or_default();
-    let place = |device: &Device| order.iter().position(|gpu| gpu.uuid == device.id);
-    match devices.iter().map(place).collect::<Option<Vec<_>>>() {
-        Some(places) => {
-            for (device, place) in devices.iter_mut().zip(places) {
-                device.set_detail(DEFAULT_INDEX, place);
+    let cuda_index = |device: &Device| order.iter().position(|gpu| gpu.uuid == device.id);
+    match devices.iter().map(cuda_index).collect::<Option<Vec<_>>>() {
+        Some(cuda_indices) => {
+            for (device, cuda_index) in devices.iter_mut().zip(cuda_indices) {
+                device.set_detail(DEFAULT_INDEX, cuda_index);
             }
         }
         None => inventory.notes.push(format!(
@@ -80,9 +83,9 @@ pub fn learn_cuda_order(machine: &Machine, inventory: &mut Inventory) {
     }
 }
 
-fn listed(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<usize> {
+fn listed(reader: &mut MaskReader, value: &str, devices: &[Device]) -> Vec<usize> {
     let by_index = index(value).is_some();
-    let by_address = reading.env.get(ORDER) == Some(BY_ADDRESS);
+    let by_address = reader.env.get(ORDER) == Some(BY_ADDRESS);
     let is_denied = |device: &&Device| device.detail(DENIED).is_some();
     let denied: Vec<u32> = (devices.iter().filter(is_denied))
         .filter_map(mask::index)
@@ -100,15 +103,17 @@ fn listed(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<usize> 
         })
         .collect();
     let (mut visible, mut seen) = (Vec::new(), BTreeSet::new());
-    let mut nameless = devices.iter().filter(|it| it.detail(NAMELESS).is_some());
+    let mut without_uuid = devices
+        .iter()
+        .filter(|it| it.detail(UNKNOWN_UUID).is_some());
     for token in value.split(',') {
         let named = match (index(token), by_index) {
             (Some(index), true) => positions(devices, |at| numbers[at] == Some(index)),
             (None, false) => by_name(token, devices),
             _ => Vec::new(),
         };
-        if named.is_empty() && !by_index && is_uuid(token) && nameless.next().is_some() {
-            reading.remark(format!("{} is taken to be a lost GPU", quote(token)));
+        if named.is_empty() && !by_index && is_uuid(token) && without_uuid.next().is_some() {
+            reader.remark(format!("{} is taken to be a lost GPU", quote(token)));
             continue;
         }
         if named.is_empty() {
@@ -117,12 +122,12 @@ fn listed(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<usize> 
             } else {
                 "does not name one device"
             };
-            reading.ends_at(VISIBLE, token, why);
+            reader.ends_at(VISIBLE, token, why);
             break;
         }
         if !named.iter().all(|position| seen.insert(*position)) {
             let token = quote(token);
-            reading.remark(format!(
+            reader.remark(format!(
                 "CUDA refuses a list that repeats a device, as {token} does"
             ));
             return Vec::new();
@@ -176,8 +181,8 @@ fn positions(devices: &[Device], wanted: impl Fn(usize) -> bool) -> Vec<usize> {
 /// The devices that `NVIDIA_VISIBLE_DEVICES` grants, if the container sees more than those, as a
 /// privileged one does. Only UUIDs can show that: the variable's indices are the host's, and the
 /// container runtime has applied them already.
-fn granted_to_container(reading: &mut Reading, devices: &[Device]) -> Option<BTreeSet<usize>> {
-    let tokens = reading.env.get(INJECTED)?.split(',').map(str::trim);
+fn granted_to_container(reader: &mut MaskReader, devices: &[Device]) -> Option<BTreeSet<usize>> {
+    let tokens = reader.env.get(INJECTED)?.split(',').map(str::trim);
     if !tokens.clone().all(is_uuid) {
         return None;
     }
@@ -185,8 +190,8 @@ fn granted_to_container(reading: &mut Reading, devices: &[Device]) -> Option<BTr
     if granted.is_empty() || granted.len() == devices.len() {
         return None;
     }
-    reading.mask(INJECTED);
-    reading.remark(format!(
+    reader.mask(INJECTED);
+    reader.remark(format!(
         "this container sees more GPUs than {INJECTED} grants it, as a privileged one does"
     ));
     Some(granted)

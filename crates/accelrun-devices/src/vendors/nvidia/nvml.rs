@@ -98,14 +98,14 @@ fn is_numa_node(nvml: &Nvml, gpu: &Handle) -> bool {
 }
 
 /// The pairs of GPUs that have this peer-to-peer capability. `None` if NVML does not say.
-pub fn links(nvml: &Nvml, way: P2pCapabilitiesIndex) -> Option<Links> {
+pub fn links(nvml: &Nvml, kind: P2pCapabilitiesIndex) -> Option<Links> {
     let handles: Vec<(u32, Handle)> = (0..nvml.device_count().ok()?)
         .filter_map(|index| Some((index, nvml.device_by_index(index).ok()?)))
         .collect();
     let (mut links, mut answered) = (Links::default(), handles.len() < 2);
     for (at, (a, first)) in handles.iter().enumerate() {
         for (b, second) in &handles[at + 1..] {
-            let status = first.p2p_status(second, way);
+            let status = first.p2p_status(second, kind);
             answered |= status.is_ok();
             if matches!(status, Ok(P2pStatus::Ok)) {
                 links.add(*a, *b);

@@ -98,7 +98,7 @@ fn read(command: &str, output: &Output) -> Option<Listing> {
     }
     if !output.succeeded() && listing.faulty.is_empty() {
         let explained = listing.gpus.iter().any(|gpu| gpu.fault.is_some());
-        let (ending, words) = (output.ending(), quote(&output.words()));
+        let (ending, words) = (output.describe_exit(), quote(&output.words()));
         let problem = format!("{NAME} listed GPUs but {ending}: {words}");
         listing.problems.extend((!explained).then_some(problem));
     }

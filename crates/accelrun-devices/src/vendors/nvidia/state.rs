@@ -45,8 +45,8 @@ pub fn faults(nvml: &Nvml, devices: &[Device]) -> BTreeMap<String, Fault> {
 
 /// Runs `query` on each device, and returns the answers by id. A device that gives none is left
 /// out.
-fn each<T>(devices: &[Device], question: impl Fn(&Device) -> Option<T>) -> BTreeMap<String, T> {
-    let answer = |device: &Device| Some((device.id.clone(), question(device)?));
+fn each<T>(devices: &[Device], query: impl Fn(&Device) -> Option<T>) -> BTreeMap<String, T> {
+    let answer = |device: &Device| Some((device.id.clone(), query(device)?));
     devices.iter().filter_map(answer).collect()
 }
 

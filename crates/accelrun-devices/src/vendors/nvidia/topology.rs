@@ -3,7 +3,7 @@
 use accelrun_core::model::device::{Device, Pool};
 
 use super::gpu::TOOL_INDEX;
-use super::questions::{self, Question};
+use super::queries::{self, Query};
 use super::{cuda, smi};
 use crate::backend::Details;
 use crate::links::Links;
@@ -14,22 +14,22 @@ use crate::parse;
 const ALL_LINKS: u32 = 18;
 
 pub fn probe(machine: &Machine, pool: &mut Pool) {
-    let nvlink = questions::links(machine, &Question::NvLinks);
-    if questions::has_failed(machine) {
+    let nvlink = queries::links(machine, &Query::NvLinks);
+    if queries::has_failed(machine) {
         return;
     }
     let printed = std::cell::LazyCell::new(|| {
         let matrix = smi::find(machine).and_then(|tool| tool.optional("topo -m", bonds));
         matrix.unwrap_or_default()
     });
-    let at_least = |least| -> Links {
-        let wide = printed.iter().filter(|(_, _, width)| *width >= least);
+    let at_least = |min_width| -> Links {
+        let wide = printed.iter().filter(|(_, _, width)| *width >= min_width);
         wide.map(|&(a, b, _)| (a, b)).collect()
     };
     let nvlink = nvlink.unwrap_or_else(|| at_least(1));
     nvlink.mark("nvlink", TOOL_INDEX, &mut pool.devices);
     // A PCIe path does not imply peer access, so without NVML only NVLink vouches for it.
-    let p2p = questions::links(machine, &Question::PeerAccess);
+    let p2p = queries::links(machine, &Query::PeerAccess);
     let p2p = p2p.as_ref().unwrap_or(&nvlink);
     p2p.mark("p2p", TOOL_INDEX, &mut pool.devices);
 

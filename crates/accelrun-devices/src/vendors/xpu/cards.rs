@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::mask::{AFFINITY, COMPOSITE, HIERARCHY, SELECTOR};
-use crate::backend::Scan;
+use crate::backend::HostScan;
 use crate::parse::{self, Record};
 use crate::tool::Tool;
 use crate::{Error, files};
@@ -35,17 +35,18 @@ impl Card {
         }
     }
 
-    fn is_called(&self, part: &str) -> bool {
+    fn name_contains(&self, part: &str) -> bool {
         self.name.as_ref().is_some_and(|name| name.contains(part))
     }
 
     /// Whether this is a Data Center GPU Max, whose tiles are devices by default.
     pub fn is_max(&self) -> bool {
-        matches!(self.model, Some(0x0bd0..=0x0bdb | 0x0b69 | 0x0b6e)) || self.is_called("GPU Max")
+        matches!(self.model, Some(0x0bd0..=0x0bdb | 0x0b69 | 0x0b6e))
+            || self.name_contains("GPU Max")
     }
 
     pub fn tiles(&self) -> u32 {
-        let has_two = self.model == Some(MAX_1550) || self.is_called("Max 1550");
+        let has_two = self.model == Some(MAX_1550) || self.name_contains("Max 1550");
         let usual = if has_two { 2 } else { 1 };
         self.tiles.unwrap_or(usual).clamp(1, MAX_TILES)
     }
@@ -53,7 +54,7 @@ impl Card {
 
 /// The cards whose render nodes can be opened, since the runtime counts no others. Also returns
 /// whether `ACCELRUN_ROOT` has nodes of an unknown vendor.
-pub fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
+pub fn from_nodes(scan: &HostScan) -> (Vec<Card>, bool) {
     let machine = scan.machine;
     let sysfs_only = machine.is_rooted() && !scan.has("dri");
     let minors = if sysfs_only {
@@ -102,14 +103,14 @@ fn from_sysfs(folder: &Path) -> Option<Card> {
 /// and leave out an integrated one that takes an index. So if their addresses match, the nodes
 /// decide which cards exist.
 pub fn join(mut listed: Vec<Card>, mut nodes: Vec<Card>) -> Vec<Card> {
-    let twin = |node: &Card| {
+    let same_card = |node: &Card| {
         let same = |card: &&Card| card.address.is_some() && card.address == node.address;
         listed.iter().find(same).cloned()
     };
-    if listed.is_empty() || nodes.iter().any(|node| twin(node).is_some()) {
+    if listed.is_empty() || nodes.iter().any(|node| same_card(node).is_some()) {
         return nodes
             .into_iter()
-            .map(|node| twin(&node).unwrap_or(node))
+            .map(|node| same_card(&node).unwrap_or(node))
             .collect();
     }
     // Listed cards without addresses take those of the nodes, in the runtime's order.

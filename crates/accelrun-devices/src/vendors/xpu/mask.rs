@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::model::device::Device;
 use accelrun_core::model::env::{Env, Placement};
 
-use super::tiles::{ASSUMED, TILES, tile};
+use super::tiles::{ASSUMED_HIERARCHY, TILES, tile};
 use crate::backend::Details;
 use crate::error::quote;
-use crate::mask::{self, NO_DEVICE, Reading};
+use crate::mask::{self, MaskReader, NO_DEVICE};
 use crate::parse;
 
 pub const AFFINITY: &str = "ZE_AFFINITY_MASK";
@@ -28,27 +28,27 @@ pub fn inherited_hierarchy(env: &Env) -> Option<&str> {
 
 fn hierarchy<'a>(env: &'a Env, device: &'a Device) -> &'a str {
     let of_tile = device.selector.contains('.').then_some(COMPOSITE);
-    let known = of_tile.or(device.detail(ASSUMED));
+    let known = of_tile.or(device.detail(ASSUMED_HIERARCHY));
     known.or(inherited_hierarchy(env)).unwrap_or(FLAT)
 }
 
-pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+pub fn read(reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
     let mut visible = devices.to_vec();
-    match reading.env.get(AFFINITY) {
+    match reader.env.get(AFFINITY) {
         None => {}
         Some(value @ ("" | "default")) => {
-            reading.remark(format!("{AFFINITY}={} hides nothing", quote(value)));
+            reader.remark(format!("{AFFINITY}={} hides nothing", quote(value)));
         }
         Some(value) => {
-            reading.mask(AFFINITY);
-            visible = by_affinity(reading, value, devices);
+            reader.mask(AFFINITY);
+            visible = by_affinity(reader, value, devices);
         }
     }
-    if let Some(value) = reading.mask(SELECTOR) {
+    if let Some(value) = reader.mask(SELECTOR) {
         let admitted = |at| [LEVEL_ZERO, OPENCL].iter().any(|b| admits(value, b, at));
         visible = mask::pick(&visible, (0..visible.len()).filter(|at| admitted(*at)));
         if visible.is_empty() {
-            reading.remark(format!(
+            reader.remark(format!(
                 "{SELECTOR} takes terms such as {LEVEL_ZERO}:0, and counts from 0 among the \
                  devices that {AFFINITY} leaves"
             ));
@@ -82,7 +82,7 @@ pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
 
 /// Applies `ZE_AFFINITY_MASK`. The order of its entries has no effect, and those that name no
 /// device are skipped.
-fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<Device> {
+fn by_affinity(reader: &mut MaskReader, value: &str, devices: &[Device]) -> Vec<Device> {
     let number = |text: &str| parse::leading_digits(text.trim_start());
     // The named tiles of each index. `None` stands for the whole device.
     let mut named: BTreeMap<u32, BTreeSet<Option<u32>>> = BTreeMap::new();
@@ -103,14 +103,14 @@ fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<De
         };
         if parts.contains(&None) || order.get(1).is_some_and(|own| parts.contains(own)) {
             visible.push(device.clone());
-        } else if hierarchy(reading.env, device) != COMPOSITE {
+        } else if hierarchy(reader.env, device) != COMPOSITE {
             skipped_tiles = true;
         } else if order.len() == 1 {
             visible.extend(some_tiles(device, parts.iter().flatten().copied()));
         }
     }
     if skipped_tiles {
-        reading.remark(format!(
+        reader.remark(format!(
             "card.tile entries count only under {HIERARCHY}={COMPOSITE}"
         ));
     }

@@ -6,7 +6,7 @@ use crate::backend::Details;
 
 // Keys in a device's details: the hierarchy that its selector assumes, and a whole card's number of
 // tiles.
-pub const ASSUMED: &str = "hierarchy";
+pub const ASSUMED_HIERARCHY: &str = "hierarchy";
 pub const TILES: &str = "tiles";
 
 pub fn tile_id(card: &Device, number: u32) -> String {

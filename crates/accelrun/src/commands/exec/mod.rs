@@ -102,14 +102,14 @@ fn lease_and_run(env: Env, args: &Flags) -> Result<u8, Error> {
         .unwrap_or_default()
         .to_string_lossy();
     let mut ticket = client.ticket(&name)?;
-    let tell = |blocked: &_| output::note(format!("waiting for {shape}: {blocked}"));
+    let report_wait = |blocked: &_| output::note(format!("waiting for {shape}: {blocked}"));
     let _watch = match wait::acquire(
         &client,
         &mut ticket,
         &shape.ask(&client.pool),
         limit,
         None,
-        tell,
+        report_wait,
     ) {
         Err(error @ accelrun_lease::Error::TimedOut { .. }) => {
             output::note(error);

@@ -10,7 +10,7 @@ use accelrun_lease::output::{ChildOutput, LogFolder, Scan, Stream};
 use accelrun_sys::Error;
 use tempfile::TempDir;
 
-const LOOK_AT_LOGS: Duration = Duration::from_millis(100);
+const LOG_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Relay {
     output: ChildOutput,
@@ -42,7 +42,7 @@ impl Relay {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        self.log_folder.as_ref().map(|_| LOOK_AT_LOGS)
+        self.log_folder.as_ref().map(|_| LOG_POLL_INTERVAL)
     }
 
     /// Forwards new output and log lines. Returns whether a pipe had anything.

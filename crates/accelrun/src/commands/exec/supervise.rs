@@ -9,7 +9,7 @@ use accelrun_sys::{Error, poll, readable, tree};
 use super::relay::Relay;
 
 /// Twice what a keeper may take for the stacks, the grace period and an unkillable process.
-const KEEPER_ANSWERS_WITHIN: Duration = Duration::from_secs(40);
+const KEEPER_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub struct Supervisor<'a> {
     pub signals: &'a Signals,
@@ -25,7 +25,7 @@ impl Supervisor<'_> {
         if !self.has_ended(&keeper, timeout)? {
             keeper.take_stacks(false);
             keeper.end();
-            if !self.has_ended(&keeper, Some(KEEPER_ANSWERS_WITHIN))? {
+            if !self.has_ended(&keeper, Some(KEEPER_TIMEOUT))? {
                 let pid = keeper.pid();
                 keeper.abandon();
                 return Err(Error::failure(format!(

@@ -37,18 +37,18 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let host = Host::new(env)?;
     let ledger = Ledger::open(host.env())?;
     let pool = discover(&host, args.choice.vendor)?;
-    let mut told = None;
-    let mut look = || {
+    let mut last_failure = None;
+    let mut take_snapshot = || {
         let (entries, used) = (ledger.entries()?, used_memory(&host, &pool));
         let failure = driver_failure(&host);
-        if let Some(error) = failure.as_ref().filter(|_| failure != told) {
+        if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
             output::note(error);
         }
-        told = failure;
+        last_failure = failure;
         Ok::<_, Error>(Snapshot::of(&pool, &ledger, &entries, &used))
     };
     if !args.watch {
-        let status = look()?;
+        let status = take_snapshot()?;
         return if args.json {
             output::json(&status)
         } else {
@@ -58,8 +58,8 @@ pub fn run(env: Env, args: &Flags) -> Result<(), Error> {
     let (mut watch, mut shown) = (LedgerWatch::new(&ledger), None);
     let redraws = std::io::stdout().is_terminal() && !args.json;
     loop {
-        let status = look()?;
-        let changed = shown.replace(status.ageless()) != Some(status.ageless());
+        let status = take_snapshot()?;
+        let changed = shown.replace(status.without_ages()) != Some(status.without_ages());
         if redraws {
             output::text(&format!("{CLEAR_SCREEN}{}", status.text(&pool)))?;
         } else if changed && args.json {

@@ -52,14 +52,14 @@ impl Test {
     fn row(&self) -> [String; 4] {
         [
             self.name.clone(),
-            in_words(self.age_seconds),
+            format_age(self.age_seconds),
             self.pid.to_string(),
             self.devices.join(","),
         ]
     }
 }
 
-fn in_words(seconds: u64) -> String {
+fn format_age(seconds: u64) -> String {
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
 
@@ -101,7 +101,7 @@ impl Job {
     fn of(entry: &Entry, claims: Vec<Claim>, count: usize) -> Self {
         let record = entry.record.as_ref();
         Self {
-            state: match entry.standing {
+            state: match entry.state {
                 EntryState::Holding => "holding",
                 EntryState::Waiting => "waiting",
                 EntryState::Orphaned | EntryState::Settling => "orphaned",
@@ -139,7 +139,7 @@ impl Job {
             known(self.command.clone()),
             known(user),
             known(self.pid.map(|pid| pid.to_string())),
-            known(self.age_seconds.map(in_words)),
+            known(self.age_seconds.map(format_age)),
             self.memory_mib
                 .map_or("whole".into(), |mib| Mib(mib).to_string()),
             devices,
@@ -221,7 +221,7 @@ impl Snapshot {
         }
     }
 
-    pub fn ageless(&self) -> Self {
+    pub fn without_ages(&self) -> Self {
         let mut status = self.clone();
         status
             .holders

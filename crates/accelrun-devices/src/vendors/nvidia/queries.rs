@@ -25,7 +25,7 @@ use crate::machine::Machine;
 use crate::nvml_process::{Reply, broken};
 
 #[derive(Serialize, Deserialize)]
-pub enum Question {
+pub enum Query {
     Gpus,
     NvLinks,
     PeerAccess,
@@ -36,7 +36,7 @@ pub enum Question {
 
 /// Lists the GPUs. `None` if the library is not installed.
 pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
-    let gpus = machine.nvml()?.ask(&Question::Gpus).transpose()?;
+    let gpus = machine.nvml()?.ask(&Query::Gpus).transpose()?;
     Some(gpus.and_then(listing))
 }
 
@@ -53,15 +53,15 @@ fn listing(gpus: Vec<Gpu>) -> Result<Listing, Error> {
     })
 }
 
-/// The linked pairs of GPUs, for `Question::NvLinks` or `Question::PeerAccess`. `None` if NVML does
+/// The linked pairs of GPUs, for `Query::NvLinks` or `Query::PeerAccess`. `None` if NVML does
 /// not say.
-pub fn links(machine: &Machine, way: &Question) -> Option<Links> {
-    machine.nvml()?.ask(way).ok()??
+pub fn links(machine: &Machine, kind: &Query) -> Option<Links> {
+    machine.nvml()?.ask(kind).ok()??
 }
 
 /// The answers to a per-device query, by device id. Empty if NVML is absent, broken or stuck.
-pub fn each<T: DeserializeOwned>(machine: &Machine, question: &Question) -> BTreeMap<String, T> {
-    let answers = machine.nvml().and_then(|nvml| nvml.ask(question).ok()?);
+pub fn each<T: DeserializeOwned>(machine: &Machine, query: &Query) -> BTreeMap<String, T> {
+    let answers = machine.nvml().and_then(|nvml| nvml.ask(query).ok()?);
     answers.unwrap_or_default()
 }
 
@@ -96,13 +96,13 @@ fn serve(library: &OsStr) -> io::Result<()> {
     Ok(())
 }
 
-fn answer(nvml: &Nvml, question: Question) -> Result<Value, NvmlError> {
-    Ok(match question {
-        Question::Gpus => json!(nvml::gpus(nvml)?),
-        Question::NvLinks => json!(nvml::links(nvml, P2pCapabilitiesIndex::NvLink)),
-        Question::PeerAccess => json!(nvml::links(nvml, P2pCapabilitiesIndex::Read)),
-        Question::UsedMemory(devices) => json!(state::used_memory(nvml, &devices)),
-        Question::MemoryByProcess(devices) => json!(state::memory_by_process(nvml, &devices)),
-        Question::Faults(devices) => json!(state::faults(nvml, &devices)),
+fn answer(nvml: &Nvml, query: Query) -> Result<Value, NvmlError> {
+    Ok(match query {
+        Query::Gpus => json!(nvml::gpus(nvml)?),
+        Query::NvLinks => json!(nvml::links(nvml, P2pCapabilitiesIndex::NvLink)),
+        Query::PeerAccess => json!(nvml::links(nvml, P2pCapabilitiesIndex::Read)),
+        Query::UsedMemory(devices) => json!(state::used_memory(nvml, &devices)),
+        Query::MemoryByProcess(devices) => json!(state::memory_by_process(nvml, &devices)),
+        Query::Faults(devices) => json!(state::faults(nvml, &devices)),
     })
 }

@@ -12,7 +12,7 @@ pub type Waiter<'a> = (&'a Entry, &'a Ask);
 pub fn waiters<'a>(client: &Client, entries: &'a [Entry]) -> Vec<Waiter<'a>> {
     let mut waiters: Vec<_> = entries
         .iter()
-        .filter(|entry| is_rival(client, entry))
+        .filter(|entry| is_other_job(client, entry))
         .filter_map(|entry| Some((entry, entry.queued()?)))
         .collect();
     waiters.sort_by_key(|(entry, (order, _))| (*order, entry.slot));
@@ -22,7 +22,7 @@ pub fn waiters<'a>(client: &Client, entries: &'a [Entry]) -> Vec<Waiter<'a>> {
         .collect()
 }
 
-fn is_rival(client: &Client, entry: &Entry) -> bool {
+fn is_other_job(client: &Client, entry: &Entry) -> bool {
     let record = entry.record.as_ref();
     record.is_some_and(|it| it.scope == client.scope.path() && it.job != client.job)
 }
@@ -42,7 +42,7 @@ pub fn names<'a>(client: &'a Client, waiters: &[Waiter<'a>]) -> DeviceNames<'a> 
 
 pub fn load<'a>(entries: impl Iterator<Item = &'a Entry>, names: &DeviceNames) -> Load {
     let mut load = Load::default();
-    for entry in entries.filter(|entry| entry.standing != EntryState::Waiting) {
+    for entry in entries.filter(|entry| entry.state != EntryState::Waiting) {
         load.add(&entry.claims(names));
     }
     load
@@ -59,12 +59,12 @@ impl<'a> Enclosing<'a> {
     pub fn find(client: &Client, entries: &'a [Entry], names: &DeviceNames) -> Self {
         let is_above = |entry: &&Entry| {
             let ancestors = client.ancestors.get_or_init(Ancestors::find);
-            let file = client.ledger.folder.view(entry.slot);
+            let file = client.ledger.folder.open_to_read(entry.slot);
             file.is_some_and(|file| ancestors.include_keeper_of(&file))
         };
         let holders: Vec<&Entry> = entries
             .iter()
-            .filter(|entry| entry.holds_devices() && is_rival(client, entry))
+            .filter(|entry| entry.holds_devices() && is_other_job(client, entry))
             .filter(is_above)
             .collect();
         let load = load(holders.iter().copied(), names);
@@ -72,7 +72,7 @@ impl<'a> Enclosing<'a> {
     }
 
     /// Whether `ask` cannot be granted for as long as this process lives.
-    pub fn rule_out(&self, ask: &Ask) -> bool {
+    pub fn block_forever(&self, ask: &Ask) -> bool {
         !self.holders.is_empty() && ask.allocate(&self.load).is_none() && ask.is_possible()
     }
 }
