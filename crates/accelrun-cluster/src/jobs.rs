@@ -1,4 +1,4 @@
-//! The submitted jobs, followed until all have ended. One that is lost is submitted again.
+//! Submits the jobs and polls them until all have ended. A lost job is submitted again.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
@@ -11,13 +11,13 @@ use accelrun_sys::{Error, poll, readable};
 use crate::folder::Folder;
 use crate::queue_system::{QueueSystem, Shards};
 
-/// The pause between two looks at the queue is a tenth of the time so far, within these bounds.
+/// The bounds of the polling interval, which is a tenth of the time so far.
 const PAUSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(10));
-/// How long the controller may be out of reach. The jobs do not need it meanwhile.
-const OUTAGE: Duration = Duration::from_secs(600);
+/// How long Slurm's controller may be unreachable. The jobs do not need it meanwhile.
+const MAX_OUTAGE: Duration = Duration::from_secs(600);
 /// How long cancelled jobs get to end and leave their reports.
-const AFTER_CANCEL: Duration = Duration::from_secs(60);
-/// How long a job's files may take to be seen here.
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a job's files may take to appear on this host.
 const FILE_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Jobs<'a> {
@@ -29,7 +29,7 @@ pub struct Jobs<'a> {
 }
 
 impl<'a> Jobs<'a> {
-    /// Any of `signals` interrupts the wait for them.
+    /// Submits the shards as one job array. Any of `signals` interrupts later waits for the jobs.
     pub fn submit(
         system: &'a dyn QueueSystem,
         folder: &'a Folder,
@@ -67,7 +67,7 @@ impl<'a> Jobs<'a> {
         self.live().map(|job| job.array.clone()).collect()
     }
 
-    fn look(&mut self) -> Result<(), Error> {
+    fn refresh(&mut self) -> Result<(), Error> {
         for array in self.live_arrays() {
             let live = self.live().filter(|job| job.array == array);
             let live: Vec<usize> = live.map(|job| job.index).collect();
@@ -81,7 +81,7 @@ impl<'a> Jobs<'a> {
         Ok(())
     }
 
-    /// Waits, unless a signal comes.
+    /// Sleeps for `time`, and fails if a signal arrives.
     fn pause(&self, time: Duration) -> Result<(), Error> {
         poll(&mut [readable(self.signals.fd())], Some(time))?;
         match self.signals.pending().first() {
@@ -94,28 +94,30 @@ impl<'a> Jobs<'a> {
     }
 
     pub fn follow(&mut self) -> Result<(), Error> {
-        let (began, mut answered, mut said) = (Instant::now(), Instant::now(), String::new());
+        let (began, mut answered, mut last_message) =
+            (Instant::now(), Instant::now(), String::new());
         while !self.live_arrays().is_empty() {
             self.pause((began.elapsed() / 10).clamp(PAUSE.0, PAUSE.1))?;
-            let news = match self.look() {
+            let message = match self.refresh() {
                 Ok(()) => {
                     answered = Instant::now();
                     self.check_shared()?;
                     self.submit_lost()?;
                     printable(&progress(&self.jobs))
                 }
-                Err(error) if answered.elapsed() > OUTAGE => return Err(error),
+                Err(error) if answered.elapsed() > MAX_OUTAGE => return Err(error),
                 Err(error) => format!("{error}\ntrying again"),
             };
-            if news != said {
-                (self.say)(&news);
-                said = news;
+            if message != last_message {
+                (self.say)(&message);
+                last_message = message;
             }
         }
         Ok(())
     }
 
-    /// The first thing that Slurm does for a job is to make its log.
+    /// Fails if an ended job has no log here, which means that the folder is not shared: creating
+    /// the log is the first thing that Slurm does for a job.
     fn check_shared(&self) -> Result<(), Error> {
         let ended = || self.jobs.iter().filter(|job| job.phase() == Phase::Ended);
         let since = Instant::now();
@@ -136,8 +138,8 @@ impl<'a> Jobs<'a> {
     }
 
     fn submit_lost(&mut self) -> Result<(), Error> {
-        for place in 0..self.jobs.len() {
-            let job = &self.jobs[place];
+        for position in 0..self.jobs.len() {
+            let job = &self.jobs[position];
             if job.deserves_another_try() {
                 let array =
                     self.system
@@ -146,13 +148,13 @@ impl<'a> Jobs<'a> {
                     "shard {} was lost ({}); submitted again as job {}",
                     job.index, job.status.state, array.id
                 ));
-                self.jobs[place] = ShardJob::new(job.index, array, job.tries + 1);
+                self.jobs[position] = ShardJob::new(job.index, array, job.tries + 1);
             }
         }
         Ok(())
     }
 
-    /// A second signal ends the wait for the jobs to go.
+    /// Cancels the jobs and waits for them to end. A second signal ends that wait.
     pub fn cancel(&mut self) {
         for array in self.live_arrays() {
             if let Err(error) = self.system.cancel(&array) {
@@ -160,8 +162,8 @@ impl<'a> Jobs<'a> {
             }
         }
         let since = Instant::now();
-        while self.look().is_ok() && !self.live_arrays().is_empty() {
-            if since.elapsed() > AFTER_CANCEL || self.pause(PAUSE.0).is_err() {
+        while self.refresh().is_ok() && !self.live_arrays().is_empty() {
+            if since.elapsed() > CANCEL_TIMEOUT || self.pause(PAUSE.0).is_err() {
                 return;
             }
         }

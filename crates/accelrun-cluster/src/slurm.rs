@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::slurm::{Array, FORGOTTEN, JobStatus, Phase, statuses};
+use accelrun_devices::{all_mask_variables, is_numbering_variable};
 use accelrun_sys::Error;
 use accelrun_sys::command::{self, Failure, OUTPUT_LIMIT_MIB, Output};
 
@@ -14,9 +15,11 @@ use crate::folder::Folder;
 use crate::queue_system::{QueueSystem, Shards};
 use crate::quote::quoted;
 
-/// Slurm's commands retry a silent controller for about a minute themselves.
+/// The timeout of a Slurm command. The commands themselves retry a silent controller for about a
+/// minute.
 const DEADLINE: Duration = Duration::from_secs(180);
-/// What else describes the submitter's own lease or job. `SBATCH_WAIT` would hold back the id.
+/// The variables, apart from masks, that describe the submitter's own lease or job and must not
+/// reach the jobs. `SBATCH_WAIT` would keep sbatch from printing the job's id.
 const NOT_FOR_JOBS: [&str; 6] = [
     accelrun_lease::LEASE_VARIABLE,
     "ACCELRUN_DEVICES",
@@ -25,15 +28,9 @@ const NOT_FOR_JOBS: [&str; 6] = [
     "GITHUB_STEP_SUMMARY",
     "SBATCH_WAIT",
 ];
-/// These say how devices are numbered, not which are seen, and Slurm's numbers may rely on them.
-const NUMBERING: [&str; 4] = [
-    "CUDA_DEVICE_ORDER",
-    "NEURON_LOGICAL_NC_CONFIG",
-    "ZE_ENABLE_PCI_ID_DEVICE_ORDER",
-    "ZE_FLAT_DEVICE_HIERARCHY",
-];
 
-/// Slurm's own requeue holds a job back for two minutes, and has no limit.
+/// The default options for sbatch. Requeuing is off, since Slurm's own holds a job back for two
+/// minutes, and has no limit.
 const DEFAULTS: [&str; 4] = [
     "--job-name=accelrun",
     "--no-requeue",
@@ -43,18 +40,17 @@ const DEFAULTS: [&str; 4] = [
 
 pub struct Slurm<'a> {
     pub env: &'a Env,
-    /// For sbatch, after the defaults, over which they win.
+    /// Options for sbatch, which override the defaults.
     pub options: Vec<String>,
 }
 
 impl QueueSystem for Slurm<'_> {
     fn submit(&self, folder: &Folder, shards: Shards, tries: usize) -> Result<Array, Error> {
         let mut sbatch = Command::new("sbatch");
-        let masks = accelrun_devices::all_mask_variables().into_iter();
-        for name in masks
-            .filter(|name| !NUMBERING.contains(name))
-            .chain(NOT_FOR_JOBS)
-        {
+        let mut masks = all_mask_variables();
+        // Slurm's own device numbers may rely on the variables that set the numbering.
+        masks.retain(|name| !is_numbering_variable(name));
+        for name in masks.into_iter().chain(NOT_FOR_JOBS) {
             sbatch.env_remove(name);
         }
         sbatch.arg("--parsable").args(DEFAULTS).args(&self.options);
@@ -68,7 +64,7 @@ impl QueueSystem for Slurm<'_> {
             folder.script(),
             tries.to_string(),
         ]);
-        let output = accepted("sbatch", call(sbatch)?)?;
+        let output = stdout_if_ok("sbatch", call(sbatch)?)?;
         Array::parse(&output)
             .ok_or_else(|| Error::failure(format!("sbatch gave no job id:\n{}", quoted(&output))))
     }
@@ -91,9 +87,9 @@ impl QueueSystem for Slurm<'_> {
     }
 
     fn cancel(&self, array: &Array) -> Result<(), Error> {
-        let (mut scancel, id) = (self.about("scancel", array), array.id);
+        let (mut scancel, id) = (self.command_for("scancel", array), array.id);
         scancel.arg(id.to_string());
-        let answer = call(scancel).and_then(|output| accepted("scancel", output));
+        let answer = call(scancel).and_then(|output| stdout_if_ok("scancel", output));
         answer.map(drop).map_err(|error| {
             Error::failure(format!(
                 "{error}\njob {id} may still be running: try scancel {id}"
@@ -105,7 +101,7 @@ impl QueueSystem for Slurm<'_> {
 impl Slurm<'_> {
     /// The jobs that the queue still knows.
     fn queue(&self, array: &Array) -> Result<BTreeMap<usize, JobStatus>, Error> {
-        let mut squeue = self.about("squeue", array);
+        let mut squeue = self.command_for("squeue", array);
         squeue.args([
             "--noheader",
             "--all",
@@ -115,16 +111,17 @@ impl Slurm<'_> {
         ]);
         squeue.arg(format!("--jobs={}", array.id));
         let output = call(squeue)?;
-        // Its exit status is the same as for a controller that is down.
+        // squeue's exit status for an unknown job is the same as for a controller that is down.
         if !output.succeeded() && output.words().contains("Invalid job id") {
             return Ok(BTreeMap::new());
         }
-        Ok(statuses(array, &accepted("squeue", output)?))
+        Ok(statuses(array, &stdout_if_ok("squeue", output)?))
     }
 
-    /// Many clusters keep no accounts, so a refusal is an empty answer.
+    /// The jobs that sacct knows. Many clusters have no accounting, so a failure gives an empty
+    /// map.
     fn accounts(&self, array: &Array) -> BTreeMap<usize, JobStatus> {
-        let mut sacct = self.about("sacct", array);
+        let mut sacct = self.command_for("sacct", array);
         sacct.args([
             "--noheader",
             "--parsable2",
@@ -132,12 +129,13 @@ impl Slurm<'_> {
             "--format=JobID,State,NodeList",
         ]);
         sacct.arg(format!("--jobs={}", array.id));
-        let answer = call(sacct).and_then(|output| accepted("sacct", output));
+        let answer = call(sacct).and_then(|output| stdout_if_ok("sacct", output));
         statuses(array, &answer.unwrap_or_default())
     }
 
-    /// Without the user's defaults for that tool, which could filter the jobs away.
-    fn about(&self, tool: &str, array: &Array) -> Command {
+    /// A command for `tool` about this array. The user's defaults for the tool, such as `SQUEUE_*`,
+    /// are removed, since they could filter out the jobs.
+    fn command_for(&self, tool: &str, array: &Array) -> Command {
         let mut command = Command::new(tool);
         let prefix = format!("{}_", tool.to_uppercase());
         for (name, _) in self
@@ -157,8 +155,8 @@ impl Slurm<'_> {
     }
 }
 
-/// The runner gives the tool a process group of its own, so Ctrl-C cannot end an sbatch before it
-/// has told the id to cancel.
+/// Runs a Slurm tool. It has its own process group, so Ctrl-C cannot end sbatch before it has
+/// printed the id to cancel.
 fn call(command: Command) -> Result<Output, Error> {
     let tool = command.get_program().to_string_lossy().into_owned();
     command::run(command, DEADLINE).map_err(|failure| {
@@ -176,7 +174,7 @@ fn call(command: Command) -> Result<Output, Error> {
 }
 
 /// The tool's stdout, unless it failed.
-fn accepted(tool: &str, output: Output) -> Result<String, Error> {
+fn stdout_if_ok(tool: &str, output: Output) -> Result<String, Error> {
     if output.succeeded() {
         return Ok(output.stdout);
     }

@@ -1,6 +1,7 @@
-//! The process in which NVML is loaded, so that a driver which hangs or crashes takes no other.
+//! The client of the helper process that loads NVML. A driver that hangs or crashes takes only that
+//! process with it.
 //!
-//! It starts at the first question and then stays, since starting NVML can take seconds.
+//! The process starts at the first query and then stays, since starting NVML can take seconds.
 
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,9 +11,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
-use crate::helper::{Helper, Silence};
+use crate::helper::{Helper, NoAnswer};
 
-/// The first argument that makes a program that process. The second is the library.
+/// The first argument that runs the binary as NVML's helper. The second is the library's path.
 pub const NVML_COMMAND: &str = "ask-nvml";
 pub const LIBRARY: &str = "libnvidia-ml.so.1";
 
@@ -28,7 +29,7 @@ enum State {
     #[default]
     Unstarted,
     Idle(Helper),
-    /// A call cannot be cancelled. Until it returns, others would only queue behind it.
+    /// A query has timed out. It cannot be cancelled, so no other is sent until it returns.
     Overdue(Helper),
     NotInstalled,
     Crashed(Error),
@@ -36,21 +37,21 @@ enum State {
 
 pub(crate) struct NvmlProcess {
     library: PathBuf,
-    limit: Duration,
+    timeout: Duration,
     state: Mutex<State>,
 }
 
 impl NvmlProcess {
-    pub fn new(library: PathBuf, limit: Duration) -> Self {
+    pub fn new(library: PathBuf, timeout: Duration) -> Self {
         Self {
             library,
-            limit,
+            timeout,
             state: Mutex::default(),
         }
     }
 
-    /// `Ok(None)` where the library is not installed.
-    pub fn ask<T: DeserializeOwned>(&self, question: &impl Serialize) -> Result<Option<T>, Error> {
+    /// Sends a query and waits for the answer. `Ok(None)` if the library is not installed.
+    pub fn ask<T: DeserializeOwned>(&self, query: &impl Serialize) -> Result<Option<T>, Error> {
         if let Some(error) = self.failure() {
             return Err(error);
         }
@@ -63,8 +64,8 @@ impl NvmlProcess {
                 return Ok(None);
             }
         };
-        helper.send(&serde_json::to_string(question).expect("questions are plain data"));
-        let (next, line) = self.receive(helper, self.limit);
+        helper.send(&serde_json::to_string(query).expect("questions are plain data"));
+        let (next, line) = self.receive(helper, self.timeout);
         *state = next;
         match serde_json::from_slice(&line?).map_err(broken)? {
             Reply::Answer(answer) => Ok(Some(answer)),
@@ -76,7 +77,7 @@ impl NvmlProcess {
         }
     }
 
-    /// The error of a crash, or of a question that is still unanswered.
+    /// The error of a crash, or of a query that is still unanswered.
     pub fn failure(&self) -> Option<Error> {
         let mut state = self.state();
         let (next, error) = match std::mem::take(&mut *state) {
@@ -85,7 +86,7 @@ impl NvmlProcess {
                 (next, late_line.err())
             }
             State::Crashed(error) => (State::Crashed(error.clone()), Some(error)),
-            sound => (sound, None),
+            healthy => (healthy, None),
         };
         *state = next;
         error
@@ -100,11 +101,11 @@ impl NvmlProcess {
         })
     }
 
-    fn receive(&self, mut helper: Helper, limit: Duration) -> (State, Result<Vec<u8>, Error>) {
-        match helper.receive(limit) {
+    fn receive(&self, mut helper: Helper, timeout: Duration) -> (State, Result<Vec<u8>, Error>) {
+        match helper.receive(timeout) {
             Ok(line) => (State::Idle(helper), Ok(line)),
-            Err(Silence::Late) => (State::Overdue(helper), Err(self.missed_deadline())),
-            Err(Silence::Ended(status)) => {
+            Err(NoAnswer::TimedOut) => (State::Overdue(helper), Err(self.missed_deadline())),
+            Err(NoAnswer::Exited(status)) => {
                 let error = Error::crashed(&format!("NVML ({LIBRARY})"), status);
                 (State::Crashed(error.clone()), Err(error))
             }
@@ -112,9 +113,9 @@ impl NvmlProcess {
     }
 
     fn missed_deadline(&self) -> Error {
-        let limit = humantime::format_duration(self.limit);
+        let timeout = humantime::format_duration(self.timeout);
         Error::stuck(
-            format!("the driver did not answer NVML within {limit}"),
+            format!("the driver did not answer NVML within {timeout}"),
             "run nvidia-smi and look for Xid lines in dmesg, or raise ACCELRUN_TOOL_TIMEOUT",
         )
     }

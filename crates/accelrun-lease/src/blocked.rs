@@ -1,4 +1,4 @@
-//! Why a request must wait: for whom, and what will end the wait.
+//! Why a request must wait: who is in the way, and which event will end the wait.
 
 use std::fmt;
 
@@ -14,22 +14,29 @@ const MAX_NAMED: usize = 3;
 #[derive(Debug, Clone)]
 pub struct Blocked {
     causes: Vec<String>,
+    /// The refused request's own slot.
     pub(crate) slot: u16,
-    /// Nothing can change before the waiter in this slot has moved, so a long queue wakes one by one.
+    /// The slot of the waiter that must move before anything can change for this request. Watching
+    /// only that slot makes a long queue wake one waiter at a time.
     pub(crate) behind: Option<u16>,
-    /// The slots of the waiters whose being stopped would change the answer. No event tells of that.
+    /// The slots of the waiters that this request could pass if they were stopped. Stopping sends
+    /// no event, so they are polled.
     pub(crate) watched: Vec<u16>,
-    /// No lease is in the way, only memory that outsiders use or that a killed process left.
+    /// Whether no lease is in the way, only memory that outsiders use or that a killed process
+    /// left.
     pub(crate) by_outsiders: bool,
-    /// The ids of the devices on which they hold memory.
+    /// The ids of the devices on which outsiders hold memory.
     used_outside: Vec<String>,
-    /// A holder's end would send no event.
-    pub(crate) silent: bool,
+    /// Whether some holder in the way could end without an inotify event.
+    pub(crate) needs_polling: bool,
+    /// Whether some holder in the way is [`EntryState::Settling`].
     pub(crate) settling: bool,
     is_folder_busy: bool,
 }
 
 impl Blocked {
+    /// `holders` and `ahead` are the leases and the waiters in the way. `leased` is the load of all
+    /// leases, and `taken` adds the memory that outsiders use.
     pub(crate) fn new(
         ask: &Ask,
         slot: u16,
@@ -67,14 +74,14 @@ impl Blocked {
                 .iter()
                 .any(|c| theirs.could_use(&c.claim.device))
         };
-        let rivals: Vec<_> = ahead
+        let competing: Vec<_> = ahead
             .iter()
             .filter(|(_, theirs)| overlaps(theirs))
             .collect();
-        if let Some((first, _)) = rivals.first() {
+        if let Some((first, _)) = competing.first() {
             causes.push(format!(
                 "{} ahead, first {}",
-                count(rivals.len(), "waiter"),
+                count(competing.len(), "waiter"),
                 first.describe()
             ));
         }
@@ -102,16 +109,16 @@ impl Blocked {
             by_outsiders: ask
                 .allocate(&queue::behind(leased, ahead.iter().map(|(_, ask)| *ask)))
                 .is_some(),
-            silent: holders
+            needs_polling: holders
                 .iter()
-                .any(|entry| entry.standing != EntryState::Holding || entry.record.is_none()),
+                .any(|entry| entry.state != EntryState::Holding || entry.record.is_none()),
             settling: holders
                 .iter()
-                .any(|entry| entry.standing == EntryState::Settling),
+                .any(|entry| entry.state == EntryState::Settling),
         }
     }
 
-    /// Nothing is known of the devices, since the ledger could not be read.
+    /// The reason when another process has the folder's lock, so that the ledger could not be read.
     pub(crate) fn by_folder_lock() -> Self {
         Self {
             causes: vec!["another process that keeps the lock folder locked".into()],
@@ -120,13 +127,14 @@ impl Blocked {
             watched: Vec::new(),
             by_outsiders: false,
             used_outside: Vec::new(),
-            silent: true,
+            needs_polling: true,
             settling: false,
             is_folder_busy: true,
         }
     }
 
-    /// Whether only the folder's lock was in the way. No event tells of its end, so ask again soon.
+    /// Whether only the folder's lock was in the way. Its release sends no event, so ask again
+    /// soon.
     pub fn is_folder_busy(&self) -> bool {
         self.is_folder_busy
     }

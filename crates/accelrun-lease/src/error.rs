@@ -1,4 +1,4 @@
-//! What can go wrong with a lease.
+//! The errors of the ledger, of waiting for a lease, and of starting a keeper.
 
 use std::path::PathBuf;
 use std::{fmt, io};
@@ -13,7 +13,7 @@ pub enum Error {
         source: io::Error,
     },
     /// The lock folder, and the seconds for which another process has kept it locked.
-    Jammed(PathBuf, u64),
+    LockTimeout(PathBuf, u64),
     NoPorts(u16, u16),
     BadDuration {
         name: &'static str,
@@ -32,8 +32,8 @@ impl Error {
         move |error| Self::System(action, error.into())
     }
 
-    /// For a request that would wait for the leases that it runs under.
-    pub(crate) fn held_above(holders: &str) -> Self {
+    /// The error for a request that would deadlock, waiting for leases that its own ancestors hold.
+    pub(crate) fn held_by_ancestor(holders: &str) -> Self {
         let cause = accelrun_sys::Error::failure(format!(
             "they are held by {holders}, which is an ancestor of this process"
         ))
@@ -44,29 +44,27 @@ impl Error {
         Self::System("wait for the devices", io::Error::other(cause))
     }
 
-    /// The kind, the message and the hint.
-    fn general(&self) -> accelrun_sys::Error {
+    /// Converts to the shared error type, which has the message and the hint.
+    fn to_sys_error(&self) -> accelrun_sys::Error {
         let failure = |message: String| accelrun_sys::Error::failure(message);
         match self {
             Self::Folder {
                 action,
                 path,
                 source,
-            } if explanation(source).is_some() => failure(format!(
-                "cannot {action} the lock folder {path:?}: {source}"
-            )),
-            Self::Folder {
-                action,
-                path,
-                source,
-            } => failure(format!(
-                "cannot {action} the lock folder {path:?}: {source}"
-            ))
-            .with_hint(
-                "set ACCELRUN_LOCK_DIR to a writable folder on a local file system, the same \
-                     for every job on this host",
-            ),
-            Self::Jammed(path, seconds) => failure(format!(
+            } => {
+                let error = failure(format!(
+                    "cannot {action} the lock folder {path:?}: {source}"
+                ));
+                match explanation(source) {
+Some(_) => error,
+None => error.with_hint(
+"set ACCELRUN_LOCK_DIR to a writable folder on a local file system, the same \
+                         for every job on this host",
+),
+}
+            }
+            Self::LockTimeout(path, seconds) => failure(format!(
                 "another process has kept the lock folder {path:?} locked for {seconds} s"
             ))
             .with_hint("look for a stopped accelrun process"),
@@ -93,14 +91,14 @@ impl Error {
     }
 }
 
-/// A cause that accelrun has put into words itself. It brings its own hint, or needs none.
+/// The accelrun error inside an `io::Error`, if there is one. It has its own hint, or needs none.
 fn explanation(source: &io::Error) -> Option<&accelrun_sys::Error> {
     source.get_ref()?.downcast_ref()
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.general().fmt(f)
+        self.to_sys_error().fmt(f)
     }
 }
 
@@ -127,6 +125,6 @@ impl From<CallError> for Error {
 
 impl From<Error> for accelrun_sys::Error {
     fn from(error: Error) -> Self {
-        error.general()
+        error.to_sys_error()
     }
 }

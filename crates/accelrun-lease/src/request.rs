@@ -1,4 +1,4 @@
-//! Deciding a request from the ledger: who holds what, and who is ahead in the queue.
+//! Grants or refuses a request, from who holds what and who is ahead in the queue.
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
@@ -8,7 +8,7 @@ use accelrun_core::allocation::queue;
 
 use crate::ledger::entry::Entry;
 use crate::ledger::folder::FolderLock;
-use crate::rivals::{Enclosing, Waiter, asks, load, names, waiters};
+use crate::other_jobs::{Enclosing, Waiter, asks, load, names, waiters};
 use crate::{Blocked, Client, Error, Ticket, ports};
 
 pub enum Answer {
@@ -16,15 +16,16 @@ pub enum Answer {
     Wait(Blocked),
 }
 
-/// A lease of ports and no device, which waits for nothing but the folder's lock.
+/// Takes a lease of ports and no device. This waits for nothing but the folder's lock.
 pub fn ports_only(client: &Client, command: &str) -> Result<Ticket, Error> {
     let mut ticket = client.ticket(command)?;
     ask(client, &mut ticket, &Ask::NO_DEVICE, false)?;
     Ok(ticket)
 }
 
-/// The same with the `ports` of another host's lease. `None` if they are not free here. Where that
-/// lease `is_in_this_ledger`, as for two containers of one machine, its lock serves both.
+/// Like [`ports_only`], with the `ports` of a lease on another host. `None` if they are not free
+/// here. If that lease `is_in_this_ledger`, as for two containers of one machine, its lock serves
+/// both.
 pub fn same_ports(
     client: &Client,
     command: &str,
@@ -41,16 +42,16 @@ pub fn same_ports(
     Ok(Some(ticket))
 }
 
-/// Grants all of `ask` or nothing. With `queue`, a ticket that is refused joins the queue, or
-/// keeps its place there. It waits for the driver and for the folder's lock.
+/// Grants all of `ask` or nothing. With `queue`, a refused ticket joins the queue, or keeps its
+/// position there. This blocks on the driver and on the folder's lock.
 pub fn ask(client: &Client, ticket: &mut Ticket, ask: &Ask, queue: bool) -> Result<Answer, Error> {
     let used = ask_driver(client, ask);
     let locked = client.ledger.folder.lock()?;
     decide(client, locked, ticket, ask, queue, &used)
 }
 
-/// [`ask`] for an event loop, which waits for neither. `used` is the MiB in use, by device id.
-/// For a folder that is locked now, see [`Blocked::is_folder_busy`].
+/// The non-blocking form of [`ask`]. `used` is the MiB in use, by device id. If the folder is
+/// locked, the answer has [`Blocked::is_folder_busy`].
 pub fn ask_given(
     client: &Client,
     ticket: &mut Ticket,
@@ -64,19 +65,22 @@ pub fn ask_given(
     }
 }
 
-/// Inside a lease, what is in use is the outer holder's own.
-fn minds_outsiders(client: &Client, ask: &Ask) -> bool {
+/// Whether memory that outsiders use can block `ask`. Inside a lease it cannot, since that memory
+/// is the outer holder's own.
+fn counts_outsiders(client: &Client, ask: &Ask) -> bool {
     ask.groups.iter().any(|&size| size > 0) && !client.is_nested()
 }
 
-/// The MiB in use by device id, where that matters to `ask`. It waits for the driver.
+/// The MiB in use by device id, if that matters to `ask`. This blocks on the driver.
 pub fn ask_driver(client: &Client, ask: &Ask) -> BTreeMap<String, u64> {
-    match minds_outsiders(client, ask) {
+    match counts_outsiders(client, ask) {
         true => accelrun_devices::used_memory(&client.host, &client.pool),
         false => BTreeMap::new(),
     }
 }
 
+/// Grants `ask` if it fits beside the holders and behind the waiters that are ahead of it. Waiters
+/// that are stopped, or that wait for a lease which this process runs under, are passed.
 fn decide(
     client: &Client,
     locked: FolderLock,
@@ -108,20 +112,20 @@ fn decide(
 
     let leased = load(entries.iter(), &names);
     let mut taken = leased.clone();
-    for (device, &mib) in used.iter().filter(|_| minds_outsiders(client, ask)) {
+    for (device, &mib) in used.iter().filter(|_| counts_outsiders(client, ask)) {
         taken.observe(device, mib);
     }
     let behind = |ahead: &[Waiter]| ask.allocate(&queue::behind(taken.clone(), asks(ahead)));
     let mut claims = behind(&ahead);
     if claims.is_none() {
         let enclosing = Enclosing::find(client, &entries, &names);
-        if queue && enclosing.rule_out(ask) {
+        if queue && enclosing.block_forever(ask) {
             let holders: Vec<String> = enclosing.holders.iter().map(|it| it.describe()).collect();
-            return Err(Error::held_above(&holders.join(" and ")));
+            return Err(Error::held_by_ancestor(&holders.join(" and ")));
         }
         let before = ahead.len();
-        ahead.retain(|(_, theirs)| !enclosing.rule_out(theirs));
-        pass_stopped(client, &mut ahead, ask, &taken);
+        ahead.retain(|(_, theirs)| !enclosing.block_forever(theirs));
+        skip_stopped_waiters(client, &mut ahead, ask, &taken);
         claims = (ahead.len() < before).then(|| behind(&ahead)).flatten();
     }
     if let Some(claims) = claims {
@@ -152,9 +156,9 @@ fn decide(
     )))
 }
 
-/// While holders are in the way too, it only matters whom to wait behind. That keeps the time
-/// under the folder's lock short for a long queue.
-fn pass_stopped(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Load) {
+/// Removes stopped waiters from `ahead`. If holders are in the way too, only the last running
+/// waiter matters, so the check ends there. That keeps the folder's lock short for a long queue.
+fn skip_stopped_waiters(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Load) {
     let is_stopped = |(entry, _): &Waiter| client.ledger.is_stopped(entry);
     if ask.allocate(taken).is_some() {
         ahead.retain(|waiter| !is_stopped(waiter));
@@ -163,7 +167,7 @@ fn pass_stopped(client: &Client, ahead: &mut Vec<Waiter>, ask: &Ask, taken: &Loa
     }
 }
 
-/// Which of this job's leases should end, so that other jobs can be served. None while
+/// The indices of the leases in `own` that should end so that other jobs can be served. Empty while
 /// another process has the folder's lock.
 pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error> {
     if !client.ledger.anyone_waits() {
@@ -176,7 +180,8 @@ pub fn in_the_way(client: &Client, own: &[&[Claim]]) -> Result<Vec<usize>, Error
     let mut waiters = waiters(client, &entries);
     let names = names(client, &waiters);
     let enclosing = Enclosing::find(client, &entries, &names);
-    waiters.retain(|(entry, ask)| !client.ledger.is_stopped(entry) && !enclosing.rule_out(ask));
+    waiters
+        .retain(|(entry, ask)| !client.ledger.is_stopped(entry) && !enclosing.block_forever(ask));
     let others = entries
         .iter()
         .filter(|entry| entry.record.as_ref().is_none_or(|r| r.job != client.job));

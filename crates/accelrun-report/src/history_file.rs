@@ -1,4 +1,4 @@
-//! The history on disk. Nothing that is wrong with it can change a verdict.
+//! Loads and saves the history file. A missing or damaged history never changes a verdict.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -16,16 +16,16 @@ use nix::fcntl::{Flock, FlockArg};
 pub struct HistoryFile {
     path: PathBuf,
     kind: String,
-    /// The one warning of a run.
+    /// The first problem with the file. A run warns only once.
     pub warning: Option<String>,
     pub read_only: bool,
 }
 
-enum Trouble {
-    /// The file is set aside, and a new one begun.
+enum ReadError {
+    /// The file is corrupt, so it is renamed and a new one is begun.
     Damaged(String),
-    /// The file is left as it is.
-    Foreign(String),
+    /// The file is unreadable or from a newer release, so it is left as it is.
+    Unreadable(String),
 }
 
 impl HistoryFile {
@@ -42,38 +42,41 @@ impl HistoryFile {
         }
     }
 
-    fn read(&self) -> Result<History, Trouble> {
+    fn read(&self) -> Result<History, ReadError> {
         match read_text(&self.path, MAX_BYTES) {
             Ok(text) if text.trim().is_empty() => Ok(History::default()),
             Ok(text) => History::parse(&text).map_err(|why| match why {
-                Unusable::Damaged(_) => Trouble::Damaged(why.to_string()),
-                Unusable::Newer(_) => Trouble::Foreign(why.to_string()),
+                Unusable::Damaged(_) => ReadError::Damaged(why.to_string()),
+                Unusable::Newer(_) => ReadError::Unreadable(why.to_string()),
             }),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(History::default()),
-            Err(error) if error.kind() == ErrorKind::InvalidData => Err(Trouble::Damaged(
+            Err(error) if error.kind() == ErrorKind::InvalidData => Err(ReadError::Damaged(
                 Unusable::Damaged(error.to_string()).to_string(),
             )),
-            Err(error) => Err(Trouble::Foreign(error.to_string())),
+            Err(error) => Err(ReadError::Unreadable(error.to_string())),
         }
     }
 
     pub fn load(&mut self) -> Entries {
-        let (why, fate) = match self.read() {
+        let (why, consequence) = match self.read() {
             Ok(history) => return history.into_entries(&self.kind),
-            Err(Trouble::Damaged(why)) if !self.read_only => {
+            Err(ReadError::Damaged(why)) if !self.read_only => {
                 (why, "it is set aside with the suffix .damaged")
             }
-            Err(Trouble::Damaged(why) | Trouble::Foreign(why)) => (why, "it is left as it is"),
+            Err(ReadError::Damaged(why) | ReadError::Unreadable(why)) => {
+                (why, "it is left as it is")
+            }
         };
         let why: String = printable(&why).chars().take(300).collect();
         self.warning = Some(format!(
-            "history {:?} is not used: {why}; {fate}",
+            "history {:?} is not used: {why}; {consequence}",
             self.path
         ));
         Default::default()
     }
 
-    /// What shards are split by. It is for [`Self::load`] to warn of a file that is of no use.
+    /// The durations by which shards are split. Errors are ignored, since [`Self::load`] warns of
+    /// them.
     pub fn durations(&self, vendor: Vendor) -> Durations {
         self.read().unwrap_or_default().into_durations(vendor)
     }
@@ -91,7 +94,7 @@ impl HistoryFile {
         }
     }
 
-    /// Reads the file again under a lock, so that two runs that end together both leave their mark.
+    /// Reads the file again under a lock and adds the entries, so that concurrent runs lose none.
     fn merge(
         &self,
         tests: impl Iterator<Item = (String, Entry)>,
@@ -99,12 +102,12 @@ impl HistoryFile {
     ) -> io::Result<()> {
         let folder = self.path.parent().ok_or(ErrorKind::IsADirectory)?;
         fs::create_dir_all(folder)?;
-        // Some network file systems refuse. The rename below still keeps the file whole.
+        // Some network file systems refuse the lock. The file is still replaced atomically.
         let _lock = Flock::lock(File::open(folder)?, FlockArg::LockExclusive);
         let mut history = match self.read() {
             Ok(history) => history,
-            Err(Trouble::Foreign(_)) => return Ok(()),
-            Err(Trouble::Damaged(_)) => {
+            Err(ReadError::Unreadable(_)) => return Ok(()),
+            Err(ReadError::Damaged(_)) => {
                 let mut aside = self.path.clone().into_os_string();
                 aside.push(".damaged");
                 fs::rename(&self.path, aside)?;

@@ -1,4 +1,4 @@
-//! Holds what the probes saw against each promise. It does no I/O.
+//! Judges each check from the probes' notes and the run's report. Nothing here does I/O.
 
 use accelrun_core::allocation::frameworks::{first_torch_with_cap, torch_is_at_least};
 use accelrun_core::model::device::Pool;
@@ -12,12 +12,13 @@ use accelrun_devices::may_share_uuid;
 use crate::check::CheckResult;
 use crate::probe::{Killed, Note, SHARE_MIB, Suite};
 
-/// A check that cannot go on ends with its finding.
+/// A check's result. `Err` lets a check return early with `?`.
 type Judged = Result<CheckResult, CheckResult>;
 
 pub fn lease(suite: &Suite) -> CheckResult {
-    settle(|| {
-        // A wrong fork is the other check's to report, and its test has been made again.
+    run_check(|| {
+        // A wrong fork is reported by the `fork` check, and its test has run again, so skip its
+        // note.
         let is_discarded = |note: &&Note| note.is_fork && wrong_fork(suite).is_some();
         let notes: Vec<&Note> = suite.notes.iter().filter(|it| !is_discarded(it)).collect();
         notes.iter().try_for_each(|note| saw_its_lease(note))?;
@@ -40,7 +41,7 @@ pub fn lease(suite: &Suite) -> CheckResult {
 }
 
 pub fn holders(suite: &Suite, pool: &Pool) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         ran(suite, "test_lease")?;
         let holders: Vec<&Note> = suite
             .notes
@@ -80,7 +81,7 @@ pub fn holders(suite: &Suite, pool: &Pool) -> CheckResult {
 }
 
 pub fn fork(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         if let Some(warning) = wrong_fork(suite) {
             return Err(CheckResult::failed(warning));
         }
@@ -99,10 +100,10 @@ pub fn fork(suite: &Suite) -> CheckResult {
 }
 
 pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         let version = suite.notes.first().map(|note| note.version.as_str());
-        let least @ (major, minor) = first_torch_with_cap(pool.vendor);
-        if framework == "torch" && !torch_is_at_least(version, least) {
+        let min_version @ (major, minor) = first_torch_with_cap(pool.vendor);
+        if framework == "torch" && !torch_is_at_least(version, min_version) {
             return Err(CheckResult::not_run(format!(
                 "PyTorch takes a cap only from {major}.{minor}"
             )));
@@ -116,7 +117,7 @@ pub fn cap(suite: &Suite, framework: &str, pool: &Pool) -> CheckResult {
 }
 
 pub fn out_of_memory(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         let test = failed(
             suite,
             "test_too_much",
@@ -141,7 +142,7 @@ pub fn out_of_memory(suite: &Suite) -> CheckResult {
 }
 
 pub fn sticky_fault(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         failed(suite, "test_fault", "the fault went unnoticed")?;
         passed(suite, "test_after_fault")?;
         Ok(CheckResult::passed(
@@ -165,7 +166,7 @@ pub fn kill(killed: &Killed) -> CheckResult {
 }
 
 pub fn ranks(suite: &Suite) -> CheckResult {
-    settle(|| {
+    run_check(|| {
         let devices = passed(suite, "test_ranks")?.devices.len();
         Ok(CheckResult::passed(format!(
             "two ranks added their numbers up, on {}",
@@ -174,8 +175,8 @@ pub fn ranks(suite: &Suite) -> CheckResult {
     })
 }
 
-fn settle(judge: impl FnOnce() -> Judged) -> CheckResult {
-    judge().unwrap_or_else(|finding| finding)
+fn run_check(judge: impl FnOnce() -> Judged) -> CheckResult {
+    judge().unwrap_or_else(|result| result)
 }
 
 fn wrong_fork(suite: &Suite) -> Option<&String> {
@@ -183,7 +184,8 @@ fn wrong_fork(suite: &Suite) -> Option<&String> {
     warnings.find(|text| text.contains(WRONG_FORK))
 }
 
-/// On a device that cannot be shared, a test has all the memory at once, and is not run again.
+/// Whether tests start on a share. On an exclusive device, a test has all the memory from the
+/// start, and is not run again for more.
 fn is_on_a_share(suite: &Suite) -> bool {
     suite
         .report
@@ -213,7 +215,8 @@ fn saw_its_lease(note: &Note) -> Result<(), CheckResult> {
     }
 }
 
-/// The worst result among a test's cases, unless all were skipped.
+/// The worst result among a test's cases. Ends the check if the test is missing, or every case
+/// skipped.
 fn ran<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, CheckResult> {
     let is_named = |test: &&Test| test.id.split([':', '[']).any(|part| part == name);
     match suite
@@ -239,7 +242,7 @@ fn passed<'a>(suite: &'a Suite, name: &str) -> Result<&'a Test, CheckResult> {
     }
 }
 
-/// For a test that is meant to fail.
+/// Requires that a test failed, as it is meant to. `otherwise` is the message if it passed.
 fn failed<'a>(suite: &'a Suite, name: &str, otherwise: &str) -> Result<&'a Test, CheckResult> {
     let test = ran(suite, name)?;
     match test.outcome {

@@ -1,4 +1,4 @@
-//! What git knows of a checkout.
+//! Asks git about the checkout that contains a folder.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -7,14 +7,14 @@ use std::process::{Command, Stdio};
 
 use accelrun_core::text::printable;
 
-/// `None` outside a checkout.
-fn ask(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
+/// Runs git in `folder`, and returns its stdout. `None` outside a checkout.
+fn run_git(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
     if !folder.ancestors().any(|it| it.join(".git").exists()) {
         return Ok(None);
     }
     let mut git = Command::new("git");
-    // A container often runs as another user than the checkout's owner. These questions run no
-    // program of the checkout's.
+    // A container often runs as another user than the checkout's owner. Trusting the checkout is
+    // safe, since these commands run none of its programs.
     git.args(["-c", "safe.directory=*", "-c", "core.fsmonitor="]);
     let git = git.args(arguments).current_dir(folder).stdin(Stdio::null());
     let output = git
@@ -27,21 +27,21 @@ fn ask(folder: &Path, arguments: &[&str]) -> Result<Option<Vec<u8>>, String> {
 }
 
 pub fn commit(folder: &Path) -> Option<String> {
-    let answer = ask(folder, &["rev-parse", "HEAD"]).ok()??;
-    Some(String::from_utf8_lossy(&answer).trim().to_owned())
+    let output = run_git(folder, &["rev-parse", "HEAD"]).ok()??;
+    Some(String::from_utf8_lossy(&output).trim().to_owned())
 }
 
 /// How the whole checkout's tracked files differ from its commit, as a patch.
 pub fn changes(folder: &Path) -> Option<Vec<u8>> {
     let patch = ["diff-index", "--patch", "--full-index", "HEAD", "--", ":/"];
-    ask(folder, &patch).ok()?
+    run_git(folder, &patch).ok()?
 }
 
-/// Those of the whole checkout, with its submodules, as paths from `folder`.
+/// The tracked files of the whole checkout and its submodules, as paths relative to `folder`.
 pub fn tracked_files(folder: &Path) -> Result<Vec<PathBuf>, String> {
-    let answer =
-        ask(folder, &["ls-files", "-z", "--recurse-submodules", ":/"])?.unwrap_or_default();
-    let names = answer
+    let output =
+        run_git(folder, &["ls-files", "-z", "--recurse-submodules", ":/"])?.unwrap_or_default();
+    let names = output
         .split(|&byte| byte == 0)
         .filter(|name| !name.is_empty());
     Ok(names.map(|name| OsStr::from_bytes(name).into()).collect())

@@ -12,13 +12,13 @@ const OWN_FILE: &str = "accelrun.toml";
 const SHARED_FILE: &str = "pyproject.toml";
 
 #[derive(Default)]
-pub struct Found {
+pub struct SettingsFile {
     pub settings: Settings,
-    /// The folder of the file, if there is one.
+    /// The folder of the settings file, if one was found.
     pub root: Option<PathBuf>,
 }
 
-impl Found {
+impl SettingsFile {
     pub fn file(&self) -> Option<PathBuf> {
         let files = [OWN_FILE, SHARED_FILE].map(|name| Some(self.root.as_ref()?.join(name)));
         files.into_iter().flatten().find(|file| file.exists())
@@ -27,35 +27,35 @@ impl Found {
 
 /// Looks upward from each of `starts` in turn. `masks` are the variables that choose devices, which
 /// a variant may not set.
-pub fn find(starts: &[PathBuf], masks: &[&str]) -> Result<Found, Error> {
+pub fn find(starts: &[PathBuf], masks: &[&str]) -> Result<SettingsFile, Error> {
     for folder in starts.iter().flat_map(|start| start.ancestors()) {
         for name in [OWN_FILE, SHARED_FILE] {
             if let Some(settings) = read(&folder.join(name), name == SHARED_FILE, masks)? {
-                return Ok(Found {
+                return Ok(SettingsFile {
                     settings,
                     root: Some(folder.to_owned()),
                 });
             }
         }
     }
-    Ok(Found::default())
+    Ok(SettingsFile::default())
 }
 
 /// The settings for the current folder.
-pub fn here(masks: &[&str]) -> Result<Found, Error> {
+pub fn here(masks: &[&str]) -> Result<SettingsFile, Error> {
     find(std::env::current_dir().ok().as_slice(), masks)
 }
 
 fn read(path: &Path, is_shared: bool, masks: &[&str]) -> Result<Option<Settings>, Error> {
     let text = match read_text(path, MAX_BYTES) {
-        // TOML keeps the line ends within a string, and a shell script cannot have Windows' own.
+        // TOML keeps line ends within a string, and `\r\n` would break a shell script.
         Ok(text) => text.replace("\r\n", "\n"),
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        // A folder on the way up that this user may not enter holds nothing for them.
+        // Skip a parent folder that this user may not enter.
         Err(_) if !path.exists() => return Ok(None),
         Err(error) => return Err(Error::usage(format!("cannot read {path:?}: {error}"))),
     };
-    // Faults in a file that has nothing for accelrun are for its own readers to report.
+    // Syntax errors in a `pyproject.toml` that never mentions accelrun are not ours to report.
     if is_shared && !text.contains("accelrun") {
         return Ok(None);
     }

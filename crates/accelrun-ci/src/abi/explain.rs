@@ -6,7 +6,8 @@ use super::elf::{Import, Name};
 use super::inputs::Library;
 use super::names::{self, StringAbi};
 
-/// Mangled names sort by scope and then by name, so overloads are neighbours.
+/// How many exports on each side of a missing name are compared. Mangled names sort by scope and
+/// then by name, so overloads are neighbours.
 const NEIGHBOURS: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -14,11 +15,11 @@ const NEIGHBOURS: usize = 16;
 pub enum Cause {
     /// The provider has nothing of that name.
     Absent,
-    /// It has that name, with other parameters or another return type.
+    /// The provider has that name, with other parameters or another return type.
     Signature,
-    /// It has that name and those parameters, but for the other `std::string`.
+    /// The provider has that name and those parameters, but for the other `std::string` ABI.
     StringAbi,
-    /// It has the symbol, but not in the version that is asked for.
+    /// The provider has the symbol, but not in the required version.
     Version,
 }
 
@@ -53,8 +54,8 @@ pub fn explain<'a>(
     providers: impl Iterator<Item = &'a Library>,
 ) -> (Cause, Option<Nearest>) {
     let symbol = &*import.name;
-    let (stem, spelled) = (names::stem(symbol), names::demangle(symbol));
-    let plain = names::without_abi(&spelled);
+    let (stem, wanted_demangled) = (names::stem(symbol), names::demangle(symbol));
+    let plain = names::without_abi(&wanted_demangled);
     // A method that gains or loses `const` sorts elsewhere.
     let other_const = match symbol.strip_prefix("_ZNK") {
         Some(rest) => format!("_ZN{rest}"),
@@ -81,10 +82,12 @@ pub fn explain<'a>(
         let theirs = names::without_abi(&demangled);
         let cause = if **name == *symbol {
             Cause::Version
-        } else if theirs == plain && demangled != spelled {
+        } else if theirs == plain && demangled != wanted_demangled {
             // A return type is not mangled, but one that became a string adds a tag to the name.
-            let only_tag = demangled.replace(names::TAG, "") == spelled.replace(names::TAG, "");
-            let both_new = || user.new_string_lead() > 0 && library.new_string_lead() > 0;
+            let only_tag =
+                demangled.replace(names::TAG, "") == wanted_demangled.replace(names::TAG, "");
+            let both_new =
+                || user.cxx11_string_majority() > 0 && library.cxx11_string_majority() > 0;
             if only_tag && both_new() {
                 Cause::Signature
             } else {

@@ -101,13 +101,14 @@ impl Stored {
 }
 
 fn host_of(key: &str) -> &str {
-    let place = key.split_once("://").map_or(key, |(_, place)| place);
-    place.split('/').next().unwrap_or_default()
+    let location = key.split_once("://").map_or(key, |(_, location)| location);
+    location.split('/').next().unwrap_or_default()
 }
 
 fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login>, Error> {
     let program = format!("docker-credential-{helper}");
-    // It reads the registry from standard input, which the runner with the deadline keeps closed.
+    // The helper reads the registry from stdin, which `child::run` does not provide, so `sh` pipes
+    // it in.
     let mut command = Command::new("sh");
     command.args(["-c", r#"printf %s "$1" | "$0" get"#, &program, key]);
     let output =
@@ -115,9 +116,10 @@ fn ask_helper(helper: &str, key: &str, timeout: Duration) -> Result<Option<Login
     match serde_json::from_str::<Stored>(&output.stdout) {
         Ok(stored) if output.succeeded() => Ok(stored.login()),
         _ if output.words().contains("credentials not found") => Ok(None),
-        _ => Err(
-            Error::failure(format!("{program:?} {} and gave no login", output.ending()))
-                .with_inline_hint("run `docker login`, or take it out of Docker's config.json"),
-        ),
+        _ => Err(Error::failure(format!(
+            "{program:?} {} and gave no login",
+            output.describe_exit()
+        ))
+        .with_inline_hint("run `docker login`, or take it out of Docker's config.json")),
     }
 }

@@ -5,41 +5,48 @@ use serde_json::Value;
 /// How much of a value is quoted.
 const SHOWN_CHARS: usize = 200;
 
-/// The first place where `text` does not mean `wanted`, in words.
+/// Describes the first difference between the YAML in `text` and `wanted`, if there is one.
 pub fn difference(text: &str, wanted: &Value) -> Option<String> {
-    // As for GitHub, `on` and `no` are text.
+    // Read `on` and `no` as text, as GitHub does.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     match serde_saphyr::from_str_with_options(text, options) {
-        Ok(found) => below("", "", Some(&found), Some(wanted)),
+        Ok(found) => compare_values("", "", Some(&found), Some(wanted)),
         Err(error) => Some(format!("it is not YAML ({error})")),
     }
 }
 
-/// The values are those of `key`, within `place`.
-fn below(place: &str, key: &str, found: Option<&Value>, wanted: Option<&Value>) -> Option<String> {
-    let inner = format!("{place}{}{key}", if place.is_empty() { "" } else { "." });
+/// Compares two values of `key`, whose parent is at the dotted path `path`.
+fn compare_values(
+    path: &str,
+    key: &str,
+    found: Option<&Value>,
+    wanted: Option<&Value>,
+) -> Option<String> {
+    let inner = format!("{path}{}{key}", if path.is_empty() { "" } else { "." });
     match (found, wanted) {
         _ if found == wanted => None,
         (Some(Value::Object(found)), Some(Value::Object(wanted))) => {
             let mut keys = wanted.keys().chain(found.keys());
-            keys.find_map(|key| below(&inner, key, found.get(key), wanted.get(key)))
+            keys.find_map(|key| compare_values(&inner, key, found.get(key), wanted.get(key)))
         }
         (Some(Value::Array(found)), Some(Value::Array(wanted))) => {
             let mut items = 0..found.len().max(wanted.len());
-            items.find_map(|at| below(&inner, &(at + 1).to_string(), found.get(at), wanted.get(at)))
+            items.find_map(|at| {
+                compare_values(&inner, &(at + 1).to_string(), found.get(at), wanted.get(at))
+            })
         }
         _ if key.is_empty() => Some("it holds no workflow".into()),
         _ => {
             let [found, wanted] = shown(key, [found, wanted]);
-            let place = if place.is_empty() { "it" } else { place };
+            let path = if path.is_empty() { "it" } else { path };
             Some(format!(
-                "{place} has {found}, and the settings give {wanted}"
+                "{path} has {found}, and the settings give {wanted}"
             ))
         }
     }
 }
 
-/// Of two scripts, only the lines from the first that differs.
+/// Formats two differing values. Two scripts are shown from their first differing line.
 fn shown(key: &str, values: [Option<&Value>; 2]) -> [String; 2] {
     let texts = values.map(|value| match value {
         Some(Value::String(text)) if values.iter().flatten().all(|it| it.is_string()) => {

@@ -24,7 +24,8 @@ const HEADER: &str = "# Written by `accelrun ci github`. To change it, change ac
 // The jobs' time limits, where the settings give none.
 const SMALL_JOB_LIMIT: Minutes = Minutes(30);
 const LANE_LIMIT: Minutes = Minutes(2 * 60);
-/// The most that a runner of GitHub's own allows. A framework's build may need it all.
+/// The time limit of a build. It is the most that GitHub's own runners allow, and a framework's
+/// build may need it all.
 const BUILD_LIMIT: Minutes = Minutes(6 * 60);
 
 /// Writes the workflow, and gives its path. A file that accelrun did not write is left alone.
@@ -64,7 +65,7 @@ pub fn render(settings: &Settings) -> Result<String, Error> {
 
 fn workflow(settings: &Settings) -> Result<Workflow, Error> {
     let pipeline = &settings.pipeline;
-    refuse_the_unworkable(pipeline)?;
+    validate(pipeline)?;
     let branches = pipeline.ci.branches.clone().unwrap_or(vec!["main".into()]);
     let schedule = pipeline.ci.schedule.iter().map(|cron| Schedule {
         cron: cron.as_str().into(),
@@ -83,7 +84,8 @@ fn workflow(settings: &Settings) -> Result<Workflow, Error> {
             contents: Access::Read,
             packages: None,
         },
-        // A branch's run is left to end: under frequent pushes, none ever would.
+        // Only a pull request's runs are cancelled. Under frequent pushes, no run of a branch would
+        // ever finish.
         concurrency: Concurrency {
             group: Value::Template("accelrun-${{ github.event_name }}-${{ github.ref }}".into()),
             cancel_in_progress: expression("github.event_name == 'pull_request'"),
@@ -130,7 +132,7 @@ fn all_jobs(settings: &Settings) -> IndexMap<String, Job> {
     all
 }
 
-fn refuse_the_unworkable(settings: &Pipeline) -> Result<(), Error> {
+fn validate(settings: &Pipeline) -> Result<(), Error> {
     if settings.builds.is_empty() && settings.lanes.is_empty() {
         return Err(Error::usage(
             "the settings have no [builds.NAME] and no [lanes.NAME], so there is no workflow to write",

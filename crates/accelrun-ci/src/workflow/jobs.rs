@@ -29,7 +29,7 @@ pub fn pin(settings: &Pipeline) -> Job {
             expression(format!("steps.pin.outputs.{name}")),
         )
     };
-    let mut all = opening(settings);
+    let mut all = setup_steps(settings);
     all.extend([
         steps::run(
             "Check that this file is up to date",
@@ -79,8 +79,8 @@ pub fn build(settings: &Pipeline, name: &str, build: &Build) -> Job {
     }
 }
 
-/// Symbols are checked among the builds that one lane installs together: two lanes may well use
-/// two builds of one library.
+/// The job that verifies the builds, and checks symbols among those that one lane installs
+/// together. Two lanes may well use two builds of one library.
 pub fn check(settings: &Pipeline) -> Option<Job> {
     let builds: Vec<Text> = settings.builds.keys().cloned().collect();
     if builds.is_empty() {
@@ -153,8 +153,8 @@ fn on_packages(access: Access) -> Permissions {
     }
 }
 
-/// The one place that says how a job gets accelrun.
-pub fn opening(settings: &Pipeline) -> Vec<Step> {
+/// The steps that open a job: check out the project, and install accelrun.
+pub fn setup_steps(settings: &Pipeline) -> Vec<Step> {
     let install = settings.ci.install.as_deref().unwrap_or(INSTALL);
     let install = Some(install).filter(|line| !line.trim().is_empty());
     let install = install.map(|line| steps::run("Install accelrun", &[line]));
@@ -163,7 +163,7 @@ pub fn opening(settings: &Pipeline) -> Vec<Step> {
 
 /// The steps that bring a job the lock, its upstreams and its builds.
 pub fn prepare(settings: &Pipeline, upstreams: &[Text], builds: &[Text]) -> Vec<Step> {
-    let mut all = opening(settings);
+    let mut all = setup_steps(settings);
     all.push(steps::download_lock());
     let check_out = |name: &Text| steps::upstream(name.get_ref(), &settings.upstreams[name]);
     all.extend(upstreams.iter().map(check_out));

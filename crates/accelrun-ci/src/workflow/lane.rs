@@ -1,7 +1,7 @@
 //! A lane's job, and the job that joins the lanes' reports.
 
 use accelrun_core::allocation::policy::Requirement;
-use accelrun_core::model::device::Vendor;
+
 use accelrun_core::model::env::quote;
 use accelrun_core::model::gate::Capability;
 use accelrun_core::settings::Settings;
@@ -23,15 +23,20 @@ pub fn job(settings: &Settings, name: &str, lane: &Lane) -> Job {
     all.extend(lane.is_accel().then(history::download));
     all.push(doctor(lane));
     let stem = stem(name, lane, "${{ matrix.shard }}");
-    all.extend(lane.is_accel().then(|| caches::restore(&stem)));
-    all.extend(lane.is_accel().then(|| journals::restore(&stem)));
+    if lane.is_accel() {
+        all.extend([caches::restore(&stem), journals::restore(&stem)]);
+    }
     all.extend(tests(name, lane).into_iter().map(|step| Step {
         env: jobs::secrets(&lane.secrets),
         ..step
     }));
-    all.extend(lane.is_accel().then(|| keep_reports(&stem)));
-    all.extend(lane.is_accel().then(|| journals::save(&stem)));
-    all.extend(lane.is_accel().then(|| caches::save(&stem)));
+    if lane.is_accel() {
+        all.extend([
+            keep_reports(&stem),
+            journals::save(&stem),
+            caches::save(&stem),
+        ]);
+    }
 
     let after = (!lane.builds.is_empty()).then(|| "check".to_owned());
     let options = lane.container_options.clone();
@@ -66,7 +71,7 @@ fn keep_reports(stem: &str) -> Step {
     }
 }
 
-/// None where no lane writes a report.
+/// The job that merges the lanes' reports. `None` if no lane writes one.
 pub fn merge(settings: &Pipeline) -> Option<Job> {
     let lanes = settings.lanes.iter().filter(|(_, lane)| lane.is_accel());
     let stems = lanes.clone().flat_map(|(name, lane)| {
@@ -94,7 +99,7 @@ pub fn merge(settings: &Pipeline) -> Option<Job> {
         condition: Some(expression("!cancelled() && hashFiles('junit.xml') != ''")),
         ..step
     };
-    let mut all = jobs::opening(settings);
+    let mut all = jobs::setup_steps(settings);
     all.extend([
         steps::download(Inputs::DownloadMatching {
             pattern: "report.*",
@@ -116,7 +121,8 @@ pub fn merge(settings: &Pipeline) -> Option<Job> {
     })
 }
 
-/// A name holds no dot, so no two lanes' reports can have one name.
+/// The name of a lane's shard in file names and cache keys. A lane's name has no dot, so these are
+/// unique.
 fn stem(name: &str, lane: &Lane, shard: &str) -> String {
     match lane.shards() {
         1 => name.to_owned(),
@@ -124,30 +130,28 @@ fn stem(name: &str, lane: &Lane, shard: &str) -> String {
     }
 }
 
-/// The host's `/dev/shm` is large, and holds the lock folder that all its jobs must share.
+/// The default options of a lane's container. It shares the host's `/dev/shm`, which is large, and
+/// holds the lock folder that all jobs on the host must share.
 fn container_options(settings: &Settings, lane: &Lane) -> String {
     let require = lane
         .require
         .as_ref()
         .and_then(|it| it.get_ref().parse::<Requirement>().ok());
-    let devices = match require.map(|it| it.vendor) {
-        Some(Vendor::Nvidia) => " --gpus all",
-        Some(Vendor::Amd) => " --device /dev/kfd --device /dev/dri --group-add video",
-        Some(Vendor::Xpu) => " --device /dev/dri",
-        _ => "",
-    };
+    let mut options = vec!["--ipc host"];
+    if let Some(require) = require {
+        options.extend(accelrun_devices::container_options(require.vendor));
+    }
     let mut variants = (lane.variants.iter()).filter_map(|it| settings.variant(it.get_ref()).ok());
     let is_adapter = |need: &Capability| matches!(need.name(), "rdma" | "efa");
-    // An adapter can send only from memory that is locked.
-    let adapters = match variants.any(|variant| variant.needs().iter().any(is_adapter)) {
-        true => " --device /dev/infiniband --ulimit memlock=-1",
-        false => "",
-    };
-    format!("--ipc host{devices}{adapters}")
+    // An RDMA adapter can send only from locked memory.
+    if variants.any(|variant| variant.needs().iter().any(is_adapter)) {
+        options.extend(["--device /dev/infiniband", "--ulimit memlock=-1"]);
+    }
+    options.join(" ")
 }
 
-/// The lane's own `run` is never edited. pytest takes its options from the environment, and any
-/// other command is run once under each variant.
+/// The steps that run a lane's tests. The lane's own `run` is never edited: pytest takes its
+/// options from the environment, and any other command is run once under each variant.
 fn tests(name: &str, lane: &Lane) -> Vec<Step> {
     let run = lane.run.get_ref().as_str();
     if lane.is_accel() {
@@ -162,7 +166,8 @@ fn tests(name: &str, lane: &Lane) -> Vec<Step> {
         if lane.shards() > 1 {
             options.push("--accel-shard=$SHARD/$SHARDS".into());
         }
-        // Both were checked to be plain words when the settings were read.
+        // `require` and `variants` need no quoting: they were checked to be plain words when the
+        // settings were read.
         options.extend(
             lane.require
                 .iter()

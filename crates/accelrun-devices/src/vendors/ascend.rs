@@ -6,9 +6,9 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange, Placement};
 
 use crate::Error;
-use crate::backend::{Backend, Inventory, Scan, device};
+use crate::backend::{Backend, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Indexed, Reading};
+use crate::mask::{self, BySelector, MaskReader};
 use crate::parse::{self, Record};
 use crate::tool::Tool;
 
@@ -19,7 +19,8 @@ const PORT_RANGES: [&str; 2] = ["HCCL_HOST_SOCKET_PORT_RANGE", "HCCL_NPU_SOCKET_
 const FOLDERS: [&str; 2] = ["usr/local/bin", "usr/local/sbin"];
 const MAP: &str = "info -m";
 const MAX_CHIPS_ON_A_CARD: u32 = 16;
-/// Names hold blanks and so may values, so a header is read by the names that it can have.
+/// The possible columns of `npu-smi info -m`. Names and values may hold blanks, so the header is
+/// matched against this list instead of being split.
 const COLUMNS: [&str; 6] = [
     "NPU ID",
     "Slot ID",
@@ -40,7 +41,7 @@ impl Backend for Ascend {
         &[VISIBLE]
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let mut nodes = scan.nodes("davinci");
         nodes.extend(scan.nodes("vdavinci"));
         let has_nodes = !nodes.is_empty();
@@ -51,20 +52,20 @@ impl Backend for Ascend {
         Inventory::unless_absent(chips.map(|chips| inventory(chips, &nodes)), has_nodes)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        let Some(value) = reading.mask(VISIBLE) else {
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        let Some(value) = reader.mask(VISIBLE) else {
             return devices.to_vec();
         };
-        let indexed = Indexed::new(devices);
+        let selector_index = BySelector::new(devices);
         let (mut named, mut last) = (Vec::new(), None);
         for token in value.split(',') {
             let id = parse::digits(token);
-            let Some(position) = id.and_then(|id| indexed.get(id)) else {
-                reading.ends_at(VISIBLE, token, "names no chip");
+            let Some(position) = id.and_then(|id| selector_index.get(id)) else {
+                reader.ends_at(VISIBLE, token, "names no chip");
                 break;
             };
             if id <= last {
-                reading.remark("the runtime takes only ids that rise, with no repeat");
+                reader.remark("the runtime takes only ids that rise, with no repeat");
                 return Vec::new();
             }
             last = id;
@@ -97,8 +98,8 @@ struct Chip {
     memory_mib: Option<u64>,
 }
 
-/// The runtime numbers its chips from 0, whatever they are called on the host. The physical id is
-/// the one that containers agree on.
+/// The runtime numbers its chips from 0, whatever the host calls them. A device's id uses the
+/// physical id, which is the same in every container.
 fn inventory(mut chips: Vec<Chip>, nodes: &[u32]) -> Inventory {
     chips.sort_by_key(|chip| chip.logic_id.or(chip.physical_id));
     let nodes = if nodes.len() == chips.len() {
@@ -125,7 +126,7 @@ fn from_tool(tool: &Tool) -> Result<Vec<Chip>, Error> {
         MAP => from_map(&output.stdout),
         _ => from_cards(&output.stdout),
     })?;
-    // The tool is slow, so one card speaks for all of its model.
+    // The tool is slow, so the memory size is asked once for each model.
     let mut sizes = BTreeMap::new();
     for chip in &mut chips {
         let ask = || tool.optional(&format!("info -t usages -i {}", chip.card?), capacity);
@@ -159,7 +160,7 @@ fn from_map(text: &str) -> Option<Vec<Chip>> {
     parse::non_empty(lines.filter_map(chip).collect())
 }
 
-/// The report opens with a count of cards, which is not the count of chips.
+/// Parses `npu-smi info -l`. Its opening total counts cards, not chips, and is ignored.
 fn from_cards(text: &str) -> Option<Vec<Chip>> {
     let mut chips = Vec::new();
     for card in parse::blocks(text, |line| line.starts_with("NPU ID")) {
@@ -174,7 +175,8 @@ fn from_cards(text: &str) -> Option<Vec<Chip>> {
     parse::non_empty(chips)
 }
 
-/// A chip with HBM reports a DDR capacity as well, often of 0.
+/// A chip's memory in MiB. HBM is preferred, since such a chip also reports a DDR capacity, often
+/// 0.
 fn capacity(text: &str) -> Option<u64> {
     let lines = text.lines().filter_map(|line| line.split_once(':'));
     let (names, values): (Vec<&str>, Vec<&str>) = lines.unzip();

@@ -8,10 +8,10 @@ use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 use accelrun_sys::command::Output;
 
-use crate::backend::{Backend, Inventory, Scan, device};
+use crate::backend::{Backend, HostScan, Inventory, device};
 use crate::error::quote;
 use crate::machine::Machine;
-use crate::mask::{self, Indexed, NO_DEVICE, Reading};
+use crate::mask::{self, BySelector, MaskReader, NO_DEVICE};
 use crate::parse::{self, Record};
 use crate::{Error, files};
 
@@ -46,15 +46,17 @@ impl Backend for Gaudi {
         Grouping::Aligned(vec![1, 2, 4, 8])
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let (known, has_unknown) = from_nodes(scan);
         let has_nodes = !known.is_empty();
         let tool = scan.tool("hl-smi", &FOLDERS, has_nodes || has_unknown);
         let cards = match &tool {
             Some(tool) => tool.ask(&COMMANDS, from_tool).map(|mut cards| {
                 for card in &mut cards {
-                    let twin = known.iter().find(|twin| twin.index == card.index);
-                    card.module = card.module.or(twin.and_then(|twin| twin.module));
+                    let same_card = known.iter().find(|same_card| same_card.index == card.index);
+                    card.module = card
+                        .module
+                        .or(same_card.and_then(|same_card| same_card.module));
                 }
                 cards
             }),
@@ -64,22 +66,22 @@ impl Backend for Gaudi {
         Inventory::unless_absent(cards.and_then(inventory), has_nodes)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
         let mut visible = devices.to_vec();
-        if let Some(value) = reading.mask(VISIBLE) {
+        if let Some(value) = reader.mask(VISIBLE) {
             let modules = value.split(',').map(|token| parse::digits(token.trim()));
             let Some(modules) = modules.collect::<Option<Vec<u32>>>() else {
-                reading.remark("the runtime takes only a list of module ids, such as 0,1");
+                reader.remark("the runtime takes only a list of module ids, such as 0,1");
                 return Vec::new();
             };
-            let indexed = Indexed::new(devices);
-            let named = modules.into_iter().filter_map(|id| indexed.get(id));
+            let selector_index = BySelector::new(devices);
+            let named = modules.into_iter().filter_map(|id| selector_index.get(id));
             visible = mask::pick(devices, mask::distinct(named));
         }
-        // It hides nothing: it says which of the visible cards one process takes.
-        if let Some(module) = reading.env.get(MODULE).filter(|_| visible.len() > 1) {
+        // `HLS_MODULE_ID` hides nothing: it says which of the visible cards one process takes.
+        if let Some(module) = reader.env.get(MODULE).filter(|_| visible.len() > 1) {
             let module = quote(module);
-            reading.remark(format!(
+            reader.remark(format!(
                 "{MODULE}={module} is no mask, and is not passed on"
             ));
         }
@@ -95,7 +97,8 @@ impl Backend for Gaudi {
                 placement.env.set(MODULE, NO_DEVICE.to_string());
             }
             [only] => placement.env.set(MODULE, &only.selector),
-            // It overrides the list, and would send every rank to one card.
+            // An inherited `HLS_MODULE_ID` would override the list, and send every rank to one
+            // card.
             _ => placement.env.unset(MODULE),
         }
         placement
@@ -110,8 +113,8 @@ struct Card {
     memory_mib: Option<u64>,
 }
 
-/// The module id is the card's place in the server: the same in every container, and from either
-/// source. An index is neither, and must never be passed off as one.
+/// Identifies cards by module id, which is the slot in the server: the same in every container, and
+/// from both the tool and sysfs. A card's index is neither, and must never stand in for it.
 fn inventory(mut cards: Vec<Card>) -> Result<Inventory, Error> {
     if !cards.is_empty() && cards.iter().all(|card| card.module.is_none()) {
         if cards.len() != FULL_SERVER {
@@ -120,7 +123,7 @@ fn inventory(mut cards: Vec<Card>) -> Result<Inventory, Error> {
                 "check that `hl-smi -Q index,module_id -f csv` works",
             ));
         }
-        // A full server has every module, whichever of its like cards is which.
+        // A full server has every module id, and its cards are alike, so any assignment will do.
         for (module, card) in (0..).zip(&mut cards) {
             card.module = Some(module);
         }
@@ -176,9 +179,9 @@ fn from_tool(command: &str, output: &Output) -> Option<Vec<Card>> {
     parse::non_empty(cards)
 }
 
-/// The cards that have a node here, and whether there are nodes of unknown make too:
+/// The Gaudi cards that have a device node, and whether some nodes belong to an unknown vendor:
 /// `/dev/accel` serves every vendor's accelerators.
-fn from_nodes(scan: &Scan) -> (Vec<Card>, bool) {
+fn from_nodes(scan: &HostScan) -> (Vec<Card>, bool) {
     let machine = scan.machine;
     let controls = scan.nodes_in("accel", "accel_controlD");
     let mut nodes = scan.nodes_in("accel", "accel");

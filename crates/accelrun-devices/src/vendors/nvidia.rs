@@ -4,7 +4,7 @@ pub(crate) mod cuda;
 pub mod gpu;
 mod mask;
 mod nvml;
-pub(crate) mod questions;
+pub(crate) mod queries;
 mod smi;
 mod state;
 mod topology;
@@ -16,10 +16,10 @@ use accelrun_core::model::env::Placement;
 use accelrun_core::model::fault::Fault;
 
 use self::gpu::{Gpu, Listing, NUMA_MEMORY};
-use self::questions::Question;
-use crate::backend::{Backend, Details, Inventory, MemoryByProcess, SPILLS, Scan};
+use self::queries::Query;
+use crate::backend::{Backend, Details, HostScan, Inventory, MemoryByProcess, SPILLS};
 use crate::machine::Machine;
-use crate::mask::{Reading, is_index, is_name};
+use crate::mask::{MaskReader, is_index, is_name};
 use crate::{Error, files, parse};
 
 pub struct Nvidia;
@@ -33,11 +33,19 @@ impl Backend for Nvidia {
         &[cuda::VISIBLE, mask::ORDER]
     }
 
+    fn numbering_variables(&self) -> &'static [&'static str] {
+        &[mask::ORDER]
+    }
+
+    fn container_options(&self) -> &'static [&'static str] {
+        &["--gpus all"]
+    }
+
     fn accepts_selector(&self, selector: &str) -> bool {
         is_index(selector) || is_name(selector)
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let has_gpu_nodes = !scan.nodes("nvidia").is_empty() || is_jetson(scan.machine);
         // WSL's node serves every vendor; only NVIDIA's driver puts its tool in that folder.
         let is_wsl = scan.is_wsl() && scan.machine.path(smi::WSL).join(smi::NAME).exists();
@@ -50,22 +58,24 @@ impl Backend for Nvidia {
             }
             Err(error) => return Inventory::unless_absent(Err(error), has_nodes),
         };
-        for device in inventory.devices.iter_mut().filter(|_| scan.is_wsl()) {
-            device.set_detail(SPILLS, true);
+        if scan.is_wsl() {
+            for device in &mut inventory.devices {
+                device.set_detail(SPILLS, true);
+            }
         }
         mask::learn_cuda_order(scan.machine, &mut inventory);
         Ok(inventory)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        mask::read(reading, devices)
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        mask::read(reader, devices)
     }
 
     fn write_mask(&self, machine: &Machine, pool: &Pool, chosen: &[&Device]) -> Placement {
         mask::write(machine.env(), pool, chosen)
     }
 
-    /// For a slice, the older form of CUDA's call tells its GPU's.
+    /// For a MIG slice, the older form of CUDA's call reports the UUID of the whole GPU.
     fn uuid<'a>(&self, device: &'a Device) -> Option<&'a str> {
         device.detail(gpu::PARENT).or(Some(&device.id))
     }
@@ -76,22 +86,26 @@ impl Backend for Nvidia {
         if devices.is_empty() {
             return BTreeMap::new();
         }
-        let question = Question::UsedMemory(devices.iter().copied().cloned().collect());
-        let mut used = questions::each(machine, &question);
-        if used.is_empty() && !questions::has_failed(machine) {
-            let is_telling = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
+        let query = Query::UsedMemory(devices.iter().copied().cloned().collect());
+        let mut used = queries::each(machine, &query);
+        if used.is_empty() && !queries::has_failed(machine) {
+            let is_reliable = |device: &&&Device| device.detail(NUMA_MEMORY).is_none();
             used = smi::used_memory(machine);
-            used.retain(|id, _| devices.iter().filter(is_telling).any(|it| it.id == *id));
+            used.retain(|id, _| devices.iter().filter(is_reliable).any(|it| it.id == *id));
         }
         used
     }
 
     fn memory_by_process(&self, machine: &Machine, pool: &Pool) -> MemoryByProcess {
-        questions::each(machine, &Question::MemoryByProcess(pool.devices.clone()))
+        queries::each(machine, &Query::MemoryByProcess(pool.devices.clone()))
+    }
+
+    fn reports_faults(&self) -> bool {
+        true
     }
 
     fn faults(&self, machine: &Machine, pool: &Pool) -> BTreeMap<String, Fault> {
-        questions::each(machine, &Question::Faults(pool.devices.clone()))
+        queries::each(machine, &Query::Faults(pool.devices.clone()))
     }
 
     fn probe_capabilities(&self, machine: &Machine, pool: &mut Pool) {
@@ -103,14 +117,14 @@ fn is_jetson(machine: &Machine) -> bool {
     machine.path("etc/nv_tegra_release").exists()
 }
 
-fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
+fn list(scan: &HostScan, has_nodes: bool) -> Result<Listing, Error> {
     let tool = scan.tool(smi::NAME, &[smi::WSL], has_nodes);
-    // The loader takes scores of system calls to find no library, so it needs a reason to look.
+    // A failed search for NVML costs scores of system calls, so skip it without a sign of NVIDIA.
     let has_own_libraries = scan.machine.env().non_empty("LD_LIBRARY_PATH").is_some();
     if !(has_nodes || scan.is_wsl() || tool.is_some() || scan.asked || has_own_libraries) {
         return Ok(Listing::default());
     }
-    let library_failure = match questions::list(scan.machine) {
+    let library_failure = match queries::list(scan.machine) {
         Some(Ok(listing)) => return Ok(listing),
         Some(Err(error)) if error.is_fatal() => return Err(error),
         Some(Err(error)) => Some(error),
@@ -125,9 +139,9 @@ fn list(scan: &Scan, has_nodes: bool) -> Result<Listing, Error> {
     }
 }
 
-/// A container that was given only the `compute` part of the driver can run CUDA, though it has
-/// neither NVML nor the tool. So can an older Jetson.
-fn from_driver_files(scan: &Scan) -> Result<Listing, Error> {
+/// Lists GPUs from `/proc/driver/nvidia`. A container with only the `compute` part of the driver
+/// can run CUDA, though it has neither NVML nor the tool. So can an older Jetson.
+fn from_driver_files(scan: &HostScan) -> Result<Listing, Error> {
     let (folder, nodes) = (
         scan.machine.path("proc/driver/nvidia/gpus"),
         scan.nodes("nvidia"),

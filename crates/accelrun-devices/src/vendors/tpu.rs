@@ -6,18 +6,18 @@ use std::path::Path;
 use accelrun_core::model::device::{Device, Grouping, Pool, Vendor};
 use accelrun_core::model::env::{EnvChange, Placement};
 
-use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::backend::{Backend, Details, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskReader};
 use crate::{Error, files, parse};
 
 const VISIBLE: &str = "TPU_VISIBLE_CHIPS";
 const OLD_VISIBLE: &str = "TPU_VISIBLE_DEVICES";
-// Each has an older name too, which images preset for the whole host.
+// Each variable has an older name too, which machine images preset for the whole host.
 const PROCESS_BOUNDS: [&str; 2] = ["TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS"];
 const CHIP_BOUNDS: [&str; 2] = ["TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS"];
 
-/// Without this, libtpu takes a lock on the whole host.
+/// Without this variable, libtpu takes a lock on the whole host.
 const NO_HOST_LOCK: &str = "ALLOW_MULTIPLE_LIBTPU_LOAD";
 /// The detail that holds how many chips there are before any mask.
 const HOST_CHIPS: &str = "host_chips";
@@ -44,7 +44,7 @@ impl Backend for Tpu {
         Grouping::Aligned(vec![1, 2, 4, 8])
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let machine = scan.machine;
         let (accel, vfio) = (scan.nodes("accel"), scan.nodes_in("vfio", ""));
         let has_nodes = !accel.is_empty() || !vfio.is_empty();
@@ -53,7 +53,7 @@ impl Backend for Tpu {
         }
         let addresses = files::names(&machine.path(PCI));
         if addresses.is_empty() && machine.is_rooted() {
-            // Unlike a VFIO group, such a node is made only by the TPU driver.
+            // Unlike a VFIO group, a `/dev/accel<n>` node is made only by the TPU driver.
             let chip = |(at, node)| device(format!("tpu-accel{node}"), at, "TPU");
             return Ok(Inventory::of(accel.iter().enumerate().map(chip).collect()));
         }
@@ -90,9 +90,9 @@ impl Backend for Tpu {
         Ok(Inventory::of(devices))
     }
 
-    /// Which of the two names wins is not documented, so a chip must be in both.
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        let lists = [VISIBLE, OLD_VISIBLE].map(|name| reading.filter(name, devices));
+    /// It is not documented which of the two variables wins, so a chip must be in both.
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        let lists = [VISIBLE, OLD_VISIBLE].map(|name| reader.filter(name, devices));
         let named = |at: &usize| lists.iter().flatten().all(|list| list.contains(at));
         let mut left = mask::pick(devices, (0..devices.len()).filter(named));
         // A rig that was saved under a mask has its host's count already.
@@ -113,7 +113,7 @@ impl Backend for Tpu {
         placement.env.set(NO_HOST_LOCK, "true");
         let is_whole_host = first.number(HOST_CHIPS) == Some(chosen.len() as u32);
         if !is_whole_host || is_in_pod(machine) {
-            placement.env.extend(independence(machine, chosen));
+            placement.env.extend(standalone_env(machine, chosen));
         } else if machine.env().get(VISIBLE).is_none() {
             // torch_xla gives each of its processes a chip and the bounds, but only where unset.
             placement.env.unset(VISIBLE);
@@ -122,8 +122,8 @@ impl Backend for Tpu {
     }
 }
 
-/// What makes a process a job of its own, on part of one host.
-fn independence(machine: &Machine, chosen: &[&Device]) -> EnvChange {
+/// The variables that make a process a job of its own, on part of one host.
+fn standalone_env(machine: &Machine, chosen: &[&Device]) -> EnvChange {
     let mut env = EnvChange::default();
     let layout = match chosen.len() {
         1 => Some("1,1,1"),
@@ -154,7 +154,8 @@ fn is_in_pod(machine: &Machine) -> bool {
     peers.is_some_and(|hosts| hosts.contains(','))
 }
 
-/// The chip and its memory in GiB. Google's network and disk controllers have the same vendor.
+/// The TPU model of a PCI device, and its memory in GiB. The device id decides, since Google's
+/// network and disk controllers have the same vendor id.
 fn model(folder: &Path) -> Option<(&'static str, Option<u64>)> {
     let id = |name| files::number(&folder.join(name));
     id("vendor").filter(|vendor| *vendor == GOOGLE)?;

@@ -9,11 +9,11 @@ use accelrun_core::model::device::{Device, Pool, Vendor};
 use accelrun_core::model::env::Placement;
 
 use self::cards::Card;
-use self::tiles::{ASSUMED, TILES, tile, tile_id};
+use self::tiles::{ASSUMED_HIERARCHY, TILES, tile, tile_id};
 use crate::Error;
-use crate::backend::{Backend, Details, Inventory, Scan, device};
+use crate::backend::{Backend, Details, HostScan, Inventory, device};
 use crate::machine::Machine;
-use crate::mask::{Reading, is_index};
+use crate::mask::{MaskReader, is_index};
 
 const PCI_ORDER: &str = "ZE_ENABLE_PCI_ID_DEVICE_ORDER";
 
@@ -28,18 +28,27 @@ impl Backend for Xpu {
         &[mask::AFFINITY, mask::SELECTOR, mask::HIERARCHY, PCI_ORDER]
     }
 
+    fn numbering_variables(&self) -> &'static [&'static str] {
+        &[mask::HIERARCHY, PCI_ORDER]
+    }
+
+    fn container_options(&self) -> &'static [&'static str] {
+        &["--device /dev/dri"]
+    }
+
     fn accepts_selector(&self, selector: &str) -> bool {
         selector.splitn(2, '.').all(is_index)
     }
 
-    fn discover(&self, scan: &Scan) -> Result<Inventory, Error> {
+    fn discover(&self, scan: &HostScan) -> Result<Inventory, Error> {
         let (nodes, has_unknown) = cards::from_nodes(scan);
         let has_discrete = nodes.iter().any(|card| !card.integrated);
         let has_nodes = !nodes.is_empty() || has_unknown;
         let smi = ["xpu-smi", "xpumcli"]
             .into_iter()
             .find_map(|name| scan.tool(name, &[], has_nodes));
-        // Every vendor's hosts have clinfo, and it starts every vendor's runtime.
+        // Run clinfo only with a sign of Intel: any host may have it, and it starts every vendor's
+        // runtime.
         let clinfo = (has_nodes || scan.asked).then(|| scan.tool("clinfo", &[], has_nodes));
         // Most desktops have an integrated GPU that was never set up to compute.
         let must_work = has_discrete || (has_unknown && smi.is_some()) || (has_nodes && scan.asked);
@@ -57,8 +66,8 @@ impl Backend for Xpu {
         Inventory::unless_absent(found, must_work)
     }
 
-    fn read_mask(&self, reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
-        mask::read(reading, devices)
+    fn read_mask(&self, reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
+        mask::read(reader, devices)
     }
 
     fn write_mask(&self, machine: &Machine, _pool: &Pool, chosen: &[&Device]) -> Placement {
@@ -81,7 +90,7 @@ fn inventory(machine: &Machine, mut cards: Vec<Card>) -> Inventory {
         let name = card.name.as_deref().unwrap_or("Intel GPU");
         let mut whole = device(format!("xpu-{identity}"), devices.len(), name);
         whole.memory_mib = card.memory_mib;
-        whole.set_detail(ASSUMED, hierarchy);
+        whole.set_detail(ASSUMED_HIERARCHY, hierarchy);
         whole.set_detail(TILES, card.tiles());
         if card.tiles() > 1 {
             whole.set_parts(Vec::from_iter(

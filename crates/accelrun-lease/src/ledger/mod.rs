@@ -22,8 +22,8 @@ use self::test_notes::RunningTest;
 use crate::Error;
 
 pub const FOLDER_VARIABLE: &str = "ACCELRUN_LOCK_DIR";
-/// A dying process drops its locks about 100 ms before its device memory is free. With no keeper
-/// left to see it reaped, its devices rest for this long.
+/// How long the devices of a killed keeper are withheld after its processes have gone. A dying
+/// process drops its locks about 100 ms before its device memory is free.
 pub const SETTLE_MILLIS: u64 = 300;
 
 pub struct Ledger {
@@ -47,19 +47,19 @@ impl Ledger {
         self.read_and_sweep(&self.folder.lock()?)
     }
 
-    /// The test that a holder is in, if it is a worker of a test run.
+    /// The test that a holder is running, if it is a worker of a test run.
     pub fn running_test(&self, entry: &Entry) -> Option<RunningTest> {
         let record = entry.record.as_ref();
-        let record = record.filter(|_| entry.standing == EntryState::Holding)?;
+        let record = record.filter(|_| entry.state == EntryState::Holding)?;
         test_notes::read(self.folder.fd(), entry.slot, &record.id)
     }
 
     /// Whether this is a waiter that could not take its turn, as after Ctrl-Z or `docker pause`.
     pub fn is_stopped(&self, entry: &Entry) -> bool {
-        entry.standing == EntryState::Waiting
+        entry.state == EntryState::Waiting
             && self
                 .folder
-                .view(entry.slot)
+                .open_to_read(entry.slot)
                 .is_some_and(|file| marks::is_stopped(&file))
     }
 
@@ -67,25 +67,24 @@ impl Ledger {
         locks::anyone_waits(self.folder.fd()).unwrap_or(false)
     }
 
-    /// The entries, after clearing what dead holders and waiters have left.
+    /// Reads all entries, and removes the files that dead holders and waiters have left.
     pub(crate) fn read_and_sweep(&self, _: &FolderLock) -> Result<Vec<Entry>, Error> {
         let mut entries: BTreeMap<u16, Entry> = BTreeMap::new();
         for lock in locks::all(self.folder.fd()).map_err(self.folder.failed("read the locks on"))? {
-            let (Lock::Present(slot) | Lock::Waiting(slot) | Lock::Claim { slot, .. }) = lock
-            else {
+            let (Lock::Slot(slot) | Lock::Waiting(slot) | Lock::Claim { slot, .. }) = lock else {
                 continue;
             };
             let fresh = || Entry {
                 slot,
-                standing: EntryState::Holding,
+                state: EntryState::Holding,
                 record: self.record(slot),
                 locked: Vec::new(),
             };
             let entry = entries.entry(slot).or_insert_with(fresh);
             match lock {
-                Lock::Waiting(_) => entry.standing = EntryState::Waiting,
+                Lock::Waiting(_) => entry.state = EntryState::Waiting,
                 Lock::Claim { device, mib, .. } => entry.locked.push((device, mib)),
-                Lock::Present(_) | Lock::Ports(_) => {}
+                Lock::Slot(_) | Lock::Ports(_) => {}
             }
         }
         let mut dead = self.folder.slots()?;
@@ -100,8 +99,8 @@ impl Ledger {
         Record::parse(&self.folder.read(slot)?)
     }
 
-    /// A file without locks. A keeper removes its own, so this one's was killed. It stays an
-    /// entry for as long as its devices may be in use, and is then removed.
+    /// Handles a file that has no locks. A keeper removes its own file, so this lease's keeper was
+    /// killed. The file remains an entry while its devices may be in use, and is then removed.
     fn sweep(&self, slot: u16) -> Option<Entry> {
         let record = self.record(slot);
         let was_record = record.is_some();
@@ -110,10 +109,10 @@ impl Ledger {
             let now = now_millis();
             if !orphaned && record.gone.is_none() {
                 record.gone = Some(now);
-                // If the time cannot be noted, the rest would never end.
+                // If the time cannot be saved, skip the settling, which would otherwise never end.
                 let noted = self
                     .folder
-                    .edit(slot)
+                    .open_to_write(slot)
                     .is_some_and(|file| record.write(&file).is_ok());
                 record.gone = Some(if noted { now } else { 0 });
             }
@@ -122,7 +121,7 @@ impl Ledger {
                     .gone
                     .is_some_and(|gone| now.abs_diff(gone) < SETTLE_MILLIS)
             {
-                let standing = if orphaned {
+                let state = if orphaned {
                     EntryState::Orphaned
                 } else {
                     EntryState::Settling
@@ -132,7 +131,7 @@ impl Ledger {
                     .map(|c| (DeviceKey::new(&record.scope, &c.device), c.mib));
                 return Some(Entry {
                     slot,
-                    standing,
+                    state,
                     locked: locked.collect(),
                     record: Some(record),
                 });
@@ -140,8 +139,11 @@ impl Ledger {
         }
         test_notes::remove(self.folder.fd(), slot);
         // In a sticky folder another user's file cannot be removed, only emptied.
-        if !self.folder.remove(slot) && was_record {
-            self.folder.edit(slot).map(|file| file.set_len(0));
+        if !self.folder.remove(slot)
+            && was_record
+            && let Some(file) = self.folder.open_to_write(slot)
+        {
+            let _ = file.set_len(0);
         }
         None
     }

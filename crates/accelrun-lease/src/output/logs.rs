@@ -11,7 +11,7 @@ use accelrun_sys::Error;
 
 pub struct LogFolder {
     folder: PathBuf,
-    /// How far each file has been read.
+    /// The offset up to which each file has been read, and its scanner.
     files: BTreeMap<PathBuf, (u64, Scanner)>,
 }
 
@@ -32,18 +32,18 @@ impl LogFolder {
         &self.folder
     }
 
-    /// Scans what is new, and shows it to `seen` with the file that it came from.
+    /// Scans what is new, and passes it to `on_output` with its file's path.
     pub fn read(
         &mut self,
         variant: &Variant,
         evidence: &mut Evidence,
-        mut seen: impl FnMut(&Path, &[u8]),
+        mut on_output: impl FnMut(&Path, &[u8]),
     ) {
         let mut chunk = vec![0; 256 << 10];
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let path = entry.path();
             let (offset, scanner) = self.files.entry(path.clone()).or_default();
-            let Ok(length) = entry.metadata().map(|facts| facts.len()) else {
+            let Ok(length) = entry.metadata().map(|metadata| metadata.len()) else {
                 continue;
             };
             if length == *offset {
@@ -59,12 +59,12 @@ impl LogFolder {
             {
                 *offset += read as u64;
                 scanner.feed(&chunk[..read], variant, evidence);
-                seen(&path, &chunk[..read]);
+                on_output(&path, &chunk[..read]);
             }
         }
     }
 
-    /// Judges last lines that have no line break.
+    /// Scans any last lines that have no line break.
     pub fn finish(&mut self, variant: &Variant, evidence: &mut Evidence) {
         for (_, scanner) in self.files.values_mut() {
             scanner.finish(variant, evidence);

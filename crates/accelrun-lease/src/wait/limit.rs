@@ -1,4 +1,4 @@
-//! How long a request may wait, and when it should look again of its own accord.
+//! How long a request may wait, and when it should ask again without an event.
 
 use std::time::{Duration, Instant};
 
@@ -8,11 +8,11 @@ use accelrun_sys::duration;
 use crate::ledger::SETTLE_MILLIS;
 use crate::{Blocked, Error};
 
-/// The kernel tells of nothing that outsiders or orphans do, so they are looked at this often.
-const LOOK_AGAIN: Duration = Duration::from_millis(100);
-const MAX_LOOK_AGAIN: Duration = Duration::from_secs(2);
-/// In case the waiter ahead never moves, and has no heartbeat by which to tell why.
-const BEHIND_ANOTHER: Duration = Duration::from_secs(5);
+/// The shortest interval for polling outsiders and orphans, whose changes send no event.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// The polling interval behind another waiter, in case that one is stuck and sends no heartbeats.
+const POLL_BEHIND_WAITER: Duration = Duration::from_secs(5);
 const BUSY_VARIABLE: &str = "ACCELRUN_BUSY_TIMEOUT";
 const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -21,7 +21,8 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(600);
 pub struct WaitLimit {
     began: Instant,
     limit: Option<Duration>,
-    /// A holder is sure to end; an outsider may stay for good. This applies without a `limit`.
+    /// The limit on waiting for outsiders when there is no `limit`. A holder is sure to end, but an
+    /// outsider may stay forever.
     busy_limit: Duration,
     busy_since: Option<Instant>,
 }
@@ -52,20 +53,21 @@ impl WaitLimit {
         }
     }
 
-    /// When to ask again if no event comes first, or the error that ends the wait.
-    pub(crate) fn next_look(&mut self, blocked: &Blocked) -> Result<Option<Duration>, Error> {
+    /// The time after which to ask again if no event comes first, or the error that ends the wait.
+    pub(crate) fn next_poll(&mut self, blocked: &Blocked) -> Result<Option<Duration>, Error> {
         self.busy_since = blocked
             .by_outsiders
             .then(|| self.busy_since.unwrap_or_else(Instant::now));
         let waited = self.began.elapsed();
-        // Devices that are only resting are as good as free, even for a caller who will not wait.
-        let rest = Duration::from_millis(if blocked.settling {
+        // Settling devices are about to be free, so even a caller with no time to wait waits for
+        // them.
+        let settling_time = Duration::from_millis(if blocked.settling {
             2 * SETTLE_MILLIS
         } else {
             0
         });
         let left = match (self.limit, self.busy_since) {
-            (Some(limit), _) => Some(limit.saturating_add(rest).saturating_sub(waited)),
+            (Some(limit), _) => Some(limit.saturating_add(settling_time).saturating_sub(waited)),
             (None, Some(since)) => Some(self.busy_limit.saturating_sub(since.elapsed())),
             (None, None) => None,
         };
@@ -78,17 +80,20 @@ impl WaitLimit {
                 blocked: blocked.to_string(),
             });
         }
-        let look = match blocked {
+        let interval = match blocked {
             Blocked {
                 behind: Some(_), ..
-            } => Some(BEHIND_ANOTHER),
-            Blocked { settling: true, .. } => Some(LOOK_AGAIN),
+            } => Some(POLL_BEHIND_WAITER),
+            Blocked { settling: true, .. } => Some(MIN_POLL_INTERVAL),
             Blocked {
                 by_outsiders: true, ..
             }
-            | Blocked { silent: true, .. } => Some((waited / 10).clamp(LOOK_AGAIN, MAX_LOOK_AGAIN)),
+            | Blocked {
+                needs_polling: true,
+                ..
+            } => Some((waited / 10).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)),
             _ => None,
         };
-        Ok(left.into_iter().chain(look).min())
+        Ok(left.into_iter().chain(interval).min())
     }
 }

@@ -4,8 +4,8 @@
 const escaped = (text) => encodeURIComponent(text).replaceAll("%2F", "/").replaceAll("%3A", ":");
 
 function addressOf(test, words = "") {
-  const place = test ? resultsById.get(test.id).indexOf(test) : 0;
-  const parts = [test && `test=${escaped(test.id)}`, place && `result=${place + 1}`, words && `search=${escaped(words)}`];
+  const index = test ? resultsById.get(test.id).indexOf(test) : 0;
+  const parts = [test && `test=${escaped(test.id)}`, index && `result=${index + 1}`, words && `search=${escaped(words)}`];
   return `#${parts.filter(Boolean).join("&")}`;
 }
 
@@ -19,7 +19,7 @@ function writeAddress() {
   history.replaceState(history.state, "", addressOf(view.chosen, byId("search").value));
 }
 
-// Lets Back return to the page as it is now, so it must come before the change.
+// Adds a browser history entry, so that Back returns to the current state. Call it before a change.
 function addStep(state = null) {
   history.scrollRestoration = "auto";
   history.pushState(state, "");

@@ -6,7 +6,7 @@ function showHeading() {
     element(isFailure(outcome) ? "span.alarm" : "span", `${number(tests.length)} ${outcome}`));
   if (report.problems) counts.unshift(element("span.alarm", "merge failed"));
   if (!outcomes.length) counts.push("no tests");
-  byId("headline").append(...counts.flatMap((count, place) => (place ? [", ", count] : [count])));
+  byId("headline").append(...counts.flatMap((count, index) => (index ? [", ", count] : [count])));
   document.title = `accelrun: ${byId("headline").textContent}`;
 
   const pools = [...grouped(report.runs, (run) => poolName(run.pool))]
@@ -40,7 +40,7 @@ function showNotices() {
     ...problems.map((text) => notice("problem", text)),
     ...[...withdrawals, remarks, ...warnings].filter(Boolean).map((text) => notice("remark", text)),
   ];
-  // The rest wait behind a button, so that the failures stay on the first screen.
+  // Further notices hide behind a button, so that the failures stay on the first screen.
   const shown = all.length > 5 ? 4 : all.length;
   byId("notices").append(...all.slice(0, shown));
   if (shown === all.length) return;

@@ -1,6 +1,7 @@
-// Words as a POSIX shell must be given them.
+// Quotes words for a POSIX shell.
 
-// A terminal acts on these, or hides them. A lone surrogate stands for a byte that is not UTF-8.
+// Characters that a terminal would act on or hide. A lone surrogate stands for a byte that is not
+// UTF-8.
 const UNTYPABLE = /([\0-\t\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\udc80-\udcff]+)/u;
 
 function printed(characters) {
@@ -11,7 +12,7 @@ function printed(characters) {
 function shellWord(word) {
   if (/^[\w@%+:,./-][\w@%+:,./=-]*$/.test(word)) return word;
   const quoted = (text) => text && `'${text.replaceAll("'", "'\\''")}'`;
-  return word.split(UNTYPABLE).map((piece, place) => (place % 2 ? printed(piece) : quoted(piece))).join("") || "''";
+  return word.split(UNTYPABLE).map((piece, index) => (index % 2 ? printed(piece) : quoted(piece))).join("") || "''";
 }
 
 const shellLine = (words) => words.map(shellWord).join(" ");

@@ -3,10 +3,11 @@
 const canvas = byId("timeline");
 const scroller = byId("rows");
 const [AXIS, PAD, TITLE] = [22, 4, 22];
-// How far beside a bar that stands out a click still means it, in pixels.
+// How many pixels beside a highlighted bar a click still selects it.
 const REACH = 3;
 const view = { from: 0, to: end, left: 0, width: 0, height: 0, chosen: null, matches: null };
-// What the last frame painted, in order. A short bar is wider than its time, so clicks look here.
+// The bars that the last frame painted, in order. Clicks are matched against these, since a short
+// bar is painted wider than its time.
 let painted = [];
 let drawPending;
 
@@ -34,7 +35,7 @@ function firstEndingAfter(track, time) {
   return low;
 }
 
-function drawBars(pen, bars, y, height, stands) {
+function drawBars(pen, bars, y, height, isHighlighted) {
   const perSecond = scale();
   // Neighbours of one kind that are too thin to tell apart are painted as one strip.
   let strip = null;
@@ -49,8 +50,8 @@ function drawBars(pen, bars, y, height, stands) {
     const x = Math.round(Math.max(view.left, view.left + (bar.from - view.from) * perSecond));
     const right = Math.round(Math.min(view.width, view.left + (bar.to - view.from) * perSecond));
     if (right <= covered) continue;
-    covered = Math.max(right, x + (stands ? 4 : 1));
-    painted.push({ bar, x, right: covered, y, height, stands });
+    covered = Math.max(right, x + (isHighlighted ? 4 : 1));
+    painted.push({ bar, x, right: covered, y, height, isHighlighted });
     if (covered - x < 3) {
       if (strip?.kind !== bar.kind || strip.right < x) flush();
       strip ??= { kind: bar.kind, x };
@@ -58,15 +59,16 @@ function drawBars(pen, bars, y, height, stands) {
       continue;
     }
     flush();
-    const width = Math.max(stands ? 4 : 2, right - x - 1);
+    const width = Math.max(isHighlighted ? 4 : 2, right - x - 1);
     paintBar(pen, bar, x, y, width, height);
     if (bar.test === view.chosen) frame(pen, "ink", x - 1, y - 1, width + 2, height + 2);
-    if (stands && isFailure(bar.kind)) frame(pen, "alarm", x, y, width, height);
+    if (isHighlighted && isFailure(bar.kind)) frame(pen, "alarm", x, y, width, height);
   }
   flush();
 }
 
-// Matches, failures and the open test come last and on top, so that a short one is not lost.
+// A bar's drawing layer. Matches, failures and the open test are on top, so that short ones stay
+// visible.
 function layerOf(bar) {
   if (bar.test === view.chosen) return 3;
   if (view.matches && !view.matches.has(bar.test)) return 0;
@@ -98,11 +100,11 @@ function drawAxis(pen) {
   }
 }
 
-function drawRow(pen, row, place) {
+function drawRow(pen, row, index) {
   const top = row.top - scroller.scrollTop;
   if (top > view.height || top + row.height < 0) return;
   const withdrawn = row.device?.details?.withdrawn !== undefined;
-  const isBand = several ? row.isTitle : place % 2 === 0;
+  const isBand = several ? row.isTitle : index % 2 === 0;
   pen.fillStyle = colours(row.isMissing ? "problem" : withdrawn ? "notice" : isBand ? "band" : "paper");
   pen.fillRect(0, top, view.width, row.height);
   pen.fillStyle = colours("ink");
@@ -118,7 +120,7 @@ function resize(pen, width, height, ratio) {
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
   pen.font = FONT;
   const names = distinct(rows.filter((row) => !row.isTitle).map((row) => row.name));
-  const widest = names.reduce((most, name) => Math.max(most, pen.measureText(name).width), 62);
+  const widest = names.reduce((max, name) => Math.max(max, pen.measureText(name).width), 62);
   Object.assign(view, { width, height, ratio, left: Math.ceil(Math.min(widest + 16, width / 4, 180)) });
   for (const row of rows) row.label = null;
 }
@@ -131,7 +133,7 @@ function draw() {
   if (scale() <= 0) return;
   pen.setTransform(ratio, 0, 0, ratio, 0, 0);
   painted = [];
-  rows.forEach((row, place) => drawRow(pen, row, place));
+  rows.forEach((row, index) => drawRow(pen, row, index));
   drawAxis(pen);
   byId("window").textContent = `${clock(view.to - view.from)} in view`;
 }
@@ -159,7 +161,8 @@ function showTests(tests) {
   scroller.scrollTop = (row?.top ?? 0) - AXIS - (several ? TITLE : 0);
 }
 
-// Under a search it is the nearest match, so that zooming does not end between two.
+// The time to zoom around. During a search it is the nearest match, so that zooming does not end
+// between two matches.
 function zoomCentre() {
   const middle = (view.from + view.to) / 2;
   let nearest = view.matches?.size ? Infinity : middle;
@@ -185,8 +188,8 @@ function barAt({ offsetX, offsetY }) {
   if (offsetY < AXIS) return undefined;
   const level = painted.filter(({ y, height }) => offsetY >= y - 1 && offsetY <= y + height);
   const within = (reach, spots) => spots.findLast(({ x, right }) => offsetX >= x - reach && offsetX < right + reach);
-  const standing = level.filter((spot) => spot.stands);
-  return (within(0, standing) ?? within(REACH, standing) ?? within(0, level) ?? within(REACH, level))?.bar;
+  const highlighted = level.filter((spot) => spot.isHighlighted);
+  return (within(0, highlighted) ?? within(REACH, highlighted) ?? within(0, level) ?? within(REACH, level))?.bar;
 }
 
 function describe({ kind, test, name, attempt, use, from, to }) {

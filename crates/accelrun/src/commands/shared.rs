@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use accelrun_core::model::device::Vendor;
-use accelrun_sys::settings_file::{self, Found};
+use accelrun_sys::settings_file::{self, SettingsFile};
 use accelrun_sys::{Error, command};
 use clap::Args;
 
@@ -22,6 +22,7 @@ pub struct PythonFlag {
 }
 
 impl PythonFlag {
+    /// The Python to run. A path is made absolute, since it may be run from another folder.
     pub fn program(self) -> Result<OsString, Error> {
         let beside = || command::find("python3", std::env::current_exe().ok()?.parent()?.to_str());
         match self.python {
@@ -35,6 +36,6 @@ impl PythonFlag {
 }
 
 /// The settings for the current folder.
-pub fn settings() -> Result<Found, Error> {
+pub fn settings() -> Result<SettingsFile, Error> {
     settings_file::here(&accelrun_devices::all_mask_variables())
 }

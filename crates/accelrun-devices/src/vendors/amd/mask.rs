@@ -5,7 +5,7 @@ use accelrun_core::model::env::{Env, Placement};
 
 use super::gpu::UUID;
 use crate::backend::Details;
-use crate::mask::{self, Reading};
+use crate::mask::{self, MaskConflict, MaskReader};
 use crate::parse;
 
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
@@ -13,13 +13,13 @@ pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const OPENCL: &str = "GPU_DEVICE_ORDINAL";
 
-/// `GPU-` and at least one of 16 digits.
+/// The valid lengths of a UUID prefix: `GPU-` and 1 to 16 digits.
 const UUID_LENGTHS: std::ops::RangeInclusive<usize> = 5..=20;
 
 /// A device, and the number by which the next mask knows it.
 type Numbered<'a> = (usize, &'a Device);
 
-pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+pub fn read(reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
     let by_selector = devices.iter().all(|device| mask::index(device).is_some());
     let number = |at, device| match mask::index(device) {
         Some(index) if by_selector => index as usize,
@@ -30,23 +30,23 @@ pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
         .enumerate()
         .map(|(at, device)| (number(at, device), device))
         .collect();
-    let rocr = reading.mask(ROCR);
+    let rocr = reader.mask(ROCR);
     if let Some(value) = rocr {
-        let left = by_rocr(reading, value, &visible);
+        let left = by_rocr(reader, value, &visible);
         visible = left.into_iter().enumerate().collect();
     }
 
-    let env = reading.env;
+    let env = reader.env;
     let second = if env.get(HIP).is_some() { HIP } else { CUDA };
     let in_slurm = env.non_empty("SLURM_JOB_ID").is_some();
     if in_slurm && second == CUDA && rocr.is_some() && rocr == env.get(CUDA) {
-        reading.remark(format!(
+        reader.remark(format!(
             "Slurm wrote the same list to {ROCR} and {CUDA}, so it is applied once"
         ));
-    } else if let Some(value) = reading.mask(second) {
-        let left = by_hip(reading, second, value, &visible);
+    } else if let Some(value) = reader.mask(second) {
+        let left = by_hip(reader, second, value, &visible);
         if left.is_empty() && rocr.is_some() && !visible.is_empty() {
-            reading.remark(format!(
+            reader.remark(format!(
                 "{second} counts from 0 among those that {ROCR} leaves"
             ));
         }
@@ -55,11 +55,12 @@ pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
     visible.into_iter().map(|(_, gpu)| gpu.clone()).collect()
 }
 
-/// ROCr's mask replaces the inherited one, so it names the host's indices, and it alone confines.
+/// Writes the masks. ROCr's replaces the inherited one, so it holds the host's indices, and it
+/// alone confines the child.
 ///
-/// HIP's and CUDA's are set only where the caller had set them, and count from 0 within it. A
-/// subprocess can then narrow whichever it could without accelrun: where the two differ, ROCm's
-/// profiler library aborts, and vLLM and Ray raise.
+/// HIP's and CUDA's are set only if the caller had set them, and count from 0 within ROCr's. A
+/// subprocess can then narrow the same variables as it could without accelrun. If the two differed,
+/// ROCm's profiler library would abort, and vLLM and Ray would raise.
 pub fn write(env: &Env, has_nvidia: bool, chosen: &[&Device]) -> Placement {
     let mut placement = mask::listing(ROCR, chosen);
     let renumbered = mask::join(0..chosen.len());
@@ -79,11 +80,35 @@ pub fn write(env: &Env, has_nvidia: bool, chosen: &[&Device]) -> Placement {
     placement
 }
 
-fn by_rocr<'a>(reading: &mut Reading, value: &str, gpus: &[Numbered<'a>]) -> Vec<&'a Device> {
+/// Finds a contradiction among the three masks, which together leave `visible` devices.
+pub fn conflict(env: &Env, visible: usize) -> Option<MaskConflict> {
+    let [rocr, hip, cuda] = [ROCR, HIP, CUDA].map(|name| env.get(name));
+    let mut named: Vec<&str> = hip
+        .or(cuda)
+        .unwrap_or_default()
+        .split_terminator(',')
+        .collect();
+    named.sort_unstable();
+    named.dedup();
+    let cause = if hip
+        .zip(cuda)
+        .is_some_and(|(hip, cuda)| hip != cuda && !cuda.is_empty())
+    {
+        "HIP's and CUDA's lists differ, and libraries disagree on which one counts"
+    } else if rocr.is_some() && named.len() > visible {
+        "the second list counts from 0 among the devices that ROCR's leaves, and names one that is not there"
+    } else {
+        return None;
+    };
+    let hint = "set only ROCR_VISIBLE_DEVICES, and unset the others";
+    Some(MaskConflict { cause, hint })
+}
+
+fn by_rocr<'a>(reader: &mut MaskReader, value: &str, gpus: &[Numbered<'a>]) -> Vec<&'a Device> {
     let mut left: Vec<&Device> = Vec::new();
     for token in value.split_terminator(',').map(str::trim) {
         if token.is_empty() {
-            reading.remark(format!(
+            reader.remark(format!(
                 "an empty entry in {ROCR} stops the runtime from starting"
             ));
             return Vec::new();
@@ -91,11 +116,11 @@ fn by_rocr<'a>(reading: &mut Reading, value: &str, gpus: &[Numbered<'a>]) -> Vec
         match rocr_entry(token, gpus) {
             Some(gpu) if !holds(&left, gpu) => left.push(gpu),
             Some(_) => {
-                reading.ends_at(ROCR, token, "repeats a device");
+                reader.ends_at(ROCR, token, "repeats a device");
                 break;
             }
             None => {
-                reading.ends_at(ROCR, token, "does not name one device");
+                reader.ends_at(ROCR, token, "does not name one device");
                 break;
             }
         }
@@ -117,7 +142,7 @@ fn rocr_entry<'a>(token: &str, gpus: &[Numbered<'a>]) -> Option<&'a Device> {
     (UUID_LENGTHS.contains(&token.len()) && all.find(starts).is_none()).then_some(first)
 }
 
-/// A whole token as C reads it with base 0: `0X1F` is hexadecimal and `010` is octal.
+/// Parses a whole token as C's `strtol` does with base 0: `0X1F` is hexadecimal and `010` is octal.
 fn c_integer(token: &str) -> Option<usize> {
     let token = token.strip_prefix('+').unwrap_or(token);
     let (digits, base) = match token.strip_prefix("0X") {
@@ -129,7 +154,7 @@ fn c_integer(token: &str) -> Option<usize> {
 }
 
 fn by_hip<'a>(
-    reading: &mut Reading,
+    reader: &mut MaskReader,
     name: &str,
     value: &str,
     gpus: &[Numbered<'a>],
@@ -147,7 +172,7 @@ fn by_hip<'a>(
             Some(gpu) if holds(&left, gpu) => {}
             Some(gpu) => left.push(gpu),
             None => {
-                reading.ends_at(name, token, "names no device");
+                reader.ends_at(name, token, "names no device");
                 break;
             }
         }
@@ -163,7 +188,7 @@ fn holds(gpus: &[&Device], gpu: &Device) -> bool {
     gpus.iter().any(|held| std::ptr::eq(*held, gpu))
 }
 
-/// A rig that was written by hand may have the UUID as its selector or its id.
+/// The GPU's UUID. A hand-written rig may have it as the selector or the id.
 fn uuid(gpu: &Device) -> &str {
     let selector = Some(gpu.selector.as_str()).filter(|text| text.starts_with("GPU-"));
     gpu.detail(UUID).or(selector).unwrap_or(&gpu.id)

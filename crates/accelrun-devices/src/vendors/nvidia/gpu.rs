@@ -6,31 +6,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{Details, Inventory, device};
 
-/// Details of a whole GPU: its number in NVML and `nvidia-smi`.
+/// The detail that holds a whole GPU's index in NVML and `nvidia-smi`.
 pub const TOOL_INDEX: &str = "tool_index";
-/// Details of a slice: the UUID of its GPU, and the selector that the GPU would have.
+/// The details that hold the UUID of a slice's GPU, and the selector that this GPU would have.
 pub const PARENT: &str = "parent";
 pub const PARENT_INDEX: &str = "parent_index";
-/// Details of a slice: where NVML finds it.
+/// The details by which NVML finds a slice.
 pub const PARENT_TOOL_INDEX: &str = "parent_tool_index";
 pub const SLICE_NUMBER: &str = "slice_number";
 /// Marks a device whose memory the kernel manages, and not the driver.
 pub const NUMA_MEMORY: &str = "numa_memory";
-/// Marks every device of a host where some GPU does not answer. CUDA may or may not count that one.
-pub const UNSURE_INDEX: &str = "unsure_index";
+/// Marks every device of a host on which some GPU does not respond. CUDA may or may not count that
+/// GPU, so indices are unreliable.
+pub const UNRELIABLE_INDEX: &str = "unsure_index";
 /// Marks a GPU that this process may not open. NVML counts it, and CUDA does not.
 pub const DENIED: &str = "denied";
-/// Marks a GPU that is lost and so cannot tell its UUID, though a mask may hold that.
-pub const NAMELESS: &str = "nameless";
+/// Marks a lost GPU whose UUID is unknown, though a mask may name it.
+pub const UNKNOWN_UUID: &str = "nameless";
 
 const PROHIBITED: &str = "its compute mode is Prohibited";
-/// For sources that cannot say whether a GPU is a NUMA node.
+/// The models whose memory is a NUMA node, for sources that do not report that.
 const NUMA_MODELS: [&str; 3] = ["GH200", "GB200", "GB300"];
 
 #[derive(Debug, Default)]
 pub struct Listing {
     pub gpus: Vec<Gpu>,
-    /// Sentences about lost GPUs whose index is unknown.
+    /// Messages about lost GPUs whose index is unknown.
     pub faulty: Vec<String>,
     pub problems: Vec<String>,
     pub notes: Vec<String>,
@@ -45,22 +46,22 @@ pub struct Gpu {
     pub memory_mib: Option<u64>,
     pub reserved_mib: u64,
     pub is_numa_node: bool,
-    /// The driver says that it has no memory of its own, as on a GB10.
+    /// Whether the GPU has no memory of its own, as on a GB10.
     pub is_unified: bool,
     pub used_mib: Option<u64>,
     pub arch: Option<String>,
     pub exclusive: bool,
-    /// Why it cannot be used. It keeps its index all the same.
+    /// Why the GPU cannot be used. It still takes up its index.
     pub fault: Option<String>,
     pub denied: bool,
-    /// None where the source does not say.
+    /// Whether MIG is on. `None` if the source does not say.
     pub mig: Option<bool>,
     pub slices: Vec<Slice>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Slice {
-    /// Counts from 0 on each GPU.
+    /// The slice's index on its GPU, from 0.
     pub number: u32,
     pub uuid: String,
     pub name: String,
@@ -109,8 +110,8 @@ impl Gpu {
         self.describe_memory(&mut whole, self.reserved_mib);
         if self.denied {
             whole.set_detail(DENIED, true);
-        } else if self.is_silent() && self.uuid.is_none() {
-            whole.set_detail(NAMELESS, true);
+        } else if self.is_unresponsive() && self.uuid.is_none() {
+            whole.set_detail(UNKNOWN_UUID, true);
         }
         if self.is_unified || self.name.contains("(nvgpu)") {
             whole.set_integrated();
@@ -145,7 +146,7 @@ impl Gpu {
         }
     }
 
-    fn is_silent(&self) -> bool {
+    fn is_unresponsive(&self) -> bool {
         self.fault.as_deref().is_some_and(|it| it != PROHIBITED)
     }
 }
@@ -170,7 +171,7 @@ impl Listing {
             let fault = gpu.fault.as_deref();
             if let Some(fault) = fault.or(unsliced.then_some("MIG is on, and it has no slices")) {
                 let problem = format!("GPU {} is left out: {fault}", gpu.index);
-                match gpu.is_silent() && !gpu.denied {
+                match gpu.is_unresponsive() && !gpu.denied {
                     true => inventory.faulty.push(problem),
                     false => inventory.problems.push(problem),
                 }
@@ -183,9 +184,9 @@ impl Listing {
                 inventory.devices.extend(slices);
             }
         }
-        if self.gpus.iter().any(Gpu::is_silent) {
+        if self.gpus.iter().any(Gpu::is_unresponsive) {
             for device in &mut inventory.devices {
-                device.set_detail(UNSURE_INDEX, true);
+                device.set_detail(UNRELIABLE_INDEX, true);
             }
         }
         inventory

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use accelrun_core::model::device::Device;
 use accelrun_core::model::env::{Env, Placement};
 
-use super::tiles::{ASSUMED, TILES, tile};
+use super::tiles::{ASSUMED_HIERARCHY, TILES, tile};
 use crate::backend::Details;
 use crate::error::quote;
-use crate::mask::{self, NO_DEVICE, Reading};
+use crate::mask::{self, MaskReader, NO_DEVICE};
 use crate::parse;
 
 pub const AFFINITY: &str = "ZE_AFFINITY_MASK";
@@ -20,7 +20,7 @@ pub const FLAT: &str = "FLAT";
 const LEVEL_ZERO: &str = "level_zero";
 const OPENCL: &str = "opencl";
 
-/// The runtime ignores any other value, and other cases of these.
+/// The hierarchy that the environment sets. The runtime ignores any other value or letter case.
 pub fn inherited_hierarchy(env: &Env) -> Option<&str> {
     let known = |value: &&str| [COMPOSITE, FLAT, "COMBINED"].contains(value);
     env.get(HIERARCHY).filter(known)
@@ -28,27 +28,27 @@ pub fn inherited_hierarchy(env: &Env) -> Option<&str> {
 
 fn hierarchy<'a>(env: &'a Env, device: &'a Device) -> &'a str {
     let of_tile = device.selector.contains('.').then_some(COMPOSITE);
-    let known = of_tile.or(device.detail(ASSUMED));
+    let known = of_tile.or(device.detail(ASSUMED_HIERARCHY));
     known.or(inherited_hierarchy(env)).unwrap_or(FLAT)
 }
 
-pub fn read(reading: &mut Reading, devices: &[Device]) -> Vec<Device> {
+pub fn read(reader: &mut MaskReader, devices: &[Device]) -> Vec<Device> {
     let mut visible = devices.to_vec();
-    match reading.env.get(AFFINITY) {
+    match reader.env.get(AFFINITY) {
         None => {}
         Some(value @ ("" | "default")) => {
-            reading.remark(format!("{AFFINITY}={} hides nothing", quote(value)));
+            reader.remark(format!("{AFFINITY}={} hides nothing", quote(value)));
         }
         Some(value) => {
-            reading.mask(AFFINITY);
-            visible = by_affinity(reading, value, devices);
+            reader.mask(AFFINITY);
+            visible = by_affinity(reader, value, devices);
         }
     }
-    if let Some(value) = reading.mask(SELECTOR) {
+    if let Some(value) = reader.mask(SELECTOR) {
         let admitted = |at| [LEVEL_ZERO, OPENCL].iter().any(|b| admits(value, b, at));
         visible = mask::pick(&visible, (0..visible.len()).filter(|at| admitted(*at)));
         if visible.is_empty() {
-            reading.remark(format!(
+            reader.remark(format!(
                 "{SELECTOR} takes terms such as {LEVEL_ZERO}:0, and counts from 0 among the \
                  devices that {AFFINITY} leaves"
             ));
@@ -66,7 +66,7 @@ pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
     };
     placement.env.set(HIERARCHY, hierarchy(env, first));
     if let Some(inherited) = env.get(SELECTOR) {
-        // Its indices counted the inherited mask's devices.
+        // The inherited selector's indices refer to the inherited mask's devices, so renumber them.
         let only_opencl = inherited
             .split_terminator(';')
             .all(|term| term.starts_with(OPENCL));
@@ -80,10 +80,11 @@ pub fn write(env: &Env, chosen: &[&Device]) -> Placement {
     placement
 }
 
-/// A filter: the order of its entries has no effect, and those that name nothing are skipped.
-fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<Device> {
+/// Applies `ZE_AFFINITY_MASK`. The order of its entries has no effect, and those that name no
+/// device are skipped.
+fn by_affinity(reader: &mut MaskReader, value: &str, devices: &[Device]) -> Vec<Device> {
     let number = |text: &str| parse::leading_digits(text.trim_start());
-    // For each index, its tiles that are named. None stands for all of it.
+    // The named tiles of each index. `None` stands for the whole device.
     let mut named: BTreeMap<u32, BTreeSet<Option<u32>>> = BTreeMap::new();
     for entry in value.split(',') {
         let parts: Option<Vec<u32>> = entry.split('.').map(number).collect();
@@ -102,21 +103,21 @@ fn by_affinity(reading: &mut Reading, value: &str, devices: &[Device]) -> Vec<De
         };
         if parts.contains(&None) || order.get(1).is_some_and(|own| parts.contains(own)) {
             visible.push(device.clone());
-        } else if hierarchy(reading.env, device) != COMPOSITE {
+        } else if hierarchy(reader.env, device) != COMPOSITE {
             skipped_tiles = true;
         } else if order.len() == 1 {
             visible.extend(some_tiles(device, parts.iter().flatten().copied()));
         }
     }
     if skipped_tiles {
-        reading.remark(format!(
+        reader.remark(format!(
             "card.tile entries count only under {HIERARCHY}={COMPOSITE}"
         ));
     }
     visible
 }
 
-/// The whole card would be more than the caller was given, unless all its tiles are named.
+/// The named tiles of a card as devices, or the card itself if all its tiles are named.
 fn some_tiles(card: &Device, numbers: impl Iterator<Item = u32>) -> Vec<Device> {
     let count = card.number(TILES);
     let tiles: Vec<Device> = numbers

@@ -4,8 +4,9 @@ use accelrun_core::model::device::{Device, PARTS};
 
 use crate::backend::Details;
 
-// Details of a device: the hierarchy under which its selector holds, and a whole card's tiles.
-pub const ASSUMED: &str = "hierarchy";
+// Keys in a device's details: the hierarchy that its selector assumes, and a whole card's number of
+// tiles.
+pub const ASSUMED_HIERARCHY: &str = "hierarchy";
 pub const TILES: &str = "tiles";
 
 pub fn tile_id(card: &Device, number: u32) -> String {

@@ -23,17 +23,17 @@ pub struct Snapshot {
     devices: Vec<Device>,
     holders: Vec<Job>,
     queue: Vec<Job>,
-    /// The longest first.
+    /// The running tests, longest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tests: Vec<Test>,
 }
 
-/// A test that a worker is in.
+/// A test that a worker is running.
 #[derive(Clone, PartialEq, Serialize)]
 struct Test {
     name: String,
     age_seconds: u64,
-    /// The run's, as among the holders.
+    /// The pid of the test's run, as in `holders`.
     pid: u32,
     devices: Vec<String>,
 }
@@ -52,14 +52,14 @@ impl Test {
     fn row(&self) -> [String; 4] {
         [
             self.name.clone(),
-            in_words(self.age_seconds),
+            format_age(self.age_seconds),
             self.pid.to_string(),
             self.devices.join(","),
         ]
     }
 }
 
-fn in_words(seconds: u64) -> String {
+fn format_age(seconds: u64) -> String {
     humantime::format_duration(Duration::from_secs(seconds)).to_string()
 }
 
@@ -84,13 +84,13 @@ struct Job {
     pid: Option<u32>,
     age_seconds: Option<u64>,
     nested: bool,
-    /// A waiter that others pass, until it is continued.
+    /// Whether this is a stopped waiter, which others pass until it is continued.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     stopped: bool,
-    /// What it holds or, for a waiter, could use.
+    /// The devices that the job holds or, for a waiter, could use.
     devices: Vec<String>,
     count: usize,
-    /// `None` for whole devices.
+    /// The size of the job's share. `None` for whole devices.
     memory_mib: Option<u64>,
     ports: Vec<u16>,
     #[serde(skip)]
@@ -101,7 +101,7 @@ impl Job {
     fn of(entry: &Entry, claims: Vec<Claim>, count: usize) -> Self {
         let record = entry.record.as_ref();
         Self {
-            state: match entry.standing {
+            state: match entry.state {
                 EntryState::Holding => "holding",
                 EntryState::Waiting => "waiting",
                 EntryState::Orphaned | EntryState::Settling => "orphaned",
@@ -139,7 +139,7 @@ impl Job {
             known(self.command.clone()),
             known(user),
             known(self.pid.map(|pid| pid.to_string())),
-            known(self.age_seconds.map(in_words)),
+            known(self.age_seconds.map(format_age)),
             self.memory_mib
                 .map_or("whole".into(), |mib| Mib(mib).to_string()),
             devices,
@@ -221,7 +221,7 @@ impl Snapshot {
         }
     }
 
-    pub fn ageless(&self) -> Self {
+    pub fn without_ages(&self) -> Self {
         let mut status = self.clone();
         status
             .holders

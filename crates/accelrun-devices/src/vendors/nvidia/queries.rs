@@ -1,4 +1,4 @@
-//! What NVML's process is asked, and that process's own loop.
+//! The queries that NVML's helper process answers, and that process's main loop.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -25,7 +25,7 @@ use crate::machine::Machine;
 use crate::nvml_process::{Reply, broken};
 
 #[derive(Serialize, Deserialize)]
-pub enum Question {
+pub enum Query {
     Gpus,
     NvLinks,
     PeerAccess,
@@ -34,9 +34,9 @@ pub enum Question {
     Faults(Vec<Device>),
 }
 
-/// None where the library is not installed.
+/// Lists the GPUs. `None` if the library is not installed.
 pub fn list(machine: &Machine) -> Option<Result<Listing, Error>> {
-    let gpus = machine.nvml()?.ask(&Question::Gpus).transpose()?;
+    let gpus = machine.nvml()?.ask(&Query::Gpus).transpose()?;
     Some(gpus.and_then(listing))
 }
 
@@ -53,23 +53,25 @@ fn listing(gpus: Vec<Gpu>) -> Result<Listing, Error> {
     })
 }
 
-/// The pairs of GPUs that can reach each other in this way. None where NVML does not say.
-pub fn links(machine: &Machine, way: &Question) -> Option<Links> {
-    machine.nvml()?.ask(way).ok()??
+/// The linked pairs of GPUs, for `Query::NvLinks` or `Query::PeerAccess`. `None` if NVML does
+/// not say.
+pub fn links(machine: &Machine, kind: &Query) -> Option<Links> {
+    machine.nvml()?.ask(kind).ok()??
 }
 
-/// By device id. It is empty where NVML is absent, broken or stuck.
-pub fn each<T: DeserializeOwned>(machine: &Machine, question: &Question) -> BTreeMap<String, T> {
-    let answers = machine.nvml().and_then(|nvml| nvml.ask(question).ok()?);
+/// The answers to a per-device query, by device id. Empty if NVML is absent, broken or stuck.
+pub fn each<T: DeserializeOwned>(machine: &Machine, query: &Query) -> BTreeMap<String, T> {
+    let answers = machine.nvml().and_then(|nvml| nvml.ask(query).ok()?);
     answers.unwrap_or_default()
 }
 
-/// The tool and libcuda ask the same driver, and would only hang or crash as NVML has.
+/// Whether NVML has hung or crashed. The tool and libcuda use the same driver, and would do the
+/// same.
 pub fn has_failed(machine: &Machine) -> bool {
     machine.nvml().is_some_and(|nvml| nvml.failure().is_some())
 }
 
-/// The whole of NVML's process, whose stdin is a socket.
+/// The entry point of NVML's helper process, whose stdin is a socket.
 pub fn nvml_main(library: &OsStr) -> ExitCode {
     match serve(library) {
         Ok(()) => ExitCode::SUCCESS,
@@ -78,7 +80,7 @@ pub fn nvml_main(library: &OsStr) -> ExitCode {
 }
 
 fn serve(library: &OsStr) -> io::Result<()> {
-    // Inside a call that hangs, the end of the socket would go unnoticed.
+    // Die with the parent: inside a call that hangs, the closing of the socket would go unnoticed.
     set_pdeathsig(Signal::SIGKILL)?;
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let started = std::cell::LazyCell::new(|| Nvml::builder().lib_path(library).init());
@@ -94,13 +96,13 @@ fn serve(library: &OsStr) -> io::Result<()> {
     Ok(())
 }
 
-fn answer(nvml: &Nvml, question: Question) -> Result<Value, NvmlError> {
-    Ok(match question {
-        Question::Gpus => json!(nvml::gpus(nvml)?),
-        Question::NvLinks => json!(nvml::links(nvml, P2pCapabilitiesIndex::NvLink)),
-        Question::PeerAccess => json!(nvml::links(nvml, P2pCapabilitiesIndex::Read)),
-        Question::UsedMemory(devices) => json!(state::used_memory(nvml, &devices)),
-        Question::MemoryByProcess(devices) => json!(state::memory_by_process(nvml, &devices)),
-        Question::Faults(devices) => json!(state::faults(nvml, &devices)),
+fn answer(nvml: &Nvml, query: Query) -> Result<Value, NvmlError> {
+    Ok(match query {
+        Query::Gpus => json!(nvml::gpus(nvml)?),
+        Query::NvLinks => json!(nvml::links(nvml, P2pCapabilitiesIndex::NvLink)),
+        Query::PeerAccess => json!(nvml::links(nvml, P2pCapabilitiesIndex::Read)),
+        Query::UsedMemory(devices) => json!(state::used_memory(nvml, &devices)),
+        Query::MemoryByProcess(devices) => json!(state::memory_by_process(nvml, &devices)),
+        Query::Faults(devices) => json!(state::faults(nvml, &devices)),
     })
 }
