@@ -20,9 +20,10 @@ use crate::quote::quoted;
 const DEADLINE: Duration = Duration::from_secs(180);
 /// The variables, apart from masks, that describe the submitter's own lease or job and must not
 /// reach the jobs. `SBATCH_WAIT` would keep sbatch from printing the job's id.
-const NOT_FOR_JOBS: [&str; 6] = [
+const NOT_FOR_JOBS: [&str; 7] = [
     accelrun_lease::LEASE_VARIABLE,
     "ACCELRUN_DEVICES",
+    "ACCELRUN_DEVICE_NUMBERS",
     "ACCELRUN_PORTS",
     "MASTER_PORT",
     "GITHUB_STEP_SUMMARY",

@@ -9,9 +9,13 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct VendorFlag {
-    /// Use this vendor's devices: nvidia, amd, neuron, xpu, gaudi, ascend, biren, tpu or cpu
-    #[arg(long, value_name = "VENDOR")]
+    #[arg(long, value_name = "VENDOR", help = vendor_help())]
     pub vendor: Option<Vendor>,
+}
+
+fn vendor_help() -> String {
+    let [others @ .., last] = Vendor::ALL.map(Vendor::name);
+    format!("Use this vendor's devices: {} or {last}", others.join(", "))
 }
 
 #[derive(Args)]
