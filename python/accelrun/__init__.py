@@ -13,7 +13,10 @@ import pytest
 
 
 def _refuse_old_pytest() -> None:
-    """The other modules cannot even be imported under one. pluggy has `wrapper=True` from 1.2."""
+    """Runs first, since the other modules cannot even be imported under an old pytest.
+
+    pluggy has `wrapper=True` from 1.2.
+    """
     for package, oldest in ((pytest, "7.4"), (pluggy, "1.2")):
         name, found = package.__name__, package.__version__
         numbers = [int(part) for part in found.split(".")[:2] if part.isdecimal()]

@@ -20,13 +20,16 @@ from typing import Any
 
 
 def interpreter_flags() -> list[str]:
-    """Nothing public turns `sys.flags` back into a command line; `multiprocessing` uses this."""
+    """The interpreter's flags as a command line. Only a private call of `subprocess` gives them."""
     return list(subprocess._args_from_interpreter_flags())  # type: ignore[attr-defined]
 
 
 def watch_imports(began: Callable[[str], None], ended: Callable[[str], None]) -> Callable[[], None]:
-    """Returns the undo. A wrapper of `__import__` would be on the stack, and so be blamed for
-    warnings; the manager of a module's lock is not. From 3.15 on, dotted names have their own."""
+    """Calls back as each import begins and ends. Returns a function that undoes this.
+
+    A wrapper of `__import__` would be on the stack, and so be blamed for warnings; the manager of a
+    module's lock is not. From 3.15 on, dotted names have a manager of their own.
+    """
     machinery = vars(sys.modules["importlib._bootstrap"])
     names = ("_ModuleLockManager", "_HierarchicalLockManager")
     plain = {name: machinery[name] for name in names if name in machinery}
@@ -52,10 +55,10 @@ def watch_imports(began: Callable[[str], None], ended: Callable[[str], None]) ->
 
 
 def watch_seeding(see: Callable[[random.Random, bool], None]) -> Callable[[], None]:
-    """`see` gets each generator that has been seeded, and whether with a given value.
+    """Calls `see` with each generator that is seeded, and whether with a given value.
 
-    Returns the undo. Numba and others know `random.seed` by its identity, so that stays as it is;
-    but every seeding ends by setting this attribute.
+    Returns a function that undoes this. Numba and others know `random.seed` by its identity, so
+    that stays as it is; but every seeding ends by setting `gauss_next`.
     """
 
     def put(generator: random.Random, value: object) -> None:
@@ -70,12 +73,12 @@ def watch_seeding(see: Callable[[random.Random, bool], None]) -> Callable[[], No
 
 
 def entropy_sources() -> list[tuple[ModuleType, str]]:
-    """`secrets` and NumPy's generators draw through the name that `random` has imported."""
+    """The functions that give random bytes. `secrets` and NumPy draw through `random`'s copy."""
     return [(os, "urandom"), (random, "_urandom")]
 
 
 def run_exit_handlers() -> None:
-    """Nothing public runs them without ending the interpreter."""
+    """Runs the exit handlers now, which nothing public does without ending the interpreter."""
     atexit._run_exitfuncs()
 
 
@@ -102,7 +105,7 @@ def _sees_seeding() -> bool:
 
 
 def unknown_python() -> str | None:
-    """What a snapshot relies on, and this Python does not have."""
+    """Names a private feature that snapshots rely on and this Python lacks, if there is one."""
     checks: dict[str, Callable[[], object]] = {
         "importlib's module locks": _sees_imports,
         "random.Random.gauss_next": _sees_seeding,
@@ -124,7 +127,7 @@ _JAX_NAMES = ("_backends", "_backend_lock", "backends_are_initialized", "local_d
 
 
 def unknown_framework(package: str) -> str | None:
-    """What the checks of a fork rely on, and this package, which is imported, does not have."""
+    """Names a private attribute that the checks of a fork rely on and this package lacks."""
     needed: dict[str, tuple[str, ...]] = {}
     module: Any = sys.modules.get(package)
     if package == "jax":
@@ -150,12 +153,12 @@ def jax_bridge() -> Any:
 
 
 def jax_platforms() -> list[str]:
-    """Those of the backends that have started. Each public question would start them."""
+    """The platforms of JAX's started backends. Every public call would start the backends."""
     return list(sys.modules[_JAX_BRIDGE]._backends)
 
 
 def jax_is_starting() -> bool:
-    """Or has started. The public question takes a lock, which JAX holds meanwhile."""
+    """Whether JAX is starting or has started. The public call would wait for JAX's lock."""
     bridge = sys.modules.get(_JAX_BRIDGE)
     lock = getattr(bridge, "_backend_lock", None)
     return bool(getattr(bridge, "_backends", None)) or (lock is not None and lock.locked())
@@ -166,12 +169,12 @@ def _torch_function(name: str) -> Any:
 
 
 def torch_device_count(cuda: Any) -> int:
-    """The runtime's own count. The public one is worked out from the mask, where it can be."""
+    """The runtime's own count of devices. The public call may only work it out from the mask."""
     return int((_torch_function("_cuda_getDeviceCount") or cuda.device_count)())
 
 
 def torch_contexts(cuda: Any) -> list[int] | None:
-    """The devices that have a context. Each public question about a device would make one."""
+    """The devices that have a context. Every public call about a device would create one."""
     has_context = _torch_function("_cuda_hasPrimaryContext")
     return has_context and [it for it in range(torch_device_count(cuda)) if has_context(it)]
 
@@ -186,7 +189,7 @@ INDUCTOR_CODE_CACHE = "torch._inductor.codecache"
 
 
 def is_inductors_default(value: str) -> bool:
-    """Inductor writes its default folders into the environment, even as it is only imported."""
+    """Whether a variable holds a default that Inductor put in the environment on its import."""
     if "torchinductor_" not in value:
         return False
     try:
@@ -197,19 +200,19 @@ def is_inductors_default(value: str) -> bool:
 
 
 def size_inductors_pool(size: int) -> None:
-    """Changes only the default, so a size that the suite has assigned stays."""
+    """Sets the default size of Inductor's pool, so a size that the suite has assigned stays."""
     config: Any = sys.modules.get("torch._inductor.config")
     with contextlib.suppress(AttributeError, KeyError):
         config._config["compile_threads"].default = size
 
 
 def move_inductors_headers(code_cache: ModuleType, folder: Path) -> None:
-    """No setting names their folder."""
+    """Moves Inductor's precompiled headers, whose folder no setting names."""
     vars(code_cache).update(_HEADER_DIR=str(folder), _HEADER_LOCK_DIR=str(folder / "locks"))
 
 
 def finalize(objects: Iterable[object]) -> None:
-    """Calls each one's `__del__` as the garbage collector would: once, and only printing errors."""
+    """Calls each object's `__del__` as the garbage collector would: once, only printing errors."""
     import ctypes
 
     call = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))

@@ -23,18 +23,18 @@ if TYPE_CHECKING:
 
 
 def add_short_option(group: pytest.OptionGroup, *names: str, **attributes: Any) -> None:
-    """The public call keeps short options in lower case for pytest itself."""
+    """Adds an option such as `-n`. The public call reserves lower-case ones for pytest itself."""
     group._addoption(*names, **attributes)
 
 
 def base_temp_folder(config: pytest.Config) -> Path | None:
-    """The factory is public only as a fixture, and the controller runs none."""
+    """The base of `tmp_path`. Its factory is public only as a fixture, which needs a test."""
     factory: pytest.TempPathFactory | None = getattr(config, "_tmp_path_factory", None)
     return None if factory is None else factory.getbasetemp()
 
 
 def make_cache_folder(config: pytest.Config) -> None:
-    """Before 8.2, a cache whose folder was made by its `mkdir` never gets its `.gitignore`."""
+    """Makes the cache's folder. Before 8.2, `cache.mkdir` leaves it without its `.gitignore`."""
     cache: Any = getattr(config, "cache", None)
     if hasattr(cache, "_ensure_supporting_files"):
         with contextlib.suppress(OSError):
@@ -43,7 +43,10 @@ def make_cache_folder(config: pytest.Config) -> None:
 
 
 def append_to_log_file(config: pytest.Config) -> None:
-    """Call before pytest is configured. It has an option for that only from 8.1."""
+    """Makes pytest append to its log file. Call before it is configured.
+
+    pytest has an option for this only from 8.1.
+    """
     if not hasattr(config.option, "log_file_mode"):
         plugin = sys.modules["_pytest.logging"]
         handler, patch = plugin._FileHandler, pytest.MonkeyPatch()
@@ -57,7 +60,7 @@ def append_to_log_file(config: pytest.Config) -> None:
 
 
 def local_gateway(name: str) -> object:
-    """execnet's gateway to a worker on this host. pytest-cov calls its private `_rinfo`."""
+    """A stand-in for execnet's gateway to a local worker. pytest-cov calls its `_rinfo`."""
     where = SimpleNamespace(platform=sys.platform, version_info=sys.version_info)
     return SimpleNamespace(id=name, spec=SimpleNamespace(popen=True), _rinfo=lambda: where)
 
@@ -66,7 +69,7 @@ def local_gateway(name: str) -> object:
 
 
 def unknown_pytest(session: pytest.Session) -> str | None:
-    """What a fork must change in pytest's state, and this release does not have."""
+    """Names a private attribute that a fork must change and this pytest lacks, if there is one."""
     config, needed = session.config, list[tuple[object, str]]()
     if not pytest.__version__.startswith("7."):  # pytest 7 sets it only as it collects.
         needed += [(session, "_notfound")]
@@ -83,14 +86,14 @@ def has_made_temp_folder(config: pytest.Config) -> bool:
 
 
 def move_temp_folder(config: pytest.Config, path: str | None) -> None:
-    """The factory reads the option once, as pytest is configured."""
+    """Moves the base of `tmp_path`. Its factory reads the option only as pytest is configured."""
     config.option.basetemp = path
     if path is not None and (factory := getattr(config, "_tmp_path_factory", None)):
         factory._given_basetemp = Path(path)
 
 
 def allow_missing_ids(session: pytest.Session) -> None:
-    """pytest refuses the whole command line if one of its ids was not collected."""
+    """Keeps pytest from refusing the whole command line for an id that was not collected."""
     session._notfound.clear()
 
 
@@ -98,12 +101,12 @@ def allow_missing_ids(session: pytest.Session) -> None:
 
 
 def is_file(collector: pytest.Collector) -> bool:
-    """In pytest 7 a package is a `Module` too, with the path of its `__init__.py`."""
+    """Whether this collects a file. In pytest 7 a package is a `Module` too, and does not count."""
     return isinstance(collector, pytest.File) and not isinstance(collector, pytest.Package)
 
 
 def set_nodeid(item: Any, nodeid: str) -> None:
-    """pytest has no public way to change an id. Newer releases keep it parsed."""
+    """Changes a test's id, for which pytest has no public way. Newer releases keep it parsed."""
     if hasattr(item, "_id"):
         item._id = type(item._id).parse(nodeid)
     else:
@@ -111,13 +114,13 @@ def set_nodeid(item: Any, nodeid: str) -> None:
 
 
 def set_location_name(item: pytest.Item, name: str) -> None:
-    """Reports take their heading from this cached property, which no hook can change."""
+    """Renames a test in its reports' headings, which come from a property that no hook sets."""
     path, line, _ = item.location
     item.location = path, line, name
 
 
 def copy_item(item: pytest.Item) -> pytest.Item:
-    """Nodes have no public copy, and their keywords are of a private class that points back."""
+    """Copies an item. Its keywords are of a private class that points back at the item."""
     twin = copy.copy(item)
     twin.own_markers = list(item.own_markers)
     twin.stash = pytest.Stash()
@@ -132,13 +135,13 @@ def fixtures_of(item: pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[An
 
 
 def scope_of(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> str:
-    """`parametrize` can give a fixture another scope for one test."""
+    """A fixture's scope for this test, which `parametrize` can make another than its own."""
     scopes = getattr(getattr(item, "callspec", None), "_arg2scope", {})
     return str(scopes[fixture.argname].value if fixture.argname in scopes else fixture.scope)
 
 
 def item_of(request: pytest.FixtureRequest) -> pytest.Item:
-    """A shared fixture's request shows only its class or module."""
+    """The test behind a request. For a shared fixture, `request.node` is its class or module."""
     return request._pyfuncitem
 
 
@@ -147,7 +150,7 @@ def count_finalizers(fixture: pytest.FixtureDef[Any]) -> int:
 
 
 def skip_at_item(reason: str) -> BaseException:
-    """The public skip would be located in the plugin, and not at the test as a marker's is."""
+    """A skip that is reported at the test, as a marker's is, and not at this plugin's line."""
     return pytest.skip.Exception(reason, _use_item_location=True)
 
 
@@ -158,7 +161,9 @@ def choose_nextitem_late(
     config: pytest.Config,
     choose: Callable[[pytest.Item, pytest.Item | None], pytest.Item | None],
 ) -> Callable[[], None]:
-    """Lets `choose(item, nextitem)` replace `nextitem` as a teardown begins. Returns the undo.
+    """Lets `choose(item, nextitem)` replace `nextitem` as a teardown begins.
+
+    Returns a function that undoes this.
 
     pytest takes the next test before this one starts, which would tie it to a worker that may be
     busy for long. No hook can change another's arguments, but pluggy shows its monitors the very
@@ -173,12 +178,12 @@ def choose_nextitem_late(
 
 
 def teardown_of(session: pytest.Session, keep_for: pytest.Item | None) -> Callable[[], None]:
-    """The public way is the teardown hook, which plugins expect once for each test."""
+    """A function that tears fixtures down, without the hook that plugins expect once a test."""
     return lambda: session._setupstate.teardown_exact(keep_for)
 
 
 def xfail_covers(item: pytest.Item, error: BaseException) -> bool:
-    """Whether its marks make `error` an expected failure. pytest tells only once it has run."""
+    """Whether a test's marks make `error` an expected failure, even before the test has run."""
     from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 
     try:
@@ -192,13 +197,13 @@ def xfail_covers(item: pytest.Item, error: BaseException) -> bool:
 
 
 def disable_stepwise(config: pytest.Config) -> None:
-    """By now the option has been read, so its plugin must go, by pytest's internal name."""
+    """Unregisters the stepwise plugin by its internal name, since it has read its option by now."""
     if config.pluginmanager.has_plugin("stepwiseplugin"):
         config.pluginmanager.unregister(name="stepwiseplugin")
 
 
 def remember_for_new_first(session: pytest.Session, nodeids: Iterable[str]) -> None:
-    """`--new-first` learns ids only from items, and the controller has none."""
+    """Gives `--new-first` the ids, which it learns only from items. The controller has none."""
     seen = getattr(session.config.pluginmanager.get_plugin("nfplugin"), "cached_nodeids", None)
     if seen is not None:
         root = getattr(session, "id", None)
@@ -209,7 +214,7 @@ def remember_for_new_first(session: pytest.Session, nodeids: Iterable[str]) -> N
 
 
 def watch_readouterr(config: pytest.Config, see: Callable[[str | bytes], None]) -> None:
-    """What a test reads from `capfd` or `capsys` reaches no report and no hook."""
+    """Calls `see` with what a test reads from `capfd` or `capsys`, which reaches no hook."""
     read = pytest.CaptureFixture.readouterr
 
     def readouterr(fixture: pytest.CaptureFixture[Any]) -> Any:
@@ -224,7 +229,7 @@ def watch_readouterr(config: pytest.Config, see: Callable[[str | bytes], None]) 
 
 
 def capture_descriptors(config: pytest.Config, of_fixture: bool) -> dict[int, int]:
-    """For stdout's and stderr's number: the file's into which pytest, or `capfd`, captures it."""
+    """Maps descriptors 1 and 2 to the files into which pytest, or `capfd`, captures them."""
     manager = config.pluginmanager.get_plugin("capturemanager")
     capture = getattr(manager, "_global_capturing", None)
     if of_fixture:
@@ -234,7 +239,7 @@ def capture_descriptors(config: pytest.Config, of_fixture: bool) -> dict[int, in
 
 
 def watch_log(config: pytest.Config, see: Callable[[str], None]) -> None:
-    """`see` gets each line of "Captured log" as it is made. A handler more would show to tests."""
+    """Calls `see` with each line of "Captured log", without adding a handler that tests see."""
     plugin = config.pluginmanager.get_plugin("logging-plugin")
     if (handler := getattr(plugin, "report_handler", None)) is not None:
         plain = handler.format
@@ -247,7 +252,7 @@ def watch_log(config: pytest.Config, see: Callable[[str], None]) -> None:
 
 
 def drop_captured_output(item: pytest.Item) -> None:
-    """An item keeps its output until the session ends, and nothing public frees it."""
+    """Frees an item's output, which pytest would keep until the session ends."""
     item._report_sections.clear()
 
 
@@ -255,12 +260,12 @@ def drop_captured_output(item: pytest.Item) -> None:
 
 
 def is_subtest(report: object) -> bool:
-    """pytest 9 and pytest-subtests each have a class, and spell its name differently."""
+    """Whether this is a subtest's report. pytest 9 and pytest-subtests spell the class apart."""
     return type(report).__name__.lower() == "subtestreport"
 
 
 def load_report(config: pytest.Config, data: dict[str, Any]) -> Any:
-    """A subtest's values are printed already, and pytest would quote them a second time."""
+    """Deserializes a report. A subtest's values are text already, and are not quoted again."""
     context = data.get("_subtest.context")
     report = config.hook.pytest_report_from_serializable(config=config, data=data)
     if context is not None:
@@ -288,7 +293,7 @@ def label_failure(report: pytest.TestReport, label: str) -> None:
 def warning_message(
     warning: Warning | str, category: type[Warning], file: str, lineno: int, line: str | None = None
 ) -> warnings.WarningMessage:
-    """pytest's hook takes this class, whose constructor Python does not document."""
+    """Makes the object that pytest's warning hook takes, whose constructor is undocumented."""
     return warnings.WarningMessage(warning, category, file, lineno, line=line)
 
 
@@ -297,13 +302,13 @@ def _junit_writers(config: pytest.Config) -> list[Any]:
 
 
 def add_junit_property(config: pytest.Config, name: str, value: str) -> None:
-    """The public way is a fixture, and the controller runs none."""
+    """Adds a property to the JUnit file. The public way is a fixture, which needs a test."""
     for writer in _junit_writers(config):
         writer.add_global_property(name, value)
 
 
 def set_junit_writer(config: pytest.Config, writer: object | None) -> None:
-    """The one that the fixtures `record_testsuite_property` and `record_xml_attribute` use."""
+    """Sets the writer that `record_testsuite_property` and `record_xml_attribute` use."""
     from _pytest.junitxml import xml_key
 
     config.stash[xml_key] = writer  # type: ignore[misc]
@@ -318,7 +323,7 @@ def add_junit_attributes(
 
 
 def add_to_junit(config: pytest.Config, reports: list[pytest.TestReport]) -> None:
-    """No other plugin sees them."""
+    """Passes reports to the JUnit writer alone, so that no other plugin sees them."""
     for writer in _junit_writers(config):
         for report in reports:
             writer.pytest_runtest_logreport(report)
@@ -327,7 +332,7 @@ def add_to_junit(config: pytest.Config, reports: list[pytest.TestReport]) -> Non
 def add_to_junit_case(
     config: pytest.Config, report: pytest.TestReport, tag: str, message: str, text: str
 ) -> None:
-    """The public ways add only properties and attributes to a test's element."""
+    """Adds a child element to a test's JUnit entry, for which there is no public way."""
     from xml.etree import ElementTree
 
     from _pytest.junitxml import bin_xml_escape
@@ -362,30 +367,30 @@ def retract_verdict(config: pytest.Config, nodeid: str) -> None:
 
 
 def terminal(config: pytest.Config) -> TerminalReporter | None:
-    """Outside the summary's hook, the reporter can be had only by its plugin's name."""
+    """The terminal reporter, which outside the summary's hook is found only by its name."""
     reporter: TerminalReporter | None = config.pluginmanager.get_plugin("terminalreporter")
     return reporter
 
 
 def shows_header(reporter: TerminalReporter) -> bool:
-    """No hook tells a plugin that its header was left out."""
+    """Whether pytest prints the header. No hook tells a plugin that it was left out."""
     return reporter.showheader and not reporter.no_header
 
 
 def end_line(reporter: TerminalReporter) -> None:
-    """pytest does that by itself only after a file's name, and not after bare dots."""
+    """Ends the current line. pytest does so only after a file's name, and not after bare dots."""
     reporter.ensure_newline()
     if reporter._tw.width_of_current_line:
         reporter.write("\n")
 
 
 def hide_file_names(reporter: TerminalReporter) -> None:
-    """No option gives progress without file names at normal verbosity; pytest-xdist does this."""
+    """Shows progress without file names, as pytest-xdist does. No option gives that."""
     reporter.showfspath = False
 
 
 def mute_terminal(config: pytest.Config) -> None:
-    """Takes the reporter's hooks away. Plugins still write through it, so it cannot be blocked."""
+    """Takes the reporter's hooks away. It stays registered, since plugins write through it."""
     if (reporter := config.pluginmanager.unregister(name="terminalreporter")) is not None:
         for name in dir(reporter):
             if name.startswith("pytest_"):
@@ -396,7 +401,7 @@ def mute_terminal(config: pytest.Config) -> None:
 def run_terminal_summary(
     config: pytest.Config, passes: list[pytest.TestReport], exitstatus: int
 ) -> str:
-    """Calls that hook with a muted reporter, and gives what the plugins wrote through that."""
+    """Calls the summary's hook with a muted reporter, and returns what the plugins wrote."""
     if (reporter := terminal(config)) is None:
         return ""
     reporter.stats["passed"] = passes
@@ -408,7 +413,7 @@ def run_terminal_summary(
 
 
 def count_as_collected(config: pytest.Config, items: int) -> None:
-    """The reporter counts only the items that collectors give."""
+    """Adds to the reporter's count, which has only the items that collectors give."""
     if (reporter := terminal(config)) is not None:
         reporter._numcollected += items
 
@@ -419,7 +424,7 @@ def show_collected(
     deselected: Sequence[str],
     lines: Sequence[str | Sequence[str]],
 ) -> None:
-    """The reporter counts only items for its line "collected N", and the controller has none."""
+    """Prints the line "collected N" in the controller, which has no items to count."""
     if deselected:
         stand_ins: list[Any] = [SimpleNamespace(nodeid=nodeid) for nodeid in deselected]
         reporter.pytest_deselected(stand_ins)

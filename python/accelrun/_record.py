@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     class Record: ...
 
 else:
-    # Every process defines some fifty of these as it starts. A dataclass or a NamedTuple compiles
-    # code for each, which a namespace does not; the type checker sees a dataclass all the same.
+    # Every process defines some fifty record classes as it starts. A dataclass or a NamedTuple
+    # compiles code for each, which a namespace does not; the type checker sees a dataclass all the
+    # same.
     Record = SimpleNamespace
 
 R = TypeVar("R", bound=Record)
@@ -34,7 +35,7 @@ def fields_of(value: object) -> dict[str, Any]:
 
 
 def from_json(kind: type[R], data: dict[str, Any]) -> R:
-    """Unknown fields are ignored. One with a default may be null or left out."""
+    """Makes a record. Unknown fields are ignored, and any with a default may be null or absent."""
     fields = {}
     for name, has_default, convert in _fields(cast(type, kind)):
         if (value := data.get(name)) is not None:

@@ -23,12 +23,12 @@ class Accel:
 
     def __init__(self, lease: Leased, at_the_end: ExitStack) -> None:
         self._lease, self._at_the_end = lease, at_the_end
-        #: The ids of its devices, in the order in which the runtime numbers them.
+        #: The ids of the test's devices, in the order in which the runtime numbers them.
         self.devices: list[str] = list(lease.devices)
         #: TCP ports that no other holder has.
         self.ports: list[int] = list(lease.ports)
         self.variant: str | None = lease.variant
-        #: This process's place among those that run the test, and how many those are.
+        #: This process's rank, and the number of processes that run the test.
         self.rank, self.ranks = lease.rank or (0, 1)
 
     def __repr__(self) -> str:
@@ -63,12 +63,12 @@ class Accel:
         return process
 
     def exports(self, role: str | None = None) -> str:
-        """The same as a quoted prefix for a shell line."""
+        """The role's variables, as a quoted prefix for a shell line."""
         __tracebackhide__ = True
         return self._role(role).exports
 
     def numbers(self, role: str | None = None) -> list[int]:
-        """The numbers by which the host's own tools know its devices, whatever the mask."""
+        """The numbers by which the host's own tools know the role's devices, whatever the mask."""
         __tracebackhide__ = True
         numbers = self._role(role).set["ACCELRUN_DEVICE_NUMBERS"]
         return [int(number) for number in numbers.split(",") if number]

@@ -168,14 +168,14 @@ def add(parser: pytest.Parser) -> None:
 
 
 def stand_in_for_forked(config: pytest.Config, parser: pytest.Parser) -> None:
-    """Suites that were written for pytest-forked need not have it installed."""
+    """Adds `--forked`, so that suites written for pytest-forked need not have it installed."""
     if not hasattr(config.known_args_namespace, "forked"):
         help_text = "The same as --accel-isolate test."
         parser.getgroup("accelrun").addoption("--forked", action="store_true", help=help_text)
 
 
 def apply_switch(options: argparse.Namespace) -> None:
-    """For `--no-accel` and `-n 0`. The options that need `--accel` go with it."""
+    """Switches `--accel` off for `--no-accel` and `-n 0`, with the options that need it."""
     if options.no_accel or (options.accel and getattr(options, "numprocesses", None) == 0):
         options.accel, options.accel_variant = False, []
         for name in _NEED_ACCEL:
@@ -211,7 +211,7 @@ def check(options: argparse.Namespace) -> None:
 
 
 def check_journal(config: pytest.Config, name: str) -> None:
-    """Once the file exists, pytest would take a separate word for a test, and move its root."""
+    """Refuses a journal elsewhere as a separate word, which pytest would later take for a test."""
     folder = config.invocation_params.dir.resolve()
     if name in config.invocation_params.args and not (folder / name).resolve().is_relative_to(
         folder

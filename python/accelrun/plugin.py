@@ -33,7 +33,8 @@ def pytest_load_initial_conftests(
 
         options.stand_in_for_forked(early_config, parser)
         xdist.stand_in_if_missing(early_config, parser)
-        # A late option's values were taken for paths, which decide where conftests are looked for.
+        # The values of the options just added were taken for paths, which decide where conftests
+        # are looked for.
         whole = parser.parse_known_args(list(args))
         option.file_or_dir = whole.file_or_dir
         option.numprocesses = whole.numprocesses
@@ -141,7 +142,7 @@ def accel(request: pytest.FixtureRequest) -> Iterator[Accel]:
     """The test's devices, ports, variant and roles."""
     config = request.config
     if LEASE not in config.stash:
-        # It was asked for by `getfixturevalue`, so nothing was leased ahead.
+        # The fixture was requested through `getfixturevalue`, so nothing was leased ahead.
         from accelrun.standalone.leases import Leases
 
         leases = config.pluginmanager.get_plugin(ROLE_PLUGIN)

@@ -1,4 +1,4 @@
-//! Bytes inside JSON.
+//! Binary data in a JSON message, encoded as Base64.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

@@ -18,7 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// With the keepers' grace, devices are free well within 30 s of a cut.
+/// How long a peer may be silent before it counts as lost. With the keepers' grace period added,
+/// devices are free well within 30 s of a network cut.
 const MAX_SILENCE: Duration = Duration::from_secs(15);
 const MAX_UNREAD_LINES: usize = 64;
 const MAX_UNSENT_BYTES: usize = 1 << 20;
@@ -28,7 +29,7 @@ const QUOTED_CHARACTERS: usize = 200;
 pub enum Lost {
     Closed,
     Silent,
-    /// With the start of a line that is no message.
+    /// The peer sent a line that is no message. This is the start of that line.
     Garbled(String),
 }
 
@@ -53,7 +54,7 @@ impl Lost {
 /// Queues messages for the other side.
 #[derive(Clone)]
 pub struct Sender {
-    /// `None` ends the output.
+    /// The queue of the writing thread. `None` ends the output.
     lines: mpsc::Sender<Option<Vec<u8>>>,
     unsent_bytes: Arc<AtomicUsize>,
 }
@@ -107,12 +108,12 @@ impl Connection {
         })
     }
 
-    /// Is readable while there is a line to take.
+    /// A descriptor that is readable while there is a line to take.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.unread.as_fd()
     }
 
-    /// Nothing follows an error.
+    /// The next line, if one has arrived. Nothing follows an error.
     pub fn take_line(&self) -> Option<Result<Vec<u8>, Lost>> {
         self.unread.read().ok()?;
         self.lines.try_recv().ok()
@@ -123,7 +124,7 @@ impl Connection {
         Some(self.take_line()?.and_then(parse))
     }
 
-    /// False if the `deadline` comes before there is a line to take.
+    /// Waits for a line to take. Returns false if the `deadline` comes first.
     pub fn wait_until(&self, deadline: Instant) -> bool {
         loop {
             let left = deadline.saturating_duration_since(Instant::now());

@@ -1,4 +1,4 @@
-//! Gathers what a host tells of itself, and tries the other hosts' ports.
+//! Gathers the facts about this host, and checks that it can reach the other hosts' ports.
 
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
@@ -22,7 +22,7 @@ print(sys.version.split()[0])
 for folder in filter(os.path.isdir, sys.path):
     print(*(name[:-10] for name in os.listdir(folder) if name.endswith('.dist-info')))";
 
-/// `name` is what the user calls this host. The checkout is that around the current folder.
+/// `name` is what the user calls this host. The checkout is the one around the current folder.
 pub fn gather(client: &Client, name: &str, python: &str) -> Result<Facts, Error> {
     let hostname = nix::unistd::gethostname().unwrap_or_default();
     let hostname = hostname.to_string_lossy();
@@ -43,7 +43,7 @@ pub fn gather(client: &Client, name: &str, python: &str) -> Result<Facts, Error>
     })
 }
 
-/// As in [`Facts`].
+/// Identifies this host's ledger, so that two names for one host can be recognised.
 pub fn ledger_name(client: &Client) -> Result<String, Error> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
     let boot = boot.map_err(Error::io("read this host's boot id"))?;
@@ -90,7 +90,7 @@ pub struct TrialPort {
 }
 
 impl TrialPort {
-    /// It listens on every address, as a test's own servers do.
+    /// Listens on every address, as a test's own servers do.
     pub fn open(client: &Client, job: &str) -> Result<Self, Error> {
         let lease = request::ports_only(client, job)?;
         let port = lease.ports()[0];
@@ -104,7 +104,7 @@ impl TrialPort {
     }
 }
 
-/// For each address and port, why it cannot be reached.
+/// Connects to each address and port, and returns the error of each that cannot be reached.
 pub fn probe(targets: &[(String, u16)]) -> Vec<Option<String>> {
     let connect = |(address, port): &(String, u16)| {
         let mut result = Err(std::io::ErrorKind::NotFound.into());

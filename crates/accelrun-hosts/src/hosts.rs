@@ -1,4 +1,4 @@
-//! A run's hosts, once they have joined. It passes each agent's messages to the parts that they are for.
+//! A run's hosts, once they have joined, and the routing of each agent's messages to its parts.
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -14,14 +14,15 @@ use crate::member::Member;
 use crate::part::{Inbox, Part};
 use crate::protocol::{FromAgent, FromPart, PartEnd, PartId};
 
-/// One turn of a loop takes no more from one agent, so that a flood of output cannot stall it.
+/// The most messages that one turn of a loop takes from one agent, so that a flood of output cannot
+/// stall the loop.
 const MESSAGES_AT_ONCE: usize = 64;
 
 pub struct Agent {
     launcher: Launcher,
     connection: Connection,
     parts: BTreeMap<PartId, Weak<Inbox>>,
-    /// Once it is lost: the end of each of its parts.
+    /// Set once the agent is lost. Each of its parts ends with this.
     loss: Option<PartEnd>,
 }
 
@@ -66,10 +67,10 @@ impl Agent {
     }
 }
 
-/// The default is this host alone.
+/// The hosts of a run. The default is this host alone.
 #[derive(Default)]
 pub struct Hosts {
-    /// The first is this host, and each other has the agent at the index before its own.
+    /// This host comes first. The agent of member `n` is `agents[n - 1]`.
     members: Vec<Rc<Member>>,
     agents: Vec<Agent>,
     parts_made: usize,
@@ -84,18 +85,19 @@ impl Hosts {
         }
     }
 
-    /// With this one, and with those that are lost.
+    /// The number of hosts, including this one and any that are lost.
     pub fn count(&self) -> usize {
         self.agents.len() + 1
     }
 
-    /// Each one's name and facts. It is empty for this host alone.
+    /// Each host's name and facts. There are none in a run on this host alone.
     pub fn members(&self) -> impl Iterator<Item = (&str, &Facts)> {
         (self.members.iter()).map(|it| (it.name.as_str(), &it.facts))
     }
 
-    /// For a worker over so many `hosts`: a part on each but this one. Those are the first in the
-    /// list that are not lost. If too few are left, some parts have ended already.
+    /// Makes the parts of a worker that spans this many `hosts`: one on each host but this one. It
+    /// takes the first hosts in the list that are not lost. If too few are left, some of the parts
+    /// have ended already.
     pub fn parts(&mut self, hosts: usize) -> Vec<Part> {
         let mut chosen = Vec::from_iter(0..self.agents.len());
         chosen.sort_by_key(|&index| self.agents[index].loss.is_some());
@@ -117,13 +119,13 @@ impl Hosts {
         Part::new(id, members, agent.connection.sender.clone(), inbox)
     }
 
-    /// Each becomes readable when [`Self::read`] has something to do.
+    /// Descriptors that become readable when [`Self::read`] has something to do.
     pub fn fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let live = self.agents.iter().filter(|agent| agent.loss.is_none());
         live.map(|agent| agent.connection.fd())
     }
 
-    /// Gives a sentence for each host that is lost from now on.
+    /// Passes the agents' messages to their parts. Returns a warning for each newly lost host.
     pub fn read(&mut self) -> Vec<String> {
         let agents = self.members.iter().skip(1).zip(&mut self.agents);
         let live = agents.filter(|(_, agent)| agent.loss.is_none());
@@ -137,7 +139,7 @@ impl Hosts {
 }
 
 impl Drop for Hosts {
-    /// An agent ends at the end of its input, once its processes have.
+    /// Closes each agent's input and waits for the agent, which ends once its processes have.
     fn drop(&mut self) {
         (self.agents.iter()).for_each(|agent| agent.connection.sender.close());
         let deadline = Instant::now() + tree::GRACE + Duration::from_secs(2);

@@ -16,7 +16,7 @@ use crate::protocol::{FromAgent, Join, ToAgent};
 use crate::slurm;
 
 const VERSION: &str = concat!("accelrun ", env!("CARGO_PKG_VERSION"));
-/// Each step of an agent's has a shorter limit of its own.
+/// A last resort, since each step of an agent has a shorter timeout of its own.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct JoinRequest<'a> {
@@ -27,16 +27,16 @@ pub struct JoinRequest<'a> {
     pub settings_folders: &'a [PathBuf],
 }
 
-/// What was found of one host.
+/// The result of checking one host.
 pub struct Checked {
     pub name: String,
-    /// `None` if its agent did not answer.
+    /// `None` if the host's agent did not answer.
     pub facts: Option<Facts>,
     pub problems: Vec<Problem>,
 }
 
 impl Checked {
-    /// One error for all that keeps these hosts from running a test.
+    /// One error that lists every problem which keeps these hosts from running a test.
     pub fn error(hosts: &[Self]) -> Option<Error> {
         let mut found = Self::problems(hosts)
             .filter(|(_, it)| !it.is_warning)
@@ -58,13 +58,13 @@ impl Checked {
     }
 }
 
-/// An agent that has not answered all questions yet.
+/// An agent that has not finished the handshake yet.
 struct Newcomer {
     launcher: Launcher,
     connection: Connection,
 }
 
-/// The hosts are fit for use only if [`Checked::error`] has nothing. All are asked at once.
+/// Starts and checks all hosts at once. They may be used only if [`Checked::error`] is `None`.
 pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
     let client = request.client;
     let timeout = client.host.tool_timeout();
@@ -131,7 +131,7 @@ pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
     Ok((Hosts::new(members.collect(), agents.collect()), checked))
 }
 
-/// `earlier` are the hosts before it in the list.
+/// Checks one host against the first. `earlier` are the hosts before it in the list.
 fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Checked {
     let (facts, problems) = match facts {
         Ok(facts) => {
@@ -158,7 +158,8 @@ fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Chec
     }
 }
 
-/// Each host that has answered tries the port of each. `ports` has their indices, the first host's first.
+/// Has every host that answered connect to every other. `ports` has each such host's index and
+/// port, beginning with the first host.
 fn check_ports(checked: &mut [Checked], ports: &[(usize, u16)], newcomers: &[Newcomer]) {
     let target = |&(host, port): &(usize, u16)| Some((checked[host].facts.clone()?.address, port));
     let targets = Vec::from_iter(ports.iter().filter_map(target));
@@ -260,7 +261,8 @@ impl Newcomer {
         )
     }
 
-    /// Ends the launcher, which says why on stderr as a rule.
+    /// Ends the launcher, and says why the connection was lost. The launcher's stderr usually has
+    /// the cause.
     fn explain(&self, lost: &Lost) -> String {
         self.launcher.end(Duration::from_secs(1));
         let words = Some(self.launcher.last_words()).filter(|it| !it.is_empty());

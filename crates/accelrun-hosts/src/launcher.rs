@@ -26,7 +26,8 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    /// The agent's first line is its version, and nothing may be sent before that has come.
+    /// Starts an agent on `host`. The agent's first line is its version, and nothing may be sent
+    /// before that has come.
     ///
     /// `ssh` gives its words to a shell and other launchers do not, so the only word is `sh`. It
     /// gets its script on stdin, and outlives the agent to remove its folder.
@@ -46,7 +47,7 @@ impl Launcher {
         launcher.stderr(stderr.try_clone().map_err(failed)?);
         let mut child = unblock_in_child(&mut launcher).spawn().map_err(failed)?;
         let process = Process::read(child.id());
-        // Those who clear up after a keeper must spare it.
+        // The clean-up after a killed keeper must not take the launcher for a stray.
         strays::leave_behind(child.id());
         let (mut stdin, stdout) = (child.stdin.take().zip(child.stdout.take())).expect("two pipes");
         // A launcher that has failed already says why on stderr.
@@ -55,7 +56,7 @@ impl Launcher {
         Ok((Self { process, stderr }, connection))
     }
 
-    /// The end of what it has written to stderr, on one line.
+    /// The end of the launcher's stderr, on one line.
     pub fn last_words(&self) -> String {
         let length = self.stderr.metadata().map_or(0, |it| it.len());
         let mut bytes = vec![0; length.min(QUOTED_BYTES) as usize];
@@ -68,7 +69,7 @@ impl Launcher {
         self.process.as_ref().is_some_and(Process::is_running)
     }
 
-    /// It may be a wrapper script, so its children go too.
+    /// Kills the launcher's children too, since it may be a wrapper script.
     pub fn kill(&self) {
         if let Some(process) = self.process.as_ref().filter(|it| it.is_running()) {
             let below = tree::descendants(process.pid, &[]);
@@ -78,7 +79,7 @@ impl Launcher {
         }
     }
 
-    /// Gives it `patience` to end by itself.
+    /// Kills the launcher unless it ends by itself within `grace`.
     pub fn end(&self, patience: Duration) {
         tree::end(patience, Some(patience), || {
             self.is_running().then(Vec::new)
@@ -87,8 +88,9 @@ impl Launcher {
     }
 }
 
-/// Without a terminal a launcher cannot ask for a password, and fails at once. `srun` passes its
-/// environment on, in which this host's masks would hide the other's devices.
+/// A command with no terminal and none of this host's masks. Without a terminal a launcher cannot
+/// ask for a password, and fails at once. `srun` passes its environment on, where the masks would
+/// hide the other host's devices.
 #[allow(unsafe_code)]
 fn detached(program: &str) -> Command {
     let mut command = Command::new(program);

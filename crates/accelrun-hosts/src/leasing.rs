@@ -17,19 +17,20 @@ use crate::protocol::{LeaseAnswer, ToPart};
 /// What a request over several hosts needs next.
 #[derive(Debug, PartialEq, Eq)]
 pub enum LeaseStep {
-    /// It is the turn of this host's own ledger.
+    /// This host's own ledger is next in the order.
     AskOwnLedger,
     AwaitAnswer,
-    /// It is in another host's queue, behind these holders.
+    /// The request waits in another host's queue. The text names the holders in its way.
     Wait(String),
     Refused,
-    /// Its ports are not free on another host, so it must begin again with others.
+    /// The request's ports are not free on another host, so it must begin again with other ports.
     ChangePorts,
     Granted,
 }
 
 /// Asks the next host in the order, if it is time to. `has_own` says whether this host's lease,
-/// which has these `ports`, is granted. A lost host counts as granted: the worker then fails by name.
+/// which has these `ports`, has been granted. A lost host counts as granted: the worker then fails
+/// by name.
 pub fn next_step(
     parts: &mut [Part],
     (shape, ports): (&Shape, &[u16]),
@@ -72,11 +73,11 @@ pub fn next_step(
 
 /// How [`acquire`] waits.
 pub struct Wait<'a> {
-    /// For this host's ledger. An agent has the limit of the caller's environment.
+    /// The limit for this host's ledger. Each agent takes its limit from the caller's environment.
     pub limit: WaitLimit,
-    /// The wait ends when it becomes readable.
+    /// The wait ends when this descriptor becomes readable.
     pub cancel: Option<BorrowedFd<'a>>,
-    /// Is told for whom it waits.
+    /// Called with a description of the holders in the way.
     pub tell: &'a dyn Fn(&str),
 }
 

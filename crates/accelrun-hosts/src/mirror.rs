@@ -10,12 +10,12 @@ use crate::protocol::{Bytes, FromPart};
 
 const PIECE_BYTES: u64 = 256 << 10;
 
-/// The agent's side.
+/// The agent's side, which finds what is new in each file.
 #[derive(Default)]
 pub struct Mirror {
-    /// Each with the name of its copy.
+    /// Each file's path, and the name of its copy.
     files: Vec<(PathBuf, String)>,
-    /// Each with what goes before and after a file's name to name its copy.
+    /// Each folder's path, and the prefix and suffix that turn a file's name into its copy's.
     folders: Vec<(PathBuf, String, String)>,
     sent_bytes: BTreeMap<String, u64>,
 }
@@ -31,7 +31,7 @@ impl Mirror {
             .push((path, format!("{name}/"), format!("@{host}")));
     }
 
-    /// Gives `send` all that is new.
+    /// Passes everything that was appended since the last call to `send`.
     pub fn update(&mut self, mut send: impl FnMut(FromPart)) {
         let in_folders = self.folders.iter().flat_map(|(folder, before, after)| {
             let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -66,7 +66,8 @@ impl Mirror {
     }
 }
 
-/// The first host's side. `stem` is that of the worker's files.
+/// The first host's side, which writes one piece to a copy. `stem` is the stem of the worker's
+/// files.
 pub(crate) fn write_copy(stem: &Path, name: &str, offset: u64, bytes: &[u8]) -> io::Result<()> {
     if !(Path::new(name).components()).all(|it| matches!(it, Component::Normal(_))) {
         return Err(io::ErrorKind::InvalidInput.into());

@@ -23,17 +23,17 @@ pub(crate) type Inbox = RefCell<VecDeque<FromPart>>;
 
 pub struct Part {
     id: PartId,
-    /// The first host, and its own.
+    /// The first host, and the host that this part is on.
     pub(crate) members: [Rc<Member>; 2],
     sender: Sender,
     inbox: Rc<Inbox>,
-    /// What was last asked for, and the answer once it has come.
+    /// The shape that was last requested, and the answer once it has come.
     pub(crate) lease: Option<(Shape, Option<LeaseAnswer>)>,
-    /// That of the worker's files on the first host.
+    /// The stem of the worker's files on the first host.
     stem: PathBuf,
     tunnel: Tunnel,
     pub is_in_the_way: bool,
-    /// As in [`FromPart::WrongFork`], until it is taken.
+    /// The reason from [`FromPart::WrongFork`], until the run takes it.
     pub wrong_fork: Option<String>,
     pub end: Option<PartEnd>,
 }
@@ -75,12 +75,12 @@ impl Part {
         &self.members[1].name
     }
 
-    /// Its host's, with one device for each of the first host's.
+    /// The pool of the part's host, with one device for each of the first host's.
     pub fn pool(&self) -> &Pool {
         &self.members[1].facts.pool
     }
 
-    /// `None` until it is granted, and on a host that was lost before that.
+    /// `None` until the lease is granted, and for good if the host was lost before that.
     pub fn grant(&self) -> Option<&Grant> {
         match &self.lease {
             Some((_, Some(LeaseAnswer::Granted(grant)))) => Some(grant),
@@ -92,14 +92,14 @@ impl Part {
         self.sender.send(&ToAgent::Part(self.id, message));
     }
 
-    /// Has ranks started, whose connections lead to the gang's `socket` on this host. Copies of
-    /// their files are kept beside the worker's own, which have this `stem`.
+    /// Has the agent start ranks, whose connections lead to the gang's `socket` on this host.
+    /// Copies of their files are kept beside the worker's own files, which have this `stem`.
     pub fn start_ranks(&mut self, order: Value, stem: &Path, socket: PathBuf) {
         (self.stem, self.tunnel) = (stem.to_owned(), Tunnel::leading_to(socket));
         self.send(ToPart::StartRanks(order));
     }
 
-    /// Lets processes on this host start others on the part's, which is `layout.own`.
+    /// Lets processes on this host start others on the part's host, whose index is `layout.own`.
     pub fn serve(
         &mut self,
         stem: &Path,
@@ -129,7 +129,8 @@ impl Part {
         !self.inbox.borrow().is_empty()
     }
 
-    /// Takes what its agent has sent, and sends what its tunnel has. `show` gets its processes' output.
+    /// Handles what the agent has sent, and forwards what the tunnel has read. `show` gets the
+    /// output of the part's processes.
     pub fn update(&mut self, mut show: impl FnMut(Stream, &[u8])) {
         for message in self.inbox.take() {
             match message {

@@ -1,4 +1,4 @@
-//! What the first host and an agent tell each other, in JSON lines.
+//! The messages between the first host and an agent, which travel as JSON lines.
 
 use std::path::PathBuf;
 
@@ -24,14 +24,14 @@ pub struct PartId(pub usize);
 pub enum ToAgent {
     /// The first message, which [`FromAgent::Joined`] answers.
     Join(Box<Join>),
-    /// The second, which [`FromAgent::Probed`] answers.
+    /// The second message, which [`FromAgent::Probed`] answers.
     Probe {
         /// The address and port at which each host listens.
         targets: Vec<(String, u16)>,
         /// The first host's monotonic clock.
         clock: f64,
     },
-    /// The third. No host tries its port any longer.
+    /// The third message. All probes are done, so the agent can close its port.
     Begin,
     Part(PartId, ToPart),
 }
@@ -39,16 +39,17 @@ pub enum ToAgent {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Join {
     pub name: String,
-    /// The caller's. It travels here since it may hold secrets, which a command line would show.
+    /// The caller's environment. It is sent here since it may hold secrets, which a command line
+    /// would show.
     pub env: Env,
     pub current_folder: PathBuf,
     /// Where to look for settings.
     pub settings_folders: Vec<PathBuf>,
     pub python: String,
-    /// The one that the user has chosen.
+    /// The vendor that the user has chosen, if any.
     pub vendor: Option<Vendor>,
     pub first_pool: Pool,
-    /// As in [`Facts`].
+    /// The first host's [`crate::facts::ledger_name`].
     pub first_ledger: String,
 }
 
@@ -57,7 +58,7 @@ pub struct Join {
 pub enum FromAgent {
     Joined {
         facts: Box<Facts>,
-        /// It listens here until [`ToAgent::Begin`].
+        /// The agent listens on this port until [`ToAgent::Begin`].
         port: u16,
     },
     /// For each target, why it could not be reached.
@@ -68,15 +69,15 @@ pub enum FromAgent {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToPart {
-    /// A part that has only ports may ask again, for devices.
+    /// Take a lease. A part whose lease has only ports may ask again, for devices.
     Lease {
         shape: Box<Shape>,
-        /// Those of the worker's lease on the first host.
+        /// The ports of the worker's lease on the first host.
         ports: Vec<u16>,
         /// Join the host's queue if refused.
         wait: bool,
     },
-    /// Start this host's ranks of a gang. The order is the run's own business.
+    /// Start this host's ranks of a gang. The value is the run crate's `RanksOrder`.
     StartRanks(Value),
     /// Start a server that runs processes for [`crate::process`].
     Serve {
@@ -84,10 +85,10 @@ pub enum ToPart {
         variant: Option<String>,
     },
     Tunnel(Frame),
-    /// For `accelrun status`.
+    /// Record the running test, for `accelrun status`.
     NoteTest(Option<String>),
     Control(Control),
-    /// End its processes, and give its lease back.
+    /// End the part's processes, and give its lease back.
     Release,
 }
 
@@ -104,18 +105,18 @@ pub enum Control {
 #[serde(rename_all = "snake_case")]
 pub enum FromPart {
     Answer(LeaseAnswer),
-    /// Whether its lease keeps another job on that host waiting.
+    /// Whether the part's lease keeps another job on its host waiting.
     InTheWay(bool),
     Tunnel(Frame),
     Output(Stream, Bytes),
-    /// A piece of one of its files, for the copy on the first host.
+    /// A piece of one of the part's files, for the copy on the first host.
     File {
-        /// What follows the stem of the worker's files, and a dot.
+        /// The copy's name after the stem of the worker's files and a dot.
         name: String,
         offset: u64,
         bytes: Bytes,
     },
-    /// Why nothing that its forked ranks have seen of their devices can be trusted.
+    /// A forked rank saw other devices than it had leased, as the text describes.
     WrongFork(String),
     Ended(PartEnd),
 }
@@ -124,7 +125,7 @@ pub enum FromPart {
 #[serde(rename_all = "snake_case")]
 pub enum LeaseAnswer {
     Granted(Grant),
-    /// It is in the queue, behind these holders. Another answer follows.
+    /// The request is queued behind the holders that the text names. Another answer follows.
     Waiting(String),
     Refused,
     PortsTaken,
@@ -133,13 +134,13 @@ pub enum LeaseAnswer {
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Grant {
-    /// The ids of those that it has in view.
+    /// The ids of the devices that the part sees.
     pub devices: Vec<String>,
     /// The masks for a role of one device, of two, and so on.
     pub role_masks: Vec<EnvChange>,
 }
 
-/// What passes through a part's [`crate::tunnel::Tunnel`], for the connection with this number.
+/// What passes through a part's [`crate::tunnel::Tunnel`]. The number identifies the connection.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Frame {
@@ -148,22 +149,22 @@ pub enum Frame {
     Close(u64),
 }
 
-/// Its processes are gone, and its lease with them.
+/// How a part has ended. Its processes are gone, and its lease with them.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct PartEnd {
-    /// Of the process at the top of its tree.
+    /// The status of the process at the top of the part's tree.
     pub status: Option<CommandExit>,
-    /// Why it has no status, as the rest of a sentence that begins with its host.
+    /// Why there is no status, worded to follow the host's name in a sentence.
     pub error: Option<String>,
-    /// Its host is lost, so nothing is known of its processes.
+    /// The host is lost, so nothing is known of the part's processes.
     pub is_lost: bool,
-    /// Its ranks' own, and its keeper's description of the tree.
+    /// The ranks' Python stacks, and the keeper's description of the process tree.
     pub stacks: (String, String),
-    /// What pytest had captured of its ranks' last test.
+    /// What pytest had captured of the ranks' last test.
     pub captured: String,
     /// The name and the pid of each process that was left running, and was ended.
     pub leaks: Vec<String>,
-    /// The same of each that SIGKILL did not end.
+    /// The name and the pid of each process that SIGKILL did not end.
     pub survivors: Vec<String>,
 }
 

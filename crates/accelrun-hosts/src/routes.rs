@@ -10,13 +10,13 @@ use crate::part::{Part, layout};
 use crate::process::Destination;
 use crate::protocol::Grant;
 
-/// The default is for a test on one host.
+/// The routes to a test's hosts. The default is for a test on one host.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Routes {
     pub layout: Layout,
-    /// That of the sockets which [`Part::serve`] has made.
+    /// The stem of the sockets that [`Part::serve`] has made.
     stem: PathBuf,
-    /// For each host but the first.
+    /// The grant of each host but the first.
     grants: Vec<Grant>,
 }
 
@@ -32,7 +32,7 @@ impl Routes {
         }
     }
 
-    /// Those that [`Self::to_env`] has passed on.
+    /// Reads the routes that [`Self::to_env`] has passed on.
     pub fn from_env(env: &Env) -> Self {
         let routes = env.get(ROUTES_VARIABLE).map(serde_json::from_str);
         routes.and_then(Result::ok).unwrap_or_default()
@@ -51,7 +51,7 @@ impl Routes {
         self.grants.len() + 1
     }
 
-    /// For a process that sees all of the lease on the host with this index.
+    /// The destination of a process that sees the whole lease on the host with this index.
     pub fn to_host(&self, host: usize) -> Destination {
         match host {
             0 => Destination::default(),
@@ -59,7 +59,7 @@ impl Routes {
         }
     }
 
-    /// For one that sees so many of its `devices`.
+    /// The destination of a process that sees only this many `devices` of that host's lease.
     pub fn to_role(&self, host: usize, devices: usize) -> Destination {
         let grant = host.checked_sub(1).and_then(|it| self.grants.get(it));
         let mask = grant.and_then(|it| it.role_masks.iter().take(devices).next_back());

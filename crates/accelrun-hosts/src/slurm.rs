@@ -8,7 +8,7 @@ use accelrun_core::model::env::Env;
 use accelrun_core::text::printable;
 use accelrun_sys::{Error, command};
 
-/// This one first.
+/// The names of the nodes, beginning with this one.
 pub fn nodes(env: &Env, timeout: Duration) -> Result<Vec<String>, Error> {
     let (list, own) = (env.non_empty("SLURM_JOB_NODELIST"))
         .zip(env.non_empty("SLURMD_NODENAME"))

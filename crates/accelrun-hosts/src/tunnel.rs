@@ -12,18 +12,18 @@ use serde_json::Value;
 
 use crate::protocol::Frame;
 
-/// One of its two ends. The default is an end that takes no connection.
+/// One end of a tunnel. The default is an end that takes no connection.
 #[derive(Default)]
 pub struct Tunnel {
-    /// At the end to which processes connect.
+    /// Set at the end to which processes connect.
     listener: Option<UnixListener>,
-    /// At the other end: the socket that they mean.
+    /// Set at the other end: the socket to which their connections lead.
     target: Option<PathBuf>,
     open: BTreeMap<u64, Channel>,
-    /// Those that the other end has closed, until all is written to them.
+    /// Connections that the other end has closed, kept until their last messages are written.
     closing: Vec<Channel>,
     accepted: u64,
-    /// Those that could not be opened here.
+    /// Connections that could not be opened here, until the other end is told.
     refused: Vec<u64>,
 }
 
@@ -83,7 +83,7 @@ impl Tunnel {
         self.open.retain(|&id, channel| {
             channel.flush();
             channel.fill();
-            // What is no JSON arrives as something that is no message either.
+            // A line that is not JSON is sent as `null`, which the receiver rejects too.
             let messages = std::iter::from_fn(|| channel.take::<Value>());
             frames.extend(messages.map(|it| Frame::Message(id, it.unwrap_or_default())));
             frames.extend(channel.is_closed().then_some(Frame::Close(id)));

@@ -24,17 +24,18 @@ const PAUSE: Duration = Duration::from_millis(20);
 #[derive(Serialize, Deserialize)]
 pub struct Group {
     pub members: Vec<Member>,
-    /// It is opened once a member has ended, since the others would wait there for ever.
+    /// The gate's file. The gate is opened once a member has ended, since the others would wait at
+    /// it for ever.
     pub gate: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Member {
-    /// Such as "rank 1".
+    /// The member's name in messages, such as "rank 1".
     pub name: String,
     pub command: Vec<OsString>,
     pub env: EnvChange,
-    /// For its output, unless it leads. That is shown if it fails.
+    /// The file for the member's output, which is shown if it fails. The leader has none.
     pub log: PathBuf,
 }
 
@@ -53,7 +54,7 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode, Error> {
         .enumerate()
         .map(start)
         .collect::<Result<_, _>>()?;
-    // The members are in the same process group, and so get these themselves.
+    // The members are in the same process group, and so get these signals themselves.
     let _signals = Signals::catch(&PASSED_ON)?;
     let mut lead_ended = None;
     let statuses = loop {

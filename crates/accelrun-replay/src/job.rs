@@ -6,12 +6,12 @@ use accelrun_core::replay::TrialOutcome;
 use accelrun_core::scheduling::classify::Reported;
 use serde::{Deserialize, Serialize};
 
-/// Holds the path of a [`Job`].
+/// The environment variable that holds the path of a [`Job`].
 pub const VARIABLE: &str = "ACCELRUN_REPLAY";
 
 #[derive(Serialize)]
 pub struct Job {
-    /// In order. The last is the one that matters.
+    /// The ids of the tests to run, in order. Only the last one's outcome matters.
     pub tests: Vec<String>,
     pub variant: Option<String>,
     pub imports_from_folder: bool,
@@ -26,10 +26,10 @@ pub struct Job {
 /// Lets the last tests of several processes begin at given times.
 #[derive(Serialize)]
 pub struct Gate {
-    /// Each process adds a byte to it, and waits until it has `parties` of them.
+    /// Each process appends a byte to this file, and waits until it has `parties` bytes.
     pub file: PathBuf,
     pub parties: usize,
-    /// How many seconds this process waits after that.
+    /// How many seconds this process waits after the gate has opened.
     pub delay: f64,
 }
 
@@ -40,7 +40,7 @@ enum Progress {
     Ended { outcome: Reported, message: String },
 }
 
-/// What the last test came to in all its `ranks`. `ending` says how their processes ended.
+/// The last test's outcome over all its `ranks`. `ending` says how their processes ended.
 pub fn outcome(progress: &Path, ranks: usize, ending: String) -> TrialOutcome {
     let text = std::fs::read_to_string(progress).unwrap_or_default();
     let (mut began, mut passed) = (0, 0);

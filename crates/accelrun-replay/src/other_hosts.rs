@@ -14,7 +14,8 @@ pub struct OtherHosts<'a> {
 }
 
 impl OtherHosts<'_> {
-    /// Lets the trial's processes start others there. `folder` is the trial's own.
+    /// Lets the trial's processes start others on these hosts. `folder` is the trial's temporary
+    /// folder.
     pub fn serve(&mut self, folder: &Path) -> Result<Routes, Error> {
         let stem = folder.join("trial");
         let routes = Routes::new(&self.parts, &stem);
@@ -36,7 +37,7 @@ impl OtherHosts<'_> {
         self.hosts.fds().map(readable).chain(tunnels)
     }
 
-    /// Call after every wait. Gives a sentence for each host that is lost from now on.
+    /// Call after every wait. Returns a message for each newly lost host.
     pub fn update(&mut self) -> Vec<String> {
         let losses = self.hosts.read();
         self.parts
@@ -45,7 +46,7 @@ impl OtherHosts<'_> {
         losses
     }
 
-    /// Ends their processes, and waits until their devices are free.
+    /// Ends the processes on these hosts, and waits until their devices are free.
     pub fn end(mut self) -> Result<(), Error> {
         self.parts
             .iter()

@@ -30,11 +30,11 @@ pub struct Processes<'a> {
     pub shape: &'a Shape,
     pub routes: &'a Routes,
     pub torch_cap: bool,
-    /// The trial's own.
+    /// The trial's temporary folder.
     pub folder: &'a Path,
 }
 
-/// That of the test, in a trial's `folder`.
+/// The file in a trial's `folder` to which the test's ranks write their progress.
 pub fn progress_file(folder: &Path) -> PathBuf {
     folder.join("test.progress")
 }
@@ -196,7 +196,8 @@ impl Processes<'_> {
         );
         let mut env = holder.placement.env;
         env.set("PWD", self.suite.folder.to_string_lossy());
-        // The recorded arguments have the recorded run's.
+        // The recorded arguments already include the options that the recorded run took from this
+        // variable.
         env.unset(OPTIONS_VARIABLE);
         for name in Conditions::variable_names() {
             (conditions.variables.get(name)).inspect(|value| env.set(name, value.to_string()));

@@ -20,7 +20,7 @@ use crate::processes::{Processes, progress_file};
 use crate::suite::Suite;
 
 const JOB_NAME: &str = "replay";
-/// A trial counts as hung after this long, and three times as long as the recorded worker took.
+/// A trial counts as hung after this many seconds, plus three times what the recorded worker took.
 const MIN_TRIAL_SECONDS: f64 = 60.0;
 
 pub struct Stage<'a> {
@@ -32,26 +32,26 @@ pub struct Stage<'a> {
     pub torch_cap: bool,
     /// Tells the user of a wait for devices.
     pub say: &'a dyn Fn(&str),
-    /// Caught from the first trial on.
+    /// The signals that are passed on to trials. They are caught from the first trial on.
     pub signals: Option<Signals>,
 }
 
 /// How a trial's processes are to run.
 struct Terms {
     shape: Shape,
-    /// Without one they have the terminal. With one their output goes to a file.
+    /// Without a deadline the processes have the terminal. With one their output goes to a file.
     deadline: Option<Instant>,
 }
 
 enum TrialExit {
     Exit(CommandExit),
-    /// By a signal to this process.
+    /// A signal to this process ended the trial.
     Interrupted(CommandExit),
     Overdue,
 }
 
 impl Stage<'_> {
-    /// Runs in the foreground.
+    /// Runs a trial in the foreground, with the user's terminal.
     pub fn replay(&mut self, trial: &Trial) -> Result<CommandExit, Error> {
         let (pool, folder) = (&self.client.pool, scratch()?);
         let pinned = self
@@ -68,7 +68,7 @@ impl Stage<'_> {
         }
     }
 
-    /// Runs out of sight. `None` if the `deadline` came first.
+    /// Runs a trial with its output hidden. Returns `None` if the `deadline` came first.
     pub fn try_until(
         &mut self,
         trial: &Trial,
@@ -163,7 +163,7 @@ impl Stage<'_> {
         ending
     }
 
-    /// `None` if the deadline came first.
+    /// Waits for the trial's leases. Returns `None` if the deadline came first.
     fn lease(&mut self, terms: &Terms) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
         let (client, shape) = (&self.client, &terms.shape);
         let left = (terms.deadline).map(|it| it.saturating_duration_since(Instant::now()));

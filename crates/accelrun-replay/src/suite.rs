@@ -12,12 +12,12 @@ use accelrun_sys::{Error, command, git, settings_file};
 const PYTHON_ANSWERS_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct Suite {
-    /// The one in which pytest starts.
+    /// The folder in which pytest starts.
     pub folder: PathBuf,
     pub python: OsString,
     pub arguments: Vec<String>,
     pub settings: Settings,
-    /// What is not as it was, in a few words each.
+    /// Each way in which this host differs from the recording, in a few words.
     pub unlike: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ impl Suite {
                 };
                 (root, folder.filter(|it| it.is_dir()).unwrap_or(here))
             }
-            // As for the tests of an installed package.
+            // No root is found for the tests of an installed package, for one.
             None => (here.clone(), here),
         };
         let Arguments { mut words, hidden } = Arguments::new(recorded, &root);
@@ -83,8 +83,8 @@ impl Suite {
     }
 }
 
-/// The folder from which the test's id leads to a file. It is `here`, above that, or as far below
-/// it as the recorded root's last parts lead.
+/// Finds the folder from which the test's id leads to a file. It tries `here`, each folder above,
+/// and then `here` joined with the last parts of the recorded root.
 fn find_root(here: &Path, recording: &Recording) -> Option<PathBuf> {
     let file = recording.id.split("::").next()?;
     let parts = Vec::from_iter(Path::new(&recording.invocation.root).iter().skip(1));

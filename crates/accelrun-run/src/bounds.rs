@@ -9,14 +9,15 @@ use accelrun_sys::resources::{self, Memory, Room};
 use accelrun_sys::{Error, descriptors};
 
 const CORES_VARIABLE: &str = "ACCELRUN_CORES";
-/// A worker's channel, two pipes, keeper's socket, two of its lease and its note for `status`.
+/// What each worker costs: its channel, two pipes, its keeper's socket, two descriptors for its
+/// lease, and its note for `status`.
 const DESCRIPTORS_A_WORKER: u64 = 7;
-/// For standbys, waiting requests and whatever is open for a moment.
+/// Descriptors kept for standbys, waiting requests and whatever is open for a moment.
 const SPARE_DESCRIPTORS: u64 = 64;
 
 pub struct Bounds {
     pub cores: usize,
-    /// What sets that number. It completes "up to N workers".
+    /// What sets the number of cores, worded to follow "up to N workers".
     why_cores: &'static str,
     descriptors: u64,
     pub memory: Memory,
@@ -37,7 +38,8 @@ impl Bounds {
         })
     }
 
-    /// Where the user gives no number. The reason completes "up to N workers".
+    /// The number of workers if the user gives none, and the reason, worded to follow "up to N
+    /// workers".
     pub fn default_workers(&self, devices: usize) -> (usize, &'static str) {
         match devices > self.cores {
             true => (devices, "one for each device"),
@@ -45,7 +47,7 @@ impl Bounds {
         }
     }
 
-    /// Whatever number the user gives.
+    /// The number of workers that no option can exceed, and the reason.
     pub fn max_workers(&self) -> (usize, String) {
         let most = self.descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_A_WORKER;
         let why = format!("by the limit of {} open files", self.descriptors);
@@ -64,7 +66,7 @@ fn stated_cores(env: &Env) -> Result<Option<usize>, Error> {
     env.non_empty(CORES_VARIABLE).map(parse).transpose()
 }
 
-/// Such as "the cgroup's memory limit of 4 GiB".
+/// Names what limits the memory, such as "the cgroup's memory limit of 4 GiB".
 pub fn describe_memory(room: Room) -> String {
     match room.limit {
         Some(limit) => format!("the cgroup's memory limit of {}", Mib(limit)),

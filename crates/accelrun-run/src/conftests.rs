@@ -21,7 +21,7 @@ pub struct Loading {
 }
 
 impl Loading {
-    /// `None` if there is no limit.
+    /// Returns `None` if there is no limit.
     pub fn begin(folder: PathBuf, stacks: PathBuf, seconds: f64) -> Option<Self> {
         let limit = Duration::try_from_secs_f64(seconds).ok()?;
         Some(Self {
@@ -33,7 +33,8 @@ impl Loading {
         })
     }
 
-    /// Says where pytest hangs, since it cannot, and ends it with all that the conftests have started.
+    /// Prints where pytest hangs, which it cannot do itself. Then ends it, and all that the
+    /// conftests have started.
     pub fn time_out(self) {
         let mut processes = tree::descendants(self.pytest.pid, &[tree::own_pid()]);
         processes.insert(0, self.pytest);

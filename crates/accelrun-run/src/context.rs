@@ -38,12 +38,12 @@ pub struct Context {
     pub bounds: Bounds,
     pub ranks: SuiteRanks,
     pub hosts: Hosts,
-    /// What may be wrong with them.
+    /// Warnings from the checks of the other hosts.
     host_warnings: Vec<String>,
     /// What `--accel-require` asks for.
     pub required: Option<Requirement>,
     pub default_devices: Count,
-    /// For a run: the MiB that were in use before any conftest was loaded, by device id.
+    /// In a run: the MiB that were in use before any conftest was loaded, by device id.
     pub used_before: BTreeMap<String, u64>,
     has_accel: bool,
     knows_capabilities: bool,
@@ -138,7 +138,7 @@ impl Context {
         Timeouts::new(self.settings.start_timeout, questions)
     }
 
-    /// For a test of this run.
+    /// Fits a test's need to this run's pool and hosts.
     pub fn fit(&self, need: &Need, implied: ImpliedRanks) -> Result<Fit, String> {
         Fit::of(need, implied, self.pool(), self.hosts.count())
     }
@@ -203,7 +203,8 @@ pub fn flag<T: FromStr<Err: Display>>(name: &str, value: Option<&str>) -> Result
     value.map(parse).transpose()
 }
 
-/// Gives their warnings too. A pytest that only lists tests needs no other host.
+/// Joins the hosts of `--accel-hosts`, and returns them with their warnings. A pytest that only
+/// lists tests needs no other host.
 fn join_hosts(
     hello: &Hello,
     client: &Client,

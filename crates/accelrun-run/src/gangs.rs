@@ -17,7 +17,8 @@ pub fn refusing_world(env: &Env, hello: &Hello) -> Option<World> {
         .filter(|world| hello.has_accel && world.is_repeated(env) && !are_shards(world))
 }
 
-/// A gang that no worker could start is the user's mistake, and no test's failure.
+/// Checks that the gang's launcher is installed. A missing one is a usage error, and no test's
+/// failure.
 pub fn check_launcher(gang: Gang, env: &Env, wanted_by: &str) -> Result<(), Error> {
     if gang.launcher == Launcher::Mpi && command::find(MPIEXEC, env.get("PATH")).is_none() {
         let error = Error::usage(format!("{wanted_by} needs {MPIEXEC}, which is not on PATH"));
@@ -26,12 +27,13 @@ pub fn check_launcher(gang: Gang, env: &Env, wanted_by: &str) -> Result<(), Erro
     Ok(())
 }
 
-/// `--accel-ranks` and `--accel-launcher`.
+/// The ranks that `--accel-ranks` and `--accel-launcher` give to the whole suite.
 pub struct SuiteRanks {
     pub implied: ImpliedRanks,
-    /// How many the run has.
+    /// The number of hosts in the run.
     hosts: usize,
-    /// The user's pytest loads the conftests too, so it is made a world of one, with these ports.
+    /// The ports of the user's pytest. It loads the conftests too, so it is set up as a world of
+    /// one rank.
     lone_rank: Option<Ticket>,
 }
 
@@ -65,7 +67,7 @@ impl SuiteRanks {
         Ok(ranks)
     }
 
-    /// That of every test which has none of its own.
+    /// The gang of every test that declares no ranks itself.
     pub fn gang(&self) -> Option<Gang> {
         self.implied.ranks.map(|ranks| Gang {
             ranks,

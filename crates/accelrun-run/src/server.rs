@@ -90,7 +90,7 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
                 plugin.send(&answer.unwrap_or_else(|error| Answer::Error((&error).into())));
             }
             Request::Run(FromController::HeadStart { launch, data }) => {
-                // Whatever goes wrong here will again when the run starts, and is reported then.
+                // Any error here recurs when the run starts, and is reported then.
                 early = setup(&context, *launch).ok();
                 early.take_if(|setup| setup.head_start(&mut context, data).is_err());
             }

@@ -1,4 +1,4 @@
-//! The collector's list, held against the pool.
+//! Turns the collector's list into the tests that the scheduler runs, by fitting each to the pool.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -33,7 +33,7 @@ use crate::protocol::worker::{ListedTest, Listing};
 /// A test as pytest knows it.
 pub struct Item {
     pub id: String,
-    /// How many tests before it have the same id.
+    /// How many earlier tests have the same id.
     repeat: usize,
     need: usize,
     pub variant: Option<String>,
@@ -41,21 +41,21 @@ pub struct Item {
     pub is_quarantined: bool,
     pub is_isolated: bool,
     pub gang: Option<Gang>,
-    /// Its place among the settings' commands.
+    /// If the test is a command's: that command's index in the settings.
     pub command: Option<usize>,
     pub file: FileId,
-    /// As in [`ListedTest`], where its size is a guess, or it has ranks.
+    /// The checksum from [`ListedTest`], if the test's size is a guess or it has ranks.
     pub cases: Option<u32>,
-    /// Its size is a guess, and fewer devices than the pool has.
+    /// The test's size is a guess, of fewer devices than the pool has.
     pub is_narrow: bool,
-    /// From the history: the error for which it gets more devices than it would otherwise.
+    /// From the history: the error for which the test gets more devices than it would otherwise.
     pub narrow_error: Option<Box<str>>,
-    /// How it failed in an earlier try of the job.
+    /// How the test failed in an earlier try of the job.
     pub earlier_error: Option<Box<str>>,
 }
 
 impl Item {
-    /// Why a failure of it does not fail the run. Nothing else decides that.
+    /// Why a failure of this test does not fail the run. Nothing else decides that.
     pub fn xfail_reason(&self) -> Option<&'static str> {
         let probe = self
             .is_probe
@@ -79,13 +79,14 @@ pub struct Suite {
     /// Tests that this pool can never run, and why.
     pub unmet: Vec<(Item, String)>,
     needs: Vec<Need>,
-    /// Whether each comes from a marker, the test's own or a rule's.
+    /// For each of `needs`: whether it comes from a marker, the test's own or a rule's.
     is_marked: Vec<bool>,
     fixtures: HashMap<FixtureKey, FixtureId>,
 }
 
 impl Suite {
-    /// Also gives the same tests as the scheduler takes them, and adds their variants to `proofs`.
+    /// Makes the suite, and the same tests as the scheduler takes them. Adds their variants to
+    /// `proofs`.
     pub fn plan(
         listing: Listing,
         context: &Context,
@@ -217,7 +218,8 @@ impl Suite {
         Ok((suite, collected))
     }
 
-    /// Where the test that a failure had begun from is gone, its file's first takes its place.
+    /// Resolves each test's `failed_from` from the history. If the test that it names is gone, the
+    /// first of the file stands in.
     fn find_last_failures(&self, tests: &mut PerTest<Test>) {
         let failed_from = |test: &Test| test.history.as_ref()?.failed_from.clone();
         let wanted: HashSet<Box<str>> = tests.values().filter_map(failed_from).collect();
@@ -236,7 +238,7 @@ impl Suite {
         &self.items[test].id
     }
 
-    /// `None` for one that no test declares.
+    /// Returns `None` for a fixture that no test declares.
     pub fn fixture(&self, key: &FixtureKey) -> Option<FixtureId> {
         self.fixtures.get(key).copied()
     }
@@ -263,7 +265,7 @@ impl Suite {
     }
 }
 
-/// For the tests that have none of their own.
+/// The timeout of the tests that have none of their own.
 pub fn run_timeout(options: &RunOptions, context: &Context) -> Result<Option<Timeout>, Error> {
     let flag = flag("--accel-timeout", options.timeout.as_deref())?;
     Ok(flag.or(context.settings.timeout))
@@ -283,7 +285,8 @@ pub fn needs_capabilities(listing: &Listing, context: &Context) -> bool {
     needs.iter().any(|need| !need.needs.is_empty()) || variants.any(|it| !it.needs().is_empty())
 }
 
-/// `--accel-ranks` is for pytest's own tests.
+/// The ranks that a test gets without an `accel` marker. `--accel-ranks` does not apply to
+/// commands.
 fn implied_ranks(test: &ListedTest, context: &Context) -> ImpliedRanks {
     let suites = context.ranks.implied;
     match test.mpi_ranks {
@@ -315,7 +318,7 @@ fn place(
     if let Some(gang) = gang.filter(|_| shape.is_ok()) {
         gangs::check_launcher(gang, context.env(), &printable(&test.id))?;
     }
-    // A command's ranks are its line's, which one ordinary worker starts.
+    // A command's ranks run only its line, so one ordinary worker starts them.
     let workers_gang = gang.filter(|_| test.command.is_none());
     let default = (!need.declares_size()).then_some(context.default_devices);
     let for_test = |shape: Shape| Shape {

@@ -20,7 +20,7 @@ def is_settings_file(path: Path, suite: SuiteRules) -> bool:
 
 
 def hidden_by_testpaths(config: pytest.Config, suite: SuiteRules) -> bool:
-    """A plain `pytest --accel` then leaves the commands out, which nobody has asked for."""
+    """Whether `testpaths` excludes the settings' file, and with it the commands."""
     if not suite.commands or config.args_source != pytest.Config.ArgsSource.TESTPATHS:
         return False
     own = Path(suite.settings_file or "").resolve()
@@ -28,7 +28,7 @@ def hidden_by_testpaths(config: pytest.Config, suite: SuiteRules) -> bool:
 
 
 class CommandFailed(Exception):
-    """Its output is no part of it, since a fault of the command's is not the worker's."""
+    """A command has failed. Its output is left out, lest its faults be taken for the worker's."""
 
 
 class CommandFile(pytest.File):
@@ -75,12 +75,12 @@ class CommandItem(pytest.Item):
 
     def __init__(self, *, place: int, line: str, file: str | None, **arguments: Any) -> None:
         super().__init__(**arguments)
-        #: Of its command, among the settings'.
+        #: The index of this test's command in the settings.
         self.place = place
-        #: The one that it is for, or else that of the settings.
+        #: The file that this test runs, or else the settings' file.
         self.file = self.path if file is None else self.path.parent / file
         self._line = line
-        #: The end of what its last attempt wrote.
+        #: The end of what the last attempt wrote.
         self.output = ""
         self._stacks = ""
 

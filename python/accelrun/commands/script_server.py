@@ -28,7 +28,7 @@ def _fork() -> int:
 
 
 def _has_child() -> bool:
-    """One that has come and gone, as `ldconfig` does when PyTorch is imported, does not count."""
+    """Whether a child is left. One that has been reaped, as PyTorch's `ldconfig` is, is not."""
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:
@@ -37,7 +37,7 @@ def _has_child() -> bool:
 
 
 def _load(modules: "list[str]") -> "bytes | None":
-    """Gives what the imports wrote, or None if they have left something that no fork can have."""
+    """Imports the modules, and returns their output, or None if it is now unsafe to fork."""
     output = os.memfd_create("output")
     os.dup2(output, 1)
     os.dup2(output, 2)
@@ -60,7 +60,7 @@ def _load(modules: "list[str]") -> "bytes | None":
 
 
 def _serve(worker: socket.socket, written: bytes) -> "list[str]":
-    """Returns in each fork, with its arguments."""
+    """Forks for each request. Returns only in the forks, with the script's arguments."""
     while request := worker.recv(1 << 18):
         (pipe,) = socket.recv_fds(worker, 1, 1)[1]
         if (pid := _fork()) == 0:
@@ -73,7 +73,7 @@ def _serve(worker: socket.socket, written: bytes) -> "list[str]":
             sys.stderr.flush()
             return list(json.loads(request))
         os.close(pipe)
-        # Until it is reaped, its number names no other group.
+        # Until the script is reaped, its pid cannot name another process group.
         os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
         with contextlib.suppress(OSError):
             os.killpg(pid, signal.SIGKILL)
@@ -89,7 +89,7 @@ def _seed_anew() -> None:
 
 
 def _run(arguments: "list[str]") -> None:
-    """As the interpreter itself would. `runpy` takes the script's module away before the exit."""
+    """Runs a script as the interpreter would. `runpy` takes its module away before the exit."""
     path = os.path.join(os.getcwd(), arguments[0])
     sys.argv = arguments
     sys.orig_argv = [*getattr(sys, "orig_argv", [sys.executable])[:1], *arguments]
@@ -112,7 +112,7 @@ def main() -> None:
     del sys.path[: int(_HAS_FOLDER)]
     if (written := _load(sys.argv[2:])) is None:
         os._exit(0)
-    # A fork's collector would otherwise write to all these pages, and copy them.
+    # A fork's garbage collector would otherwise write to all these pages, and copy them.
     gc.freeze()
     loaded = {name.partition(".")[0] for name in sys.modules} - {"__main__"}
     worker.send(" ".join(loaded).encode())

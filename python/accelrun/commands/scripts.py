@@ -20,16 +20,16 @@ import pytest
 
 _SERVER = Path(__file__).with_name("script_server.py")
 _SERVERS = pytest.StashKey["Servers"]()
-#: Their imports are known to start no runtime, and to take no notice of the script.
+#: The modules that a server may import. They start no runtime, and take no notice of the script.
 _SLOW, _QUICK = ("torch", "jax"), ("numpy",)
-#: Each holds its imports in memory.
+#: Each server holds its imports in memory.
 _MAX_SERVERS = 2
-#: Words that mean nothing to a shell, and words in single quotes.
+#: A line that runs Python with words that mean nothing to a shell, or are in single quotes.
 _PLAIN_LINE = re.compile(r"[\w./-]*python[\d.]*( +([\w./=:,+@%-]+|'[^']*'))+ *")
 
 
 def _leading_imports(tree: ast.Module) -> Iterator[str]:
-    """Any other statement could set a variable that a later import reads."""
+    """The imports before any other statement, which could set a variable that they read."""
     for node in tree.body[ast.get_docstring(tree) is not None :]:
         if isinstance(node, ast.Import):
             yield from (alias.name.partition(".")[0] for alias in node.names)
@@ -40,7 +40,7 @@ def _leading_imports(tree: ast.Module) -> Iterator[str]:
 
 
 def _shareable(script: Path) -> tuple[str, ...]:
-    """The frameworks that it imports before it has run any code but the standard library's."""
+    """The frameworks that a script imports before it runs any code but the standard library's."""
     try:
         tree = ast.parse(script.read_bytes())
     except (OSError, SyntaxError, ValueError, RecursionError):
@@ -62,7 +62,7 @@ class _Server:
     ) -> None:
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.socket.settimeout(None)
-        #: The modules that it has loaded. Empty if it cannot serve.
+        #: The modules that the server has loaded. Empty if it cannot serve.
         self.loaded: set[str] = set()
         with theirs:
             self._process = subprocess.Popen(
@@ -75,7 +75,7 @@ class _Server:
         self.loaded = set(self.socket.recv(1 << 16).decode().split())
 
     def serves(self, script: Path) -> bool:
-        """A script's own folder comes first in its path, so a file there can replace a module."""
+        """Whether the server can run this script. A file beside the script can shadow a module."""
         beside = {path.name.partition(".")[0] for path in script.resolve().parent.iterdir()}
         return bool(self.loaded) and self.loaded.isdisjoint(beside) and self._process.poll() is None
 

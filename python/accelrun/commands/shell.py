@@ -21,9 +21,9 @@ from accelrun.shared import binary
 class Verdict(Record):
     outcome: Outcome
     message: str
-    #: Its end, safe for a terminal.
+    #: The end of the output, safe for a terminal.
     output: str
-    #: Of ranks that had to be ended.
+    #: The stacks of the ranks that had to be ended.
     stacks: str
 
 
@@ -54,7 +54,10 @@ def run(
 
 @contextlib.contextmanager
 def _own_stdout() -> Iterator[None]:
-    """At a deadline the binary shows the end of a worker's stdout. pytest need not read it all."""
+    """Points stdout at a file of its own, whose end the binary shows at a deadline.
+
+    pytest then need not read all of a command's output.
+    """
     usual = os.dup(1)
     try:
         with tempfile.TemporaryFile() as file:

@@ -35,7 +35,7 @@ def caches(config: pytest.Config, option: argparse.Namespace, run_folder: Path) 
 
 
 def _in_pytests_cache(config: pytest.Config) -> str:
-    """The folder that holds each plugin's own. Earlier releases kept JAX's cache there too."""
+    """The folder in pytest's cache that holds each plugin's own folder."""
     problem = "is switched off"
     if hasattr(config, "cache"):
         try:
@@ -61,8 +61,11 @@ def suite_variables(inherited: Collection[str]) -> list[str]:
 
 
 def warning_filters(launch: Launch) -> list[str]:
-    """JAX does not write an entry atomically. A worker that meets half of one in accelrun's cache
-    warns and compiles by itself, which must not fail a suite that turns warnings into errors."""
+    """Filters for JAX's warnings about a half-written entry in accelrun's cache.
+
+    JAX does not write an entry atomically. A worker that meets half of one warns and compiles by
+    itself, which must not fail a suite that turns warnings into errors.
+    """
     if launch.caches is None or _JAX_FOLDER in (*os.environ, *launch.suite_variables):
         return []
     return [

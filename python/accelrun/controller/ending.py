@@ -14,7 +14,7 @@ from accelrun.shared.binary import Binary
 
 
 class Ending:
-    """The cause is only noted, and is raised once every worker has ended. The first one wins."""
+    """Notes the first cause to end the run, and raises it once every worker has ended."""
 
     def __init__(self, session: pytest.Session, binary: Binary) -> None:
         self._session = session

@@ -17,7 +17,8 @@ from accelrun.controller.worker_count import WorkerCount
 from accelrun.protocol import Launch
 from accelrun.shared.payloads import WorkerSetup
 
-#: Nearly all that a process allocates while it starts lives on, so it looks for garbage seldom.
+#: Nearly all that a process allocates while it starts lives on, so garbage is seldom collected
+#: then.
 STARTING_GC_THRESHOLD = 100_000
 _BOOT = (
     "import gc, sys; usual = gc.get_threshold(); gc.set_threshold({threshold}); "
@@ -27,7 +28,7 @@ _BOOT = (
 
 
 class Launching:
-    """It is made before the conftests load, and is asked both then and when the run starts."""
+    """Builds the workers' options: for the head start, and again when the run starts."""
 
     def __init__(self, config: pytest.Config, sys_path: list[str]) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="accelrun-"))
@@ -77,7 +78,7 @@ class Launching:
         )
 
     def _same_root(self) -> list[str]:
-        """pytest looks for its root around each word that names a file, and the run makes files."""
+        """Pins the workers' root, which pytest would derive from words that by then name files."""
         ini = self._config.inipath
         return [f"--rootdir={self._config.rootpath}", *([] if ini is None else ["-c", str(ini)])]
 

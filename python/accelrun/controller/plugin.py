@@ -30,7 +30,7 @@ from accelrun.shared.stacks import Stacks
 
 
 class Controller(MainProcess):
-    """With `--collect-only` and its like it starts no worker, and pytest lists the tests itself."""
+    """The user's pytest. Under `--collect-only` and its like it lists the tests itself."""
 
     def __init__(self, config: pytest.Config, option: argparse.Namespace) -> None:
         sys_path = list(sys.path)
@@ -58,7 +58,8 @@ class Controller(MainProcess):
 
     @contextlib.contextmanager
     def loading_conftests(self, option: argparse.Namespace) -> Iterator[None]:
-        """Meanwhile the binary keeps a deadline on this process."""
+        """Starts the collector early, and has the binary time this process's load of the conftests.
+        """
         if self._launching is None:
             yield
             return

@@ -43,7 +43,7 @@ def _result(reports: Sequence[Report]) -> tuple[str, str | None, str]:
 
 
 class ReportLog:
-    """Each line is written at once, so that it is there even if this process is killed."""
+    """Writes each line at once, so that it is there even if this process is killed."""
 
     def __init__(self, binary: Binary, folder: Path) -> None:
         self._binary = binary
@@ -65,7 +65,7 @@ class ReportLog:
         self._write(kind, {"id": nodeid, "outcome": outcome, "reason": reason, "text": text})
 
     def note_held(self, nodeid: str, reports: Sequence[Report]) -> None:
-        """A failure whose test is to run again. It stands if no verdict follows."""
+        """Logs a failure whose test is to run again. The failure stands if no verdict follows."""
         self._write_result("held", nodeid, reports)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
@@ -90,7 +90,7 @@ class ReportLog:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        """The binary writes the files once its channel is closed, and says so if it cannot."""
+        """Closes the channel, upon which the binary writes the reports, or fails the run."""
         # Without that line, as on a full disk, the report counts as unfinished.
         with contextlib.suppress(OSError):
             self._write("exit", int(session.exitstatus))

@@ -42,7 +42,7 @@ class Results:
         self._locations: dict[str, tuple[str, Location]] = {}
 
     def set_shard(self, shard: Shard) -> None:
-        """It comes before the list that it is a part of."""
+        """Takes the shard's indices, which arrive before the list that they refer to."""
         self._shard = shard
 
     def show_collected(self, message: SuiteCollected) -> None:
@@ -79,7 +79,8 @@ class Results:
     def _add_retries(
         self, attempts: Sequence[Attempt], last: pytest.TestReport, has_failed: bool
     ) -> None:
-        """As Maven's Surefire writes them, which CI services read."""
+        """Adds failed attempts to the JUnit file as Maven's Surefire does, which CI services read.
+        """
         tag = "rerunFailure" if has_failed else "flakyFailure"
         for attempt in attempts:
             failed = self.failures_of(attempt)
@@ -99,7 +100,7 @@ class Results:
         self._player.play(("report", report) for report in reports)
 
     def note_cancelled(self, test: Cancelled) -> None:
-        """It has no verdict, so only a JUnit file hears of it: a CI service shows nothing else."""
+        """Adds a cancelled test to the JUnit file, which is all that a CI service shows."""
         events = made_up_events(test.id, location_from(test.id), "failed", test.text)
         _, error, teardown = reports_in(events)
         error.when = "setup"

@@ -35,7 +35,7 @@ class RunOptions(Record):
 
 
 class Run:
-    # These need the session, so they are made when collection begins.
+    # These attributes need the session, so they are set when collection begins.
     _session: pytest.Session
     _workers: Workers
     _results: Results
@@ -136,7 +136,8 @@ class Run:
                 raise protocol.unexpected(message, "news of the run")
 
     def _show_failure(self, failure: protocol.Failed) -> None:
-        """pytest names a failed test as it happens only under `-v`, and only with its verdict."""
+        """Names a failed test at once. pytest does so only under `-v`, and only with its verdict.
+        """
         if failure.held is not None and self._log is not None:
             self._log.note_held(failure.held.id, self._results.failures_of(failure.held))
         is_named = self._config.getoption("verbose", 0) > 0 or failure.id in self._results.cleared
@@ -160,7 +161,7 @@ class Run:
         self._ending.note_interruption("accelrun cannot go on; see its summary")
 
     def _end_without_binary(self) -> None:
-        """No verdict can come any more, so each test that lacks one fails by name."""
+        """Fails each test that lacks a verdict, since none can come once the binary has gone."""
         cause = self._binary.describe_exit()
         self._done = True
         self._end_with_error(BinaryError(cause))

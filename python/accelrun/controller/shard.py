@@ -33,7 +33,7 @@ class Sharding:
     def pytest_collection_modifyitems(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        """Only under `--collect-only` and its like does the controller collect."""
+        """Splits the list under `--collect-only` and its like, where the controller collects."""
         yield
         groups = xdist.group_numbers(items, self._dist)
         sets = FixtureSets()

@@ -15,7 +15,7 @@ _STEPWISE = ("stepwise", "stepwise_skip", "stepwise_reset")
 class WorkerCount:
     def __init__(self, config: pytest.Config, option: argparse.Namespace, host: Welcome) -> None:
         processes, cap = getattr(option, "numprocesses", None), xdist.cap(config, option)
-        #: The number that the user gave.
+        #: The number of workers that the user gave.
         self.asked: int | None = option.accel_workers or (
             max(processes, 1) if isinstance(processes, int) else None
         )

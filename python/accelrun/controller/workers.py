@@ -41,7 +41,8 @@ class Workers:
         return WorkerInput(worker=worker, data=setup.pack())
 
     def ready(self, message: WorkerReady, ids: list[str]) -> None:
-        """`ids` is empty until the collector's list has come, and a worker waits for that."""
+        """Announces a ready worker, or holds it back while `ids`, the collector's list, is empty.
+        """
         self._unannounced.append(message.worker)
         if ids:
             self.announce(ids)

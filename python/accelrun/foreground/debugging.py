@@ -13,7 +13,8 @@ from accelrun.foreground.plugin import Foreground
 from accelrun.shared.binary import Binary, BinaryError, InLauncherError
 from accelrun.shared.collection import without_variant
 
-#: The devices may be in use until this process has ended, so their lease is never given back.
+#: The binaries that hold leases. The devices may be in use until this process has ended, so these
+#: are never closed.
 _holders: list[Binary] = []
 
 
@@ -37,7 +38,8 @@ class Debugging(Foreground):
         super().__init__(config, option, held.variant)
 
     def prepare(self) -> None:
-        """pytest finds the tests of its command line by their names, which have no variant here."""
+        """Strips the variant from the ids on the command line, which pytest finds by plain names.
+        """
         super().prepare()
         config, variant = self._config, self._variant or ""
         endings = (f"[{variant}]", f"-{variant}]") if variant else ()

@@ -21,7 +21,8 @@ _BOOT = "import sys; sys.path[:] = {path}; from accelrun.foreground.needs import
 
 
 def of_selected_tests(config: pytest.Config) -> Hold:
-    """It has no test where the child fails. This process will meet the same error, and show it."""
+    """Lists the tests in a child. If that fails there are none, and this process shows the error.
+    """
     python = [sys.executable, *_internals.interpreter_flags()]
     with tempfile.NamedTemporaryFile() as file:
         boot = ["-c", _BOOT.format(path=ascii(sys.path)), file.name]

@@ -24,15 +24,15 @@ _OUTCOMES = {"xpassed": "passed", "error": "failed"}
 class Gate(Record):
     """Lets the last tests of several processes begin at given times."""
 
-    #: Each process adds a byte to it, and waits until it has `parties` of them.
+    #: Each process appends a byte to this file, and waits until it has `parties` bytes.
     file: str
     parties: int
-    #: How many seconds this process waits after that.
+    #: How many seconds this process waits after the gate has opened.
     delay: float
 
 
 class Job(Record):
-    #: In order. The last is the one that matters.
+    #: The ids of the tests to run, in order. Only the last one's outcome matters.
     tests: list[str]
     variant: str | None
     imports_from_folder: bool
@@ -71,7 +71,7 @@ class Replay(Foreground):
     def pytest_select_recorded_tests(
         self, config: pytest.Config, items: list[pytest.Item]
     ) -> Generator[None, None, None]:
-        """The recorded order stands, whatever a plugin has selected or shuffled."""
+        """Selects the recorded tests in the recorded order, whatever other plugins have done."""
         collected = list(items)
         yield
         selected = list(items)

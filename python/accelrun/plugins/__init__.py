@@ -1,1 +1,1 @@
-"""Keeps other projects' plugins working under `--accel`. Each one's private API is in its file."""
+"""Keeps other projects' plugins working under `--accel`, with one file for each plugin."""

@@ -33,7 +33,8 @@ def adapt(process: Process) -> None:
 
 
 class _HoldsResults:
-    """Attachments and fixtures are written as usual. Allure shows those that a result names."""
+    """Keeps a worker's results for the controller. Attachments and fixtures are written as usual.
+    """
 
     def __init__(self) -> None:
         self._results: list[str] = []
@@ -53,7 +54,8 @@ class _HoldsResults:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Allure would take a test's variants for retries of one test."""
+        """Adds the variant as a parameter, or Allure would take variants for retries of one test.
+        """
         if (variant := item.stash.get(VARIANT, None)) is not None:
             allure_commons.plugin_manager.hook.add_parameter(
                 name="variant", value=variant, excluded=None, mode=None
@@ -93,7 +95,7 @@ class _WritesResults:
 
 
 def _bare_result(nodeid: str, reports: list[pytest.TestReport]) -> dict[str, Any]:
-    """For a test that crashed its worker, or was skipped without one."""
+    """A result for a test that crashed its worker, or was skipped without one."""
     function, bracket, parameters = nodeid.partition("[")
     path, *names = function.split("::")
     *classes, name = names or [path]
@@ -114,7 +116,7 @@ def _bare_result(nodeid: str, reports: list[pytest.TestReport]) -> dict[str, Any
 
 
 def _follow_verdict(result: dict[str, Any], reports: list[pytest.TestReport]) -> None:
-    """The binary can fail a test that Allure saw pass or skip."""
+    """Marks a result as broken if the binary has failed a test that Allure saw pass or skip."""
     failed = next((report for report in reports if report.failed), None)
     if failed is not None and result.get("status") not in ("failed", "broken"):
         text = failed.longreprtext

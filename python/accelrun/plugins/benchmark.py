@@ -31,7 +31,7 @@ def adapt(process: Process) -> None:
 
 
 def _session_that_measures(config: pytest.Config) -> Any:
-    """The plugin switches itself off where it finds a worker's name."""
+    """Makes the plugin's session, which would switch itself off if it found a worker's name."""
     with pytest.MonkeyPatch.context() as patch:
         # Removing the variable would read it, and no snapshot could come after that.
         patch.setattr(os, "environ", {})
@@ -47,7 +47,7 @@ class _Measures:
         self._process = process
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """By now rules have given their needs, and `-m` has selected without these markers."""
+        """Marks benchmarks to run alone. Rules have applied by now, and `-m` has selected."""
         benchmarks = _session(session.config)
         if benchmarks.disabled or benchmarks.skip:
             return
@@ -93,7 +93,7 @@ def _packed(measured: Any, item: pytest.Item) -> dict[str, Any]:
 
 
 def _as_saved(value: object) -> object:
-    """A test's own objects cannot travel, so they go as the plugin would write them."""
+    """A value as the plugin would save it, since a test's own objects cannot be sent."""
     try:
         return json.loads(safe_dumps(value))
     except (TypeError, ValueError):

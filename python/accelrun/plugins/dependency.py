@@ -15,7 +15,7 @@ from accelrun.plugins.process import Process, attach, detach
 from accelrun.shared import groups
 from accelrun.shared.collection import VARIANT, without_variant
 
-#: Where a name holds, and the name.
+#: The node in whose scope a name is valid, and the name.
 _Name = tuple[object, str]
 #: The ids of dependencies, and whether each was taken as met all the same.
 _Unmet = dict[str, bool]
@@ -73,7 +73,7 @@ def _is_guessed(item: pytest.Item) -> bool:
 
 class _PassesGuessesOn:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """A skip is not final where its cause may be that a dependency had too few devices."""
+        """Marks a test's size as a guess if a dependency's is, so that its skip is not final."""
         named = _by_name(session.items)
         for item in session.items if named else ():
             if not _is_guessed(item) and any(map(_is_guessed, _dependencies(item, named))):

@@ -17,7 +17,7 @@ def adapt(process: Process) -> None:
 class _AllowsAttempts:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> None:
-        """An attempt can have a new `self`, for which a health check would fail it."""
+        """Suppresses the health check that would fail a second attempt for having a new `self`."""
         function = getattr(item, "function", None) if _HAS_RUN in item.stash else None
         item.stash[_HAS_RUN] = True
         if function and (given := getattr(function, "_hypothesis_internal_use_settings", None)):

@@ -22,7 +22,7 @@ def adapt(process: Process) -> None:
 
 
 class _Pool:
-    """Inductor sizes its pool as it is imported, which for a fork happened in another worker."""
+    """Resizes Inductor's pool, which in a fork was sized by another worker's import."""
 
     def __init__(self) -> None:
         self._is_sized = False
@@ -35,8 +35,10 @@ class _Pool:
 
 
 class _Headers:
-    """Inductor precompiles its C++ headers in TMPDIR, wherever its cache is. A job that lacks
-    them makes them again, even if it finds every kernel in the cache."""
+    """Moves Inductor's precompiled C++ headers from TMPDIR into its cache.
+
+    A job that lacks them makes them again, even if it finds every kernel in the cache.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder

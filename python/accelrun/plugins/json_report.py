@@ -32,7 +32,7 @@ class _ListsNodes:
         attach(report, "json_report", entries)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        """The reports are sent only when collection has ended."""
+        """Marks deselected tests, in time because the reports are sent only after collection."""
         for item in items:
             self._entries.get(item.nodeid, {})["deselected"] = True
 

@@ -28,7 +28,7 @@ def _has_number(item: pytest.Item) -> bool:
 
 
 def _scope_of(item: pytest.Item) -> object:
-    """Numbers are compared among tests with the same."""
+    """The scope within which pytest-order compares this test's number with others."""
     option, path = item.config.option, item.nodeid.partition("::")[0]
     if option.order_scope == "class":
         return path, getattr(item, "cls", None)
@@ -38,7 +38,7 @@ def _scope_of(item: pytest.Item) -> object:
 
 
 def _numbered(items: Sequence[pytest.Item]) -> Iterator[Sequence[pytest.Item]]:
-    """A number also places a test before or after its file's unmarked ones, so they come too."""
+    """Groups the numbered tests with the rest of their files, which a number also orders."""
     files = {(_scope_of(item), item.path) for item in items if _has_number(item)}
     scopes: dict[object, list[pytest.Item]] = {}
     for item in items if files else ():
@@ -49,7 +49,7 @@ def _numbered(items: Sequence[pytest.Item]) -> Iterator[Sequence[pytest.Item]]:
 
 def _relative(items: Sequence[pytest.Item]) -> Iterator[Sequence[pytest.Item]]:
     labels = [(item, label) for item in items for label in _labels(item)]
-    #: By the last part of a test's or a class's id: that id, and the test.
+    #: The ids and tests that a label can name, by the last part of a test's or a class's id.
     by_name: dict[str, list[tuple[str, pytest.Item]]] = {}
     for item in items if labels else ():
         function = item.nodeid.partition("[")[0]

@@ -20,7 +20,7 @@ class Process:
         self.config = config
         self.role = role
         self.is_worker = role in ("collector", "worker")
-        #: It was started as a rank of a gang. A fork that became one later does not count.
+        #: The process was started as a rank of a gang. A fork that became one later does not count.
         self.is_rank = is_rank
         #: Adds a warning to the run's summary. pytest's own could be filtered, or made errors.
         self.warn = warn
@@ -29,13 +29,13 @@ class Process:
         self.config.pluginmanager.register(hooks)
 
     def register_unless_present(self, kind: type, **arguments: object) -> None:
-        """For hooks that a plugin registers only where it finds pytest-xdist."""
+        """Registers hooks that a plugin itself registers only where it finds pytest-xdist."""
         if not any(isinstance(it, kind) for it in self.config.pluginmanager.get_plugins()):
             self.register(kind(**arguments))
 
 
 def attach(report: pytest.TestReport | pytest.CollectReport, name: str, data: object) -> None:
-    """The controller gets only the reports of the attempt that counts, and so only its data."""
+    """Sends data to the controller with a report, so only that of the attempt that counts."""
     vars(report)[f"accelrun_{name}"] = data
 
 

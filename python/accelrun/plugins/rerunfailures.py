@@ -37,7 +37,7 @@ def adapt(process: Process) -> None:
 
 
 def _leave_gangs_to_the_binary() -> None:
-    """A rank that ran its test again by itself would wait for the others for ever."""
+    """Leaves a gang's reruns to the binary. A rank that reran alone would wait for ever."""
     usual = pytest_rerunfailures.get_reruns_count
 
     def count(item: pytest.Item) -> object:
@@ -57,7 +57,7 @@ def _allowed(item: pytest.Item) -> int:
 
 
 class _FailsOnFlaky:
-    """The plugin asks the session's items, and the controller has none."""
+    """Implements `--fail-on-flaky`, for which the plugin needs items that the controller lacks."""
 
     def __init__(self) -> None:
         self._has_rerun = False

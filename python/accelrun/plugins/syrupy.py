@@ -42,7 +42,7 @@ class _ReportsUses:
         self._sent = 0
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """An attempt on too few devices would record what plain pytest never sees."""
+        """Gives tests that update snapshots all devices, so they record what plain pytest would."""
         for item in session.items if session.config.option.update_snapshots else ():
             if uses_fixture(item, "snapshot") and not declares_size(item):
                 item.add_marker(pytest.mark.accel(devices="all", optional=True))
@@ -107,7 +107,7 @@ class _Merges:
         elif (uses := detach(report, "syrupy")) is not None:
             self._uses += uses
         else:
-            # No worker saw it end. syrupy keeps the snapshots of a test that was skipped.
+            # No worker saw this test end. syrupy keeps the snapshots of a test that was skipped.
             self._statuses[report.nodeid] = "skipped"
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -25,12 +25,12 @@ def adapt(process: Process) -> None:
 class _ReportsEachTest:
     def __init__(self, config: pytest.Config) -> None:
         self._plugins = config.pluginmanager
-        # It stands for each test that is deselected, and the worker takes an id from each.
+        # testmon puts this object in place of each deselected test, and the worker reads its id.
         pytest_testmon.FakeItemFromTestmon.nodeid = ""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Until it hears that no test follows, testmon keeps coverage back for a later report."""
+        """Tells testmon that no test follows, or it would keep coverage back for a later report."""
         if (collect := self._plugins.get_plugin("TestmonCollect")) is not None:
             collect.testmon.start_testmon(item.nodeid, None)
 

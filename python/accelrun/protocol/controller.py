@@ -13,7 +13,7 @@ class Caches(Record):
     """Where the workers' compile caches go."""
 
     folder: str
-    #: They outlast the run.
+    #: Whether the caches outlast the run.
     keep: bool
 
 
@@ -37,7 +37,7 @@ class Launch(Record):
     is_shard: bool
     has_journal: bool
     torch: str | None
-    #: Such as `cpython-311`.
+    #: The interpreter's tag, such as `cpython-311`.
     python: str
     uid: str
 
@@ -46,21 +46,21 @@ class HeadStart(Record):
     """Comes before the conftests load, so that the collector can load them meanwhile."""
 
     launch: Launch
-    #: As in `WorkerInput`, with what is known by then.
+    #: As much of `WorkerInput.data` as is known by then.
     data: str
 
 
 class LoadingConftests(Record):
     """The controller begins to import the conftests."""
 
-    #: As in `Launch`.
+    #: The run's private folder.
     folder: str
-    #: The file to which it writes its stacks on a signal.
+    #: The file to which the controller writes its stacks on a signal.
     stacks: str
 
 
 class ConftestsLoaded(Record):
-    """Or their import has failed."""
+    """The conftests have been imported, or their import has failed."""
 
 
 class Invocation(Record):
@@ -75,12 +75,12 @@ class Invocation(Record):
 
 
 class Resume(Record):
-    """`--accel-resume`."""
+    """What `--accel-resume` needs."""
 
     journal: str
     #: Where the installed packages are.
     python_path: list[str]
-    #: The one with pytest's settings.
+    #: The file with pytest's settings.
     ini_file: str | None
 
 
@@ -141,7 +141,7 @@ class WorkerReady(Record):
 
 
 class SuiteCollected(Record):
-    #: Whose spool file has the list.
+    #: The worker whose spool file has the list.
     worker: int
     reports: Span
     tests: int
@@ -149,11 +149,11 @@ class SuiteCollected(Record):
 
 class Attempt(Record):
     id: str
-    #: The worker whose spool file has them, and where.
+    #: The worker that has the reports, and their span in its spool file.
     reports: tuple[int, Span] | None = None
-    #: In a gang: the rank whose reports those are.
+    #: In a gang: the rank that made the reports.
     rank: int | None = None
-    #: Such as "1 on node-b", in a gang over several hosts.
+    #: The rank's name in a gang over several hosts, such as "1 on node-b".
     rank_name: str | None = None
     #: The test fails with this text, whatever its reports say.
     fail: str | None = None
@@ -163,13 +163,13 @@ class Verdict(Attempt):
     skip: str | None = None
     #: Titles and texts to show with a failure.
     sections: Sequence[tuple[str, str]] = ()
-    #: How its earlier attempts crashed, which a plugin's reruns have made up for.
+    #: The crashes of earlier attempts, which a plugin's reruns have made up for.
     reruns: Sequence[str] = ()
     #: For a JUnit file: the other attempts that failed, where it had declared retries.
     retried: Sequence[Attempt] = ()
     #: A failure is to be reported as expected, for this reason.
     xfail_reason: str | None = None
-    #: For the test's entry in a JUnit file.
+    #: Properties for the test's entry in a JUnit file.
     properties: Sequence[tuple[str, str]] = ()
 
 
@@ -183,7 +183,7 @@ class Failed(Record):
 
 
 class Cancelled(Record):
-    """A test that has no verdict, since the run was cancelled in it. It is for a JUnit file."""
+    """The run was cancelled during this test, which has no verdict. Only a JUnit file shows it."""
 
     id: str
     text: str
@@ -211,5 +211,5 @@ class Notice(Record):
 class Done(Record):
     summary: list[SummaryLine]
     failed: bool
-    #: How many results are an earlier try's.
+    #: How many results were reused from an earlier try.
     reused: int

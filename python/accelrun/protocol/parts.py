@@ -7,14 +7,12 @@ from accelrun._record import Record
 
 #: The offset and length of an entry in a spool file.
 Span = tuple[int, int]
-#: An id, and how many tests before it have the same.
+#: A test's id, and how many earlier tests have the same id.
 TestRef = tuple[str, int]
 #: A test's seconds under pytest-timeout; whether a marker gives them; whether fixtures are exempt.
 PluginTimeout = tuple[float, bool, bool]
-#: A test's id, index into the lists of markers, variant, file's number, the checksum of its
-#: function's cases, and its group; whether a marker skips it; how often a plugin lets it run again,
-#: and for how long; how many ranks an MPI plugin's marker asks for; its place among the commands;
-#: its set of shared fixtures.
+#: One test in the collector's list. The fields are those of the binary's `ListedTest`: id, markers,
+#: variant, file, cases, group, is_skipped, reruns, timeout, mpi_ranks, command, fixtures.
 CollectedTest = tuple[
     str,
     int,
@@ -32,7 +30,7 @@ CollectedTest = tuple[
 #: The id of the node that a shared fixture lasts for, its name and its parameter.
 FixtureKey = tuple[str, str, str]
 FixturePhase = Literal["setup", "failed_setup", "teardown"]
-#: A test's or a module's id, and the reason.
+#: The id of a skipped test or module, and the reason.
 Skip = tuple[str, str]
 SummaryLine = tuple[Literal["plain", "warning", "error"], str]
 Outcome = Literal["passed", "skipped", "xfailed", "failed"]
@@ -66,9 +64,9 @@ class Placement(EnvChange):
 class Role(EnvChange):
     #: The same change as a prefix for a shell line.
     exports: str
-    #: The address of its host.
+    #: The address of the role's host.
     host: str
-    #: Whether that is another than the test's.
+    #: Whether the role is on another host than the test.
     is_remote: bool
     #: What the binary needs in order to start a process of this role.
     destination: str
@@ -84,7 +82,7 @@ class FixtureTable(Record):
     """The shared fixtures of a list of tests, each of which names one of the `sets`."""
 
     keys: list[FixtureKey]
-    #: Places among the `keys`, in the order of their set-ups.
+    #: Each set lists indices into `keys`, in the order of the set-ups.
     sets: list[list[int]]
 
 
@@ -93,7 +91,7 @@ class CommandTests(Record):
 
     name: str
     files: list[str]
-    #: Cut at each place where the file's name belongs.
+    #: The shell line, split wherever the file's name is to be inserted.
     line: list[str]
     keywords: dict[str, object]
 
@@ -103,7 +101,7 @@ class SuiteRules(Record):
 
     #: The markers that can give a need.
     markers: list[str]
-    #: Whether a rule could fit a test with none of those.
+    #: Whether a rule could match a test that has none of `markers`.
     patterns: bool
     variants: list[str]
     #: The packages that must be imported from the tree at `root`.
@@ -126,7 +124,7 @@ class Outputs(Record):
     report: str | None
     html: str | None
     step_summary: str | None
-    #: For a report of only the failures, where no other is written.
+    #: Where to write a report of only the failures, if no other report is written.
     failures: str | None
-    #: Each test's devices and variant, for a JUnit file.
+    #: Whether to record each test's devices and variant, for a JUnit file.
     properties: bool

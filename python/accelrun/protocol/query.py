@@ -29,13 +29,13 @@ class Hello(Record):
     require: str | None
     default_devices: str | None
     variants: list[str]
-    #: In a worker of pytest-xdist: what undoes its placement.
+    #: In a worker of pytest-xdist: the change that restores the caller's environment.
     caller: EnvChange | None
     #: Where this run's report will go. The binary removes an earlier run's from there.
     report: str | None
-    #: It is the controller of a run.
+    #: The sender is the controller of a run.
     will_run: bool
-    #: It has `--accel`, whether it will run tests or only list them.
+    #: The sender has `--accel`, whether it will run tests or only list them.
     has_accel: bool
     is_shard: bool
     ranks: int | None
@@ -46,7 +46,7 @@ class Hello(Record):
 
 
 class InLauncher(Record):
-    """In place of a welcome: this is one of several ranks, and should have had `flags` instead."""
+    """Replaces the welcome in one of a launcher's ranks, which should have had `flags` instead."""
 
     ranks: int
     flags: str
@@ -57,17 +57,17 @@ class Welcome(Record):
     simulated: bool
     remarks: list[str]
     default_workers: int
-    #: What sets that number.
+    #: What sets `default_workers`.
     default_reason: str
     #: The most workers that the host takes, and why.
     host_bound: tuple[int, str]
-    #: A cgroup's, which may leave room for fewer.
+    #: Describes the cgroup's memory limit, which may leave room for fewer workers.
     memory_limit: str | None
-    #: The limit where devices admit one process.
+    #: The most workers that can have a device, if devices admit only one process.
     max_workers: int | None
     #: Keeps the controller off the devices.
     controller: EnvChange
-    #: Lets it load conftests that expect to be in a rank.
+    #: Lets the controller load conftests that expect to be in a rank.
     lone_rank: EnvChange
     suite: SuiteRules
 
@@ -100,7 +100,7 @@ class Split(Record):
 
 
 class Shard(Record):
-    #: The places of this shard's tests in the list.
+    #: The indices of this shard's tests in the list.
     own: list[int]
 
 
@@ -130,12 +130,12 @@ class Leased(Record):
     variant: str | None
     own: Role
     roles: dict[str, Role]
-    #: This process's place in its gang, and the gang's size.
+    #: This process's rank, and the number of ranks in its gang.
     rank: tuple[int, int] | None
 
 
 class WantedTest(Record):
-    """One that stands for all tests with the same markers, variant and kind."""
+    """A test that stands for all tests with the same markers, variant and kind."""
 
     id: str
     markers: list[Marker]
@@ -152,14 +152,14 @@ class Hold(Record):
 class Held(Record):
     placement: Placement
     variant: str | None
-    #: For the header.
+    #: A line for the header.
     text: str
 
 
 class AskCommand(Record):
     """How to run a command under the last `Lease`. The reply is a `CommandRun`."""
 
-    #: Among the settings' commands.
+    #: The command's index in the settings.
     place: int
     markers: list[Marker]
     #: A file in which MPI's ranks can note that they skip.

@@ -187,7 +187,7 @@ _KIND_OF = {
     for kind, message in kinds.items()
 }
 
-# Tests replace `json`, so these are made before any test runs.
+# Tests may replace the `json` module's functions, so these two are made before any test runs.
 to_json = JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=fields_of).encode
 _parse_json = JSONDecoder().decode
 
@@ -205,7 +205,7 @@ def json_line(value: object) -> bytes:
 
 
 def on_the_wire(text: str) -> str:
-    """A text as the binary gives it back. It cannot hold lone surrogates."""
+    """A text as the binary returns it, with any lone surrogate replaced."""
     return text.encode("utf-8", "replace").decode()
 
 

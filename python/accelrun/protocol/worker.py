@@ -33,7 +33,7 @@ class Collected(Record):
     #: The distinct lists of `accel` markers.
     markers: list[list[Marker]]
     skips: list[Skip]
-    #: The numbers and paths of files that only define tests.
+    #: The numbers and paths of the files that only define tests, which a worker need not import.
     inert: list[tuple[int, str]]
     #: The message of each error in collection.
     errors: list[str]
@@ -48,11 +48,11 @@ class Loaded(Record):
 
 
 class Snapshot(Record):
-    #: The standby's.
+    #: The pid of the standby.
     pid: int
     #: The shared variables that had been read.
     read: list[str]
-    #: In seconds.
+    #: How many seconds ago the snapshot was taken.
     age: float
 
 
@@ -60,7 +60,7 @@ class Settled(Record):
     """A template takes no further snapshot."""
 
     snapshot: Snapshot | None
-    #: It has collected, and nothing stood in the way.
+    #: The template has collected, and nothing stood in the way of its snapshot.
     is_ready: bool
 
 
@@ -79,7 +79,7 @@ class Missed(Record):
 
     obstacle: ObstacleKind
     event: str
-    #: The slowest of them.
+    #: The slowest of the missing imports.
     module: str
     seconds: float
     kept_seconds: float
@@ -98,11 +98,11 @@ class Seen(Record):
     """The devices that a framework has found."""
 
     framework: str
-    #: None where it need not be the lease's.
+    #: The number of devices, or None if it need not equal the lease's.
     count: int | None
     uuids: list[str]
     on_host: bool
-    #: It runs on the CPU only, and was not asked to.
+    #: The framework runs on the CPU only, and was not asked to.
     fell_back: bool
 
 
@@ -117,13 +117,13 @@ class FixtureTime(Record):
 
 
 class Imported(Record):
-    """Files of the suite that the worker has loaded since it last said so."""
+    """The suite's files that the worker has loaded since its last such message."""
 
     files: list[str]
 
 
 class AskNext(Record):
-    """Which test comes after the one that is about to be torn down."""
+    """Asks which test comes after the one that is about to be torn down."""
 
 
 class Failure(Record):
@@ -148,17 +148,17 @@ class Joined(Record):
 
 
 class RankFailed(Record):
-    """A rank's test has failed, and no plugin has made anything else of that."""
+    """A rank's test has failed, and no plugin has changed that outcome."""
 
     failing: Failing
-    #: By the host's monotonic clock.
+    #: When the rank failed, by its host's monotonic clock.
     at: float
 
 
 class RankExited(Record):
-    """From a rank's parent, which has kept a copy of its socket."""
+    """A rank has ended. Its parent sends this, on a copy of the rank's socket."""
 
-    #: Negative for a signal.
+    #: The exit code, or the negated number of a signal.
     status: int
     at: float
 
@@ -166,9 +166,9 @@ class RankExited(Record):
 class Answers(Record):
     """What the frameworks say after a test."""
 
-    #: Why the context does not work now.
+    #: Why the device context does not work now.
     context_fault: str | None
-    #: The exceptions behind that.
+    #: The exceptions behind `context_fault`.
     errors: list[str]
     peak_mib: int | None
     #: A later test could use other devices than those of the lease.
@@ -186,14 +186,15 @@ class Finished(Record):
     skips: list[str]
     #: Each exception, as `module.Type: message`.
     errors: list[str]
-    #: The context was found to work after the test before, so a fault is this test's own.
+    #: The device context was found to work after the previous test, so a fault is this test's own.
     context_was_healthy: bool
     failure: Failure | None
     #: The ends of what pytest captured, unless the test passed.
     output: str
-    #: How often a plugin ran it again within this attempt.
+    #: How often a plugin ran the test again within this attempt.
     reruns: int
-    #: They follow by themselves where a runtime has started, since questions to that may hang.
+    #: `None` if a runtime has started. Questions to it may hang, so the answers follow in a message
+    #: of their own.
     answers: Answers | None
 
 
@@ -229,7 +230,7 @@ class Exiting(Record):
 class WaitsToCleanUp(Record):
     """An exit handler of the suite's is about to remove a file or to run a program."""
 
-    #: Where it was registered.
+    #: The file and line that registered the handler.
     place: str
 
 
@@ -237,39 +238,40 @@ class WaitsToCleanUp(Record):
 
 
 class Watched(Record):
-    #: Each worker has its own value, so no snapshot may come after a read.
+    #: Variables of which each worker has its own value, so no snapshot may come after a read.
     own: list[str]
-    #: A snapshot that comes after a read serves only the workers with the same value.
+    #: Variables whose read limits a later snapshot to the workers with the same value.
     shared: list[str]
-    #: Those shared ones in which a lease's value replaces the suite's.
+    #: The shared variables in which a lease's value replaces the suite's.
     caps: list[str]
 
 
 class Template(Record):
-    #: The socket to its keeper, on which the standby's socket waits.
+    #: The worker's end of the socket to its keeper. The standby's socket is waiting on it, to be
+    #: received.
     gate: int
     watched: Watched
 
 
 class Fork(Record):
-    #: From the template's environment to its own.
+    #: The change from the template's environment to the fork's.
     env: EnvChange
-    #: The command that its parent turns into, and the numbers of that one's descriptors.
+    #: The keeper's command, which the fork's parent executes, and the numbers of its descriptors.
     keeper: list[str]
     descriptors: list[int]
-    #: `Lead` follows.
+    #: Whether `Lead` follows.
     leads_gang: bool
 
 
 class Lead(Record):
-    """In place of `Begin`: fork these ranks, each with its own connection to `socket`."""
+    """Replaces `Begin`: fork these ranks, each with its own connection to `socket`."""
 
     socket: str
     ranks: list[int]
 
 
 class Input(Record):
-    """That of `WorkerInput`, for a collector with a head start."""
+    """The whole `WorkerInput.data`, for a collector with a head start."""
 
     data: str
 
@@ -281,24 +283,24 @@ class Caps(Record):
 
 
 class Begin(Record):
-    #: That of `WorkerInput`, or of `HeadStart`.
+    #: The `data` of `WorkerInput`, or of `HeadStart`.
     data: str
     is_head_start: bool
-    #: If it is to leave a snapshot behind.
+    #: Set if the worker is to leave a snapshot behind.
     template: Template | None
     collector: bool
-    #: No other worker could have more devices, so it runs even a test that it has deselected.
+    #: No other worker could have more devices, so this one runs even a test that it has deselected.
     is_widest: bool
-    #: It is to send `Imported`.
+    #: Whether the worker is to send `Imported`.
     tells_imports: bool
     spool: str
-    #: Where to write its stacks when it gets the signal for that.
+    #: The file to which the worker writes its stacks on a signal.
     stacks: str
-    #: A folder to make, for what the running test has written.
+    #: A folder for the worker to make, in which it keeps the running test's output.
     last_output: str
     #: Where to copy captured output, for a variant that looks for a line in it.
     captured: str | None
-    #: Modules that it need not import.
+    #: Test modules that the worker need not import.
     leave_out: list[str]
     lease: Leased
     caps: Caps | None
@@ -315,22 +317,22 @@ class CommandRun(Record):
     """What it takes to run one of a command's tests."""
 
     env: EnvChange
-    #: For the process that runs the line.
+    #: Passed on unread to the process that runs the line.
     terms: dict[str, object]
-    #: If the line only starts a Python script, that may be forked.
+    #: Whether a line that only starts a Python script may be forked from a server.
     may_fork: bool
 
 
 class RunTest(Record):
     test: TestRef
-    #: If its function's cases have another checksum here, this id may name another one.
+    #: The checksum of the function's cases. If the worker's differs, the id may name another case.
     cases: int | None
     roles: dict[str, Role]
     command: CommandRun | None
 
 
 class Retire(Record):
-    #: It was forked for an isolated test or file, so its end must be cheap.
+    #: The worker was forked for an isolated test or file, so its end must be cheap.
     is_disposable: bool
 
 

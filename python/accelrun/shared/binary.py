@@ -71,7 +71,7 @@ def find() -> Path:
 
 
 class Binary(Channel):
-    """The binary, greeted. It has a session of its own, so that it outlives a Ctrl-C."""
+    """The running binary. It has a session of its own, so that it outlives a Ctrl-C."""
 
     def __init__(
         self,
@@ -92,7 +92,8 @@ class Binary(Channel):
             self._process = subprocess.Popen(
                 [find(), "serve", str(theirs.fileno())],
                 cwd=config.invocation_params.dir,
-                # Without what native code has set: a plugin may have started MPI in this process.
+                # This leaves out what native code has set: a plugin may have started MPI in this
+                # process.
                 env=os.environ,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
@@ -135,7 +136,7 @@ class Binary(Channel):
         return message
 
     def post(self, message: Record) -> None:
-        """Sends without minding that the binary has gone, which the next read finds out."""
+        """Sends a message, and ignores a binary that has gone. The next read finds that out."""
         with contextlib.suppress(ChannelClosed):
             self.send(message)
 
@@ -145,7 +146,8 @@ class Binary(Channel):
         return f"the scheduler {how}"
 
     def close(self) -> None:
-        """The binary then ends every worker, and exits once their devices are free."""
+        """Closes the channel. The binary then ends every worker, and exits once devices are free.
+        """
         if os.getpid() == self._owner:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)
@@ -153,7 +155,7 @@ class Binary(Channel):
             self._process.wait()
 
     def keep_until_exit(self) -> None:
-        """The binary then ends only after this process has."""
+        """Makes `close` do nothing, so that the binary ends only after this process has."""
         self._owner = 0
 
     def has_failed(self) -> bool:

@@ -47,7 +47,7 @@ def _package(frame: FrameType) -> str:
 
 
 def _frames() -> Iterator[FrameType]:
-    """From the innermost outwards, without those that do the watching."""
+    """The stack's frames from the innermost outwards, without those that do the watching."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if not (_module(frame).startswith(_WATCHING) or frame.f_code.co_filename.startswith("<")):
@@ -56,7 +56,7 @@ def _frames() -> Iterator[FrameType]:
 
 
 def _nearest() -> FrameType:
-    """That of the code which has called into the standard library."""
+    """The frame of the code that has called into the standard library."""
     for frame in _frames():
         path = frame.f_code.co_filename
         if is_installed(path) or not path.startswith(_STANDARD):
@@ -65,7 +65,7 @@ def _nearest() -> FrameType:
 
 
 def _beneficiary() -> FrameType | None:
-    """The suite's code or the library's import that the running call is made for."""
+    """The frame for which the running call is made: the suite's code, or a library's import."""
     for frame in _frames():
         if _module(frame).startswith(_RUNNERS):
             break
@@ -100,7 +100,7 @@ def short(path: str) -> str:
 
 
 def place() -> str:
-    """The line that a user could move: never a framework's own, where another has called that."""
+    """The calling `file:line` that a user could move. A framework's own line is a last resort."""
 
     def is_movable(frame: FrameType) -> bool:
         path, is_import = frame.f_code.co_filename, frame.f_code.co_name == "<module>"
@@ -113,7 +113,7 @@ def place() -> str:
 
 
 def suite_modules() -> list[dict[str, object]]:
-    """The globals of each, in the order of their imports."""
+    """The globals of each of the suite's modules, in the order of their imports."""
     modules = [it for name, it in list(sys.modules.items()) if not name.startswith("accelrun")]
     spaces = [vars(it) for it in modules if type(it) is ModuleType]
     return [it for it in spaces if isinstance(path := it.get("__file__"), str) and is_suites(path)]

@@ -33,7 +33,7 @@ class Channel:
         return self._file.fileno()
 
     def forget_input(self) -> None:
-        """For a fork, which has another socket under the same number."""
+        """Drops buffered input in a fork, which has another socket under the same number."""
         self._lines.clear()
         self._partial.clear()
 

@@ -17,7 +17,7 @@ _LAYOUTS = (".", "src", "python", "lib")
 
 
 class CheckoutError(Exception):
-    """`accelrun doctor` shows the message and the hint apart."""
+    """A package cannot be taken from the tree. `accelrun doctor` shows the hint separately."""
 
     def __init__(self, message: str, hint: str) -> None:
         super().__init__(f"{message}; {hint}")

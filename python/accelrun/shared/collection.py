@@ -28,14 +28,14 @@ def without_variant(name: str, variant: str) -> str:
 
 
 def _assign_variant(item: pytest.Item, variant: str) -> None:
-    """The id is changed in place, since `parametrize` does not reach unittest."""
+    """Changes a test's id in place, since `parametrize` does not work for unittest's tests."""
     compat.set_nodeid(item, with_variant(item.nodeid, variant))
     item.extra_keyword_matches = {*item.extra_keyword_matches, with_variant(item.name, variant)}
     item.stash[VARIANT] = variant
 
 
 def _listed_copy(item: pytest.Item, variant: str) -> pytest.Item:
-    """An item to list and select. Only the variant's own workers run it, as the original."""
+    """A copy to list and select. Only the variant's own workers run the test, as the original."""
     listed = compat.copy_item(item)
     _assign_variant(listed, variant)
     listed.name = with_variant(item.name, variant)
@@ -63,7 +63,7 @@ class CollectionHooks:
     def pytest_make_collect_report(
         self,
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Early enough for ids on the command line, and for `--lf`, to name a variant."""
+        """Adds the variants early enough for ids on the command line, and `--lf`, to name one."""
         report = yield
         report.result[:] = self._expanded(report.result)
         return report

@@ -16,7 +16,7 @@ _MAX_PARAMETER_CHARS = 100
 
 
 def is_shared(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> bool:
-    """pytest's own fixtures cost nothing, and neither does a parameter that stands for itself."""
+    """Whether a fixture outlives its test. pytest's own cost nothing, and do not count."""
     if compat.scope_of(fixture, item) == "function":
         return False
     is_pytests = str(getattr(fixture.func, "__module__", "")).startswith("_pytest.")
@@ -38,7 +38,7 @@ def _node(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> str:
 
 
 def _parameters(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> str:
-    """Its own, and those of the fixtures that it takes: each change sets it up again."""
+    """The parameters of a fixture and of those that it takes. Each change sets it up again."""
     callspec = getattr(item, "callspec", None)
     if callspec is None:
         return ""
@@ -51,7 +51,7 @@ def _parameters(fixture: pytest.FixtureDef[Any], item: pytest.Item) -> str:
 
 
 def _text(value: object, index: int) -> str:
-    """Only a plain value has the same text in every process, without any code of the suite's."""
+    """A parameter's text if that is the same in every process, and otherwise its index."""
     if _is_plain(value) and len(text := str(value)) <= _MAX_PARAMETER_CHARS:
         return text
     return f"#{index}"

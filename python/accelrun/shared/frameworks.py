@@ -26,7 +26,7 @@ def _torch_cuda() -> Any:
 
 
 def _cuda_has_started() -> bool:
-    """`torch.cuda.is_available()` starts the driver, and leaves no sign of that in PyTorch."""
+    """Asks the driver, which `torch.cuda.is_available()` starts with no sign of that in PyTorch."""
     try:
         driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
     except OSError:
@@ -35,7 +35,7 @@ def _cuda_has_started() -> bool:
 
 
 def _rocm_has_started() -> bool:
-    """Each call into HIP would start it. Its first step is to open the kernel's driver."""
+    """Looks for the kernel driver that HIP opens first, since any call would start HIP."""
     for fd in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):  # One was the listing's own.
             if os.readlink(f"/proc/self/fd/{fd}").endswith("/kfd"):
@@ -44,7 +44,7 @@ def _rocm_has_started() -> bool:
 
 
 def _started_cupy() -> Any:
-    """Asking its memory pool would start the runtime. On ROCm it cannot name its context."""
+    """CuPy, if its runtime has started. Asking its memory pool would start the runtime."""
     cupy, driver = sys.modules.get("cupy"), _internals.cupy_driver()
     if cupy is None or driver is None:
         return None
@@ -70,7 +70,8 @@ def _started_framework() -> str | None:
 
 
 def started_runtime() -> str | None:
-    """It may be asked in the middle of an import, or of the runtime's start."""
+    """Names a runtime that has started. It is safe to call during an import or a runtime's start.
+    """
     if _cuda_has_started():
         return CUDA
     return _started_framework() or ("ROCm" if _rocm_has_started() else None)
@@ -117,7 +118,7 @@ def _cupy_devices() -> Seen | None:
 
 
 class DeviceViews:
-    """Tells once for each framework which devices it has found, or that it cannot be asked."""
+    """Reports once for each framework which devices it has found, or that it cannot be asked."""
 
     def __init__(self) -> None:
         self._unasked = {"torch": _torch_devices, "jax": _jax_devices, "cupy": _cupy_devices}
@@ -140,7 +141,7 @@ class DeviceViews:
 
 
 def _synchronizers() -> list[Callable[[], object]]:
-    """One for each context that exists. Synchronizing another device would make one there."""
+    """A function to synchronize each existing context. Any other device would get a new one."""
     found: list[Callable[[], object]] = []
     with contextlib.suppress(Exception):
         if (cuda := _torch_cuda()) is not None:
@@ -154,7 +155,7 @@ def _synchronizers() -> list[Callable[[], object]]:
 
 
 class Frameworks:
-    """Whatever goes wrong in asking means that the answer is unknown."""
+    """Asks the frameworks about the last test. An error in asking leaves the answer unknown."""
 
     def __init__(self) -> None:
         self._highest: dict[str, int] = {}
@@ -169,7 +170,7 @@ class Frameworks:
         return "cupy" in sys.modules or _started_framework() is not None
 
     def check_context(self) -> Exception | None:
-        """A kernel's fault shows only at the next call, which must not be the next test's."""
+        """Returns a kernel's pending fault, which would otherwise show in the next test."""
         self.context_is_healthy = False
         synchronizers = [] if RUNTIMES.isdisjoint(sys.modules) else _synchronizers()
         for synchronize in synchronizers:
@@ -181,7 +182,7 @@ class Frameworks:
         return None
 
     def peak_mib(self) -> int | None:
-        """The most that the last test had on one device."""
+        """The most memory that the last test had on one device."""
         if RUNTIMES.isdisjoint(sys.modules):
             return None
         peaks = [0]
@@ -200,7 +201,7 @@ class Frameworks:
         return -(-max(peaks) >> 20) or None
 
     def _if_higher(self, name: str, figure: int) -> int:
-        """A figure that only ever grows belongs to the test that raised it."""
+        """Returns a peak that only ever grows if the last test raised it, and otherwise 0."""
         before = self._highest.get(name, 0)
         self._highest[name] = max(before, int(figure))
         return int(figure) if figure > before else 0

@@ -28,13 +28,13 @@ _BUFFERS = frozenset([io.BufferedWriter, io.BufferedRandom])
 
 
 def _finalizers(kind: type) -> list[FunctionType]:
-    """That of `Popen` does nothing but warn, and the controller has one for the binary."""
+    """A class's `__del__` methods. `Popen`'s is left out, since it does nothing but warn."""
     found = (vars(base).get("__del__") for base in kind.__mro__ if base is not subprocess.Popen)
     return [it for it in found if type(it) is FunctionType]
 
 
 class _Census:
-    """What would show if some objects were never freed.
+    """Finds the objects for which it would show if they were never freed.
 
     Each object is looked at once. A second look, in a fork, would copy all its shared pages.
     """
@@ -45,7 +45,7 @@ class _Census:
         self._buffers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def add(self, objects: list[object]) -> list[object] | None:
-        """Gives those that have a library's finalizer, or `None` if one has the suite's own."""
+        """Returns the objects with a library's finalizer, or `None` if any has the suite's own."""
         kinds = set(types := list(map(type, objects)))
         self.has_nanobind |= any(vars(kind).get("__module__") == "nanobind" for kind in kinds)
         finalizers = {kind: found for kind in kinds if (found := _finalizers(kind))}
@@ -58,7 +58,7 @@ class _Census:
         return [it for it in notable if type(it) in finalizers]
 
     def has_open_file(self) -> bool:
-        """Only its finalizer would write its buffer out."""
+        """Whether a file is open whose buffer only its finalizer would write out."""
         streams = [getattr(it, "buffer", None) for it in (sys.__stdout__, sys.__stderr__)]
         return any(it not in streams and it.raw and not it.closed for it in self._buffers)
 

@@ -1,4 +1,4 @@
-"""Puts a temporary folder that has filled into one line, as the binary does."""
+"""Reports a full temporary folder in one line, as the binary does."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from accelrun.shared.binary import BinaryError
 
 
 def is_cause_of(error: BaseException | None) -> bool:
-    """An error in writing names no file. pytest hides the cause if it cannot make a folder."""
+    """Whether a full temporary folder explains the error.
+
+    An error in writing names no file, and pytest hides the cause if it cannot make a folder.
+    """
     if not isinstance(error, OSError):
         return False
     room = os.statvfs(tempfile.gettempdir())

@@ -24,7 +24,7 @@ def related(items: Sequence[pytest.Item]) -> list[Sequence[pytest.Item]]:
 def numbered(
     items: Sequence[pytest.Item], sets: Iterable[Sequence[pytest.Item]]
 ) -> list[int | None]:
-    """Each test's group. Sets that share a test become one."""
+    """Each test's group number. Sets that share a test become one group."""
     # A variant's copy of an item is equal only to itself, so items serve as keys.
     leaders: dict[pytest.Item, pytest.Item] = {}
 

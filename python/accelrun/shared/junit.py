@@ -12,9 +12,9 @@ from accelrun import _pytest_compat as compat
 from accelrun.protocol import json_line
 from accelrun.shared.spool import text_of
 
-#: In the run's folder. A session's fixture records once, whichever attempt of a test counts.
+#: A file in the run's folder. A session's fixture records once, whichever attempt of a test counts.
 _PROPERTIES = "junit-properties.jsonl"
-#: Of a report.
+#: The attribute of a report that carries the test's XML attributes.
 _ATTRIBUTES = "accelrun_junit_attributes"
 
 
@@ -55,7 +55,7 @@ def add_attributes(config: pytest.Config, report: pytest.TestReport) -> None:
 
 
 def add_properties(config: pytest.Config, folder: Path) -> None:
-    """What several workers have recorded alike stands once."""
+    """Adds the workers' properties to the JUnit file, without duplicates."""
     with contextlib.suppress(FileNotFoundError):
         *whole_lines, _ = (folder / _PROPERTIES).read_bytes().split(b"\n")
         for line in dict.fromkeys(whole_lines):

@@ -48,7 +48,7 @@ class MainProcess:
         return undo
 
     def stay_off_the_devices(self) -> EnvChange:
-        """Returns the change that undoes this."""
+        """Hides the devices from this process. Returns the change that undoes this."""
         undo = self._change_environment(self.welcome.controller)
         early = sorted(RUNTIMES.intersection(sys.modules))
         if early and self.welcome.max_workers is not None:

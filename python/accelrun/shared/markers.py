@@ -1,4 +1,4 @@
-"""Markers on their way to the binary, and the needs that rules give on their way back."""
+"""Converts markers for the binary, and adds the `accel` markers that its rules give."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from accelrun.protocol import Infer, Inferred, Marker, SuiteRules, to_json
 from accelrun.shared.channel import Channel
 from accelrun.shared.spool import text_of
 
-#: Deeper values than this are no need in any project's markers.
+#: How deep a marker's value is converted. No need is nested more deeply.
 _DEPTH = 3
 
 

@@ -13,12 +13,12 @@ class Mask:
         self._given = {name: os.environ.get(name) for name in variables}
 
     def give(self, change: EnvChange) -> None:
-        """For a fork, whose mask is another than its template's."""
+        """Expects a fork's own mask from now on, and no longer its template's."""
         for name in self._given.keys() & {*change.set, *change.unset}:
             self._given[name] = change.set.get(name)
 
     def changed(self, by: str) -> str | None:
-        """A warning for the first change only."""
+        """Returns a warning if the mask has changed, but only the first time."""
         for name, given in self._given.items():
             if (now := os.environ.get(name)) != given:
                 self._given = {}

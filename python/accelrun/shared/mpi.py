@@ -14,7 +14,7 @@ _DEFAULT_NPROCS = 3
 
 
 def _count(value: Any) -> int | None:
-    """A list of several is for the plugin to make several tests of."""
+    """A single number of ranks. A list of several is left for the plugin to expand into tests."""
     value = plain_value(value)
     (number,) = value if isinstance(value, list) and len(value) == 1 else [value]
     return number if type(number) is int and number > 0 else None
@@ -32,14 +32,15 @@ def ranks_of(item: pytest.Item) -> tuple[int | None, list[Marker]]:
 
 
 def _of_parallel(mark: pytest.Mark, params: dict[str, Any]) -> int | None:
-    """Other projects have such a marker too, so without the plugin only `nprocs=` counts."""
+    """Reads `parallel`. Other projects use that name, so without the plugin only `nprocs=` counts.
+    """
     bare = (*mark.args, _DEFAULT_NPROCS)[0] if "pytest_mpi.plugin" in sys.modules else None
     ranks = _count(params.get("_nprocs", mark.kwargs.get("nprocs", bare)))
     return None if ranks == 1 else ranks
 
 
 def _of_mpi(mark: pytest.Mark, params: dict[str, Any]) -> tuple[int | None, list[Marker]]:
-    """A number of threads must be set before a process starts, so the plugin keeps such a test."""
+    """Reads `mpi`. A test that sets `threads` is left to the plugin, which starts its processes."""
     ranks = _count(params.get("mpi_ranks", mark.kwargs.get("ranks")))
     if ranks is None or mark.kwargs.get("threads") is not None:
         return None, []

@@ -20,12 +20,12 @@ ReportData = dict[str, Any]
 # An event is one call of a reporting hook. Each test has five or more, so they are plain tuples,
 # which pickle writes without calling back into Python.
 
-#: With the test's id.
+#: A test begins or ends. The fields are its id and its location.
 StartEvent = tuple[Literal["start"], str, Location]
 FinishEvent = tuple[Literal["finish"], str, Location]
 #: The module and name of a warning's class, its file, its line's number and that line.
 WarningOrigin = tuple[str, str, str, int, str | None]
-#: With the text, the origin, and the hook's `when`, `nodeid` and `location`.
+#: The fields are the text, the origin, and the hook's `when`, `nodeid` and `location`.
 WarningEvent = tuple[Literal["warning"], str, WarningOrigin, str, str, object]
 
 Event = (
@@ -58,7 +58,7 @@ class Listing(Record):
     deselected: list[str]
     #: The whole path and the location of each test that may be skipped without a worker.
     locations: dict[str, tuple[str, Location]]
-    #: From `pytest_report_collectionfinish`.
+    #: The lines from `pytest_report_collectionfinish`.
     lines: Sequence[str | Sequence[str]]
 
     def write(self, spool_file: spool.Writer) -> Span:

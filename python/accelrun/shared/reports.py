@@ -62,7 +62,7 @@ def error_lines(report: Report) -> str:
 
 
 def failure_message(report: Report) -> str:
-    """Its first line says what went wrong, since lists show no more."""
+    """A failure's message. Its first line says what went wrong, since lists show no more."""
     if (message := compat.crash_message(report)) is not None:
         return _BARE_CLASS.sub(r"\1 ", message)
     lines = str(report.longrepr).strip().splitlines() or [""]
@@ -75,7 +75,7 @@ def failure_message(report: Report) -> str:
 
 
 def headline(error: BaseException) -> str:
-    """As a traceback ends."""
+    """An exception in one line, as a traceback ends."""
     first_line = text_of(error).strip().partition("\n")[0]
     return f"{type(error).__name__}: {first_line}"[:_HEADLINE_CHARS].removesuffix(": ")
 

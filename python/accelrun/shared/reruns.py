@@ -19,7 +19,7 @@ def allowed(item: pytest.Item) -> int:
 
 
 def after_crashes(crashes: Sequence[str], final: Sequence[pytest.TestReport]) -> list[Event]:
-    """A report for each crash, as pytest-xdist gives it. The final ones are numbered after them."""
+    """A report for each crash, as pytest-xdist gives it. Renumbers the `final` ones to follow."""
     for report in final:
         vars(report)["rerun"] = getattr(report, "rerun", 0) + len(crashes)
     nodeid, location = final[0].nodeid, final[0].location

@@ -1,4 +1,4 @@
-"""A process of a role, on whichever host that has."""
+"""A process of a role, on whichever host the role has."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from accelrun.protocol import Role
 from accelrun.shared import binary
 
 _DESTINATION_VARIABLE = "ACCELRUN_DESTINATION"
-#: Has the binary kill the process and its children, and wait for that.
+#: The signal that has the binary kill the process and its children, and wait for them.
 _KILL_REQUEST = signal.SIGPWR
 _GRACE_SECONDS = 3
 
 
 class RoleProcess(subprocess.Popen[Any]):
-    """Its `pid` is that of the binary, which passes streams, signals and the exit status on."""
+    """A role's process. Its `pid` is a proxy's, which passes streams, signals and the status on."""
 
     def __init__(
         self,
@@ -44,11 +44,11 @@ class RoleProcess(subprocess.Popen[Any]):
         super().send_signal(_KILL_REQUEST if sig == signal.SIGKILL else sig)
 
     def end(self) -> None:
-        """SIGTERM, a grace period, SIGKILL."""
+        """Ends the process with SIGTERM, and with SIGKILL after a grace period."""
         self.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.wait(_GRACE_SECONDS)
         self.kill()
-        # That closes its pipes, and waits.
+        # Leaving a `Popen`'s context closes its pipes, and waits for it.
         with contextlib.suppress(BrokenPipeError), self:
             pass

@@ -10,7 +10,7 @@ from typing import Any
 
 
 class Spy:
-    """Stands in for a module's function. A suite may keep it, so it works on once it is removed."""
+    """Stands in for a module's function. It still works after `remove`, as a suite may keep it."""
 
     def __init__(self, module: ModuleType, name: str, see: Callable[..., object]) -> None:
         self._module, self._name = module, name

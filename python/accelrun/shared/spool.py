@@ -35,7 +35,7 @@ class _Pickler(pickle.Pickler):
 
 
 class _Unpickler(pickle.Unpickler):
-    """Reports may come from a journal, which is data and must not run code."""
+    """Loads only built-in types, since reports may come from a journal, which must not run code."""
 
     def find_class(self, module: str, name: str) -> Any:
         for kind in _BUILT_IN:
@@ -51,7 +51,7 @@ def dumps(value: object) -> bytes:
 
 
 def pack(value: object) -> str:
-    """For data that the binary passes on unread."""
+    """Encodes a value as text that the binary passes on unread."""
     return dumps(value).hex()
 
 
@@ -64,7 +64,7 @@ class Writer:
         self._open(path)
 
     def _open(self, path: str) -> None:
-        # A worker's stays open until the process ends, since a report can come at any time.
+        # A worker's spool stays open until the process ends, since a report can come at any time.
         self._file = FileIO(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600), "w", closefd=False)
         self._size = 0
 

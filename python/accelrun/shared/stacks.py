@@ -6,7 +6,7 @@ import faulthandler
 import os
 import signal
 
-#: The one that the binary sends, and only to a process that has a handler for it.
+#: The signal that the binary sends, and only to a process that has a handler for it.
 SIGNAL = signal.SIGRTMIN + 9
 
 

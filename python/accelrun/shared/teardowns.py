@@ -1,4 +1,4 @@
-"""Shows an error in a shared fixture's teardown once, though each worker that had it meets that."""
+"""Shows an error in a shared fixture's teardown once, although every worker meets it."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import pytest
 
 from accelrun.shared.reports import failure_message
 
-#: Of a report.
+#: The attribute of a report that names the fixtures whose teardown failed.
 _FIXTURES = "accelrun_shared_fixtures"
 
 
 def name_fixtures(report: pytest.TestReport, requests: Iterable[pytest.FixtureRequest]) -> None:
-    """In a worker, for the report of a teardown that has failed in these."""
+    """Notes in a worker's teardown report which shared fixtures have failed."""
     names = [
         f"{it.node.nodeid} {it.fixturename} {getattr(it, 'param_index', 0)}" for it in requests
     ]

@@ -55,7 +55,7 @@ class _StandIn:
 
     @pytest.fixture(scope="session")
     def testrun_uid(self, pytestconfig: pytest.Config) -> str:
-        """The same in all the workers of one run."""
+        """An id that is the same in all the workers of one run."""
         return str(getattr(pytestconfig, "workerinput", {}).get("testrunuid", ""))
 
 

@@ -19,7 +19,7 @@ _OBSTACLE = pytest.StashKey[str | BinaryError]()
 
 
 class Leases:
-    """The binary is started at the first test that needs it."""
+    """Serves the marker and the fixture. It starts the binary at the first test that needs it."""
 
     #: Whether this process was given its tests' ranks and their variant.
     is_placed = False
@@ -76,7 +76,8 @@ class Leases:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """Outside pytest-timeout's wrapper, since a wait for a lease is not the test's time."""
+        """Leases outside pytest-timeout's wrapper, since a wait for a lease is not the test's time.
+        """
         obstacle = self._check(item)
         if obstacle is None and self.needs_lease(item):
             try:
@@ -121,7 +122,7 @@ class Leases:
 
 
 def _warn(config: pytest.Config, text: str, nodeid: str) -> None:
-    """Past the warning filters, which could turn it into an error or hide it."""
+    """Records a warning past the filters, which could turn it into an error or hide it."""
     warning = pytest.PytestWarning(f"accelrun: {text}")
     message = compat.warning_message(warning, pytest.PytestWarning, "accelrun", 0)
     record_warning(config, message, "runtest", nodeid, None)

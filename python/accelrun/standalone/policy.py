@@ -28,7 +28,7 @@ _WARNINGS = "accelrun_warnings"
 
 
 class PolicySetup(Record):
-    #: What undoes the worker's placement.
+    #: The change that restores the caller's environment.
     caller: EnvChange
     suite: SuiteRules
 
@@ -42,7 +42,7 @@ def take_role(config: pytest.Config, option: argparse.Namespace) -> Leases:
 
 
 class _LeasesWithRules(Leases):
-    """Rules and `checkout` apply wherever one of accelrun's flags was given."""
+    """Also applies rules and `checkout`, as wherever one of accelrun's flags was given."""
 
     def __init__(
         self,
@@ -115,7 +115,8 @@ class PolicyMain(MainProcess):
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        """A worker that replaces a crashed one is started from the same spec, so takes its slot."""
+        """Places each worker through its spec, so the replacement of a crashed one takes its slot.
+        """
         placements = [Placement(set={}, unset=[]) for _ in specs]
         if self._policy:
             if not all(spec.popen and not spec.via for spec in specs):

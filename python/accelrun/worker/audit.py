@@ -28,7 +28,8 @@ def _add_hook() -> None:
 
 
 def listen(listeners: Mapping[str, Listener]) -> Callable[[], None]:
-    """Each listener gets its event's arguments, before the action. Returns the undo."""
+    """Calls each listener with its event's arguments, before the action. Returns an undo function.
+    """
     _add_hook()
     for event, listener in listeners.items():
         _listeners[event] = (*_listeners.get(event, ()), listener)

@@ -20,7 +20,7 @@ class HeldCaps:
         self._caps: Caps | None = None
 
     def hold(self, caps: Caps | None) -> None:
-        """While the suite is loaded."""
+        """Applies the caps, and keeps the suite from changing them while it loads."""
         self._caps = caps
         if caps is None:
             return
@@ -36,7 +36,7 @@ class HeldCaps:
         self._set_class(type(plain.__name__, (plain,), {"__setitem__": write}))
 
     def drop_templates(self, change: EnvChange) -> None:
-        """For a fork, whose template's caps have withstood this change."""
+        """In a fork: applies the part of `change` that the template's caps have blocked."""
         if self._caps is not None:
             self._set_class(self._plain)
             held = {*self._caps.env.set, *self._caps.env.unset}

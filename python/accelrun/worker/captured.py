@@ -12,7 +12,7 @@ import pytest
 from accelrun import _pytest_compat as compat
 from accelrun.shared.spool import Writer
 
-#: A library that logs everything can write far more than a report should carry.
+#: How much of a section a report keeps. A library that logs everything can write far more.
 _KEPT_OF_A_SECTION = 1 << 20
 _CHUNK = 1 << 20
 
@@ -21,7 +21,7 @@ class CapturedOutput:
     def __init__(self, config: pytest.Config, file: Writer) -> None:
         self._file = file
         self._libc = ctypes.CDLL(None)
-        #: Each report repeats the sections of the phases before it.
+        #: The sections copied so far, by `id`. Each report repeats those of the phases before it.
         self._copied: dict[int, str] = {}
         compat.watch_readouterr(config, self._copy_from_fixture)
 
@@ -39,7 +39,7 @@ class CapturedOutput:
             self._file.append(b"\n")
 
     def _flush(self) -> Generator[None, Any, Any]:
-        """Native code's `printf` would otherwise wait in a buffer until the worker exits."""
+        """Flushes after a phase, or native code's `printf` would wait until the worker exits."""
         try:
             return (yield)
         finally:

@@ -1,6 +1,6 @@
 """Tells whether a test function has the same cases in two processes.
 
-One whose parameters depend on the number of devices has not, and `mesh0` is then another case.
+If its parameters depend on the number of devices it has not, and `mesh0` is then another case.
 """
 
 from __future__ import annotations
@@ -12,20 +12,20 @@ import pytest
 
 
 def _function(name: str) -> str:
-    """absl and its like put the case's number at the end of the function's name."""
+    """A test's function, without parameters, or the case number that absl and its like append."""
     return name.partition("[")[0].rstrip("0123456789")
 
 
 class Cases:
     def __init__(self) -> None:
-        #: By the id of the module or class, and the function.
+        #: The checksum of each function's cases, by its module's or class's id and its name.
         self._checksums: dict[tuple[str, str], int] = {}
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
-        """Comes before variants add their cases, and before any is deselected."""
+        """Sums the cases before variants add theirs, and before any is deselected."""
         report = yield
         checksums: dict[tuple[str, str], int] = {}
         for node in report.result:

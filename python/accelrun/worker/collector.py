@@ -28,7 +28,7 @@ _FORKED = Marker(name="accel", args=[], kwargs={"isolate": "test"})
 
 
 def _is_skipped(item: pytest.Item) -> bool:
-    """By a marker or decorator whose condition is settled. Others are judged only at set-up."""
+    """Whether a marker or decorator surely skips a test. Other conditions are judged at set-up."""
     for mark in item.iter_markers():
         if mark.name == "skip":
             return True
@@ -51,13 +51,13 @@ class Collector:
         self._plugins = pluginmanager
 
     def begin(self) -> None:
-        """Comes just before the suite's own code is loaded."""
+        """Call just before the suite's own code is loaded."""
         assert self._plugins is not None
         self._plugins.register(self._inert)
         self._binary.send(Collecting(many_unmarked=False))
 
     def resign(self) -> None:
-        """In a fork, which is an ordinary worker."""
+        """Call in a fork of the collector, which is an ordinary worker."""
         for plugin in (self, self._inert):
             if self._plugins is not None and self._plugins.is_registered(plugin):
                 self._plugins.unregister(plugin)
@@ -75,7 +75,8 @@ class Collector:
         recorder: Recorder,
         identity: Identity,
     ) -> None:
-        """The binary gets each test's need, and the controller all that pytest would print."""
+        """Sends each test's need to the binary, and all that pytest would print to the controller.
+        """
         config, items, table = session.config, session.items, MarkerTable()
         inert, dist = self._inert.paths(), identity.setup.dist
         cap_variables = identity.begin.suite.cap_variables
@@ -93,7 +94,8 @@ class Collector:
             place = file, self._cases.checksum(item), group
             rest = *by_plugins, command, fixtures.add(item)
             tests.append((item.nodeid, need, variant, *place, skipped, *rest))
-            # Finding one takes time, and only a test with a need can be skipped without a worker.
+            # Finding a location takes time, and only a test with a need can be skipped without a
+            # worker.
             if markers or variant:
                 locations[item.nodeid] = (str(item.path), item.location)
         lines = config.hook.pytest_report_collectionfinish(

@@ -25,18 +25,18 @@ _PROGRAMS = ("subprocess.Popen", "os.posix_spawn", "os.system")
 class ExitHandlers:
     def __init__(self, binary: Channel) -> None:
         self._binary = binary
-        #: What `tempfile` has made in this process, and so no other worker knows.
+        #: The paths that `tempfile` has made in this process, which no other worker knows.
         self._own_paths: set[str] = set()
         #: Where the running handler was registered, if it is the suite's.
         self._running: str | None = None
-        #: The worker's, from its end until it has waited. A test's fork ends by itself.
+        #: The worker's pid, from its session's end until it has waited. A test's fork never waits.
         self._pid: int | None = None
         audit.listen(dict.fromkeys(["tempfile.mkdtemp", "tempfile.mkstemp"], self._make))
         self._register = atexit.register
         atexit.register = self.register
 
     def register(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Handlers run last to first, so two more can mark the time of the suite's."""
+        """Replaces `atexit.register`, and encloses each of the suite's handlers in two markers."""
         if not callers.is_for_suite():
             return self._register(function, *arguments, **keywords)
         self._register(self._set_running, None)

@@ -17,7 +17,7 @@ from accelrun.shared.reports import failure_headline, failures_among, headline
 from accelrun.shared.spool import text_of
 from accelrun.worker.shared_fixtures import SharedFixtures
 
-#: A fault's words stand near one end of a long text.
+#: How much to keep of each end of a long text. A fault's words stand near one of the ends.
 _TEXT_ENDS = 4000
 _MAX_ERRORS = 50
 
@@ -41,7 +41,7 @@ def describe(error: BaseException) -> Iterator[str]:
 
 
 def _failure(report: pytest.TestReport, error: BaseException | None, file: Path) -> Failure:
-    """The place is where it was raised, and the last line of the test's own file on the way."""
+    """Locates a failure by where it was raised, and by the last line of the test's own file."""
     place = str(report.when)
     if error is not None:
         lines = [(frame.f_code.co_filename, line) for frame, line in walk_tb(error.__traceback__)]
@@ -57,7 +57,8 @@ class Failures:
         self._shared = shared
         self._pid = pid
         self._is_rank = is_rank
-        #: Plugins may yet turn each report into an expected failure, or into a rerun.
+        #: Each report with its failure and exceptions. Plugins may yet turn it into an expected
+        #: failure, or into a rerun.
         self._noted: list[tuple[pytest.TestReport, Failure, list[str]]] = []
         self._foreign: pytest.TestReport | None = None
 
@@ -82,7 +83,8 @@ class Failures:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """A rank tells at once, since its teardown may wait for ranks that wait for it."""
+        """Reports a rank's failure at once, since its teardown may wait for ranks that wait for it.
+        """
         if self._is_rank and failures_among([report]) and getpid() == self._pid:
             at, known = monotonic(), (failure for r, failure, _ in self._noted if r is report)
             sections = [f"----- {title} -----\n{ends_of(text)}" for title, text in report.sections]

@@ -18,7 +18,7 @@ class FixtureTimes:
     def __init__(self, binary: Channel, pid: int) -> None:
         self._binary = binary
         self._pid = pid
-        #: All that has been reported. One fixture's set-up or teardown may contain another's.
+        #: The seconds reported so far. One fixture's set-up or teardown may contain another's.
         self._reported = 0.0
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -42,7 +42,7 @@ class FixtureTimes:
             fixturedef.addfinalizer(lambda: began.append(self._clock()))
 
     def _clock(self) -> float:
-        """It stands still for what has been reported."""
+        """A clock that leaves out the time which has been reported, so that none counts twice."""
         return perf_counter() - self._reported
 
     def _report(

@@ -1,4 +1,4 @@
-"""Makes the ranks of a gang. Their parent, the *leader*, stays to tell how each has ended."""
+"""Makes the ranks of a gang. Their parent, the *leader*, stays to report how each has ended."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _MPI_RANKS = ("OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_R
 
 
 def mpi_rank() -> int:
-    """Asking MPI itself would start it before the suite can say how."""
+    """This process's rank. Asking MPI itself would start it before the suite can say how."""
     for name in _MPI_RANKS:
         if name in os.environ:
             return int(os.environ[name])
@@ -28,14 +28,14 @@ def mpi_rank() -> int:
 
 
 def become_rank(lead: protocol.Lead, channel: int) -> None:
-    """Returns in each rank, whose `channel` is then a connection of its own."""
+    """Forks the ranks. Returns in each of them, with `channel` as a connection of its own."""
     own = split(lead.socket, lead.ranks)
     os.dup2(own, channel, inheritable=False)
     os.close(own)
 
 
 def split(path: str, ranks: Iterable[int]) -> int:
-    """Returns in each rank, with its connection to the binary."""
+    """Forks the ranks. Returns in each of them, with its connection to the binary."""
     links: dict[int, socket.socket] = {}
     for rank in ranks:
         link = _connect(path)
@@ -49,7 +49,7 @@ def split(path: str, ranks: Iterable[int]) -> int:
 
 
 def _connect(path: str) -> socket.socket:
-    """A socket's path may have 107 bytes, and its folder's may be longer."""
+    """Connects through the folder's descriptor, since a socket's path may have only 107 bytes."""
     folder, name = os.path.split(path)
     link, fd = socket.socket(socket.AF_UNIX), os.open(folder, os.O_PATH)
     link.settimeout(None)

@@ -1,4 +1,4 @@
-"""All that is a worker's own, and that a fork must therefore exchange for its template's."""
+"""All that is a worker's own, which a fork must therefore replace after its template."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from accelrun.worker.caps import HeldCaps
 
 
 class Identity:
-    """Other objects hold on to its files and to `workerinput`, so those change in place."""
+    """A worker's own state. Other objects keep its files and `workerinput`, which change in place.
+    """
 
     def __init__(self, begin: Begin) -> None:
         self.workerinput: dict[str, Any] = {}
@@ -40,12 +41,13 @@ class Identity:
         self.workerinput.update(self.setup.workerinput)
 
     def temp_folder(self) -> str | None:
-        """pytest wipes the one that it is given, so ranks have their own inside the gang's."""
+        """The base of `tmp_path`. pytest wipes it, so each rank has its own inside the gang's."""
         folder, rank = self.setup.basetemp, self.begin.lease.rank
         if folder is None or rank is None:
             return folder
         if not os.path.isdir(os.path.dirname(folder)):
-            # This host does not share the controller's, and nobody would clear one that it made.
+            # This host does not share the controller's folder, and nobody would clear one that it
+            # made.
             folder = os.path.join(os.path.dirname(self.begin.spool), os.path.basename(folder))
         os.makedirs(folder, mode=0o700, exist_ok=True)
         return os.path.join(folder, f"rank{rank[0]}")

@@ -18,7 +18,7 @@ from accelrun.worker import audit
 
 
 class ImportedFiles:
-    """Those of installed packages are left out: the packages' own lists stand for them."""
+    """Reports imported files. Installed packages are left out: their own lists stand for them."""
 
     def __init__(self, binary: Channel, root: Path, items: Iterable[pytest.Item]) -> None:
         self._binary = binary

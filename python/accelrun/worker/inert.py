@@ -71,11 +71,11 @@ def _is_module(collector: pytest.Collector) -> bool:
 
 
 class InertModules:
-    """Watches the collector."""
+    """Times the collector's modules, to find the slow ones that only define tests."""
 
     def __init__(self) -> None:
         self._seconds: dict[Path, float] = {}
-        #: They were the first to import something, which then ran for the first time.
+        #: The modules that were the first to import another, which then ran for the first time.
         self._importers: set[Path] = set()
 
     @pytest.hookimpl(wrapper=True)
@@ -97,7 +97,10 @@ class InertModules:
 
 
 class LeavesOut:
-    """Not by ignoring their paths: a fork's template may have listed their folder already."""
+    """Collects nothing from unneeded modules.
+
+    Ignoring their paths would not do, since a fork's template may have listed their folder already.
+    """
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity

@@ -16,7 +16,7 @@ import pytest
 
 from accelrun import _pytest_compat as compat
 
-#: Of what pytest holds in memory, a file keeps little more than the binary reads.
+#: The size at which a file of log lines starts over. It is a little more than the binary reads.
 _MAX_BYTES = 1 << 20
 
 
@@ -51,7 +51,8 @@ class LastOutput:
         compat.watch_log(config, self._log.append)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """A report has the output of every phase so far. A subtest's comes in the middle of one."""
+        """Keeps the output of the finished phases. A subtest's report comes in the middle of one.
+        """
         if compat.is_subtest(report):
             return
         for file in (self._earlier, self._log, *self._of_capfd.values()):

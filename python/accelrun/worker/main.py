@@ -18,7 +18,7 @@ from accelrun.worker.plugin import Worker
 
 
 def main(address: str, usual_gc_threshold: tuple[int, int, int]) -> int:
-    """`address` is the number of its socket or, under mpiexec, the path of its gang's."""
+    """`address` is the number of the worker's socket or, under mpiexec, the path of its gang's."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         binary, begin = _connect(address)
@@ -54,7 +54,7 @@ def _connect(address: str) -> tuple[Channel, Begin]:
 
 
 class _Registrar:
-    """`pytest.main` takes plugins, but no names for them."""
+    """Lets the worker register its plugins, since `pytest.main` takes no names for them."""
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker

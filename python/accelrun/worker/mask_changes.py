@@ -1,4 +1,4 @@
-"""Tells when a test has left its worker with other devices than those of its lease."""
+"""Detects a test that has left its worker with other devices than those of its lease."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _environ = os.environb
 
 
 class MaskChanges:
-    """A shared fixture may set a mask for its tests. That holds until its teardown."""
+    """Watches the mask. A shared fixture may set one for its tests, until its teardown."""
 
     def __init__(self, variables: Iterable[str]) -> None:
         self._variables = [os.fsencode(name) for name in variables]

@@ -72,7 +72,7 @@ class Worker:
             self._forking = forking.begin(identity.begin.template, binary, identity, self._forked)
 
     def register(self, plugins: pytest.PytestPluginManager) -> None:
-        """By the worker's name the entry point knows that this process has its role."""
+        """Registers the plugins. The worker's name shows the entry point that it has a role."""
         begin = self._own.begin
         plugins.register(self, ROLE_PLUGIN)
         hooks = CollectionHooks(begin.suite, self._binary, begin.collector, begin.lease.variant)
@@ -217,7 +217,8 @@ class Worker:
             self._tell_news,
             own.pid,
         )
-        # It would stop at a failure that is not final. The controller's copy sees only verdicts.
+        # `--stepwise` would stop at a failure that is not final. The controller's copy sees only
+        # verdicts.
         compat.disable_stepwise(self._config)
         self._tell_news("a conftest or plugin")
         starting, usual = self._gc_thresholds

@@ -50,7 +50,7 @@ class Recorder:
         return self._spool.append(spool.dumps(self.take()))
 
     def split_off(self, report: pytest.TestReport) -> Span:
-        """Writes a failure by itself, and leaves a pass in its place."""
+        """Writes a failed report to the spool by itself, and leaves a pass in its place."""
         span = self._spool.append(spool.dumps([self._stored(("report", report))]))
         report.outcome, report.longrepr = "passed", None
         return span
@@ -59,7 +59,7 @@ class Recorder:
         return reports_in(self._events)
 
     def outcome(self) -> tuple[Outcome, int, list[str]]:
-        """That of the test that has just run, its number of failures, and its skips' reasons."""
+        """The last test's outcome, its number of failures, and the reasons for its skips."""
         reports = self.reports()
         shown, _ = outcome_of(reports)
         if shown in ("failed", "error"):
@@ -69,7 +69,8 @@ class Recorder:
         return "passed" if shown == "xpassed" else shown, 0, reasons
 
     def has_verdict(self) -> bool:
-        """A plugin can swallow a test. Under `--setup-only`, none is ever called."""
+        """False if a plugin has swallowed the test. Under `--setup-only` the set-up is the verdict.
+        """
         called = "setup" if self._config.getoption("setuponly", False) else "call"
         return any(r.failed or r.skipped or r.when == called for r in self.reports())
 

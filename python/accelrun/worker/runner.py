@@ -32,7 +32,7 @@ _ABSENT = (
 
 
 def _captured(reports: list[pytest.TestReport], item: pytest.Item | None) -> str:
-    """The last report has the output of every phase, the children's too."""
+    """A test's captured output. The last report has that of every phase, the children's too."""
     texts = [text for report in reports[-1:] for _, text in report.sections]
     return "\n".join(map(ends_of, [item.output] if isinstance(item, CommandItem) else texts))
 
@@ -137,7 +137,10 @@ class Runner:
             self._record_failure(item.nodeid, item.location, "the test ended with no verdict")
 
     def _report_foreign_error(self) -> None:
-        """It must neither hide why this test did not pass, nor be set aside with that."""
+        """Reports apart an error in another test's fixture.
+
+        That error must neither hide why this test did not pass, nor be set aside with this attempt.
+        """
         foreign, reports = self._failures.take_foreign(), self._recorder.reports()
         if (
             foreign is not None
@@ -147,7 +150,7 @@ class Runner:
             self._binary.send(protocol.LateReports(reports=self._recorder.split_off(foreign)))
 
     def _pass_on_stop(self) -> None:
-        """A plugin that stops this worker's session means the whole run."""
+        """Passes on a plugin's wish to stop this session, since it means the whole run."""
         session = self._session
         if cause := session.shouldfail or session.shouldstop:
             kind: protocol.AbortKind = "should_fail" if session.shouldfail else "should_stop"

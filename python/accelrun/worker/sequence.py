@@ -36,7 +36,7 @@ class ItemSequence:
         self._current: pytest.Item | None = None
         self._following: pytest.Item | None = None
         self._knows_following = True
-        #: For each test that has run here: the properties that it had before.
+        #: The `user_properties` that each test had before its first attempt here.
         self._properties: dict[pytest.Item, list[tuple[str, object]]] = {}
 
     def find(self, test: TestRef) -> pytest.Item | None:

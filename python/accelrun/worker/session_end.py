@@ -12,7 +12,8 @@ from accelrun.shared.reports import Report, failures_among
 
 class SessionEnd:
     def __init__(self) -> None:
-        #: The failures that pytest has counted by itself. Those are the binary's to judge.
+        #: The number of failures that pytest has counted by itself. Those are the binary's to
+        #: judge.
         self._reported = 0
         self._passes: list[pytest.TestReport] = []
         #: What the session would end with, if no plugin had its say.
@@ -46,7 +47,7 @@ class SessionEnd:
             self._summary = compat.run_terminal_summary(session.config, self._passes, exitstatus)
 
     def error(self, status: int) -> str | None:
-        """Given the status that pytest has ended with."""
+        """Describes an unexpected exit `status` of pytest's."""
         if status in (pytest.ExitCode.OK, self._status):
             return None
         return f"a plugin or conftest set its exit status to {int(status)}\n{self._summary}".strip()

@@ -1,4 +1,4 @@
-"""Knows the fixtures that outlive a test. Which test meets an error in their teardown is chance."""
+"""Traces a teardown error to its shared fixture, since which test meets it is chance."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from accelrun.shared import teardowns
 
 class SharedFixtures:
     def __init__(self) -> None:
-        #: Each one's latest request, by its code.
+        #: Each shared fixture's latest request, by its function's code.
         self._requests: dict[object, pytest.FixtureRequest] = {}
 
     @pytest.hookimpl(wrapper=True)
@@ -28,7 +28,8 @@ class SharedFixtures:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """The `xfail` mark that counts is that of the test which plain pytest charges."""
+        """Applies the `xfail` mark of the test that plain pytest would blame for a teardown error.
+        """
         report = yield
         error = call.excinfo.value if call.excinfo and call.when == "teardown" else None
         if error is not None:
@@ -57,7 +58,7 @@ class SharedFixtures:
         return [self._requests[code] for code in codes if code in self._requests]
 
     def _charged(self, error: BaseException) -> pytest.Item | None:
-        """The last test in the scope of the fixture that raised it."""
+        """The test that plain pytest would blame: the last in the scope of the failing fixture."""
         for request in self._behind(error):
             for item in reversed(request.session.items):
                 if request.node in item.listchain():

@@ -10,16 +10,18 @@ use accelrun_sys::{Error, poll, readable, tree};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// Asks for the end of the process's whole tree. SIGKILL would leave nobody to wait for that.
+/// The signal that asks for the whole process tree to be killed. SIGKILL itself would leave nobody
+/// to wait for the tree's end.
 pub const KILL_REQUEST: Signal = Signal::SIGPWR;
 
-/// The signals that are meant for the process, and those of its end.
+/// Catches the signals to pass on to the process, and SIGCHLD.
 pub fn catch_signals() -> Result<Signals, Error> {
     let others = [KILL_REQUEST, Signal::SIGCHLD];
     Ok(Signals::catch(&[&PASSED_ON[..], &others].concat())?)
 }
 
-/// Passes `signals` on until the process has ended. Also says whether there was one.
+/// Runs the command, and passes `signals` on to it until it has ended. Also returns whether any
+/// signal was passed on.
 pub fn run(mut command: Command, signals: &Signals) -> Result<(CommandExit, bool), Error> {
     tree::adopt_orphans()?;
     let pid = match unblock_in_child(&mut command).process_group(0).spawn() {
@@ -29,7 +31,7 @@ pub fn run(mut command: Command, signals: &Signals) -> Result<(CommandExit, bool
             return Ok((CommandExit::NotStarted(errno), false));
         }
     };
-    // It holds the ends of the process's pipes.
+    // The command holds the child's ends of the pipes, which would keep them from closing.
     drop(command);
     let (mut grace, mut was_signalled) = (tree::GRACE, false);
     let status = loop {

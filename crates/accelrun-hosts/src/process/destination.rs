@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary a proxy. The process's command follows.
 pub const PROXY_COMMAND: &str = "run-on-host";
-/// Holds a proxy's [`Destination`].
+/// The environment variable that holds a proxy's [`Destination`].
 pub const DESTINATION_VARIABLE: &str = "ACCELRUN_DESTINATION";
 
-/// The process gets the proxy's environment and current folder.
+/// Where a process runs. It gets the proxy's environment and current folder.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Destination {
-    /// From [`socket`]. Without one the process runs on this host.
+    /// The path from [`socket`]. Without it the process runs on this host.
     pub socket: Option<PathBuf>,
     /// Applied last on another host, to give the process only some of the lease's devices.
     pub mask: EnvChange,

@@ -21,7 +21,7 @@ use accelrun_sys::Error;
 pub use self::destination::{DESTINATION_VARIABLE, Destination, PROXY_COMMAND, socket};
 pub use self::runner::SERVER_COMMAND;
 
-/// Does a helper's work, if the program's `arguments`, without its name, are those of one.
+/// Runs as a proxy, a server or a runner, if the `arguments` after the program's name ask for that.
 pub fn helper_main(arguments: &[OsString]) -> Option<Result<ExitCode, Error>> {
     let (command, rest) = arguments.split_first()?;
     match command.to_str()? {

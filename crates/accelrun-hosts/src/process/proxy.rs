@@ -18,7 +18,7 @@ use super::destination::{DESTINATION_VARIABLE, Destination};
 use super::streams::{Job, Message, Stream, Streams};
 use crate::bytes::Bytes;
 
-/// As a shell and ssh have them.
+/// The exit codes that a shell and ssh use for the same cases.
 const NOT_STARTED: u8 = 127;
 const HOST_LOST: u8 = 255;
 const SIGNAL_BASE: i32 = 128;
@@ -73,7 +73,7 @@ fn job(command: &[OsString], destination: &Destination) -> Result<Job, Error> {
     })
 }
 
-/// `None` if the connection ended first.
+/// Runs the job on another host. Returns `None` if the connection ended before the process did.
 fn run_there(socket: &Path, job: Job, signals: Signals) -> Result<Option<CommandExit>, Error> {
     let Ok(socket) = socket_file::connect(socket) else {
         return Ok(None);
@@ -96,10 +96,11 @@ fn run_there(socket: &Path, job: Job, signals: Signals) -> Result<Option<Command
     })
 }
 
-/// Gives a shell's status for a signal that does not end this process.
+/// Raises the signal in this process. If that does not end it, returns the code that a shell would
+/// give.
 fn die_of(number: i32) -> u8 {
     if let Ok(signal) = Signal::try_from(number) {
-        // The process has left its own core.
+        // The real process has dumped its own core already.
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
         accelrun_sys::signals::restore_default(signal);
         let _ = SigSet::from(signal)

@@ -21,9 +21,10 @@ use super::streams::{Job, Message, Stream, Streams};
 /// The first argument that makes the binary a server, whose stdin is the listening socket. Its
 /// other arguments name variables that are part of its lease, beside the masks.
 pub const SERVER_COMMAND: &str = "serve-processes";
-/// The same for a runner, whose stdin is a proxy's connection.
+/// The first argument that makes the binary a runner, whose stdin is a proxy's connection. Its
+/// other arguments are the server's.
 pub const COMMAND: &str = "run-for-proxy";
-/// How long the output of a process that was asked to end waits for a reader.
+/// How long to keep copying the output of a process that a signal has ended.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 fn stdin_socket() -> Result<OwnedFd, Error> {
@@ -31,14 +32,14 @@ fn stdin_socket() -> Result<OwnedFd, Error> {
     socket.map_err(Error::io("set up a socket"))
 }
 
-/// It runs until its keeper ends it.
+/// Starts a runner for each connection, until the keeper ends this process.
 pub fn serve(variables: &[OsString]) -> Result<ExitCode, Error> {
     let listener = UnixListener::from(stdin_socket()?);
     loop {
         let (proxy, _) = listener
             .accept()
             .map_err(Error::io("accept a connection"))?;
-        // It reaps the runners that have ended.
+        // This call reaps the runners that have ended.
         tree::has_children();
         let mut runner = Command::new(tree::own_binary());
         runner
@@ -107,7 +108,8 @@ fn command(job: &Job, variables: &[OsString]) -> Command {
     command
 }
 
-/// Turns the proxy's signals into this process's own. A proxy that has gone was killed.
+/// Turns the proxy's signals into this process's own. If the connection ends, the proxy was killed,
+/// and so is the process.
 fn take_signals(mut streams: Streams) {
     while let Some(Message::Signal(number)) = streams.receive() {
         let _ = Signal::try_from(number).and_then(|signal| kill(Pid::this(), signal));

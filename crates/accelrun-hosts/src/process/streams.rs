@@ -1,4 +1,4 @@
-//! What a proxy and its runner tell each other, and the threads that copy the process's streams.
+//! The messages between a proxy and its runner, and the threads that copy the process's streams.
 //!
 //! A piece of a stream is sent only once the one before it is written, so a reader that is slow
 //! holds the writer up as a pipe would, and nothing piles up on the way.
@@ -31,14 +31,14 @@ pub enum Stream {
 
 #[derive(Serialize, Deserialize)]
 pub enum Message {
-    /// The proxy's first.
+    /// The proxy's first message.
     Job(Box<Job>),
     Piece(Stream, Bytes),
-    /// The last piece of that stream is written.
+    /// The previous piece of this stream has been written, so the next may be sent.
     Written(Stream),
     End(Stream),
     Signal(i32),
-    /// The runner's last.
+    /// The runner's last message.
     Exited(CommandExit),
 }
 
@@ -58,7 +58,7 @@ pub struct Job {
 pub struct Outbox(Arc<Mutex<UnixStream>>);
 
 impl Outbox {
-    /// A peer that has gone is noticed by the side that reads.
+    /// Ignores errors, since the reading side notices a peer that has gone.
     pub fn send(&self, message: &Message) {
         let mut line = serde_json::to_vec(message).unwrap_or_default();
         line.push(b'\n');
@@ -71,9 +71,9 @@ impl Outbox {
 pub struct Streams {
     pub outbox: Outbox,
     input: BufReader<UnixStream>,
-    /// For the streams that this side sends: wakes the thread when its piece is written.
+    /// For each stream that this side sends: wakes its thread when a piece has been written.
     sources: BTreeMap<Stream, Sender<()>>,
-    /// For those that it receives.
+    /// For each stream that this side receives: passes pieces to its thread.
     sinks: BTreeMap<Stream, Sender<Vec<u8>>>,
 }
 
@@ -88,7 +88,7 @@ impl Streams {
         })
     }
 
-    /// The thread ends once all of `source` is written on the other side.
+    /// Starts a thread that sends `source`, and ends once the other side has written all of it.
     pub fn send_from(
         &mut self,
         stream: Stream,
@@ -108,7 +108,7 @@ impl Streams {
         })?)
     }
 
-    /// What a closed `sink` cannot take is dropped.
+    /// Starts a thread that writes the stream to `sink`. If that is closed, the data is dropped.
     pub fn write_to(
         &mut self,
         stream: Stream,

@@ -1,4 +1,5 @@
-//! An agent's first steps: it takes on the caller's environment, and tells of its host.
+//! An agent's handshake: it takes on the caller's environment, and reports the facts about its
+//! host.
 
 use std::time::{Duration, Instant};
 
@@ -13,18 +14,18 @@ use accelrun_sys::{Error, clock};
 use crate::context::{Context, JOB_NAME};
 use crate::protocol::query::Hello;
 
-/// The first host asks as soon as its slowest agent has answered.
+/// How long to wait for the first host, which goes on only when its slowest agent has answered.
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Joined {
-    /// Its pool has one device for each of the first host's, in the same order.
+    /// The context's pool has one device for each of the first host's, in the same order.
     pub context: Context,
     pub shares_first_ledger: bool,
     /// What to add to this host's monotonic clock to get the first host's.
     pub clock_offset: f64,
 }
 
-/// `None` if the first host has gone.
+/// Returns `None` if the first host has gone.
 pub fn join(connection: &Connection, own_env: &Env) -> Result<Option<Joined>, Error> {
     let receive = || {
         connection.wait_until(Instant::now() + QUESTION_TIMEOUT);
@@ -74,8 +75,8 @@ fn enter(join: &Join, own_env: &Env) -> Result<Context, Error> {
     Context::new(&env, &hello)
 }
 
-/// A shape then names the same models here as on the first host. Too few are left as they are,
-/// for the first host to report.
+/// Keeps one healthy device for each of the first host's, so that a shape names the same models on
+/// both. A pool with too few is left as it is, for the first host to report.
 fn keep_like_devices(Client { host, pool, .. }: &mut Client, join: &Join) {
     let faults = accelrun_devices::faults(host, pool);
     (pool.devices).retain(|device| !faults.get(&device.id).is_some_and(|it| it.is_unfit()));

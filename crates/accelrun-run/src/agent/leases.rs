@@ -16,9 +16,9 @@ use crate::context::JOB_NAME;
 
 pub struct Leases {
     requests: Requests<PartId>,
-    /// Those that wait for an answer, each with whether it is in the queue.
+    /// The requests that are not granted yet, each with whether it waits in the queue.
     open: BTreeMap<PartId, (Shape, bool)>,
-    /// Until processes start under them.
+    /// The granted leases, until processes start under them.
     granted: BTreeMap<PartId, (Shape, Ticket)>,
     shares_first_ledger: bool,
 }
@@ -33,7 +33,7 @@ impl Leases {
         })
     }
 
-    /// `None` while the answer is not known. [`Self::ask_again`] gives it then.
+    /// Returns `None` if there is no answer yet. [`Self::ask_again`] gives it later.
     pub fn ask(
         &mut self,
         client: &Client,
@@ -118,7 +118,7 @@ pub fn adopt(client: &Client, ticket: &mut Ticket, shape: &Shape) -> LeaseAnswer
     }
 }
 
-/// The places in the pool of the devices that a holder sees. One that books none has all in view.
+/// The pool indices of the devices that a holder sees. With `sees_all`, that is the whole pool.
 pub fn in_view(client: &Client, ticket: &Ticket, sees_all: bool) -> Vec<usize> {
     let leased = environment::places(&client.pool, ticket.claims());
     match sees_all {

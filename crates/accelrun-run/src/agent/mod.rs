@@ -23,7 +23,7 @@ use nix::sys::signal::Signal;
 
 use self::parts::Parts;
 
-/// `folder` is the agent's own, and is removed by its parent.
+/// `folder` is the agent's temporary folder, which its parent shell removes.
 pub fn serve(env: &Env, folder: PathBuf) -> Result<(), Error> {
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let stream = |fd: io::Result<_>| fd.map(File::from).map_err(Error::io("set up a pipe"));

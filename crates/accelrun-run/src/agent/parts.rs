@@ -23,21 +23,23 @@ use super::server;
 use crate::context::Context;
 use crate::worker::{Cause, Files, Handle, LOGS, Process, RANKS, RanksOrder, SPOOL, WorkerSet};
 
-/// How often it looks at whom its leases keep waiting.
+/// How often the agent checks whether its leases keep another job waiting.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-/// Nothing tells when a tree's last strays have gone, or a congested connection has room.
+/// How often to poll for what no descriptor announces: the end of a tree's last strays, and room on
+/// a congested connection.
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
-/// A pipe holds at most this many reads.
+/// Enough reads to empty a full pipe.
 const READS_AT_ONCE: usize = 32;
 
-/// One whose processes have started.
+/// A part whose processes have started.
 struct Part {
-    /// Without one, its ranks are the worker with its number.
+    /// The keeper of a part that is a server. A gang's ranks are instead the worker with the part's
+    /// number.
     server: Option<Keeper>,
     tunnel: Tunnel,
     mirror: Mirror,
     is_in_the_way: bool,
-    /// Its keeper has spoken, and is not to be polled again.
+    /// The keeper has reported its end, and is not to be polled again.
     is_exiting: bool,
 }
 
@@ -48,7 +50,7 @@ pub struct Parts {
     clock_offset: f64,
     leases: Leases,
     running: BTreeMap<PartId, Part>,
-    /// From the first gang on.
+    /// Made when the first gang starts.
     workers: Option<WorkerSet>,
     last_look: Instant,
 }
@@ -219,7 +221,8 @@ impl Parts {
         }
     }
 
-    /// What a part has written goes before the messages that it has sent since, which may refer to it.
+    /// Sends a part's output, files and messages to the first host. The messages go last, since
+    /// they may refer to the others.
     fn pass_on(&mut self, id: PartId, is_exiting: bool) {
         let Some(part) = self.running.get_mut(&id) else {
             return;
@@ -268,7 +271,7 @@ impl Parts {
             return server.try_finish(&spared).map(server::end);
         }
         let (workers, worker) = (self.workers.as_mut()?, WorkerId(id.0));
-        // Its standby has gone without forking it.
+        // The standby ended before it forked this worker.
         if let Some(template) = workers.get(worker)?.awaited_from() {
             workers.forks.forget(template);
         }
@@ -307,7 +310,7 @@ impl Parts {
 }
 
 impl Drop for Parts {
-    /// The folder is removed once the agent has ended, so it waits for its trees.
+    /// Waits for all process trees, since the folder is removed once the agent has ended.
     fn drop(&mut self) {
         let servers = Vec::from_iter(self.running.values_mut().filter_map(|it| it.server.take()));
         servers.iter().for_each(Keeper::end);

@@ -17,7 +17,7 @@ use crate::context::Context;
 use crate::protocol::worker::{FromWorker, ToWorker};
 use crate::worker::{Exited, Granted, KeeperLauncher, RanksOrder, WorkerSet, contradiction};
 
-/// The first order makes the `workers`, whose files go into `folder`.
+/// Starts a part's ranks. The first call makes the `workers`, whose files go into `folder`.
 pub fn start(
     workers: &mut Option<WorkerSet>,
     context: &Context,
@@ -50,7 +50,7 @@ pub fn start(
     Ok(())
 }
 
-/// Makes a message of the first host's fit for a rank here.
+/// Adapts a message from the first host for a rank on this one.
 pub fn prepare(workers: &mut WorkerSet, id: WorkerId, message: &mut Value) {
     match ToWorker::deserialize(&*message) {
         Ok(ToWorker::Begin(first_hosts)) => {
@@ -66,12 +66,12 @@ pub fn prepare(workers: &mut WorkerSet, id: WorkerId, message: &mut Value) {
     }
 }
 
-/// What becomes of a rank's message.
+/// What the agent does with a rank's message.
 pub enum Heard {
     PassOn,
-    /// It is about this host's forks.
+    /// The message is about this host's forks, so the first host does not get it.
     Kept,
-    /// This goes in its place.
+    /// The first host gets this message instead.
     Instead(FromPart),
 }
 
@@ -105,7 +105,7 @@ pub fn hear(workers: &mut WorkerSet, context: &Context, id: WorkerId, message: &
     Heard::PassOn
 }
 
-/// The first host puts the ranks' failures in order by its own clock.
+/// Converts a message's times to the first host's clock, by which the ranks' failures are ordered.
 pub fn shift_clock(message: &mut Value, offset: f64) {
     for pointer in ["/rank_failed/at", "/rank_exited/at"] {
         if let Some(at) = message.pointer_mut(pointer) {
@@ -114,7 +114,7 @@ pub fn shift_clock(message: &mut Value, offset: f64) {
     }
 }
 
-/// Takes what the leader has said, which is only that it was forked.
+/// Reads the leader's messages. Its only one says that it was forked.
 pub fn hear_leader(workers: &mut WorkerSet, id: WorkerId) {
     if let Some(worker) = workers.get(id) {
         worker.link.flush();

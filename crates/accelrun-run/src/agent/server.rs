@@ -19,8 +19,8 @@ use super::leases::in_view;
 use crate::context::Context;
 use crate::worker::{Files, LOGS};
 
-/// It listens at `socket`. Only its masks and its variant's log matter, since each process brings
-/// the rest of its environment from the first host.
+/// Starts a server that listens at `socket`. Only the server's masks and its variant's log matter,
+/// since each process brings the rest of its environment from the first host.
 pub fn start(
     context: &Context,
     (shape, ticket): (Shape, Ticket),
@@ -49,7 +49,7 @@ pub fn start(
     Ok(Keeper::start(ticket, launch)?)
 }
 
-/// Its runners end with it, and are no leak of a test's.
+/// Reports no leaks, since what ends with a server is its runners, which no test has leaked.
 pub fn end(ended: KeeperExit) -> PartEnd {
     PartEnd {
         status: ended.report.map(|report| report.status),

@@ -17,11 +17,11 @@ use accelrun_sys::channel::Channel;
 
 /// The first argument that makes the binary this helper.
 pub const COMMAND: &str = "ask-driver";
-/// Some vendors tell the memory in use only through a slow tool, so that figure serves for this many
-/// times its cost.
+/// Some vendors report the memory in use only through a slow tool, so that figure is reused for
+/// this many times as long as it took to get.
 pub const ANSWER_LASTS: u32 = 10;
 
-/// The answer to each includes those to the ones before it.
+/// What the run can ask. The answer to each question includes the answers to those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Question {
     Processes,
@@ -32,19 +32,19 @@ pub enum Question {
     Capabilities,
 }
 
-/// By device id, in MiB.
+/// The driver's answer. The maps are keyed by device id, and memory is in MiB.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub processes: BTreeMap<String, BTreeMap<u32, u64>>,
     pub faults: BTreeMap<String, Fault>,
     pub used: BTreeMap<String, u64>,
-    /// The pool's, with all their capabilities.
+    /// The pool's devices with all their capabilities, if those were asked for.
     pub devices: Option<Vec<Device>>,
-    /// Why it knows nothing.
+    /// Why the driver could not answer.
     pub stuck: Option<String>,
 }
 
-/// Its stdin is a socket, on which the pool comes first.
+/// The helper's entry point. Its stdin is a socket, on which the first message is the pool.
 pub fn serve(env: Env) -> Result<(), Error> {
     let socket = io::stdin().as_fd().try_clone_to_owned();
     let mut run = Channel::new(socket.map_err(Error::io("set up a socket"))?.into())?;

@@ -19,9 +19,9 @@ use self::helper::ANSWER_LASTS;
 pub use self::helper::{COMMAND, Question, Reading, serve};
 use accelrun_sys::channel::Channel;
 
-/// A device that is lost may make its test hang, and not fail.
+/// Health is checked regularly, since a lost device may make its test hang and not fail.
 const BETWEEN_HEALTH_CHECKS: Duration = Duration::from_secs(5);
-/// The helper keeps the deadline too, and can say more.
+/// The helper keeps the same deadline and can name the cause, so it gets this long to speak first.
 const BEYOND_DEADLINE: Duration = Duration::from_secs(1);
 
 struct Helper {
@@ -33,7 +33,7 @@ struct Helper {
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        // Its own helpers end with it, and are then this process's to reap.
+        // The helper's children end with it, and are then this process's to reap.
         let below = tree::descendants(self.process.id(), &[]);
         let _ = self.process.kill();
         strays::leave_behind(self.process.id());
@@ -78,7 +78,8 @@ impl Driver {
         self.helper.as_ref().map(|helper| helper.process.id())
     }
 
-    /// Whether [`Self::reading`] is as new as it can be had. If not, call again after each event.
+    /// Whether the driver has answered a `question` asked after `since`, or never will. If not,
+    /// this asks it; call again after each event.
     pub fn has_answered(&mut self, question: Question, since: Instant) -> bool {
         let mut answers = self.answered.range(question..);
         let is_done = self.helper.is_none() || self.is_stuck || answers.any(|(_, &at)| at >= since);
@@ -88,7 +89,7 @@ impl Driver {
         is_done
     }
 
-    /// How old an answer may be that little depends on.
+    /// The oldest time of asking that is good enough for an answer on which little depends.
     pub fn recently(&self) -> Instant {
         let now = Instant::now();
         now.checked_sub(ANSWER_LASTS * self.cost).unwrap_or(now)
@@ -101,7 +102,7 @@ impl Driver {
     pub fn deadline(&self) -> Option<Instant> {
         let helper = self.helper.as_ref().filter(|_| !self.is_stuck)?;
         Some(match helper.asked {
-            // It runs a tool for the memory, and then others.
+            // The helper runs one tool for the memory, and then others for the capabilities.
             Some((Question::Capabilities, at)) => at + 3 * self.timeout,
             Some((_, at)) => at + self.timeout + BEYOND_DEADLINE,
             None => {
@@ -115,7 +116,7 @@ impl Driver {
         })
     }
 
-    /// Call when its descriptor is ready. True if there is a new reading.
+    /// Call when [`Self::poll_fd`] is ready. Returns true if there is a new reading.
     pub fn read(&mut self) -> bool {
         let Some(helper) = &mut self.helper else {
             return false;
@@ -137,7 +138,7 @@ impl Driver {
         true
     }
 
-    /// Call after every wait. True if there is a new reading.
+    /// Call after every wait. Returns true if there is a new reading.
     pub fn on_time(&mut self) -> bool {
         if self.deadline().is_none_or(|time| time > Instant::now()) {
             return false;

@@ -11,7 +11,8 @@ use serde::Serialize;
 
 /// A try that has just been killed needs a moment to let go of the file.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
-/// In a file's name: which start of pytest this is, of those that use the name.
+/// A placeholder in the file's name, for the number of this start of pytest among those that use
+/// the name.
 const START: &str = "{start}";
 
 pub struct JournalFile {
@@ -19,7 +20,7 @@ pub struct JournalFile {
     file: File,
     /// Where the last whole line ends, until the first write has cut off what follows it.
     end: Option<u64>,
-    /// Why nothing more is written.
+    /// Why the journal was given up. Nothing more is written once this is set.
     pub warning: Option<String>,
 }
 
@@ -50,8 +51,8 @@ impl JournalFile {
         })
     }
 
-    /// Gives what `begin` makes of the header, after `add` has had each record. A last line that
-    /// was cut short is left out.
+    /// Reads the journal: `begin` makes a value from the header, and `add` folds each record into
+    /// it. A last line that was cut short is left out.
     pub fn read<T>(
         &mut self,
         begin: impl FnOnce(Header) -> T,
@@ -109,7 +110,7 @@ impl JournalFile {
         }
     }
 
-    /// A journal that lacks a line might lack a failure.
+    /// Empties the file and stops writing, since a journal that lacks a line might lack a failure.
     pub fn give_up(&mut self, cause: &io::Error) {
         let _ = self.file.set_len(0);
         let path = &self.path;
@@ -123,7 +124,8 @@ fn unusable(path: &Path, cause: &dyn std::fmt::Display) -> Error {
     Error::usage(format!("--accel-resume: cannot use {path:?}: {cause}"))
 }
 
-/// Each start leaves an empty file, by which the next one knows its number.
+/// Fills in the `{start}` placeholder. Each start leaves an empty file, by which the next one knows
+/// its number.
 fn numbered(path: &Path) -> io::Result<PathBuf> {
     let name = path.file_name().and_then(|it| it.to_str());
     let Some(name) = name.filter(|it| it.contains(START)) else {

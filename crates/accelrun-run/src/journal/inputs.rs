@@ -1,4 +1,4 @@
-//! Looks at all that a try's results depend on.
+//! Fingerprints everything that a try's results depend on.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
@@ -21,7 +21,7 @@ use crate::protocol::worker::Listing;
 pub struct Inputs {
     root: PathBuf,
     began: SystemTime,
-    /// All but the files that only an import shows.
+    /// Every input but the files that are known only once a worker imports them.
     fixed: Fingerprint,
     git_error: Option<String>,
     imported: HashSet<String>,
@@ -86,8 +86,8 @@ impl Inputs {
         Ok(now)
     }
 
-    /// Those of the files that are news. What the run itself has made outside the root, such as a
-    /// compiled kernel, is no input.
+    /// Fingerprints those of the imported `paths` that have not been seen before. A file that the
+    /// run itself has made outside the root, such as a compiled kernel, is no input.
     pub fn import(&mut self, paths: &[String]) -> Fingerprint {
         let mut files = Fingerprint::default();
         for path in paths
@@ -105,7 +105,7 @@ impl Inputs {
     }
 }
 
-/// A checkout may be in another folder in each try.
+/// The path relative to the root, since a checkout may be in another folder in each try.
 fn from_root(root: &Path, path: &Path) -> String {
     (path.strip_prefix(root).unwrap_or(path).to_string_lossy()).into_owned()
 }
@@ -117,7 +117,7 @@ fn digest(path: &Path) -> Option<u128> {
     Some(hasher.digest128())
 }
 
-/// For each name: every installed version, with a digest of the list of its files and their hashes.
+/// Every installed version of each package, with a digest of its list of files and their hashes.
 fn packages(python_path: &[PathBuf]) -> BTreeMap<String, Vec<(String, Option<u128>)>> {
     let mut packages: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for entry in python_path

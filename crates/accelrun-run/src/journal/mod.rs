@@ -20,14 +20,14 @@ use crate::protocol::worker::Listing;
 pub struct Journal {
     file: JournalFile,
     inputs: Inputs,
-    /// Until the suite is known. `None` also for a new journal.
+    /// The earlier tries, until the suite is known. `None` also for a new journal.
     earlier: Option<Resumption>,
-    /// What was imported before it was known whether the file would be kept.
+    /// The files imported so far, until [`Self::begin`] decides whether the journal is kept.
     unwritten: Option<Fingerprint>,
 }
 
 impl Journal {
-    /// Leaves the file as it is.
+    /// Locks and reads the journal, and does not change it yet.
     pub fn open(path: &Path, options: &RunOptions, context: &Context) -> Result<Self, Error> {
         let mut file = JournalFile::open(path)?;
         Ok(Self {
@@ -38,7 +38,7 @@ impl Journal {
         })
     }
 
-    /// Gives the earlier tries if they can be used. Otherwise the file starts anew.
+    /// Returns the earlier tries if their results can be reused. Otherwise the file starts anew.
     pub fn begin(
         &mut self,
         listing: &Listing,
@@ -75,14 +75,15 @@ impl Journal {
         }
     }
 
-    /// A run that ends before its suite is known leaves the file as it found it.
+    /// Writes nothing before [`Self::begin`], so a run that ends before its suite is known leaves
+    /// the file as it found it.
     pub fn write(&mut self, record: &Record) {
         if self.unwritten.is_none() {
             self.file.append(record);
         }
     }
 
-    /// Empties the file, where a later try could not trust it.
+    /// Empties the file, because a later try could not trust it.
     pub fn give_up(&mut self, cause: &std::io::Error) {
         self.file.give_up(cause);
     }

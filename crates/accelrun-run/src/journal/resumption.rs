@@ -15,7 +15,7 @@ use crate::protocol::controller::Playback;
 use crate::suite::Suite;
 use crate::worker::Files;
 
-/// The reports of reused results are put where this worker's would be.
+/// A made-up worker, whose spool file holds the reports of reused results.
 const EARLIER_WORKER: WorkerId = WorkerId(usize::MAX);
 
 pub struct Resumption {
@@ -26,12 +26,12 @@ pub struct Resumption {
 
 pub struct Reused {
     pub result: Box<Reusable>,
-    /// In place of the result's own.
+    /// The attempts to play back, which replace `result.shown`.
     pub shown: Vec<Playback>,
 }
 
 impl Resumption {
-    /// `folder` is the run's.
+    /// Reads the journal, and copies its reports to a spool file in the run's `folder`.
     pub fn read(file: &mut JournalFile, folder: &Path) -> Result<Option<Self>, Error> {
         let spool = File::create(Files::new(folder, EARLIER_WORKER).spool(0));
         let mut spool = BufWriter::new(spool.map_err(Error::io("make a spool file"))?);
@@ -73,7 +73,7 @@ impl Resumption {
         Ok(resumption)
     }
 
-    /// What the scheduler must know. Also gives the suite's tests their earlier errors.
+    /// Gives the suite's tests their earlier errors, and returns what the scheduler must know.
     pub fn apply_to(&self, suite: &mut Suite) -> Resumed {
         let ids: HashMap<TestName, TestId> =
             (suite.items.iter().map(|(id, _)| (suite.name(id), id))).collect();

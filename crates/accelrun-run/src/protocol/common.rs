@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 /// The offset and length of a record in a spool file.
 pub type Span = (u64, u64);
 
-/// Those of the `accel` marker to add to a test, if any.
+/// The keywords of the `accel` marker to add to a test, if it is to get one.
 pub type Keywords = Option<Map<String, Value>>;
 
 /// What every process that collects must know.
@@ -23,7 +23,7 @@ pub type Keywords = Option<Map<String, Value>>;
 pub struct SuiteRules {
     /// The markers that can give a need.
     pub markers: Vec<String>,
-    /// Whether a rule could fit a test with none of those.
+    /// Whether a rule could match a test that has none of `markers`.
     pub patterns: bool,
     pub variants: Vec<String>,
     pub checkout: Vec<String>,
@@ -40,7 +40,7 @@ pub struct SuiteRules {
 pub struct CommandTests {
     pub name: String,
     pub files: Vec<String>,
-    /// Cut at each place where the file's name belongs.
+    /// The shell line, split wherever the file's name is to be inserted.
     pub line: Vec<String>,
     pub keywords: Map<String, Value>,
 }
@@ -61,7 +61,7 @@ pub struct LeaseView {
     pub variant: Option<String>,
     pub own: RoleView,
     pub roles: BTreeMap<String, RoleView>,
-    /// This process's place in its gang, and the gang's size.
+    /// This process's rank, and the number of ranks in its gang.
     pub rank: Option<(usize, usize)>,
 }
 
@@ -70,9 +70,9 @@ pub struct RoleView {
     #[serde(flatten)]
     pub env: EnvChange,
     pub exports: String,
-    /// The address of its host.
+    /// The address of the role's host.
     pub host: String,
-    /// Whether that is another than the test's.
+    /// Whether the role is on another host than the test.
     pub is_remote: bool,
     /// What a proxy needs in order to start a process of this role.
     pub destination: String,
@@ -164,7 +164,7 @@ pub enum AbortKind {
 #[serde(deny_unknown_fields)]
 pub struct FixtureTable {
     pub keys: Vec<FixtureKey>,
-    /// Places among the `keys`, in the order of their set-ups.
+    /// Each set lists indices into `keys`, in the order of the set-ups.
     pub sets: Vec<Vec<usize>>,
 }
 

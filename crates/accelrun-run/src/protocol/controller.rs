@@ -24,11 +24,11 @@ pub enum FromController {
         /// As much of the collector's input as is known by then.
         data: String,
     },
-    /// It begins to import the conftests.
+    /// The controller begins to import the conftests.
     LoadingConftests {
-        /// As in [`LaunchOptions`].
+        /// The run's private folder.
         folder: PathBuf,
-        /// The file to which it writes its stacks on a signal.
+        /// The file to which the controller writes its stacks on a signal.
         stacks: PathBuf,
     },
     ConftestsLoaded {},
@@ -41,7 +41,7 @@ pub enum FromController {
     Stop {},
     Interrupt {},
     Kill {},
-    /// Follows [`ToController::Done`].
+    /// pytest's session has ended. This follows [`ToController::Done`].
     SessionEnded {
         exit_code: i32,
     },
@@ -67,9 +67,9 @@ pub struct LaunchOptions {
     pub selective: bool,
     pub is_shard: bool,
     pub has_journal: bool,
-    /// The installed version.
+    /// The installed version of PyTorch.
     pub torch: Option<String>,
-    /// Such as `cpython-311`.
+    /// The interpreter's tag, such as `cpython-311`.
     pub python: String,
     pub uid: String,
 }
@@ -85,7 +85,8 @@ impl LaunchOptions {
         Compilers::new(wanted, env, &self.suite_variables)
     }
 
-    /// Whether both give the same workers. Most of the suite's variables make no difference.
+    /// Whether both sets of options give the same workers. Most of the suite's variables make no
+    /// difference.
     pub fn is_like(&self, other: &Self, env: &Env) -> bool {
         let rest = |options: &Self| Self {
             suite_variables: BTreeSet::new(),
@@ -100,7 +101,7 @@ impl LaunchOptions {
 #[serde(deny_unknown_fields)]
 pub struct Caches {
     pub folder: PathBuf,
-    /// They outlast the run.
+    /// Whether the caches outlast the run.
     pub keep: bool,
 }
 
@@ -117,30 +118,30 @@ pub struct RunOptions {
     pub uncaptured: bool,
     pub strict: bool,
     pub recheck: RecheckMode,
-    /// For the tests whose markers do not say.
+    /// The default for tests whose markers do not set it.
     pub isolate: Option<Isolate>,
     /// `--accel-timeout`, as it was written.
     pub timeout: Option<String>,
-    /// For the tests whose markers do not say.
+    /// The default for tests whose markers do not set it.
     pub retries: usize,
     pub history: Option<PathBuf>,
     pub outputs: Outputs,
     pub shard: Option<shards::Request>,
-    /// Its arguments are only the command line's.
+    /// How pytest was started. The arguments lack those from `PYTEST_ADDOPTS`.
     pub invocation: Invocation,
     /// Options that repeat what plugins have chosen at random.
     pub seeds: Vec<String>,
     pub resume: Option<Resume>,
 }
 
-/// `--accel-resume`.
+/// What `--accel-resume` needs.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Resume {
     pub journal: PathBuf,
     /// Where the installed packages are.
     pub python_path: Vec<PathBuf>,
-    /// The one with pytest's settings.
+    /// The file with pytest's settings.
     pub ini_file: Option<PathBuf>,
 }
 
@@ -159,9 +160,9 @@ pub struct Outputs {
     pub report: Option<PathBuf>,
     pub html: Option<PathBuf>,
     pub step_summary: Option<PathBuf>,
-    /// For a report of only the failures, where no other is written.
+    /// Where to write a report of only the failures, if no other report is written.
     pub failures: Option<PathBuf>,
-    /// Each test's devices and variant, for a JUnit file.
+    /// Whether to record each test's devices and variant, for a JUnit file.
     pub properties: bool,
 }
 
@@ -174,7 +175,7 @@ pub enum ToController {
         worker: usize,
         slot: usize,
     },
-    /// The places of this shard's tests in the list.
+    /// The indices of this shard's tests in the collector's list.
     Shard {
         own: Vec<usize>,
     },
@@ -182,7 +183,7 @@ pub enum ToController {
         worker: usize,
     },
     Collected {
-        /// Whose spool file has the list.
+        /// The worker whose spool file has the list.
         worker: usize,
         reports: Span,
         tests: usize,
@@ -195,7 +196,7 @@ pub enum ToController {
         /// The failed attempt, if its test has no verdict yet.
         held: Option<Playback>,
     },
-    /// A test that has no verdict, since the run was cancelled in it. It is for a JUnit file.
+    /// The run was cancelled during this test, which has no verdict. Only a JUnit file shows it.
     Cancelled {
         id: String,
         text: String,
@@ -205,12 +206,12 @@ pub enum ToController {
         worker: usize,
         rank: Option<usize>,
         reports: Span,
-        /// The test whose verdict they replace. Without one they add to it.
+        /// The test whose verdict these reports replace. With `None` they add to the verdict.
         replaces: Option<String>,
     },
     WorkerExited {
         worker: usize,
-        /// What its plugins left for the controller's.
+        /// What the worker's plugins left for the controller's plugins.
         output: Option<String>,
         error: Option<String>,
     },
@@ -221,7 +222,7 @@ pub enum ToController {
     Done {
         summary: Vec<Line>,
         failed: bool,
-        /// How many results are an earlier try's.
+        /// How many results were reused from an earlier try.
         reused: usize,
     },
 }
@@ -231,13 +232,13 @@ pub enum ToController {
 #[serde(default)]
 pub struct Playback {
     pub id: String,
-    /// The worker, and the place in its spool file.
+    /// The worker that has the reports, and their span in its spool file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reports: Option<(usize, Span)>,
-    /// In a gang: the rank whose reports those are.
+    /// In a gang: the rank that made the reports.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<usize>,
-    /// Such as "1 on node-b", in a gang over several hosts.
+    /// The rank's name in a gang over several hosts, such as "1 on node-b".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -248,7 +249,7 @@ pub struct Playback {
     /// Titles and texts to show with a failure.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sections: Vec<(String, String)>,
-    /// How its earlier attempts crashed, which a plugin's reruns have made up for.
+    /// The crashes of earlier attempts, which a plugin's reruns have made up for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub reruns: Vec<String>,
     /// For a JUnit file: the other attempts that failed, where it had declared retries.
@@ -257,7 +258,7 @@ pub struct Playback {
     /// A failure is to be reported as expected, for this reason.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub xfail_reason: Option<String>,
-    /// For the test's entry in a JUnit file.
+    /// Properties for the test's entry in a JUnit file.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub properties: Vec<(String, String)>,
 }

@@ -20,14 +20,14 @@ pub enum Query {
         workers: usize,
     },
     Infer(Infer),
-    /// Which of these ids, with their groups, are the shard's.
+    /// Asks which of these tests belong to the shard.
     Split {
         shard: shards::Request,
-        /// Each one's id, `--dist` group and set of fixtures.
+        /// Each test's id, `--dist` group and set of fixtures.
         tests: Vec<(String, Option<usize>, usize)>,
         fixtures: super::FixtureTable,
     },
-    /// Whether this process can run a test with these markers.
+    /// Asks whether this process can run a test with these markers.
     Check {
         markers: Vec<Marker>,
         /// This process was given the test's ranks and its variant.
@@ -42,19 +42,19 @@ pub enum Query {
     Hold {
         tests: Vec<WantedTest>,
     },
-    /// How to run the command at this place among the settings', under the last [`Self::Lease`].
+    /// Asks how to run the settings' command with this index, under the last [`Self::Lease`].
     Command {
         place: usize,
         markers: Vec<Marker>,
         skips: PathBuf,
     },
-    /// Which of these ids and reasons `allow-skips` does not list.
+    /// Asks which of these skips, as ids and reasons, `allow-skips` does not list.
     Unlisted {
         skips: Vec<(String, String)>,
     },
 }
 
-/// One that stands for all tests with the same markers, variant and kind.
+/// A test that stands for all tests with the same markers, variant and kind.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct WantedTest {
@@ -74,14 +74,14 @@ pub struct Hello {
     pub require: Option<String>,
     pub default_devices: Option<String>,
     pub variants: Vec<String>,
-    /// In a worker of pytest-xdist: what undoes its placement.
+    /// In a worker of pytest-xdist: the change that restores the caller's environment.
     pub caller: Option<EnvChange>,
     /// Where the run is to write its report.
     pub report: Option<PathBuf>,
-    /// It is the controller of a run.
+    /// The sender is the controller of a run.
     #[serde(default)]
     pub will_run: bool,
-    /// It has `--accel`, whether it will run tests or only list them.
+    /// The sender has `--accel`, whether it will run tests or only list them.
     #[serde(default)]
     pub has_accel: bool,
     #[serde(default)]
@@ -99,7 +99,8 @@ pub struct Hello {
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
     Welcome(Box<Welcome>),
-    /// In place of a welcome: it is one of several ranks, and should have had these options instead.
+    /// Replaces the welcome if the sender is one of a launcher's ranks. It should have been started
+    /// alone, with these `flags`.
     InLauncher {
         ranks: usize,
         flags: String,
@@ -111,7 +112,7 @@ pub enum Answer {
     Inferred {
         keywords: Vec<Keywords>,
     },
-    /// The places of this shard's tests in the list.
+    /// The indices of this shard's tests in the list.
     Shard {
         own: Vec<usize>,
     },
@@ -135,22 +136,22 @@ pub enum Answer {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Welcome {
-    /// The pool, for the header.
+    /// A description of the pool, for the header.
     pub pool: String,
     pub simulated: bool,
     pub remarks: Vec<String>,
     pub default_workers: usize,
-    /// What sets that number.
+    /// What sets `default_workers`.
     pub default_reason: String,
     /// The most workers that the host takes, and why.
     pub host_bound: (usize, String),
-    /// A cgroup's, which may leave room for fewer.
+    /// Describes the cgroup's memory limit, which may leave room for fewer workers.
     pub memory_limit: Option<String>,
-    /// The limit where devices admit one process.
+    /// The most workers that can have a device, if devices admit only one process.
     pub max_workers: Option<usize>,
     /// Keeps the controller off the devices.
     pub controller: EnvChange,
-    /// Lets it load conftests that expect to be in a rank.
+    /// Lets the controller load conftests that expect to be in a rank.
     pub lone_rank: EnvChange,
     pub suite: SuiteRules,
 }

@@ -10,7 +10,7 @@ use super::controller::{FromController, ToController};
 use super::query::{Answer, Query};
 use super::worker::{FromWorker, ToWorker};
 
-/// Notes the variants that an enum offers, and reads nothing.
+/// A deserializer that reads nothing, and records the names of an enum's variants.
 struct Kinds<'a>(&'a mut BTreeSet<String>);
 
 impl<'de> Deserializer<'de> for Kinds<'_> {
@@ -36,7 +36,7 @@ impl<'de> Deserializer<'de> for Kinds<'_> {
     }
 }
 
-/// Each sample with what it is read as. There must be one of every kind.
+/// Parses each sample in a file, and checks that every kind of message has one.
 fn read<T: DeserializeOwned>(name: &str) -> Vec<(Value, T)> {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/data/protocol");
     let text = std::fs::read_to_string(format!("{folder}/{name}.jsonl")).unwrap();

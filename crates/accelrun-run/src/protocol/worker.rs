@@ -31,7 +31,7 @@ pub enum FromWorker {
     /// A template takes no further snapshot.
     Settled {
         snapshot: Option<Snapshot>,
-        /// It has collected, and nothing stood in the way.
+        /// The template has collected, and nothing stood in the way of its snapshot.
         is_ready: bool,
     },
     /// A private name that forks or their checks rely on is not as the plugin knows it.
@@ -44,7 +44,7 @@ pub enum FromWorker {
     },
     Ready {
         pid: u32,
-        /// From a template whose snapshot lacks some of its imports.
+        /// From a template: the imports that its snapshot lacks.
         #[serde(default)]
         missed: Option<Missed>,
         /// From a rank: the ids that it has collected.
@@ -54,9 +54,10 @@ pub enum FromWorker {
         #[serde(default)]
         uncollected: Vec<(String, String)>,
     },
-    /// A framework has started. It comes before the end of the test that started it.
+    /// A framework has started, and found these devices. This comes before the end of the test that
+    /// started it.
     Seen(Seen),
-    /// It has set a shared fixture up, or torn it down.
+    /// A shared fixture has been set up, or torn down.
     Fixture {
         key: FixtureKey,
         phase: FixturePhase,
@@ -64,27 +65,28 @@ pub enum FromWorker {
         /// After a set-up: the fixture has code to run at its end.
         has_teardown: bool,
     },
-    /// Files of the suite that it has loaded since it last said so.
+    /// The suite's files that the worker has loaded since its last such message.
     Imported {
         files: Vec<String>,
     },
     Next {},
-    /// The running test has failed. It comes at once, in case the worker does not live to say more.
+    /// The running test has failed. This is sent at once, in case the worker does not live to say
+    /// more.
     Failing(Failing),
     /// The first message on a rank's socket.
     Joined {
         rank: usize,
     },
-    /// A rank's test has failed, and no plugin has made anything else of that.
+    /// A rank's test has failed, and no plugin has changed that outcome.
     RankFailed(RankFailure),
-    /// From a rank's parent, which has kept a copy of its socket.
+    /// A rank has ended. Its parent sends this, on a copy of the rank's socket.
     RankExited {
-        /// Negative for a signal.
+        /// The exit code, or the negated number of a signal.
         status: i32,
         at: f64,
     },
     Finished(Finished),
-    /// Follows a [`Finished`] that lacks them.
+    /// Follows a [`Finished`] that has no `answers`.
     Answers(Answers),
     LateReports {
         reports: Span,
@@ -97,7 +99,7 @@ pub enum FromWorker {
         text: String,
     },
     Abort(Abort),
-    /// pytest has ended, and its plugins leave this for the controller's.
+    /// pytest has ended. `output` is what the worker's plugins leave for the controller's.
     Exiting {
         output: String,
         /// What went wrong at the session's end.
@@ -105,7 +107,7 @@ pub enum FromWorker {
     },
     /// An exit handler of the suite's is about to remove a file or to run a program.
     WaitsToCleanUp {
-        /// Where it was registered.
+        /// The file and line that registered the handler.
         place: String,
     },
 }
@@ -113,11 +115,11 @@ pub enum FromWorker {
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Snapshot {
-    /// The standby's, which is the binary's child by now.
+    /// The pid of the standby, which is the binary's child by now.
     pub pid: u32,
     /// The shared variables that had been read.
     pub read: BTreeSet<String>,
-    /// In seconds.
+    /// How many seconds ago the snapshot was taken.
     pub age: f64,
 }
 
@@ -130,7 +132,7 @@ pub struct Listing {
     pub markers: Vec<Vec<Marker>>,
     /// The ids and reasons of skipped modules.
     pub skips: Vec<(String, String)>,
-    /// The numbers and paths of files that only define tests.
+    /// The numbers and paths of the files that only define tests, which a worker need not import.
     pub inert: Vec<(usize, String)>,
     /// The message of each error in collection.
     pub errors: Vec<String>,
@@ -143,7 +145,7 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// Leaves only the tests at these places, which rise.
+    /// Keeps only the tests with these `indices`, which must be sorted.
     pub fn keep(&mut self, places: &[usize]) {
         let tests = std::mem::take(&mut self.tests).into_iter().enumerate();
         let kept = tests.filter(|(place, _)| places.binary_search(place).is_ok());
@@ -151,7 +153,7 @@ impl Listing {
     }
 }
 
-/// It travels as a list of these values, since a suite has many.
+/// One test in the collector's list. It is sent as a JSON array, since a suite has many.
 #[derive(Debug, Deserialize)]
 pub struct ListedTest {
     pub id: String,
@@ -159,22 +161,22 @@ pub struct ListedTest {
     pub markers: usize,
     pub variant: Option<String>,
     pub file: usize,
-    /// A checksum of the names of all its function's cases.
+    /// A checksum of the names of all cases of the test's function.
     pub cases: u32,
     pub group: Option<usize>,
-    /// A marker or decorator skips it, as the collector sees it.
+    /// A marker or decorator skips the test, as the collector sees it.
     pub is_skipped: bool,
-    /// How often a plugin lets it run again.
+    /// How often a plugin lets the test run again.
     pub reruns: usize,
     #[serde(default)]
     pub timeout: Option<PluginTimeout>,
     /// How many ranks an MPI plugin's marker asks for.
     #[serde(default)]
     pub mpi_ranks: Option<usize>,
-    /// Its place among the settings' commands, if it is one of theirs.
+    /// If the test is a command's: that command's index in the settings.
     #[serde(default)]
     pub command: Option<usize>,
-    /// Its set in [`Listing::fixtures`].
+    /// An index into the sets of [`Listing::fixtures`].
     #[serde(default)]
     pub fixtures: usize,
 }
@@ -183,7 +185,7 @@ pub struct ListedTest {
 #[serde(deny_unknown_fields)]
 pub struct RankFailure {
     pub failing: Failing,
-    /// By the first host's monotonic clock.
+    /// When the rank failed, by the first host's monotonic clock.
     pub at: f64,
 }
 
@@ -191,7 +193,7 @@ pub struct RankFailure {
 #[serde(deny_unknown_fields)]
 pub struct Failing {
     pub failure: Failure,
-    /// As pytest would print it.
+    /// The failure as pytest would print it.
     pub text: String,
 }
 
@@ -212,7 +214,7 @@ pub struct Finished {
     /// Each exception, as `module.Type: message`.
     #[serde(default)]
     pub errors: Vec<String>,
-    /// The context was found to work after the test before.
+    /// The device context was found to work after the previous test, so a fault is this test's own.
     #[serde(default)]
     pub context_was_healthy: bool,
     #[serde(default)]
@@ -220,10 +222,11 @@ pub struct Finished {
     /// The end of what pytest captured, unless the test passed.
     #[serde(default)]
     pub output: String,
-    /// How often a plugin ran it again within this attempt.
+    /// How often a plugin ran the test again within this attempt.
     #[serde(default)]
     pub reruns: usize,
-    /// Left out where a runtime has started, since questions to that may hang.
+    /// `None` if a runtime has started. Questions to it may hang, so the answers follow in a
+    /// message of their own.
     pub answers: Option<Answers>,
 }
 
@@ -231,9 +234,9 @@ pub struct Finished {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Answers {
-    /// Why the context does not work now.
+    /// Why the device context does not work now.
     pub context_fault: Option<String>,
-    /// The exceptions behind that.
+    /// The exceptions behind `context_fault`.
     pub errors: Vec<String>,
     pub peak_mib: Option<u64>,
     /// A later test could use other devices than those of the lease.
@@ -245,7 +248,7 @@ pub struct Answers {
 pub enum ToWorker {
     /// Comes before a fork's [`Self::Begin`].
     Fork(Fork),
-    /// In place of [`Self::Begin`]: it is to fork these ranks, each with its own connection to `socket`.
+    /// Replaces [`Self::Begin`]: fork these ranks, each with its own connection to `socket`.
     Lead {
         socket: String,
         ranks: Vec<usize>,
@@ -263,13 +266,14 @@ pub enum ToWorker {
     },
     Run {
         test: TestName,
-        /// As in [`ListedTest`]. With other cases, this id may name another one, so the test is absent.
+        /// The checksum from [`ListedTest`]. If the worker's differs, the id may name another case,
+        /// so the test counts as absent.
         cases: Option<u32>,
         roles: BTreeMap<String, RoleView>,
         command: Option<Box<CommandRun>>,
     },
     Retire {
-        /// It was forked for an isolated test or file, so its end must be cheap.
+        /// The worker was forked for an isolated test or file, so its end must be cheap.
         is_disposable: bool,
     },
     /// The answer to [`FromWorker::WaitsToCleanUp`], once no test is running.
@@ -280,9 +284,9 @@ pub enum ToWorker {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CommandRun {
     pub env: EnvChange,
-    /// For the process that runs the line. The worker does not look inside.
+    /// Passed on unread to the process that runs the line.
     pub terms: Terms,
-    /// If the line only starts a Python script, that may be forked.
+    /// Whether a line that only starts a Python script may be forked from a server.
     pub may_fork: bool,
 }
 
@@ -294,31 +298,32 @@ pub struct Terms {
     pub jax_gpus: usize,
     /// A file in which MPI's ranks can note that they skip.
     pub skips: PathBuf,
-    /// For a gang over several hosts.
+    /// Set for a gang over several hosts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub routes: Option<Routes>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Begin {
-    /// From the controller.
+    /// The worker's setup, packed by the controller.
     pub data: String,
     /// The controller has not loaded its conftests yet, so [`ToWorker::Input`] is to follow.
     pub is_head_start: bool,
     pub template: Option<Template>,
     pub collector: bool,
-    /// No other worker could have more devices, so it runs even a test that it has deselected.
+    /// No other worker could have more devices, so this one runs even a test that it has
+    /// deselected.
     pub is_widest: bool,
-    /// It is to send [`FromWorker::Imported`].
+    /// Whether the worker is to send [`FromWorker::Imported`].
     pub tells_imports: bool,
     pub spool: String,
-    /// Where to write its stacks when it gets the signal for that.
+    /// The file to which the worker writes its stacks on a signal.
     pub stacks: String,
-    /// A folder to make, for what the running test has written.
+    /// A folder for the worker to make, in which it keeps the running test's output.
     pub last_output: String,
     /// Where to copy captured output, for a variant that looks for a line in it.
     pub captured: Option<String>,
-    /// Files that it need not import.
+    /// Test modules that the worker need not import.
     pub leave_out: Vec<String>,
     pub lease: LeaseView,
     pub caps: Option<Caps>,
@@ -338,19 +343,20 @@ pub struct Caps {
 /// What a worker needs in order to leave a snapshot behind.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Template {
-    /// Its end of its keeper's gate. The standby's socket waits there, to be received.
+    /// The worker's end of the socket to its keeper. The standby's socket is waiting on it, to be
+    /// received.
     pub gate: RawFd,
     pub watched: Watched,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Fork {
-    /// From the template's environment to its own.
+    /// The change from the template's environment to the fork's.
     pub env: EnvChange,
-    /// The command that its parent turns into.
+    /// The keeper's command, which the fork's parent executes.
     pub keeper: Vec<String>,
-    /// The numbers under which that must have the first three descriptors of the request.
+    /// The numbers under which the keeper expects the first three descriptors of the request.
     pub descriptors: [RawFd; 3],
-    /// [`ToWorker::Lead`] follows.
+    /// Whether [`ToWorker::Lead`] follows.
     pub leads_gang: bool,
 }

@@ -22,7 +22,7 @@ use crate::worker::{CommandLease, Environment};
 
 const HINT: &str = "select fewer tests, or run with --accel-report and then use accelrun replay REPORT TEST -- --pdb";
 
-/// Any message ends the wait.
+/// Waits for one lease that serves all the `tests`. Any message from the `plugin` ends the wait.
 pub fn hold(
     context: &mut Context,
     tests: &[WantedTest],
@@ -50,7 +50,7 @@ pub fn hold(
     Ok((ticket, answer))
 }
 
-/// The smallest that serves every test whose need the pool can meet.
+/// The smallest shape that serves every test whose need the pool can meet.
 fn one_shape(context: &mut Context, tests: &[WantedTest]) -> Result<Shape, Error> {
     let mut found: Option<(Shape, &str)> = None;
     for test in tests {
@@ -100,7 +100,7 @@ fn one_shape(context: &mut Context, tests: &[WantedTest]) -> Result<Shape, Error
     ))
 }
 
-/// `None` if the pool cannot meet its need.
+/// Returns `None` if the pool cannot meet the need.
 fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<Shape>, String> {
     let implied = ImpliedRanks {
         ranks: context.ranks.implied.ranks.filter(|_| !test.is_command),
@@ -118,7 +118,8 @@ fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<
     }))
 }
 
-/// The pool is the lease around this process, and `ticket` has the test's ports.
+/// How to run the settings' command with this index. The pool is the lease around this process, and
+/// `ticket` has the test's ports.
 pub fn command(
     context: &Context,
     (place, markers): (usize, &[Marker]),

@@ -33,7 +33,7 @@ pub struct Standalone {
     pytest: u32,
 }
 
-/// Any message from the `plugin` ends the wait.
+/// Waits for a lease. Any message from the `plugin` ends the wait.
 pub fn acquire(client: &Client, shape: &Shape, plugin: BorrowedFd) -> Result<Ticket, Error> {
     let (mut ticket, limit) = (
         client.ticket(JOB_NAME)?,
@@ -46,7 +46,7 @@ pub fn acquire(client: &Client, shape: &Shape, plugin: BorrowedFd) -> Result<Tic
     Ok(ticket)
 }
 
-/// A test has other hosts here only in a replay, which has leased them.
+/// Fits a need to this process's pool. It has other hosts only in a replay, which has leased them.
 pub fn fit_here(need: &Need, context: &Context) -> Result<(Fit, Routes), Error> {
     let routes = Routes::from_env(context.env());
     let fit = Fit::of(
@@ -83,8 +83,8 @@ impl Standalone {
         Ok(pool)
     }
 
-    /// Why this process cannot run a test with these markers, if it cannot. One that `is_placed`
-    /// has the test's ranks and its variant.
+    /// Why this process cannot run a test with these markers, if it cannot. `is_placed` says that
+    /// it was given the test's ranks and its variant.
     pub fn why_skip(
         &self,
         context: &mut Context,
@@ -104,7 +104,7 @@ impl Standalone {
         }
         let fit = Fit::of(&need, ImpliedRanks::default(), context.pool(), MAX_HOSTS);
         let Fit { hosts, gang, .. } = fit.map_err(Error::usage)?;
-        // Another launcher has chosen its ranks' hosts.
+        // With the right number of ranks, the user's launcher has chosen the hosts already.
         let has_hosts = is_placed || gang.is_some_and(|gang| gang.ranks == own_ranks);
         if hosts > 1 && !has_hosts && !need.is_optional() {
             return Ok(Some(format!(
@@ -139,7 +139,8 @@ impl Standalone {
         Ok(skip)
     }
 
-    /// Ports for the test, and its roles from the caller's whole pool. Any message ends the wait.
+    /// Leases ports for a test, and devices for its roles from the caller's whole pool. Any message
+    /// from the `plugin` ends the wait.
     pub fn lease(
         &mut self,
         context: &Context,
@@ -179,7 +180,7 @@ impl Standalone {
             env.extend(environment::numbers(devices.iter()));
             view.devices = devices.into_iter().map(|device| device.id).collect();
             view.own = env.into();
-            // Optional roles that the pool has no lease for.
+            // Optional roles that the pool cannot meet get the process's own devices.
             view.roles = (declared.roles.into_keys())
                 .map(|name| (name, view.own.clone()))
                 .collect();

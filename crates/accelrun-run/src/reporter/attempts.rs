@@ -15,15 +15,15 @@ pub struct Started {
     pub slot: usize,
     pub devices: Rc<[usize]>,
     pub is_rotated: bool,
-    /// Those on its other hosts, as a report names them.
+    /// The devices on the worker's other hosts, as a report names them.
     pub other_devices: Vec<String>,
     pub conditions: Conditions,
-    /// How many workers started before it.
+    /// How many workers started before this one.
     pub number: usize,
     pub last_attempt: Option<AttemptId>,
-    /// In seconds from the start of the run, as all times here.
+    /// When the worker started. All times here are in seconds from the start of the run.
     pub from: f64,
-    /// When it was ready, or else gone.
+    /// When the worker was ready, or ended without becoming so.
     pub until: Option<f64>,
 }
 
@@ -31,18 +31,18 @@ pub struct Attempt {
     pub test: TestId,
     pub reason: Reason,
     pub worker: WorkerId,
-    /// The one before it in its worker.
+    /// The previous attempt in the same worker.
     pub after: Option<AttemptId>,
-    /// How many came before it in its worker.
+    /// How many attempts came before this one in its worker.
     pub step: usize,
-    /// The same test's attempt before it.
+    /// The previous attempt of the same test.
     pub previous: Option<AttemptId>,
     pub devices: Rc<[usize]>,
     pub is_rotated: bool,
-    /// Where in its file its worker had begun.
+    /// The earliest test of this file among those that the worker has just run in a row.
     pub file_from: TestId,
     pub from: f64,
-    /// `None` if it was cut short.
+    /// When the attempt ended. `None` if it was cut short.
     pub until: Option<f64>,
     pub seconds: f64,
     /// The part of `seconds` that went to shared fixtures.
@@ -53,13 +53,13 @@ pub struct Attempt {
     pub details: Option<Box<Details>>,
 }
 
-/// The devices on which a holder counts.
+/// The devices that a holder counts as using. A rotated one counts only on its first.
 fn used(devices: &[usize], is_rotated: bool) -> &[usize] {
     if is_rotated { &devices[..1] } else { devices }
 }
 
 impl Started {
-    /// Those of all its hosts, as a report names them.
+    /// The worker's devices on all its hosts, as a report names them.
     pub fn device_ids(&self, pool: &Pool) -> Vec<String> {
         [ids(pool, &self.devices), self.other_devices.clone()].concat()
     }
@@ -74,12 +74,13 @@ impl Attempt {
         used(&self.devices, self.is_rotated)
     }
 
-    /// By the worker's own timing, as in the report. One that was cut short lasts to the run's `end`.
+    /// When the attempt ended by the worker's own timing, as in the report. One that was cut short
+    /// lasts to the run's `end`.
     pub fn worked_until(&self, end: f64) -> f64 {
         self.until.map_or(end, |_| self.from + self.seconds)
     }
 
-    /// Without its shared fixtures.
+    /// The attempt's time without that of shared fixtures.
     pub fn own_seconds(&self) -> f64 {
         (self.seconds - self.fixture_seconds).max(0.0)
     }
@@ -88,7 +89,7 @@ impl Attempt {
         self.details.as_deref().unwrap_or(Details::NONE)
     }
 
-    /// The last line of its error, or the reason of its skip.
+    /// The last line of the attempt's error, or the reason for its skip.
     pub fn error(&self) -> Option<&str> {
         let details = self.details();
         details

@@ -1,4 +1,4 @@
-//! What happens in a run, as the reporters are told it.
+//! The events of a run, which the reporters receive.
 
 use std::rc::Rc;
 
@@ -16,14 +16,14 @@ pub enum RunEvent {
     WorkerStarted {
         worker: WorkerId,
         slot: usize,
-        /// Places in the pool.
+        /// Indices into the pool.
         devices: Rc<[usize]>,
-        /// It counts on its first device only.
+        /// The worker counts as using only its first device.
         is_rotated: bool,
-        /// Those on its other hosts, as a report names them.
+        /// The devices on the worker's other hosts, as a report names them.
         other_devices: Vec<String>,
         conditions: Conditions,
-        /// In seconds. A collector with a head start is older than the run's loop.
+        /// The worker's age in seconds. A collector with a head start is older than the run's loop.
         age: f64,
     },
     /// Why workers cannot share their slow imports, and what would let them.
@@ -34,7 +34,8 @@ pub enum RunEvent {
     WorkerReady(WorkerId),
     WorkerExited {
         worker: WorkerId,
-        /// What its plugins left, or else how it ended. `None` if it was stopped as it started.
+        /// The output of the worker's plugins, or else how it ended. `None` if it was stopped as it
+        /// started.
         for_plugins: Option<Result<String, String>>,
     },
     /// Another job has the devices of a queue that no worker serves.
@@ -49,14 +50,14 @@ pub enum RunEvent {
     Collected {
         suite: Rc<Suite>,
         collector: WorkerId,
-        /// In its spool file.
+        /// The span of the list in the collector's spool file.
         reports: Span,
     },
     ModuleSkipped {
         id: String,
         reason: String,
     },
-    /// By its place among the suite's unmet tests.
+    /// The pool cannot run the test at this index of [`Suite::unmet`].
     TestUnmet(usize),
     AttemptBegan {
         attempt: AttemptId,
@@ -80,19 +81,19 @@ pub enum RunEvent {
     },
     /// Why the journal's results are not reused.
     StartedAnew(String),
-    /// In place of the test's attempts and its verdict.
+    /// A result from an earlier try, which replaces the test's attempts and its verdict.
     Reused(TestId, Reused),
     AttemptEnded(AttemptId, AttemptReport),
     Verdict {
         verdict: Verdict,
-        /// Why it fails, although its attempt passed.
+        /// Why the test fails, although its attempt passed.
         overruled: Option<String>,
     },
     /// The run has ended, and a test has no verdict.
     TestLost(TestId),
     /// The test fails, since too few devices are left for it.
     TooFewDevices(TestId),
-    /// The device at this place is out of use, perhaps for what an attempt met on it.
+    /// The device with this index is out of use, perhaps because of what `attempt` met on it.
     Withdrawn {
         device: usize,
         evidence: String,
@@ -114,18 +115,18 @@ pub enum RunEvent {
     },
     VariantJudged(VariantFinding),
     Aborted(Abort),
-    /// pytest is to raise this, once the run has ended.
+    /// An error for pytest to raise once the run has ended.
     Fatal(Refusal),
-    /// It fails the run without failing a test.
+    /// An error that fails the run without failing a test.
     Error(String),
     Warning(String),
-    /// A warning about the device at this place, which is dropped if the device is withdrawn.
+    /// A warning about the device with this index, which is dropped if the device is withdrawn.
     DeviceWarning(usize, String),
 }
 
 pub struct AttemptReport {
     pub outcome: Reported,
-    /// As the worker timed it, if it lived to.
+    /// The time that the worker measured, if it lived to report one.
     pub seconds: Option<f64>,
     pub reports: Option<Span>,
     pub peak_mib: Option<u64>,
@@ -133,7 +134,7 @@ pub struct AttemptReport {
 }
 
 impl AttemptReport {
-    /// For an attempt that has no reports.
+    /// The report of an attempt that failed without any reports from pytest.
     pub fn failed(why: String) -> Self {
         Self {
             outcome: Reported::Failed,
@@ -149,25 +150,25 @@ impl AttemptReport {
     }
 }
 
-/// What few attempts have.
+/// The facts that few attempts have, kept apart to save memory.
 #[derive(Default, PartialEq)]
 pub struct Details {
-    /// The last line of its error.
+    /// The last line of the attempt's error.
     pub error: Option<String>,
     pub signature: Option<Signature>,
     /// In a gang: the rank whose reports count.
     pub rank: Option<usize>,
-    /// The words after "rank" for it, where they say more than its number.
+    /// The rank's name, such as "1 on node-b", if that says more than its number.
     pub rank_name: Option<String>,
     pub skips: Vec<String>,
-    /// Why it fails, where its reports do not say so.
+    /// Why the attempt fails, if its reports do not say so.
     pub fail: Option<String>,
     /// Titles and texts to show with a failure.
     pub sections: Vec<(&'static str, String)>,
-    /// How often a plugin ran the test again within it.
+    /// How often a plugin ran the test again within the attempt.
     pub reruns: usize,
     pub broke_context: bool,
-    /// It asked for a device that it did not see.
+    /// The test asked for a device that it did not see.
     pub invalid_ordinal: bool,
     pub lacked_device_memory: bool,
 }

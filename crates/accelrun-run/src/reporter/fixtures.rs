@@ -9,7 +9,7 @@ use accelrun_core::scheduling::fixtures::{COSTLY_SECONDS, FixtureKey, FixturePha
 #[derive(Default)]
 struct Setups {
     seconds: f64,
-    /// The attempt that made each, and whether the set-up failed.
+    /// For each set-up: the attempt that made it, and whether it failed.
     each: Vec<(AttemptId, bool)>,
 }
 
@@ -17,7 +17,7 @@ struct Setups {
 pub struct FixtureLog(BTreeMap<FixtureKey, Setups>);
 
 impl FixtureLog {
-    /// `attempt` is the worker's latest.
+    /// `attempt` is the latest one of the worker that has the fixture.
     pub fn record(&mut self, key: FixtureKey, time: FixtureTime, attempt: AttemptId) {
         let setups = self.0.entry(key).or_default();
         setups.seconds += time.seconds;

@@ -1,4 +1,4 @@
-//! What the host did to a run, beside its tests' results.
+//! What the host did to a run: withdrawn devices, memory bounds and cancellations.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +9,12 @@ pub const CANCELLED: &str = "the run was cancelled while this test was running";
 
 #[derive(Default)]
 pub struct HostNews {
-    /// The evidence, by the device's place in the pool.
+    /// The evidence against each withdrawn device, by its index in the pool.
     pub withdrawn: BTreeMap<usize, String>,
     /// The driver's latest complaint about each device, where that did not withdraw it.
     pub warnings: BTreeMap<usize, String>,
     pub too_few_devices: Vec<TestId>,
-    /// The last word on how many workers the memory has room for.
+    /// The latest message on how many workers the memory has room for.
     pub bound: Option<String>,
     /// The stacks of each test that a cancellation found running, or else of the collector.
     pub cancelled: Vec<(Option<TestId>, String)>,

@@ -23,7 +23,7 @@ use crate::protocol::Span;
 use crate::protocol::controller::Playback;
 use crate::worker::Files;
 
-/// In the run's folder. Workers add to it what tests record for the whole JUnit file.
+/// A file in the run's folder, to which workers append what tests record for the whole JUnit file.
 pub const PROPERTIES_FILE: &str = "junit-properties.jsonl";
 const MAX_OPEN_SPOOLS: usize = 32;
 
@@ -37,13 +37,13 @@ pub struct JournalReporter {
     properties: File,
     /// Each worker's fixtures whose teardown has ended, with an error or without.
     torn_down: BTreeMap<WorkerId, Vec<String>>,
-    /// The fixtures that this try has set up, of those that have a teardown.
+    /// The fixtures with a teardown that this try has set up.
     set_up: BTreeSet<String>,
-    /// How many of the run's errors are written.
+    /// How many of the run's errors are in the journal already.
     errors: usize,
 }
 
-/// What is to be written of an event, once the results have it.
+/// A record to write once [`Results`] has taken in the event behind it.
 pub enum Pending {
     Green(Verdict),
     Failure(AttemptId, Option<Resolution>),
@@ -69,7 +69,7 @@ impl JournalReporter {
         })
     }
 
-    /// Call before the results have the event.
+    /// Call before [`Results::record`] gets the event.
     pub fn see(&mut self, event: &RunEvent, results: &Results) -> Option<Pending> {
         match event {
             RunEvent::Imported(paths) => self.journal.imported(paths),
@@ -124,7 +124,8 @@ impl JournalReporter {
         None
     }
 
-    /// Call once the results have the event. The run's errors come first, since a pass may be their cause.
+    /// Call after [`Results::record`]. The run's errors are written first, since a pass may be
+    /// their cause.
     pub fn write(&mut self, pending: Option<Pending>, results: &Results, context: &Context) {
         for error in results.errors[self.errors..]
             .iter()

@@ -127,7 +127,8 @@ impl<'a> Reporters<'a> {
         Ok(resumption)
     }
 
-    /// The run is being ended from outside. A next try may begin as soon as its controller is gone.
+    /// Call when the run is ended from outside. The journal is unlocked as soon as the controller
+    /// is gone, since the next try may then begin.
     pub fn note_interruption(&mut self) {
         self.journal.take_if(|it| {
             it.is_interrupted = true;

@@ -7,9 +7,9 @@ use accelrun_core::scheduling::classify::Reported;
 
 use super::attempts::Attempt;
 
-/// How many are kept for one failure.
+/// The most neighbours that are kept for one failure.
 const MAX_NEIGHBOURS: usize = 8;
-/// How many of those that began during the failure are looked at.
+/// The most attempts to consider, of those that began while the failed one ran.
 const MAX_LATER: usize = 256;
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Overlaps {
         self.failed.insert(id.0, others.into());
     }
 
-    /// The longest overlap first.
+    /// The neighbours of a failure, beginning with the longest overlap.
     pub fn of(&self, failure: AttemptId) -> &[AttemptId] {
         self.failed.get(&failure.0).map_or(&[], |it| it)
     }

@@ -1,4 +1,4 @@
-//! What the controller is told, so that pytest and its plugins show the run as their own.
+//! The messages to the controller, by which pytest and its plugins show the run as their own.
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::classify::Reported;
@@ -14,7 +14,8 @@ use crate::journal::Reused;
 use crate::protocol::controller::{Playback, ToController};
 use crate::suite::Item;
 
-/// `junit_pool` is the pool, where a JUnit file is to name each test's devices.
+/// The controller's message for an event, if any. `junit_pool` is set if a JUnit file is to name
+/// each test's devices.
 pub fn message(
     event: &RunEvent,
     results: &Results,
@@ -106,7 +107,8 @@ pub fn message(
     })
 }
 
-/// Announces a test's first failure. One that `is_held` may yet be set aside.
+/// Announces a test's first failure. With `is_held`, the test runs again, and the failure may yet
+/// be set aside.
 pub fn failed(id: AttemptId, is_held: bool, results: &Results) -> ToController {
     let attempt = results.attempt(id);
     let (item, error) = (
@@ -130,7 +132,7 @@ pub fn playback(verdict: &Verdict, results: &Results, with_retried: bool) -> Pla
     let details = attempt.details();
     let note = note(verdict.resolution, attempt, results).map(|text| ("accelrun", text));
     let sections = details.sections.iter().cloned().chain(note);
-    // Only a crash is run again here. The plugin shows its own reruns.
+    // The binary reruns a test only after a crash. The plugin shows its other reruns itself.
     let attempts = results.attempts_of(verdict.test).into_iter();
     let reruns = attempts
         .map(|id| results.attempt(id))

@@ -27,7 +27,7 @@ pub enum SkipCause {
     Suite,
 }
 
-/// The verdicts of one variant.
+/// How many verdicts of each kind one variant has.
 #[derive(Default, Clone, Copy)]
 pub struct Tally {
     pub passed: usize,
@@ -68,7 +68,7 @@ pub struct Results {
 }
 
 impl Results {
-    /// `strict` is the settings, where a skip must be listed in them.
+    /// Under `--accel-strict`, `strict` has the settings that must list each skip.
     pub fn record(&mut self, now: f64, event: RunEvent, strict: Option<&Settings>) {
         match event {
             RunEvent::WorkerStarted {
@@ -206,8 +206,8 @@ impl Results {
         }
     }
 
-    /// The attempt that the event shows to have failed, if that is the first that the user hears of
-    /// its test's failing. Call before [`Self::record`].
+    /// Returns the attempt that the event shows to have failed, if that is its test's first
+    /// failure. Call before [`Self::record`].
     pub fn note_first_failure(&mut self, event: &RunEvent) -> Option<AttemptId> {
         let id = match *event {
             RunEvent::Held(id) | RunEvent::LateFailure(id) => id,
@@ -244,7 +244,7 @@ impl Results {
         &self.attempts[id.0]
     }
 
-    /// Those that an attempt had on all its hosts, as a report names them.
+    /// The devices that an attempt had on all its hosts, as a report names them.
     pub fn device_ids(&self, attempt: &Attempt, pool: &Pool) -> Vec<String> {
         let worker = self.workers.get(&attempt.worker);
         worker.map(|it| it.device_ids(pool)).unwrap_or_default()
@@ -258,7 +258,7 @@ impl Results {
         attempts
     }
 
-    /// Where it had declared retries: the attempts that failed on the way, beside its verdict's.
+    /// The attempts that failed during a test's declared retries, apart from the verdict's own.
     pub fn retried_failures(&self, verdict: &Verdict) -> Vec<&Attempt> {
         let attempts = self.attempts_of(verdict.test);
         let series = declared_retries(&attempts, |&id| Some(self.attempt(id).reason.name()));
@@ -279,13 +279,14 @@ impl Results {
             .map(|id| self.attempt(id))
     }
 
-    /// Those of them that may have left something behind, as far as a recheck has them.
+    /// The earlier tests in the worker that may have left something behind, as many as a recheck
+    /// would run.
     pub fn remembered_before(&self, attempt: &Attempt) -> impl Iterator<Item = TestId> {
         let ran = (self.before(attempt)).filter(|it| it.outcome != Reported::Skipped);
         ran.take(MAX_REMEMBERED_TESTS).map(|it| it.test)
     }
 
-    /// Such as "after a, b", with the nearest test first.
+    /// Names the earlier tests in the worker, as in "after a, b", with the nearest first.
     pub fn describe_before(&self, attempt: &Attempt) -> String {
         let ids = Vec::from_iter(self.remembered_before(attempt).map(|it| self.suite.id(it)));
         match ids.is_empty() {
@@ -322,7 +323,7 @@ impl Results {
         })
     }
 
-    /// What the next run should know.
+    /// The history's new entry for each test.
     pub fn learnt(&self) -> impl Iterator<Item = (String, Entry)> {
         let verdicts = self.verdicts.values().flatten();
         let own = verdicts.map(|it| (self.suite.id(it.test).to_owned(), self.history_entry(it)));
@@ -391,7 +392,8 @@ impl Results {
         }
     }
 
-    /// The victim passes, so the run itself must fail.
+    /// Records a test that failed only in a poisoned context. That test passes, so the run itself
+    /// must fail.
     fn count_poisoning(&mut self, victim: AttemptId) {
         let victim = self.attempt(victim);
         let (item, before) = (&self.suite.items[victim.test], self.describe_before(victim));

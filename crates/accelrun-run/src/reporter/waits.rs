@@ -27,7 +27,7 @@ impl Waits {
         }
     }
 
-    /// Each one's beginning and end. One that is still open ends at `end`.
+    /// The beginning and end of each wait. A wait that is still open ends at `end`.
     pub fn until(&self, end: f64) -> impl Iterator<Item = (f64, f64)> {
         self.times
             .iter()

@@ -1,5 +1,5 @@
 //! The ends of attempts and of workers that wait for evidence: the worker's own answers about its
-//! frameworks, the driver's word, or the last of a process tree.
+//! frameworks, the driver's reading, or the end of a process tree.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -13,19 +13,20 @@ use crate::worker::Handle;
 
 /// The driver takes half a millisecond a device to answer, which is much after a very short test.
 const WORTH_ASKING_THE_DRIVER: f64 = 0.02;
-/// Nothing tells when the strays of a killed keeper have gone.
+/// How often to poll for the end of a killed keeper's strays, which no descriptor announces.
 const LOOK_AGAIN: Duration = Duration::from_millis(5);
 
 struct Attempt {
     finished: Finished,
-    /// The driver is to have answered this since then.
+    /// The question that the driver must have answered, and the earliest time of asking that
+    /// counts.
     question: Option<(Question, Instant)>,
 }
 
 #[derive(Default)]
 pub struct Awaited {
     attempts: BTreeMap<WorkerId, Attempt>,
-    /// Workers that have ended. If one did so at work: when.
+    /// The workers that have ended, with the time of the end if they were at work.
     exits: BTreeMap<WorkerId, Option<Instant>>,
 }
 
@@ -60,7 +61,7 @@ impl Awaited {
         }
     }
 
-    /// An attempt that can be judged now.
+    /// Takes an attempt whose evidence is complete.
     pub fn take_ready(&mut self, driver: &mut Driver) -> Option<(WorkerId, Finished)> {
         let (&id, _) = self.attempts.iter().find(|(_, it)| {
             let has_answered = |(question, since)| driver.has_answered(question, since);
@@ -69,12 +70,12 @@ impl Awaited {
         Some((id, self.take(id)?))
     }
 
-    /// With whatever evidence it has by now.
+    /// Takes a worker's attempt with whatever evidence it has by now.
     pub fn take(&mut self, id: WorkerId) -> Option<Finished> {
         Some(self.attempts.remove(&id)?.finished)
     }
 
-    /// A worker that ends at work may have met a bad device.
+    /// A worker that ended at work may have met a bad device, so its end waits for a health check.
     pub fn add_exit(&mut self, id: WorkerId, was_at_work: bool) {
         self.exits.insert(id, was_at_work.then(Instant::now));
     }
@@ -83,7 +84,7 @@ impl Awaited {
         self.exits.contains_key(&id)
     }
 
-    /// Those that wait for nothing but their trees.
+    /// The workers that wait only for the end of their process trees.
     pub fn exits(&self, driver: &mut Driver) -> Vec<WorkerId> {
         let mut is_known = |at: Instant| driver.has_answered(Question::Health, at);
         let known = self

@@ -18,9 +18,9 @@ use crate::suite;
 #[derive(Default)]
 pub struct Collection {
     pub history: Entries,
-    /// The suite is planned from it once the collector is ready.
+    /// The collector and its list, from which the suite is planned once the collector is ready.
     pub listing: Option<(WorkerId, Listing)>,
-    /// Since when that waits for the driver to find the devices' capabilities.
+    /// Since when the planning has waited for the driver to find the devices' capabilities.
     probing_since: Option<Instant>,
     /// Workers that would gain from the collector's snapshot, and so wait for it.
     held: Option<EarlyStart>,
@@ -117,7 +117,7 @@ impl Collection {
         }
     }
 
-    /// True if the driver has answered, and the suite is planned now.
+    /// Plans the suite if the driver has answered by now, and returns whether it did.
     pub fn plan_if_probed(&mut self, run: &mut Run) -> bool {
         let driver = &mut run.host.driver;
         let is_probed = |since: &mut Instant| driver.has_answered(Question::Capabilities, *since);
@@ -129,7 +129,7 @@ impl Collection {
     }
 }
 
-/// Leaves only this shard's tests in the list, if the run is one.
+/// In a shard, leaves only the shard's own tests in the list.
 fn take_shard(
     listing: &mut Listing,
     options: &RunOptions,

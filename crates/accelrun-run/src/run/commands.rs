@@ -128,7 +128,7 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
     if let Some(warning) = uncapped(start, &run.options.launch, &run.context) {
         run.emit(RunEvent::Warning(warning));
     }
-    // A collector with a head start is there already.
+    // A collector with a head start is running already.
     if run.workers.get(start.worker).is_none() {
         let granted = match start.lease {
             Some(queue) => leases.take(queue),

@@ -43,7 +43,7 @@ impl KeptCaches {
             })?;
         let root = root.to_owned();
         let kept = Self { root, limit, lock };
-        // A run that was killed could not do this at its end.
+        // A run that was killed could not remove its build locks at its end.
         if kept.is_alone() {
             kept.remove_build_locks();
         }
@@ -60,7 +60,8 @@ impl KeptCaches {
         }
     }
 
-    /// If so, later runs wait. A file system that has no locks shows no other run.
+    /// Tries to lock the folder exclusively, which makes later runs wait. On a file system without
+    /// locks, every run finds itself alone.
     fn is_alone(&self) -> bool {
         !matches!(self.lock.try_lock(), Err(TryLockError::WouldBlock))
     }
@@ -94,7 +95,7 @@ impl KeptCaches {
     }
 }
 
-/// A file or a folder that is of use only as a whole.
+/// A cache entry: a file, or a folder that is of use only as a whole.
 struct Entry {
     path: PathBuf,
     bytes: u64,
@@ -103,7 +104,7 @@ struct Entry {
 
 fn entries(cache: Cache, folder: &Path) -> Vec<Entry> {
     let mut all: Vec<Entry> = Vec::new();
-    // A folder's contents come straight after it.
+    // The walk gives a folder's contents straight after the folder.
     for found in walk(folder).into_iter().flatten() {
         if !(all.last()).is_some_and(|entry| found.path().starts_with(&entry.path)) {
             if found.file_type().is_dir() && cache.is_divisible(&names_below(folder, &found)) {

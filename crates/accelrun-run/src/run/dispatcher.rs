@@ -186,7 +186,7 @@ impl<'a> Dispatcher<'a> {
         }
     }
 
-    /// What is running has its stacks taken first.
+    /// Takes the stacks of every running worker, and then gives the scheduler the event.
     fn cancel(&mut self, event: Event) {
         self.run.reporters.note_interruption();
         for id in self.run.scheduler.at_work() {
@@ -428,7 +428,7 @@ impl<'a> Dispatcher<'a> {
         self.read_messages(id);
         self.read_output(id);
         forking::restart_if_blameless(&mut self.run, id);
-        // One that died while its frameworks were asked has crashed in its test.
+        // A worker that died while its frameworks were being asked has crashed in its test.
         if let Some(finished) = self.awaited.take(id).filter(|it| it.answers.is_some()) {
             endings::finished(&mut self.run, id, finished);
         }
@@ -437,7 +437,7 @@ impl<'a> Dispatcher<'a> {
         self.awaited.add_exit(id, was_at_work);
     }
 
-    /// Also takes up what has waited for the driver.
+    /// Carries out the scheduler's commands, and resumes whatever was waiting for the driver.
     fn execute_all(&mut self) {
         loop {
             self.run.emit_judged();

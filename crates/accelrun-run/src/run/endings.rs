@@ -28,7 +28,8 @@ pub fn finished(run: &mut Run, id: WorkerId, finished: Finished) {
     }
 }
 
-/// The test keeps its verdict. A worker that only waited for the driver goes on.
+/// Ends an attempt whose evidence did not come in time. The test keeps its verdict, and the worker
+/// goes on if only the driver was late.
 pub fn unanswered(run: &mut Run, id: WorkerId, attempt: Finished, deadline: Deadline) {
     let test = run.workers.get(id).and_then(|it| it.last_test());
     let hung_after = test.filter(|_| attempt.answers.is_none());
@@ -105,7 +106,8 @@ pub fn exited(run: &mut Run, id: WorkerId, mut worker: Exited) {
     }
 }
 
-/// With no room for reports and captured output, a failure says nothing about its test.
+/// Stops a run whose disk is full. With no room for reports and captured output, a failure says
+/// nothing about its test.
 fn stop_for_room(run: &mut Run) {
     let folder = &run.options.launch.folder;
     if !run.scheduler.was_stopped() {

@@ -12,7 +12,7 @@ pub struct EventLoop {
 }
 
 impl EventLoop {
-    /// Signals are held from now on, so make it before the first worker.
+    /// Signals are held from this call on, so make it before the first worker starts.
     pub fn new() -> Result<Self, Error> {
         let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
         Ok(Self { signals })

@@ -11,7 +11,7 @@ use crate::suite::Suite;
 use crate::worker::Exited;
 
 pub const OTHER_RANKS: &str = "Ranks";
-/// Of what a worker wrote as its session failed.
+/// How many lines of output to show from a worker whose session failed.
 const LAST_LINES: usize = 20;
 
 /// The end of the attempt that the worker died in.
@@ -70,7 +70,7 @@ pub fn outside_tests(
                 lines.join("\n  ")
             )
         }
-        // No test is lost by it.
+        // This is only a warning, since no test is lost.
         (Exit::Badly, None) if worker.was_killed_for_memory => {
             return Some(RunEvent::Warning(format!(
                 "{} outside any test",
@@ -112,7 +112,8 @@ pub fn leaks(worker: &Exited, suite: &Suite) -> impl Iterator<Item = RunEvent> {
     })
 }
 
-/// What its processes have left behind on other hosts. `minds_leaks` is as for its own.
+/// Reports the processes that a worker has left behind on other hosts. Leaks are included only with
+/// `reports_leaks`.
 pub fn left_on_other_hosts(worker: &Exited, minds_leaks: bool) -> Vec<RunEvent> {
     let mut events = Vec::new();
     for (host, end) in &worker.other_hosts {
@@ -148,7 +149,7 @@ pub fn stuck(worker: &Exited) -> RunEvent {
     ))
 }
 
-/// In one line, for a start that other workers made up for.
+/// Describes in one line a failed start that other workers made up for.
 pub fn failed_start(worker: &Exited) -> String {
     format!(
         "{} before it could run a test{}{}",
@@ -158,7 +159,7 @@ pub fn failed_start(worker: &Exited) -> String {
     )
 }
 
-/// In full, for a start that cost tests their run.
+/// Describes in full a failed start that kept tests from running.
 pub fn fatal_start(worker: &Exited) -> Refusal {
     let stacks = Some(worker.stacks.text()).filter(|text| !text.is_empty());
     let abort = worker

@@ -8,7 +8,7 @@ use super::state::Run;
 use crate::reporter::RunEvent;
 use crate::worker::contradiction;
 
-/// An error ends the run.
+/// What to announce: an event to report, or an error that ends the run.
 pub type News = Result<RunEvent, Error>;
 
 fn snapshot_lost() -> RunEvent {
@@ -43,7 +43,7 @@ pub fn announce(run: &mut Run, news: News) {
     }
 }
 
-/// No later worker is forked, since the plugin could not check it.
+/// Stops forking workers, since the plugin cannot check the forks.
 pub fn unforkable(run: &mut Run, unknown: &str) {
     let why = format!("forks rely on {unknown}, which is not as accelrun knows it");
     run.workers.forks.distrust();
@@ -78,8 +78,8 @@ fn discard_wrong_fork(run: &mut Run, id: WorkerId, why: String) {
     announce(run, wrong_fork(&why, run.options.launch.method));
 }
 
-/// A worker that has ended is not at fault if it was never forked, or if it had a head start:
-/// its conftests may rely on what the controller's do.
+/// Restarts a worker that ended through no fault of its own. That is a fork that was never made, or
+/// a collector with a head start, whose conftests may rely on what the controller's do.
 pub fn restart_if_blameless(run: &mut Run, id: WorkerId) {
     let is_stopping = run
         .scheduler

@@ -17,9 +17,9 @@ pub struct HostWatch {
     pub driver: Driver,
     pub memory: MemoryWatch,
     own_use: OwnUse,
-    /// What the driver first said of each device, by id.
+    /// The faults in the driver's first reading, by device id.
     faults_at_start: Option<BTreeMap<String, Fault>>,
-    /// The places of the devices that the driver's word has withdrawn.
+    /// The indices of the devices that were withdrawn for a fault that the driver reported.
     unfit: BTreeSet<usize>,
 }
 
@@ -42,7 +42,8 @@ impl HostWatch {
             .min()
     }
 
-    /// Call for each new reading. Gives an event for each device to withdraw, and warnings of the rest.
+    /// Call for each new reading. Returns an event for each device to withdraw, and a warning for
+    /// each other faulty one.
     pub fn take_reading(&mut self, context: &mut Context) -> (Vec<Event>, Vec<(usize, String)>) {
         let reading = self.driver.reading();
         if let Some(devices) = &reading.devices {
@@ -90,7 +91,8 @@ impl HostWatch {
     }
 }
 
-/// Workers are below the user's pytest too, but they have leases.
+/// Who a process on a device belongs to. Workers are below the user's pytest too, but count as
+/// others, since they have leases.
 fn owner(pid: u32) -> Owner {
     let (binary, pytest) = (tree::own_pid(), tree::parent_pid());
     let Some(process) = Process::read(pid) else {

@@ -25,12 +25,12 @@ use crate::reporter::{AttemptReport, Details, RunEvent, VariantFinding};
 use crate::suite::Suite;
 use crate::worker::{Account, Cause, Exited, Handle};
 
-/// What matters of an attempt, should it become its test's last.
+/// What the judge must remember of an attempt, in case it becomes its test's verdict.
 #[derive(Default)]
 enum AttemptResult {
     #[default]
     Other,
-    /// It may have to wait for its variant's proof.
+    /// A pass may have to wait for its variant's proof.
     Passed,
     NotStarted(WorkerId),
     Exited(Box<Abort>),
@@ -52,7 +52,7 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// What is to be reported, of all that was judged since the last call.
+    /// Takes the events to report for all that was judged since the last call.
     pub fn events(&mut self) -> impl Iterator<Item = RunEvent> {
         self.events.drain(..)
     }
@@ -112,7 +112,8 @@ impl Judge {
         worker.seen.forbidden_at_start = evidence.forbidden;
     }
 
-    /// `None` for a worker that is being stopped, whose attempt does not count.
+    /// Judges a finished attempt. Returns `None` for a worker that is being stopped, whose attempt
+    /// does not count.
     pub fn finished(
         &mut self,
         worker: &mut Handle,
@@ -231,7 +232,7 @@ impl Judge {
         Some(ending)
     }
 
-    /// An attempt has called `pytest.exit`.
+    /// Judges an attempt that has called `pytest.exit`.
     pub fn aborted(&mut self, attempt: AttemptId, abort: Abort, context: &Context) -> AttemptEnd {
         let texts = Texts {
             skip_reasons: std::slice::from_ref(&abort.text),
@@ -247,7 +248,8 @@ impl Judge {
         }
     }
 
-    /// Gives the ending of the test that the worker was running, or was started for.
+    /// Judges a worker's exit. Returns the ending of the test that it was running, or was started
+    /// for.
     pub fn exited(
         &mut self,
         id: WorkerId,
@@ -312,7 +314,8 @@ impl Judge {
         ending
     }
 
-    /// Without a collector there is no run. Other workers may yet be made up for.
+    /// Reports a worker that could not start. That is fatal for the collector, while other workers
+    /// may yet be made up for.
     pub fn cannot_start(&mut self, id: WorkerId, was_collector: bool) {
         // A lost host has a warning of its own.
         let is_news = |worker: &&Exited| was_collector || !worker.has_lost_a_host();
@@ -333,7 +336,8 @@ impl Judge {
         self.events.push(RunEvent::TooFewDevices(test));
     }
 
-    /// The attempt of a fork that was found wrong, or on a device that was. Another worker makes it again.
+    /// Discards the attempt of a wrong fork, or one on a withdrawn device. Another worker repeats
+    /// it.
     pub fn discarded(&mut self, attempt: AttemptId, why: String) {
         self.attempt_ended(
             attempt,
@@ -382,7 +386,8 @@ impl Judge {
         self.exit = Some(attempt);
     }
 
-    /// Passes that were never proven fail. So does a test with no verdict, unless the run ended early.
+    /// Ends the run's judging. Passes that were never proven fail, and so does a test with no
+    /// verdict, unless the run ended early.
     pub fn end(&mut self, ended_early: bool) {
         if let Some(AttemptResult::Exited(abort)) =
             self.exit.map(|attempt| &self.results[attempt.0])

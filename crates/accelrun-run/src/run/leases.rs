@@ -1,4 +1,4 @@
-//! A run's dealings with the ledgers, none of which waits for another job.
+//! A run's requests to the ledgers. None of them blocks while another job has the devices.
 
 use std::collections::BTreeMap;
 use std::os::fd::BorrowedFd;
@@ -18,7 +18,7 @@ use crate::context::{Context, JOB_NAME};
 use crate::driver::{Driver, Question};
 use crate::worker::{Granted, Handle, WorkerSet};
 
-/// How often a run looks at whom it keeps waiting.
+/// How often a run checks whether its leases keep another job waiting.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
 
 /// The MiB that others use on this host, by device id.
@@ -26,7 +26,7 @@ type Used = BTreeMap<String, u64>;
 
 pub enum LeaseReply {
     Granted(Vec<Claim>),
-    /// With the reason, the first time that the whole run stands still for it.
+    /// The reason is given only the first time that the whole run stands still for this request.
     Refused(Option<String>),
     /// Another host has been asked. [`Leases::take_ready`] gives the request again.
     Pending,
@@ -35,16 +35,16 @@ pub enum LeaseReply {
 pub struct Leases {
     requests: Requests<QueueId>,
     spans: Spans,
-    /// Until the scheduler starts their workers.
+    /// The granted leases, until the scheduler starts their workers.
     granted: BTreeMap<QueueId, Granted>,
     /// The request that waits for the driver's figures, and since when.
     open: Option<(LeaseRequest, Instant)>,
-    /// That request waits for another host's answer.
+    /// The open request waits for another host's answer.
     is_pending: bool,
     last_look: Instant,
 }
 
-/// Leases on so many `hosts` that book no device. They wait for nobody.
+/// Takes leases that book no device on this many `hosts`. Such leases wait for no other job.
 pub fn ports_only(context: &mut Context, hosts: usize) -> Result<Granted, Error> {
     if hosts == 1 {
         let ticket = request::ports_only(&context.client, JOB_NAME)?;
@@ -94,7 +94,8 @@ impl Leases {
         is_ready.then(|| request.clone())
     }
 
-    /// `used_by_others` is given a process of the run's to leave out.
+    /// Asks for a lease. `used_by_others` gives the memory in use, leaving out the run's process
+    /// that it is given.
     pub fn request(
         &mut self,
         context: &mut Context,
@@ -127,7 +128,7 @@ impl Leases {
         reply
     }
 
-    /// A refusal comes with what there is to tell.
+    /// Returns this host's lease, or else the reason for the refusal if that is to be shown.
     fn ask_own_ledger(
         &mut self,
         client: &Client,
@@ -219,7 +220,7 @@ impl Leases {
         LeaseReply::Granted(claims)
     }
 
-    /// For a refused request that no lease is in the way of: the devices that other programs use.
+    /// The devices that outsiders use, if only they stand in the way of a refused request.
     pub fn outsiders(&self, client: &Client, queue: QueueId) -> Option<Vec<usize>> {
         let ids = self.requests.blocked(&queue)?.only_outsiders()?;
         Some(
@@ -240,7 +241,7 @@ impl Leases {
         self.granted.remove(&queue).expect("a granted lease")
     }
 
-    /// The workers that keep other jobs waiting, unless that was looked at a moment ago.
+    /// The workers that keep other jobs waiting. Returns `None` if that was checked a moment ago.
     pub fn in_the_way(&mut self, client: &Client, workers: &WorkerSet) -> Option<Vec<WorkerId>> {
         if self.last_look.elapsed() < BETWEEN_LOOKS {
             return None;
@@ -257,7 +258,8 @@ impl Leases {
         self.requests.fd()
     }
 
-    /// With `has_idle_leases`, nothing else would make the run look at whom it keeps waiting.
+    /// When to wake up. With `has_idle_leases`, nothing else would make the run check whom it keeps
+    /// waiting.
     pub fn deadline(&self, has_idle_leases: bool) -> Option<Instant> {
         let look = has_idle_leases.then(|| self.last_look + BETWEEN_LOOKS);
         let times = [self.requests.deadline(), self.spans.deadline(), look];
@@ -277,7 +279,7 @@ fn adopt(
     used: &Used,
 ) -> Result<LeaseReply, Error> {
     let (ticket, parts) = (collector.process.ticket_mut(), &mut collector.other_hosts.0);
-    // It waits for no host, so their order does not matter.
+    // An adoption waits for no host, so the order of the hosts does not matter.
     Ok(
         match next_step(parts, (&request.shape, ticket.ports()), true, false)? {
             LeaseStep::AwaitAnswer => LeaseReply::Pending,
@@ -292,7 +294,8 @@ fn adopt(
     )
 }
 
-/// Inside a lease, what is in use is the outer holder's own.
+/// Whether a request depends on the memory in use. Inside a lease it does not, since that memory is
+/// the outer holder's own.
 fn minds_memory(client: &Client, request: &LeaseRequest) -> bool {
     !client.is_nested() && request.ask.groups.iter().any(|&size| size > 0)
 }

@@ -1,4 +1,5 @@
-//! Follows the host's memory: how much is left, what workers use, and whom the kernel has killed.
+//! Follows the host's memory: how much is left, what workers use, and how many processes the kernel
+//! has killed.
 
 use std::time::{Duration, Instant};
 
@@ -7,16 +8,18 @@ use accelrun_sys::resources::{self, Descendants, Memory};
 
 use crate::worker::{Handle, WorkerSet};
 
-/// The pause between looks is a part of the time in which the workers could fill what is left.
+/// How fast one worker is assumed to fill memory. The pause between checks follows from the time in
+/// which all workers could fill what is left.
 const MIB_A_SECOND_EACH: f64 = 2000.0;
 const PAUSE: (f64, f64) = (0.05, 0.5);
-/// On a host with thousands of processes a look takes long, and the pause lasts this many of them.
+/// On a host with thousands of processes a check takes long, so the pause is at least this many
+/// times as long.
 const PAUSE_IN_LOOKS: u32 = 20;
 
 pub struct MemoryWatch {
     /// `None` until a worker is ready.
     next_look: Option<Instant>,
-    /// The kernel's kills that are accounted for.
+    /// How many of the kernel's kills for lack of memory have been matched to a process.
     kills: u64,
 }
 
@@ -32,7 +35,7 @@ impl MemoryWatch {
         self.next_look
     }
 
-    /// Gives nothing if it has looked a moment ago.
+    /// Measures the memory. Returns `None` if the next check is not due yet.
     pub fn look(&mut self, workers: &WorkerSet, memory: &Memory) -> Option<HostMemory> {
         let now = Instant::now();
         if self.next_look.is_some_and(|time| time > now) {
@@ -62,7 +65,8 @@ impl MemoryWatch {
         available.map(|available| HostMemory { available, peaks })
     }
 
-    /// For a process that SIGKILL has ended: whether a kill of the kernel's is left to account for it.
+    /// Call for a process that SIGKILL has ended. Returns whether the kernel has made a kill for
+    /// lack of memory that is not matched yet, and matches it.
     pub fn claim_kill(&mut self, memory: &Memory) -> bool {
         let is_left = memory.kills() > self.kills;
         self.kills += u64::from(is_left);

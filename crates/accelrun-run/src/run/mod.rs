@@ -50,7 +50,7 @@ pub fn run(
     } = setup;
     let mut history = options.history.as_ref().map(|path| {
         let mut file = HistoryFile::new(path, pool_kind(context.pool()));
-        // Siblings must find the history as this shard did, so only `merge` updates it.
+        // The other shards must find the history as this one did, so only `merge` updates it.
         file.read_only = options.shard.as_ref().is_some_and(|s| s.history.is_some());
         file
     });

@@ -1,4 +1,4 @@
-//! The scheduler's commands that only have something to tell the user.
+//! Turns the scheduler's commands that only inform the user into events to report.
 
 use accelrun_core::model::size::Mib;
 use accelrun_core::model::timeout::Timeout;

@@ -12,7 +12,7 @@ use crate::worker::Handle;
 
 #[derive(Default)]
 pub struct Observer {
-    /// Compiled at the first error or skip.
+    /// The reader's patterns are compiled at the first error or skip.
     reader: Option<SignReader>,
 }
 
@@ -41,8 +41,9 @@ pub fn is_crowded(devices: &[usize], pids: &[u32], driver: &Reading, context: &C
     })
 }
 
-/// The driver's figure for a worker, where the last test raised it: a warm worker keeps what
-/// earlier ones took. On whole devices a framework may preallocate, which is no test's peak.
+/// The device memory that the driver shows for a worker, if the last test raised it: a warm worker
+/// keeps what earlier ones took. On whole devices a framework may preallocate, which is no test's
+/// peak.
 pub fn driver_peak(worker: &mut Handle, driver: &Reading) -> Option<u64> {
     let pids = worker.is_share.then(|| worker.pids())?;
     let on_device = |used: &BTreeMap<u32, u64>| {

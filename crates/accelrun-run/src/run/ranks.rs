@@ -5,7 +5,8 @@ use accelrun_core::scheduling::WorkerId;
 use super::state::Run;
 use crate::reporter::RunEvent;
 
-/// After a death the other ranks get some seconds, unless nothing is left for them to do.
+/// Kills a gang once a rank has died and the others have nothing left to do. Until then they get
+/// some seconds to finish.
 pub fn end_if_hopeless(run: &mut Run, id: WorkerId) {
     let is_stopping = run
         .scheduler
@@ -21,8 +22,9 @@ pub fn end_if_hopeless(run: &mut Run, id: WorkerId) {
     }
 }
 
-/// The suite is rank 0's list, so a test that only other ranks collect would be lost in silence.
-/// Where the collector was no gang, it may be an ordinary test whose id changes under a rank.
+/// Reports the tests that only some of a gang's ranks have collected. The suite is rank 0's list,
+/// so a test that only other ranks collect would be lost in silence. Where the collector was no
+/// gang, it may be an ordinary test whose id changes under a rank.
 pub fn check_collected(run: &mut Run, id: WorkerId) {
     let (suite, is_collector) = (run.judge.suite().clone(), run.scheduler.was_collector(id));
     let is_covered = !is_collector && run.context.ranks.gang().is_some();
@@ -35,7 +37,7 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     let Some((test, rank)) = first else {
         return;
     };
-    // Another host that has other tests has another checkout.
+    // A host that collects other tests has another checkout.
     let is_error = is_collector || names.host_of(rank) > 0;
     let rank = names.of(rank);
     let text = match strangers.count() {

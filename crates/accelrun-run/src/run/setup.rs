@@ -37,7 +37,9 @@ impl Setup {
         })
     }
 
-    /// Starts the collector as the run's scheduler will ask for it, unless it has to lease devices.
+    /// Starts the collector before the run, unless it has to lease devices. A scheduler with the
+    /// run's limits is asked for the start, so that it is the one which the run's own scheduler
+    /// will give.
     pub fn head_start(&mut self, context: &mut Context, data: String) -> Result<(), Error> {
         let limits = context.limits(&self.options);
         let mut scheduler = Scheduler::new(context.pool().clone(), limits);

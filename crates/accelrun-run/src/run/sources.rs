@@ -23,7 +23,7 @@ pub enum Source {
     Exit(WorkerId),
 }
 
-/// A worker's output and messages come before its exit.
+/// Every descriptor to wait on. A worker's output and messages come before its exit.
 pub fn all<'a>(
     controller: &'a Channel,
     leases: &'a Leases,

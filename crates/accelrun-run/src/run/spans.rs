@@ -8,16 +8,17 @@ use accelrun_core::scheduling::QueueId;
 use accelrun_hosts::Part;
 use accelrun_lease::Ticket;
 
-/// Another host does not tell when its devices come free, unless the request is in its queue.
+/// How long to wait before asking again. Another host says when its devices come free only if the
+/// request is in its queue.
 const PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
-/// What a request holds so far.
+/// A request over several hosts, and the leases that it holds so far.
 pub struct Span {
     pub shape: Shape,
-    /// Whether it waits in the hosts' queues.
+    /// Whether the request waits in the hosts' queues.
     pub waits: bool,
     pub parts: Vec<Part>,
-    /// This host's, once it is granted.
+    /// This host's lease, once it is granted.
     pub ticket: Option<Ticket>,
     pub has_told_of_wait: bool,
 }

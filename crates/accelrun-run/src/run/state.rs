@@ -1,4 +1,4 @@
-//! What every part of a run works on: the scheduler, the workers, and those who judge and report.
+//! What every part of a run works on: the scheduler, the workers, the judge and the reporters.
 
 use accelrun_core::scheduling::{Event, Scheduler};
 use accelrun_sys::Error;

@@ -24,18 +24,18 @@ const WEDGED: CommandExit = CommandExit::Signal(6);
 enum Act {
     Report(&'static str),
     Crash,
-    /// It leaves a process that cannot be killed.
+    /// Leave a process that cannot be killed.
     Wedge,
-    /// Until it is interrupted.
+    /// Hang until interrupted.
     Hang,
     Send(Value),
 }
 
 #[derive(Clone)]
 struct Script {
-    /// Ids, and the `devices` of their markers.
+    /// Each test's id, and the `devices` of its marker.
     tests: Vec<(&'static str, Option<usize>)>,
-    /// Given the test and how many devices it sees.
+    /// What an attempt does, given the test's id and how many devices it sees.
     act: fn(&str, usize) -> Act,
     can_start: fn(usize) -> bool,
     /// Each attempt's test and mask.
@@ -116,7 +116,7 @@ impl Script {
         }
     }
 
-    /// `None` when it is interrupted.
+    /// Plays a worker. Returns `None` when it is interrupted.
     fn work(&self, binary: &mut Channel, mask: &str) -> Option<CommandExit> {
         let receive = |binary: &mut Channel| binary.receive::<ToWorker>().unwrap();
         let ToWorker::Begin(begin) = receive(binary)? else {
@@ -169,7 +169,7 @@ impl Script {
     }
 }
 
-/// What the controller was told.
+/// What the controller has received.
 #[derive(Default)]
 struct Told {
     verdicts: BTreeMap<String, Playback>,

@@ -40,7 +40,7 @@ struct Verdict {
     message: String,
     /// The end of the output, safe for a terminal.
     output: String,
-    /// Of ranks that had to be ended.
+    /// The stacks of the ranks that had to be ended.
     stacks: String,
 }
 

@@ -29,17 +29,17 @@ use crate::worker::status;
 const SHELL: &str = "bash";
 const WHOLE: &str = "the command";
 /// The arguments from the fourth on set each rank's own variables. `mpiexec` would end all ranks
-/// for one that skips, so that one leaves a byte in a file instead.
+/// for one that skips, so such a rank leaves a byte in a file instead.
 const MPI_RANK: &str = r#"
 r=${OMPI_COMM_WORLD_RANK:-${MV2_COMM_WORLD_RANK:-${PMI_RANK:-${PMIX_RANK:-$PALS_RANKID}}}}
 [ -z "$r" ] || eval "${@:4+r:1}"
 bash -c "$1"; s=$?; if [ $s = "$2" ]; then echo >> "$3"; else exit $s; fi"#;
-/// A pipe holds at most this many reads. More would be from a process that has escaped.
+/// Enough reads to empty a full pipe. Any more output would be from a process that has escaped.
 const LAST_READS: usize = 32;
 
 #[derive(Default)]
 pub struct CommandResult {
-    /// Who has ended and how, in order.
+    /// The name and status of each process, in the order in which they ended.
     pub statuses: Vec<(String, CommandExit)>,
     pub has_matched: bool,
     pub stacks: String,
@@ -47,7 +47,7 @@ pub struct CommandResult {
 
 #[derive(Default)]
 pub struct Processes {
-    /// One for each process, so that no line of one is joined to a line of another.
+    /// Each process has its own output, so that no line of one is joined to a line of another.
     outputs: Vec<ChildOutput>,
     expect: Option<Pattern>,
     running: BTreeMap<Pid, String>,
@@ -222,7 +222,8 @@ fn on_host(destination: &Destination, line: &OsStr) -> Command {
     proxy
 }
 
-/// A server that gives none was killed, and its script with it.
+/// Reads a script's status from its server. A server that gives none was killed, and the script
+/// with it.
 fn status_from(mut server: UnixStream) -> CommandExit {
     let mut answer = [0; 16];
     let length = server.read(&mut answer).unwrap_or(0);

@@ -9,12 +9,14 @@ use accelrun_core::text::{printable, without_colours};
 use accelrun_lease::output::Tail;
 use accelrun_sys::Error;
 
-/// A file as stdout is read only if the worker is ended at a deadline, and only its end.
+/// The most to keep in a stdout that is a file. It is read only if the worker is ended at a
+/// deadline, and then only its end.
 const MAX_FILE_BYTES: usize = 1 << 20;
 
 pub struct Sink {
     stdout: File,
-    /// How much it holds, if it is a file. Anything else is the user's terminal, and gets all.
+    /// The length of stdout, if that is a file. Anything else is the user's terminal, and gets all
+    /// the output.
     length: Option<usize>,
     copy: Option<File>,
     tail: Tail,
@@ -35,7 +37,8 @@ impl Sink {
         open().map_err(Error::io("open a file for a command's output"))
     }
 
-    /// A full disk or a closed terminal is no reason to break the command's pipe.
+    /// Ignores errors, since a full disk or a closed terminal is no reason to break the command's
+    /// pipe.
     pub fn write(&mut self, bytes: &[u8]) {
         self.tail.push(bytes);
         if let Some(copy) = &mut self.copy {
@@ -56,7 +59,7 @@ impl Sink {
     }
 
     pub fn tail(&mut self) -> String {
-        // The next test's output must not go on in this one's last line.
+        // The next test's output must not continue this test's last line.
         self.copy
             .iter_mut()
             .for_each(|copy| _ = copy.write_all(b"\n"));

@@ -14,7 +14,7 @@ const MAX_BYTES: usize = 4 << 20;
 
 pub struct Console {
     streams: (Stdout, Stderr),
-    /// A descriptor that is ready takes each of these whole.
+    /// Each chunk is small enough for a ready descriptor to take it whole.
     chunks: VecDeque<(Stream, Vec<u8>)>,
     bytes: usize,
 }

@@ -24,21 +24,21 @@ use crate::protocol::worker::{CommandRun, Terms};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
-/// What must be the same in the workers of all hosts.
+/// The part of the environment that must be the same in the workers of all hosts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Common {
     env: EnvChange,
     pub frameworks: FrameworkOptions,
 }
 
-/// What one of a command's tests has of its worker.
+/// The part of its worker's lease that a command's test uses.
 pub struct CommandLease<'a> {
-    /// How many, on each host.
+    /// The number of devices on each host.
     pub devices: usize,
     pub ports: &'a [u16],
     pub variant: Option<&'a str>,
     pub routes: &'a Routes,
-    /// As in [`Terms`].
+    /// The file in which MPI's ranks can note that they skip.
     pub skips: PathBuf,
 }
 
@@ -47,7 +47,7 @@ pub struct Environment {
     compilers: Compilers,
     /// The collector is likely to be the only worker.
     selective: bool,
-    /// The run's.
+    /// The run's unique id.
     uid: String,
     may_fork: bool,
     pub has_journal: bool,
@@ -74,7 +74,8 @@ impl Environment {
             };
             common.set(HASH_SEED, seed.to_string());
         }
-        // Under a lone rank of torchrun's, its store is at another port than a worker's.
+        // If the user's pytest is a lone rank under torchrun, torchrun's store is not at a worker's
+        // port.
         if context.env().get(AGENT_STORE).is_some() {
             common.set(AGENT_STORE, "False");
         }
@@ -136,7 +137,8 @@ impl Environment {
         env.extend(self.compilers.pools(context.bounds.cores, peers));
         if let Some(gang) = start.shape.gang {
             env.extend(self.of_gang(gang, peers, ports, layout, context));
-            // Each rank sets its own. These keep it from a snapshot that has read another's.
+            // Each rank sets these variables itself. Setting them here too keeps the gang from a
+            // snapshot that has read other values.
             let mut ranks = of_ranks(start, &lease, context);
             env.extend(ranks.swap_remove(layout.own_ranks(gang).end - 1));
         }
@@ -164,7 +166,8 @@ impl Environment {
         let of_gang = |gang| self.of_gang(gang, peers, ports, &routes.layout, context);
         let mut env = gang.map(of_gang).unwrap_or_default();
         env.extend(command.env.clone());
-        // Its proof would mean nothing if the command could undo it.
+        // The variant's variables go last, since its proof would mean nothing if the command could
+        // undo them.
         let variant = lease
             .variant
             .and_then(|it| context.settings.variant(it).ok());
@@ -194,7 +197,7 @@ impl Environment {
     ) -> EnvChange {
         let ranks = gang.ranks_per_host();
         let cores = match gang.launcher {
-            // As torchrun has it.
+            // torchrun gives each of several ranks one thread.
             Launcher::Torch if ranks > 1 => 1,
             _ => context.bounds.cores,
         };

@@ -18,23 +18,24 @@ pub struct Exited {
     pub slot: usize,
     pub variant: Option<String>,
     pub seen: Seen,
-    /// `None` if its keeper was killed. Of a gang: that of the first rank to end out of turn.
+    /// `None` if the keeper was killed. For a gang, the status of the first rank to end out of
+    /// turn.
     pub status: Option<CommandExit>,
     pub leaks: Vec<Leak>,
-    /// The places in the pool of the devices that it had leased.
+    /// The pool indices of the devices that the worker had leased.
     pub leased: Vec<usize>,
-    /// The processes that SIGKILL did not end. `None` if its keeper gave no answer at all.
+    /// The processes that SIGKILL did not end. `None` if the keeper gave no answer at all.
     pub survivors: Option<Vec<Survivor>>,
-    /// The kernel killed it, since the host or the cgroup had no memory left.
+    /// The kernel killed the worker, since the host or the cgroup had no memory left.
     pub was_killed_for_memory: bool,
-    /// The run's folder had no room left, before its own files were removed.
+    /// The run's folder had no room left, before the worker's files were removed.
     pub was_disk_full: bool,
     pub losses: Losses,
-    /// How its parts have ended, each with the name of its host.
+    /// How the worker's parts have ended, each with the name of its host.
     pub other_hosts: Vec<(String, PartEnd)>,
     pub stacks: Stacks,
     pub evidence: Evidence,
-    /// The end of what it wrote since its last test began.
+    /// The end of what the worker wrote since its last test began.
     pub output: String,
 }
 
@@ -46,7 +47,7 @@ impl Exited {
         }
     }
 
-    /// Whether a SIGKILL ended it that the run had not sent.
+    /// Whether the worker was ended by a SIGKILL that the run had not sent.
     pub fn met_sigkill(&self) -> bool {
         !self.was_killed_by_run()
             && self.status == Some(CommandExit::Signal(Signal::SIGKILL as i32))
@@ -64,7 +65,8 @@ impl Exited {
         self.survivors.as_ref().is_none_or(|it| !it.is_empty())
     }
 
-    /// Ranks that wait for one which has failed are not to blame for the time that they take.
+    /// The deadline that the worker missed. Ranks that were waiting for a failed rank do not count
+    /// as overdue.
     pub fn overdue(&self) -> Option<Deadline> {
         match self.seen.ended_for {
             Some(Cause::Overdue(deadline)) if self.losses.is_empty() => Some(deadline),
@@ -81,7 +83,7 @@ impl Exited {
         }
     }
 
-    /// The messages and the output that may tell why it ended.
+    /// The error messages and the output that may explain the worker's end.
     pub fn last_texts(&self) -> (Vec<String>, String) {
         let logged = self.seen.failing.as_ref().map(|it| &it.failure.message);
         let messages = logged.into_iter().chain(&self.seen.abort);
@@ -91,7 +93,7 @@ impl Exited {
         )
     }
 
-    /// Of the failure that it logged, or else of how it ended.
+    /// The signature of the failure that the worker logged, or else of how it ended.
     pub fn signature(&self) -> Signature {
         let death = Failure {
             place: self.how(),
@@ -108,7 +110,7 @@ impl Exited {
         format!("gw{}", self.slot)
     }
 
-    /// Such as "worker gw1 exited with status 3".
+    /// Says how the worker ended, as in "worker gw1 exited with status 3".
     pub fn describe(&self) -> String {
         match self
             .losses

@@ -32,12 +32,12 @@ impl Files {
         self.stem.with_extension(kind)
     }
 
-    /// The controller names it by the same rule.
+    /// The file of a rank's reports. The plugin's `spool.read` names it by the same rule.
     pub fn spool(&self, rank: usize) -> PathBuf {
         self.of_rank(rank, SPOOL)
     }
 
-    /// Rank 0 has the worker's own.
+    /// Rank 0's files are the worker's own.
     pub fn of_rank(&self, rank: usize, kind: &str) -> PathBuf {
         match rank {
             0 => self.path(kind),

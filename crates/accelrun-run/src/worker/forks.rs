@@ -21,11 +21,11 @@ use super::launcher::{Launch, Launcher, Process};
 use crate::protocol::worker::{Fork, Snapshot, Template};
 
 /// `/proc` shows only the variables that a process was started with. A fork writes the name of its
-/// own lease over this one, so that it is found if its keeper and owner are both killed.
+/// own lease over this variable, so that it is found if its keeper and owner are both killed.
 const ROOM_VARIABLE: &str = "ACCELRUN_LEASE_ROOM";
 const ROOM_BYTES: usize = 256;
 
-/// How a worker came to be, and what it is to be told of that.
+/// How a worker was started, with what it must be sent about that.
 pub enum Birth {
     Spawned,
     Template(Template),
@@ -60,7 +60,7 @@ impl Drop for Standby {
 pub struct Forks {
     launcher: Box<dyn Launcher>,
     snapshots: Snapshots,
-    /// By template.
+    /// Each template's standby.
     standbys: BTreeMap<WorkerId, Standby>,
 }
 
@@ -103,7 +103,8 @@ impl Forks {
     ) -> Result<(Box<dyn Process>, Birth), Error> {
         let pair = || UnixStream::pair().map_err(Error::io("make a socket pair"));
         let ((keepers_end, gate), (requests, standbys_end)) = (pair()?, pair()?);
-        // If the keeper inherited this, requests would wait in it after the standby's death.
+        // The standby's end is sent, not inherited. If the keeper held it, requests would wait in
+        // it after the standby's death.
         descriptors::send(keepers_end.as_fd(), &[standbys_end.as_fd()])?;
         let gate = descriptors::inheritable(gate.as_fd())?;
         launch.gate = Some(keepers_end);
@@ -135,7 +136,8 @@ impl Forks {
         let [stdout, stderr] = launch.output.each_ref().map(AsFd::as_fd);
         let request = [locks, file, control, launch.socket.as_fd(), stdout, stderr];
         if descriptors::send(self.standbys[&template].requests.as_fd(), &request).is_err() {
-            // This worker ends without a word, as do those whose requests the standby had taken.
+            // The standby is gone. This worker then ends without a message, as do those whose
+            // requests the standby had taken.
             self.forget(template);
         }
         let fork = Fork {
@@ -152,7 +154,7 @@ impl Forks {
         self.snapshots.is_pending(template)
     }
 
-    /// Takes a template's standby over. No fork is made of it until it is settled.
+    /// Takes over a template's standby. Nothing is forked from it before [`Self::settle`].
     pub fn adopt(&mut self, template: WorkerId, snapshot: &Snapshot) {
         if let Some(standby) = self.standbys.get_mut(&template) {
             standby.pid = Some(Pid::from_raw(snapshot.pid.cast_signed()));
@@ -176,13 +178,13 @@ impl Forks {
         self.standbys.remove(&template);
     }
 
-    /// The next worker of each kind takes a new snapshot.
+    /// Drops every snapshot, so the next worker of each kind takes a new one.
     pub fn forget_all(&mut self) {
         self.snapshots.forget_all();
         self.standbys.clear();
     }
 
-    /// Every later worker is spawned.
+    /// Stops forking, so every later worker is spawned.
     pub fn distrust(&mut self) {
         self.snapshots.distrust();
     }
@@ -192,7 +194,7 @@ impl Forks {
         pids.map(|pid| pid.as_raw().cast_unsigned())
     }
 
-    /// Freeing a standby's memory takes a while, which this does not wait for.
+    /// Kills the standbys, without waiting for their memory to be freed.
     pub fn end(&mut self) {
         self.distrust();
         self.standbys.values().for_each(Standby::kill);

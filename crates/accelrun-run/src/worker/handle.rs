@@ -1,4 +1,5 @@
-//! The run's hold on one worker: its process, its channel, its output, and what has been seen of it.
+//! The run's handle on one worker: its process, its channel, its output, and what was observed of
+//! it.
 
 use std::time::Instant;
 
@@ -29,20 +30,21 @@ pub struct Handle {
     pub files: Files,
     pub slot: usize,
     pub is_share: bool,
-    /// It counts as a user of its first device only.
+    /// The worker counts as using only its first device.
     pub is_rotated: bool,
     /// No other worker could have more devices.
     pub is_widest: bool,
     pub variant: Option<String>,
     pub conditions: Conditions,
     pub started: Instant,
-    /// The template, if it is a fork.
+    /// The template, if the worker is a fork.
     pub forked_from: Option<WorkerId>,
     pub own_ranks: OwnRanks,
     pub other_hosts: OtherHosts,
-    /// The end of its tree on this host, until those on the others have ended too.
+    /// How the process tree on this host ended, kept until the trees on the other hosts have ended
+    /// too.
     pub(super) ended: Option<KeeperExit>,
-    /// Each rank's first message, until the controller has given its part of that.
+    /// Each rank's first message, kept until the controller has sent the worker's input.
     pub begins: Vec<Begin>,
     pub seen: Seen,
 }
@@ -59,7 +61,7 @@ impl Handle {
         }
     }
 
-    /// The template of a fork that has not shown itself yet.
+    /// The template, if this worker is a fork that has not sent its first message yet.
     pub fn awaited_from(&self) -> Option<WorkerId> {
         self.forked_from.filter(|_| self.process.root_pid() == 0)
     }
@@ -92,7 +94,7 @@ impl Handle {
         }
     }
 
-    /// Ends it if it cannot go on without one of its other hosts.
+    /// Ends the worker if one of its other hosts has failed.
     pub fn check_other_hosts(&mut self) {
         let is_ending = self.seen.was_killed_by_run || self.ended.is_some();
         if let Some(failure) = self.other_hosts.failure().filter(|_| !is_ending) {
@@ -105,7 +107,8 @@ impl Handle {
         }
     }
 
-    /// Whether its trees on all hosts have ended. `spared` is as for [`Process::try_finish`].
+    /// Whether the worker's trees on all hosts have ended. `spared` is as for
+    /// [`Process::try_finish`].
     pub(super) fn try_finish(&mut self, spared: &[u32]) -> bool {
         if self.ended.is_none() {
             self.ended = self.process.try_finish(spared);
@@ -131,7 +134,7 @@ impl Handle {
         }
     }
 
-    /// Whether it is being ended for a fault of its own, so that nothing which it says counts.
+    /// Whether the worker is being ended for a fault, so that its further messages do not count.
     pub fn is_silenced(&self) -> bool {
         matches!(
             self.seen.ended_for,
@@ -139,7 +142,7 @@ impl Handle {
         )
     }
 
-    /// Its interpreters' on this host, once they are ready.
+    /// The pids of the worker's interpreters on this host, once they are ready.
     pub fn pids(&self) -> Vec<u32> {
         match &self.link.ranks {
             Some(ranks) => ranks.states.pids(self.own_ranks.numbers.clone()).collect(),
@@ -147,7 +150,7 @@ impl Handle {
         }
     }
 
-    /// The same, where `/proc` has the same numbers as this process.
+    /// Like [`Self::pids`], but empty if `/proc` belongs to another pid namespace.
     pub fn local_pids(&self) -> Vec<u32> {
         match tree::own_pid() == std::process::id() {
             true => self.pids(),
@@ -155,7 +158,7 @@ impl Handle {
         }
     }
 
-    /// The places in the pool of the devices on which it counts.
+    /// The pool indices of the devices that the worker counts as using.
     pub fn used_devices(&self) -> &[usize] {
         match self.is_rotated {
             true => &self.holder.devices[..1],
@@ -167,7 +170,7 @@ impl Handle {
         Some(self.seen.tests.last()?.0)
     }
 
-    /// One that has not ended is left behind.
+    /// Gathers what is known of the worker's end. A process that has not ended is left behind.
     pub(super) fn finish(mut self) -> Exited {
         let ended = self.ended.take();
         let has_lease = !self.process.ticket().claims().is_empty();

@@ -8,7 +8,8 @@ use super::files::Files;
 use super::own_ranks::OwnRanks;
 
 pub const FOLDER: &str = "output";
-/// Of each file. A sanitizer's report has its cause at the top, and may be tens of kilobytes long.
+/// The most to read from each file. A sanitizer's report has its cause at the top, and may be tens
+/// of kilobytes long.
 const MAX_BYTES: u64 = 128 << 10;
 
 pub fn read(files: &Files, ranks: &OwnRanks) -> String {

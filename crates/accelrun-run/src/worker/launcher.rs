@@ -19,9 +19,9 @@ pub struct Launch {
     pub placement: Placement,
     /// The worker's end of its channel.
     pub socket: UnixStream,
-    /// Its stdout and stderr.
+    /// The worker's stdout and stderr.
     pub output: [PipeWriter; 2],
-    /// For a gang that another launcher starts: that command, and where its ranks connect.
+    /// For a gang that `mpiexec` starts: that command, and the socket to which the ranks connect.
     pub launcher: Option<(Vec<String>, PathBuf)>,
     /// For a template: its keeper's end of the gate.
     pub gate: Option<UnixStream>,
@@ -35,24 +35,24 @@ pub trait Launcher {
 pub trait Process {
     fn ticket(&self) -> &Ticket;
     fn ticket_mut(&mut self) -> &mut Ticket;
-    /// The top of its tree. 0 while that is unknown.
+    /// The pid at the top of the process tree, or 0 while that is unknown.
     fn root_pid(&self) -> u32;
-    /// For a fork, which has to tell it.
+    /// Sets that pid for a fork, which reports it in its first message.
     fn set_root_pid(&mut self, _pid: u32) {}
-    /// Becomes readable when it has ended.
+    /// A descriptor that becomes readable when the worker has ended.
     fn exit_fd(&self) -> BorrowedFd<'_>;
     fn interrupt(&self);
     fn kill(&self);
-    /// Gives it a moment between the two.
+    /// Interrupts the worker, and kills it a moment later.
     fn interrupt_and_kill(&self) {
         self.kill();
     }
-    /// Has its tree described at its end, as it is before any later interrupt or kill.
+    /// Records the stacks of the tree as it is now. They are delivered with its exit.
     fn take_stacks(&self) {}
     /// Call once [`Self::exit_fd`] is ready, and every few milliseconds until it gives `Some`. The
     /// trees of `others` are spared in clearing up after a keeper that was killed.
     fn try_finish(&mut self, others: &[u32]) -> Option<KeeperExit>;
-    /// Leaves it behind with its lease.
+    /// Leaves the process behind with its lease.
     fn abandon(self: Box<Self>) {}
 }
 

@@ -1,4 +1,4 @@
-//! The way to a worker: its own channel, and for a gang its ranks' too.
+//! The connection to a worker: its own channel and, for a gang, its ranks' channels.
 
 use std::io;
 
@@ -9,7 +9,7 @@ use crate::protocol::worker::{FromWorker, ToWorker};
 use accelrun_sys::channel::Channel;
 
 pub struct Link {
-    /// To the process that the keeper has started.
+    /// The channel to the process that the keeper has started.
     pub channel: Channel,
     pub ranks: Option<Box<Ranks>>,
 }
@@ -22,7 +22,7 @@ impl Link {
         }
     }
 
-    /// A worker that is no gang is its own rank 0.
+    /// Sends to one rank. A worker that is no gang counts as its own rank 0.
     pub fn send_to(&mut self, rank: usize, message: &ToWorker) {
         match &mut self.ranks {
             Some(ranks) => ranks.send_to(rank, message),

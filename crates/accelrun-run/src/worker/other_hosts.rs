@@ -6,7 +6,7 @@ use accelrun_hosts::protocol::{Control, PartEnd};
 use accelrun_lease::keeper::CommandExit;
 use nix::poll::PollFd;
 
-/// It is empty for a worker on one host.
+/// A worker on one host has no parts.
 #[derive(Default)]
 pub struct OtherHosts(pub Vec<Part>);
 
@@ -27,12 +27,13 @@ impl OtherHosts {
         self.0.iter().any(Part::has_news)
     }
 
-    /// Whether a lease of theirs keeps another job waiting.
+    /// Whether a lease on another host keeps another job waiting.
     pub fn are_in_the_way(&self) -> bool {
         self.0.iter().any(|part| part.is_in_the_way)
     }
 
-    /// As a report names them. A collector that books none `sees_all`.
+    /// The devices on the other hosts, as a report names them. `sees_all` is for a collector, which
+    /// books none.
     pub fn devices(&self, sees_all: bool) -> Vec<String> {
         let of_part = |part: &Part| {
             let is_seen =
@@ -68,7 +69,7 @@ impl OtherHosts {
         self.0.iter().all(|part| part.end.is_some())
     }
 
-    /// Each with the name of its host.
+    /// How each part has ended, with the name of its host.
     pub fn into_ends(self) -> Vec<(String, PartEnd)> {
         let named = |mut part: Part| Some((part.host().to_owned(), part.end.take()?));
         self.0.into_iter().filter_map(named).collect()

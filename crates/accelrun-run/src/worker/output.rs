@@ -7,7 +7,7 @@ use accelrun_core::variant::Evidence;
 use accelrun_lease::output::{ChildOutput, Scan, Stream, Tail};
 use accelrun_sys::Error;
 
-/// How the files begin into which ranks and commands copy what pytest captured.
+/// The stem of the files into which ranks and commands copy what pytest captured.
 const CAPTURED: &str = "captured";
 
 pub struct Output {
@@ -16,7 +16,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// Also gives the worker's stdout and stderr.
+    /// Also returns the pipes that are to be the worker's stdout and stderr.
     pub fn new(scan: Option<Scan>) -> Result<(Self, [PipeWriter; 2]), Error> {
         let (child, stdio) = ChildOutput::new(scan)?;
         let tail = Tail::default();
@@ -56,7 +56,8 @@ impl Output {
         self.tail.take()
     }
 
-    /// What has been found since the last call, and the end of the library's own log.
+    /// The variant's lines that were found since the last call, and the end of the library's own
+    /// log.
     pub fn take_evidence(&mut self) -> (Evidence, String) {
         let mut library_log = Tail::default();
         self.child.read_logs(|path, bytes| {

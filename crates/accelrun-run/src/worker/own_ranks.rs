@@ -5,7 +5,7 @@ use std::ops::Range;
 use accelrun_core::hosts::{Layout, RankNames};
 use accelrun_core::model::gang::Gang;
 
-/// A worker that is no gang is its own rank 0.
+/// A worker that is no gang counts as its own rank 0.
 pub struct OwnRanks {
     pub numbers: Range<usize>,
     /// `None` for a worker that is no gang.
@@ -20,7 +20,8 @@ impl OwnRanks {
         }
     }
 
-    /// Such as "Rank 1, ", with `separator` at its end. It is empty for a worker that is no gang.
+    /// A heading such as "Rank 1, ", which ends in `separator`. It is empty for a worker that is no
+    /// gang.
     pub fn heading(&self, rank: usize, separator: &str) -> String {
         let heading = |names: &RankNames| format!("Rank {}{separator}", names.of(rank));
         self.names.as_ref().map(heading).unwrap_or_default()

@@ -42,7 +42,7 @@ use crate::protocol::{LeaseView, RoleView};
 use crate::suite::Suite;
 use accelrun_sys::channel::Channel;
 
-/// For the workers of a run that cannot go on to be killed.
+/// How long a run that cannot go on waits for its killed workers to end.
 const LAST_WAIT: Duration = Duration::from_secs(20);
 
 /// A worker's leases.
@@ -84,7 +84,7 @@ pub struct WorkerSet {
 }
 
 impl WorkerSet {
-    /// Their files go into the folder of the `options`.
+    /// The workers' files go into `options.folder`.
     pub fn new(context: &Context, options: LaunchOptions, launcher: Box<dyn Launcher>) -> Self {
         Self {
             live: BTreeMap::new(),
@@ -118,7 +118,7 @@ impl WorkerSet {
         }
     }
 
-    /// Those that have a message which no socket will announce.
+    /// The workers that have a message which no socket will announce.
     pub fn with_news(&self) -> Vec<WorkerId> {
         let workers = self
             .iter()
@@ -192,7 +192,7 @@ impl WorkerSet {
         };
         let (ours, socket) = UnixStream::pair().map_err(Error::io("make a socket pair"))?;
         let (meeting, own_ranks) = (files.path(RANKS), OwnRanks::new(start.shape.gang, &layout));
-        // On another host the agent listens there.
+        // On another host the agent listens at that path, and tunnels the connections.
         let ranks = (start.shape.gang.filter(|_| layout.own == 0))
             .map(|gang| Ranks::listen(&meeting, gang.ranks, layout.rank_names(gang)).map(Box::new));
         self.start_parts(&mut parts, start, &files, &layout)?;
@@ -234,7 +234,7 @@ impl WorkerSet {
         let mut forked_from = None;
         match birth {
             Birth::Spawned => {}
-            // Its forks may need any module.
+            // A template imports every module, since its forks may need any of them.
             Birth::Template(template) => {
                 (begin.template, begin.leave_out) = (Some(template), Vec::new())
             }
@@ -274,7 +274,8 @@ impl WorkerSet {
         }))
     }
 
-    /// A gang has ranks on its other hosts. Any other worker starts processes there as it needs them.
+    /// Starts a worker's parts. A gang has ranks on its other hosts, and any other worker starts
+    /// processes there as it needs them.
     fn start_parts(
         &self,
         parts: &mut [Part],
@@ -302,8 +303,8 @@ impl WorkerSet {
         Ok(())
     }
 
-    /// Reads what it has written, and takes what its other hosts have sent. With `show`, its output
-    /// also goes where plain pytest would have written it.
+    /// Reads a worker's output, and what its other hosts have sent. With `show`, the output also
+    /// goes where plain pytest would have written it.
     pub fn read_output(&mut self, id: WorkerId, show: bool) {
         let Some(Handle {
             output,
@@ -333,8 +334,9 @@ impl WorkerSet {
         needless.map(|(_, path)| path.clone()).collect()
     }
 
-    /// A line that a variant forbids may come from an import, which a fork would not repeat. So
-    /// where output is watched, the snapshot waits for [`Self::ready`].
+    /// Takes over a template's last snapshot. A line that a variant forbids may come from an
+    /// import, which a fork would not repeat. So where output is watched, the snapshot waits for
+    /// [`Self::ready`].
     pub fn settled(&mut self, id: WorkerId, snapshot: Option<Snapshot>) {
         snapshot.iter().for_each(|it| self.forks.adopt(id, it));
         match self.live.get_mut(&id) {
@@ -406,7 +408,8 @@ impl WorkerSet {
         });
     }
 
-    /// Call once its process has ended, until its tree has too. `spared` are this process's other children.
+    /// Removes a worker whose whole tree has ended. Call repeatedly once its process has. `spared`
+    /// are this process's other children.
     pub fn try_remove(&mut self, id: WorkerId, spared: &[u32]) -> Option<Exited> {
         let others = self.iter().filter(|(other, _)| *other != id);
         let others = others.map(|(_, other)| other.process.root_pid());
@@ -417,7 +420,7 @@ impl WorkerSet {
         self.get(id)?.try_finish(&others).then(|| self.remove(id))?
     }
 
-    /// One that has not ended is left behind.
+    /// Removes a worker. If it has not ended, it is left behind.
     pub fn remove(&mut self, id: WorkerId) -> Option<Exited> {
         let handle = self.live.remove(&id)?;
         if self.forks.is_pending(id) {
@@ -427,7 +430,8 @@ impl WorkerSet {
     }
 }
 
-/// Each rank has files of its own, and only the `first` on this host can leave a snapshot.
+/// Makes each rank's first message. Each rank has files of its own, and only the `first` on this
+/// host can leave a snapshot.
 fn for_each_rank(
     begin: &Begin,
     rank_envs: &[EnvChange],
@@ -451,7 +455,7 @@ fn for_each_rank(
 }
 
 impl Drop for WorkerSet {
-    /// Only a run that could not begin, or go on, has workers left.
+    /// Kills any workers that are left, as in a run that could not begin or go on.
     fn drop(&mut self) {
         self.forks.end();
         for handle in self.live.values_mut() {

@@ -5,7 +5,7 @@ use std::fs;
 use super::files::Files;
 use super::own_ranks::OwnRanks;
 
-/// The files of frames that are the same under every test.
+/// Path fragments of the frames that are the same under every test.
 const MACHINERY: [&str; 5] = [
     "_pytest/",
     "pluggy/",
@@ -18,7 +18,7 @@ const PLACES: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Stacks {
-    /// As `faulthandler` wrote them.
+    /// The worker's Python stacks, as `faulthandler` wrote them.
     own: String,
     tree: String,
 }
@@ -37,7 +37,7 @@ impl Stacks {
     }
 
     pub fn new(own: String, tree: &str) -> Self {
-        // Its command line is a page of accelrun's own.
+        // The interpreter's command line is a long boot script, which tells the user nothing.
         let shortened = |line: &str| match line.split_once("): ").filter(|_| line.contains(BOOT)) {
             Some((process, _)) => format!("{process}): the worker's interpreter\n"),
             None => format!("{line}\n"),
@@ -51,7 +51,7 @@ impl Stacks {
         (self.own, self.tree)
     }
 
-    /// Adds those of the worker's processes on another host.
+    /// Adds the stacks of the worker's processes on another host.
     pub fn add(&mut self, host: &str, other: Self) {
         if !other.own.is_empty() {
             self.own += &format!("\n\n{}", other.own);
@@ -61,14 +61,15 @@ impl Stacks {
         }
     }
 
-    /// Empty if none were taken.
+    /// All the stacks as one text, which is empty if none were taken.
     pub fn text(&self) -> String {
         let threads = self.threads().map(|lines| lines.join("\n"));
         let parts: Vec<String> = threads.chain([self.tree.clone()]).collect();
         parts.join("\n\n").trim().to_owned()
     }
 
-    /// Such as ", in spin (test_a.py:3)": the innermost frame of each thread that runs the suite's code.
+    /// The innermost frame of each thread that runs the suite's code, as in ", in spin
+    /// (test_a.py:3)".
     pub fn places(&self) -> String {
         let is_python = |line: &&str| line.contains("/threading.py\"");
         let innermost = |lines: Vec<&str>| {
@@ -87,14 +88,14 @@ impl Stacks {
         }
     }
 
-    /// Each one's heading and frames.
+    /// Each thread's heading and frames.
     fn threads(&self) -> impl Iterator<Item = Vec<&str>> {
         self.own.split("\n\n").map(|it| telling(it).collect())
     }
 }
 
-/// The lines of `faulthandler` or py-spy, without pytest's own frames. A test's fork has those too.
-/// The innermost frame of a thread is kept, whatever it is.
+/// The lines of a dump by `faulthandler` or py-spy, without pytest's own frames. The innermost
+/// frame of a thread is kept, whatever it is.
 fn telling(dump: &str) -> impl Iterator<Item = &str> {
     let is_machinery = |line: &str| {
         let mut places = MACHINERY.iter().flat_map(|it| line.match_indices(it));

@@ -1,8 +1,8 @@
-//! How a process has ended, as Python says it.
+//! Converts the exit statuses that Python reports.
 
 use accelrun_lease::keeper::CommandExit;
 
-/// As Python gives it: negative for a signal.
+/// A negative status is the number of a signal.
 pub fn from_number(status: i32) -> CommandExit {
     match status {
         ..0 => CommandExit::Signal(-status),

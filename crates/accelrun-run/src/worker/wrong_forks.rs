@@ -1,4 +1,4 @@
-//! Holds what a fork's frameworks have seen against its lease.
+//! Compares the devices that a fork's frameworks have found with its lease.
 
 use accelrun_core::model::device::Vendor;
 use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
@@ -8,7 +8,7 @@ use accelrun_lease::environment;
 use super::handle::Handle;
 use crate::context::Context;
 
-/// Why nothing that this fork has seen of its devices can be trusted.
+/// Describes the mismatch, if this fork has found other devices than it leased.
 pub fn contradiction(seen: &Seen, worker: &Handle, context: &Context) -> Option<String> {
     let leased = environment::ids(context.pool(), &worker.holder.devices);
     // A lease of CPUs says nothing about a framework's accelerators.

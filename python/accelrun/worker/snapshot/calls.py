@@ -1,4 +1,4 @@
-"""Watches for calls whose result is, or may be, another in each worker."""
+"""Watches for calls whose result differs, or may differ, between workers."""
 
 from __future__ import annotations
 
@@ -15,12 +15,13 @@ from accelrun.worker import audit
 from accelrun.worker.snapshot.own_code import OwnCode
 from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
-#: Libraries ask these about the host as they are imported. Any other program may read the mask.
+#: Programs that libraries run as they are imported, to learn about the host. Any other program may
+#: read the mask.
 _HARMLESS_PROGRAMS = {
     *("cc", "file", "gcc", "getconf", "git", "hg"),
     *("ld", "ldconfig", "lscpu", "objdump", "uname", "which"),
 }
-#: It is not known that their native code leaves the mask alone until a runtime starts.
+#: Runtimes whose native code may read the mask as it loads, for all that is known.
 _UNKNOWN_RUNTIMES = frozenset(["habana_frameworks", "mpi4py", "torch_neuronx", "torch_xla"])
 _PROCESS_IDS = [(os, "getpid"), (os, "getppid"), (os, "getpgrp"), (threading, "get_native_id")]
 _MADE_TEMPORARY = "made a temporary file or folder, or a name for one"
@@ -28,7 +29,7 @@ _OWN_FOLDERS = ("/proc/self", "/proc/thread-self")
 
 
 def _exists(package: str) -> bool:
-    """Libraries find out whether a runtime is installed by trying to import it."""
+    """Whether a package is installed. Libraries try to import runtimes that may not be."""
     return sys.modules.get(package) is not None or importlib.util.find_spec(package) is not None
 
 
@@ -71,7 +72,7 @@ class CallWatch:
             self._watcher.stop_before("import", f"imported {package}")
 
     def _import(self, _name: str, extension: str | None, *_: object) -> None:
-        """The event has a file only as an extension module is loaded."""
+        """Handles the audit event, which names a file only as an extension module is loaded."""
         if extension is not None and self._own_code.has_module(extension):
             self._watcher.stop_before("native", f"loaded {os.path.basename(extension)}")
 

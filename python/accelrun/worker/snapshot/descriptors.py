@@ -47,15 +47,16 @@ class _File(Record):
     fds: list[int]
     flags: int
     offset: int
-    #: Of a file with no name, such as those into which pytest captures output.
+    #: The content of a file with no name, such as those into which pytest captures output.
     content: bytes | None
 
 
 class OpenFiles:
-    """As they are just before a fork. The template goes on writing to them."""
+    """The open files as they are just before a fork. The template goes on writing to them."""
 
     def __init__(self, streams: list[Identity], own: Iterable[int]) -> None:
-        #: Those that lead to the worker's stdout, and to its stderr. Capture moves and copies them.
+        #: The descriptors that lead to the worker's stdout, and to its stderr. Capture moves and
+        #: copies them.
         self.streams: list[list[int]] = [[] for _ in streams]
         self.obstacle: Obstacle | None = None
         self._files: dict[tuple[Identity, int, int], _File] = {}

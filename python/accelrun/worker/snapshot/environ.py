@@ -14,16 +14,16 @@ from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
 #: syrupy only asks whether it is in a worker.
 _HARMLESS_READERS = ("accelrun", "syrupy")
-#: PyTorch reads it as it is asked whether there are devices, just before it starts CUDA for that.
+#: PyTorch reads this variable when it is asked for devices, just before it starts CUDA.
 _BEFORE_CUDA = "PYTORCH_NVML_BASED_CUDA_CHECK"
 _READ_ALL = "read the whole environment"
 _USES = ("add", "contains", "eq", "ne", "format", "getitem", "hash", "iter", "len", "repr", "str")
 
 
 class _Passing(str):
-    """A value that a library's walk over the environment has met. It tells when it is used.
+    """A value from a library's walk over the environment, which reports when it is used.
 
-    `import torch` makes such a walk, through tqdm, and looks at none of these.
+    `import torch` makes such a walk, through tqdm, and uses none of the watched values.
     """
 
     _on_use: Callable[[], None]
@@ -72,7 +72,7 @@ class EnvironWatch:
         self._plain: Any = type(os.environ)
 
     def begin(self) -> None:
-        """The objects stay the same, since modules hold on to them."""
+        """Swaps the class of `os.environ`. The object stays the same, since modules keep it."""
         watch, plain = self, self._plain
 
         def walk(environ: Any) -> Iterator[Any]:
@@ -141,7 +141,8 @@ class EnvironWatch:
         return None
 
     def unwritten(self, change: EnvChange) -> EnvChange:
-        """What the suite has set by itself would have been set in a spawned worker too."""
+        """The change without the variables that the suite has set, as it would in a spawned worker.
+        """
         return EnvChange(
             set={name: value for name, value in change.set.items() if name not in self._written},
             unset=[name for name in change.unset if name not in self._written],

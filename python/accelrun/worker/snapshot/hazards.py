@@ -13,13 +13,13 @@ from pathlib import Path
 from accelrun.shared import frameworks
 from accelrun.worker.snapshot.watcher import Obstacle
 
-#: Its library starts it again in a child.
+#: Threads that their libraries start again in a child.
 _SURVIVING_THREADS = frozenset(["jemalloc_bg_thd"])
 _SHARED_MAP = re.compile(rb" .w.s \S+ \S+ \S+ *(.*)")
 
 
 def before_fork(own_child: int | None, asked_for_cuda: str | None) -> Obstacle | None:
-    """`asked_for_cuda` is the line that is likely to have started it."""
+    """Finds what forbids a fork now. `asked_for_cuda` is the line that likely started CUDA."""
     if runtime := frameworks.started_runtime():
         is_known = runtime == frameworks.CUDA and asked_for_cuda is not None
         event = f"{asked_for_cuda} had started CUDA" if is_known else f"{runtime} had started"
@@ -46,7 +46,8 @@ def _other_threads() -> list[str]:
 
 
 def after_fork() -> Obstacle | None:
-    """A pool that is made to survive a fork, as OpenBLAS's is, has ended its threads for it."""
+    """Finds native threads that a fork lacks. A fork-safe pool, as OpenBLAS's, has ended its own.
+    """
     for _ in range(5):
         if not (names := _other_threads()):
             return None

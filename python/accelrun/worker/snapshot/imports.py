@@ -18,9 +18,9 @@ class ImportWatch:
     def __init__(
         self, before_import: Callable[[str], None], after_import: Callable[[str, bool], None]
     ) -> None:
-        """Both get each module's name, and `after_import` also whether it was a slow one.
+        """Both callbacks get each module's name, and `after_import` also whether it was slow.
 
-        Only `before_import` hears of other threads' imports.
+        Only `before_import` is called for other threads' imports.
         """
         self._before_import, self._after_import = before_import, after_import
         self._thread = get_ident()

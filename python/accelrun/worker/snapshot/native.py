@@ -51,8 +51,11 @@ class NativeReads:
             self._may_size_pools = self._may_size_pools or _names_threads(code)
 
     def variables(self) -> list[str]:
-        """PyTorch's allocator may take its settings before any device is used. A size that the
-        suite has given a pool cannot be told from an equal one of the pool's variable."""
+        """The variables that native libraries may have read by now.
+
+        PyTorch's allocator may take its settings before any device is used. A size that the suite
+        has given a pool cannot be told from an equal one that came from the pool's variable.
+        """
         of_pools = [variable for _, variable, _, _ in _POOLS if self._may_size_pools]
         of_torch = [name for name in self._shared if name.startswith("PYTORCH_")]
         return of_pools + of_torch * ("torch" in sys.modules)
@@ -71,7 +74,7 @@ def _pools() -> Iterator[Pool]:
 
 
 def resize_pools(before: Mapping[str, str], changed: Mapping[str, str]) -> None:
-    """A pool whose size is not its variable's has been sized by the suite, and stays so."""
+    """Resizes thread pools for a fork's variables, except those that the suite has sized."""
     if any(variable in changed for _, variable, _, _ in _POOLS):
         for variable, get, put in _pools():
             if variable in changed and str(get()) == before.get(variable):
@@ -79,7 +82,7 @@ def resize_pools(before: Mapping[str, str], changed: Mapping[str, str]) -> None:
 
 
 class LeaseSign:
-    """A lease's holders are found by `/proc/PID/environ`, which shows their first variables."""
+    """Rewrites the lease's entry in `/proc/PID/environ`, by which its holders are found."""
 
     _NAME, _ROOM = "ACCELRUN_LEASE", "ACCELRUN_LEASE_ROOM"
 

@@ -45,11 +45,11 @@ class OwnCode:
         self._projects |= {folder.resolve()} - {Path("/")}
 
     def has_module(self, path: str) -> bool:
-        """For an extension module, which counts wherever it was built."""
+        """Whether an extension module is the suite's own, wherever it was built."""
         return callers.is_suites(path) or self._has(os.path.realpath(path))
 
     def loaded(self) -> str | None:
-        """One of the libraries that are in the process, however they came there."""
+        """One of the suite's own libraries that is loaded, however it came into the process."""
         self._known |= (new := _mapped() - self._known)
         self._own = self._own or next(filter(self._has, new), None)
         return self._own

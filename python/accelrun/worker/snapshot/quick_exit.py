@@ -20,7 +20,7 @@ from accelrun.worker.snapshot.own_code import OwnCode
 
 
 def if_safe(code: int, own_code: OwnCode, frozen: FrozenImports) -> None:
-    """Returns where the end may go wrong: after a runtime, a thread or the suite's native code."""
+    """Exits at once, unless a runtime, a thread or the suite's native code could crash at exit."""
     suite = callers.suite_modules()
     if hazards.is_active() or own_code.loaded() or callers.has_extension(suite):
         return

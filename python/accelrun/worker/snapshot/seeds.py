@@ -18,7 +18,7 @@ from accelrun.worker.snapshot.watcher import Obstacle, Watcher
 
 
 def _numpy_is_seeded(module: Any) -> bool:
-    """`numpy.random.seed` drops the sequence that the generator was made from. In doubt, it is."""
+    """Whether NumPy has a chosen seed, which drops the generator's `seed_seq`. True if in doubt."""
     generator = getattr(module, "get_bit_generator", object)()
     return getattr(generator, "seed_seq", None) is None
 
@@ -29,7 +29,8 @@ class Seeds:
         self._common: random.Random = random.random.__self__  # type: ignore[attr-defined]
         #: Python's generators that have no chosen seed, each with its state at the last look.
         self._unseeded = weakref.WeakKeyDictionary({self._common: self._common.getstate()})
-        #: The same for NumPy's and PyTorch's, by the module's name, once that is imported.
+        #: The states of NumPy's and PyTorch's generators, by the module's name, once that is
+        #: imported.
         self._others: dict[str, object] = {}
         self._torch_seed: int | None = None
         self._chosen_state: tuple[Any, ...] | None = None
@@ -45,7 +46,7 @@ class Seeds:
             self._watcher.spoil("read", "made a random generator with no seed")
 
     def _state_of(self, name: str) -> object:
-        """None if a seed has been chosen."""
+        """The state of a module's generator, or None if a seed has been chosen."""
         module: Any = sys.modules.get(name)
         if name == "numpy.random" and not _numpy_is_seeded(module):
             _, key, position, *_ = module.get_state()
@@ -59,7 +60,7 @@ class Seeds:
         return self._torch_seed is not None and torch.initial_seed() == self._torch_seed
 
     def _has_drawn(self) -> bool:
-        """Since the last call."""
+        """Whether a generator with no chosen seed was used since the last call."""
         own = {generator: random.Random.getstate(generator) for generator in self._unseeded}
         others = {name: self._state_of(name) for name in self._others}
         has_drawn = own != dict(self._unseeded) or any(

@@ -29,7 +29,8 @@ from accelrun.worker.snapshot.native import LeaseSign
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OPEN_GATE, _CLOSE_GATE = b"\1", b"\0"
-#: The lease's two and the keeper's socket; the worker's channel, stdout and stderr.
+#: A request has two descriptors of the lease, the keeper's socket, and the worker's channel, stdout
+#: and stderr.
 _REQUEST_FDS = 6
 
 
@@ -37,7 +38,7 @@ class Birth(Record):
     """What a new worker has, as it returns into its template's code."""
 
     fork: Fork
-    #: To unblock once it is ready for signals.
+    #: The signal mask to restore once the worker is ready for signals.
     signal_mask: Iterable[int]
 
 
@@ -75,7 +76,7 @@ class Standby:
         return OpenFiles(self._inherited.streams, own)
 
     def fork(self, files: OpenFiles) -> Birth | tuple[int, socket.socket]:
-        """Gives the template a new candidate, to `keep` or `drop`, and each worker its birth."""
+        """Forks a candidate. Returns it in the template, and later a `Birth` in each worker."""
         ours, theirs = socket.socketpair()
         for end in (ours, theirs, self._gate, self._requests):
             end.settimeout(None)
@@ -97,7 +98,7 @@ class Standby:
             os._exit(1)
 
     def keep(self, candidate: tuple[int, socket.socket] | None) -> None:
-        """In place of the one that was kept before."""
+        """Keeps this candidate, and drops the one that was kept before."""
         if self._candidate is not None:
             self.drop(self._candidate)
         self._candidate = candidate
@@ -146,7 +147,7 @@ class Standby:
             link.sendall(str(os.getpid()).encode())
 
     def _serve(self, files: OpenFiles) -> Fork:
-        """Returns in each worker."""
+        """Forks for each of the binary's requests. Returns only in the workers."""
         while fds := socket.recv_fds(self._requests, 1, _REQUEST_FDS)[1]:
             if fork() == 0:
                 self._requests.close()
@@ -159,7 +160,7 @@ class Standby:
         os._exit(0)
 
     def _split(self, fds: list[int], files: OpenFiles) -> Fork:
-        """Returns in the worker. Its parent becomes its keeper."""
+        """Forks once more, and returns in the worker. The parent becomes its keeper."""
         locks, lease, control, channel, stdout, stderr = fds
         descriptors.replace([self._binary.fileno()], channel)
         os.close(channel)

@@ -1,4 +1,4 @@
-"""Keeps the last snapshot of a worker's start that is safe to fork, and turns each fork loose."""
+"""Keeps the last snapshot of a worker's start that is safe to fork, and starts each fork."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Template:
         hazard: Callable[[], Obstacle | None],
         on_fork: Callable[[Begin, EnvChange], None],
     ) -> None:
-        """`hazard` looks for those in pytest's own state, and `on_fork` renews that."""
+        """`hazard` finds obstacles in pytest's own state, and `on_fork` renews that state."""
         self._binary = binary
         self._hazard = hazard
         self._on_fork = on_fork
@@ -59,7 +59,7 @@ class Template:
         self._tried_at = monotonic()
         #: When the candidate was forked, and the shared variables that had been read by then.
         self._taken: tuple[float, list[str]] = (0.0, [])
-        #: Until the test modules have objects, which an isolated test may leave as garbage.
+        #: False once test modules have objects, which an isolated test may leave as garbage.
         self.may_freeze = True
         self.own_code = OwnCode()
         self._frozen = frozen
@@ -87,7 +87,7 @@ class Template:
             self._obstacle = self._blame(kind, action)
 
     def give_up(self, unknown: str) -> None:
-        """No snapshot can be trusted, since this private name is not as accelrun knows it."""
+        """Drops all snapshots, since this private name is not as accelrun knows it."""
         self._binary.send(Unforkable(unknown=unknown))
         if not self._is_over:
             self._standby.keep(None)
@@ -175,7 +175,7 @@ class Template:
         self._binary.send(Settled(snapshot=snapshot, is_ready=is_ready))
 
     def _start_fork(self, birth: Birth, files: OpenFiles) -> None:
-        """No error may reach the code that the snapshot was taken in, which could pass over it."""
+        """Sets a new worker up. An error exits, since the interrupted code could swallow it."""
         try:
             self._is_over = True
             self._watches.end()

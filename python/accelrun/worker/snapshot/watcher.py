@@ -1,4 +1,4 @@
-"""What the code that watches a start reports to."""
+"""The interface to which the watches of a worker's start report what they see."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from accelrun.protocol import ObstacleKind
 
 class Obstacle(Record):
     kind: ObstacleKind
-    #: A clause, such as "a thread was running".
+    #: What happened, as a clause such as "a thread was running".
     event: str
-    #: The clause names the code that is to blame.
+    #: Whether `event` names the code that is to blame.
     has_place: bool = False
 
     def after(self, step: str) -> Obstacle:
-        """With the step of the start at whose end it was found, unless it names its own place."""
+        """Adds the step after which the obstacle was found, unless it names its own location."""
         event = self.event if self.has_place else f"{self.event} after {step}"
         return Obstacle(kind=self.kind, event=event, has_place=True)
 
@@ -25,10 +25,10 @@ class Watcher(Protocol):
     """Each call may return twice: at once, and later in every worker that is forked from there."""
 
     def checkpoint(self, after: str | None = None) -> None:
-        """A good place for a snapshot. With `after`, a hazard that is found here is final."""
+        """Marks a good moment for a snapshot. With `after`, a hazard found here is final."""
 
     def stop_before(self, kind: ObstacleKind, action: str) -> None:
         """The running code is about to do what no snapshot may come after."""
 
     def spoil(self, kind: ObstacleKind, action: str) -> None:
-        """The running code has done so already."""
+        """The running code has already done what no snapshot may come after."""

@@ -1,4 +1,4 @@
-"""All that follows a template's code as it runs."""
+"""All the watches that follow a template's code as it runs."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import Any
 from accelrun.shared import callers
 from accelrun.worker.snapshot.watcher import Watcher
 
-#: Of any other entry it is not known whether a plugin gives every worker the same.
+#: The entries that are known to be the same in every worker.
 _COMMON = {"workercount", "testrunuid", "mainargv", "randomly_seed", "sock_port", "statusdb_token"}
 #: coverage names its file by the process, so pytest-cov has the worker's name only as a label.
 _HARMLESS_READERS = frozenset(["accelrun", "pytest_cov"])

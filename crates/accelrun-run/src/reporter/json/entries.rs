@@ -19,7 +19,7 @@ use crate::suite::Item;
 pub struct Entries<'a> {
     results: &'a Results,
     context: &'a Context,
-    /// It numbers the suite's tests, and then the unmet ones.
+    /// The log numbers the suite's tests first, and then the unmet ones.
     log: ReportLog,
     /// When the run ended, and with it any attempt that was cut short.
     end: f64,
@@ -67,7 +67,7 @@ impl<'a> Entries<'a> {
         }))
     }
 
-    /// An unmet test has no id.
+    /// `id` is `None` for an unmet test.
     fn test(&self, place: usize, id: Option<TestId>, item: &Item) -> Test {
         let mut test = without_verdict(item, id, self.results, self.end, self.context);
         let held = self.log.held.get(&place).copied();
@@ -104,8 +104,8 @@ impl<'a> Entries<'a> {
     }
 }
 
-/// A test as the run knows it, before pytest has shown its verdict. One that has failed counts as
-/// failed, so that a run which is killed loses no failure.
+/// A test as the run knows it, before pytest has shown its verdict. A test that has failed counts
+/// as failed, so that a run which is killed loses no failure.
 pub fn without_verdict(
     item: &Item,
     id: Option<TestId>,
@@ -165,7 +165,7 @@ pub fn without_verdict(
     test
 }
 
-/// One that was cut short lasts to the run's `end`.
+/// An attempt as the report has it. If it was cut short, it lasts to the run's `end`.
 fn attempt(id: AttemptId, results: &Results, end: f64, context: &Context) -> report::Attempt {
     let attempt = results.attempt(id);
     report::Attempt {

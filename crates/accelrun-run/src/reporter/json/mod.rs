@@ -30,16 +30,16 @@ const FAILURES_KEPT_AT_ONCE: usize = 32;
 
 pub struct JsonReporter<'a> {
     options: &'a RunOptions,
-    /// In seconds since 1970.
+    /// When the run began, in seconds since 1970.
     began: f64,
     shard: Option<Part>,
-    /// Made for the first report that is written, since it asks git.
+    /// Made only when a report is written, since that takes a call to git.
     invocation: OnceCell<Invocation>,
 }
 
 impl<'a> JsonReporter<'a> {
-    /// A path that cannot be written is found now, and a run that is killed outright leaves an
-    /// incomplete report in place of an earlier run's.
+    /// Writes an empty report. So a path that cannot be written is found now, and a run that is
+    /// killed outright does not leave an earlier run's report behind.
     pub fn begin(
         options: &'a RunOptions,
         began: Instant,
@@ -77,7 +77,8 @@ impl<'a> JsonReporter<'a> {
         }
     }
 
-    /// Call for each test's first failure. Even a run that is killed outright then leaves it behind.
+    /// Writes the failures so far, so that even a run that is killed outright leaves them behind.
+    /// Call for each test's first failure.
     pub fn keep_failures(&self, results: &Results, seconds: f64, context: &Context) {
         let (outputs, failed) = (&self.options.outputs, results.first_failures.len());
         let is_due = failed <= FAILURES_KEPT_AT_ONCE || failed.is_power_of_two();
@@ -88,8 +89,8 @@ impl<'a> JsonReporter<'a> {
         }
     }
 
-    /// The file from which the run's failures can be replayed. Where the user has asked for none,
-    /// this writes one that has only those.
+    /// The file from which the run's failures can be replayed. If the user has asked for no report,
+    /// this writes one that has only the failures.
     pub fn file_for_replay(
         &self,
         results: &Results,
@@ -204,7 +205,7 @@ impl<'a> JsonReporter<'a> {
         })
     }
 
-    /// As yet incomplete.
+    /// A report that is marked as incomplete.
     fn report<T>(&self, tests: T, results: &Results, seconds: f64, context: &Context) -> Report<T> {
         let pool = context.pool();
         let workers = results.workers.values().map(|started| report::Worker {
@@ -285,7 +286,7 @@ fn list_tests(run: &mut report::Run, results: &Results, wanted: impl Fn(usize) -
     }
 }
 
-/// A pipe or a terminal takes only one report.
+/// False for a pipe or a terminal, which can take only one report.
 fn can_be_replaced(path: &Path) -> bool {
     !path.exists() || path.is_file() || path.is_dir()
 }

@@ -1,6 +1,6 @@
 //! What pytest showed, from the file in which the controller notes it line by line.
 //!
-//! Only the places of the lines are kept, so that failure texts are never all in memory.
+//! Only the spans of the lines are kept, so that failure texts are never all in memory.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -19,7 +19,7 @@ pub const FILE_NAME: &str = "report-log.jsonl";
 #[serde(rename_all = "snake_case")]
 pub enum Line {
     Test(Entry),
-    /// A failure whose test was to run again. It stands if no verdict follows.
+    /// A failure whose test was to run again. The failure stands if no verdict follows.
     Held(Entry),
     /// An error in a teardown that came after the test's verdict.
     Late(Entry),
@@ -37,11 +37,11 @@ pub struct Entry {
 
 pub struct ReportLog {
     file: File,
-    /// For each of the run's tests.
+    /// The line with the verdict of each of the run's tests.
     pub tests: Vec<Option<Span>>,
     pub held: BTreeMap<usize, Span>,
     pub late: BTreeMap<usize, Vec<Span>>,
-    /// Collectors, and results that a plugin made up for ids that are no test's.
+    /// The lines of collectors, and of results that a plugin made up for ids that are no test's.
     pub others: Vec<Span>,
     pub collection_failed: bool,
     pub exit_code: Option<i32>,
@@ -52,7 +52,7 @@ impl ReportLog {
     pub fn read(path: &Path, tests: &[(&str, bool)]) -> io::Result<Self> {
         let mut by_id: Vec<usize> = (0..tests.len()).collect();
         by_id.sort_by_key(|&test| (tests[test].0, !tests[test].1));
-        // At the first place of each id: how many tests of that id have been seen.
+        // How many tests of each id have been seen, kept at that id's first index in `by_id`.
         let mut seen = vec![0; tests.len() + 1];
         let mut log = Self {
             file: File::open(path)?,
@@ -107,7 +107,7 @@ impl ReportLog {
         Ok(log)
     }
 
-    /// With whether it is a collector's.
+    /// Reads the entry at a span, and says whether it is a collector's.
     pub fn entry(&self, (offset, length): Span) -> Option<(Entry, bool)> {
         let mut bytes = vec![0; length as usize];
         self.file.read_exact_at(&mut bytes, offset).ok()?;

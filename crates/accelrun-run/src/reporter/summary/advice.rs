@@ -15,7 +15,7 @@ use super::usage;
 use crate::reporter::attempts::Attempt;
 use crate::reporter::results::Results;
 
-/// Advice is given only if it would have saved this part of the run, and this many seconds.
+/// Advice is given only if it would have saved this fraction of the run, and this many seconds.
 const MIN_PART: f64 = 0.1;
 const MIN_SECONDS: f64 = 1.0;
 
@@ -128,7 +128,8 @@ fn on_idling(results: &Results) -> Option<&'static str> {
     }
 }
 
-/// Two halves of the test that ended the run would have shared the time in which it ran alone.
+/// Advice to split the test that ended the run, whose halves would have shared the time in which it
+/// ran alone.
 fn on_the_last_test(results: &Results) -> Option<Saving> {
     let end = |attempt: &Attempt| attempt.from + attempt.seconds;
     let last = results

@@ -47,7 +47,8 @@ pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
     }
 }
 
-/// A device that computes wrongly raises no error, so only its share of the failures shows it.
+/// Warns if nearly all failures were on one device. A device that computes wrongly raises no error,
+/// so nothing else shows it.
 fn gathered_failures(lines: &mut Lines, results: &Results, pool: &Pool) {
     let (mut failed, mut passed) = (vec![0; pool.devices.len()], vec![0; pool.devices.len()]);
     for verdict in results.verdicts.values().flatten() {

@@ -1,4 +1,4 @@
-//! The summary as it is built. Anyone's text is made safe for a terminal on its way in.
+//! The summary as it is built. Every text is made safe for a terminal on its way in.
 
 use accelrun_core::text::printable;
 
@@ -16,7 +16,7 @@ impl Lines {
         self.0.push(Line(tone, printable(text.as_ref())));
     }
 
-    /// Gives whether there was anything to list.
+    /// Adds a list under its title, unless it is empty. Returns whether it had any item.
     pub fn list(&mut self, tone: Tone, title: String, items: Vec<String>) -> bool {
         if !items.is_empty() {
             self.line(tone, title);

@@ -66,7 +66,7 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>
     lines.0
 }
 
-/// A device is busy while at least one test runs on it.
+/// Adds a line for each device. A device is busy while at least one test runs on it.
 fn devices(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
     // For each device: busy time, the end of its last attempt, and the tests that got their verdict on it.
     let mut usage = vec![(0.0, 0.0, 0); pool.devices.len()];

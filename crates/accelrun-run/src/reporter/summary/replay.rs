@@ -8,7 +8,7 @@ use super::lines::Lines;
 use crate::protocol::controller::Tone;
 use crate::reporter::results::Results;
 
-/// One is enough to see how the others are written.
+/// A few commands are enough to show how the others are written.
 const MAX_COMMANDS: usize = 5;
 
 /// `report` is the file that has the failures.

@@ -72,7 +72,7 @@ fn set_aside(lines: &mut Lines, results: &Results, cause: Cause) {
     });
 }
 
-/// Declared retries, and the quarantine.
+/// Lists the tests that passed on a declared retry, and the quarantined ones.
 fn declared(lines: &mut Lines, results: &Results) {
     let passed_on_retry = |verdict: &Verdict| match verdict.resolution {
         Resolution::Flaky(first) if outcome(results, verdict) == Reported::Passed => Some(first),
@@ -212,8 +212,8 @@ fn red(lines: &mut Lines, results: &Results) {
     });
 }
 
-/// Lists the id of each test for which `text` gives what follows it, under their count and a title.
-/// True if there is one.
+/// Lists each test for which `text` returns something, as its id followed by that text. The heading
+/// has their count and the title. Returns whether any test was listed.
 fn list(
     lines: &mut Lines,
     results: &Results,

@@ -40,7 +40,7 @@ pub fn suggest(lines: &mut Lines, suite: &Suite, widened: impl Iterator<Item = T
     }
 }
 
-/// The id up to its function, and the function's name without its parameters.
+/// Splits an id before its function's name, and drops the parameters.
 fn split(id: &str) -> (&str, &str) {
     let id = function_of(id);
     id.split_at(id.rfind("::").map_or(0, |at| at + 2))

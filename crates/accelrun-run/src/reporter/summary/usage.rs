@@ -7,7 +7,8 @@ use accelrun_core::scheduling::time_use::{TimeUse, Use};
 use crate::reporter::attempts::Attempt;
 use crate::reporter::results::Results;
 
-/// Only these attempts count as retries and these workers' starts as starts. The others count as tests.
+/// Only the attempts that `is_retry` accepts count as retries, and only the starts that `is_start`
+/// accepts count as starts. The others count as tests.
 pub fn add_up(
     results: &Results,
     pool: &Pool,

@@ -1,4 +1,4 @@
-//! Tells which ranks have failed or died, the earliest first.
+//! Records and describes the failures and deaths of a gang's ranks, the earliest first.
 
 use accelrun_core::hosts::RankNames;
 use accelrun_lease::keeper::CommandExit;
@@ -14,7 +14,7 @@ enum What {
 #[derive(Clone)]
 pub struct Trouble {
     pub rank: usize,
-    /// The words after "rank".
+    /// The rank's name in messages, such as "1" or "1 on node-b".
     name: String,
     pub at: f64,
     what: What,
@@ -57,14 +57,14 @@ impl Trouble {
     }
 }
 
-/// What there is to know of an attempt that the gang has finished, beside one rank's reports.
+/// How a gang's attempt went, beyond the reports of the rank that counts.
 #[derive(Default)]
 pub enum Account {
     #[default]
     Nothing,
     /// The rank whose reports count, and what went wrong in the others.
     Reported(usize, Option<String>),
-    /// It was not begun, and has no reports.
+    /// The attempt was not begun, for this reason, and has no reports.
     Refused(String),
 }
 
@@ -103,7 +103,7 @@ impl Losses {
         self.troubles.is_empty()
     }
 
-    /// If the first thing to go wrong was a failure. With the name of its rank.
+    /// The rank's name and its failure, if the earliest fault was a failure and not a death.
     pub fn first_failure(&self) -> Option<(&str, &Failing)> {
         let first = self.troubles.first()?;
         Some((&first.name, first.failing()?))
@@ -116,7 +116,7 @@ impl Losses {
         })
     }
 
-    /// All but the first thing that went wrong, and who was still in the test.
+    /// Describes every fault but the first, and names the ranks that were still in the test.
     pub fn rest(&self) -> Option<String> {
         let has_died = |rank: &usize| {
             self.troubles
@@ -143,7 +143,8 @@ impl Losses {
     }
 }
 
-/// A failure with the same exception at the same line as an earlier one is only named.
+/// Describes every fault but the first. A failure with the same exception at the same line as an
+/// earlier one is only named.
 fn after_the_first(troubles: &[Trouble]) -> Option<String> {
     let is_same = |a: &Failing, b: &Failing| a.failure.place == b.failure.place;
     let describe = |(at, it): (usize, &Trouble)| match &it.what {
@@ -165,7 +166,8 @@ fn after_the_first(troubles: &[Trouble]) -> Option<String> {
     (!parts.is_empty()).then(|| parts.join("\n\n"))
 }
 
-/// `cause` is why the first rank that lacks the test could not collect its module.
+/// The error for a test that only some ranks have collected. `cause` is why the first rank that
+/// lacks it could not collect its module.
 pub fn uneven(lacking: &[usize], ranks: usize, names: &RankNames, cause: Option<&str>) -> String {
     let having: Vec<usize> = (0..ranks).filter(|rank| !lacking.contains(rank)).collect();
     format!(

@@ -5,7 +5,7 @@
 //!                   └─ rank 1                           └─ leader ── rank 1
 //! ```
 //!
-//! A *leader* connects, forks a rank, and tells on that rank's socket how it has ended. `mpiexec`
+//! A *leader* connects, forks a rank, and reports on that rank's socket how it has ended. `mpiexec`
 //! passes no descriptor on, so they connect by a path in the run's private folder. Each other host
 //! has a leader of its own, whose connections a tunnel brings to the same socket.
 
@@ -32,19 +32,19 @@ use crate::protocol::worker::{FromWorker, ToWorker};
 use accelrun_sys::channel::Channel;
 
 enum Line {
-    /// With what is to be sent once the rank has joined.
+    /// The rank has not joined yet. These messages are sent once it has.
     Awaited(Vec<Value>),
     Open(Channel),
     Closed,
 }
 
 pub struct Ranks {
-    /// Until every rank has joined.
+    /// The listener is closed once every rank has joined.
     listener: Option<UnixListener>,
     unnamed: Vec<Channel>,
     lines: Vec<Line>,
     pub states: RankStates,
-    /// For the run, each with the rank that it is from.
+    /// The messages for the run, each with the rank that it is from.
     news: VecDeque<(usize, FromWorker)>,
     speaker: usize,
 }
@@ -88,7 +88,7 @@ impl Ranks {
         self.channels().for_each(Channel::flush);
     }
 
-    /// To every rank that it is meant for.
+    /// Sends a message to every rank that it is meant for.
     pub fn send(&mut self, message: &ToWorker) {
         let effects = self.states.tell(message);
         self.apply(effects);
@@ -141,7 +141,7 @@ impl Ranks {
         Ok(())
     }
 
-    /// All that has come is heard at once, so that a failure is weighed against every earlier one.
+    /// Reads every rank's messages at once, so that a failure is compared with every earlier one.
     fn hear_ranks(&mut self) -> io::Result<()> {
         for rank in 0..self.lines.len() {
             while let Line::Open(channel) = &mut self.lines[rank]

@@ -1,4 +1,4 @@
-//! Follows what each rank has said, and makes one worker's messages of that. It does no I/O.
+//! Follows each rank's messages, and merges them into the messages of one worker. It does no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::protocol::worker::{Answers, Failing, Finished, FromWorker, RankFailur
 use crate::worker::status;
 
 pub enum Effect {
-    /// To the run, as from this rank.
+    /// Pass a message to the run, as from this rank.
     Report(usize, Box<FromWorker>),
     Send(usize, Value),
 }
@@ -23,13 +23,14 @@ pub enum Effect {
 #[derive(Default)]
 struct Rank {
     is_loaded: bool,
-    /// Once it is ready.
+    /// Set once the rank is ready.
     pid: Option<u32>,
-    /// Until all are ready.
+    /// The ids that the rank has collected, kept until all ranks are ready.
     tests: BTreeSet<String>,
     uncollected: Vec<(String, String)>,
     attempt: Attempt,
-    /// Once pytest has ended in it: its plugins' output, and the error at the session's end.
+    /// Set once pytest has ended in the rank: its plugins' output, and the error at the session's
+    /// end.
     farewell: Option<(String, Option<String>)>,
     is_gone: bool,
 }
@@ -39,7 +40,7 @@ struct Rank {
 struct Attempt {
     waits_for_next: bool,
     has_finished: bool,
-    /// Until all have finished.
+    /// The rank's result, kept until all ranks have finished.
     finished: Option<Finished>,
     answers: Option<Answers>,
 }
@@ -72,12 +73,13 @@ pub struct RankStates {
     /// Tests that only some ranks have collected, each with those that lack it.
     uneven: BTreeMap<String, Vec<usize>>,
     troubles: Vec<Trouble>,
-    /// The run is ending it, so what becomes of its ranks from now on is not their doing.
+    /// The run is ending the gang, so later failures and deaths are not the ranks' own doing.
     is_being_ended: bool,
-    /// A shared fixture's teardown fails in every rank, and is shown once.
+    /// The rank whose late reports are shown. A shared fixture's teardown fails in every rank, and
+    /// is shown once.
     late_rank: Option<usize>,
     account: Account,
-    /// A rank's, until the other ranks have ended their sessions too.
+    /// A rank's `WaitsToCleanUp`, held back until the other ranks have ended their sessions too.
     wait_to_clean_up: Option<FromWorker>,
 }
 
@@ -105,7 +107,7 @@ impl RankStates {
         self.ranks.iter().all(|it| it.is_gone)
     }
 
-    /// Whether a rank is lost, and no other has a report to give or a session to end.
+    /// Whether a rank has died, and no other has a report to give or a session to end.
     pub fn is_hopeless(&self) -> bool {
         let is_done = |it: &Rank| match self.stage {
             Stage::Testing => it.is_gone || it.attempt.has_finished,
@@ -128,19 +130,19 @@ impl RankStates {
         })
     }
 
-    /// Of the attempt that was last reported as finished.
+    /// The summary of the attempt that was last reported as finished.
     pub fn take_account(&mut self) -> Account {
         std::mem::take(&mut self.account)
     }
 
-    /// For a gang that has ended.
+    /// What went wrong in the gang. Call once it has ended.
     pub fn losses(self) -> Losses {
         let is_behind = |rank: &usize| !self.ranks[*rank].attempt.has_finished;
         let behind = (0..self.ranks.len()).filter(is_behind).collect();
         Losses::new(self.troubles, behind, self.names)
     }
 
-    /// Takes a message of the run's for the gang.
+    /// Handles a message from the run to the gang.
     pub fn tell(&mut self, message: &ToWorker) -> Vec<Effect> {
         match message {
             ToWorker::Next { test } => {
@@ -294,7 +296,7 @@ impl RankStates {
             .collect()
     }
 
-    /// Only a rank's first failure counts.
+    /// Records a failure, if it is the rank's first.
     fn fail(&mut self, rank: usize, failure: RankFailure) -> Option<FromWorker> {
         let is_first = self.troubles.iter().all(|it| it.rank != rank);
         (is_first && !self.is_being_ended).then(|| {
@@ -365,7 +367,7 @@ impl RankStates {
         merged
     }
 
-    /// Once every rank has given its own.
+    /// Merges the ranks' answers, once every rank has given its own.
     fn take_answers(&mut self) -> Option<Answers> {
         self.ranks
             .iter()
@@ -384,7 +386,7 @@ impl RankStates {
             })
     }
 
-    /// Rank 0's plugins speak for all.
+    /// The gang's `Exiting`, once every rank has sent its own. Rank 0's plugins speak for all.
     fn farewell(&self) -> Option<FromWorker> {
         let all: Option<Vec<_>> = self.ranks.iter().map(|it| it.farewell.as_ref()).collect();
         let all = all?;
@@ -395,7 +397,7 @@ impl RankStates {
     }
 }
 
-/// A failure that came with no traceback, and so counts as later than any that did.
+/// Makes a failure that came with no traceback, and so counts as later than any that has one.
 fn unexplained(message: String) -> RankFailure {
     let failure = Failure {
         place: message.clone(),

@@ -1,4 +1,4 @@
-//! However the ranks' messages interleave, the run hears one worker.
+//! However the ranks' messages interleave, the run gets the messages of one worker.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
