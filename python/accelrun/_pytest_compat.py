@@ -260,7 +260,7 @@ def drop_captured_output(item: pytest.Item) -> None:
 
 
 def is_subtest(report: object) -> bool:
-    """Whether this is a subtest's report. pytest 9 and pytest-subtests spell the class apart."""
+    """Whether this is a subtest's report. pytest 9 and pytest-subtests each have a class."""
     return type(report).__name__.lower() == "subtestreport"
 
 

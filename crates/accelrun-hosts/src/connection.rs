@@ -99,7 +99,7 @@ impl Connection {
             unsent_bytes: Arc::default(),
         };
         let (counter, unsent_bytes) = (unread.clone(), sender.unsent_bytes.clone());
-        spawn_thread(move || read_lines(Impatient(input), &to_caller, &counter))?;
+        spawn_thread(move || read_lines(TimeoutReader(input), &to_caller, &counter))?;
         spawn_thread(move || write_lines(output, &outgoing, &unsent_bytes))?;
         Ok(Self {
             sender,
@@ -137,9 +137,9 @@ impl Connection {
 }
 
 /// A reader that fails after [`MAX_SILENCE`].
-struct Impatient<R>(R);
+struct TimeoutReader<R>(R);
 
-impl<R: Read + AsFd> Read for Impatient<R> {
+impl<R: Read + AsFd> Read for TimeoutReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match poll(&mut [readable(self.0.as_fd())], Some(MAX_SILENCE)) {
             Ok(ready) if ready[0] => self.0.read(buffer),
@@ -152,14 +152,14 @@ fn read_lines(input: impl Read, caller: &SyncSender<Result<Vec<u8>, Lost>>, unre
     let mut input = BufReader::with_capacity(64 << 10, input);
     loop {
         let mut line = Vec::new();
-        let news = match input.read_until(b'\n', &mut line) {
+        let received = match input.read_until(b'\n', &mut line) {
             Ok(_) if line == b"\n" => continue,
             Ok(_) if line.ends_with(b"\n") => Ok(line),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(Lost::Silent),
             _ => Err(Lost::Closed),
         };
-        let is_last = news.is_err();
-        if caller.send(news).is_err() || unread.write(1).is_err() || is_last {
+        let is_last = received.is_err();
+        if caller.send(received).is_err() || unread.write(1).is_err() || is_last {
             return;
         }
     }

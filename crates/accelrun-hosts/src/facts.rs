@@ -83,13 +83,13 @@ fn checkout() -> Option<Checkout> {
 }
 
 /// A leased port for the other hosts to try. The kernel answers them, and nothing is ever read.
-pub struct TrialPort {
+pub struct ProbePort {
     pub port: u16,
     _listener: TcpListener,
     _lease: Ticket,
 }
 
-impl TrialPort {
+impl ProbePort {
     /// Listens on every address, as a test's own servers do.
     pub fn open(client: &Client, job: &str) -> Result<Self, Error> {
         let lease = request::ports_only(client, job)?;

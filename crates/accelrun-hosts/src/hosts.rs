@@ -16,7 +16,7 @@ use crate::protocol::{FromAgent, FromPart, PartEnd, PartId};
 
 /// The most messages that one turn of a loop takes from one agent, so that a flood of output cannot
 /// stall the loop.
-const MESSAGES_AT_ONCE: usize = 64;
+const MAX_MESSAGES_PER_TURN: usize = 64;
 
 pub struct Agent {
     launcher: Launcher,
@@ -37,7 +37,7 @@ impl Agent {
     }
 
     fn read(&mut self) {
-        for _ in 0..MESSAGES_AT_ONCE {
+        for _ in 0..MAX_MESSAGES_PER_TURN {
             match self.connection.take().filter(|_| self.loss.is_none()) {
                 Some(Ok(FromAgent::Part(id, message))) => {
                     if let Some(inbox) = self.parts.get(&id).and_then(Weak::upgrade) {
@@ -54,7 +54,7 @@ impl Agent {
     fn lose(&mut self, lost: &Lost) {
         self.connection.sender.close();
         self.launcher.kill();
-        let words = Some(self.launcher.last_words()).filter(|it| !it.is_empty());
+        let words = Some(self.launcher.stderr_tail()).filter(|it| !it.is_empty());
         let words = words.map(|it| format!(": {it}")).unwrap_or_default();
         let end = PartEnd {
             is_lost: true,
@@ -115,8 +115,8 @@ impl Hosts {
         (inbox.borrow_mut()).extend(agent.loss.clone().map(FromPart::Ended));
         agent.parts.retain(|_, inbox| inbox.strong_count() > 0);
         agent.parts.insert(id, Rc::downgrade(&inbox));
-        let members = [self.members[0].clone(), self.members[index + 1].clone()];
-        Part::new(id, members, agent.connection.sender.clone(), inbox)
+        let (first, own) = (self.members[0].clone(), self.members[index + 1].clone());
+        Part::new(id, first, own, agent.connection.sender.clone(), inbox)
     }
 
     /// Descriptors that become readable when [`Self::read`] has something to do.
@@ -141,7 +141,9 @@ impl Hosts {
 impl Drop for Hosts {
     /// Closes each agent's input and waits for the agent, which ends once its processes have.
     fn drop(&mut self) {
-        (self.agents.iter()).for_each(|agent| agent.connection.sender.close());
+        for agent in &self.agents {
+            agent.connection.sender.close();
+        }
         let deadline = Instant::now() + tree::GRACE + Duration::from_secs(2);
         for agent in &self.agents {
             while agent.loss.is_none()

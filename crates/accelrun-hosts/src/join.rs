@@ -8,7 +8,7 @@ use accelrun_lease::Client;
 use accelrun_sys::{Error, clock};
 
 use crate::connection::{Connection, Lost};
-use crate::facts::{self, TrialPort};
+use crate::facts::{self, ProbePort};
 use crate::hosts::{Agent, Hosts};
 use crate::launcher::Launcher;
 use crate::member::Member;
@@ -59,7 +59,7 @@ impl Checked {
 }
 
 /// An agent that has not finished the handshake yet.
-struct Newcomer {
+struct JoiningAgent {
     launcher: Launcher,
     connection: Connection,
 }
@@ -81,45 +81,43 @@ pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
     let started = Vec::from_iter(
         names[1..]
             .iter()
-            .map(|name| Newcomer::start(&command, name)),
+            .map(|name| JoiningAgent::start(&command, name)),
     );
     let deadline = Instant::now() + timeout;
     let first = facts::gather(client, &names[0], request.python)?;
-    let own_port = TrialPort::open(client, "hosts")?;
+    let own_port = ProbePort::open(client, "hosts")?;
     let current_folder = std::env::current_dir().map_err(Error::io("find the current folder"))?;
-    let greet = |(name, newcomer): (&String, Result<Newcomer, Problem>)| {
-        let newcomer = newcomer?.greeted(deadline, timeout)?;
-        newcomer
-            .connection
-            .sender
-            .send(&ToAgent::Join(Box::new(Join {
-                name: name.clone(),
-                env: client.host.env().clone(),
-                current_folder: current_folder.clone(),
-                settings_folders: request.settings_folders.to_vec(),
-                python: request.python.to_owned(),
-                vendor: client.pool.chosen.then_some(client.pool.vendor),
-                first_pool: client.pool.clone(),
-                first_ledger: first.ledger.clone(),
-            })));
-        Ok(newcomer)
+    let greet = |(name, agent): (&String, Result<JoiningAgent, Problem>)| {
+        let agent = agent?.greeted(deadline, timeout)?;
+        agent.connection.sender.send(&ToAgent::Join(Box::new(Join {
+            name: name.clone(),
+            env: client.host.env().clone(),
+            current_folder: current_folder.clone(),
+            settings_folders: request.settings_folders.to_vec(),
+            python: request.python.to_owned(),
+            vendor: client.pool.chosen.then_some(client.pool.vendor),
+            first_pool: client.pool.clone(),
+            first_ledger: first.ledger.clone(),
+        })));
+        Ok(agent)
     };
     let greeted = Vec::from_iter(names[1..].iter().zip(started).map(greet));
 
     let mut checked = vec![check(&names[0], Ok(first.clone()), &[])];
     let mut ports = vec![(0, own_port.port)];
-    let mut newcomers = Vec::new();
-    for (name, newcomer) in names[1..].iter().zip(greeted) {
-        let facts = newcomer
-            .and_then(Newcomer::joined)
-            .map(|(newcomer, facts, port)| {
+    let mut agents = Vec::new();
+    for (name, agent) in names[1..].iter().zip(greeted) {
+        let facts = match agent.and_then(JoiningAgent::joined) {
+            Ok((agent, facts, port)) => {
                 ports.push((checked.len(), port));
-                newcomers.push(newcomer);
-                facts
-            });
+                agents.push(agent);
+                Ok(facts)
+            }
+            Err(problem) => Err(problem),
+        };
         checked.push(check(name, facts, &checked));
     }
-    check_ports(&mut checked, &ports, &newcomers);
+    check_ports(&mut checked, &ports, &agents);
 
     let members = checked.iter().filter_map(|host| {
         Some(Member {
@@ -127,7 +125,7 @@ pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
             facts: host.facts.clone()?,
         })
     });
-    let agents = (newcomers.into_iter()).map(|it| Agent::new(it.launcher, it.connection));
+    let agents = (agents.into_iter()).map(|it| Agent::new(it.launcher, it.connection));
     Ok((Hosts::new(members.collect(), agents.collect()), checked))
 }
 
@@ -160,17 +158,17 @@ fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Chec
 
 /// Has every host that answered connect to every other. `ports` has each such host's index and
 /// port, beginning with the first host.
-fn check_ports(checked: &mut [Checked], ports: &[(usize, u16)], newcomers: &[Newcomer]) {
+fn check_ports(checked: &mut [Checked], ports: &[(usize, u16)], agents: &[JoiningAgent]) {
     let target = |&(host, port): &(usize, u16)| Some((checked[host].facts.clone()?.address, port));
     let targets = Vec::from_iter(ports.iter().filter_map(target));
-    for newcomer in newcomers {
+    for agent in agents {
         let (targets, clock) = (targets.clone(), clock::monotonic_seconds());
-        (newcomer.connection.sender).send(&ToAgent::Probe { targets, clock });
+        (agent.connection.sender).send(&ToAgent::Probe { targets, clock });
     }
     let own = Ok(facts::probe(&targets));
     let answers = [own]
         .into_iter()
-        .chain(newcomers.iter().map(Newcomer::probed));
+        .chain(agents.iter().map(JoiningAgent::probed));
     for (&(host, _), errors) in ports.iter().zip(answers) {
         let unreachable = |errors: Vec<Option<String>>| {
             let (at, error) =
@@ -185,10 +183,12 @@ fn check_ports(checked: &mut [Checked], ports: &[(usize, u16)], newcomers: &[New
         let problem = errors.map_or_else(Some, unreachable);
         checked[host].problems.extend(problem);
     }
-    (newcomers.iter()).for_each(|it| it.connection.sender.send(&ToAgent::Begin));
+    for agent in agents {
+        agent.connection.sender.send(&ToAgent::Begin);
+    }
 }
 
-impl Newcomer {
+impl JoiningAgent {
     fn start(command: &HostCommand, name: &str) -> Result<Self, Problem> {
         let (launcher, connection) = Launcher::start(command, name).map_err(unreachable)?;
         Ok(Self {
@@ -224,7 +224,7 @@ impl Newcomer {
                     timeout.as_secs_f64()
                 );
                 unreachable(
-                    format!("{silence} {}", self.launcher.last_words())
+                    format!("{silence} {}", self.launcher.stderr_tail())
                         .trim()
                         .into(),
                 )
@@ -265,7 +265,7 @@ impl Newcomer {
     /// the cause.
     fn explain(&self, lost: &Lost) -> String {
         self.launcher.end(Duration::from_secs(1));
-        let words = Some(self.launcher.last_words()).filter(|it| !it.is_empty());
+        let words = Some(self.launcher.stderr_tail()).filter(|it| !it.is_empty());
         (words.filter(|_| *lost == Lost::Closed)).unwrap_or(lost.to_string())
     }
 }

@@ -57,7 +57,7 @@ impl Launcher {
     }
 
     /// The end of the launcher's stderr, on one line.
-    pub fn last_words(&self) -> String {
+    pub fn stderr_tail(&self) -> String {
         let length = self.stderr.metadata().map_or(0, |it| it.len());
         let mut bytes = vec![0; length.min(QUOTED_BYTES) as usize];
         let _ = (self.stderr).read_exact_at(&mut bytes, length.saturating_sub(QUOTED_BYTES));
@@ -80,10 +80,8 @@ impl Launcher {
     }
 
     /// Kills the launcher unless it ends by itself within `grace`.
-    pub fn end(&self, patience: Duration) {
-        tree::end(patience, Some(patience), || {
-            self.is_running().then(Vec::new)
-        });
+    pub fn end(&self, grace: Duration) {
+        tree::end(grace, Some(grace), || self.is_running().then(Vec::new));
         self.kill();
     }
 }

@@ -38,10 +38,10 @@ pub fn next_step(
     wait: bool,
 ) -> Result<LeaseStep, Error> {
     let mut parts = Vec::from_iter(parts);
-    parts.sort_by_cached_key(|part| part.members[1].facts.lease_order());
+    parts.sort_by_cached_key(|part| part.own_host.facts.lease_order());
     for part in parts {
-        let [first, own] = part.members.each_ref().map(|it| it.facts.lease_order());
-        if first < own && !has_own {
+        let comes_later = part.first_host.facts.lease_order() < part.own_host.facts.lease_order();
+        if comes_later && !has_own {
             return Ok(LeaseStep::AskOwnLedger);
         }
         if part.end.is_some() {
@@ -78,7 +78,7 @@ pub struct Wait<'a> {
     /// The wait ends when this descriptor becomes readable.
     pub cancel: Option<BorrowedFd<'a>>,
     /// Called with a description of the holders in the way.
-    pub tell: &'a dyn Fn(&str),
+    pub on_wait: &'a dyn Fn(&str),
 }
 
 /// Waits for the leases of `shape` on all its hosts. `None` if the wait was cancelled.
@@ -89,12 +89,12 @@ pub fn acquire(
     &Wait {
         limit,
         cancel,
-        tell: waiting,
+        on_wait,
     }: &Wait,
 ) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
     'ports: loop {
         let mut ticket = request::ports_only(client, job)?;
-        let (mut parts, mut has_own, mut has_told) = (hosts.parts(shape.hosts), false, false);
+        let (mut parts, mut has_own, mut has_announced) = (hosts.parts(shape.hosts), false, false);
         loop {
             parts.iter_mut().for_each(|part| part.update(|_, _| ()));
             match next_step(&mut parts, (shape, ticket.ports()), has_own, true)? {
@@ -102,15 +102,17 @@ pub fn acquire(
                 LeaseStep::ChangePorts | LeaseStep::Refused => continue 'ports,
                 LeaseStep::AskOwnLedger => {
                     let ask = shape.ask(&client.pool);
-                    let tell = |blocked: &_| waiting(&format!("{blocked}"));
-                    has_own =
-                        wait::acquire(client, &mut ticket, &ask, limit, cancel, tell)?.is_some();
+                    let announce = |blocked: &_| on_wait(&format!("{blocked}"));
+                    has_own = wait::acquire(client, &mut ticket, &ask, limit, cancel, announce)?
+                        .is_some();
                     if !has_own {
                         return Ok(None);
                     }
                     continue;
                 }
-                LeaseStep::Wait(why) if !std::mem::replace(&mut has_told, true) => waiting(&why),
+                LeaseStep::Wait(why) if !std::mem::replace(&mut has_announced, true) => {
+                    on_wait(&why)
+                }
                 LeaseStep::Wait(_) | LeaseStep::AwaitAnswer => {}
             }
             let mut fds = Vec::from_iter(cancel.into_iter().chain(hosts.fds()).map(readable));

@@ -10,13 +10,19 @@ use crate::protocol::{Bytes, FromPart};
 
 const PIECE_BYTES: u64 = 256 << 10;
 
+/// A folder whose files are all copied. Each copy's name is the file's, between the two strings.
+struct Folder {
+    path: PathBuf,
+    prefix: String,
+    suffix: String,
+}
+
 /// The agent's side, which finds what is new in each file.
 #[derive(Default)]
 pub struct Mirror {
     /// Each file's path, and the name of its copy.
     files: Vec<(PathBuf, String)>,
-    /// Each folder's path, and the prefix and suffix that turn a file's name into its copy's.
-    folders: Vec<(PathBuf, String, String)>,
+    folders: Vec<Folder>,
     sent_bytes: BTreeMap<String, u64>,
 }
 
@@ -27,21 +33,30 @@ impl Mirror {
 
     /// The files of several hosts meet in one folder, so each copy's name ends in its `host`'s index.
     pub fn add_folder(&mut self, path: PathBuf, name: &str, host: usize) {
-        self.folders
-            .push((path, format!("{name}/"), format!("@{host}")));
+        self.folders.push(Folder {
+            path,
+            prefix: format!("{name}/"),
+            suffix: format!("@{host}"),
+        });
     }
 
     /// Passes everything that was appended since the last call to `send`.
     pub fn update(&mut self, mut send: impl FnMut(FromPart)) {
-        let in_folders = self.folders.iter().flat_map(|(folder, before, after)| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.map(move |it| {
-                (
-                    it.path(),
-                    format!("{before}{}{after}", it.file_name().display()),
-                )
-            })
-        });
+        let in_folders = self.folders.iter().flat_map(
+            |Folder {
+                 path,
+                 prefix,
+                 suffix,
+             }| {
+                let entries = fs::read_dir(path).into_iter().flatten().flatten();
+                entries.map(move |it| {
+                    (
+                        it.path(),
+                        format!("{prefix}{}{suffix}", it.file_name().display()),
+                    )
+                })
+            },
+        );
         for (path, name) in self.files.iter().cloned().chain(in_folders) {
             let length = fs::metadata(&path).map_or(0, |it| it.len());
             let offset = self.sent_bytes.entry(name.clone()).or_default();

@@ -23,8 +23,9 @@ pub(crate) type Inbox = RefCell<VecDeque<FromPart>>;
 
 pub struct Part {
     id: PartId,
-    /// The first host, and the host that this part is on.
-    pub(crate) members: [Rc<Member>; 2],
+    pub(crate) first_host: Rc<Member>,
+    /// The host that this part is on.
+    pub(crate) own_host: Rc<Member>,
     sender: Sender,
     inbox: Rc<Inbox>,
     /// The shape that was last requested, and the answer once it has come.
@@ -40,10 +41,8 @@ pub struct Part {
 
 /// The hosts of a worker with these parts.
 pub fn layout(parts: &[Part]) -> Layout {
-    let first = parts.first().map(|part| &part.members[0]);
-    let members = first
-        .into_iter()
-        .chain(parts.iter().map(|it| &it.members[1]));
+    let first = parts.first().map(|part| &part.first_host);
+    let members = first.into_iter().chain(parts.iter().map(|it| &it.own_host));
     Layout {
         hosts: members.map(|member| member.host()).collect(),
         own: 0,
@@ -53,13 +52,15 @@ pub fn layout(parts: &[Part]) -> Layout {
 impl Part {
     pub(crate) fn new(
         id: PartId,
-        members: [Rc<Member>; 2],
+        first_host: Rc<Member>,
+        own_host: Rc<Member>,
         sender: Sender,
         inbox: Rc<Inbox>,
     ) -> Self {
         Self {
             id,
-            members,
+            first_host,
+            own_host,
             sender,
             inbox,
             lease: None,
@@ -72,12 +73,12 @@ impl Part {
     }
 
     pub fn host(&self) -> &str {
-        &self.members[1].name
+        &self.own_host.name
     }
 
     /// The pool of the part's host, with one device for each of the first host's.
     pub fn pool(&self) -> &Pool {
-        &self.members[1].facts.pool
+        &self.own_host.facts.pool
     }
 
     /// `None` until the lease is granted, and for good if the host was lost before that.
@@ -125,7 +126,7 @@ impl Part {
     }
 
     /// Whether [`Self::update`] has something to do that no descriptor will announce.
-    pub fn has_news(&self) -> bool {
+    pub fn has_pending(&self) -> bool {
         !self.inbox.borrow().is_empty()
     }
 
@@ -136,9 +137,11 @@ impl Part {
             match message {
                 _ if self.end.is_some() => {}
                 FromPart::Answer(answer) => {
-                    (self.lease.iter_mut()).for_each(|lease| lease.1 = Some(answer.clone()))
+                    if let Some((_, slot)) = &mut self.lease {
+                        *slot = Some(answer);
+                    }
                 }
-                FromPart::InTheWay(is_so) => self.is_in_the_way = is_so,
+                FromPart::InTheWay(is_in_the_way) => self.is_in_the_way = is_in_the_way,
                 FromPart::Tunnel(frame) => self.tunnel.deliver(frame),
                 FromPart::Output(stream, bytes) => show(stream, &bytes.0),
                 FromPart::File {

@@ -39,15 +39,15 @@ pub struct Member {
     pub log: PathBuf,
 }
 
-/// `arguments` are the path of a [`Group`]. The exit code is the first of the members' that is not 0.
+/// The only argument is the path of a [`Group`]. The first member that failed gives the exit code.
 pub fn main(arguments: &[OsString]) -> Result<ExitCode, Error> {
     let group = arguments
         .first()
         .and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
     let Group { members, gate } =
         group.ok_or_else(|| Error::usage("this command is for accelrun replay"))?;
-    let start = |(place, member): (usize, &Member)| {
-        start(member, place == 0).map_err(Error::io("start pytest"))
+    let start = |(index, member): (usize, &Member)| {
+        start(member, index == 0).map_err(Error::io("start pytest"))
     };
     let mut children: Vec<Child> = members
         .iter()
@@ -99,11 +99,9 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode, Error> {
 fn start(member: &Member, leads: bool) -> std::io::Result<Child> {
     let mut command = Command::new(&member.command[0]);
     command.args(&member.command[1..]).envs(&member.env.set);
-    member
-        .env
-        .unset
-        .iter()
-        .for_each(|name| _ = command.env_remove(name));
+    for name in &member.env.unset {
+        command.env_remove(name);
+    }
     if !leads {
         let log = File::create(&member.log)?;
         command

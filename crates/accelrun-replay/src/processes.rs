@@ -49,7 +49,7 @@ impl Processes<'_> {
     ) -> Result<(Vec<OsString>, Placement), Error> {
         let (client, recording, gate_file) =
             (self.client, self.recording, self.folder.join("gate"));
-        let neighbour = trial.neighbour.map(|place| &recording.neighbours[place]);
+        let neighbour = trial.neighbour.map(|index| &recording.neighbours[index]);
         let gate = |sign: f64| {
             neighbour.map(|(it, worker)| Gate {
                 file: gate_file.clone(),
@@ -200,7 +200,9 @@ impl Processes<'_> {
         // variable.
         env.unset(OPTIONS_VARIABLE);
         for name in Conditions::variable_names() {
-            (conditions.variables.get(name)).inspect(|value| env.set(name, value.to_string()));
+            if let Some(value) = conditions.variables.get(name) {
+                env.set(name, value.to_string());
+            }
         }
         if let Some(gang) = conditions.gang {
             let address = self.routes.layout.address(0);

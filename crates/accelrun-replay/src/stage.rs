@@ -37,7 +37,7 @@ pub struct Stage<'a> {
 }
 
 /// How a trial's processes are to run.
-struct Terms {
+struct TrialSetup {
     shape: Shape,
     /// Without a deadline the processes have the terminal. With one their output goes to a file.
     deadline: Option<Instant>,
@@ -58,11 +58,11 @@ impl Stage<'_> {
             .recording
             .own_devices(pool)
             .and_then(|_| trial.shape(pool));
-        let terms = Terms {
+        let setup = TrialSetup {
             shape: pinned.unwrap_or_else(|| trial.shape_anywhere(pool)),
             deadline: None,
         };
-        match self.run(trial, &terms, folder.path())? {
+        match self.run(trial, &setup, folder.path())? {
             TrialExit::Exit(status) | TrialExit::Interrupted(status) => Ok(status),
             TrialExit::Overdue => Err(Error::failure("the wait for devices ran out")),
         }
@@ -75,13 +75,13 @@ impl Stage<'_> {
         deadline: Instant,
     ) -> Result<Option<TrialOutcome>, Error> {
         let (pool, folder) = (&self.client.pool, scratch()?);
-        let terms = Terms {
+        let setup = TrialSetup {
             shape: trial
                 .shape(pool)
                 .unwrap_or_else(|| trial.shape_anywhere(pool)),
             deadline: Some(deadline),
         };
-        let ending = match self.run(trial, &terms, folder.path())? {
+        let ending = match self.run(trial, &setup, folder.path())? {
             TrialExit::Overdue if Instant::now() >= deadline => return Ok(None),
             TrialExit::Overdue => "it hung, and was ended".to_owned(),
             TrialExit::Interrupted(_) => return Err(Error::failure("interrupted")),
@@ -104,8 +104,13 @@ impl Stage<'_> {
         )))
     }
 
-    fn run(&mut self, trial: &Trial, terms: &Terms, folder: &Path) -> Result<TrialExit, Error> {
-        let Some((ticket, parts)) = self.lease(terms)? else {
+    fn run(
+        &mut self,
+        trial: &Trial,
+        setup: &TrialSetup,
+        folder: &Path,
+    ) -> Result<TrialExit, Error> {
+        let Some((ticket, parts)) = self.lease(setup)? else {
             return Ok(TrialExit::Overdue);
         };
         let hosts = &mut self.hosts;
@@ -119,7 +124,7 @@ impl Stage<'_> {
             recording: self.recording,
             suite: &self.suite,
             client: &self.client,
-            shape: &terms.shape,
+            shape: &setup.shape,
             routes: &routes,
             torch_cap: self.torch_cap,
             folder,
@@ -135,8 +140,8 @@ impl Stage<'_> {
         let launch = Launch {
             command: &command,
             placement: &placement,
-            own_group: terms.deadline.is_some() || lacks_terminal(),
-            stdio: terms
+            own_group: setup.deadline.is_some() || lacks_terminal(),
+            stdio: setup
                 .deadline
                 .map(to_file)
                 .transpose()
@@ -156,7 +161,7 @@ impl Stage<'_> {
             (keeper, &mut others),
             &signals,
             own_group,
-            terms.deadline.map(|it| limit.unwrap_or(it).min(it)),
+            setup.deadline.map(|it| limit.unwrap_or(it).min(it)),
         );
         self.signals = Some(signals);
         others.end()?;
@@ -164,16 +169,16 @@ impl Stage<'_> {
     }
 
     /// Waits for the trial's leases. Returns `None` if the deadline came first.
-    fn lease(&mut self, terms: &Terms) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
-        let (client, shape) = (&self.client, &terms.shape);
-        let left = (terms.deadline).map(|it| it.saturating_duration_since(Instant::now()));
+    fn lease(&mut self, setup: &TrialSetup) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
+        let (client, shape) = (&self.client, &setup.shape);
+        let left = (setup.deadline).map(|it| it.saturating_duration_since(Instant::now()));
         let wait = Wait {
             limit: WaitLimit::new(left, client.host.env())?,
             cancel: self.signals.as_ref().map(Signals::fd),
-            tell: &|why| (self.say)(&format!("waiting for {shape}: {why}")),
+            on_wait: &|why| (self.say)(&format!("waiting for {shape}: {why}")),
         };
         match accelrun_hosts::acquire(&mut self.hosts, (client, JOB_NAME), shape, &wait) {
-            Err(_) if terms.deadline.is_some_and(|it| it <= Instant::now()) => Ok(None),
+            Err(_) if setup.deadline.is_some_and(|it| it <= Instant::now()) => Ok(None),
             acquired => acquired?
                 .map(Some)
                 .ok_or_else(|| Error::failure("interrupted")),

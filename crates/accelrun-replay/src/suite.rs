@@ -9,7 +9,7 @@ use accelrun_core::replay::{Arguments, Recording};
 use accelrun_core::settings::Settings;
 use accelrun_sys::{Error, command, git, settings_file};
 
-const PYTHON_ANSWERS_WITHIN: Duration = Duration::from_secs(60);
+const PYTHON_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Suite {
     /// The folder in which pytest starts.
@@ -40,7 +40,7 @@ impl Suite {
                 };
                 (root, folder.filter(|it| it.is_dir()).unwrap_or(here))
             }
-            // No root is found for the tests of an installed package, for one.
+            // The tests of an installed package, for example, have no root here.
             None => (here.clone(), here),
         };
         let Arguments { mut words, hidden } = Arguments::new(recorded, &root);
@@ -97,7 +97,7 @@ fn find_root(here: &Path, recording: &Recording) -> Option<PathBuf> {
 fn python_version(python: &OsString) -> Result<String, Error> {
     let mut ask = Command::new(python);
     ask.args(["-c", "import sys; print(sys.version.split()[0])"]);
-    let answer = command::run(ask, PYTHON_ANSWERS_WITHIN).ok();
+    let answer = command::run(ask, PYTHON_TIMEOUT).ok();
     let version = answer
         .filter(command::Output::succeeded)
         .map(|it| it.stdout.trim().to_owned());

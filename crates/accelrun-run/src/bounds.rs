@@ -11,7 +11,7 @@ use accelrun_sys::{Error, descriptors};
 const CORES_VARIABLE: &str = "ACCELRUN_CORES";
 /// What each worker costs: its channel, two pipes, its keeper's socket, two descriptors for its
 /// lease, and its note for `status`.
-const DESCRIPTORS_A_WORKER: u64 = 7;
+const DESCRIPTORS_PER_WORKER: u64 = 7;
 /// Descriptors kept for standbys, waiting requests and whatever is open for a moment.
 const SPARE_DESCRIPTORS: u64 = 64;
 
@@ -49,9 +49,9 @@ impl Bounds {
 
     /// The number of workers that no option can exceed, and the reason.
     pub fn max_workers(&self) -> (usize, String) {
-        let most = self.descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_A_WORKER;
+        let max = self.descriptors.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_PER_WORKER;
         let why = format!("by the limit of {} open files", self.descriptors);
-        (usize::try_from(most.max(1)).unwrap_or(usize::MAX), why)
+        (usize::try_from(max.max(1)).unwrap_or(usize::MAX), why)
     }
 }
 

@@ -11,7 +11,7 @@ use accelrun_sys::tree::{self, GRACE, Process, UNKILLABLE_AFTER};
 
 use crate::worker::Stacks;
 
-pub struct Loading {
+pub struct ConftestDeadline {
     pytest: Process,
     /// The run's private folder.
     folder: PathBuf,
@@ -20,7 +20,7 @@ pub struct Loading {
     pub deadline: Instant,
 }
 
-impl Loading {
+impl ConftestDeadline {
     /// Returns `None` if there is no limit.
     pub fn begin(folder: PathBuf, stacks: PathBuf, seconds: f64) -> Option<Self> {
         let limit = Duration::try_from_secs_f64(seconds).ok()?;

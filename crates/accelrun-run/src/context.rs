@@ -116,13 +116,13 @@ impl Context {
     pub fn limits(&self, launch: &LaunchOptions) -> Limits {
         let (default, _) = self.bounds.default_workers(self.pool().devices.len());
         let wanted = launch.workers.unwrap_or(default);
-        let most = self
+        let max = self
             .bounds
             .max_workers()
             .0
             .min(launch.max_workers.unwrap_or(usize::MAX));
         Limits {
-            workers: wanted.min(most),
+            workers: wanted.min(max),
             exact: launch.workers.is_some(),
             per_device: launch.per_device,
             default_devices: self.default_devices,
@@ -162,8 +162,8 @@ impl Context {
         let pool = self.pool();
         let mut controller = frameworks::preallocation_off();
         if pool.has_exclusive() {
-            let places = 0..pool.devices.len();
-            let shared: Vec<usize> = places.filter(|&at| !pool.devices[at].exclusive).collect();
+            let indices = 0..pool.devices.len();
+            let shared: Vec<usize> = indices.filter(|&at| !pool.devices[at].exclusive).collect();
             controller.extend(accelrun_devices::place(&self.client.host, pool, &shared).env);
         }
         let (default_workers, why) = self.bounds.default_workers(pool.devices.len());

@@ -4,12 +4,13 @@ use std::os::fd::RawFd;
 
 use accelrun_core::model::env::Env;
 use accelrun_report::report_file;
+use accelrun_sys::channel::Channel;
 use accelrun_sys::{Error, descriptors, strays, tree};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::conftests::Loading;
+use crate::conftests::ConftestDeadline;
 use crate::context::Context;
 use crate::gangs;
 use crate::protocol::VERSION;
@@ -18,7 +19,6 @@ use crate::protocol::query::{Answer, Query};
 use crate::query_mode::QueryMode;
 use crate::run::{self, Setup};
 use crate::worker::KeeperLauncher;
-use accelrun_sys::channel::Channel;
 
 /// The first argument with which the plugin starts the binary.
 pub const COMMAND: &str = "serve";
@@ -76,13 +76,13 @@ fn serve(env: Env, greeting: Value, plugin: &mut Channel) -> Result<(), Error> {
     let mut queries = QueryMode::new(hello.caller.is_some().then_some(env));
     plugin.send(&Answer::Welcome(context.welcome()));
     let mut early: Option<Setup> = None;
-    let mut loading: Option<Loading> = None;
+    let mut loading: Option<ConftestDeadline> = None;
     while plugin.wait_until(loading.as_ref().map(|it| it.deadline))?
         && let Some(request) = plugin.receive()?
     {
         match request {
             Request::Run(FromController::LoadingConftests { folder, stacks }) => {
-                loading = Loading::begin(folder, stacks, context.timeouts().start);
+                loading = ConftestDeadline::begin(folder, stacks, context.timeouts().start);
             }
             Request::Run(FromController::ConftestsLoaded {}) => loading = None,
             Request::Query(query) => {

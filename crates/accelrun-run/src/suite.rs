@@ -65,7 +65,7 @@ impl Item {
 }
 
 /// What tests with the same markers, variant and kind have in common.
-struct Placing {
+struct TestPlacement {
     shape: Result<ShapeId, String>,
     gang: Option<Gang>,
     declares_size: bool,
@@ -109,7 +109,7 @@ impl Suite {
             ..Self::default()
         };
         let (mut shapes, mut tests) = (Shapes::new(context.pool().clone()), PerTest::default());
-        let mut placings = HashMap::new();
+        let mut placements = HashMap::new();
         let numbered = |set: &Vec<usize>| set.iter().copied().map(FixtureId).collect();
         let sets: Vec<Rc<[FixtureId]>> = listing.fixtures.sets.iter().map(numbered).collect();
         let (repeats, functions) = (repeats(&listing.tests), functions(&listing.tests));
@@ -122,33 +122,33 @@ impl Suite {
                 implied,
                 listed.command.is_some(),
             );
-            let placing = match placings.entry(key) {
+            let placement = match placements.entry(key) {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(unknown) => {
                     let fit = context.fit(need, implied);
                     let fit = fit.map_err(|why| bad_marker(&listed.id, why))?;
-                    unknown.insert(place(fit, &listed, &mut shapes, proofs, context)?)
+                    unknown.insert(place_test(fit, &listed, &mut shapes, proofs, context)?)
                 }
             };
             // A command has a process of its own anyway, and shares its file with all the others.
             let isolate = need.isolate.or(options.isolate);
             let isolate = isolate.filter(|_| listed.command.is_none());
-            let guessed = !placing.declares_size || need.is_inferred();
+            let guessed = !placement.declares_size || need.is_inferred();
             let entry = history.tests.get(&listed.id);
             let is_narrow = |&shape: &ShapeId| {
                 guessed && shapes.shape(shape).width() < context.pool().devices.len()
             };
-            let is_narrow = placing.shape.as_ref().is_ok_and(is_narrow);
+            let is_narrow = placement.shape.as_ref().is_ok_and(is_narrow);
             let item = Item {
                 file: FileId(listed.file),
-                cases: (guessed || placing.gang.is_some()).then_some(listed.cases),
+                cases: (guessed || placement.gang.is_some()).then_some(listed.cases),
                 narrow_error: (entry.and_then(|it| it.narrow_error.clone())).filter(|_| is_narrow),
                 is_narrow,
                 earlier_error: None,
                 is_isolated: isolate.is_some(),
                 is_probe: proofs.is_probe(listed.variant.as_deref()),
                 is_quarantined: context.settings.quarantines(&listed.id),
-                gang: placing.gang,
+                gang: placement.gang,
                 command: listed.command,
                 id: listed.id,
                 repeat,
@@ -156,12 +156,12 @@ impl Suite {
                 variant: listed.variant,
             };
             // A plugin would run one rank again by itself, so in a gang its reruns become retries.
-            let (reruns, least) = match placing.gang.filter(|_| listed.command.is_none()) {
+            let (reruns, min_retries) = match placement.gang.filter(|_| listed.command.is_none()) {
                 Some(_) => (0, listed.reruns),
                 None => (listed.reruns, 0),
             };
-            let retries = need.retries.unwrap_or(options.retries.max(least));
-            match &placing.shape {
+            let retries = need.retries.unwrap_or(options.retries.max(min_retries));
+            match &placement.shape {
                 Ok(shape) => {
                     tests.push(Test {
                         shape: *shape,
@@ -176,7 +176,7 @@ impl Suite {
                             last: need.is_last(),
                             has_roles: !need.roles.is_empty(),
                             isolate,
-                            is_elastic: need.is_optional() || placing.takes_all,
+                            is_elastic: need.is_optional() || placement.takes_all,
                             timeout: TimeoutSources {
                                 marker: need.timeout,
                                 plugin: listed.timeout,
@@ -303,34 +303,42 @@ fn implied_ranks(test: &ListedTest, context: &Context) -> ImpliedRanks {
 }
 
 /// Finds the lease that a test needs, or why this pool has none.
-fn place(
+fn place_test(
     mut fit: Fit,
     test: &ListedTest,
     shapes: &mut Shapes,
     proofs: &Proofs,
     context: &Context,
-) -> Result<Placing, Error> {
+) -> Result<TestPlacement, Error> {
     if let Some(variant) = proofs.variant(test.variant.as_deref()) {
         fit.need.needs.extend_from_slice(variant.needs());
     }
-    let shape = (fit.shape(context.pool())).map_err(|unmet| context.client.explain(&unmet));
-    let Fit { need, gang, .. } = fit;
-    if let Some(gang) = gang.filter(|_| shape.is_ok()) {
+    let shape = worker_shape(&fit, test.variant.clone(), test.command.is_some(), context);
+    if let Some(gang) = fit.gang.filter(|_| shape.is_ok()) {
         gangs::check_launcher(gang, context.env(), &printable(&test.id))?;
     }
-    // A command's ranks run only its line, so one ordinary worker starts them.
-    let workers_gang = gang.filter(|_| test.command.is_none());
-    let default = (!need.declares_size()).then_some(context.default_devices);
-    let for_test = |shape: Shape| Shape {
-        variant: test.variant.clone(),
-        gang: workers_gang,
+    Ok(TestPlacement {
+        shape: shape.map(|shape| shapes.intern(shape)),
+        gang: fit.gang,
+        declares_size: fit.need.declares_size(),
+        takes_all: fit.need.devices == Some(Count::All),
+    })
+}
+
+/// The shape of a worker that can run a test, or why this pool has none.
+pub fn worker_shape(
+    fit: &Fit,
+    variant: Option<String>,
+    is_command: bool,
+    context: &Context,
+) -> Result<Shape, String> {
+    let shape = (fit.shape(context.pool())).map_err(|unmet| context.client.explain(&unmet))?;
+    let default = (!fit.need.declares_size()).then_some(context.default_devices);
+    Ok(Shape {
+        variant,
+        // A command's ranks run only its line, so one ordinary worker starts them.
+        gang: fit.gang.filter(|_| !is_command),
         ..shape.for_test(default, context.pool())
-    };
-    Ok(Placing {
-        shape: shape.map(|shape| shapes.intern(for_test(shape))),
-        gang,
-        declares_size: need.declares_size(),
-        takes_all: need.devices == Some(Count::All),
     })
 }
 

@@ -37,11 +37,11 @@ class CommandFile(pytest.File):
         self._commands = commands
 
     def collect(self) -> Iterator[CommandItem]:
-        for place, command in enumerate(self._commands):
+        for index, command in enumerate(self._commands):
             for file in self._files_of(command) or [None]:
                 name = command.name if file is None else f"{command.name}[{_printable(file)}]"
                 item = CommandItem.from_parent(
-                    self, name=name, place=place, line=_line(command, file), file=file
+                    self, name=name, index=index, line=_line(command, file), file=file
                 )
                 if command.keywords:
                     item.add_marker(pytest.mark.accel(**command.keywords))
@@ -73,10 +73,10 @@ class CommandItem(pytest.Item):
     _run: CommandRun
     _copy: str | None
 
-    def __init__(self, *, place: int, line: str, file: str | None, **arguments: Any) -> None:
+    def __init__(self, *, index: int, line: str, file: str | None, **arguments: Any) -> None:
         super().__init__(**arguments)
         #: The index of this test's command in the settings.
-        self.place = place
+        self.index = index
         #: The file that this test runs, or else the settings' file.
         self.file = self.path if file is None else self.path.parent / file
         self._line = line

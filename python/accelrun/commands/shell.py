@@ -35,7 +35,7 @@ def run(
     order.env.apply(env)
     with contextlib.nullcontext() if config.option.capture == "no" else _own_stdout():
         server = scripts.servers(config).prepare(line, env, folder) if order.may_fork else None
-        job = to_json({"terms": order.terms, "server": server, "copy": copy})
+        job = to_json({"line_options": order.line_options, "server": server, "copy": copy})
         done = subprocess.run(
             [binary.find(), "run-line", job, line],
             cwd=folder,

@@ -27,7 +27,7 @@ _BOOT = (
 )
 
 
-class Launching:
+class LaunchBuilder:
     """Builds the workers' options: for the head start, and again when the run starts."""
 
     def __init__(self, config: pytest.Config, sys_path: list[str]) -> None:

@@ -15,8 +15,7 @@ from accelrun.shared.reports import record_warning, reports_in
 
 
 def mark_failure(events: list[Event], attempt: Attempt) -> list[pytest.TestReport]:
-    """Makes an attempt's reports show that it failed, and in which rank. Returns the failed ones.
-    """
+    """Makes an attempt's reports show that it failed, and in which rank. Returns those."""
     reports = reports_in(events)
     failed = [report for report in reports if report.failed]
     for report in failed if attempt.rank is not None else ():
@@ -82,8 +81,7 @@ class Player:
         record_warning(self._config, message, when, nodeid, location)
 
     def _category(self, module: str, name: str) -> type[Warning]:
-        """A warning's class. One of the same name stands in if the real one is not imported here.
-        """
+        """A warning's class. One of the same name stands in if the real one is not imported."""
         if (module, name) not in self._categories:
             real = getattr(sys.modules.get(module), name, None)
             if not (isinstance(real, type) and issubclass(real, Warning)):

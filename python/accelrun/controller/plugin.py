@@ -14,7 +14,7 @@ import pytest
 from accelrun import options
 from accelrun.commands.items import hidden_by_testpaths
 from accelrun.controller import compile_cache
-from accelrun.controller.launch import STARTING_GC_THRESHOLD, Launching
+from accelrun.controller.launch import STARTING_GC_THRESHOLD, LaunchBuilder
 from accelrun.controller.run import Run, RunOptions
 from accelrun.controller.shard import Sharding
 from accelrun.controller.start import path_from, shard_request
@@ -37,7 +37,7 @@ class Controller(MainProcess):
         self._only_lists = options.only_lists(option)
         report = None if self._only_lists else path_from(config, option.accel_report)
         super().__init__(config, option, report, will_run=not self._only_lists)
-        self._launching: Launching | None = None
+        self._builder: LaunchBuilder | None = None
         if self._only_lists:
             hooks = CollectionHooks(self.welcome.suite, self.binary, lists=True)
             config.pluginmanager.register(hooks)
@@ -46,41 +46,40 @@ class Controller(MainProcess):
             self.stay_off_the_devices()
             # This makes pytest-cov gather what the workers measure.
             config.known_args_namespace.dist = "load"
-            self._launching = Launching(config, sys_path)
+            self._builder = LaunchBuilder(config, sys_path)
             config.add_cleanup(self._clean_up)
         self._workers = WorkerCount(config, option, self.welcome)
         self._usual_gc_threshold = gc.get_threshold()
 
     def _clean_up(self) -> None:
         self.binary.close()
-        if self._launching is not None:
-            shutil.rmtree(self._launching.folder, ignore_errors=True)
+        if self._builder is not None:
+            shutil.rmtree(self._builder.folder, ignore_errors=True)
 
     @contextlib.contextmanager
     def loading_conftests(self, option: argparse.Namespace) -> Iterator[None]:
-        """Starts the collector early, and has the binary time this process's load of the conftests.
-        """
-        if self._launching is None:
+        """Starts the collector early, and has the binary time this load of the conftests."""
+        if self._builder is None:
             yield
             return
-        self._head_start(self._launching, option)
-        path = str(self._launching.folder / "controller.stacks")
+        self._head_start(self._builder, option)
+        path = str(self._builder.folder / "controller.stacks")
         with contextlib.closing(Stacks(path)):
-            self.binary.post(LoadingConftests(folder=str(self._launching.folder), stacks=path))
+            self.binary.post(LoadingConftests(folder=str(self._builder.folder), stacks=path))
             try:
                 yield
             finally:
                 self.binary.post(ConftestsLoaded())
 
-    def _head_start(self, launching: Launching, option: argparse.Namespace) -> None:
+    def _head_start(self, builder: LaunchBuilder, option: argparse.Namespace) -> None:
         """Lets the collector load the conftests while this process does."""
         gc.set_threshold(STARTING_GC_THRESHOLD)
         self.config.add_cleanup(self._restore_gc)
         # pytest's cache cannot be asked for its folder yet.
         if option.accel_start != "spawn" and not compile_cache.is_in_pytests_cache(option):
             workers = WorkerCount(self.config, option, self.welcome)
-            launch = launching.options(option, workers, option.file_or_dir)
-            setup = launching.setup(launch, workers, "gw0", None, "no")
+            launch = builder.options(option, workers, option.file_or_dir)
+            setup = builder.setup(launch, workers, "gw0", None, "no")
             self.binary.post(HeadStart(launch=launch, data=setup.pack()))
 
     def _restore_gc(self) -> None:
@@ -89,7 +88,7 @@ class Controller(MainProcess):
 
     def prepare(self) -> None:
         option = self.config.option
-        if self._launching is not None:
+        if self._builder is not None:
             self._frozen.freeze()
             self._restore_gc()
         dist = getattr(option, "dist", "no")
@@ -109,8 +108,8 @@ class Controller(MainProcess):
         if (shard := shard_request(self.config)) is not None:
             sharding = Sharding(self.binary, shard, dist)
             self.config.pluginmanager.register(sharding, "accelrun-shard")
-        if self._launching is not None:
-            run_options = RunOptions(launching=self._launching, workers=self._workers, dist=dist)
+        if self._builder is not None:
+            run_options = RunOptions(builder=self._builder, workers=self._workers, dist=dist)
             self.config.pluginmanager.register(Run(self, run_options, sharding))
 
     def _warn(self, text: str) -> None:

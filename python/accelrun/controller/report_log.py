@@ -20,10 +20,10 @@ _TEXT_CHARS = 64_000
 _REASON_CHARS = 2000
 
 
-def _cut(text: str, most: int) -> str:
-    if len(text) <= most:
+def _cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
         return text
-    return f"{text[: most // 2]}\n[{len(text) - most} characters left out]\n{text[-most // 2 :]}"
+    return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-limit // 2 :]}"
 
 
 def _result(reports: Sequence[Report]) -> tuple[str, str | None, str]:

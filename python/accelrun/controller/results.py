@@ -79,8 +79,7 @@ class Results:
     def _add_retries(
         self, attempts: Sequence[Attempt], last: pytest.TestReport, has_failed: bool
     ) -> None:
-        """Adds failed attempts to the JUnit file as Maven's Surefire does, which CI services read.
-        """
+        """Adds failed attempts to the JUnit file in Surefire's format, which CI services read."""
         tag = "rerunFailure" if has_failed else "flakyFailure"
         for attempt in attempts:
             failed = self.failures_of(attempt)

@@ -8,7 +8,7 @@ from accelrun import _pytest_compat as compat
 from accelrun import protocol
 from accelrun._record import Record
 from accelrun.controller.ending import Ending
-from accelrun.controller.launch import Launching
+from accelrun.controller.launch import LaunchBuilder
 from accelrun.controller.report_log import ReportLog
 from accelrun.controller.results import Results
 from accelrun.controller.shard import Sharding
@@ -29,7 +29,7 @@ _PARTIAL_COVERAGE = (
 class RunOptions(Record):
     """What can no longer be read from pytest once the run starts."""
 
-    launching: Launching
+    builder: LaunchBuilder
     workers: WorkerCount
     dist: str
 
@@ -53,14 +53,14 @@ class Run:
         config, options = self._config, self._options
         if (reporter := compat.terminal(config)) is not None:
             compat.hide_file_names(reporter)
-        launching, folder = options.launching, options.launching.folder
-        launch = launching.options(config.option, options.workers, config.args)
+        builder, folder = options.builder, options.builder.folder
+        launch = builder.options(config.option, options.workers, config.args)
         self._session = session
-        self._workers = Workers(config, launching, launch, options.workers, options.dist)
+        self._workers = Workers(config, builder, launch, options.workers, options.dist)
         self._results = Results(session, folder, self._sharding)
         self._ending = Ending(session, self._binary)
         with self._ending.catching_signals():
-            start = start_message(config, launch, launching.sys_path)
+            start = start_message(config, launch, builder.sys_path)
             if start.outputs.report or start.outputs.html or start.outputs.step_summary:
                 self._log = ReportLog(self._binary, folder)
                 config.pluginmanager.register(self._log)
@@ -75,7 +75,7 @@ class Run:
         with self._ending.catching_signals():
             while not self._done:
                 self._receive()
-        junit.add_properties(self._config, self._options.launching.folder)
+        junit.add_properties(self._config, self._options.builder.folder)
         self._ending.raise_cause()
         return True
 
@@ -136,8 +136,7 @@ class Run:
                 raise protocol.unexpected(message, "news of the run")
 
     def _show_failure(self, failure: protocol.Failed) -> None:
-        """Names a failed test at once. pytest does so only under `-v`, and only with its verdict.
-        """
+        """Names a failed test at once. pytest does so only under `-v`, and with its verdict."""
         if failure.held is not None and self._log is not None:
             self._log.note_held(failure.held.id, self._results.failures_of(failure.held))
         is_named = self._config.getoption("verbose", 0) > 0 or failure.id in self._results.cleared

@@ -25,9 +25,9 @@ class Sharding:
     def select(self, tests: Sequence[T], shard: Shard) -> tuple[list[T], list[T]]:
         """This shard's tests, and the others."""
         kept = set(shard.own)
-        others = [test for place, test in enumerate(tests) if place not in kept]
+        others = [test for index, test in enumerate(tests) if index not in kept]
         self._left_out = len(others)
-        return [tests[place] for place in shard.own], others
+        return [tests[index] for index in shard.own], others
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_collection_modifyitems(

@@ -8,7 +8,7 @@ from typing import Any
 import pytest
 
 from accelrun import _pytest_compat as compat
-from accelrun.controller.launch import Launching
+from accelrun.controller.launch import LaunchBuilder
 from accelrun.controller.worker_count import WorkerCount
 from accelrun.protocol import Launch, WorkerExited, WorkerInput, WorkerReady, WorkerStarting
 from accelrun.shared import spool
@@ -18,13 +18,13 @@ class Workers:
     def __init__(
         self,
         config: pytest.Config,
-        launching: Launching,
+        builder: LaunchBuilder,
         launch: Launch,
         count: WorkerCount,
         dist: str,
     ) -> None:
         self._config = config
-        self._launching = launching
+        self._builder = builder
         self._launch = launch
         self._count = count
         self._dist = dist
@@ -36,13 +36,12 @@ class Workers:
         temp = compat.base_temp_folder(self._config)
         # pytest wipes the folder that it is given, and a worker's name is used again.
         basetemp = None if temp is None else str(temp / f"popen-{name}-{worker}")
-        setup = self._launching.setup(self._launch, self._count, name, basetemp, self._dist)
+        setup = self._builder.setup(self._launch, self._count, name, basetemp, self._dist)
         self._nodes[worker] = _Node(self._config, setup.workerinput)
         return WorkerInput(worker=worker, data=setup.pack())
 
     def ready(self, message: WorkerReady, ids: list[str]) -> None:
-        """Announces a ready worker, or holds it back while `ids`, the collector's list, is empty.
-        """
+        """Announces a ready worker, or holds it while `ids`, the collector's list, is empty."""
         self._unannounced.append(message.worker)
         if ids:
             self.announce(ids)

@@ -38,8 +38,7 @@ class Debugging(Foreground):
         super().__init__(config, option, held.variant)
 
     def prepare(self) -> None:
-        """Strips the variant from the ids on the command line, which pytest finds by plain names.
-        """
+        """Strips the variant from the command line's ids, which pytest finds by plain names."""
         super().prepare()
         config, variant = self._config, self._variant or ""
         endings = (f"[{variant}]", f"-{variant}]") if variant else ()

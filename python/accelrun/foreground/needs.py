@@ -21,8 +21,7 @@ _BOOT = "import sys; sys.path[:] = {path}; from accelrun.foreground.needs import
 
 
 def of_selected_tests(config: pytest.Config) -> Hold:
-    """Lists the tests in a child. If that fails there are none, and this process shows the error.
-    """
+    """Lists the tests in a child. If that fails there are none, and the error recurs here."""
     python = [sys.executable, *_internals.interpreter_flags()]
     with tempfile.NamedTemporaryFile() as file:
         boot = ["-c", _BOOT.format(path=ascii(sys.path)), file.name]

@@ -57,5 +57,5 @@ class Foreground(Leases):
             folder = tempfile.TemporaryDirectory()
             self._config.add_cleanup(folder.cleanup)
             markers, skips = accel_markers(item), f"{folder.name}/skips"
-            question = protocol.AskCommand(place=item.place, markers=markers, skips=skips)
+            question = protocol.AskCommand(index=item.index, markers=markers, skips=skips)
             item.prepare(self.binary().ask(question, protocol.CommandRun), None)

@@ -33,8 +33,7 @@ def adapt(process: Process) -> None:
 
 
 class _HoldsResults:
-    """Keeps a worker's results for the controller. Attachments and fixtures are written as usual.
-    """
+    """Keeps the results for the controller. Attachments and fixtures are written as usual."""
 
     def __init__(self) -> None:
         self._results: list[str] = []
@@ -54,8 +53,7 @@ class _HoldsResults:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Adds the variant as a parameter, or Allure would take variants for retries of one test.
-        """
+        """Adds the variant as a parameter, or Allure would take variants for retries."""
         if (variant := item.stash.get(VARIANT, None)) is not None:
             allure_commons.plugin_manager.hook.add_parameter(
                 name="variant", value=variant, excluded=None, mode=None

@@ -144,13 +144,13 @@ class _WarnsOfUnmet:
 
     def __init__(self, process: Process) -> None:
         self._process = process
-        self._places: dict[str, int] = {}
+        self._indices: dict[str, int] = {}
         self._not_passed: set[str] = set()
         self._unmet: dict[str, _Unmet] = {}
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
-        self._places = self._places or {nodeid: place for place, nodeid in enumerate(ids)}
+        self._indices = self._indices or {nodeid: index for index, nodeid in enumerate(ids)}
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -161,10 +161,10 @@ class _WarnsOfUnmet:
 
     def pytest_sessionfinish(self) -> None:
         for nodeid, unmet in self._unmet.items():
-            own = self._places.get(nodeid, 0)
+            own = self._indices.get(nodeid, 0)
             for other, counts_as_met in unmet.items():
                 # Plain pytest would not know a test that comes later, or is not selected, either.
-                is_earlier = self._places.get(other, own) < own
+                is_earlier = self._indices.get(other, own) < own
                 if is_earlier and counts_as_met == (other in self._not_passed):
                     self._process.warn(
                         f"{nodeid} depends on {other}, which did not have its verdict in that "

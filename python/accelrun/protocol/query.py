@@ -160,7 +160,7 @@ class AskCommand(Record):
     """How to run a command under the last `Lease`. The reply is a `CommandRun`."""
 
     #: The command's index in the settings.
-    place: int
+    index: int
     markers: list[Marker]
     #: A file in which MPI's ranks can note that they skip.
     skips: str

@@ -94,7 +94,7 @@ class Ready(Record):
     uncollected: list[tuple[str, str]]
 
 
-class Seen(Record):
+class DevicesSeen(Record):
     """The devices that a framework has found."""
 
     framework: str
@@ -231,7 +231,7 @@ class WaitsToCleanUp(Record):
     """An exit handler of the suite's is about to remove a file or to run a program."""
 
     #: The file and line that registered the handler.
-    place: str
+    location: str
 
 
 # To a worker.
@@ -292,7 +292,7 @@ class Begin(Record):
     #: No other worker could have more devices, so this one runs even a test that it has deselected.
     is_widest: bool
     #: Whether the worker is to send `Imported`.
-    tells_imports: bool
+    reports_imports: bool
     spool: str
     #: The file to which the worker writes its stacks on a signal.
     stacks: str
@@ -318,7 +318,7 @@ class CommandRun(Record):
 
     env: EnvChange
     #: Passed on unread to the process that runs the line.
-    terms: dict[str, object]
+    line_options: dict[str, object]
     #: Whether a line that only starts a Python script may be forked from a server.
     may_fork: bool
 

@@ -146,8 +146,7 @@ class Binary(Channel):
         return f"the scheduler {how}"
 
     def close(self) -> None:
-        """Closes the channel. The binary then ends every worker, and exits once devices are free.
-        """
+        """Closes the channel. The binary ends every worker, and exits once devices are free."""
         if os.getpid() == self._owner:
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_RDWR)

@@ -64,7 +64,7 @@ def _nearest() -> FrameType:
     return sys._getframe()
 
 
-def _beneficiary() -> FrameType | None:
+def _originator() -> FrameType | None:
     """The frame for which the running call is made: the suite's code, or a library's import."""
     for frame in _frames():
         if _module(frame).startswith(_RUNNERS):
@@ -84,12 +84,12 @@ def package() -> str:
 
 
 def is_for_suite() -> bool:
-    frame = _beneficiary()
+    frame = _originator()
     return frame is not None and is_suites(frame.f_code.co_filename)
 
 
 def is_for_library_import() -> bool:
-    frame = _beneficiary()
+    frame = _originator()
     return frame is not None and not is_suites(frame.f_code.co_filename)
 
 
@@ -99,7 +99,7 @@ def short(path: str) -> str:
     return path
 
 
-def place() -> str:
+def location() -> str:
     """The calling `file:line` that a user could move. A framework's own line is a last resort."""
 
     def is_movable(frame: FrameType) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from accelrun import _internals
-from accelrun.protocol import Seen, Unforkable
+from accelrun.protocol import DevicesSeen, Unforkable
 
 RUNTIMES = frozenset(
     ["cupy", "habana_frameworks", "jax", "tensorflow", "torch", "torch_neuronx", "torch_xla"]
@@ -70,23 +70,24 @@ def _started_framework() -> str | None:
 
 
 def started_runtime() -> str | None:
-    """Names a runtime that has started. It is safe to call during an import or a runtime's start.
-    """
+    """Names a runtime that has started. Safe to call during an import or a runtime's start."""
     if _cuda_has_started():
         return CUDA
     return _started_framework() or ("ROCm" if _rocm_has_started() else None)
 
 
-def _torch_devices() -> Seen | None:
+def _torch_devices() -> DevicesSeen | None:
     if (cuda := _torch_cuda()) is None:
         return None
     count, uuids = _internals.torch_device_count(cuda), []
     with contextlib.suppress(AttributeError):
         uuids = [str(cuda.get_device_properties(device).uuid) for device in range(count)]
-    return Seen(framework="PyTorch", count=count, uuids=uuids, on_host=False, fell_back=False)
+    return DevicesSeen(
+        framework="PyTorch", count=count, uuids=uuids, on_host=False, fell_back=False
+    )
 
 
-def _jax_devices() -> Seen | None:
+def _jax_devices() -> DevicesSeen | None:
     if (bridge := _internals.jax_bridge()) is None:
         return None
     devices, config = bridge.local_devices(), getattr(sys.modules["jax"], "config", None)
@@ -101,7 +102,7 @@ def _jax_devices() -> Seen | None:
         # JAX's own tests choose their number of CPU devices in this way.
         and not (on_host and getattr(config, "jax_num_cpu_devices", -1) >= 0)
     )
-    return Seen(
+    return DevicesSeen(
         framework="JAX",
         count=len(devices) if is_comparable else None,
         uuids=[],
@@ -110,11 +111,11 @@ def _jax_devices() -> Seen | None:
     )
 
 
-def _cupy_devices() -> Seen | None:
+def _cupy_devices() -> DevicesSeen | None:
     if (cupy := _started_cupy()) is None:
         return None
     count = cupy.cuda.runtime.getDeviceCount()
-    return Seen(framework="CuPy", count=count, uuids=[], on_host=False, fell_back=False)
+    return DevicesSeen(framework="CuPy", count=count, uuids=[], on_host=False, fell_back=False)
 
 
 class DeviceViews:
@@ -123,13 +124,13 @@ class DeviceViews:
     def __init__(self) -> None:
         self._unasked = {"torch": _torch_devices, "jax": _jax_devices, "cupy": _cupy_devices}
 
-    def new(self) -> Iterator[Seen | Unforkable]:
+    def new(self) -> Iterator[DevicesSeen | Unforkable]:
         for package in [name for name in self._unasked if sys.modules.get(name)]:
-            if (news := self._ask(package)) is not None:
+            if (message := self._ask(package)) is not None:
                 del self._unasked[package]
-                yield news
+                yield message
 
-    def _ask(self, package: str) -> Seen | Unforkable | None:
+    def _ask(self, package: str) -> DevicesSeen | Unforkable | None:
         if (unknown := _internals.unknown_framework(package)) is not None:
             return Unforkable(unknown=unknown)
         try:

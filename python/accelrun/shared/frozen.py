@@ -23,7 +23,7 @@ from accelrun import _internals
 from accelrun.shared import callers
 from accelrun.shared.spies import Spy
 
-_WOULD_TELL = ("collect", "freeze", "get_freeze_count", "get_objects", "get_referrers", "unfreeze")
+_REVEALING = ("collect", "freeze", "get_freeze_count", "get_objects", "get_referrers", "unfreeze")
 _BUFFERS = frozenset([io.BufferedWriter, io.BufferedRandom])
 
 
@@ -33,7 +33,7 @@ def _finalizers(kind: type) -> list[FunctionType]:
     return [it for it in found if type(it) is FunctionType]
 
 
-class _Census:
+class _FinalizerScan:
     """Finds the objects for which it would show if they were never freed.
 
     Each object is looked at once. A second look, in a fork, would copy all its shared pages.
@@ -69,15 +69,15 @@ class FrozenImports:
         self.is_stderr_shown = True
         self._freeze, self._unfreeze, self._objects = gc.freeze, gc.unfreeze, gc.get_objects
         self._is_frozen = False
-        self._census = _Census()
+        self._scan = _FinalizerScan()
         #: The hidden objects that have a library's finalizer.
         self._finalizable: list[weakref.ref[object]] = []
-        self._spies = [Spy(gc, name, self._look) for name in _WOULD_TELL]
+        self._spies = [Spy(gc, name, self._look) for name in _REVEALING]
         # Handlers run last to first, so this one follows the suite's.
         atexit.register(self.end)
 
     def freeze(self) -> None:
-        if self._spies and (finalizable := self._census.add(self._objects())) is not None:
+        if self._spies and (finalizable := self._scan.add(self._objects())) is not None:
             # An object that takes no weak reference could not be found again.
             with contextlib.suppress(TypeError):
                 self._finalizable += list(map(weakref.ref, finalizable))
@@ -88,7 +88,7 @@ class FrozenImports:
         """Lets the interpreter free everything as it exits, if more than finalizers would show."""
         # A run that is cut short may interrupt a worker which is exiting already.
         with contextlib.suppress(KeyboardInterrupt):
-            finalizable = self._census.add(self._objects())
+            finalizable = self._scan.add(self._objects())
             self._thaw()
             if finalizable is not None and not self._would_show():
                 _internals.finalize([*finalizable, *(ref() for ref in self._finalizable)])
@@ -96,8 +96,8 @@ class FrozenImports:
 
     def _would_show(self) -> bool:
         return (
-            (self._census.has_nanobind and self.is_stderr_shown)
-            or self._census.has_open_file()
+            (self._scan.has_nanobind and self.is_stderr_shown)
+            or self._scan.has_open_file()
             or callers.has_extension(callers.suite_modules())
         )
 

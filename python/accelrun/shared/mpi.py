@@ -32,8 +32,7 @@ def ranks_of(item: pytest.Item) -> tuple[int | None, list[Marker]]:
 
 
 def _of_parallel(mark: pytest.Mark, params: dict[str, Any]) -> int | None:
-    """Reads `parallel`. Other projects use that name, so without the plugin only `nprocs=` counts.
-    """
+    """Reads `parallel`. Others use that name too, so without the plugin only `nprocs=` counts."""
     bare = (*mark.args, _DEFAULT_NPROCS)[0] if "pytest_mpi.plugin" in sys.modules else None
     ranks = _count(params.get("_nprocs", mark.kwargs.get("nprocs", bare)))
     return None if ranks == 1 else ranks

@@ -9,7 +9,7 @@ import pytest
 from accelrun.shared.reports import failure_message
 
 #: The attribute of a report that names the fixtures whose teardown failed.
-_FIXTURES = "accelrun_shared_fixtures"
+_FIXTURES_ATTRIBUTE = "accelrun_shared_fixtures"
 
 
 def name_fixtures(report: pytest.TestReport, requests: Iterable[pytest.FixtureRequest]) -> None:
@@ -17,7 +17,7 @@ def name_fixtures(report: pytest.TestReport, requests: Iterable[pytest.FixtureRe
     names = [
         f"{it.node.nodeid} {it.fixturename} {getattr(it, 'param_index', 0)}" for it in requests
     ]
-    vars(report)[_FIXTURES] = names
+    vars(report)[_FIXTURES_ATTRIBUTE] = names
 
 
 class ShownTeardowns:
@@ -26,7 +26,7 @@ class ShownTeardowns:
 
     def drop_repeat(self, report: pytest.TestReport) -> bool:
         """Turns the report into a pass, if the same fixture has been shown with the same error."""
-        if not (fixtures := vars(report).pop(_FIXTURES, None)) or not report.failed:
+        if not (fixtures := vars(report).pop(_FIXTURES_ATTRIBUTE, None)) or not report.failed:
             return False
         key = (*fixtures, failure_message(report))
         is_repeat = key in self._shown

@@ -76,8 +76,7 @@ class Leases:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        """Leases outside pytest-timeout's wrapper, since a wait for a lease is not the test's time.
-        """
+        """Leases outside pytest-timeout's wrapper, since the wait is not the test's time."""
         obstacle = self._check(item)
         if obstacle is None and self.needs_lease(item):
             try:

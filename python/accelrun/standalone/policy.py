@@ -104,10 +104,12 @@ class PolicyMain(MainProcess):
 
     @pytest.hookimpl(wrapper=True)
     def pytest_cmdline_main(self) -> Generator[None, object, object]:
-        option, most = self.config.option, self.welcome.max_workers
-        if self._policy and most and option.numprocesses:
-            option.maxprocesses = min(option.maxprocesses or most, most)
-            self._note = f"; at most {most} worker{'s' * (most != 1)}: a device admits one process"
+        option, limit = self.config.option, self.welcome.max_workers
+        if self._policy and limit and option.numprocesses:
+            option.maxprocesses = min(option.maxprocesses or limit, limit)
+            self._note = (
+                f"; at most {limit} worker{'s' * (limit != 1)}: a device admits one process"
+            )
         return (yield)
 
     def describe_workers(self) -> str:
@@ -115,8 +117,7 @@ class PolicyMain(MainProcess):
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_setupnodes(self, specs: Sequence[Any]) -> None:
-        """Places each worker through its spec, so the replacement of a crashed one takes its slot.
-        """
+        """Places each worker through its spec, so a crashed one's replacement takes its slot."""
         placements = [Placement(set={}, unset=[]) for _ in specs]
         if self._policy:
             if not all(spec.popen and not spec.via for spec in specs):

@@ -28,8 +28,7 @@ def _add_hook() -> None:
 
 
 def listen(listeners: Mapping[str, Listener]) -> Callable[[], None]:
-    """Calls each listener with its event's arguments, before the action. Returns an undo function.
-    """
+    """Calls each listener with its event's arguments, before the action. Returns the undo."""
     _add_hook()
     for event, listener in listeners.items():
         _listeners[event] = (*_listeners.get(event, ()), listener)

@@ -35,7 +35,7 @@ class HeldCaps:
 
         self._set_class(type(plain.__name__, (plain,), {"__setitem__": write}))
 
-    def drop_templates(self, change: EnvChange) -> None:
+    def replace_template_caps(self, change: EnvChange) -> None:
         """In a fork: applies the part of `change` that the template's caps have blocked."""
         if self._caps is not None:
             self._set_class(self._plain)

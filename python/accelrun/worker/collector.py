@@ -56,7 +56,7 @@ class Collector:
         self._plugins.register(self._inert)
         self._binary.send(Collecting(many_unmarked=False))
 
-    def resign(self) -> None:
+    def unregister(self) -> None:
         """Call in a fork of the collector, which is an ordinary worker."""
         for plugin in (self, self._inert):
             if self._plugins is not None and self._plugins.is_registered(plugin):
@@ -75,8 +75,7 @@ class Collector:
         recorder: Recorder,
         identity: Identity,
     ) -> None:
-        """Sends each test's need to the binary, and all that pytest would print to the controller.
-        """
+        """Sends the tests' needs to the binary, and what pytest would print to the controller."""
         config, items, table = session.config, session.items, MarkerTable()
         inert, dist = self._inert.paths(), identity.setup.dist
         cap_variables = identity.begin.suite.cap_variables
@@ -88,12 +87,22 @@ class Collector:
             markers += [_FORKED] if item.get_closest_marker("forked") else []
             file = files.setdefault(item.path, len(files))
             ranks, implied = mpi.ranks_of(item)
-            need, skipped = table.add([*markers, *implied]), _is_skipped(item)
-            by_plugins = reruns.allowed(item), timeouts.of(item), ranks
-            command = item.place if isinstance(item, CommandItem) else None
-            place = file, self._cases.checksum(item), group
-            rest = *by_plugins, command, fixtures.add(item)
-            tests.append((item.nodeid, need, variant, *place, skipped, *rest))
+            tests.append(
+                (
+                    item.nodeid,
+                    table.add([*markers, *implied]),
+                    variant,
+                    file,
+                    self._cases.checksum(item),
+                    group,
+                    _is_skipped(item),
+                    reruns.allowed(item),
+                    timeouts.of(item),
+                    ranks,
+                    item.index if isinstance(item, CommandItem) else None,
+                    fixtures.add(item),
+                )
+            )
             # Finding a location takes time, and only a test with a need can be skipped without a
             # worker.
             if markers or variant:

@@ -41,15 +41,15 @@ class ExitHandlers:
             return self._register(function, *arguments, **keywords)
         self._register(self._set_running, None)
         self._register(function, *arguments, **keywords)
-        self._register(self._set_running, callers.place())
+        self._register(self._set_running, callers.location())
         return function
 
     def begin_exit(self) -> None:
         self._pid = getpid()
         audit.listen(dict.fromkeys(_REMOVALS, self._remove) | dict.fromkeys(_PROGRAMS, self._wait))
 
-    def _set_running(self, place: str | None) -> None:
-        self._running = place
+    def _set_running(self, location: str | None) -> None:
+        self._running = location
 
     def _make(self, path: str | bytes) -> None:
         self._own_paths.add(os.path.realpath(os.fsdecode(path)))
@@ -64,6 +64,6 @@ class ExitHandlers:
         if self._running is not None and self._pid == getpid():
             self._pid = None
             with contextlib.suppress(ChannelClosed):
-                self._binary.send(WaitsToCleanUp(place=self._running))
+                self._binary.send(WaitsToCleanUp(location=self._running))
                 while not isinstance(self._binary.receive(), CleanUp):
                     pass

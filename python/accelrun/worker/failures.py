@@ -83,8 +83,7 @@ class Failures:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Reports a rank's failure at once, since its teardown may wait for ranks that wait for it.
-        """
+        """Reports a rank's failure at once, since its teardown may wait for the other ranks."""
         if self._is_rank and failures_among([report]) and getpid() == self._pid:
             at, known = monotonic(), (failure for r, failure, _ in self._noted if r is report)
             sections = [f"----- {title} -----\n{ends_of(text)}" for title, text in report.sections]

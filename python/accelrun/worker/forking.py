@@ -58,7 +58,7 @@ class Forking:
         return None
 
     def _start_fork(self, begin: protocol.Begin, change: protocol.EnvChange) -> None:
-        self._identity.exchange(begin, change)
+        self._identity.become_fork(begin, change)
         if self._config is not None:
             compat.move_temp_folder(self._config, self._identity.temp_folder())
         self._on_fork()

@@ -1,4 +1,4 @@
-"""All that is a worker's own, which a fork must therefore replace after its template."""
+"""The state that differs between workers, which a fork must therefore replace with its own."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from os import getpid
 from pathlib import Path
 from typing import Any
 
-from accelrun.protocol import Begin, EnvChange, Seen
+from accelrun.protocol import Begin, DevicesSeen, EnvChange
 from accelrun.shared import spool
 from accelrun.shared.frozen import FrozenImports
 from accelrun.shared.mask import Mask
@@ -17,8 +17,7 @@ from accelrun.worker.caps import HeldCaps
 
 
 class Identity:
-    """A worker's own state. Other objects keep its files and `workerinput`, which change in place.
-    """
+    """A worker's own state. Its files and `workerinput` change in place, as others keep them."""
 
     def __init__(self, begin: Begin) -> None:
         self.workerinput: dict[str, Any] = {}
@@ -52,15 +51,15 @@ class Identity:
         os.makedirs(folder, mode=0o700, exist_ok=True)
         return os.path.join(folder, f"rank{rank[0]}")
 
-    def follows_lease(self, seen: Seen) -> bool:
+    def follows_lease(self, seen: DevicesSeen) -> bool:
         """False where the suite has chosen its devices by itself, as it would in any worker."""
         names = ["XLA_FLAGS"] * seen.on_host + self.begin.suite.masks
         given = self.begin.lease.own.set
         return all(os.environ.get(name) == given[name] for name in names if name in given)
 
-    def exchange(self, begin: Begin, change: EnvChange) -> None:
+    def become_fork(self, begin: Begin, change: EnvChange) -> None:
         self.is_fork = True
-        self.caps.drop_templates(change)
+        self.caps.replace_template_caps(change)
         self._take(begin)
         self.mask.give(change)
         self.spool.switch_to(begin.spool)

@@ -23,27 +23,27 @@ class ImportedFiles:
     def __init__(self, binary: Channel, root: Path, items: Iterable[pytest.Item]) -> None:
         self._binary = binary
         self._root = os.path.join(root, "")
-        self._told: set[str] = set()
+        self._reported: set[str] = set()
         #: Files that `sys.modules` may not show, as those of doctests, scripts and `runpy`.
         self._others = {it.file if isinstance(it, CommandItem) else it.path for it in items}
-        self._has_news = True
+        self._may_have_new = True
         audit.listen({"exec": self._execute, "import": self._load, "ctypes.dlopen": self._load})
 
     def _execute(self, code: object) -> None:
         if isinstance(code, CodeType) and code.co_filename.startswith(os.sep):
             self._others.add(Path(code.co_filename))
-            self._has_news = True
+            self._may_have_new = True
 
     def _load(self, *_: object) -> None:
-        self._has_news = True
+        self._may_have_new = True
 
-    def tell(self) -> None:
-        if not self._has_news:
+    def report(self) -> None:
+        if not self._may_have_new:
             return
-        others, self._others, self._has_news = self._others, set(), False
+        others, self._others, self._may_have_new = self._others, set(), False
         modules = (str(names["__file__"]) for names in callers.suite_modules())
-        paths = {*modules, *map(str, list(others)), *self._libraries()} - self._told
-        self._told |= paths
+        paths = {*modules, *map(str, list(others)), *self._libraries()} - self._reported
+        self._reported |= paths
         if files := sorted(filter(callers.is_suites, paths)):
             self._binary.send(Imported(files=files))
 

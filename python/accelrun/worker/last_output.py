@@ -51,8 +51,7 @@ class LastOutput:
         compat.watch_log(config, self._log.append)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        """Keeps the output of the finished phases. A subtest's report comes in the middle of one.
-        """
+        """Keeps the output of the finished phases. A subtest reports in the middle of one."""
         if compat.is_subtest(report):
             return
         for file in (self._earlier, self._log, *self._of_capfd.values()):

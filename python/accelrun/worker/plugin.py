@@ -18,12 +18,12 @@ from accelrun.plugins.active import adapt_all
 from accelrun.plugins.process import Process, Role
 from accelrun.protocol import (
     Abort,
+    DevicesSeen,
     Input,
     Loaded,
     MaskRewritten,
     Missed,
     Ready,
-    Seen,
     Warn,
 )
 from accelrun.shared import checkout, xdist
@@ -82,7 +82,7 @@ class Worker:
 
     def _forked(self) -> None:
         if self._collector is not None:
-            self._collector.resign()
+            self._collector.unregister()
         if self._process is not None:
             self._process.role = "worker"
         self._collector = None
@@ -164,14 +164,14 @@ class Worker:
         if (text := self._own.mask.changed(by)) is not None:
             self._binary.send(MaskRewritten(text=text))
 
-    def _tell_news(self, by: str) -> None:
+    def _report_changes(self, by: str) -> None:
         self._check_mask(by)
         if self._imported is not None:
-            self._imported.tell()
-        for news in self._views.new():
-            if isinstance(news, Seen) and not self._own.follows_lease(news):
+            self._imported.report()
+        for message in self._views.new():
+            if isinstance(message, DevicesSeen) and not self._own.follows_lease(message):
                 continue
-            self._binary.send(news)
+            self._binary.send(message)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += items
@@ -197,9 +197,9 @@ class Worker:
         own = self._own
         own.caps.leave_to_tests()
         self._config.pluginmanager.register(LastOutput(self._config, own.begin.last_output))
-        if own.begin.tells_imports:
+        if own.begin.reports_imports:
             self._imported = ImportedFiles(self._binary, self._config.rootpath, session.items)
-            self._imported.tell()
+            self._imported.report()
         if self._collector is not None:
             self._collector.send_suite(session, self._deselected, self._recorder, own)
         else:
@@ -214,13 +214,13 @@ class Worker:
             self._binary,
             self._recorder,
             own.begin,
-            self._tell_news,
+            self._report_changes,
             own.pid,
         )
         # `--stepwise` would stop at a failure that is not final. The controller's copy sees only
         # verdicts.
         compat.disable_stepwise(self._config)
-        self._tell_news("a conftest or plugin")
+        self._report_changes("a conftest or plugin")
         starting, usual = self._gc_thresholds
         if gc.get_threshold() == starting:
             gc.set_threshold(*usual)

@@ -69,8 +69,7 @@ class Recorder:
         return "passed" if shown == "xpassed" else shown, 0, reasons
 
     def has_verdict(self) -> bool:
-        """False if a plugin has swallowed the test. Under `--setup-only` the set-up is the verdict.
-        """
+        """False if a plugin has swallowed the test. Under `--setup-only` a set-up counts."""
         called = "setup" if self._config.getoption("setuponly", False) else "call"
         return any(r.failed or r.skipped or r.when == called for r in self.reports())
 

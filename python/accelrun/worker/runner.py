@@ -46,7 +46,7 @@ class Runner:
         binary: Channel,
         recorder: Recorder,
         begin: protocol.Begin,
-        tell_news: Callable[[str], None],
+        report_changes: Callable[[str], None],
         pid: int,
     ) -> None:
         self._session = session
@@ -54,7 +54,7 @@ class Runner:
         self._binary = binary
         self._recorder = recorder
         self._lease, self._captured = begin.lease, begin.captured
-        self._tell_news = tell_news
+        self._report_changes = report_changes
         self._shared = SharedFixtures()
         self._failures = Failures(binary, self._shared, pid, is_rank=begin.lease.rank is not None)
         self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
@@ -111,7 +111,7 @@ class Runner:
 
     def _ask_frameworks(self, nodeid: str) -> protocol.Answers:
         fault = self._frameworks.check_context()
-        self._tell_news(nodeid)
+        self._report_changes(nodeid)
         return protocol.Answers(
             context_fault=None if fault is None else headline(fault),
             errors=[] if fault is None else [*describe(fault)],
@@ -120,7 +120,7 @@ class Runner:
         )
 
     def _run(self, item: pytest.Item, message: protocol.RunTest) -> None:
-        self._sequence.make_way_for(item)
+        self._sequence.switch_to(item)
         lease = self._lease
         self._session.config.stash[LEASE] = protocol.Leased(
             devices=lease.devices,

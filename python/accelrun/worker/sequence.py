@@ -44,7 +44,7 @@ class ItemSequence:
         same = self._items.get(nodeid)
         return same[repeat % len(same)] if same else None
 
-    def make_way_for(self, item: pytest.Item) -> None:
+    def switch_to(self, item: pytest.Item) -> None:
         if item is not self._following:
             self.tear_down(keep_for=item)
 

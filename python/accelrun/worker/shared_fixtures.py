@@ -28,13 +28,12 @@ class SharedFixtures:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """Applies the `xfail` mark of the test that plain pytest would blame for a teardown error.
-        """
+        """Applies the `xfail` mark of the test that plain pytest would blame for the error."""
         report = yield
         error = call.excinfo.value if call.excinfo and call.when == "teardown" else None
         if error is not None:
             self.name_in(report, error)
-        if isinstance(error, Exception) and self._charged(error) not in (None, item):
+        if isinstance(error, Exception) and self._blamed_test(error) not in (None, item):
             if self.is_expected(error):
                 report.outcome, report.longrepr = "passed", None
             else:
@@ -50,14 +49,14 @@ class SharedFixtures:
 
     def is_expected(self, error: BaseException) -> bool:
         """Whether plain pytest would take this teardown error for an expected failure."""
-        charged = self._charged(error)
-        return charged is not None and compat.xfail_covers(charged, error)
+        blamed = self._blamed_test(error)
+        return blamed is not None and compat.xfail_covers(blamed, error)
 
     def _behind(self, error: BaseException) -> list[pytest.FixtureRequest]:
         codes = (frame.f_code for frame, _ in walk_tb(error.__traceback__))
         return [self._requests[code] for code in codes if code in self._requests]
 
-    def _charged(self, error: BaseException) -> pytest.Item | None:
+    def _blamed_test(self, error: BaseException) -> pytest.Item | None:
         """The test that plain pytest would blame: the last in the scope of the failing fixture."""
         for request in self._behind(error):
             for item in reversed(request.session.items):

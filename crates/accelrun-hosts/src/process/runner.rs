@@ -14,6 +14,7 @@ use accelrun_sys::signals::spawn_thread;
 use accelrun_sys::{Error, poll, readable, tree};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tempfile::NamedTempFile;
 
 use super::child::{self, KILL_REQUEST};
 use super::streams::{Job, Message, Stream, Streams};
@@ -57,13 +58,10 @@ pub fn main(variables: &[OsString]) -> Result<ExitCode, Error> {
         return Ok(ExitCode::SUCCESS);
     };
     let mut command = command(&job, variables);
-    let _copy = (job.file.as_ref().map(|(name, bytes)| {
-        let mut copy = tempfile::NamedTempFile::new()?;
-        command.env(name, copy.path());
-        copy.write_all(&bytes.0).map(|()| copy)
-    }))
-    .transpose()
-    .map_err(Error::io("copy a file"))?;
+    // The copy is removed when this is dropped.
+    let copy =
+        (job.file.as_ref()).map(|(variable, bytes)| copy_file(variable, &bytes.0, &mut command));
+    let _copy = copy.transpose().map_err(Error::io("copy a file"))?;
     let pipe = || io::pipe().map_err(Error::io("make a pipe"));
     let (stdin, stdout, mut stderr) = (pipe()?, pipe()?, pipe()?);
     if job.has_one_output {
@@ -94,6 +92,14 @@ pub fn main(variables: &[OsString]) -> Result<ExitCode, Error> {
     }
     outbox.send(&Message::Exited(status));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Writes a temporary file, and names it in the command's `variable`.
+fn copy_file(variable: &str, bytes: &[u8], command: &mut Command) -> io::Result<NamedTempFile> {
+    let mut copy = NamedTempFile::new()?;
+    command.env(variable, copy.path());
+    copy.write_all(bytes)?;
+    Ok(copy)
 }
 
 fn command(job: &Job, variables: &[OsString]) -> Command {

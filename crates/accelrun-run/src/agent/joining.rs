@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use accelrun_core::hosts::{environment_there, like_devices};
 use accelrun_core::model::env::Env;
 use accelrun_hosts::connection::Connection;
-use accelrun_hosts::facts::{self, TrialPort};
+use accelrun_hosts::facts::{self, ProbePort};
 use accelrun_hosts::protocol::{FromAgent, Join, ToAgent};
 use accelrun_lease::Client;
 use accelrun_sys::{Error, clock};
@@ -38,8 +38,8 @@ pub fn join(connection: &Connection, own_env: &Env) -> Result<Option<Joined>, Er
     keep_like_devices(&mut context.client, &join);
     let facts = facts::gather(&context.client, &join.name, &join.python)?;
     let shares_first_ledger = facts.ledger == join.first_ledger;
-    let trial = TrialPort::open(&context.client, JOB_NAME)?;
-    let (facts, port) = (Box::new(facts), trial.port);
+    let probe_port = ProbePort::open(&context.client, JOB_NAME)?;
+    let (facts, port) = (Box::new(facts), probe_port.port);
     connection.sender.send(&FromAgent::Joined { facts, port });
 
     let Some(ToAgent::Probe { targets, clock }) = receive() else {
@@ -61,9 +61,9 @@ fn enter(join: &Join, own_env: &Env) -> Result<Context, Error> {
     std::env::set_current_dir(folder)
         .map_err(|error| Error::failure(format!("cannot enter {folder:?}: {error}")))?;
     let env = environment_there(&join.env, own_env, &accelrun_devices::all_mask_variables());
-    let is_news = |&(name, value): &(&str, &str)| own_env.get(name) != Some(value);
+    let is_changed = |&(name, value): &(&str, &str)| own_env.get(name) != Some(value);
     let is_name = |(name, _): &(&str, &str)| !name.is_empty() && !name.contains('=');
-    for (name, value) in env.iter().filter(is_news).filter(is_name) {
+    for (name, value) in env.iter().filter(is_changed).filter(is_name) {
         // SAFETY: the only other threads are the connection's, which never read the environment.
         unsafe { std::env::set_var(name, value) };
     }

@@ -78,9 +78,9 @@ impl Leases {
                 self.granted.insert(id, (shape, *ticket));
                 Some(LeaseAnswer::Granted(grant))
             }
-            Ok(Reply::Refused(news)) if wait => {
+            Ok(Reply::Refused(reason)) if wait => {
                 self.open.insert(id, (shape, wait));
-                news.map(|blocked| LeaseAnswer::Waiting(blocked.to_string()))
+                reason.map(|blocked| LeaseAnswer::Waiting(blocked.to_string()))
             }
             Ok(Reply::Refused(_)) => {
                 self.release(id);

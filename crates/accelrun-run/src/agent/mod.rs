@@ -7,6 +7,7 @@ mod joining;
 mod leases;
 mod parts;
 mod ranks;
+mod running;
 mod server;
 
 use std::fs::File;

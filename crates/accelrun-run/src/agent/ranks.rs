@@ -30,7 +30,7 @@ pub fn start(
         let launcher = KeeperLauncher::new(order.options.command.clone());
         WorkerSet::new(context, order.options, Box::new(launcher))
     });
-    workers.environment.common = order.common;
+    workers.starter.environment.common = order.common;
     let mut start = order.start;
     start.worker = id;
     start.devices = in_view(&context.client, &ticket, start.lease.is_none());
@@ -67,42 +67,42 @@ pub fn prepare(workers: &mut WorkerSet, id: WorkerId, message: &mut Value) {
 }
 
 /// What the agent does with a rank's message.
-pub enum Heard {
-    PassOn,
+pub enum Routing {
+    Forward,
     /// The message is about this host's forks, so the first host does not get it.
-    Kept,
+    Keep,
     /// The first host gets this message instead.
-    Instead(FromPart),
+    Replace(FromPart),
 }
 
-pub fn hear(workers: &mut WorkerSet, context: &Context, id: WorkerId, message: &Value) -> Heard {
+pub fn route(workers: &mut WorkerSet, context: &Context, id: WorkerId, message: &Value) -> Routing {
     let (Ok(message), Some(worker)) = (FromWorker::deserialize(message), workers.get(id)) else {
-        return Heard::PassOn;
+        return Routing::Forward;
     };
     match message {
         FromWorker::Settled { snapshot, .. } => {
             workers.settled(id, snapshot);
-            return Heard::Kept;
+            return Routing::Keep;
         }
         FromWorker::Unforkable { .. } => workers.forks.distrust(),
-        FromWorker::Seen(seen) => {
+        FromWorker::DevicesSeen(seen) => {
             if let Some(why) = contradiction(&seen, worker, context) {
                 workers.forks.distrust();
-                return Heard::Instead(FromPart::WrongFork(why));
+                return Routing::Replace(FromPart::WrongFork(why));
             }
         }
         FromWorker::Ready { pid, .. } => {
-            worker.seen.pid = Some(pid);
+            worker.observed.pid = Some(pid);
             worker
                 .local_pids()
                 .into_iter()
                 .for_each(resources::offer_to_oom_killer);
-            worker.seen.forbidden_at_start = worker.output.take_evidence().0.forbidden;
+            worker.observed.forbidden_at_start = worker.output.take_evidence().0.forbidden;
             workers.ready(id);
         }
         _ => {}
     }
-    Heard::PassOn
+    Routing::Forward
 }
 
 /// Converts a message's times to the first host's clock, by which the ranks' failures are ordered.
@@ -115,7 +115,7 @@ pub fn shift_clock(message: &mut Value, offset: f64) {
 }
 
 /// Reads the leader's messages. Its only one says that it was forked.
-pub fn hear_leader(workers: &mut WorkerSet, id: WorkerId) {
+pub fn read_leader(workers: &mut WorkerSet, id: WorkerId) {
     if let Some(worker) = workers.get(id) {
         worker.link.flush();
         worker.link.fill();
@@ -131,7 +131,7 @@ pub fn end(worker: Exited) -> PartEnd {
     PartEnd {
         status: worker.status,
         stacks: worker.stacks.into_parts(),
-        captured: worker.seen.captured,
+        captured: worker.observed.captured,
         leaks: worker
             .leaks
             .iter()

@@ -11,15 +11,14 @@ use accelrun_core::model::env::Env;
 use accelrun_core::model::fault::Fault;
 use accelrun_devices::Host;
 use accelrun_sys::Error;
-use serde::{Deserialize, Serialize};
-
 use accelrun_sys::channel::Channel;
+use serde::{Deserialize, Serialize};
 
 /// The first argument that makes the binary this helper.
 pub const COMMAND: &str = "ask-driver";
 /// Some vendors report the memory in use only through a slow tool, so that figure is reused for
 /// this many times as long as it took to get.
-pub const ANSWER_LASTS: u32 = 10;
+pub const REUSE_FACTOR: u32 = 10;
 
 /// What the run can ask. The answer to each question includes the answers to those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -61,7 +60,7 @@ pub fn serve(env: Env) -> Result<(), Error> {
         let asked = Instant::now();
         if question > Question::Health || (question == Question::Health && asked >= used_until) {
             reading.used = accelrun_devices::used_memory(&host, &pool);
-            used_until = asked + ANSWER_LASTS * asked.elapsed();
+            used_until = asked + REUSE_FACTOR * asked.elapsed();
         }
         reading.devices = (question == Question::Capabilities).then(|| {
             accelrun_devices::probe_capabilities(&host, &mut pool);

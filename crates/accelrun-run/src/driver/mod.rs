@@ -12,17 +12,17 @@ use std::time::{Duration, Instant};
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::timeout::Timeout;
 use accelrun_lease::Client;
+use accelrun_sys::channel::Channel;
 use accelrun_sys::{Error, strays, tree};
 use nix::poll::PollFd;
 
-use self::helper::ANSWER_LASTS;
+use self::helper::REUSE_FACTOR;
 pub use self::helper::{COMMAND, Question, Reading, serve};
-use accelrun_sys::channel::Channel;
 
 /// Health is checked regularly, since a lost device may make its test hang and not fail.
-const BETWEEN_HEALTH_CHECKS: Duration = Duration::from_secs(5);
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// The helper keeps the same deadline and can name the cause, so it gets this long to speak first.
-const BEYOND_DEADLINE: Duration = Duration::from_secs(1);
+const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
 
 struct Helper {
     process: Child,
@@ -92,7 +92,7 @@ impl Driver {
     /// The oldest time of asking that is good enough for an answer on which little depends.
     pub fn recently(&self) -> Instant {
         let now = Instant::now();
-        now.checked_sub(ANSWER_LASTS * self.cost).unwrap_or(now)
+        now.checked_sub(REUSE_FACTOR * self.cost).unwrap_or(now)
     }
 
     pub fn poll_fd(&self) -> Option<PollFd<'_>> {
@@ -104,14 +104,14 @@ impl Driver {
         Some(match helper.asked {
             // The helper runs one tool for the memory, and then others for the capabilities.
             Some((Question::Capabilities, at)) => at + 3 * self.timeout,
-            Some((_, at)) => at + self.timeout + BEYOND_DEADLINE,
+            Some((_, at)) => at + self.timeout + DEADLINE_MARGIN,
             None => {
                 *self
                     .answered
                     .range(Question::Health..)
                     .map(|it| it.1)
                     .max()?
-                    + BETWEEN_HEALTH_CHECKS
+                    + HEALTH_CHECK_INTERVAL
             }
         })
     }
@@ -132,7 +132,7 @@ impl Driver {
             (None, _) if !helper.channel.is_closed() => return false,
             _ => {
                 self.helper = None;
-                self.know_nothing("the process that asks the driver has ended".into());
+                self.clear_reading("the process that asks the driver has ended".into());
             }
         }
         true
@@ -147,14 +147,14 @@ impl Driver {
         self.ask(Question::Health);
         if self.is_stuck {
             let timeout = Timeout::from_seconds(self.timeout.as_secs_f64());
-            self.know_nothing(format!(
+            self.clear_reading(format!(
                 "the driver is stuck: it gave no answer in {timeout}"
             ));
         }
         self.is_stuck
     }
 
-    fn know_nothing(&mut self, why: String) {
+    fn clear_reading(&mut self, why: String) {
         self.reading = Reading {
             stuck: Some(why),
             ..Reading::default()

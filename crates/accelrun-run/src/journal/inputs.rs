@@ -1,6 +1,6 @@
 //! Fingerprints everything that a try's results depend on.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,10 @@ pub struct Inputs {
     /// Every input but the files that are known only once a worker imports them.
     fixed: Fingerprint,
     git_error: Option<String>,
+    /// The paths that workers have reported.
     imported: HashSet<String>,
+    /// The digests of those that are inputs, by their names in a fingerprint.
+    digests: HashMap<String, Option<u128>>,
 }
 
 impl Inputs {
@@ -55,6 +58,7 @@ impl Inputs {
             began: SystemTime::now(),
             git_error: tracked.err(),
             imported: HashSet::new(),
+            digests: HashMap::new(),
             root,
             fixed,
         }
@@ -81,7 +85,8 @@ impl Inputs {
         }
         let mut now = self.fixed.clone();
         for path in paths.filter(|it| !self.fixed.has_file(it)) {
-            now.add_file(path, digest(&self.root.join(path)));
+            let known = self.digests.get(path).copied();
+            now.add_file(path, known.unwrap_or_else(|| digest(&self.root.join(path))));
         }
         Ok(now)
     }
@@ -98,7 +103,9 @@ impl Inputs {
             let is_old = fs::metadata(path).and_then(|it| it.modified());
             let is_old = is_old.is_ok_and(|time| time < self.began);
             if !self.fixed.has_file(&name) && (is_old || path.starts_with(&self.root)) {
-                files.add_file(&name, digest(path));
+                let digest = digest(path);
+                files.add_file(&name, digest);
+                self.digests.insert(name, digest);
             }
         }
         files

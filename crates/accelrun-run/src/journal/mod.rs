@@ -1,4 +1,4 @@
-//! A run's journal: what it takes from the earlier tries of its job, and what it leaves to later ones.
+//! A run's journal: what it takes from its job's earlier tries, and leaves to later ones.
 
 mod file;
 mod inputs;

@@ -121,7 +121,7 @@ impl From<EnvChange> for RoleView {
 
 /// An error, for the plugin to raise.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Refusal {
+pub struct ErrorMessage {
     pub message: String,
     pub hint: Option<String>,
     /// Further lines, such as a worker's output.
@@ -129,7 +129,7 @@ pub struct Refusal {
     pub usage: bool,
 }
 
-impl From<&Error> for Refusal {
+impl From<&Error> for ErrorMessage {
     fn from(error: &Error) -> Self {
         Self {
             message: error.message().to_owned(),

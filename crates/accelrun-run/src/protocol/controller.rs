@@ -13,7 +13,7 @@ use accelrun_core::slurm::command::{OPTIONS_VARIABLE, PytestCommand};
 use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
-use super::{Abort, Refusal, Span};
+use super::{Abort, ErrorMessage, Span};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -169,7 +169,7 @@ pub struct Outputs {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToController {
-    Error(Refusal),
+    Error(ErrorMessage),
     /// Answered with [`FromController::WorkerInput`].
     WorkerStarting {
         worker: usize,

@@ -1,4 +1,5 @@
-//! The messages between the binary and the plugin. Both ship in one wheel, so these may change freely.
+//! The messages between the binary and the plugin. Both ship in one wheel, so these may change
+//! freely.
 //!
 //! Reports never pass through the binary. A worker appends them to its spool file, and the
 //! controller is told which bytes to play back, so holding one back costs nothing.
@@ -11,8 +12,8 @@ mod samples;
 pub mod worker;
 
 pub use self::common::{
-    Abort, AbortKind, CommandTests, FixtureTable, Infer, Keywords, LeaseView, Refusal, RoleView,
-    Span, SuiteRules,
+    Abort, AbortKind, CommandTests, ErrorMessage, FixtureTable, Infer, Keywords, LeaseView,
+    RoleView, Span, SuiteRules,
 };
 
 pub const VERSION: u32 = 9;

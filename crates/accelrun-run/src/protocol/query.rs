@@ -9,7 +9,7 @@ use accelrun_report::shards;
 use serde::{Deserialize, Serialize};
 
 use super::worker::CommandRun;
-use super::{Infer, Keywords, LeaseView, Refusal, SuiteRules};
+use super::{ErrorMessage, Infer, Keywords, LeaseView, SuiteRules};
 
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -44,7 +44,7 @@ pub enum Query {
     },
     /// Asks how to run the settings' command with this index, under the last [`Self::Lease`].
     Command {
-        place: usize,
+        index: usize,
         markers: Vec<Marker>,
         skips: PathBuf,
     },
@@ -105,7 +105,7 @@ pub enum Answer {
         ranks: usize,
         flags: String,
     },
-    Error(Refusal),
+    Error(ErrorMessage),
     Placed {
         placements: Vec<Placement>,
     },

@@ -56,7 +56,7 @@ pub enum FromWorker {
     },
     /// A framework has started, and found these devices. This comes before the end of the test that
     /// started it.
-    Seen(Seen),
+    DevicesSeen(Seen),
     /// A shared fixture has been set up, or torn down.
     Fixture {
         key: FixtureKey,
@@ -108,7 +108,7 @@ pub enum FromWorker {
     /// An exit handler of the suite's is about to remove a file or to run a program.
     WaitsToCleanUp {
         /// The file and line that registered the handler.
-        place: String,
+        location: String,
     },
 }
 
@@ -146,9 +146,9 @@ pub struct Listing {
 
 impl Listing {
     /// Keeps only the tests with these `indices`, which must be sorted.
-    pub fn keep(&mut self, places: &[usize]) {
+    pub fn keep(&mut self, indices: &[usize]) {
         let tests = std::mem::take(&mut self.tests).into_iter().enumerate();
-        let kept = tests.filter(|(place, _)| places.binary_search(place).is_ok());
+        let kept = tests.filter(|(index, _)| indices.binary_search(index).is_ok());
         self.tests = kept.map(|(_, test)| test).collect();
     }
 }
@@ -285,13 +285,13 @@ pub enum ToWorker {
 pub struct CommandRun {
     pub env: EnvChange,
     /// Passed on unread to the process that runs the line.
-    pub terms: Terms,
+    pub line_options: LineOptions,
     /// Whether a line that only starts a Python script may be forked from a server.
     pub may_fork: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Terms {
+pub struct LineOptions {
     pub expect: Option<String>,
     pub gang: Option<Gang>,
     /// How many devices the gang's ranks divide among themselves for JAX.
@@ -315,7 +315,7 @@ pub struct Begin {
     /// deselected.
     pub is_widest: bool,
     /// Whether the worker is to send [`FromWorker::Imported`].
-    pub tells_imports: bool,
+    pub reports_imports: bool,
     pub spool: String,
     /// The file to which the worker writes its stacks on a signal.
     pub stacks: String,

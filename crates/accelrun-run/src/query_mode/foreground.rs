@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
 use crate::protocol::query::{Answer, WantedTest};
 use crate::protocol::worker::CommandRun;
+use crate::suite::worker_shape;
 use crate::worker::{CommandLease, Environment};
 
 const HINT: &str = "select fewer tests, or run with --accel-report and then use accelrun replay REPORT TEST -- --pdb";
@@ -109,12 +110,10 @@ fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<
     };
     let hosts = if need.is_optional() { 1 } else { MAX_HOSTS };
     let fit = Fit::of(need, implied, context.pool(), hosts)?;
-    let default = (!fit.need.declares_size()).then_some(context.default_devices);
-    Ok(fit.shape(context.pool()).ok().map(|shape| Shape {
-        variant: test.variant.clone(),
-        gang: fit.gang.filter(|_| !test.is_command),
+    let shape = worker_shape(&fit, test.variant.clone(), test.is_command, context);
+    Ok(shape.ok().map(|shape| Shape {
         hands_off: false,
-        ..shape.for_test(default, context.pool())
+        ..shape
     }))
 }
 
@@ -122,7 +121,7 @@ fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<
 /// `ticket` has the test's ports.
 pub fn command(
     context: &Context,
-    (place, markers): (usize, &[Marker]),
+    (index, markers): (usize, &[Marker]),
     ticket: &Ticket,
     skips: PathBuf,
 ) -> Result<CommandRun, Error> {
@@ -139,7 +138,7 @@ pub fn command(
         uid: ticket.id().to_owned(),
         ..LaunchOptions::default()
     };
-    let run = Environment::new(context, &launch).of_command(place, fit.gang, lease, context);
+    let run = Environment::new(context, &launch).of_command(index, fit.gang, lease, context);
     let mut env = ticket.port_variables();
     env.extend(run.env);
     Ok(CommandRun {

@@ -64,7 +64,7 @@ impl QueryMode {
                 answer
             }
             Query::Command {
-                place,
+                index,
                 markers,
                 skips,
             } => {
@@ -74,7 +74,7 @@ impl QueryMode {
                     .as_ref()
                     .ok_or_else(|| Error::failure("a command needs its ports first"))?;
                 Answer::Command(
-                    foreground::command(context, (place, &markers), ticket, skips)?.into(),
+                    foreground::command(context, (index, &markers), ticket, skips)?.into(),
                 )
             }
             Query::Release {} => Answer::Released {

@@ -39,9 +39,9 @@ pub fn acquire(client: &Client, shape: &Shape, plugin: BorrowedFd) -> Result<Tic
         client.ticket(JOB_NAME)?,
         WaitLimit::new(None, client.host.env())?,
     );
-    let tell = |blocked: &_| eprintln!("accelrun: waiting for {shape}: {blocked}");
+    let announce = |blocked: &_| eprintln!("accelrun: waiting for {shape}: {blocked}");
     let ask = shape.ask(&client.pool);
-    wait::acquire(client, &mut ticket, &ask, limit, Some(plugin), tell)?
+    wait::acquire(client, &mut ticket, &ask, limit, Some(plugin), announce)?
         .ok_or_else(|| Error::failure("the wait for a lease was interrupted"))?;
     Ok(ticket)
 }

@@ -11,7 +11,7 @@ use accelrun_lease::environment::ids;
 use super::event::Details;
 use crate::protocol::Span;
 
-pub struct Started {
+pub struct WorkerRecord {
     pub slot: usize,
     pub devices: Rc<[usize]>,
     pub is_rotated: bool,
@@ -27,7 +27,7 @@ pub struct Started {
     pub until: Option<f64>,
 }
 
-pub struct Attempt {
+pub struct AttemptRecord {
     pub test: TestId,
     pub reason: Reason,
     pub worker: WorkerId,
@@ -58,7 +58,7 @@ fn used(devices: &[usize], is_rotated: bool) -> &[usize] {
     if is_rotated { &devices[..1] } else { devices }
 }
 
-impl Started {
+impl WorkerRecord {
     /// The worker's devices on all its hosts, as a report names them.
     pub fn device_ids(&self, pool: &Pool) -> Vec<String> {
         [ids(pool, &self.devices), self.other_devices.clone()].concat()
@@ -69,7 +69,7 @@ impl Started {
     }
 }
 
-impl Attempt {
+impl AttemptRecord {
     pub fn used_devices(&self) -> &[usize] {
         used(&self.devices, self.is_rotated)
     }

@@ -9,7 +9,7 @@ use accelrun_core::scheduling::shard::Part;
 use accelrun_core::scheduling::{AttemptId, QueueId, Reason, Signature, TestId, Verdict, WorkerId};
 
 use crate::journal::Reused;
-use crate::protocol::{Abort, Refusal, Span};
+use crate::protocol::{Abort, ErrorMessage, Span};
 use crate::suite::Suite;
 
 pub enum RunEvent {
@@ -116,7 +116,7 @@ pub enum RunEvent {
     VariantJudged(VariantFinding),
     Aborted(Abort),
     /// An error for pytest to raise once the run has ended.
-    Fatal(Refusal),
+    Fatal(ErrorMessage),
     /// An error that fails the run without failing a test.
     Error(String),
     Warning(String),

@@ -70,7 +70,7 @@ impl JournalReporter {
     }
 
     /// Call before [`Results::record`] gets the event.
-    pub fn see(&mut self, event: &RunEvent, results: &Results) -> Option<Pending> {
+    pub fn before_record(&mut self, event: &RunEvent, results: &Results) -> Option<Pending> {
         match event {
             RunEvent::Imported(paths) => self.journal.imported(paths),
             RunEvent::Proven { variant, line } => self.journal.write(&Record::Proof {

@@ -1,9 +1,11 @@
 //! All that a run shows or writes. The run emits [`RunEvent`]s, and never asks what came of them.
 
 mod attempts;
+mod counts;
 mod event;
 mod fixtures;
-mod host_news;
+mod history;
+mod host_events;
 mod journal;
 mod json;
 mod overlaps;
@@ -18,6 +20,7 @@ use accelrun_core::journal::Record;
 use accelrun_core::text::count;
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
+use accelrun_sys::channel::Channel;
 
 pub use self::event::{AttemptReport, Details, RunEvent, VariantFinding};
 use self::journal::{JournalReporter, PROPERTIES_FILE};
@@ -27,7 +30,6 @@ use crate::context::Context;
 use crate::journal::{Journal, Resumption};
 use crate::protocol::controller::{FromController, RunOptions, ToController};
 use crate::protocol::worker::Listing;
-use accelrun_sys::channel::Channel;
 
 pub struct Reporters<'a> {
     options: &'a RunOptions,
@@ -87,7 +89,8 @@ impl<'a> Reporters<'a> {
             RunEvent::Withdrawn { device, .. } => Some(device),
             _ => None,
         };
-        let pending = (self.journal.as_mut()).and_then(|it| it.see(&event, &self.results));
+        let pending =
+            (self.journal.as_mut()).and_then(|it| it.before_record(&event, &self.results));
         self.results.record(now, event, strict);
         if let Some(journal) = &mut self.journal {
             journal.write(pending, &self.results, context);
@@ -163,12 +166,15 @@ impl<'a> Reporters<'a> {
         self.results
             .warnings
             .extend(in_use.map(|(_, text)| text.clone()));
-        if let Some(mut history) = history {
+        if let Some(mut file) = history {
             if self.results.verdicts.values().any(Option::is_some) {
                 let fixtures = self.results.fixtures();
-                history.save(self.results.learnt(), fixtures.map(|it| it.history_entry()));
+                file.save(
+                    history::entries(&self.results),
+                    fixtures.map(|it| it.history_entry()),
+                );
             }
-            self.results.warnings.extend(history.warning);
+            self.results.warnings.extend(file.warning);
         }
         self.results
             .warnings

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use accelrun_core::scheduling::AttemptId;
 use accelrun_core::scheduling::classify::Reported;
 
-use super::attempts::Attempt;
+use super::attempts::AttemptRecord;
 
 /// The most neighbours that are kept for one failure.
 const MAX_NEIGHBOURS: usize = 8;
@@ -25,7 +25,7 @@ impl Overlaps {
         self.running.insert(id, others);
     }
 
-    pub fn end(&mut self, id: AttemptId, attempts: &[Attempt], now: f64) {
+    pub fn end(&mut self, id: AttemptId, attempts: &[AttemptRecord], now: f64) {
         let (own, mut others) = (
             &attempts[id.0],
             self.running.remove(&id).unwrap_or_default(),

@@ -5,9 +5,9 @@ use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{AttemptId, Reason, Resolution, Verdict};
 use accelrun_core::text::printable;
 
-use super::attempts::Attempt;
+use super::attempts::AttemptRecord;
 use super::event::RunEvent;
-use super::host_news::CANCELLED;
+use super::host_events::CANCELLED;
 use super::results::Results;
 use super::summary::short;
 use crate::journal::Reused;
@@ -47,8 +47,8 @@ pub fn message(
             reports: *reports,
             tests: suite.items.len() + suite.unmet.len(),
         },
-        &RunEvent::TestUnmet(place) => {
-            let (item, reason) = &results.suite.unmet[place];
+        &RunEvent::TestUnmet(index) => {
+            let (item, reason) = &results.suite.unmet[index];
             ToController::Verdict(Playback {
                 id: item.id.clone(),
                 skip: Some(reason.clone()),
@@ -160,7 +160,7 @@ pub fn playback(verdict: &Verdict, results: &Results, with_retried: bool) -> Pla
     }
 }
 
-fn reports_of(item: &Item, attempt: &Attempt) -> Playback {
+fn reports_of(item: &Item, attempt: &AttemptRecord) -> Playback {
     Playback {
         id: item.id.clone(),
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
@@ -172,7 +172,7 @@ fn reports_of(item: &Item, attempt: &Attempt) -> Playback {
 }
 
 /// What to say beside a failure.
-fn note(resolution: Resolution, attempt: &Attempt, results: &Results) -> Option<String> {
+fn note(resolution: Resolution, attempt: &AttemptRecord, results: &Results) -> Option<String> {
     Some(match resolution {
         Resolution::Flaky(_) => {
             "Flaky: it failed, and also passed, with no cause found. The failure stands.".into()

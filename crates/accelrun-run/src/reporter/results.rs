@@ -4,48 +4,33 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use accelrun_core::model::device::Pool;
-use accelrun_core::report::{Fixture, Test, declared_retries, rounded};
+use accelrun_core::report::{Fixture, Test, declared_retries};
 use accelrun_core::scheduling::classify::Reported;
-use accelrun_core::scheduling::history::Entry;
 use accelrun_core::scheduling::{
     AttemptId, Cause, MAX_REMEMBERED_TESTS, PerTest, Resolution, TestId, Verdict, WorkerId,
 };
 use accelrun_core::settings::Settings;
 
-use super::attempts::{Attempt, Started};
+use super::attempts::{AttemptRecord, WorkerRecord};
+use super::counts::{Counts, SkipCause};
 use super::event::{Details, RunEvent, VariantFinding};
 use super::fixtures::FixtureLog;
-use super::host_news::HostNews;
+use super::host_events::HostEvents;
 use super::overlaps::Overlaps;
 use super::waits::Waits;
 use crate::journal::Reused;
-use crate::suite::{Item, Suite};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SkipCause {
-    Hardware,
-    Suite,
-}
-
-/// How many verdicts of each kind one variant has.
-#[derive(Default, Clone, Copy)]
-pub struct Tally {
-    pub passed: usize,
-    pub failed: usize,
-    pub skipped: usize,
-    pub unmet: usize,
-}
+use crate::suite::Suite;
 
 #[derive(Default)]
 pub struct Results {
     pub suite: Rc<Suite>,
-    pub workers: BTreeMap<WorkerId, Started>,
+    pub workers: BTreeMap<WorkerId, WorkerRecord>,
     /// The first cause for which workers cannot share their slow imports, and its cure.
     pub missed_imports: Option<(String, String)>,
     pub waits: Waits,
     fixtures: FixtureLog,
     pub overlaps: Overlaps,
-    pub attempts: Vec<Attempt>,
+    pub attempts: Vec<AttemptRecord>,
     pub verdicts: PerTest<Option<Verdict>>,
     /// The tests whose verdicts are an earlier try's, and so are not among `verdicts`.
     pub reused: BTreeMap<TestId, Test>,
@@ -56,13 +41,9 @@ pub struct Results {
     pub first_failures: BTreeMap<TestId, AttemptId>,
     /// The failures of tests whose verdicts were green.
     pub late_failures: BTreeMap<TestId, AttemptId>,
-    pub tallies: BTreeMap<String, Tally>,
+    pub counts: Counts,
     pub findings: Vec<VariantFinding>,
-    /// How many skips had each reason.
-    pub skips: BTreeMap<(SkipCause, String), usize>,
-    /// Skips that `allow-skips` does not list, as ids and reasons.
-    pub unlisted_skips: Vec<(String, String)>,
-    pub host: HostNews,
+    pub host: HostEvents,
     pub warnings: Vec<String>,
     pub errors: Vec<String>,
 }
@@ -80,7 +61,7 @@ impl Results {
                 conditions,
                 age,
             } => {
-                let started = Started {
+                let started = WorkerRecord {
                     slot,
                     devices,
                     is_rotated,
@@ -104,13 +85,11 @@ impl Results {
                 self.suite = suite;
             }
             RunEvent::ModuleSkipped { id, reason } => {
-                self.count_skip(SkipCause::Suite, &id, &reason, strict)
+                self.counts.add_skip(SkipCause::Suite, &id, &reason, strict)
             }
-            RunEvent::TestUnmet(place) => {
-                let (item, reason) = &self.suite.clone().unmet[place];
-                self.tally(item, |tally| &mut tally.unmet);
-                let strict = strict.filter(|_| !item.is_probe);
-                self.count_skip(SkipCause::Hardware, &item.id, reason, strict);
+            RunEvent::TestUnmet(index) => {
+                let (item, reason) = &self.suite.unmet[index];
+                self.counts.add_unmet(item, reason, strict);
             }
             RunEvent::AttemptBegan {
                 attempt,
@@ -125,7 +104,7 @@ impl Results {
                 let last = after.map(|id| &self.attempts[id.0]);
                 let step = last.map_or(0, |it| it.step + 1);
                 let last = last.filter(|it| file(it.test) == file(test));
-                self.attempts.push(Attempt {
+                self.attempts.push(AttemptRecord {
                     test,
                     reason,
                     after,
@@ -168,7 +147,12 @@ impl Results {
                 self.count_verdict(verdict, overruled.is_some(), strict)
             }
             RunEvent::Reused(test, Reused { result, .. }) => {
-                self.count(test, result.outcome, &result.skips, strict);
+                self.counts.add_verdict(
+                    &self.suite.items[test],
+                    result.outcome,
+                    &result.skips,
+                    strict,
+                );
                 self.reused.insert(test, result.test);
             }
             RunEvent::StartedAnew(why) => self.started_anew = Some(why),
@@ -190,7 +174,8 @@ impl Results {
                 self.host.withdrawn.insert(device, evidence);
             }
             RunEvent::TooFewDevices(test) => {
-                self.tally(&self.suite.clone().items[test], |tally| &mut tally.failed);
+                self.counts
+                    .add_verdict(&self.suite.items[test], Reported::Failed, &[], strict);
                 self.host.too_few_devices.push(test);
             }
             RunEvent::Bounded(text) => self.host.bound = Some(text),
@@ -214,10 +199,10 @@ impl Results {
             RunEvent::Verdict { verdict, .. } => verdict.attempt,
             _ => return None,
         };
-        let Attempt { test, outcome, .. } = *self.attempt(id);
+        let AttemptRecord { test, outcome, .. } = *self.attempt(id);
         let counts = outcome == Reported::Failed && self.suite.items[test].xfail_reason().is_none();
-        let is_news = counts && !self.first_failures.contains_key(&test);
-        is_news.then(|| *self.first_failures.entry(test).or_insert(id))
+        let is_first = counts && !self.first_failures.contains_key(&test);
+        is_first.then(|| *self.first_failures.entry(test).or_insert(id))
     }
 
     /// The tests that have failed, and have no green verdict in place of that.
@@ -240,12 +225,12 @@ impl Results {
         (own.filter(|_| self.verdicts[test].is_some_and(is_green))).or_else(reused)
     }
 
-    pub fn attempt(&self, id: AttemptId) -> &Attempt {
+    pub fn attempt(&self, id: AttemptId) -> &AttemptRecord {
         &self.attempts[id.0]
     }
 
     /// The devices that an attempt had on all its hosts, as a report names them.
-    pub fn device_ids(&self, attempt: &Attempt, pool: &Pool) -> Vec<String> {
+    pub fn device_ids(&self, attempt: &AttemptRecord, pool: &Pool) -> Vec<String> {
         let worker = self.workers.get(&attempt.worker);
         worker.map(|it| it.device_ids(pool)).unwrap_or_default()
     }
@@ -259,7 +244,7 @@ impl Results {
     }
 
     /// The attempts that failed during a test's declared retries, apart from the verdict's own.
-    pub fn retried_failures(&self, verdict: &Verdict) -> Vec<&Attempt> {
+    pub fn retried_failures(&self, verdict: &Verdict) -> Vec<&AttemptRecord> {
         let attempts = self.attempts_of(verdict.test);
         let series = declared_retries(&attempts, |&id| Some(self.attempt(id).reason.name()));
         let others = series
@@ -269,25 +254,25 @@ impl Results {
     }
 
     /// The other tests that were running while this attempt failed.
-    pub fn neighbours(&self, failure: AttemptId) -> impl Iterator<Item = &Attempt> {
+    pub fn neighbours(&self, failure: AttemptId) -> impl Iterator<Item = &AttemptRecord> {
         self.overlaps.of(failure).iter().map(|&id| self.attempt(id))
     }
 
     /// The attempts before this one in its worker, the nearest first.
-    pub fn before(&self, attempt: &Attempt) -> impl Iterator<Item = &Attempt> {
+    pub fn before(&self, attempt: &AttemptRecord) -> impl Iterator<Item = &AttemptRecord> {
         std::iter::successors(attempt.after, |&id| self.attempt(id).after)
             .map(|id| self.attempt(id))
     }
 
     /// The earlier tests in the worker that may have left something behind, as many as a recheck
     /// would run.
-    pub fn remembered_before(&self, attempt: &Attempt) -> impl Iterator<Item = TestId> {
+    pub fn remembered_before(&self, attempt: &AttemptRecord) -> impl Iterator<Item = TestId> {
         let ran = (self.before(attempt)).filter(|it| it.outcome != Reported::Skipped);
         ran.take(MAX_REMEMBERED_TESTS).map(|it| it.test)
     }
 
     /// Names the earlier tests in the worker, as in "after a, b", with the nearest first.
-    pub fn describe_before(&self, attempt: &Attempt) -> String {
+    pub fn describe_before(&self, attempt: &AttemptRecord) -> String {
         let ids = Vec::from_iter(self.remembered_before(attempt).map(|it| self.suite.id(it)));
         match ids.is_empty() {
             true => "first in its worker".to_owned(),
@@ -295,18 +280,9 @@ impl Results {
         }
     }
 
-    /// The error for which a test is placed on every device, from this run or an earlier one.
-    pub fn narrow_error(&self, verdict: &Verdict) -> Option<&str> {
-        let remembered = self.suite.items[verdict.test].narrow_error.as_deref();
-        match verdict.resolution {
-            Resolution::SetAside(Cause::FewerDevices, first) => self.attempt(first).error(),
-            _ => remembered.filter(|_| verdict.escalation.has_every_device()),
-        }
-    }
-
     /// Whether the run fails for a cause other than a test.
     pub fn has_errors(&self) -> bool {
-        !(self.errors.is_empty() && self.unlisted_skips.is_empty())
+        !(self.errors.is_empty() && self.counts.unlisted_skips.is_empty())
     }
 
     pub fn fixtures(&self) -> impl Iterator<Item = Fixture> {
@@ -323,73 +299,19 @@ impl Results {
         })
     }
 
-    /// The history's new entry for each test.
-    pub fn learnt(&self) -> impl Iterator<Item = (String, Entry)> {
-        let verdicts = self.verdicts.values().flatten();
-        let own = verdicts.map(|it| (self.suite.id(it.test).to_owned(), self.history_entry(it)));
-        own.chain(
-            self.reused
-                .values()
-                .map(|it| (it.id.clone(), it.history_entry())),
-        )
-    }
-
-    pub fn history_entry(&self, verdict: &Verdict) -> Entry {
-        let attempt = self.attempt(verdict.attempt);
-        let late = self.late_failures.get(&verdict.test);
-        let failure = late.map_or(attempt, |&id| self.attempt(id));
-        let has_failed = failure.outcome == Reported::Failed
-            && self.suite.items[verdict.test].xfail_reason().is_none();
-        Entry {
-            seconds: rounded(attempt.own_seconds()),
-            width: verdict.escalation,
-            peak_mib: attempt.peak_mib,
-            day: 0,
-            failed_from: has_failed.then(|| self.suite.id(failure.file_from).into()),
-            needs_its_file: matches!(
-                verdict.resolution,
-                Resolution::SetAside(Cause::SplitFile, _)
-            ),
-            narrow_error: self.narrow_error(verdict).map(Box::from),
-        }
-    }
-
     fn count_verdict(&mut self, verdict: Verdict, overruled: bool, strict: Option<&Settings>) {
         self.verdicts[verdict.test] = Some(verdict);
         if let Resolution::SetAside(Cause::PoisonedContext, first) = verdict.resolution {
             self.count_poisoning(first);
         }
-        let attempt = self.attempt(verdict.attempt);
+        let attempt = &self.attempts[verdict.attempt.0];
         let outcome = if overruled {
             Reported::Failed
         } else {
             attempt.outcome
         };
-        self.count(
-            verdict.test,
-            outcome,
-            &attempt.details().skips.clone(),
-            strict,
-        );
-    }
-
-    fn count(
-        &mut self,
-        test: TestId,
-        outcome: Reported,
-        skips: &[String],
-        strict: Option<&Settings>,
-    ) {
-        let item = &self.suite.clone().items[test];
-        self.tally(item, |tally| match outcome {
-            Reported::Passed => &mut tally.passed,
-            Reported::Failed => &mut tally.failed,
-            Reported::Skipped | Reported::Xfailed => &mut tally.skipped,
-        });
-        for reason in skips {
-            let strict = strict.filter(|_| !item.is_probe);
-            self.count_skip(SkipCause::Suite, &item.id, reason, strict);
-        }
+        let (item, skips) = (&self.suite.items[verdict.test], &attempt.details().skips);
+        self.counts.add_verdict(item, outcome, skips, strict);
     }
 
     /// Records a test that failed only in a poisoned context. That test passes, so the run itself
@@ -405,19 +327,6 @@ impl Results {
         match item.xfail_reason().is_some() {
             true => self.warnings.push(text),
             false => self.errors.push(text),
-        }
-    }
-
-    fn tally(&mut self, item: &Item, column: impl FnOnce(&mut Tally) -> &mut usize) {
-        if let Some(variant) = &item.variant {
-            *column(self.tallies.entry(variant.clone()).or_default()) += 1;
-        }
-    }
-
-    fn count_skip(&mut self, cause: SkipCause, id: &str, reason: &str, strict: Option<&Settings>) {
-        *self.skips.entry((cause, reason.to_owned())).or_default() += 1;
-        if strict.is_some_and(|settings| !settings.allows_skip(id, reason)) {
-            self.unlisted_skips.push((id.to_owned(), reason.to_owned()));
         }
     }
 }

@@ -12,11 +12,11 @@ use crate::protocol::worker::{Answers, Finished};
 use crate::worker::Handle;
 
 /// The driver takes half a millisecond a device to answer, which is much after a very short test.
-const WORTH_ASKING_THE_DRIVER: f64 = 0.02;
+const MIN_SECONDS_FOR_PEAK: f64 = 0.02;
 /// How often to poll for the end of a killed keeper's strays, which no descriptor announces.
-const LOOK_AGAIN: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-struct Attempt {
+struct PendingAttempt {
     finished: Finished,
     /// The question that the driver must have answered, and the earliest time of asking that
     /// counts.
@@ -25,7 +25,7 @@ struct Attempt {
 
 #[derive(Default)]
 pub struct Awaited {
-    attempts: BTreeMap<WorkerId, Attempt>,
+    attempts: BTreeMap<WorkerId, PendingAttempt>,
     /// The workers that have ended, with the time of the end if they were at work.
     exits: BTreeMap<WorkerId, Option<Instant>>,
 }
@@ -38,14 +38,15 @@ impl Awaited {
         finished: Finished,
         driver: &Driver,
     ) {
-        let has_peak = worker.is_share && finished.seconds >= WORTH_ASKING_THE_DRIVER;
+        let has_peak = worker.conditions.shared && finished.seconds >= MIN_SECONDS_FOR_PEAK;
         let question = match finished.outcome {
             // A figure from before the test would hide a crowded device, and so change the verdict.
             Reported::Failed => Some((Question::Memory, Instant::now())),
             Reported::Passed => has_peak.then(|| (Question::Processes, Instant::now())),
             Reported::Skipped | Reported::Xfailed => Some((Question::Health, driver.recently())),
         };
-        self.attempts.insert(id, Attempt { finished, question });
+        self.attempts
+            .insert(id, PendingAttempt { finished, question });
     }
 
     pub fn add_answers(&mut self, id: WorkerId, answers: Answers) {
@@ -100,6 +101,6 @@ impl Awaited {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        (!self.exits.is_empty()).then(|| Instant::now() + LOOK_AGAIN)
+        (!self.exits.is_empty()).then(|| Instant::now() + POLL_INTERVAL)
     }
 }

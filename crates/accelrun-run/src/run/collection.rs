@@ -51,12 +51,12 @@ impl Collection {
         let age = snapshot.as_ref().map(|it| it.age);
         run.workers.settled(id, snapshot);
         if run.scheduler.was_collector(id) {
-            age.into_iter().for_each(|age| {
+            if let Some(age) = age {
                 run.schedule(Event::Snapshot {
                     age,
                     is_complete: is_ready,
-                })
-            });
+                });
+            }
             let held = self.held.take();
             self.expect(run, held.filter(|_| !is_ready));
         }
@@ -81,7 +81,7 @@ impl Collection {
         if let Some(taken) = take_shard(&mut listing, run.options, &run.context)? {
             run.emit(taken);
         }
-        run.workers.learn_from(&listing);
+        run.workers.starter.learn_from(&listing);
         let resumption = run.reporters.resume(&listing, &run.context)?;
         let history = std::mem::take(&mut self.history);
         let collected = run.judge.plan(
@@ -99,7 +99,7 @@ impl Collection {
         run.schedule(Event::Collected(Box::new(collected)));
         if !run.scheduler.was_stopped() {
             let unmet = 0..run.judge.suite().unmet.len();
-            unmet.for_each(|place| run.emit(RunEvent::TestUnmet(place)));
+            unmet.for_each(|index| run.emit(RunEvent::TestUnmet(index)));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::state::Run;
 use super::{endings, notices};
 use crate::protocol::worker::ToWorker;
 use crate::reporter::RunEvent;
-use crate::worker::{Cause, uncapped};
+use crate::worker::{EndCause, uncapped};
 
 pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, command: Command) {
     match command {
@@ -67,7 +67,11 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
             run.workers.forks.forget_all();
             run.workers.send(id, &ToWorker::CleanUp {});
         }
-        Command::Interrupt(id) => run.workers.get(id).into_iter().for_each(|w| w.interrupt()),
+        Command::Interrupt(id) => {
+            if let Some(worker) = run.workers.get(id) {
+                worker.interrupt();
+            }
+        }
         Command::Kill(id) => run.workers.kill(id),
         Command::CannotStart(id) => run.judge.cannot_start(id, run.scheduler.was_collector(id)),
         Command::Verdict(verdict) => run.judge.verdict(verdict),
@@ -78,10 +82,9 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
             .judge
             .discarded(attempt, "its device was withdrawn".into()),
         Command::TimedOut(id, deadline) => {
-            run.workers
-                .get(id)
-                .into_iter()
-                .for_each(|it| it.take_stacks(Cause::Overdue(deadline)));
+            if let Some(worker) = run.workers.get(id) {
+                worker.take_stacks(EndCause::Overdue(deadline));
+            }
             run.workers.kill(id);
         }
         Command::Unanswered(id, deadline) => {
@@ -95,9 +98,11 @@ pub fn execute(run: &mut Run, leases: &mut Leases, awaited: &mut Awaited, comman
                 endings::exited(run, id, worker);
             }
         }
-        other => notices::of(other, run)
-            .into_iter()
-            .for_each(|it| run.emit(it)),
+        other => {
+            if let Some(event) = notices::of(other, run) {
+                run.emit(event);
+            }
+        }
     }
 }
 
@@ -110,11 +115,11 @@ pub fn request_lease(run: &mut Run, leases: &mut Leases, request: &LeaseRequest)
             run.emit(RunEvent::WaitEnded(queue));
             return run.schedule(Event::LeaseGranted { queue, claims });
         }
-        Ok(LeaseReply::Refused(news)) => {
+        Ok(LeaseReply::Refused(reason)) => {
             if request.wait {
                 run.emit(RunEvent::WaitBegan(queue));
             }
-            if let Some(blocked) = news {
+            if let Some(blocked) = reason {
                 run.emit(RunEvent::Notice(format!("waiting for devices: {blocked}")));
             }
         }
@@ -137,10 +142,8 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
         let variant = run.judge.variant(start.shape.variant.as_deref());
         run.workers.start(start, granted, variant, &run.context)?;
     }
-    let started = run
-        .workers
-        .get(start.worker)
-        .map(|worker| RunEvent::WorkerStarted {
+    if let Some(worker) = run.workers.get(start.worker) {
+        let started = RunEvent::WorkerStarted {
             worker: start.worker,
             slot: start.slot,
             devices: worker.holder.devices.as_slice().into(),
@@ -148,7 +151,8 @@ fn start_worker(run: &mut Run, leases: &mut Leases, start: &Start) -> Result<(),
             other_devices: worker.other_hosts.devices(start.lease.is_none()),
             conditions: worker.conditions.clone(),
             age: worker.started.elapsed().as_secs_f64(),
-        });
-    started.into_iter().for_each(|event| run.emit(event));
+        };
+        run.emit(started);
+    }
     Ok(())
 }

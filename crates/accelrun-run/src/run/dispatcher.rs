@@ -3,13 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use accelrun_core::scheduling::fixtures::FixtureTime;
 use accelrun_core::scheduling::history::Entries;
-use accelrun_core::scheduling::{
-    Activity, EarlyStart, Event, Limits, Scheduler, WorkerId, WorkerState,
-};
+use accelrun_core::scheduling::{EarlyStart, Event, Limits, Scheduler, WorkerId, WorkerState};
 use accelrun_report::history_file::HistoryFile;
-use accelrun_sys::{Error, resources};
+use accelrun_sys::Error;
+use accelrun_sys::channel::Channel;
 use nix::poll::PollFd;
 use nix::sys::signal::Signal;
 
@@ -20,15 +18,13 @@ use super::judge::Judge;
 use super::leases::Leases;
 use super::sources::{self, Source};
 use super::state::Run;
-use super::{commands, endings, fallback, forking, ranks};
+use super::{checks, commands, endings, forking, messages, ranks};
 use crate::context::Context;
 use crate::protocol::controller::{FromController, RunOptions};
-use crate::protocol::worker::{FromWorker, ToWorker};
 use crate::protocol::{Abort, AbortKind};
 use crate::reporter::{Reporters, RunEvent};
 use crate::suite;
-use crate::worker::{Cause, Handle, WorkerSet};
-use accelrun_sys::channel::Channel;
+use crate::worker::{EndCause, WorkerSet};
 
 pub struct Dispatcher<'a> {
     run: Run<'a>,
@@ -112,7 +108,7 @@ impl<'a> Dispatcher<'a> {
 
     /// When to call [`Self::on_time`] at the latest.
     pub fn timeout(&self) -> Option<Duration> {
-        if !self.run.workers.with_news().is_empty() {
+        if !self.run.workers.with_pending().is_empty() {
             return Some(Duration::ZERO);
         }
         let left = |time: f64| {
@@ -132,11 +128,11 @@ impl<'a> Dispatcher<'a> {
         match source {
             Source::Controller => self.read_controller(),
             Source::Ledger => {}
-            Source::Driver if self.run.host.driver.read() => self.take_reading(),
+            Source::Driver if self.run.host.driver.read() => checks::devices(&mut self.run),
             Source::Driver => {}
             Source::Hosts => self.read_agents(),
             Source::Console => self.run.workers.console.flush(),
-            Source::Output(id) => self.read_output(id),
+            Source::Output(id) => messages::read_output(&mut self.run, id),
             Source::Messages(id) => self.read_messages(id),
             Source::Exit(id) => self.exited(id),
         }
@@ -155,19 +151,19 @@ impl<'a> Dispatcher<'a> {
 
     /// Call after every wait.
     pub fn on_time(&mut self) {
-        for id in self.run.workers.with_news() {
+        for id in self.run.workers.with_pending() {
             self.read_messages(id);
         }
         if self.leases.should_ask_again() {
             self.run.schedule(Event::LedgerChanged);
         }
         if self.run.scheduler.has_idle_leases() {
-            self.look_at_waiters();
+            checks::waiters(&mut self.run, &mut self.leases);
         }
         if self.run.host.driver.on_time() {
-            self.take_reading();
+            checks::devices(&mut self.run);
         }
-        self.look_at_memory();
+        checks::memory(&mut self.run);
         self.execute_all();
         for id in self.awaited.exits(&mut self.run.host.driver) {
             if let Some(worker) = self
@@ -190,48 +186,11 @@ impl<'a> Dispatcher<'a> {
     fn cancel(&mut self, event: Event) {
         self.run.reporters.note_interruption();
         for id in self.run.scheduler.at_work() {
-            self.run
-                .workers
-                .get(id)
-                .into_iter()
-                .for_each(|it| it.take_stacks(Cause::Cancelled));
+            if let Some(worker) = self.run.workers.get(id) {
+                worker.take_stacks(EndCause::Cancelled);
+            }
         }
         self.run.schedule(event);
-    }
-
-    fn take_reading(&mut self) {
-        if let Some(why) = self.run.host.driver.reading().stuck.clone() {
-            self.run.emit(RunEvent::Warning(format!(
-                "{why}; meanwhile nothing was known of the devices' memory and health"
-            )));
-        }
-        let (events, warnings) = self.run.host.take_reading(&mut self.run.context);
-        for (device, warning) in warnings {
-            self.run.emit(RunEvent::DeviceWarning(device, warning));
-        }
-        for event in events {
-            self.run.schedule(event);
-        }
-    }
-
-    fn look_at_waiters(&mut self) {
-        if let Some(workers) = self
-            .leases
-            .in_the_way(&self.run.context.client, &self.run.workers)
-        {
-            self.run.schedule(Event::InTheWay(workers));
-        }
-    }
-
-    fn look_at_memory(&mut self) {
-        if let Some(memory) = self
-            .run
-            .host
-            .memory
-            .look(&self.run.workers, &self.run.context.bounds.memory)
-        {
-            self.run.schedule(Event::Memory(memory));
-        }
     }
 
     fn read_controller(&mut self) {
@@ -269,25 +228,15 @@ impl<'a> Dispatcher<'a> {
         for loss in self.run.context.hosts.read() {
             self.run.emit(RunEvent::Warning(loss));
         }
-        for id in self.run.workers.with_news() {
+        for id in self.run.workers.with_pending() {
             self.read_messages(id);
         }
-        self.leases.note_agents_news();
-    }
-
-    /// What a worker writes outside its tests is shown only under `-s`, since every worker repeats it.
-    fn read_output(&mut self, id: WorkerId) {
-        if let Some(state) = self.run.scheduler.worker_state(id) {
-            let is_cut_short = state.is_stopping() && state.activity() == Activity::Start;
-            let is_testing = state.activity() == Activity::Test;
-            let show = is_testing || (self.run.options.uncaptured && !is_cut_short);
-            self.run.workers.read_output(id, show);
-        }
+        self.leases.note_agent_message();
     }
 
     fn read_messages(&mut self, id: WorkerId) {
         if (self.run.workers.get(id)).is_some_and(|it| !it.other_hosts.0.is_empty()) {
-            self.read_output(id);
+            messages::read_output(&mut self.run, id);
             forking::check_other_hosts(&mut self.run, id);
         }
         if let Some(worker) = self.run.workers.get(id) {
@@ -296,137 +245,31 @@ impl<'a> Dispatcher<'a> {
         while let Some(worker) = self.run.workers.get(id) {
             match worker.link.take() {
                 Some(_) if worker.is_silenced() => {}
-                Some(Ok(message)) => self.on_message(id, message),
+                Some(Ok(message)) => messages::handle(
+                    &mut self.run,
+                    &mut self.leases,
+                    &mut self.collection,
+                    &mut self.awaited,
+                    id,
+                    message,
+                ),
                 Some(Err(_)) => {
-                    worker.take_stacks(Cause::Garbled);
+                    worker.take_stacks(EndCause::Garbled);
                     worker.kill();
                 }
                 None => break,
             }
             self.execute_all();
         }
-        ranks::end_if_hopeless(&mut self.run, id);
-        (self.run.workers.get(id).into_iter()).for_each(Handle::check_other_hosts);
-    }
-
-    fn on_message(&mut self, id: WorkerId, message: FromWorker) {
-        if matches!(message, FromWorker::Ready { .. } | FromWorker::Finished(_)) {
-            self.read_output(id);
-        }
-        let Some(worker) = self.run.workers.get(id) else {
-            return;
-        };
-        match message {
-            FromWorker::Infer(question) => {
-                let (rank, keywords) = (worker.link.speaker(), self.run.context.infer(&question));
-                (worker.link).send_to(rank.unwrap_or(0), &ToWorker::Inferred { keywords });
-            }
-            FromWorker::Collecting { many_unmarked } => {
-                let early = EarlyStart::during_collection(many_unmarked);
-                self.collection.expect(&mut self.run, Some(early));
-            }
-            FromWorker::Collected(listing) => self.collection.listing = Some((id, listing)),
-            FromWorker::Loaded {} => worker.seen.is_ahead = false,
-            FromWorker::Settled { snapshot, is_ready } => {
-                self.collection
-                    .settled(&mut self.run, id, snapshot, is_ready)
-            }
-            FromWorker::Forked { keeper } => worker.process.set_root_pid(keeper),
-            FromWorker::Unforkable { unknown } => forking::unforkable(&mut self.run, &unknown),
-            FromWorker::Seen(seen) => {
-                let event = fallback::of(&seen, worker, &self.run.context);
-                // An agent checks its own forks.
-                let rank = worker.link.speaker().unwrap_or(0);
-                let is_own = worker.own_ranks.numbers.contains(&rank);
-                event.into_iter().for_each(|event| self.run.emit(event));
-                if is_own {
-                    forking::check_fork(&mut self.run, id, &seen)
-                }
-            }
-            FromWorker::Ready { pid, missed, .. } => {
-                worker.seen.pid = Some(pid);
-                worker
-                    .local_pids()
-                    .into_iter()
-                    .for_each(resources::offer_to_oom_killer);
-                self.run.judge.ready(worker);
-                self.run.workers.ready(id);
-                let method = self.run.options.launch.method;
-                if let Some(news) = missed.and_then(|it| forking::missed_imports(&it, method)) {
-                    forking::announce(&mut self.run, news);
-                }
-                self.run.emit(RunEvent::WorkerReady(id));
-                self.run.schedule(Event::Ready(id));
-                self.look_at_memory();
-                self.collection.worker_ready(&mut self.run, id);
-            }
-            FromWorker::Fixture {
-                key,
-                phase,
-                seconds,
-                has_teardown,
-            } => {
-                let fixture = self.run.judge.suite().fixture(&key);
-                let time = FixtureTime {
-                    fixture,
-                    phase,
-                    seconds,
-                };
-                self.run.schedule(Event::Fixture(id, time));
-                self.run.emit(RunEvent::Fixture {
-                    worker: id,
-                    key,
-                    time,
-                    has_teardown,
-                });
-            }
-            FromWorker::Imported { files } => self.run.emit(RunEvent::Imported(files)),
-            FromWorker::Next {} => {
-                self.look_at_waiters();
-                self.run.schedule(Event::AsksNext(id));
-            }
-            FromWorker::Finished(finished) => {
-                self.awaited
-                    .add_attempt(id, worker, finished, &self.run.host.driver);
-                self.run.schedule(Event::Asking(id));
-            }
-            FromWorker::Answers(answers) => self.awaited.add_answers(id, answers),
-            FromWorker::Failing(failing) => {
-                worker.seen.failing.get_or_insert(failing);
-                self.run.schedule(Event::Failing(id));
-            }
-            FromWorker::RankFailed(_) | FromWorker::RankExited { .. } => {
-                self.run.schedule(Event::RankFailed(id))
-            }
-            FromWorker::Joined { .. } => {}
-            FromWorker::MaskRewritten { text } if self.run.options.strict => {
-                self.run.emit(RunEvent::Error(text))
-            }
-            FromWorker::LateReports { reports } => {
-                let (rank, worker) = (worker.link.speaker(), id);
-                self.run.emit(RunEvent::LateReports {
-                    worker,
-                    rank,
-                    reports,
-                })
-            }
-            FromWorker::Warn { text } | FromWorker::MaskRewritten { text } => {
-                self.run.emit(RunEvent::Warning(text))
-            }
-            FromWorker::Abort(abort) => endings::aborted(&mut self.run, id, abort),
-            FromWorker::Exiting { output, error } => {
-                (worker.seen.plugin_output, worker.seen.session_error) = (Some(output), error);
-                self.run.schedule(Event::Exiting(id));
-            }
-            FromWorker::WaitsToCleanUp { place } => {
-                endings::waits_to_clean_up(&mut self.run, id, &place)
-            }
+        ranks::kill_if_broken(&mut self.run, id);
+        if let Some(worker) = self.run.workers.get(id) {
+            worker.check_other_hosts();
         }
     }
 
     fn exited(&mut self, id: WorkerId) {
         self.read_messages(id);
-        self.read_output(id);
+        messages::read_output(&mut self.run, id);
         forking::restart_if_blameless(&mut self.run, id);
         // A worker that died while its frameworks were being asked has crashed in its test.
         if let Some(finished) = self.awaited.take(id).filter(|it| it.answers.is_some()) {

@@ -62,16 +62,16 @@ pub fn aborted(run: &mut Run, id: WorkerId, abort: Abort) {
         }
         AbortMeans::Nothing => {
             if let Some(worker) = run.workers.get(id) {
-                worker.seen.abort = Some(abort.text);
+                worker.observed.abort = Some(abort.text);
             }
         }
     }
 }
 
-pub fn waits_to_clean_up(run: &mut Run, id: WorkerId, place: &str) {
+pub fn waits_to_clean_up(run: &mut Run, id: WorkerId, location: &str) {
     if run.scheduler.has_queued_tests() {
         run.emit(RunEvent::Warning(format!(
-            "the exit handler of {place} removes files or runs a program, so whenever one worker \
+            "the exit handler of {location} removes files or runs a program, so whenever one worker \
              ended, all were replaced; to save that time, clean up in a fixture"
         )));
     }

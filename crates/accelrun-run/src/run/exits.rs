@@ -5,7 +5,7 @@ use accelrun_core::text::printable;
 use accelrun_lease::blame;
 use accelrun_sys::tree::Process;
 
-use crate::protocol::Refusal;
+use crate::protocol::ErrorMessage;
 use crate::reporter::{AttemptReport, RunEvent};
 use crate::suite::Suite;
 use crate::worker::Exited;
@@ -17,11 +17,11 @@ const LAST_LINES: usize = 20;
 /// The end of the attempt that the worker died in.
 pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptReport {
     let unless_empty = |text: String| Some(text).filter(|text| !text.is_empty());
-    let mut logged = worker.seen.failing.as_ref().map(|it| it.text.clone());
+    let mut logged = worker.observed.failing.as_ref().map(|it| it.text.clone());
     let mut end = match worker
-        .losses
+        .faults
         .first_failure()
-        .filter(|_| worker.seen.host_failure.is_none())
+        .filter(|_| worker.observed.host_failure.is_none())
     {
         Some((rank, failing)) => {
             let mut end =
@@ -34,11 +34,11 @@ pub fn crashed_attempt(worker: &Exited, test: &str) -> AttemptReport {
     };
     let sections = [
         ("Failure that was logged before the worker ended", logged),
-        (OTHER_RANKS, worker.losses.rest()),
+        (OTHER_RANKS, worker.faults.rest()),
         ("Stacks", unless_empty(worker.stacks.text())),
         (
             "Captured output",
-            unless_empty(worker.seen.captured.clone()),
+            unless_empty(worker.observed.captured.clone()),
         ),
         ("Worker output", unless_empty(worker.output.clone())),
         ("Forbidden line", worker.evidence.forbidden.clone()),
@@ -60,7 +60,7 @@ pub fn outside_tests(
         let error = format!("worker {name} wrote a forbidden line outside its tests: {line}");
         return Some(RunEvent::Error(error));
     }
-    let text = match (exit, &worker.seen.session_error) {
+    let text = match (exit, &worker.observed.session_error) {
         (Exit::Badly, Some(error)) => {
             let written = worker.output.lines().rev().take(LAST_LINES);
             let written = Vec::from_iter(written).into_iter().rev();
@@ -80,14 +80,14 @@ pub fn outside_tests(
         (Exit::Badly, None) => format!(
             "{} outside any test{}{}",
             worker.describe(),
-            worker.stacks.places(),
-            last_words(worker)
+            worker.stacks.locations(),
+            last_line(worker)
         ),
         (Exit::Overdue, _) => {
             let why = "a thread or an exit handler kept it from exiting";
             return Some(RunEvent::Warning(format!(
                 "worker {name} was killed: {why}{}",
-                worker.stacks.places()
+                worker.stacks.locations()
             )));
         }
         _ => return None,
@@ -101,7 +101,7 @@ pub fn outside_tests(
 }
 
 pub fn leaks(worker: &Exited, suite: &Suite) -> impl Iterator<Item = RunEvent> {
-    let tests = worker.seen.tests.iter();
+    let tests = worker.observed.tests.iter();
     let tests = tests.map(|&(test, began)| (suite.id(test), began));
     worker.leaks.iter().map(move |leak| {
         let culprit = blame::leaking_test(leak, tests.clone()).unwrap_or("collection");
@@ -114,11 +114,11 @@ pub fn leaks(worker: &Exited, suite: &Suite) -> impl Iterator<Item = RunEvent> {
 
 /// Reports the processes that a worker has left behind on other hosts. Leaks are included only with
 /// `reports_leaks`.
-pub fn left_on_other_hosts(worker: &Exited, minds_leaks: bool) -> Vec<RunEvent> {
+pub fn left_on_other_hosts(worker: &Exited, reports_leaks: bool) -> Vec<RunEvent> {
     let mut events = Vec::new();
     for (host, end) in &worker.other_hosts {
         let who = format!("worker {} on host {host}", worker.name());
-        events.extend(end.leaks.iter().filter(|_| minds_leaks).map(|leak| {
+        events.extend(end.leaks.iter().filter(|_| reports_leaks).map(|leak| {
             RunEvent::Warning(format!(
                 "{who} leaked a process, {leak}, which was ended with it"
             ))
@@ -154,21 +154,21 @@ pub fn failed_start(worker: &Exited) -> String {
     format!(
         "{} before it could run a test{}{}",
         worker.describe(),
-        worker.stacks.places(),
-        last_words(worker)
+        worker.stacks.locations(),
+        last_line(worker)
     )
 }
 
 /// Describes in full a failed start that kept tests from running.
-pub fn fatal_start(worker: &Exited) -> Refusal {
+pub fn fatal_start(worker: &Exited) -> ErrorMessage {
     let stacks = Some(worker.stacks.text()).filter(|text| !text.is_empty());
     let abort = worker
-        .seen
+        .observed
         .abort
         .iter()
         .chain(&stacks)
         .map(|text| format!("\n{text}"));
-    Refusal {
+    ErrorMessage {
         message: format!(
             "{} before it could run a test. Its output:",
             worker.describe()
@@ -179,9 +179,9 @@ pub fn fatal_start(worker: &Exited) -> Refusal {
     }
 }
 
-fn last_words(worker: &Exited) -> String {
+fn last_line(worker: &Exited) -> String {
     let last = worker
-        .seen
+        .observed
         .abort
         .as_deref()
         .or(worker.output.lines().last());

@@ -9,13 +9,13 @@ use crate::reporter::RunEvent;
 use crate::worker::contradiction;
 
 /// What to announce: an event to report, or an error that ends the run.
-pub type News = Result<RunEvent, Error>;
+pub type Notice = Result<RunEvent, Error>;
 
 fn snapshot_lost() -> RunEvent {
     RunEvent::Warning("a snapshot was lost, so its imports were made again".into())
 }
 
-pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<News> {
+pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<Notice> {
     let (cause, cure) = missed.explain()?;
     Some(match method {
         StartMethod::Fork if missed.is_most() => Err(refusal(&cause, &cure)),
@@ -23,7 +23,7 @@ pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<News> {
     })
 }
 
-fn wrong_fork(why: &str, method: StartMethod) -> News {
+fn wrong_fork(why: &str, method: StartMethod) -> Notice {
     match method {
         StartMethod::Fork => Err(refusal(why, "use --accel-start spawn")),
         _ => Ok(RunEvent::Warning(format!(
@@ -36,8 +36,8 @@ fn refusal(cause: &str, cure: &str) -> Error {
     Error::usage(format!("--accel-start fork: {cause}")).with_hint(cure)
 }
 
-pub fn announce(run: &mut Run, news: News) {
-    match news {
+pub fn announce(run: &mut Run, notice: Notice) {
+    match notice {
         Ok(event) => run.emit(event),
         Err(error) => run.fail(&error),
     }
@@ -92,7 +92,7 @@ pub fn restart_if_blameless(run: &mut Run, id: WorkerId) {
         run.workers.forks.forget(template);
         run.emit(snapshot_lost());
         run.schedule(Event::Discard(id));
-    } else if worker.seen.is_ahead {
+    } else if worker.observed.is_in_head_start {
         run.workers.forks.forget(id);
         run.schedule(Event::CollectAgain);
     }

@@ -20,7 +20,7 @@ pub struct HostWatch {
     /// The faults in the driver's first reading, by device id.
     faults_at_start: Option<BTreeMap<String, Fault>>,
     /// The indices of the devices that were withdrawn for a fault that the driver reported.
-    unfit: BTreeSet<usize>,
+    withdrawn: BTreeSet<usize>,
 }
 
 impl HostWatch {
@@ -30,7 +30,7 @@ impl HostWatch {
             memory: MemoryWatch::new(&context.bounds.memory),
             own_use: OwnUse::new(context.used_before.clone()),
             faults_at_start: None,
-            unfit: BTreeSet::new(),
+            withdrawn: BTreeSet::new(),
         })
     }
 
@@ -62,9 +62,9 @@ impl HostWatch {
                 .as_ref()
                 .and_then(|all| all.get(&it.id));
             match reading.faults.get(&it.id) {
-                Some(_) if self.unfit.contains(&device) => {}
+                Some(_) if self.withdrawn.contains(&device) => {}
                 Some(fault) if fault.withdraws(at_start) => {
-                    self.unfit.insert(device);
+                    self.withdrawn.insert(device);
                     let evidence = Evidence::Driver(fault.to_string());
                     events.push(Event::Withdraw { device, evidence });
                 }

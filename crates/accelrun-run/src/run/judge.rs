@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::scheduling::classify::{self, Exit, Observed, Overruled, Reported, Texts};
+use accelrun_core::scheduling::classify::{self, Exit, Reported, Texts};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
@@ -13,6 +13,7 @@ use accelrun_core::scheduling::{
 use accelrun_core::variant::{Evidence, Variant};
 use accelrun_sys::Error;
 
+use super::attempt::{self, Scanned};
 use super::exits;
 use super::host::HostWatch;
 use super::observer::{self, Observer};
@@ -21,9 +22,9 @@ use crate::journal::Resumption;
 use crate::protocol::Abort;
 use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
-use crate::reporter::{AttemptReport, Details, RunEvent, VariantFinding};
+use crate::reporter::{AttemptReport, RunEvent, VariantFinding};
 use crate::suite::Suite;
-use crate::worker::{Account, Cause, Exited, Handle};
+use crate::worker::{EndCause, Exited, Handle};
 
 /// What the judge must remember of an attempt, in case it becomes its test's verdict.
 #[derive(Default)]
@@ -108,8 +109,8 @@ impl Judge {
 
     pub fn ready(&mut self, worker: &mut Handle) {
         let (evidence, _) = worker.output.take_evidence();
-        self.weigh(worker.variant.as_deref(), &evidence);
-        worker.seen.forbidden_at_start = evidence.forbidden;
+        self.add_evidence(worker.variant(), &evidence);
+        worker.observed.forbidden_at_start = evidence.forbidden;
     }
 
     /// Judges a finished attempt. Returns `None` for a worker that is being stopped, whose attempt
@@ -123,107 +124,17 @@ impl Judge {
         context: &Context,
     ) -> Option<AttemptEnd> {
         let (evidence, library_log) = worker.output.take_evidence();
-        self.weigh(worker.variant.as_deref(), &evidence);
+        self.add_evidence(worker.variant(), &evidence);
         let WorkerState::Running(running) = state else {
             return None;
         };
-        let answers = finished.answers.unwrap_or_default();
-        let peak_mib = observer::driver_peak(worker, host.driver.reading()).max(answers.peak_mib);
-        let errors = [&finished.errors[..], answers.context_fault.as_slice()].concat();
-        let mut signs = Signs::default();
-        if finished.outcome != Reported::Passed || !errors.is_empty() || !finished.skips.is_empty()
-        {
-            let (has_failed, driver) =
-                (finished.outcome == Reported::Failed, host.driver.reading());
-            let texts = Texts {
-                errors: &errors,
-                skip_reasons: &finished.skips,
-                output: &(finished.output + &worker.output.take_tail()),
-                is_crowded: has_failed
-                    && observer::is_crowded(worker.used_devices(), &worker.pids(), driver, context),
-            };
-            signs = self.observer.signs(texts, context);
-            signs.killed_for_memory = has_failed
-                && self
-                    .observer
-                    .reader(context)
-                    .tells_of_a_killed_child(&errors)
-                && host.memory.claim_kill(&context.bounds.memory);
-        }
-        // The device at fault may be another host's.
-        signs.hardware &= worker.other_hosts.0.is_empty();
-        let names = worker.link.ranks.as_ref().map(|it| it.states.names.clone());
-        let account = worker
-            .link
-            .ranks
-            .as_mut()
-            .map(|it| it.states.take_account());
-        let (rank, other_ranks, refusal) = match account.unwrap_or_default() {
-            Account::Nothing => (None, None, None),
-            Account::Reported(rank, others) => (Some(rank), others, None),
-            Account::Refused(why) => (None, None, Some(why)),
+        let output = Scanned {
+            forbidden: evidence.forbidden,
+            library_log,
         };
-        let (ending, outcome, overruled) = classify::attempt(&Observed {
-            reported: finished.outcome,
-            absent: finished.absent,
-            failures: finished.failures,
-            has_skips: !finished.skips.is_empty(),
-            signs,
-            failure: finished.failure.as_ref(),
-            context_was_healthy: finished.context_was_healthy,
-            context_is_broken: answers.context_fault.is_some(),
-            forbidden: evidence.forbidden.as_deref(),
-            forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
-            ranks_differ: refusal.as_deref(),
-        });
-        let reports = refusal.is_none().then_some(finished.reports);
-        let fail = overruled.map(|why| match why {
-            Overruled::Forbidden(line) => format!(
-                "variant {} took a forbidden path: {line}",
-                worker.variant.as_deref().unwrap_or_default()
-            ),
-            Overruled::BrokeContext => format!(
-                "the test left its device context poisoned: {}",
-                answers.context_fault.unwrap_or_default()
-            ),
-            Overruled::RanksDiffer(why) => why.to_owned(),
-        });
-        let rank_name = rank.zip(names).map(|(rank, names)| names.of(rank));
-        let has_log = outcome == Reported::Failed && !library_log.is_empty();
-        let details = Details {
-            error: fail
-                .clone()
-                .or(finished.failure.as_ref().map(|it| match &rank_name {
-                    Some(rank) => format!("rank {rank}: {}", it.message),
-                    None => it.message.clone(),
-                })),
-            signature: (outcome == Reported::Failed).then_some(ending.signature),
-            rank,
-            rank_name: rank_name.filter(|_| !worker.other_hosts.0.is_empty()),
-            skips: if fail.is_some() {
-                Vec::new()
-            } else {
-                finished.skips
-            },
-            sections: (other_ranks
-                .map(|text| (exits::OTHER_RANKS, text))
-                .into_iter())
-            .chain(has_log.then_some(("Library log", library_log)))
-            .collect(),
-            fail,
-            reruns: finished.reruns,
-            broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
-            invalid_ordinal: signs.ordinal,
-            lacked_device_memory: signs.device_memory,
-        };
-        let end = AttemptReport {
-            outcome,
-            seconds: Some(finished.seconds),
-            reports,
-            peak_mib,
-            details,
-        };
-        let result = if outcome == Reported::Passed {
+        let (ending, end) =
+            attempt::judge(worker, finished, output, &mut self.observer, host, context);
+        let result = if end.outcome == Reported::Passed {
             AttemptResult::Passed
         } else {
             AttemptResult::Other
@@ -258,7 +169,7 @@ impl Judge {
         host: &HostWatch,
         context: &Context,
     ) -> AttemptEnd {
-        self.weigh(worker.variant.as_deref(), &worker.evidence);
+        self.add_evidence(worker.variant.as_deref(), &worker.evidence);
         let is_probe = self.proofs.is_probe(worker.variant.as_deref());
         let exit = classify::exit(state, worker.departure());
         if let Exit::DuringTest(attempt, test) = exit {
@@ -270,22 +181,26 @@ impl Judge {
             self.events
                 .extend(exits::outside_tests(&worker, exit, is_probe, allows_errors));
         }
-        let minds_leaks = !matches!(exit, Exit::Stopped { .. })
+        let reports_leaks = !matches!(exit, Exit::Stopped { .. })
             && worker.overdue().is_none()
-            && worker.losses.is_empty()
-            && worker.seen.host_failure.is_none();
+            && worker.faults.is_empty()
+            && worker.observed.host_failure.is_none();
         if worker.is_stuck() {
             self.events.push(exits::stuck(&worker));
-        } else if minds_leaks {
+        } else if reports_leaks {
             self.events.extend(exits::leaks(&worker, &self.suite));
         }
-        (self.events).extend(exits::left_on_other_hosts(&worker, minds_leaks));
-        if worker.seen.ended_for == Some(Cause::Cancelled) {
-            let test = worker.seen.tests.last().map(|&(test, _)| test);
+        (self.events).extend(exits::left_on_other_hosts(&worker, reports_leaks));
+        if worker.observed.ended_for == Some(EndCause::Cancelled) {
+            let test = worker.observed.tests.last().map(|&(test, _)| test);
             self.events
                 .push(RunEvent::Cancelled(test, worker.stacks.text()));
         }
-        let for_plugins = worker.seen.plugin_output.take().ok_or(worker.describe());
+        let for_plugins = worker
+            .observed
+            .plugin_output
+            .take()
+            .ok_or(worker.describe());
         self.events.push(RunEvent::WorkerExited {
             worker: id,
             for_plugins: (exit != Exit::Stopped { was_ready: false }).then_some(for_plugins),
@@ -318,8 +233,8 @@ impl Judge {
     /// may yet be made up for.
     pub fn cannot_start(&mut self, id: WorkerId, was_collector: bool) {
         // A lost host has a warning of its own.
-        let is_news = |worker: &&Exited| was_collector || !worker.has_lost_a_host();
-        if let Some(worker) = self.failed_starts.get(&id).filter(is_news) {
+        let is_unreported = |worker: &&Exited| was_collector || !worker.has_lost_a_host();
+        if let Some(worker) = self.failed_starts.get(&id).filter(is_unreported) {
             self.events.push(match was_collector {
                 true => RunEvent::Fatal(exits::fatal_start(worker)),
                 false => RunEvent::Warning(exits::failed_start(worker)),
@@ -425,7 +340,7 @@ impl Judge {
         self.events.push(RunEvent::AttemptEnded(attempt, end));
     }
 
-    fn weigh(&mut self, variant: Option<&str>, evidence: &Evidence) {
+    fn add_evidence(&mut self, variant: Option<&str>, evidence: &Evidence) {
         if let Some((variant, line)) = variant
             .zip(evidence.proof.clone())
             .filter(|it| self.proofs.awaits(it.0))

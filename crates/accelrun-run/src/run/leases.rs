@@ -8,18 +8,18 @@ use accelrun_core::allocation::allocator::Claim;
 use accelrun_core::allocation::shape::Shape;
 use accelrun_core::scheduling::{LeaseRequest, QueueId, WorkerId};
 use accelrun_hosts::{LeaseStep, Wait, next_step};
+use accelrun_lease::Client;
 use accelrun_lease::request::{self, Answer};
-use accelrun_lease::wait::{Reply, Requests, Urgency, WaitLimit};
-use accelrun_lease::{Client, Ticket};
+use accelrun_lease::wait::{Requests, Urgency, WaitLimit};
 use accelrun_sys::Error;
 
-use super::spans::{Span, Spans};
+use super::multi_host::{MultiHostRequests, OwnLedger, Progress};
 use crate::context::{Context, JOB_NAME};
 use crate::driver::{Driver, Question};
 use crate::worker::{Granted, Handle, WorkerSet};
 
 /// How often a run checks whether its leases keep another job waiting.
-const BETWEEN_LOOKS: Duration = Duration::from_millis(50);
+const WAITER_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The MiB that others use on this host, by device id.
 type Used = BTreeMap<String, u64>;
@@ -34,14 +34,14 @@ pub enum LeaseReply {
 
 pub struct Leases {
     requests: Requests<QueueId>,
-    spans: Spans,
+    multi_host: MultiHostRequests,
     /// The granted leases, until the scheduler starts their workers.
     granted: BTreeMap<QueueId, Granted>,
     /// The request that waits for the driver's figures, and since when.
     open: Option<(LeaseRequest, Instant)>,
     /// The open request waits for another host's answer.
     is_pending: bool,
-    last_look: Instant,
+    last_check: Instant,
 }
 
 /// Takes leases that book no device on this many `hosts`. Such leases wait for no other job.
@@ -58,7 +58,7 @@ pub fn ports_only(context: &mut Context, hosts: usize) -> Result<Granted, Error>
     let wait = Wait {
         limit: WaitLimit::new(None, client.host.env())?,
         cancel: None,
-        tell: &|_| (),
+        on_wait: &|_| (),
     };
     let leases = accelrun_hosts::acquire(hosts, (client, JOB_NAME), &shape, &wait)?;
     let (ticket, parts) = leases.expect("a wait that nothing cancels");
@@ -69,11 +69,11 @@ impl Leases {
     pub fn new(client: &Client) -> Result<Self, Error> {
         Ok(Self {
             requests: Requests::new(JOB_NAME, WaitLimit::new(None, client.host.env())?),
-            spans: Spans::default(),
+            multi_host: MultiHostRequests::default(),
             granted: BTreeMap::new(),
             open: None,
             is_pending: false,
-            last_look: Instant::now(),
+            last_check: Instant::now(),
         })
     }
 
@@ -82,7 +82,7 @@ impl Leases {
     }
 
     /// Call when an agent has sent something.
-    pub fn note_agents_news(&mut self) {
+    pub fn note_agent_message(&mut self) {
         self.is_pending = false;
     }
 
@@ -90,7 +90,7 @@ impl Leases {
     pub fn take_ready(&mut self, client: &Client, driver: &mut Driver) -> Option<LeaseRequest> {
         let (request, since) = self.open.as_ref().filter(|_| !self.is_pending)?;
         let is_ready =
-            !minds_memory(client, request) || driver.has_answered(Question::Memory, *since);
+            !needs_memory_reading(client, request) || driver.has_answered(Question::Memory, *since);
         is_ready.then(|| request.clone())
     }
 
@@ -104,7 +104,7 @@ impl Leases {
         used_by_others: impl FnOnce(Option<u32>) -> Used,
     ) -> Result<LeaseReply, Error> {
         let adopted = (request.adopt).and_then(|id| workers.get(id)?.local_pids().pop());
-        let used = minds_memory(&context.client, request).then(|| used_by_others(adopted));
+        let used = needs_memory_reading(&context.client, request).then(|| used_by_others(adopted));
         let used = used.unwrap_or_default();
         let mut tickets = workers.iter().map(|(_, handle)| handle.process.ticket());
         let urgency = match request.wait {
@@ -116,108 +116,40 @@ impl Leases {
         let reply = match request.adopt.map(|id| workers.get(id)) {
             Some(None) => Ok(LeaseReply::Refused(None)),
             Some(Some(collector)) => adopt(collector, &context.client, request, &used),
-            None if request.shape.hosts > 1 => self.ask_all_hosts(context, request, urgency, &used),
-            None => (self.ask_own_ledger(&context.client, request, urgency, &used)).map(|answer| {
-                answer.map_or_else(LeaseReply::Refused, |ticket| {
-                    self.grant(request.queue, Granted::on_first_host(ticket, Vec::new()))
-                })
-            }),
+            None => self.ask_ledgers(context, request, urgency, &used),
         };
         self.is_pending = matches!(reply, Ok(LeaseReply::Pending));
         self.open.take_if(|_| !self.is_pending);
         reply
     }
 
-    /// Returns this host's lease, or else the reason for the refusal if that is to be shown.
-    fn ask_own_ledger(
-        &mut self,
-        client: &Client,
-        request: &LeaseRequest,
-        urgency: Urgency,
-        used: &Used,
-    ) -> Result<Result<Ticket, Option<String>>, Error> {
-        let reply =
-            (self.requests).ask_given(client, request.queue, &request.ask, urgency, used)?;
-        Ok(match reply {
-            Reply::Granted(ticket) => Ok(*ticket),
-            Reply::Refused(news) => Err(news.map(|blocked| blocked.to_string())),
-        })
-    }
-
-    /// A request that waits keeps what it has got, and one that does not gives it back.
-    fn ask_all_hosts(
+    fn ask_ledgers(
         &mut self,
         context: &mut Context,
         request: &LeaseRequest,
         urgency: Urgency,
         used: &Used,
     ) -> Result<LeaseReply, Error> {
-        let (queue, client) = (request.queue, &context.client);
-        if self.spans.is_paused(queue) && !request.wait {
-            return Ok(LeaseReply::Refused(None));
-        }
-        let is_current = |span: &Span| {
-            let mut held = span.ticket.iter().flat_map(Ticket::claims);
-            (&span.shape, span.waits) == (&request.shape, request.wait)
-                && held.all(|claim| request.ask.could_use(&claim.device))
+        let mut ledger = OwnLedger {
+            requests: &mut self.requests,
+            urgency,
+            used,
         };
-        let mut span =
-            (self.spans.open.remove(&queue).filter(is_current)).unwrap_or_else(|| Span {
-                shape: request.shape.clone(),
-                waits: request.wait,
-                parts: context.hosts.parts(request.shape.hosts),
-                ticket: None,
-                has_told_of_wait: false,
-            });
-        if span.ticket.is_none() && self.requests.ticket(&queue).is_none() {
-            (self.requests).insert(queue, request::ports_only(client, JOB_NAME)?);
-        }
-        let ticket = span.ticket.as_ref().or(self.requests.ticket(&queue));
-        let ports = ticket.map(|it| it.ports().to_vec()).unwrap_or_default();
-        span.parts
-            .iter_mut()
-            .for_each(|part| part.update(|_, _| ()));
-        let reply = loop {
-            let has_own = span.ticket.is_some();
-            match next_step(&mut span.parts, (&span.shape, &ports), has_own, span.waits)? {
-                LeaseStep::AskOwnLedger => {
-                    match self.ask_own_ledger(client, request, urgency, used)? {
-                        Ok(ticket) => span.ticket = Some(ticket),
-                        Err(news) => break LeaseReply::Refused(news),
-                    }
-                }
-                LeaseStep::AwaitAnswer => break LeaseReply::Pending,
-                LeaseStep::Wait(why) => {
-                    let is_news = urgency == Urgency::Stalled && !span.has_told_of_wait;
-                    span.has_told_of_wait |= is_news;
-                    break LeaseReply::Refused(is_news.then_some(why));
-                }
-                LeaseStep::Refused => {
-                    self.cancel(queue);
-                    self.spans.pause(queue);
-                    return Ok(LeaseReply::Refused(None));
-                }
-                LeaseStep::ChangePorts => {
-                    drop(span);
-                    self.cancel(queue);
-                    return self.ask_all_hosts(context, request, urgency, used);
-                }
-                LeaseStep::Granted => {
-                    let ticket = span.ticket.expect("this host's lease");
-                    return Ok(self.grant(queue, Granted::on_first_host(ticket, span.parts)));
-                }
+        let granted = if request.shape.hosts > 1 {
+            match self.multi_host.ask(context, request, &mut ledger)? {
+                Progress::Granted(granted) => *granted,
+                Progress::Refused(reason) => return Ok(LeaseReply::Refused(reason)),
+                Progress::Pending => return Ok(LeaseReply::Pending),
+            }
+        } else {
+            match ledger.ask(&context.client, request)? {
+                Ok(ticket) => Granted::on_first_host(ticket, Vec::new()),
+                Err(reason) => return Ok(LeaseReply::Refused(reason)),
             }
         };
-        if span.waits || matches!(reply, LeaseReply::Pending) {
-            self.spans.open.insert(queue, span);
-        }
-        Ok(reply)
-    }
-
-    fn grant(&mut self, queue: QueueId, granted: Granted) -> LeaseReply {
         let claims = granted.ticket.claims().to_vec();
-        self.granted.insert(queue, granted);
-        LeaseReply::Granted(claims)
+        self.granted.insert(request.queue, granted);
+        Ok(LeaseReply::Granted(claims))
     }
 
     /// The devices that outsiders use, if only they stand in the way of a refused request.
@@ -232,7 +164,7 @@ impl Leases {
 
     pub fn cancel(&mut self, queue: QueueId) {
         self.requests.withdraw(&queue);
-        self.spans.open.remove(&queue);
+        self.multi_host.cancel(queue);
         self.granted.remove(&queue);
     }
 
@@ -243,10 +175,10 @@ impl Leases {
 
     /// The workers that keep other jobs waiting. Returns `None` if that was checked a moment ago.
     pub fn in_the_way(&mut self, client: &Client, workers: &WorkerSet) -> Option<Vec<WorkerId>> {
-        if self.last_look.elapsed() < BETWEEN_LOOKS {
+        if self.last_check.elapsed() < WAITER_CHECK_INTERVAL {
             return None;
         }
-        self.last_look = Instant::now();
+        self.last_check = Instant::now();
         let claims = Vec::from_iter(workers.iter().map(|(_, it)| it.process.ticket().claims()));
         let here = request::in_the_way(client, &claims).unwrap_or_default();
         let found = (workers.iter().enumerate())
@@ -261,13 +193,13 @@ impl Leases {
     /// When to wake up. With `has_idle_leases`, nothing else would make the run check whom it keeps
     /// waiting.
     pub fn deadline(&self, has_idle_leases: bool) -> Option<Instant> {
-        let look = has_idle_leases.then(|| self.last_look + BETWEEN_LOOKS);
-        let times = [self.requests.deadline(), self.spans.deadline(), look];
+        let check = has_idle_leases.then(|| self.last_check + WAITER_CHECK_INTERVAL);
+        let times = [self.requests.deadline(), self.multi_host.deadline(), check];
         times.into_iter().flatten().min()
     }
 
     pub fn should_ask_again(&mut self) -> bool {
-        self.requests.should_ask_again() | self.spans.update()
+        self.requests.should_ask_again() | self.multi_host.update()
     }
 }
 
@@ -296,6 +228,6 @@ fn adopt(
 
 /// Whether a request depends on the memory in use. Inside a lease it does not, since that memory is
 /// the outer holder's own.
-fn minds_memory(client: &Client, request: &LeaseRequest) -> bool {
+fn needs_memory_reading(client: &Client, request: &LeaseRequest) -> bool {
     !client.is_nested() && request.ask.groups.iter().any(|&size| size > 0)
 }

@@ -10,15 +10,15 @@ use crate::worker::{Handle, WorkerSet};
 
 /// How fast one worker is assumed to fill memory. The pause between checks follows from the time in
 /// which all workers could fill what is left.
-const MIB_A_SECOND_EACH: f64 = 2000.0;
+const GROWTH_MIB_PER_SECOND: f64 = 2000.0;
 const PAUSE: (f64, f64) = (0.05, 0.5);
 /// On a host with thousands of processes a check takes long, so the pause is at least this many
 /// times as long.
-const PAUSE_IN_LOOKS: u32 = 20;
+const MIN_PAUSE_FACTOR: u32 = 20;
 
 pub struct MemoryWatch {
     /// `None` until a worker is ready.
-    next_look: Option<Instant>,
+    next_check: Option<Instant>,
     /// How many of the kernel's kills for lack of memory have been matched to a process.
     kills: u64,
 }
@@ -26,19 +26,19 @@ pub struct MemoryWatch {
 impl MemoryWatch {
     pub fn new(memory: &Memory) -> Self {
         Self {
-            next_look: None,
+            next_check: None,
             kills: memory.kills(),
         }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.next_look
+        self.next_check
     }
 
     /// Measures the memory. Returns `None` if the next check is not due yet.
-    pub fn look(&mut self, workers: &WorkerSet, memory: &Memory) -> Option<HostMemory> {
+    pub fn measure(&mut self, workers: &WorkerSet, memory: &Memory) -> Option<HostMemory> {
         let now = Instant::now();
-        if self.next_look.is_some_and(|time| time > now) {
+        if self.next_check.is_some_and(|time| time > now) {
             return None;
         }
         let mut descendants = None;
@@ -54,14 +54,14 @@ impl MemoryWatch {
             ))
         };
         let peaks: Vec<_> = workers.iter().filter_map(peak).collect();
-        if peaks.is_empty() && self.next_look.is_none() {
+        if peaks.is_empty() && self.next_check.is_none() {
             return None;
         }
         let available = memory.room().map(|room| room.mib);
         let left = available.unwrap_or(u64::MAX) as f64;
-        let pause = left / MIB_A_SECOND_EACH / peaks.len().max(1) as f64;
+        let pause = left / GROWTH_MIB_PER_SECOND / peaks.len().max(1) as f64;
         let pause = Duration::from_secs_f64(pause.clamp(PAUSE.0, PAUSE.1));
-        self.next_look = Some(now + pause.max(now.elapsed() * PAUSE_IN_LOOKS));
+        self.next_check = Some(now + pause.max(now.elapsed() * MIN_PAUSE_FACTOR));
         available.map(|available| HostMemory { available, peaks })
     }
 

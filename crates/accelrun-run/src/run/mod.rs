@@ -1,6 +1,8 @@
 //! A test run. The event loop waits, the dispatcher acts, and the scheduler decides.
 
+mod attempt;
 mod awaited;
+mod checks;
 mod collection;
 mod commands;
 mod compile_cache;
@@ -14,12 +16,13 @@ mod host;
 mod judge;
 mod leases;
 mod memory_watch;
+mod messages;
+mod multi_host;
 mod notices;
 mod observer;
 mod ranks;
 mod setup;
 mod sources;
-mod spans;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -27,13 +30,13 @@ mod tests;
 use accelrun_core::scheduling::history::pool_kind;
 use accelrun_report::history_file::HistoryFile;
 use accelrun_sys::Error;
+use accelrun_sys::channel::Channel;
 
 use self::dispatcher::Dispatcher;
 use self::event_loop::EventLoop;
 pub use self::setup::Setup;
 use crate::context::Context;
 use crate::protocol::controller::RunOptions;
-use accelrun_sys::channel::Channel;
 
 pub fn run(
     context: Context,

@@ -32,8 +32,8 @@ impl Observer {
 
 /// Whether other processes than those with these `pids` use much of one of the `devices`.
 pub fn is_crowded(devices: &[usize], pids: &[u32], driver: &Reading, context: &Context) -> bool {
-    devices.iter().any(|&place| {
-        let device = &context.pool().devices[place];
+    devices.iter().any(|&index| {
+        let device = &context.pool().devices[index];
         let processes = driver.processes.get(&device.id);
         let own: u64 = pids.iter().filter_map(|pid| processes?.get(pid)).sum();
         let figures = driver.used.get(&device.id).zip(device.memory_mib);
@@ -45,13 +45,13 @@ pub fn is_crowded(devices: &[usize], pids: &[u32], driver: &Reading, context: &C
 /// keeps what earlier ones took. On whole devices a framework may preallocate, which is no test's
 /// peak.
 pub fn driver_peak(worker: &mut Handle, driver: &Reading) -> Option<u64> {
-    let pids = worker.is_share.then(|| worker.pids())?;
+    let pids = worker.conditions.shared.then(|| worker.pids())?;
     let on_device = |used: &BTreeMap<u32, u64>| {
         let each = pids.iter().filter_map(|pid| used.get(pid).copied());
         each.reduce(|sum, mib| sum + mib)
     };
     let held = driver.processes.values().filter_map(on_device).max()?;
-    let before = worker.seen.driver_mib;
-    worker.seen.driver_mib = held.max(before);
+    let before = worker.observed.driver_mib;
+    worker.observed.driver_mib = held.max(before);
     (held > before).then_some(held)
 }

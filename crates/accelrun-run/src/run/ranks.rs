@@ -7,7 +7,7 @@ use crate::reporter::RunEvent;
 
 /// Kills a gang once a rank has died and the others have nothing left to do. Until then they get
 /// some seconds to finish.
-pub fn end_if_hopeless(run: &mut Run, id: WorkerId) {
+pub fn kill_if_broken(run: &mut Run, id: WorkerId) {
     let is_stopping = run
         .scheduler
         .worker_state(id)
@@ -15,8 +15,8 @@ pub fn end_if_hopeless(run: &mut Run, id: WorkerId) {
     if let Some(worker) = run
         .workers
         .get(id)
-        .filter(|it| !is_stopping && !it.seen.was_killed_by_run)
-        && (worker.link.ranks.as_ref()).is_some_and(|it| it.states.is_hopeless())
+        .filter(|it| !is_stopping && !it.observed.was_killed_by_run)
+        && (worker.link.ranks.as_ref()).is_some_and(|it| it.states.is_broken())
     {
         worker.kill();
     }
@@ -30,8 +30,8 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     let is_covered = !is_collector && run.context.ranks.gang().is_some();
     let ranks = run.workers.get(id).and_then(|it| it.link.ranks.as_ref());
     let names = ranks.map(|it| it.states.names.clone()).unwrap_or_default();
-    let mut strangers = ranks.into_iter().flat_map(|it| it.states.strangers());
-    let first = strangers
+    let mut extra_tests = ranks.into_iter().flat_map(|it| it.states.extra_tests());
+    let first = extra_tests
         .next()
         .filter(|(test, _)| !is_covered && !suite.has(test));
     let Some((test, rank)) = first else {
@@ -40,7 +40,7 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     // A host that collects other tests has another checkout.
     let is_error = is_collector || names.host_of(rank) > 0;
     let rank = names.of(rank);
-    let text = match strangers.count() {
+    let text = match extra_tests.count() {
         0 => format!("rank {rank} collected {test}, which rank 0 did not, so it was not run"),
         more => format!(
             "rank {rank} collected {test} and {more} more, which rank 0 did not, so they were not run"

@@ -46,7 +46,7 @@ impl Setup {
         if let Some(Command::Start(start)) = scheduler.next_command() {
             let granted = leases::ports_only(context, start.shape.hosts)?;
             let collector = self.workers.start(&start, granted, None, context)?;
-            collector.seen.is_ahead = true;
+            collector.observed.is_in_head_start = true;
             collector.begin(data);
             collector.link.flush();
         }

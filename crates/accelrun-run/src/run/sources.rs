@@ -2,6 +2,7 @@
 
 use accelrun_core::scheduling::WorkerId;
 use accelrun_hosts::Hosts;
+use accelrun_sys::channel::Channel;
 use accelrun_sys::readable;
 use nix::poll::PollFd;
 
@@ -9,7 +10,6 @@ use super::awaited::Awaited;
 use super::leases::Leases;
 use crate::driver::Driver;
 use crate::worker::WorkerSet;
-use accelrun_sys::channel::Channel;
 
 #[derive(Clone, Copy)]
 pub enum Source {

@@ -10,6 +10,7 @@ use accelrun_core::model::env::Env;
 use accelrun_core::scheduling::snapshots::StartMethod;
 use accelrun_lease::Ticket;
 use accelrun_lease::keeper::{CommandExit, KeeperExit, KeeperReport};
+use accelrun_sys::channel::Channel;
 use accelrun_sys::{Error, tree};
 use serde_json::{Value, json};
 
@@ -17,7 +18,6 @@ use crate::context::Context;
 use crate::protocol::controller::{LaunchOptions, Playback, RunOptions, ToController};
 use crate::protocol::worker::ToWorker;
 use crate::worker::{Launch, Launcher, Process};
-use accelrun_sys::channel::Channel;
 
 const WEDGED: CommandExit = CommandExit::Signal(6);
 
@@ -171,14 +171,14 @@ impl Script {
 
 /// What the controller has received.
 #[derive(Default)]
-struct Told {
+struct Received {
     verdicts: BTreeMap<String, Playback>,
     errors: Vec<String>,
     summary: String,
 }
 
 /// Runs on two devices with one worker. The controller answers each verdict with `reply`.
-fn run(script: &Script, reply: Option<Value>) -> Told {
+fn run(script: &Script, reply: Option<Value>) -> Received {
     let folder = tempfile::tempdir().unwrap();
     let locks = folder.path().join("locks");
     let env = Env::from_iter([
@@ -205,22 +205,27 @@ fn run(script: &Script, reply: Option<Value>) -> Told {
     controller.join().unwrap()
 }
 
-fn control(mut binary: Channel, reply: Option<Value>) -> Told {
-    let mut told = Told::default();
+fn control(mut binary: Channel, reply: Option<Value>) -> Received {
+    let mut received = Received::default();
     loop {
         match binary.receive().unwrap().expect("a run ends with `done`") {
             ToController::WorkerStarting { worker, .. } => {
                 binary.send(&json!({"worker_input": {"worker": worker, "data": ""}}))
             }
             ToController::Verdict(verdict) => {
-                assert!(told.verdicts.insert(verdict.id.clone(), verdict).is_none());
+                assert!(
+                    received
+                        .verdicts
+                        .insert(verdict.id.clone(), verdict)
+                        .is_none()
+                );
                 reply.iter().for_each(|message| binary.send(message));
             }
-            ToController::Error(error) => told.errors.push(error.message),
-            ToController::Abort(abort) => told.errors.push(abort.text),
+            ToController::Error(error) => received.errors.push(error.message),
+            ToController::Abort(abort) => received.errors.push(abort.text),
             ToController::Done { summary, .. } => {
-                told.summary = summary.into_iter().map(|line| line.1 + "\n").collect();
-                return told;
+                received.summary = summary.into_iter().map(|line| line.1 + "\n").collect();
+                return received;
             }
             _ => {}
         }
@@ -236,10 +241,14 @@ fn a_skip_on_one_device_is_held_back_and_the_attempt_on_both_is_replayed() {
             "passed"
         })
     });
-    let told = run(&script, None);
+    let received = run(&script, None);
     assert_eq!(script.masks("wide"), ["0", "0,1"]);
-    assert_eq!(told.verdicts["wide"].reports.unwrap().1, (2, 0));
-    assert!(told.summary.contains("wide (passed on 2 shared devices)"));
+    assert_eq!(received.verdicts["wide"].reports.unwrap().1, (2, 0));
+    assert!(
+        received
+            .summary
+            .contains("wide (passed on 2 shared devices)")
+    );
 }
 
 #[test]
@@ -249,13 +258,13 @@ fn a_crash_fails_its_own_test_and_no_other() {
         "dies" => Act::Crash,
         _ => Act::Report("passed"),
     });
-    let told = run(&script, None);
-    let failure = told.verdicts["dies"].fail.as_ref().unwrap();
+    let received = run(&script, None);
+    let failure = received.verdicts["dies"].fail.as_ref().unwrap();
     assert!(failure.contains("SIGSEGV") && failure.ends_with("while running dies"));
     assert!(
         ["a", "z"]
             .iter()
-            .all(|id| told.verdicts[*id].fail.is_none())
+            .all(|id| received.verdicts[*id].fail.is_none())
     );
 }
 
@@ -266,17 +275,19 @@ fn a_process_that_cannot_be_killed_is_named_and_the_run_ends_without_its_device(
         "wedges" => Act::Wedge,
         _ => Act::Report("passed"),
     });
-    let told = run(&script, None);
+    let received = run(&script, None);
     assert!(
-        told.summary
+        received
+            .summary
             .contains("could not be killed, and keeps its lease")
     );
     assert!(
-        told.summary
+        received
+            .summary
             .contains("device 0 (sim-nvidia-0) was withdrawn")
     );
     assert!(
-        told.verdicts["both"]
+        received.verdicts["both"]
             .fail
             .as_ref()
             .unwrap()
@@ -293,32 +304,34 @@ fn a_queue_that_cannot_start_a_worker_fails_alone() {
             Act::Report("passed")
         })
     };
-    let told = run(&script, None);
+    let received = run(&script, None);
     assert!(
-        told.verdicts["two"]
+        received.verdicts["two"]
             .fail
             .as_ref()
             .unwrap()
             .contains("status 3")
     );
-    assert!(told.verdicts["one"].fail.is_none() && told.verdicts["one"].reports.is_some());
-    assert!(matches!(&told.errors[..], [error] if error.contains("before it could run a test")));
+    assert!(received.verdicts["one"].fail.is_none() && received.verdicts["one"].reports.is_some());
+    assert!(
+        matches!(&received.errors[..], [error] if error.contains("before it could run a test"))
+    );
 }
 
 #[test]
 fn a_test_that_the_pool_cannot_meet_is_skipped_without_a_worker() {
-    let told = run(&Script::new(&[("many", Some(3))], |_, _| Act::Crash), None);
+    let received = run(&Script::new(&[("many", Some(3))], |_, _| Act::Crash), None);
     assert!(
-        told.verdicts["many"]
+        received.verdicts["many"]
             .skip
             .as_ref()
             .unwrap()
             .contains("needs 3 devices")
     );
     assert!(
-        told.summary.contains("1 worker started"),
+        received.summary.contains("1 worker started"),
         "{}",
-        told.summary
+        received.summary
     );
 }
 
@@ -329,10 +342,11 @@ fn an_interrupt_cuts_the_running_test_short_and_begins_no_other() {
         "hangs" => Act::Hang,
         _ => Act::Report("passed"),
     });
-    let told = run(&script, Some(json!({"interrupt": {}})));
-    assert_eq!(Vec::from_iter(told.verdicts.keys()), ["a"]);
+    let received = run(&script, Some(json!({"interrupt": {}})));
+    assert_eq!(Vec::from_iter(received.verdicts.keys()), ["a"]);
     assert!(
-        told.summary
+        received
+            .summary
             .contains("interrupted while running:\n  hangs\n")
     );
 }
@@ -346,17 +360,17 @@ fn a_worker_that_writes_nonsense_is_ended_and_its_test_fails() {
             _ => Act::Report("passed"),
         },
     );
-    let told = run(&script, None);
-    let failure = told.verdicts["noisy"].fail.as_ref().unwrap();
-    assert!(failure.contains("wrote to its socket") && told.verdicts["z"].fail.is_none());
+    let received = run(&script, None);
+    let failure = received.verdicts["noisy"].fail.as_ref().unwrap();
+    assert!(failure.contains("wrote to its socket") && received.verdicts["z"].fail.is_none());
 }
 
 #[test]
 fn a_malformed_message_from_the_controller_is_an_error() {
     let tests = [("a", Some(2)), ("b", Some(1))];
-    let told = run(
+    let received = run(
         &Script::new(&tests, |_, _| Act::Report("passed")),
         Some(json!({"pause": {}})),
     );
-    assert!(told.errors[0].contains("cannot understand the pytest plugin"));
+    assert!(received.errors[0].contains("cannot understand the pytest plugin"));
 }

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use self::processes::{CommandResult, Processes};
 use self::sink::Sink;
-use crate::protocol::worker::Terms;
+use crate::protocol::worker::LineOptions;
 
 /// The first argument with which a worker starts the binary for this.
 pub const COMMAND: &str = "run-line";
@@ -27,7 +27,7 @@ pub const COMMAND: &str = "run-line";
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Job {
-    terms: Terms,
+    line_options: LineOptions,
     /// The socket to a process that forks the line's script, in place of a shell.
     server: Option<RawFd>,
     /// A file to copy all output to, for a variant that looks for a line in it.
@@ -35,7 +35,7 @@ struct Job {
 }
 
 #[derive(Serialize)]
-struct Verdict {
+struct LineVerdict {
     outcome: Reported,
     message: String,
     /// The end of the output, safe for a terminal.
@@ -52,19 +52,22 @@ pub fn main(arguments: &[OsString]) -> Result<(), Error> {
     };
     let job: Job = serde_json::from_slice(job.as_encoded_bytes()).map_err(|_| refuse())?;
     let mut sink = Sink::new(job.copy.as_deref())?;
-    let ended = Processes::start(line, &job.terms, job.server)?.wait(&mut sink)?;
-    let verdict = judge(ended, &job.terms, sink.tail());
+    let ended = Processes::start(line, &job.line_options, job.server)?.wait(&mut sink)?;
+    let verdict = judge(ended, &job.line_options, sink.tail());
     serde_json::to_writer(std::io::stderr(), &verdict)
         .map_err(|error| Error::failure(error.to_string()))
 }
 
-fn judge(ended: CommandResult, terms: &Terms, output: String) -> Verdict {
+fn judge(ended: CommandResult, line_options: &LineOptions, output: String) -> LineVerdict {
     let code = |(_, status): &(_, CommandExit)| match status {
         CommandExit::Code(code) => Some(*code),
         _ => None,
     };
     let codes: Vec<_> = ended.statuses.iter().map(code).collect();
-    let expect = terms.expect.as_deref().filter(|_| !ended.has_matched);
+    let expect = line_options
+        .expect
+        .as_deref()
+        .filter(|_| !ended.has_matched);
     let (outcome, message) = match CommandOutcome::of(&codes, expect.is_some()) {
         CommandOutcome::Passed => (Reported::Passed, String::new()),
         CommandOutcome::Skipped => {
@@ -86,7 +89,7 @@ fn judge(ended: CommandResult, terms: &Terms, output: String) -> Verdict {
             (Reported::Failed, format!("{who} {how}"))
         }
     };
-    Verdict {
+    LineVerdict {
         outcome,
         message,
         output,

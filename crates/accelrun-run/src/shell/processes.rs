@@ -23,7 +23,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use super::sink::Sink;
-use crate::protocol::worker::Terms;
+use crate::protocol::worker::LineOptions;
 use crate::worker::status;
 
 const SHELL: &str = "bash";
@@ -58,9 +58,13 @@ pub struct Processes {
 }
 
 impl Processes {
-    pub fn start(line: &OsStr, terms: &Terms, server: Option<RawFd>) -> Result<Self, Error> {
+    pub fn start(
+        line: &OsStr,
+        line_options: &LineOptions,
+        server: Option<RawFd>,
+    ) -> Result<Self, Error> {
         tree::adopt_orphans()?;
-        let expect = terms.expect.as_deref().map(Pattern::new).transpose();
+        let expect = line_options.expect.as_deref().map(Pattern::new).transpose();
         let mut all = Self {
             expect: expect.map_err(Error::usage)?,
             ..Self::default()
@@ -70,27 +74,27 @@ impl Processes {
             shell.arg("-c").arg(line);
             shell
         };
-        match (server.and_then(descriptors::inherited), terms.gang) {
+        match (server.and_then(descriptors::inherited), line_options.gang) {
             (Some(server), _) => {
                 descriptors::send(server.as_fd(), &[all.pipe()?.as_fd()])?;
                 all.server = Some(server.into());
             }
             (None, None) => all.spawn(WHOLE.into(), shell())?,
             (None, Some(gang)) if gang.launcher == Launcher::Torch => {
-                let routes = terms.routes.clone().unwrap_or_default();
+                let routes = line_options.routes.clone().unwrap_or_default();
                 let names = routes.layout.rank_names(gang);
                 for rank in 0..gang.ranks {
                     let mut shell = match names.host_of(rank) {
                         0 => shell(),
                         host => on_host(&routes.to_host(host), line),
                     };
-                    shell.envs(gang.rank_variables(rank, terms.jax_gpus).set);
+                    shell.envs(gang.rank_variables(rank, line_options.jax_gpus).set);
                     all.spawn(format!("rank {}", names.of(rank)), shell)?;
                 }
             }
             (None, Some(gang)) => {
-                let _ = std::fs::remove_file(&terms.skips);
-                all.skips = Some((terms.skips.clone(), gang.ranks));
+                let _ = std::fs::remove_file(&line_options.skips);
+                all.skips = Some((line_options.skips.clone(), gang.ranks));
                 let mut mpiexec = Command::new(MPIEXEC);
                 mpiexec
                     .args(&gang.command_prefix()[1..])
@@ -98,8 +102,11 @@ impl Processes {
                 mpiexec
                     .arg(line)
                     .arg(SKIP_STATUS.to_string())
-                    .arg(&terms.skips);
-                let own = |rank| gang.rank_variables(rank, terms.jax_gpus).shell_lines();
+                    .arg(&line_options.skips);
+                let own = |rank| {
+                    gang.rank_variables(rank, line_options.jax_gpus)
+                        .shell_lines()
+                };
                 mpiexec.args((0..gang.ranks).map(own));
                 all.spawn(MPIEXEC.into(), mpiexec)?;
             }

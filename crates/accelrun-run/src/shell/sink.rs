@@ -60,9 +60,9 @@ impl Sink {
 
     pub fn tail(&mut self) -> String {
         // The next test's output must not continue this test's last line.
-        self.copy
-            .iter_mut()
-            .for_each(|copy| _ = copy.write_all(b"\n"));
+        if let Some(copy) = &mut self.copy {
+            let _ = copy.write_all(b"\n");
+        }
         let tail = self.tail.take();
         let text = String::from_utf8_lossy(&without_colours(tail.as_bytes())).replace('\t', "    ");
         text.lines().map(printable).collect::<Vec<_>>().join("\n")

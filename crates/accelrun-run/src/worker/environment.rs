@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
-use crate::protocol::worker::{CommandRun, Terms};
+use crate::protocol::worker::{CommandRun, LineOptions};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
@@ -86,9 +86,9 @@ impl Environment {
         if inherited.remove(&["--accel-shard", "--accel-resume", "--accel-hosts"]) {
             common.set(OPTIONS_VARIABLE, shell_line(&inherited.into_words()));
         }
-        let least = frameworks::first_torch_with_cap(context.pool().vendor);
+        let min_torch = frameworks::first_torch_with_cap(context.pool().vendor);
         let frameworks = FrameworkOptions {
-            torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), least),
+            torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), min_torch),
             host_devices: context.settings.host_devices,
             allocator_settings: EnvChange::default(),
         };
@@ -149,12 +149,12 @@ impl Environment {
     /// What one of a command's tests adds to its worker's environment, and how it is to be run.
     pub fn of_command(
         &self,
-        place: usize,
+        index: usize,
         gang: Option<Gang>,
         lease: CommandLease,
         context: &Context,
     ) -> CommandRun {
-        let command = &context.settings.commands[place];
+        let command = &context.settings.commands[index];
         let CommandLease {
             devices,
             ports,
@@ -176,7 +176,7 @@ impl Environment {
         let whole = context.env().with(&env);
         CommandRun {
             env,
-            terms: Terms {
+            line_options: LineOptions {
                 expect,
                 gang,
                 jax_gpus: Gang::jax_gpus(&whole, context.pool().vendor, devices),

@@ -10,14 +10,14 @@ use accelrun_lease::keeper::{CommandExit, Leak};
 use accelrun_sys::tree::Process as Survivor;
 use nix::sys::signal::Signal;
 
-use super::gang::Losses;
-use super::seen::{Cause, Seen};
+use super::gang::GangFaults;
+use super::observations::{EndCause, Observations};
 use super::stacks::Stacks;
 
 pub struct Exited {
     pub slot: usize,
     pub variant: Option<String>,
-    pub seen: Seen,
+    pub observed: Observations,
     /// `None` if the keeper was killed. For a gang, the status of the first rank to end out of
     /// turn.
     pub status: Option<CommandExit>,
@@ -30,7 +30,7 @@ pub struct Exited {
     pub was_killed_for_memory: bool,
     /// The run's folder had no room left, before the worker's files were removed.
     pub was_disk_full: bool,
-    pub losses: Losses,
+    pub faults: GangFaults,
     /// How the worker's parts have ended, each with the name of its host.
     pub other_hosts: Vec<(String, PartEnd)>,
     pub stacks: Stacks,
@@ -41,9 +41,9 @@ pub struct Exited {
 
 impl Exited {
     pub fn was_killed(&self) -> bool {
-        match self.seen.ended_for {
+        match self.observed.ended_for {
             None => matches!(self.status, None | Some(CommandExit::Signal(_))),
-            Some(cause) => cause == Cause::OtherHost,
+            Some(cause) => cause == EndCause::OtherHost,
         }
     }
 
@@ -54,7 +54,7 @@ impl Exited {
     }
 
     fn was_killed_by_run(&self) -> bool {
-        self.seen.was_killed_by_run && self.losses.first_death().is_none()
+        self.observed.was_killed_by_run && self.faults.first_death().is_none()
     }
 
     pub fn has_lost_a_host(&self) -> bool {
@@ -68,16 +68,16 @@ impl Exited {
     /// The deadline that the worker missed. Ranks that were waiting for a failed rank do not count
     /// as overdue.
     pub fn overdue(&self) -> Option<Deadline> {
-        match self.seen.ended_for {
-            Some(Cause::Overdue(deadline)) if self.losses.is_empty() => Some(deadline),
+        match self.observed.ended_for {
+            Some(EndCause::Overdue(deadline)) if self.faults.is_empty() => Some(deadline),
             _ => None,
         }
     }
 
     pub fn departure(&self) -> Departure {
         Departure {
-            session_ended_well: self.seen.plugin_output.is_some()
-                && self.seen.session_error.is_none(),
+            session_ended_well: self.observed.plugin_output.is_some()
+                && self.observed.session_error.is_none(),
             exited_with_zero: self.status == Some(CommandExit::Code(0)),
             was_killed_by_run: self.was_killed_by_run(),
         }
@@ -85,11 +85,11 @@ impl Exited {
 
     /// The error messages and the output that may explain the worker's end.
     pub fn last_texts(&self) -> (Vec<String>, String) {
-        let logged = self.seen.failing.as_ref().map(|it| &it.failure.message);
-        let messages = logged.into_iter().chain(&self.seen.abort);
+        let logged = self.observed.failing.as_ref().map(|it| &it.failure.message);
+        let messages = logged.into_iter().chain(&self.observed.abort);
         (
             messages.cloned().collect(),
-            format!("{}\n{}", self.output, self.seen.captured),
+            format!("{}\n{}", self.output, self.observed.captured),
         )
     }
 
@@ -99,7 +99,7 @@ impl Exited {
             place: self.how(),
             ..Failure::default()
         };
-        self.seen
+        self.observed
             .failing
             .as_ref()
             .map_or(&death, |it| &it.failure)
@@ -113,9 +113,9 @@ impl Exited {
     /// Says how the worker ended, as in "worker gw1 exited with status 3".
     pub fn describe(&self) -> String {
         match self
-            .losses
+            .faults
             .first_death()
-            .filter(|_| self.seen.host_failure.is_none())
+            .filter(|_| self.observed.host_failure.is_none())
         {
             Some((rank, _)) => format!("rank {rank} of worker {} {}", self.name(), self.how()),
             None => format!("worker {} {}", self.name(), self.how()),
@@ -123,7 +123,7 @@ impl Exited {
     }
 
     fn how(&self) -> String {
-        if let Some(failure) = &self.seen.host_failure {
+        if let Some(failure) = &self.observed.host_failure {
             return format!("was ended because {failure}");
         }
         if let Some(Deadline { what, seconds, .. }) = self.overdue() {
@@ -134,7 +134,7 @@ impl Exited {
             return format!("timed out after {}{hint}", Timeout::from_seconds(seconds));
         }
         match &self.status {
-            _ if self.seen.ended_for == Some(Cause::Garbled) => {
+            _ if self.observed.ended_for == Some(EndCause::Garbled) => {
                 "was ended because something wrote to its socket".to_owned()
             }
             _ if self.was_killed_for_memory => {

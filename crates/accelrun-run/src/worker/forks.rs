@@ -26,7 +26,7 @@ const ROOM_VARIABLE: &str = "ACCELRUN_LEASE_ROOM";
 const ROOM_BYTES: usize = 256;
 
 /// How a worker was started, with what it must be sent about that.
-pub enum Birth {
+pub enum StartKind {
     Spawned,
     Template(Template),
     Forked(WorkerId, Fork),
@@ -78,16 +78,16 @@ impl Forks {
         start: &Start,
         profile: Profile,
         launch: Launch,
-    ) -> Result<(Box<dyn Process>, Birth), Error> {
+    ) -> Result<(Box<dyn Process>, StartKind), Error> {
         if launch.launcher.is_some() {
-            return Ok((self.launcher.launch(launch)?, Birth::Spawned));
+            return Ok((self.launcher.launch(launch)?, StartKind::Spawned));
         }
         let watched = profile.watched.clone();
         match self
             .snapshots
             .choose(start.worker, profile, start.is_collector)
         {
-            Origin::Spawn => Ok((self.launcher.launch(launch)?, Birth::Spawned)),
+            Origin::Spawn => Ok((self.launcher.launch(launch)?, StartKind::Spawned)),
             Origin::Template => self.spawn_template(start.worker, watched, launch),
             Origin::Fork(template, env) => {
                 self.fork(template, env, start.shape.gang.is_some(), launch)
@@ -100,7 +100,7 @@ impl Forks {
         id: WorkerId,
         watched: Watched,
         mut launch: Launch,
-    ) -> Result<(Box<dyn Process>, Birth), Error> {
+    ) -> Result<(Box<dyn Process>, StartKind), Error> {
         let pair = || UnixStream::pair().map_err(Error::io("make a socket pair"));
         let ((keepers_end, gate), (requests, standbys_end)) = (pair()?, pair()?);
         // The standby's end is sent, not inherited. If the keeper held it, requests would wait in
@@ -121,7 +121,7 @@ impl Forks {
             },
         );
         let gate = gate.as_raw_fd();
-        Ok((process, Birth::Template(Template { gate, watched })))
+        Ok((process, StartKind::Template(Template { gate, watched })))
     }
 
     fn fork(
@@ -130,7 +130,7 @@ impl Forks {
         env: EnvChange,
         leads_gang: bool,
         launch: Launch,
-    ) -> Result<(Box<dyn Process>, Birth), Error> {
+    ) -> Result<(Box<dyn Process>, StartKind), Error> {
         let (keeper, setup) = Keeper::expect(launch.ticket)?;
         let [locks, file, control] = setup.descriptors.each_ref().map(AsFd::as_fd);
         let [stdout, stderr] = launch.output.each_ref().map(AsFd::as_fd);
@@ -146,7 +146,7 @@ impl Forks {
             leads_gang,
             descriptors: setup.descriptors.each_ref().map(AsRawFd::as_raw_fd),
         };
-        Ok((Box::new(keeper), Birth::Forked(template, fork)))
+        Ok((Box::new(keeper), StartKind::Forked(template, fork)))
     }
 
     /// Whether this worker may yet leave a snapshot.

@@ -15,10 +15,10 @@ use super::files::Files;
 use super::last_output;
 use super::launcher::Process;
 use super::link::Link;
+use super::observations::{EndCause, Observations};
 use super::other_hosts::OtherHosts;
 use super::output::Output;
 use super::own_ranks::OwnRanks;
-use super::seen::{Cause, Seen};
 use super::stacks::Stacks;
 use crate::protocol::worker::{Begin, ToWorker};
 
@@ -29,12 +29,10 @@ pub struct Handle {
     pub holder: Holder,
     pub files: Files,
     pub slot: usize,
-    pub is_share: bool,
     /// The worker counts as using only its first device.
     pub is_rotated: bool,
     /// No other worker could have more devices.
     pub is_widest: bool,
-    pub variant: Option<String>,
     pub conditions: Conditions,
     pub started: Instant,
     /// The template, if the worker is a fork.
@@ -46,17 +44,21 @@ pub struct Handle {
     pub(super) ended: Option<KeeperExit>,
     /// Each rank's first message, kept until the controller has sent the worker's input.
     pub begins: Vec<Begin>,
-    pub seen: Seen,
+    pub observed: Observations,
 }
 
 impl Handle {
+    pub fn variant(&self) -> Option<&str> {
+        self.conditions.variant.as_deref()
+    }
+
     /// Passes the controller's input on.
     pub fn begin(&mut self, data: String) {
         if self.begins.is_empty() {
             return self.link.send(&ToWorker::Input { data });
         }
         for (rank, mut begin) in std::mem::take(&mut self.begins).into_iter().enumerate() {
-            (begin.data, begin.is_head_start) = (data.clone(), self.seen.is_ahead);
+            (begin.data, begin.is_head_start) = (data.clone(), self.observed.is_in_head_start);
             self.link.send_to(rank, &ToWorker::Begin(begin.into()));
         }
     }
@@ -77,13 +79,12 @@ impl Handle {
     }
 
     pub fn kill(&mut self) {
-        self.seen.was_killed_by_run = true;
-        self.link
-            .ranks
-            .iter_mut()
-            .for_each(|it| it.states.begin_end());
-        match self.seen.ended_for {
-            Some(Cause::Overdue(deadline)) if deadline.what.may_unwind() => {
+        self.observed.was_killed_by_run = true;
+        if let Some(ranks) = &mut self.link.ranks {
+            ranks.states.begin_end();
+        }
+        match self.observed.ended_for {
+            Some(EndCause::Overdue(deadline)) if deadline.what.may_unwind() => {
                 self.process.interrupt_and_kill();
                 self.other_hosts.control(Control::InterruptAndKill);
             }
@@ -96,12 +97,12 @@ impl Handle {
 
     /// Ends the worker if one of its other hosts has failed.
     pub fn check_other_hosts(&mut self) {
-        let is_ending = self.seen.was_killed_by_run || self.ended.is_some();
+        let is_ending = self.observed.was_killed_by_run || self.ended.is_some();
         if let Some(failure) = self.other_hosts.failure().filter(|_| !is_ending) {
-            self.seen.host_failure = Some(failure);
+            self.observed.host_failure = Some(failure);
             match self.last_test() {
-                Some(_) => self.take_stacks(Cause::OtherHost),
-                None => self.seen.ended_for = Some(Cause::OtherHost),
+                Some(_) => self.take_stacks(EndCause::OtherHost),
+                None => self.observed.ended_for = Some(EndCause::OtherHost),
             }
             self.kill();
         }
@@ -124,11 +125,11 @@ impl Handle {
         self.ended.is_some() && self.other_hosts.have_ended()
     }
 
-    pub fn take_stacks(&mut self, cause: Cause) {
-        if self.seen.ended_for.is_none() {
-            self.seen.ended_for = Some(cause);
+    pub fn take_stacks(&mut self, cause: EndCause) {
+        if self.observed.ended_for.is_none() {
+            self.observed.ended_for = Some(cause);
             // pytest empties its files as an interrupt unwinds the test.
-            self.seen.captured = last_output::read(&self.files, &self.own_ranks);
+            self.observed.captured = last_output::read(&self.files, &self.own_ranks);
             self.process.take_stacks();
             self.other_hosts.control(Control::TakeStacks);
         }
@@ -137,8 +138,8 @@ impl Handle {
     /// Whether the worker is being ended for a fault, so that its further messages do not count.
     pub fn is_silenced(&self) -> bool {
         matches!(
-            self.seen.ended_for,
-            Some(Cause::Overdue(_) | Cause::Garbled | Cause::OtherHost)
+            self.observed.ended_for,
+            Some(EndCause::Overdue(_) | EndCause::Garbled | EndCause::OtherHost)
         )
     }
 
@@ -146,7 +147,7 @@ impl Handle {
     pub fn pids(&self) -> Vec<u32> {
         match &self.link.ranks {
             Some(ranks) => ranks.states.pids(self.own_ranks.numbers.clone()).collect(),
-            None => self.seen.pid.into_iter().collect(),
+            None => self.observed.pid.into_iter().collect(),
         }
     }
 
@@ -167,7 +168,7 @@ impl Handle {
     }
 
     pub fn last_test(&self) -> Option<TestId> {
-        Some(self.seen.tests.last()?.0)
+        Some(self.observed.tests.last()?.0)
     }
 
     /// Gathers what is known of the worker's end. A process that has not ended is left behind.
@@ -177,24 +178,24 @@ impl Handle {
         if ended.is_none() {
             self.process.abandon();
         }
-        if self.seen.ended_for.is_none() {
-            self.seen.captured = last_output::read(&self.files, &self.own_ranks);
+        if self.observed.ended_for.is_none() {
+            self.observed.captured = last_output::read(&self.files, &self.own_ranks);
         }
         let was_disk_full = accelrun_sys::files::is_full(self.files.folder());
         last_output::remove(&self.files, &self.own_ranks);
         let survivors = ended.as_ref().map(|it| it.survivors.clone());
         let KeeperExit { report, stacks, .. } = ended.unwrap_or_default();
         let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
-        let losses = self
+        let faults = self
             .link
             .ranks
-            .map(|it| it.states.losses())
+            .map(|it| it.states.faults())
             .unwrap_or_default();
         if self.conditions.gang.is_some() {
-            self.seen.failing = losses.first_failure().map(|(_, failing)| failing.clone());
+            self.observed.failing = faults.first_failure().map(|(_, failing)| failing.clone());
         }
-        let death = losses.first_death().map(|(_, status)| status.clone());
-        let mut stacks = match self.seen.ended_for {
+        let death = faults.first_death().map(|(_, status)| status.clone());
+        let mut stacks = match self.observed.ended_for {
             Some(_) => Stacks::read(&self.files, &self.own_ranks, stacks),
             None => Stacks::default(),
         };
@@ -202,16 +203,16 @@ impl Handle {
         for (host, end) in &other_hosts {
             stacks.add(host, Stacks::new(end.stacks.0.clone(), &end.stacks.1));
             if !end.captured.is_empty() {
-                self.seen.captured += &format!("\n{}", end.captured);
+                self.observed.captured += &format!("\n{}", end.captured);
             }
         }
         Exited {
-            losses,
+            faults,
             stacks,
             other_hosts,
             slot: self.slot,
-            variant: self.variant,
-            seen: self.seen,
+            variant: self.conditions.variant,
+            observed: self.observed,
             status: death.or(status),
             leaks: leaks.unwrap_or_default(),
             leased: if has_lease {

@@ -2,11 +2,11 @@
 
 use std::io;
 
+use accelrun_sys::channel::Channel;
 use nix::poll::PollFd;
 
 use super::gang::Ranks;
 use crate::protocol::worker::{FromWorker, ToWorker};
-use accelrun_sys::channel::Channel;
 
 pub struct Link {
     /// The channel to the process that the keeper has started.
@@ -50,8 +50,8 @@ impl Link {
     }
 
     /// Whether [`Self::take`] has something that no socket will announce.
-    pub fn has_news(&self) -> bool {
-        self.ranks.as_deref().is_some_and(Ranks::has_news)
+    pub fn has_pending(&self) -> bool {
+        self.ranks.as_deref().is_some_and(Ranks::has_pending)
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {

@@ -23,8 +23,8 @@ impl OtherHosts {
         self.0.iter().flat_map(Part::poll_fds)
     }
 
-    pub fn has_news(&self) -> bool {
-        self.0.iter().any(Part::has_news)
+    pub fn has_pending(&self) -> bool {
+        self.0.iter().any(Part::has_pending)
     }
 
     /// Whether a lease on another host keeps another job waiting.

@@ -1,4 +1,4 @@
-//! Where a worker was when it was ended: its own Python stacks, and what its keeper found of its tree.
+//! Where a worker was when it was ended: its Python stacks, and what its keeper found of its tree.
 
 use std::fs;
 
@@ -14,7 +14,7 @@ const MACHINERY: [&str; 5] = [
     "<string>",
 ];
 const BOOT: &str = " -c import gc, sys; usual";
-const PLACES: usize = 4;
+const MAX_LOCATIONS: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Stacks {
@@ -42,7 +42,7 @@ impl Stacks {
             Some((process, _)) => format!("{process}): the worker's interpreter\n"),
             None => format!("{line}\n"),
         };
-        let tree = telling(tree).map(shortened).collect();
+        let tree = relevant_lines(tree).map(shortened).collect();
         Self { own, tree }
     }
 
@@ -70,7 +70,7 @@ impl Stacks {
 
     /// The innermost frame of each thread that runs the suite's code, as in ", in spin
     /// (test_a.py:3)".
-    pub fn places(&self) -> String {
+    pub fn locations(&self) -> String {
         let is_python = |line: &&str| line.contains("/threading.py\"");
         let innermost = |lines: Vec<&str>| {
             let frame = lines.into_iter().skip(1).find(|line| !is_python(line))?;
@@ -81,25 +81,31 @@ impl Stacks {
             let (line, function) = rest.split_once(" in ")?;
             Some(format!("{function} ({file}:{line})"))
         };
-        let places: Vec<String> = self.threads().filter_map(innermost).take(PLACES).collect();
-        match places.is_empty() {
+        let locations: Vec<String> = self
+            .threads()
+            .filter_map(innermost)
+            .take(MAX_LOCATIONS)
+            .collect();
+        match locations.is_empty() {
             true => String::new(),
-            false => format!(", in {}", places.join(" and ")),
+            false => format!(", in {}", locations.join(" and ")),
         }
     }
 
     /// Each thread's heading and frames.
     fn threads(&self) -> impl Iterator<Item = Vec<&str>> {
-        self.own.split("\n\n").map(|it| telling(it).collect())
+        self.own
+            .split("\n\n")
+            .map(|it| relevant_lines(it).collect())
     }
 }
 
 /// The lines of a dump by `faulthandler` or py-spy, without pytest's own frames. The innermost
 /// frame of a thread is kept, whatever it is.
-fn telling(dump: &str) -> impl Iterator<Item = &str> {
+fn relevant_lines(dump: &str) -> impl Iterator<Item = &str> {
     let is_machinery = |line: &str| {
-        let mut places = MACHINERY.iter().flat_map(|it| line.match_indices(it));
-        line.starts_with(' ') && places.any(|(at, _)| line[..at].ends_with(['/', '(', '"']))
+        let mut locations = MACHINERY.iter().flat_map(|it| line.match_indices(it));
+        line.starts_with(' ') && locations.any(|(at, _)| line[..at].ends_with(['/', '(', '"']))
     };
     let is_heading =
         |line: &str| !line.starts_with(' ') || line.trim_start().starts_with("Thread ");

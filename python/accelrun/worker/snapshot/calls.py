@@ -116,14 +116,14 @@ class CallWatch:
             self._watcher.stop_before("resource", _MADE_TEMPORARY)
         else:
             self._watcher.checkpoint()
-            self._temporary.append((path, callers.place()))
+            self._temporary.append((path, callers.location()))
 
     def obstacle(self) -> Obstacle | None:
         # Forks would share a temporary path, and the first to end would remove it.
-        for path, place in self._temporary:
+        for path, location in self._temporary:
             if os.path.lexists(path):
                 return Obstacle(
-                    kind="resource", event=f"{place} made {os.fsdecode(path)}", has_place=True
+                    kind="resource", event=f"{location} made {os.fsdecode(path)}", has_location=True
                 )
         if (library := self._own_code.loaded()) is not None:
             return Obstacle(kind="native", event=f"{callers.short(library)} had been loaded")

@@ -20,7 +20,7 @@ _READ_ALL = "read the whole environment"
 _USES = ("add", "contains", "eq", "ne", "format", "getitem", "hash", "iter", "len", "repr", "str")
 
 
-class _Passing(str):
+class _WatchedValue(str):
     """A value from a library's walk over the environment, which reports when it is used.
 
     `import torch` makes such a walk, through tqdm, and uses none of the watched values.
@@ -43,8 +43,8 @@ class _Passing(str):
         return str, (str(self),)
 
 
-def _telling(method: Callable[..., object]) -> Callable[..., object]:
-    def use(value: _Passing, *arguments: object) -> object:
+def _reporting(method: Callable[..., object]) -> Callable[..., object]:
+    def use(value: _WatchedValue, *arguments: object) -> object:
         value._on_use()
         return method(value, *arguments)
 
@@ -52,7 +52,7 @@ def _telling(method: Callable[..., object]) -> Callable[..., object]:
 
 
 for _name in _USES:
-    setattr(_Passing, f"__{_name}__", _telling(getattr(str, f"__{_name}__")))
+    setattr(_WatchedValue, f"__{_name}__", _reporting(getattr(str, f"__{_name}__")))
 
 
 class EnvironWatch:
@@ -67,7 +67,7 @@ class EnvironWatch:
         self._written: set[str] = set()
         #: The names that a walk has yet to look up, if one is going on.
         self._walk: deque[str | bytes] = deque()
-        self._passed: list[tuple[weakref.ref[_Passing], str]] = []
+        self._passed: list[tuple[weakref.ref[_WatchedValue], str]] = []
         self._environs: list[Any] = [os.environ, os.environb]
         self._plain: Any = type(os.environ)
 
@@ -115,7 +115,7 @@ class EnvironWatch:
         name = os.fsdecode(key) if isinstance(key, bytes) else key
         if name == _BEFORE_CUDA and not in_walk:
             self._watcher.checkpoint()
-            self.asked_for_cuda = callers.place()
+            self.asked_for_cuda = callers.location()
         is_suites = name in self._written and name not in self._caps
         is_watched = (name in self._own or name in self._shared) and not is_suites
         if is_watched and callers.package() not in _HARMLESS_READERS:
@@ -127,22 +127,23 @@ class EnvironWatch:
         return self._plain.__getitem__(environ, key)
 
     def _pass(self, name: str, value: str) -> str:
-        passing = _Passing(value)
-        passing._on_use = lambda: self._watcher.spoil("read", f"read {name}")
-        self._passed.append((weakref.ref(passing), callers.place()))
-        return passing
+        watched = _WatchedValue(value)
+        watched._on_use = lambda: self._watcher.stop_after("read", f"read {name}")
+        self._passed.append((weakref.ref(watched), callers.location()))
+        return watched
 
     def kept_copy(self) -> Obstacle | None:
-        self._passed = [(value, place) for value, place in self._passed if value() is not None]
-        for _, place in self._passed:
+        self._passed = [
+            (value, location) for value, location in self._passed if value() is not None
+        ]
+        for _, location in self._passed:
             return Obstacle(
-                kind="read", event=f"{place} kept a copy of the environment", has_place=True
+                kind="read", event=f"{location} kept a copy of the environment", has_location=True
             )
         return None
 
     def unwritten(self, change: EnvChange) -> EnvChange:
-        """The change without the variables that the suite has set, as it would in a spawned worker.
-        """
+        """The change without what the suite has set, as it would in a spawned worker too."""
         return EnvChange(
             set={name: value for name, value in change.set.items() if name not in self._written},
             unset=[name for name in change.unset if name not in self._written],

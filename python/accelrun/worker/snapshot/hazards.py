@@ -23,7 +23,7 @@ def before_fork(own_child: int | None, asked_for_cuda: str | None) -> Obstacle |
     if runtime := frameworks.started_runtime():
         is_known = runtime == frameworks.CUDA and asked_for_cuda is not None
         event = f"{asked_for_cuda} had started CUDA" if is_known else f"{runtime} had started"
-        return Obstacle(kind="runtime", event=event, has_place=is_known)
+        return Obstacle(kind="runtime", event=event, has_location=is_known)
     for thread in threading.enumerate():
         if thread is not threading.main_thread():
             return Obstacle(kind="thread", event=f"the thread {thread.name} was running")
@@ -46,8 +46,7 @@ def _other_threads() -> list[str]:
 
 
 def after_fork() -> Obstacle | None:
-    """Finds native threads that a fork lacks. A fork-safe pool, as OpenBLAS's, has ended its own.
-    """
+    """Finds native threads that a fork lacks. A fork-safe pool has ended its own by now."""
     for _ in range(5):
         if not (names := _other_threads()):
             return None

@@ -81,7 +81,7 @@ def resize_pools(before: Mapping[str, str], changed: Mapping[str, str]) -> None:
                 put(int(changed[variable]))
 
 
-class LeaseSign:
+class LeaseEntry:
     """Rewrites the lease's entry in `/proc/PID/environ`, by which its holders are found."""
 
     _NAME, _ROOM = "ACCELRUN_LEASE", "ACCELRUN_LEASE_ROOM"

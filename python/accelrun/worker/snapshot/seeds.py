@@ -43,7 +43,7 @@ class Seeds:
             return
         self._unseeded[generator] = random.Random.getstate(generator)
         if callers.is_for_suite():
-            self._watcher.spoil("read", "made a random generator with no seed")
+            self._watcher.stop_after("read", "made a random generator with no seed")
 
     def _state_of(self, name: str) -> object:
         """The state of a module's generator, or None if a seed has been chosen."""
@@ -73,12 +73,12 @@ class Seeds:
     def _blame(self, code: str) -> None:
         if self._has_drawn() and self._drawn is None:
             self._drawn = Obstacle(
-                kind="read", event=f"{code} drew a random number", has_place=True
+                kind="read", event=f"{code} drew a random number", has_location=True
             )
 
     def importing(self) -> None:
         if not callers.is_for_library_import():
-            self._blame(f"the code before {callers.place()}")
+            self._blame(f"the code before {callers.location()}")
 
     def imported(self, name: str) -> None:
         module: Any = sys.modules.get(name)

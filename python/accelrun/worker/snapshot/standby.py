@@ -25,7 +25,7 @@ from accelrun.protocol import Fork
 from accelrun.shared.channel import Channel
 from accelrun.worker.snapshot import descriptors
 from accelrun.worker.snapshot.descriptors import Inherited, OpenFiles
-from accelrun.worker.snapshot.native import LeaseSign
+from accelrun.worker.snapshot.native import LeaseEntry
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OPEN_GATE, _CLOSE_GATE = b"\1", b"\0"
@@ -34,7 +34,7 @@ _OPEN_GATE, _CLOSE_GATE = b"\1", b"\0"
 _REQUEST_FDS = 6
 
 
-class Birth(Record):
+class ForkStart(Record):
     """What a new worker has, as it returns into its template's code."""
 
     fork: Fork
@@ -62,7 +62,7 @@ class Standby:
         self._requests = socket.socket(fileno=socket.recv_fds(self._gate, 1, 1)[1][0])
         self._gate.set_inheritable(False)
         self._requests.set_inheritable(False)
-        self.sign = LeaseSign()
+        self.lease_entry = LeaseEntry()
         #: The candidate's process id, and the template's end of the socket to it.
         self._candidate: tuple[int, socket.socket] | None = None
 
@@ -75,8 +75,8 @@ class Standby:
         own += [] if self._candidate is None else [self._candidate[1].fileno()]
         return OpenFiles(self._inherited.streams, own)
 
-    def fork(self, files: OpenFiles) -> Birth | tuple[int, socket.socket]:
-        """Forks a candidate. Returns it in the template, and later a `Birth` in each worker."""
+    def fork(self, files: OpenFiles) -> ForkStart | tuple[int, socket.socket]:
+        """Forks a candidate. Returns it in the template, and later a `ForkStart` in each worker."""
         ours, theirs = socket.socketpair()
         for end in (ours, theirs, self._gate, self._requests):
             end.settimeout(None)
@@ -92,7 +92,7 @@ class Standby:
             return pid, ours
         try:
             self._leave_template(theirs, files)
-            return Birth(fork=self._serve(files), signal_mask=mask)
+            return ForkStart(fork=self._serve(files), signal_mask=mask)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
@@ -136,7 +136,7 @@ class Standby:
         if not link.recv(1) or fork():
             os._exit(0)
         os.setpgid(0, 0)
-        self.sign.clear()
+        self.lease_entry.clear()
         channel, gate = self._binary.fileno(), self._gate.detach()
         nothing = os.open(os.devnull, os.O_RDWR)
         descriptors.replace([channel, *files.streams[0], *files.streams[1]], nothing)

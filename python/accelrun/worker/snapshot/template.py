@@ -30,7 +30,7 @@ from accelrun.worker.snapshot import hazards, native
 from accelrun.worker.snapshot.descriptors import OpenFiles
 from accelrun.worker.snapshot.imports import ImportWatch
 from accelrun.worker.snapshot.own_code import OwnCode
-from accelrun.worker.snapshot.standby import Birth, Standby
+from accelrun.worker.snapshot.standby import ForkStart, Standby
 from accelrun.worker.snapshot.watcher import Obstacle
 from accelrun.worker.snapshot.watches import Watches
 
@@ -79,9 +79,9 @@ class Template:
             self._take()
             self._settle(self._obstacle or self._blame(kind, action))
         else:
-            self.spoil(kind, action)
+            self.stop_after(kind, action)
 
-    def spoil(self, kind: ObstacleKind, action: str) -> None:
+    def stop_after(self, kind: ObstacleKind, action: str) -> None:
         is_own_doing = self._is_busy and get_ident() == self._thread
         if not (self._is_over or is_own_doing or self._obstacle):
             self._obstacle = self._blame(kind, action)
@@ -105,7 +105,7 @@ class Template:
 
     @staticmethod
     def _blame(kind: ObstacleKind, action: str) -> Obstacle:
-        return Obstacle(kind=kind, event=f"{callers.place()} {action}")
+        return Obstacle(kind=kind, event=f"{callers.location()} {action}")
 
     def _may_act(self) -> bool:
         return not (self._is_over or self._is_busy) and get_ident() == self._thread
@@ -156,7 +156,7 @@ class Template:
         if files.obstacle is not None:
             return files.obstacle
         made = standby.fork(files)
-        if isinstance(made, Birth):
+        if isinstance(made, ForkStart):
             self._start_fork(made, files)
         elif hazard := hazards.after_fork():
             standby.drop(made)
@@ -174,25 +174,25 @@ class Template:
         snapshot = None if pid is None else Snapshot(pid=pid, read=read, age=monotonic() - at)
         self._binary.send(Settled(snapshot=snapshot, is_ready=is_ready))
 
-    def _start_fork(self, birth: Birth, files: OpenFiles) -> None:
+    def _start_fork(self, start: ForkStart, files: OpenFiles) -> None:
         """Sets a new worker up. An error exits, since the interrupted code could swallow it."""
         try:
             self._is_over = True
             self._watches.end()
             self._imports.end()
             self._binary.send(Forked(keeper=os.getppid()))
-            if birth.fork.leads_gang:
+            if start.fork.leads_gang:
                 gang.become_rank(self._binary.expect(Lead), self._binary.fileno())
             files.make_private()
-            before, change = os.environ.copy(), self._watches.environ.unwritten(birth.fork.env)
+            before, change = os.environ.copy(), self._watches.environ.unwritten(start.fork.env)
             change.apply(os.environ)
-            self._standby.sign.show_own()
+            self._standby.lease_entry.show_own()
             native.resize_pools(before, change.set)
             self._watches.seeds.renew()
-            signal.pthread_sigmask(signal.SIG_SETMASK, birth.signal_mask)
+            signal.pthread_sigmask(signal.SIG_SETMASK, start.signal_mask)
             begin = self._binary.expect(Begin)
             self._watches.environ.unwritten(begin.rank_env).apply(os.environ)
-            self._on_fork(begin, birth.fork.env)
+            self._on_fork(begin, start.fork.env)
         except (ChannelClosed, KeyboardInterrupt):
             os._exit(2)
         except BaseException:

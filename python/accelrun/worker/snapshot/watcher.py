@@ -13,12 +13,12 @@ class Obstacle(Record):
     #: What happened, as a clause such as "a thread was running".
     event: str
     #: Whether `event` names the code that is to blame.
-    has_place: bool = False
+    has_location: bool = False
 
     def after(self, step: str) -> Obstacle:
         """Adds the step after which the obstacle was found, unless it names its own location."""
-        event = self.event if self.has_place else f"{self.event} after {step}"
-        return Obstacle(kind=self.kind, event=event, has_place=True)
+        event = self.event if self.has_location else f"{self.event} after {step}"
+        return Obstacle(kind=self.kind, event=event, has_location=True)
 
 
 class Watcher(Protocol):
@@ -30,5 +30,5 @@ class Watcher(Protocol):
     def stop_before(self, kind: ObstacleKind, action: str) -> None:
         """The running code is about to do what no snapshot may come after."""
 
-    def spoil(self, kind: ObstacleKind, action: str) -> None:
+    def stop_after(self, kind: ObstacleKind, action: str) -> None:
         """The running code has already done what no snapshot may come after."""

@@ -11,8 +11,9 @@ use serde::{Serialize, Serializer};
 
 use super::report_log::{self, Entry, ReportLog};
 use crate::context::Context;
-use crate::reporter::attempts::Attempt;
-use crate::reporter::host_news::CANCELLED;
+use crate::reporter::attempts::AttemptRecord;
+use crate::reporter::history;
+use crate::reporter::host_events::CANCELLED;
 use crate::reporter::results::Results;
 use crate::suite::Item;
 
@@ -54,7 +55,7 @@ impl<'a> Entries<'a> {
         let scheduled = suite.items.iter().map(|(test, item)| (Some(test), item));
         let items = scheduled.chain(suite.unmet.iter().map(|(item, _)| (None, item)));
         let tests = (0..).zip(items);
-        let tests = tests.map(|(place, (test, item))| self.test(place, test, item));
+        let tests = tests.map(|(index, (test, item))| self.test(index, test, item));
         let others = self.log.others.iter();
         let others = others.filter_map(|&span| self.log.entry(span));
         tests.chain(others.map(|(entry, collector)| {
@@ -68,10 +69,10 @@ impl<'a> Entries<'a> {
     }
 
     /// `id` is `None` for an unmet test.
-    fn test(&self, place: usize, id: Option<TestId>, item: &Item) -> Test {
+    fn test(&self, index: usize, id: Option<TestId>, item: &Item) -> Test {
         let mut test = without_verdict(item, id, self.results, self.end, self.context);
-        let held = self.log.held.get(&place).copied();
-        if let Some((entry, _)) = (self.log.tests[place].or(held)).and_then(|it| self.log.entry(it))
+        let held = self.log.held.get(&index).copied();
+        if let Some((entry, _)) = (self.log.tests[index].or(held)).and_then(|it| self.log.entry(it))
         {
             test.unmet = id.is_none();
             test = self.with_verdict(test, entry);
@@ -79,7 +80,7 @@ impl<'a> Entries<'a> {
         if item.is_quarantined && test.outcome == Outcome::Passed {
             test.reason = Some(QUARANTINED.into());
         }
-        let late = self.log.late.get(&place).into_iter().flatten();
+        let late = self.log.late.get(&index).into_iter().flatten();
         for (entry, _) in late.filter_map(|&span| self.log.entry(span)) {
             if test.outcome.is_failure() {
                 test.text = format!("{}\n\n{}", test.text, entry.text);
@@ -137,9 +138,9 @@ pub fn without_verdict(
     }
     let (own, verdict) = (results.attempts_of(id), results.verdicts[id]);
     if let Some(verdict) = verdict {
-        let learnt = results.history_entry(&verdict);
-        (test.width, test.narrow_error) = (learnt.width, learnt.narrow_error);
-        (test.failed_from, test.needs_its_file) = (learnt.failed_from, learnt.needs_its_file);
+        let entry = history::entry(results, &verdict);
+        (test.width, test.narrow_error) = (entry.width, entry.narrow_error);
+        (test.failed_from, test.needs_its_file) = (entry.failed_from, entry.needs_its_file);
     }
     let is_flaky = verdict.is_some_and(|it| matches!(it.resolution, Resolution::Flaky(_)));
     test.flaky = (results.cleared_error(id).map(|_| true)).or((own.len() > 1).then_some(is_flaky));
@@ -188,8 +189,8 @@ fn attempt(id: AttemptId, results: &Results, end: f64, context: &Context) -> rep
 
 fn place(id: AttemptId, results: &Results) -> Option<Place> {
     let own = results.attempt(id);
-    let worker = |it: &Attempt| Some(results.workers.get(&it.worker)?.number);
-    let neighbour = |other: &Attempt| {
+    let worker = |it: &AttemptRecord| Some(results.workers.get(&it.worker)?.number);
+    let neighbour = |other: &AttemptRecord| {
         Some(Neighbour {
             id: results.suite.id(other.test).to_owned(),
             worker: worker(other)?,

@@ -25,7 +25,7 @@ use super::summary::advice;
 use crate::context::Context;
 use crate::protocol::controller::RunOptions;
 
-/// The files are written for each of this many failures, and then each time that their number doubles.
+/// The files are written for each of this many failures, and then whenever their number doubles.
 const FAILURES_KEPT_AT_ONCE: usize = 32;
 
 pub struct JsonReporter<'a> {
@@ -229,8 +229,8 @@ impl<'a> JsonReporter<'a> {
             probe: it.is_probe,
             evidence: it.evidence.clone(),
         });
-        let unlisted = results.unlisted_skips.first().map(|(id, _)| {
-            let skips = count(results.unlisted_skips.len(), "skip");
+        let unlisted = results.counts.unlisted_skips.first().map(|(id, _)| {
+            let skips = count(results.counts.unlisted_skips.len(), "skip");
             format!("--accel-strict: {skips} that allow-skips does not list, such as {id}")
         });
         let host = nix::unistd::gethostname().unwrap_or_default();
@@ -239,8 +239,8 @@ impl<'a> JsonReporter<'a> {
             pool: facts.pool.clone(),
         });
         let mut own_pool = pool.clone();
-        for (&place, evidence) in &results.host.withdrawn {
-            own_pool.devices[place].withdrawn = Some(evidence.clone());
+        for (&index, evidence) in &results.host.withdrawn {
+            own_pool.devices[index].withdrawn = Some(evidence.clone());
         }
         let run = report::Run {
             uid: self.options.launch.uid.clone(),

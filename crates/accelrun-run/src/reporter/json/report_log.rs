@@ -69,9 +69,9 @@ impl ReportLog {
             let span = (offset, bytes.len() as u64);
             offset += span.1 + 1;
             let first = |id: &str| by_id.partition_point(|&test| tests[test].0 < id);
-            let at = |place: usize, id: &str| {
+            let at = |index: usize, id: &str| {
                 by_id
-                    .get(place)
+                    .get(index)
                     .copied()
                     .filter(|&test| tests[test].0 == id)
             };

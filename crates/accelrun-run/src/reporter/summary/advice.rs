@@ -12,7 +12,7 @@ use accelrun_core::scheduling::{AttemptId, COLLECTOR, Cause, Reason, WorkerId};
 
 use super::lines::short;
 use super::usage;
-use crate::reporter::attempts::Attempt;
+use crate::reporter::attempts::AttemptRecord;
 use crate::reporter::results::Results;
 
 /// Advice is given only if it would have saved this fraction of the run, and this many seconds.
@@ -43,7 +43,7 @@ pub fn best(results: &Results, pool: &Pool, seconds: f64) -> Option<String> {
 
 fn on_retries(results: &Results, pool: &Pool, seconds: f64) -> impl Iterator<Item = Saving> {
     // An attempt is known by its worker and its beginning.
-    let name = |attempt: &Attempt| (attempt.worker, attempt.from.to_bits());
+    let name = |attempt: &AttemptRecord| (attempt.worker, attempt.from.to_bits());
     let mut spared: BTreeMap<&str, BTreeSet<_>> = BTreeMap::new();
     for (change, attempt) in results
         .attempts
@@ -53,7 +53,7 @@ fn on_retries(results: &Results, pool: &Pool, seconds: f64) -> impl Iterator<Ite
         spared.entry(change).or_default().insert(name(attempt));
     }
     spared.into_iter().map(move |(change, spared)| {
-        let is_spared = |attempt: &Attempt| spared.contains(&name(attempt));
+        let is_spared = |attempt: &AttemptRecord| spared.contains(&name(attempt));
         let needed = results.attempts.iter().filter(|it| !is_spared(it));
         let needed: BTreeSet<WorkerId> = needed.map(|it| it.worker).collect();
         let idle: BTreeSet<WorkerId> = spared
@@ -70,7 +70,10 @@ fn on_retries(results: &Results, pool: &Pool, seconds: f64) -> impl Iterator<Ite
 }
 
 /// The change that would have spared this retry, or the attempt that it replaced, with that attempt.
-fn avoidable<'a>(retry: &'a Attempt, results: &'a Results) -> Option<(&'static str, &'a Attempt)> {
+fn avoidable<'a>(
+    retry: &'a AttemptRecord,
+    results: &'a Results,
+) -> Option<(&'static str, &'a AttemptRecord)> {
     use Cause::*;
     use Reason::*;
     match retry.reason {
@@ -113,7 +116,7 @@ fn on_idling(results: &Results) -> Option<&'static str> {
             .iter()
             .filter(|it| it.reason == Reason::First)
     };
-    let is_whole = |attempt: &Attempt| {
+    let is_whole = |attempt: &AttemptRecord| {
         let worker = results.workers.get(&attempt.worker);
         !attempt.devices.is_empty() && worker.is_some_and(|it| !it.conditions.shared)
     };
@@ -131,7 +134,7 @@ fn on_idling(results: &Results) -> Option<&'static str> {
 /// Advice to split the test that ended the run, whose halves would have shared the time in which it
 /// ran alone.
 fn on_the_last_test(results: &Results) -> Option<Saving> {
-    let end = |attempt: &Attempt| attempt.from + attempt.seconds;
+    let end = |attempt: &AttemptRecord| attempt.from + attempt.seconds;
     let last = results
         .attempts
         .iter()

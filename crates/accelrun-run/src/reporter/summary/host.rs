@@ -13,8 +13,8 @@ const STACK_LINES: usize = 200;
 const GATHERED_FAILURES: usize = 3;
 
 pub fn add(lines: &mut Lines, results: &Results, pool: &Pool) {
-    for &place in results.host.withdrawn.keys() {
-        lines.line(Tone::Warning, results.host.withdrawal(place, pool));
+    for &index in results.host.withdrawn.keys() {
+        lines.line(Tone::Warning, results.host.withdrawal(index, pool));
     }
     if !results.host.withdrawn.is_empty() {
         let left = count(pool.devices.len() - results.host.withdrawn.len(), "device");
@@ -60,11 +60,11 @@ fn gathered_failures(lines: &mut Lines, results: &Results, pool: &Pool) {
         }
     }
     let (failures, passes) = (failed.iter().sum::<usize>(), passed.iter().sum::<usize>());
-    for (place, device) in pool.devices.iter().enumerate() {
-        let (here, is_cpu) = (failed[place], pool.vendor == Vendor::Cpu);
+    for (index, device) in pool.devices.iter().enumerate() {
+        let (here, is_cpu) = (failed[index], pool.vendor == Vendor::Cpu);
         if here >= GATHERED_FAILURES
             && here * 10 >= failures * 9
-            && passes > passed[place]
+            && passes > passed[index]
             && !is_cpu
         {
             let text = format!(

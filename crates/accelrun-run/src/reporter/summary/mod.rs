@@ -17,8 +17,9 @@ use accelrun_core::text::count;
 
 use self::lines::Lines;
 pub use self::lines::short;
+use super::counts::{SkipCause, Tally};
 use super::event::VariantFinding;
-use super::results::{Results, SkipCause, Tally};
+use super::results::Results;
 use crate::protocol::controller::{Line, Tone};
 
 pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>) -> Vec<Line> {
@@ -48,15 +49,18 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>
     host::add(&mut lines, results, pool);
     host::add_interrupted(&mut lines, results);
     let unlisted = results
+        .counts
         .unlisted_skips
         .iter()
         .map(|(id, reason)| format!("{id}: {}", short(reason)));
     let title = format!(
         "--accel-strict: {} that allow-skips does not list:",
-        count(results.unlisted_skips.len(), "skip")
+        count(results.counts.unlisted_skips.len(), "skip")
     );
     lines.list(Tone::Error, title, unlisted.collect());
-    report.inspect(|path| replay::add(&mut lines, results, path));
+    if let Some(path) = report {
+        replay::add(&mut lines, results, path);
+    }
     for warning in &results.warnings {
         lines.line(Tone::Warning, format!("warning: {warning}"));
     }
@@ -68,7 +72,7 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>
 
 /// Adds a line for each device. A device is busy while at least one test runs on it.
 fn devices(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
-    // For each device: busy time, the end of its last attempt, and the tests that got their verdict on it.
+    // For each device: busy time, the end of its last attempt, and its number of verdicts.
     let mut usage = vec![(0.0, 0.0, 0); pool.devices.len()];
     for attempt in &results.attempts {
         let until = attempt.worked_until(seconds);
@@ -107,6 +111,7 @@ fn skips(lines: &mut Lines, results: &Results) {
         (SkipCause::Suite, Tone::Plain, "skipped by the suite itself"),
     ] {
         let mut reasons: Vec<_> = results
+            .counts
             .skips
             .iter()
             .filter(|((kind, _), _)| *kind == cause)
@@ -146,6 +151,7 @@ fn variants(lines: &mut Lines, results: &Results) {
             skipped,
             unmet,
         } = results
+            .counts
             .tallies
             .get(&finding.variant)
             .copied()

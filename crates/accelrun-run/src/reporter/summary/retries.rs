@@ -1,4 +1,4 @@
-//! The summary's account of every failure that was set aside, and of every red test that also passed.
+//! The summary's account of failures that were set aside, and of red tests that also passed.
 
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{Cause, Resolution, Verdict};
@@ -7,7 +7,8 @@ use accelrun_core::text::count;
 use super::lines::{Lines, short};
 use super::rules;
 use crate::protocol::controller::Tone;
-use crate::reporter::attempts::Attempt;
+use crate::reporter::attempts::AttemptRecord;
+use crate::reporter::history;
 use crate::reporter::results::Results;
 
 const FLAKY_CAUSES: [&str; 3] = [
@@ -131,10 +132,13 @@ fn devices(lines: &mut Lines, results: &Results) {
 
     let title = "once failed on fewer devices, and will get all devices from now on. The failure may be a real bug:";
     list(lines, results, (Tone::Warning, "test", title), |verdict| {
-        Some(format!(": {}", short(results.narrow_error(verdict)?)))
+        Some(format!(
+            ": {}",
+            short(history::narrow_error(results, verdict)?)
+        ))
     });
 
-    let has_number = |attempt: &Attempt| {
+    let has_number = |attempt: &AttemptRecord| {
         let slot = results.workers.get(&attempt.worker).map_or(0, |it| it.slot);
         attempt.details().invalid_ordinal
             && attempt.outcome == Reported::Failed
@@ -234,7 +238,7 @@ fn outcome(results: &Results, verdict: &Verdict) -> Reported {
     results.attempt(verdict.attempt).outcome
 }
 
-fn error(attempt: &Attempt) -> String {
+fn error(attempt: &AttemptRecord) -> String {
     short(attempt.error().unwrap_or_default())
 }
 

@@ -9,11 +9,11 @@ use accelrun_core::scheduling::time_use::Use;
 use super::lines::{Lines, short};
 use super::{advice, usage};
 use crate::protocol::controller::Tone;
-use crate::reporter::attempts::Attempt;
+use crate::reporter::attempts::AttemptRecord;
 use crate::reporter::results::Results;
 
 pub fn add(lines: &mut Lines, results: &Results, pool: &Pool, seconds: f64) {
-    let is_retry = |attempt: &Attempt| attempt.reason != Reason::First;
+    let is_retry = |attempt: &AttemptRecord| attempt.reason != Reason::First;
     let used = usage::add_up(results, pool, seconds, is_retry, |_| true);
     let [tests, retries, starts, waiting, idle] = Use::ALL.map(|what| used.of(what));
     lines.line(

@@ -4,7 +4,7 @@ use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::WorkerId;
 use accelrun_core::scheduling::time_use::{TimeUse, Use};
 
-use crate::reporter::attempts::Attempt;
+use crate::reporter::attempts::AttemptRecord;
 use crate::reporter::results::Results;
 
 /// Only the attempts that `is_retry` accepts count as retries, and only the starts that `is_start`
@@ -13,7 +13,7 @@ pub fn add_up(
     results: &Results,
     pool: &Pool,
     end: f64,
-    is_retry: impl Fn(&Attempt) -> bool,
+    is_retry: impl Fn(&AttemptRecord) -> bool,
     is_start: impl Fn(WorkerId) -> bool,
 ) -> TimeUse {
     let or_tests = |is: bool, what: Use| if is { what } else { Use::Tests };

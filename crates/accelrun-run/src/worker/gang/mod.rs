@@ -9,7 +9,7 @@
 //! passes no descriptor on, so they connect by a path in the run's private folder. Each other host
 //! has a leader of its own, whose connections a tunnel brings to the same socket.
 
-mod account;
+mod faults;
 mod rank_states;
 #[cfg(test)]
 mod tests;
@@ -21,17 +21,17 @@ use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use accelrun_core::hosts::RankNames;
+use accelrun_sys::channel::Channel;
 use accelrun_sys::{Error, readable, socket_file};
 use nix::poll::PollFd;
 use serde_json::{Value, json};
 
-pub use self::account::{Account, Losses};
+pub use self::faults::{GangFaults, RankSummary};
 use self::rank_states::Effect;
 pub use self::rank_states::RankStates;
 use crate::protocol::worker::{FromWorker, ToWorker};
-use accelrun_sys::channel::Channel;
 
-enum Line {
+enum RankSocket {
     /// The rank has not joined yet. These messages are sent once it has.
     Awaited(Vec<Value>),
     Open(Channel),
@@ -42,10 +42,10 @@ pub struct Ranks {
     /// The listener is closed once every rank has joined.
     listener: Option<UnixListener>,
     unnamed: Vec<Channel>,
-    lines: Vec<Line>,
+    sockets: Vec<RankSocket>,
     pub states: RankStates,
     /// The messages for the run, each with the rank that it is from.
-    news: VecDeque<(usize, FromWorker)>,
+    messages_for_run: VecDeque<(usize, FromWorker)>,
     speaker: usize,
 }
 
@@ -56,9 +56,11 @@ impl Ranks {
         Ok(Self {
             listener: Some(listener.map_err(Error::io("make a socket for a gang's ranks"))?),
             unnamed: Vec::new(),
-            lines: (0..ranks).map(|_| Line::Awaited(Vec::new())).collect(),
+            sockets: (0..ranks)
+                .map(|_| RankSocket::Awaited(Vec::new()))
+                .collect(),
             states: RankStates::new(ranks, names),
-            news: VecDeque::new(),
+            messages_for_run: VecDeque::new(),
             speaker: 0,
         })
     }
@@ -69,8 +71,8 @@ impl Ranks {
     }
 
     pub fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
-        let open = self.lines.iter().filter_map(|line| match line {
-            Line::Open(channel) => Some(channel),
+        let open = self.sockets.iter().filter_map(|socket| match socket {
+            RankSocket::Open(channel) => Some(channel),
             _ => None,
         });
         let listener = self.listener.as_ref().map(|it| readable(it.as_fd()));
@@ -90,7 +92,7 @@ impl Ranks {
 
     /// Sends a message to every rank that it is meant for.
     pub fn send(&mut self, message: &ToWorker) {
-        let effects = self.states.tell(message);
+        let effects = self.states.on_run_message(message);
         self.apply(effects);
     }
 
@@ -99,42 +101,42 @@ impl Ranks {
     }
 
     /// Whether [`Self::take`] has something that no socket will announce.
-    pub fn has_news(&self) -> bool {
-        !self.news.is_empty()
+    pub fn has_pending(&self) -> bool {
+        !self.messages_for_run.is_empty()
     }
 
     /// The next message of the gang as a whole.
     pub fn take(&mut self) -> Option<io::Result<FromWorker>> {
-        if let Err(error) = self.name_arrivals().and_then(|()| self.hear_ranks()) {
+        if let Err(error) = self.name_arrivals().and_then(|()| self.read_ranks()) {
             return Some(Err(error));
         }
         let message;
-        (self.speaker, message) = self.news.pop_front()?;
+        (self.speaker, message) = self.messages_for_run.pop_front()?;
         Some(Ok(message))
     }
 
     fn name_arrivals(&mut self) -> io::Result<()> {
         for mut channel in std::mem::take(&mut self.unnamed) {
-            let line = match channel.take().transpose()? {
-                Some(FromWorker::Joined { rank }) => self.lines.get_mut(rank),
+            let socket = match channel.take().transpose()? {
+                Some(FromWorker::Joined { rank }) => self.sockets.get_mut(rank),
                 Some(_) => None,
                 None => {
                     self.unnamed.push(channel);
                     continue;
                 }
             };
-            let Some(line @ Line::Awaited(_)) = line else {
+            let Some(socket @ RankSocket::Awaited(_)) = socket else {
                 return Err(io::ErrorKind::InvalidData.into());
             };
-            if let Line::Awaited(messages) = line {
+            if let RankSocket::Awaited(messages) = socket {
                 messages.iter().for_each(|message| channel.send(message));
             }
-            *line = Line::Open(channel);
+            *socket = RankSocket::Open(channel);
         }
         if !self
-            .lines
+            .sockets
             .iter()
-            .any(|line| matches!(line, Line::Awaited(_)))
+            .any(|socket| matches!(socket, RankSocket::Awaited(_)))
         {
             self.listener = None;
         }
@@ -142,18 +144,18 @@ impl Ranks {
     }
 
     /// Reads every rank's messages at once, so that a failure is compared with every earlier one.
-    fn hear_ranks(&mut self) -> io::Result<()> {
-        for rank in 0..self.lines.len() {
-            while let Line::Open(channel) = &mut self.lines[rank]
+    fn read_ranks(&mut self) -> io::Result<()> {
+        for rank in 0..self.sockets.len() {
+            while let RankSocket::Open(channel) = &mut self.sockets[rank]
                 && let Some(message) = channel.take().transpose()?
             {
-                let effects = self.states.hear(rank, message);
+                let effects = self.states.on_rank_message(rank, message);
                 self.apply(effects);
             }
         }
         // The leaders wait for this, or `mpiexec` would end the others as soon as one rank had gone.
         if self.states.is_gone() {
-            self.lines.fill_with(|| Line::Closed);
+            self.sockets.fill_with(|| RankSocket::Closed);
         }
         Ok(())
     }
@@ -161,23 +163,23 @@ impl Ranks {
     fn apply(&mut self, effects: Vec<Effect>) {
         for effect in effects {
             match effect {
-                Effect::Report(rank, message) => self.news.push_back((rank, *message)),
+                Effect::Report(rank, message) => self.messages_for_run.push_back((rank, *message)),
                 Effect::Send(rank, message) => self.deliver(rank, message),
             }
         }
     }
 
     fn deliver(&mut self, rank: usize, message: Value) {
-        match &mut self.lines[rank] {
-            Line::Awaited(messages) => messages.push(message),
-            Line::Open(channel) => channel.send(&message),
-            Line::Closed => {}
+        match &mut self.sockets[rank] {
+            RankSocket::Awaited(messages) => messages.push(message),
+            RankSocket::Open(channel) => channel.send(&message),
+            RankSocket::Closed => {}
         }
     }
 
     fn channels(&mut self) -> impl Iterator<Item = &mut Channel> {
-        let open = self.lines.iter_mut().filter_map(|line| match line {
-            Line::Open(channel) => Some(channel),
+        let open = self.sockets.iter_mut().filter_map(|socket| match socket {
+            RankSocket::Open(channel) => Some(channel),
             _ => None,
         });
         open.chain(&mut self.unnamed)

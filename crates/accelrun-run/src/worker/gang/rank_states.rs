@@ -9,7 +9,7 @@ use accelrun_core::scheduling::classify::{self, Failure, Reported};
 use accelrun_core::scheduling::snapshots::Missed;
 use serde_json::{Value, json};
 
-use super::account::{self, Account, Losses, Trouble};
+use super::faults::{self, GangFaults, RankFault, RankSummary};
 use crate::protocol::AbortKind;
 use crate::protocol::worker::{Answers, Failing, Finished, FromWorker, RankFailure, ToWorker};
 use crate::worker::status;
@@ -28,16 +28,16 @@ struct Rank {
     /// The ids that the rank has collected, kept until all ranks are ready.
     tests: BTreeSet<String>,
     uncollected: Vec<(String, String)>,
-    attempt: Attempt,
+    attempt: RankAttempt,
     /// Set once pytest has ended in the rank: its plugins' output, and the error at the session's
     /// end.
-    farewell: Option<(String, Option<String>)>,
+    exit_message: Option<(String, Option<String>)>,
     is_gone: bool,
 }
 
 /// A rank's part in the running test.
 #[derive(Default)]
-struct Attempt {
+struct RankAttempt {
     waits_for_next: bool,
     has_finished: bool,
     /// The rank's result, kept until all ranks have finished.
@@ -72,13 +72,13 @@ pub struct RankStates {
     missed: Option<Missed>,
     /// Tests that only some ranks have collected, each with those that lack it.
     uneven: BTreeMap<String, Vec<usize>>,
-    troubles: Vec<Trouble>,
+    faults: Vec<RankFault>,
     /// The run is ending the gang, so later failures and deaths are not the ranks' own doing.
     is_being_ended: bool,
     /// The rank whose late reports are shown. A shared fixture's teardown fails in every rank, and
     /// is shown once.
     late_rank: Option<usize>,
-    account: Account,
+    summary: RankSummary,
     /// A rank's `WaitsToCleanUp`, held back until the other ranks have ended their sessions too.
     wait_to_clean_up: Option<FromWorker>,
 }
@@ -108,42 +108,42 @@ impl RankStates {
     }
 
     /// Whether a rank has died, and no other has a report to give or a session to end.
-    pub fn is_hopeless(&self) -> bool {
+    pub fn is_broken(&self) -> bool {
         let is_done = |it: &Rank| match self.stage {
             Stage::Testing => it.is_gone || it.attempt.has_finished,
             Stage::Starting | Stage::Idle => true,
             Stage::Retiring => false,
         };
-        let has_lost = self.troubles.iter().any(Trouble::is_death);
+        let has_lost = self.faults.iter().any(RankFault::is_death);
         has_lost && !self.is_gone() && self.ranks.iter().all(is_done)
     }
 
     /// The tests that rank 0 lacks, each with a rank that has it.
-    pub fn strangers(&self) -> impl Iterator<Item = (&str, usize)> {
-        let strange = self
+    pub fn extra_tests(&self) -> impl Iterator<Item = (&str, usize)> {
+        let extra = self
             .uneven
             .iter()
             .filter(|(_, lacking)| lacking.contains(&0));
-        strange.filter_map(|(id, lacking)| {
+        extra.filter_map(|(id, lacking)| {
             let owner = (0..self.ranks.len()).find(|rank| !lacking.contains(rank))?;
             Some((id.as_str(), owner))
         })
     }
 
     /// The summary of the attempt that was last reported as finished.
-    pub fn take_account(&mut self) -> Account {
-        std::mem::take(&mut self.account)
+    pub fn take_summary(&mut self) -> RankSummary {
+        std::mem::take(&mut self.summary)
     }
 
     /// What went wrong in the gang. Call once it has ended.
-    pub fn losses(self) -> Losses {
+    pub fn faults(self) -> GangFaults {
         let is_behind = |rank: &usize| !self.ranks[*rank].attempt.has_finished;
         let behind = (0..self.ranks.len()).filter(is_behind).collect();
-        Losses::new(self.troubles, behind, self.names)
+        GangFaults::new(self.faults, behind, self.names)
     }
 
     /// Handles a message from the run to the gang.
-    pub fn tell(&mut self, message: &ToWorker) -> Vec<Effect> {
+    pub fn on_run_message(&mut self, message: &ToWorker) -> Vec<Effect> {
         match message {
             ToWorker::Next { test } => {
                 // Ranks that lack the test could not keep its fixtures. The gang ends with it anyway.
@@ -156,11 +156,11 @@ impl RankStates {
                 (self.next, self.late_rank) = Default::default();
                 self.ranks
                     .iter_mut()
-                    .for_each(|it| it.attempt = Attempt::default());
+                    .for_each(|it| it.attempt = RankAttempt::default());
                 if let Some(lacking) = self.uneven.get(&test.0) {
                     let mut modules = self.ranks[lacking[0]].uncollected.iter();
                     let cause = modules.find(|(module, _)| test.0.starts_with(module));
-                    let why = account::uneven(
+                    let why = faults::uneven(
                         lacking,
                         self.ranks.len(),
                         &self.names,
@@ -176,9 +176,9 @@ impl RankStates {
         (0..self.ranks.len()).map(send).collect()
     }
 
-    pub fn hear(&mut self, rank: usize, message: FromWorker) -> Vec<Effect> {
+    pub fn on_rank_message(&mut self, rank: usize, message: FromWorker) -> Vec<Effect> {
         let own = &mut self.ranks[rank];
-        let news = match message {
+        let for_run = match message {
             FromWorker::Collecting { .. }
             | FromWorker::Collected(_)
             | FromWorker::Fixture { .. }
@@ -228,13 +228,15 @@ impl RankStates {
             }
             FromWorker::Exiting { output, error } => {
                 let error = error.map(|it| format!("in rank {}, {it}", self.names.of(rank)));
-                own.farewell = Some((output, error));
-                let farewell = self.farewell();
-                let wait = farewell.as_ref().and_then(|_| self.wait_to_clean_up.take());
-                farewell.into_iter().chain(wait).collect()
+                own.exit_message = Some((output, error));
+                let exit_message = self.exit_message();
+                let wait = exit_message
+                    .as_ref()
+                    .and_then(|_| self.wait_to_clean_up.take());
+                exit_message.into_iter().chain(wait).collect()
             }
             FromWorker::WaitsToCleanUp { .. }
-                if self.stage == Stage::Retiring && self.farewell().is_none() =>
+                if self.stage == Stage::Retiring && self.exit_message().is_none() =>
             {
                 self.wait_to_clean_up = Some(message);
                 Vec::new()
@@ -242,11 +244,11 @@ impl RankStates {
             FromWorker::RankExited { status, at } => {
                 let own = &mut self.ranks[rank];
                 own.is_gone = true;
-                let is_due = self.stage == Stage::Retiring && own.farewell.is_some();
+                let is_due = self.stage == Stage::Retiring && own.exit_message.is_some();
                 if (is_due && status == 0) || self.is_being_ended {
                     return Vec::new();
                 }
-                self.troubles.push(Trouble::death(
+                self.faults.push(RankFault::death(
                     rank,
                     &self.names,
                     at,
@@ -256,7 +258,10 @@ impl RankStates {
             }
             other => vec![other],
         };
-        (news.into_iter().map(|it| Effect::Report(rank, it.into()))).collect()
+        (for_run
+            .into_iter()
+            .map(|it| Effect::Report(rank, it.into())))
+        .collect()
     }
 
     fn become_ready(&mut self) -> Option<FromWorker> {
@@ -298,10 +303,10 @@ impl RankStates {
 
     /// Records a failure, if it is the rank's first.
     fn fail(&mut self, rank: usize, failure: RankFailure) -> Option<FromWorker> {
-        let is_first = self.troubles.iter().all(|it| it.rank != rank);
+        let is_first = self.faults.iter().all(|it| it.rank != rank);
         (is_first && !self.is_being_ended).then(|| {
-            self.troubles
-                .push(Trouble::failure(rank, &self.names, failure.clone()));
+            self.faults
+                .push(RankFault::failure(rank, &self.names, failure.clone()));
             FromWorker::RankFailed(failure)
         })
     }
@@ -316,29 +321,29 @@ impl RankStates {
             answers: Some(Answers::default()),
             ..Finished::default()
         };
-        (self.stage, self.account) = (Stage::Idle, Account::Refused(why));
-        let news = [
+        (self.stage, self.summary) = (Stage::Idle, RankSummary::Refused(why));
+        let for_run = [
             FromWorker::RankFailed(failure),
             FromWorker::Finished(finished),
         ];
-        news.map(|it| Effect::Report(0, it.into())).into()
+        for_run.map(|it| Effect::Report(0, it.into())).into()
     }
 
     fn finish(&mut self, rank: usize, mut finished: Finished) -> Vec<FromWorker> {
         let message = finished.failure.as_ref().map(|it| it.message.clone());
         let failure = (finished.outcome == Reported::Failed)
             .then(|| unexplained(message.unwrap_or_default()));
-        let mut news = Vec::from_iter(failure.and_then(|it| self.fail(rank, it)));
-        self.ranks[rank].attempt = Attempt {
+        let mut for_run = Vec::from_iter(failure.and_then(|it| self.fail(rank, it)));
+        self.ranks[rank].attempt = RankAttempt {
             waits_for_next: false,
             has_finished: true,
             answers: finished.answers.take(),
             finished: Some(finished),
         };
         if self.ranks.iter().all(|it| it.attempt.has_finished) {
-            news.push(FromWorker::Finished(self.merged()));
+            for_run.push(FromWorker::Finished(self.merged()));
         }
-        news
+        for_run
     }
 
     fn merged(&mut self) -> Finished {
@@ -347,7 +352,7 @@ impl RankStates {
             .iter_mut()
             .filter_map(|it| it.attempt.finished.take());
         let mut all: Vec<Finished> = all.collect();
-        let failed_at = |rank| Some(self.troubles.iter().find(|it| it.rank == rank)?.at);
+        let failed_at = |rank| Some(self.faults.iter().find(|it| it.rank == rank)?.at);
         let outcomes = all
             .iter()
             .enumerate()
@@ -363,32 +368,36 @@ impl RankStates {
             }
         }
         merged.answers = self.take_answers();
-        (self.stage, self.account) = (Stage::Idle, Account::of(rank, &self.troubles));
+        (self.stage, self.summary) = (Stage::Idle, RankSummary::of(rank, &self.faults));
         merged
     }
 
     /// Merges the ranks' answers, once every rank has given its own.
     fn take_answers(&mut self) -> Option<Answers> {
-        self.ranks
-            .iter()
-            .all(|it| it.attempt.answers.is_some())
-            .then(|| {
-                let each = self
-                    .ranks
-                    .iter_mut()
-                    .filter_map(|it| it.attempt.answers.take());
-                each.fold(Answers::default(), |all, one| Answers {
-                    context_fault: all.context_fault.or(one.context_fault),
-                    errors: [all.errors, one.errors].concat(),
-                    peak_mib: all.peak_mib.max(one.peak_mib),
-                    lost_mask: all.lost_mask || one.lost_mask,
-                })
-            })
+        if self.ranks.iter().any(|it| it.attempt.answers.is_none()) {
+            return None;
+        }
+        let mut all = Answers::default();
+        for one in self
+            .ranks
+            .iter_mut()
+            .filter_map(|it| it.attempt.answers.take())
+        {
+            all.context_fault = all.context_fault.or(one.context_fault);
+            all.errors.extend(one.errors);
+            all.peak_mib = all.peak_mib.max(one.peak_mib);
+            all.lost_mask |= one.lost_mask;
+        }
+        Some(all)
     }
 
     /// The gang's `Exiting`, once every rank has sent its own. Rank 0's plugins speak for all.
-    fn farewell(&self) -> Option<FromWorker> {
-        let all: Option<Vec<_>> = self.ranks.iter().map(|it| it.farewell.as_ref()).collect();
+    fn exit_message(&self) -> Option<FromWorker> {
+        let all: Option<Vec<_>> = self
+            .ranks
+            .iter()
+            .map(|it| it.exit_message.as_ref())
+            .collect();
         let all = all?;
         Some(FromWorker::Exiting {
             output: all[0].0.clone(),

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
-use super::account::Account;
+use super::faults::RankSummary;
 use super::rank_states::{Effect, RankStates};
 use crate::protocol::worker::{FromWorker, ToWorker};
 
@@ -38,22 +38,22 @@ proptest! {
     ) {
         let mut states = RankStates::new(ranks.len(), Default::default());
         let run = json!({"run": {"test": ["a", 0], "roles": {}, "command": null}});
-        prop_assert_eq!(states.tell(&serde_json::from_value(run).unwrap()).len(), ranks.len());
+        prop_assert_eq!(states.on_run_message(&serde_json::from_value(run).unwrap()).len(), ranks.len());
         let scripts = ranks.iter().enumerate().map(|(rank, it)| (rank, script(rank, OUTCOMES[it.0], it.1)));
         let mut scripts: Vec<_> = scripts.collect();
-        let (mut asked, mut told, mut finished, mut peaks) = (0, Vec::new(), Vec::new(), Vec::new());
+        let (mut asked, mut answered, mut finished, mut peaks) = (0, Vec::new(), Vec::new(), Vec::new());
         for turn in turns.into_iter().cycle() {
             scripts.retain(|(_, rest)| !rest.is_empty());
-            let Some(place) = turn.checked_rem(scripts.len()) else { break };
-            let (rank, rest) = &mut scripts[place];
-            let mut effects = states.hear(*rank, serde_json::from_value(rest.remove(0)).unwrap());
+            let Some(index) = turn.checked_rem(scripts.len()) else { break };
+            let (rank, rest) = &mut scripts[index];
+            let mut effects = states.on_rank_message(*rank, serde_json::from_value(rest.remove(0)).unwrap());
             while let Some(effect) = effects.pop() {
                 match effect {
-                    Effect::Send(rank, _) => told.push(rank),
+                    Effect::Send(rank, _) => answered.push(rank),
                     Effect::Report(_, message) => match *message {
                         FromWorker::Next {} => {
                             asked += 1;
-                            effects.extend(states.tell(&ToWorker::Next { test: None }));
+                            effects.extend(states.on_run_message(&ToWorker::Next { test: None }));
                         }
                         FromWorker::Finished(it) => {
                             finished.push(it.reports.0 as usize);
@@ -65,13 +65,13 @@ proptest! {
                 }
             }
         }
-        told.sort_unstable();
-        prop_assert_eq!((asked, told), (1, Vec::from_iter(0..ranks.len())));
+        answered.sort_unstable();
+        prop_assert_eq!((asked, answered), (1, Vec::from_iter(0..ranks.len())));
         prop_assert_eq!(peaks, [Some(ranks.len() as u64 - 1)]);
         let worst = ranks.iter().map(|it| it.0).min().unwrap();
         let mut alike = (0..ranks.len()).filter(|&rank| ranks[rank].0 == worst);
         let deciding = if worst == 0 { alike.next_back() } else { alike.next() }.unwrap();
         prop_assert_eq!(finished, [deciding]);
-        prop_assert!(matches!(states.take_account(), Account::Reported(rank, _) if rank == deciding));
+        prop_assert!(matches!(states.take_summary(), RankSummary::Reported(rank, _) if rank == deciding));
     }
 }

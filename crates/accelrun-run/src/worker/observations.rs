@@ -7,7 +7,7 @@ use accelrun_sys::clock::Moment;
 use crate::protocol::worker::{Failing, Snapshot};
 
 #[derive(Default)]
-pub struct Seen {
+pub struct Observations {
     /// The interpreter's pid, by which the driver knows the worker.
     pub pid: Option<u32>,
     /// A forbidden line that the worker wrote before its first test.
@@ -24,20 +24,20 @@ pub struct Seen {
     /// Why pytest ended before the worker was ready.
     pub abort: Option<String>,
     /// Why the run has ended the worker, unless that was in the normal course of scheduling.
-    pub ended_for: Option<Cause>,
-    /// The failure behind [`Cause::OtherHost`], in a sentence that names the host.
+    pub ended_for: Option<EndCause>,
+    /// The failure behind [`EndCause::OtherHost`], in a sentence that names the host.
     pub host_failure: Option<String>,
     pub was_killed_by_run: bool,
     /// What pytest had captured of the test when the stacks were taken, or when the worker died.
     pub captured: String,
     /// The worker has a head start, and has not got through the conftests yet.
-    pub is_ahead: bool,
+    pub is_in_head_start: bool,
     /// A template's snapshot, which is not used before the template is ready.
     pub held_snapshot: Option<Snapshot>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Cause {
+pub enum EndCause {
     Overdue(Deadline),
     /// Something in the worker wrote to its socket.
     Garbled,

@@ -6,60 +6,60 @@ use accelrun_lease::keeper::CommandExit;
 use crate::protocol::worker::{Failing, RankFailure};
 
 #[derive(Clone)]
-enum What {
+enum FaultKind {
     Failure(Failing),
     Death(CommandExit),
 }
 
 #[derive(Clone)]
-pub struct Trouble {
+pub struct RankFault {
     pub rank: usize,
     /// The rank's name in messages, such as "1" or "1 on node-b".
     name: String,
     pub at: f64,
-    what: What,
+    kind: FaultKind,
 }
 
-impl Trouble {
+impl RankFault {
     pub fn failure(
         rank: usize,
         names: &RankNames,
         RankFailure { failing, at }: RankFailure,
     ) -> Self {
-        let (name, what) = (names.of(rank), What::Failure(failing));
+        let (name, kind) = (names.of(rank), FaultKind::Failure(failing));
         Self {
             rank,
             name,
             at,
-            what,
+            kind,
         }
     }
 
     pub fn death(rank: usize, names: &RankNames, at: f64, status: CommandExit) -> Self {
-        let (name, what) = (names.of(rank), What::Death(status));
+        let (name, kind) = (names.of(rank), FaultKind::Death(status));
         Self {
             rank,
             name,
             at,
-            what,
+            kind,
         }
     }
 
     pub fn is_death(&self) -> bool {
-        matches!(self.what, What::Death(_))
+        matches!(self.kind, FaultKind::Death(_))
     }
 
     fn failing(&self) -> Option<&Failing> {
-        match &self.what {
-            What::Failure(failing) => Some(failing),
-            What::Death(_) => None,
+        match &self.kind {
+            FaultKind::Failure(failing) => Some(failing),
+            FaultKind::Death(_) => None,
         }
     }
 }
 
 /// How a gang's attempt went, beyond the reports of the rank that counts.
 #[derive(Default)]
-pub enum Account {
+pub enum RankSummary {
     #[default]
     Nothing,
     /// The rank whose reports count, and what went wrong in the others.
@@ -68,58 +68,58 @@ pub enum Account {
     Refused(String),
 }
 
-impl Account {
-    pub fn of(rank: usize, troubles: &[Trouble]) -> Self {
-        let mut troubles = troubles.to_vec();
-        troubles.sort_by(|a, b| {
+impl RankSummary {
+    pub fn of(rank: usize, faults: &[RankFault]) -> Self {
+        let mut faults = faults.to_vec();
+        faults.sort_by(|a, b| {
             (a.rank != rank)
                 .cmp(&(b.rank != rank))
                 .then(a.at.total_cmp(&b.at))
         });
-        Self::Reported(rank, after_the_first(&troubles))
+        Self::Reported(rank, after_the_first(&faults))
     }
 }
 
 /// What went wrong in a gang that has ended.
 #[derive(Default)]
-pub struct Losses {
-    troubles: Vec<Trouble>,
+pub struct GangFaults {
+    faults: Vec<RankFault>,
     /// The ranks that had not come to the end of the last test.
     behind: Vec<usize>,
     names: RankNames,
 }
 
-impl Losses {
-    pub fn new(mut troubles: Vec<Trouble>, behind: Vec<usize>, names: RankNames) -> Self {
-        troubles.sort_by(|a, b| a.at.total_cmp(&b.at));
+impl GangFaults {
+    pub fn new(mut faults: Vec<RankFault>, behind: Vec<usize>, names: RankNames) -> Self {
+        faults.sort_by(|a, b| a.at.total_cmp(&b.at));
         Self {
-            troubles,
+            faults,
             behind,
             names,
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.troubles.is_empty()
+        self.faults.is_empty()
     }
 
     /// The rank's name and its failure, if the earliest fault was a failure and not a death.
     pub fn first_failure(&self) -> Option<(&str, &Failing)> {
-        let first = self.troubles.first()?;
+        let first = self.faults.first()?;
         Some((&first.name, first.failing()?))
     }
 
     pub fn first_death(&self) -> Option<(&str, &CommandExit)> {
-        self.troubles.iter().find_map(|it| match &it.what {
-            What::Death(status) => Some((it.name.as_str(), status)),
-            What::Failure(_) => None,
+        self.faults.iter().find_map(|it| match &it.kind {
+            FaultKind::Death(status) => Some((it.name.as_str(), status)),
+            FaultKind::Failure(_) => None,
         })
     }
 
     /// Describes every fault but the first, and names the ranks that were still in the test.
     pub fn rest(&self) -> Option<String> {
         let has_died = |rank: &usize| {
-            self.troubles
+            self.faults
                 .iter()
                 .any(|it| it.rank == *rank && it.is_death())
         };
@@ -137,7 +137,7 @@ impl Losses {
         });
         let parts: Vec<String> = behind
             .into_iter()
-            .chain(after_the_first(&self.troubles))
+            .chain(after_the_first(&self.faults))
             .collect();
         (!parts.is_empty()).then(|| parts.join("\n\n"))
     }
@@ -145,12 +145,12 @@ impl Losses {
 
 /// Describes every fault but the first. A failure with the same exception at the same line as an
 /// earlier one is only named.
-fn after_the_first(troubles: &[Trouble]) -> Option<String> {
+fn after_the_first(faults: &[RankFault]) -> Option<String> {
     let is_same = |a: &Failing, b: &Failing| a.failure.place == b.failure.place;
-    let describe = |(at, it): (usize, &Trouble)| match &it.what {
-        What::Death(how) => format!("rank {} {how}", it.name),
-        What::Failure(own) => {
-            let twin = troubles[..at]
+    let describe = |(at, it): (usize, &RankFault)| match &it.kind {
+        FaultKind::Death(how) => format!("rank {} {how}", it.name),
+        FaultKind::Failure(own) => {
+            let twin = faults[..at]
                 .iter()
                 .find(|other| other.failing().is_some_and(|it| is_same(it, own)));
             match twin {
@@ -162,7 +162,7 @@ fn after_the_first(troubles: &[Trouble]) -> Option<String> {
             }
         }
     };
-    let parts: Vec<String> = troubles.iter().enumerate().skip(1).map(describe).collect();
+    let parts: Vec<String> = faults.iter().enumerate().skip(1).map(describe).collect();
     (!parts.is_empty()).then(|| parts.join("\n\n"))
 }
 

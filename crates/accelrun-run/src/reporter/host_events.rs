@@ -8,7 +8,7 @@ use accelrun_core::scheduling::TestId;
 pub const CANCELLED: &str = "the run was cancelled while this test was running";
 
 #[derive(Default)]
-pub struct HostNews {
+pub struct HostEvents {
     /// The evidence against each withdrawn device, by its index in the pool.
     pub withdrawn: BTreeMap<usize, String>,
     /// The driver's latest complaint about each device, where that did not withdraw it.
@@ -20,9 +20,9 @@ pub struct HostNews {
     pub cancelled: Vec<(Option<TestId>, String)>,
 }
 
-impl HostNews {
-    pub fn withdrawal(&self, place: usize, pool: &Pool) -> String {
-        let (device, evidence) = (&pool.devices[place], &self.withdrawn[&place]);
+impl HostEvents {
+    pub fn withdrawal(&self, index: usize, pool: &Pool) -> String {
+        let (device, evidence) = (&pool.devices[index], &self.withdrawn[&index]);
         format!(
             "device {} ({}) was withdrawn: {evidence}",
             device.selector, device.id
