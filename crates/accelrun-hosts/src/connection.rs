@@ -18,7 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-/// With the keepers' grace, devices are free well within 30 s of a cut.
+/// How long a peer may be silent before it counts as lost. With the keepers' grace period added,
+/// devices are free well within 30 s of a network cut.
 const MAX_SILENCE: Duration = Duration::from_secs(15);
 const MAX_UNREAD_LINES: usize = 64;
 const MAX_UNSENT_BYTES: usize = 1 << 20;
@@ -28,7 +29,7 @@ const QUOTED_CHARACTERS: usize = 200;
 pub enum Lost {
     Closed,
     Silent,
-    /// With the start of a line that is no message.
+    /// The peer sent a line that is no message. This is the start of that line.
     Garbled(String),
 }
 
@@ -53,7 +54,7 @@ impl Lost {
 /// Queues messages for the other side.
 #[derive(Clone)]
 pub struct Sender {
-    /// `None` ends the output.
+    /// The queue of the writing thread. `None` ends the output.
     lines: mpsc::Sender<Option<Vec<u8>>>,
     unsent_bytes: Arc<AtomicUsize>,
 }
@@ -98,7 +99,7 @@ impl Connection {
             unsent_bytes: Arc::default(),
         };
         let (counter, unsent_bytes) = (unread.clone(), sender.unsent_bytes.clone());
-        spawn_thread(move || read_lines(Impatient(input), &to_caller, &counter))?;
+        spawn_thread(move || read_lines(TimeoutReader(input), &to_caller, &counter))?;
         spawn_thread(move || write_lines(output, &outgoing, &unsent_bytes))?;
         Ok(Self {
             sender,
@@ -107,12 +108,12 @@ impl Connection {
         })
     }
 
-    /// Is readable while there is a line to take.
+    /// A descriptor that is readable while there is a line to take.
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.unread.as_fd()
     }
 
-    /// Nothing follows an error.
+    /// The next line, if one has arrived. Nothing follows an error.
     pub fn take_line(&self) -> Option<Result<Vec<u8>, Lost>> {
         self.unread.read().ok()?;
         self.lines.try_recv().ok()
@@ -123,7 +124,7 @@ impl Connection {
         Some(self.take_line()?.and_then(parse))
     }
 
-    /// False if the `deadline` comes before there is a line to take.
+    /// Waits for a line to take. Returns false if the `deadline` comes first.
     pub fn wait_until(&self, deadline: Instant) -> bool {
         loop {
             let left = deadline.saturating_duration_since(Instant::now());
@@ -136,9 +137,9 @@ impl Connection {
 }
 
 /// A reader that fails after [`MAX_SILENCE`].
-struct Impatient<R>(R);
+struct TimeoutReader<R>(R);
 
-impl<R: Read + AsFd> Read for Impatient<R> {
+impl<R: Read + AsFd> Read for TimeoutReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match poll(&mut [readable(self.0.as_fd())], Some(MAX_SILENCE)) {
             Ok(ready) if ready[0] => self.0.read(buffer),
@@ -151,14 +152,14 @@ fn read_lines(input: impl Read, caller: &SyncSender<Result<Vec<u8>, Lost>>, unre
     let mut input = BufReader::with_capacity(64 << 10, input);
     loop {
         let mut line = Vec::new();
-        let news = match input.read_until(b'\n', &mut line) {
+        let received = match input.read_until(b'\n', &mut line) {
             Ok(_) if line == b"\n" => continue,
             Ok(_) if line.ends_with(b"\n") => Ok(line),
             Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(Lost::Silent),
             _ => Err(Lost::Closed),
         };
-        let is_last = news.is_err();
-        if caller.send(news).is_err() || unread.write(1).is_err() || is_last {
+        let is_last = received.is_err();
+        if caller.send(received).is_err() || unread.write(1).is_err() || is_last {
             return;
         }
     }

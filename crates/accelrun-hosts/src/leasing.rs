@@ -17,19 +17,20 @@ use crate::protocol::{LeaseAnswer, ToPart};
 /// What a request over several hosts needs next.
 #[derive(Debug, PartialEq, Eq)]
 pub enum LeaseStep {
-    /// It is the turn of this host's own ledger.
+    /// This host's own ledger is next in the order.
     AskOwnLedger,
     AwaitAnswer,
-    /// It is in another host's queue, behind these holders.
+    /// The request waits in another host's queue. The text names the holders in its way.
     Wait(String),
     Refused,
-    /// Its ports are not free on another host, so it must begin again with others.
+    /// The request's ports are not free on another host, so it must begin again with other ports.
     ChangePorts,
     Granted,
 }
 
 /// Asks the next host in the order, if it is time to. `has_own` says whether this host's lease,
-/// which has these `ports`, is granted. A lost host counts as granted: the worker then fails by name.
+/// which has these `ports`, has been granted. A lost host counts as granted: the worker then fails
+/// by name.
 pub fn next_step(
     parts: &mut [Part],
     (shape, ports): (&Shape, &[u16]),
@@ -37,10 +38,10 @@ pub fn next_step(
     wait: bool,
 ) -> Result<LeaseStep, Error> {
     let mut parts = Vec::from_iter(parts);
-    parts.sort_by_cached_key(|part| part.members[1].facts.lease_order());
+    parts.sort_by_cached_key(|part| part.own_host.facts.lease_order());
     for part in parts {
-        let [first, own] = part.members.each_ref().map(|it| it.facts.lease_order());
-        if first < own && !has_own {
+        let comes_later = part.first_host.facts.lease_order() < part.own_host.facts.lease_order();
+        if comes_later && !has_own {
             return Ok(LeaseStep::AskOwnLedger);
         }
         if part.end.is_some() {
@@ -72,12 +73,12 @@ pub fn next_step(
 
 /// How [`acquire`] waits.
 pub struct Wait<'a> {
-    /// For this host's ledger. An agent has the limit of the caller's environment.
+    /// The limit for this host's ledger. Each agent takes its limit from the caller's environment.
     pub limit: WaitLimit,
-    /// The wait ends when it becomes readable.
+    /// The wait ends when this descriptor becomes readable.
     pub cancel: Option<BorrowedFd<'a>>,
-    /// Is told for whom it waits.
-    pub tell: &'a dyn Fn(&str),
+    /// Called with a description of the holders in the way.
+    pub on_wait: &'a dyn Fn(&str),
 }
 
 /// Waits for the leases of `shape` on all its hosts. `None` if the wait was cancelled.
@@ -88,12 +89,12 @@ pub fn acquire(
     &Wait {
         limit,
         cancel,
-        tell: waiting,
+        on_wait,
     }: &Wait,
 ) -> Result<Option<(Ticket, Vec<Part>)>, Error> {
     'ports: loop {
         let mut ticket = request::ports_only(client, job)?;
-        let (mut parts, mut has_own, mut has_told) = (hosts.parts(shape.hosts), false, false);
+        let (mut parts, mut has_own, mut has_announced) = (hosts.parts(shape.hosts), false, false);
         loop {
             parts.iter_mut().for_each(|part| part.update(|_, _| ()));
             match next_step(&mut parts, (shape, ticket.ports()), has_own, true)? {
@@ -101,15 +102,17 @@ pub fn acquire(
                 LeaseStep::ChangePorts | LeaseStep::Refused => continue 'ports,
                 LeaseStep::AskOwnLedger => {
                     let ask = shape.ask(&client.pool);
-                    let tell = |blocked: &_| waiting(&format!("{blocked}"));
-                    has_own =
-                        wait::acquire(client, &mut ticket, &ask, limit, cancel, tell)?.is_some();
+                    let announce = |blocked: &_| on_wait(&format!("{blocked}"));
+                    has_own = wait::acquire(client, &mut ticket, &ask, limit, cancel, announce)?
+                        .is_some();
                     if !has_own {
                         return Ok(None);
                     }
                     continue;
                 }
-                LeaseStep::Wait(why) if !std::mem::replace(&mut has_told, true) => waiting(&why),
+                LeaseStep::Wait(why) if !std::mem::replace(&mut has_announced, true) => {
+                    on_wait(&why)
+                }
                 LeaseStep::Wait(_) | LeaseStep::AwaitAnswer => {}
             }
             let mut fds = Vec::from_iter(cancel.into_iter().chain(hosts.fds()).map(readable));

@@ -23,27 +23,26 @@ pub(crate) type Inbox = RefCell<VecDeque<FromPart>>;
 
 pub struct Part {
     id: PartId,
-    /// The first host, and its own.
-    pub(crate) members: [Rc<Member>; 2],
+    pub(crate) first_host: Rc<Member>,
+    /// The host that this part is on.
+    pub(crate) own_host: Rc<Member>,
     sender: Sender,
     inbox: Rc<Inbox>,
-    /// What was last asked for, and the answer once it has come.
+    /// The shape that was last requested, and the answer once it has come.
     pub(crate) lease: Option<(Shape, Option<LeaseAnswer>)>,
-    /// That of the worker's files on the first host.
+    /// The stem of the worker's files on the first host.
     stem: PathBuf,
     tunnel: Tunnel,
     pub is_in_the_way: bool,
-    /// As in [`FromPart::WrongFork`], until it is taken.
+    /// The reason from [`FromPart::WrongFork`], until the run takes it.
     pub wrong_fork: Option<String>,
     pub end: Option<PartEnd>,
 }
 
 /// The hosts of a worker with these parts.
 pub fn layout(parts: &[Part]) -> Layout {
-    let first = parts.first().map(|part| &part.members[0]);
-    let members = first
-        .into_iter()
-        .chain(parts.iter().map(|it| &it.members[1]));
+    let first = parts.first().map(|part| &part.first_host);
+    let members = first.into_iter().chain(parts.iter().map(|it| &it.own_host));
     Layout {
         hosts: members.map(|member| member.host()).collect(),
         own: 0,
@@ -53,13 +52,15 @@ pub fn layout(parts: &[Part]) -> Layout {
 impl Part {
     pub(crate) fn new(
         id: PartId,
-        members: [Rc<Member>; 2],
+        first_host: Rc<Member>,
+        own_host: Rc<Member>,
         sender: Sender,
         inbox: Rc<Inbox>,
     ) -> Self {
         Self {
             id,
-            members,
+            first_host,
+            own_host,
             sender,
             inbox,
             lease: None,
@@ -72,15 +73,15 @@ impl Part {
     }
 
     pub fn host(&self) -> &str {
-        &self.members[1].name
+        &self.own_host.name
     }
 
-    /// Its host's, with one device for each of the first host's.
+    /// The pool of the part's host, with one device for each of the first host's.
     pub fn pool(&self) -> &Pool {
-        &self.members[1].facts.pool
+        &self.own_host.facts.pool
     }
 
-    /// `None` until it is granted, and on a host that was lost before that.
+    /// `None` until the lease is granted, and for good if the host was lost before that.
     pub fn grant(&self) -> Option<&Grant> {
         match &self.lease {
             Some((_, Some(LeaseAnswer::Granted(grant)))) => Some(grant),
@@ -92,14 +93,14 @@ impl Part {
         self.sender.send(&ToAgent::Part(self.id, message));
     }
 
-    /// Has ranks started, whose connections lead to the gang's `socket` on this host. Copies of
-    /// their files are kept beside the worker's own, which have this `stem`.
+    /// Has the agent start ranks, whose connections lead to the gang's `socket` on this host.
+    /// Copies of their files are kept beside the worker's own files, which have this `stem`.
     pub fn start_ranks(&mut self, order: Value, stem: &Path, socket: PathBuf) {
         (self.stem, self.tunnel) = (stem.to_owned(), Tunnel::leading_to(socket));
         self.send(ToPart::StartRanks(order));
     }
 
-    /// Lets processes on this host start others on the part's, which is `layout.own`.
+    /// Lets processes on this host start others on the part's host, whose index is `layout.own`.
     pub fn serve(
         &mut self,
         stem: &Path,
@@ -125,19 +126,22 @@ impl Part {
     }
 
     /// Whether [`Self::update`] has something to do that no descriptor will announce.
-    pub fn has_news(&self) -> bool {
+    pub fn has_pending(&self) -> bool {
         !self.inbox.borrow().is_empty()
     }
 
-    /// Takes what its agent has sent, and sends what its tunnel has. `show` gets its processes' output.
+    /// Handles what the agent has sent, and forwards what the tunnel has read. `show` gets the
+    /// output of the part's processes.
     pub fn update(&mut self, mut show: impl FnMut(Stream, &[u8])) {
         for message in self.inbox.take() {
             match message {
                 _ if self.end.is_some() => {}
                 FromPart::Answer(answer) => {
-                    (self.lease.iter_mut()).for_each(|lease| lease.1 = Some(answer.clone()))
+                    if let Some((_, slot)) = &mut self.lease {
+                        *slot = Some(answer);
+                    }
                 }
-                FromPart::InTheWay(is_so) => self.is_in_the_way = is_so,
+                FromPart::InTheWay(is_in_the_way) => self.is_in_the_way = is_in_the_way,
                 FromPart::Tunnel(frame) => self.tunnel.deliver(frame),
                 FromPart::Output(stream, bytes) => show(stream, &bytes.0),
                 FromPart::File {

@@ -24,36 +24,37 @@ const PAUSE: Duration = Duration::from_millis(20);
 #[derive(Serialize, Deserialize)]
 pub struct Group {
     pub members: Vec<Member>,
-    /// It is opened once a member has ended, since the others would wait there for ever.
+    /// The gate's file. The gate is opened once a member has ended, since the others would wait at
+    /// it for ever.
     pub gate: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Member {
-    /// Such as "rank 1".
+    /// The member's name in messages, such as "rank 1".
     pub name: String,
     pub command: Vec<OsString>,
     pub env: EnvChange,
-    /// For its output, unless it leads. That is shown if it fails.
+    /// The file for the member's output, which is shown if it fails. The leader has none.
     pub log: PathBuf,
 }
 
-/// `arguments` are the path of a [`Group`]. The exit code is the first of the members' that is not 0.
+/// The only argument is the path of a [`Group`]. The first member that failed gives the exit code.
 pub fn main(arguments: &[OsString]) -> Result<ExitCode, Error> {
     let group = arguments
         .first()
         .and_then(|path| serde_json::from_slice(&fs::read(path).ok()?).ok());
     let Group { members, gate } =
         group.ok_or_else(|| Error::usage("this command is for accelrun replay"))?;
-    let start = |(place, member): (usize, &Member)| {
-        start(member, place == 0).map_err(Error::io("start pytest"))
+    let start = |(index, member): (usize, &Member)| {
+        start(member, index == 0).map_err(Error::io("start pytest"))
     };
     let mut children: Vec<Child> = members
         .iter()
         .enumerate()
         .map(start)
         .collect::<Result<_, _>>()?;
-    // The members are in the same process group, and so get these themselves.
+    // The members are in the same process group, and so get these signals themselves.
     let _signals = Signals::catch(&PASSED_ON)?;
     let mut lead_ended = None;
     let statuses = loop {
@@ -98,11 +99,9 @@ pub fn main(arguments: &[OsString]) -> Result<ExitCode, Error> {
 fn start(member: &Member, leads: bool) -> std::io::Result<Child> {
     let mut command = Command::new(&member.command[0]);
     command.args(&member.command[1..]).envs(&member.env.set);
-    member
-        .env
-        .unset
-        .iter()
-        .for_each(|name| _ = command.env_remove(name));
+    for name in &member.env.unset {
+        command.env_remove(name);
+    }
     if !leads {
         let log = File::create(&member.log)?;
         command

@@ -30,11 +30,11 @@ pub struct Processes<'a> {
     pub shape: &'a Shape,
     pub routes: &'a Routes,
     pub torch_cap: bool,
-    /// The trial's own.
+    /// The trial's temporary folder.
     pub folder: &'a Path,
 }
 
-/// That of the test, in a trial's `folder`.
+/// The file in a trial's `folder` to which the test's ranks write their progress.
 pub fn progress_file(folder: &Path) -> PathBuf {
     folder.join("test.progress")
 }
@@ -49,7 +49,7 @@ impl Processes<'_> {
     ) -> Result<(Vec<OsString>, Placement), Error> {
         let (client, recording, gate_file) =
             (self.client, self.recording, self.folder.join("gate"));
-        let neighbour = trial.neighbour.map(|place| &recording.neighbours[place]);
+        let neighbour = trial.neighbour.map(|index| &recording.neighbours[index]);
         let gate = |sign: f64| {
             neighbour.map(|(it, worker)| Gate {
                 file: gate_file.clone(),
@@ -196,10 +196,13 @@ impl Processes<'_> {
         );
         let mut env = holder.placement.env;
         env.set("PWD", self.suite.folder.to_string_lossy());
-        // The recorded arguments have the recorded run's.
+        // The recorded arguments already include the options that the recorded run took from this
+        // variable.
         env.unset(OPTIONS_VARIABLE);
         for name in Conditions::variable_names() {
-            (conditions.variables.get(name)).inspect(|value| env.set(name, value.to_string()));
+            if let Some(value) = conditions.variables.get(name) {
+                env.set(name, value.to_string());
+            }
         }
         if let Some(gang) = conditions.gang {
             let address = self.routes.layout.address(0);

@@ -9,15 +9,15 @@ use accelrun_core::replay::{Arguments, Recording};
 use accelrun_core::settings::Settings;
 use accelrun_sys::{Error, command, git, settings_file};
 
-const PYTHON_ANSWERS_WITHIN: Duration = Duration::from_secs(60);
+const PYTHON_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Suite {
-    /// The one in which pytest starts.
+    /// The folder in which pytest starts.
     pub folder: PathBuf,
     pub python: OsString,
     pub arguments: Vec<String>,
     pub settings: Settings,
-    /// What is not as it was, in a few words each.
+    /// Each way in which this host differs from the recording, in a few words.
     pub unlike: Vec<String>,
 }
 
@@ -40,7 +40,7 @@ impl Suite {
                 };
                 (root, folder.filter(|it| it.is_dir()).unwrap_or(here))
             }
-            // As for the tests of an installed package.
+            // The tests of an installed package, for example, have no root here.
             None => (here.clone(), here),
         };
         let Arguments { mut words, hidden } = Arguments::new(recorded, &root);
@@ -83,8 +83,8 @@ impl Suite {
     }
 }
 
-/// The folder from which the test's id leads to a file. It is `here`, above that, or as far below
-/// it as the recorded root's last parts lead.
+/// Finds the folder from which the test's id leads to a file. It tries `here`, each folder above,
+/// and then `here` joined with the last parts of the recorded root.
 fn find_root(here: &Path, recording: &Recording) -> Option<PathBuf> {
     let file = recording.id.split("::").next()?;
     let parts = Vec::from_iter(Path::new(&recording.invocation.root).iter().skip(1));
@@ -97,7 +97,7 @@ fn find_root(here: &Path, recording: &Recording) -> Option<PathBuf> {
 fn python_version(python: &OsString) -> Result<String, Error> {
     let mut ask = Command::new(python);
     ask.args(["-c", "import sys; print(sys.version.split()[0])"]);
-    let answer = command::run(ask, PYTHON_ANSWERS_WITHIN).ok();
+    let answer = command::run(ask, PYTHON_TIMEOUT).ok();
     let version = answer
         .filter(command::Output::succeeded)
         .map(|it| it.stdout.trim().to_owned());

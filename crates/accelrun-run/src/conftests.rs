@@ -11,7 +11,7 @@ use accelrun_sys::tree::{self, GRACE, Process, UNKILLABLE_AFTER};
 
 use crate::worker::Stacks;
 
-pub struct Loading {
+pub struct ConftestDeadline {
     pytest: Process,
     /// The run's private folder.
     folder: PathBuf,
@@ -20,8 +20,8 @@ pub struct Loading {
     pub deadline: Instant,
 }
 
-impl Loading {
-    /// `None` if there is no limit.
+impl ConftestDeadline {
+    /// Returns `None` if there is no limit.
     pub fn begin(folder: PathBuf, stacks: PathBuf, seconds: f64) -> Option<Self> {
         let limit = Duration::try_from_secs_f64(seconds).ok()?;
         Some(Self {
@@ -33,7 +33,8 @@ impl Loading {
         })
     }
 
-    /// Says where pytest hangs, since it cannot, and ends it with all that the conftests have started.
+    /// Prints where pytest hangs, which it cannot do itself. Then ends it, and all that the
+    /// conftests have started.
     pub fn time_out(self) {
         let mut processes = tree::descendants(self.pytest.pid, &[tree::own_pid()]);
         processes.insert(0, self.pytest);

@@ -20,7 +20,7 @@ def is_settings_file(path: Path, suite: SuiteRules) -> bool:
 
 
 def hidden_by_testpaths(config: pytest.Config, suite: SuiteRules) -> bool:
-    """A plain `pytest --accel` then leaves the commands out, which nobody has asked for."""
+    """Whether `testpaths` excludes the settings' file, and with it the commands."""
     if not suite.commands or config.args_source != pytest.Config.ArgsSource.TESTPATHS:
         return False
     own = Path(suite.settings_file or "").resolve()
@@ -28,7 +28,7 @@ def hidden_by_testpaths(config: pytest.Config, suite: SuiteRules) -> bool:
 
 
 class CommandFailed(Exception):
-    """Its output is no part of it, since a fault of the command's is not the worker's."""
+    """A command has failed. Its output is left out, lest its faults be taken for the worker's."""
 
 
 class CommandFile(pytest.File):
@@ -37,11 +37,11 @@ class CommandFile(pytest.File):
         self._commands = commands
 
     def collect(self) -> Iterator[CommandItem]:
-        for place, command in enumerate(self._commands):
+        for index, command in enumerate(self._commands):
             for file in self._files_of(command) or [None]:
                 name = command.name if file is None else f"{command.name}[{_printable(file)}]"
                 item = CommandItem.from_parent(
-                    self, name=name, place=place, line=_line(command, file), file=file
+                    self, name=name, index=index, line=_line(command, file), file=file
                 )
                 if command.keywords:
                     item.add_marker(pytest.mark.accel(**command.keywords))
@@ -73,14 +73,14 @@ class CommandItem(pytest.Item):
     _run: CommandRun
     _copy: str | None
 
-    def __init__(self, *, place: int, line: str, file: str | None, **arguments: Any) -> None:
+    def __init__(self, *, index: int, line: str, file: str | None, **arguments: Any) -> None:
         super().__init__(**arguments)
-        #: Of its command, among the settings'.
-        self.place = place
-        #: The one that it is for, or else that of the settings.
+        #: The index of this test's command in the settings.
+        self.index = index
+        #: The file that this test runs, or else the settings' file.
         self.file = self.path if file is None else self.path.parent / file
         self._line = line
-        #: The end of what its last attempt wrote.
+        #: The end of what the last attempt wrote.
         self.output = ""
         self._stacks = ""
 

@@ -1,4 +1,4 @@
-"""Shows an error in a shared fixture's teardown once, though each worker that had it meets that."""
+"""Shows an error in a shared fixture's teardown once, although every worker meets it."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ import pytest
 
 from accelrun.shared.reports import failure_message
 
-#: Of a report.
-_FIXTURES = "accelrun_shared_fixtures"
+#: The attribute of a report that names the fixtures whose teardown failed.
+_FIXTURES_ATTRIBUTE = "accelrun_shared_fixtures"
 
 
 def name_fixtures(report: pytest.TestReport, requests: Iterable[pytest.FixtureRequest]) -> None:
-    """In a worker, for the report of a teardown that has failed in these."""
+    """Notes in a worker's teardown report which shared fixtures have failed."""
     names = [
         f"{it.node.nodeid} {it.fixturename} {getattr(it, 'param_index', 0)}" for it in requests
     ]
-    vars(report)[_FIXTURES] = names
+    vars(report)[_FIXTURES_ATTRIBUTE] = names
 
 
 class ShownTeardowns:
@@ -26,7 +26,7 @@ class ShownTeardowns:
 
     def drop_repeat(self, report: pytest.TestReport) -> bool:
         """Turns the report into a pass, if the same fixture has been shown with the same error."""
-        if not (fixtures := vars(report).pop(_FIXTURES, None)) or not report.failed:
+        if not (fixtures := vars(report).pop(_FIXTURES_ATTRIBUTE, None)) or not report.failed:
             return False
         key = (*fixtures, failure_message(report))
         is_repeat = key in self._shown

@@ -25,31 +25,31 @@ _PROGRAMS = ("subprocess.Popen", "os.posix_spawn", "os.system")
 class ExitHandlers:
     def __init__(self, binary: Channel) -> None:
         self._binary = binary
-        #: What `tempfile` has made in this process, and so no other worker knows.
+        #: The paths that `tempfile` has made in this process, which no other worker knows.
         self._own_paths: set[str] = set()
         #: Where the running handler was registered, if it is the suite's.
         self._running: str | None = None
-        #: The worker's, from its end until it has waited. A test's fork ends by itself.
+        #: The worker's pid, from its session's end until it has waited. A test's fork never waits.
         self._pid: int | None = None
         audit.listen(dict.fromkeys(["tempfile.mkdtemp", "tempfile.mkstemp"], self._make))
         self._register = atexit.register
         atexit.register = self.register
 
     def register(self, function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
-        """Handlers run last to first, so two more can mark the time of the suite's."""
+        """Replaces `atexit.register`, and encloses each of the suite's handlers in two markers."""
         if not callers.is_for_suite():
             return self._register(function, *arguments, **keywords)
         self._register(self._set_running, None)
         self._register(function, *arguments, **keywords)
-        self._register(self._set_running, callers.place())
+        self._register(self._set_running, callers.location())
         return function
 
     def begin_exit(self) -> None:
         self._pid = getpid()
         audit.listen(dict.fromkeys(_REMOVALS, self._remove) | dict.fromkeys(_PROGRAMS, self._wait))
 
-    def _set_running(self, place: str | None) -> None:
-        self._running = place
+    def _set_running(self, location: str | None) -> None:
+        self._running = location
 
     def _make(self, path: str | bytes) -> None:
         self._own_paths.add(os.path.realpath(os.fsdecode(path)))
@@ -64,6 +64,6 @@ class ExitHandlers:
         if self._running is not None and self._pid == getpid():
             self._pid = None
             with contextlib.suppress(ChannelClosed):
-                self._binary.send(WaitsToCleanUp(place=self._running))
+                self._binary.send(WaitsToCleanUp(location=self._running))
                 while not isinstance(self._binary.receive(), CleanUp):
                     pass

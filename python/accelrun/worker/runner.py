@@ -32,7 +32,7 @@ _ABSENT = (
 
 
 def _captured(reports: list[pytest.TestReport], item: pytest.Item | None) -> str:
-    """The last report has the output of every phase, the children's too."""
+    """A test's captured output. The last report has that of every phase, the children's too."""
     texts = [text for report in reports[-1:] for _, text in report.sections]
     return "\n".join(map(ends_of, [item.output] if isinstance(item, CommandItem) else texts))
 
@@ -46,7 +46,7 @@ class Runner:
         binary: Channel,
         recorder: Recorder,
         begin: protocol.Begin,
-        tell_news: Callable[[str], None],
+        report_changes: Callable[[str], None],
         pid: int,
     ) -> None:
         self._session = session
@@ -54,7 +54,7 @@ class Runner:
         self._binary = binary
         self._recorder = recorder
         self._lease, self._captured = begin.lease, begin.captured
-        self._tell_news = tell_news
+        self._report_changes = report_changes
         self._shared = SharedFixtures()
         self._failures = Failures(binary, self._shared, pid, is_rank=begin.lease.rank is not None)
         self._sequence = ItemSequence(items, binary, recorder, self._shared, pid)
@@ -111,7 +111,7 @@ class Runner:
 
     def _ask_frameworks(self, nodeid: str) -> protocol.Answers:
         fault = self._frameworks.check_context()
-        self._tell_news(nodeid)
+        self._report_changes(nodeid)
         return protocol.Answers(
             context_fault=None if fault is None else headline(fault),
             errors=[] if fault is None else [*describe(fault)],
@@ -120,7 +120,7 @@ class Runner:
         )
 
     def _run(self, item: pytest.Item, message: protocol.RunTest) -> None:
-        self._sequence.make_way_for(item)
+        self._sequence.switch_to(item)
         lease = self._lease
         self._session.config.stash[LEASE] = protocol.Leased(
             devices=lease.devices,
@@ -137,7 +137,10 @@ class Runner:
             self._record_failure(item.nodeid, item.location, "the test ended with no verdict")
 
     def _report_foreign_error(self) -> None:
-        """It must neither hide why this test did not pass, nor be set aside with that."""
+        """Reports apart an error in another test's fixture.
+
+        That error must neither hide why this test did not pass, nor be set aside with this attempt.
+        """
         foreign, reports = self._failures.take_foreign(), self._recorder.reports()
         if (
             foreign is not None
@@ -147,7 +150,7 @@ class Runner:
             self._binary.send(protocol.LateReports(reports=self._recorder.split_off(foreign)))
 
     def _pass_on_stop(self) -> None:
-        """A plugin that stops this worker's session means the whole run."""
+        """Passes on a plugin's wish to stop this session, since it means the whole run."""
         session = self._session
         if cause := session.shouldfail or session.shouldstop:
             kind: protocol.AbortKind = "should_fail" if session.shouldfail else "should_stop"

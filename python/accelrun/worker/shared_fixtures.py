@@ -1,4 +1,4 @@
-"""Knows the fixtures that outlive a test. Which test meets an error in their teardown is chance."""
+"""Traces a teardown error to its shared fixture, since which test meets it is chance."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from accelrun.shared import teardowns
 
 class SharedFixtures:
     def __init__(self) -> None:
-        #: Each one's latest request, by its code.
+        #: Each shared fixture's latest request, by its function's code.
         self._requests: dict[object, pytest.FixtureRequest] = {}
 
     @pytest.hookimpl(wrapper=True)
@@ -28,12 +28,12 @@ class SharedFixtures:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        """The `xfail` mark that counts is that of the test which plain pytest charges."""
+        """Applies the `xfail` mark of the test that plain pytest would blame for the error."""
         report = yield
         error = call.excinfo.value if call.excinfo and call.when == "teardown" else None
         if error is not None:
             self.name_in(report, error)
-        if isinstance(error, Exception) and self._charged(error) not in (None, item):
+        if isinstance(error, Exception) and self._blamed_test(error) not in (None, item):
             if self.is_expected(error):
                 report.outcome, report.longrepr = "passed", None
             else:
@@ -49,15 +49,15 @@ class SharedFixtures:
 
     def is_expected(self, error: BaseException) -> bool:
         """Whether plain pytest would take this teardown error for an expected failure."""
-        charged = self._charged(error)
-        return charged is not None and compat.xfail_covers(charged, error)
+        blamed = self._blamed_test(error)
+        return blamed is not None and compat.xfail_covers(blamed, error)
 
     def _behind(self, error: BaseException) -> list[pytest.FixtureRequest]:
         codes = (frame.f_code for frame, _ in walk_tb(error.__traceback__))
         return [self._requests[code] for code in codes if code in self._requests]
 
-    def _charged(self, error: BaseException) -> pytest.Item | None:
-        """The last test in the scope of the fixture that raised it."""
+    def _blamed_test(self, error: BaseException) -> pytest.Item | None:
+        """The test that plain pytest would blame: the last in the scope of the failing fixture."""
         for request in self._behind(error):
             for item in reversed(request.session.items):
                 if request.node in item.listchain():

@@ -14,6 +14,7 @@ use accelrun_sys::signals::spawn_thread;
 use accelrun_sys::{Error, poll, readable, tree};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tempfile::NamedTempFile;
 
 use super::child::{self, KILL_REQUEST};
 use super::streams::{Job, Message, Stream, Streams};
@@ -21,9 +22,10 @@ use super::streams::{Job, Message, Stream, Streams};
 /// The first argument that makes the binary a server, whose stdin is the listening socket. Its
 /// other arguments name variables that are part of its lease, beside the masks.
 pub const SERVER_COMMAND: &str = "serve-processes";
-/// The same for a runner, whose stdin is a proxy's connection.
+/// The first argument that makes the binary a runner, whose stdin is a proxy's connection. Its
+/// other arguments are the server's.
 pub const COMMAND: &str = "run-for-proxy";
-/// How long the output of a process that was asked to end waits for a reader.
+/// How long to keep copying the output of a process that a signal has ended.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 fn stdin_socket() -> Result<OwnedFd, Error> {
@@ -31,14 +33,14 @@ fn stdin_socket() -> Result<OwnedFd, Error> {
     socket.map_err(Error::io("set up a socket"))
 }
 
-/// It runs until its keeper ends it.
+/// Starts a runner for each connection, until the keeper ends this process.
 pub fn serve(variables: &[OsString]) -> Result<ExitCode, Error> {
     let listener = UnixListener::from(stdin_socket()?);
     loop {
         let (proxy, _) = listener
             .accept()
             .map_err(Error::io("accept a connection"))?;
-        // It reaps the runners that have ended.
+        // This call reaps the runners that have ended.
         tree::has_children();
         let mut runner = Command::new(tree::own_binary());
         runner
@@ -56,13 +58,10 @@ pub fn main(variables: &[OsString]) -> Result<ExitCode, Error> {
         return Ok(ExitCode::SUCCESS);
     };
     let mut command = command(&job, variables);
-    let _copy = (job.file.as_ref().map(|(name, bytes)| {
-        let mut copy = tempfile::NamedTempFile::new()?;
-        command.env(name, copy.path());
-        copy.write_all(&bytes.0).map(|()| copy)
-    }))
-    .transpose()
-    .map_err(Error::io("copy a file"))?;
+    // The copy is removed when this is dropped.
+    let copy =
+        (job.file.as_ref()).map(|(variable, bytes)| copy_file(variable, &bytes.0, &mut command));
+    let _copy = copy.transpose().map_err(Error::io("copy a file"))?;
     let pipe = || io::pipe().map_err(Error::io("make a pipe"));
     let (stdin, stdout, mut stderr) = (pipe()?, pipe()?, pipe()?);
     if job.has_one_output {
@@ -95,6 +94,14 @@ pub fn main(variables: &[OsString]) -> Result<ExitCode, Error> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// Writes a temporary file, and names it in the command's `variable`.
+fn copy_file(variable: &str, bytes: &[u8], command: &mut Command) -> io::Result<NamedTempFile> {
+    let mut copy = NamedTempFile::new()?;
+    command.env(variable, copy.path());
+    copy.write_all(bytes)?;
+    Ok(copy)
+}
+
 fn command(job: &Job, variables: &[OsString]) -> Command {
     let mut of_the_lease: Vec<&str> = accelrun_devices::all_mask_variables();
     of_the_lease.extend(variables.iter().filter_map(|name| name.to_str()));
@@ -107,7 +114,8 @@ fn command(job: &Job, variables: &[OsString]) -> Command {
     command
 }
 
-/// Turns the proxy's signals into this process's own. A proxy that has gone was killed.
+/// Turns the proxy's signals into this process's own. If the connection ends, the proxy was killed,
+/// and so is the process.
 fn take_signals(mut streams: Streams) {
     while let Some(Message::Signal(number)) = streams.receive() {
         let _ = Signal::try_from(number).and_then(|signal| kill(Pid::this(), signal));

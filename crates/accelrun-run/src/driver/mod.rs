@@ -12,17 +12,17 @@ use std::time::{Duration, Instant};
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::timeout::Timeout;
 use accelrun_lease::Client;
+use accelrun_sys::channel::Channel;
 use accelrun_sys::{Error, strays, tree};
 use nix::poll::PollFd;
 
-use self::helper::ANSWER_LASTS;
+use self::helper::REUSE_FACTOR;
 pub use self::helper::{COMMAND, Question, Reading, serve};
-use accelrun_sys::channel::Channel;
 
-/// A device that is lost may make its test hang, and not fail.
-const BETWEEN_HEALTH_CHECKS: Duration = Duration::from_secs(5);
-/// The helper keeps the deadline too, and can say more.
-const BEYOND_DEADLINE: Duration = Duration::from_secs(1);
+/// Health is checked regularly, since a lost device may make its test hang and not fail.
+const HEALTH_CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// The helper keeps the same deadline and can name the cause, so it gets this long to speak first.
+const DEADLINE_MARGIN: Duration = Duration::from_secs(1);
 
 struct Helper {
     process: Child,
@@ -33,7 +33,7 @@ struct Helper {
 
 impl Drop for Helper {
     fn drop(&mut self) {
-        // Its own helpers end with it, and are then this process's to reap.
+        // The helper's children end with it, and are then this process's to reap.
         let below = tree::descendants(self.process.id(), &[]);
         let _ = self.process.kill();
         strays::leave_behind(self.process.id());
@@ -78,7 +78,8 @@ impl Driver {
         self.helper.as_ref().map(|helper| helper.process.id())
     }
 
-    /// Whether [`Self::reading`] is as new as it can be had. If not, call again after each event.
+    /// Whether the driver has answered a `question` asked after `since`, or never will. If not,
+    /// this asks it; call again after each event.
     pub fn has_answered(&mut self, question: Question, since: Instant) -> bool {
         let mut answers = self.answered.range(question..);
         let is_done = self.helper.is_none() || self.is_stuck || answers.any(|(_, &at)| at >= since);
@@ -88,10 +89,10 @@ impl Driver {
         is_done
     }
 
-    /// How old an answer may be that little depends on.
+    /// The oldest time of asking that is good enough for an answer on which little depends.
     pub fn recently(&self) -> Instant {
         let now = Instant::now();
-        now.checked_sub(ANSWER_LASTS * self.cost).unwrap_or(now)
+        now.checked_sub(REUSE_FACTOR * self.cost).unwrap_or(now)
     }
 
     pub fn poll_fd(&self) -> Option<PollFd<'_>> {
@@ -101,21 +102,21 @@ impl Driver {
     pub fn deadline(&self) -> Option<Instant> {
         let helper = self.helper.as_ref().filter(|_| !self.is_stuck)?;
         Some(match helper.asked {
-            // It runs a tool for the memory, and then others.
+            // The helper runs one tool for the memory, and then others for the capabilities.
             Some((Question::Capabilities, at)) => at + 3 * self.timeout,
-            Some((_, at)) => at + self.timeout + BEYOND_DEADLINE,
+            Some((_, at)) => at + self.timeout + DEADLINE_MARGIN,
             None => {
                 *self
                     .answered
                     .range(Question::Health..)
                     .map(|it| it.1)
                     .max()?
-                    + BETWEEN_HEALTH_CHECKS
+                    + HEALTH_CHECK_INTERVAL
             }
         })
     }
 
-    /// Call when its descriptor is ready. True if there is a new reading.
+    /// Call when [`Self::poll_fd`] is ready. Returns true if there is a new reading.
     pub fn read(&mut self) -> bool {
         let Some(helper) = &mut self.helper else {
             return false;
@@ -131,13 +132,13 @@ impl Driver {
             (None, _) if !helper.channel.is_closed() => return false,
             _ => {
                 self.helper = None;
-                self.know_nothing("the process that asks the driver has ended".into());
+                self.clear_reading("the process that asks the driver has ended".into());
             }
         }
         true
     }
 
-    /// Call after every wait. True if there is a new reading.
+    /// Call after every wait. Returns true if there is a new reading.
     pub fn on_time(&mut self) -> bool {
         if self.deadline().is_none_or(|time| time > Instant::now()) {
             return false;
@@ -146,14 +147,14 @@ impl Driver {
         self.ask(Question::Health);
         if self.is_stuck {
             let timeout = Timeout::from_seconds(self.timeout.as_secs_f64());
-            self.know_nothing(format!(
+            self.clear_reading(format!(
                 "the driver is stuck: it gave no answer in {timeout}"
             ));
         }
         self.is_stuck
     }
 
-    fn know_nothing(&mut self, why: String) {
+    fn clear_reading(&mut self, why: String) {
         self.reading = Reading {
             stuck: Some(why),
             ..Reading::default()

@@ -1,6 +1,6 @@
-//! Looks at all that a try's results depend on.
+//! Fingerprints everything that a try's results depend on.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -21,10 +21,13 @@ use crate::protocol::worker::Listing;
 pub struct Inputs {
     root: PathBuf,
     began: SystemTime,
-    /// All but the files that only an import shows.
+    /// Every input but the files that are known only once a worker imports them.
     fixed: Fingerprint,
     git_error: Option<String>,
+    /// The paths that workers have reported.
     imported: HashSet<String>,
+    /// The digests of those that are inputs, by their names in a fingerprint.
+    digests: HashMap<String, Option<u128>>,
 }
 
 impl Inputs {
@@ -55,6 +58,7 @@ impl Inputs {
             began: SystemTime::now(),
             git_error: tracked.err(),
             imported: HashSet::new(),
+            digests: HashMap::new(),
             root,
             fixed,
         }
@@ -81,13 +85,14 @@ impl Inputs {
         }
         let mut now = self.fixed.clone();
         for path in paths.filter(|it| !self.fixed.has_file(it)) {
-            now.add_file(path, digest(&self.root.join(path)));
+            let known = self.digests.get(path).copied();
+            now.add_file(path, known.unwrap_or_else(|| digest(&self.root.join(path))));
         }
         Ok(now)
     }
 
-    /// Those of the files that are news. What the run itself has made outside the root, such as a
-    /// compiled kernel, is no input.
+    /// Fingerprints those of the imported `paths` that have not been seen before. A file that the
+    /// run itself has made outside the root, such as a compiled kernel, is no input.
     pub fn import(&mut self, paths: &[String]) -> Fingerprint {
         let mut files = Fingerprint::default();
         for path in paths
@@ -98,14 +103,16 @@ impl Inputs {
             let is_old = fs::metadata(path).and_then(|it| it.modified());
             let is_old = is_old.is_ok_and(|time| time < self.began);
             if !self.fixed.has_file(&name) && (is_old || path.starts_with(&self.root)) {
-                files.add_file(&name, digest(path));
+                let digest = digest(path);
+                files.add_file(&name, digest);
+                self.digests.insert(name, digest);
             }
         }
         files
     }
 }
 
-/// A checkout may be in another folder in each try.
+/// The path relative to the root, since a checkout may be in another folder in each try.
 fn from_root(root: &Path, path: &Path) -> String {
     (path.strip_prefix(root).unwrap_or(path).to_string_lossy()).into_owned()
 }
@@ -117,7 +124,7 @@ fn digest(path: &Path) -> Option<u128> {
     Some(hasher.digest128())
 }
 
-/// For each name: every installed version, with a digest of the list of its files and their hashes.
+/// Every installed version of each package, with a digest of its list of files and their hashes.
 fn packages(python_path: &[PathBuf]) -> BTreeMap<String, Vec<(String, Option<u128>)>> {
     let mut packages: BTreeMap<String, Vec<_>> = BTreeMap::new();
     for entry in python_path

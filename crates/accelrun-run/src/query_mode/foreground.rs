@@ -18,11 +18,12 @@ use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
 use crate::protocol::query::{Answer, WantedTest};
 use crate::protocol::worker::CommandRun;
+use crate::suite::worker_shape;
 use crate::worker::{CommandLease, Environment};
 
 const HINT: &str = "select fewer tests, or run with --accel-report and then use accelrun replay REPORT TEST -- --pdb";
 
-/// Any message ends the wait.
+/// Waits for one lease that serves all the `tests`. Any message from the `plugin` ends the wait.
 pub fn hold(
     context: &mut Context,
     tests: &[WantedTest],
@@ -50,7 +51,7 @@ pub fn hold(
     Ok((ticket, answer))
 }
 
-/// The smallest that serves every test whose need the pool can meet.
+/// The smallest shape that serves every test whose need the pool can meet.
 fn one_shape(context: &mut Context, tests: &[WantedTest]) -> Result<Shape, Error> {
     let mut found: Option<(Shape, &str)> = None;
     for test in tests {
@@ -100,7 +101,7 @@ fn one_shape(context: &mut Context, tests: &[WantedTest]) -> Result<Shape, Error
     ))
 }
 
-/// `None` if the pool cannot meet its need.
+/// Returns `None` if the pool cannot meet the need.
 fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<Shape>, String> {
     let implied = ImpliedRanks {
         ranks: context.ranks.implied.ranks.filter(|_| !test.is_command),
@@ -109,19 +110,18 @@ fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<
     };
     let hosts = if need.is_optional() { 1 } else { MAX_HOSTS };
     let fit = Fit::of(need, implied, context.pool(), hosts)?;
-    let default = (!fit.need.declares_size()).then_some(context.default_devices);
-    Ok(fit.shape(context.pool()).ok().map(|shape| Shape {
-        variant: test.variant.clone(),
-        gang: fit.gang.filter(|_| !test.is_command),
+    let shape = worker_shape(&fit, test.variant.clone(), test.is_command, context);
+    Ok(shape.ok().map(|shape| Shape {
         hands_off: false,
-        ..shape.for_test(default, context.pool())
+        ..shape
     }))
 }
 
-/// The pool is the lease around this process, and `ticket` has the test's ports.
+/// How to run the settings' command with this index. The pool is the lease around this process, and
+/// `ticket` has the test's ports.
 pub fn command(
     context: &Context,
-    (place, markers): (usize, &[Marker]),
+    (index, markers): (usize, &[Marker]),
     ticket: &Ticket,
     skips: PathBuf,
 ) -> Result<CommandRun, Error> {
@@ -138,7 +138,7 @@ pub fn command(
         uid: ticket.id().to_owned(),
         ..LaunchOptions::default()
     };
-    let run = Environment::new(context, &launch).of_command(place, fit.gang, lease, context);
+    let run = Environment::new(context, &launch).of_command(index, fit.gang, lease, context);
     let mut env = ticket.port_variables();
     env.extend(run.env);
     Ok(CommandRun {

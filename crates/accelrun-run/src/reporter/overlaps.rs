@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, HashMap};
 use accelrun_core::scheduling::AttemptId;
 use accelrun_core::scheduling::classify::Reported;
 
-use super::attempts::Attempt;
+use super::attempts::AttemptRecord;
 
-/// How many are kept for one failure.
+/// The most neighbours that are kept for one failure.
 const MAX_NEIGHBOURS: usize = 8;
-/// How many of those that began during the failure are looked at.
+/// The most attempts to consider, of those that began while the failed one ran.
 const MAX_LATER: usize = 256;
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Overlaps {
         self.running.insert(id, others);
     }
 
-    pub fn end(&mut self, id: AttemptId, attempts: &[Attempt], now: f64) {
+    pub fn end(&mut self, id: AttemptId, attempts: &[AttemptRecord], now: f64) {
         let (own, mut others) = (
             &attempts[id.0],
             self.running.remove(&id).unwrap_or_default(),
@@ -48,7 +48,7 @@ impl Overlaps {
         self.failed.insert(id.0, others.into());
     }
 
-    /// The longest overlap first.
+    /// The neighbours of a failure, beginning with the longest overlap.
     pub fn of(&self, failure: AttemptId) -> &[AttemptId] {
         self.failed.get(&failure.0).map_or(&[], |it| it)
     }

@@ -1,20 +1,21 @@
-//! What the controller is told, so that pytest and its plugins show the run as their own.
+//! The messages to the controller, by which pytest and its plugins show the run as their own.
 
 use accelrun_core::model::device::Pool;
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{AttemptId, Reason, Resolution, Verdict};
 use accelrun_core::text::printable;
 
-use super::attempts::Attempt;
+use super::attempts::AttemptRecord;
 use super::event::RunEvent;
-use super::host_news::CANCELLED;
+use super::host_events::CANCELLED;
 use super::results::Results;
 use super::summary::short;
 use crate::journal::Reused;
 use crate::protocol::controller::{Playback, ToController};
 use crate::suite::Item;
 
-/// `junit_pool` is the pool, where a JUnit file is to name each test's devices.
+/// The controller's message for an event, if any. `junit_pool` is set if a JUnit file is to name
+/// each test's devices.
 pub fn message(
     event: &RunEvent,
     results: &Results,
@@ -46,8 +47,8 @@ pub fn message(
             reports: *reports,
             tests: suite.items.len() + suite.unmet.len(),
         },
-        &RunEvent::TestUnmet(place) => {
-            let (item, reason) = &results.suite.unmet[place];
+        &RunEvent::TestUnmet(index) => {
+            let (item, reason) = &results.suite.unmet[index];
             ToController::Verdict(Playback {
                 id: item.id.clone(),
                 skip: Some(reason.clone()),
@@ -106,7 +107,8 @@ pub fn message(
     })
 }
 
-/// Announces a test's first failure. One that `is_held` may yet be set aside.
+/// Announces a test's first failure. With `is_held`, the test runs again, and the failure may yet
+/// be set aside.
 pub fn failed(id: AttemptId, is_held: bool, results: &Results) -> ToController {
     let attempt = results.attempt(id);
     let (item, error) = (
@@ -130,7 +132,7 @@ pub fn playback(verdict: &Verdict, results: &Results, with_retried: bool) -> Pla
     let details = attempt.details();
     let note = note(verdict.resolution, attempt, results).map(|text| ("accelrun", text));
     let sections = details.sections.iter().cloned().chain(note);
-    // Only a crash is run again here. The plugin shows its own reruns.
+    // The binary reruns a test only after a crash. The plugin shows its other reruns itself.
     let attempts = results.attempts_of(verdict.test).into_iter();
     let reruns = attempts
         .map(|id| results.attempt(id))
@@ -158,7 +160,7 @@ pub fn playback(verdict: &Verdict, results: &Results, with_retried: bool) -> Pla
     }
 }
 
-fn reports_of(item: &Item, attempt: &Attempt) -> Playback {
+fn reports_of(item: &Item, attempt: &AttemptRecord) -> Playback {
     Playback {
         id: item.id.clone(),
         reports: attempt.reports.map(|span| (attempt.worker.0, span)),
@@ -170,7 +172,7 @@ fn reports_of(item: &Item, attempt: &Attempt) -> Playback {
 }
 
 /// What to say beside a failure.
-fn note(resolution: Resolution, attempt: &Attempt, results: &Results) -> Option<String> {
+fn note(resolution: Resolution, attempt: &AttemptRecord, results: &Results) -> Option<String> {
     Some(match resolution {
         Resolution::Flaky(_) => {
             "Flaky: it failed, and also passed, with no cause found. The failure stands.".into()

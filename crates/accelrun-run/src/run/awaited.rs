@@ -1,5 +1,5 @@
 //! The ends of attempts and of workers that wait for evidence: the worker's own answers about its
-//! frameworks, the driver's word, or the last of a process tree.
+//! frameworks, the driver's reading, or the end of a process tree.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -12,20 +12,21 @@ use crate::protocol::worker::{Answers, Finished};
 use crate::worker::Handle;
 
 /// The driver takes half a millisecond a device to answer, which is much after a very short test.
-const WORTH_ASKING_THE_DRIVER: f64 = 0.02;
-/// Nothing tells when the strays of a killed keeper have gone.
-const LOOK_AGAIN: Duration = Duration::from_millis(5);
+const MIN_SECONDS_FOR_PEAK: f64 = 0.02;
+/// How often to poll for the end of a killed keeper's strays, which no descriptor announces.
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-struct Attempt {
+struct PendingAttempt {
     finished: Finished,
-    /// The driver is to have answered this since then.
+    /// The question that the driver must have answered, and the earliest time of asking that
+    /// counts.
     question: Option<(Question, Instant)>,
 }
 
 #[derive(Default)]
 pub struct Awaited {
-    attempts: BTreeMap<WorkerId, Attempt>,
-    /// Workers that have ended. If one did so at work: when.
+    attempts: BTreeMap<WorkerId, PendingAttempt>,
+    /// The workers that have ended, with the time of the end if they were at work.
     exits: BTreeMap<WorkerId, Option<Instant>>,
 }
 
@@ -37,14 +38,15 @@ impl Awaited {
         finished: Finished,
         driver: &Driver,
     ) {
-        let has_peak = worker.is_share && finished.seconds >= WORTH_ASKING_THE_DRIVER;
+        let has_peak = worker.conditions.shared && finished.seconds >= MIN_SECONDS_FOR_PEAK;
         let question = match finished.outcome {
             // A figure from before the test would hide a crowded device, and so change the verdict.
             Reported::Failed => Some((Question::Memory, Instant::now())),
             Reported::Passed => has_peak.then(|| (Question::Processes, Instant::now())),
             Reported::Skipped | Reported::Xfailed => Some((Question::Health, driver.recently())),
         };
-        self.attempts.insert(id, Attempt { finished, question });
+        self.attempts
+            .insert(id, PendingAttempt { finished, question });
     }
 
     pub fn add_answers(&mut self, id: WorkerId, answers: Answers) {
@@ -60,7 +62,7 @@ impl Awaited {
         }
     }
 
-    /// An attempt that can be judged now.
+    /// Takes an attempt whose evidence is complete.
     pub fn take_ready(&mut self, driver: &mut Driver) -> Option<(WorkerId, Finished)> {
         let (&id, _) = self.attempts.iter().find(|(_, it)| {
             let has_answered = |(question, since)| driver.has_answered(question, since);
@@ -69,12 +71,12 @@ impl Awaited {
         Some((id, self.take(id)?))
     }
 
-    /// With whatever evidence it has by now.
+    /// Takes a worker's attempt with whatever evidence it has by now.
     pub fn take(&mut self, id: WorkerId) -> Option<Finished> {
         Some(self.attempts.remove(&id)?.finished)
     }
 
-    /// A worker that ends at work may have met a bad device.
+    /// A worker that ended at work may have met a bad device, so its end waits for a health check.
     pub fn add_exit(&mut self, id: WorkerId, was_at_work: bool) {
         self.exits.insert(id, was_at_work.then(Instant::now));
     }
@@ -83,7 +85,7 @@ impl Awaited {
         self.exits.contains_key(&id)
     }
 
-    /// Those that wait for nothing but their trees.
+    /// The workers that wait only for the end of their process trees.
     pub fn exits(&self, driver: &mut Driver) -> Vec<WorkerId> {
         let mut is_known = |at: Instant| driver.has_answered(Question::Health, at);
         let known = self
@@ -99,6 +101,6 @@ impl Awaited {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        (!self.exits.is_empty()).then(|| Instant::now() + LOOK_AGAIN)
+        (!self.exits.is_empty()).then(|| Instant::now() + POLL_INTERVAL)
     }
 }

@@ -18,9 +18,9 @@ use crate::suite;
 #[derive(Default)]
 pub struct Collection {
     pub history: Entries,
-    /// The suite is planned from it once the collector is ready.
+    /// The collector and its list, from which the suite is planned once the collector is ready.
     pub listing: Option<(WorkerId, Listing)>,
-    /// Since when that waits for the driver to find the devices' capabilities.
+    /// Since when the planning has waited for the driver to find the devices' capabilities.
     probing_since: Option<Instant>,
     /// Workers that would gain from the collector's snapshot, and so wait for it.
     held: Option<EarlyStart>,
@@ -51,12 +51,12 @@ impl Collection {
         let age = snapshot.as_ref().map(|it| it.age);
         run.workers.settled(id, snapshot);
         if run.scheduler.was_collector(id) {
-            age.into_iter().for_each(|age| {
+            if let Some(age) = age {
                 run.schedule(Event::Snapshot {
                     age,
                     is_complete: is_ready,
-                })
-            });
+                });
+            }
             let held = self.held.take();
             self.expect(run, held.filter(|_| !is_ready));
         }
@@ -81,7 +81,7 @@ impl Collection {
         if let Some(taken) = take_shard(&mut listing, run.options, &run.context)? {
             run.emit(taken);
         }
-        run.workers.learn_from(&listing);
+        run.workers.starter.learn_from(&listing);
         let resumption = run.reporters.resume(&listing, &run.context)?;
         let history = std::mem::take(&mut self.history);
         let collected = run.judge.plan(
@@ -99,7 +99,7 @@ impl Collection {
         run.schedule(Event::Collected(Box::new(collected)));
         if !run.scheduler.was_stopped() {
             let unmet = 0..run.judge.suite().unmet.len();
-            unmet.for_each(|place| run.emit(RunEvent::TestUnmet(place)));
+            unmet.for_each(|index| run.emit(RunEvent::TestUnmet(index)));
         }
         Ok(())
     }
@@ -117,7 +117,7 @@ impl Collection {
         }
     }
 
-    /// True if the driver has answered, and the suite is planned now.
+    /// Plans the suite if the driver has answered by now, and returns whether it did.
     pub fn plan_if_probed(&mut self, run: &mut Run) -> bool {
         let driver = &mut run.host.driver;
         let is_probed = |since: &mut Instant| driver.has_answered(Question::Capabilities, *since);
@@ -129,7 +129,7 @@ impl Collection {
     }
 }
 
-/// Leaves only this shard's tests in the list, if the run is one.
+/// In a shard, leaves only the shard's own tests in the list.
 fn take_shard(
     listing: &mut Listing,
     options: &RunOptions,

@@ -8,14 +8,14 @@ use super::state::Run;
 use crate::reporter::RunEvent;
 use crate::worker::contradiction;
 
-/// An error ends the run.
-pub type News = Result<RunEvent, Error>;
+/// What to announce: an event to report, or an error that ends the run.
+pub type Notice = Result<RunEvent, Error>;
 
 fn snapshot_lost() -> RunEvent {
     RunEvent::Warning("a snapshot was lost, so its imports were made again".into())
 }
 
-pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<News> {
+pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<Notice> {
     let (cause, cure) = missed.explain()?;
     Some(match method {
         StartMethod::Fork if missed.is_most() => Err(refusal(&cause, &cure)),
@@ -23,7 +23,7 @@ pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<News> {
     })
 }
 
-fn wrong_fork(why: &str, method: StartMethod) -> News {
+fn wrong_fork(why: &str, method: StartMethod) -> Notice {
     match method {
         StartMethod::Fork => Err(refusal(why, "use --accel-start spawn")),
         _ => Ok(RunEvent::Warning(format!(
@@ -36,14 +36,14 @@ fn refusal(cause: &str, cure: &str) -> Error {
     Error::usage(format!("--accel-start fork: {cause}")).with_hint(cure)
 }
 
-pub fn announce(run: &mut Run, news: News) {
-    match news {
+pub fn announce(run: &mut Run, notice: Notice) {
+    match notice {
         Ok(event) => run.emit(event),
         Err(error) => run.fail(&error),
     }
 }
 
-/// No later worker is forked, since the plugin could not check it.
+/// Stops forking workers, since the plugin cannot check the forks.
 pub fn unforkable(run: &mut Run, unknown: &str) {
     let why = format!("forks rely on {unknown}, which is not as accelrun knows it");
     run.workers.forks.distrust();
@@ -78,8 +78,8 @@ fn discard_wrong_fork(run: &mut Run, id: WorkerId, why: String) {
     announce(run, wrong_fork(&why, run.options.launch.method));
 }
 
-/// A worker that has ended is not at fault if it was never forked, or if it had a head start:
-/// its conftests may rely on what the controller's do.
+/// Restarts a worker that ended through no fault of its own. That is a fork that was never made, or
+/// a collector with a head start, whose conftests may rely on what the controller's do.
 pub fn restart_if_blameless(run: &mut Run, id: WorkerId) {
     let is_stopping = run
         .scheduler
@@ -92,7 +92,7 @@ pub fn restart_if_blameless(run: &mut Run, id: WorkerId) {
         run.workers.forks.forget(template);
         run.emit(snapshot_lost());
         run.schedule(Event::Discard(id));
-    } else if worker.seen.is_ahead {
+    } else if worker.observed.is_in_head_start {
         run.workers.forks.forget(id);
         run.schedule(Event::CollectAgain);
     }

@@ -17,10 +17,10 @@ pub struct HostWatch {
     pub driver: Driver,
     pub memory: MemoryWatch,
     own_use: OwnUse,
-    /// What the driver first said of each device, by id.
+    /// The faults in the driver's first reading, by device id.
     faults_at_start: Option<BTreeMap<String, Fault>>,
-    /// The places of the devices that the driver's word has withdrawn.
-    unfit: BTreeSet<usize>,
+    /// The indices of the devices that were withdrawn for a fault that the driver reported.
+    withdrawn: BTreeSet<usize>,
 }
 
 impl HostWatch {
@@ -30,7 +30,7 @@ impl HostWatch {
             memory: MemoryWatch::new(&context.bounds.memory),
             own_use: OwnUse::new(context.used_before.clone()),
             faults_at_start: None,
-            unfit: BTreeSet::new(),
+            withdrawn: BTreeSet::new(),
         })
     }
 
@@ -42,7 +42,8 @@ impl HostWatch {
             .min()
     }
 
-    /// Call for each new reading. Gives an event for each device to withdraw, and warnings of the rest.
+    /// Call for each new reading. Returns an event for each device to withdraw, and a warning for
+    /// each other faulty one.
     pub fn take_reading(&mut self, context: &mut Context) -> (Vec<Event>, Vec<(usize, String)>) {
         let reading = self.driver.reading();
         if let Some(devices) = &reading.devices {
@@ -61,9 +62,9 @@ impl HostWatch {
                 .as_ref()
                 .and_then(|all| all.get(&it.id));
             match reading.faults.get(&it.id) {
-                Some(_) if self.unfit.contains(&device) => {}
+                Some(_) if self.withdrawn.contains(&device) => {}
                 Some(fault) if fault.withdraws(at_start) => {
-                    self.unfit.insert(device);
+                    self.withdrawn.insert(device);
                     let evidence = Evidence::Driver(fault.to_string());
                     events.push(Event::Withdraw { device, evidence });
                 }
@@ -90,7 +91,8 @@ impl HostWatch {
     }
 }
 
-/// Workers are below the user's pytest too, but they have leases.
+/// Who a process on a device belongs to. Workers are below the user's pytest too, but count as
+/// others, since they have leases.
 fn owner(pid: u32) -> Owner {
     let (binary, pytest) = (tree::own_pid(), tree::parent_pid());
     let Some(process) = Process::read(pid) else {

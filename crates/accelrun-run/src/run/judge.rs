@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use accelrun_core::scheduling::classify::{self, Exit, Observed, Overruled, Reported, Texts};
+use accelrun_core::scheduling::classify::{self, Exit, Reported, Texts};
 use accelrun_core::scheduling::history::Entries;
 use accelrun_core::scheduling::proofs::Proofs;
 use accelrun_core::scheduling::{
@@ -13,6 +13,7 @@ use accelrun_core::scheduling::{
 use accelrun_core::variant::{Evidence, Variant};
 use accelrun_sys::Error;
 
+use super::attempt::{self, Scanned};
 use super::exits;
 use super::host::HostWatch;
 use super::observer::{self, Observer};
@@ -21,16 +22,16 @@ use crate::journal::Resumption;
 use crate::protocol::Abort;
 use crate::protocol::controller::RunOptions;
 use crate::protocol::worker::{Finished, Listing};
-use crate::reporter::{AttemptReport, Details, RunEvent, VariantFinding};
+use crate::reporter::{AttemptReport, RunEvent, VariantFinding};
 use crate::suite::Suite;
-use crate::worker::{Account, Cause, Exited, Handle};
+use crate::worker::{EndCause, Exited, Handle};
 
-/// What matters of an attempt, should it become its test's last.
+/// What the judge must remember of an attempt, in case it becomes its test's verdict.
 #[derive(Default)]
 enum AttemptResult {
     #[default]
     Other,
-    /// It may have to wait for its variant's proof.
+    /// A pass may have to wait for its variant's proof.
     Passed,
     NotStarted(WorkerId),
     Exited(Box<Abort>),
@@ -52,7 +53,7 @@ pub struct Judge {
 }
 
 impl Judge {
-    /// What is to be reported, of all that was judged since the last call.
+    /// Takes the events to report for all that was judged since the last call.
     pub fn events(&mut self) -> impl Iterator<Item = RunEvent> {
         self.events.drain(..)
     }
@@ -108,11 +109,12 @@ impl Judge {
 
     pub fn ready(&mut self, worker: &mut Handle) {
         let (evidence, _) = worker.output.take_evidence();
-        self.weigh(worker.variant.as_deref(), &evidence);
-        worker.seen.forbidden_at_start = evidence.forbidden;
+        self.add_evidence(worker.variant(), &evidence);
+        worker.observed.forbidden_at_start = evidence.forbidden;
     }
 
-    /// `None` for a worker that is being stopped, whose attempt does not count.
+    /// Judges a finished attempt. Returns `None` for a worker that is being stopped, whose attempt
+    /// does not count.
     pub fn finished(
         &mut self,
         worker: &mut Handle,
@@ -122,107 +124,17 @@ impl Judge {
         context: &Context,
     ) -> Option<AttemptEnd> {
         let (evidence, library_log) = worker.output.take_evidence();
-        self.weigh(worker.variant.as_deref(), &evidence);
+        self.add_evidence(worker.variant(), &evidence);
         let WorkerState::Running(running) = state else {
             return None;
         };
-        let answers = finished.answers.unwrap_or_default();
-        let peak_mib = observer::driver_peak(worker, host.driver.reading()).max(answers.peak_mib);
-        let errors = [&finished.errors[..], answers.context_fault.as_slice()].concat();
-        let mut signs = Signs::default();
-        if finished.outcome != Reported::Passed || !errors.is_empty() || !finished.skips.is_empty()
-        {
-            let (has_failed, driver) =
-                (finished.outcome == Reported::Failed, host.driver.reading());
-            let texts = Texts {
-                errors: &errors,
-                skip_reasons: &finished.skips,
-                output: &(finished.output + &worker.output.take_tail()),
-                is_crowded: has_failed
-                    && observer::is_crowded(worker.used_devices(), &worker.pids(), driver, context),
-            };
-            signs = self.observer.signs(texts, context);
-            signs.killed_for_memory = has_failed
-                && self
-                    .observer
-                    .reader(context)
-                    .tells_of_a_killed_child(&errors)
-                && host.memory.claim_kill(&context.bounds.memory);
-        }
-        // The device at fault may be another host's.
-        signs.hardware &= worker.other_hosts.0.is_empty();
-        let names = worker.link.ranks.as_ref().map(|it| it.states.names.clone());
-        let account = worker
-            .link
-            .ranks
-            .as_mut()
-            .map(|it| it.states.take_account());
-        let (rank, other_ranks, refusal) = match account.unwrap_or_default() {
-            Account::Nothing => (None, None, None),
-            Account::Reported(rank, others) => (Some(rank), others, None),
-            Account::Refused(why) => (None, None, Some(why)),
+        let output = Scanned {
+            forbidden: evidence.forbidden,
+            library_log,
         };
-        let (ending, outcome, overruled) = classify::attempt(&Observed {
-            reported: finished.outcome,
-            absent: finished.absent,
-            failures: finished.failures,
-            has_skips: !finished.skips.is_empty(),
-            signs,
-            failure: finished.failure.as_ref(),
-            context_was_healthy: finished.context_was_healthy,
-            context_is_broken: answers.context_fault.is_some(),
-            forbidden: evidence.forbidden.as_deref(),
-            forbidden_at_start: worker.seen.forbidden_at_start.as_deref(),
-            ranks_differ: refusal.as_deref(),
-        });
-        let reports = refusal.is_none().then_some(finished.reports);
-        let fail = overruled.map(|why| match why {
-            Overruled::Forbidden(line) => format!(
-                "variant {} took a forbidden path: {line}",
-                worker.variant.as_deref().unwrap_or_default()
-            ),
-            Overruled::BrokeContext => format!(
-                "the test left its device context poisoned: {}",
-                answers.context_fault.unwrap_or_default()
-            ),
-            Overruled::RanksDiffer(why) => why.to_owned(),
-        });
-        let rank_name = rank.zip(names).map(|(rank, names)| names.of(rank));
-        let has_log = outcome == Reported::Failed && !library_log.is_empty();
-        let details = Details {
-            error: fail
-                .clone()
-                .or(finished.failure.as_ref().map(|it| match &rank_name {
-                    Some(rank) => format!("rank {rank}: {}", it.message),
-                    None => it.message.clone(),
-                })),
-            signature: (outcome == Reported::Failed).then_some(ending.signature),
-            rank,
-            rank_name: rank_name.filter(|_| !worker.other_hosts.0.is_empty()),
-            skips: if fail.is_some() {
-                Vec::new()
-            } else {
-                finished.skips
-            },
-            sections: (other_ranks
-                .map(|text| (exits::OTHER_RANKS, text))
-                .into_iter())
-            .chain(has_log.then_some(("Library log", library_log)))
-            .collect(),
-            fail,
-            reruns: finished.reruns,
-            broke_context: signs.poisoned || overruled == Some(Overruled::BrokeContext),
-            invalid_ordinal: signs.ordinal,
-            lacked_device_memory: signs.device_memory,
-        };
-        let end = AttemptReport {
-            outcome,
-            seconds: Some(finished.seconds),
-            reports,
-            peak_mib,
-            details,
-        };
-        let result = if outcome == Reported::Passed {
+        let (ending, end) =
+            attempt::judge(worker, finished, output, &mut self.observer, host, context);
+        let result = if end.outcome == Reported::Passed {
             AttemptResult::Passed
         } else {
             AttemptResult::Other
@@ -231,7 +143,7 @@ impl Judge {
         Some(ending)
     }
 
-    /// An attempt has called `pytest.exit`.
+    /// Judges an attempt that has called `pytest.exit`.
     pub fn aborted(&mut self, attempt: AttemptId, abort: Abort, context: &Context) -> AttemptEnd {
         let texts = Texts {
             skip_reasons: std::slice::from_ref(&abort.text),
@@ -247,7 +159,8 @@ impl Judge {
         }
     }
 
-    /// Gives the ending of the test that the worker was running, or was started for.
+    /// Judges a worker's exit. Returns the ending of the test that it was running, or was started
+    /// for.
     pub fn exited(
         &mut self,
         id: WorkerId,
@@ -256,7 +169,7 @@ impl Judge {
         host: &HostWatch,
         context: &Context,
     ) -> AttemptEnd {
-        self.weigh(worker.variant.as_deref(), &worker.evidence);
+        self.add_evidence(worker.variant.as_deref(), &worker.evidence);
         let is_probe = self.proofs.is_probe(worker.variant.as_deref());
         let exit = classify::exit(state, worker.departure());
         if let Exit::DuringTest(attempt, test) = exit {
@@ -268,22 +181,26 @@ impl Judge {
             self.events
                 .extend(exits::outside_tests(&worker, exit, is_probe, allows_errors));
         }
-        let minds_leaks = !matches!(exit, Exit::Stopped { .. })
+        let reports_leaks = !matches!(exit, Exit::Stopped { .. })
             && worker.overdue().is_none()
-            && worker.losses.is_empty()
-            && worker.seen.host_failure.is_none();
+            && worker.faults.is_empty()
+            && worker.observed.host_failure.is_none();
         if worker.is_stuck() {
             self.events.push(exits::stuck(&worker));
-        } else if minds_leaks {
+        } else if reports_leaks {
             self.events.extend(exits::leaks(&worker, &self.suite));
         }
-        (self.events).extend(exits::left_on_other_hosts(&worker, minds_leaks));
-        if worker.seen.ended_for == Some(Cause::Cancelled) {
-            let test = worker.seen.tests.last().map(|&(test, _)| test);
+        (self.events).extend(exits::left_on_other_hosts(&worker, reports_leaks));
+        if worker.observed.ended_for == Some(EndCause::Cancelled) {
+            let test = worker.observed.tests.last().map(|&(test, _)| test);
             self.events
                 .push(RunEvent::Cancelled(test, worker.stacks.text()));
         }
-        let for_plugins = worker.seen.plugin_output.take().ok_or(worker.describe());
+        let for_plugins = worker
+            .observed
+            .plugin_output
+            .take()
+            .ok_or(worker.describe());
         self.events.push(RunEvent::WorkerExited {
             worker: id,
             for_plugins: (exit != Exit::Stopped { was_ready: false }).then_some(for_plugins),
@@ -312,11 +229,12 @@ impl Judge {
         ending
     }
 
-    /// Without a collector there is no run. Other workers may yet be made up for.
+    /// Reports a worker that could not start. That is fatal for the collector, while other workers
+    /// may yet be made up for.
     pub fn cannot_start(&mut self, id: WorkerId, was_collector: bool) {
         // A lost host has a warning of its own.
-        let is_news = |worker: &&Exited| was_collector || !worker.has_lost_a_host();
-        if let Some(worker) = self.failed_starts.get(&id).filter(is_news) {
+        let is_unreported = |worker: &&Exited| was_collector || !worker.has_lost_a_host();
+        if let Some(worker) = self.failed_starts.get(&id).filter(is_unreported) {
             self.events.push(match was_collector {
                 true => RunEvent::Fatal(exits::fatal_start(worker)),
                 false => RunEvent::Warning(exits::failed_start(worker)),
@@ -333,7 +251,8 @@ impl Judge {
         self.events.push(RunEvent::TooFewDevices(test));
     }
 
-    /// The attempt of a fork that was found wrong, or on a device that was. Another worker makes it again.
+    /// Discards the attempt of a wrong fork, or one on a withdrawn device. Another worker repeats
+    /// it.
     pub fn discarded(&mut self, attempt: AttemptId, why: String) {
         self.attempt_ended(
             attempt,
@@ -382,7 +301,8 @@ impl Judge {
         self.exit = Some(attempt);
     }
 
-    /// Passes that were never proven fail. So does a test with no verdict, unless the run ended early.
+    /// Ends the run's judging. Passes that were never proven fail, and so does a test with no
+    /// verdict, unless the run ended early.
     pub fn end(&mut self, ended_early: bool) {
         if let Some(AttemptResult::Exited(abort)) =
             self.exit.map(|attempt| &self.results[attempt.0])
@@ -420,7 +340,7 @@ impl Judge {
         self.events.push(RunEvent::AttemptEnded(attempt, end));
     }
 
-    fn weigh(&mut self, variant: Option<&str>, evidence: &Evidence) {
+    fn add_evidence(&mut self, variant: Option<&str>, evidence: &Evidence) {
         if let Some((variant, line)) = variant
             .zip(evidence.proof.clone())
             .filter(|it| self.proofs.awaits(it.0))

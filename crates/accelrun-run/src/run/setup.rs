@@ -37,14 +37,16 @@ impl Setup {
         })
     }
 
-    /// Starts the collector as the run's scheduler will ask for it, unless it has to lease devices.
+    /// Starts the collector before the run, unless it has to lease devices. A scheduler with the
+    /// run's limits is asked for the start, so that it is the one which the run's own scheduler
+    /// will give.
     pub fn head_start(&mut self, context: &mut Context, data: String) -> Result<(), Error> {
         let limits = context.limits(&self.options);
         let mut scheduler = Scheduler::new(context.pool().clone(), limits);
         if let Some(Command::Start(start)) = scheduler.next_command() {
             let granted = leases::ports_only(context, start.shape.hosts)?;
             let collector = self.workers.start(&start, granted, None, context)?;
-            collector.seen.is_ahead = true;
+            collector.observed.is_in_head_start = true;
             collector.begin(data);
             collector.link.flush();
         }

@@ -2,6 +2,7 @@
 
 use accelrun_core::scheduling::WorkerId;
 use accelrun_hosts::Hosts;
+use accelrun_sys::channel::Channel;
 use accelrun_sys::readable;
 use nix::poll::PollFd;
 
@@ -9,7 +10,6 @@ use super::awaited::Awaited;
 use super::leases::Leases;
 use crate::driver::Driver;
 use crate::worker::WorkerSet;
-use accelrun_sys::channel::Channel;
 
 #[derive(Clone, Copy)]
 pub enum Source {
@@ -23,7 +23,7 @@ pub enum Source {
     Exit(WorkerId),
 }
 
-/// A worker's output and messages come before its exit.
+/// Every descriptor to wait on. A worker's output and messages come before its exit.
 pub fn all<'a>(
     controller: &'a Channel,
     leases: &'a Leases,

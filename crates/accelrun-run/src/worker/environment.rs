@@ -20,25 +20,25 @@ use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::protocol::controller::LaunchOptions;
-use crate::protocol::worker::{CommandRun, Terms};
+use crate::protocol::worker::{CommandRun, LineOptions};
 
 const WORKER_VARIABLE: &str = "PYTEST_XDIST_WORKER";
 
-/// What must be the same in the workers of all hosts.
+/// The part of the environment that must be the same in the workers of all hosts.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Common {
     env: EnvChange,
     pub frameworks: FrameworkOptions,
 }
 
-/// What one of a command's tests has of its worker.
+/// The part of its worker's lease that a command's test uses.
 pub struct CommandLease<'a> {
-    /// How many, on each host.
+    /// The number of devices on each host.
     pub devices: usize,
     pub ports: &'a [u16],
     pub variant: Option<&'a str>,
     pub routes: &'a Routes,
-    /// As in [`Terms`].
+    /// The file in which MPI's ranks can note that they skip.
     pub skips: PathBuf,
 }
 
@@ -47,7 +47,7 @@ pub struct Environment {
     compilers: Compilers,
     /// The collector is likely to be the only worker.
     selective: bool,
-    /// The run's.
+    /// The run's unique id.
     uid: String,
     may_fork: bool,
     pub has_journal: bool,
@@ -74,7 +74,8 @@ impl Environment {
             };
             common.set(HASH_SEED, seed.to_string());
         }
-        // Under a lone rank of torchrun's, its store is at another port than a worker's.
+        // If the user's pytest is a lone rank under torchrun, torchrun's store is not at a worker's
+        // port.
         if context.env().get(AGENT_STORE).is_some() {
             common.set(AGENT_STORE, "False");
         }
@@ -85,9 +86,9 @@ impl Environment {
         if inherited.remove(&["--accel-shard", "--accel-resume", "--accel-hosts"]) {
             common.set(OPTIONS_VARIABLE, shell_line(&inherited.into_words()));
         }
-        let least = frameworks::first_torch_with_cap(context.pool().vendor);
+        let min_torch = frameworks::first_torch_with_cap(context.pool().vendor);
         let frameworks = FrameworkOptions {
-            torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), least),
+            torch_cap: frameworks::torch_is_at_least(options.torch.as_deref(), min_torch),
             host_devices: context.settings.host_devices,
             allocator_settings: EnvChange::default(),
         };
@@ -136,7 +137,8 @@ impl Environment {
         env.extend(self.compilers.pools(context.bounds.cores, peers));
         if let Some(gang) = start.shape.gang {
             env.extend(self.of_gang(gang, peers, ports, layout, context));
-            // Each rank sets its own. These keep it from a snapshot that has read another's.
+            // Each rank sets these variables itself. Setting them here too keeps the gang from a
+            // snapshot that has read other values.
             let mut ranks = of_ranks(start, &lease, context);
             env.extend(ranks.swap_remove(layout.own_ranks(gang).end - 1));
         }
@@ -147,12 +149,12 @@ impl Environment {
     /// What one of a command's tests adds to its worker's environment, and how it is to be run.
     pub fn of_command(
         &self,
-        place: usize,
+        index: usize,
         gang: Option<Gang>,
         lease: CommandLease,
         context: &Context,
     ) -> CommandRun {
-        let command = &context.settings.commands[place];
+        let command = &context.settings.commands[index];
         let CommandLease {
             devices,
             ports,
@@ -164,7 +166,8 @@ impl Environment {
         let of_gang = |gang| self.of_gang(gang, peers, ports, &routes.layout, context);
         let mut env = gang.map(of_gang).unwrap_or_default();
         env.extend(command.env.clone());
-        // Its proof would mean nothing if the command could undo it.
+        // The variant's variables go last, since its proof would mean nothing if the command could
+        // undo them.
         let variant = lease
             .variant
             .and_then(|it| context.settings.variant(it).ok());
@@ -173,7 +176,7 @@ impl Environment {
         let whole = context.env().with(&env);
         CommandRun {
             env,
-            terms: Terms {
+            line_options: LineOptions {
                 expect,
                 gang,
                 jax_gpus: Gang::jax_gpus(&whole, context.pool().vendor, devices),
@@ -194,7 +197,7 @@ impl Environment {
     ) -> EnvChange {
         let ranks = gang.ranks_per_host();
         let cores = match gang.launcher {
-            // As torchrun has it.
+            // torchrun gives each of several ranks one thread.
             Launcher::Torch if ranks > 1 => 1,
             _ => context.bounds.cores,
         };

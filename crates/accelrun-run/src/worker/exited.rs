@@ -10,50 +10,51 @@ use accelrun_lease::keeper::{CommandExit, Leak};
 use accelrun_sys::tree::Process as Survivor;
 use nix::sys::signal::Signal;
 
-use super::gang::Losses;
-use super::seen::{Cause, Seen};
+use super::gang::GangFaults;
+use super::observations::{EndCause, Observations};
 use super::stacks::Stacks;
 
 pub struct Exited {
     pub slot: usize,
     pub variant: Option<String>,
-    pub seen: Seen,
-    /// `None` if its keeper was killed. Of a gang: that of the first rank to end out of turn.
+    pub observed: Observations,
+    /// `None` if the keeper was killed. For a gang, the status of the first rank to end out of
+    /// turn.
     pub status: Option<CommandExit>,
     pub leaks: Vec<Leak>,
-    /// The places in the pool of the devices that it had leased.
+    /// The pool indices of the devices that the worker had leased.
     pub leased: Vec<usize>,
-    /// The processes that SIGKILL did not end. `None` if its keeper gave no answer at all.
+    /// The processes that SIGKILL did not end. `None` if the keeper gave no answer at all.
     pub survivors: Option<Vec<Survivor>>,
-    /// The kernel killed it, since the host or the cgroup had no memory left.
+    /// The kernel killed the worker, since the host or the cgroup had no memory left.
     pub was_killed_for_memory: bool,
-    /// The run's folder had no room left, before its own files were removed.
+    /// The run's folder had no room left, before the worker's files were removed.
     pub was_disk_full: bool,
-    pub losses: Losses,
-    /// How its parts have ended, each with the name of its host.
+    pub faults: GangFaults,
+    /// How the worker's parts have ended, each with the name of its host.
     pub other_hosts: Vec<(String, PartEnd)>,
     pub stacks: Stacks,
     pub evidence: Evidence,
-    /// The end of what it wrote since its last test began.
+    /// The end of what the worker wrote since its last test began.
     pub output: String,
 }
 
 impl Exited {
     pub fn was_killed(&self) -> bool {
-        match self.seen.ended_for {
+        match self.observed.ended_for {
             None => matches!(self.status, None | Some(CommandExit::Signal(_))),
-            Some(cause) => cause == Cause::OtherHost,
+            Some(cause) => cause == EndCause::OtherHost,
         }
     }
 
-    /// Whether a SIGKILL ended it that the run had not sent.
+    /// Whether the worker was ended by a SIGKILL that the run had not sent.
     pub fn met_sigkill(&self) -> bool {
         !self.was_killed_by_run()
             && self.status == Some(CommandExit::Signal(Signal::SIGKILL as i32))
     }
 
     fn was_killed_by_run(&self) -> bool {
-        self.seen.was_killed_by_run && self.losses.first_death().is_none()
+        self.observed.was_killed_by_run && self.faults.first_death().is_none()
     }
 
     pub fn has_lost_a_host(&self) -> bool {
@@ -64,40 +65,41 @@ impl Exited {
         self.survivors.as_ref().is_none_or(|it| !it.is_empty())
     }
 
-    /// Ranks that wait for one which has failed are not to blame for the time that they take.
+    /// The deadline that the worker missed. Ranks that were waiting for a failed rank do not count
+    /// as overdue.
     pub fn overdue(&self) -> Option<Deadline> {
-        match self.seen.ended_for {
-            Some(Cause::Overdue(deadline)) if self.losses.is_empty() => Some(deadline),
+        match self.observed.ended_for {
+            Some(EndCause::Overdue(deadline)) if self.faults.is_empty() => Some(deadline),
             _ => None,
         }
     }
 
     pub fn departure(&self) -> Departure {
         Departure {
-            session_ended_well: self.seen.plugin_output.is_some()
-                && self.seen.session_error.is_none(),
+            session_ended_well: self.observed.plugin_output.is_some()
+                && self.observed.session_error.is_none(),
             exited_with_zero: self.status == Some(CommandExit::Code(0)),
             was_killed_by_run: self.was_killed_by_run(),
         }
     }
 
-    /// The messages and the output that may tell why it ended.
+    /// The error messages and the output that may explain the worker's end.
     pub fn last_texts(&self) -> (Vec<String>, String) {
-        let logged = self.seen.failing.as_ref().map(|it| &it.failure.message);
-        let messages = logged.into_iter().chain(&self.seen.abort);
+        let logged = self.observed.failing.as_ref().map(|it| &it.failure.message);
+        let messages = logged.into_iter().chain(&self.observed.abort);
         (
             messages.cloned().collect(),
-            format!("{}\n{}", self.output, self.seen.captured),
+            format!("{}\n{}", self.output, self.observed.captured),
         )
     }
 
-    /// Of the failure that it logged, or else of how it ended.
+    /// The signature of the failure that the worker logged, or else of how it ended.
     pub fn signature(&self) -> Signature {
         let death = Failure {
             place: self.how(),
             ..Failure::default()
         };
-        self.seen
+        self.observed
             .failing
             .as_ref()
             .map_or(&death, |it| &it.failure)
@@ -108,12 +110,12 @@ impl Exited {
         format!("gw{}", self.slot)
     }
 
-    /// Such as "worker gw1 exited with status 3".
+    /// Says how the worker ended, as in "worker gw1 exited with status 3".
     pub fn describe(&self) -> String {
         match self
-            .losses
+            .faults
             .first_death()
-            .filter(|_| self.seen.host_failure.is_none())
+            .filter(|_| self.observed.host_failure.is_none())
         {
             Some((rank, _)) => format!("rank {rank} of worker {} {}", self.name(), self.how()),
             None => format!("worker {} {}", self.name(), self.how()),
@@ -121,7 +123,7 @@ impl Exited {
     }
 
     fn how(&self) -> String {
-        if let Some(failure) = &self.seen.host_failure {
+        if let Some(failure) = &self.observed.host_failure {
             return format!("was ended because {failure}");
         }
         if let Some(Deadline { what, seconds, .. }) = self.overdue() {
@@ -132,7 +134,7 @@ impl Exited {
             return format!("timed out after {}{hint}", Timeout::from_seconds(seconds));
         }
         match &self.status {
-            _ if self.seen.ended_for == Some(Cause::Garbled) => {
+            _ if self.observed.ended_for == Some(EndCause::Garbled) => {
                 "was ended because something wrote to its socket".to_owned()
             }
             _ if self.was_killed_for_memory => {

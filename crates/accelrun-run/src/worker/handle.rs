@@ -1,4 +1,5 @@
-//! The run's hold on one worker: its process, its channel, its output, and what has been seen of it.
+//! The run's handle on one worker: its process, its channel, its output, and what was observed of
+//! it.
 
 use std::time::Instant;
 
@@ -14,10 +15,10 @@ use super::files::Files;
 use super::last_output;
 use super::launcher::Process;
 use super::link::Link;
+use super::observations::{EndCause, Observations};
 use super::other_hosts::OtherHosts;
 use super::output::Output;
 use super::own_ranks::OwnRanks;
-use super::seen::{Cause, Seen};
 use super::stacks::Stacks;
 use crate::protocol::worker::{Begin, ToWorker};
 
@@ -28,38 +29,41 @@ pub struct Handle {
     pub holder: Holder,
     pub files: Files,
     pub slot: usize,
-    pub is_share: bool,
-    /// It counts as a user of its first device only.
+    /// The worker counts as using only its first device.
     pub is_rotated: bool,
     /// No other worker could have more devices.
     pub is_widest: bool,
-    pub variant: Option<String>,
     pub conditions: Conditions,
     pub started: Instant,
-    /// The template, if it is a fork.
+    /// The template, if the worker is a fork.
     pub forked_from: Option<WorkerId>,
     pub own_ranks: OwnRanks,
     pub other_hosts: OtherHosts,
-    /// The end of its tree on this host, until those on the others have ended too.
+    /// How the process tree on this host ended, kept until the trees on the other hosts have ended
+    /// too.
     pub(super) ended: Option<KeeperExit>,
-    /// Each rank's first message, until the controller has given its part of that.
+    /// Each rank's first message, kept until the controller has sent the worker's input.
     pub begins: Vec<Begin>,
-    pub seen: Seen,
+    pub observed: Observations,
 }
 
 impl Handle {
+    pub fn variant(&self) -> Option<&str> {
+        self.conditions.variant.as_deref()
+    }
+
     /// Passes the controller's input on.
     pub fn begin(&mut self, data: String) {
         if self.begins.is_empty() {
             return self.link.send(&ToWorker::Input { data });
         }
         for (rank, mut begin) in std::mem::take(&mut self.begins).into_iter().enumerate() {
-            (begin.data, begin.is_head_start) = (data.clone(), self.seen.is_ahead);
+            (begin.data, begin.is_head_start) = (data.clone(), self.observed.is_in_head_start);
             self.link.send_to(rank, &ToWorker::Begin(begin.into()));
         }
     }
 
-    /// The template of a fork that has not shown itself yet.
+    /// The template, if this worker is a fork that has not sent its first message yet.
     pub fn awaited_from(&self) -> Option<WorkerId> {
         self.forked_from.filter(|_| self.process.root_pid() == 0)
     }
@@ -75,13 +79,12 @@ impl Handle {
     }
 
     pub fn kill(&mut self) {
-        self.seen.was_killed_by_run = true;
-        self.link
-            .ranks
-            .iter_mut()
-            .for_each(|it| it.states.begin_end());
-        match self.seen.ended_for {
-            Some(Cause::Overdue(deadline)) if deadline.what.may_unwind() => {
+        self.observed.was_killed_by_run = true;
+        if let Some(ranks) = &mut self.link.ranks {
+            ranks.states.begin_end();
+        }
+        match self.observed.ended_for {
+            Some(EndCause::Overdue(deadline)) if deadline.what.may_unwind() => {
                 self.process.interrupt_and_kill();
                 self.other_hosts.control(Control::InterruptAndKill);
             }
@@ -92,20 +95,21 @@ impl Handle {
         }
     }
 
-    /// Ends it if it cannot go on without one of its other hosts.
+    /// Ends the worker if one of its other hosts has failed.
     pub fn check_other_hosts(&mut self) {
-        let is_ending = self.seen.was_killed_by_run || self.ended.is_some();
+        let is_ending = self.observed.was_killed_by_run || self.ended.is_some();
         if let Some(failure) = self.other_hosts.failure().filter(|_| !is_ending) {
-            self.seen.host_failure = Some(failure);
+            self.observed.host_failure = Some(failure);
             match self.last_test() {
-                Some(_) => self.take_stacks(Cause::OtherHost),
-                None => self.seen.ended_for = Some(Cause::OtherHost),
+                Some(_) => self.take_stacks(EndCause::OtherHost),
+                None => self.observed.ended_for = Some(EndCause::OtherHost),
             }
             self.kill();
         }
     }
 
-    /// Whether its trees on all hosts have ended. `spared` is as for [`Process::try_finish`].
+    /// Whether the worker's trees on all hosts have ended. `spared` is as for
+    /// [`Process::try_finish`].
     pub(super) fn try_finish(&mut self, spared: &[u32]) -> bool {
         if self.ended.is_none() {
             self.ended = self.process.try_finish(spared);
@@ -121,33 +125,33 @@ impl Handle {
         self.ended.is_some() && self.other_hosts.have_ended()
     }
 
-    pub fn take_stacks(&mut self, cause: Cause) {
-        if self.seen.ended_for.is_none() {
-            self.seen.ended_for = Some(cause);
+    pub fn take_stacks(&mut self, cause: EndCause) {
+        if self.observed.ended_for.is_none() {
+            self.observed.ended_for = Some(cause);
             // pytest empties its files as an interrupt unwinds the test.
-            self.seen.captured = last_output::read(&self.files, &self.own_ranks);
+            self.observed.captured = last_output::read(&self.files, &self.own_ranks);
             self.process.take_stacks();
             self.other_hosts.control(Control::TakeStacks);
         }
     }
 
-    /// Whether it is being ended for a fault of its own, so that nothing which it says counts.
+    /// Whether the worker is being ended for a fault, so that its further messages do not count.
     pub fn is_silenced(&self) -> bool {
         matches!(
-            self.seen.ended_for,
-            Some(Cause::Overdue(_) | Cause::Garbled | Cause::OtherHost)
+            self.observed.ended_for,
+            Some(EndCause::Overdue(_) | EndCause::Garbled | EndCause::OtherHost)
         )
     }
 
-    /// Its interpreters' on this host, once they are ready.
+    /// The pids of the worker's interpreters on this host, once they are ready.
     pub fn pids(&self) -> Vec<u32> {
         match &self.link.ranks {
             Some(ranks) => ranks.states.pids(self.own_ranks.numbers.clone()).collect(),
-            None => self.seen.pid.into_iter().collect(),
+            None => self.observed.pid.into_iter().collect(),
         }
     }
 
-    /// The same, where `/proc` has the same numbers as this process.
+    /// Like [`Self::pids`], but empty if `/proc` belongs to another pid namespace.
     pub fn local_pids(&self) -> Vec<u32> {
         match tree::own_pid() == std::process::id() {
             true => self.pids(),
@@ -155,7 +159,7 @@ impl Handle {
         }
     }
 
-    /// The places in the pool of the devices on which it counts.
+    /// The pool indices of the devices that the worker counts as using.
     pub fn used_devices(&self) -> &[usize] {
         match self.is_rotated {
             true => &self.holder.devices[..1],
@@ -164,34 +168,34 @@ impl Handle {
     }
 
     pub fn last_test(&self) -> Option<TestId> {
-        Some(self.seen.tests.last()?.0)
+        Some(self.observed.tests.last()?.0)
     }
 
-    /// One that has not ended is left behind.
+    /// Gathers what is known of the worker's end. A process that has not ended is left behind.
     pub(super) fn finish(mut self) -> Exited {
         let ended = self.ended.take();
         let has_lease = !self.process.ticket().claims().is_empty();
         if ended.is_none() {
             self.process.abandon();
         }
-        if self.seen.ended_for.is_none() {
-            self.seen.captured = last_output::read(&self.files, &self.own_ranks);
+        if self.observed.ended_for.is_none() {
+            self.observed.captured = last_output::read(&self.files, &self.own_ranks);
         }
         let was_disk_full = accelrun_sys::files::is_full(self.files.folder());
         last_output::remove(&self.files, &self.own_ranks);
         let survivors = ended.as_ref().map(|it| it.survivors.clone());
         let KeeperExit { report, stacks, .. } = ended.unwrap_or_default();
         let (status, leaks) = report.map(|report| (report.status, report.leaks)).unzip();
-        let losses = self
+        let faults = self
             .link
             .ranks
-            .map(|it| it.states.losses())
+            .map(|it| it.states.faults())
             .unwrap_or_default();
         if self.conditions.gang.is_some() {
-            self.seen.failing = losses.first_failure().map(|(_, failing)| failing.clone());
+            self.observed.failing = faults.first_failure().map(|(_, failing)| failing.clone());
         }
-        let death = losses.first_death().map(|(_, status)| status.clone());
-        let mut stacks = match self.seen.ended_for {
+        let death = faults.first_death().map(|(_, status)| status.clone());
+        let mut stacks = match self.observed.ended_for {
             Some(_) => Stacks::read(&self.files, &self.own_ranks, stacks),
             None => Stacks::default(),
         };
@@ -199,16 +203,16 @@ impl Handle {
         for (host, end) in &other_hosts {
             stacks.add(host, Stacks::new(end.stacks.0.clone(), &end.stacks.1));
             if !end.captured.is_empty() {
-                self.seen.captured += &format!("\n{}", end.captured);
+                self.observed.captured += &format!("\n{}", end.captured);
             }
         }
         Exited {
-            losses,
+            faults,
             stacks,
             other_hosts,
             slot: self.slot,
-            variant: self.variant,
-            seen: self.seen,
+            variant: self.conditions.variant,
+            observed: self.observed,
             status: death.or(status),
             leaks: leaks.unwrap_or_default(),
             leased: if has_lease {

@@ -1,11 +1,11 @@
-//! Where a worker was when it was ended: its own Python stacks, and what its keeper found of its tree.
+//! Where a worker was when it was ended: its Python stacks, and what its keeper found of its tree.
 
 use std::fs;
 
 use super::files::Files;
 use super::own_ranks::OwnRanks;
 
-/// The files of frames that are the same under every test.
+/// Path fragments of the frames that are the same under every test.
 const MACHINERY: [&str; 5] = [
     "_pytest/",
     "pluggy/",
@@ -14,11 +14,11 @@ const MACHINERY: [&str; 5] = [
     "<string>",
 ];
 const BOOT: &str = " -c import gc, sys; usual";
-const PLACES: usize = 4;
+const MAX_LOCATIONS: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct Stacks {
-    /// As `faulthandler` wrote them.
+    /// The worker's Python stacks, as `faulthandler` wrote them.
     own: String,
     tree: String,
 }
@@ -37,12 +37,12 @@ impl Stacks {
     }
 
     pub fn new(own: String, tree: &str) -> Self {
-        // Its command line is a page of accelrun's own.
+        // The interpreter's command line is a long boot script, which tells the user nothing.
         let shortened = |line: &str| match line.split_once("): ").filter(|_| line.contains(BOOT)) {
             Some((process, _)) => format!("{process}): the worker's interpreter\n"),
             None => format!("{line}\n"),
         };
-        let tree = telling(tree).map(shortened).collect();
+        let tree = relevant_lines(tree).map(shortened).collect();
         Self { own, tree }
     }
 
@@ -51,7 +51,7 @@ impl Stacks {
         (self.own, self.tree)
     }
 
-    /// Adds those of the worker's processes on another host.
+    /// Adds the stacks of the worker's processes on another host.
     pub fn add(&mut self, host: &str, other: Self) {
         if !other.own.is_empty() {
             self.own += &format!("\n\n{}", other.own);
@@ -61,15 +61,16 @@ impl Stacks {
         }
     }
 
-    /// Empty if none were taken.
+    /// All the stacks as one text, which is empty if none were taken.
     pub fn text(&self) -> String {
         let threads = self.threads().map(|lines| lines.join("\n"));
         let parts: Vec<String> = threads.chain([self.tree.clone()]).collect();
         parts.join("\n\n").trim().to_owned()
     }
 
-    /// Such as ", in spin (test_a.py:3)": the innermost frame of each thread that runs the suite's code.
-    pub fn places(&self) -> String {
+    /// The innermost frame of each thread that runs the suite's code, as in ", in spin
+    /// (test_a.py:3)".
+    pub fn locations(&self) -> String {
         let is_python = |line: &&str| line.contains("/threading.py\"");
         let innermost = |lines: Vec<&str>| {
             let frame = lines.into_iter().skip(1).find(|line| !is_python(line))?;
@@ -80,25 +81,31 @@ impl Stacks {
             let (line, function) = rest.split_once(" in ")?;
             Some(format!("{function} ({file}:{line})"))
         };
-        let places: Vec<String> = self.threads().filter_map(innermost).take(PLACES).collect();
-        match places.is_empty() {
+        let locations: Vec<String> = self
+            .threads()
+            .filter_map(innermost)
+            .take(MAX_LOCATIONS)
+            .collect();
+        match locations.is_empty() {
             true => String::new(),
-            false => format!(", in {}", places.join(" and ")),
+            false => format!(", in {}", locations.join(" and ")),
         }
     }
 
-    /// Each one's heading and frames.
+    /// Each thread's heading and frames.
     fn threads(&self) -> impl Iterator<Item = Vec<&str>> {
-        self.own.split("\n\n").map(|it| telling(it).collect())
+        self.own
+            .split("\n\n")
+            .map(|it| relevant_lines(it).collect())
     }
 }
 
-/// The lines of `faulthandler` or py-spy, without pytest's own frames. A test's fork has those too.
-/// The innermost frame of a thread is kept, whatever it is.
-fn telling(dump: &str) -> impl Iterator<Item = &str> {
+/// The lines of a dump by `faulthandler` or py-spy, without pytest's own frames. The innermost
+/// frame of a thread is kept, whatever it is.
+fn relevant_lines(dump: &str) -> impl Iterator<Item = &str> {
     let is_machinery = |line: &str| {
-        let mut places = MACHINERY.iter().flat_map(|it| line.match_indices(it));
-        line.starts_with(' ') && places.any(|(at, _)| line[..at].ends_with(['/', '(', '"']))
+        let mut locations = MACHINERY.iter().flat_map(|it| line.match_indices(it));
+        line.starts_with(' ') && locations.any(|(at, _)| line[..at].ends_with(['/', '(', '"']))
     };
     let is_heading =
         |line: &str| !line.starts_with(' ') || line.trim_start().starts_with("Thread ");

@@ -25,19 +25,20 @@ from accelrun.protocol import Fork
 from accelrun.shared.channel import Channel
 from accelrun.worker.snapshot import descriptors
 from accelrun.worker.snapshot.descriptors import Inherited, OpenFiles
-from accelrun.worker.snapshot.native import LeaseSign
+from accelrun.worker.snapshot.native import LeaseEntry
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OPEN_GATE, _CLOSE_GATE = b"\1", b"\0"
-#: The lease's two and the keeper's socket; the worker's channel, stdout and stderr.
+#: A request has two descriptors of the lease, the keeper's socket, and the worker's channel, stdout
+#: and stderr.
 _REQUEST_FDS = 6
 
 
-class Birth(Record):
+class ForkStart(Record):
     """What a new worker has, as it returns into its template's code."""
 
     fork: Fork
-    #: To unblock once it is ready for signals.
+    #: The signal mask to restore once the worker is ready for signals.
     signal_mask: Iterable[int]
 
 
@@ -61,7 +62,7 @@ class Standby:
         self._requests = socket.socket(fileno=socket.recv_fds(self._gate, 1, 1)[1][0])
         self._gate.set_inheritable(False)
         self._requests.set_inheritable(False)
-        self.sign = LeaseSign()
+        self.lease_entry = LeaseEntry()
         #: The candidate's process id, and the template's end of the socket to it.
         self._candidate: tuple[int, socket.socket] | None = None
 
@@ -74,8 +75,8 @@ class Standby:
         own += [] if self._candidate is None else [self._candidate[1].fileno()]
         return OpenFiles(self._inherited.streams, own)
 
-    def fork(self, files: OpenFiles) -> Birth | tuple[int, socket.socket]:
-        """Gives the template a new candidate, to `keep` or `drop`, and each worker its birth."""
+    def fork(self, files: OpenFiles) -> ForkStart | tuple[int, socket.socket]:
+        """Forks a candidate. Returns it in the template, and later a `ForkStart` in each worker."""
         ours, theirs = socket.socketpair()
         for end in (ours, theirs, self._gate, self._requests):
             end.settimeout(None)
@@ -91,13 +92,13 @@ class Standby:
             return pid, ours
         try:
             self._leave_template(theirs, files)
-            return Birth(fork=self._serve(files), signal_mask=mask)
+            return ForkStart(fork=self._serve(files), signal_mask=mask)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
 
     def keep(self, candidate: tuple[int, socket.socket] | None) -> None:
-        """In place of the one that was kept before."""
+        """Keeps this candidate, and drops the one that was kept before."""
         if self._candidate is not None:
             self.drop(self._candidate)
         self._candidate = candidate
@@ -135,7 +136,7 @@ class Standby:
         if not link.recv(1) or fork():
             os._exit(0)
         os.setpgid(0, 0)
-        self.sign.clear()
+        self.lease_entry.clear()
         channel, gate = self._binary.fileno(), self._gate.detach()
         nothing = os.open(os.devnull, os.O_RDWR)
         descriptors.replace([channel, *files.streams[0], *files.streams[1]], nothing)
@@ -146,7 +147,7 @@ class Standby:
             link.sendall(str(os.getpid()).encode())
 
     def _serve(self, files: OpenFiles) -> Fork:
-        """Returns in each worker."""
+        """Forks for each of the binary's requests. Returns only in the workers."""
         while fds := socket.recv_fds(self._requests, 1, _REQUEST_FDS)[1]:
             if fork() == 0:
                 self._requests.close()
@@ -159,7 +160,7 @@ class Standby:
         os._exit(0)
 
     def _split(self, fds: list[int], files: OpenFiles) -> Fork:
-        """Returns in the worker. Its parent becomes its keeper."""
+        """Forks once more, and returns in the worker. The parent becomes its keeper."""
         locks, lease, control, channel, stdout, stderr = fds
         descriptors.replace([self._binary.fileno()], channel)
         os.close(channel)

@@ -1,4 +1,4 @@
-//! The summary's account of every failure that was set aside, and of every red test that also passed.
+//! The summary's account of failures that were set aside, and of red tests that also passed.
 
 use accelrun_core::scheduling::classify::Reported;
 use accelrun_core::scheduling::{Cause, Resolution, Verdict};
@@ -7,7 +7,8 @@ use accelrun_core::text::count;
 use super::lines::{Lines, short};
 use super::rules;
 use crate::protocol::controller::Tone;
-use crate::reporter::attempts::Attempt;
+use crate::reporter::attempts::AttemptRecord;
+use crate::reporter::history;
 use crate::reporter::results::Results;
 
 const FLAKY_CAUSES: [&str; 3] = [
@@ -72,7 +73,7 @@ fn set_aside(lines: &mut Lines, results: &Results, cause: Cause) {
     });
 }
 
-/// Declared retries, and the quarantine.
+/// Lists the tests that passed on a declared retry, and the quarantined ones.
 fn declared(lines: &mut Lines, results: &Results) {
     let passed_on_retry = |verdict: &Verdict| match verdict.resolution {
         Resolution::Flaky(first) if outcome(results, verdict) == Reported::Passed => Some(first),
@@ -131,10 +132,13 @@ fn devices(lines: &mut Lines, results: &Results) {
 
     let title = "once failed on fewer devices, and will get all devices from now on. The failure may be a real bug:";
     list(lines, results, (Tone::Warning, "test", title), |verdict| {
-        Some(format!(": {}", short(results.narrow_error(verdict)?)))
+        Some(format!(
+            ": {}",
+            short(history::narrow_error(results, verdict)?)
+        ))
     });
 
-    let has_number = |attempt: &Attempt| {
+    let has_number = |attempt: &AttemptRecord| {
         let slot = results.workers.get(&attempt.worker).map_or(0, |it| it.slot);
         attempt.details().invalid_ordinal
             && attempt.outcome == Reported::Failed
@@ -212,8 +216,8 @@ fn red(lines: &mut Lines, results: &Results) {
     });
 }
 
-/// Lists the id of each test for which `text` gives what follows it, under their count and a title.
-/// True if there is one.
+/// Lists each test for which `text` returns something, as its id followed by that text. The heading
+/// has their count and the title. Returns whether any test was listed.
 fn list(
     lines: &mut Lines,
     results: &Results,
@@ -234,7 +238,7 @@ fn outcome(results: &Results, verdict: &Verdict) -> Reported {
     results.attempt(verdict.attempt).outcome
 }
 
-fn error(attempt: &Attempt) -> String {
+fn error(attempt: &AttemptRecord) -> String {
     short(attempt.error().unwrap_or_default())
 }
 

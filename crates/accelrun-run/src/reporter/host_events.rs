@@ -1,4 +1,4 @@
-//! What the host did to a run, beside its tests' results.
+//! What the host did to a run: withdrawn devices, memory bounds and cancellations.
 
 use std::collections::BTreeMap;
 
@@ -8,21 +8,21 @@ use accelrun_core::scheduling::TestId;
 pub const CANCELLED: &str = "the run was cancelled while this test was running";
 
 #[derive(Default)]
-pub struct HostNews {
-    /// The evidence, by the device's place in the pool.
+pub struct HostEvents {
+    /// The evidence against each withdrawn device, by its index in the pool.
     pub withdrawn: BTreeMap<usize, String>,
     /// The driver's latest complaint about each device, where that did not withdraw it.
     pub warnings: BTreeMap<usize, String>,
     pub too_few_devices: Vec<TestId>,
-    /// The last word on how many workers the memory has room for.
+    /// The latest message on how many workers the memory has room for.
     pub bound: Option<String>,
     /// The stacks of each test that a cancellation found running, or else of the collector.
     pub cancelled: Vec<(Option<TestId>, String)>,
 }
 
-impl HostNews {
-    pub fn withdrawal(&self, place: usize, pool: &Pool) -> String {
-        let (device, evidence) = (&pool.devices[place], &self.withdrawn[&place]);
+impl HostEvents {
+    pub fn withdrawal(&self, index: usize, pool: &Pool) -> String {
+        let (device, evidence) = (&pool.devices[index], &self.withdrawn[&index]);
         format!(
             "device {} ({}) was withdrawn: {evidence}",
             device.selector, device.id
