@@ -10,7 +10,7 @@ pub fn run(command: Command, timeout: Duration) -> Result<Output, String> {
     command::run(command, timeout).map_err(|failure| match failure {
         Failure::Io(error) => format!("could not be run: {error}"),
         Failure::Deadline => format!("did not end within {}", humantime::format_duration(timeout)),
-        Failure::Flood => format!("printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
+        Failure::TooMuchOutput => format!("printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
     })
 }
 

@@ -140,7 +140,7 @@ impl<'a> Jobs<'a> {
     fn submit_lost(&mut self) -> Result<(), Error> {
         for position in 0..self.jobs.len() {
             let job = &self.jobs[position];
-            if job.deserves_another_try() {
+            if job.should_resubmit() {
                 let array =
                     self.system
                         .submit(self.folder, Shards::One(job.index), job.tries + 1)?;

@@ -169,7 +169,9 @@ fn call(command: Command) -> Result<Output, Error> {
             }
             Failure::Io(error) => cannot(error.to_string()),
             Failure::Deadline => cannot(format!("it gave no answer in {} s", DEADLINE.as_secs())),
-            Failure::Flood => cannot(format!("it printed more than {OUTPUT_LIMIT_MIB} MiB")),
+            Failure::TooMuchOutput => {
+                cannot(format!("it printed more than {OUTPUT_LIMIT_MIB} MiB"))
+            }
         }
     })
 }

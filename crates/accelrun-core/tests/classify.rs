@@ -260,7 +260,7 @@ fn an_exit_means_what_the_workers_state_and_its_status_say() {
             Exit::Stopped { was_ready: true },
         ),
     ] {
-        let departure = Departure {
+        let departure = ProcessEnd {
             session_ended_well,
             exited_with_zero,
             was_killed_by_run,

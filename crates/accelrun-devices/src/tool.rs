@@ -111,7 +111,7 @@ impl<'a> Tool<'a> {
                 ),
                 "check the driver, or raise ACCELRUN_TOOL_TIMEOUT",
             ),
-            Err(Failure::Flood) => Error::unreadable(
+            Err(Failure::TooMuchOutput) => Error::unreadable(
                 format!("{command_line} printed more than the limit of {OUTPUT_LIMIT_MIB} MiB"),
                 CHECK_DRIVER,
             ),

@@ -68,7 +68,7 @@ fn describe_python(program: &str) -> Result<Python, String> {
         }
         Ok(output) => output.words(),
         Err(Failure::Io(error)) => error.to_string(),
-        Err(Failure::Deadline | Failure::Flood) => "it gave no answer".into(),
+        Err(Failure::Deadline | Failure::TooMuchOutput) => "it gave no answer".into(),
     };
     Err(printable(&format!("{program}: {why}")))
 }

@@ -28,14 +28,14 @@ pub struct JoinRequest<'a> {
 }
 
 /// The result of checking one host.
-pub struct Checked {
+pub struct CheckedHost {
     pub name: String,
     /// `None` if the host's agent did not answer.
     pub facts: Option<Facts>,
     pub problems: Vec<Problem>,
 }
 
-impl Checked {
+impl CheckedHost {
     /// One error that lists every problem which keeps these hosts from running a test.
     pub fn error(hosts: &[Self]) -> Option<Error> {
         let mut found = Self::problems(hosts)
@@ -64,8 +64,8 @@ struct JoiningAgent {
     connection: Connection,
 }
 
-/// Starts and checks all hosts at once. They may be used only if [`Checked::error`] is `None`.
-pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
+/// Starts and checks all hosts at once. They may be used only if [`CheckedHost::error`] is `None`.
+pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<CheckedHost>), Error> {
     let client = request.client;
     let timeout = client.host.tool_timeout();
     let (names, command) = match request.list {
@@ -130,11 +130,12 @@ pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<Checked>), Error> {
 }
 
 /// Checks one host against the first. `earlier` are the hosts before it in the list.
-fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Checked {
+fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[CheckedHost]) -> CheckedHost {
     let (facts, problems) = match facts {
         Ok(facts) => {
             let first = earlier.first().and_then(|it| it.facts.as_ref());
-            let is_twin = |other: &&Checked| other.facts.iter().any(|it| it.is_same_host(&facts));
+            let is_twin =
+                |other: &&CheckedHost| other.facts.iter().any(|it| it.is_same_host(&facts));
             let twin = earlier.iter().find(is_twin).map(|twin| {
                 Problem::new(
                     format!(
@@ -149,7 +150,7 @@ fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Chec
         }
         Err(problem) => (None, vec![problem]),
     };
-    Checked {
+    CheckedHost {
         name: name.to_owned(),
         facts,
         problems,
@@ -158,7 +159,7 @@ fn check(name: &str, facts: Result<Facts, Problem>, earlier: &[Checked]) -> Chec
 
 /// Has every host that answered connect to every other. `ports` has each such host's index and
 /// port, beginning with the first host.
-fn check_ports(checked: &mut [Checked], ports: &[(usize, u16)], agents: &[JoiningAgent]) {
+fn check_ports(checked: &mut [CheckedHost], ports: &[(usize, u16)], agents: &[JoiningAgent]) {
     let target = |&(host, port): &(usize, u16)| Some((checked[host].facts.clone()?.address, port));
     let targets = Vec::from_iter(ports.iter().filter_map(target));
     for agent in agents {

@@ -21,7 +21,7 @@ mod slurm;
 pub mod tunnel;
 
 pub use self::hosts::Hosts;
-pub use self::join::{Checked, JoinRequest, join};
+pub use self::join::{CheckedHost, JoinRequest, join};
 pub use self::leasing::{LeaseStep, Wait, acquire, next_step};
 pub use self::part::{Part, layout};
 pub use self::routes::Routes;

@@ -48,7 +48,7 @@ impl Holder {
     ) -> Self {
         let devices = client
             .pool
-            .arrange(places(&client.pool, ticket.claims()), None);
+            .arrange(device_indices(&client.pool, ticket.claims()), None);
         Self::seeing(devices, client, ticket, shape, variant, options)
     }
 
@@ -99,7 +99,7 @@ impl Holder {
         };
         let claims = shape.ask(pool).allocate(&Load::default());
         let mut devices = claims
-            .map_or(shape.eligible, |claims| places(pool, &claims))
+            .map_or(shape.eligible, |claims| device_indices(pool, &claims))
             .into_iter()
             .cycle();
         let amount = match roles.values().sum::<usize>() > self.devices.len() {
@@ -162,7 +162,7 @@ pub fn numbers<'a>(devices: impl Iterator<Item = &'a Device>) -> EnvChange {
 }
 
 /// The indices in the pool of a lease's devices.
-pub fn places(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
+pub fn device_indices(pool: &Pool, claims: &[Claim]) -> Vec<usize> {
     let indices = claims
         .iter()
         .filter_map(|claim| pool.index_of(&claim.device));
@@ -176,7 +176,7 @@ pub(crate) fn under_lease(
     devices: &[usize],
     options: &FrameworkOptions,
 ) -> Placement {
-    let seen = if shape.hands_off { &[] } else { devices };
+    let seen = if shape.is_for_children { &[] } else { devices };
     let mut placement = confine(client, seen, shape.amount, options);
     let env = &mut placement.env;
     env.extend(ticket.port_variables());

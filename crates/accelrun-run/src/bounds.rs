@@ -5,7 +5,7 @@ use std::path::Path;
 
 use accelrun_core::model::env::Env;
 use accelrun_core::model::size::Mib;
-use accelrun_sys::resources::{self, Memory, Room};
+use accelrun_sys::resources::{self, FreeMemory, Memory};
 use accelrun_sys::{Error, descriptors};
 
 const CORES_VARIABLE: &str = "ACCELRUN_CORES";
@@ -67,7 +67,7 @@ fn stated_cores(env: &Env) -> Result<Option<usize>, Error> {
 }
 
 /// Names what limits the memory, such as "the cgroup's memory limit of 4 GiB".
-pub fn describe_memory(room: Room) -> String {
+pub fn describe_memory(room: FreeMemory) -> String {
     match room.limit {
         Some(limit) => format!("the cgroup's memory limit of {}", Mib(limit)),
         None => "the host's free memory".to_owned(),

@@ -18,7 +18,7 @@ use accelrun_core::scheduling::deadlines::Timeouts;
 use accelrun_core::settings::command::Command;
 use accelrun_core::settings::{Settings, declare};
 use accelrun_core::text::printable;
-use accelrun_hosts::{Checked, Hosts, JoinRequest};
+use accelrun_hosts::{CheckedHost, Hosts, JoinRequest};
 use accelrun_lease::Client;
 use accelrun_sys::{Error, settings_file};
 
@@ -221,8 +221,8 @@ fn join_hosts(
         python: &hello.python,
         settings_folders: &hello.folders,
     })?;
-    let warnings = Checked::warnings(&checked).collect();
-    Checked::error(&checked).map_or(Ok((hosts, warnings)), Err)
+    let warnings = CheckedHost::warnings(&checked).collect();
+    CheckedHost::error(&checked).map_or(Ok((hosts, warnings)), Err)
 }
 
 fn on_hosts(hosts: &Hosts) -> String {

@@ -4,7 +4,7 @@ use accelrun_core::allocation::frameworks::{first_torch_with_cap, torch_is_at_le
 use accelrun_core::model::device::Pool;
 use accelrun_core::model::size::Mib;
 use accelrun_core::report::{Outcome, Test};
-use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
+use accelrun_core::scheduling::snapshots::{DevicesSeen, WRONG_FORK};
 use accelrun_core::scheduling::{Cause, Reason};
 use accelrun_core::text::count;
 use accelrun_devices::may_share_uuid;
@@ -197,7 +197,7 @@ fn is_on_a_share(suite: &Suite) -> bool {
 }
 
 fn saw_its_lease(note: &Note) -> Result<(), CheckResult> {
-    let seen = Seen {
+    let seen = DevicesSeen {
         framework: String::new(),
         count: Some(note.count),
         fell_back: false,

@@ -72,7 +72,7 @@ impl Python {
     fn run(&self, command: Command) -> Result<Output, String> {
         command::run(command, self.timeout).map_err(|failure| match failure {
             Failure::Io(error) => format!("could not be run: {error}"),
-            Failure::Flood => "printed too much".into(),
+            Failure::TooMuchOutput => "printed too much".into(),
             Failure::Deadline => format!(
                 "did not end within {}; `accelrun status` shows whether other jobs hold the devices, and --timeout gives it longer",
                 humantime::format_duration(self.timeout)

@@ -30,7 +30,7 @@ const REAP_LIMIT: Duration = Duration::from_secs(1);
 pub enum Failure {
     Io(io::Error),
     Deadline,
-    Flood,
+    TooMuchOutput,
 }
 
 impl<E: Into<io::Error>> From<E> for Failure {
@@ -193,7 +193,7 @@ impl Stream {
         let limit = OUTPUT_LIMIT_MIB << 20;
         let room = (limit + 1 - self.bytes.len()) as u64;
         match pipe.take(room).read_to_end(&mut self.bytes) {
-            _ if self.bytes.len() > limit => return Err(Failure::Flood),
+            _ if self.bytes.len() > limit => return Err(Failure::TooMuchOutput),
             Ok(_) => self.pipe = None,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(error) => return Err(error.into()),

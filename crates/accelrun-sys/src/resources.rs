@@ -49,7 +49,7 @@ const V2: CgroupFiles = CgroupFiles {
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Room {
+pub struct FreeMemory {
     pub mib: u64,
     /// The cgroup's limit in MiB, if that limit leaves less free memory than the host has.
     pub limit: Option<u64>,
@@ -89,22 +89,23 @@ impl Memory {
     }
 
     /// The memory that could be allocated now without waking the OOM killer.
-    pub fn room(&self) -> Option<Room> {
-        let host = field(&read(&self.proc.join("meminfo")), "MemAvailable:").map(|kib| Room {
-            mib: kib >> 10,
-            limit: None,
-        });
+    pub fn room(&self) -> Option<FreeMemory> {
+        let host =
+            field(&read(&self.proc.join("meminfo")), "MemAvailable:").map(|kib| FreeMemory {
+                mib: kib >> 10,
+                limit: None,
+            });
         let limited = self.cgroups.iter().filter_map(|it| self.room_in(it));
         host.into_iter().chain(limited).min_by_key(|room| room.mib)
     }
 
-    fn room_in(&self, cgroup: &Path) -> Option<Room> {
+    fn room_in(&self, cgroup: &Path) -> Option<FreeMemory> {
         let number = |name: &&str| read(&cgroup.join(name)).trim().parse::<u64>().ok();
         let limit = self.version.limits.iter().filter_map(number).min()?;
         let stat = read(&cgroup.join("memory.stat"));
         let cached = self.version.caches.iter().filter_map(|it| field(&stat, it));
         let used = number(&self.version.usage)?.saturating_sub(cached.sum());
-        Some(Room {
+        Some(FreeMemory {
             mib: limit.saturating_sub(used) >> 20,
             limit: Some(limit >> 20),
         })
@@ -192,7 +193,7 @@ fn field(text: &str, name: &str) -> Option<u64> {
 mod tests {
     use super::*;
 
-    fn host(files: &[(&str, &str)]) -> (Option<Room>, u64) {
+    fn host(files: &[(&str, &str)]) -> (Option<FreeMemory>, u64) {
         let root = tempfile::tempdir().unwrap();
         let common = [
             ("proc/meminfo", "MemAvailable: 67108864 kB\n"),
@@ -207,8 +208,8 @@ mod tests {
         (memory.room(), memory.kills())
     }
 
-    fn room(mib: u64, limit: Option<u64>) -> Option<Room> {
-        Some(Room { mib, limit })
+    fn room(mib: u64, limit: Option<u64>) -> Option<FreeMemory> {
+        Some(FreeMemory { mib, limit })
     }
 
     #[test]

@@ -157,7 +157,7 @@ fn dump(py_spy: &Path, pid: u32, flags: &[&str], deadline: Instant) -> Result<St
         Ok(output) => Err(output.words()),
         Err(Failure::Io(error)) => Err(error.to_string()),
         Err(Failure::Deadline) => Err("it did not answer in time".into()),
-        Err(Failure::Flood) => Err("it printed too much".into()),
+        Err(Failure::TooMuchOutput) => Err("it printed too much".into()),
     }
 }
 

@@ -3,7 +3,7 @@
 use accelrun_core::hosts::{HostList, Problem};
 use accelrun_core::model::device::Vendor;
 use accelrun_core::model::env::Env;
-use accelrun_hosts::{Checked, JoinRequest};
+use accelrun_hosts::{CheckedHost, JoinRequest};
 use accelrun_lease::Client;
 use accelrun_sys::Error;
 
@@ -38,11 +38,11 @@ pub fn check(
 }
 
 fn findings(
-    Checked {
+    CheckedHost {
         name,
         facts,
         problems,
-    }: &Checked,
+    }: &CheckedHost,
 ) -> Vec<Finding> {
     let of_problem = |problem: &Problem| match problem.is_warning {
         true => Finding::warning(CHECK, format!("{name} {}", problem.text), &problem.hint),

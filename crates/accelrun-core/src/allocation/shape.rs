@@ -57,7 +57,7 @@ pub struct Shape {
     pub links: Vec<String>,
     /// Whether the devices are for the holder's children, so that the holder itself must not see
     /// them.
-    pub hands_off: bool,
+    pub is_for_children: bool,
     pub variant: Option<String>,
     /// The gang that each worker of this shape is.
     pub gang: Option<Gang>,
@@ -79,7 +79,7 @@ impl Shape {
             groups,
             amount,
             links: Vec::new(),
-            hands_off: false,
+            is_for_children: false,
             variant: None,
             gang: None,
             hosts: 1,
@@ -182,7 +182,7 @@ impl Shape {
             }
         }
         let alone = |&index: &usize| pool.devices[index].exclusive || pool.devices[index].solitary;
-        shape.hands_off = !need.roles.is_empty() && shape.eligible.iter().any(alone);
+        shape.is_for_children = !need.roles.is_empty() && shape.eligible.iter().any(alone);
         let is_exclusive = |&index: &usize| pool.devices[index].exclusive;
         if (1..need.roles.values().sum()).contains(&shape.width())
             && shape.eligible.iter().any(is_exclusive)
@@ -283,8 +283,13 @@ impl Shape {
 
     /// One lease that serves the tests of both shapes, if there is one.
     pub fn merged(&self, other: &Self, pool: &Pool) -> Option<Self> {
-        if (&self.variant, self.hands_off, self.gang, self.hosts)
-            != (&other.variant, other.hands_off, other.gang, other.hosts)
+        if (&self.variant, self.is_for_children, self.gang, self.hosts)
+            != (
+                &other.variant,
+                other.is_for_children,
+                other.gang,
+                other.hosts,
+            )
         {
             return None;
         }

@@ -4,7 +4,7 @@ use super::ids::AttemptId;
 use super::worker::WorkerState;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AbortMeans {
+pub enum AbortEffect {
     EndRun,
     /// Only this attempt ends: its lease may be the cause, and earlier tests have yet to run.
     EndAttempt(AttemptId),
@@ -12,7 +12,7 @@ pub enum AbortMeans {
     Nothing,
 }
 
-impl AbortMeans {
+impl AbortEffect {
     pub(super) fn of(state: Option<&WorkerState>, is_exit: bool, is_collecting: bool) -> Self {
         match state {
             None | Some(WorkerState::Stopping { .. }) => Self::Nothing,

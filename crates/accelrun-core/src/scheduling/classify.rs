@@ -88,7 +88,7 @@ impl SignReader {
         }
     }
 
-    pub fn tells_of_a_killed_child(&self, errors: &[String]) -> bool {
+    pub fn shows_killed_child(&self, errors: &[String]) -> bool {
         self.table.shows(Sign::Killed, errors)
     }
 
@@ -228,14 +228,14 @@ pub enum Exit {
 
 /// How a worker's process came to its end.
 #[derive(Debug, Clone, Copy)]
-pub struct Departure {
+pub struct ProcessEnd {
     /// Whether pytest ended in the worker with no error of the session.
     pub session_ended_well: bool,
     pub exited_with_zero: bool,
     pub was_killed_by_run: bool,
 }
 
-pub fn exit(state: &WorkerState, departure: Departure) -> Exit {
+pub fn exit(state: &WorkerState, departure: ProcessEnd) -> Exit {
     match state {
         WorkerState::Stopping { during } => Exit::Stopped {
             was_ready: *during != Activity::Start,

@@ -46,7 +46,7 @@ mod withdrawals;
 mod worker;
 mod workers;
 
-pub use self::aborts::AbortMeans;
+pub use self::aborts::AbortEffect;
 pub use self::attempt_end::{AttemptEnd, AttemptOutcome, Signature, Signs};
 pub use self::event::{
     Bound, Collected, Command, EarlyStart, Event, HostMemory, LeaseRequest, Start,

@@ -58,7 +58,7 @@ impl Proofs {
     }
 
     /// Records what a worker's output showed, and returns the passes that can now be reported.
-    pub fn weigh(&mut self, name: Option<&str>, found: &Evidence) -> Vec<Verdict> {
+    pub fn add_evidence(&mut self, name: Option<&str>, found: &Evidence) -> Vec<Verdict> {
         let Some(Proof { evidence, held, .. }) = name.and_then(|name| self.0.get_mut(name)) else {
             return Vec::new();
         };
@@ -115,9 +115,9 @@ mod tests {
         };
         assert!(!proofs.hold(None, PASS) && !proofs.hold(Some("plain"), PASS));
         assert!(proofs.hold(Some("shm"), PASS));
-        assert_eq!(proofs.weigh(Some("plain"), &found), []);
-        assert_eq!(proofs.weigh(Some("shm"), &Evidence::default()), []);
-        assert_eq!(proofs.weigh(Some("shm"), &found), [PASS]);
+        assert_eq!(proofs.add_evidence(Some("plain"), &found), []);
+        assert_eq!(proofs.add_evidence(Some("shm"), &Evidence::default()), []);
+        assert_eq!(proofs.add_evidence(Some("shm"), &found), [PASS]);
         assert!(!proofs.hold(Some("shm"), PASS) && proofs.unproven().is_empty());
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::aborts::AbortMeans;
+use super::aborts::AbortEffect;
 use super::attempt_end::AttemptEnd;
 use super::backlog::Backlog;
 use super::event::{Collected, Command, EarlyStart, Event, Start};
@@ -155,8 +155,8 @@ impl Scheduler {
 
     /// What a worker's request to end the run leads to. `is_exit` is true for `pytest.exit` and
     /// usage errors, which a suite may raise for too few devices.
-    pub fn weigh_abort(&self, id: WorkerId, is_exit: bool) -> AbortMeans {
-        AbortMeans::of(self.worker_state(id), is_exit, self.is_collecting())
+    pub fn classify_abort(&self, id: WorkerId, is_exit: bool) -> AbortEffect {
+        AbortEffect::of(self.worker_state(id), is_exit, self.is_collecting())
     }
 
     pub fn was_collector(&self, id: WorkerId) -> bool {

@@ -285,7 +285,7 @@ impl Shapes {
         }
         let (from, pool) = (self.shape(id), &self.pool);
         let shape = match how {
-            Derivation::Widened => (!from.hands_off).then(|| from.widened(pool)),
+            Derivation::Widened => (!from.is_for_children).then(|| from.widened(pool)),
             Derivation::With(amount) => Some(from.with_amount(amount, pool)),
             Derivation::Merged(other) => from.merged(self.shape(other), pool),
         };

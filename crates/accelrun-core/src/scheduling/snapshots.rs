@@ -137,7 +137,7 @@ impl Snapshots {
     }
 
     /// Switches forking off for the rest of the run, after a fork has turned out wrong.
-    pub fn distrust(&mut self) {
+    pub fn stop_forking(&mut self) {
         self.method = StartMethod::Spawn;
     }
 }
@@ -187,7 +187,7 @@ pub struct Missed {
 
 impl Missed {
     /// Whether workers repeat more imports than they share.
-    pub fn is_most(&self) -> bool {
+    pub fn repeats_most_imports(&self) -> bool {
         self.seconds >= self.kept_seconds
     }
 
@@ -217,7 +217,7 @@ impl Missed {
 /// The devices that a framework has found in a worker.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Seen {
+pub struct DevicesSeen {
     pub framework: String,
     /// The number of devices, or `None` where it need not match the lease.
     pub count: Option<usize>,
@@ -229,7 +229,7 @@ pub struct Seen {
     pub fell_back: bool,
 }
 
-impl Seen {
+impl DevicesSeen {
     /// Whether the framework sees other devices than the worker's, whose ids are `leased`.
     pub fn contradicts(&self, leased: &[String], host_devices: bool) -> bool {
         let Some(count) = self.count else {
@@ -342,7 +342,7 @@ mod tests {
         };
         assert_eq!(next(|it| it.forget(WorkerId(0))), Origin::Template);
         assert_eq!(next(|it| it.settle(WorkerId(0), None)), Origin::Spawn);
-        assert_eq!(next(Snapshots::distrust), Origin::Spawn);
+        assert_eq!(next(Snapshots::stop_forking), Origin::Spawn);
     }
 
     #[test]
@@ -364,7 +364,7 @@ mod tests {
 
     #[test]
     fn a_framework_must_see_the_leased_devices_in_their_order() {
-        let seen = |uuids: &[&str]| Seen {
+        let seen = |uuids: &[&str]| DevicesSeen {
             framework: String::new(),
             count: Some(uuids.len()),
             fell_back: false,
@@ -376,7 +376,7 @@ mod tests {
         assert!(seen(&["bb", "aa"]).contradicts(&leased, false));
         assert!(seen(&["aa"]).contradicts(&leased, false));
         assert!(!seen(&["cc"]).contradicts(&["MIG-aa".into()], false));
-        let on_host = Seen {
+        let on_host = DevicesSeen {
             on_host: true,
             ..seen(&[""])
         };

@@ -119,7 +119,7 @@ impl ShardJob {
         Phase::of(&self.status.state)
     }
 
-    pub fn deserves_another_try(&self) -> bool {
+    pub fn should_resubmit(&self) -> bool {
         self.phase() == Phase::Lost && self.tries < MAX_TRIES
     }
 

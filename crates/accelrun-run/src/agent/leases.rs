@@ -120,7 +120,7 @@ pub fn adopt(client: &Client, ticket: &mut Ticket, shape: &Shape) -> LeaseAnswer
 
 /// The pool indices of the devices that a holder sees. With `sees_all`, that is the whole pool.
 pub fn in_view(client: &Client, ticket: &Ticket, sees_all: bool) -> Vec<usize> {
-    let leased = environment::places(&client.pool, ticket.claims());
+    let leased = environment::device_indices(&client.pool, ticket.claims());
     match sees_all {
         true => (0..client.pool.devices.len()).collect(),
         false => client.pool.arrange(leased.clone(), leased.first().copied()),

@@ -84,10 +84,10 @@ pub fn route(workers: &mut WorkerSet, context: &Context, id: WorkerId, message: 
             workers.settled(id, snapshot);
             return Routing::Keep;
         }
-        FromWorker::Unforkable { .. } => workers.forks.distrust(),
+        FromWorker::Unforkable { .. } => workers.forks.stop_forking(),
         FromWorker::DevicesSeen(seen) => {
             if let Some(why) = contradiction(&seen, worker, context) {
-                workers.forks.distrust();
+                workers.forks.stop_forking();
                 return Routing::Replace(FromPart::WrongFork(why));
             }
         }

@@ -10,7 +10,7 @@ use accelrun_core::model::gang::Gang;
 use accelrun_core::scheduling::classify::{Failure, Reported};
 use accelrun_core::scheduling::deadlines::PluginTimeout;
 use accelrun_core::scheduling::fixtures::{FixtureKey, FixturePhase};
-use accelrun_core::scheduling::snapshots::{Missed, Seen, Watched};
+use accelrun_core::scheduling::snapshots::{Missed, DevicesSeen, Watched};
 use accelrun_core::settings::declare::Marker;
 use accelrun_hosts::Routes;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ pub enum FromWorker {
     },
     /// A framework has started, and found these devices. This comes before the end of the test that
     /// started it.
-    DevicesSeen(Seen),
+    DevicesSeen(DevicesSeen),
     /// A shared fixture has been set up, or torn down.
     Fixture {
         key: FixtureKey,

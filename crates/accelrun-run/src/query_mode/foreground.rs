@@ -112,7 +112,7 @@ fn shape_of(need: &Need, test: &WantedTest, context: &Context) -> Result<Option<
     let fit = Fit::of(need, implied, context.pool(), hosts)?;
     let shape = worker_shape(&fit, test.variant.clone(), test.is_command, context);
     Ok(shape.ok().map(|shape| Shape {
-        hands_off: false,
+        is_for_children: false,
         ..shape
     }))
 }

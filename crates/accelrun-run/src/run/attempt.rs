@@ -46,7 +46,7 @@ pub fn judge(
         };
         signs = observer.signs(texts, context);
         signs.killed_for_memory = has_failed
-            && observer.reader(context).tells_of_a_killed_child(&errors)
+            && observer.reader(context).shows_killed_child(&errors)
             && host.memory.claim_kill(&context.bounds.memory);
     }
     // The device at fault may be another host's.

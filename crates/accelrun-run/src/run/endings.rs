@@ -2,7 +2,7 @@
 
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::scheduling::deadlines::Deadline;
-use accelrun_core::scheduling::{AbortMeans, Activity, Event, Evidence, WorkerId};
+use accelrun_core::scheduling::{AbortEffect, Activity, Event, Evidence, WorkerId};
 use accelrun_sys::{Error, files};
 
 use super::state::Run;
@@ -46,8 +46,8 @@ pub fn unanswered(run: &mut Run, id: WorkerId, attempt: Finished, deadline: Dead
 
 pub fn aborted(run: &mut Run, id: WorkerId, abort: Abort) {
     let is_exit = matches!(abort.kind, AbortKind::Exit | AbortKind::Usage);
-    match run.scheduler.weigh_abort(id, is_exit) {
-        AbortMeans::EndRun => {
+    match run.scheduler.classify_abort(id, is_exit) {
+        AbortEffect::EndRun => {
             let goes_on = matches!(abort.kind, AbortKind::ShouldStop | AbortKind::ShouldFail);
             run.emit(RunEvent::Aborted(abort));
             run.schedule(if goes_on {
@@ -56,11 +56,11 @@ pub fn aborted(run: &mut Run, id: WorkerId, abort: Abort) {
                 Event::Aborted(id)
             });
         }
-        AbortMeans::EndAttempt(attempt) => {
+        AbortEffect::EndAttempt(attempt) => {
             let ending = run.judge.aborted(attempt, abort, &run.context);
             run.schedule(Event::Finished(id, ending));
         }
-        AbortMeans::Nothing => {
+        AbortEffect::Nothing => {
             if let Some(worker) = run.workers.get(id) {
                 worker.observed.abort = Some(abort.text);
             }

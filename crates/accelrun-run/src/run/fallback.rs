@@ -1,13 +1,13 @@
 //! What a run says of a framework that has quietly run on the CPU, under a lease of accelerators.
 
 use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::snapshots::Seen;
+use accelrun_core::scheduling::snapshots::DevicesSeen;
 
 use crate::context::Context;
 use crate::reporter::RunEvent;
 use crate::worker::Handle;
 
-pub fn of(seen: &Seen, worker: &Handle, context: &Context) -> Option<RunEvent> {
+pub fn of(seen: &DevicesSeen, worker: &Handle, context: &Context) -> Option<RunEvent> {
     let vendor = context.pool().vendor;
     let has_accelerators = vendor != Vendor::Cpu && !worker.holder.devices.is_empty();
     (seen.fell_back && has_accelerators && !context.settings.host_devices).then(|| {

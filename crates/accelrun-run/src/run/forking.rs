@@ -1,6 +1,6 @@
 //! What a run does about forks that cannot be made, or have turned out wrong.
 
-use accelrun_core::scheduling::snapshots::{Missed, Seen, StartMethod};
+use accelrun_core::scheduling::snapshots::{Missed, DevicesSeen, StartMethod};
 use accelrun_core::scheduling::{Event, WorkerId, WorkerState};
 use accelrun_sys::Error;
 
@@ -18,7 +18,7 @@ fn snapshot_lost() -> RunEvent {
 pub fn missed_imports(missed: &Missed, method: StartMethod) -> Option<Notice> {
     let (cause, cure) = missed.explain()?;
     Some(match method {
-        StartMethod::Fork if missed.is_most() => Err(refusal(&cause, &cure)),
+        StartMethod::Fork if missed.repeats_most_imports() => Err(refusal(&cause, &cure)),
         _ => Ok(RunEvent::ImportsMissed { cause, cure }),
     })
 }
@@ -46,7 +46,7 @@ pub fn announce(run: &mut Run, notice: Notice) {
 /// Stops forking workers, since the plugin cannot check the forks.
 pub fn unforkable(run: &mut Run, unknown: &str) {
     let why = format!("forks rely on {unknown}, which is not as accelrun knows it");
-    run.workers.forks.distrust();
+    run.workers.forks.stop_forking();
     match run.options.launch.method {
         StartMethod::Spawn => {}
         StartMethod::Fork => run.fail(&refusal(&why, "use --accel-start spawn")),
@@ -56,7 +56,7 @@ pub fn unforkable(run: &mut Run, unknown: &str) {
     }
 }
 
-pub fn check_fork(run: &mut Run, id: WorkerId, seen: &Seen) {
+pub fn check_fork(run: &mut Run, id: WorkerId, seen: &DevicesSeen) {
     let worker = run.workers.get(id);
     if let Some(why) = worker.and_then(|it| contradiction(seen, it, &run.context)) {
         discard_wrong_fork(run, id, why);
@@ -70,7 +70,7 @@ pub fn check_other_hosts(run: &mut Run, id: WorkerId) {
 }
 
 fn discard_wrong_fork(run: &mut Run, id: WorkerId, why: String) {
-    run.workers.forks.distrust();
+    run.workers.forks.stop_forking();
     if let Some(WorkerState::Running(running)) = run.scheduler.worker_state(id) {
         run.judge.discarded(running.attempt, why.clone());
     }

@@ -91,7 +91,7 @@ impl Judge {
             for (variant, line) in &resumption.earlier.proofs {
                 let (proof, forbidden) = (Some(line.clone()), None);
                 self.proofs
-                    .weigh(Some(variant), &Evidence { proof, forbidden });
+                    .add_evidence(Some(variant), &Evidence { proof, forbidden });
             }
         }
         self.resumption = resumption;
@@ -348,7 +348,7 @@ impl Judge {
             let variant = variant.to_owned();
             self.events.push(RunEvent::Proven { variant, line });
         }
-        for verdict in self.proofs.weigh(variant, evidence) {
+        for verdict in self.proofs.add_evidence(variant, evidence) {
             self.report(verdict, None);
         }
     }

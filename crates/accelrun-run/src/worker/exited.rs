@@ -2,7 +2,7 @@
 
 use accelrun_core::model::timeout::Timeout;
 use accelrun_core::scheduling::Signature;
-use accelrun_core::scheduling::classify::{Departure, Failure};
+use accelrun_core::scheduling::classify::{Failure, ProcessEnd};
 use accelrun_core::scheduling::deadlines::{Deadline, Overdue};
 use accelrun_core::variant::Evidence;
 use accelrun_hosts::protocol::PartEnd;
@@ -74,8 +74,8 @@ impl Exited {
         }
     }
 
-    pub fn departure(&self) -> Departure {
-        Departure {
+    pub fn departure(&self) -> ProcessEnd {
+        ProcessEnd {
             session_ended_well: self.observed.plugin_output.is_some()
                 && self.observed.session_error.is_none(),
             exited_with_zero: self.status == Some(CommandExit::Code(0)),

@@ -185,8 +185,8 @@ impl Forks {
     }
 
     /// Stops forking, so every later worker is spawned.
-    pub fn distrust(&mut self) {
-        self.snapshots.distrust();
+    pub fn stop_forking(&mut self) {
+        self.snapshots.stop_forking();
     }
 
     pub fn standby_pids(&self) -> impl Iterator<Item = u32> {
@@ -196,7 +196,7 @@ impl Forks {
 
     /// Kills the standbys, without waiting for their memory to be freed.
     pub fn end(&mut self) {
-        self.distrust();
+        self.stop_forking();
         self.standbys.values().for_each(Standby::kill);
     }
 }

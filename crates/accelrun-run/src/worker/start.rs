@@ -173,7 +173,7 @@ impl Starter {
         let profile = Profile {
             variant: start.shape.variant.clone(),
             cpus: cpus.clone(),
-            sees_devices: !(holder.devices.is_empty() || start.shape.hands_off),
+            sees_devices: !(holder.devices.is_empty() || start.shape.is_for_children),
             env: context.env().with(&env),
             watched,
         };

@@ -1,7 +1,7 @@
 //! Compares the devices that a fork's frameworks have found with its lease.
 
 use accelrun_core::model::device::Vendor;
-use accelrun_core::scheduling::snapshots::{Seen, WRONG_FORK};
+use accelrun_core::scheduling::snapshots::{DevicesSeen, WRONG_FORK};
 use accelrun_core::text::count;
 use accelrun_lease::environment;
 
@@ -9,7 +9,7 @@ use super::handle::Handle;
 use crate::context::Context;
 
 /// Describes the mismatch, if this fork has found other devices than it leased.
-pub fn contradiction(seen: &Seen, worker: &Handle, context: &Context) -> Option<String> {
+pub fn contradiction(seen: &DevicesSeen, worker: &Handle, context: &Context) -> Option<String> {
     let leased = environment::ids(context.pool(), &worker.holder.devices);
     // A lease of CPUs says nothing about a framework's accelerators.
     let is_leased = seen.on_host || context.pool().vendor != Vendor::Cpu;

@@ -8,7 +8,7 @@ use accelrun_core::model::size::Mib;
 use accelrun_core::replay::Trial;
 use accelrun_core::report::Conditions;
 use accelrun_core::text::{count, printable};
-use accelrun_hosts::{Checked, Hosts, JoinRequest};
+use accelrun_hosts::{CheckedHost, Hosts, JoinRequest};
 use accelrun_lease::keeper::CommandExit;
 use accelrun_replay::Stage;
 use accelrun_sys::Error;
@@ -98,7 +98,7 @@ fn join_hosts(stage: &Stage, chosen: Option<HostList>) -> Result<Hosts, Error> {
     let needed = stage.recording.worker.conditions.host_count();
     let too_few =
         (hosts.count() < needed).then(|| Error::usage(format!("the test needs {needed} hosts")));
-    match Checked::error(&checked).or(too_few) {
+    match CheckedHost::error(&checked).or(too_few) {
         Some(error) => Err(error.with_hint("name the hosts with --hosts, this one first")),
         None => Ok(hosts),
     }
