@@ -86,7 +86,9 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// The peer has `start_time` more for its first byte than for any later one.
     pub fn new(
+        start_time: Duration,
         input: impl Read + AsFd + Send + 'static,
         output: impl Write + Send + 'static,
     ) -> Result<Self, Error> {
@@ -99,7 +101,8 @@ impl Connection {
             unsent_bytes: Arc::default(),
         };
         let (counter, unsent_bytes) = (unread.clone(), sender.unsent_bytes.clone());
-        spawn_thread(move || read_lines(TimeoutReader(input), &to_caller, &counter))?;
+        let timeout = MAX_SILENCE.saturating_add(start_time);
+        spawn_thread(move || read_lines(TimeoutReader { input, timeout }, &to_caller, &counter))?;
         spawn_thread(move || write_lines(output, &outgoing, &unsent_bytes))?;
         Ok(Self {
             sender,
@@ -136,13 +139,18 @@ impl Connection {
     }
 }
 
-/// A reader that fails after [`MAX_SILENCE`].
-struct TimeoutReader<R>(R);
+/// A reader that fails if its input is silent for too long.
+struct TimeoutReader<R> {
+    input: R,
+    /// The limit for the next read. After the first, it is [`MAX_SILENCE`].
+    timeout: Duration,
+}
 
 impl<R: Read + AsFd> Read for TimeoutReader<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match poll(&mut [readable(self.0.as_fd())], Some(MAX_SILENCE)) {
-            Ok(ready) if ready[0] => self.0.read(buffer),
+        let timeout = std::mem::replace(&mut self.timeout, MAX_SILENCE);
+        match poll(&mut [readable(self.input.as_fd())], Some(timeout)) {
+            Ok(ready) if ready[0] => self.input.read(buffer),
             _ => Err(io::ErrorKind::TimedOut.into()),
         }
     }

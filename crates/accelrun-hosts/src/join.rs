@@ -81,7 +81,7 @@ pub fn join(request: &JoinRequest) -> Result<(Hosts, Vec<CheckedHost>), Error> {
     let started = Vec::from_iter(
         names[1..]
             .iter()
-            .map(|name| JoiningAgent::start(&command, name)),
+            .map(|name| JoiningAgent::start(&command, name, timeout)),
     );
     let deadline = Instant::now() + timeout;
     let first = facts::gather(client, &names[0], request.python)?;
@@ -190,8 +190,9 @@ fn check_ports(checked: &mut [CheckedHost], ports: &[(usize, u16)], agents: &[Jo
 }
 
 impl JoiningAgent {
-    fn start(command: &HostCommand, name: &str) -> Result<Self, Problem> {
-        let (launcher, connection) = Launcher::start(command, name).map_err(unreachable)?;
+    fn start(command: &HostCommand, name: &str, timeout: Duration) -> Result<Self, Problem> {
+        let (launcher, connection) =
+            Launcher::start(command, name, timeout).map_err(unreachable)?;
         Ok(Self {
             launcher,
             connection,

@@ -31,7 +31,11 @@ impl Launcher {
     ///
     /// `ssh` gives its words to a shell and other launchers do not, so the only word is `sh`. It
     /// gets its script on stdin, and outlives the agent to remove its folder.
-    pub fn start(command: &HostCommand, host: &str) -> Result<(Self, Connection), String> {
+    pub fn start(
+        command: &HostCommand,
+        host: &str,
+        timeout: Duration,
+    ) -> Result<(Self, Connection), String> {
         let words = command.words(host);
         let failed =
             |error: std::io::Error| format!("cannot run {}: {error}", printable(&words[0]));
@@ -52,7 +56,8 @@ impl Launcher {
         let (mut stdin, stdout) = (child.stdin.take().zip(child.stdout.take())).expect("two pipes");
         // A launcher that has failed already says why on stderr.
         let _ = stdin.write_all(script.as_bytes());
-        let connection = Connection::new(stdout, stdin).map_err(|error| error.to_string())?;
+        let connection =
+            Connection::new(timeout, stdout, stdin).map_err(|error| error.to_string())?;
         Ok((Self { process, stderr }, connection))
     }
 

@@ -6,7 +6,7 @@
 use std::os::fd::BorrowedFd;
 
 use accelrun_core::allocation::shape::Shape;
-use accelrun_lease::wait::{self, WaitLimit};
+use accelrun_lease::wait::{self, Urgency, WaitLimit};
 use accelrun_lease::{Client, Ticket, request};
 use accelrun_sys::{Error, poll, readable};
 
@@ -35,7 +35,7 @@ pub fn next_step(
     parts: &mut [Part],
     (shape, ports): (&Shape, &[u16]),
     has_own: bool,
-    wait: bool,
+    urgency: Urgency,
 ) -> Result<LeaseStep, Error> {
     let mut parts = Vec::from_iter(parts);
     parts.sort_by_cached_key(|part| part.own_host.facts.lease_order());
@@ -47,10 +47,17 @@ pub fn next_step(
         if part.end.is_some() {
             continue;
         }
+        let is_changed = std::mem::replace(&mut part.urgency, urgency) != urgency;
         if part.lease.as_ref().is_none_or(|(asked, _)| asked != shape) {
             part.lease = Some((shape.clone(), None));
             let (shape, ports) = (Box::new(shape.clone()), ports.to_vec());
-            part.send(ToPart::Lease { shape, ports, wait });
+            part.send(ToPart::Lease {
+                shape,
+                ports,
+                urgency,
+            });
+        } else if is_changed {
+            part.send(ToPart::SetUrgency(urgency));
         }
         let host = part.host();
         return Ok(match part.lease.as_ref().and_then(|it| it.1.as_ref()) {
@@ -97,7 +104,12 @@ pub fn acquire(
         let (mut parts, mut has_own, mut has_announced) = (hosts.parts(shape.hosts), false, false);
         loop {
             parts.iter_mut().for_each(|part| part.update(|_, _| ()));
-            match next_step(&mut parts, (shape, ticket.ports()), has_own, true)? {
+            match next_step(
+                &mut parts,
+                (shape, ticket.ports()),
+                has_own,
+                Urgency::Stalled,
+            )? {
                 LeaseStep::Granted => return Ok(Some((ticket, parts))),
                 LeaseStep::ChangePorts | LeaseStep::Refused => continue 'ports,
                 LeaseStep::AskOwnLedger => {

@@ -9,6 +9,7 @@ use accelrun_core::allocation::shape::Shape;
 use accelrun_core::hosts::Layout;
 use accelrun_core::model::device::Pool;
 use accelrun_lease::output::Stream;
+use accelrun_lease::wait::Urgency;
 use accelrun_sys::Error;
 use nix::poll::PollFd;
 use serde_json::Value;
@@ -30,6 +31,8 @@ pub struct Part {
     inbox: Rc<Inbox>,
     /// The shape that was last requested, and the answer once it has come.
     pub(crate) lease: Option<(Shape, Option<LeaseAnswer>)>,
+    /// The urgency that the agent was last given for that request.
+    pub(crate) urgency: Urgency,
     /// The stem of the worker's files on the first host.
     stem: PathBuf,
     tunnel: Tunnel,
@@ -64,6 +67,7 @@ impl Part {
             sender,
             inbox,
             lease: None,
+            urgency: Urgency::IfFree,
             stem: PathBuf::new(),
             tunnel: Tunnel::default(),
             is_in_the_way: false,

@@ -8,6 +8,7 @@ use accelrun_core::model::device::{Pool, Vendor};
 use accelrun_core::model::env::{Env, EnvChange};
 use accelrun_lease::keeper::CommandExit;
 use accelrun_lease::output::Stream;
+use accelrun_lease::wait::Urgency;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -74,9 +75,10 @@ pub enum ToPart {
         shape: Box<Shape>,
         /// The ports of the worker's lease on the first host.
         ports: Vec<u16>,
-        /// Join the host's queue if refused.
-        wait: bool,
+        urgency: Urgency,
     },
+    /// The run has begun, or ceased, to stand still for a request that waits.
+    SetUrgency(Urgency),
     /// Start this host's ranks of a gang. The value is the run crate's `RanksOrder`.
     StartRanks(Value),
     /// Start a server that runs processes for [`crate::process`].

@@ -17,6 +17,11 @@ impl OtherHosts<'_> {
     /// Lets the trial's processes start others on these hosts. `folder` is the trial's temporary
     /// folder.
     pub fn serve(&mut self, folder: &Path) -> Result<Routes, Error> {
+        for part in &self.parts {
+            if let Some(error) = part.end.as_ref().and_then(|end| end.error.as_ref()) {
+                return Err(Error::failure(format!("host {} {error}", part.host())));
+            }
+        }
         let stem = folder.join("trial");
         let routes = Routes::new(&self.parts, &stem);
         for (own, part) in (1..).zip(&mut self.parts) {

@@ -36,6 +36,8 @@ pub enum Message {
     Piece(Stream, Bytes),
     /// The previous piece of this stream has been written, so the next may be sent.
     Written(Stream),
+    /// The reader of this stream has gone, which its writer is to learn as from a closed pipe.
+    Closed(Stream),
     End(Stream),
     Signal(i32),
     /// The runner's last message.
@@ -108,7 +110,7 @@ impl Streams {
         })?)
     }
 
-    /// Starts a thread that writes the stream to `sink`. If that is closed, the data is dropped.
+    /// Starts a thread that writes the stream to `sink`.
     pub fn write_to(
         &mut self,
         stream: Stream,
@@ -118,7 +120,9 @@ impl Streams {
         self.sinks.insert(stream, pass_on);
         spawn_thread(move || {
             for piece in pieces {
-                let _ = sink.write_all(&piece).and_then(|()| sink.flush());
+                if sink.write_all(&piece).and_then(|()| sink.flush()).is_err() {
+                    return outbox.send(&Message::Closed(stream));
+                }
                 outbox.send(&Message::Written(stream));
             }
         })?;
@@ -133,6 +137,7 @@ impl Streams {
             match serde_json::from_slice(&line).ok()? {
                 Message::Piece(stream, piece) => _ = self.sinks.get(&stream)?.send(piece.0),
                 Message::Written(stream) => _ = self.sources.get(&stream)?.send(()),
+                Message::Closed(stream) => _ = self.sources.remove(&stream),
                 Message::End(stream) => _ = self.sinks.remove(&stream),
                 other => return Some(other),
             }

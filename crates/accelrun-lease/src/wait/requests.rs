@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use accelrun_core::allocation::allocator::Ask;
 use accelrun_sys::{poll, readable};
+use serde::{Deserialize, Serialize};
 
 use super::refusals::{Refusal, Refusals};
 use super::{LedgerWatch, WaitLimit};
@@ -17,7 +18,7 @@ const BUSY_PAUSE: (Duration, Duration) = (Duration::from_millis(2), Duration::fr
 const REPORT_BUSY_AFTER: Duration = Duration::from_secs(1);
 
 /// What becomes of a request that cannot be granted now.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Urgency {
     /// The request does not join the queue, so it holds up no other job.
     IfFree,

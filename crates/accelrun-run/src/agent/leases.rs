@@ -16,8 +16,8 @@ use crate::context::JOB_NAME;
 
 pub struct Leases {
     requests: Requests<PartId>,
-    /// The requests that are not granted yet, each with whether it waits in the queue.
-    open: BTreeMap<PartId, (Shape, bool)>,
+    /// The requests that are not granted yet, each with its urgency.
+    open: BTreeMap<PartId, (Shape, Urgency)>,
     /// The granted leases, until processes start under them.
     granted: BTreeMap<PartId, (Shape, Ticket)>,
     shares_first_ledger: bool,
@@ -33,21 +33,32 @@ impl Leases {
         })
     }
 
-    /// Returns `None` if there is no answer yet. [`Self::ask_again`] gives it later.
+    /// Gives the first answer. A request that waits gets its last from [`Self::ask_again`].
     pub fn ask(
         &mut self,
         client: &Client,
         id: PartId,
         (shape, ports): (Shape, &[u16]),
-        wait: bool,
+        urgency: Urgency,
     ) -> Option<LeaseAnswer> {
         match request::same_ports(client, JOB_NAME, ports, self.shares_first_ledger) {
             Ok(Some(ticket)) => self.requests.insert(id, ticket),
             Ok(None) => return Some(LeaseAnswer::PortsTaken),
             Err(error) => return Some(LeaseAnswer::Failed(error.to_string())),
         }
-        self.open.insert(id, (shape, wait));
-        self.answer(client, id)
+        self.open.insert(id, (shape, urgency));
+        let answer = self.answer(client, id);
+        answer.or_else(|| {
+            Some(LeaseAnswer::Waiting(
+                self.requests.blocked(&id)?.to_string(),
+            ))
+        })
+    }
+
+    pub fn set_urgency(&mut self, id: PartId, urgency: Urgency) {
+        self.open
+            .entry(id)
+            .and_modify(|request| request.1 = urgency);
     }
 
     pub fn ask_again(&mut self, client: &Client) -> Vec<(PartId, LeaseAnswer)> {
@@ -57,8 +68,9 @@ impl Leases {
         open.into_iter().filter_map(answer).collect()
     }
 
+    /// `None` for a request that waits on.
     fn answer(&mut self, client: &Client, id: PartId) -> Option<LeaseAnswer> {
-        let (shape, wait) = self.open.remove(&id)?;
+        let (shape, urgency) = self.open.remove(&id)?;
         let ask = shape.ask(&client.pool);
         if !ask.is_possible() {
             self.release(id);
@@ -66,11 +78,6 @@ impl Leases {
                 "its devices cannot give {shape}"
             )));
         }
-        let urgency = if wait {
-            Urgency::Stalled
-        } else {
-            Urgency::IfFree
-        };
         let used = request::ask_driver(client, &ask);
         match self.requests.ask_given(client, id, &ask, urgency, &used) {
             Ok(Reply::Granted(ticket)) => {
@@ -78,9 +85,9 @@ impl Leases {
                 self.granted.insert(id, (shape, *ticket));
                 Some(LeaseAnswer::Granted(grant))
             }
-            Ok(Reply::Refused(reason)) if wait => {
-                self.open.insert(id, (shape, wait));
-                reason.map(|blocked| LeaseAnswer::Waiting(blocked.to_string()))
+            Ok(Reply::Refused(_)) if urgency != Urgency::IfFree => {
+                self.open.insert(id, (shape, urgency));
+                None
             }
             Ok(Reply::Refused(_)) => {
                 self.release(id);

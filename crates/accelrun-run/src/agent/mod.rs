@@ -14,6 +14,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use accelrun_core::model::env::Env;
 use accelrun_hosts::connection::Connection;
@@ -29,6 +30,7 @@ pub fn serve(env: &Env, folder: PathBuf) -> Result<(), Error> {
     let signals = Signals::catch(&[Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP])?;
     let stream = |fd: io::Result<_>| fd.map(File::from).map_err(Error::io("set up a pipe"));
     let connection = Connection::new(
+        Duration::ZERO,
         stream(io::stdin().as_fd().try_clone_to_owned())?,
         stream(io::stdout().as_fd().try_clone_to_owned())?,
     )?;

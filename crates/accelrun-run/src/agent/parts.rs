@@ -62,11 +62,15 @@ impl Parts {
 
     pub fn handle(&mut self, id: PartId, message: ToPart) {
         match message {
-            ToPart::Lease { shape, ports, wait } => {
+            ToPart::Lease {
+                shape,
+                ports,
+                urgency,
+            } => {
                 let client = &self.context.client;
                 let answer = match self.running.ticket_of_ranks(id) {
                     Some(ticket) => Some(leases::adopt(client, ticket, &shape)),
-                    None => self.leases.ask(client, id, (*shape, &ports), wait),
+                    None => self.leases.ask(client, id, (*shape, &ports), urgency),
                 };
                 if let Some(answer) = answer {
                     self.send(id, FromPart::Answer(answer));
@@ -78,6 +82,7 @@ impl Parts {
             ToPart::Serve { layout, variant } => self.start(id, |running, lease, context| {
                 running.start_server(id, lease, &layout, variant.as_deref(), context)
             }),
+            ToPart::SetUrgency(urgency) => self.leases.set_urgency(id, urgency),
             ToPart::Tunnel(frame) => self.running.deliver(id, frame),
             ToPart::NoteTest(test) => {
                 if let Some(ticket) = self.running.ticket(id) {

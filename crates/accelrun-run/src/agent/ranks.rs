@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 use super::leases::in_view;
 use crate::context::Context;
 use crate::protocol::worker::{FromWorker, ToWorker};
-use crate::worker::{Exited, Granted, KeeperLauncher, RanksOrder, WorkerSet, contradiction};
+use crate::worker::{
+    Exited, Forks, Granted, KeeperLauncher, RanksOrder, Starter, WorkerSet, contradiction,
+};
 
 /// Starts a part's ranks. The first call makes the `workers`, whose files go into `folder`.
 pub fn start(
@@ -25,11 +27,15 @@ pub fn start(
     mut order: RanksOrder,
     ticket: Ticket,
 ) -> Result<(), Error> {
-    let workers = workers.get_or_insert_with(|| {
-        order.options.folder = folder.to_owned();
-        let launcher = KeeperLauncher::new(order.options.command.clone());
-        WorkerSet::new(context, order.options, Box::new(launcher))
-    });
+    order.options.folder = folder.to_owned();
+    let launcher = || Box::new(KeeperLauncher::new(order.options.command.clone()));
+    let workers =
+        workers.get_or_insert_with(|| WorkerSet::new(context, order.options.clone(), launcher()));
+    // A conftest has changed the options since the collector's head start.
+    if workers.starter.options != order.options {
+        workers.forks = Forks::new(launcher(), order.options.method);
+        workers.starter = Starter::new(context, order.options.clone());
+    }
     workers.starter.environment.common = order.common;
     let mut start = order.start;
     start.worker = id;

@@ -10,7 +10,7 @@ use accelrun_core::model::gang::Gang;
 use accelrun_core::scheduling::classify::{Failure, Reported};
 use accelrun_core::scheduling::deadlines::PluginTimeout;
 use accelrun_core::scheduling::fixtures::{FixtureKey, FixturePhase};
-use accelrun_core::scheduling::snapshots::{Missed, DevicesSeen, Watched};
+use accelrun_core::scheduling::snapshots::{DevicesSeen, Missed, Watched};
 use accelrun_core::settings::declare::Marker;
 use accelrun_hosts::Routes;
 use serde::{Deserialize, Serialize};

@@ -1,6 +1,6 @@
 //! What a run does about forks that cannot be made, or have turned out wrong.
 
-use accelrun_core::scheduling::snapshots::{Missed, DevicesSeen, StartMethod};
+use accelrun_core::scheduling::snapshots::{DevicesSeen, Missed, StartMethod};
 use accelrun_core::scheduling::{Event, WorkerId, WorkerState};
 use accelrun_sys::Error;
 

@@ -213,7 +213,12 @@ fn adopt(
     let (ticket, parts) = (collector.process.ticket_mut(), &mut collector.other_hosts.0);
     // An adoption waits for no host, so the order of the hosts does not matter.
     Ok(
-        match next_step(parts, (&request.shape, ticket.ports()), true, false)? {
+        match next_step(
+            parts,
+            (&request.shape, ticket.ports()),
+            true,
+            Urgency::IfFree,
+        )? {
             LeaseStep::AwaitAnswer => LeaseReply::Pending,
             LeaseStep::Granted => {
                 match request::ask_given(client, ticket, &request.ask, false, used)? {

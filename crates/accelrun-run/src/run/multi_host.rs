@@ -114,7 +114,12 @@ impl MultiHostRequests {
         }
         let progress = loop {
             let has_own = open.ticket.is_some();
-            match next_step(&mut open.parts, (&open.shape, &ports), has_own, open.waits)? {
+            match next_step(
+                &mut open.parts,
+                (&open.shape, &ports),
+                has_own,
+                ledger.urgency,
+            )? {
                 LeaseStep::AskOwnLedger => match ledger.ask(client, request)? {
                     Ok(ticket) => open.ticket = Some(ticket),
                     Err(reason) => break Progress::Refused(reason),

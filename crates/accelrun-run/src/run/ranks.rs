@@ -30,11 +30,9 @@ pub fn check_collected(run: &mut Run, id: WorkerId) {
     let is_covered = !is_collector && run.context.ranks.gang().is_some();
     let ranks = run.workers.get(id).and_then(|it| it.link.ranks.as_ref());
     let names = ranks.map(|it| it.states.names.clone()).unwrap_or_default();
-    let mut extra_tests = ranks.into_iter().flat_map(|it| it.states.extra_tests());
-    let first = extra_tests
-        .next()
-        .filter(|(test, _)| !is_covered && !suite.has(test));
-    let Some((test, rank)) = first else {
+    let extra_tests = ranks.into_iter().flat_map(|it| it.states.extra_tests());
+    let mut extra_tests = extra_tests.filter(|(test, _)| !is_covered && !suite.has(test));
+    let Some((test, rank)) = extra_tests.next() else {
         return;
     };
     // A host that collects other tests has another checkout.

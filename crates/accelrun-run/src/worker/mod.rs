@@ -25,6 +25,7 @@ pub use self::caps::uncapped;
 pub use self::environment::{CommandLease, Environment};
 pub use self::exited::Exited;
 pub use self::files::{Files, LOGS, RANKS, SPOOL};
+pub use self::forks::Forks;
 pub use self::gang::RankSummary;
 pub use self::handle::Handle;
 #[cfg(test)]
@@ -33,5 +34,5 @@ pub use self::launcher::{KeeperLauncher, Launcher, Process};
 pub use self::observations::EndCause;
 pub use self::set::WorkerSet;
 pub use self::stacks::Stacks;
-pub use self::start::{Granted, RanksOrder};
+pub use self::start::{Granted, RanksOrder, Starter};
 pub use self::wrong_forks::contradiction;

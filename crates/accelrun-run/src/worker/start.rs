@@ -66,7 +66,7 @@ pub struct RanksOrder {
 
 pub struct Starter {
     pub environment: Environment,
-    options: LaunchOptions,
+    pub options: LaunchOptions,
     /// Files that only define tests, so that a worker with no use for one need not import it.
     inert: Vec<(FileId, String)>,
 }

@@ -33,10 +33,13 @@ pub fn lines(results: &Results, pool: &Pool, seconds: f64, report: Option<&Path>
         0 => String::new(),
         forks => format!(" ({forks} forked)"),
     };
+    // The devices below are only the first host's.
+    let first_host = (results.workers.values()).find_map(|it| it.conditions.hosts.first());
+    let host = first_host.map(|it| format!(" on {it}")).unwrap_or_default();
     lines.line(
         Tone::Plain,
         format!(
-            "{pool}, {} started{forks}, {seconds:.1} s",
+            "{pool}{host}, {} started{forks}, {seconds:.1} s",
             count(results.workers.len(), "worker")
         ),
     );
