@@ -31,13 +31,13 @@ test-pytest7: install
 		pytest-cov pytest-rerunfailures pytest-subtests pytest-timeout pytest-xdist
 	$(VENV)-pytest7/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
 	$(VENV)-pytest7/bin/pip check
-	$(VENV)-pytest7/bin/pytest -n 3 tests/test_still_pytest.py tests/test_pytest_releases.py \
-		tests/test_resume.py::test_a_teardown_that_the_killed_try_never_came_to_is_not_lost \
-		tests/test_replay.py::test_the_cap_the_variant_and_the_ranks_are_recreated \
-		tests/test_variants.py::test_proof_is_found_wherever_it_is_written \
-		tests/test_variants.py::test_each_variant_is_selected_and_remembered_by_itself \
-		tests/test_forks.py::test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork \
-		tests/test_forks.py::test_workers_share_one_import_and_each_has_its_own_lease
+	$(VENV)-pytest7/bin/pytest -n 3 tests/plugins/test_still_pytest.py tests/plugins/test_pytest_releases.py \
+		tests/reports/test_resume.py::test_a_teardown_that_the_killed_try_never_came_to_is_not_lost \
+		tests/debugging/test_replay.py::test_the_cap_the_variant_and_the_ranks_are_recreated \
+		tests/suites/test_variants.py::test_proof_is_found_wherever_it_is_written \
+		tests/suites/test_variants.py::test_each_variant_is_selected_and_remembered_by_itself \
+		tests/workers/test_forks.py::test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork \
+		tests/workers/test_forks.py::test_workers_share_one_import_and_each_has_its_own_lease
 
 # Other plugins would slow and reorder the other tests, so they have an environment of their own.
 # pytest-xdist is in a folder beside it, so that a test can have it or truly lack it.
@@ -45,7 +45,7 @@ test-plugins: install $(VENV)-plugins/tools
 	$(VENV)-plugins/bin/pip install --quiet --no-deps --force-reinstall dist/*.whl
 	PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
 		$(VENV)-plugins/bin/pytest -p xdist.plugin -n 3 -m 'plugins and not torch' \
-		tests/test_plugins*.py tests/test_real_ranks.py
+		tests/plugins/test_*_plugins.py tests/ranks/test_real_ranks.py
 
 lint: $(VENV)/tools
 	cargo fmt --all --check
@@ -73,8 +73,8 @@ test-installs: install
 
 # Other people's suites must get plain pytest's verdicts. It installs JAX and PyTorch, and takes some minutes.
 compare: install
-	benches/with_suites.sh pytest -m torch tests/test_real_ranks.py tests/test_session_end.py
-	benches/with_suites.sh python benches/compare.py
+	benches/with_suites.sh pytest -m torch tests/ranks/test_real_ranks.py tests/verdicts/test_session_end.py
+	PYTHONPATH=benches benches/with_suites.sh python tests/campaigns/compare.py
 
 # The examples under real Bazel and cargo-nextest. CTest's is part of `test`.
 runners: install
@@ -82,7 +82,7 @@ runners: install
 
 # ROWS="exec empty" picks rows, and REPEATS how often each runs.
 bench: install
-	PYTHONPATH=tests benches/with_suites.sh python benches/bench.py $(ROWS)
+	PYTHONPATH=tests/helpers benches/with_suites.sh python benches/bench.py $(ROWS)
 
 # Run it where `python` has JAX for the GPU, optax 0.2.8, pytest-xdist and this project's wheel.
 bench-gpu:
@@ -94,18 +94,18 @@ hardware:
 	$(MAKE) --no-print-directory compare bench-gpu
 
 stress: install
-	python benches/stress.py
-	python benches/stress_forks.py
-	python benches/resume_kills.py
-	pytest -n 4 -m stress tests/test_host_kills.py
+	python tests/campaigns/stress.py
+	PYTHONPATH=benches python tests/campaigns/stress_forks.py
+	python tests/campaigns/resume_kills.py
+	pytest -n 4 -m stress tests/campaigns/test_host_kills.py
 
 # Real PyTorch in a collective that hangs, and under real memory limits. It needs the right to make a cgroup.
 hard-hosts: install
-	PYTHONPATH=$(CURDIR)/tests/standin benches/with_suites.sh python benches/hard_hosts.py
+	PYTHONPATH=$(CURDIR)/tests/standin benches/with_suites.sh python tests/campaigns/hard_hosts.py
 
 # `accelrun abi` must count the missing symbols of published wheels. It downloads about 2.3 GB.
 wheel-table: install
-	python benches/wheel_table.py $(or $(WHEELS),$(or $(TMPDIR),/tmp)/accelrun-wheels)
+	python tests/campaigns/wheel_table.py $(or $(WHEELS),$(or $(TMPDIR),/tmp)/accelrun-wheels)
 
 .PHONY: test-slurm bench-reports bench-scaling picture
 
@@ -121,7 +121,7 @@ bench-scaling:
 	cargo run --release --locked --quiet -p accelrun-core --example scaling benches/traces/optax-h100.json
 
 picture: install
-	python tests/picture.py docs/timeline.png
+	python tests/helpers/picture.py docs/timeline.png
 
 .PHONY: fidelity
 
@@ -131,7 +131,7 @@ SUITES ?= 1000
 SEED ?= 0
 JOBS ?= 2
 fidelity: $(if $(PROGRAMS),,install)
-	PYTHONPATH=benches:tests/standin $(or $(PROGRAMS),$(BIN))/python -m fidelity \
+	PYTHONPATH=tests:tests/standin $(or $(PROGRAMS),$(BIN))/python -m fidelity \
 		--suites $(SUITES) --seed $(SEED) --jobs $(JOBS) $(ARGS)
 
 .PHONY: take-turns
@@ -143,7 +143,7 @@ RELEASED ?= $(RELEASE)/target/release/accelrun
 
 # That release and this tree share one lock folder, and must never share a device.
 take-turns: install $(RELEASED)
-	python benches/take_turns.py $(RELEASED)
+	python tests/campaigns/take_turns.py $(RELEASED)
 
 $(RELEASE)/Cargo.toml:
 	mkdir -p $(RELEASE)

@@ -54,7 +54,7 @@ def with_cache(
 
 
 def mixed(folder: Path, imports: str, target: str, unmarked_too: bool = False) -> None:
-    source = runpy.run_path(str(ROOT / "tests" / "mixed_suite.py"))["source"]
+    source = runpy.run_path(str(ROOT / "tests" / "helpers" / "mixed_suite.py"))["source"]
     env = {"ACCELRUN_RIG": "nvidia:4", "FAKEGPU_CARDS": "4", "FAKEGPU_JOURNAL": os.devnull}
     env["PYTHONPATH"] = os.pathsep.join([str(ROOT / "tests" / "standin"), str(folder)])
     (folder / "library.py").write_text(imports)

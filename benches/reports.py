@@ -88,7 +88,7 @@ def merge(folder: Path, tests: int = 200_000) -> None:
 
 
 def page(folder: Path, tests: int = 50_000) -> None:
-    sys.path.append(str(Path(__file__).parent.parent / "tests"))
+    sys.path.append(str(Path(__file__).parent.parent / "tests" / "helpers"))
     from browser import chromium, settle  # type: ignore[import-not-found]
 
     (report,) = write_shards(folder, tests, 1)

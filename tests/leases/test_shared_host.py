@@ -17,7 +17,7 @@ SHOW = ("--", "printenv", "CUDA_VISIBLE_DEVICES")
 
 
 def test_a_short_stress_run(lab):
-    stress = REPOSITORY / "benches" / "stress.py"
+    stress = REPOSITORY / "tests" / "campaigns" / "stress.py"
     lab.run(sys.executable, stress, "--leases=300", "--processes=16").expect(0, "overlaps: 0")
 
 

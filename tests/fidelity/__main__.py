@@ -1,4 +1,4 @@
-"""The command line. `make fidelity` runs it, with benches and tests/standin on the path."""
+"""The command line. `make fidelity` runs it, with tests and tests/standin on the path."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from accelrun._record import Record
 from accelrun.shared.binary import BinaryError
 from accelrun.shared.channel import Channel, ChannelClosed
 
-SAMPLES = Path(__file__).parent / "data" / "protocol"
+SAMPLES = Path(__file__).parent.parent / "data" / "protocol"
 DIRECTIONS = {
     "query-to-binary": protocol.QUERY_TO_BINARY,
     "binary-to-query": protocol.BINARY_TO_QUERY,

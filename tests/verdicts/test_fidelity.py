@@ -80,7 +80,7 @@ def test_a_runner_that_ignores_leases_and_leaves_things_behind_is_caught(lab, mo
 
 def test_a_runner_that_loses_every_test_is_caught_shrunk_and_tried_again_on_resuming(lab):
     lab.tool("pytest", f'[ "$1" = --accel ] || exec {SCRIPTS}/pytest "$@"')
-    out, paths = lab.home / "out", f"{REPOSITORY}/benches:{REPOSITORY}/tests/standin"
+    out, paths = lab.home / "out", f"{REPOSITORY}/tests:{REPOSITORY}/tests/standin"
     others = ",".join(set(FEATURES) - {"fails"})
     command = [sys.executable, "-m", "fidelity", "--suites=1", "--shrink=2", f"--out={out}"]
     command += [f"--programs={lab.home / 'bin'}", f"--without={others}", "--resume"]

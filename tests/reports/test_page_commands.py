@@ -2,13 +2,11 @@
 
 # ruff: noqa: F811
 
-import contextlib
-import functools
-import http.server
 import os
-import threading
+from urllib.parse import unquote, urlsplit
 
 from browser import SERVER, Page, driver, visit, write_page  # noqa: F401
+from ci_lab import server
 from reports import failure, invocation, made_up
 from selenium.webdriver import Keys
 
@@ -62,20 +60,17 @@ def test_a_command_reaches_the_shell_as_the_page_and_the_id_are(lab, visit):
     assert explain is None and copied(page) == replay
 
 
-@contextlib.contextmanager
-def served(folder):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http://{SERVER}:{server.server_port}"
-        finally:
-            server.shutdown()
-
-
 def test_a_page_from_a_server_names_its_file_and_copies_without_https(lab, driver):
     write_page(lab, report_of_three_lanes(), "job/my run.html")
-    with served(lab.project) as address:
+
+    def file(request):
+        path = lab.project / unquote(urlsplit(request.path).path).lstrip("/")
+        if not path.is_file():
+            return 404, {}, b""
+        return 200, {"Content-Type": "text/html"}, path.read_bytes()
+
+    with server(file) as host:
+        address = f"http://{host.replace('127.0.0.1', SERVER)}"
         page = Page(driver, f"{address}/job/my%20run.html?token=1#test=t.py::test_1")
     command = "accelrun replay 'my run.html' t.py::test_1"
     assert page.text(".replay-command") == command and "Download" in page.text("#details")
