@@ -33,6 +33,7 @@ class Network:
     def __init__(self, lab, count=2):
         sshd = shutil.which("sshd", path=_SEARCHED)
         require(sshd and shutil.which("ssh") and os.geteuid() == 0, "OpenSSH, and to be root")
+        require(shutil.which("ip"), "iproute2")
         self.hosts = list(NAMES[:count])
         self._lab, self._folder = lab, lab.home / "network"
         self._holders, self._servers = {}, {}

@@ -22,6 +22,7 @@ def test_the_demo_suite(lab):
 
 def test_libfabric_proves_each_provider_and_fails_on_the_wrong_one(lab):
     example(lab, "libfabric", "fi_pingpong")
+    require(shutil.which("ip"), "iproute2")
     lab.env.update(ACCELRUN_RIG="cpu:2", FI_PROVIDER="sockets")
     command = (*lab.unshare("--net"), *LOOPBACK_ONLY, "pytest", "--accel")
     lab.run(*command).expect(0, "2 passed, 1 skipped", "proven: prov_name: tcp")

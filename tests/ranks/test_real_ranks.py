@@ -22,6 +22,7 @@ FAILS_IN_THE_LAST_RANK = """
 def run(lab):
     """These libraries listen on every address, so they get a network that has only loopback."""
     require(shutil.which("mpiexec"), "mpiexec")
+    require(shutil.which("ip"), "iproute2")
     lab.env.update(OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
     lab.env.update({name: os.environ[name] for name in ["LD_LIBRARY_PATH"] if name in os.environ})
     lab.env["OMPI_MCA_rmaps_base_oversubscribe"] = "1"

@@ -8,7 +8,7 @@ import signal
 from collections import Counter
 
 import pytest
-from lab import REPOSITORY, wait_for
+from lab import REPOSITORY, require, wait_for
 
 RESUME = ("--accel-resume=../journal.jsonl",)
 IN_ORDER = ("-n", "1", *RESUME)
@@ -193,6 +193,7 @@ def test_whatever_differs_is_named_and_the_run_starts_anew(lab):
     lab.write("late.py", "")
     lab.write("accelrun.toml", "")
     lab.module("def test_a(): import late\ndef test_b(): pass")
+    require(shutil.which("git"), "git")
     lab.run("sh", "-c", "git init -q . && git add data.txt").expect(0)
     fail_in(lab, "test_b", *RESUME)
 

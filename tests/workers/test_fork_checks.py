@@ -3,10 +3,12 @@
 import json
 import subprocess
 import sysconfig
+from pathlib import Path
 
 import manycores
 import pytest
 from fork_lab import conftest, imports, library, values_of_two
+from lab import require
 
 READS_MASK = """
     #include <Python.h>
@@ -30,6 +32,7 @@ LOADS = {
 
 
 def build(lab, folder, installed_from):
+    require(Path(sysconfig.get_path("include"), "Python.h").exists(), "Python's headers")
     (lab.project / folder).mkdir(exist_ok=True)
     library(lab, "own-1.dist-info/direct_url.json", json.dumps({"url": installed_from}))
     lab.write("site-packages/own-1.dist-info/RECORD", "own.so,,")
