@@ -99,7 +99,7 @@ schema: ## Rewrite the settings' JSON schema
 	UPDATE_SCHEMA=1 cargo test -p accelrun-core --lib schema
 
 picture: install ## Retake the README's picture of the timeline
-	python tests/helpers/picture.py docs/timeline.png
+	python tests/helpers/picture.py docs/ci/timeline.png
 
 # Zig links against glibc 2.17, whatever this host has, and compiles C for Arm.
 TARGETS ?= x86_64-unknown-linux-gnu aarch64-unknown-linux-gnu

@@ -1,4 +1,4 @@
-"""Each row of docs/performance.md against its peer: interleaved, with medians and ranges.
+"""Each row of docs/design/performance.md against its peer: interleaved, with medians and ranges.
 
 Usage: [REPEATS=N] bench.py [ROW...]
 """

@@ -41,7 +41,7 @@ def test_gangs_are_split_over_the_hosts_stay_warm_and_run_side_by_side(lab, netw
     )
     flags = [network.flag(), "--accel-ranks=4", f"--accel-start={start}", "-n2"]
     result = network["a"].accel(*flags, "--accel-report=run.json")
-    result.expect(0, "6 passed", "on each of a, b")
+    result.expect(0, "6 passed", "on each of a, b", "nvidia devices on a, ")
     assert "warning" not in result.text
     leases = {(it["host"], it["leader"], *it["cards"]) for it in lab.journal("rank")}
     assert sorted((host, *cards) for host, _, *cards in leases) == [
@@ -178,6 +178,14 @@ ROLES = """
             flood.stdout.readline()
             getattr(flood, end)()
             assert flood.wait() == status
+        flood = accel.popen("server", ["yes"], stdout=PIPE)
+        flood.stdout.close()
+        assert flood.wait() == -signal.SIGPIPE
+    @pytest.mark.accel(roles={"client": 1, "server": 1}, devices=0)
+    def test_no_devices(accel):
+        child = accel.popen("server", [sys.executable, "-c", SEEN], stdout=PIPE, text=True,
+                            env={**os.environ, "X": "x"})
+        assert (child.communicate()[0].strip(), accel.numbers("server")) == (f"{THERE} 0 x", [])
     def test_leaves_a_tree(accel):
         line = "trap '' TERM; setsid sleep 603 & echo $! > pid; echo; wait"
         accel.popen("server", line, shell=True, stdout=PIPE).stdout.readline()
@@ -191,9 +199,9 @@ def test_a_roles_process_behaves_like_a_child_and_ends_with_the_test(lab, networ
     lab.env.update(ACCELRUN_RIG="nvidia:3:16G", HOSTS=str(hosts))
     module(lab, ROLES)
     result = network["a"].accel(network.flag(), "-n1", "--accel-recheck=none")
-    assert "warning" not in result.expect(0, "5 passed").text
+    assert "warning" not in result.expect(0, "6 passed").text
     plain = network["a"].pytest("-rs")
-    plain.expect(0, "5 passed" if hosts == 1 else "needs 2 hosts; run with --accel")
+    plain.expect(0, "6 passed" if hosts == 1 else "needs 2 hosts; run with --accel")
 
 
 def test_the_environment_of_a_role_on_another_host_is_not_for_a_child_here(lab, network):
@@ -233,7 +241,7 @@ def test_a_command_runs_on_the_ranks_of_all_hosts(lab, network):
         "2 0 b a x",
         "3 1 b a x",
     ]
-    assert all(words[4].count(",") == 1 for words in seen)
+    assert {words[4] for words in seen} == {"sim-nvidia-0,sim-nvidia-1"}, "one order on all hosts"
 
 
 def test_a_variants_lines_are_found_on_every_host(lab, network):
@@ -341,6 +349,18 @@ def test_a_warm_gang_makes_way_for_a_job_that_waits_on_another_host(lab, network
     network["b"].accelrun("exec", "--", "touch", "served").expect(0)
     assert run.process.poll() is None
     run.process.terminate()
+
+
+def test_a_conftest_can_change_how_the_ranks_of_every_host_start(lab, network):
+    lab.write("conftest.py", "def pytest_configure(config): config.option.capture = 'no'")
+    module(lab, "def test_it(): assert all_gather('-u' in sys.orig_argv) == ['True'] * 2")
+    network["a"].accel(network.flag(), "--accel-ranks=2").expect(0, "1 passed")
+
+
+def test_a_launcher_may_be_silent_for_as_long_as_the_user_allows(lab, network):
+    lab.write("accelrun.toml", """host-command = "sh -c 'sleep 16; exec ssh {host} sh'" """)
+    patient = {"ACCELRUN_TOOL_TIMEOUT": "100"}
+    network["a"].accelrun("doctor", "--hosts=a,b", env=patient).expect(0, "b is reached at b")
 
 
 def test_a_tests_ports_are_free_on_every_host(lab, network):

@@ -13,7 +13,9 @@ fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> i
     open(&short.join(path.file_name().unwrap_or_default()))
 }
 
+/// Listens at `path`, in place of a socket that an earlier listener left there.
 pub fn listen(path: &Path) -> io::Result<UnixListener> {
+    let _ = std::fs::remove_file(path);
     by_short_path(path, |path| UnixListener::bind(path))
 }
 

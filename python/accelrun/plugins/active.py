@@ -42,5 +42,6 @@ def adapt_all(process: Process) -> None:
             if process.role == "controller":
                 process.warn(
                     f"accelrun does not know this release of {name} ({error}), so its results may "
-                    "differ from plain pytest's; docs/features/plugins.md names the releases that work"
+                    "differ from plain pytest's; docs/features/plugins.md names the releases "
+                    "that work"
                 )
