@@ -144,6 +144,7 @@ def test_a_registrys_own_code_for_not_found_moves_on(lab, registry):
 
 
 def test_silence_is_an_error(lab):
+    tool("git")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         host = f"127.0.0.1:{silent.getsockname()[1]}"
         candidates(lab, f"{host}/a")
