@@ -111,8 +111,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "accel(devices=1, memory=None, roles=None, vendor=None, arch=None, needs=(), variants=(), "
-        "optional=False, alone=False, last=False, isolate=None, timeout=None, retries=0, "
-        "ranks=None, launcher='torch', hosts=1): "
+        "optional=False, inferred=False, alone=False, last=False, isolate=None, timeout=None, "
+        "retries=0, ranks=None, launcher='torch', hosts=1): "
         "what the test needs from accelrun's pool of devices.",
     )
     if config.option.accel or config.option.no_accel:

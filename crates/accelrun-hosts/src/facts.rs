@@ -3,7 +3,6 @@
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -75,10 +74,9 @@ fn describe_python(program: &str) -> Result<Python, String> {
 
 fn checkout() -> Option<Checkout> {
     let folder = std::env::current_dir().ok()?;
-    let folder = Path::new(&folder);
     Some(Checkout {
-        commit: git::commit(folder)?,
-        changes: xxh3_64(&git::changes(folder)?),
+        commit: git::commit(&folder)?,
+        changes: xxh3_64(&git::changes(&folder)?),
     })
 }
 

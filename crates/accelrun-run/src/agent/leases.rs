@@ -46,8 +46,7 @@ impl Leases {
             Ok(None) => return Some(LeaseAnswer::PortsTaken),
             Err(error) => return Some(LeaseAnswer::Failed(error.to_string())),
         }
-        self.open.insert(id, (shape, urgency));
-        let answer = self.answer(client, id);
+        let answer = self.answer(client, id, shape, urgency);
         answer.or_else(|| {
             Some(LeaseAnswer::Waiting(
                 self.requests.blocked(&id)?.to_string(),
@@ -64,13 +63,21 @@ impl Leases {
     pub fn ask_again(&mut self, client: &Client) -> Vec<(PartId, LeaseAnswer)> {
         let is_due = self.requests.should_ask_again();
         let open = Vec::from_iter(self.open.keys().copied().filter(|_| is_due));
-        let answer = |id| Some((id, self.answer(client, id)?));
+        let answer = |id| {
+            let (shape, urgency) = self.open.remove(&id)?;
+            Some((id, self.answer(client, id, shape, urgency)?))
+        };
         open.into_iter().filter_map(answer).collect()
     }
 
-    /// `None` for a request that waits on.
-    fn answer(&mut self, client: &Client, id: PartId) -> Option<LeaseAnswer> {
-        let (shape, urgency) = self.open.remove(&id)?;
+    /// `None` for a request that has to wait, which is then open.
+    fn answer(
+        &mut self,
+        client: &Client,
+        id: PartId,
+        shape: Shape,
+        urgency: Urgency,
+    ) -> Option<LeaseAnswer> {
         let ask = shape.ask(&client.pool);
         if !ask.is_possible() {
             self.release(id);
@@ -125,17 +132,15 @@ pub fn adopt(client: &Client, ticket: &mut Ticket, shape: &Shape) -> LeaseAnswer
     }
 }
 
-/// The pool indices of the devices that a holder sees. With `sees_all`, that is the whole pool.
-pub fn in_view(client: &Client, ticket: &Ticket, sees_all: bool) -> Vec<usize> {
+/// The pool indices of a lease's devices, in the order in which its holder sees them.
+pub fn in_view(client: &Client, ticket: &Ticket) -> Vec<usize> {
     let leased = environment::device_indices(&client.pool, ticket.claims());
-    match sees_all {
-        true => (0..client.pool.devices.len()).collect(),
-        false => client.pool.arrange(leased.clone(), leased.first().copied()),
-    }
+    let first = leased.first().copied();
+    client.pool.arrange(leased, first)
 }
 
 fn grant(client: &Client, ticket: &Ticket, shape: &Shape) -> Grant {
-    let (devices, options) = (in_view(client, ticket, false), FrameworkOptions::default());
+    let (devices, options) = (in_view(client, ticket), FrameworkOptions::default());
     let holder = Holder::seeing(devices, client, ticket, shape, None, options);
     let masks = accelrun_devices::all_mask_variables();
     let mask = |devices| {

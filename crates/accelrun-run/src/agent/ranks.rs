@@ -7,8 +7,8 @@ use std::path::Path;
 use accelrun_core::scheduling::WorkerId;
 use accelrun_hosts::protocol::{FromPart, PartEnd};
 use accelrun_lease::Ticket;
+use accelrun_sys::Error;
 use accelrun_sys::tree::Process;
-use accelrun_sys::{Error, resources};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -39,7 +39,10 @@ pub fn start(
     workers.starter.environment.common = order.common;
     let mut start = order.start;
     start.worker = id;
-    start.devices = in_view(&context.client, &ticket, start.lease.is_none());
+    start.devices = match start.lease {
+        Some(_) => in_view(&context.client, &ticket),
+        None => (0..context.pool().devices.len()).collect(),
+    };
     let variant = start
         .shape
         .variant
@@ -98,11 +101,7 @@ pub fn route(workers: &mut WorkerSet, context: &Context, id: WorkerId, message: 
             }
         }
         FromWorker::Ready { pid, .. } => {
-            worker.observed.pid = Some(pid);
-            worker
-                .local_pids()
-                .into_iter()
-                .for_each(resources::offer_to_oom_killer);
+            worker.note_ready(pid);
             worker.observed.forbidden_at_start = worker.output.take_evidence().0.forbidden;
             workers.ready(id);
         }

@@ -31,7 +31,7 @@ pub fn start(
     let client = &context.client;
     let variant = variant.map(|name| context.settings.variant(name));
     let variant = variant.transpose().map_err(Error::usage)?;
-    let (devices, options) = (in_view(client, &ticket, false), FrameworkOptions::default());
+    let (devices, options) = (in_view(client, &ticket), FrameworkOptions::default());
     let mut placement = Holder::seeing(devices, client, &ticket, &shape, None, options).placement;
     let binary = std::env::current_exe().map_err(Error::io("find this program"))?;
     let mut command: Vec<OsString> = vec![binary.into(), SERVER_COMMAND.into()];

@@ -2,7 +2,6 @@
 
 use accelrun_core::scheduling::fixtures::FixtureTime;
 use accelrun_core::scheduling::{Activity, EarlyStart, Event, WorkerId};
-use accelrun_sys::resources;
 
 use super::awaited::Awaited;
 use super::collection::Collection;
@@ -55,11 +54,7 @@ pub fn handle(
             }
         }
         FromWorker::Ready { pid, missed, .. } => {
-            worker.observed.pid = Some(pid);
-            worker
-                .local_pids()
-                .into_iter()
-                .for_each(resources::offer_to_oom_killer);
+            worker.note_ready(pid);
             run.judge.ready(worker);
             run.workers.ready(id);
             let method = run.options.launch.method;

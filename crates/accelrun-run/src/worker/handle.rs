@@ -8,7 +8,7 @@ use accelrun_core::scheduling::{TestId, WorkerId};
 use accelrun_hosts::protocol::Control;
 use accelrun_lease::environment::Holder;
 use accelrun_lease::keeper::{CommandExit, KeeperExit};
-use accelrun_sys::tree;
+use accelrun_sys::{resources, tree};
 
 use super::exited::Exited;
 use super::files::Files;
@@ -66,6 +66,15 @@ impl Handle {
     /// The template, if this worker is a fork that has not sent its first message yet.
     pub fn awaited_from(&self) -> Option<WorkerId> {
         self.forked_from.filter(|_| self.process.root_pid() == 0)
+    }
+
+    /// Notes the interpreter's pid, and makes the worker the kernel's first choice if the host runs
+    /// out of memory.
+    pub fn note_ready(&mut self, pid: u32) {
+        self.observed.pid = Some(pid);
+        for pid in self.local_pids() {
+            resources::offer_to_oom_killer(pid);
+        }
     }
 
     pub fn note_test(&self, test: Option<&str>) {
