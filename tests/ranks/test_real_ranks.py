@@ -74,6 +74,20 @@ def test_an_example_gets_the_verdicts_that_it_gets_by_hand(lab, run, name, launc
     assert "warning:" not in result.text and "error:" not in result.text
 
 
+def test_gangs_side_by_side_share_no_session_folder_of_open_mpi(lab, run):
+    require("OpenRTE" in run("mpiexec", "--version").out, "Open MPI 4")
+    lab.module("""
+        @pytest.mark.accel(ranks=1, launcher="mpi")
+        @pytest.mark.parametrize("own, other", ["ab", "ba"])
+        def test_meet(own, other):
+            os.symlink(os.environ["OMPI_MCA_orte_top_session_dir"], own)
+            while not os.path.lexists(other): time.sleep(0.02)
+            assert os.readlink(own) != os.readlink(other)
+    """)
+    run("pytest", "--accel", "-n", "2", "--accel-timeout=60s").expect(0, "2 passed")
+    assert not list((lab.home / "tmp").glob("**/pid.*"))
+
+
 @pytest.mark.torch
 @pytest.mark.parametrize("network", [2, 4], indirect=True)
 @pytest.mark.parametrize("name", ["torch", "jax"])

@@ -23,6 +23,23 @@ def test_a_worker_that_ends_badly_fails_the_run_unless_that_is_allowed(lab, code
     lab.accel().expect(0, "1 passed", "warning: worker", words)
 
 
+def test_the_warning_of_a_failed_start_quotes_words_and_no_rule_of_dashes(lab):
+    lab.write(
+        "conftest.py",
+        """
+        import os
+        if os.environ.get("CUDA_VISIBLE_DEVICES") in ("0", "1") and not os.path.exists("failed"):
+            open("failed", "w").close()
+            def pytest_sessionstart():
+                print("-----", "no session folder", "-----", sep="\\n", flush=True)
+                os._exit(1)
+        """,
+    )
+    lab.module("@pytest.mark.accel(devices=1)\ndef test_a(): pass")
+    result = lab.accel("--accel-start=spawn", "-n", "1")
+    result.expect(0, "before it could run a test: no session folder")
+
+
 def test_a_failure_that_was_logged_before_its_worker_ended_is_shown(lab):
     lab.write(
         "conftest.py",

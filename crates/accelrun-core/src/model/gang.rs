@@ -1,5 +1,7 @@
 //! A *gang* is several processes, its *ranks*, that all run the same test under one lease.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 use super::device::Vendor;
@@ -42,6 +44,9 @@ const MPI_DEFAULTS: [(&str, &str); 7] = [
     ("PRTE_MCA_hwloc_default_binding_policy", "none"),
     ("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"),
 ];
+/// Open MPI 4 has one session folder for each user. An `mpiexec` fails if another makes or removes
+/// that folder just as it starts.
+const OPEN_MPI_FOLDER: &str = "OMPI_MCA_orte_top_session_dir";
 /// Prefixes of the variables that would send `mpiexec` to other hosts, where its ranks have no
 /// lease, or tie it to the cluster job around it.
 const CLUSTER_PREFIXES: &[&str] = &[
@@ -171,6 +176,21 @@ impl Gang {
                 false => format!("{address}:{port}"),
             };
             env.set(JAX_COORDINATOR, with_port);
+        }
+        env
+    }
+
+    /// Gives `mpiexec` a session folder of its own within `parent`. It is named after one of the
+    /// lease's `ports`, which no other gang has at the same time.
+    pub fn session_folder(self, given: &Env, parent: &Path, ports: &[u16]) -> EnvChange {
+        let mut env = EnvChange::default();
+        if let (Launcher::Mpi, None, [port, ..]) =
+            (self.launcher, given.get(OPEN_MPI_FOLDER), ports)
+        {
+            env.set(
+                OPEN_MPI_FOLDER,
+                parent.join(format!("mpi-{port}")).to_string_lossy(),
+            );
         }
         env
     }

@@ -179,11 +179,9 @@ pub fn fatal_start(worker: &Exited) -> ErrorMessage {
     }
 }
 
+/// The last line that says something, since a message may end with a rule of dashes.
 fn last_line(worker: &Exited) -> String {
-    let last = worker
-        .observed
-        .abort
-        .as_deref()
-        .or(worker.output.lines().last());
+    let has_words = |line: &&str| line.contains(char::is_alphanumeric);
+    let last = (worker.observed.abort.as_deref()).or(worker.output.lines().rfind(has_words));
     last.map(|line| format!(": {line}")).unwrap_or_default()
 }

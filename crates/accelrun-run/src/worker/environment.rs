@@ -49,6 +49,8 @@ pub struct Environment {
     selective: bool,
     /// The run's unique id.
     uid: String,
+    /// The run's private folder.
+    folder: PathBuf,
     may_fork: bool,
     pub has_journal: bool,
 }
@@ -100,6 +102,7 @@ impl Environment {
             compilers,
             selective: options.selective && options.workers.is_none(),
             uid: options.uid.clone(),
+            folder: options.folder.clone(),
             has_journal: options.has_journal,
             may_fork: options.method != StartMethod::Spawn,
         }
@@ -204,6 +207,7 @@ impl Environment {
         let mut env = frameworks::threads(context.env(), cores, peers * ranks);
         env.extend(self.compilers.pools(context.bounds.cores, peers * ranks));
         env.extend(gang.variables(context.env(), layout.address(0), ports, &self.uid));
+        env.extend(gang.session_folder(context.env(), &self.folder, ports));
         // XLA divides autotuning among the ranks. One that finds a program in the cache sends no
         // part, and one that looked just before the entry was written waits a day for that part.
         self.compilers
