@@ -11,7 +11,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Callable
@@ -25,9 +24,10 @@ import real_suites
 import retry_costs
 import runs
 import slices
+from accelrun.shared import binary
 from racing import CORES, FORGET, ONE_DEVICE, ROOT, Suite, race, ratio
 
-ACCELRUN = str(Path(sysconfig.get_path("scripts"), "accelrun"))
+ACCELRUN = str(binary.find())
 
 
 def write_empty_tests(folder: Path, tests: int, body: str = "pass") -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import json
 import subprocess
-import sysconfig
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import runs
+from accelrun.shared import binary
 from peers import OURS, against_best_peer, best_peer
 from racing import ratio
 from real_suites import RIG
@@ -66,8 +66,7 @@ def servers(folder: Path) -> None:
     (folder / "test_it.py").write_text(SERVER + "".join(tests))
     median = compare(folder, "at most 0.5")
     reports = [folder / f"{index}.json" for index in range(1, WORKERS + 1)]
-    binary = str(Path(sysconfig.get_path("scripts"), "accelrun"))
-    merge = [binary, "merge", *map(str, reports), "--history=h.json"]
+    merge = [str(binary.find()), "merge", *map(str, reports), "--history=h.json"]
     for number in (1, 2, 3):
         longest = 0.0
         for index, report in enumerate(reports, 1):

@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from accelrun.shared import binary
 
 REPOSITORY = Path(__file__).parents[2]
 SCRIPTS = Path(sysconfig.get_path("scripts"))
-ACCELRUN = str(SCRIPTS / "accelrun")
+ACCELRUN = str(binary.find())
 DEADLINE = 120
 LOOPBACK_ONLY = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 SUBTESTS = "" if hasattr(pytest, "Subtests") else ",pytest_subtests.plugin"
