@@ -41,10 +41,10 @@ clean: ## Remove all that was built or installed
 	rm -rf $(VENV) $(VENV)-* dist wheelhouse target
 
 ##@ Checks for every change
-.PHONY: test test-rust test-python test-pytest7 test-plugins test-matrix lint licences docs
+.PHONY: test test-rust test-python test-plugins test-pytest7 test-matrix lint clippy lint-rest licences docs
 
-test: install ## Run the four test targets below
-	$(MAKE) --no-print-directory test-rust test-python test-pytest7
+test: install ## Run the three test targets below
+	$(MAKE) --no-print-directory test-rust test-python
 	@if $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))'; \
 	then $(MAKE) --no-print-directory test-plugins; \
 	else echo "test-plugins is left out: the plugins' supported releases need Python 3.11."; fi
@@ -54,6 +54,12 @@ test-rust: ## Run the crates' tests
 
 test-python: install ## Run the suite in tests/ against the installed wheel
 	pytest -n $(TEST_JOBS)
+
+test-plugins: install $(VENV)-plugins/tools ## Test with other projects' pytest plugins, and with real MPI and JAX
+	$(VENV)-plugins/bin/$(INSTALL_WHEEL)
+	PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(VENV)-plugins/bin/pytest -p xdist.plugin -n $(TEST_JOBS) -m 'plugins and not torch' \
+		tests/plugins/test_*_plugins.py tests/ranks/test_real_ranks.py
 
 test-pytest7: install $(VENV)-pytest7/tools ## Test what touches pytest's insides under the oldest supported pytest
 	$(VENV)-pytest7/bin/$(INSTALL_WHEEL)
@@ -67,18 +73,16 @@ test-pytest7: install $(VENV)-pytest7/tools ## Test what touches pytest's inside
 		tests/workers/test_forks.py::test_an_id_that_exists_only_on_more_devices_does_not_stop_a_fork \
 		tests/workers/test_forks.py::test_workers_share_one_import_and_each_has_its_own_lease
 
-test-plugins: install $(VENV)-plugins/tools ## Test with other projects' pytest plugins, and with real MPI and JAX
-	$(VENV)-plugins/bin/$(INSTALL_WHEEL)
-	PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-		$(VENV)-plugins/bin/pytest -p xdist.plugin -n $(TEST_JOBS) -m 'plugins and not torch' \
-		tests/plugins/test_*_plugins.py tests/ranks/test_real_ranks.py
-
 test-matrix: install ## Run the example suite on each supported Python and pytest
 	.ci/matrix
 
-lint: $(VENV)/tools ## Run rustfmt, clippy, ruff and mypy
-	cargo fmt --all --check
+lint: clippy lint-rest ## Run the two lint targets below
+
+clippy: ## Run clippy
 	cargo clippy --workspace --all-targets --locked --quiet -- -D warnings
+
+lint-rest: $(VENV)/tools ## Run rustfmt, ruff and mypy
+	cargo fmt --all --check
 	ruff format --check .
 	ruff check .
 	mypy

@@ -1,4 +1,5 @@
-# Checks each pull request: everything on one Python, and the main job on each Python and pytest.
+# Checks each pull request: everything on one Python and pytest, what touches pytest's insides on the
+# oldest pytest, and the main job on each Python and pytest.
 name: ci
 
 on:
@@ -30,6 +31,13 @@ jobs:
       - run: apt-get update -qq && apt-get install -qq -y python3-pip
       - run: git config --global --add safe.directory "$PWD"
       - run: .ci/run
+
+  oldest-pytest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 15
+    steps:
+      - uses: actions/checkout@v5
+      - run: make test-pytest7 PROFILE=dev
 
   wheel:
     runs-on: ubuntu-latest
