@@ -117,7 +117,7 @@ dist: $(VENV)/tools ## Build a release's wheels and source archive in wheelhouse
 	$(BIN)/maturin sdist --out wheelhouse
 
 ##@ Long checks, run by hand
-.PHONY: fidelity compare stress take-turns hard-hosts wheel-table test-installs test-slurm runners hardware
+.PHONY: fidelity compare stress take-turns hard-hosts wheel-table test-installs test-slurm runners test-gpu hardware
 
 # PROGRAMS=FOLDER tests the pytest that is there, and ARGS=--resume goes on where a run stopped.
 SUITES ?= 1000
@@ -160,10 +160,13 @@ test-slurm: install ## Test on a real Slurm of two nodes, started in a private n
 runners: install ## Run the examples under real Bazel and cargo-nextest
 	pytest -m runners
 
-# It needs the same `python` as bench-gpu.
-hardware: ## On real devices, run `accelrun selftest`, then compare and bench-gpu
+# Run it where `python` has PyTorch, JAX and CuPy for the GPU, and this project's wheel.
+test-gpu: ## Test with real frameworks on an idle NVIDIA GPU, which it fills
+	$(OUTER_PYTHON) -m pytest -m gpu tests/gpu
+
+hardware: ## On real devices, run `accelrun selftest`, then test-gpu, compare and bench-gpu
 	$(OUTER_ACCELRUN) selftest --python $(OUTER_PYTHON)
-	$(MAKE) --no-print-directory compare bench-gpu
+	$(MAKE) --no-print-directory test-gpu compare bench-gpu
 
 ##@ Benchmarks
 .PHONY: bench bench-gpu bench-reports bench-scaling
