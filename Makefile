@@ -20,6 +20,8 @@ export PATH := $(BIN):$(PATH)
 INSTALL_TOOLS := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL_WHEEL := pip install --quiet --no-deps --force-reinstall dist/*.whl
+PYTEST_WITH_PLUGINS = PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+	$(VENV)-plugins/bin/pytest -p xdist.plugin -n $(TEST_JOBS) tests/plugins/test_*_plugins.py
 
 ##@ Getting started
 .PHONY: demo install help clean
@@ -41,7 +43,7 @@ clean: ## Remove all that was built or installed
 	rm -rf $(VENV) $(VENV)-* dist wheelhouse target
 
 ##@ Checks for every change
-.PHONY: test test-rust test-python test-plugins test-pytest7 test-matrix lint clippy lint-rest licences docs
+.PHONY: test test-rust test-python test-plugins test-slow test-pytest7 test-matrix lint clippy lint-rest licences docs
 
 test: install ## Run the three test targets below
 	$(MAKE) --no-print-directory test-rust test-python
@@ -57,9 +59,12 @@ test-python: install ## Run the suite in tests/ against the installed wheel
 
 test-plugins: install $(VENV)-plugins/tools ## Test with other projects' pytest plugins, and with real MPI and JAX
 	$(VENV)-plugins/bin/$(INSTALL_WHEEL)
-	PYTHONPATH=$(VENV)-plugins/xdist PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
-		$(VENV)-plugins/bin/pytest -p xdist.plugin -n $(TEST_JOBS) -m 'plugins and not torch' \
-		tests/plugins/test_*_plugins.py tests/ranks/test_real_ranks.py
+	$(PYTEST_WITH_PLUGINS) -m 'plugins and not torch and not slow' tests/ranks/test_real_ranks.py
+
+test-slow: install $(VENV)-plugins/tools ## Run the tests that are marked slow, which `make test` leaves out
+	pytest -n $(TEST_JOBS) -m 'slow and not plugins'
+	$(VENV)-plugins/bin/$(INSTALL_WHEEL)
+	$(PYTEST_WITH_PLUGINS) -m 'slow and plugins and not torch'
 
 test-pytest7: install $(VENV)-pytest7/tools ## Test what touches pytest's insides under the oldest supported pytest
 	$(VENV)-pytest7/bin/$(INSTALL_WHEEL)

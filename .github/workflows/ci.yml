@@ -1,5 +1,5 @@
-# Checks each pull request: everything on one Python and pytest, what touches pytest's insides on the
-# oldest pytest, and the main job on each Python and pytest.
+# Checks each pull request: .ci/run, the slow tests that it leaves out, and the main job on each Python
+# and pytest.
 name: ci
 
 on:
@@ -32,12 +32,13 @@ jobs:
       - run: git config --global --add safe.directory "$PWD"
       - run: .ci/run
 
-  oldest-pytest:
+  slow-tests:
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:
       - uses: actions/checkout@v5
-      - run: make test-pytest7 PROFILE=dev
+      - run: sudo apt-get update -qq && sudo apt-get install -qq -y openmpi-bin
+      - run: make --keep-going test-slow test-pytest7 PROFILE=dev
 
   wheel:
     runs-on: ubuntu-latest

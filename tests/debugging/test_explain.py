@@ -3,6 +3,7 @@
 import os
 import signal
 
+import pytest
 from lab import ACCELRUN, ONE, wait_for
 
 TEST = "test_it.py::test_it"
@@ -32,6 +33,7 @@ def test_a_polluter_among_500_tests_is_named_in_15_runs(lab):
     assert (lab.project / ".pytest_cache/v/cache/lastfailed").read_text() == last_failed
 
 
+@pytest.mark.slow
 def test_a_card_that_gives_wrong_results_is_named(lab):
     lab.module("@pytest.mark.accel(devices=1)\ndef test_it(): assert fakegpu.cards() != [1]")
     holder, _ = lab.holding()
@@ -42,6 +44,7 @@ def test_a_card_that_gives_wrong_results_is_named(lab):
     assert [run["outcome"] for run in found["runs"]] == ["failed", "passed"] * 6
 
 
+@pytest.mark.slow
 def test_a_need_for_two_devices_is_named(lab):
     lab.env["ACCELRUN_RIG"] = "nvidia:4:16G"
     lab.module("def test_it(): assert fakegpu.count() >= 2")
@@ -50,6 +53,7 @@ def test_a_need_for_two_devices_is_named(lab):
     assert found["cause"] == "number-of-devices" and "{ devices = 2 }" in found["cure"]
 
 
+@pytest.mark.slow
 def test_a_neighbour_that_holds_a_file_is_named(lab):
     lab.module(
         """
@@ -73,6 +77,7 @@ def test_a_neighbour_that_holds_a_file_is_named(lab):
     assert (found["cause"], found["culprits"]) == ("neighbour", ["test_holder.py::test_holds"])
 
 
+@pytest.mark.slow
 def test_a_fork_is_named(lab):
     lab.write(
         "conftest.py", "import os, time\ntime.sleep(0.11)\nLOADED = os.readlink('/proc/self')"
@@ -87,6 +92,7 @@ def test_a_fork_is_named(lab):
     assert (found["cause"], found["cure"]) == ("fork", "Run with --accel-start spawn.")
 
 
+@pytest.mark.slow
 def test_a_coin_toss_is_called_flaky(lab):
     lab.module("""
         def test_it():

@@ -48,6 +48,7 @@ def test_every_check_passes_on_a_sound_host_whatever_the_project_around_it_says(
         ("broken install", CHECKS, "could not be imported: ImportError: libtorch_cuda.so"),
     ],
 )
+@pytest.mark.slow
 def test_each_check_fails_on_a_fault_of_its_own(lab, fault, failing, words):
     host(lab, cards=2)
     result, others = selftest(lab, FAKETORCH_FAULT=fault)
@@ -68,6 +69,7 @@ def test_what_cannot_be_checked_is_not_run_and_says_why_also_inside_a_lease(lab)
     ("boards", "partitions", "outcome"),
     [("aabb", 2, "passed"), ("aa", 2, "not-run"), ("aabb", 4, "failed")],
 )
+@pytest.mark.slow
 def test_partitions_of_one_board_may_share_a_uuid_and_two_boards_may_not(
     lab, boards, partitions, outcome
 ):

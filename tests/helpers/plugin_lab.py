@@ -14,7 +14,9 @@ NEEDS_TWO = "fakegpu.work(); fakegpu.use(1)"
 VARIANTS = "[variants.x]\nenv = { PATH_TAKEN = 'x' }\n[variants.y]\nenv = { PATH_TAKEN = 'y' }"
 
 
-@pytest.fixture(params=[False, True], ids=["alone", "with xdist"])
+@pytest.fixture(
+    params=[False, pytest.param(True, marks=pytest.mark.slow)], ids=["alone", "with xdist"]
+)
 def load(request, lab):
     """Loads plugins by the names that they have when pytest finds them itself."""
     assert Path(importlib.util.find_spec("xdist").origin).is_relative_to(XDIST)

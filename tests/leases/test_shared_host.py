@@ -16,6 +16,7 @@ OTHER_USER = (
 SHOW = ("--", "printenv", "CUDA_VISIBLE_DEVICES")
 
 
+@pytest.mark.slow
 def test_a_short_stress_run(lab):
     stress = REPOSITORY / "tests" / "campaigns" / "stress.py"
     lab.run(sys.executable, stress, "--leases=300", "--processes=16").expect(0, "overlaps: 0")

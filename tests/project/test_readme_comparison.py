@@ -164,5 +164,6 @@ def test_the_table_has_no_cell_that_is_not_run():
 
 @pytest.mark.parametrize("setup", SETUPS)
 @pytest.mark.parametrize("row", ROWS, ids=[run.__name__ for run in ROWS.values()])
+@pytest.mark.slow
 def test_a_cell_says_what_happens(lab, row, setup):
     assert ROWS[row](lab, setup) == readme_table()[row][setup]
