@@ -2,6 +2,7 @@
 
 import pytest
 from gpu_lab import each_framework, source
+from reports import REPORT
 
 pytestmark = pytest.mark.gpu
 
@@ -82,7 +83,7 @@ def test_explain_finds_the_test_that_kept_the_memory(lab, card):
         def test_needs(): assert cupy.cuda.Device().mem_info[0] >> 20 > {card.most}
     """
     lab.write("test_it.py", source("cupy", tests))
-    lab.accel("-n", "1", "--accel-report=run.json").expect(1, "1 failed, 2 passed")
+    lab.accel("-n", "1", REPORT).expect(1, "1 failed, 2 passed")
     lab.accelrun("replay", "run.json", "test_it.py::test_needs").expect(1, "1 failed")
     answer = lab.accelrun("explain", "--json", "run.json", "test_it.py::test_needs").expect(0).json
     assert (answer["cause"], answer["culprits"]) == ("earlier-test", ["test_it.py::test_keeps"])

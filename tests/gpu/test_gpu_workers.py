@@ -1,11 +1,11 @@
 """Workers, forks and caches with real frameworks on a real GPU."""
 
-import json
 import shutil
 
 import pytest
 from gpu_lab import each_framework, source
 from lab import REPOSITORY
+from reports import REPORT, load
 
 pytestmark = pytest.mark.gpu
 
@@ -17,17 +17,14 @@ def test_sum(n):
 """
 
 
-def report(lab):
-    return json.loads((lab.project / "run.json").read_text())
-
-
 @each_framework
 def test_forked_workers_compute_and_their_peaks_are_known(lab, framework):
     lab.write("conftest.py", f"import {framework}")
     lab.write("test_it.py", source(framework, SUMS + "def test_large(): take(3000)"))
-    flags = ("-n", "4", "--accel-start=fork", "--accel-require=nvidia", "--accel-report=run.json")
+    flags = ("-n", "4", "--accel-start=fork", "--accel-require=nvidia", REPORT)
     lab.accel(*flags).expect(0, "9 passed")
-    [run], tests = report(lab)["runs"], report(lab)["tests"]
+    report = load(lab)
+    [run], tests = report["runs"], report["tests"]
     assert not run["warnings"]
     assert sum(worker.get("forked", False) for worker in run["workers"]) >= 3
     [large] = [test for test in tests if test["id"].endswith("test_large")]
@@ -49,9 +46,9 @@ def test_a_conftest_may_start_the_runtime(lab, framework, line):
     lab.write("conftest.py", f"import {framework}\nkept = {line}")
     whole = "@pytest.mark.accel(devices=1)\ndef test_whole(): take(1000)"
     lab.write("test_it.py", source(framework, SUMS + whole))
-    result = lab.accel("-n", "4", "--accel-report=run.json", env={"ACCELRUN_BUSY_TIMEOUT": "15s"})
+    result = lab.accel("-n", "4", REPORT, env={"ACCELRUN_BUSY_TIMEOUT": "15s"})
     result.expect(0, "9 passed")
-    assert {test["attempts"] for test in report(lab)["tests"]} == {1}
+    assert {test["attempts"] for test in load(lab)["tests"]} == {1}
 
 
 def test_a_test_without_devices_sees_none(lab):
