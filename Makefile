@@ -169,9 +169,9 @@ runners: install ## Run the examples under real Bazel and cargo-nextest
 test-gpu: ## Test with real frameworks on an idle NVIDIA GPU, which it fills
 	$(OUTER_PYTHON) -m pytest -m gpu tests/gpu
 
-hardware: ## On real devices, run `accelrun selftest`, then test-gpu, compare and bench-gpu
+hardware: ## On real devices, run `accelrun selftest`, then compare, test-gpu and bench-gpu
 	$(OUTER_ACCELRUN) selftest --python $(OUTER_PYTHON)
-	$(MAKE) --no-print-directory test-gpu compare bench-gpu
+	$(MAKE) --no-print-directory compare test-gpu bench-gpu
 
 ##@ Benchmarks
 .PHONY: bench bench-gpu bench-reports bench-scaling
